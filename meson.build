@@ -1,0 +1,34 @@
+project(
+  'batchd', 'c', 'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'cpp_std=c++17', 'optimization=2', 'debug=true', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+
+# A sum must round the same way wherever it is computed, so the compiler may not fuse a multiply
+# and an add on its own. Kernels ask for fused instructions by name.
+add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', '-fno-math-errno', language: ['c', 'cpp'])
+add_project_arguments(
+  '-Wshadow', '-Wvla', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wno-missing-field-initializers',
+  language: 'c',
+)
+
+# Source must compile without a warning; tests need not.
+strict = ['werror=true']
+src_include = include_directories('src')
+
+subdir('src/base')
+subdir('src/core')
+if not get_option('engine_only')
+  subdir('src/batching')
+  subdir('src/model')
+  subdir('src/server')
+  subdir('src/cli')
+endif
+
+cmocka_dep = dependency('cmocka', required: get_option('tests'))
+if cmocka_dep.found()
+  subdir('tests')
+endif

@@ -1,0 +1,16 @@
+/* src/base/clock.h: monotonic time. */
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+#define BD_NS_PER_US UINT64_C(1000)
+#define BD_NS_PER_MS UINT64_C(1000000)
+#define BD_NS_PER_S UINT64_C(1000000000)
+
+static inline uint64_t bd_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * BD_NS_PER_S + (uint64_t)now.tv_nsec;
+}

@@ -1,0 +1,17 @@
+/* src/base/log.h: one line per event on standard error. Safe from any thread. */
+#pragma once
+
+#include "base/status.h"
+
+typedef enum bd_log_level {
+    BD_LOG_ERROR,
+    BD_LOG_WARNING,
+    BD_LOG_INFO,
+    BD_LOG_DEBUG,
+} bd_log_level;
+
+/* Lines less urgent than `level` are dropped. The default is BD_LOG_INFO. */
+void bd_log_set_level(bd_log_level level);
+
+/* Control characters and invalid UTF-8 are escaped, so quoted text cannot forge a line. */
+void bd_log(bd_log_level level, const char *format, ...) BD_PRINTF(2, 3);

@@ -1,0 +1,9 @@
+base_deps = [cc.find_library('m'), dependency('threads')]
+base_lib = static_library(
+  'base',
+  files('float_text.cpp', 'log.c', 'status.c', 'text.c'),
+  include_directories: src_include,
+  dependencies: base_deps,
+  override_options: strict,
+)
+base_dep = declare_dependency(link_with: base_lib, include_directories: src_include, dependencies: base_deps)

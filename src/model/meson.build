@@ -1,0 +1,12 @@
+# The folders add to these.
+model_sources = files('ops/table.c')
+model_deps = [core_dep]
+
+subdir('onnx')
+subdir('passes')
+foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor']
+  subdir('ops' / group)
+endforeach
+
+model_lib = static_library('model', model_sources, dependencies: model_deps, override_options: strict)
+model_dep = declare_dependency(link_with: model_lib, dependencies: model_deps)

@@ -1,0 +1,63 @@
+/* src/model/model.h: a loaded model. Every call but bd_model_free is safe from any thread. */
+#pragma once
+
+#include "base/util.h"
+#include "core/stack.h"
+#include "model/signature.h"
+
+typedef struct bd_model bd_model;
+
+/* What one request may use. Past either it fails with BD_TOO_LARGE. 0 selects the default. */
+typedef struct bd_model_limits {
+    size_t request_bytes; /* intermediate values held at once; 2 GiB */
+    uint64_t loop_steps;  /* steps run inside Loop and If; 10 million */
+} bd_model_limits;
+
+/* Reads an ONNX file, whole: the model never looks at its files again. Errors name the file. */
+BD_MUST_USE bd_status bd_model_load(const char *path, const bd_model_limits *limits, bd_model **out,
+                                    bd_error *err);
+
+/* Accepts NULL. */
+void bd_model_free(bd_model *model);
+BD_DEFINE_AUTO(bd_model)
+
+const bd_signature *bd_model_signature(const bd_model *model);
+
+/* What a request will take, as far as its shapes tell. */
+typedef struct bd_cost {
+    double work;       /* floating-point operations, or their equivalent in memory traffic */
+    size_t peak_bytes; /* intermediate values and outputs held at once */
+    bool is_complete;  /* false if a loop or a shape depends on the data, so that it may take more */
+} bd_cost;
+
+/* Looks at the shapes of one request's inputs, given in the signature's order with its types. A
+ * shape that the model cannot run fails here. Cheap for a shape that was seen before. */
+BD_MUST_USE bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *cost,
+                                        bd_error *err);
+
+/* Runs `count` members: one stack per input, which is only read, and one per output, which the caller
+ * releases whatever happens. Each member gets what it would get alone. errors[i]->status is always
+ * set; if it is not BD_OK, member i of the outputs must not be touched. */
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
+                  bd_error *const *errors);
+
+/* One step of the plan. The strings live as long as the model. */
+typedef struct bd_step_info {
+    const char *node;
+    const char *op; /* with what was fused into it, as in "MatMul+Add+Relu" */
+    enum bd_step_kind {
+        BD_STEP_CACHED,     /* worked out once per request shape */
+        BD_STEP_VIEW,       /* moves nothing */
+        BD_STEP_STACKED,    /* one call for all members that agree on the trailing axes */
+        BD_STEP_PER_MEMBER, /* one call for each member */
+        BD_STEP_DYNAMIC,    /* its shapes depend on the data, so only a run tells */
+    } kind;
+    nd_shape shape;          /* of its first output; rank -1 if dynamic */
+    uint64_t batches, calls; /* since load: batches that ran it, and calls of its operator */
+} bd_step_info;
+
+size_t bd_model_step_count(const bd_model *model);
+
+/* Fills bd_model_step_count entries, for a request with the shapes of `inputs`. */
+BD_MUST_USE bd_status bd_model_describe(bd_model *model, const nd_array *inputs, bd_step_info *steps,
+                                        bd_error *err);

@@ -1,0 +1,3 @@
+#include "model/operator.h"
+
+const bd_operator_family *const bd_nn_families[] = {NULL};

@@ -1,0 +1,2 @@
+subdir('nn')
+subdir('ml')
