@@ -1,0 +1,54 @@
+/* src/batching/queue.h: gathers the requests of one loaded model into batches. Safe from any thread. */
+#pragma once
+
+#include "batching/batch.h"
+#include "batching/scheduler.h"
+#include "batching/stats.h"
+
+typedef struct bd_queue bd_queue;
+
+typedef enum bd_batch_mode {
+    BD_MODE_BATCHED,    /* whatever waits when a worker comes free runs together */
+    BD_MODE_SEQUENTIAL, /* each request alone, on the next free worker */
+    BD_MODE_INPLACE,    /* each request alone, inside bd_queue_submit */
+} bd_batch_mode;
+
+enum {
+    BD_DEFAULT_QUEUE_LIMIT = 1024
+};
+
+typedef struct bd_batch_policy {
+    bd_batch_mode mode;
+    int64_t max_batch_size; /* in rows; 0 sizes batches by their cost. A larger request runs alone */
+    uint64_t max_delay_ns;  /* how long a request waits for a batch that is not full */
+    size_t queue_limit;     /* waiting requests; at least 1 */
+    uint64_t timeout_ns;    /* the longest wait of any request; 0 for none */
+} bd_batch_policy;
+
+/* Copies *runner and *policy. On BD_OK the caller owns *out; otherwise *out is untouched. */
+BD_MUST_USE bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner,
+                                   const bd_batch_policy *policy, bd_queue **out, bd_error *err);
+
+/* On BD_OK the queue borrows the request and its inputs until it calls request->done: exactly once,
+ * from any thread, and from inside this call only in BD_MODE_INPLACE. Follow it with
+ * bd_scheduler_flush. The request's wait is counted from now_ns, a recent bd_now_ns().
+ * On failure done is not called: BD_OVERLOADED if the queue or the memory budget is full,
+ * BD_TOO_LARGE if the budget could never hold it, BD_UNAVAILABLE once closed. *err may be the
+ * request's own. */
+BD_MUST_USE bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err);
+
+/* Ends an accepted request with BD_CANCELLED, from inside this call, if it still waits. Otherwise
+ * does nothing, and the request ends as it would have, or has ended. */
+void bd_queue_cancel(bd_queue *queue, bd_request *request);
+
+/* Refuses further requests. Those accepted still run, and no longer wait for company. */
+void bd_queue_close(bd_queue *queue);
+
+/* Closes it, and ends the requests that wait with BD_UNAVAILABLE, from inside this call. */
+void bd_queue_abort(bd_queue *queue);
+
+void bd_queue_stats(bd_queue *queue, bd_stats *out);
+
+/* Aborts, then waits until the runner is no longer in use. Once every accepted request has ended it
+ * does not wait, and may be called from the last observer. Accepts NULL. */
+void bd_queue_free(bd_queue *queue);

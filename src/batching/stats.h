@@ -1,0 +1,46 @@
+/* src/batching/stats.h: what one queue has done. All but the gauges only grow. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct bd_duration {
+    uint64_t count, ns;
+} bd_duration;
+
+/* The time spent stacking, running and tearing. */
+typedef struct bd_compute_stats {
+    bd_duration input, infer, output;
+} bd_compute_stats;
+
+typedef enum bd_failure {
+    BD_FAILURE_REJECTED,  /* no room, or past its deadline */
+    BD_FAILURE_CANCELLED, /* its client left */
+    BD_FAILURE_BACKEND,   /* it ran and failed */
+    BD_FAILURE_OTHER,
+    BD_FAILURE_COUNT,
+} bd_failure;
+
+enum {
+    BD_EXACT_BATCH_SIZES = 128, /* larger batches are counted under the power of two below their size */
+    BD_BATCH_SIZE_CLASSES = BD_EXACT_BATCH_SIZES + 1 + 24,
+};
+
+typedef struct bd_stats {
+    uint64_t waiting, running; /* gauges, in requests */
+
+    uint64_t last_inference_ms; /* since the epoch; 0 for never */
+    uint64_t inference_count;   /* rows answered */
+    uint64_t execution_count;   /* batches that answered any */
+
+    /* These count requests. Each is charged its batch's whole time; `queue` and `compute` are those
+     * of the requests that succeeded. */
+    bd_duration success, fail, queue;
+    bd_compute_stats compute;
+    uint64_t failures[BD_FAILURE_COUNT];
+
+    bd_compute_stats batches[BD_BATCH_SIZE_CLASSES]; /* these count batches; most classes stay at 0 */
+} bd_stats;
+
+/* The rows of the batches that are counted in batches[size_class]. */
+uint64_t bd_stats_batch_size(size_t size_class);
