@@ -1,0 +1,22 @@
+/* src/core/layout.h: what strides say about an array, and the loop that they lead to. */
+#pragma once
+
+#include "core/array.h"
+
+/* At most one axis is longer than 1. */
+bool nd_is_vector(const nd_array *a);
+
+/* Whether the elements lie side by side in `order`, whatever order the array reports. */
+bool nd_is_dense(const nd_array *a, nd_order order);
+
+/* The element-wise stride (EWS): the step from each element to the next in the array's own order.
+ * 0 if there is no such step, as for any TAD that is not a vector. */
+int64_t nd_ews(const nd_array *a);
+
+/* Whether an element-wise op on these operands, of one shape, runs as a single loop: all have an
+ * EWS, and they are vectors or agree in order. */
+bool nd_loop_is_flat(const nd_array *const *operands, size_t count);
+
+/* The axis that the general loop runs innermost: the one whose largest stride is smallest, unless
+ * the longest axis is more than 10 times as long. */
+int nd_loop_inner_axis(const nd_array *const *operands, size_t count);
