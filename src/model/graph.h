@@ -10,6 +10,13 @@ typedef struct bd_node bd_node;
 typedef struct bd_graph bd_graph;
 typedef struct bd_plan bd_plan;
 
+/* One place that reads a value. */
+typedef struct bd_use {
+    bd_node *node; /* NULL for one of the graph's outputs */
+    size_t index;  /* among that node's inputs, or the graph's outputs */
+    struct bd_use *prev, *next;
+} bd_use;
+
 /* A tensor, or a sequence of tensors. FP16 and BF16 values are held as ND_F32: the types themselves
  * appear only as a model's inputs and outputs, next to a conversion. */
 typedef struct bd_value {
@@ -21,6 +28,7 @@ typedef struct bd_value {
     nd_array constant; /* dense, c order; released when the last use goes */
     bd_node *producer; /* NULL for constants and the graph's inputs */
     size_t uses;       /* as a node's input or the graph's output */
+    bd_use *readers;   /* those uses, linked by `next`, in no set order */
     size_t id;         /* its index in graph->values */
 } bd_value;
 
@@ -41,6 +49,7 @@ struct bd_node {
     size_t capture_count; /* the last inputs are outer values that its subgraphs read */
     bd_value **inputs;    /* NULL where an optional one is left out */
     bd_value **outputs;   /* likewise */
+    bd_use *links;        /* one for each input */
     bd_attribute *attributes;
     void *state;          /* op->state_size bytes, zeroed before op->prepare */
     bd_node *prev, *next; /* a utlist doubly linked list, in an order that can run */
@@ -50,9 +59,11 @@ struct bd_graph {
     bd_node *nodes;
     bd_value **values, **inputs, **outputs; /* an output may be an input, a constant or a repeat */
     size_t value_count, input_count, output_count;
+    size_t value_capacity;
+    bd_use *output_links;
 };
 
-/* Accepts NULL. */
+/* Frees its subgraphs too, but not their plans. Accepts NULL. */
 void bd_graph_free(bd_graph *graph);
 BD_DEFINE_AUTO(bd_graph)
 
@@ -79,3 +90,6 @@ int64_t bd_attr_int(const bd_node *node, const char *name, int64_t fallback);
 float bd_attr_float(const bd_node *node, const char *name, float fallback);
 const char *bd_attr_string(const bd_node *node, const char *name, const char *fallback);
 const nd_array *bd_attr_array(const bd_node *node, const char *name); /* a list or tensor; NULL if absent */
+
+/* A dense c-order array that outlives `array` and the bytes of its strings. It shares where it can. */
+BD_MUST_USE bd_status bd_array_keep(const nd_array *array, nd_array *out, bd_error *err);

@@ -1,0 +1,46 @@
+#include "model/graph.h"
+
+#include <string.h>
+
+const bd_attribute *bd_attr(const bd_node *node, const char *name)
+{
+    for (size_t i = 0; i < node->attribute_count; i++)
+        if (strcmp(node->attributes[i].name, name) == 0)
+            return &node->attributes[i];
+    return NULL;
+}
+
+const nd_array *bd_attr_array(const bd_node *node, const char *name)
+{
+    const bd_attribute *attribute = bd_attr(node, name);
+    return attribute ? &attribute->value : NULL;
+}
+
+int64_t bd_attr_int(const bd_node *node, const char *name, int64_t fallback)
+{
+    const nd_array *value = bd_attr_array(node, name);
+    return value ? *(const int64_t *)value->data : fallback;
+}
+
+float bd_attr_float(const bd_node *node, const char *name, float fallback)
+{
+    const nd_array *value = bd_attr_array(node, name);
+    return value ? *(const float *)value->data : fallback;
+}
+
+const char *bd_attr_string(const bd_node *node, const char *name, const char *fallback)
+{
+    const nd_array *value = bd_attr_array(node, name);
+    return value ? ((const nd_string *)value->data)->bytes : fallback;
+}
+
+bd_status bd_array_keep(const nd_array *array, nd_array *out, bd_error *err)
+{
+    nd_array dense = nd_borrow(array->data, array->dtype, &array->shape);
+    bool is_dense = memcmp(dense.strides, array->strides, sizeof(int64_t) * (size_t)dense.shape.rank) == 0;
+    if (!array->buffer || !is_dense || array->dtype == ND_STRING)
+        return nd_dup(array, ND_C, out, err);
+    dense.buffer = array->buffer;
+    *out = nd_retain(&dense);
+    return BD_OK;
+}
