@@ -41,6 +41,12 @@ typedef struct bd_attribute {
     bd_plan *plan;   /* the subgraph's plan, once the outer graph is planned */
 } bd_attribute;
 
+/* A node of the file that was fused into another. */
+typedef struct bd_origin {
+    char *name;
+    const char *op;
+} bd_origin;
+
 struct bd_node {
     const bd_operator *op;
     char *name; /* never empty */
@@ -51,6 +57,8 @@ struct bd_node {
     bd_value **outputs;   /* likewise */
     bd_use *links;        /* one for each input */
     bd_attribute *attributes;
+    bd_origin *origins; /* what it was fused from, in order; none if it is itself a node of the file */
+    size_t origin_count;
     void *state;          /* op->state_size bytes, zeroed before op->prepare */
     bd_node *prev, *next; /* a utlist doubly linked list, in an order that can run */
 };

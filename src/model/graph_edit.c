@@ -123,6 +123,9 @@ static void bd_node_free(bd_node *node)
         nd_release(&node->attributes[i].value);
         bd_graph_free(node->attributes[i].graph);
     }
+    for (size_t i = 0; i < node->origin_count; i++)
+        free(node->origins[i].name);
+    free(node->origins);
     free(node->name);
     free(node->inputs);
     free(node->outputs);
@@ -244,6 +247,24 @@ bd_status bd_graph_add_node(bd_graph *graph, bd_node *before, const bd_node_spec
     DL_PREPEND_ELEM(graph->nodes, before, node);
     if (out)
         *out = node;
+    return BD_OK;
+}
+
+bd_status bd_node_absorb(bd_node *node, const bd_node *other, bd_error *err)
+{
+    const bd_origin *added =
+        other->origin_count ? other->origins : &(bd_origin){other->name, other->op->name};
+    size_t count = BD_MAX(other->origin_count, 1);
+    bd_origin *origins = reallocarray(node->origins, node->origin_count + count, sizeof *origins);
+    if (!origins)
+        return bd_no_memory(err);
+    node->origins = origins;
+    for (size_t i = 0; i < count; i++) {
+        char *name = strdup(added[i].name);
+        if (!name)
+            return bd_no_memory(err);
+        origins[node->origin_count++] = (bd_origin){name, added[i].op};
+    }
     return BD_OK;
 }
 

@@ -56,6 +56,9 @@ typedef struct bd_node_spec {
 BD_MUST_USE bd_status bd_graph_add_node(bd_graph *graph, bd_node *before, const bd_node_spec *spec,
                                         bd_node **out, bd_error *err);
 
+/* Appends other's origins to the node's, or `other` itself if it has none. */
+BD_MUST_USE bd_status bd_node_absorb(bd_node *node, const bd_node *other, bd_error *err);
+
 /* Whatever read `old`, the graph's outputs included, now reads `replacement`. */
 void bd_graph_replace_uses(bd_graph *graph, bd_value *old, bd_value *replacement);
 
