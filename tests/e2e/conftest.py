@@ -1,0 +1,34 @@
+"""Fixtures of the black-box tests. tools/harness has the server, the client and the comparisons."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tools.harness import Server, Suite, hub
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `case` runs once for each of its module's CASES."""
+    marked = any("case" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "case" in metafunc.fixturenames and not marked:
+        metafunc.parametrize("case", metafunc.module.CASES, ids=lambda case: case.name)
+
+
+@pytest.fixture(scope="module")
+def suite(request):
+    """One server for all of the module's CASES."""
+    with Suite(request.module.CASES) as server:
+        yield server
+
+
+@pytest.fixture
+def serve():
+    """Starts servers, with the arguments of Server, that must stop cleanly when the test ends."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Server(*arguments, **options))
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The path of all-MiniLM-L6-v2."""
+    return hub.minilm()
