@@ -1,0 +1,56 @@
+"""Measures batchd against its rivals and prints Markdown tables."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+from types import ModuleType
+
+from bench import tables
+from bench.measure import SERVER_CORE, Row
+from bench.report import Table, figure
+
+
+def measure_table(name: str, module: ModuleType, rows: list[Row]) -> Table:
+    table = Table(name, ["Workload", "Against", "batchd", "Rival", "Unit", "Ratio"])
+    results = []
+    for row in rows:
+        result = row.measure()
+        results.append(result)
+        against = f"{row.against} ({result.note})" if result.note else row.against
+        figures = [figure(result.ours), figure(result.theirs), result.unit, f"**{result.ratio:.2f}x**"]
+        table.add_row([row.name, against, *figures])
+    table.add_caption(module.summary(results) if hasattr(module, "summary") else "")
+    return table
+
+
+def main() -> None:
+    modules = {
+        found.name: importlib.import_module(f"{tables.__name__}.{found.name}")
+        for found in pkgutil.iter_modules(tables.__path__)
+    }
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"{', '.join(modules)}, or part of a row's name"
+    )
+    parser.add_argument("--write", action="store_true", help="update the tables in the docs")
+    options = parser.parse_args()
+    if options.write and not set(options.names) <= set(modules):
+        parser.error("--write takes whole tables")
+
+    def is_chosen(table: str, row: Row) -> bool:
+        words = [word for word in options.names if word not in modules]
+        return not options.names or table in options.names or any(word in row.name for word in words)
+
+    chosen = {name: [row for row in module.ROWS if is_chosen(name, row)] for name, module in modules.items()}
+    if not any(chosen.values()):
+        parser.error(f"no row matches {' or '.join(options.names)}")
+    os.sched_setaffinity(0, {SERVER_CORE})
+    for name, rows in chosen.items():
+        if rows:
+            table = measure_table(name, modules[name], rows)
+            if options.write:
+                table.write_to_docs()
+
+
+main()

@@ -1,0 +1,42 @@
+"""A pinned server, and load on it from `batchd bench` on the other core."""
+
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bench.measure import LOAD_CORE, SERVER_CORE, on_cores
+from bench.workloads import Workload
+from tools.harness import BATCHD, Server, encode_request
+
+
+class LoadedServer(Server):
+    """Serves one workload, with batchd's defaults unless `settings` change them."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        settings: Mapping[str, object] | None = None,
+        prefix: Sequence[str] = tuple(on_cores(SERVER_CORE)),
+        tcp: bool = True,
+    ) -> None:
+        super().__init__({workload.name: workload.model}, settings, prefix=prefix, tcp=tcp)
+        self.workload = workload
+        self.request_file = self.folder / "requests.json"
+        bodies = (encode_request(inputs, binary=False)[0] for inputs in workload.requests)
+        self.request_file.write_bytes(b"\n".join(bodies))
+
+    def load(self, *flags: object) -> Any:
+        """The report of one run of `batchd bench` with these further flags."""
+        command = [*on_cores(LOAD_CORE), BATCHD, "bench", self.workload.name, "--address", self.address]
+        command += ["--request", self.request_file, "--json", *map(str, flags)]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def requests_per_second(self, count: int, binary: bool = True) -> float:
+        """Closed-loop throughput over `count` requests, every one of which must be answered."""
+        flags = ["--count", count, "--warmup", 0, "--connections", min(count, self.workload.connections)]
+        report = self.load(*flags, *(["--binary"] if binary else []))
+        assert report["ok"] == report["requests"] == count, report
+        return float(report["throughput"])

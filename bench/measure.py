@@ -1,0 +1,60 @@
+"""Rows of a benchmark table, and paired measurements for them."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+ROUNDS = 7
+
+# batchd and its in-process rivals take turns on one core, and the load comes from another.
+_CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, LOAD_CORE = _CORES[-1], _CORES[0]
+
+
+@dataclass(frozen=True)
+class Result:
+    ours: float
+    theirs: float
+    ratio: float
+    unit: str
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    against: str
+    measure: Callable[[], Result]
+
+
+def on_cores(*cores: int) -> list[str]:
+    """The prefix that pins a command."""
+    return ["taskset", "--cpu-list", ",".join(map(str, cores))]
+
+
+def calls_per_second(call: Callable[[], object], seconds: float) -> float:
+    calls, start = 0, time.perf_counter()
+    while True:
+        call()
+        calls += 1
+        elapsed = time.perf_counter() - start
+        if elapsed >= seconds:
+            return calls / elapsed
+
+
+def alternate(
+    ours: Callable[[], float], theirs: Callable[[], float], unit: str, rounds: int = ROUNDS, note: str = ""
+) -> Result:
+    """Medians over rounds in which each side gives one figure. A machine's speed drifts, so the ratio
+    is the median of each round's own ratio, and the sides take turns to go first."""
+    pairs = []
+    for index in range(rounds):
+        if index % 2:
+            their_figure, our_figure = theirs(), ours()
+        else:
+            our_figure, their_figure = ours(), theirs()
+        pairs.append((our_figure, their_figure, our_figure / their_figure))
+    our_median, their_median, ratio = map(statistics.median, zip(*pairs, strict=True))
+    return Result(our_median, their_median, ratio, unit, note)

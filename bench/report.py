@@ -1,0 +1,55 @@
+"""Markdown tables, printed and kept current in the docs."""
+
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools.harness import ROOT
+
+
+def cpu_name() -> str:
+    text = Path("/proc/cpuinfo").read_text()
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", text, re.MULTILINE))
+    if "model name" not in fields:
+        return platform.machine()
+    flags = fields.get("flags", "").split()
+    isa = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else "no AVX2"
+    return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')}, {isa})"
+
+
+def figure(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
+
+
+class Table:
+    """Prints each line as it is added, since a row takes seconds to measure."""
+
+    def __init__(self, name: str, columns: Sequence[str]) -> None:
+        self.name = name
+        self.lines: list[str] = []
+        self.add_row(columns)
+        self._add_line("|---" * len(columns) + "|")
+
+    def add_row(self, cells: Sequence[str]) -> None:
+        self._add_line(f"| {' | '.join(cells)} |")
+
+    def add_caption(self, text: str) -> None:
+        self._add_line(f"\n{text} CPU: {cpu_name()}.".replace("\n ", "\n"))
+        print()
+
+    def write_to_docs(self) -> None:
+        """Replaces what stands between `<!-- table NAME -->` and `<!-- end -->` on any page."""
+        start, end = f"<!-- table {self.name} -->", "<!-- end -->"
+        pages = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if start in page.read_text()]
+        if not pages:
+            raise SystemExit(f"no page has the marker {start}")
+        for page in pages:
+            before, rest = page.read_text().split(start)
+            page.write_text("\n".join([before + start, *self.lines, "", rest[rest.index(end) :]]))
+
+    def _add_line(self, line: str) -> None:
+        self.lines.append(line)
+        print(line, flush=True)
