@@ -1,0 +1,35 @@
+/* src/core/nn/epilogue.h: what a product or a convolution does to its sums before they leave the cache.
+ *
+ * In all of core/nn, arrays are float32, dense and in c order unless a comment says otherwise, and
+ * the caller provides `out`. Wrong shapes give BD_INVALID. Every function is safe from any thread
+ * and shares big jobs with idle workers. An output's bits do not depend on the other rows or images
+ * of the call, or on the number of threads. */
+#pragma once
+
+#include "core/array.h"
+
+typedef enum nd_activation_kind {
+    ND_ACT_NONE,
+    ND_ACT_RELU,
+    ND_ACT_CLIP,       /* to [alpha, beta] */
+    ND_ACT_LEAKY_RELU, /* alpha * x below 0 */
+    ND_ACT_GELU,
+    ND_ACT_GELU_TANH,
+    ND_ACT_SIGMOID,
+    ND_ACT_TANH,
+    ND_ACT_SWISH,        /* x * sigmoid(alpha * x); SiLU has alpha 1 */
+    ND_ACT_HARD_SIGMOID, /* alpha * x + beta, clipped to [0, 1] */
+    ND_ACT_HARD_SWISH,   /* x times that; ONNX's HardSwish has alpha 1/6 and beta 0.5 */
+} nd_activation_kind;
+
+typedef struct nd_activation {
+    nd_activation_kind kind;
+    float alpha, beta;
+} nd_activation;
+
+/* out = activation(sums + bias + residual). All zeros does nothing. */
+typedef struct nd_epilogue {
+    const nd_array *bias;     /* NULL, or one element for each index of out's last axis */
+    const nd_array *residual; /* NULL, or as many elements as out. It may be out itself */
+    nd_activation activation;
+} nd_epilogue;

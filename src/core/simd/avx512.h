@@ -1,0 +1,57 @@
+/* src/core/simd/avx512.h: simd.h's primitives for AVX-512. */
+#pragma once
+
+#include <immintrin.h>
+
+#define KERNEL(name) name##_avx512
+#define VEC_REGISTERS 32
+
+VEC_INLINE vec vec_fma(vec a, vec b, vec c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+VEC_INLINE vec vec_select(ivec mask, vec a, vec b)
+{
+    return (vec)ivec_select(mask, (ivec)a, (ivec)b);
+}
+
+VEC_INLINE vec vec_min(vec a, vec b)
+{
+    return _mm512_min_ps(a, b);
+}
+
+VEC_INLINE vec vec_max(vec a, vec b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+VEC_INLINE vec vec_sqrt(vec x)
+{
+    return _mm512_sqrt_ps(x);
+}
+
+VEC_INLINE bool vec_any(ivec mask)
+{
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
+}
+
+VEC_INLINE vec vec_load_first(const float *p, size_t n)
+{
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << n) - 1), p);
+}
+
+VEC_INLINE void vec_store_first(float *p, size_t n, vec x)
+{
+    _mm512_mask_storeu_ps(p, (__mmask16)((1U << n) - 1), x);
+}
+
+VEC_INLINE ivec ivec_load_byte_pairs(const int8_t *p)
+{
+    return (ivec)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p));
+}
+
+VEC_INLINE ivec ivec_dot_pairs(ivec a, ivec b, ivec sum)
+{
+    return (ivec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+}

@@ -1,0 +1,62 @@
+#include "core/simd/isa.h"
+
+#include <stdatomic.h>
+#include <strings.h>
+
+static _Atomic nd_isa current = ND_ISA_COUNT; /* not chosen yet */
+
+const char *nd_isa_name(nd_isa isa)
+{
+    static const char *const names[ND_ISA_COUNT] = {"baseline", "neon", "avx2", "avx512"};
+    return names[isa];
+}
+
+bool nd_isa_available(nd_isa isa)
+{
+#if defined(__x86_64__)
+    if (isa == ND_ISA_AVX2)
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (isa == ND_ISA_AVX512)
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#elif defined(__aarch64__)
+    if (isa == ND_ISA_NEON)
+        return true;
+#endif
+    return isa == ND_ISA_BASELINE;
+}
+
+bool nd_isa_use(nd_isa isa)
+{
+    if (!nd_isa_available(isa))
+        return false;
+    atomic_store_explicit(&current, isa, memory_order_relaxed);
+    return true;
+}
+
+static void use_best_up_to(nd_isa cap)
+{
+    while (!nd_isa_use(cap))
+        cap--;
+}
+
+nd_isa nd_isa_current(void)
+{
+    if (atomic_load_explicit(&current, memory_order_relaxed) == ND_ISA_COUNT)
+        use_best_up_to(ND_ISA_COUNT - 1);
+    return atomic_load_explicit(&current, memory_order_relaxed);
+}
+
+bd_status nd_isa_cap(const char *name, bd_error *err)
+{
+    for (nd_isa isa = 0; isa < ND_ISA_COUNT; isa++) {
+        if (strcasecmp(name, nd_isa_name(isa)) == 0) {
+            use_best_up_to(isa);
+            return BD_OK;
+        }
+    }
+    if (strcasecmp(name, "auto") != 0)
+        return bd_fail(err, BD_INVALID, "\"%s\" is not one of auto, baseline, avx2, avx512 and neon", name);
+    use_best_up_to(ND_ISA_COUNT - 1);
+    return BD_OK;
+}

@@ -1,0 +1,61 @@
+/* src/core/simd/isa.h: which instruction set the kernels use. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/status.h"
+
+/* Of those that a CPU runs, the last is the best. */
+typedef enum nd_isa {
+    ND_ISA_BASELINE,
+    ND_ISA_NEON,
+    ND_ISA_AVX2,   /* with FMA */
+    ND_ISA_AVX512, /* F, BW, DQ and VL */
+    ND_ISA_COUNT,
+} nd_isa;
+
+/* "baseline", "neon", "avx2" or "avx512". */
+const char *nd_isa_name(nd_isa isa);
+
+/* Whether this build has the variant and this CPU runs it. */
+bool nd_isa_available(nd_isa isa);
+
+/* The best available, unless it has been changed. Safe from any thread. */
+nd_isa nd_isa_current(void);
+
+/* Makes `isa` current if it is available, and says whether it did; tests take each in turn. Call it
+ * before any work starts. Weights that are already packed keep the kernels they were packed for. */
+bool nd_isa_use(nd_isa isa);
+
+/* Makes current the best available that is no higher than `name`: an nd_isa_name or "auto", in any
+ * letter case. BD_INVALID for any other name. */
+BD_MUST_USE bd_status nd_isa_cap(const char *name, bd_error *err);
+
+/* A table of kernels with one instance for each ISA. A header says ND_ISA_TABLE(my_table, my_kernels),
+ * a file in isa_sources defines `const my_table KERNEL(my_kernels) = {...};`, and callers get the
+ * current instance from my_kernels(). */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#if defined(__x86_64__)
+#define ND_ISA_TABLE(type, name)                                                                             \
+    extern const type name##_baseline, name##_avx2, name##_avx512;                                           \
+    static inline const type *name(void)                                                                     \
+    {                                                                                                        \
+        nd_isa isa = nd_isa_current();                                                                       \
+        return isa == ND_ISA_AVX512 ? &name##_avx512 : isa == ND_ISA_AVX2 ? &name##_avx2 : &name##_baseline; \
+    }
+#elif defined(__aarch64__)
+#define ND_ISA_TABLE(type, name)                                                                             \
+    extern const type name##_baseline, name##_neon;                                                          \
+    static inline const type *name(void)                                                                     \
+    {                                                                                                        \
+        return nd_isa_current() == ND_ISA_NEON ? &name##_neon : &name##_baseline;                            \
+    }
+#else
+#define ND_ISA_TABLE(type, name)                                                                             \
+    extern const type name##_baseline;                                                                       \
+    static inline const type *name(void)                                                                     \
+    {                                                                                                        \
+        return &name##_baseline;                                                                             \
+    }
+#endif
+// NOLINTEND(bugprone-macro-parentheses)
