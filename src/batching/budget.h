@@ -16,8 +16,9 @@ typedef struct bd_budget {
 /* Counts `bytes` if they fit. BD_OVERLOADED if they do not now, BD_TOO_LARGE if they never could. */
 BD_MUST_USE bd_status bd_budget_reserve(bd_budget *budget, size_t bytes, bd_error *err);
 
-/* The same, without the reason. */
+/* Its two halves: the attempt, and the reason why `bytes` did not fit. */
 BD_MUST_USE bool bd_budget_try(bd_budget *budget, size_t bytes);
+bd_status bd_budget_refuse(const bd_budget *budget, size_t bytes, bd_error *err);
 
 /* Counts bytes that are already spent or promised, even past the limit. */
 void bd_budget_charge(bd_budget *budget, size_t bytes);

@@ -1,0 +1,7 @@
+batching_lib = static_library(
+  'batching',
+  files('batch.c', 'budget.c', 'line.c', 'load.c', 'queue.c', 'scheduler.c', 'stats.c'),
+  dependencies: core_dep,
+  override_options: strict,
+)
+batching_dep = declare_dependency(link_with: batching_lib, dependencies: core_dep)

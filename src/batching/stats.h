@@ -1,8 +1,7 @@
 /* src/batching/stats.h: what one queue has done. All but the gauges only grow. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "batching/batch.h"
 
 typedef struct bd_duration {
     uint64_t count, ns;
@@ -44,3 +43,14 @@ typedef struct bd_stats {
 
 /* The rows of the batches that are counted in batches[size_class]. */
 uint64_t bd_stats_batch_size(size_t size_class);
+
+/* When a batch was sealed, and when each of its three stages ended. */
+typedef struct bd_batch_times {
+    uint64_t start_ns, stacked_ns, ran_ns, torn_ns;
+} bd_batch_times;
+
+/* Counts a batch that has been torn. */
+void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times);
+
+/* Counts a request that ended with `status` and never ran. */
+void bd_stats_count_drop(bd_stats *stats, bd_status status, uint64_t waited_ns);

@@ -1,0 +1,60 @@
+#include "batching/line.h"
+
+#include <utlist.h>
+
+#include "base/util.h"
+
+/* 0, which asks for no priority, wraps round to the last place. */
+static uint64_t rank_of(const bd_request *request)
+{
+    return request->priority - 1;
+}
+
+/* Both lists are searched from the back, where a newcomer nearly always belongs. */
+
+static void join_by_priority(bd_line *line, bd_request *request)
+{
+    bd_request *ahead = line->first ? line->first->ticket.prev : NULL;
+    while (ahead && rank_of(ahead) > rank_of(request))
+        ahead = ahead == line->first ? NULL : ahead->ticket.prev;
+    DL_APPEND_ELEM2(line->first, ahead, request, ticket.prev, ticket.next);
+}
+
+static void join_by_deadline(bd_line *line, bd_request *request)
+{
+    bd_request *ahead = line->first_due ? line->first_due->ticket.prev_due : NULL;
+    while (ahead && ahead->ticket.deadline_ns > request->ticket.deadline_ns)
+        ahead = ahead == line->first_due ? NULL : ahead->ticket.prev_due;
+    DL_APPEND_ELEM2(line->first_due, ahead, request, ticket.prev_due, ticket.next_due);
+}
+
+void bd_line_join(bd_line *line, bd_request *request)
+{
+    join_by_priority(line, request);
+    if (request->ticket.deadline_ns != BD_NEVER)
+        join_by_deadline(line, request);
+    request->ticket.is_waiting = true;
+    bd_load_add(&line->load, request);
+}
+
+void bd_line_leave(bd_line *line, bd_request *request)
+{
+    DL_DELETE2(line->first, request, ticket.prev, ticket.next);
+    if (request->ticket.deadline_ns != BD_NEVER)
+        DL_DELETE2(line->first_due, request, ticket.prev_due, ticket.next_due);
+    request->ticket.is_waiting = false;
+    bd_load_remove(&line->load, request);
+}
+
+uint64_t bd_line_first_deadline(const bd_line *line)
+{
+    return line->first_due ? line->first_due->ticket.deadline_ns : BD_NEVER;
+}
+
+uint64_t bd_line_first_arrival(const bd_line *line)
+{
+    uint64_t first_ns = BD_NEVER;
+    for (const bd_request *request = line->first; request; request = request->ticket.next)
+        first_ns = BD_MIN(first_ns, request->ticket.arrival_ns);
+    return first_ns;
+}

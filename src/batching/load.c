@@ -1,0 +1,83 @@
+#include "batching/load.h"
+
+#include <math.h>
+
+#include "base/util.h"
+
+/* An automatic batch stops growing at either of these. By then the weights are amortised; past them
+ * the values between steps leave the cache, and other models and urgent requests wait too long. */
+static const double BATCH_NS = 100e6;
+static const double BATCH_BYTES = 16 << 20;
+
+/* Handing a batch to a worker and back costs about a twentieth of this. */
+static const double TINY_NS = 250e3;
+
+/* Stacking, tearing and notifying one request, so that no request looks free. */
+static const double WORK_PER_REQUEST = 20e3;
+
+/* A slow core, until a model has been timed. */
+static const double DEFAULT_NS_PER_WORK = 0.05;
+
+/* How far the pace moves towards each measurement. */
+static const double CORRECTION = 0.25;
+
+void bd_load_add(bd_load *load, const bd_request *request)
+{
+    load->count++;
+    load->incomplete_count += !request->is_complete;
+    load->rows += request->ticket.rows;
+    load->work += request->work;
+    load->input_bytes += request->ticket.input_bytes;
+    load->peak_bytes += request->peak_bytes;
+}
+
+void bd_load_remove(bd_load *load, const bd_request *request)
+{
+    load->count--;
+    load->incomplete_count -= !request->is_complete;
+    load->rows -= request->ticket.rows;
+    load->work = load->count ? fmax(load->work - request->work, 0) : 0; /* rounding must not build up */
+    load->input_bytes -= request->ticket.input_bytes;
+    load->peak_bytes -= request->peak_bytes;
+}
+
+size_t bd_load_run_bytes(const bd_load *load)
+{
+    /* A lone request is its own stack; several are copied. */
+    return load->peak_bytes + (load->count > 1 ? load->input_bytes : 0);
+}
+
+static double total_work(const bd_load *load)
+{
+    return load->work + (double)load->count * WORK_PER_REQUEST;
+}
+
+double bd_pace_predict_ns(const bd_pace *pace, const bd_load *load)
+{
+    return total_work(load) * (pace->ns_per_work > 0 ? pace->ns_per_work : DEFAULT_NS_PER_WORK);
+}
+
+void bd_pace_correct(bd_pace *pace, const bd_load *load, uint64_t measured_ns)
+{
+    /* A geometric mean: one batch that lost its core for a while must not outweigh the rest. */
+    double measured = (double)BD_MAX(measured_ns, 1) / total_work(load);
+    double known = pace->ns_per_work;
+    pace->ns_per_work = known > 0 ? known * pow(measured / known, CORRECTION) : measured;
+}
+
+bool bd_load_is_tiny(const bd_load *load, const bd_pace *pace)
+{
+    return load->incomplete_count == 0 && pace->ns_per_work > 0 && bd_pace_predict_ns(pace, load) <= TINY_NS;
+}
+
+double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch_policy *policy,
+                        uint64_t timeout_ns)
+{
+    if (policy->mode != BD_MODE_BATCHED)
+        return (double)load->count;
+    if (policy->max_batch_size > 0)
+        return (double)load->rows / (double)policy->max_batch_size;
+    /* A request that arrives just after a batch starts must still be in time for the next. */
+    double limit_ns = timeout_ns ? fmin(BATCH_NS, (double)timeout_ns / 2) : BATCH_NS;
+    return fmax(bd_pace_predict_ns(pace, load) / limit_ns, (double)bd_load_run_bytes(load) / BATCH_BYTES);
+}

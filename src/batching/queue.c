@@ -1,0 +1,257 @@
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "batching/state.h"
+
+/* One batch may grow to this share of max_memory, which leaves room for what arrives meanwhile. */
+enum {
+    BUDGET_SHARES = 4
+};
+
+bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const bd_batch_policy *policy,
+                       bd_queue **out, bd_error *err)
+{
+    bd_queue *queue = calloc(1, sizeof *queue);
+    if (!queue)
+        return bd_no_memory(err);
+    queue->scheduler = scheduler;
+    queue->runner = *runner;
+    queue->policy = *policy;
+    pthread_mutex_lock(&scheduler->lock);
+    DL_APPEND(scheduler->queues, queue);
+    pthread_mutex_unlock(&scheduler->lock);
+    *out = queue;
+    return BD_OK;
+}
+
+static uint64_t later_by(uint64_t time_ns, uint64_t duration_ns)
+{
+    uint64_t sum_ns;
+    return bd_checked_add(time_ns, duration_ns, &sum_ns) ? sum_ns : BD_NEVER;
+}
+
+/* The shorter of the request's and the queue's; 0 if neither has one. */
+static uint64_t timeout_of(const bd_queue *queue, const bd_request *request)
+{
+    uint64_t own_ns = request->timeout_ns, shared_ns = queue->policy.timeout_ns;
+    return own_ns && shared_ns ? BD_MIN(own_ns, shared_ns) : BD_MAX(own_ns, shared_ns);
+}
+
+static bd_ticket ticket_for(const bd_queue *queue, const bd_request *request, uint64_t now_ns)
+{
+    uint64_t timeout_ns = timeout_of(queue, request);
+    bd_ticket ticket = {
+        .arrival_ns = now_ns,
+        .deadline_ns = timeout_ns ? later_by(now_ns, timeout_ns) : BD_NEVER,
+        .rows = 1,
+    };
+    for (size_t i = 0; i < queue->runner.input_count; i++) {
+        const nd_array *input = &request->inputs[i];
+        size_t count = (size_t)nd_count(input);
+        ticket.input_bytes += count * nd_dtype_size(input->dtype);
+        if (input->dtype == ND_STRING && input->buffer) /* the bytes lie beside the elements */
+            ticket.input_bytes += nd_buffer_capacity(input->buffer);
+        /* An empty tensor can claim any number of rows, and sums of rows must not overflow. */
+        if (i == 0 && input->shape.rank > 0)
+            ticket.rows = BD_MIN(input->shape.dims[0], INT32_MAX);
+    }
+    return ticket;
+}
+
+/* Counts the request's inputs, if there will also be room to run it once the running batches end. */
+static bd_status reserve_inputs(bd_scheduler *scheduler, const bd_request *request, bd_error *err)
+{
+    bd_budget *budget = scheduler->options.budget;
+    size_t input_bytes = request->ticket.input_bytes, total_bytes;
+    if (!bd_checked_add(input_bytes, request->peak_bytes, &total_bytes))
+        total_bytes = SIZE_MAX;
+    size_t room_bytes = request->peak_bytes - BD_MIN(request->peak_bytes, scheduler->running_bytes);
+    if (total_bytes > budget->limit || !bd_budget_try(budget, input_bytes + room_bytes))
+        return bd_budget_refuse(budget, total_bytes, err);
+    bd_budget_release(budget, room_bytes);
+    return BD_OK;
+}
+
+static bd_status admit(bd_queue *queue, const bd_request *request, bd_error *err)
+{
+    if (queue->is_closed)
+        return bd_fail(err, BD_UNAVAILABLE, "the model is being unloaded");
+    if (queue->line.load.count >= queue->policy.queue_limit)
+        return bd_fail(err, BD_OVERLOADED,
+                       "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
+                       queue->policy.queue_limit);
+    return reserve_inputs(queue->scheduler, request, err);
+}
+
+/* Lets workers, the timer or the next flush know of a request that has just joined. */
+static void announce(bd_queue *queue, const bd_request *request)
+{
+    bd_scheduler *scheduler = queue->scheduler;
+    bd_scheduler_set_alarm(scheduler, request->ticket.deadline_ns);
+    if (!bd_queue_is_ready(queue, request->ticket.arrival_ns))
+        return;
+    bd_load load = {0};
+    bd_load_add(&load, request);
+    if (queue->policy.mode == BD_MODE_BATCHED && bd_load_is_tiny(&load, &queue->pace)) {
+        queue->is_held = true;
+        atomic_store_explicit(&scheduler->has_held, true, memory_order_relaxed);
+    } else {
+        bd_scheduler_post(scheduler);
+    }
+}
+
+static void join_turn(bd_turn *turn, bd_request *request)
+{
+    bd_batch_add(&turn->batch, request);
+    bd_load_add(&turn->load, request);
+}
+
+bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err)
+{
+    bd_scheduler *scheduler = queue->scheduler;
+    bd_turn turn = {.queue = queue, .batch.runner = &queue->runner};
+    request->ticket = ticket_for(queue, request, now_ns);
+
+    pthread_mutex_lock(&scheduler->lock);
+    bd_status status = admit(queue, request, err);
+    if (status != BD_OK) {
+        bd_stats_count_drop(&queue->stats, status, 0);
+    } else if (queue->policy.mode == BD_MODE_INPLACE) {
+        join_turn(&turn, request);
+        bd_budget_charge(scheduler->options.budget, bd_load_run_bytes(&turn.load));
+        bd_scheduler_run(scheduler, &turn);
+    } else {
+        /* A queue saves up no credit while it has nothing to run. */
+        queue->served_ns = BD_MAX(queue->served_ns, scheduler->served_ns);
+        bd_line_join(&queue->line, request);
+        announce(queue, request);
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+    bd_batch_notify(&turn.batch);
+    return status;
+}
+
+static double fullness(const bd_queue *queue, const bd_load *load, const bd_request *first)
+{
+    size_t share_bytes = queue->scheduler->options.budget->limit / BUDGET_SHARES + 1;
+    double of_policy = bd_load_fullness(load, &queue->pace, &queue->policy, timeout_of(queue, first));
+    double of_memory = (double)bd_load_run_bytes(load) / (double)share_bytes;
+    return BD_MAX(of_policy, of_memory);
+}
+
+bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
+{
+    const bd_line *line = &queue->line;
+    if (!line->first)
+        return false;
+    if (queue->policy.max_delay_ns == 0 || queue->is_closed || fullness(queue, &line->load, line->first) >= 1)
+        return true;
+    if (now_ns >= queue->ripe_ns)
+        queue->ripe_ns = later_by(bd_line_first_arrival(line), queue->policy.max_delay_ns);
+    if (now_ns >= queue->ripe_ns)
+        return true;
+    bd_scheduler_set_alarm(queue->scheduler, queue->ripe_ns);
+    return false;
+}
+
+bool bd_queue_seal(bd_queue *queue, bd_turn *turn)
+{
+    bd_scheduler *scheduler = queue->scheduler;
+    bd_budget *budget = scheduler->options.budget;
+    *turn = (bd_turn){.queue = queue, .batch.runner = &queue->runner};
+    const bd_request *first = queue->line.first;
+    for (bd_request *request; (request = queue->line.first);) {
+        bd_load grown = turn->load;
+        bd_load_add(&grown, request);
+        if (request != first && fullness(queue, &grown, first) > 1)
+            break;
+        size_t more_bytes = bd_load_run_bytes(&grown) - bd_load_run_bytes(&turn->load);
+        if (request == first && scheduler->running_bytes == 0)
+            bd_budget_charge(budget, more_bytes); /* it was promised room, and no batch will free any */
+        else if (!bd_budget_try(budget, more_bytes))
+            break;
+        bd_line_leave(&queue->line, request);
+        join_turn(turn, request);
+    }
+    return turn->batch.count > 0;
+}
+
+/* Ends a waiting request, whose error is set, without running it. */
+static void drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
+{
+    bd_line_leave(&queue->line, request);
+    bd_budget_release(queue->scheduler->options.budget, request->ticket.input_bytes);
+    uint64_t waited_ns = now_ns - BD_MIN(request->ticket.arrival_ns, now_ns);
+    bd_stats_count_drop(&queue->stats, request->error.status, waited_ns);
+    bd_batch_add(ended, request);
+}
+
+void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
+{
+    while (bd_line_first_deadline(&queue->line) <= now_ns) {
+        bd_request *request = queue->line.first_due;
+        bd_error_set(&request->error, BD_EXPIRED,
+                     "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",
+                     timeout_of(queue, request) / BD_NS_PER_US);
+        drop(queue, request, now_ns, ended);
+    }
+}
+
+void bd_queue_cancel(bd_queue *queue, bd_request *request)
+{
+    bd_batch ended = {0};
+    pthread_mutex_lock(&queue->scheduler->lock);
+    if (request->ticket.is_waiting) {
+        bd_error_set(&request->error, BD_CANCELLED, "the client left before the request ran");
+        drop(queue, request, bd_now_ns(), &ended);
+    }
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    bd_batch_notify(&ended);
+}
+
+void bd_queue_close(bd_queue *queue)
+{
+    pthread_mutex_lock(&queue->scheduler->lock);
+    queue->is_closed = true;
+    if (queue->line.first)
+        bd_scheduler_post(queue->scheduler);
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}
+
+void bd_queue_abort(bd_queue *queue)
+{
+    bd_batch ended = {0};
+    pthread_mutex_lock(&queue->scheduler->lock);
+    queue->is_closed = true;
+    uint64_t now_ns = bd_now_ns();
+    for (bd_request *request; (request = queue->line.first);) {
+        bd_error_set(&request->error, BD_UNAVAILABLE, "the model was unloaded before the request ran");
+        drop(queue, request, now_ns, &ended);
+    }
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    bd_batch_notify(&ended);
+}
+
+void bd_queue_stats(bd_queue *queue, bd_stats *out)
+{
+    pthread_mutex_lock(&queue->scheduler->lock);
+    *out = queue->stats;
+    out->waiting = queue->line.load.count;
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}
+
+void bd_queue_free(bd_queue *queue)
+{
+    if (!queue)
+        return;
+    bd_queue_abort(queue);
+    bd_scheduler *scheduler = queue->scheduler;
+    pthread_mutex_lock(&scheduler->lock);
+    while (queue->stats.running > 0)
+        pthread_cond_wait(&scheduler->finished, &scheduler->lock);
+    DL_DELETE(scheduler->queues, queue);
+    pthread_mutex_unlock(&scheduler->lock);
+    free(queue);
+}

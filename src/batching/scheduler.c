@@ -1,0 +1,237 @@
+#include <signal.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "batching/state.h"
+
+/* However many tiny batches there are, one flush keeps its loop from the sockets no longer than this. */
+static const uint64_t FLUSH_NS = BD_NS_PER_MS;
+
+void bd_scheduler_post(bd_scheduler *scheduler)
+{
+    if (scheduler->is_posted)
+        return;
+    scheduler->is_posted = true;
+    scheduler->task_count++;
+    nd_pool_submit(&scheduler->task);
+}
+
+void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns)
+{
+    if (at_ns >= scheduler->alarm_ns)
+        return;
+    scheduler->alarm_ns = at_ns;
+    pthread_cond_signal(&scheduler->alarm);
+}
+
+static bd_batch_times compute(bd_batch *batch)
+{
+    bd_batch_times times = {.start_ns = bd_now_ns()};
+    bool is_stacked = bd_batch_stack(batch) == BD_OK;
+    times.stacked_ns = bd_now_ns();
+    if (is_stacked)
+        bd_batch_run(batch);
+    times.ran_ns = bd_now_ns();
+    if (is_stacked)
+        bd_batch_tear(batch);
+    times.torn_ns = bd_now_ns();
+    return times;
+}
+
+void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
+{
+    bd_queue *queue = turn->queue;
+    size_t run_bytes = bd_load_run_bytes(&turn->load);
+    /* Charged in advance, or one queue would get every worker that comes free meanwhile. */
+    double predicted_ns = bd_pace_predict_ns(&queue->pace, &turn->load);
+    queue->served_ns += predicted_ns;
+    queue->stats.running += turn->batch.count;
+    scheduler->running_bytes += run_bytes;
+
+    pthread_mutex_unlock(&scheduler->lock);
+    bd_batch_times times = compute(&turn->batch);
+    pthread_mutex_lock(&scheduler->lock);
+
+    uint64_t took_ns = times.torn_ns - times.start_ns, executions = queue->stats.execution_count;
+    bd_stats_count_batch(&queue->stats, &turn->batch, &times);
+    if (queue->stats.execution_count > executions) /* a batch that failed may have stopped at any step */
+        bd_pace_correct(&queue->pace, &turn->load, took_ns);
+    queue->served_ns += (double)took_ns - predicted_ns;
+    queue->stats.running -= turn->batch.count;
+    scheduler->running_bytes -= run_bytes;
+    bd_budget_release(scheduler->options.budget, run_bytes + turn->load.input_bytes);
+    if (scheduler->lacks_memory) {
+        scheduler->lacks_memory = false;
+        bd_scheduler_post(scheduler);
+    }
+    pthread_cond_broadcast(&scheduler->finished);
+}
+
+/* Calls the observers with the lock let go. Any queue may be gone afterwards. */
+static void notify(bd_scheduler *scheduler, bd_batch *ended)
+{
+    pthread_mutex_unlock(&scheduler->lock);
+    bd_batch_notify(ended);
+    if (scheduler->options.after_observers)
+        scheduler->options.after_observers(scheduler->options.context);
+    pthread_mutex_lock(&scheduler->lock);
+}
+
+/* Ends the requests that are past their deadline, and returns a time at which none of the rest was. */
+static uint64_t expire(bd_scheduler *scheduler)
+{
+    for (;;) {
+        uint64_t now_ns = bd_now_ns();
+        bd_batch ended = {0};
+        for (bd_queue *queue = scheduler->queues; queue; queue = queue->next)
+            bd_queue_expire(queue, now_ns, &ended);
+        if (ended.count == 0)
+            return now_ns;
+        notify(scheduler, &ended);
+    }
+}
+
+/* The ready queue that has had the least worker time, or NULL. */
+static bd_queue *next_queue(bd_scheduler *scheduler, uint64_t now_ns)
+{
+    bd_queue *next = NULL;
+    for (bd_queue *queue = scheduler->queues; queue; queue = queue->next)
+        if (bd_queue_is_ready(queue, now_ns) && (!next || queue->served_ns < next->served_ns))
+            next = queue;
+    return next;
+}
+
+static void work(nd_task *task)
+{
+    bd_scheduler *scheduler = (bd_scheduler *)((char *)task - offsetof(bd_scheduler, task));
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->is_posted = false;
+    uint64_t now_ns = expire(scheduler);
+    bd_queue *queue = next_queue(scheduler, now_ns);
+    bd_turn turn;
+    if (queue && bd_queue_seal(queue, &turn)) {
+        scheduler->served_ns = BD_MAX(scheduler->served_ns, queue->served_ns);
+        if (next_queue(scheduler, now_ns))
+            bd_scheduler_post(scheduler);
+        bd_scheduler_run(scheduler, &turn);
+        notify(scheduler, &turn.batch);
+    } else if (queue) {
+        scheduler->lacks_memory = true;
+    }
+    scheduler->task_count--;
+    pthread_cond_broadcast(&scheduler->finished);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static bd_queue *first_held(const bd_scheduler *scheduler)
+{
+    bd_queue *queue;
+    DL_SEARCH_SCALAR(scheduler->queues, queue, is_held, true);
+    return queue;
+}
+
+void bd_scheduler_flush(bd_scheduler *scheduler)
+{
+    if (!atomic_load_explicit(&scheduler->has_held, memory_order_relaxed))
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    uint64_t now_ns = expire(scheduler), until_ns = now_ns + FLUSH_NS;
+    for (bd_queue *queue; (queue = first_held(scheduler));) {
+        bd_turn turn;
+        if (!bd_queue_is_ready(queue, now_ns)) {
+            queue->is_held = false;
+        } else if (now_ns < until_ns && bd_load_is_tiny(&queue->line.load, &queue->pace) &&
+                   bd_queue_seal(queue, &turn)) {
+            bd_scheduler_run(scheduler, &turn);
+            notify(scheduler, &turn.batch);
+            now_ns = expire(scheduler);
+        } else {
+            queue->is_held = false;
+            bd_scheduler_post(scheduler);
+        }
+    }
+    atomic_store_explicit(&scheduler->has_held, false, memory_order_relaxed);
+    pthread_mutex_unlock(&scheduler->lock);
+}
+
+static void sleep_until_alarm(bd_scheduler *scheduler)
+{
+    uint64_t at_ns = scheduler->alarm_ns;
+    struct timespec at = {.tv_sec = (time_t)(at_ns / BD_NS_PER_S), .tv_nsec = (long)(at_ns % BD_NS_PER_S)};
+    if (at_ns == BD_NEVER)
+        pthread_cond_wait(&scheduler->alarm, &scheduler->lock);
+    else
+        pthread_cond_timedwait(&scheduler->alarm, &scheduler->lock, &at);
+}
+
+static void *keep_time(void *argument)
+{
+    bd_scheduler *scheduler = argument;
+    pthread_mutex_lock(&scheduler->lock);
+    for (uint64_t now_ns; now_ns = expire(scheduler), !scheduler->is_stopping;) {
+        scheduler->alarm_ns = BD_NEVER;
+        for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
+            bd_scheduler_set_alarm(scheduler, bd_line_first_deadline(&queue->line));
+            if (queue->policy.max_delay_ns > 0 && bd_queue_is_ready(queue, now_ns))
+                bd_scheduler_post(scheduler);
+        }
+        sleep_until_alarm(scheduler);
+    }
+    pthread_mutex_unlock(&scheduler->lock);
+    return NULL;
+}
+
+/* Returns an errno value. Signals are for the main thread, so the new one starts with all blocked. */
+static int start_timer(bd_scheduler *scheduler)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&scheduler->alarm, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(&scheduler->timer, NULL, keep_time, scheduler);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+bd_status bd_scheduler_new(const bd_scheduler_options *options, bd_scheduler **out, bd_error *err)
+{
+    BD_AUTO_FREE bd_scheduler *scheduler = malloc(sizeof *scheduler);
+    if (!scheduler)
+        return bd_no_memory(err);
+    *scheduler = (bd_scheduler){
+        .options = *options,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .task.run = work,
+        .finished = PTHREAD_COND_INITIALIZER,
+        .alarm_ns = BD_NEVER,
+    };
+    int failure = start_timer(scheduler);
+    if (failure)
+        return bd_fail(err, BD_INTERNAL, "cannot start the scheduler's thread: %s", strerror(failure));
+    *out = BD_TAKE(scheduler);
+    return BD_OK;
+}
+
+void bd_scheduler_free(bd_scheduler *scheduler)
+{
+    if (!scheduler)
+        return;
+    pthread_mutex_lock(&scheduler->lock);
+    scheduler->is_stopping = true;
+    pthread_cond_signal(&scheduler->alarm);
+    while (scheduler->task_count > 0)
+        pthread_cond_wait(&scheduler->finished, &scheduler->lock);
+    pthread_mutex_unlock(&scheduler->lock);
+    pthread_join(scheduler->timer, NULL);
+    pthread_cond_destroy(&scheduler->alarm);
+    pthread_cond_destroy(&scheduler->finished);
+    pthread_mutex_destroy(&scheduler->lock);
+    free(scheduler);
+}

@@ -1,0 +1,74 @@
+/* src/batching/state.h: what queue.c and scheduler.c share. Private to this folder.
+ *
+ * The scheduler's one lock covers every queue, so joining a batch and sealing it cannot cross. It is
+ * never held while a batch runs or an observer is called. */
+#pragma once
+
+#include <pthread.h>
+
+#include "batching/line.h"
+#include "core/threads/pool.h"
+
+struct bd_scheduler {
+    bd_scheduler_options options;
+    pthread_mutex_t lock;
+    bd_queue *queues;
+    double served_ns;     /* of the queue that was served last, before its turn */
+    size_t running_bytes; /* the share of the budget that running batches hold */
+    atomic_bool has_held; /* some queue holds requests back for bd_scheduler_flush */
+
+    /* One task stands for all ready queues. The worker that starts it posts it again if more is ready,
+     * so a batch is sealed only when a worker is there to run it. */
+    nd_task task;
+    bool is_posted;
+    bool lacks_memory;       /* so it is posted again when a batch ends */
+    size_t task_count;       /* posted or running */
+    pthread_cond_t finished; /* a batch or a task */
+
+    /* A thread of its own, so that deadlines hold while every worker and loop is busy. */
+    pthread_t timer;
+    pthread_cond_t alarm;
+    uint64_t alarm_ns;
+    bool is_stopping;
+};
+
+struct bd_queue {
+    bd_scheduler *scheduler;
+    bd_queue *prev, *next;
+    bd_runner runner;
+    bd_batch_policy policy;
+    bd_line line;
+    bd_pace pace;
+    double served_ns; /* worker time that it has had; the ready queue with the least goes next */
+    uint64_t ripe_ns; /* no request has waited max_delay before this */
+    bool is_held, is_closed;
+    bd_stats stats;
+};
+
+/* A batch from when it is sealed until it is counted. */
+typedef struct bd_turn {
+    bd_queue *queue;
+    bd_batch batch;
+    bd_load load;
+} bd_turn;
+
+/* All of these need the lock. */
+
+/* Whether a batch should start now. If that is only a matter of time, sets the alarm. */
+bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns);
+
+/* Moves the requests that are past their deadline to *ended, for the caller to notify. */
+void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended);
+
+/* Takes a batch from the front of a queue that is not empty. False if even one request must wait for
+ * the memory that running batches hold. */
+bool bd_queue_seal(bd_queue *queue, bd_turn *turn);
+
+/* Has the timer thread look at the queues no later than at_ns. */
+void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns);
+
+/* Has the next free worker look at the queues. */
+void bd_scheduler_post(bd_scheduler *scheduler);
+
+/* Runs a sealed batch with the lock let go, and counts it. The caller notifies. */
+void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn);

@@ -1,0 +1,83 @@
+#include "batching/stats.h"
+
+#include "base/clock.h"
+#include "base/util.h"
+
+uint64_t bd_stats_batch_size(size_t size_class)
+{
+    if (size_class <= BD_EXACT_BATCH_SIZES)
+        return size_class;
+    return (uint64_t)BD_EXACT_BATCH_SIZES << (size_class - BD_EXACT_BATCH_SIZES);
+}
+
+static size_t size_class_of(uint64_t rows)
+{
+    size_t size_class = BD_MIN(rows, BD_EXACT_BATCH_SIZES);
+    while (size_class + 1 < BD_BATCH_SIZE_CLASSES && bd_stats_batch_size(size_class + 1) <= rows)
+        size_class++;
+    return size_class;
+}
+
+static void add(bd_duration *duration, uint64_t count, uint64_t each_ns)
+{
+    duration->count += count;
+    duration->ns += count * each_ns;
+}
+
+static void add_compute(bd_compute_stats *compute, uint64_t count, const bd_batch_times *times)
+{
+    add(&compute->input, count, times->stacked_ns - times->start_ns);
+    add(&compute->infer, count, times->ran_ns - times->stacked_ns);
+    add(&compute->output, count, times->torn_ns - times->ran_ns);
+}
+
+static uint64_t epoch_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return ((uint64_t)now.tv_sec * BD_NS_PER_S + (uint64_t)now.tv_nsec) / BD_NS_PER_MS;
+}
+
+void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times)
+{
+    uint64_t answered = 0, rows = 0;
+    for (const bd_request *member = batch->members; member; member = member->ticket.next) {
+        uint64_t arrival_ns = BD_MIN(member->ticket.arrival_ns, times->start_ns);
+        if (member->error.status != BD_OK) {
+            add(&stats->fail, 1, times->torn_ns - arrival_ns);
+            stats->failures[BD_FAILURE_BACKEND]++;
+            continue;
+        }
+        add(&stats->success, 1, times->torn_ns - arrival_ns);
+        add(&stats->queue, 1, times->start_ns - arrival_ns);
+        answered++;
+        rows += (uint64_t)member->ticket.rows;
+    }
+    stats->last_inference_ms = epoch_ms();
+    if (answered == 0)
+        return;
+    stats->inference_count += rows;
+    stats->execution_count++;
+    add_compute(&stats->compute, answered, times);
+    add_compute(&stats->batches[size_class_of(rows)], 1, times);
+}
+
+static bd_failure failure_of(bd_status status)
+{
+    switch (status) {
+    case BD_OVERLOADED:
+    case BD_TOO_LARGE:
+    case BD_EXPIRED:
+        return BD_FAILURE_REJECTED;
+    case BD_CANCELLED:
+        return BD_FAILURE_CANCELLED;
+    default:
+        return BD_FAILURE_OTHER;
+    }
+}
+
+void bd_stats_count_drop(bd_stats *stats, bd_status status, uint64_t waited_ns)
+{
+    add(&stats->fail, 1, waited_ns);
+    stats->failures[failure_of(status)]++;
+}
