@@ -1,7 +1,8 @@
 # The folders add to these.
-model_sources = files('ops/table.c')
+model_sources = files('model.c', 'ops/table.c')
 model_deps = [core_dep]
 
+subdir('exec')
 subdir('onnx')
 subdir('passes')
 foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor']

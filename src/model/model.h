@@ -7,14 +7,15 @@
 
 typedef struct bd_model bd_model;
 
-/* What one request may use. Past either it fails with BD_TOO_LARGE. 0 selects the default. */
-typedef struct bd_model_limits {
+typedef struct bd_model_options {
+    const char *name; /* for the profiler; copied. NULL takes the path */
+    /* What one request may use. Past either it fails with BD_TOO_LARGE. 0 selects the default. */
     size_t request_bytes; /* intermediate values held at once; 2 GiB */
     uint64_t loop_steps;  /* steps run inside Loop and If; 10 million */
-} bd_model_limits;
+} bd_model_options;
 
 /* Reads an ONNX file, whole: the model never looks at its files again. Errors name the file. */
-BD_MUST_USE bd_status bd_model_load(const char *path, const bd_model_limits *limits, bd_model **out,
+BD_MUST_USE bd_status bd_model_load(const char *path, const bd_model_options *options, bd_model **out,
                                     bd_error *err);
 
 /* Accepts NULL. */

@@ -1,0 +1,48 @@
+#include "model/exec/arena.h"
+
+#include <stdint.h>
+#include <string.h>
+
+enum {
+    MAX_SLACK = 8, /* a small value must not take a large buffer that the next large value needs */
+};
+
+static nd_buffer *remove_spare(bd_arena *arena, size_t index)
+{
+    nd_buffer *spare = arena->spares[index];
+    memmove(&arena->spares[index], &arena->spares[index + 1], (--arena->count - index) * sizeof(nd_buffer *));
+    return spare;
+}
+
+bd_status bd_arena_take(bd_arena *arena, size_t bytes, nd_buffer **out, bd_error *err)
+{
+    size_t best = arena->count, best_capacity = SIZE_MAX;
+    for (size_t i = 0; i < arena->count; i++) {
+        size_t capacity = nd_buffer_capacity(arena->spares[i]);
+        if (capacity >= bytes && capacity / MAX_SLACK <= bytes && capacity <= best_capacity) {
+            best = i;
+            best_capacity = capacity;
+        }
+    }
+    if (best == arena->count)
+        return nd_buffer_new(bytes, out, err);
+    *out = remove_spare(arena, best);
+    return BD_OK;
+}
+
+void bd_arena_give(bd_arena *arena, nd_buffer *buffer)
+{
+    if (!buffer || !nd_buffer_is_unique(buffer)) {
+        nd_buffer_release(buffer);
+        return;
+    }
+    if (arena->count == BD_ARENA_SPARES)
+        nd_buffer_release(remove_spare(arena, 0));
+    arena->spares[arena->count++] = buffer;
+}
+
+void bd_arena_release(bd_arena *arena)
+{
+    while (arena->count > 0)
+        nd_buffer_release(arena->spares[--arena->count]);
+}

@@ -1,0 +1,22 @@
+/* src/model/exec/arena.h: one run's memory. A value that dies leaves its buffer to the next value
+ * that fits, while it is still in the processor's cache. */
+#pragma once
+
+#include "core/buffer.h"
+
+enum {
+    BD_ARENA_SPARES = 8
+};
+
+/* Starts as all zeros. */
+typedef struct bd_arena {
+    nd_buffer *spares[BD_ARENA_SPARES]; /* oldest first */
+    size_t count;
+} bd_arena;
+
+BD_MUST_USE bd_status bd_arena_take(bd_arena *arena, size_t bytes, nd_buffer **out, bd_error *err);
+
+/* Takes over the caller's reference. Accepts NULL. */
+void bd_arena_give(bd_arena *arena, nd_buffer *buffer);
+
+void bd_arena_release(bd_arena *arena);

@@ -1,0 +1,120 @@
+/* The ways into a run and out of it: stacks for a model, and one member's arrays for a subgraph. */
+#include "model/exec/batch.h"
+
+#include "model/exec/run.h"
+
+/* Whether the slot's buffer holds all that the members' results need. */
+static bool lies_in_slot(const bd_run *run, const bd_value *value)
+{
+    if (value->is_constant || value->dtype == ND_STRING || !run->buffers[bd_slot_of(run->plan, value)])
+        return false;
+    for (size_t m = 0; m < run->count; m++) {
+        const bd_cell *cell = bd_run_cell(run, m, value);
+        if (bd_run_is_alive(run, m) && (!cell->shape || cell->own))
+            return false;
+    }
+    return true;
+}
+
+static bd_status share_output(const bd_run *run, const bd_value *value, nd_stack *out, bd_error *err)
+{
+    BD_TRY(nd_stack_new(value->dtype, run->count, out, err));
+    out->buffer = nd_buffer_retain(run->buffers[bd_slot_of(run->plan, value)]);
+    for (size_t m = 0; m < run->count; m++) {
+        const bd_cell *cell = bd_run_cell(run, m, value);
+        out->members[m] = bd_run_is_alive(run, m) ? (nd_member){cell->data, *cell->shape}
+                                                  : (nd_member){nd_buffer_data(out->buffer), *ND_SHAPE(0)};
+    }
+    return BD_OK;
+}
+
+static bd_status copy_output(const bd_run *run, const bd_value *value, nd_stack *out, bd_error *err)
+{
+    nd_buffer *table;
+    BD_TRY(nd_buffer_new(run->count * (sizeof(nd_array) + sizeof(nd_array *)), &table, err));
+    nd_array *parts = nd_buffer_data(table);
+    const nd_array **pointers = (const nd_array **)(parts + run->count);
+    for (size_t m = 0; m < run->count; m++) {
+        parts[m] = bd_run_is_alive(run, m) ? bd_run_operand(run, m, value) : nd_borrow(parts, value->dtype, ND_SHAPE(0));
+        parts[m].buffer = NULL; /* or a lone member would be shared, and its strings left behind */
+        pointers[m] = &parts[m];
+    }
+    bd_status status = nd_stack_join(pointers, run->count, out, err);
+    nd_buffer_release(table);
+    return status;
+}
+
+static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance, nd_stack *outputs,
+                            bd_error *const *errors, bd_error *err)
+{
+    const bd_graph *graph = run->plan->graph;
+    for (size_t i = 0; i < graph->input_count; i++)
+        run->buffers[i] = nd_buffer_retain(inputs[i].buffer);
+    for (size_t m = 0; m < run->count; m++) {
+        for (size_t i = 0; i < graph->input_count; i++)
+            run->operands[i] = nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
+        bd_run_admit(run, m, run->operands, allowance, errors[m]);
+    }
+
+    bd_run_steps(run);
+
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const bd_value *value = graph->outputs[i];
+        BD_TRY(lies_in_slot(run, value) ? share_output(run, value, &outputs[i], err)
+                                        : copy_output(run, value, &outputs[i], err));
+    }
+    return BD_OK;
+}
+
+void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
+                 nd_stack *outputs, bd_error *const *errors)
+{
+    for (size_t i = 0; i < plan->graph->output_count; i++)
+        outputs[i] = (nd_stack){0};
+    for (size_t m = 0; m < count; m++)
+        errors[m]->status = BD_OK;
+
+    bd_run run;
+    bd_error err;
+    bd_status status = bd_run_init(&run, plan, count, &err);
+    if (status == BD_OK) {
+        status = run_stacks(&run, inputs, allowance, outputs, errors, &err);
+        bd_run_release(&run);
+    }
+    for (size_t m = 0; m < count && status != BD_OK; m++)
+        if (errors[m]->status == BD_OK)
+            *errors[m] = err;
+}
+
+static bd_status keep_outputs(const bd_run *run, nd_array *out, bd_error *err)
+{
+    const bd_graph *graph = run->plan->graph;
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const bd_value *value = graph->outputs[i];
+        nd_array result = bd_run_operand(run, 0, value);
+        if (value->is_sequence || (result.buffer && result.dtype != ND_STRING)) {
+            out[i] = nd_retain(&result);
+        } else if (nd_dup(&result, ND_C, &out[i], err) != BD_OK) {
+            while (i > 0)
+                nd_release(&out[--i]);
+            return err->status;
+        }
+    }
+    return BD_OK;
+}
+
+bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance, bd_error *err)
+{
+    if (allowance->steps <= plan->step_count)
+        return bd_fail(err, BD_TOO_LARGE, "the request's loops ran more steps than one request may");
+    allowance->steps -= plan->step_count + 1; /* so that an empty body costs something too */
+
+    bd_run run;
+    BD_TRY(bd_run_init(&run, plan, 1, err));
+    bd_run_admit(&run, 0, in, allowance, err);
+    bd_run_steps(&run);
+    allowance->steps = run.members[0].allowance.steps;
+    bd_status status = err->status == BD_OK ? keep_outputs(&run, out, err) : err->status;
+    bd_run_release(&run);
+    return status;
+}

@@ -1,0 +1,320 @@
+/* Stacks where it pays and tears where it must: sorts a step's members into groups that can share
+ * a call, lays their outputs out group by group, and makes the calls. */
+#include <string.h>
+
+#include "core/profiler.h"
+#include "model/exec/run.h"
+
+enum {
+    MAX_COMPARED_BYTES = 256, /* parameters at different addresses count as the same up to this size */
+};
+
+#define FOR_MEMBERS(m, run, group) for (size_t m = (group)->first; (m) != SIZE_MAX; (m) = (run)->members[m].next)
+
+static size_t operand_count(const bd_node *node)
+{
+    return node->input_count + node->output_count;
+}
+
+static const bd_value *operand_value(const bd_node *node, size_t index)
+{
+    return index < node->input_count ? node->inputs[index] : node->outputs[index - node->input_count];
+}
+
+static bool has_rows(const bd_node *node, const bd_stacking *stacking, size_t index)
+{
+    return operand_value(node, index) && (index >= node->input_count || bd_input_in(stacking->row_inputs, index));
+}
+
+static size_t array_bytes(const nd_array *a)
+{
+    return (size_t)nd_count(a) * nd_dtype_size(a->dtype);
+}
+
+/* An operand's shape with `rows` in place of its leading axes. */
+static nd_shape stacked_shape(const nd_shape *shape, int out_rank, const bd_stacking *stacking, int64_t rows)
+{
+    nd_shape stacked = {.rank = stacking->broadcasts ? BD_MAX(shape->rank, out_rank) : shape->rank};
+    for (int axis = 0; axis < stacked.rank; axis++) {
+        int source = axis - (stacked.rank - shape->rank);
+        stacked.dims[axis] = axis < stacking->leading || source < 0 ? 1 : shape->dims[source];
+    }
+    stacked.dims[0] = rows;
+    return stacked;
+}
+
+static bool same_elements(const nd_array *a, const nd_array *b)
+{
+    size_t bytes = array_bytes(a);
+    return nd_shape_equal(&a->shape, &b->shape) &&
+           (bytes == 0 || a->data == b->data || (bytes <= MAX_COMPARED_BYTES && memcmp(a->data, b->data, bytes) == 0));
+}
+
+static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, size_t b)
+{
+    const bd_resolved *left = run->members[a].resolved, *right = run->members[b].resolved;
+    const bd_stacking *stacking = &left->stacking;
+    int rank = bd_run_cell(run, a, node->outputs[0])->shape->rank;
+    if (stacking->leading != right->stacking.leading || stacking->row_inputs != right->stacking.row_inputs ||
+        stacking->broadcasts != right->stacking.broadcasts)
+        return false;
+
+    for (size_t i = 0; i < operand_count(node); i++) {
+        const bd_value *value = bd_slotted_operand(node, i);
+        bool rows = has_rows(node, stacking, i);
+        if (!value || (rows && left == right))
+            continue;
+        nd_array x = bd_run_operand(run, a, value), y = bd_run_operand(run, b, value);
+        if (rows) {
+            x.shape = stacked_shape(&x.shape, rank, stacking, 1);
+            y.shape = stacked_shape(&y.shape, bd_run_cell(run, b, node->outputs[0])->shape->rank, stacking, 1);
+        }
+        if (rows ? !nd_shape_equal(&x.shape, &y.shape) : !same_elements(&x, &y))
+            return false;
+    }
+    return true;
+}
+
+/* Groups keep the order of arrival, so what one step has stacked is contiguous for the next. */
+static size_t form_groups(bd_run *run, const bd_node *node, bool may_stack)
+{
+    size_t count = 0;
+    for (size_t m = 0; m < run->count; m++) {
+        bd_run_member *member = &run->members[m];
+        if (!member->resolved || member->resolved->out_bytes == 0)
+            continue;
+        member->next = SIZE_MAX;
+        size_t g = may_stack && member->resolved->stacking.leading > 0 ? count : 0;
+        while (g > 0 && !can_share_call(run, node, run->groups[g - 1].last, m))
+            g--;
+        if (g == 0) {
+            run->groups[count++] = (bd_group){m, m, 1};
+            continue;
+        }
+        bd_group *group = &run->groups[g - 1];
+        run->members[group->last].next = m;
+        group->last = m;
+        group->count++;
+    }
+    return count;
+}
+
+/* Whether output 0 can take the input's place: no one else holds it, and it lies as the output would. */
+static bool can_take_over(const bd_run *run, const bd_node *node, size_t group_count, const bd_value *input)
+{
+    const nd_buffer *buffer = run->buffers[bd_slot_of(run->plan, input)];
+    if (!buffer || !nd_buffer_is_unique(buffer))
+        return false;
+    const char *expected = nd_buffer_data(buffer);
+    for (size_t g = 0; g < group_count; g++) {
+        FOR_MEMBERS(m, run, &run->groups[g])
+        {
+            const bd_cell *cell = bd_run_cell(run, m, input);
+            if (cell->data != expected || !nd_shape_equal(cell->shape, bd_run_cell(run, m, node->outputs[0])->shape))
+                return false;
+            expected += bd_cell_bytes(cell, input->dtype);
+        }
+    }
+    return true;
+}
+
+static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count, size_t output, nd_buffer **room,
+                           bd_error *err)
+{
+    const bd_node *node = step->node;
+    const bd_value *value = node->outputs[output];
+    for (uint32_t inputs = output == 0 && group_count > 0 ? step->in_place : 0; inputs; inputs &= inputs - 1) {
+        const bd_value *input = node->inputs[__builtin_ctz(inputs)];
+        if (can_take_over(run, node, group_count, input)) {
+            *room = nd_buffer_retain(run->buffers[bd_slot_of(run->plan, input)]);
+            return BD_OK;
+        }
+    }
+
+    size_t bytes = 0;
+    for (size_t m = 0; m < run->count; m++)
+        if (run->members[m].resolved)
+            bytes += bd_cell_bytes(bd_run_cell(run, m, value), value->dtype);
+    /* A result outlives the run, and should not keep a larger buffer from the next one. */
+    if (run->plan->slots[bd_slot_of(run->plan, value)].is_output)
+        return nd_buffer_new(bytes, room, err);
+    return bd_arena_take(&run->arena, bytes, room, err);
+}
+
+static bd_status place_output(bd_run *run, const bd_step *step, size_t group_count, size_t output, bd_error *err)
+{
+    const bd_value *value = step->node->outputs[output];
+    nd_buffer **room = &run->buffers[bd_slot_of(run->plan, value)];
+    BD_TRY(find_room(run, step, group_count, output, room, err));
+
+    char *place = nd_buffer_data(*room);
+    for (size_t m = 0; m < run->count; m++)
+        if (run->members[m].resolved && run->members[m].resolved->out_bytes == 0)
+            bd_run_cell(run, m, value)->data = place;
+    for (size_t g = 0; g < group_count; g++) {
+        FOR_MEMBERS(m, run, &run->groups[g])
+        {
+            bd_cell *cell = bd_run_cell(run, m, value);
+            cell->data = place;
+            place += bd_cell_bytes(cell, value->dtype);
+        }
+    }
+    return BD_OK;
+}
+
+static bool is_contiguous(const bd_run *run, const bd_group *group, const bd_value *value)
+{
+    if (value->is_constant)
+        return false;
+    const char *expected = bd_run_cell(run, group->first, value)->data;
+    FOR_MEMBERS(m, run, group)
+    {
+        const bd_cell *cell = bd_run_cell(run, m, value);
+        if (!cell->shape || cell->own || cell->data != expected)
+            return false;
+        expected += bd_cell_bytes(cell, value->dtype);
+    }
+    return true;
+}
+
+/* Makes *stacked, which has the group's shape and the first member's data, cover the whole group.
+ * It gets a buffer of its own only if the members had to be copied together. */
+static bd_status join_members(bd_run *run, const bd_group *group, const bd_value *value, nd_array *stacked,
+                              bd_error *err)
+{
+    if (array_bytes(stacked) == 0 || is_contiguous(run, group, value))
+        return BD_OK;
+    BD_TRY(bd_arena_take(&run->arena, array_bytes(stacked), &stacked->buffer, err));
+    char *place = stacked->data = nd_buffer_data(stacked->buffer);
+    FOR_MEMBERS(m, run, group)
+    {
+        nd_array part = bd_run_operand(run, m, value);
+        place = mempcpy(place, part.data, array_bytes(&part));
+    }
+    return BD_OK;
+}
+
+static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_group *group, bd_error *err)
+{
+    const bd_stacking *stacking = &run->members[group->first].resolved->stacking;
+    int64_t rows = 0;
+    FOR_MEMBERS(m, run, group)
+    rows += nd_shape_span(bd_run_cell(run, m, node->outputs[0])->shape, 0, stacking->leading);
+
+    nd_array *operands = run->operands;
+    bd_run_operands(run, group->first, node, operand_count(node), operands);
+    int out_rank = operands[node->input_count].shape.rank;
+    bd_status status = BD_OK;
+    for (size_t i = 0; i < operand_count(node); i++) {
+        if (!has_rows(node, stacking, i))
+            continue;
+        nd_shape shape = stacked_shape(&operands[i].shape, i < node->input_count ? out_rank : 0, stacking, rows);
+        operands[i] = nd_borrow(operands[i].data, operands[i].dtype, &shape);
+        if (status == BD_OK)
+            status = join_members(run, group, operand_value(node, i), &operands[i], err);
+    }
+
+    if (status == BD_OK)
+        status = node->op->run(node, operands, operands + node->input_count, err);
+    for (size_t i = 0; i < node->input_count; i++)
+        if (has_rows(node, stacking, i))
+            bd_arena_give(&run->arena, operands[i].buffer);
+    return status;
+}
+
+static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_count, bd_error *err)
+{
+    nd_buffer *table;
+    BD_TRY(nd_buffer_new(run->count * (sizeof(bd_call) + operand_count(node) * sizeof(nd_array)), &table, err));
+    bd_call *calls = nd_buffer_data(table);
+    nd_array *operands = (nd_array *)(calls + run->count);
+    size_t count = 0;
+    for (size_t g = 0; g < group_count; g++) {
+        FOR_MEMBERS(m, run, &run->groups[g])
+        {
+            bd_run_operands(run, m, node, operand_count(node), operands);
+            calls[count++] = (bd_call){operands, operands + node->input_count};
+            operands += operand_count(node);
+        }
+    }
+    bd_status status = node->op->run_ragged(node, calls, count, err);
+    nd_buffer_release(table);
+    return status;
+}
+
+static void call_alone(bd_run *run, const bd_step *step, size_t m)
+{
+    const bd_node *node = step->node;
+    bd_error *err = run->members[m].error;
+    bd_run_operands(run, m, node, operand_count(node), run->operands);
+    err->status = node->op->run(node, run->operands, run->operands + node->input_count, err);
+    if (err->status != BD_OK)
+        bd_step_failed(step, err);
+}
+
+/* Only a member's own call can fail it: if the shared one fails, each tries alone. */
+static uint64_t call_group(bd_run *run, const bd_step *step, const bd_group *group)
+{
+    bd_error ignored;
+    if (group->count > 1 && call_stacked(run, step->node, group, &ignored) == BD_OK)
+        return 1;
+    FOR_MEMBERS(m, run, group)
+    call_alone(run, step, m);
+    return group->count + (group->count > 1);
+}
+
+/* When there is no room for a stack, there may still be for some of its members. */
+static void place_and_call_alone(bd_run *run, const bd_step *step, size_t m)
+{
+    const bd_node *node = step->node;
+    bd_error *err = run->members[m].error;
+    for (size_t i = 0; i < node->output_count && err->status == BD_OK; i++) {
+        if (!node->outputs[i])
+            continue;
+        bd_cell *cell = bd_run_cell(run, m, node->outputs[i]);
+        err->status = nd_buffer_new(bd_cell_bytes(cell, node->outputs[i]->dtype), &cell->own, err);
+        cell->data = cell->own ? nd_buffer_data(cell->own) : NULL;
+    }
+    if (err->status != BD_OK)
+        bd_step_failed(step, err);
+    else if (run->members[m].resolved->out_bytes > 0)
+        call_alone(run, step, m);
+}
+
+static uint64_t call_without_stack(bd_run *run, const bd_step *step)
+{
+    for (size_t i = 0; i < step->node->output_count; i++)
+        if (step->node->outputs[i])
+            nd_buffer_release(BD_TAKE(run->buffers[bd_slot_of(run->plan, step->node->outputs[i])]));
+    bd_arena_release(&run->arena);
+
+    uint64_t calls = 0;
+    for (size_t m = 0; m < run->count; m++) {
+        if (run->members[m].resolved) {
+            place_and_call_alone(run, step, m);
+            calls++;
+        }
+    }
+    return calls;
+}
+
+uint64_t bd_run_calls(bd_run *run, const bd_step *step)
+{
+    const bd_node *node = step->node;
+    const bd_operator *op = node->op;
+    /* In a panic mode a fused step checks its own stages, and so must know whose values they are. */
+    bool may_stack = !(nd_profiler_panics() && op->domain && strcmp(op->domain, BD_INTERNAL_DOMAIN) == 0);
+    size_t group_count = form_groups(run, node, may_stack);
+
+    bd_error ignored;
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && place_output(run, step, group_count, i, &ignored) != BD_OK)
+            return call_without_stack(run, step);
+
+    if (group_count > 1 && may_stack && op->run_ragged && call_ragged(run, node, group_count, &ignored) == BD_OK)
+        return 1;
+    uint64_t calls = 0;
+    for (size_t g = 0; g < group_count; g++)
+        calls += call_group(run, step, &run->groups[g]);
+    return calls;
+}

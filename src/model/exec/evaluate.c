@@ -1,0 +1,156 @@
+#include "model/exec/evaluate.h"
+
+#include <string.h>
+
+#include "core/profiler.h"
+#include "model/exec/steps.h"
+
+enum {
+    FLOPS_PER_BYTE = 2,  /* what a core computes in the time that it takes to move a byte */
+    FLOPS_PER_CALL = 512, /* and to go through a step that does nothing */
+    AHEAD_OF_TIME_STEPS = 1000,
+};
+
+void bd_node_blank_outputs(const bd_node *node, nd_array *out)
+{
+    for (size_t i = 0; i < node->output_count; i++)
+        out[i] = (nd_array){.dtype = node->outputs[i] ? node->outputs[i]->dtype : ND_BOOL};
+}
+
+/* Whether the first `leading` axes of `shape`, once it is padded to `rank`, are those of `rows`. */
+static bool leads_with(const nd_shape *shape, int rank, const nd_shape *rows, int leading)
+{
+    int padding = BD_MAX(rank - shape->rank, 0);
+    if (padding + shape->rank < leading)
+        return false;
+    for (int axis = 0; axis < leading; axis++)
+        if ((axis < padding ? 1 : shape->dims[axis - padding]) != rows->dims[axis])
+            return false;
+    return true;
+}
+
+static bool stacking_holds(const bd_node *node, const nd_array *in, const nd_array *out,
+                           const bd_stacking *stacking)
+{
+    const nd_shape *rows = &out[0].shape;
+    if (stacking->leading <= 0 || !node->outputs[0] || stacking->leading > rows->rank)
+        return false;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && bd_input_in(stacking->row_inputs, i) &&
+            !leads_with(&in[i].shape, stacking->broadcasts ? rows->rank : 0, rows, stacking->leading))
+            return false;
+    for (size_t i = 1; i < node->output_count; i++)
+        if (node->outputs[i] && !leads_with(&out[i].shape, 0, rows, stacking->leading))
+            return false;
+    return true;
+}
+
+static double estimate_work(const bd_node *node, const nd_array *in, const bd_resolved *resolved)
+{
+    if (node->op->flags & BD_OP_RESHAPES)
+        return 0;
+    /* Constants are left out: a Gather touches little of its table. */
+    double bytes = (double)resolved->out_bytes;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (bd_slotted_operand(node, i))
+            bytes += (double)nd_count(&in[i]) * (double)nd_dtype_size(in[i].dtype);
+    return FLOPS_PER_CALL + resolved->flops + FLOPS_PER_BYTE * bytes;
+}
+
+bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out, bd_resolved *resolved,
+                          bd_error *err)
+{
+    const bd_operator *op = node->op;
+    bd_node_blank_outputs(node, out);
+    BD_TRY(op->infer(node, in, out, err));
+
+    *resolved = (bd_resolved){.stacking.row_inputs = BD_INPUT(0)};
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i]) {
+            out[i] = (nd_array){0};
+            continue;
+        }
+        size_t bytes;
+        BD_TRY(nd_shape_bytes(&out[i].shape, out[i].dtype, &bytes, err));
+        if (!bd_checked_add(resolved->out_bytes, bytes, &resolved->out_bytes))
+            return bd_fail(err, BD_INVALID, "the size of the outputs overflows");
+        out[i] = nd_borrow(NULL, out[i].dtype, &out[i].shape);
+    }
+    if ((op->flags & BD_OP_RESHAPES) && nd_count(&out[0]) != nd_count(&in[0]))
+        return bd_fail(err, BD_INVALID, "shape %s cannot become %s", nd_shape_text(&in[0].shape).text,
+                       nd_shape_text(&out[0].shape).text);
+
+    if (op->stacking)
+        op->stacking(node, in, out, &resolved->stacking);
+    if (!stacking_holds(node, in, out, &resolved->stacking))
+        resolved->stacking.leading = 0;
+    resolved->flops = op->flops ? op->flops(node, in, out) : 0;
+    resolved->work = estimate_work(node, in, resolved);
+    return BD_OK;
+}
+
+static bool can_run_ahead_of_time(const bd_node *node)
+{
+    if (node->op->flags & BD_OP_RANDOM)
+        return false;
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        const bd_attribute *attribute = &node->attributes[i];
+        if (attribute->graph && (!attribute->plan || attribute->plan->is_random))
+            return false;
+    }
+    /* Sequences share storage as they grow, so they belong to one run. */
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && node->outputs[i]->is_sequence)
+            return false;
+    return true;
+}
+
+/* BD_TOO_LARGE if the outputs take more than max_bytes. */
+static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out, size_t max_bytes,
+                          bd_error *err)
+{
+    if (node->op->compute) {
+        bd_allowance allowance = {.bytes = max_bytes, .steps = AHEAD_OF_TIME_STEPS};
+        return node->op->compute(node, in, out, &allowance, err);
+    }
+
+    bd_resolved resolved;
+    BD_TRY(bd_node_resolve(node, in, out, &resolved, err));
+    if ((node->op->flags & BD_OP_RESHAPES) && in[0].buffer) {
+        out[0].data = in[0].data;
+        out[0].buffer = nd_buffer_retain(in[0].buffer);
+        return BD_OK;
+    }
+    if (resolved.out_bytes > max_bytes)
+        return BD_TOO_LARGE;
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            BD_TRY(nd_empty(out[i].dtype, &(nd_shape[]){out[i].shape}[0], ND_C, &out[i], err));
+    if (resolved.out_bytes == 0)
+        return BD_OK;
+    if (node->op->flags & BD_OP_RESHAPES) {
+        memcpy(out[0].data, in[0].data, resolved.out_bytes);
+        return BD_OK;
+    }
+    return node->op->run(node, in, out, err);
+}
+
+bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out, size_t max_bytes,
+                           bool *folded, bd_error *err)
+{
+    *folded = false;
+    bd_node_blank_outputs(node, out);
+    if (!can_run_ahead_of_time(node))
+        return BD_OK;
+
+    /* No request is running, so this is no invocation, and a run scans the values for a panic mode. */
+    uint64_t started = nd_profiler_is_on() ? nd_invocation_begin() : 0;
+    bd_status status = evaluate(node, in, out, max_bytes, err);
+    if (started)
+        nd_invocation_end(NULL, started, status, NULL);
+
+    *folded = status == BD_OK;
+    for (size_t i = 0; i < node->output_count && !*folded; i++)
+        nd_release(&out[i]);
+    return status == BD_TOO_LARGE || status == BD_PANIC ? BD_OK : status;
+}

@@ -1,0 +1,18 @@
+/* src/model/exec/evaluate.h: what can be learnt of one node for one member, ahead of running it. */
+#pragma once
+
+#include "model/plan.h"
+
+typedef struct bd_resolved {
+    bd_stacking stacking; /* verified against the shapes */
+    size_t out_bytes;     /* of all outputs */
+    double flops;         /* 0 unless the operator counts them */
+    double work;
+} bd_resolved;
+
+/* Infers and checks the shapes of `out`, whose data is left NULL. Not for a `compute` operator. */
+BD_MUST_USE bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out,
+                                      bd_resolved *resolved, bd_error *err);
+
+/* Clears `out` and sets its types. */
+void bd_node_blank_outputs(const bd_node *node, nd_array *out);

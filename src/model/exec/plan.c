@@ -1,0 +1,180 @@
+/* Turns a finished graph into steps and slots, and works out when each value dies. */
+#include <stdio.h>
+#include <string.h>
+#include <utlist.h>
+
+#include "model/exec/cache.h"
+
+enum {
+    MAX_LABEL_STAGES = 4,
+};
+
+/* A subgraph sees few shapes, or, in a loop that grows a value, never the same one twice. */
+static const size_t MODEL_CACHE_BYTES = (size_t)16 << 20, SUBGRAPH_CACHE_BYTES = (size_t)1 << 20;
+
+static bd_status plan_graph(bd_graph *graph, const char *model_name, size_t cache_bytes, bd_plan **out,
+                            bd_error *err);
+
+BD_DEFINE_AUTO(bd_plan)
+
+/* Writes the operators that were fused into the node, and returns how many there are. */
+static size_t write_stages(FILE *text, const bd_node *node, size_t count)
+{
+    const bd_attribute *stages = node->op->compute ? NULL : bd_attr(node, "stages");
+    if (!stages || !stages->graph) {
+        fprintf(text, "%s%s", count ? "+" : "", node->op->name);
+        return count + 1;
+    }
+    for (const bd_node *stage = stages->graph->nodes; stage; stage = stage->next)
+        count = write_stages(text, stage, count);
+    return count;
+}
+
+static char *make_label(const bd_node *node)
+{
+    char *label = NULL;
+    size_t size;
+    FILE *text = open_memstream(&label, &size);
+    if (!text)
+        return NULL;
+    size_t stages = write_stages(text, node, 0);
+    if (fclose(text) == 0 && stages > 0 && stages <= MAX_LABEL_STAGES)
+        return label;
+    free(label);
+    return strdup(node->op->name);
+}
+
+static bd_status finish_node(bd_plan *plan, bd_node *node, bd_error *err)
+{
+    plan->is_random |= (node->op->flags & BD_OP_RANDOM) != 0;
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        bd_attribute *attribute = &node->attributes[i];
+        if (!attribute->graph)
+            continue;
+        BD_TRY(plan_graph(attribute->graph, plan->model_name, SUBGRAPH_CACHE_BYTES, &attribute->plan, err));
+        plan->is_random |= attribute->plan->is_random;
+    }
+    return node->op->pack ? node->op->pack(node, err) : BD_OK;
+}
+
+static void add_slot(bd_plan *plan, const bd_value *value, size_t last_step)
+{
+    plan->slot_of[value->id] = plan->slot_count;
+    plan->slots[plan->slot_count++] = (bd_slot){.value = value, .last_step = last_step};
+}
+
+static void assign_slots(bd_plan *plan)
+{
+    const bd_graph *graph = plan->graph;
+    for (size_t i = 0; i < graph->input_count; i++)
+        add_slot(plan, graph->inputs[i], SIZE_MAX);
+
+    for (size_t s = 0; s < plan->step_count; s++) {
+        const bd_node *node = plan->steps[s].node;
+        for (size_t i = 0; i < node->input_count; i++) {
+            const bd_value *value = bd_slotted_operand(node, i);
+            if (value && plan->slots[bd_slot_of(plan, value)].last_step != SIZE_MAX)
+                plan->slots[bd_slot_of(plan, value)].last_step = s;
+        }
+        /* Strings pass from value to value as pointers, so whatever may hold their bytes stays. */
+        for (size_t i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                add_slot(plan, node->outputs[i], node->outputs[i]->dtype == ND_STRING ? SIZE_MAX : s);
+    }
+
+    for (size_t i = 0; i < graph->output_count; i++) {
+        if (graph->outputs[i]->is_constant)
+            continue;
+        bd_slot *slot = &plan->slots[bd_slot_of(plan, graph->outputs[i])];
+        slot->last_step = SIZE_MAX;
+        slot->is_output = true;
+    }
+}
+
+/* In y = f(x) + x the second x may be overwritten, but the first may not, so neither is. */
+static bool may_overwrite(const bd_plan *plan, size_t step, size_t input)
+{
+    const bd_node *node = plan->steps[step].node;
+    const bd_value *value = bd_slotted_operand(node, input);
+    if (!value || !node->outputs[0] || value->dtype != node->outputs[0]->dtype ||
+        plan->slots[bd_slot_of(plan, value)].last_step != step)
+        return false;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (node->inputs[i] == value && !bd_input_in(node->op->in_place, i))
+            return false;
+    return true;
+}
+
+static bd_status add_steps(bd_plan *plan, bd_graph *graph, bd_error *err)
+{
+    for (bd_node *node = graph->nodes; node; node = node->next) {
+        bd_step *step = &plan->steps[plan->step_count++];
+        step->node = node;
+        step->label = make_label(node);
+        if (!step->label)
+            return bd_no_memory(err);
+        if (finish_node(plan, node, err) != BD_OK)
+            return bd_step_failed(step, err);
+        plan->max_operands = BD_MAX(plan->max_operands, node->input_count + node->output_count);
+    }
+    return BD_OK;
+}
+
+static bd_status plan_graph(bd_graph *graph, const char *model_name, size_t cache_bytes, bd_plan **out,
+                            bd_error *err)
+{
+    const bd_node *node;
+    size_t node_count;
+    DL_COUNT(graph->nodes, node, node_count);
+
+    BD_AUTO(bd_plan) plan = calloc(1, sizeof *plan);
+    if (!plan)
+        return bd_no_memory(err);
+    plan->graph = graph;
+    plan->model_name = model_name;
+    plan->steps = calloc(node_count + 1, sizeof *plan->steps);
+    plan->slots = calloc(graph->value_count + 1, sizeof *plan->slots);
+    plan->slot_of = calloc(graph->value_count + 1, sizeof *plan->slot_of);
+    plan->cache = bd_shape_cache_new(cache_bytes);
+    if (!plan->steps || !plan->slots || !plan->slot_of || !plan->cache)
+        return bd_no_memory(err);
+
+    BD_TRY(add_steps(plan, graph, err));
+    assign_slots(plan);
+    for (size_t s = 0; s < plan->step_count; s++)
+        for (size_t i = 0; i < BD_MIN(plan->steps[s].node->input_count, 31); i++)
+            if (may_overwrite(plan, s, i))
+                plan->steps[s].in_place |= BD_INPUT(i);
+    *out = BD_TAKE(plan);
+    return BD_OK;
+}
+
+bd_status bd_plan_new(bd_graph *graph, const char *model_name, bd_plan **out, bd_error *err)
+{
+    return plan_graph(graph, model_name, MODEL_CACHE_BYTES, out, err);
+}
+
+void bd_plan_free(bd_plan *plan)
+{
+    if (!plan)
+        return;
+    bd_shape_cache_free(plan->cache);
+    for (size_t s = 0; s < plan->step_count; s++) {
+        const bd_node *node = plan->steps[s].node;
+        for (size_t i = 0; i < node->attribute_count; i++)
+            bd_plan_free(BD_TAKE(node->attributes[i].plan));
+        free(plan->steps[s].label);
+    }
+    free(plan->steps);
+    free(plan->slots);
+    free(plan->slot_of);
+    free(plan);
+}
+
+bd_status bd_step_failed(const bd_step *step, bd_error *err)
+{
+    /* A panic already names the node that caused it, which may lie inside this one. */
+    if (err->status == BD_PANIC)
+        return BD_PANIC;
+    return bd_error_prefix(err, "node \"%s\" (%s)", step->node->name, step->label);
+}

@@ -1,0 +1,263 @@
+/* Takes a batch through the steps: what each member needs of a step, its memory, and its failures. */
+#include "model/exec/run.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/profiler.h"
+
+bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
+{
+    size_t operand_count = BD_MAX(plan->max_operands, plan->graph->input_count);
+    size_t cleared = plan->slot_count * (count * sizeof(bd_cell) + sizeof(nd_buffer *));
+    size_t bytes = cleared + count * (sizeof(bd_run_member) + sizeof(bd_group)) + operand_count * sizeof(nd_array);
+
+    *run = (bd_run){.plan = plan, .count = count};
+    BD_TRY(nd_buffer_new(bytes, &run->tables, err));
+    run->cells = memset(nd_buffer_data(run->tables), 0, cleared);
+    run->buffers = (nd_buffer **)(run->cells + plan->slot_count * count);
+    run->members = (bd_run_member *)(run->buffers + plan->slot_count);
+    run->groups = (bd_group *)(run->members + count);
+    run->operands = (nd_array *)(run->groups + count);
+    return BD_OK;
+}
+
+static void free_slot(bd_run *run, size_t slot)
+{
+    nd_dtype dtype = run->plan->slots[slot].value->dtype;
+    for (size_t m = 0; m < run->count; m++) {
+        bd_cell *cell = &run->cells[slot * run->count + m];
+        if (!cell->shape)
+            continue;
+        run->members[m].held_bytes -= bd_cell_bytes(cell, dtype);
+        nd_buffer_release(cell->own);
+        *cell = (bd_cell){0};
+    }
+    bd_arena_give(&run->arena, BD_TAKE(run->buffers[slot]));
+}
+
+void bd_run_release(bd_run *run)
+{
+    for (size_t slot = 0; slot < run->plan->slot_count; slot++)
+        if (run->plan->slots[slot].last_step == SIZE_MAX)
+            free_slot(run, slot);
+    for (size_t m = 0; m < run->count; m++)
+        if (run->members[m].holds_shapes)
+            bd_shape_cache_give_back(run->members[m].shapes);
+    bd_arena_release(&run->arena);
+    nd_buffer_release(run->dynamic_shapes);
+    nd_buffer_release(run->tables);
+}
+
+bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, bd_error *err)
+{
+    if (bytes <= allowance->bytes)
+        return BD_OK;
+    return bd_fail(err, BD_TOO_LARGE,
+                   "the request needs %zu bytes for intermediate values, and may use %zu; send less at a time",
+                   bytes, allowance->bytes);
+}
+
+static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *err)
+{
+    const bd_plan *plan = run->plan;
+    bd_run_member *member = &run->members[m];
+    if (m > 0 && member[-1].shapes && bd_shapes_match(member[-1].shapes, inputs)) {
+        member->shapes = member[-1].shapes;
+    } else {
+        BD_TRY(bd_shape_cache_get(plan, inputs, &member->shapes, err));
+        member->holds_shapes = true;
+    }
+    BD_TRY(bd_check_allowance(&member->allowance, member->shapes->cost.peak_bytes, err));
+    if (!member->shapes->cost.is_complete && !run->dynamic_shapes)
+        BD_TRY(nd_buffer_new(plan->slot_count * run->count * sizeof(nd_shape), &run->dynamic_shapes, err));
+
+    for (size_t i = 0; i < plan->graph->input_count; i++)
+        run->cells[i * run->count + m] =
+            (bd_cell){&member->shapes->slots[i].shape, inputs[i].data, nd_buffer_retain(inputs[i].buffer)};
+    return BD_OK;
+}
+
+void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const bd_allowance *allowance,
+                  bd_error *error)
+{
+    run->members[member] = (bd_run_member){.error = error, .allowance = *allowance};
+    error->status = admit(run, member, inputs, error);
+}
+
+nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value)
+{
+    if (!value || value->is_constant)
+        return value ? value->constant : (nd_array){0};
+    size_t slot = bd_slot_of(run->plan, value);
+    const bd_cell *cell = &run->cells[slot * run->count + member];
+    const bd_fact *fact = &run->members[member].shapes->slots[slot];
+    bd_cell part = cell->shape ? *cell : (bd_cell){&fact->shape, fact->data, fact->buffer};
+    nd_array array = nd_borrow(part.data, value->dtype, part.shape);
+    array.buffer = part.own ? part.own : run->buffers[slot];
+    return array;
+}
+
+void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size_t count, nd_array *operands)
+{
+    for (size_t i = 0; i < count; i++)
+        operands[i] =
+            bd_run_operand(run, member, i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count]);
+}
+
+/* Gives a member's output cells their shapes: those of `found` if it ran or was inferred just now. */
+static void open_outputs(bd_run *run, size_t m, const bd_node *node, const nd_array *found)
+{
+    bd_run_member *member = &run->members[m];
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i])
+            continue;
+        size_t slot = bd_slot_of(run->plan, node->outputs[i]), index = slot * run->count + m;
+        bd_cell *cell = &run->cells[index];
+        if (found) {
+            nd_shape *shape = (nd_shape *)nd_buffer_data(run->dynamic_shapes) + index;
+            *shape = found[i].shape;
+            *cell = (bd_cell){shape, found[i].data, found[i].buffer};
+        } else {
+            cell->shape = &member->shapes->slots[slot].shape;
+        }
+        member->held_bytes += bd_cell_bytes(cell, node->outputs[i]->dtype);
+    }
+}
+
+static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_array *out)
+{
+    bd_run_member *member = &run->members[m];
+    bd_allowance left = {member->allowance.bytes - member->held_bytes, member->allowance.steps};
+    bd_node_blank_outputs(node, out);
+    bd_status status = node->op->compute(node, run->operands, out, &left, member->error);
+    member->allowance.steps = left.steps;
+    for (size_t i = 0; i < node->output_count; i++)
+        if (status != BD_OK || !node->outputs[i])
+            nd_release(&out[i]);
+    return status;
+}
+
+/* Works out the member's part in a step. A `compute` operator has then run already. */
+static bd_status enter_member(bd_run *run, size_t m, size_t index)
+{
+    bd_run_member *member = &run->members[m];
+    const bd_node *node = run->plan->steps[index].node;
+    const bd_step_fact *fact = &member->shapes->steps[index];
+    const bd_resolved *resolved = &fact->resolved;
+    nd_array *found = NULL;
+    if (fact->kind == BD_STEP_CACHED)
+        return BD_OK;
+
+    if (fact->kind == BD_STEP_DYNAMIC) {
+        bd_run_operands(run, m, node, node->input_count, run->operands);
+        found = run->operands + node->input_count;
+        member->resolved_now = (bd_resolved){0};
+        resolved = &member->resolved_now;
+        BD_TRY(node->op->compute ? compute_member(run, m, node, found)
+                                 : bd_node_resolve(node, run->operands, found, &member->resolved_now, member->error));
+        BD_TRY(bd_check_allowance(&member->allowance, resolved->out_bytes, member->error));
+    }
+    open_outputs(run, m, node, found);
+    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->error));
+    member->resolved = resolved;
+    return BD_OK;
+}
+
+static void share_input(bd_run *run, const bd_node *node)
+{
+    const bd_value *input = node->inputs[0];
+    nd_buffer *shared = input->is_constant ? NULL : run->buffers[bd_slot_of(run->plan, input)];
+    run->buffers[bd_slot_of(run->plan, node->outputs[0])] = nd_buffer_retain(shared);
+    for (size_t m = 0; m < run->count; m++) {
+        if (!run->members[m].resolved)
+            continue;
+        nd_array source = bd_run_operand(run, m, input);
+        bd_cell *cell = bd_run_cell(run, m, node->outputs[0]);
+        cell->data = source.data;
+        cell->own = source.buffer == shared ? NULL : nd_buffer_retain(source.buffer);
+    }
+}
+
+/* Fails the members whose outputs hold what the panic mode objects to. */
+static void scan_outputs(bd_run *run, const bd_step *step)
+{
+    const bd_node *node = step->node;
+    for (size_t m = 0; m < run->count; m++) {
+        for (size_t i = 0; i < node->output_count && bd_run_is_alive(run, m); i++) {
+            if (!node->outputs[i] || node->outputs[i]->is_sequence)
+                continue;
+            nd_array output = bd_run_operand(run, m, node->outputs[i]);
+            int64_t bad = nd_panic_count(&output);
+            if (bad > 0)
+                bd_error_set(run->members[m].error, BD_PANIC,
+                             "node \"%s\" (%s) produced %" PRId64 " %s value%s of %" PRId64, node->name,
+                             step->label, bad, nd_panic_kind(), bad == 1 ? "" : "s", nd_count(&output));
+        }
+    }
+}
+
+typedef struct step_totals {
+    uint64_t members, calls;
+    double flops;
+} step_totals;
+
+static step_totals run_step(bd_run *run, size_t index)
+{
+    const bd_step *step = &run->plan->steps[index];
+    step_totals totals = {0};
+    for (size_t m = 0; m < run->count; m++) {
+        bd_run_member *member = &run->members[m];
+        member->resolved = NULL;
+        if (!bd_run_is_alive(run, m))
+            continue;
+        member->error->status = enter_member(run, m, index);
+        if (!bd_run_is_alive(run, m))
+            bd_step_failed(step, member->error);
+        if (member->resolved) {
+            totals.members++;
+            totals.flops += member->resolved->flops;
+        }
+    }
+
+    if (totals.members == 0 || step->node->op->compute)
+        totals.calls = totals.members;
+    else if (step->node->op->flags & BD_OP_RESHAPES)
+        share_input(run, step->node);
+    else
+        totals.calls = bd_run_calls(run, step);
+    return totals;
+}
+
+static step_totals run_profiled_step(bd_run *run, size_t index)
+{
+    const bd_step *step = &run->plan->steps[index];
+    if (step->node->op->flags & BD_OP_RESHAPES)
+        return run_step(run, index);
+
+    nd_site site = {.model = run->plan->model_name, .node = step->node->name, .op = step->label};
+    nd_site_enter(&site);
+    step_totals totals = run_step(run, index);
+    if (nd_profiler_panics())
+        scan_outputs(run, step);
+    nd_site_leave(&site, totals.flops, totals.members, totals.calls);
+    return totals;
+}
+
+void bd_run_steps(bd_run *run)
+{
+    const bd_plan *plan = run->plan;
+    for (size_t s = 0; s < plan->step_count; s++) {
+        bd_step *step = &plan->steps[s];
+        step_totals totals = nd_profiler_is_on() ? run_profiled_step(run, s) : run_step(run, s);
+        if (totals.calls > 0) {
+            atomic_fetch_add_explicit(&step->batches, 1, memory_order_relaxed);
+            atomic_fetch_add_explicit(&step->calls, totals.calls, memory_order_relaxed);
+        }
+        for (size_t i = 0; i < step->node->input_count + step->node->output_count; i++) {
+            const bd_value *value = bd_slotted_operand(step->node, i);
+            if (value && plan->slots[bd_slot_of(plan, value)].last_step == s)
+                free_slot(run, bd_slot_of(plan, value));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+/* src/model/exec/run.h: one batch on its way through a plan. It belongs to the thread that runs it. */
+#pragma once
+
+#include "model/exec/arena.h"
+#include "model/exec/cache.h"
+
+/* One member's part of one slot, unless its shapes hold the elements already. */
+typedef struct bd_cell {
+    const nd_shape *shape; /* NULL until it is computed, and once it is freed */
+    void *data;
+    nd_buffer *own; /* a reference, if it does not lie in the slot's buffer */
+} bd_cell;
+
+typedef struct bd_run_member {
+    const bd_shapes *shapes;
+    bool holds_shapes; /* or it borrows them from the member before */
+    bd_error *error;   /* its status says whether the member is still running */
+    bd_allowance allowance;
+    size_t held_bytes;
+
+    /* For the step in hand. */
+    const bd_resolved *resolved; /* NULL if the member takes no part */
+    bd_resolved resolved_now;    /* for a dynamic step */
+    size_t next;                 /* in its group; SIZE_MAX ends it */
+} bd_run_member;
+
+/* Members that share a call. */
+typedef struct bd_group {
+    size_t first, last, count;
+} bd_group;
+
+typedef struct bd_run {
+    bd_plan *plan;
+    size_t count;
+    bd_run_member *members;
+    bd_cell *cells;      /* [slot][member] */
+    nd_buffer **buffers; /* [slot]: the stack of that value */
+    bd_group *groups;
+    nd_array *operands;  /* room for one call */
+    nd_buffer *tables;   /* holds all the above */
+    nd_buffer *dynamic_shapes; /* [slot][member], if any shape depends on the data */
+    bd_arena arena;
+} bd_run;
+
+/* On BD_OK the caller admits each member in turn, runs the steps and releases *run. */
+BD_MUST_USE bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err);
+void bd_run_release(bd_run *run);
+
+/* Gives the next member its inputs, which stay the caller's. Sets error->status. */
+void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const bd_allowance *allowance,
+                  bd_error *error);
+
+/* Runs every step. A member that fails drops out with its error set, and the others carry on. */
+void bd_run_steps(bd_run *run);
+
+/* A member's part of a value, borrowed; all zeros for NULL. */
+nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value);
+
+/* The first `count` of a member's operands: the node's inputs, then its outputs. */
+void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size_t count, nd_array *operands);
+
+static inline bool bd_run_is_alive(const bd_run *run, size_t member)
+{
+    return run->members[member].error->status == BD_OK;
+}
+
+static inline bd_cell *bd_run_cell(const bd_run *run, size_t member, const bd_value *value)
+{
+    return &run->cells[bd_slot_of(run->plan, value) * run->count + member];
+}
+
+static inline size_t bd_cell_bytes(const bd_cell *cell, nd_dtype dtype)
+{
+    return (size_t)nd_shape_count(cell->shape) * nd_dtype_size(dtype);
+}
+
+/* Places the outputs of the members that take part in the step, whose cells have their shapes, and
+ * calls the operator as few times as it can. Returns the number of calls. In calls.c. */
+uint64_t bd_run_calls(bd_run *run, const bd_step *step);
+
+/* BD_TOO_LARGE if one request may not hold `bytes` at once. */
+BD_MUST_USE bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, bd_error *err);

@@ -1,0 +1,145 @@
+#include "model/exec/shapes.h"
+
+enum {
+    /* Larger values are computed by each run: they would crowd the cache, and a first look-up,
+     * which may be on the event loop, would take long. */
+    MAX_CACHED_BYTES = 64 * 1024,
+    MAX_CACHED_WORK = 4 * 1000 * 1000,
+    BUFFER_OVERHEAD = 128,
+};
+
+static size_t fact_bytes(const bd_shapes *shapes, size_t slot)
+{
+    const bd_fact *fact = &shapes->slots[slot];
+    if (fact->shape.rank < 0 || fact->has_data)
+        return 0;
+    return (size_t)nd_shape_count(&fact->shape) * nd_dtype_size(shapes->plan->slots[slot].value->dtype);
+}
+
+typedef struct input_knowledge {
+    bool can_infer;
+    bool can_run;
+} input_knowledge;
+
+static input_knowledge gather_inputs(const bd_shapes *shapes, const bd_node *node, nd_array *in)
+{
+    input_knowledge known = {.can_infer = !node->op->compute, .can_run = true};
+    for (size_t i = 0; i < node->input_count; i++) {
+        const bd_value *value = node->inputs[i];
+        if (!value || value->is_constant) {
+            in[i] = value ? value->constant : (nd_array){0};
+            continue;
+        }
+        const bd_fact *fact = &shapes->slots[bd_slot_of(shapes->plan, value)];
+        if (fact->shape.rank < 0)
+            return (input_knowledge){0};
+        in[i] = nd_borrow(fact->data, value->dtype, &fact->shape);
+        in[i].buffer = fact->buffer;
+        known.can_infer &= fact->has_data || !bd_input_in(node->op->shape_inputs, i);
+        known.can_run &= fact->has_data || (node->op->flags & BD_OP_READS_SHAPE);
+    }
+    return known;
+}
+
+static void record_outputs(bd_shapes *shapes, const bd_node *node, const nd_array *out, bool has_data)
+{
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i])
+            continue;
+        shapes->slots[bd_slot_of(shapes->plan, node->outputs[i])] =
+            (bd_fact){out[i].shape, out[i].data, out[i].buffer, has_data};
+        if (out[i].buffer && !(node->op->flags & BD_OP_RESHAPES))
+            shapes->bytes += BUFFER_OVERHEAD + nd_buffer_capacity(out[i].buffer);
+    }
+}
+
+static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd_error *err)
+{
+    const bd_node *node = shapes->plan->steps[index].node;
+    const bd_operator *op = node->op;
+    bd_step_fact *step = &shapes->steps[index];
+    nd_array *out = in + node->input_count;
+    input_knowledge known = gather_inputs(shapes, node, in);
+
+    step->kind = BD_STEP_DYNAMIC;
+    if (known.can_infer) {
+        BD_TRY(bd_node_resolve(node, in, out, &step->resolved, err));
+        record_outputs(shapes, node, out, false);
+        if (op->flags & BD_OP_RESHAPES)
+            step->kind = BD_STEP_VIEW;
+        else
+            step->kind = step->resolved.stacking.leading || op->run_ragged ? BD_STEP_STACKED : BD_STEP_PER_MEMBER;
+    }
+
+    bool cached = false;
+    if (known.can_run && (step->resolved.work <= MAX_CACHED_WORK || (op->flags & BD_OP_READS_SHAPE)))
+        BD_TRY(bd_node_evaluate(node, in, out, MAX_CACHED_BYTES, &cached, err));
+    if (cached) {
+        record_outputs(shapes, node, out, true);
+        *step = (bd_step_fact){.kind = BD_STEP_CACHED};
+    }
+    return BD_OK;
+}
+
+/* Follows the values' lifetimes. A view counts as a copy, which errs on the safe side. */
+static bd_status add_up_cost(bd_shapes *shapes, bd_error *err)
+{
+    const bd_plan *plan = shapes->plan;
+    BD_AUTO_FREE size_t *freed = calloc(plan->step_count + 1, sizeof *freed);
+    if (!freed)
+        return bd_no_memory(err);
+    for (size_t slot = 0; slot < plan->slot_count; slot++)
+        if (plan->slots[slot].last_step != SIZE_MAX)
+            freed[plan->slots[slot].last_step] += fact_bytes(shapes, slot);
+
+    bd_cost *cost = &shapes->cost;
+    *cost = (bd_cost){.is_complete = true};
+    size_t held = 0;
+    for (size_t s = 0; s < plan->step_count; s++) {
+        const bd_step_fact *step = &shapes->steps[s];
+        if (!bd_checked_add(held, step->resolved.out_bytes, &held))
+            return bd_fail(err, BD_TOO_LARGE, "the size of the intermediate values overflows");
+        cost->peak_bytes = BD_MAX(cost->peak_bytes, held);
+        cost->work += step->resolved.work;
+        cost->is_complete &= step->kind != BD_STEP_DYNAMIC;
+        held -= freed[s];
+    }
+    return BD_OK;
+}
+
+static bd_status work_out(bd_shapes *shapes, const nd_array *inputs, bd_error *err)
+{
+    const bd_plan *plan = shapes->plan;
+    BD_AUTO_FREE nd_array *operands = calloc(plan->max_operands + 1, sizeof *operands);
+    if (!operands || !shapes->slots || !shapes->steps)
+        return bd_no_memory(err);
+
+    for (size_t slot = 0; slot < plan->slot_count; slot++)
+        shapes->slots[slot].shape = slot < plan->graph->input_count ? inputs[slot].shape : (nd_shape){.rank = -1};
+    for (size_t s = 0; s < plan->step_count; s++)
+        if (work_out_step(shapes, s, operands, err) != BD_OK)
+            return bd_step_failed(&plan->steps[s], err);
+    return add_up_cost(shapes, err);
+}
+
+bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_shapes *out, bd_error *err)
+{
+    *out = (bd_shapes){
+        .plan = plan,
+        .slots = calloc(plan->slot_count + 1, sizeof(bd_fact)),
+        .steps = calloc(plan->step_count + 1, sizeof(bd_step_fact)),
+        .bytes = plan->slot_count * sizeof(bd_fact) + plan->step_count * sizeof(bd_step_fact),
+    };
+    bd_status status = work_out(out, inputs, err);
+    if (status != BD_OK)
+        bd_shapes_release(out);
+    return status;
+}
+
+void bd_shapes_release(bd_shapes *shapes)
+{
+    for (size_t slot = 0; shapes->slots && slot < shapes->plan->slot_count; slot++)
+        nd_buffer_release(shapes->slots[slot].buffer);
+    free(shapes->slots);
+    free(shapes->steps);
+}

@@ -1,0 +1,32 @@
+/* src/model/exec/shapes.h: all that follows from a request's input shapes alone. Read-only once made. */
+#pragma once
+
+#include "model/exec/evaluate.h"
+#include "model/exec/steps.h"
+#include "model/model.h"
+
+/* What is known of a slot: nothing (rank -1), its shape, or its elements too. */
+typedef struct bd_fact {
+    nd_shape shape;
+    void *data;
+    nd_buffer *buffer;
+    bool has_data;
+} bd_fact;
+
+typedef struct bd_step_fact {
+    enum bd_step_kind kind;
+    bd_resolved resolved; /* unless it is cached or dynamic */
+} bd_step_fact;
+
+typedef struct bd_shapes {
+    const bd_plan *plan;
+    bd_fact *slots;
+    bd_step_fact *steps;
+    bd_cost cost;
+    size_t bytes; /* that it holds */
+} bd_shapes;
+
+/* Looks only at the shapes of `inputs`. On BD_OK the caller releases *out. */
+BD_MUST_USE bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_shapes *out,
+                                         bd_error *err);
+void bd_shapes_release(bd_shapes *shapes);

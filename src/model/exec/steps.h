@@ -1,0 +1,55 @@
+/* src/model/exec/steps.h: what a plan holds. Nothing here changes after load but the counters and the cache. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "model/plan.h"
+
+typedef struct bd_shape_cache bd_shape_cache;
+
+/* Every live value that is not a constant has a slot. The graph's inputs come first. */
+typedef struct bd_slot {
+    const bd_value *value;
+    size_t last_step; /* freed after this step; SIZE_MAX keeps it to the end of the run */
+    bool is_output;
+} bd_slot;
+
+typedef struct bd_step {
+    const bd_node *node;
+    char *label;       /* its operator, or those fused into it */
+    uint32_t in_place; /* inputs that die here and that output 0 may overwrite */
+    _Atomic uint64_t batches, calls;
+} bd_step;
+
+struct bd_plan {
+    const bd_graph *graph;
+    const char *model_name;
+    bd_step *steps;
+    bd_slot *slots;
+    size_t step_count, slot_count;
+    size_t *slot_of;     /* by value id */
+    size_t max_operands; /* the most inputs and outputs that one step has */
+    bool is_random;      /* it holds a BD_OP_RANDOM, at any depth */
+    bd_shape_cache *cache;
+};
+
+static inline size_t bd_slot_of(const bd_plan *plan, const bd_value *value)
+{
+    return plan->slot_of[value->id];
+}
+
+static inline bool bd_input_in(uint32_t set, size_t index)
+{
+    return set & BD_INPUT(BD_MIN(index, 31));
+}
+
+/* Operand `index` of a node, counting its inputs and then its outputs, if it has a slot. */
+static inline const bd_value *bd_slotted_operand(const bd_node *node, size_t index)
+{
+    const bd_value *value =
+        index < node->input_count ? node->inputs[index] : node->outputs[index - node->input_count];
+    return value && !value->is_constant ? value : NULL;
+}
+
+/* Adds the step's name to *err and returns its status. */
+bd_status bd_step_failed(const bd_step *step, bd_error *err);

@@ -1,0 +1,103 @@
+#include "model/model.h"
+
+#include <malloc.h>
+#include <string.h>
+
+#include "core/allocator.h"
+#include "model/exec/batch.h"
+#include "model/exec/run.h"
+#include "model/onnx/onnx.h"
+#include "model/passes/passes.h"
+
+static const bd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000};
+
+struct bd_model {
+    char *name;
+    bd_allowance allowance;
+    bd_signature signature;
+    bd_graph *graph;
+    bd_plan *plan;
+};
+
+static bd_status build(bd_model *model, const char *path, bd_error *err)
+{
+    BD_TRY(bd_onnx_read(path, &model->graph, &model->signature, err));
+    BD_TRY(bd_graph_optimize(model->graph, err));
+    return bd_plan_new(model->graph, model->name, &model->plan, err);
+}
+
+bd_status bd_model_load(const char *path, const bd_model_options *options, bd_model **out, bd_error *err)
+{
+    BD_AUTO(bd_model) model = calloc(1, sizeof *model);
+    if (model)
+        model->name = strdup(options->name ? options->name : path);
+    if (!model || !model->name)
+        return bd_no_memory(err);
+    model->allowance.bytes = options->request_bytes ? options->request_bytes : DEFAULT_ALLOWANCE.bytes;
+    model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
+
+    bd_status status = build(model, path, err);
+    /* The file, its parse tree and the weights before packing are several times what stays. */
+    nd_allocator_trim();
+    malloc_trim(0);
+    if (status != BD_OK)
+        return bd_error_prefix(err, "%s", path);
+    *out = BD_TAKE(model);
+    return BD_OK;
+}
+
+void bd_model_free(bd_model *model)
+{
+    if (!model)
+        return;
+    bd_plan_free(model->plan);
+    bd_graph_free(model->graph);
+    bd_signature_release(&model->signature);
+    free(model->name);
+    free(model);
+}
+
+const bd_signature *bd_model_signature(const bd_model *model)
+{
+    return &model->signature;
+}
+
+bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *cost, bd_error *err)
+{
+    const bd_shapes *shapes;
+    BD_TRY(bd_shape_cache_get(model->plan, inputs, &shapes, err));
+    *cost = shapes->cost;
+    bd_shape_cache_give_back(shapes);
+    return bd_check_allowance(&model->allowance, cost->peak_bytes, err);
+}
+
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs, bd_error *const *errors)
+{
+    bd_plan_run(model->plan, inputs, count, &model->allowance, outputs, errors);
+}
+
+size_t bd_model_step_count(const bd_model *model)
+{
+    return model->plan->step_count;
+}
+
+bd_status bd_model_describe(bd_model *model, const nd_array *inputs, bd_step_info *steps, bd_error *err)
+{
+    const bd_plan *plan = model->plan;
+    const bd_shapes *shapes;
+    BD_TRY(bd_shape_cache_get(plan, inputs, &shapes, err));
+    for (size_t s = 0; s < plan->step_count; s++) {
+        const bd_step *step = &plan->steps[s];
+        const bd_value *first = step->node->outputs[0];
+        steps[s] = (bd_step_info){
+            .node = step->node->name,
+            .op = step->label,
+            .kind = shapes->steps[s].kind,
+            .shape = first ? shapes->slots[bd_slot_of(plan, first)].shape : (nd_shape){.rank = -1},
+            .batches = step->batches,
+            .calls = step->calls,
+        };
+    }
+    bd_shape_cache_give_back(shapes);
+    return BD_OK;
+}
