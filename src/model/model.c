@@ -71,7 +71,8 @@ bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *co
     return bd_check_allowance(&model->allowance, cost->peak_bytes, err);
 }
 
-void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs, bd_error *const *errors)
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
+                  bd_error *const *errors)
 {
     bd_plan_run(model->plan, inputs, count, &model->allowance, outputs, errors);
 }
@@ -94,8 +95,6 @@ bd_status bd_model_describe(bd_model *model, const nd_array *inputs, bd_step_inf
             .op = step->label,
             .kind = shapes->steps[s].kind,
             .shape = first ? shapes->slots[bd_slot_of(plan, first)].shape : (nd_shape){.rank = -1},
-            .batches = step->batches,
-            .calls = step->calls,
         };
     }
     bd_shape_cache_give_back(shapes);

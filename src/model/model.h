@@ -53,8 +53,7 @@ typedef struct bd_step_info {
         BD_STEP_PER_MEMBER, /* one call for each member */
         BD_STEP_DYNAMIC,    /* its shapes depend on the data, so only a run tells */
     } kind;
-    nd_shape shape;          /* of its first output; rank -1 if dynamic */
-    uint64_t batches, calls; /* since load: batches that ran it, and calls of its operator */
+    nd_shape shape; /* of its first output; rank -1 if dynamic */
 } bd_step_info;
 
 size_t bd_model_step_count(const bd_model *model);

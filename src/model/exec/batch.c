@@ -35,7 +35,8 @@ static bd_status copy_output(const bd_run *run, const bd_value *value, nd_stack 
     nd_array *parts = nd_buffer_data(table);
     const nd_array **pointers = (const nd_array **)(parts + run->count);
     for (size_t m = 0; m < run->count; m++) {
-        parts[m] = bd_run_is_alive(run, m) ? bd_run_operand(run, m, value) : nd_borrow(parts, value->dtype, ND_SHAPE(0));
+        parts[m] = bd_run_is_alive(run, m) ? bd_run_operand(run, m, value)
+                                           : nd_borrow(parts, value->dtype, ND_SHAPE(0));
         parts[m].buffer = NULL; /* or a lone member would be shared, and its strings left behind */
         pointers[m] = &parts[m];
     }
@@ -44,15 +45,16 @@ static bd_status copy_output(const bd_run *run, const bd_value *value, nd_stack 
     return status;
 }
 
-static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance, nd_stack *outputs,
-                            bd_error *const *errors, bd_error *err)
+static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
+                            nd_stack *outputs, bd_error *const *errors, bd_error *err)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->input_count; i++)
         run->buffers[i] = nd_buffer_retain(inputs[i].buffer);
     for (size_t m = 0; m < run->count; m++) {
         for (size_t i = 0; i < graph->input_count; i++)
-            run->operands[i] = nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
+            run->operands[i] =
+                nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
         bd_run_admit(run, m, run->operands, allowance, errors[m]);
     }
 
@@ -103,7 +105,8 @@ static bd_status keep_outputs(const bd_run *run, nd_array *out, bd_error *err)
     return BD_OK;
 }
 
-bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance, bd_error *err)
+bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance,
+                       bd_error *err)
 {
     if (allowance->steps <= plan->step_count)
         return bd_fail(err, BD_TOO_LARGE, "the request's loops ran more steps than one request may");

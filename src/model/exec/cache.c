@@ -1,6 +1,7 @@
 #include "model/exec/cache.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <utlist.h>
 #include <xxhash.h>
 
@@ -77,7 +78,8 @@ static size_t bucket_of(const bd_plan *plan, const nd_array *inputs)
 {
     uint64_t hash = plan->cache->seed;
     for (size_t i = 0; i < plan->graph->input_count; i++)
-        hash = XXH3_64bits_withSeed(inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t), hash);
+        hash =
+            XXH3_64bits_withSeed(inputs[i].shape.dims, (size_t)inputs[i].shape.rank * sizeof(int64_t), hash);
     return hash % BUCKET_COUNT;
 }
 
@@ -107,7 +109,8 @@ static void add(bd_shape_cache *cache, entry *e)
     pthread_mutex_unlock(&cache->lock);
 }
 
-bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const bd_shapes **out, bd_error *err)
+bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const bd_shapes **out,
+                             bd_error *err)
 {
     bd_shape_cache *cache = plan->cache;
     size_t bucket = bucket_of(plan, inputs);

@@ -9,21 +9,13 @@ enum {
     MAX_COMPARED_BYTES = 256, /* parameters at different addresses count as the same up to this size */
 };
 
-#define FOR_MEMBERS(m, run, group) for (size_t m = (group)->first; (m) != SIZE_MAX; (m) = (run)->members[m].next)
-
-static size_t operand_count(const bd_node *node)
-{
-    return node->input_count + node->output_count;
-}
-
-static const bd_value *operand_value(const bd_node *node, size_t index)
-{
-    return index < node->input_count ? node->inputs[index] : node->outputs[index - node->input_count];
-}
+#define FOR_MEMBERS(m, run, group)                                                                           \
+    for (size_t m = (group)->first; (m) != SIZE_MAX; (m) = (run)->members[m].next)
 
 static bool has_rows(const bd_node *node, const bd_stacking *stacking, size_t index)
 {
-    return operand_value(node, index) && (index >= node->input_count || bd_input_in(stacking->row_inputs, index));
+    return bd_operand(node, index) &&
+           (index >= node->input_count || bd_input_in(stacking->row_inputs, index));
 }
 
 static size_t array_bytes(const nd_array *a)
@@ -47,7 +39,8 @@ static bool same_elements(const nd_array *a, const nd_array *b)
 {
     size_t bytes = array_bytes(a);
     return nd_shape_equal(&a->shape, &b->shape) &&
-           (bytes == 0 || a->data == b->data || (bytes <= MAX_COMPARED_BYTES && memcmp(a->data, b->data, bytes) == 0));
+           (bytes == 0 || a->data == b->data ||
+            (bytes <= MAX_COMPARED_BYTES && memcmp(a->data, b->data, bytes) == 0));
 }
 
 static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, size_t b)
@@ -59,7 +52,7 @@ static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, siz
         stacking->broadcasts != right->stacking.broadcasts)
         return false;
 
-    for (size_t i = 0; i < operand_count(node); i++) {
+    for (size_t i = 0; i < bd_operand_count(node); i++) {
         const bd_value *value = bd_slotted_operand(node, i);
         bool rows = has_rows(node, stacking, i);
         if (!value || (rows && left == right))
@@ -67,7 +60,8 @@ static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, siz
         nd_array x = bd_run_operand(run, a, value), y = bd_run_operand(run, b, value);
         if (rows) {
             x.shape = stacked_shape(&x.shape, rank, stacking, 1);
-            y.shape = stacked_shape(&y.shape, bd_run_cell(run, b, node->outputs[0])->shape->rank, stacking, 1);
+            y.shape =
+                stacked_shape(&y.shape, bd_run_cell(run, b, node->outputs[0])->shape->rank, stacking, 1);
         }
         if (rows ? !nd_shape_equal(&x.shape, &y.shape) : !same_elements(&x, &y))
             return false;
@@ -107,10 +101,10 @@ static bool can_take_over(const bd_run *run, const bd_node *node, size_t group_c
         return false;
     const char *expected = nd_buffer_data(buffer);
     for (size_t g = 0; g < group_count; g++) {
-        FOR_MEMBERS(m, run, &run->groups[g])
-        {
+        FOR_MEMBERS (m, run, &run->groups[g]) {
             const bd_cell *cell = bd_run_cell(run, m, input);
-            if (cell->data != expected || !nd_shape_equal(cell->shape, bd_run_cell(run, m, node->outputs[0])->shape))
+            if (cell->data != expected ||
+                !nd_shape_equal(cell->shape, bd_run_cell(run, m, node->outputs[0])->shape))
                 return false;
             expected += bd_cell_bytes(cell, input->dtype);
         }
@@ -118,12 +112,13 @@ static bool can_take_over(const bd_run *run, const bd_node *node, size_t group_c
     return true;
 }
 
-static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count, size_t output, nd_buffer **room,
-                           bd_error *err)
+static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count, size_t output,
+                           nd_buffer **room, bd_error *err)
 {
     const bd_node *node = step->node;
     const bd_value *value = node->outputs[output];
-    for (uint32_t inputs = output == 0 && group_count > 0 ? step->in_place : 0; inputs; inputs &= inputs - 1) {
+    for (uint32_t inputs = output == 0 && group_count > 0 ? step->in_place : 0; inputs;
+         inputs &= inputs - 1) {
         const bd_value *input = node->inputs[__builtin_ctz(inputs)];
         if (can_take_over(run, node, group_count, input)) {
             *room = nd_buffer_retain(run->buffers[bd_slot_of(run->plan, input)]);
@@ -141,7 +136,8 @@ static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count,
     return bd_arena_take(&run->arena, bytes, room, err);
 }
 
-static bd_status place_output(bd_run *run, const bd_step *step, size_t group_count, size_t output, bd_error *err)
+static bd_status place_output(bd_run *run, const bd_step *step, size_t group_count, size_t output,
+                              bd_error *err)
 {
     const bd_value *value = step->node->outputs[output];
     nd_buffer **room = &run->buffers[bd_slot_of(run->plan, value)];
@@ -152,8 +148,7 @@ static bd_status place_output(bd_run *run, const bd_step *step, size_t group_cou
         if (run->members[m].resolved && run->members[m].resolved->out_bytes == 0)
             bd_run_cell(run, m, value)->data = place;
     for (size_t g = 0; g < group_count; g++) {
-        FOR_MEMBERS(m, run, &run->groups[g])
-        {
+        FOR_MEMBERS (m, run, &run->groups[g]) {
             bd_cell *cell = bd_run_cell(run, m, value);
             cell->data = place;
             place += bd_cell_bytes(cell, value->dtype);
@@ -167,8 +162,7 @@ static bool is_contiguous(const bd_run *run, const bd_group *group, const bd_val
     if (value->is_constant)
         return false;
     const char *expected = bd_run_cell(run, group->first, value)->data;
-    FOR_MEMBERS(m, run, group)
-    {
+    FOR_MEMBERS (m, run, group) {
         const bd_cell *cell = bd_run_cell(run, m, value);
         if (!cell->shape || cell->own || cell->data != expected)
             return false;
@@ -186,8 +180,7 @@ static bd_status join_members(bd_run *run, const bd_group *group, const bd_value
         return BD_OK;
     BD_TRY(bd_arena_take(&run->arena, array_bytes(stacked), &stacked->buffer, err));
     char *place = stacked->data = nd_buffer_data(stacked->buffer);
-    FOR_MEMBERS(m, run, group)
-    {
+    FOR_MEMBERS (m, run, group) {
         nd_array part = bd_run_operand(run, m, value);
         place = mempcpy(place, part.data, array_bytes(&part));
     }
@@ -198,20 +191,21 @@ static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_group *
 {
     const bd_stacking *stacking = &run->members[group->first].resolved->stacking;
     int64_t rows = 0;
-    FOR_MEMBERS(m, run, group)
-    rows += nd_shape_span(bd_run_cell(run, m, node->outputs[0])->shape, 0, stacking->leading);
+    FOR_MEMBERS (m, run, group)
+        rows += nd_shape_span(bd_run_cell(run, m, node->outputs[0])->shape, 0, stacking->leading);
 
     nd_array *operands = run->operands;
-    bd_run_operands(run, group->first, node, operand_count(node), operands);
+    bd_run_operands(run, group->first, node, bd_operand_count(node), operands);
     int out_rank = operands[node->input_count].shape.rank;
     bd_status status = BD_OK;
-    for (size_t i = 0; i < operand_count(node); i++) {
+    for (size_t i = 0; i < bd_operand_count(node); i++) {
         if (!has_rows(node, stacking, i))
             continue;
-        nd_shape shape = stacked_shape(&operands[i].shape, i < node->input_count ? out_rank : 0, stacking, rows);
+        nd_shape shape =
+            stacked_shape(&operands[i].shape, i < node->input_count ? out_rank : 0, stacking, rows);
         operands[i] = nd_borrow(operands[i].data, operands[i].dtype, &shape);
         if (status == BD_OK)
-            status = join_members(run, group, operand_value(node, i), &operands[i], err);
+            status = join_members(run, group, bd_operand(node, i), &operands[i], err);
     }
 
     if (status == BD_OK)
@@ -225,16 +219,16 @@ static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_group *
 static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_count, bd_error *err)
 {
     nd_buffer *table;
-    BD_TRY(nd_buffer_new(run->count * (sizeof(bd_call) + operand_count(node) * sizeof(nd_array)), &table, err));
+    BD_TRY(nd_buffer_new(run->count * (sizeof(bd_call) + bd_operand_count(node) * sizeof(nd_array)), &table,
+                         err));
     bd_call *calls = nd_buffer_data(table);
     nd_array *operands = (nd_array *)(calls + run->count);
     size_t count = 0;
     for (size_t g = 0; g < group_count; g++) {
-        FOR_MEMBERS(m, run, &run->groups[g])
-        {
-            bd_run_operands(run, m, node, operand_count(node), operands);
+        FOR_MEMBERS (m, run, &run->groups[g]) {
+            bd_run_operands(run, m, node, bd_operand_count(node), operands);
             calls[count++] = (bd_call){operands, operands + node->input_count};
-            operands += operand_count(node);
+            operands += bd_operand_count(node);
         }
     }
     bd_status status = node->op->run_ragged(node, calls, count, err);
@@ -246,7 +240,7 @@ static void call_alone(bd_run *run, const bd_step *step, size_t m)
 {
     const bd_node *node = step->node;
     bd_error *err = run->members[m].error;
-    bd_run_operands(run, m, node, operand_count(node), run->operands);
+    bd_run_operands(run, m, node, bd_operand_count(node), run->operands);
     err->status = node->op->run(node, run->operands, run->operands + node->input_count, err);
     if (err->status != BD_OK)
         bd_step_failed(step, err);
@@ -258,8 +252,8 @@ static uint64_t call_group(bd_run *run, const bd_step *step, const bd_group *gro
     bd_error ignored;
     if (group->count > 1 && call_stacked(run, step->node, group, &ignored) == BD_OK)
         return 1;
-    FOR_MEMBERS(m, run, group)
-    call_alone(run, step, m);
+    FOR_MEMBERS (m, run, group)
+        call_alone(run, step, m);
     return group->count + (group->count > 1);
 }
 
@@ -311,7 +305,8 @@ uint64_t bd_run_calls(bd_run *run, const bd_step *step)
         if (node->outputs[i] && place_output(run, step, group_count, i, &ignored) != BD_OK)
             return call_without_stack(run, step);
 
-    if (group_count > 1 && may_stack && op->run_ragged && call_ragged(run, node, group_count, &ignored) == BD_OK)
+    if (group_count > 1 && may_stack && op->run_ragged &&
+        call_ragged(run, node, group_count, &ignored) == BD_OK)
         return 1;
     uint64_t calls = 0;
     for (size_t g = 0; g < group_count; g++)

@@ -6,7 +6,7 @@
 #include "model/exec/steps.h"
 
 enum {
-    FLOPS_PER_BYTE = 2,  /* what a core computes in the time that it takes to move a byte */
+    FLOPS_PER_BYTE = 2,   /* what a core computes in the time that it takes to move a byte */
     FLOPS_PER_CALL = 512, /* and to go through a step that does nothing */
     AHEAD_OF_TIME_STEPS = 1000,
 };
@@ -123,9 +123,11 @@ static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out
     }
     if (resolved.out_bytes > max_bytes)
         return BD_TOO_LARGE;
-    for (size_t i = 0; i < node->output_count; i++)
+    for (size_t i = 0; i < node->output_count; i++) {
+        nd_shape shape = out[i].shape;
         if (node->outputs[i])
-            BD_TRY(nd_empty(out[i].dtype, &(nd_shape[]){out[i].shape}[0], ND_C, &out[i], err));
+            BD_TRY(nd_empty(out[i].dtype, &shape, ND_C, &out[i], err));
+    }
     if (resolved.out_bytes == 0)
         return BD_OK;
     if (node->op->flags & BD_OP_RESHAPES) {

@@ -115,7 +115,7 @@ static bd_status add_steps(bd_plan *plan, bd_graph *graph, bd_error *err)
             return bd_no_memory(err);
         if (finish_node(plan, node, err) != BD_OK)
             return bd_step_failed(step, err);
-        plan->max_operands = BD_MAX(plan->max_operands, node->input_count + node->output_count);
+        plan->max_operands = BD_MAX(plan->max_operands, bd_operand_count(node));
     }
     return BD_OK;
 }

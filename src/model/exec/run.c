@@ -10,7 +10,8 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
 {
     size_t operand_count = BD_MAX(plan->max_operands, plan->graph->input_count);
     size_t cleared = plan->slot_count * (count * sizeof(bd_cell) + sizeof(nd_buffer *));
-    size_t bytes = cleared + count * (sizeof(bd_run_member) + sizeof(bd_group)) + operand_count * sizeof(nd_array);
+    size_t bytes =
+        cleared + count * (sizeof(bd_run_member) + sizeof(bd_group)) + operand_count * sizeof(nd_array);
 
     *run = (bd_run){.plan = plan, .count = count};
     BD_TRY(nd_buffer_new(bytes, &run->tables, err));
@@ -53,9 +54,10 @@ bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, bd_err
 {
     if (bytes <= allowance->bytes)
         return BD_OK;
-    return bd_fail(err, BD_TOO_LARGE,
-                   "the request needs %zu bytes for intermediate values, and may use %zu; send less at a time",
-                   bytes, allowance->bytes);
+    return bd_fail(
+        err, BD_TOO_LARGE,
+        "the request needs %zu bytes for intermediate values, and may use %zu; send less at a time", bytes,
+        allowance->bytes);
 }
 
 static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *err)
@@ -101,8 +103,7 @@ nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value)
 void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size_t count, nd_array *operands)
 {
     for (size_t i = 0; i < count; i++)
-        operands[i] =
-            bd_run_operand(run, member, i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count]);
+        operands[i] = bd_run_operand(run, member, bd_operand(node, i));
 }
 
 /* Gives a member's output cells their shapes: those of `found` if it ran or was inferred just now. */
@@ -154,8 +155,9 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
         found = run->operands + node->input_count;
         member->resolved_now = (bd_resolved){0};
         resolved = &member->resolved_now;
-        BD_TRY(node->op->compute ? compute_member(run, m, node, found)
-                                 : bd_node_resolve(node, run->operands, found, &member->resolved_now, member->error));
+        BD_TRY(node->op->compute
+                   ? compute_member(run, m, node, found)
+                   : bd_node_resolve(node, run->operands, found, &member->resolved_now, member->error));
         BD_TRY(bd_check_allowance(&member->allowance, resolved->out_bytes, member->error));
     }
     open_outputs(run, m, node, found);
@@ -229,32 +231,27 @@ static step_totals run_step(bd_run *run, size_t index)
     return totals;
 }
 
-static step_totals run_profiled_step(bd_run *run, size_t index)
+static void run_profiled_step(bd_run *run, size_t index)
 {
     const bd_step *step = &run->plan->steps[index];
-    if (step->node->op->flags & BD_OP_RESHAPES)
-        return run_step(run, index);
-
     nd_site site = {.model = run->plan->model_name, .node = step->node->name, .op = step->label};
     nd_site_enter(&site);
     step_totals totals = run_step(run, index);
     if (nd_profiler_panics())
         scan_outputs(run, step);
     nd_site_leave(&site, totals.flops, totals.members, totals.calls);
-    return totals;
 }
 
 void bd_run_steps(bd_run *run)
 {
     const bd_plan *plan = run->plan;
     for (size_t s = 0; s < plan->step_count; s++) {
-        bd_step *step = &plan->steps[s];
-        step_totals totals = nd_profiler_is_on() ? run_profiled_step(run, s) : run_step(run, s);
-        if (totals.calls > 0) {
-            atomic_fetch_add_explicit(&step->batches, 1, memory_order_relaxed);
-            atomic_fetch_add_explicit(&step->calls, totals.calls, memory_order_relaxed);
-        }
-        for (size_t i = 0; i < step->node->input_count + step->node->output_count; i++) {
+        const bd_step *step = &plan->steps[s];
+        if (nd_profiler_is_on() && !(step->node->op->flags & BD_OP_RESHAPES))
+            run_profiled_step(run, s);
+        else
+            run_step(run, s);
+        for (size_t i = 0; i < bd_operand_count(step->node); i++) {
             const bd_value *value = bd_slotted_operand(step->node, i);
             if (value && plan->slots[bd_slot_of(plan, value)].last_step == s)
                 free_slot(run, bd_slot_of(plan, value));

@@ -36,8 +36,8 @@ typedef struct bd_run {
     bd_cell *cells;      /* [slot][member] */
     nd_buffer **buffers; /* [slot]: the stack of that value */
     bd_group *groups;
-    nd_array *operands;  /* room for one call */
-    nd_buffer *tables;   /* holds all the above */
+    nd_array *operands;        /* room for one call */
+    nd_buffer *tables;         /* holds all the above */
     nd_buffer *dynamic_shapes; /* [slot][member], if any shape depends on the data */
     bd_arena arena;
 } bd_run;
@@ -56,7 +56,7 @@ void bd_run_steps(bd_run *run);
 /* A member's part of a value, borrowed; all zeros for NULL. */
 nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value);
 
-/* The first `count` of a member's operands: the node's inputs, then its outputs. */
+/* The first `count` of a member's operands. */
 void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size_t count, nd_array *operands);
 
 static inline bool bd_run_is_alive(const bd_run *run, size_t member)

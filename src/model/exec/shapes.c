@@ -68,7 +68,8 @@ static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd
         if (op->flags & BD_OP_RESHAPES)
             step->kind = BD_STEP_VIEW;
         else
-            step->kind = step->resolved.stacking.leading || op->run_ragged ? BD_STEP_STACKED : BD_STEP_PER_MEMBER;
+            step->kind =
+                step->resolved.stacking.leading || op->run_ragged ? BD_STEP_STACKED : BD_STEP_PER_MEMBER;
     }
 
     bool cached = false;
@@ -115,7 +116,8 @@ static bd_status work_out(bd_shapes *shapes, const nd_array *inputs, bd_error *e
         return bd_no_memory(err);
 
     for (size_t slot = 0; slot < plan->slot_count; slot++)
-        shapes->slots[slot].shape = slot < plan->graph->input_count ? inputs[slot].shape : (nd_shape){.rank = -1};
+        shapes->slots[slot].shape =
+            slot < plan->graph->input_count ? inputs[slot].shape : (nd_shape){.rank = -1};
     for (size_t s = 0; s < plan->step_count; s++)
         if (work_out_step(shapes, s, operands, err) != BD_OK)
             return bd_step_failed(&plan->steps[s], err);

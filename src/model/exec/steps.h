@@ -1,7 +1,5 @@
-/* src/model/exec/steps.h: what a plan holds. Nothing here changes after load but the counters and the cache. */
+/* src/model/exec/steps.h: what a plan holds. Nothing here changes after load but the cache. */
 #pragma once
-
-#include <stdatomic.h>
 
 #include "model/plan.h"
 
@@ -18,7 +16,6 @@ typedef struct bd_step {
     const bd_node *node;
     char *label;       /* its operator, or those fused into it */
     uint32_t in_place; /* inputs that die here and that output 0 may overwrite */
-    _Atomic uint64_t batches, calls;
 } bd_step;
 
 struct bd_plan {
@@ -43,11 +40,21 @@ static inline bool bd_input_in(uint32_t set, size_t index)
     return set & BD_INPUT(BD_MIN(index, 31));
 }
 
-/* Operand `index` of a node, counting its inputs and then its outputs, if it has a slot. */
+/* A node's operands are its inputs and then its outputs. */
+static inline size_t bd_operand_count(const bd_node *node)
+{
+    return node->input_count + node->output_count;
+}
+
+static inline const bd_value *bd_operand(const bd_node *node, size_t index)
+{
+    return index < node->input_count ? node->inputs[index] : node->outputs[index - node->input_count];
+}
+
+/* NULL unless the operand has a slot. */
 static inline const bd_value *bd_slotted_operand(const bd_node *node, size_t index)
 {
-    const bd_value *value =
-        index < node->input_count ? node->inputs[index] : node->outputs[index - node->input_count];
+    const bd_value *value = bd_operand(node, index);
     return value && !value->is_constant ? value : NULL;
 }
 
