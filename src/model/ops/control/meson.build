@@ -1,1 +1,1 @@
-model_sources += files('families.c')
+model_sources += files('families.c', 'imported.c')

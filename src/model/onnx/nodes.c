@@ -1,0 +1,191 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "model/graph_check.h"
+#include "model/onnx/importer.h"
+
+enum {
+    NAME_SIZE = 320,
+    /* A folded result may be this large, or this many times its inputs, as INT8 weights widen to FP64. */
+    ALWAYS_FOLDED_BYTES = 1 << 20,
+    FOLDED_GROWTH = 8,
+};
+
+static bool is_standard(const bd_operator *op, const char *name)
+{
+    return !op->domain && strcmp(op->name, name) == 0;
+}
+
+static size_t constant_bytes(bd_value *const *values, size_t count)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        if (values[i] && values[i]->is_constant)
+            bytes += (size_t)nd_count(&values[i]->constant) * nd_dtype_size(values[i]->dtype);
+    return bytes;
+}
+
+static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, bd_error *err)
+{
+    bd_importer *importer = scope->importer;
+    uint64_t limit = bd_onnx_store_limit(&importer->store);
+    if (importer->folded_bytes >= limit || strcmp(node->op->name, "ZipMap") == 0)
+        return BD_OK;
+    size_t input_bytes = constant_bytes(spec->inputs, spec->input_count);
+    size_t max_bytes = BD_MAX(ALWAYS_FOLDED_BYTES, FOLDED_GROWTH * input_bytes);
+    bool folded;
+    bd_status status =
+        bd_graph_fold(scope->graph, node, BD_MIN(max_bytes, limit - importer->folded_bytes), &folded, err);
+    if (folded && !(spec->op->flags & BD_OP_RESHAPES))
+        importer->folded_bytes += constant_bytes(spec->outputs, spec->output_count);
+
+    /* A subgraph may never run, so its node is left to fail if it does. */
+    return scope->graph == importer->main_graph || status == BD_NO_MEMORY ? status : BD_OK;
+}
+
+static bd_status add_node(bd_scope *scope, const onnx_node *proto, bd_node_spec *spec, bd_value **outputs,
+                          bd_error *err)
+{
+    for (size_t i = 0; i < spec->output_count; i++)
+        if (*proto->output[i])
+            BD_TRY(bd_graph_add_value(scope->graph, proto->output[i], &outputs[i], err));
+    bd_node *node;
+    BD_TRY(bd_graph_add_node(scope->graph, NULL, spec, &node, err));
+    return fold(scope, node, spec, err);
+}
+
+static bd_status add_constant(bd_scope *scope, const onnx_node *proto, const bd_node_spec *spec,
+                              bd_value **outputs, bd_error *err)
+{
+    BD_TRY(bd_node_spec_check(spec, err));
+    if (spec->attribute_count != 1)
+        return bd_fail(err, BD_INVALID, "needs exactly one value attribute, not %zu", spec->attribute_count);
+    return bd_graph_add_constant(scope->graph, proto->output[0], &spec->attributes[0].value, outputs, err);
+}
+
+/* Only the type of the second input matters. Reading it would make a constant depend on the request. */
+static bd_status add_cast_like(bd_scope *scope, const onnx_node *proto, const bd_node_spec *spec,
+                               bd_value **outputs, bd_error *err)
+{
+    BD_TRY(bd_node_spec_check(spec, err));
+    if (spec->inputs[0]->dtype == spec->inputs[1]->dtype) {
+        outputs[0] = spec->inputs[0];
+        return BD_OK;
+    }
+    bd_node_spec cast = *spec;
+    cast.op = bd_operator_find("", "Cast", spec->opset);
+    cast.input_count = 1;
+    cast.attributes = (bd_attribute[]){BD_ATTR_INT("to", bd_onnx_type(spec->inputs[1]->dtype))};
+    cast.attribute_count = 1;
+    return add_node(scope, proto, &cast, outputs, err);
+}
+
+static bd_status import_operator(bd_scope *scope, const onnx_node *proto, bd_node_spec *spec,
+                                 bd_value ***inputs, bd_value **outputs, bd_error *err)
+{
+    /* An optional input or output at the end may be absent or have no name: operators see one form. */
+    while (spec->input_count && !spec->inputs[spec->input_count - 1])
+        spec->input_count--;
+    while (spec->op->outputs.max != BD_VARIADIC && spec->output_count > (size_t)spec->op->outputs.min &&
+           !*proto->output[spec->output_count - 1])
+        spec->output_count--;
+    BD_TRY(bd_import_attributes(scope, proto, spec, err));
+    BD_TRY(bd_import_subgraphs(scope, proto, spec, inputs, err));
+
+    if (is_standard(spec->op, "Constant")) {
+        BD_TRY(add_constant(scope, proto, spec, outputs, err));
+    } else if (is_standard(spec->op, "CastLike")) {
+        BD_TRY(add_cast_like(scope, proto, spec, outputs, err));
+    } else if (is_standard(spec->op, "Identity")) {
+        BD_TRY(bd_node_spec_check(spec, err));
+        outputs[0] = spec->inputs[0];
+    } else {
+        BD_TRY(add_node(scope, proto, spec, outputs, err));
+    }
+    bd_hold_all(outputs, spec->output_count);
+    return BD_OK;
+}
+
+static bd_status inline_function(bd_scope *scope, const bd_frame *frame, bd_value *const *inputs,
+                                 bd_value **outputs, bd_error *err)
+{
+    const onnx_function *function = frame->function->proto;
+    const onnx_node *call = frame->call;
+    if (call->n_input > function->n_input || call->n_output > function->n_output)
+        return bd_fail(err, BD_INVALID, "its function has only %zu inputs and %zu outputs", function->n_input,
+                       function->n_output);
+    BD_AUTO_SCOPE body = {.importer = scope->importer, .graph = scope->graph, .frame = frame};
+    for (size_t i = 0; i < function->n_input; i++)
+        BD_TRY(bd_scope_define(&body, function->input[i], i < call->n_input ? inputs[i] : NULL, err));
+    BD_TRY(bd_scope_import(&body, function->node, function->n_node, err));
+    for (size_t i = 0; i < call->n_output; i++)
+        BD_TRY(bd_scope_find(&body, function->output[i], &outputs[i], err));
+    bd_hold_all(outputs, call->n_output);
+    return BD_OK;
+}
+
+/* NULL unless the node is an If whose branch is already known. */
+static const bool *known_condition(const bd_operator *op, bd_value *const *inputs, size_t count)
+{
+    if (!is_standard(op, "If") || count != 1 || !inputs[0] || !inputs[0]->is_constant)
+        return NULL;
+    const nd_array *condition = &inputs[0]->constant;
+    return condition->dtype == ND_BOOL && nd_count(condition) == 1 ? condition->data : NULL;
+}
+
+static bd_status import_named(bd_scope *scope, const onnx_node *proto, const char *name, bd_value **outputs,
+                              bd_error *err)
+{
+    if (scope->importer->depth > BD_ONNX_MAX_DEPTH)
+        return bd_fail(err, BD_TOO_LARGE, "is nested too deeply: the limit is %d", BD_ONNX_MAX_DEPTH);
+    BD_AUTO_FREE bd_value **inputs = calloc(proto->n_input + 1, sizeof(bd_value *));
+    if (!inputs)
+        return bd_no_memory(err);
+    for (size_t i = 0; i < proto->n_input; i++)
+        BD_TRY(bd_scope_find(scope, proto->input[i], &inputs[i], err));
+
+    const bd_onnx_function *within = scope->frame ? scope->frame->function : NULL;
+    bd_onnx_callee callee = bd_onnx_catalog_find(scope->importer->catalog, within, proto);
+    if (callee.function)
+        return inline_function(scope, &(bd_frame){callee.function, proto, name, scope->frame}, inputs,
+                               outputs, err);
+    const bool *condition = known_condition(callee.op, inputs, proto->n_input);
+    if (condition)
+        return bd_inline_branch(scope, proto, *condition, outputs, err);
+
+    bd_node_spec spec = {.op = callee.op,
+                         .name = name,
+                         .opset = callee.opset,
+                         .inputs = inputs,
+                         .outputs = outputs,
+                         .input_count = proto->n_input,
+                         .output_count = proto->n_output};
+    bd_status status = import_operator(scope, proto, &spec, &inputs, outputs, err);
+    bd_release_attributes(&spec);
+    return status;
+}
+
+/* Its own, or one made from its operator and first output; in a function, after the call's. */
+static void name_node(const bd_scope *scope, const onnx_node *proto, char name[NAME_SIZE])
+{
+    size_t length = scope->frame ? (size_t)snprintf(name, NAME_SIZE, "%.120s/", scope->frame->name) : 0;
+    if (*onnx_text(proto->name))
+        snprintf(name + length, NAME_SIZE - length, "%s", proto->name);
+    else
+        snprintf(name + length, NAME_SIZE - length, "%s_%s", onnx_text(proto->op_type),
+                 proto->n_output ? proto->output[0] : "");
+}
+
+bd_status bd_import_node(bd_scope *scope, const onnx_node *proto, bd_value **outputs, bd_error *err)
+{
+    bd_importer *importer = scope->importer;
+    char name[NAME_SIZE];
+    name_node(scope, proto, name);
+    importer->depth++;
+    bd_status status = import_named(scope, proto, name, outputs, err);
+    importer->depth--;
+    if (status == BD_OK || importer->error_has_place)
+        return status;
+    importer->error_has_place = true;
+    return bd_error_prefix(err, "node '%s' (%s)", name, onnx_text(proto->op_type));
+}
