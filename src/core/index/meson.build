@@ -1,1 +1,1 @@
-core_sources += files()
+core_sources += files('gather.c', 'resample.c', 'search.c')
