@@ -1,1 +1,17 @@
-model_sources += files('../common.c', 'families.c')
+model_sources += files(
+  '../common.c',
+  'arrange.c',
+  'binary.c',
+  'cast.c',
+  'families.c',
+  'gather.c',
+  'generate.c',
+  'pad.c',
+  'pieces.c',
+  'reduce.c',
+  'reshape.c',
+  'search.c',
+  'select.c',
+  'softmax.c',
+  'unary.c',
+)

@@ -1,0 +1,210 @@
+/* Operators that copy a view of their input: permuted, repeated or reversed. */
+#include "core/view.h"
+#include "model/ops/tensor/tensor.h"
+
+/* Empty if the attribute is absent. */
+static bd_status transpose_prepare(bd_node *node, bd_error *err)
+{
+    const nd_array *permutation = bd_attr_array(node, "perm");
+    int rank = permutation ? (int)BD_MIN(nd_count(permutation), ND_MAX_RANK) : 0;
+    return bd_read_axes(permutation, rank, node->state, err);
+}
+
+static int source_axis(const bd_node *node, int rank, int axis)
+{
+    const bd_ints *permutation = node->state;
+    return permutation->count ? (int)permutation->at[axis] : rank - 1 - axis;
+}
+
+static bd_status transpose_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    int listed = ((const bd_ints *)node->state)->count;
+    if (listed)
+        BD_TRY(bd_expect_rank(&in[0], "the input", listed, listed, err));
+    int rank = out[0].shape.rank = in[0].shape.rank;
+    for (int axis = 0; axis < rank; axis++)
+        out[0].shape.dims[axis] = in[0].shape.dims[source_axis(node, rank, axis)];
+    return BD_OK;
+}
+
+static void transpose_stacking(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED,
+                               bd_stacking *stacking)
+{
+    int rank = in[0].shape.rank;
+    while (stacking->leading < rank && source_axis(node, rank, stacking->leading) == stacking->leading)
+        stacking->leading++;
+}
+
+static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    int permutation[ND_MAX_RANK] = {0};
+    for (int axis = 0; axis < in[0].shape.rank; axis++)
+        permutation[axis] = source_axis(node, in[0].shape.rank, axis);
+    ND_AUTO view = {0};
+    BD_TRY(nd_permute(&in[0], permutation, &view, err));
+    return nd_copy(&view, &out[0], err);
+}
+
+static bd_status expand_infer(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(read_shape(&in[1], &out[0].shape, err));
+    return nd_shape_broadcast(&in[0].shape, &out[0].shape, &out[0].shape, err);
+}
+
+static void expand_stacking(const bd_node *node BD_UNUSED, const nd_array *in, const nd_array *out,
+                            bd_stacking *stacking)
+{
+    if (in[0].shape.rank == out[0].shape.rank)
+        stacking->leading = equal_prefix(&in[0], &out[0], in[0].shape.rank);
+}
+
+static bd_status expand_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+{
+    return nd_copy(&in[0], &out[0], err);
+}
+
+enum {
+    TO_SPACE,
+    TO_DEPTH
+};
+
+typedef struct blocks {
+    int64_t side, area;
+    int channel_leads; /* mode CRD: a channel's blocks lie together in the deep tensor */
+} blocks;
+
+static bd_status blocks_prepare(bd_node *node, bd_error *err)
+{
+    blocks *state = node->state;
+    state->side = bd_attr_int(node, "blocksize", 0);
+    if (state->side < 1 || !bd_checked_mul(state->side, state->side, &state->area))
+        return bd_fail(err, BD_INVALID, "blocksize is %" PRId64 "; expected a small positive number",
+                       state->side);
+    return bd_attr_choice(node, "mode", (const char *[]){"DCR", "CRD", NULL}, &state->channel_leads, err);
+}
+
+static bd_status blocks_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const blocks *state = node->state;
+    BD_TRY(bd_expect_rank(&in[0], "the input", 4, 4, err));
+    out[0].shape = in[0].shape;
+    for (int axis = 1; axis < 4; axis++) {
+        int64_t factor = axis == 1 ? state->area : state->side;
+        int64_t *extent = &out[0].shape.dims[axis];
+        bool grows = (axis == 1) == (node->op->variant == TO_DEPTH);
+        if (grows ? !bd_checked_mul(*extent, factor, extent) : *extent % factor != 0)
+            return bd_fail(err, BD_INVALID, "axis %d of %s does not suit a blocksize of %" PRId64, axis,
+                           nd_shape_text(&in[0].shape).text, state->side);
+        if (!grows)
+            *extent /= factor;
+    }
+    return BD_OK;
+}
+
+static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const blocks *state = node->state;
+    bool to_depth = node->op->variant == TO_DEPTH;
+    const nd_array *deep = to_depth ? &out[0] : &in[0];
+    const nd_array *wide = to_depth ? &in[0] : &out[0];
+    int64_t side = state->side;
+    const int64_t *dims = deep->shape.dims;
+
+    /* Both are seen as [image, channel, row, row in block, column, column in block]. */
+    nd_array wide_view = nd_borrow(wide->data, wide->dtype,
+                                   ND_SHAPE(dims[0], dims[1] / state->area, dims[2], side, dims[3], side));
+    nd_array deep_view = wide_view;
+    int64_t plane = dims[2] * dims[3];
+    int64_t block_stride = state->channel_leads ? plane : plane * wide->shape.dims[1];
+    deep_view.data = deep->data;
+    deep_view.strides[1] = state->channel_leads ? plane * state->area : plane;
+    deep_view.strides[2] = dims[3];
+    deep_view.strides[3] = block_stride * side;
+    deep_view.strides[4] = 1;
+    deep_view.strides[5] = block_stride;
+    return to_depth ? nd_copy(&wide_view, &deep_view, err) : nd_copy(&deep_view, &wide_view, err);
+}
+
+/* The state is the batch axis. */
+static bd_status reverse_prepare(bd_node *node, bd_error *err)
+{
+    int64_t batch_axis = bd_attr_int(node, "batch_axis", 1);
+    if ((batch_axis != 0 && batch_axis != 1) || bd_attr_int(node, "time_axis", 0) != 1 - batch_axis)
+        return bd_fail(err, BD_INVALID, "batch_axis and time_axis must be 0 and 1, in either order");
+    *(int *)node->state = (int)batch_axis;
+    return bd_expect_dtype(node, 1, BD_INDEX_TYPES, err);
+}
+
+static bd_status reverse_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(bd_expect_rank(&in[0], "the input", 2, ND_MAX_RANK, err));
+    BD_TRY(
+        bd_expect_shape(&in[1], "sequence_lens", ND_SHAPE(in[0].shape.dims[*(const int *)node->state]), err));
+    return bd_infer_same(node, in, out, err);
+}
+
+static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    int batch_axis = *(const int *)node->state;
+    int64_t steps = in[0].shape.dims[1 - batch_axis];
+    BD_TRY(nd_copy(&in[0], &out[0], err));
+    for (int64_t row = 0; row < in[0].shape.dims[batch_axis]; row++) {
+        int64_t length = bd_int_at(&in[1], row);
+        if (length < 0 || length > steps)
+            return bd_fail(err, BD_INVALID, "sequence_lens holds %" PRId64 "; expected 0 to %" PRId64, length,
+                           steps);
+        if (length == 0)
+            continue;
+        nd_array from = narrowed(&in[0], batch_axis, row, 1, 1);
+        nd_array to = narrowed(&out[0], batch_axis, row, 1, 1);
+        from = narrowed(&from, 1 - batch_axis, length - 1, length, -1);
+        to = narrowed(&to, 1 - batch_axis, 0, length, 1);
+        BD_TRY(nd_copy(&from, &to, err));
+    }
+    return BD_OK;
+}
+
+#define BLOCKS(onnx_name, direction)                                                                         \
+    .name = (onnx_name), .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_ANY_TYPE,       \
+    .attributes = "blocksize:i! mode:s", .flags = BD_OP_KEEPS_RANK, .variant = (direction),                  \
+    .state_size = sizeof(blocks), .prepare = blocks_prepare, .infer = blocks_infer,                          \
+    .stacking = bd_stack_examples, .run = blocks_run
+
+static const bd_operator operators[] = {
+    {.name = "Transpose",
+     .since_opset = 1,
+     .inputs = {1, 1},
+     .outputs = {1, 1},
+     .dtypes = ND_ANY_TYPE,
+     .attributes = "perm:I",
+     .flags = BD_OP_KEEPS_RANK,
+     .state_size = sizeof(bd_ints),
+     .prepare = transpose_prepare,
+     .infer = transpose_infer,
+     .stacking = transpose_stacking,
+     .run = transpose_run},
+    {.name = "Expand",
+     .since_opset = 8,
+     .inputs = {2, 2},
+     .outputs = {1, 1},
+     .dtypes = ND_ANY_TYPE,
+     .shape_inputs = BD_INPUT(1),
+     .infer = expand_infer,
+     .stacking = expand_stacking,
+     .run = expand_run},
+    {BLOCKS("DepthToSpace", TO_SPACE)},
+    {BLOCKS("SpaceToDepth", TO_DEPTH)},
+    {.name = "ReverseSequence",
+     .since_opset = 10,
+     .inputs = {2, 2},
+     .outputs = {1, 1},
+     .dtypes = ND_ANY_TYPE,
+     .attributes = "batch_axis:i time_axis:i",
+     .flags = BD_OP_KEEPS_RANK,
+     .state_size = sizeof(int),
+     .prepare = reverse_prepare,
+     .infer = reverse_infer,
+     .run = reverse_run},
+};
+
+BD_OPERATOR_FAMILY(bd_arrange_family, operators);

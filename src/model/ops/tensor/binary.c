@@ -1,0 +1,84 @@
+/* Arithmetic, comparisons and logic on inputs that broadcast together. */
+#include "core/ops/elementwise.h"
+#include "model/ops/tensor/tensor.h"
+
+static bd_status binary_prepare(bd_node *node, bd_error *err)
+{
+    nd_binary_op *op = node->state;
+    *op = node->op->variant;
+    set_broadcast_rank(node);
+    if (*op == ND_POW)
+        return bd_expect_dtype(node, 1, ND_NUMBERS, err);
+    if (bd_attr_int(node, "fmod", 0))
+        *op = ND_FMOD;
+    int is_right;
+    BD_TRY(bd_attr_choice(node, "direction", (const char *[]){"LEFT", "RIGHT", NULL}, &is_right, err));
+    if (is_right)
+        *op = ND_SHIFT_RIGHT;
+    return bd_prepare_alike(node, err);
+}
+
+static bd_status comparison_prepare(bd_node *node, bd_error *err)
+{
+    node->outputs[0]->dtype = ND_BOOL;
+    return binary_prepare(node, err);
+}
+
+/* Folds any number of inputs from the left. */
+static bd_status binary_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    if (node->input_count == 1)
+        return nd_copy(&in[0], &out[0], err);
+    for (size_t i = 1; i < node->input_count; i++)
+        BD_TRY(
+            nd_binary(*(const nd_binary_op *)node->state, i == 1 ? &in[0] : &out[0], &in[i], &out[0], err));
+    return BD_OK;
+}
+
+static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(binary_run(node, in, out, err));
+    return nd_scalar(ND_DIV, &out[0], (double)node->input_count, &out[0], err);
+}
+
+#define BROADCASTING(onnx_name, since, op, types)                                                            \
+    .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types), .variant = (op),      \
+    .state_size = sizeof(nd_binary_op), .infer = bd_infer_broadcast, .stacking = bd_stack_broadcast
+
+#define BINARY(...)                                                                                          \
+    BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .in_place = BD_INPUT(0) | BD_INPUT(1),                      \
+                               .prepare = binary_prepare, .run = binary_run
+
+#define COMPARISON(...)                                                                                      \
+    BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .prepare = comparison_prepare, .run = binary_run
+
+/* Never in place: a later input may be the first one again. */
+#define VARIADIC(...) BROADCASTING(__VA_ARGS__), .inputs = {1, BD_VARIADIC}, .prepare = binary_prepare
+
+static const bd_operator operators[] = {
+    {BINARY("Add", 1, ND_ADD, ND_NUMBERS)},
+    {BINARY("Sub", 1, ND_SUB, ND_NUMBERS)},
+    {BINARY("Mul", 1, ND_MUL, ND_NUMBERS)},
+    {BINARY("Div", 1, ND_DIV, ND_NUMBERS), .note = "an integer divided by 0 gives 0"},
+    {BINARY("Pow", 1, ND_POW, ND_NUMBERS)},
+    {BINARY("Mod", 10, ND_MOD, ND_NUMBERS), .attributes = "fmod:i"},
+    {BINARY("PRelu", 7, ND_PRELU, ND_NUMBERS)},
+    {BINARY("And", 1, ND_AND, ND_TYPE(ND_BOOL))},
+    {BINARY("Or", 1, ND_OR, ND_TYPE(ND_BOOL))},
+    {BINARY("Xor", 1, ND_XOR, ND_TYPE(ND_BOOL))},
+    {BINARY("BitwiseAnd", 18, ND_AND, ND_INTEGERS)},
+    {BINARY("BitwiseOr", 18, ND_OR, ND_INTEGERS)},
+    {BINARY("BitwiseXor", 18, ND_XOR, ND_INTEGERS)},
+    {BINARY("BitShift", 11, ND_SHIFT_LEFT, ND_INTEGERS), .attributes = "direction:s!"},
+    {COMPARISON("Equal", 1, ND_EQUAL, ND_NUMBERS | ND_TYPE(ND_BOOL) | ND_TYPE(ND_STRING))},
+    {COMPARISON("Less", 1, ND_LESS, ND_NUMBERS)},
+    {COMPARISON("LessOrEqual", 12, ND_LESS_EQUAL, ND_NUMBERS)},
+    {COMPARISON("Greater", 1, ND_GREATER, ND_NUMBERS)},
+    {COMPARISON("GreaterOrEqual", 12, ND_GREATER_EQUAL, ND_NUMBERS)},
+    {VARIADIC("Sum", 1, ND_ADD, ND_NUMBERS), .run = binary_run},
+    {VARIADIC("Min", 1, ND_MIN, ND_NUMBERS), .run = binary_run},
+    {VARIADIC("Max", 1, ND_MAX, ND_NUMBERS), .run = binary_run},
+    {VARIADIC("Mean", 1, ND_ADD, ND_FLOATS), .run = mean_run},
+};
+
+BD_OPERATOR_FAMILY(bd_binary_family, operators);

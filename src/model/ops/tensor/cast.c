@@ -1,0 +1,93 @@
+#include <ctype.h>
+
+#include "base/float_text.h"
+#include "model/onnx/onnx.h"
+#include "model/ops/tensor/tensor.h"
+
+static bd_status cast_prepare(bd_node *node, bd_error *err)
+{
+    nd_dtype *target = node->state;
+    BD_TRY(bd_onnx_dtype(bd_attr_int(node, "to", 0), target, err));
+    if (*target == ND_STRING && node->inputs[0]->dtype != ND_STRING)
+        return bd_fail(err, BD_UNSUPPORTED, "a cast from %s to BYTES is not supported",
+                       nd_dtype_name(node->inputs[0]->dtype));
+    node->outputs[0]->dtype = bd_computed_dtype(*target);
+    return BD_OK;
+}
+
+/* A double cannot hold every 64-bit integer, so whole numbers are read digit by digit. */
+static bool parse_whole(const char *text, const char *end, uint64_t *out)
+{
+    bool is_negative = *text == '-';
+    uint64_t value = 0;
+    for (text += is_negative; text < end; text++)
+        if (!isdigit((unsigned char)*text) || !bd_checked_mul(value, 10U, &value) ||
+            !bd_checked_add(value, (unsigned)(*text - '0'), &value))
+            return false;
+    *out = is_negative ? -value : value;
+    return true;
+}
+
+static bd_status parse_number(nd_string string, const nd_array *out, bd_error *err)
+{
+    const char *text = string.size ? string.bytes : "";
+    const char *end = text + string.size;
+    while (text < end && isspace((unsigned char)*text))
+        text++;
+    while (text < end && isspace((unsigned char)end[-1]))
+        end--;
+    text += text < end && *text == '+';
+    double real;
+    uint64_t whole;
+    if (bd_parse_f64(text, end, &real) != end)
+        return bd_fail(err, BD_INVALID, "'%.*s' is not a number", (int)BD_MIN(string.size, 64), string.bytes);
+    nd_array number = (ND_TYPE(out->dtype) & ND_INTEGERS) && parse_whole(text, end, &whole)
+                          ? nd_borrow(&whole, ND_U64, ND_SCALAR)
+                          : nd_borrow(&real, ND_F64, ND_SCALAR);
+    return nd_cast(&number, out, err);
+}
+
+static bd_status convert(const nd_array *x, const nd_array *out, bd_error *err)
+{
+    if (x->dtype == out->dtype)
+        return nd_copy(x, out, err);
+    if (x->dtype != ND_STRING)
+        return nd_cast(x, out, err);
+    for (int64_t i = 0, count = nd_count(x); i < count; i++) {
+        nd_array element = element_of(out, i);
+        BD_TRY(parse_number(((const nd_string *)x->data)[i], &element, err));
+    }
+    return BD_OK;
+}
+
+static bd_status cast_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_dtype target = *(const nd_dtype *)node->state;
+    if (target == out[0].dtype)
+        return convert(&in[0], &out[0], err);
+    /* A 16-bit float is held as a 32-bit one, with the value that it rounds to. */
+    ND_AUTO rounded = {0};
+    BD_TRY(nd_empty(target, &in[0].shape, ND_C, &rounded, err));
+    BD_TRY(convert(&in[0], &rounded, err));
+    return nd_cast(&rounded, &out[0], err);
+}
+
+/* `saturate` and `round_mode` matter only to 8-bit floats, which bd_onnx_dtype refuses. */
+static const bd_operator operators[] = {
+    {.name = "Cast",
+     .since_opset = 1,
+     .inputs = {1, 1},
+     .outputs = {1, 1},
+     .dtypes = ND_ANY_TYPE,
+     .attributes = "to:i! saturate:i round_mode:s",
+     .note = "no cast of numbers to strings",
+     .flags = BD_OP_KEEPS_RANK,
+     .in_place = BD_INPUT(0),
+     .state_size = sizeof(nd_dtype),
+     .prepare = cast_prepare,
+     .infer = bd_infer_same,
+     .stacking = bd_stack_elements,
+     .run = cast_run},
+};
+
+BD_OPERATOR_FAMILY(bd_cast_family, operators);

@@ -1,0 +1,199 @@
+/* Operators that keep an element or put another in its place. */
+#include <float.h>
+#include <string.h>
+
+#include "core/ops/elementwise.h"
+#include "model/ops/tensor/tensor.h"
+
+static bd_status clip_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    for (size_t i = 1; i < node->input_count; i++)
+        if (node->inputs[i])
+            BD_TRY(bd_expect_single(&in[i], i == 1 ? "min" : "max", err));
+    return bd_infer_same(node, in, out, err);
+}
+
+static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_array bounds[2];
+    const nd_array *given[2] = {NULL, NULL};
+    for (size_t i = 0; i < 2; i++) {
+        if (bd_node_input(node, i + 1)) {
+            bounds[i] = element_of(&in[i + 1], 0);
+            given[i] = &bounds[i];
+        }
+    }
+    return nd_clip(&in[0], given[0], given[1], &out[0], err);
+}
+
+/* Before opset 11 the bounds are attributes. */
+typedef struct fixed_bounds {
+    float narrow[2];
+    double wide[2];
+} fixed_bounds;
+
+static bd_status fixed_clip_prepare(bd_node *node, bd_error *err BD_UNUSED)
+{
+    float low = bd_attr_float(node, "min", -FLT_MAX);
+    float high = bd_attr_float(node, "max", FLT_MAX);
+    *(fixed_bounds *)node->state = (fixed_bounds){{low, high}, {low, high}};
+    return BD_OK;
+}
+
+static bd_status fixed_clip_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    fixed_bounds *state = node->state;
+    nd_array both =
+        nd_borrow(in[0].dtype == ND_F32 ? (void *)state->narrow : state->wide, in[0].dtype, ND_SHAPE(2));
+    nd_array low = element_of(&both, 0);
+    nd_array high = element_of(&both, 1);
+    return nd_clip(&in[0], &low, &high, &out[0], err);
+}
+
+static bd_status where_prepare(bd_node *node, bd_error *err)
+{
+    node->outputs[0]->dtype = node->inputs[1]->dtype;
+    set_broadcast_rank(node);
+    return bd_expect_alike(node, BD_INPUT(1) | BD_INPUT(2), err);
+}
+
+static bd_status where_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+{
+    return nd_where(&in[0], &in[1], &in[2], &out[0], err);
+}
+
+static bool has_mask(const bd_node *node)
+{
+    return node->output_count > 1 && node->outputs[1];
+}
+
+static bd_status dropout_prepare(bd_node *node, bd_error *err)
+{
+    if (has_mask(node) && node->opset >= 10)
+        node->outputs[1]->dtype = ND_BOOL;
+    BD_TRY(bd_expect_dtype(node, 1, ND_FLOATS, err));
+    return bd_expect_dtype(node, 2, ND_TYPE(ND_BOOL), err);
+}
+
+static bd_status dropout_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    double ratio = 0.5;
+    bool is_training = false;
+    if (bd_node_input(node, 1))
+        BD_TRY(read_number(&in[1], "ratio", ND_F64, &ratio, err));
+    if (bd_node_input(node, 2))
+        BD_TRY(read_number(&in[2], "training_mode", ND_BOOL, &is_training, err));
+    if (is_training && ratio != 0)
+        return bd_fail(err, BD_UNSUPPORTED, "training_mode is not supported; export the model in eval mode");
+    return bd_infer_same(node, in, out, err);
+}
+
+static bd_status dropout_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_copy(&in[0], &out[0], err));
+    return has_mask(node) ? nd_fill(&out[1], 1, err) : BD_OK;
+}
+
+static bd_status trilu_prepare(bd_node *node, bd_error *err)
+{
+    *(bool *)node->state = bd_attr_int(node, "upper", 1) != 0;
+    return bd_expect_dtype(node, 1, BD_INDEX_TYPES, err);
+}
+
+static bd_status trilu_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(bd_expect_rank(&in[0], "the input", 2, ND_MAX_RANK, err));
+    if (bd_node_input(node, 1))
+        BD_TRY(bd_expect_single(&in[1], "k", err));
+    return bd_infer_same(node, in, out, err);
+}
+
+static void trilu_stacking(const bd_node *node BD_UNUSED, const nd_array *in, const nd_array *out BD_UNUSED,
+                           bd_stacking *stacking)
+{
+    stacking->leading = in[0].shape.rank - 2;
+}
+
+static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    bool is_upper = *(const bool *)node->state;
+    int64_t height = in[0].shape.dims[in[0].shape.rank - 2];
+    int64_t width = in[0].shape.dims[in[0].shape.rank - 1];
+    int64_t diagonal = bd_node_input(node, 1) ? bd_int_at(&in[1], 0) : 0;
+    diagonal = BD_MAX(-height, BD_MIN(diagonal, width));
+    size_t size = nd_dtype_size(in[0].dtype);
+    BD_TRY(nd_copy(&in[0], &out[0], err));
+    for (int64_t row = 0, rows = nd_count(&in[0]) / width; row < rows; row++) {
+        int64_t edge = row % height + diagonal + !is_upper;
+        edge = BD_MAX(0, BD_MIN(edge, width));
+        memset((char *)out[0].data + (row * width + (is_upper ? 0 : edge)) * size, 0,
+               (is_upper ? edge : width - edge) * size);
+    }
+    return BD_OK;
+}
+
+static const bd_operator operators[] = {
+    {.name = "Clip",
+     .since_opset = 1,
+     .inputs = {1, 1},
+     .outputs = {1, 1},
+     .dtypes = ND_FLOATS,
+     .attributes = "min:f max:f",
+     .flags = BD_OP_KEEPS_RANK,
+     .in_place = BD_INPUT(0),
+     .state_size = sizeof(fixed_bounds),
+     .prepare = fixed_clip_prepare,
+     .infer = bd_infer_same,
+     .stacking = bd_stack_elements,
+     .run = fixed_clip_run},
+    {.name = "Clip",
+     .since_opset = 11,
+     .inputs = {1, 3},
+     .outputs = {1, 1},
+     .dtypes = ND_NUMBERS,
+     .flags = BD_OP_KEEPS_RANK,
+     .in_place = BD_INPUT(0),
+     .prepare = bd_prepare_alike,
+     .infer = clip_infer,
+     .stacking = bd_stack_elements,
+     .run = clip_run},
+    {.name = "Where",
+     .since_opset = 9,
+     .inputs = {3, 3},
+     .outputs = {1, 1},
+     .dtypes = ND_TYPE(ND_BOOL),
+     .in_place = BD_INPUT(1) | BD_INPUT(2),
+     .prepare = where_prepare,
+     .infer = bd_infer_broadcast,
+     .stacking = bd_stack_broadcast,
+     .run = where_run},
+    {.name = "Dropout",
+     .since_opset = 7,
+     .inputs = {1, 3},
+     .outputs = {1, 2},
+     .dtypes = ND_FLOATS,
+     .attributes = "ratio:f seed:i",
+     .note = "no training mode",
+     .flags = BD_OP_KEEPS_RANK,
+     .shape_inputs = BD_INPUT(1) | BD_INPUT(2),
+     .in_place = BD_INPUT(0),
+     .prepare = dropout_prepare,
+     .infer = dropout_infer,
+     .stacking = bd_stack_elements,
+     .run = dropout_run},
+    {.name = "Trilu",
+     .since_opset = 14,
+     .inputs = {1, 2},
+     .outputs = {1, 1},
+     .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),
+     .attributes = "upper:i",
+     .flags = BD_OP_KEEPS_RANK,
+     .in_place = BD_INPUT(0),
+     .state_size = sizeof(bool),
+     .prepare = trilu_prepare,
+     .infer = trilu_infer,
+     .stacking = trilu_stacking,
+     .run = trilu_run},
+};
+
+BD_OPERATOR_FAMILY(bd_select_family, operators);
