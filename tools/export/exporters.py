@@ -41,7 +41,7 @@ def export_image_model(model: Any, side: int, path: Path, dynamo: bool, **option
     export_torch(model, {"x": (torch.randn(2, 3, side, side), {0: "batch"})}, path, dynamo, **options)
 
 
-class _ByKeyword(torch.nn.Module):  # type: ignore[misc]
+class _ByKeyword(torch.nn.Module):
     """The order of a transformers model's arguments differs from family to family."""
 
     def __init__(self, model: Any) -> None:

@@ -18,18 +18,15 @@ def _as_tensor(output: Any) -> Array:
 
 
 class Oracle:
-    """A session of onnxruntime on one thread; call it with a request's inputs.
+    """A session of onnxruntime on one thread; call it with a request's inputs."""
 
-    Its default int8 products saturate on x86 without VNNI. `exact_int8` trades their speed for right answers.
-    """
-
-    def __init__(self, model: Model, exact_int8: bool = True) -> None:
+    def __init__(self, model: Model) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        if exact_int8:
-            options.add_session_config_entry("session.x64quantprecision", "1")
+        # By default its int8 products saturate on x86 without VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
         self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         self.output_names = [output.name for output in self.session.get_outputs()]

@@ -77,7 +77,10 @@ class Server:
             command += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                [*command, *map(str, arguments)], stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [str(word) for word in [*command, *arguments]],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
         try:
             self._wait_until_ready()
