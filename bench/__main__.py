@@ -18,7 +18,7 @@ def measure_table(name: str, module: ModuleType, rows: list[Row]) -> Table:
         result = row.measure()
         results.append(result)
         against = f"{row.against} ({result.note})" if result.note else row.against
-        figures = [figure(result.ours), figure(result.theirs), result.unit, f"**{result.ratio:.2f}x**"]
+        figures = [figure(result.ours), figure(result.theirs), result.unit, f"**{figure(result.ratio)}x**"]
         table.add_row([row.name, against, *figures])
     table.add_caption(module.summary(results) if hasattr(module, "summary") else "")
     return table

@@ -3,6 +3,8 @@
 import json
 import subprocess
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from bench.measure import LOAD_CORE, SERVER_CORE, on_cores
@@ -22,15 +24,18 @@ class LoadedServer(Server):
     ) -> None:
         super().__init__({workload.name: workload.model}, settings, prefix=prefix, tcp=tcp)
         self.workload = workload
-        self.request_file = self.folder / "requests.json"
-        bodies = (encode_request(inputs, binary=False)[0] for inputs in workload.requests)
-        self.request_file.write_bytes(b"\n".join(bodies))
+
+    @cached_property
+    def request_file(self) -> Path:
+        path = self.folder / "requests.json"
+        path.write_bytes(b"\n".join(encode_request(x, binary=False)[0] for x in self.workload.requests))
+        return path
 
     def load(self, *flags: object) -> Any:
         """The report of one run of `batchd bench` with these further flags."""
         command = [*on_cores(LOAD_CORE), BATCHD, "bench", self.workload.name, "--address", self.address]
-        command += ["--request", self.request_file, "--json", *map(str, flags)]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        command += ["--request", self.request_file, "--json", *flags]
+        result = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 

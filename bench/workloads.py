@@ -25,7 +25,7 @@ class Workload:
 
 def _layers(*shapes: tuple[int, ...]) -> dict[str, Array]:
     """Weights w0, w1... and biases b0, b1..., scaled so that activations keep their size."""
-    constants = {}
+    constants: dict[str, Array] = {}
     for index, shape in enumerate(shapes):
         constants[f"w{index}"] = normal(*shape) * np.float32(math.sqrt(2 / math.prod(shape[1:])))
         constants[f"b{index}"] = normal(shape[0]) / 10
