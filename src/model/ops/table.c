@@ -23,15 +23,23 @@ const bd_operator *bd_operator_at(size_t index)
     return NULL;
 }
 
+static bool serves(const bd_operator *op, const char *domain, const char *name, int opset)
+{
+    return op->since_opset <= opset && strcmp(op->name, name) == 0 &&
+           strcmp(op->domain ? op->domain : "", domain) == 0;
+}
+
 const bd_operator *bd_operator_find(const char *domain, const char *name, int opset)
 {
     const bd_operator *best = NULL;
-    const bd_operator *op;
-    for (size_t i = 0; (op = bd_operator_at(i)); i++) {
-        if (strcmp(op->name, name) != 0 || strcmp(op->domain ? op->domain : "", domain) != 0)
-            continue;
-        if (op->since_opset <= opset && (!best || op->since_opset > best->since_opset))
-            best = op;
+    for (size_t group = 0; group < BD_COUNT(groups); group++) {
+        for (const bd_operator_family *const *family = groups[group]; *family; family++) {
+            for (size_t i = 0; i < (*family)->count; i++) {
+                const bd_operator *op = &(*family)->operators[i];
+                if (serves(op, domain, name, opset) && (!best || op->since_opset > best->since_opset))
+                    best = op;
+            }
+        }
     }
     return best;
 }
