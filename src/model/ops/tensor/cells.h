@@ -1,0 +1,57 @@
+/* src/model/ops/tensor/cells.h: runs recurrent cells over sequences of any lengths, side by side.
+ * Everything is float32. A sequence's bits do not depend on the others that it runs with. */
+#pragma once
+
+#include "core/nn/product.h"
+#include "core/ops/elementwise.h"
+
+/* The value is how many gates the cell has. */
+typedef enum bd_cell_kind {
+    BD_CELL_RNN = 1,
+    BD_CELL_GRU = 3,
+    BD_CELL_LSTM = 4,
+} bd_cell_kind;
+
+typedef struct bd_cell_activation {
+    nd_unary_op op;
+    float alpha, beta;
+    bool is_scaled; /* then it is alpha op(beta x) */
+} bd_cell_activation;
+
+typedef struct bd_cell_options {
+    bd_cell_kind kind;
+    bd_cell_activation activations[3]; /* ONNX's f, g and h */
+    float clip;                        /* bounds the gates' inputs, if positive */
+    bool couples_gates;                /* LSTM's input_forget */
+    bool resets_late;                  /* GRU's linear_before_reset */
+} bd_cell_options;
+
+/* One direction's weights. All zeros is none, which bd_cell_weights_release accepts. */
+typedef struct bd_cell_weights {
+    int64_t input_size, hidden_size;
+    nd_packed *input, *hidden;
+    nd_packed *candidate; /* GRU: the last gate's share of the hidden weights, which the reset gate scales */
+    nd_array bias, candidate_bias, peepholes;
+} bd_cell_weights;
+
+/* Copies ONNX's W, R, B and P for one direction; the last two may be "no array". The caller has checked
+ * their shapes, and releases *out whatever happens. */
+BD_MUST_USE bd_status bd_cell_weights_pack(bd_cell_kind kind, const nd_array *w, const nd_array *r,
+                                           const nd_array *b, const nd_array *p, bd_cell_weights *out,
+                                           bd_error *err);
+void bd_cell_weights_release(bd_cell_weights *weights);
+
+/* One sequence in the order that the cell reads it. Any pointer but x may be NULL. */
+typedef struct bd_lane {
+    int64_t length;
+    const float *x;
+    float *y;
+    int64_t x_step, y_step;  /* in elements; negative for the reverse direction */
+    const float *initial[2]; /* the hidden state, and LSTM's cell state */
+    float *final[2];
+} bd_lane;
+
+/* Reorders the `count` lanes, none of which is empty. It needs memory in proportion to their number,
+ * but not to their lengths. */
+BD_MUST_USE bd_status bd_cells_run(const bd_cell_options *options, const bd_cell_weights *weights,
+                                   bd_lane *lanes, int64_t count, bd_error *err);

@@ -1,0 +1,339 @@
+/* RNN, GRU and LSTM: their attributes, shapes and layouts. cells.c has the arithmetic. */
+#include <strings.h>
+
+#include "core/view.h"
+#include "model/ops/tensor/cells.h"
+#include "model/ops/tensor/tensor.h"
+
+enum {
+    X,
+    W,
+    R,
+    B,
+    LENGTHS,
+    INITIAL_H,
+    INITIAL_C,
+    P,
+    INPUT_COUNT
+};
+enum {
+    Y,
+    FINAL_H,
+    FINAL_C
+};
+enum {
+    FORWARD,
+    REVERSE,
+    BIDIRECTIONAL
+};
+enum {
+    MAX_LANES = 128 /* sequences that run side by side */
+};
+
+static const size_t weight_inputs[] = {W, R, B, P};
+
+typedef struct recurrent {
+    int direction, direction_count;
+    bool batch_leads; /* layout 1 */
+    bool is_packed;
+    bd_cell_options options[2];
+    bd_cell_weights weights[2];
+} recurrent;
+
+/* The values of activation_alpha or activation_beta, which go in turn to the functions that take one. */
+typedef struct parameter_list {
+    const nd_array *values;
+    int64_t used;
+} parameter_list;
+
+static float next_parameter(parameter_list *list, float fallback)
+{
+    bool has_more = list->values && list->used < nd_count(list->values);
+    return has_more ? ((const float *)list->values->data)[list->used++] : fallback;
+}
+
+static bd_status find_activation(const char *name, parameter_list lists[2], bd_cell_activation *out,
+                                 bd_error *err)
+{
+    static const struct {
+        const char *name;
+        int parameter_count;
+        bd_cell_activation defaults;
+    } known[] = {
+        {"Relu", 0, {ND_RELU}},
+        {"Tanh", 0, {ND_TANH}},
+        {"Sigmoid", 0, {ND_SIGMOID}},
+        {"Affine", 2, {ND_AFFINE, 1, 0}},
+        {"LeakyRelu", 1, {ND_LEAKY_RELU, 0.01F}},
+        {"ThresholdedRelu", 1, {ND_THRESHOLDED_RELU, 1}},
+        {"ScaledTanh", 2, {ND_TANH, 1, 1, true}},
+        {"HardSigmoid", 2, {ND_HARD_SIGMOID, 0.2F, 0.5F}},
+        {"Elu", 1, {ND_ELU, 1}},
+        {"Softsign", 0, {ND_SOFTSIGN}},
+        {"Softplus", 0, {ND_SOFTPLUS}},
+    };
+    for (size_t i = 0; i < BD_COUNT(known); i++) {
+        if (strcasecmp(name, known[i].name) != 0)
+            continue;
+        *out = known[i].defaults;
+        if (known[i].parameter_count > 0)
+            out->alpha = next_parameter(&lists[0], out->alpha);
+        if (known[i].parameter_count > 1)
+            out->beta = next_parameter(&lists[1], out->beta);
+        return BD_OK;
+    }
+    return bd_fail(err, BD_UNSUPPORTED, "activation '%s' is not supported", name);
+}
+
+static bd_status read_activations(const bd_node *node, recurrent *state, bd_error *err)
+{
+    bd_cell_kind kind = node->op->variant;
+    int each = kind == BD_CELL_RNN ? 1 : (int)kind - 1;
+    int count = each * state->direction_count;
+    const nd_array *names = bd_attr_array(node, "activations");
+    /* RNN's default names two whatever the direction, and exporters write it out. */
+    if (names && nd_count(names) != count && !(kind == BD_CELL_RNN && nd_count(names) == 2))
+        return bd_fail(err, BD_INVALID, "activations has %" PRId64 " names; expected %d", nd_count(names),
+                       count);
+    parameter_list lists[2] = {{bd_attr_array(node, "activation_alpha")},
+                               {bd_attr_array(node, "activation_beta")}};
+    for (int i = 0; i < count; i++) {
+        const char *fallback = kind != BD_CELL_RNN && i % each == 0 ? "Sigmoid" : "Tanh";
+        BD_TRY(find_activation(names ? ((const nd_string *)names->data)[i].bytes : fallback, lists,
+                               &state->options[i / each].activations[i % each], err));
+    }
+    return BD_OK;
+}
+
+static bd_status recurrent_prepare(bd_node *node, bd_error *err)
+{
+    static const char *const directions[] = {"forward", "reverse", "bidirectional", NULL};
+    recurrent *state = node->state;
+    BD_TRY(bd_attr_choice(node, "direction", directions, &state->direction, err));
+    state->direction_count = state->direction == BIDIRECTIONAL ? 2 : 1;
+    state->batch_leads = bd_attr_int(node, "layout", 0) != 0;
+    state->options[0] = state->options[1] = (bd_cell_options){
+        .kind = node->op->variant,
+        .clip = bd_attr_float(node, "clip", 0),
+        .couples_gates = bd_attr_int(node, "input_forget", 0) != 0,
+        .resets_late = bd_attr_int(node, "linear_before_reset", 0) != 0,
+    };
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            node->outputs[i]->rank = i == Y ? 4 : 3;
+    BD_TRY(read_activations(node, state, err));
+    BD_TRY(bd_expect_dtype(node, LENGTHS, BD_INDEX_TYPES, err));
+    return bd_expect_alike(node, ~BD_INPUT(LENGTHS), err);
+}
+
+static bd_status expect_optional(const bd_node *node, const nd_array *in, size_t index, const char *what,
+                                 const nd_shape *shape, bd_error *err)
+{
+    return bd_node_input(node, index) ? bd_expect_shape(&in[index], what, shape, err) : BD_OK;
+}
+
+/* Checks the weights' shapes, and sets only the sizes in *out. */
+static bd_status measure_weights(const bd_node *node, const nd_array *in, bd_cell_weights *out, bd_error *err)
+{
+    BD_TRY(bd_expect_rank(&in[W], "W", 3, 3, err));
+    BD_TRY(bd_expect_rank(&in[R], "R", 3, 3, err));
+    if (nd_count(&in[W]) == 0 || nd_count(&in[R]) == 0)
+        return bd_fail(err, BD_INVALID, "W and R may not be empty");
+    int64_t directions = ((const recurrent *)node->state)->direction_count;
+    int64_t hidden = in[R].shape.dims[2];
+    int64_t width = node->op->variant * hidden;
+    *out = (bd_cell_weights){.input_size = in[W].shape.dims[2], .hidden_size = hidden};
+    BD_TRY(bd_expect_shape(&in[R], "R", ND_SHAPE(directions, width, bd_attr_int(node, "hidden_size", hidden)),
+                           err));
+    BD_TRY(bd_expect_shape(&in[W], "W", ND_SHAPE(directions, width, out->input_size), err));
+    BD_TRY(expect_optional(node, in, B, "B", ND_SHAPE(directions, 2 * width), err));
+    return expect_optional(node, in, P, "P", ND_SHAPE(directions, 3 * hidden), err);
+}
+
+static bd_status pack_direction(const bd_node *node, const nd_array *in, int direction, bd_cell_weights *out,
+                                bd_error *err)
+{
+    nd_array own[BD_COUNT(weight_inputs)] = {0};
+    for (size_t i = 0; i < BD_COUNT(own); i++) {
+        if (!bd_node_input(node, weight_inputs[i]))
+            continue;
+        const nd_array *all = &in[weight_inputs[i]];
+        nd_array borrowed = nd_borrow(all->data, all->dtype, &all->shape);
+        BD_TRY(nd_slice(&borrowed, direction, &own[i], err));
+    }
+    return bd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], out, err);
+}
+
+static bd_status recurrent_pack(bd_node *node, bd_error *err)
+{
+    recurrent *state = node->state;
+    nd_array in[INPUT_COUNT] = {0};
+    for (size_t i = 0; i < BD_COUNT(weight_inputs); i++) {
+        const bd_value *value = bd_node_input(node, weight_inputs[i]);
+        if (value && !value->is_constant)
+            return BD_OK;
+        if (value)
+            in[weight_inputs[i]] = value->constant;
+    }
+    BD_TRY(measure_weights(node, in, &state->weights[0], err));
+    for (int direction = 0; direction < state->direction_count; direction++)
+        BD_TRY(pack_direction(node, in, direction, &state->weights[direction], err));
+    state->is_packed = true;
+    for (size_t i = 0; i < BD_COUNT(weight_inputs); i++)
+        if (bd_node_input(node, weight_inputs[i]))
+            bd_node_set_input(node, weight_inputs[i], NULL);
+    return BD_OK;
+}
+
+static void recurrent_release(bd_node *node)
+{
+    recurrent *state = node->state;
+    bd_cell_weights_release(&state->weights[0]);
+    bd_cell_weights_release(&state->weights[1]);
+}
+
+static bd_status recurrent_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const recurrent *state = node->state;
+    bd_cell_weights sizes = state->weights[0];
+    if (!state->is_packed)
+        BD_TRY(measure_weights(node, in, &sizes, err));
+    BD_TRY(bd_expect_rank(&in[X], "X", 3, 3, err));
+    const int64_t *dims = in[X].shape.dims;
+    BD_TRY(bd_expect_shape(&in[X], "X", ND_SHAPE(dims[0], dims[1], sizes.input_size), err));
+
+    int64_t directions = state->direction_count;
+    int64_t batch = dims[!state->batch_leads];
+    int64_t hidden = sizes.hidden_size;
+    nd_shape last =
+        state->batch_leads ? *ND_SHAPE(batch, directions, hidden) : *ND_SHAPE(directions, batch, hidden);
+    nd_shape all = state->batch_leads ? *ND_SHAPE(batch, dims[1], directions, hidden)
+                                      : *ND_SHAPE(dims[0], directions, batch, hidden);
+    BD_TRY(expect_optional(node, in, LENGTHS, "sequence_lens", ND_SHAPE(batch), err));
+    BD_TRY(expect_optional(node, in, INITIAL_H, "initial_h", &last, err));
+    BD_TRY(expect_optional(node, in, INITIAL_C, "initial_c", &last, err));
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            out[i].shape = i == Y ? all : last;
+    return BD_OK;
+}
+
+static double recurrent_flops(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
+{
+    const recurrent *state = node->state;
+    double hidden = (double)(state->is_packed ? state->weights[0].hidden_size : in[R].shape.dims[2]);
+    double steps = (double)nd_shape_span(&in[X].shape, 0, 2) * state->direction_count;
+    return 2 * steps * node->op->variant * hidden * (hidden + (double)in[X].shape.dims[2]);
+}
+
+static bool has_output(const bd_node *node, size_t index)
+{
+    return index < node->output_count && node->outputs[index];
+}
+
+/* One sequence's part of an initial or final state, whose directions lie on `direction_axis`. */
+static float *state_of(const nd_array *states, int direction_axis, int direction, int64_t row)
+{
+    return (float *)states->data + direction * states->strides[direction_axis] +
+           row * states->strides[!direction_axis];
+}
+
+/* Finds one sequence of a member, and where its results go. */
+static bd_status find_lane(const bd_node *node, const bd_call *call, int direction, int64_t row, bd_lane *out,
+                           bd_error *err)
+{
+    const recurrent *state = node->state;
+    int time_axis = state->batch_leads;
+    const nd_array *x = &call->in[X];
+    int64_t steps = x->shape.dims[time_axis];
+    int64_t length = bd_node_input(node, LENGTHS) ? bd_int_at(&call->in[LENGTHS], row) : steps;
+    if (length < 0 || length > steps)
+        return bd_fail(err, BD_INVALID, "sequence_lens holds %" PRId64 "; expected 0 to %" PRId64, length,
+                       steps);
+    *out = (bd_lane){.length = length};
+    if (length == 0)
+        return BD_OK;
+
+    bool is_reversed = direction == 1 || state->direction == REVERSE;
+    int64_t first = is_reversed ? length - 1 : 0;
+    out->x = (const float *)x->data + row * x->strides[!time_axis] + first * x->strides[time_axis];
+    out->x_step = is_reversed ? -x->strides[time_axis] : x->strides[time_axis];
+    if (has_output(node, Y)) {
+        const int64_t *strides = call->out[Y].strides;
+        out->y = (float *)call->out[Y].data + first * strides[time_axis] +
+                 direction * strides[time_axis + 1] + row * strides[state->batch_leads ? 0 : 2];
+        out->y_step = is_reversed ? -strides[time_axis] : strides[time_axis];
+    }
+    for (size_t which = 0; which < 2; which++) {
+        if (bd_node_input(node, INITIAL_H + which))
+            out->initial[which] = state_of(&call->in[INITIAL_H + which], time_axis, direction, row);
+        if (has_output(node, FINAL_H + which))
+            out->final[which] = state_of(&call->out[FINAL_H + which], time_axis, direction, row);
+    }
+    return BD_OK;
+}
+
+static bd_status run_direction(const bd_node *node, const bd_call *calls, size_t count, int direction,
+                               const bd_cell_weights *weights, bd_error *err)
+{
+    const recurrent *state = node->state;
+    bd_lane lanes[MAX_LANES];
+    int64_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        for (int64_t row = 0; row < calls[i].in[X].shape.dims[!state->batch_leads]; row++) {
+            BD_TRY(find_lane(node, &calls[i], direction, row, &lanes[found], err));
+            found += lanes[found].length > 0;
+            if (found < MAX_LANES)
+                continue;
+            BD_TRY(bd_cells_run(&state->options[direction], weights, lanes, found, err));
+            found = 0;
+        }
+    }
+    return bd_cells_run(&state->options[direction], weights, lanes, found, err);
+}
+
+/* For weights that come with the request. */
+static bd_status pack_and_run(const bd_node *node, const bd_call *call, int direction, bd_error *err)
+{
+    __attribute__((cleanup(bd_cell_weights_release))) bd_cell_weights weights = {0};
+    BD_TRY(pack_direction(node, call->in, direction, &weights, err));
+    return run_direction(node, call, 1, direction, &weights, err);
+}
+
+static bd_status recurrent_run_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+{
+    const recurrent *state = node->state;
+    /* What lies past a sequence's end is 0, and so is the final state of an empty one. */
+    for (size_t i = 0; i < count; i++)
+        for (size_t output = 0; output < node->output_count; output++)
+            if (node->outputs[output])
+                BD_TRY(nd_fill(&calls[i].out[output], 0, err));
+    for (int direction = 0; direction < state->direction_count; direction++) {
+        if (state->is_packed)
+            BD_TRY(run_direction(node, calls, count, direction, &state->weights[direction], err));
+        for (size_t i = 0; i < count && !state->is_packed; i++)
+            BD_TRY(pack_and_run(node, &calls[i], direction, err));
+    }
+    return BD_OK;
+}
+
+static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    return recurrent_run_ragged(node, &(bd_call){in, out}, 1, err);
+}
+
+#define RECURRENT(onnx_name, kind, own_attributes)                                                           \
+    .name = (onnx_name), .since_opset = 7, .dtypes = ND_TYPE(ND_F32),                                        \
+    .attributes = "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i "     \
+                  "layout:i" own_attributes,                                                                 \
+    .variant = (kind), .state_size = sizeof(recurrent), .prepare = recurrent_prepare,                        \
+    .pack = recurrent_pack, .release = recurrent_release, .infer = recurrent_infer,                          \
+    .flops = recurrent_flops, .run = recurrent_run, .run_ragged = recurrent_run_ragged
+
+static const bd_operator operators[] = {
+    {RECURRENT("RNN", BD_CELL_RNN, ""), .inputs = {3, 6}, .outputs = {0, 2}},
+    {RECURRENT("GRU", BD_CELL_GRU, " linear_before_reset:i"), .inputs = {3, 6}, .outputs = {0, 2}},
+    {RECURRENT("LSTM", BD_CELL_LSTM, " input_forget:i"), .inputs = {3, 8}, .outputs = {0, 3}},
+};
+
+BD_OPERATOR_FAMILY(bd_recurrent_family, operators);
