@@ -1,16 +1,60 @@
 #include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
 
 #include "base/float_text.h"
 #include "model/onnx/onnx.h"
 #include "model/ops/tensor/tensor.h"
+
+/* Writes a number as onnxruntime does, since the text may be looked up among a model's categories. */
+static bd_status print_number(const nd_array *x, char *text, bd_error *err)
+{
+    double real;
+    int64_t whole;
+    BD_TRY(read_number(x, "the input", ND_F64, &real, err));
+    BD_TRY(read_number(x, "the input", ND_I64, &whole, err));
+    if (!isfinite(real))
+        (void)snprintf(text, BD_FLOAT_TEXT_SIZE, "%s", isnan(real) ? "NaN" : real > 0 ? "INF" : "-INF");
+    else if (ND_TYPE(x->dtype) & ND_FLOATS)
+        (void)snprintf(text, BD_FLOAT_TEXT_SIZE, "%.8g", real);
+    else
+        (void)snprintf(text, BD_FLOAT_TEXT_SIZE, x->dtype == ND_U64 ? "%" PRIu64 : "%" PRId64, whole);
+    return BD_OK;
+}
+
+static bd_status print_compute(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
+                               bd_allowance *allowance, bd_error *err)
+{
+    int64_t count = nd_count(&in[0]);
+    ND_AUTO texts = {0};
+    ND_AUTO strings = {0};
+    BD_TRY(allocate_within(ND_U8, ND_SHAPE(count, BD_FLOAT_TEXT_SIZE), allowance, &texts, err));
+    BD_TRY(nd_empty(ND_STRING, &in[0].shape, ND_C, &strings, err));
+    for (int64_t i = 0; i < count; i++) {
+        char *text = (char *)texts.data + i * BD_FLOAT_TEXT_SIZE;
+        nd_array element = element_of(&in[0], i);
+        BD_TRY(print_number(&element, text, err));
+        ((nd_string *)strings.data)[i] = (nd_string){text, strlen(text)};
+    }
+    return nd_dup(&strings, ND_C, &out[0], err);
+}
+
+/* Takes the place of a Cast from numbers to strings, since only running tells how many bytes they need. */
+static const bd_operator cast_to_text = {.name = "Cast",
+                                         .since_opset = 1,
+                                         .inputs = {1, 1},
+                                         .outputs = {1, 1},
+                                         .dtypes = ND_ANY_TYPE,
+                                         .flags = BD_OP_KEEPS_RANK,
+                                         .compute = print_compute};
 
 static bd_status cast_prepare(bd_node *node, bd_error *err)
 {
     nd_dtype *target = node->state;
     BD_TRY(bd_onnx_dtype(bd_attr_int(node, "to", 0), target, err));
     if (*target == ND_STRING && node->inputs[0]->dtype != ND_STRING)
-        return bd_fail(err, BD_UNSUPPORTED, "a cast from %s to BYTES is not supported",
-                       nd_dtype_name(node->inputs[0]->dtype));
+        node->op = &cast_to_text;
     node->outputs[0]->dtype = bd_computed_dtype(*target);
     return BD_OK;
 }
@@ -80,7 +124,6 @@ static const bd_operator operators[] = {
      .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "to:i! saturate:i round_mode:s",
-     .note = "no cast of numbers to strings",
      .flags = BD_OP_KEEPS_RANK,
      .in_place = BD_INPUT(0),
      .state_size = sizeof(nd_dtype),

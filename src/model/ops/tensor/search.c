@@ -38,22 +38,10 @@ static bd_status top_run(const bd_node *node, const nd_array *in, nd_array *out,
     return nd_top(&in[0], axis_in(node, &in[0]), state->largest, &out[0], &out[1], err);
 }
 
-/* Makes an array whose size the data decided. */
-static bd_status allocate(nd_dtype dtype, const nd_shape *shape, const bd_allowance *allowance, nd_array *out,
-                          bd_error *err)
-{
-    size_t bytes;
-    BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));
-    if (bytes > allowance->bytes)
-        return bd_fail(err, BD_TOO_LARGE, "a result of shape %s would take more than the %zu bytes allowed",
-                       nd_shape_text(shape).text, allowance->bytes);
-    return nd_empty(dtype, shape, ND_C, out, err);
-}
-
 /* The caller releases *out, on failure too. */
 static bd_status find_true(const nd_array *mask, const bd_allowance *allowance, nd_array *out, bd_error *err)
 {
-    BD_TRY(allocate(ND_I64, ND_SHAPE(mask->shape.rank, nd_count_true(mask)), allowance, out, err));
+    BD_TRY(allocate_within(ND_I64, ND_SHAPE(mask->shape.rank, nd_count_true(mask)), allowance, out, err));
     return nd_find_true(mask, out, err);
 }
 
@@ -94,7 +82,7 @@ static bd_status compress_compute(const bd_node *node, const nd_array *in, nd_ar
     BD_TRY(find_true(&mask, allowance, &chosen, err));
     nd_shape shape = x.shape;
     shape.dims[axis] = nd_count(&chosen);
-    BD_TRY(allocate(x.dtype, &shape, allowance, &out[0], err));
+    BD_TRY(allocate_within(x.dtype, &shape, allowance, &out[0], err));
     return nd_take(&x, axis, &chosen, &out[0], err);
 }
 

@@ -126,3 +126,16 @@ static inline nd_array narrowed(const nd_array *a, int axis, int64_t start, int6
     view.strides[axis] *= count > 1 ? step : 1;
     return view;
 }
+
+/* Like nd_empty, for a `compute`, whose sizes the executor has not checked. */
+BD_MUST_USE static inline bd_status allocate_within(nd_dtype dtype, const nd_shape *shape,
+                                                    const bd_allowance *allowance, nd_array *out,
+                                                    bd_error *err)
+{
+    size_t bytes;
+    BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));
+    if (bytes > allowance->bytes)
+        return bd_fail(err, BD_TOO_LARGE, "a result of shape %s would take more than the %zu bytes allowed",
+                       nd_shape_text(shape).text, allowance->bytes);
+    return nd_empty(dtype, shape, ND_C, out, err);
+}
