@@ -20,3 +20,12 @@ bool nd_loop_is_flat(const nd_array *const *operands, size_t count);
 /* The axis that the general loop runs innermost: the one whose largest stride is smallest, unless
  * the longest axis is more than 10 times as long. */
 int nd_loop_inner_axis(const nd_array *const *operands, size_t count);
+
+/* The same choice, from each axis's extent and its largest stride over the operands. */
+int nd_choose_inner_axis(int rank, const int64_t *extents, const int64_t *largest_strides);
+
+/* How many elements from a->data lies the index-th position, last axis fastest, of the first `axes` axes. */
+int64_t nd_offset_of(const nd_array *a, int64_t index, int axes);
+
+/* Whether the spans of memory that two arrays reach across meet. */
+bool nd_may_overlap(const nd_array *a, const nd_array *b);

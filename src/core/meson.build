@@ -1,12 +1,17 @@
 # The folders add to these. isa_sources are compiled once for each entry of isas (name: flags).
-core_sources = []
+core_sources = files(
+  'array.c', 'buffer.c', 'dtype.c', 'layout.c', 'penalty.c', 'profile.c', 'profiler.c', 'shape.c',
+  'stack.c', 'view.c',
+)
 isa_sources = []
 isas = {}
-core_deps = [base_dep]
+core_deps = [base_dep, dependency('openblas', include_type: 'system')]
 
 subdir('simd')
 subdir('ops')
+subdir('index')
 subdir('nn')
+subdir('layers')
 subdir('ml')
 
 isa_libs = []

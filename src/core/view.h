@@ -18,6 +18,9 @@ BD_MUST_USE bd_status nd_axes_from_list(const int64_t *list, size_t count, int r
 /* Spells out ND_ALL_AXES, and refuses axes that the rank does not have. */
 BD_MUST_USE bd_status nd_axes_resolve(nd_axes *axes, int rank, bd_error *err);
 
+/* Turns a negative axis, which counts from the end, into its number, and refuses one out of range. */
+BD_MUST_USE bd_status nd_axis_resolve(int *axis, int rank, bd_error *err);
+
 /* Reverses the axes and swaps c with f. */
 nd_array nd_transpose(const nd_array *a);
 

@@ -20,7 +20,9 @@ typedef enum nd_unary_op {
     ND_RECIPROCAL,
     ND_SQRT,
     ND_EXP,
+    ND_EXPM1,
     ND_LOG,
+    ND_LOG1P,
     ND_ERF,
     ND_SIN,
     ND_COS,
@@ -92,6 +94,7 @@ typedef enum nd_binary_op {
 uint32_t nd_unary_dtypes(nd_unary_op op);
 uint32_t nd_binary_dtypes(nd_binary_op op);
 
+/* nd_unary takes both parameters as 1. */
 BD_MUST_USE bd_status nd_unary(nd_unary_op op, const nd_array *x, const nd_array *out, bd_error *err);
 BD_MUST_USE bd_status nd_unary_with(nd_unary_op op, float alpha, float beta, const nd_array *x,
                                     const nd_array *out, bd_error *err);

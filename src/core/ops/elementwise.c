@@ -1,0 +1,244 @@
+#include "core/ops/elementwise.h"
+
+#include <inttypes.h>
+
+#include "core/layout.h"
+#include "core/ops/functions.h"
+#include "core/ops/kernels/elementwise.h"
+#include "core/ops/move.h"
+#include "core/ops/scalar_kernels.h"
+#include "core/profiler.h"
+
+/* clang-format off */
+#define NAME(op, name, expression) [ND_##op] = #name,
+static const char *const unary_names[ND_UNARY_COUNT] = {
+    ND_FLOAT_UNARY_FUNCTIONS(NAME) ND_LIBRARY_UNARY_FUNCTIONS(NAME) ND_FLOAT_TESTS(NAME)
+    [ND_NOT] = "not", [ND_BIT_NOT] = "bit_not",
+};
+static const char *const binary_names[ND_BINARY_COUNT] = {ND_INTEGER_BINARY_FUNCTIONS(NAME) ND_COMPARISONS(NAME)};
+/* clang-format on */
+
+static nd_kernel *unary_kernel(nd_unary_op op, nd_dtype dtype)
+{
+    nd_kernel *scalar = nd_scalar_unary_kernels[op][dtype];
+    return scalar || dtype != ND_F32 ? scalar : nd_elementwise_kernels()->unary[op];
+}
+
+static nd_kernel *binary_kernel(nd_binary_op op, nd_dtype dtype)
+{
+    nd_kernel *scalar = nd_scalar_binary_kernels[op][dtype];
+    return scalar || dtype != ND_F32 ? scalar : nd_elementwise_kernels()->binary[op];
+}
+
+uint32_t nd_unary_dtypes(nd_unary_op op)
+{
+    uint32_t dtypes = op == ND_SHRINK ? ND_INTEGERS : 0;
+    for (nd_dtype dtype = 0; dtype < ND_DTYPE_COUNT; dtype++)
+        dtypes |= unary_kernel(op, dtype) ? ND_TYPE(dtype) : 0;
+    return dtypes;
+}
+
+uint32_t nd_binary_dtypes(nd_binary_op op)
+{
+    uint32_t dtypes = 0;
+    for (nd_dtype dtype = 0; dtype < ND_DTYPE_COUNT; dtype++)
+        dtypes |= binary_kernel(op, dtype) ? ND_TYPE(dtype) : 0;
+    return dtypes;
+}
+
+/* For operands that no kernel takes as they are: works on copies of type `dtype`, and casts the result. */
+static bd_status map_as(nd_dtype dtype, nd_kernel *kernel, double alpha, double beta, const nd_array *x,
+                        const nd_array *y, const nd_array *out, bd_error *err)
+{
+    ND_AUTO left = {0};
+    ND_AUTO right = {0};
+    ND_AUTO result = {0};
+    BD_TRY(nd_check_writable(out, err));
+    BD_TRY(nd_as_dense(x, dtype, &left, err));
+    if (y)
+        BD_TRY(nd_as_dense(y, dtype, &right, err));
+    BD_TRY(nd_empty(dtype, &out->shape, ND_C, &result, err));
+    BD_TRY(nd_map(kernel, alpha, beta, (const nd_array *[]){&result, &left, &right}, y ? 3 : 2, err));
+    nd_move(&result, out);
+    return BD_OK;
+}
+
+static bd_status unary(nd_unary_op op, float alpha, float beta, const nd_array *x, const nd_array *out,
+                       bd_error *err)
+{
+    bool is_test = op == ND_IS_NAN || op == ND_IS_INF;
+    BD_TRY(nd_check_dtype(unary_names[op], out, ND_TYPE(is_test ? ND_BOOL : x->dtype), err));
+    nd_kernel *kernel = unary_kernel(op, x->dtype);
+    if (kernel)
+        return nd_map(kernel, alpha, beta, (const nd_array *[]){out, x}, 2, err);
+    BD_TRY(nd_check_dtype(unary_names[op], x, nd_unary_dtypes(op), err));
+    return map_as(ND_F64, unary_kernel(op, ND_F64), alpha, beta, x, NULL, out, err);
+}
+
+bd_status nd_unary_with(nd_unary_op op, float alpha, float beta, const nd_array *x, const nd_array *out,
+                        bd_error *err)
+{
+    return ND_PROFILED(unary(op, alpha, beta, x, out, err), err, "transform", unary_names[op], .in = {x},
+                       .out = out);
+}
+
+bd_status nd_unary(nd_unary_op op, const nd_array *x, const nd_array *out, bd_error *err)
+{
+    return nd_unary_with(op, 1, 1, x, out, err);
+}
+
+static bd_status mixed_power(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_dtype("pow", y, ND_NUMBERS, err));
+    if (!(ND_TYPE(x->dtype) & ND_FLOATS)) {
+        nd_dtype common = ND_TYPE(y->dtype) & ND_FLOATS ? ND_F64 : ND_I64;
+        return map_as(common, binary_kernel(ND_POW, common), 0, 0, x, y, out, err);
+    }
+    ND_AUTO exponent = {0};
+    BD_TRY(nd_scratch_copy(y, x->dtype, &exponent, err));
+    return nd_map(binary_kernel(ND_POW, x->dtype), 0, 0, (const nd_array *[]){out, x, &exponent}, 3, err);
+}
+
+static bd_status binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
+                        bd_error *err)
+{
+    const char *name = binary_names[op];
+    nd_kernel *kernel = binary_kernel(op, x->dtype);
+    if (!kernel)
+        return bd_fail(err, BD_INVALID, "%s does not take %s", name, nd_dtype_name(x->dtype));
+    bool is_comparison = op >= ND_EQUAL && op <= ND_GREATER_EQUAL;
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(is_comparison ? ND_BOOL : x->dtype), err));
+    if (op == ND_POW && y->dtype != x->dtype)
+        return mixed_power(x, y, out, err);
+    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
+    return nd_map(kernel, 0, 0, (const nd_array *[]){out, x, y}, 3, err);
+}
+
+static const char *binary_family(const nd_array *x, const nd_array *y)
+{
+    if (nd_shape_equal(&x->shape, &y->shape))
+        return "pairwise";
+    return nd_count(x) == 1 || nd_count(y) == 1 ? "scalar" : "broadcast";
+}
+
+bd_status nd_binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(binary(op, x, y, out, err), err, binary_family(x, y), binary_names[op], .in = {x, y},
+                       .out = out);
+}
+
+bd_status nd_scalar(nd_binary_op op, const nd_array *x, double y, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_dtype(binary_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), err));
+    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, err));
+    nd_number number;
+    return ND_PROFILED(binary(op, x, nd_number_as(x->dtype, y, &number), out, err), err, "scalar",
+                       binary_names[op], .in = {x}, .out = out);
+}
+
+bd_status nd_pairwise(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
+                      bd_error *err)
+{
+    BD_TRY(nd_check_shape(binary_names[op], y, &x->shape, err));
+    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, err));
+    return nd_binary(op, x, y, out, err);
+}
+
+/* Applies a vector that runs along `axis` of the matrix x. */
+static bd_status each_line(nd_binary_op op, const nd_array *x, const nd_array *vector, int axis,
+                           const nd_array *out, bd_error *err)
+{
+    const char *name = binary_names[op];
+    if (x->shape.rank != 2)
+        return bd_fail(err, BD_INVALID, "%s needs a matrix, not shape %s", name,
+                       nd_shape_text(&x->shape).text);
+    if (!nd_is_vector(vector) || nd_count(vector) != x->shape.dims[axis])
+        return bd_fail(err, BD_INVALID, "%s needs a %s vector of length %" PRId64 ", not shape %s", name,
+                       axis ? "row" : "column", x->shape.dims[axis], nd_shape_text(&vector->shape).text);
+    BD_TRY(nd_check_shape(name, out, &x->shape, err));
+    nd_array line = {.data = vector->data, .dtype = vector->dtype, .shape = {2, {1, 1}}};
+    line.shape.dims[axis] = x->shape.dims[axis];
+    line.strides[axis] = nd_ews(vector);
+    return ND_PROFILED(binary(op, x, &line, out, err), err, "broadcast", name, .in = {x, vector}, .out = out);
+}
+
+bd_status nd_each_row(nd_binary_op op, const nd_array *x, const nd_array *row, const nd_array *out,
+                      bd_error *err)
+{
+    return each_line(op, x, row, 1, out, err);
+}
+
+bd_status nd_each_column(nd_binary_op op, const nd_array *x, const nd_array *column, const nd_array *out,
+                         bd_error *err)
+{
+    return each_line(op, x, column, 0, out, err);
+}
+
+static bd_status clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
+                      bd_error *err)
+{
+    BD_TRY(nd_check_dtype("clip", x, ND_NUMBERS, err));
+    /* x is its own lower bound, but as an upper bound it would undo the lower one. */
+    if (!high)
+        return binary(ND_MAX, x, low ? low : x, out, err);
+    const nd_array *operands[] = {out, x, low ? low : x, high};
+    for (int i = 0; i < 4; i++)
+        BD_TRY(nd_check_dtype("clip", operands[i], ND_TYPE(x->dtype), err));
+    nd_kernel *kernel =
+        x->dtype == ND_F32 ? nd_elementwise_kernels()->clip : nd_scalar_clip_kernels[x->dtype];
+    return nd_map(kernel, 0, 0, operands, 4, err);
+}
+
+bd_status nd_clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
+                  bd_error *err)
+{
+    return ND_PROFILED(clip(x, low, high, out, err), err, "transform", "clip", .in = {x, low, high},
+                       .out = out);
+}
+
+static bd_status where(const nd_array *condition, const nd_array *x, const nd_array *y, const nd_array *out,
+                       bd_error *err)
+{
+    BD_TRY(nd_check_dtype("where", condition, ND_TYPE(ND_BOOL), err));
+    BD_TRY(nd_check_dtype("where", x, ND_TYPE(out->dtype), err));
+    BD_TRY(nd_check_dtype("where", y, ND_TYPE(out->dtype), err));
+    return nd_map(nd_where_kernels[nd_dtype_size(out->dtype)], 0, 0,
+                  (const nd_array *[]){out, condition, x, y}, 4, err);
+}
+
+bd_status nd_where(const nd_array *condition, const nd_array *x, const nd_array *y, const nd_array *out,
+                   bd_error *err)
+{
+    return ND_PROFILED(where(condition, x, y, out, err), err, "conditional", "where", .in = {condition, x, y},
+                       .out = out);
+}
+
+/* x takes `values` where the condition holds for `tested`. */
+static bd_status assign_where(const nd_array *x, const nd_array *values, const nd_array *tested,
+                              nd_condition condition, bd_error *err)
+{
+    BD_TRY(nd_check_dtype("a condition", tested, ND_FLOATS, err));
+    ND_AUTO holds = {0};
+    BD_TRY(nd_empty(ND_BOOL, &x->shape, x->order, &holds, err));
+    if (condition.test == ND_IF_LESS || condition.test == ND_IF_GREATER)
+        BD_TRY(nd_scalar(condition.test == ND_IF_LESS ? ND_LESS : ND_GREATER, tested, condition.bound, &holds,
+                         err));
+    else
+        BD_TRY(nd_unary(condition.test == ND_IF_NAN ? ND_IS_NAN : ND_IS_INF, tested, &holds, err));
+    return where(&holds, values, x, x, err);
+}
+
+bd_status nd_replace_where(const nd_array *x, const nd_array *values, nd_condition condition, bd_error *err)
+{
+    if (values->shape.rank > 0)
+        BD_TRY(nd_check_shape("replace_where", values, &x->shape, err));
+    return ND_PROFILED(assign_where(x, values, x, condition, err), err, "conditional", "replace_where",
+                       .in = {x, values}, .out = x);
+}
+
+bd_status nd_assign_if(const nd_array *x, const nd_array *y, nd_condition condition, bd_error *err)
+{
+    BD_TRY(nd_check_shape("assign_if", y, &x->shape, err));
+    return ND_PROFILED(assign_where(x, y, y, condition, err), err, "conditional", "assign_if", .in = {x, y},
+                       .out = x);
+}
