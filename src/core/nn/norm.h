@@ -10,7 +10,7 @@ typedef struct nd_norm {
     const nd_array *scale;    /* NULL, or as many elements as a row */
     const nd_array *bias;     /* likewise */
     const nd_array *residual; /* NULL, or as many elements as x, to which it is added first */
-    const nd_array *sum;      /* NULL, or receives x + residual; it may be either of them */
+    const nd_array *sum;      /* NULL, or with a residual receives x + residual; it may be either of them */
 } nd_norm;
 
 /* out has as many elements as x, and may be x or the residual. */

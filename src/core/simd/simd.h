@@ -63,6 +63,14 @@ VEC_INLINE void vec_store(float *p, vec x)
     *(unaligned_vec *)p = x;
 }
 
+/* The four bytes at p, whatever they hold, in every lane. */
+VEC_INLINE vec vec_broadcast(const void *p)
+{
+    int32_t word = 0;
+    memcpy(&word, p, sizeof word);
+    return (vec)ivec_set(word);
+}
+
 /* 0, 1, 2 and so on. */
 VEC_INLINE ivec ivec_iota(void)
 {

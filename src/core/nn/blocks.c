@@ -1,0 +1,87 @@
+#include "core/nn/blocks.h"
+
+#include "core/threads/pool.h"
+
+enum {
+    BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
+    BLOCKS_PER_THREAD = 4,
+    FEWEST_ROWS = 4 * ND_TILE_ROWS, /* that make it worth reading the weights */
+    PRODUCTS_PER_CYCLE = 16,
+};
+
+/* The size of nearly equal parts of at most `most`, as a multiple of `unit`. */
+static int64_t even_part(int64_t total, int64_t most, int64_t unit)
+{
+    return total <= most ? total : bd_ceil_div(bd_ceil_div(total, bd_ceil_div(total, most)), unit) * unit;
+}
+
+nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t rows, int panel_width)
+{
+    /* Fetching the weights costs about as much as three more rows. */
+    int64_t work = (rows + 3) * (matrix->depth + 8) / PRODUCTS_PER_CYCLE * matrix->columns;
+    int64_t width = nd_parallel_width(work);
+    nd_blocks b = {rows, matrix->columns, rows, matrix->columns, 1, 1, work};
+    if (width == 1 && rows <= FEWEST_ROWS)
+        return b;
+
+    int64_t wanted = width == 1 ? 1 : width * BLOCKS_PER_THREAD;
+    int64_t most = BLOCK_BYTES / (int64_t)sizeof(float) / BD_MAX(nd_pass_depth(matrix->depth), 1);
+    most = BD_MIN(most, ND_BLOCK_ROWS);
+    /* Threads that share rows each read all the weights, and the other way round: cut the larger. */
+    if (rows > b.columns)
+        most = BD_MIN(most, BD_MAX(bd_ceil_div(rows, wanted), FEWEST_ROWS));
+    b.block_rows = even_part(rows, most / ND_TILE_ROWS * ND_TILE_ROWS, ND_TILE_ROWS);
+    int64_t down = bd_ceil_div(rows, b.block_rows);
+    b.block_columns = nd_padded(bd_ceil_div(b.columns, bd_ceil_div(wanted, down)), 2 * panel_width);
+    b.across = bd_ceil_div(b.columns, b.block_columns);
+    b.count = down * b.across;
+    b.block_work = work / b.count;
+    return b;
+}
+
+int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block)
+{
+    int64_t first_row = index / blocks->across * blocks->block_rows;
+    block->row_count = BD_MIN(blocks->block_rows, blocks->rows - first_row);
+    block->first_column = index % blocks->across * blocks->block_columns;
+    block->end_column = BD_MIN(block->first_column + blocks->block_columns, blocks->columns);
+    return first_row;
+}
+
+typedef struct grid_job {
+    const nd_grid_product *product;
+    nd_blocks blocks;
+} grid_job;
+
+static void find_rows(const nd_grid_product *p, int64_t first, int64_t count, const float **rows)
+{
+    int64_t line = first / p->size[2];
+    for (int64_t i = 0, x = first % p->size[2]; i < count; line++, x = 0) {
+        const float *start = p->x + line / p->size[1] * p->step[0] + line % p->size[1] * p->step[1];
+        for (; x < p->size[2] && i < count; x++)
+            rows[i++] = start + x * p->step[2];
+    }
+}
+
+static void multiply_blocks(void *context, int64_t begin, int64_t end)
+{
+    const grid_job *job = context;
+    const nd_grid_product *p = job->product;
+    const float *rows[ND_BLOCK_ROWS];
+    nd_block block = {.matrix = p->matrix, .rows = rows, .runs = p->runs};
+    for (int64_t index = begin; index < end; index++) {
+        int64_t first_row = nd_blocks_place(&job->blocks, index, &block);
+        find_rows(p, first_row, block.row_count, rows);
+        block.output = nd_output_at(&p->output, first_row, block.first_column);
+        p->kernels->multiply(&block);
+    }
+}
+
+void nd_grid_multiply(const nd_grid_product *product)
+{
+    int64_t rows = product->size[0] * product->size[1] * product->size[2];
+    if (rows == 0 || product->matrix.columns == 0)
+        return;
+    grid_job job = {product, nd_blocks_for(&product->matrix, rows, product->kernels->panel_width)};
+    nd_parallel_for(job.blocks.count, job.blocks.block_work, multiply_blocks, &job);
+}

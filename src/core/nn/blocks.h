@@ -1,0 +1,43 @@
+/* src/core/nn/blocks.h: cuts a product into blocks that suit the cache and the idle workers. */
+#pragma once
+
+#include "core/nn/kernels.h"
+
+typedef struct nd_blocks {
+    int64_t rows, columns;
+    int64_t block_rows, block_columns;
+    int64_t across; /* blocks side by side */
+    int64_t count;
+    int64_t block_work; /* in cycles */
+} nd_blocks;
+
+/* For rows and columns of 1 or more. */
+nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t rows, int panel_width);
+
+/* Sets the block's columns and row count, and returns its first row. */
+int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block);
+
+/* A float product whose rows start on a grid: the positions of a window in some images. */
+typedef struct nd_grid_product {
+    const nd_nn_kernels *kernels;
+    nd_matrix matrix;
+    const float *x;
+    int64_t size[3], step[3]; /* of images, lines and the rows in a line */
+    nd_runs runs;
+    nd_output output;
+} nd_grid_product;
+
+void nd_grid_multiply(const nd_grid_product *product);
+
+/* The bytes of a packed float matrix. */
+static inline size_t nd_matrix_bytes(const nd_matrix *matrix, int panel_width)
+{
+    return (size_t)(matrix->depth * nd_padded(matrix->columns, panel_width)) * sizeof(float);
+}
+
+/* The one at `index`, of float matrices that lie one after another. */
+static inline nd_matrix nd_matrix_at(const nd_matrix *first, int64_t index, int panel_width)
+{
+    char *data = (char *)first->data + (size_t)index * nd_matrix_bytes(first, panel_width);
+    return (nd_matrix){data, first->depth, first->columns};
+}

@@ -1,0 +1,237 @@
+#include "core/nn/conv.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/nn/blocks.h"
+#include "core/nn/common.h"
+#include "core/nn/winograd.h"
+#include "core/threads/pool.h"
+
+enum {
+    PADDED_BYTES = 1 << 20 /* images are padded a few at a time, so that the copy stays in the cache */
+};
+
+struct nd_conv {
+    const nd_nn_kernels *kernels;
+    nd_window window;
+    int64_t groups, channels, out_channels;
+    bool is_depthwise;
+    /* The first of one for each group, with a row for each place in the window and input channel.
+     * If depthwise there is only one, which is not cut into panels. */
+    nd_matrix matrix;
+    nd_matrix winograd; /* no data if there is no such copy */
+};
+
+static const float *weight_at(const nd_array *weights, int64_t out_channel, int64_t tap)
+{
+    int64_t width = weights->shape.dims[3];
+    return (const float *)weights->data + out_channel * weights->strides[0] +
+           tap / width * weights->strides[2] + tap % width * weights->strides[3];
+}
+
+static void pack_depthwise(const nd_conv *conv, const nd_array *weights)
+{
+    float *to = conv->matrix.data;
+    for (int64_t tap = 0; tap < conv->matrix.depth; tap++)
+        for (int64_t channel = 0; channel < nd_padded(conv->channels, conv->kernels->panel_width); channel++)
+            *to++ = channel < conv->channels ? *weight_at(weights, channel, tap) : 0;
+}
+
+static void pack_groups(const nd_conv *conv, const nd_array *weights)
+{
+    int64_t channels = weights->shape.dims[1];
+    for (int64_t group = 0; group < conv->groups; group++) {
+        nd_matrix matrix = nd_matrix_at(&conv->matrix, group, conv->kernels->panel_width);
+        for (int64_t tap = 0; tap * channels < matrix.depth; tap++) {
+            nd_strided source = {weight_at(weights, group * matrix.columns, tap), weights->strides[1],
+                                 weights->strides[0]};
+            conv->kernels->pack(&matrix, tap * channels, channels, source, 1);
+        }
+    }
+}
+
+static bd_status check_weights(const nd_array *weights, const nd_window *window, int64_t groups,
+                               bd_error *err)
+{
+    BD_TRY(nd_check_view("the weights", weights, ND_TYPE(ND_F32), 4, err));
+    BD_TRY(nd_check_window(window, err));
+    const int64_t *dims = weights->shape.dims;
+    if (dims[2] != window->size[0] || dims[3] != window->size[1] || nd_count(weights) == 0)
+        return bd_fail(err, BD_INVALID, "weights %s do not suit a window of %" PRId64 " by %" PRId64,
+                       nd_shape_text(&weights->shape).text, window->size[0], window->size[1]);
+    if (groups < 1 || dims[0] % groups != 0)
+        return bd_fail(err, BD_INVALID, "%" PRId64 " output channels do not make %" PRId64 " groups", dims[0],
+                       groups);
+    return BD_OK;
+}
+
+bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups, nd_conv **out,
+                      bd_error *err)
+{
+    BD_TRY(check_weights(weights, window, groups, err));
+    BD_AUTO(nd_conv) conv = malloc(sizeof *conv);
+    if (!conv)
+        return bd_no_memory(err);
+    const int64_t *dims = weights->shape.dims;
+    *conv = (nd_conv){nd_nn_current(), *window, groups, dims[1] * groups, dims[0]};
+    conv->is_depthwise = groups > 1 && dims[0] == groups && dims[1] == 1;
+    conv->matrix.depth = dims[1] * dims[2] * dims[3];
+    conv->matrix.columns = conv->is_depthwise ? groups : dims[0] / groups;
+    conv->matrix.data = nd_weights_alloc(nd_conv_bytes(conv));
+    if (!conv->matrix.data)
+        return bd_no_memory(err);
+    (conv->is_depthwise ? pack_depthwise : pack_groups)(conv, weights);
+    if (groups == 1 && nd_winograd_suits_weights(&weights->shape, window))
+        BD_TRY(nd_winograd_pack(conv->kernels, weights, &conv->winograd, err));
+    *out = BD_TAKE(conv);
+    return BD_OK;
+}
+
+void nd_conv_free(nd_conv *conv)
+{
+    if (!conv)
+        return;
+    free(conv->matrix.data);
+    free(conv->winograd.data);
+    free(conv);
+}
+
+size_t nd_conv_bytes(const nd_conv *conv)
+{
+    size_t matrices = conv->is_depthwise ? 1 : (size_t)conv->groups;
+    return matrices * nd_matrix_bytes(&conv->matrix, conv->kernels->panel_width);
+}
+
+size_t nd_conv_winograd_bytes(const nd_conv *conv)
+{
+    return ND_WINOGRAD_POINTS * nd_matrix_bytes(&conv->winograd, conv->kernels->panel_width);
+}
+
+/* For windows that lie wholly inside the images. Each is a row of a product, read where it is. */
+static void convolve_inside(const nd_conv *conv, const nd_scan *scan)
+{
+    const nd_window *window = &scan->window;
+    int64_t line = scan->size[1] * scan->channels;
+    int64_t group_channels = scan->channels / conv->groups;
+    nd_grid_product product = {
+        .kernels = conv->kernels,
+        .size = {scan->images, scan->out_size[0], scan->out_size[1]},
+        .step = {scan->size[0] * line, window->stride[0] * line, window->stride[1] * scan->channels},
+        .runs = {group_channels,
+                 window->size[1],
+                 {window->dilation[0] * line, window->dilation[1] * scan->channels}},
+    };
+    if (product.runs.step[1] == group_channels) { /* a line of the window is all one run */
+        product.runs.length *= product.runs.across;
+        product.runs.across = 1;
+    }
+    for (int64_t group = 0; group < conv->groups; group++) {
+        product.matrix = nd_matrix_at(&conv->matrix, group, conv->kernels->panel_width);
+        product.x = scan->x + group * group_channels;
+        product.output = nd_output_at(&scan->output, 0, group * product.matrix.columns);
+        nd_grid_multiply(&product);
+    }
+}
+
+typedef struct padding {
+    const nd_scan *scan;
+    int64_t first_image;
+    const nd_array *to;
+} padding;
+
+static void pad_lines(void *context, int64_t begin, int64_t end)
+{
+    const padding *p = context;
+    const nd_scan *scan = p->scan;
+    int64_t height = p->to->shape.dims[1];
+    int64_t width = p->to->shape.dims[2];
+    size_t pixel_bytes = (size_t)scan->channels * sizeof(float);
+    for (int64_t line = begin; line < end; line++) {
+        char *to = (char *)p->to->data + (size_t)(line * width) * pixel_bytes;
+        int64_t y = line % height - scan->pads.before[0];
+        int64_t left = BD_MIN(scan->pads.before[1], width);
+        int64_t copied = y >= 0 && y < scan->size[0] ? BD_MIN(scan->size[1], width - left) : 0;
+        int64_t from = ((p->first_image + line / height) * scan->size[0] + y) * scan->size[1];
+        memset(to, 0, (size_t)left * pixel_bytes);
+        if (copied > 0)
+            memcpy(to + (size_t)left * pixel_bytes, scan->x + from * scan->channels,
+                   (size_t)copied * pixel_bytes);
+        memset(to + (size_t)(left + copied) * pixel_bytes, 0, (size_t)(width - left - copied) * pixel_bytes);
+    }
+}
+
+/* How far the windows reach along an axis, padding included. */
+static int64_t covered(const nd_scan *scan, int axis)
+{
+    const nd_window *w = &scan->window;
+    return (scan->out_size[axis] - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1;
+}
+
+static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    nd_shape shape = *ND_SHAPE(1, covered(scan, 0), covered(scan, 1), scan->channels);
+    size_t image_bytes = 0;
+    BD_TRY(nd_shape_bytes(&shape, ND_F32, &image_bytes, err));
+    int64_t outputs = scan->out_size[0] * scan->out_size[1];
+    int64_t most = BD_MAX((int64_t)(PADDED_BYTES / image_bytes), bd_ceil_div(ND_BLOCK_ROWS, outputs));
+    shape.dims[0] = BD_MIN(most, scan->images);
+    ND_AUTO padded = {0};
+    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &padded, err));
+
+    nd_scan part = *scan;
+    part.x = padded.data;
+    memcpy(part.size, shape.dims + 1, sizeof part.size);
+    for (padding p = {scan, 0, &padded}; p.first_image < scan->images; p.first_image += part.images) {
+        part.images = BD_MIN(most, scan->images - p.first_image);
+        part.output = nd_output_at(&scan->output, p.first_image * outputs, 0);
+        nd_parallel_for(part.images * part.size[0], part.size[1] * part.channels / 2, pad_lines, &p);
+        convolve_inside(conv, &part);
+    }
+    return BD_OK;
+}
+
+typedef struct depthwise_job {
+    const nd_conv *conv;
+    const nd_scan *scan;
+} depthwise_job;
+
+static void convolve_depthwise(void *context, int64_t begin, int64_t end)
+{
+    const depthwise_job *job = context;
+    for (int64_t line = begin; line < end; line++)
+        job->conv->kernels->depthwise(job->scan, line, job->conv->matrix.data);
+}
+
+static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                          const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    nd_scan scan;
+    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, &scan, err));
+    if (scan.channels != conv->channels || scan.out_channels != conv->out_channels)
+        return bd_fail(err, BD_INVALID,
+                       "the weights turn %" PRId64 " channels into %" PRId64 ", not %" PRId64
+                       " into %" PRId64,
+                       conv->channels, conv->out_channels, scan.channels, scan.out_channels);
+    if (nd_count(out) == 0)
+        return BD_OK;
+    if (conv->winograd.data && nd_winograd_suits_images(&scan))
+        return nd_winograd_run(conv->kernels, &conv->winograd, &scan, err);
+    if (conv->is_depthwise) {
+        int64_t line_work = scan.out_size[1] * scan.channels * conv->matrix.depth / 8;
+        nd_parallel_for(scan.images * scan.out_size[0], line_work, convolve_depthwise,
+                        &(depthwise_job){conv, &scan});
+        return BD_OK;
+    }
+    for (int axis = 0; axis < 2; axis++)
+        if (pads->before[axis] > 0 || covered(&scan, axis) > scan.size[axis])
+            return convolve_padded(conv, &scan, err);
+    convolve_inside(conv, &scan);
+    return BD_OK;
+}
+
+bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                      const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(convolve(conv, x, pads, epilogue, out, err), err, "nn", "conv", .in = {x}, .out = out);
+}

@@ -1,0 +1,182 @@
+/* src/core/nn/kernels.h: the inner loops of core/nn, compiled once for each ISA from kernels/.
+ * They check nothing, allocate nothing and run on the calling thread. Strides count elements. */
+#pragma once
+
+#include "base/util.h"
+#include "core/nn/epilogue.h"
+#include "core/nn/pooling.h"
+#include "core/nn/quantized.h"
+#include "core/simd/isa.h"
+
+enum {
+    ND_BLOCK_ROWS = 192, /* the most rows in one nd_block */
+    ND_TILE_ROWS = 6,    /* how many of them are multiplied at once */
+    ND_PASS_DEPTH = 512,
+    ND_WINOGRAD_TILE = 4,    /* outputs along the side of a tile */
+    ND_WINOGRAD_POINTS = 36, /* products for a tile, in place of 144 */
+};
+
+/* A right-hand operand, packed in the order in which it is read. Its rows are cut into passes of
+ * nd_pass_depth, each pass into panels of panel_width columns, and a panel lies row after row, with
+ * zeros past the last column. An element is a float, or two int8_t of consecutive rows. */
+typedef struct nd_matrix {
+    void *data;
+    int64_t depth, columns;
+} nd_matrix;
+
+/* Each pass is summed apart and added to the ones before, so this must depend on nothing else. */
+static inline int64_t nd_pass_depth(int64_t depth)
+{
+    return depth <= ND_PASS_DEPTH ? depth : bd_ceil_div(depth, bd_ceil_div(depth, ND_PASS_DEPTH) * 16) * 16;
+}
+
+/* Floats anywhere in memory. */
+typedef struct nd_strided {
+    const float *data;
+    int64_t row_stride, column_stride;
+} nd_strided;
+
+/* Rows of results, and the epilogue that they go through. */
+typedef struct nd_output {
+    float *data;
+    int64_t stride;
+    const float *bias;   /* or NULL */
+    const float *addend; /* or NULL */
+    int64_t addend_stride;
+    nd_activation activation;
+} nd_output;
+
+/* The part of an output that starts at a row and a column. */
+static inline nd_output nd_output_at(const nd_output *whole, int64_t row, int64_t column)
+{
+    nd_output part = *whole;
+    part.data += row * part.stride + column;
+    part.bias = part.bias ? part.bias + column : NULL;
+    part.addend = part.addend ? part.addend + row * part.addend_stride + column : NULL;
+    return part;
+}
+
+/* A row of a convolution's left-hand operand lies in pieces: a grid of runs, `across` of them to a
+ * line. All zeros is a row in one piece. */
+typedef struct nd_runs {
+    int64_t length, across;
+    int64_t step[2]; /* to the next line, and to the next run of a line */
+} nd_runs;
+
+/* Some rows times some of a matrix's columns. For an integer matrix, an element of a row is two
+ * int16_t, and the output is int32_t with no epilogue. */
+typedef struct nd_block {
+    nd_matrix matrix;
+    int64_t first_column, end_column; /* the first is a multiple of panel_width */
+    const float *const *rows;
+    int64_t row_count;
+    int64_t offset; /* added to each of rows */
+    nd_runs runs;
+    nd_output output; /* of the first row and first_column */
+} nd_block;
+
+/* Channels-last images under a window, and where the results go: a row of `output` for each position. */
+typedef struct nd_scan {
+    const float *x;
+    int64_t images, size[2], channels;
+    int64_t out_size[2], out_channels;
+    nd_window window;
+    nd_pads pads;
+    nd_output output;
+} nd_scan;
+
+/* The window's indices [begin, end) along an axis that fall within [low, high) at an output position. */
+typedef struct nd_reach {
+    int64_t origin; /* where index 0 falls */
+    int64_t begin, end;
+} nd_reach;
+
+static inline nd_reach nd_reach_within(const nd_scan *scan, int axis, int64_t position, int64_t low,
+                                       int64_t high)
+{
+    int64_t dilation = scan->window.dilation[axis];
+    nd_reach r = {position * scan->window.stride[axis] - scan->pads.before[axis], 0, scan->window.size[axis]};
+    if (r.origin < low)
+        r.begin = BD_MIN(bd_ceil_div(low - r.origin, dilation), r.end);
+    if (r.origin + (r.end - 1) * dilation >= high)
+        r.end = r.origin < high ? bd_ceil_div(high - r.origin, dilation) : 0;
+    return r;
+}
+
+/* One of a transformed tile's points for each channel, then the same `stride` further on for the next. */
+typedef struct nd_points {
+    float *data;
+    int64_t stride;
+} nd_points;
+
+/* One row to normalise. The optional parts are as in nd_norm. */
+typedef struct nd_norm_row {
+    int64_t length;
+    float epsilon;
+    bool rms;
+    const float *x, *residual, *scale, *bias;
+    float *sum, *out; /* sum is set if there is a residual */
+} nd_norm_row;
+
+/* One row of integer sums to finish. The arrays of the columns are padded to whole panels. */
+typedef struct nd_sums {
+    const int32_t *sums, *zero_points;
+    const float *scales; /* NULL to leave the output as int32_t */
+    int64_t columns;
+    int32_t row_total; /* of the row's integers, less their zero point */
+    float row_scale;
+} nd_sums;
+
+typedef struct nd_nn_kernels {
+    int panel_width;
+
+    /* Fills `count` rows of a float matrix, from first_row on, with source times factor. */
+    void (*pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source, float factor);
+    void (*multiply)(const nd_block *block);
+    void (*multiply_integers)(const nd_block *block);
+
+    /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
+    void (*winograd_weights)(const float *taps, int64_t size, float *points);
+    /* Tiles are counted through all images. */
+    void (*winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
+    void (*winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
+
+    /* These make one line of output; lines are counted through all images. The weights have a row
+     * for each place in the window, padded to whole panels. The scratch holds a line of input. */
+    void (*depthwise)(const nd_scan *scan, int64_t line, const float *weights);
+    void (*pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
+
+    void (*normalize)(const nd_norm_row *row);
+    void (*softmax)(float *rows, int64_t stride, int64_t count, int64_t length);
+
+    /* The least and the greatest of 0 and the values that are not NaN. */
+    void (*range)(const float *x, int64_t count, float *least, float *greatest);
+    void (*quantize)(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype, void *out);
+    /* Writes x's integers (quantising floats first) less the zero point, and returns their sum. */
+    int32_t (*widen)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                     int16_t *out);
+    void (*finish_sums)(const nd_sums *sums, const nd_output *output);
+} nd_nn_kernels;
+
+ND_ISA_TABLE(nd_nn_kernels, nd_nn_current)
+
+/* Columns padded to whole panels. */
+static inline int64_t nd_padded(int64_t columns, int panel_width)
+{
+    return (columns + panel_width - 1) & -(int64_t)panel_width;
+}
+
+/* Where a row of a matrix starts, in its first panel, and how far apart its panels are. */
+typedef struct nd_matrix_row {
+    int64_t start, panel_stride;
+    int64_t rows_left; /* in its pass, itself included */
+} nd_matrix_row;
+
+static inline nd_matrix_row nd_matrix_find_row(const nd_matrix *matrix, int64_t row, int panel_width)
+{
+    int64_t pass = nd_pass_depth(matrix->depth);
+    int64_t within = row < pass || pass == 0 ? row : row % pass;
+    int64_t rows = BD_MIN(pass, matrix->depth - (row - within));
+    return (nd_matrix_row){(row - within) * nd_padded(matrix->columns, panel_width) + within * panel_width,
+                           rows * panel_width, rows - within};
+}

@@ -1,0 +1,54 @@
+/* The activations that do more than clip. */
+#include "core/nn/kernels/shared.h"
+
+VEC_INLINE vec activate(nd_activation_kind kind, vec x, vec alpha, vec beta)
+{
+    vec ramp = vec_clamp(vec_fma(x, alpha, beta), vec_set(0), vec_set(1));
+    switch (kind) {
+    case ND_ACT_LEAKY_RELU:
+        return vec_select(x < 0.0F, x * alpha, x);
+    case ND_ACT_GELU:
+        return vec_gelu(x);
+    case ND_ACT_GELU_TANH:
+        return vec_gelu_tanh(x);
+    case ND_ACT_SIGMOID:
+        return vec_sigmoid(x);
+    case ND_ACT_TANH:
+        return vec_tanh(x);
+    case ND_ACT_SWISH:
+        return vec_gated(x, x * alpha);
+    case ND_ACT_HARD_SIGMOID:
+        return ramp;
+    default:
+        return x * ramp;
+    }
+}
+
+VEC_INLINE void activate_rows(nd_activation_kind kind, const nd_output *output, float *row, int64_t rows,
+                              int64_t columns)
+{
+    vec alpha = vec_set(output->activation.alpha);
+    vec beta = vec_set(output->activation.beta);
+    for (int64_t stride = output->stride; rows > 0; rows--, row += stride) {
+        int64_t i = 0;
+        for (; columns - i >= VEC_LANES; i += VEC_LANES)
+            vec_store(row + i, activate(kind, vec_load(row + i), alpha, beta));
+        size_t left = (size_t)(columns - i);
+        if (left)
+            vec_store_first(row + i, left, activate(kind, vec_load_first(row + i, left), alpha, beta));
+    }
+}
+
+void KERNEL(nd_nn_activate)(const nd_output *output, int64_t first_row, int64_t rows, int64_t columns)
+{
+    float *row = output->data + first_row * output->stride;
+    if (columns == output->stride) {
+        columns *= rows;
+        rows = 1;
+    }
+    /* Unrolled, so that each kind gets a loop of its own. */
+    UNROLLED
+    for (nd_activation_kind kind = ND_ACT_LEAKY_RELU; kind <= ND_ACT_HARD_SWISH; kind++)
+        if (kind == output->activation.kind)
+            activate_rows(kind, output, row, rows, columns);
+}

@@ -1,0 +1,229 @@
+/* Rows times a packed matrix, a tile of sums at a time in registers. Whatever the shape of its tile,
+ * a sum starts from its bias and takes its products in order, so its bits are always the same. */
+#include "core/nn/kernels/shared.h"
+
+enum {
+    MOST_SUMS = VEC_REGISTERS * 3 / 4,
+    MOST_VECTORS = 8, /* across a tile */
+    STEPS = 4,        /* of the inner loop, unrolled */
+    CACHE_LINE = 64,
+};
+
+typedef struct run {
+    int64_t offset, length;
+} run;
+
+/* One pass over a strip of columns as wide as a tile, for all the rows of a block. */
+typedef struct strip {
+    const float *const *rows;
+    const run *runs, *runs_end;
+    const char *weights;
+    int64_t panel_bytes;
+    int64_t columns;
+    nd_output output;
+    /* The weights of the next strip come from far away, so they are fetched bit by bit during this one. */
+    uintptr_t ahead, ahead_step;
+} strip;
+
+/* The constants that a tile's code is made for. */
+typedef struct tiling {
+    int rows, vectors;
+    bool integers;
+} tiling;
+
+typedef vec tile_sums[ND_TILE_ROWS][MOST_VECTORS];
+
+VEC_INLINE int64_t element_bytes(bool integers)
+{
+    return integers ? 2 * sizeof(int8_t) : sizeof(float);
+}
+
+VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows, int64_t at,
+                             const char *weights, int64_t panel_bytes)
+{
+    vec right[MOST_VECTORS];
+    UNROLLED
+    for (int v = 0; v < t.vectors; v++) {
+        const void *p = weights + v / 2 * panel_bytes + v % 2 * element_bytes(t.integers) * VEC_LANES;
+        right[v] = t.integers ? (vec)ivec_load_byte_pairs(p) : vec_load(p);
+    }
+    UNROLLED
+    for (int r = 0; r < t.rows; r++) {
+        vec left = vec_broadcast(rows[r] + at);
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            sums[r][v] = t.integers ? (vec)ivec_dot_pairs((ivec)left, (ivec)right[v], (ivec)sums[r][v])
+                                    : vec_fma(left, right[v], sums[r][v]);
+    }
+}
+
+VEC_INLINE void add_runs(tiling t, tile_sums sums, strip *s, int64_t first_row)
+{
+    const float *rows[ND_TILE_ROWS];
+    UNROLLED
+    for (int r = 0; r < t.rows; r++)
+        rows[r] = s->rows[first_row + r];
+    const int64_t step_bytes = PANEL_WIDTH * element_bytes(t.integers);
+    const char *weights = s->weights;
+    uintptr_t ahead = s->ahead;
+    for (const run *piece = s->runs; piece < s->runs_end; piece++) {
+        int64_t at = piece->offset;
+        int64_t end = at + piece->length;
+        for (; at <= end - STEPS; at += STEPS, weights += STEPS * step_bytes, ahead += s->ahead_step) {
+            __builtin_prefetch((const void *)ahead, 0, 2); // NOLINT(performance-no-int-to-ptr)
+            UNROLLED
+            for (int step = 0; step < STEPS; step++)
+                add_products(t, sums, rows, at + step, weights + step * step_bytes, s->panel_bytes);
+        }
+        for (; at < end; at++, weights += step_bytes)
+            add_products(t, sums, rows, at, weights, s->panel_bytes);
+    }
+    s->ahead = ahead;
+}
+
+/* Only the last vector of a tile can be short. */
+VEC_INLINE int64_t lanes_of(tiling t, int v, int64_t columns)
+{
+    return v + 1 < t.vectors ? VEC_LANES : columns - (int64_t)v * VEC_LANES;
+}
+
+VEC_INLINE void store_tile(tiling t, tile_sums sums, const nd_output *output, int64_t row, int64_t columns)
+{
+    if (output->addend) {
+        const float *addend = output->addend + row * output->addend_stride;
+        UNROLLED
+        for (int r = 0; r < t.rows; r++, addend += output->addend_stride) {
+            UNROLLED
+            for (int v = 0; v < t.vectors; v++) {
+                vec more = vec_load_up_to(addend + (int64_t)v * VEC_LANES, lanes_of(t, v, columns));
+                sums[r][v] = t.integers ? (vec)((uvec)sums[r][v] + (uvec)more) : sums[r][v] + more;
+            }
+        }
+    }
+    bool clips = !t.integers && output->activation.kind != ND_ACT_NONE;
+    limits clip = limits_of(&output->activation);
+    int64_t stride = output->stride;
+    float *out = output->data + row * stride;
+    UNROLLED
+    for (int r = 0; r < t.rows; r++, out += stride) {
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            vec_store_up_to(out + (int64_t)v * VEC_LANES, lanes_of(t, v, columns),
+                            clips ? vec_clamp(sums[r][v], vec_set(clip.low), vec_set(clip.high))
+                                  : sums[r][v]);
+    }
+}
+
+VEC_INLINE void multiply_tiles(tiling t, strip *s, int64_t row, int64_t end_row)
+{
+    for (; row < end_row; row += t.rows) {
+        tile_sums sums;
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++) {
+            vec bias = load_bias(&s->output, (int64_t)v * VEC_LANES, lanes_of(t, v, s->columns));
+            UNROLLED
+            for (int r = 0; r < t.rows; r++)
+                sums[r][v] = bias;
+        }
+        add_runs(t, sums, s, row);
+        if (s->columns == (int64_t)t.vectors * VEC_LANES)
+            store_tile(t, sums, &s->output, row, (int64_t)t.vectors * VEC_LANES);
+        else
+            store_tile(t, sums, &s->output, row, s->columns);
+        if (!t.integers && needs_second_pass(&s->output.activation))
+            KERNEL(nd_nn_activate)(&s->output, row, t.rows, s->columns);
+    }
+}
+
+typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
+
+/* Every tile is 1, 2, 4 or 8 vectors wide. Those with too many sums for the registers stay empty. */
+#define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 4) X(rows, 8)
+#define EACH_TILE(X)                                                                                         \
+    EACH_WIDTH(X, 1) EACH_WIDTH(X, 2) EACH_WIDTH(X, 3) EACH_WIDTH(X, 4) EACH_WIDTH(X, 5) EACH_WIDTH(X, 6)
+#define DEFINE_TILES(name, rows, vectors, integers)                                                          \
+    static void name##_##rows##x##vectors(strip *s, int64_t row, int64_t end_row)                            \
+    {                                                                                                        \
+        if ((rows) * (vectors) <= MOST_SUMS)                                                                 \
+            multiply_tiles((tiling){rows, vectors, integers}, s, row, end_row);                              \
+    }
+#define DEFINE_BOTH(rows, vectors)                                                                           \
+    DEFINE_TILES(floats, rows, vectors, false) DEFINE_TILES(integers, rows, vectors, true)
+#define NAME_BOTH(rows, vectors) [rows][vectors] = {floats_##rows##x##vectors, integers_##rows##x##vectors},
+
+EACH_TILE(DEFINE_BOTH)
+static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1][2] = {EACH_TILE(NAME_BOTH)};
+
+/* Lists where the elements [first, first + count) of a row lie, and returns the end of the list. */
+static run *list_runs(const nd_block *block, int64_t first, int64_t count, run *list)
+{
+    const nd_runs *runs = &block->runs;
+    if (runs->length == 0) {
+        *list = (run){block->offset + first, count};
+        return list + 1;
+    }
+    int64_t index = first / runs->length;
+    for (int64_t skip = first % runs->length; count > 0; index++, skip = 0, list++) {
+        int64_t start = index / runs->across * runs->step[0] + index % runs->across * runs->step[1];
+        *list = (run){block->offset + start + skip, BD_MIN(runs->length - skip, count)};
+        count -= list->length;
+    }
+    return list;
+}
+
+VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *output, bool integers)
+{
+    /* Tiles of nearly equal height, as a very low one cannot keep the multipliers busy. */
+    int64_t tile_count = bd_ceil_div(block->row_count, ND_TILE_ROWS);
+    int64_t height = bd_ceil_div(block->row_count, tile_count);
+    int64_t tall_rows = (block->row_count - tile_count * (height - 1)) * height;
+    int64_t columns = block->end_column - block->first_column;
+    int64_t vectors = MOST_VECTORS;
+    for (int64_t column = 0; column < columns; column += s->columns) {
+        while (vectors * height > MOST_SUMS || (vectors - 1) * VEC_LANES >= columns - column)
+            vectors /= 2;
+        int64_t strip_bytes = (vectors + 1) / 2 * s->panel_bytes;
+        uint32_t round_bytes = (uint32_t)(STEPS * vectors * VEC_LANES * element_bytes(integers));
+        s->columns = BD_MIN(vectors * VEC_LANES, columns - column);
+        s->output = nd_output_at(output, 0, column);
+        s->ahead = (uintptr_t)s->weights + (uintptr_t)strip_bytes;
+        s->ahead_step = BD_MIN(round_bytes / (uint32_t)tile_count + 1, CACHE_LINE);
+        tiles[height][vectors][integers](s, 0, tall_rows);
+        if (tall_rows < block->row_count)
+            tiles[height - 1][vectors][integers](s, tall_rows, block->row_count);
+        s->weights += strip_bytes;
+    }
+}
+
+VEC_INLINE void multiply(const nd_block *block, bool integers)
+{
+    run runs[ND_PASS_DEPTH];
+    nd_output output = block->output;
+    int64_t done = 0;
+    do {
+        nd_matrix_row at = nd_matrix_find_row(&block->matrix, done, PANEL_WIDTH);
+        int64_t start = at.start + block->first_column / PANEL_WIDTH * at.panel_stride;
+        strip s;
+        s.rows = block->rows;
+        s.runs = runs;
+        s.runs_end = list_runs(block, done, at.rows_left, runs);
+        s.weights = (const char *)block->matrix.data + start * element_bytes(integers);
+        s.panel_bytes = at.panel_stride * element_bytes(integers);
+        done += at.rows_left;
+        output.activation.kind = done == block->matrix.depth ? block->output.activation.kind : ND_ACT_NONE;
+        multiply_pass(block, &s, &output, integers);
+        output.bias = NULL;
+        output.addend = output.data;
+        output.addend_stride = output.stride;
+    } while (done < block->matrix.depth);
+}
+
+void KERNEL(nd_nn_multiply)(const nd_block *block)
+{
+    multiply(block, false);
+}
+
+void KERNEL(nd_nn_multiply_integers)(const nd_block *block)
+{
+    multiply(block, true);
+}

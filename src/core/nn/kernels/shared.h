@@ -1,0 +1,64 @@
+/* src/core/nn/kernels/shared.h: one ISA's kernels, as kernels.h describes them, and their epilogue. */
+#pragma once
+
+#include "core/nn/kernels.h"
+#include "core/simd/functions.h"
+
+#define UNROLLED _Pragma("GCC unroll 32")
+
+enum {
+    PANEL_WIDTH = 2 * VEC_LANES
+};
+
+void KERNEL(nd_nn_pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source,
+                        float factor);
+void KERNEL(nd_nn_multiply)(const nd_block *block);
+void KERNEL(nd_nn_multiply_integers)(const nd_block *block);
+void KERNEL(nd_nn_winograd_weights)(const float *taps, int64_t size, float *points);
+void KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
+void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
+void KERNEL(nd_nn_depthwise)(const nd_scan *scan, int64_t line, const float *weights);
+void KERNEL(nd_nn_pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
+void KERNEL(nd_nn_normalize)(const nd_norm_row *row);
+void KERNEL(nd_nn_softmax)(float *rows, int64_t stride, int64_t count, int64_t length);
+void KERNEL(nd_nn_range)(const float *x, int64_t count, float *least, float *greatest);
+void KERNEL(nd_nn_quantize)(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype,
+                            void *out);
+int32_t KERNEL(nd_nn_widen)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                            int16_t *out);
+void KERNEL(nd_nn_finish_sums)(const nd_sums *sums, const nd_output *output);
+
+/* Applies the output's activation in place to some of its rows. */
+void KERNEL(nd_nn_activate)(const nd_output *output, int64_t first_row, int64_t rows, int64_t columns);
+
+/* An activation that only clips is applied in registers; any other in a second pass over the cache. */
+typedef struct limits {
+    float low, high;
+} limits;
+
+VEC_INLINE limits limits_of(const nd_activation *activation)
+{
+    if (activation->kind == ND_ACT_CLIP)
+        return (limits){activation->alpha, activation->beta};
+    return (limits){activation->kind == ND_ACT_RELU ? 0 : -INFINITY, INFINITY};
+}
+
+VEC_INLINE bool needs_second_pass(const nd_activation *activation)
+{
+    return activation->kind > ND_ACT_CLIP;
+}
+
+/* Adds the addend to sums that hold the bias already, clips them, and stores up to `left` of them. */
+VEC_INLINE void store_sums(const nd_output *output, limits clip, int64_t row, int64_t column, int64_t left,
+                           vec sums)
+{
+    if (output->addend)
+        sums += vec_load_up_to(output->addend + row * output->addend_stride + column, left);
+    vec_store_up_to(output->data + row * output->stride + column, left,
+                    vec_clamp(sums, vec_set(clip.low), vec_set(clip.high)));
+}
+
+VEC_INLINE vec load_bias(const nd_output *output, int64_t column, int64_t left)
+{
+    return output->bias ? vec_load_up_to(output->bias + column, left) : vec_set(0);
+}

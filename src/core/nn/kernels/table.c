@@ -1,0 +1,19 @@
+#include "core/nn/kernels/shared.h"
+
+const nd_nn_kernels KERNEL(nd_nn_current) = {
+    .panel_width = PANEL_WIDTH,
+    .pack = KERNEL(nd_nn_pack),
+    .multiply = KERNEL(nd_nn_multiply),
+    .multiply_integers = KERNEL(nd_nn_multiply_integers),
+    .winograd_weights = KERNEL(nd_nn_winograd_weights),
+    .winograd_input = KERNEL(nd_nn_winograd_input),
+    .winograd_output = KERNEL(nd_nn_winograd_output),
+    .depthwise = KERNEL(nd_nn_depthwise),
+    .pool = KERNEL(nd_nn_pool),
+    .normalize = KERNEL(nd_nn_normalize),
+    .softmax = KERNEL(nd_nn_softmax),
+    .range = KERNEL(nd_nn_range),
+    .quantize = KERNEL(nd_nn_quantize),
+    .widen = KERNEL(nd_nn_widen),
+    .finish_sums = KERNEL(nd_nn_finish_sums),
+};

@@ -1,0 +1,50 @@
+#include "core/nn/pooling.h"
+
+#include <inttypes.h>
+
+#include "core/nn/common.h"
+
+typedef struct job {
+    const nd_nn_kernels *kernels;
+    nd_pooling kind;
+    nd_scan scan;
+} job;
+
+static void pool_lines(const void *context, int64_t begin, int64_t end, void *scratch)
+{
+    const job *j = context;
+    for (int64_t line = begin; line < end; line++)
+        j->kernels->pool(&j->scan, line, j->kind, scratch);
+}
+
+static bd_status pool(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
+                      const nd_array *out, bd_error *err)
+{
+    job j = {nd_nn_current(), kind};
+    const nd_scan *scan = &j.scan;
+    BD_TRY(nd_scan_from(x, window, pads, &(nd_epilogue){0}, out, &j.scan, err));
+    if (scan->channels != scan->out_channels)
+        return bd_fail(err, BD_INVALID, "pooling cannot turn %" PRId64 " channels into %" PRId64,
+                       scan->channels, scan->out_channels);
+    if (nd_count(out) == 0)
+        return BD_OK;
+    int64_t line = nd_padded(scan->size[1] * scan->channels, j.kernels->panel_width);
+    return nd_parallel_with_scratch(scan->images * scan->out_size[0],
+                                    line * BD_MIN(window->size[0], scan->size[0]) / 2,
+                                    (size_t)line * sizeof(float), pool_lines, &j, err);
+}
+
+bd_status nd_pool2d(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
+                    const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(pool(kind, x, window, pads, out, err), err, "nn", "pool", .in = {x}, .out = out);
+}
+
+bd_status nd_global_pool2d(nd_pooling kind, const nd_array *x, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_view("the input", x, ND_TYPE(ND_F32), 4, err));
+    const int64_t *dims = x->shape.dims;
+    BD_TRY(nd_check_floats("the output", out, dims[0] * dims[3], err));
+    nd_array pixels = nd_borrow(out->data, ND_F32, ND_SHAPE(dims[0], 1, 1, dims[3]));
+    return nd_pool2d(kind, x, &(nd_window){{dims[1], dims[2]}, {1, 1}, {1, 1}}, &(nd_pads){0}, &pixels, err);
+}

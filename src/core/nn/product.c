@@ -1,0 +1,58 @@
+#include "core/nn/product.h"
+
+#include "core/nn/blocks.h"
+#include "core/nn/common.h"
+
+struct nd_packed {
+    const nd_nn_kernels *kernels;
+    nd_matrix matrix;
+};
+
+bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
+{
+    BD_TRY(nd_check_view("the weights", weights, ND_TYPE(ND_F32), 2, err));
+    BD_AUTO(nd_packed) packed = malloc(sizeof *packed);
+    if (!packed)
+        return bd_no_memory(err);
+    *packed = (nd_packed){nd_nn_current(), {NULL, weights->shape.dims[0], weights->shape.dims[1]}};
+    packed->matrix.data = nd_weights_alloc(nd_packed_bytes(packed));
+    if (!packed->matrix.data)
+        return bd_no_memory(err);
+    nd_strided source = {weights->data, weights->strides[0], weights->strides[1]};
+    if (nd_count(weights) > 0)
+        packed->kernels->pack(&packed->matrix, 0, packed->matrix.depth, source, 1);
+    *out = BD_TAKE(packed);
+    return BD_OK;
+}
+
+void nd_packed_free(nd_packed *packed)
+{
+    if (packed)
+        free(packed->matrix.data);
+    free(packed);
+}
+
+size_t nd_packed_bytes(const nd_packed *packed)
+{
+    return nd_matrix_bytes(&packed->matrix, packed->kernels->panel_width);
+}
+
+static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_epilogue *epilogue,
+                          const nd_array *out, bd_error *err)
+{
+    const nd_matrix *matrix = &weights->matrix;
+    int64_t rows = 0;
+    BD_TRY(nd_count_rows(x, matrix->depth, out, matrix->columns, &rows, err));
+    BD_TRY(nd_check_floats("the input", x, rows * matrix->depth, err));
+    nd_grid_product product = {weights->kernels, *matrix, x->data, {1, 1, rows}, {0, 0, matrix->depth}};
+    BD_TRY(nd_output_from(out, epilogue, &product.output, err));
+    nd_grid_multiply(&product);
+    return BD_OK;
+}
+
+bd_status nd_packed_product(const nd_packed *weights, const nd_array *x, const nd_epilogue *epilogue,
+                            const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(multiply(weights, x, epilogue, out, err), err, "nn", "packed_product", .in = {x},
+                       .out = out);
+}

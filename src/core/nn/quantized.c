@@ -1,0 +1,214 @@
+/* The weights are kept as signed bytes and the rows widened to 16 bits, so no product saturates. */
+#include "core/nn/quantized.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "core/nn/blocks.h"
+#include "core/nn/common.h"
+
+#define BYTE_TYPES (ND_TYPE(ND_U8) | ND_TYPE(ND_I8))
+
+enum {
+    CHUNK_COLUMNS = 256 /* of integer sums at a time, which stay in the cache until they are finished */
+};
+
+bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_error *err)
+{
+    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
+    float least = 0;
+    float greatest = 0;
+    nd_nn_current()->range(x->data, nd_count(x), &least, &greatest);
+    float scale = greatest == least ? 1 : (greatest - least) / UINT8_MAX;
+    *out = (nd_quantization){scale, (int32_t)nearbyintf(fminf(fmaxf(-least / scale, 0), UINT8_MAX))};
+    return BD_OK;
+}
+
+static bd_status quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
+    BD_TRY(nd_check_dense("the output", out, BYTE_TYPES, nd_count(x), err));
+    nd_nn_current()->quantize(x->data, nd_count(x), quantization, out->dtype, out->data);
+    return BD_OK;
+}
+
+bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(quantize(x, quantization, out, err), err, "nn", "quantize", .in = {x}, .out = out);
+}
+
+struct nd_packed_int8 {
+    const nd_nn_kernels *kernels;
+    int64_t depth;        /* K; the matrix's own counts pairs of rows */
+    nd_matrix matrix;     /* its data holds the next two as well */
+    int32_t *zero_points; /* of the signed bytes */
+    float *scales;
+};
+
+/* An unsigned byte is shifted down by 128, as is its zero point. */
+static int8_t signed_byte(const nd_array *a, int64_t at)
+{
+    return (int8_t)(((const uint8_t *)a->data)[at] ^ (a->dtype == ND_U8 ? 0x80 : 0));
+}
+
+static void pack_bytes(const nd_packed_int8 *packed, const nd_array *weights)
+{
+    int width = packed->kernels->panel_width;
+    int64_t columns = packed->matrix.columns;
+    for (int64_t row = 0; row < packed->depth; row++) {
+        nd_matrix_row at = nd_matrix_find_row(&packed->matrix, row / 2, width);
+        int8_t *panel = (int8_t *)packed->matrix.data + 2 * at.start + row % 2;
+        for (int64_t first = 0; first < columns; first += width, panel += 2 * at.panel_stride)
+            for (int64_t i = 0; i < width && first + i < columns; i++)
+                panel[2 * i] =
+                    signed_byte(weights, row * weights->strides[0] + (first + i) * weights->strides[1]);
+    }
+}
+
+static bd_status check_per_column(const char *name, const nd_array *a, nd_dtype dtype, int64_t columns,
+                                  bd_error *err)
+{
+    return nd_check_dense(name, a, ND_TYPE(dtype), a && nd_count(a) == 1 ? 1 : columns, err);
+}
+
+bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_points, const nd_array *scales,
+                             nd_packed_int8 **out, bd_error *err)
+{
+    BD_TRY(nd_check_view("the weights", weights, BYTE_TYPES, 2, err));
+    int64_t depth = weights->shape.dims[0];
+    int64_t columns = weights->shape.dims[1];
+    BD_TRY(check_per_column("the weights' zero point", zero_points, weights->dtype, columns, err));
+    BD_TRY(check_per_column("the weights' scale", scales, ND_F32, columns, err));
+    BD_AUTO(nd_packed_int8) packed = malloc(sizeof *packed);
+    if (!packed)
+        return bd_no_memory(err);
+    *packed = (nd_packed_int8){nd_nn_current(), depth, {NULL, bd_ceil_div(depth, 2), columns}};
+    packed->matrix.data = nd_weights_alloc(nd_packed_int8_bytes(packed));
+    if (!packed->matrix.data)
+        return bd_no_memory(err);
+    memset(packed->matrix.data, 0, nd_packed_int8_bytes(packed));
+    pack_bytes(packed, weights);
+
+    int64_t padded = nd_padded(columns, packed->kernels->panel_width);
+    packed->zero_points = (int32_t *)packed->matrix.data + packed->matrix.depth * padded / 2;
+    packed->scales = (float *)packed->zero_points + padded;
+    int32_t no_zero_point = weights->dtype == ND_U8 ? INT8_MIN : 0;
+    for (int64_t i = 0; i < columns; i++) {
+        packed->zero_points[i] =
+            zero_points ? signed_byte(zero_points, i % nd_count(zero_points)) : no_zero_point;
+        packed->scales[i] = scales ? nd_floats_of(scales)[i % nd_count(scales)] : 1;
+    }
+    *out = BD_TAKE(packed);
+    return BD_OK;
+}
+
+void nd_packed_int8_free(nd_packed_int8 *packed)
+{
+    if (packed)
+        free(packed->matrix.data);
+    free(packed);
+}
+
+size_t nd_packed_int8_bytes(const nd_packed_int8 *packed)
+{
+    size_t column_bytes = 2 * (size_t)packed->matrix.depth + sizeof(int32_t) + sizeof(float);
+    return column_bytes * (size_t)nd_padded(packed->matrix.columns, packed->kernels->panel_width);
+}
+
+typedef struct job {
+    const nd_packed_int8 *weights;
+    const nd_array *x;
+    const nd_quantization *quantizations;
+    int64_t quantization_step; /* from row to row: 0 or 1 */
+    bool dequantizes;
+    nd_output output;
+    nd_blocks blocks;
+    int64_t wide_stride; /* of the widened rows */
+} job;
+
+/* A block's rows, ready to multiply. */
+typedef struct wide_rows {
+    int64_t first;
+    const float *starts[ND_BLOCK_ROWS];
+    int32_t totals[ND_BLOCK_ROWS];
+} wide_rows;
+
+static void widen_rows(const job *j, int64_t count, int16_t *to, wide_rows *rows)
+{
+    int64_t depth = j->weights->depth;
+    for (int64_t i = 0, row = rows->first; i < count; i++, row++, to += j->wide_stride) {
+        const char *from = (const char *)j->x->data + (size_t)(row * depth) * nd_dtype_size(j->x->dtype);
+        rows->starts[i] = (const float *)to;
+        rows->totals[i] = j->weights->kernels->widen(from, j->x->dtype, depth,
+                                                     j->quantizations[row * j->quantization_step], to);
+    }
+}
+
+static void finish_rows(const job *j, const nd_block *block, const wide_rows *rows)
+{
+    const nd_packed_int8 *w = j->weights;
+    nd_sums sums = {.zero_points = w->zero_points + block->first_column,
+                    .scales = j->dequantizes ? w->scales + block->first_column : NULL,
+                    .columns = block->end_column - block->first_column};
+    for (int64_t i = 0, row = rows->first; i < block->row_count; i++, row++) {
+        sums.sums = (const int32_t *)block->output.data + i * block->output.stride;
+        sums.row_total = rows->totals[i];
+        sums.row_scale = j->quantizations[row * j->quantization_step].scale;
+        nd_output output = nd_output_at(&j->output, row, block->first_column);
+        w->kernels->finish_sums(&sums, &output);
+    }
+}
+
+static void multiply_blocks(const void *context, int64_t begin, int64_t end, void *scratch)
+{
+    const job *j = context;
+    int16_t *wide = (int16_t *)((int32_t *)scratch + j->blocks.block_rows * CHUNK_COLUMNS);
+    wide_rows rows;
+    rows.first = -1;
+    nd_block block = {.matrix = j->weights->matrix, .rows = rows.starts, .output = {scratch, CHUNK_COLUMNS}};
+    for (int64_t index = begin; index < end; index++) {
+        int64_t first_row = nd_blocks_place(&j->blocks, index, &block);
+        if (first_row != rows.first) {
+            rows.first = first_row;
+            widen_rows(j, block.row_count, wide, &rows);
+        }
+        for (int64_t last = block.end_column; block.first_column < last;
+             block.first_column += CHUNK_COLUMNS) {
+            block.end_column = BD_MIN(block.first_column + CHUNK_COLUMNS, last);
+            j->weights->kernels->multiply_integers(&block);
+            finish_rows(j, &block, &rows);
+        }
+    }
+}
+
+static bd_status multiply(job *j, size_t quantization_count, const nd_epilogue *epilogue, const nd_array *out,
+                          bd_error *err)
+{
+    const nd_packed_int8 *w = j->weights;
+    int64_t rows = 0;
+    BD_TRY(nd_count_rows(j->x, w->depth, out, w->matrix.columns, &rows, err));
+    BD_TRY(nd_check_dense("the input", j->x, BYTE_TYPES | ND_TYPE(ND_F32), nd_count(j->x), err));
+    BD_TRY(nd_check_dense("the output", out, ND_TYPE(ND_I32) | ND_TYPE(ND_F32), nd_count(out), err));
+    if (quantization_count != 1 && quantization_count != (size_t)rows)
+        return bd_fail(err, BD_INVALID, "%zu scales and zero points do not suit an input of shape %s",
+                       quantization_count, nd_shape_text(&j->x->shape).text);
+    j->output = (nd_output){out->data, w->matrix.columns};
+    if (j->dequantizes)
+        BD_TRY(nd_output_from(out, epilogue, &j->output, err));
+    if (nd_count(out) == 0)
+        return BD_OK;
+    j->blocks = nd_blocks_for(&w->matrix, rows, w->kernels->panel_width);
+    j->wide_stride = nd_padded(w->depth, w->kernels->panel_width);
+    size_t row_bytes = CHUNK_COLUMNS * sizeof(int32_t) + (size_t)j->wide_stride * sizeof(int16_t);
+    return nd_parallel_with_scratch(j->blocks.count, j->blocks.block_work,
+                                    (size_t)j->blocks.block_rows * row_bytes, multiply_blocks, j, err);
+}
+
+bd_status nd_packed_int8_product(const nd_packed_int8 *weights, const nd_array *x,
+                                 const nd_quantization *rows, size_t row_count, const nd_epilogue *epilogue,
+                                 const nd_array *out, bd_error *err)
+{
+    job j = {weights, x, rows, .quantization_step = row_count > 1, .dequantizes = out->dtype == ND_F32};
+    return ND_PROFILED(multiply(&j, row_count, epilogue, out, err), err, "nn", "int8_product", .in = {x},
+                       .out = out);
+}

@@ -1,0 +1,155 @@
+/* A block of tiles goes through three stages: its inputs are transformed to 36 points, each point is a
+ * product over the channels, and the results are transformed back. */
+#include "core/nn/winograd.h"
+
+#include "core/nn/blocks.h"
+#include "core/nn/common.h"
+#include "core/threads/pool.h"
+
+enum {
+    FEWEST_CHANNELS = 8,
+    FEWEST_OUTPUTS = 36,   /* in an image; with fewer, reading the larger weights costs more than is saved */
+    TRANSFORM_CYCLES = 12, /* for one channel of one tile */
+    LINE_FLOATS = 16,      /* in a cache line */
+};
+
+bool nd_winograd_suits_weights(const nd_shape *weights, const nd_window *window)
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
+            return false;
+    return weights->dims[0] >= FEWEST_CHANNELS && weights->dims[1] >= FEWEST_CHANNELS;
+}
+
+static int64_t tiles_per_image(const nd_scan *scan)
+{
+    return bd_ceil_div(scan->out_size[0], ND_WINOGRAD_TILE) *
+           bd_ceil_div(scan->out_size[1], ND_WINOGRAD_TILE);
+}
+
+bool nd_winograd_suits_images(const nd_scan *scan)
+{
+    /* A tile costs as much as 4 direct outputs and its transforms about 2 more. */
+    int64_t outputs = scan->out_size[0] * scan->out_size[1];
+    return outputs >= FEWEST_OUTPUTS && outputs > 6 * tiles_per_image(scan);
+}
+
+bd_status nd_winograd_pack(const nd_nn_kernels *kernels, const nd_array *weights, nd_matrix *first,
+                           bd_error *err)
+{
+    nd_matrix taps = {NULL, weights->shape.dims[1], weights->shape.dims[0]};
+    size_t bytes = nd_matrix_bytes(&taps, kernels->panel_width);
+    BD_AUTO_FREE void *tap_data = nd_weights_alloc(9 * bytes);
+    void *points = tap_data ? nd_weights_alloc(ND_WINOGRAD_POINTS * bytes) : NULL;
+    if (!points)
+        return bd_no_memory(err);
+    taps.data = tap_data;
+    const int64_t *strides = weights->strides;
+    for (int64_t tap = 0; tap < 9; tap++) {
+        const float *start = (const float *)weights->data + tap / 3 * strides[2] + tap % 3 * strides[3];
+        nd_matrix matrix = nd_matrix_at(&taps, tap, kernels->panel_width);
+        kernels->pack(&matrix, 0, matrix.depth, (nd_strided){start, strides[1], strides[0]}, 1);
+    }
+    kernels->winograd_weights(tap_data, (int64_t)(bytes / sizeof(float)), points);
+    *first = (nd_matrix){points, taps.depth, taps.columns};
+    return BD_OK;
+}
+
+typedef struct job {
+    const nd_nn_kernels *kernels;
+    const nd_matrix *first;
+    const nd_scan *scan;
+    int64_t tiles, block_tiles;
+    int64_t input_stride, product_stride; /* from one point to the next */
+} job;
+
+typedef struct tile_block {
+    const job *job;
+    int64_t first_tile, count;
+    float *inputs, *products; /* [point, tile, channel] */
+} tile_block;
+
+static void transform_inputs(void *context, int64_t begin, int64_t end)
+{
+    const tile_block *b = context;
+    const job *j = b->job;
+    for (int64_t tile = begin; tile < end; tile++)
+        j->kernels->winograd_input(j->scan, b->first_tile + tile,
+                                   (nd_points){b->inputs + tile * j->scan->channels, j->input_stride});
+}
+
+static void multiply_points(void *context, int64_t begin, int64_t end)
+{
+    const tile_block *b = context;
+    const job *j = b->job;
+    const float *rows[ND_BLOCK_ROWS];
+    for (int64_t tile = 0; tile < b->count; tile++)
+        rows[tile] = b->inputs + tile * j->scan->channels;
+    nd_block block = {.end_column = j->first->columns, .rows = rows, .row_count = b->count};
+    block.output.stride = j->first->columns;
+    for (int64_t point = begin; point < end; point++) {
+        block.matrix = nd_matrix_at(j->first, point, j->kernels->panel_width);
+        block.offset = point * j->input_stride;
+        block.output.data = b->products + point * j->product_stride;
+        j->kernels->multiply(&block);
+    }
+}
+
+static void transform_products(void *context, int64_t begin, int64_t end)
+{
+    const tile_block *b = context;
+    const job *j = b->job;
+    for (int64_t tile = begin; tile < end; tile++)
+        j->kernels->winograd_output(j->scan, b->first_tile + tile,
+                                    (nd_points){b->products + tile * j->first->columns, j->product_stride});
+}
+
+static int64_t point_work(const job *j, int64_t tiles)
+{
+    return (tiles + 3) * j->first->depth * j->first->columns / 16;
+}
+
+static void convolve_blocks(const void *context, int64_t begin, int64_t end, void *scratch)
+{
+    const job *j = context;
+    tile_block b = {j, .inputs = scratch,
+                    .products = (float *)scratch + ND_WINOGRAD_POINTS * j->input_stride};
+    for (int64_t index = begin; index < end; index++) {
+        b.first_tile = index * j->block_tiles;
+        b.count = BD_MIN(j->block_tiles, j->tiles - b.first_tile);
+        nd_parallel_for(b.count, j->first->depth * TRANSFORM_CYCLES, transform_inputs, &b);
+        nd_parallel_for(ND_WINOGRAD_POINTS, point_work(j, b.count), multiply_points, &b);
+        nd_parallel_for(b.count, j->first->columns * TRANSFORM_CYCLES, transform_products, &b);
+    }
+}
+
+/* Each block reads all the weights. Small ones stay in the cache beside a small block; the further
+ * away they have to live, the more tiles should share one reading. */
+static int64_t most_tiles(const nd_matrix *matrix)
+{
+    int64_t size = matrix->depth * matrix->columns;
+    return size <= 2048 ? 12 : size <= 16384 ? 30 : 96;
+}
+
+/* An odd number of cache lines, so that the 36 points of a tile fall in different cache sets. */
+static int64_t point_stride(int64_t floats)
+{
+    return (bd_ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS;
+}
+
+bd_status nd_winograd_run(const nd_nn_kernels *kernels, const nd_matrix *first, const nd_scan *scan,
+                          bd_error *err)
+{
+    job j = {kernels, first, scan, .tiles = scan->images * tiles_per_image(scan)};
+    int64_t blocks = bd_ceil_div(j.tiles, most_tiles(first));
+    j.block_tiles = bd_ceil_div(j.tiles, blocks);
+    blocks = bd_ceil_div(j.tiles, j.block_tiles);
+    j.input_stride = point_stride(j.block_tiles * first->depth);
+    j.product_stride = point_stride(j.block_tiles * first->columns);
+    size_t bytes = (size_t)(ND_WINOGRAD_POINTS * (j.input_stride + j.product_stride)) * sizeof(float);
+
+    /* Threads take whole blocks if there are enough to go round, and otherwise share each stage. */
+    int64_t work = ND_WINOGRAD_POINTS * point_work(&j, j.block_tiles);
+    bool enough = blocks >= 3 * (int64_t)nd_parallel_width(blocks * work);
+    return nd_parallel_with_scratch(blocks, enough ? work : 0, bytes, convolve_blocks, &j, err);
+}
