@@ -1,0 +1,13 @@
+test(
+  'batch',
+  executable('test_batch', 'test_batch.c', dependencies: [batching_dep, support_dep]),
+  suite: 'batching',
+)
+
+foreach name : ['queue', 'scheduler']
+  test(
+    name,
+    executable('test_' + name, 'test_' + name + '.c', 'rig.c', dependencies: [batching_dep, support_dep]),
+    suite: ['batching', 'threaded'],
+  )
+endforeach

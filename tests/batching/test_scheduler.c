@@ -1,0 +1,326 @@
+/* Several queues, several workers, and sizing batches by their cost. */
+#include "batching/rig.h"
+
+#include "batching/load.h"
+#include "core/allocator.h"
+
+static const bd_batch_policy defaults = {0}, sequential = {.mode = BD_MODE_SEQUENTIAL};
+
+static call *costing(call *c, double work, size_t peak_bytes)
+{
+    c->request.work = work;
+    c->request.peak_bytes = peak_bytes;
+    c->request.is_complete = true;
+    return c;
+}
+
+/* Has run a vast estimate in no time, so that whatever follows is predicted to be tiny. */
+static toy *new_quick_model(bd_batch_policy policy)
+{
+    toy *model = new_model(policy);
+    assert_answered(submit(costing(new_call(model, 1), 1e18, 0)));
+    return model;
+}
+
+static bool ran_here(call *c)
+{
+    assert_answered(c);
+    return pthread_equal(c->done_on, pthread_self());
+}
+
+static void tiny_requests_run_as_one_batch_in_the_flush_though_workers_are_busy(BD_UNUSED void **state)
+{
+    toy *model = new_quick_model(defaults);
+    occupy_worker(new_model(defaults));
+    for (int i = 0; i < 3; i++)
+        assert_false(has_ended(submit(costing(new_call(model, 1), 1e6, 0))));
+
+    bd_scheduler_flush(rig.scheduler);
+
+    assert_history("[0][1][2 3 4]");
+    assert_true(ran_here(&rig.calls[4]));
+}
+
+static void work_that_is_untimed_unpredictable_or_large_stays_off_the_loop(BD_UNUSED void **state)
+{
+    toy *untimed = new_model(defaults), *quick = new_quick_model(defaults);
+    call *calls[] = {costing(new_call(untimed, 1), 1, 0), new_call(quick, 1),
+                     costing(new_call(quick, 1), 1e30, 0),
+                     costing(new_call(new_quick_model(sequential), 1), 1, 0)};
+    for (size_t i = 0; i < BD_COUNT(calls); i++) {
+        submit(calls[i]);
+        bd_scheduler_flush(rig.scheduler);
+        assert_false(ran_here(calls[i]));
+    }
+}
+
+static void the_pace_follows_measurements_and_shrugs_off_one_stall(BD_UNUSED void **state)
+{
+    bd_pace pace = {0};
+    bd_load load = {.count = 1, .work = 1e9};
+    bd_pace_correct(&pace, &load, 1000 * BD_NS_PER_MS);
+    assert_close(bd_pace_predict_ns(&pace, &load), 1e9, 1);
+    assert_false(bd_load_is_tiny(&load, &pace));
+
+    for (int i = 0; i < 40; i++)
+        bd_pace_correct(&pace, &load, 10 * BD_NS_PER_US);
+    assert_close(bd_pace_predict_ns(&pace, &load), 10e3, 100);
+
+    bd_pace_correct(&pace, &load, 50 * BD_NS_PER_MS);
+    assert_true(bd_load_is_tiny(&load, &pace));
+}
+
+static void an_automatic_batch_is_bounded_by_time_deadline_and_bytes(BD_UNUSED void **state)
+{
+    bd_pace pace = {.ns_per_work = 1};
+    bd_load light = {.count = 500, .rows = 500, .work = 5e6}, slow = {.count = 2, .work = 1e9};
+    bd_load wide = {.count = 2, .peak_bytes = 1 << 30};
+
+    assert_true(bd_load_fullness(&light, &pace, &defaults, 0) < 1);
+    assert_true(bd_load_fullness(&light, &pace, &defaults, 10 * BD_NS_PER_MS) > 1);
+    assert_true(bd_load_fullness(&slow, &pace, &defaults, 0) > 1);
+    assert_true(bd_load_fullness(&wide, &pace, &defaults, 0) > 1);
+}
+
+static void a_model_that_proves_slower_than_its_estimate_gets_smaller_batches(BD_UNUSED void **state)
+{
+    toy *model = new_model(defaults);
+    model->member_ns = 60 * BD_NS_PER_MS;
+    occupy_worker(model);
+    send_call(model, 1);
+    send_call(model, 1);
+    open_model(model);
+    assert_all_answered();
+    assert_history("[0][1][2]");
+}
+
+static void every_idle_worker_takes_a_batch(BD_UNUSED void **state)
+{
+    toy *model = new_model(sequential);
+    model->is_shut = true;
+    for (int i = 0; i < 5; i++)
+        send_call(model, 1);
+    await_started(3);
+    assert_int_equal(stats_of(model).running, 3);
+    open_model(model);
+    assert_all_answered();
+}
+
+static void a_slow_models_backlog_does_not_hold_up_a_fast_model(BD_UNUSED void **state)
+{
+    toy *slow = new_model(sequential), *fast = new_model(sequential);
+    slow->member_ns = 200 * BD_NS_PER_MS;
+    occupy_worker(slow);
+    send_call(slow, 1);
+    for (int i = 0; i < 3; i++)
+        send_call(fast, 1);
+    open_model(slow);
+    assert_all_answered();
+    assert_history("[0][2][3][4][1]");
+}
+
+static void an_idle_model_saves_up_no_claim_on_the_workers(BD_UNUSED void **state)
+{
+    toy *busy = new_model(sequential), *idle = new_model(sequential);
+    busy->member_ns = 200 * BD_NS_PER_MS;
+    assert_answered(send_call(busy, 1));
+    busy->member_ns = 0;
+    idle->member_ns = 10 * BD_NS_PER_MS;
+    occupy_worker(busy);
+    send_call(busy, 1);
+    for (int i = 0; i < 15; i++)
+        send_call(idle, 1);
+    open_model(busy);
+
+    assert_all_answered();
+
+    assert_true(strstr(rig.history, "[2]") < strstr(rig.history, "[17]"));
+}
+
+static void a_batch_waits_for_the_memory_that_another_holds(BD_UNUSED void **state)
+{
+    rig.budget.limit = 1000;
+    toy *model = new_model(defaults);
+    model->is_shut = true;
+    submit(costing(new_call(model, 1), 1e30, 600));
+    await_started(1);
+    submit(costing(new_call(model, 1), 1e30, 600));
+    call *late = new_call(model, 1);
+    late->request.timeout_ns = 20 * BD_NS_PER_MS; /* time enough for an idle worker to go wrong */
+    assert_int_equal(await_end(submit(late)), BD_EXPIRED);
+
+    assert_history("[0]");
+    assert_int_equal(rig.budget.used, 608);
+    open_model(model);
+    assert_answered(&rig.calls[1]);
+}
+
+static void a_queued_request_runs_on_the_version_that_accepted_it(BD_UNUSED void **state)
+{
+    toy *old = new_model(defaults);
+    occupy_worker(old);
+    send_call(old, 1);
+    toy *new = new_model(defaults);
+    bd_queue_close(old->queue);
+    send_call(new, 1);
+    open_model(old);
+    assert_all_answered();
+
+    bd_queue_free(BD_TAKE(old->queue));
+
+    assert_answered(send_call(new, 1));
+}
+
+static void free_own_queue(bd_request *request)
+{
+    bd_queue_free(BD_TAKE(((call *)request->context)->model->queue));
+}
+
+static void the_last_observer_may_free_its_queue(BD_UNUSED void **state)
+{
+    toy *model = new_quick_model(defaults);
+    call *last = costing(new_call(model, 1), 1, 0);
+    last->request.done = free_own_queue;
+    submit(last);
+
+    bd_scheduler_flush(rig.scheduler);
+
+    assert_null(model->queue);
+}
+
+static void freeing_a_queue_waits_for_its_running_batch(BD_UNUSED void **state)
+{
+    toy *model = new_model(defaults);
+    model->member_ns = 20 * BD_NS_PER_MS;
+    call *c = send_call(model, 1);
+    await_started(1);
+
+    bd_queue_free(BD_TAKE(model->queue));
+
+    assert_non_null(c->output.data);
+}
+
+static void a_batch_wakes_its_loop_once(BD_UNUSED void **state)
+{
+    toy *model = new_model((bd_batch_policy){.max_batch_size = 8, .max_delay_ns = UINT64_MAX});
+    for (int i = 0; i < 8; i++)
+        send_call(model, 1);
+    assert_all_answered();
+    bd_queue_free(BD_TAKE(model->queue));
+    bd_scheduler_free(BD_TAKE(rig.scheduler));
+    assert_int_equal(rig.wake_ups, 1);
+}
+
+static void a_warm_queue_asks_the_system_for_no_memory(BD_UNUSED void **state)
+{
+    toy *model = new_quick_model(defaults);
+    uint64_t misses = 0;
+    for (int round = 0; round < 3; round++) {
+        misses = nd_allocator_read_stats().misses;
+        for (int i = 0; i < 8; i++)
+            submit(costing(new_call(model, 2), 1, 0));
+        bd_scheduler_flush(rig.scheduler);
+        for (size_t i = rig.call_count - 8; i < rig.call_count; i++) {
+            assert_true(ran_here(&rig.calls[i]));
+            nd_release(&rig.calls[i].output);
+        }
+    }
+    assert_int_equal(nd_allocator_read_stats().misses, misses);
+}
+
+enum {
+    CLIENTS = 4,
+    WINDOW = 16,
+    ROUNDS = 100,
+};
+
+typedef struct client {
+    pthread_t thread;
+    call *calls;
+    uint64_t seed, wrong;
+} client;
+
+static void submit_at_random(client *self, call *c, bool *is_accepted)
+{
+    c->model = &rig.models[random_int(&self->seed, 0, MODELS - 1)];
+    c->request.is_complete = random_int(&self->seed, 0, 3) > 0;
+    c->request.priority = (uint64_t)random_int(&self->seed, 0, 2);
+    c->request.timeout_ns = (uint64_t)random_int(&self->seed, 0, 2) * 100 * BD_NS_PER_US;
+    c->request.peak_bytes = (size_t)random_int(&self->seed, 0, 400);
+    c->done_calls = 0;
+    *is_accepted = try_submit(c) == BD_OK;
+    if (*is_accepted && random_int(&self->seed, 0, 7) == 0)
+        bd_queue_cancel(c->model->queue, &c->request);
+}
+
+/* One thread with many requests in flight. */
+static void *run_client(void *argument)
+{
+    client *self = argument;
+    for (int round = 0; round < ROUNDS; round++) {
+        bool is_accepted[WINDOW];
+        for (size_t i = 0; i < WINDOW; i++)
+            submit_at_random(self, &self->calls[i], &is_accepted[i]);
+        bd_scheduler_flush(rig.scheduler);
+        for (size_t i = 0; i < WINDOW; i++) {
+            call *c = &self->calls[i];
+            if (is_accepted[i] && await_end(c) == BD_OK)
+                self->wrong += *(float *)c->output.data != c->elements[0] + c->model->version;
+            self->wrong += c->done_calls != is_accepted[i];
+            nd_release(&c->output);
+        }
+    }
+    return NULL;
+}
+
+static void under_a_storm_each_request_ends_once_and_the_gauges_return_to_zero(BD_UNUSED void **state)
+{
+    rig.budget.limit = 2000;
+    new_model(defaults);
+    new_model((bd_batch_policy){.max_batch_size = 6, .max_delay_ns = 150 * BD_NS_PER_US});
+    new_model((bd_batch_policy){.mode = BD_MODE_SEQUENTIAL, .queue_limit = 4});
+    for (int64_t i = 0; i < CLIENTS * WINDOW; i++)
+        new_call(NULL, 1 + i % 3);
+    client clients[CLIENTS];
+    for (size_t i = 0; i < CLIENTS; i++) {
+        clients[i] = (client){.calls = &rig.calls[i * WINDOW], .seed = i};
+        assert_int_equal(pthread_create(&clients[i].thread, NULL, run_client, &clients[i]), 0);
+    }
+
+    uint64_t wrong = 0, counted = 0;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        pthread_join(clients[i].thread, NULL);
+        wrong += clients[i].wrong;
+    }
+
+    assert_int_equal(wrong, 0);
+    for (size_t i = 0; i < MODELS; i++) {
+        bd_stats stats = stats_of(&rig.models[i]);
+        assert_int_equal(stats.waiting + stats.running, 0);
+        assert_true(stats.success.count > 0);
+        counted += stats.success.count + stats.fail.count;
+    }
+    assert_int_equal(counted, CLIENTS * WINDOW * ROUNDS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(tiny_requests_run_as_one_batch_in_the_flush_though_workers_are_busy),
+        TEST(work_that_is_untimed_unpredictable_or_large_stays_off_the_loop),
+        TEST(the_pace_follows_measurements_and_shrugs_off_one_stall),
+        TEST(an_automatic_batch_is_bounded_by_time_deadline_and_bytes),
+        TEST(a_model_that_proves_slower_than_its_estimate_gets_smaller_batches),
+        THREADED_TEST(every_idle_worker_takes_a_batch),
+        TEST(a_slow_models_backlog_does_not_hold_up_a_fast_model),
+        TEST(an_idle_model_saves_up_no_claim_on_the_workers),
+        THREADED_TEST(a_batch_waits_for_the_memory_that_another_holds),
+        TEST(a_queued_request_runs_on_the_version_that_accepted_it),
+        TEST(the_last_observer_may_free_its_queue),
+        TEST(freeing_a_queue_waits_for_its_running_batch),
+        TEST(a_batch_wakes_its_loop_once),
+        TEST(a_warm_queue_asks_the_system_for_no_memory),
+        THREADED_TEST(under_a_storm_each_request_ends_once_and_the_gauges_return_to_zero),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
