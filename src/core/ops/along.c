@@ -1,0 +1,122 @@
+/* src/core/ops/along.c: the ops of reduce.h that keep the shape, and work on dense rows. */
+#include <math.h>
+
+#include "core/layout.h"
+#include "core/ops/kernels/reduce.h"
+#include "core/ops/move.h"
+#include "core/profiler.h"
+#include "core/threads/pool.h"
+
+typedef struct rows {
+    nd_dtype dtype;
+    const void *x;
+    void *out; /* may be x */
+    int64_t length;
+    nd_softmax_op softmax;
+    bool is_exclusive, is_reversed;
+} rows;
+
+/* Runs `work` on the rows along `axis`, in a copy unless x and out already hold them densely as job->dtype.
+ */
+static bd_status for_rows(const char *name, nd_range_fn *work, rows *job, const nd_array *x, int axis,
+                          const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
+    BD_TRY(nd_check_shape(name, out, &x->shape, err));
+    BD_TRY(nd_check_writable(out, err));
+    ND_AUTO source = {0};
+    ND_AUTO target = {0};
+    ND_AUTO copy = {0};
+    BD_TRY(nd_axis_to_end(x, axis, &source, err));
+    BD_TRY(nd_axis_to_end(out, axis, &target, err));
+    if (nd_count(x) == 0)
+        return BD_OK;
+    bool is_direct = x->dtype == job->dtype && nd_is_dense(&source, ND_C) && nd_is_dense(&target, ND_C) &&
+                     !nd_clobbers(out, x);
+    if (!is_direct)
+        BD_TRY(nd_scratch_copy(&source, job->dtype, &copy, err));
+    job->x = is_direct ? x->data : copy.data;
+    job->out = is_direct ? out->data : copy.data;
+    job->length = source.shape.dims[source.shape.rank - 1];
+    nd_parallel_for(nd_count(x) / job->length, 2 * job->length + 32, work, job);
+    if (!is_direct)
+        nd_move(&copy, &target);
+    return BD_OK;
+}
+
+static void softmax_of_doubles(nd_softmax_op op, const double *x, double *out, int64_t length)
+{
+    double maximum = -INFINITY, sum = 0;
+    for (int64_t i = 0; i < length; i++)
+        maximum = fmax(maximum, x[i]);
+    for (int64_t i = 0; i < length; i++) {
+        double offset = x[i] - maximum, term = exp(offset);
+        out[i] = op == ND_LOG_SOFTMAX ? offset : term;
+        sum += term;
+    }
+    double log_sum = log(sum);
+    for (int64_t i = 0; i < length; i++) {
+        double s = out[i] / sum;
+        out[i] = op == ND_LOG_SOFTMAX ? out[i] - log_sum : op == ND_SOFTMAX ? s : s * (1 - s);
+    }
+}
+
+static void softmax_rows(void *context, int64_t begin, int64_t end)
+{
+    const rows *job = context;
+    int64_t length = job->length, at = begin * length;
+    if (job->dtype == ND_F32)
+        nd_reduce_kernels()->softmax(job->softmax, (const float *)job->x + at, (float *)job->out + at,
+                                     end - begin, length);
+    else
+        for (; at < end * length; at += length)
+            softmax_of_doubles(job->softmax, (const double *)job->x + at, (double *)job->out + at, length);
+}
+
+bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const nd_array *out, bd_error *err)
+{
+    static const char *const names[] = {"softmax", "log_softmax", "softmax_derivative"};
+    BD_TRY(nd_check_dtype(names[op], x, ND_FLOATS, err));
+    BD_TRY(nd_axis_resolve(&axis, x->shape.rank, err));
+    rows job = {x->dtype, .softmax = op};
+    return ND_PROFILED(for_rows(names[op], softmax_rows, &job, x, axis, out, err), err, "softmax", names[op],
+                       .in = {x}, .out = out, .axes = ND_AXIS(axis));
+}
+
+bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, bd_error *err)
+{
+    int axis = x->shape.rank - 1;
+    while (axis > 0 && x->shape.dims[axis] == 1 && nd_is_vector(x))
+        axis--;
+    return nd_softmax_along(op, x, axis, out, err);
+}
+
+#define DEFINE_CUMSUM(name, type)                                                                            \
+    static void name(void *context, int64_t begin, int64_t end)                                              \
+    {                                                                                                        \
+        const rows *job = context;                                                                           \
+        for (int64_t row = begin; row < end; row++) {                                                        \
+            type sum = 0;                                                                                    \
+            for (int64_t i = 0; i < job->length; i++) {                                                      \
+                int64_t at = row * job->length + (job->is_reversed ? job->length - 1 - i : i);               \
+                type before = sum;                                                                           \
+                sum += ((const type *)job->x)[at];                                                           \
+                ((type *)job->out)[at] =                                                                     \
+                    job->is_exclusive ? before : sum; /* NOLINT(bugprone-macro-parentheses) */               \
+            }                                                                                                \
+        }                                                                                                    \
+    }
+DEFINE_CUMSUM(cumsum_doubles, double)
+DEFINE_CUMSUM(cumsum_integers, uint64_t)
+
+bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse, const nd_array *out,
+                    bd_error *err)
+{
+    BD_TRY(nd_check_dtype("cumsum", x, ND_NUMBERS, err));
+    BD_TRY(nd_axis_resolve(&axis, x->shape.rank, err));
+    bool is_float = ND_TYPE(x->dtype) & ND_FLOATS;
+    rows job = {is_float ? ND_F64 : ND_I64, .is_exclusive = exclusive, .is_reversed = reverse};
+    return ND_PROFILED(
+        for_rows("cumsum", is_float ? cumsum_doubles : cumsum_integers, &job, x, axis, out, err), err, "scan",
+        "cumsum", .in = {x}, .out = out, .axes = ND_AXIS(axis));
+}

@@ -1,0 +1,321 @@
+#include "core/ops/blas.h"
+
+#include <cblas.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <pthread.h>
+#include <semaphore.h>
+
+#include "base/util.h"
+#include "core/layout.h"
+#include "core/ops/move.h"
+#include "core/profiler.h"
+#include "core/threads/pool.h"
+
+/* OpenBLAS has work buffers for a fixed number of callers, and may crash past it. */
+enum {
+    MOST_BLAS_CALLERS = 64
+};
+
+static sem_t blas_places;
+
+static void set_up_blas(void)
+{
+    openblas_set_num_threads(1); /* its own threads would share one lock, and split sums by their number */
+    sem_init(&blas_places, 0, MOST_BLAS_CALLERS);
+}
+
+static void enter_blas(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up_blas);
+    while (sem_wait(&blas_places) != 0) /* a signal came */
+        ;
+}
+
+static void leave_blas(void)
+{
+    sem_post(&blas_places);
+}
+
+const char *nd_blas_core_name(void)
+{
+    return openblas_get_corename();
+}
+
+static bd_status check_fits_blas(const char *name, int64_t extent, bd_error *err)
+{
+    if (extent > INT_MAX)
+        return bd_fail(err, BD_TOO_LARGE, "%s takes up to %d elements in a row, not %" PRId64, name, INT_MAX,
+                       extent);
+    return BD_OK;
+}
+
+/* Gives two float arrays of one shape as dense vectors, which the caller releases. */
+static bd_status as_vectors(const char *name, const nd_array *x, const nd_array *y, nd_array *dense_x,
+                            nd_array *dense_y, bd_error *err)
+{
+    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, err));
+    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
+    BD_TRY(nd_check_shape(name, y, &x->shape, err));
+    BD_TRY(check_fits_blas(name, nd_count(x), err));
+    BD_TRY(nd_as_dense(x, x->dtype, dense_x, err));
+    return nd_as_dense(y, y->dtype, dense_y, err);
+}
+
+static bd_status dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_dtype("dot", out, ND_TYPE(x->dtype), err));
+    if (nd_count(out) != 1)
+        return bd_fail(err, BD_INVALID, "dot gives one element, not shape %s",
+                       nd_shape_text(&out->shape).text);
+    ND_AUTO left = {0};
+    ND_AUTO right = {0};
+    BD_TRY(as_vectors("dot", x, y, &left, &right, err));
+    enter_blas();
+    if (x->dtype == ND_F32)
+        *(float *)out->data = (float)cblas_dsdot((int)nd_count(x), left.data, 1, right.data, 1);
+    else
+        *(double *)out->data = cblas_ddot((int)nd_count(x), left.data, 1, right.data, 1);
+    leave_blas();
+    return BD_OK;
+}
+
+bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(dot(x, y, out, err), err, "blas", "dot", .in = {x, y}, .out = out);
+}
+
+static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, bd_error *err)
+{
+    if (count != nd_count(x))
+        return bd_fail(err, BD_INVALID, "axpy was given a count of %" PRId64 " for shape %s", count,
+                       nd_shape_text(&x->shape).text);
+    BD_TRY(nd_check_writable(y, err));
+    ND_AUTO source = {0};
+    ND_AUTO target = {0};
+    BD_TRY(as_vectors("axpy", x, y, &source, &target, err));
+    if (nd_may_overlap(&source, &target))
+        BD_TRY(nd_scratch_copy(x, x->dtype, &source, err));
+    enter_blas();
+    if (x->dtype == ND_F32)
+        cblas_saxpy((int)count, (float)alpha, source.data, 1, target.data, 1);
+    else
+        cblas_daxpy((int)count, alpha, source.data, 1, target.data, 1);
+    leave_blas();
+    if (target.buffer)
+        nd_move(&target, y);
+    return BD_OK;
+}
+
+bd_status nd_axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, bd_error *err)
+{
+    return ND_PROFILED(axpy(count, alpha, x, y, err), err, "blas", "axpy", .in = {x, y}, .out = y);
+}
+
+/* The matrices in an array's last two axes, as BLAS takes them. */
+typedef struct matrices {
+    nd_array array;
+    bool is_transposed;
+    int64_t pitch;
+} matrices;
+
+static void matrices_release(matrices *m)
+{
+    nd_release(&m->array);
+}
+#define MATRICES_AUTO __attribute__((cleanup(matrices_release))) matrices
+
+/* The distance between lines that are contiguous along `fast`, or 0 if BLAS cannot take them so. */
+static int64_t pitch_of(const nd_array *a, int slow, int fast)
+{
+    int64_t width = BD_MAX(a->shape.dims[fast], 1),
+            pitch = a->shape.dims[slow] > 1 ? a->strides[slow] : width;
+    return (width == 1 || a->strides[fast] == 1) && pitch >= width && pitch <= INT_MAX ? pitch : 0;
+}
+
+/* Borrows a if BLAS can read it, and packs it if not. The leading axes are broadcast to out's. */
+static bd_status as_matrices(const nd_array *a, nd_dtype dtype, const nd_array *out, matrices *m,
+                             bd_error *err)
+{
+    int last = a->shape.rank - 1;
+    ND_AUTO packed = {0};
+    if (a->dtype != dtype || (!pitch_of(a, last - 1, last) && !pitch_of(a, last, last - 1))) {
+        BD_TRY(nd_scratch_copy(a, dtype, &packed, err));
+        a = &packed;
+    }
+    m->is_transposed = !pitch_of(a, last - 1, last);
+    m->pitch = m->is_transposed ? pitch_of(a, last, last - 1) : pitch_of(a, last - 1, last);
+    nd_shape shape = out->shape;
+    shape.dims[shape.rank - 2] = a->shape.dims[last - 1];
+    shape.dims[shape.rank - 1] = a->shape.dims[last];
+    return nd_broadcast(a, &shape, &m->array, err);
+}
+
+typedef struct product {
+    const matrices *a, *b;
+    const nd_array *out;
+    int m, n, k, out_pitch;
+    double alpha, beta;
+} product;
+
+static void *matrix_at(const nd_array *a, int64_t index)
+{
+    return (char *)a->data + nd_offset_of(a, index, a->shape.rank - 2) * (int64_t)nd_dtype_size(a->dtype);
+}
+
+static uint64_t wrapped(double whole)
+{
+    nd_number number;
+    return *(const uint64_t *)nd_number_as(ND_I64, whole, &number)->data;
+}
+
+static void multiply_integers(const product *p, const uint64_t *a, const uint64_t *b, uint64_t *out)
+{
+    const int64_t *a_steps = &p->a->array.strides[p->out->shape.rank - 2];
+    const int64_t *b_steps = &p->b->array.strides[p->out->shape.rank - 2];
+    uint64_t alpha = wrapped(p->alpha), beta = wrapped(p->beta);
+    for (int64_t i = 0; i < p->m; i++, out += p->out_pitch) {
+        for (int64_t j = 0; j < p->n; j++)
+            out[j] = beta ? beta * out[j] : 0;
+        for (int64_t k = 0; k < p->k; k++) {
+            uint64_t factor = alpha * a[i * a_steps[0] + k * a_steps[1]];
+            for (int64_t j = 0; j < p->n; j++)
+                out[j] += factor * b[k * b_steps[0] + j * b_steps[1]];
+        }
+    }
+}
+
+static void multiply_range(void *context, int64_t begin, int64_t end)
+{
+    const product *p = context;
+    CBLAS_TRANSPOSE a_op = p->a->is_transposed ? CblasTrans : CblasNoTrans;
+    CBLAS_TRANSPOSE b_op = p->b->is_transposed ? CblasTrans : CblasNoTrans;
+    int a_pitch = (int)p->a->pitch, b_pitch = (int)p->b->pitch;
+    enter_blas();
+    for (int64_t i = begin; i < end; i++) {
+        void *a = matrix_at(&p->a->array, i), *b = matrix_at(&p->b->array, i), *out = matrix_at(p->out, i);
+        if (p->out->dtype == ND_F32)
+            cblas_sgemm(CblasRowMajor, a_op, b_op, p->m, p->n, p->k, (float)p->alpha, a, a_pitch, b, b_pitch,
+                        (float)p->beta, out, p->out_pitch);
+        else if (p->out->dtype == ND_F64)
+            cblas_dgemm(CblasRowMajor, a_op, b_op, p->m, p->n, p->k, p->alpha, a, a_pitch, b, b_pitch,
+                        p->beta, out, p->out_pitch);
+        else
+            multiply_integers(p, a, b, out);
+    }
+    leave_blas();
+}
+
+/* For operands of rank 2 or more, whose shapes have been checked. */
+static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, double beta,
+                          const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_dtype("a product", a, ND_NUMBERS, err));
+    BD_TRY(nd_check_dtype("a product", b, ND_TYPE(a->dtype), err));
+    BD_TRY(nd_check_dtype("a product", out, ND_TYPE(a->dtype), err));
+    BD_TRY(nd_check_writable(out, err));
+    if (nd_count(out) == 0)
+        return BD_OK;
+    int last = out->shape.rank - 1;
+    int64_t m = out->shape.dims[last - 1], n = out->shape.dims[last], k = a->shape.dims[a->shape.rank - 1];
+    BD_TRY(check_fits_blas("a product", BD_MAX(BD_MAX(m, n), k), err));
+
+    nd_dtype dtype = ND_TYPE(a->dtype) & ND_FLOATS ? a->dtype : ND_I64;
+    MATRICES_AUTO left = {0};
+    MATRICES_AUTO right = {0};
+    BD_TRY(as_matrices(a, dtype, out, &left, err));
+    BD_TRY(as_matrices(b, dtype, out, &right, err));
+    ND_AUTO apart = {0};
+    if (out->dtype != dtype || !pitch_of(out, last - 1, last) || nd_may_overlap(out, a) ||
+        nd_may_overlap(out, b)) {
+        BD_TRY(nd_empty(dtype, &out->shape, ND_C, &apart, err));
+        if (beta != 0)
+            nd_move(out, &apart);
+    }
+    const nd_array *target = apart.buffer ? &apart : out;
+    product p = {&left, &right, target, (int)m, (int)n, (int)k, (int)pitch_of(target, last - 1, last),
+                 alpha, beta};
+    double cycles = BD_MIN((double)m * (double)n * (double)k / 8 + 200, 1e9);
+    nd_parallel_for(nd_shape_span(&out->shape, 0, last - 1), (int64_t)cycles, multiply_range, &p);
+    if (apart.buffer)
+        nd_move(&apart, out);
+    return BD_OK;
+}
+
+static bd_status gemm(const nd_array *a, const nd_array *b, bool transpose_a, bool transpose_b, double alpha,
+                      double beta, const nd_array *out, bd_error *err)
+{
+    if (a->shape.rank != 2 || b->shape.rank != 2)
+        return bd_fail(err, BD_INVALID, "gemm needs two matrices, not shapes %s and %s",
+                       nd_shape_text(&a->shape).text, nd_shape_text(&b->shape).text);
+    ND_AUTO left = transpose_a ? nd_transpose(a) : nd_retain(a);
+    ND_AUTO right = transpose_b ? nd_transpose(b) : nd_retain(b);
+    nd_shape shape;
+    BD_TRY(nd_matmul_shape(&left.shape, &right.shape, &shape, err));
+    BD_TRY(nd_check_shape("gemm", out, &shape, err));
+    return multiply(&left, &right, alpha, beta, out, err);
+}
+
+bd_status nd_gemm(const nd_array *a, const nd_array *b, bool transpose_a, bool transpose_b, double alpha,
+                  double beta, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(gemm(a, b, transpose_a, transpose_b, alpha, beta, out, err), err, "blas", "gemm",
+                       .in = {a, b}, .out = out, .is_product = true);
+}
+
+bd_status nd_mmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err)
+{
+    return nd_gemm(a, b, false, false, 1, 0, out, err);
+}
+
+bd_status nd_matmul_shape(const nd_shape *a, const nd_shape *b, nd_shape *out, bd_error *err)
+{
+    nd_shape shape = *a, b_leading = *b;
+    shape.rank = BD_MAX(a->rank - 2, 0);
+    b_leading.rank = BD_MAX(b->rank - 2, 0);
+    if (a->rank == 0 || b->rank == 0 || a->dims[a->rank - 1] != b->dims[b_leading.rank] ||
+        nd_shape_broadcast(&shape, &b_leading, &shape, err) != BD_OK)
+        return bd_fail(err, BD_INVALID, "shapes %s and %s cannot be multiplied as matrices",
+                       nd_shape_text(a).text, nd_shape_text(b).text);
+    if (a->rank > 1)
+        shape.dims[shape.rank++] = a->dims[a->rank - 2];
+    if (b->rank > 1)
+        shape.dims[shape.rank++] = b->dims[b->rank - 1];
+    *out = shape;
+    return BD_OK;
+}
+
+/* Adds an axis of extent 1 with `after` axes after it. */
+static void insert_axis(nd_array *a, int after)
+{
+    int axis = a->shape.rank++;
+    for (; after > 0; after--, axis--) {
+        a->shape.dims[axis] = a->shape.dims[axis - 1];
+        a->strides[axis] = a->strides[axis - 1];
+    }
+    a->shape.dims[axis] = 1;
+}
+
+static bd_status matmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err)
+{
+    nd_shape shape;
+    BD_TRY(nd_matmul_shape(&a->shape, &b->shape, &shape, err));
+    BD_TRY(nd_check_shape("matmul", out, &shape, err));
+    nd_array left = *a, right = *b, result = *out;
+    if (b->shape.rank == 1) {
+        insert_axis(&right, 0);
+        insert_axis(&result, 0);
+    }
+    if (a->shape.rank == 1) {
+        insert_axis(&left, 1);
+        insert_axis(&result, 1);
+    }
+    return multiply(&left, &right, 1, 0, &result, err);
+}
+
+bd_status nd_matmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(matmul(a, b, out, err), err, "blas", "matmul", .in = {a, b}, .out = out,
+                       .is_product = true);
+}

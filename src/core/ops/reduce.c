@@ -1,0 +1,310 @@
+/* src/core/ops/reduce.c: a reduction lays its input out as dense lines, copying it if it must, folds
+ * those into 8-byte results, finishes them and casts them to the output. */
+#include "core/ops/reduce.h"
+
+#include <math.h>
+
+#include "base/util.h"
+#include "core/ops/kernels/reduce.h"
+#include "core/ops/move.h"
+#include "core/profiler.h"
+#include "core/threads/pool.h"
+
+bd_status nd_reduced_shape(const nd_shape *shape, nd_axes axes, bool keep_axes, nd_shape *out, bd_error *err)
+{
+    BD_TRY(nd_axes_resolve(&axes, shape->rank, err));
+    nd_shape reduced = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (keep_axes || !(axes & ND_AXIS(axis)))
+            reduced.dims[reduced.rank++] = axes & ND_AXIS(axis) ? 1 : shape->dims[axis];
+    *out = reduced;
+    return BD_OK;
+}
+
+typedef struct reduction {
+    nd_lines lines;
+    int64_t count;      /* of results */
+    nd_buffer *held[3]; /* copies of x and y, and the results */
+    void *results;      /* room for two sets of them */
+} reduction;
+
+static void reduction_release(reduction *r)
+{
+    for (size_t i = 0; i < BD_COUNT(r->held); i++)
+        nd_buffer_release(r->held[i]);
+}
+#define REDUCTION_AUTO __attribute__((cleanup(reduction_release))) reduction
+
+/* Puts the reduced axes side by side where the last of them is. The kept axes stay in order. */
+static nd_array gather_axes(const nd_array *x, nd_axes axes, nd_lines *lines)
+{
+    int last = x->shape.rank - 1;
+    while (last >= 0 && !(axes & ND_AXIS(last) && x->shape.dims[last] != 1))
+        last--;
+    nd_axes leading = ~axes & (ND_AXIS(last + 1) - 1), groups[] = {leading, axes, ~axes & ~leading};
+    int64_t *spans[] = {&lines->outer, &lines->length, &lines->inner};
+    nd_array view = {.data = x->data, .dtype = x->dtype};
+    for (int group = 0; group < 3; group++) {
+        *spans[group] = 1;
+        for (int axis = 0; axis < x->shape.rank; axis++)
+            if (groups[group] & ND_AXIS(axis)) {
+                *spans[group] *= x->shape.dims[axis];
+                view.shape.dims[view.shape.rank] = x->shape.dims[axis];
+                view.strides[view.shape.rank++] = x->strides[axis];
+            }
+    }
+    return view;
+}
+
+static bd_status check_output(const char *name, const nd_array *x, nd_axes axes, const nd_array *out,
+                              bd_error *err)
+{
+    nd_shape expected;
+    BD_TRY(nd_reduced_shape(&x->shape, axes, out->shape.rank == x->shape.rank, &expected, err));
+    BD_TRY(nd_check_shape(name, out, &expected, err));
+    return nd_check_writable(out, err);
+}
+
+/* Lays out x, and y unless it is NULL, as lines of `dtype`. */
+static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dtype dtype, reduction *r,
+                       bd_error *err)
+{
+    const nd_array *inputs[] = {x, y};
+    const void **data[] = {&r->lines.x, &r->lines.y};
+    for (int i = 0; i < 2 && inputs[i]; i++) {
+        nd_array view = gather_axes(inputs[i], axes, &r->lines), dense;
+        if (dtype == ND_F32 && (r->lines.length == 0 || r->lines.length > INT32_MAX))
+            dtype = ND_F64; /* lengths that the vector kernels do not take */
+        BD_TRY(nd_as_dense(&view, dtype, &dense, err));
+        r->held[i] = dense.buffer;
+        *data[i] = dense.data;
+    }
+    r->lines.dtype = dtype;
+    r->count = r->lines.outer * r->lines.inner;
+    size_t bytes;
+    BD_TRY(nd_shape_bytes(ND_SHAPE(2, r->count), ND_F64, &bytes, err));
+    BD_TRY(nd_buffer_new(bytes, &r->held[2], err));
+    r->results = nd_buffer_data(r->held[2]);
+    return BD_OK;
+}
+
+static void finish(const reduction *r, nd_dtype dtype, const nd_array *out)
+{
+    nd_array results = nd_borrow(r->results, dtype, &out->shape);
+    nd_move(&results, out);
+}
+
+typedef struct folding {
+    nd_fold fold;
+    const nd_lines *lines;
+    uint64_t *results;
+} folding;
+
+static void fold_range(void *context, int64_t first, int64_t end)
+{
+    const folding *job = context;
+    nd_lines part = *job->lines;
+    int64_t results_before = first * part.inner;
+    size_t bytes_before = (size_t)(results_before * part.length) * nd_dtype_size(part.dtype);
+    part.outer = end - first;
+    part.x = (const char *)part.x + bytes_before;
+    part.y = part.y ? (const char *)part.y + bytes_before : NULL;
+    part.centers = part.centers ? part.centers + results_before : NULL;
+    if (part.dtype == ND_F32)
+        nd_reduce_kernels()->folds[job->fold](&part, job->results + results_before);
+    else
+        nd_fold_wide(job->fold, &part, job->results + results_before);
+}
+
+static void fold_into(void *results, nd_fold fold, const nd_lines *lines)
+{
+    if (lines->outer > 0 && lines->inner > 0)
+        nd_parallel_for(lines->outer, lines->length * lines->inner / 4 + 8, fold_range,
+                        &(folding){fold, lines, results});
+}
+
+/* Leaves each line's center after the results: its mean, or its maximum where that is finite. */
+static void find_centers(reduction *r, bool is_mean)
+{
+    double *scratch = r->results, *centers = scratch + r->count, length = (double)r->lines.length;
+    fold_into(centers, is_mean || length == 0 ? ND_SUM_VALUE : ND_FOLD_MAX, &r->lines);
+    for (int64_t i = 0; i < r->count; i++)
+        centers[i] = is_mean ? centers[i] / length : isfinite(centers[i]) ? centers[i] : 0;
+    r->lines.centers = centers;
+    if (!is_mean || r->lines.dtype == ND_F32)
+        return;
+    /* A sum of doubles rounds, so the mean of a constant needs correcting to be that constant. */
+    fold_into(scratch, ND_SUM_OFFSET, &r->lines);
+    for (int64_t i = 0; i < r->count; i++)
+        centers[i] += scratch[i] / length;
+}
+
+static void finish_floats(nd_reduce_op op, const reduction *r)
+{
+    double *totals = r->results, n = (double)r->lines.length;
+    for (int64_t i = 0; i < r->count; i++)
+        switch (op) {
+        case ND_REDUCE_MEAN:
+            totals[i] /= n;
+            break;
+        case ND_REDUCE_L2:
+            totals[i] = sqrt(totals[i]);
+            break;
+        case ND_REDUCE_LOG_SUM:
+        case ND_REDUCE_LOG_SUM_EXP:
+            totals[i] = log(totals[i]) + (r->lines.centers ? r->lines.centers[i] : 0);
+            break;
+        case ND_REDUCE_STD:
+        case ND_REDUCE_STD_POPULATION:
+            totals[i] = sqrt(totals[i] / (op == ND_REDUCE_STD && n > 0 ? n - 1 : n));
+            break;
+        default:
+            return;
+        }
+}
+
+static void divide_integers(const reduction *r)
+{
+    uint64_t *totals = r->results;
+    int64_t n = BD_MAX(r->lines.length, 1);
+    for (int64_t i = 0; i < r->count; i++)
+        totals[i] = r->lines.dtype == ND_I64 ? (uint64_t)((int64_t)totals[i] / n) : totals[i] / (uint64_t)n;
+}
+
+/* The maximum of nothing is the type's lowest value, and the minimum its highest. */
+static void fill_with_limit(const reduction *r, nd_dtype dtype, bool is_highest)
+{
+    uint64_t highest = dtype == ND_BOOL ? 1 : UINT64_MAX >> (64 - 8 * nd_dtype_size(dtype)), lowest = 0;
+    if (ND_TYPE(dtype) & ND_SIGNED) {
+        highest >>= 1;
+        lowest = ~highest;
+    }
+    for (int64_t i = 0; i < r->count; i++)
+        if (r->lines.dtype == ND_F64)
+            ((double *)r->results)[i] = is_highest ? INFINITY : -INFINITY;
+        else
+            ((uint64_t *)r->results)[i] = is_highest ? highest : lowest;
+}
+
+static const struct {
+    const char *name;
+    nd_fold fold;
+    bool needs_floats;
+} reductions[ND_REDUCE_COUNT] = {
+    [ND_REDUCE_SUM] = {"sum", ND_SUM_VALUE},
+    [ND_REDUCE_MEAN] = {"mean", ND_SUM_VALUE},
+    [ND_REDUCE_PROD] = {"prod", ND_FOLD_PROD},
+    [ND_REDUCE_L1] = {"l1", ND_SUM_MAGNITUDE},
+    [ND_REDUCE_L2] = {"l2", ND_SUM_SQUARE, true},
+    [ND_REDUCE_SUM_SQUARE] = {"sum_square", ND_SUM_SQUARE},
+    [ND_REDUCE_LOG_SUM] = {"log_sum", ND_SUM_VALUE, true},
+    [ND_REDUCE_LOG_SUM_EXP] = {"log_sum_exp", ND_SUM_EXP_OFFSET, true},
+    [ND_REDUCE_STD] = {"std", ND_SUM_SQUARED_OFFSET, true},
+    [ND_REDUCE_STD_POPULATION] = {"std_population", ND_SUM_SQUARED_OFFSET, true},
+    [ND_REDUCE_MAX] = {"max", ND_FOLD_MAX},
+    [ND_REDUCE_MIN] = {"min", ND_FOLD_MIN},
+};
+
+static nd_dtype working_dtype(nd_dtype dtype, nd_fold fold, bool needs_floats)
+{
+    if (dtype == ND_F32 && nd_reduce_kernels()->folds[fold])
+        return ND_F32;
+    if (needs_floats || ND_TYPE(dtype) & ND_FLOATS)
+        return ND_F64;
+    return dtype == ND_U64 ? ND_U64 : ND_I64;
+}
+
+static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+{
+    const char *name = reductions[op].name;
+    nd_fold fold = reductions[op].fold;
+    bool is_extreme = op == ND_REDUCE_MAX || op == ND_REDUCE_MIN;
+    BD_TRY(nd_check_dtype(name, x, ND_NUMBERS | (is_extreme ? ND_TYPE(ND_BOOL) : 0), err));
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
+    BD_TRY(check_output(name, x, axes, out, err));
+    REDUCTION_AUTO r = {0};
+    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, reductions[op].needs_floats), &r, err));
+
+    if (fold == ND_SUM_SQUARED_OFFSET || fold == ND_SUM_EXP_OFFSET)
+        find_centers(&r, fold == ND_SUM_SQUARED_OFFSET);
+    if (is_extreme && r.lines.length == 0)
+        fill_with_limit(&r, x->dtype, op == ND_REDUCE_MIN);
+    else
+        fold_into(r.results, fold, &r.lines);
+    bool is_float = ND_TYPE(r.lines.dtype) & ND_FLOATS;
+    if (is_float)
+        finish_floats(op, &r);
+    else if (op == ND_REDUCE_MEAN)
+        divide_integers(&r);
+    finish(&r, is_float ? ND_F64 : r.lines.dtype, out);
+    return BD_OK;
+}
+
+bd_status nd_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(reduce(op, x, axes, out, err), err, "reduce", reductions[op].name, .in = {x},
+                       .out = out, .axes = axes);
+}
+
+static const char *const arg_names[] = {"argmax", "argmin", "argmax_last", "argmin_last"};
+
+static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+{
+    nd_fold fold = (nd_fold)(ND_FOLD_ARGMAX + (int)op);
+    BD_TRY(nd_check_dtype(arg_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), err));
+    BD_TRY(nd_check_dtype(arg_names[op], out, ND_TYPE(ND_I64), err));
+    BD_TRY(check_output(arg_names[op], x, axes, out, err));
+    REDUCTION_AUTO r = {0};
+    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), &r, err));
+    if (r.lines.length == 0 && r.count > 0)
+        return bd_fail(err, BD_INVALID, "%s has no elements to choose from in shape %s", arg_names[op],
+                       nd_shape_text(&x->shape).text);
+    fold_into(r.results, fold, &r.lines);
+    finish(&r, ND_I64, out);
+    return BD_OK;
+}
+
+bd_status nd_arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(arg_reduce(op, x, axes, out, err), err, "index_reduce", arg_names[op], .in = {x},
+                       .out = out, .axes = axes);
+}
+
+static const char *const pair_names[] = {"cosine", "manhattan"};
+
+static void divide_by_norms(const reduction *r, const void *data)
+{
+    double *totals = r->results, *squares = totals + r->count;
+    nd_lines lines = r->lines;
+    lines.x = data;
+    fold_into(squares, ND_SUM_SQUARE, &lines);
+    for (int64_t i = 0; i < r->count; i++)
+        totals[i] /= sqrt(squares[i]);
+}
+
+static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes,
+                             const nd_array *out, bd_error *err)
+{
+    const char *name = pair_names[op];
+    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, err));
+    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
+    BD_TRY(nd_check_shape(name, y, &x->shape, err));
+    BD_TRY(check_output(name, x, axes, out, err));
+    REDUCTION_AUTO r = {0};
+    BD_TRY(begin(x, y, axes, x->dtype, &r, err));
+    fold_into(r.results, op == ND_COSINE ? ND_SUM_PRODUCT : ND_SUM_DISTANCE, &r.lines);
+    if (op == ND_COSINE) {
+        divide_by_norms(&r, r.lines.x);
+        divide_by_norms(&r, r.lines.y);
+    }
+    finish(&r, ND_F64, out);
+    return BD_OK;
+}
+
+bd_status nd_reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes,
+                         const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(reduce_pair(op, x, y, axes, out, err), err, "reduce_pair", pair_names[op],
+                       .in = {x, y}, .out = out, .axes = axes);
+}
