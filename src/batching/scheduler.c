@@ -69,18 +69,23 @@ void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
     pthread_cond_broadcast(&scheduler->finished);
 }
 
+typedef enum thread_kind {
+    CALLERS_THREAD,
+    OWN_THREAD, /* a worker or the timer */
+} thread_kind;
+
 /* Calls the observers with the lock let go. Any queue may be gone afterwards. */
-static void notify(bd_scheduler *scheduler, bd_batch *ended)
+static void notify(bd_scheduler *scheduler, bd_batch *ended, thread_kind thread)
 {
     pthread_mutex_unlock(&scheduler->lock);
     bd_batch_notify(ended);
-    if (scheduler->options.after_observers)
+    if (thread == OWN_THREAD && scheduler->options.after_observers)
         scheduler->options.after_observers(scheduler->options.context);
     pthread_mutex_lock(&scheduler->lock);
 }
 
 /* Ends the requests that are past their deadline, and returns a time at which none of the rest was. */
-static uint64_t expire(bd_scheduler *scheduler)
+static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
 {
     for (;;) {
         uint64_t now_ns = bd_now_ns();
@@ -89,7 +94,7 @@ static uint64_t expire(bd_scheduler *scheduler)
             bd_queue_expire(queue, now_ns, &ended);
         if (ended.count == 0)
             return now_ns;
-        notify(scheduler, &ended);
+        notify(scheduler, &ended, thread);
     }
 }
 
@@ -108,7 +113,7 @@ static void work(nd_task *task)
     bd_scheduler *scheduler = (bd_scheduler *)((char *)task - offsetof(bd_scheduler, task));
     pthread_mutex_lock(&scheduler->lock);
     scheduler->is_posted = false;
-    uint64_t now_ns = expire(scheduler);
+    uint64_t now_ns = expire(scheduler, OWN_THREAD);
     bd_queue *queue = next_queue(scheduler, now_ns);
     bd_turn turn;
     if (queue && bd_queue_seal(queue, &turn)) {
@@ -116,7 +121,7 @@ static void work(nd_task *task)
         if (next_queue(scheduler, now_ns))
             bd_scheduler_post(scheduler);
         bd_scheduler_run(scheduler, &turn);
-        notify(scheduler, &turn.batch);
+        notify(scheduler, &turn.batch, OWN_THREAD);
     } else if (queue) {
         scheduler->lacks_memory = true;
     }
@@ -137,7 +142,7 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
     if (!atomic_load_explicit(&scheduler->has_held, memory_order_relaxed))
         return;
     pthread_mutex_lock(&scheduler->lock);
-    uint64_t now_ns = expire(scheduler), until_ns = now_ns + FLUSH_NS;
+    uint64_t now_ns = expire(scheduler, CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
     for (bd_queue *queue; (queue = first_held(scheduler));) {
         bd_turn turn;
         if (!bd_queue_is_ready(queue, now_ns)) {
@@ -145,8 +150,8 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
         } else if (now_ns < until_ns && bd_load_is_tiny(&queue->line.load, &queue->pace) &&
                    bd_queue_seal(queue, &turn)) {
             bd_scheduler_run(scheduler, &turn);
-            notify(scheduler, &turn.batch);
-            now_ns = expire(scheduler);
+            notify(scheduler, &turn.batch, CALLERS_THREAD);
+            now_ns = expire(scheduler, CALLERS_THREAD);
         } else {
             queue->is_held = false;
             bd_scheduler_post(scheduler);
@@ -170,7 +175,7 @@ static void *keep_time(void *argument)
 {
     bd_scheduler *scheduler = argument;
     pthread_mutex_lock(&scheduler->lock);
-    for (uint64_t now_ns; now_ns = expire(scheduler), !scheduler->is_stopping;) {
+    for (uint64_t now_ns; now_ns = expire(scheduler, OWN_THREAD), !scheduler->is_stopping;) {
         scheduler->alarm_ns = BD_NEVER;
         for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
             bd_scheduler_set_alarm(scheduler, bd_line_first_deadline(&queue->line));

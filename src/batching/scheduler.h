@@ -9,8 +9,8 @@ typedef struct bd_scheduler bd_scheduler;
 typedef struct bd_scheduler_options {
     bd_budget *budget; /* outlives the scheduler */
 
-    /* Called, if not NULL, after each run of observers on a worker, on the timer's thread or in
-     * bd_scheduler_flush. Observers can so hand their requests to an event loop, and leave it to this
+    /* Called, if not NULL, after each run of observers on a worker or on the timer's thread.
+     * Observers can so hand their requests to an event loop, and leave it to this
      * to wake the loop once for them all. */
     void (*after_observers)(void *context);
     void *context;
