@@ -26,6 +26,7 @@ if not get_option('engine_only')
   subdir('src/model')
   subdir('src/server')
   subdir('src/cli')
+  executable('batchd', dependencies: cli_dep, install: true)
 endif
 
 cmocka_dep = dependency('cmocka', required: get_option('tests'))

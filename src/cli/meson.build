@@ -1,0 +1,8 @@
+cli_lib = static_library(
+  'cli',
+  files('cli.c', 'inspect.c', 'main.c', 'run.c', 'serve.c'),
+  c_args: version_args,
+  dependencies: server_dep,
+  override_options: strict,
+)
+cli_dep = declare_dependency(link_whole: cli_lib, dependencies: server_dep)

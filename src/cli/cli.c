@@ -1,0 +1,47 @@
+#include "cli/cli.h"
+
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+
+int bd_cli_misuse(const char *command, const char *format, ...)
+{
+    char message[BD_MESSAGE_SIZE];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    bd_log(BD_LOG_ERROR, "%s", message);
+    fprintf(stderr, "Try 'batchd %s%s--help'.\n", command ? command : "", command ? " " : "");
+    return BD_EXIT_USAGE;
+}
+
+int bd_cli_bad_option(char **argv, int option)
+{
+    const char *given = argv[optind - 1];
+    if (option == ':')
+        return bd_cli_misuse(argv[0], "%s needs a value", given);
+    if (optopt && strncmp(given, "--", 2) != 0)
+        return bd_cli_misuse(argv[0], "unknown option -%c", optopt);
+    return bd_cli_misuse(argv[0], "unknown option %s", given);
+}
+
+int bd_cli_exit(bd_status status, const bd_error *err)
+{
+    if (status == BD_OK)
+        return EXIT_SUCCESS;
+    bd_log(BD_LOG_ERROR, "%s", err->message);
+    return BD_EXIT_FAILURE;
+}
+
+bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
+{
+    BD_AUTO_CATALOG catalog = {0};
+    BD_TRY(bd_catalog_add(&catalog, path, NULL, err));
+    if (catalog.count != 1)
+        return bd_fail(err, BD_INVALID, "%s: expected one model, but it holds %zu", path, catalog.count);
+    return bd_version_load(catalog.sources, 0, out, err);
+}

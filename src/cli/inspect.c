@@ -1,0 +1,151 @@
+/* `batchd inspect` */
+#include <getopt.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "cli/cli.h"
+#include "server/codec/json_writer.h"
+#include "server/codec/rest.h"
+#include "server/codec/sample.h"
+
+enum {
+    LONGEST_SHOWN_REQUEST = 16 << 10,
+    WIDEST_COLUMN = 44,
+};
+
+static const char help[] =
+    "Usage: batchd inspect [--request] MODEL\n\n"
+    "Shows a model's inputs and outputs, the steps that run it, and a request to try.\n"
+    "In a batch, each step runs in one of these ways:\n"
+    "  stacked     one call for all requests that agree on the trailing axes\n"
+    "  per member  one call for each request\n"
+    "  view        no data moves\n"
+    "  cached      worked out once for each request shape\n"
+    "  dynamic     its shapes depend on the data, so only a run tells\n\n"
+    "Options:\n"
+    "      --request  print only the request, as JSON\n"
+    "  -h, --help     show this help\n\n"
+    "Example:\n"
+    "  batchd inspect --request model.onnx | curl -d @- localhost:8000/v2/models/model/infer\n";
+
+static const char *const kind_names[] = {
+    [BD_STEP_CACHED] = "cached",         [BD_STEP_VIEW] = "view",       [BD_STEP_STACKED] = "stacked",
+    [BD_STEP_PER_MEMBER] = "per member", [BD_STEP_DYNAMIC] = "dynamic",
+};
+
+/* Names come from the model's file, so they are made safe for the terminal. */
+static void print_text(const char *text, int width)
+{
+    char shown[BD_MESSAGE_SIZE];
+    printf("%-*s", width, bd_printable(text, shown, sizeof shown));
+}
+
+static void widen(int *width, const char *text)
+{
+    int size = (int)strnlen(text, WIDEST_COLUMN);
+    *width = BD_MAX(*width, size);
+}
+
+static void print_ports(const char *title, const bd_port *ports, size_t count)
+{
+    int width = 0;
+    for (size_t i = 0; i < count; i++)
+        widen(&width, ports[i].name);
+    printf("\n%s:\n", title);
+    for (const bd_port *port = ports; port < ports + count; port++) {
+        printf("  ");
+        print_text(port->name, width);
+        printf("  %-6s  %s", nd_dtype_name(port->dtype),
+               port->shape.rank < 0 ? "any shape" : nd_shape_text(&port->shape).text);
+        BD_AUTO_BYTES classes = {0};
+        if (port->classes.data)
+            bd_json_write_data(&classes, &port->classes);
+        if (classes.size)
+            printf("  classes %.*s", (int)classes.size, classes.data);
+        putchar('\n');
+    }
+}
+
+static void print_steps(const bd_step_info *steps, size_t count)
+{
+    size_t totals[BD_COUNT(kind_names)] = {0};
+    int op_width = 0, shape_width = 0;
+    for (size_t i = 0; i < count; i++) {
+        totals[steps[i].kind]++;
+        widen(&op_width, steps[i].op);
+        widen(&shape_width, steps[i].shape.rank < 0 ? "?" : nd_shape_text(&steps[i].shape).text);
+    }
+    printf("\nSteps (%zu", count);
+    for (size_t kind = 0, listed = 0; kind < BD_COUNT(totals); kind++)
+        if (totals[kind])
+            printf("%s %zu %s", listed++ ? "," : ":", totals[kind], kind_names[kind]);
+    printf("), with the shapes of the request below:\n");
+    for (const bd_step_info *step = steps; step < steps + count; step++) {
+        printf("  %-10s  ", kind_names[step->kind]);
+        print_text(step->op, op_width);
+        printf("  %-*s  ", shape_width, step->shape.rank < 0 ? "?" : nd_shape_text(&step->shape).text);
+        print_text(step->node, 0);
+        putchar('\n');
+    }
+}
+
+static bd_status print_plan(bd_model *model, const bd_infer *sample, bd_error *err)
+{
+    size_t count = bd_model_step_count(model);
+    BD_AUTO_FREE bd_step_info *steps = calloc(count + 1, sizeof *steps);
+    if (!steps)
+        return bd_no_memory(err);
+    BD_TRY(bd_model_describe(model, sample->inputs, steps, err));
+    print_steps(steps, count);
+    return BD_OK;
+}
+
+static bd_status inspect(const char *path, bool only_request, bd_error *err)
+{
+    BD_AUTO(bd_version) version = NULL;
+    BD_TRY(bd_cli_load(path, &version, err));
+    const bd_signature *signature = bd_model_signature(version->model);
+    if (!only_request) {
+        printf("Model ");
+        print_text(version->name, 0);
+        printf(", version %s\n", version->number);
+        print_ports("Inputs", signature->inputs, signature->input_count);
+        print_ports("Outputs", signature->outputs, signature->output_count);
+    }
+
+    BD_AUTO_INFER sample = {0};
+    BD_AUTO_BYTES request = {0};
+    size_t json_size;
+    BD_TRY(bd_sample_for_model(version->model, &sample, err));
+    BD_TRY(bd_rest_write_request(signature, sample.inputs, false, &request, &json_size, err));
+    if (!only_request) {
+        BD_TRY(print_plan(version->model, &sample, err));
+        printf("\nA request to try:\n");
+    }
+    if (only_request || request.size <= LONGEST_SHOWN_REQUEST)
+        fwrite(request.data, 1, request.size, stdout);
+    else
+        printf("  It has %zu bytes; 'batchd inspect --request MODEL' prints it.", request.size);
+    putchar('\n');
+    return BD_OK;
+}
+
+int bd_cli_inspect(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"request", no_argument, NULL, 'r'}, {"help", no_argument, NULL, 'h'}, {0}};
+    bool only_request = false;
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (option == 'h') {
+            fputs(help, stdout);
+            return EXIT_SUCCESS;
+        }
+        if (option != 'r')
+            return bd_cli_bad_option(argv, option);
+        only_request = true;
+    }
+    if (argc - optind != 1)
+        return bd_cli_misuse(argv[0], "expected one MODEL");
+    bd_error err;
+    return bd_cli_exit(inspect(argv[optind], only_request, &err), &err);
+}

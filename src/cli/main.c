@@ -1,0 +1,61 @@
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "cli/cli.h"
+
+static const struct {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"serve", bd_cli_serve, "serve models over HTTP, in the foreground"},
+    {"check", bd_cli_check, "validate the config and load the models, then exit"},
+    {"run", bd_cli_run, "answer one request without a server"},
+    {"inspect", bd_cli_inspect, "show a model's inputs, outputs and plan, and a request to try"},
+};
+
+static void print_help(FILE *out)
+{
+    fputs("Usage: batchd COMMAND [ARGUMENT]...\n\n"
+          "Serves ONNX models over the Open Inference Protocol, and batches their requests.\n\n"
+          "Commands:\n",
+          out);
+    for (size_t i = 0; i < BD_COUNT(commands); i++)
+        fprintf(out, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nOptions:\n"
+          "  -h, --help     show this help; 'batchd COMMAND --help' shows a command's\n"
+          "      --version  show the version\n\n"
+          "Exit status: 0 on success, 1 on failure, 2 on wrong usage.\n",
+          out);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return BD_EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("batchd " BD_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < BD_COUNT(commands); i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return commands[i].run(argc - 1, argv + 1);
+    return bd_cli_misuse(NULL, "unknown %s \"%s\"", argv[1][0] == '-' ? "option" : "command", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    int code = dispatch(argc, argv);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    bd_log(BD_LOG_ERROR, "cannot write the output: %s", strerror(errno));
+    return BD_EXIT_FAILURE;
+}

@@ -1,0 +1,105 @@
+/* `batchd run` */
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+
+#include "cli/cli.h"
+#include "core/threads/pool.h"
+#include "server/codec/rest.h"
+#include "server/service/call.h"
+
+enum {
+    LARGEST_REQUEST = 1 << 30,
+    READ_SIZE = 64 << 10,
+};
+
+static const char help[] =
+    "Usage: batchd run MODEL REQUEST.json\n\n"
+    "Answers one infer request without a server, and prints the reply as JSON. A REQUEST of -\n"
+    "is read from standard input.\n\n"
+    "Options:\n"
+    "  -h, --help  show this help\n\n"
+    "Example:\n"
+    "  batchd inspect --request model.onnx | batchd run model.onnx -\n";
+
+static bd_status read_all(FILE *file, bd_bytes *out, bd_error *err)
+{
+    while (!feof(file)) {
+        char *room = bd_bytes_room(out, READ_SIZE);
+        if (!room)
+            return bd_no_memory(err);
+        out->size += fread(room, 1, READ_SIZE, file);
+        if (ferror(file))
+            return bd_fail(err, BD_INVALID, "%s", strerror(errno));
+        if (out->size > LARGEST_REQUEST)
+            return bd_fail(err, BD_TOO_LARGE, "a request may have %d bytes", LARGEST_REQUEST);
+    }
+    return BD_OK;
+}
+
+/* `path` is NULL for standard input. */
+static bd_status read_request(const char *path, bd_infer *infer, bd_error *err)
+{
+    FILE *file = path ? fopen(path, "rbe") : stdin;
+    if (!file)
+        return bd_fail(err, BD_NOT_FOUND, "%s", strerror(errno));
+    BD_AUTO_BYTES body = {0};
+    bd_status status = read_all(file, &body, err);
+    if (path)
+        fclose(file);
+    return status == BD_OK ? bd_rest_read_request(infer, &body, BD_ALL_JSON, err) : status;
+}
+
+static bd_status run_alone(const bd_version *version, const bd_infer *infer, bd_error *err)
+{
+    bd_request request = {0};
+    BD_TRY(bd_request_prepare(&request, version->model, infer, err));
+    BD_TRY(nd_pool_start(nd_pool_default_size(), err));
+    bd_batch batch = {.runner = &version->runner};
+    bd_batch_add(&batch, &request);
+    if (bd_batch_stack(&batch) == BD_OK) {
+        bd_batch_run(&batch);
+        bd_batch_tear(&batch);
+    }
+    bd_batch_notify(&batch);
+    nd_pool_stop();
+    *err = request.error;
+    return err->status;
+}
+
+static bd_status run(const char *model_path, const char *request_path, bd_error *err)
+{
+    BD_AUTO(bd_version) version = NULL;
+    BD_AUTO_INFER infer = {0};
+    bool is_stdin = strcmp(request_path, "-") == 0;
+    BD_TRY(bd_cli_load(model_path, &version, err));
+    BD_TRY(bd_infer_init(&infer, bd_model_signature(version->model), NULL, err));
+    if (read_request(is_stdin ? NULL : request_path, &infer, err) != BD_OK)
+        return bd_error_prefix(err, "%s", is_stdin ? "standard input" : request_path);
+    BD_TRY(run_alone(version, &infer, err));
+
+    BD_AUTO_BYTES reply = {0};
+    size_t json_size;
+    for (size_t i = 0; i < infer.wanted_count; i++)
+        infer.wanted[i].is_binary = false;
+    BD_TRY(bd_rest_write_reply(&infer, version->name, version->number, &reply, &json_size, err));
+    fwrite(reply.data, 1, reply.size, stdout);
+    putchar('\n');
+    return BD_OK;
+}
+
+int bd_cli_run(int argc, char **argv)
+{
+    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
+    int option = getopt_long(argc, argv, ":h", options, NULL);
+    if (option == 'h') {
+        fputs(help, stdout);
+        return EXIT_SUCCESS;
+    }
+    if (option != -1)
+        return bd_cli_bad_option(argv, option);
+    if (argc - optind != 2)
+        return bd_cli_misuse(argv[0], "expected a MODEL and a REQUEST.json");
+    bd_error err;
+    return bd_cli_exit(run(argv[optind], argv[optind + 1], &err), &err);
+}

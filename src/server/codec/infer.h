@@ -1,0 +1,53 @@
+/* src/server/codec/infer.h: an infer request and its answer, whatever protocol they came by. A codec
+ * fills one through these calls, which check it against the model. One thread at a time. */
+#pragma once
+
+#include "batching/budget.h"
+#include "model/signature.h"
+#include "server/codec/bytes.h"
+
+typedef struct bd_wanted_output {
+    size_t index; /* in the signature */
+    bool is_binary;
+} bd_wanted_output;
+
+/* All zeros is accepted by bd_infer_release. It does not point into the bytes that it was read from,
+ * unless it holds a reference to their buffer. */
+typedef struct bd_infer {
+    const bd_signature *signature;
+    nd_array *inputs, *outputs; /* in the signature's order */
+    bd_wanted_output *wanted;   /* in the order of the reply */
+    size_t wanted_count;
+    bd_bytes id;
+    uint64_t priority, timeout_ns; /* 0 if not given */
+    bool is_bare;                  /* every input was given a leading 1 */
+
+    bd_budget *budget;
+    size_t reserved; /* of the budget, for inputs; the caller gives it back */
+    nd_buffer *table;
+} bd_infer;
+
+/* `budget` may be NULL. The caller releases *infer whatever happens. */
+BD_MUST_USE bd_status bd_infer_init(bd_infer *infer, const bd_signature *signature, bd_budget *budget,
+                                    bd_error *err);
+void bd_infer_release(bd_infer *infer);
+
+/* `BD_AUTO_INFER infer = {0};` is released when it leaves scope. */
+#define BD_AUTO_INFER __attribute__((cleanup(bd_infer_release))) bd_infer
+
+/* Declares an input. *slot has its type and shape, and the codec gives it its elements. The codec also
+ * puts the input's name before any message. */
+BD_MUST_USE bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype,
+                                         const nd_shape *shape, nd_array **slot, bd_error *err);
+
+/* Gives a slot uninitialised elements, if the budget has room. */
+BD_MUST_USE bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err);
+
+/* Makes a slot of strings own their bytes. */
+BD_MUST_USE bd_status bd_infer_keep_strings(nd_array *slot, bd_error *err);
+
+BD_MUST_USE bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, bd_error *err);
+
+/* Checks that every input is there, and gives each the shape that the model takes. If no output was
+ * added, all are wanted, in binary if `is_binary`. */
+BD_MUST_USE bd_status bd_infer_seal(bd_infer *infer, bool is_binary, bd_error *err);

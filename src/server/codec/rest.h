@@ -1,0 +1,20 @@
+/* src/server/codec/rest.h: infer requests and replies as HTTP carries them: JSON, then binary tensors. */
+#pragma once
+
+#include "server/codec/infer.h"
+
+/* The value of Inference-Header-Content-Length when there is no such header. */
+#define BD_ALL_JSON SIZE_MAX
+
+/* Fills and seals `infer`. The first json_size bytes of the body are JSON, which is overwritten; with
+ * a json_size of 0 the whole body is the model's one input. */
+BD_MUST_USE bd_status bd_rest_read_request(bd_infer *infer, const bd_bytes *body, size_t json_size,
+                                           bd_error *err);
+
+/* Writes the wanted outputs to the empty `out`, and sets *json_size as the reader takes it. */
+BD_MUST_USE bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const char *version,
+                                          bd_bytes *out, size_t *json_size, bd_error *err);
+
+/* The client's side: a request for every output, with one dense array for each input. */
+BD_MUST_USE bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *inputs,
+                                            bool is_binary, bd_bytes *out, size_t *json_size, bd_error *err);

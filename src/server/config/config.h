@@ -1,0 +1,85 @@
+/* src/server/config/config.h: the settings of a file and of flags, checked and in numbers. */
+#pragma once
+
+#include "base/util.h"
+#include "batching/queue.h"
+
+/* The rows of the table in keys.c. */
+typedef enum bd_key {
+    BD_KEY_LISTEN,
+    BD_KEY_MODELS,
+    BD_KEY_THREADS,
+    BD_KEY_LOG_LEVEL,
+    BD_KEY_MAX_REQUEST_SIZE,
+    BD_KEY_MAX_MEMORY,
+    BD_KEY_MAX_CONNECTIONS,
+    BD_KEY_CLIENT_TIMEOUT,
+    BD_KEY_IDLE_TIMEOUT,
+    BD_KEY_STRICT_READINESS,
+    BD_KEY_SHUTDOWN_DELAY,
+    BD_KEY_SHUTDOWN_TIMEOUT,
+    BD_KEY_ALLOW_CONTROL,
+    BD_KEY_API_KEY_FILE,
+    BD_KEY_TLS_CERTIFICATE,
+    BD_KEY_TLS_KEY,
+    BD_KEY_MODE,
+    BD_KEY_MAX_BATCH_SIZE,
+    BD_KEY_MAX_DELAY,
+    BD_KEY_QUEUE_LIMIT,
+    BD_KEY_TIMEOUT,
+    BD_KEY_DEVICE,
+    BD_KEY_ISA,
+    BD_KEY_ALLOCATION,
+    BD_KEY_PROFILER,
+    BD_KEY_PATH,
+    BD_KEY_COUNT,
+} bd_key;
+
+typedef struct bd_text_list {
+    char **items;
+    size_t count;
+} bd_text_list;
+
+enum {
+    BD_FROM_DEFAULT = 0,
+    BD_FROM_FLAG = -1,
+};
+
+typedef struct bd_setting {
+    uint64_t number;    /* a count, bytes, nanoseconds, 0 or 1, or a choice's index; 0 for auto or none */
+    bd_text_list texts; /* of addresses and paths */
+    int line;           /* in the file, or one of the two above */
+} bd_setting;
+
+typedef struct bd_model_section {
+    char *name;
+    bd_setting settings[BD_KEY_COUNT];
+} bd_model_section;
+
+typedef struct bd_config {
+    bd_setting settings[BD_KEY_COUNT];
+    bd_model_section *models;
+    size_t model_count;
+} bd_config;
+
+/* The defaults. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_config_new(bd_config **out, bd_error *err);
+
+/* Accepts NULL. */
+void bd_config_free(bd_config *config);
+BD_DEFINE_AUTO(bd_config)
+
+/* Errors read "FILE:LINE: KEY: problem". Relative paths in it start from the file's folder. */
+BD_MUST_USE bd_status bd_config_read(bd_config *config, const char *path, bd_error *err);
+
+/* Flags. They override the file, whichever comes first. */
+BD_MUST_USE bd_status bd_config_set(bd_config *config, bd_key key, const char *value, bd_error *err);
+BD_MUST_USE bd_status bd_config_assign(bd_config *config, const char *assignment, bd_error *err);
+
+static inline uint64_t bd_config_number(const bd_config *config, bd_key key)
+{
+    return config->settings[key].number;
+}
+
+/* [batching], with the model's own section laid over it. */
+bd_batch_policy bd_config_policy(const bd_config *config, const char *model);

@@ -1,0 +1,137 @@
+/* Reads the INI file. inih splits the lines; the reader that feeds it counts them, refuses long ones and
+ * notes the sections, whose names inih would cut and which it hides when they are empty. */
+#include <errno.h>
+#include <ini.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "server/config/keys.h"
+
+enum {
+    LONGEST_LINE = 8192,
+    MOST_LINES = 100000,
+};
+
+typedef struct reader {
+    bd_config *config;
+    const char *path;
+    FILE *file;
+    int line;
+    bd_section section;
+    bd_setting *settings; /* NULL before the first section */
+    bd_error *err;
+    bool has_failed;
+} reader;
+
+static char *unquote(char *text)
+{
+    size_t size = strlen(text);
+    if (size < 2 || !strchr("\"'", text[0]) || text[size - 1] != text[0])
+        return text;
+    text[size - 1] = '\0';
+    return text + 1;
+}
+
+/* `text` is what follows the opening bracket. */
+static bd_status enter_section(reader *r, char *text)
+{
+    char *rest = text, *name = bd_trim(strsep(&rest, "]"));
+    if (!rest || !strchr(";#", *bd_trim(rest)))
+        return bd_fail(r->err, BD_INVALID, "expected a line of the form [section]");
+    BD_TRY(bd_section_find(strsep(&name, " \t"), &r->section, r->err));
+    r->settings = r->config->settings;
+    if (r->section == BD_SECTION_MODEL)
+        return bd_config_model(r->config, name ? unquote(bd_trim(name)) : "", &r->settings, r->err);
+    return name ? bd_fail(r->err, BD_INVALID, "only a [model NAME] section has a name") : BD_OK;
+}
+
+/* A line ends in LF, CRLF or CR. */
+static bd_status read_line(reader *r, char *line)
+{
+    size_t size = 0;
+    int c;
+    while ((c = getc(r->file)) != EOF && c != '\n' && c != '\r') {
+        if (c == '\0')
+            return bd_fail(r->err, BD_INVALID, "this is not plain text; save it as UTF-8");
+        if (size == LONGEST_LINE)
+            return bd_fail(r->err, BD_TOO_LARGE, "the line is longer than %d bytes", LONGEST_LINE);
+        line[size++] = (char)c;
+    }
+    line[size] = '\0';
+    if (c == '\r' && (c = getc(r->file)) != '\n')
+        (void)ungetc(c, r->file);
+    if (ferror(r->file))
+        return bd_fail(r->err, BD_INVALID, "%s", strerror(errno));
+    if (r->line > MOST_LINES)
+        return bd_fail(r->err, BD_TOO_LARGE, "the file has more than %d lines", MOST_LINES);
+
+    char *text = bd_trim(line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
+    if (*text != '[')
+        return BD_OK;
+    BD_TRY(enter_section(r, text + 1));
+    *line = '\0';
+    return BD_OK;
+}
+
+static char *next_line(char *line, BD_UNUSED int size, void *context)
+{
+    reader *r = context;
+    if (r->has_failed || feof(r->file))
+        return NULL;
+    r->line++;
+    r->has_failed = read_line(r, line) != BD_OK;
+    return r->has_failed ? NULL : line;
+}
+
+static bd_status give(reader *r, const char *name, const char *quoted)
+{
+    bd_key key;
+    if (!r->settings)
+        return bd_fail(r->err, BD_INVALID, "expected a section such as [server] before it");
+    BD_TRY(bd_key_find(r->section, name, &key, r->err));
+    BD_AUTO_FREE char *copy = strdup(quoted);
+    if (!copy)
+        return bd_no_memory(r->err);
+
+    const char *value = unquote(copy), *slash = strrchr(r->path, '/');
+    bool is_socket =
+        bd_keys[key].kind == BD_VALUE_ADDRESS && strncasecmp(value, "unix:", strlen("unix:")) == 0;
+    const char *path = is_socket ? value + strlen("unix:") : value;
+    if (!slash || *path == '/' || !*path || (!is_socket && bd_keys[key].kind != BD_VALUE_PATH))
+        return bd_setting_give(r->settings, key, value, r->line, r->err);
+
+    char *joined;
+    if (asprintf(&joined, "%s%.*s/%s", is_socket ? "unix:" : "", (int)(slash - r->path), r->path, path) < 0)
+        return bd_no_memory(r->err);
+    bd_status status = bd_setting_give(r->settings, key, joined, r->line, r->err);
+    free(joined);
+    return status;
+}
+
+static int take_pair(void *context, BD_UNUSED const char *section, const char *name, const char *value)
+{
+    reader *r = context;
+    r->has_failed = give(r, name, value) != BD_OK;
+    if (r->has_failed)
+        bd_error_prefix(r->err, "%.100s", name);
+    return !r->has_failed;
+}
+
+bd_status bd_config_read(bd_config *config, const char *path, bd_error *err)
+{
+    reader r = {.config = config, .path = path, .file = fopen(path, "re"), .err = err};
+    if (!r.file)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", path, strerror(errno));
+
+    ini_max_line = LONGEST_LINE + 3;
+    ini_allow_multiline = false;
+    ini_inline_comment_prefixes = ";#";
+    int bad_line = ini_parse_stream(next_line, &r, take_pair, &r);
+    fclose(r.file);
+    if (bad_line < 0)
+        return bd_no_memory(err);
+    if (bad_line > 0 && (!r.has_failed || bad_line < r.line))
+        return bd_fail(err, BD_INVALID, "%s:%d: expected KEY = VALUE, a [section] or a comment", path,
+                       bad_line);
+    return r.has_failed ? bd_error_prefix(err, "%s:%d", path, r.line) : BD_OK;
+}

@@ -1,0 +1,101 @@
+#include "server/http/exchange.h"
+
+#include "base/log.h"
+#include "server/codec/json_writer.h"
+
+bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec)
+{
+    nd_buffer *memory;
+    bd_error err;
+    if (nd_buffer_new(sizeof(bd_exchange), &memory, &err) != BD_OK)
+        return NULL;
+    bd_exchange *exchange = memset(nd_buffer_data(memory), 0, sizeof *exchange);
+    exchange->call.service = service;
+    exchange->call.codec = codec;
+    exchange->memory = memory;
+    return exchange;
+}
+
+void bd_exchange_free(bd_exchange *exchange)
+{
+    bd_call_release(&exchange->call);
+    bd_bytes_release(&exchange->head);
+    nd_buffer_release(exchange->memory);
+}
+
+bd_status bd_exchange_decode(bd_call *call, bd_error *err)
+{
+    return bd_rest_read_request(&call->infer, &call->body, ((bd_exchange *)call)->json_size, err);
+}
+
+bd_status bd_exchange_encode(bd_call *call, bd_error *err)
+{
+    return bd_rest_write_reply(&call->infer, call->version->name, call->version->number, &call->reply,
+                               &((bd_exchange *)call)->json_size, err);
+}
+
+void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
+{
+    bd_log(code == 500 ? BD_LOG_ERROR : BD_LOG_DEBUG, "answered %d: %s", code, message);
+    bd_call_release(&exchange->call);
+    bd_json_write_error(&exchange->call.reply, message);
+    exchange->json_size = BD_ALL_JSON;
+    exchange->code = code;
+}
+
+static const char *reason_phrase(int code)
+{
+    static const struct {
+        int code;
+        const char *phrase;
+    } phrases[] = {
+        {200, "OK"},
+        {400, "Bad Request"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {405, "Method Not Allowed"},
+        {408, "Request Timeout"},
+        {413, "Content Too Large"},
+        {414, "URI Too Long"},
+        {417, "Expectation Failed"},
+        {431, "Request Header Fields Too Large"},
+        {499, "Client Closed Request"},
+        {501, "Not Implemented"},
+        {503, "Service Unavailable"},
+        {505, "HTTP Version Not Supported"},
+    };
+    for (size_t i = 0; i < BD_COUNT(phrases); i++)
+        if (phrases[i].code == code)
+            return phrases[i].phrase;
+    return "Internal Server Error";
+}
+
+bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
+{
+    bd_bytes *head = &exchange->head;
+    bd_bytes_text(head, "HTTP/1.1 ");
+    bd_bytes_signed(head, exchange->code);
+    bd_bytes_text(head, " ");
+    bd_bytes_text(head, reason_phrase(exchange->code));
+    if (exchange->json_size == BD_ALL_JSON) {
+        bd_bytes_text(head, "\r\nContent-Type: application/json");
+    } else {
+        bd_bytes_text(head,
+                      "\r\nContent-Type: application/octet-stream\r\nInference-Header-Content-Length: ");
+        bd_bytes_unsigned(head, exchange->json_size);
+    }
+    bd_bytes_text(head, "\r\nContent-Length: ");
+    bd_bytes_unsigned(head, exchange->call.reply.size);
+    if (exchange->code == 503)
+        bd_bytes_text(head, "\r\nRetry-After: 1");
+    if (exchange->code == 405) {
+        bd_bytes_text(head, "\r\nAllow: ");
+        bd_bytes_text(head, exchange->allow);
+    }
+    if (is_last)
+        bd_bytes_text(head, "\r\nConnection: close");
+    else if (exchange->is_version_1_0)
+        bd_bytes_text(head, "\r\nConnection: keep-alive");
+    bd_bytes_text(head, "\r\n\r\n");
+    return !head->has_failed && !exchange->call.reply.has_failed;
+}

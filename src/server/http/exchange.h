@@ -1,0 +1,34 @@
+/* src/server/http/exchange.h: one HTTP request and its reply. */
+#pragma once
+
+#include "server/http/parser.h"
+#include "server/service/call.h"
+
+typedef struct bd_http_session bd_http_session;
+
+typedef struct bd_exchange {
+    bd_call call;     /* first, so that a codec can cast it back */
+    size_t json_size; /* of the body, then of the reply */
+    int code;         /* 0 until there is a reply */
+    const char *allow;
+    bool is_inferring, is_head, is_version_1_0, owes_continue;
+
+    bd_http_session *session; /* NULL once its connection is gone */
+    struct bd_exchange *prev, *next;
+    bd_bytes head;
+    nd_buffer *memory;
+} bd_exchange;
+
+/* NULL if there is no memory. `codec` is for an infer call. */
+bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec);
+void bd_exchange_free(bd_exchange *exchange);
+
+/* The halves of that codec that do not depend on the connection. */
+bd_status bd_exchange_decode(bd_call *call, bd_error *err);
+bd_status bd_exchange_encode(bd_call *call, bd_error *err);
+
+/* Makes the reply an error. */
+void bd_exchange_fail(bd_exchange *exchange, int code, const char *message);
+
+/* Writes exchange->head for a reply that is ready. False if there is no memory. */
+bool bd_exchange_write_head(bd_exchange *exchange, bool is_last);

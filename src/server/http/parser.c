@@ -1,0 +1,202 @@
+#include "server/http/parser.h"
+
+#include <llhttp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/util.h"
+
+enum {
+    STOP = -1 /* what a callback returns to end the stream, once the handler knows why */
+};
+
+struct bd_http_parser {
+    llhttp_t llhttp;
+    const bd_http_handler *handler;
+    void *context;
+    bd_http_head head;
+    bd_bytes text; /* the target, then the name and value of the header being read */
+    size_t name_size, head_size;
+    bool is_past_head, has_stopped;
+};
+
+static int stop(bd_http_parser *parser)
+{
+    parser->has_stopped = true;
+    return STOP;
+}
+
+BD_PRINTF(3, 4) static int fail(bd_http_parser *parser, int code, const char *format, ...)
+{
+    char message[256];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    parser->handler->fail(parser->context, code, parser->head.method, message);
+    return stop(parser);
+}
+
+static int begin_message(llhttp_t *llhttp)
+{
+    bd_http_parser *parser = llhttp->data;
+    parser->head = (bd_http_head){.json_size = BD_ALL_JSON};
+    parser->head_size = parser->name_size = 0;
+    parser->is_past_head = false;
+    return parser->handler->begin(parser->context) ? 0 : stop(parser);
+}
+
+static int add_text(llhttp_t *llhttp, const char *data, size_t size)
+{
+    bd_http_parser *parser = llhttp->data;
+    parser->head_size += size;
+    if (parser->head_size > BD_HTTP_MAX_HEAD)
+        return fail(parser, parser->head.method ? 431 : 414, "the request's URL and headers exceed %d bytes",
+                    BD_HTTP_MAX_HEAD);
+    bd_bytes_add(&parser->text, data, size);
+    return parser->text.has_failed ? fail(parser, 503, "out of memory") : 0;
+}
+
+static int end_target(llhttp_t *llhttp)
+{
+    bd_http_parser *parser = llhttp->data;
+    parser->head.method = llhttp_method_name(llhttp->method);
+    parser->head.target_size = parser->text.size;
+    return 0;
+}
+
+static int end_name(llhttp_t *llhttp)
+{
+    bd_http_parser *parser = llhttp->data;
+    parser->name_size = parser->text.size - parser->head.target_size;
+    return parser->name_size ? 0 : fail(parser, 400, "malformed HTTP: a header has no name");
+}
+
+static bool is_word(nd_string text, const char *word)
+{
+    return text.size == strlen(word) && strncasecmp(text.bytes, word, text.size) == 0;
+}
+
+static int read_json_size(bd_http_parser *parser, nd_string value)
+{
+    size_t size = 0;
+    bool is_number = value.size > 0 && value.size < 19;
+    for (size_t i = 0; is_number && i < value.size; i++) {
+        is_number = value.bytes[i] >= '0' && value.bytes[i] <= '9';
+        size = size * 10 + (size_t)(value.bytes[i] - '0');
+    }
+    if (!is_number || (parser->head.json_size != BD_ALL_JSON && parser->head.json_size != size))
+        return fail(parser, 400,
+                    "Inference-Header-Content-Length: expected one number of bytes, but got \"%.*s\"",
+                    BD_QUOTED(value));
+    parser->head.json_size = size;
+    return 0;
+}
+
+static int end_header(llhttp_t *llhttp)
+{
+    bd_http_parser *parser = llhttp->data;
+    nd_string name = {parser->text.data + parser->head.target_size, parser->name_size};
+    nd_string value = {name.bytes + name.size, parser->text.size - parser->head.target_size - name.size};
+    while (value.size && (value.bytes[value.size - 1] == ' ' || value.bytes[value.size - 1] == '\t'))
+        value.size--;
+    parser->text.size = parser->head.target_size;
+    parser->name_size = 0;
+
+    if (parser->is_past_head)
+        return 0;
+    if (is_word(name, "inference-header-content-length"))
+        return read_json_size(parser, value);
+    if (is_word(name, "content-encoding") && value.size && !is_word(value, "identity"))
+        return fail(parser, 501, "Content-Encoding \"%.*s\" is not supported; send the body uncompressed",
+                    BD_QUOTED(value));
+    if (is_word(name, "transfer-encoding") && !is_word(value, "chunked"))
+        return fail(parser, 400, "Transfer-Encoding: expected chunked, but got \"%.*s\"", BD_QUOTED(value));
+    if (is_word(name, "expect") && !is_word(value, "100-continue"))
+        return fail(parser, 417, "Expect: only 100-continue is supported, but got \"%.*s\"",
+                    BD_QUOTED(value));
+    parser->head.expects_continue |= is_word(name, "expect");
+    return 0;
+}
+
+static int end_head(llhttp_t *llhttp)
+{
+    bd_http_parser *parser = llhttp->data;
+    bd_http_head *head = &parser->head;
+    if (llhttp->http_major != 1)
+        return fail(parser, 505, "expected HTTP/1.1, but got HTTP/%d.%d", llhttp->http_major,
+                    llhttp->http_minor);
+    llhttp->upgrade = 0; /* an offer to change protocol may be ignored, as curl --http2 expects */
+    parser->is_past_head = true;
+    head->is_chunked = llhttp->flags & F_CHUNKED;
+    head->content_length = head->is_chunked ? 0 : llhttp->content_length;
+    head->keeps_alive = llhttp_should_keep_alive(llhttp);
+    head->is_version_1_0 = llhttp->http_minor == 0;
+    head->expects_continue &= !head->is_version_1_0;
+    head->target = parser->text.data;
+    return parser->handler->head(parser->context, head) ? 0 : stop(parser);
+}
+
+static int add_body(llhttp_t *llhttp, const char *data, size_t size)
+{
+    bd_http_parser *parser = llhttp->data;
+    return parser->handler->body(parser->context, data, size) ? 0 : stop(parser);
+}
+
+static int end_message(llhttp_t *llhttp)
+{
+    bd_http_parser *parser = llhttp->data;
+    parser->head.target = parser->text.data; /* trailers may have moved it */
+    bool goes_on = parser->handler->end(parser->context, &parser->head);
+    parser->head.method = NULL;
+    bd_bytes_release(&parser->text);
+    return goes_on ? 0 : HPE_PAUSED;
+}
+
+bd_http_parser *bd_http_parser_new(const bd_http_handler *handler, void *context)
+{
+    static const llhttp_settings_t settings = {
+        .on_message_begin = begin_message,
+        .on_url = add_text,
+        .on_url_complete = end_target,
+        .on_header_field = add_text,
+        .on_header_field_complete = end_name,
+        .on_header_value = add_text,
+        .on_header_value_complete = end_header,
+        .on_headers_complete = end_head,
+        .on_body = add_body,
+        .on_message_complete = end_message,
+    };
+    bd_http_parser *parser = calloc(1, sizeof *parser);
+    if (!parser)
+        return NULL;
+    llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
+    parser->llhttp.data = parser;
+    parser->handler = handler;
+    parser->context = context;
+    return parser;
+}
+
+void bd_http_parser_free(bd_http_parser *parser)
+{
+    if (parser)
+        bd_bytes_release(&parser->text);
+    free(parser);
+}
+
+size_t bd_http_parse(bd_http_parser *parser, const char *data, size_t size)
+{
+    llhttp_errno_t result = llhttp_execute(&parser->llhttp, data, size);
+    if (result == HPE_OK || parser->has_stopped)
+        return size;
+    if (result == HPE_PAUSED) {
+        llhttp_resume(&parser->llhttp);
+        return (size_t)(llhttp_get_error_pos(&parser->llhttp) - data);
+    }
+    if (result == HPE_PAUSED_H2_UPGRADE)
+        fail(parser, 505, "HTTP/2 and gRPC are not supported; use HTTP/1.1");
+    else
+        fail(parser, 400, "malformed HTTP: %s", llhttp_get_error_reason(&parser->llhttp));
+    return size;
+}

@@ -1,0 +1,164 @@
+#include "server/http/routes.h"
+
+#include <ctype.h>
+
+#include "server/http/handlers.h"
+
+enum {
+    MOST_SEGMENTS = 8,
+    /* What the loop decodes by itself, in at most a few hundred microseconds. */
+    LIGHT_JSON = 64 << 10,
+    LIGHT_BODY = 1 << 20,
+};
+
+typedef struct route {
+    const char *method;              /* NULL for any */
+    const char *path[MOST_SEGMENTS]; /* MODEL is a name, with or without /versions/N; REST is anything */
+    bd_route_handler *handler;
+    const char *missing; /* with no handler: the feature that is not supported, or NULL for infer */
+    bool changes_state;
+} route;
+
+static const char MODEL[] = "{model}", REST[] = "{rest}";
+
+/* The first that matches wins. */
+static const route routes[] = {
+    {"POST", {"v2", "models", MODEL, "infer"}},
+    {"GET", {"v2", "health", "live"}, bd_get_live},
+    {"GET", {"v2", "health", "ready"}, bd_get_ready},
+    {"GET", {"v2"}, bd_get_server},
+    {"GET", {"v2", "models", "stats"}, bd_get_stats},
+    {"GET", {"v2", "models", MODEL}, bd_get_model},
+    {"GET", {"v2", "models", MODEL, "ready"}, bd_get_model_ready},
+    {"GET", {"v2", "models", MODEL, "config"}, bd_get_model_config},
+    {"GET", {"v2", "models", MODEL, "stats"}, bd_get_stats},
+    {"POST", {"v2", "repository", "index"}, bd_post_index},
+    {"POST", {"v2", "repository", "models", MODEL, "load"}, NULL, "loading a model by request", true},
+    {"POST", {"v2", "repository", "models", MODEL, "unload"}, NULL, "unloading a model by request", true},
+    {NULL, {"v2", "systemsharedmemory", REST}, NULL, "shared memory"},
+    {NULL, {"v2", "cudasharedmemory", REST}, NULL, "shared memory"},
+    {NULL, {"v2", "trace", REST}, NULL, "tracing"},
+    {NULL, {"v2", "models", MODEL, "trace", REST}, NULL, "tracing"},
+    {NULL, {"v2", "logging"}, NULL, "changing the log by request"},
+};
+
+typedef struct path {
+    nd_string segments[MOST_SEGMENTS + 1];
+    size_t count;
+} path;
+
+/* In place. A stray '%' stands for itself. */
+static nd_string percent_decode(char *text, size_t size)
+{
+    size_t decoded = 0;
+    for (size_t i = 0; i < size; i++) {
+        char character = text[i];
+        if (character == '%' && size - i > 2 && isxdigit((unsigned char)text[i + 1]) &&
+            isxdigit((unsigned char)text[i + 2])) {
+            character = (char)strtol((char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        text[decoded++] = character;
+    }
+    return (nd_string){text, decoded};
+}
+
+/* Leaves out the query, empty segments, and the scheme and host that a proxy's client sends. */
+static void split_target(char *target, size_t size, path *out)
+{
+    const char *query = memchr(target, '?', size), *end = query ? query : target + size;
+    int skipped = target[0] == '/' ? 0 : 2;
+    out->count = 0;
+    for (char *at = target; at < end && out->count < BD_COUNT(out->segments);) {
+        const char *slash = memchr(at, '/', (size_t)(end - at));
+        size_t length = (size_t)((slash ? slash : end) - at);
+        if (length && skipped-- <= 0)
+            out->segments[out->count++] = percent_decode(at, length);
+        at += length + (slash != NULL);
+    }
+}
+
+static bool matches(const route *candidate, const path *given, bd_route_request *request)
+{
+    request->model = request->version = (nd_string){0};
+    const nd_string *segment = given->segments, *end = segment + given->count;
+    for (const char *const *part = candidate->path; *part; part++, segment++) {
+        if (*part == REST)
+            return true;
+        if (segment == end || (*part != MODEL && !bd_string_is(*segment, *part)))
+            return false;
+        if (*part != MODEL)
+            continue;
+        request->model = *segment;
+        if (end - segment > 2 && bd_string_is(segment[1], "versions")) {
+            segment += 2;
+            request->version = *segment;
+        }
+    }
+    return segment == end;
+}
+
+static void refuse(bd_exchange *exchange, const char *method, const path *given)
+{
+    BD_AUTO_BYTES text = {0};
+    for (size_t i = 0; i < given->count; i++) {
+        bd_bytes_text(&text, "/");
+        bd_bytes_add(&text, given->segments[i].bytes, given->segments[i].size);
+    }
+    nd_string url = text.size ? (nd_string){text.data, text.size} : bd_string("/");
+    bd_error err;
+    if (exchange->allow)
+        bd_error_set(&err, BD_INVALID, "%.*s takes %s, but got %s", BD_QUOTED(url), exchange->allow, method);
+    else
+        bd_error_set(&err, BD_NOT_FOUND, "there is no route %.*s; models are at /v2/models/NAME/infer",
+                     BD_QUOTED(url));
+    bd_exchange_fail(exchange, exchange->allow ? 405 : 404, err.message);
+}
+
+static bd_status call_handler(const route *found, const bd_route_request *request, bd_error *err)
+{
+    if (found->changes_state)
+        BD_TRY(bd_service_check_control(request->service, err));
+    if (found->missing)
+        return bd_fail(err, BD_UNSUPPORTED, "%s is not supported", found->missing);
+    return found->handler(request, err);
+}
+
+static void answer(bd_exchange *exchange, const route *found, const bd_route_request *request)
+{
+    bd_call *call = &exchange->call;
+    if (!found->handler && !found->missing) {
+        size_t json_size = BD_MIN(exchange->json_size, call->body.size);
+        exchange->is_inferring = true;
+        bd_call_infer(call, request->model, request->version,
+                      json_size > LIGHT_JSON || call->body.size > LIGHT_BODY);
+        return;
+    }
+    bd_error err;
+    bd_status status = call_handler(found, request, &err);
+    bd_call_drop_body(call);
+    exchange->json_size = BD_ALL_JSON;
+    exchange->code = bd_status_http(status);
+    if (status != BD_OK && call->reply.size == 0)
+        bd_exchange_fail(exchange, exchange->code, err.message);
+}
+
+void bd_route(bd_exchange *exchange, const bd_http_head *head)
+{
+    bd_call *call = &exchange->call;
+    bd_route_request request = {
+        .service = call->service, .body = {call->body.data, call->body.size}, .reply = &call->reply};
+    path given;
+    split_target(head->target, head->target_size, &given);
+    for (const route *candidate = routes; candidate < routes + BD_COUNT(routes); candidate++) {
+        if (!matches(candidate, &given, &request))
+            continue;
+        if (!candidate->method || strcmp(candidate->method, head->method) == 0) {
+            answer(exchange, candidate, &request);
+            return;
+        }
+        bool takes_both = exchange->allow && strcmp(exchange->allow, candidate->method) != 0;
+        exchange->allow = takes_both ? "GET, POST" : candidate->method;
+    }
+    refuse(exchange, head->method, &given);
+}

@@ -1,0 +1,296 @@
+#include "server/http/session.h"
+
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "server/http/routes.h"
+
+enum {
+    MOST_PIPELINED = 128,
+    LEAST_PROGRESS = 64 << 10, /* of a body, in each client_timeout */
+    DRAINING_IDLE_MS = 100,    /* for a request that was already on its way when the server began to stop */
+    TENSOR_ALIGNMENT = 64,
+};
+
+struct bd_http_session {
+    bd_connection *connection;
+    bd_service *service;
+    bd_http_parser *parser;
+    bd_exchange *exchanges; /* oldest first */
+    size_t count, sent_count;
+
+    bd_exchange *receiving; /* NULL between requests, and while the body of a refused one passes */
+    uint64_t body_left;     /* of its Content-Length */
+    size_t progress;
+    bool is_chunked, is_in_request;
+    bool is_draining, is_ending; /* the next request is the last; there is no next request */
+};
+
+static void wait_for(bd_http_session *session, bd_key timeout)
+{
+    int64_t ns = (int64_t)bd_config_number(session->service->config, timeout);
+    bd_connection_wait(session->connection, (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS));
+}
+
+static void stop_receiving(bd_http_session *session)
+{
+    session->is_ending = true;
+    session->is_in_request = false;
+    bd_connection_stop_receiving(session->connection);
+    bd_connection_wait(session->connection, 0);
+    bd_connection_wake(session->connection);
+}
+
+static void finish_call(bd_call *call)
+{
+    bd_exchange *exchange = (bd_exchange *)call;
+    const bd_error *outcome = &call->request.error;
+    exchange->is_inferring = false;
+    if (!exchange->session) {
+        bd_exchange_free(exchange);
+        return;
+    }
+    if (outcome->status == BD_OK)
+        exchange->code = 200;
+    else
+        bd_exchange_fail(exchange, bd_status_http(outcome->status), outcome->message);
+    bd_connection_wake(exchange->session->connection);
+}
+
+static bool begin_request(void *context)
+{
+    static const bd_codec codec = {bd_exchange_decode, bd_exchange_encode, finish_call};
+    bd_http_session *session = context;
+    bd_exchange *exchange = bd_exchange_new(session->service, &codec);
+    if (!exchange) {
+        stop_receiving(session);
+        return false;
+    }
+    exchange->session = session;
+    DL_APPEND(session->exchanges, exchange);
+    session->count++;
+    session->receiving = exchange;
+    session->is_in_request = true;
+    wait_for(session, BD_KEY_CLIENT_TIMEOUT);
+    return true;
+}
+
+/* Answers the request being received, unless that has been done, and takes no more. */
+static void fail_stream(void *context, int code, const char *method, const char *message)
+{
+    bd_http_session *session = context;
+    if (session->is_in_request || begin_request(session)) {
+        bd_exchange *exchange = BD_TAKE(session->receiving);
+        if (exchange) {
+            exchange->is_head |= method && strcmp(method, "HEAD") == 0;
+            bd_exchange_fail(exchange, code, message);
+        }
+    }
+    stop_receiving(session);
+}
+
+/* Refuses a body that is still on its way. The connection is kept if the rest is sure to come, and
+ * cheap to skip. */
+static bool refuse_body(bd_http_session *session, const bd_error *err, bool can_skip)
+{
+    bd_exchange_fail(BD_TAKE(session->receiving), bd_status_http(err->status), err->message);
+    bd_connection_wake(session->connection);
+    if (!can_skip)
+        stop_receiving(session);
+    return can_skip;
+}
+
+static bool take_head(void *context, const bd_http_head *head)
+{
+    bd_http_session *session = context;
+    bd_exchange *exchange = session->receiving;
+    exchange->is_head = strcmp(head->method, "HEAD") == 0;
+    exchange->is_version_1_0 = head->is_version_1_0;
+    exchange->json_size = head->json_size;
+    session->is_chunked = head->is_chunked;
+    session->body_left = head->content_length;
+    session->progress = 0;
+    wait_for(session, BD_KEY_CLIENT_TIMEOUT);
+
+    if (head->content_length) {
+        bd_error err;
+        if (bd_call_expect_body(&exchange->call, head->content_length, &err) != BD_OK)
+            return refuse_body(session, &err, err.status != BD_TOO_LARGE && !head->expects_continue);
+        /* Start the body so that the tensors behind its JSON are aligned, and can be used where they lie. */
+        size_t shift = head->json_size == BD_ALL_JSON ? 0 : (0 - head->json_size) % TENSOR_ALIGNMENT;
+        exchange->call.body.data += shift;
+        exchange->call.body.capacity -= shift;
+    }
+    exchange->owes_continue = head->expects_continue;
+    if (head->expects_continue)
+        bd_connection_wake(session->connection);
+    return true;
+}
+
+static bool take_body(void *context, const char *data, size_t size)
+{
+    bd_http_session *session = context;
+    session->progress += size;
+    if (session->progress >= LEAST_PROGRESS) {
+        session->progress = 0;
+        wait_for(session, BD_KEY_CLIENT_TIMEOUT);
+    }
+    if (!session->receiving)
+        return true;
+
+    bd_call *call = &session->receiving->call;
+    bd_error err;
+    if (!session->is_chunked)
+        session->body_left -= size;
+    else if (bd_call_expect_body(call, size, &err) != BD_OK)
+        return refuse_body(session, &err, false);
+    if (data != call->body.data + call->body.size)
+        memcpy(call->body.data + call->body.size, data, size);
+    call->body.size += size;
+    return true;
+}
+
+static bool has_room(const bd_http_session *session)
+{
+    return session->count < MOST_PIPELINED && !bd_connection_is_writing(session->connection);
+}
+
+static bool end_request(void *context, const bd_http_head *head)
+{
+    bd_http_session *session = context;
+    bd_exchange *exchange = BD_TAKE(session->receiving);
+    session->is_in_request = false;
+    bd_connection_wait(session->connection, 0);
+    if (exchange)
+        bd_route(exchange, head);
+    if (!exchange || !exchange->is_inferring)
+        bd_connection_wake(session->connection);
+    if (!head->keeps_alive || session->is_draining)
+        stop_receiving(session);
+    return !session->is_ending && has_room(session);
+}
+
+static void *open_session(bd_connection *connection, void *service)
+{
+    static const bd_http_handler handler = {begin_request, take_head, take_body, end_request, fail_stream};
+    BD_AUTO_FREE bd_http_session *session = malloc(sizeof *session);
+    if (!session)
+        return NULL;
+    *session = (bd_http_session){connection, service, bd_http_parser_new(&handler, session)};
+    if (!session->parser)
+        return NULL;
+    wait_for(session, BD_KEY_IDLE_TIMEOUT);
+    return BD_TAKE(session);
+}
+
+static uv_buf_t destination(void *context)
+{
+    const bd_http_session *session = context;
+    if (!session->receiving || session->body_left < BD_READ_SIZE)
+        return (uv_buf_t){0};
+    const bd_bytes *body = &session->receiving->call.body;
+    return (uv_buf_t){.base = body->data + body->size, .len = session->body_left};
+}
+
+static size_t receive(void *context, const char *data, size_t size)
+{
+    bd_http_session *session = context;
+    return session->is_in_request || has_room(session) ? bd_http_parse(session->parser, data, size) : 0;
+}
+
+static void cancel_calls(const bd_http_session *session)
+{
+    for (bd_exchange *exchange = session->exchanges; exchange; exchange = exchange->next)
+        if (exchange->is_inferring)
+            bd_call_cancel(&exchange->call);
+}
+
+static void notify(void *context, bd_event event)
+{
+    bd_http_session *session = context;
+    if (event == BD_EVENT_REFUSED) {
+        fail_stream(session, 503, NULL, "the server has as many connections as max_connections allows");
+    } else if (event == BD_EVENT_TIMEOUT && session->is_in_request) {
+        fail_stream(session, 408, NULL, "the request did not arrive within client_timeout");
+    } else if (event == BD_EVENT_TIMEOUT) {
+        bd_connection_close(session->connection);
+    } else if (event == BD_EVENT_HANGUP) {
+        cancel_calls(session);
+        if (session->is_in_request)
+            fail_stream(session, 400, NULL, "the connection was closed in the middle of the request");
+        stop_receiving(session);
+    } else {
+        session->is_draining = true;
+        if (!session->is_in_request && session->exchanges)
+            stop_receiving(session);
+        else if (!session->is_in_request)
+            bd_connection_wait(session->connection, DRAINING_IDLE_MS);
+    }
+}
+
+static void free_sent(bd_http_session *session)
+{
+    for (; session->sent_count && session->exchanges; session->sent_count--, session->count--) {
+        bd_exchange *exchange = session->exchanges;
+        DL_DELETE(session->exchanges, exchange);
+        bd_exchange_free(exchange);
+    }
+}
+
+static void send_replies(bd_http_session *session)
+{
+    static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
+    uv_buf_t parts[2 * MOST_PIPELINED + 3];
+    unsigned count = 0;
+    bd_exchange *exchange = session->exchanges;
+    for (; exchange && exchange->code; exchange = exchange->next, session->sent_count++) {
+        if (!bd_exchange_write_head(exchange, session->is_ending && !exchange->next)) {
+            bd_connection_close(session->connection);
+            return;
+        }
+        parts[count++] = (uv_buf_t){.base = exchange->head.data, .len = exchange->head.size};
+        if (!exchange->is_head)
+            parts[count++] = (uv_buf_t){.base = exchange->call.reply.data, .len = exchange->call.reply.size};
+    }
+    if (exchange && exchange == session->receiving && exchange->owes_continue) {
+        exchange->owes_continue = false;
+        parts[count++] = (uv_buf_t){.base = (char *)go_on, .len = sizeof go_on - 1};
+    }
+    if (count)
+        bd_connection_write(session->connection, parts, count);
+}
+
+static void flush(void *context)
+{
+    bd_http_session *session = context;
+    if (bd_connection_is_writing(session->connection))
+        return;
+    free_sent(session);
+    send_replies(session);
+    if (bd_connection_is_writing(session->connection))
+        return;
+    free_sent(session);
+
+    if (session->is_ending && !session->exchanges)
+        bd_connection_finish(session->connection);
+    else if (!session->is_in_request && !session->exchanges)
+        wait_for(session, BD_KEY_IDLE_TIMEOUT);
+    if (has_room(session))
+        bd_connection_resume(session->connection);
+}
+
+static void close_session(void *context)
+{
+    bd_http_session *session = context;
+    cancel_calls(session);
+    for (bd_exchange *exchange = session->exchanges, *next; exchange; exchange = next) {
+        next = exchange->next;
+        exchange->session = NULL;
+        if (!exchange->is_inferring)
+            bd_exchange_free(exchange);
+    }
+    bd_http_parser_free(session->parser);
+    free(session);
+}
+
+const bd_protocol bd_http_protocol = {open_session, destination, receive, notify, flush, close_session};

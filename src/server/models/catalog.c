@@ -1,0 +1,265 @@
+#include "server/models/catalog.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+
+#define SUFFIX ".onnx"
+
+/* What a look into a folder found. */
+typedef struct finding {
+    char path[PATH_MAX];
+    char version[sizeof((bd_source){0}.version)];
+    int error; /* 0 if `path` is a model's file, ENOENT if there is none */
+} finding;
+
+/* Returns errno, with ENOENT for whatever is simply not there. */
+static int look(const char *folder, const char *name, char path[PATH_MAX], struct stat *status)
+{
+    if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
+        return ENAMETOOLONG;
+    return stat(path, status) == 0 ? 0 : errno == ENOTDIR ? ENOENT : errno;
+}
+
+static bool has_entry(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return look(folder, name, path, &(struct stat){0}) == 0;
+}
+
+/* model.onnx may be a folder that holds model.onnx and its weights. */
+static int find_file(const char *folder, char path[PATH_MAX])
+{
+    struct stat status;
+    int error = look(folder, "model" SUFFIX, path, &status);
+    return !error && S_ISDIR(status.st_mode) ? look(folder, "model" SUFFIX "/model" SUFFIX, path, &status)
+                                             : error;
+}
+
+static bool is_version(const char *name)
+{
+    size_t size = strlen(name);
+    return size < sizeof((finding){0}.version) && name[0] != '0' && strspn(name, "0123456789") == size;
+}
+
+static void find_highest_version(const char *folder, finding *found)
+{
+    DIR *entries = opendir(folder);
+    *found = (finding){.error = entries ? ENOENT : errno};
+    snprintf(found->path, sizeof found->path, "%s", folder);
+    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+        if (!is_version(entry->d_name) || strverscmp(entry->d_name, found->version) <= 0)
+            continue;
+        char version_folder[PATH_MAX];
+        finding candidate = {0};
+        if (look(folder, entry->d_name, version_folder, &(struct stat){0}) != 0)
+            continue;
+        candidate.error = find_file(version_folder, candidate.path);
+        memcpy(candidate.version, entry->d_name, strlen(entry->d_name));
+        if (candidate.error != ENOENT)
+            *found = candidate;
+    }
+    if (entries)
+        closedir(entries);
+}
+
+static void find_model(const char *folder, finding *found)
+{
+    find_highest_version(folder, found);
+    if (found->version[0])
+        return;
+    strcpy(found->version, "1");
+    if (found->error == ENOENT)
+        found->error = find_file(folder, found->path);
+    if (found->error == ENOENT)
+        found->error = look(folder, "onnx/model" SUFFIX, found->path, &(struct stat){0});
+}
+
+static bd_status add_source(bd_catalog *catalog, nd_string name, const finding *found, bool is_named,
+                            bd_error *err)
+{
+    bd_source *sources = reallocarray(catalog->sources, catalog->count + 1, sizeof *sources);
+    if (!sources)
+        return bd_no_memory(err);
+    catalog->sources = sources;
+    bd_source *source = &sources[catalog->count++];
+    *source = (bd_source){strndup(name.bytes, name.size), strdup(found->path), "", found->error, is_named};
+    memcpy(source->version, found->version, sizeof source->version);
+    return source->name && source->path ? BD_OK : bd_no_memory(err);
+}
+
+static nd_string stem(const char *file_name)
+{
+    size_t size = strlen(file_name), suffix = strlen(SUFFIX);
+    bool has_suffix = size > suffix && strcasecmp(file_name + size - suffix, SUFFIX) == 0;
+    return (nd_string){file_name, has_suffix ? size - suffix : size};
+}
+
+static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
+                            bd_error *err)
+{
+    finding found;
+    find_model(folder, &found);
+    if (found.error == ENOENT && is_named)
+        return bd_fail(err, BD_NOT_FOUND, "%s: expected model.onnx or VERSION/model.onnx in it", folder);
+    if (found.error == ENOENT) {
+        bd_log(BD_LOG_WARNING, "%s: skipped, as it holds neither model.onnx nor VERSION/model.onnx", folder);
+        return BD_OK;
+    }
+    if (has_entry(folder, "config.pbtxt"))
+        bd_log(BD_LOG_WARNING, "%s/config.pbtxt: ignored; the model is served as its file declares it",
+               folder);
+    return add_source(catalog, name, &found, is_named, err);
+}
+
+static bd_status add_repository_entry(bd_catalog *catalog, const char *repository, const char *name,
+                                      bd_error *err)
+{
+    finding found = {.version = "1"};
+    struct stat status = {0};
+    if (name[0] == '.' || strcmp(name, "lost+found") == 0)
+        return BD_OK;
+    found.error = look(repository, name, found.path, &status);
+    if (S_ISDIR(status.st_mode))
+        return add_folder(catalog, found.path, stem(name), false, err);
+    /* A link that leads nowhere may have been a model, so it is reported as one. */
+    bool is_model = found.error || stem(name).size < strlen(name);
+    return is_model ? add_source(catalog, stem(name), &found, false, err) : BD_OK;
+}
+
+static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_error *err)
+{
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, strerror(errno));
+    catalog->has_repository = true;
+    bd_status status = BD_OK;
+    for (const struct dirent *entry; status == BD_OK && (entry = readdir(entries));)
+        status = add_repository_entry(catalog, folder, entry->d_name, err);
+    closedir(entries);
+    return status;
+}
+
+/* A text model's folder, or a repository's entry named by itself: versions, and no other folder. */
+static bool is_one_model(const char *folder)
+{
+    finding found;
+    find_highest_version(folder, &found);
+    if (!found.version[0])
+        return has_entry(folder, "tokenizer.json") || has_entry(folder, "config.pbtxt");
+
+    bool has_other = false;
+    DIR *entries = opendir(folder);
+    for (const struct dirent *entry; entries && !has_other && (entry = readdir(entries));) {
+        char path[PATH_MAX];
+        if (entry->d_name[0] == '.' || strspn(entry->d_name, "0123456789") == strlen(entry->d_name) ||
+            look(folder, entry->d_name, path, &(struct stat){0}) != 0)
+            continue;
+        find_model(path, &found);
+        has_other = !found.error || stem(entry->d_name).size < strlen(entry->d_name);
+    }
+    if (entries)
+        closedir(entries);
+    return !has_other;
+}
+
+bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)
+{
+    finding found = {.version = "1"};
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", path, strerror(errno));
+    snprintf(found.path, sizeof found.path, "%s", path);
+    for (size_t size = strlen(found.path); size > 1 && found.path[size - 1] == '/';)
+        found.path[--size] = '\0';
+
+    char real[PATH_MAX];
+    const char *own_name = basename(found.path);
+    if (strspn(own_name, ".") == strlen(own_name) && realpath(path, real))
+        own_name = basename(real);
+    nd_string served_name = name ? (nd_string){name, strlen(name)} : stem(own_name);
+    if (!S_ISDIR(status.st_mode))
+        return add_source(catalog, served_name, &found, true, err);
+    if (name || is_one_model(found.path))
+        return add_folder(catalog, found.path, served_name, true, err);
+    return add_repository(catalog, found.path, err);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const bd_source *)a)->name, ((const bd_source *)b)->name);
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bd_status merge_repeats(bd_catalog *catalog, bd_error *err)
+{
+    for (size_t i = catalog->count - 1; i > 0; i--) {
+        bd_source *kept = &catalog->sources[i - 1], *repeat = kept + 1;
+        if (compare_names(kept, repeat) != 0)
+            continue;
+        if (!is_same_file(kept->path, repeat->path))
+            return bd_fail(
+                err, BD_INVALID,
+                "two models are named \"%s\": %s and %s; rename one, or give it a [model NAME] section",
+                kept->name, kept->path, repeat->path);
+        kept->is_named |= repeat->is_named;
+        free(repeat->name);
+        free(repeat->path);
+        memmove(repeat, repeat + 1, (--catalog->count - i) * sizeof *repeat);
+    }
+    return BD_OK;
+}
+
+/* A repository may gain the model later. Without one, such a section can only be a mistake. */
+static bd_status check_section(const bd_catalog *catalog, const bd_model_section *section, bd_error *err)
+{
+    bd_source wanted = {.name = section->name};
+    if (catalog->count && bsearch(&wanted, catalog->sources, catalog->count, sizeof wanted, compare_names))
+        return BD_OK;
+    bd_error_set(err, BD_INVALID, "[model %s] has no path, and there is no model of that name",
+                 section->name);
+    if (!catalog->has_repository)
+        return BD_INVALID;
+    bd_log(BD_LOG_WARNING, "%s", err->message);
+    return BD_OK;
+}
+
+bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error *err)
+{
+    const bd_text_list *paths = &config->settings[BD_KEY_MODELS].texts;
+    for (size_t i = 0; i < paths->count; i++)
+        BD_TRY(bd_catalog_add(catalog, paths->items[i], NULL, err));
+    for (size_t i = 0; i < config->model_count; i++) {
+        const bd_text_list *path = &config->models[i].settings[BD_KEY_PATH].texts;
+        if (path->count && bd_catalog_add(catalog, path->items[0], config->models[i].name, err) != BD_OK)
+            return bd_error_prefix(err, "model \"%s\"", config->models[i].name);
+    }
+    if (catalog->count) {
+        qsort(catalog->sources, catalog->count, sizeof *catalog->sources, compare_names);
+        BD_TRY(merge_repeats(catalog, err));
+    }
+    for (size_t i = 0; i < config->model_count; i++)
+        BD_TRY(check_section(catalog, &config->models[i], err));
+    return BD_OK;
+}
+
+void bd_catalog_release(bd_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        free(catalog->sources[i].name);
+        free(catalog->sources[i].path);
+    }
+    free(catalog->sources);
+    *catalog = (bd_catalog){0};
+}

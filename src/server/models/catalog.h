@@ -1,0 +1,28 @@
+/* src/server/models/catalog.h: finds the models that a config names, without loading any. */
+#pragma once
+
+#include "server/config/config.h"
+
+typedef struct bd_source {
+    char *name, *path;
+    char version[20];
+    int error;     /* the errno that kept its folder from being read, else 0 */
+    bool is_named; /* given by itself, and not found in a repository */
+} bd_source;
+
+/* All zeros is empty. */
+typedef struct bd_catalog {
+    bd_source *sources;
+    size_t count;
+    bool has_repository;
+} bd_catalog;
+
+/* Adds a MODEL: a file, one model's folder, or a repository. `name` renames a lone model, or is NULL. */
+BD_MUST_USE bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err);
+
+/* Adds `models` and each [model NAME] with a path, and sorts by name. Two models of one name fail. */
+BD_MUST_USE bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error *err);
+
+void bd_catalog_release(bd_catalog *catalog);
+
+#define BD_AUTO_CATALOG __attribute__((cleanup(bd_catalog_release))) bd_catalog

@@ -1,0 +1,326 @@
+#include "server/net/connection.h"
+
+#include <utlist.h>
+
+#include "base/util.h"
+
+enum {
+    MOST_REFUSED = 32, /* clients being told that there is no room; any more are just closed */
+    LINGER_MS = 1000,
+    DRAINING_LINGER_MS = 100,
+};
+
+#define NEVER UINT64_MAX
+
+struct bd_connection {
+    bd_socket socket;
+    uv_timer_t timer;
+    uv_write_t write;
+    uv_shutdown_t shutdown;
+    bd_connections *connections;
+    void *session;
+    bd_connection *prev, *next, *next_awake;
+
+    bd_bytes unread; /* what `receive` left */
+    size_t unwritten;
+
+    /* In the loop's time. Deadlines move with every request, so the timer follows only when it must. */
+    uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
+
+    bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
+};
+
+void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
+{
+    /* Neither can fail: no descriptor is made yet. */
+    if (is_unix)
+        uv_pipe_init(loop, &socket->pipe, false);
+    else
+        uv_tcp_init(loop, &socket->tcp);
+    socket->handle.data = owner;
+}
+
+static void free_connection(uv_handle_t *timer)
+{
+    bd_connection *connection = timer->data;
+    DL_DELETE(connection->connections->all, connection);
+    if (connection->is_awake)
+        LL_DELETE2(connection->connections->awake, connection, next_awake);
+    bd_bytes_release(&connection->unread);
+    free(connection);
+}
+
+static void close_session(uv_handle_t *socket)
+{
+    bd_connection *connection = socket->data;
+    if (connection->session)
+        connection->connections->protocol->close(connection->session);
+    uv_close((uv_handle_t *)&connection->timer, free_connection);
+}
+
+void bd_connection_close(bd_connection *connection)
+{
+    if (connection->is_closing)
+        return;
+    bd_connections *connections = connection->connections;
+    --*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
+    connection->is_closing = connection->is_deaf = true;
+    uv_timer_stop(&connection->timer);
+    uv_close(&connection->socket.handle, close_session);
+}
+
+static void notify(bd_connection *connection, bd_event event)
+{
+    if (!connection->is_closing && !connection->is_finishing)
+        connection->connections->protocol->notify(connection->session, event);
+}
+
+static uint64_t from_now(const bd_connection *connection, uint64_t milliseconds)
+{
+    return uv_now(connection->timer.loop) + milliseconds;
+}
+
+static void check_deadlines(uv_timer_t *timer);
+
+static void arm_timer(bd_connection *connection)
+{
+    uint64_t due = BD_MIN(connection->read_deadline, connection->write_deadline),
+             now = from_now(connection, 0);
+    if (due >= connection->timer_due || connection->is_closing)
+        return;
+    connection->timer_due = due;
+    uv_timer_start(&connection->timer, check_deadlines, due > now ? due - now : 1, 0);
+}
+
+static void watch_write(bd_connection *connection)
+{
+    connection->unwritten = uv_stream_get_write_queue_size(&connection->socket.stream);
+    connection->write_deadline = from_now(connection, connection->connections->client_timeout_ms);
+}
+
+static void check_deadlines(uv_timer_t *timer)
+{
+    bd_connection *connection = timer->data;
+    uint64_t now = from_now(connection, 0);
+    connection->timer_due = NEVER;
+    if (now >= connection->write_deadline) {
+        if (uv_stream_get_write_queue_size(&connection->socket.stream) == connection->unwritten)
+            bd_connection_close(connection);
+        watch_write(connection);
+    }
+    if (now >= connection->read_deadline) {
+        connection->read_deadline = NEVER;
+        if (connection->is_finishing)
+            bd_connection_close(connection);
+        notify(connection, BD_EVENT_TIMEOUT);
+    }
+    arm_timer(connection);
+}
+
+void bd_connection_wait(bd_connection *connection, uint64_t milliseconds)
+{
+    connection->read_deadline = milliseconds ? from_now(connection, milliseconds) : NEVER;
+    arm_timer(connection);
+}
+
+/* Closing a socket with unread bytes resets it, and a reset can cost the client the reply that says why. */
+static void linger(bd_connection *connection)
+{
+    uint64_t quiet =
+        from_now(connection, connection->connections->is_draining ? DRAINING_LINGER_MS : LINGER_MS);
+    connection->read_deadline = BD_MIN(quiet, connection->linger_deadline);
+    arm_timer(connection);
+}
+
+static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_buf_t *buffer)
+{
+    bd_connection *connection = socket->data;
+    bd_connections *connections = connection->connections;
+    *buffer = connection->is_deaf ? (uv_buf_t){0} : connections->protocol->destination(connection->session);
+    if (buffer->len == 0)
+        *buffer = uv_buf_init(connections->read_buffer, sizeof connections->read_buffer);
+}
+
+static void offer(bd_connection *connection, const char *data, size_t size)
+{
+    size_t taken = connection->connections->protocol->receive(connection->session, data, size);
+    if (taken == size || connection->is_deaf)
+        return;
+    bd_bytes_add(&connection->unread, data + taken, size - taken);
+    uv_read_stop(&connection->socket.stream);
+    if (connection->unread.has_failed)
+        bd_connection_close(connection);
+}
+
+static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer)
+{
+    bd_connection *connection = socket->data;
+    if (size == UV_EOF && !connection->is_finishing) {
+        connection->has_hung_up = true;
+        notify(connection, BD_EVENT_HANGUP);
+    } else if (size < 0) {
+        bd_connection_close(connection);
+    } else if (size > 0 && connection->is_finishing) {
+        linger(connection);
+    } else if (size > 0 && !connection->is_deaf) {
+        offer(connection, buffer->base, (size_t)size);
+    }
+}
+
+static void start_reading(bd_connection *connection)
+{
+    if (!connection->is_closing && uv_read_start(&connection->socket.stream, choose_buffer, take_bytes) < 0)
+        bd_connection_close(connection);
+}
+
+void bd_connection_resume(bd_connection *connection)
+{
+    connection->wants_unread = connection->unread.size > 0;
+}
+
+static void offer_unread(bd_connection *connection)
+{
+    BD_AUTO_BYTES unread = connection->unread;
+    connection->unread = (bd_bytes){0};
+    connection->wants_unread = false;
+    if (unread.size && !connection->is_deaf)
+        offer(connection, unread.data, unread.size);
+    if (unread.size && connection->unread.size == 0)
+        start_reading(connection);
+}
+
+void bd_connection_stop_receiving(bd_connection *connection)
+{
+    connection->is_deaf = true;
+    if (connection->unread.size) {
+        bd_bytes_release(&connection->unread);
+        start_reading(connection);
+    }
+}
+
+void bd_connection_finish(bd_connection *connection)
+{
+    if (connection->is_finishing || connection->is_closing)
+        return;
+    bd_connection_stop_receiving(connection);
+    connection->is_finishing = true;
+    connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    if (connection->has_hung_up || uv_shutdown(&connection->shutdown, &connection->socket.stream, NULL) < 0)
+        bd_connection_close(connection);
+    linger(connection);
+}
+
+void bd_connection_wake(bd_connection *connection)
+{
+    if (connection->is_awake)
+        return;
+    connection->is_awake = true;
+    LL_PREPEND2(connection->connections->awake, connection, next_awake);
+}
+
+static void end_write(uv_write_t *write, int result)
+{
+    bd_connection *connection = write->handle->data;
+    connection->is_writing = false;
+    connection->write_deadline = NEVER;
+    if (result < 0)
+        bd_connection_close(connection);
+    else
+        bd_connection_wake(connection);
+}
+
+void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned count)
+{
+    int result = uv_try_write(&connection->socket.stream, parts, count);
+    if (result < 0 && result != UV_EAGAIN) {
+        bd_connection_close(connection);
+        return;
+    }
+    size_t written = result > 0 ? (size_t)result : 0;
+    for (; count && written >= parts->len; parts++, count--)
+        written -= parts->len;
+    if (count == 0)
+        return;
+
+    parts->base += written;
+    parts->len -= written;
+    if (uv_write(&connection->write, &connection->socket.stream, parts, count, end_write) < 0) {
+        bd_connection_close(connection);
+        return;
+    }
+    connection->is_writing = true;
+    watch_write(connection);
+    arm_timer(connection);
+}
+
+bool bd_connection_is_writing(const bd_connection *connection)
+{
+    return connection->is_writing;
+}
+
+void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
+{
+    bd_connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        connections->stalled = listener;
+        return;
+    }
+    *connection = (bd_connection){
+        .connections = connections,
+        .read_deadline = NEVER,
+        .write_deadline = NEVER,
+        .timer_due = NEVER,
+        .is_refused = connections->admitted_count >= connections->limit,
+    };
+    bd_socket_init(&connection->socket, listener->loop, listener->type == UV_NAMED_PIPE, connection);
+    uv_timer_init(listener->loop, &connection->timer);
+    connection->timer.data = connection;
+    DL_APPEND(connections->all, connection);
+    ++*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
+
+    if (uv_accept(listener, &connection->socket.stream) == 0 &&
+        (!connection->is_refused || connections->refused_count <= MOST_REFUSED))
+        connection->session = connections->protocol->open(connection, connections->context);
+    if (!connection->session)
+        bd_connection_close(connection);
+    start_reading(connection);
+    if (connection->is_refused)
+        notify(connection, BD_EVENT_REFUSED);
+}
+
+bool bd_connections_flush(bd_connections *connections)
+{
+    if (connections->stalled && !connections->is_draining)
+        bd_connections_accept(connections, BD_TAKE(connections->stalled));
+
+    /* The list is newest first. Those that wake again meanwhile wait for the next call. */
+    bd_connection *oldest = NULL;
+    for (bd_connection *connection = BD_TAKE(connections->awake), *next; connection; connection = next) {
+        next = connection->next_awake;
+        LL_PREPEND2(oldest, connection, next_awake);
+    }
+    for (bd_connection *connection = oldest, *next; connection; connection = next) {
+        next = connection->next_awake;
+        connection->is_awake = false;
+        if (!connection->is_closing && !connection->is_finishing)
+            connections->protocol->flush(connection->session);
+        if (connection->wants_unread)
+            offer_unread(connection);
+    }
+    return oldest != NULL;
+}
+
+void bd_connections_drain(bd_connections *connections)
+{
+    connections->is_draining = true;
+    for (bd_connection *connection = connections->all; connection; connection = connection->next)
+        notify(connection, BD_EVENT_SHUTDOWN);
+}
+
+bool bd_connections_are_receiving(const bd_connections *connections)
+{
+    for (const bd_connection *connection = connections->all; connection; connection = connection->next)
+        if (!connection->is_deaf)
+            return true;
+    return false;
+}

@@ -1,0 +1,95 @@
+/* src/server/net/connection.h: clients' sockets: reading, writing, back-pressure, time limits and
+ * closing. What the bytes mean is up to a protocol. For the event loop's thread only. */
+#pragma once
+
+#include <uv.h>
+
+#include "server/codec/bytes.h"
+
+typedef union bd_socket {
+    uv_handle_t handle;
+    uv_stream_t stream;
+    uv_tcp_t tcp;
+    uv_pipe_t pipe;
+} bd_socket;
+
+void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner);
+
+typedef struct bd_connection bd_connection;
+
+typedef enum bd_event {
+    BD_EVENT_REFUSED,  /* there are too many connections */
+    BD_EVENT_TIMEOUT,  /* the time given to bd_connection_wait has passed */
+    BD_EVENT_HANGUP,   /* the client will send no more */
+    BD_EVENT_SHUTDOWN, /* the server wants to stop */
+} bd_event;
+
+/* A session is a protocol's state for one connection. None of these is called from inside a
+ * bd_connection_ function. */
+typedef struct bd_protocol {
+    void *(*open)(bd_connection *connection, void *context); /* NULL if there is no memory */
+
+    /* Where the next bytes belong if they are many, to save a copy; otherwise empty. */
+    uv_buf_t (*destination)(void *session);
+
+    /* Returns how many it took. If not all, reading stops until bd_connection_resume offers the rest. */
+    size_t (*receive)(void *session, const char *data, size_t size);
+
+    void (*notify)(void *session, bd_event event);
+
+    /* The time to write: after bd_connection_wake, and after a write that had to wait. */
+    void (*flush)(void *session);
+
+    /* The connection is gone, and no longer borrows anything. */
+    void (*close)(void *session);
+} bd_protocol;
+
+enum {
+    BD_READ_SIZE = 64 << 10
+};
+
+/* The caller sets the first four fields and zeroes the rest. */
+typedef struct bd_connections {
+    const bd_protocol *protocol;
+    void *context;
+    size_t limit;
+    uint64_t client_timeout_ms; /* for a client to take some of its reply, or to finish a refused upload */
+
+    bd_connection *all, *awake;
+    size_t admitted_count, refused_count;
+    uv_stream_t *stalled; /* a listener that libuv does not watch until memory is found for its client */
+    bool is_draining;
+    char read_buffer[BD_READ_SIZE];
+} bd_connections;
+
+void bd_connections_accept(bd_connections *connections, uv_stream_t *listener);
+
+/* Flushes those that are awake. False if there were none. */
+bool bd_connections_flush(bd_connections *connections);
+
+/* Tells every session to finish what it has and close. */
+void bd_connections_drain(bd_connections *connections);
+
+/* Whether any may still bring a request. */
+bool bd_connections_are_receiving(const bd_connections *connections);
+
+/* Asks for a flush before the loop sleeps, so that the replies of one iteration share a write. */
+void bd_connection_wake(bd_connection *connection);
+
+/* Borrows the bytes for as long as the connection is writing, and may not be called until then. */
+void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned count);
+bool bd_connection_is_writing(const bd_connection *connection);
+
+/* Offers the bytes that `receive` left, once the current flush has returned, and reads on. */
+void bd_connection_resume(bd_connection *connection);
+
+/* Replaces the time limit; 0 lifts it. */
+void bd_connection_wait(bd_connection *connection, uint64_t milliseconds);
+
+/* Drops whatever else arrives. A hang-up is still noticed. */
+void bd_connection_stop_receiving(bd_connection *connection);
+
+/* Closes once the client has had its chance to read the last reply. */
+void bd_connection_finish(bd_connection *connection);
+
+void bd_connection_close(bd_connection *connection);

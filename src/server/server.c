@@ -1,0 +1,215 @@
+#include "server/server.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/http/session.h"
+#include "server/net/listener.h"
+#include "server/service/call.h"
+
+enum {
+    AUTO_CONNECTIONS = 65536,
+    SPARE_DESCRIPTORS = 96, /* for listeners, model files, and clients that are being refused */
+};
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+typedef struct server {
+    uv_loop_t loop;
+    bd_service service;
+    bd_listener *listeners;
+    bd_connections connections;
+    uv_prepare_t before_sleep;
+    uv_timer_t shutdown_timer;
+    uv_signal_t signals[BD_COUNT(handled_signals)];
+    bool are_queues_closed;
+} server;
+
+static uint64_t milliseconds(const bd_config *config, bd_key key)
+{
+    return (uint64_t)bd_ceil_div((int64_t)bd_config_number(config, key), BD_NS_PER_MS);
+}
+
+/* A flush may let pipelined requests in, and those may be answered at once. */
+static void settle(server *s)
+{
+    do
+        bd_calls_settle(&s->service);
+    while (bd_connections_flush(&s->connections));
+}
+
+static void before_sleep(uv_prepare_t *handle)
+{
+    server *s = handle->loop->data;
+    settle(s);
+    if (!s->connections.is_draining)
+        return;
+    /* With no request left to come, a batch has no company to wait for. */
+    if (!s->are_queues_closed && !s->service.decoding_count &&
+        !bd_connections_are_receiving(&s->connections)) {
+        s->are_queues_closed = true;
+        bd_repository_each_queue(&s->service.repository, bd_queue_close);
+        settle(s);
+    }
+    if (!s->connections.all && !s->service.call_count)
+        uv_stop(&s->loop);
+}
+
+/* A batch that is running cannot be interrupted, so there is no orderly way out. */
+static void give_up(uv_timer_t *timer)
+{
+    server *s = timer->loop->data;
+    bd_listeners_close(&s->listeners);
+    bd_connections_drain(&s->connections);
+    if (s->service.call_count)
+        bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->service.call_count);
+    bd_repository_each_queue(&s->service.repository, bd_queue_abort);
+    settle(s);
+    _exit(EXIT_SUCCESS);
+}
+
+static void drain(uv_timer_t *timer)
+{
+    server *s = timer->loop->data;
+    bd_listeners_close(&s->listeners);
+    bd_connections_drain(&s->connections);
+    uv_timer_start(timer, give_up, milliseconds(s->service.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
+}
+
+static void take_signal(uv_signal_t *handle, int number)
+{
+    server *s = handle->loop->data;
+    if (number == SIGHUP) {
+        bd_log(BD_LOG_WARNING, "SIGHUP is ignored; restart to load a new config or new models");
+    } else if (s->service.is_stopping) {
+        give_up(&s->shutdown_timer);
+    } else {
+        bd_log(BD_LOG_INFO, "shutting down");
+        s->service.is_stopping = true;
+        uv_update_time(&s->loop);
+        uv_timer_start(&s->shutdown_timer, drain, milliseconds(s->service.config, BD_KEY_SHUTDOWN_DELAY), 0);
+    }
+}
+
+/* Out of descriptors, libuv would drop waiting clients without a word, so the limit stays below that. */
+static size_t connection_limit(const bd_config *config)
+{
+    size_t asked = bd_config_number(config, BD_KEY_MAX_CONNECTIONS),
+           wanted = asked ? asked : AUTO_CONNECTIONS;
+    struct rlimit files = {0};
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
+        files.rlim_cur = files.rlim_max;
+    size_t possible = files.rlim_cur - BD_MIN(SPARE_DESCRIPTORS, files.rlim_cur * 3 / 4);
+    if (asked > possible)
+        bd_log(BD_LOG_WARNING, "max_connections is lowered to %zu by the limit on open files", possible);
+    return BD_MIN(wanted, possible);
+}
+
+static bd_status open_listeners(server *s, const bd_config *config, bd_error *err)
+{
+    char *defaults[] = {"127.0.0.1:8000", "127.0.0.1:8001"};
+    bd_text_list addresses = config->settings[BD_KEY_LISTEN].texts;
+    if (addresses.count == 0)
+        addresses = (bd_text_list){defaults, BD_COUNT(defaults)};
+    for (size_t i = 0; i < addresses.count; i++)
+        BD_TRY(bd_listeners_open(&s->listeners, &s->loop, addresses.items[i], err));
+    return BD_OK;
+}
+
+static bd_status watch_signals(server *s, bd_error *err)
+{
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < BD_COUNT(handled_signals); i++) {
+        int result = uv_signal_init(&s->loop, &s->signals[i]);
+        if (result < 0 || (result = uv_signal_start(&s->signals[i], take_signal, handled_signals[i])) < 0)
+            return bd_fail(err, BD_INTERNAL, "cannot watch for signals: %s", uv_strerror(result));
+    }
+    return BD_OK;
+}
+
+static size_t count_loaded(const bd_repository *repository)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < repository->count; i++)
+        count += repository->entries[i].current != NULL;
+    return count;
+}
+
+/* The sockets come first: a busy port is reported at once, and early clients wait instead of failing. */
+static bd_status serve(server *s, const bd_config *config, bd_error *err)
+{
+    BD_TRY(watch_signals(s, err));
+    BD_TRY(open_listeners(s, config, err));
+    BD_TRY(bd_service_start(&s->service, config, &s->loop, err));
+
+    s->connections.protocol = &bd_http_protocol;
+    s->connections.context = &s->service;
+    s->connections.limit = connection_limit(config);
+    s->connections.client_timeout_ms = milliseconds(config, BD_KEY_CLIENT_TIMEOUT);
+    uv_timer_init(&s->loop, &s->shutdown_timer);
+    uv_prepare_init(&s->loop, &s->before_sleep);
+    uv_prepare_start(&s->before_sleep, before_sleep);
+    BD_TRY(bd_listeners_accept(s->listeners, &s->connections, err));
+
+    size_t loaded = count_loaded(&s->service.repository);
+    bd_log(BD_LOG_INFO, "serving %zu model%s", loaded, loaded == 1 ? "" : "s");
+    uv_run(&s->loop, UV_RUN_DEFAULT);
+    return BD_OK;
+}
+
+static bd_status new_server(const bd_config *config, server **out, bd_error *err)
+{
+    bd_log_set_level((bd_log_level)bd_config_number(config, BD_KEY_LOG_LEVEL));
+    BD_AUTO_FREE server *s = calloc(1, sizeof *s);
+    if (!s)
+        return bd_no_memory(err);
+    int result = uv_loop_init(&s->loop);
+    if (result < 0)
+        return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
+    s->loop.data = s;
+    *out = BD_TAKE(s);
+    return BD_OK;
+}
+
+static void close_handle(uv_handle_t *handle, BD_UNUSED void *context)
+{
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void server_free(server *s)
+{
+    if (!s)
+        return;
+    bd_listeners_close(&s->listeners);
+    bd_service_stop(&s->service);
+    uv_walk(&s->loop, close_handle, NULL);
+    uv_run(&s->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&s->loop);
+    free(s);
+}
+BD_DEFINE_AUTO(server)
+
+bd_status bd_server_run(const bd_config *config, bd_error *err)
+{
+    BD_AUTO(server) s = NULL;
+    BD_TRY(new_server(config, &s, err));
+    return serve(s, config, err);
+}
+
+bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error *err)
+{
+    BD_AUTO(server) s = NULL;
+    BD_TRY(new_server(config, &s, err));
+    BD_TRY(bd_service_start(&s->service, config, &s->loop, err));
+    const bd_repository *repository = &s->service.repository;
+    *model_count = count_loaded(repository);
+    if (*model_count < repository->count)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", repository->count - *model_count,
+                       repository->count);
+    return BD_OK;
+}

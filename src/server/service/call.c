@@ -1,0 +1,180 @@
+#include "server/service/call.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+
+enum {
+    BODY_SLACK = 64 /* lets a protocol move the start of a body, to align what lies in it */
+};
+
+bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err)
+{
+    bd_service *service = call->service;
+    uint64_t limit = bd_config_number(service->config, BD_KEY_MAX_REQUEST_SIZE),
+             memory = service->budget.limit;
+    if (more > BD_MIN(limit, memory) - call->body.size)
+        return bd_fail(err, BD_TOO_LARGE, "the request's body is too large: %s allows %" PRIu64 " bytes",
+                       limit <= memory ? "max_request_size" : "max_memory", BD_MIN(limit, memory));
+    BD_TRY(bd_budget_reserve(&service->budget, more, err));
+    call->reserved += more;
+    return bd_bytes_room(&call->body, more + BODY_SLACK) ? BD_OK : bd_no_memory(err);
+}
+
+/* Sets the call's share of the budget to memory that it holds already. */
+static void hold(bd_call *call, size_t bytes)
+{
+    size_t before = call->reserved + call->infer.reserved;
+    if (bytes > before)
+        bd_budget_charge(&call->service->budget, bytes - before);
+    else if (bytes < before)
+        bd_budget_release(&call->service->budget, before - bytes);
+    call->reserved = bytes;
+    call->infer.reserved = 0;
+}
+
+void bd_call_drop_body(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    hold(call, call->infer.id.size);
+}
+
+/* Whatever thread a call ends on encodes its reply, so a large one never costs the loop anything. */
+static void conclude(bd_request *request)
+{
+    bd_call *call = request->context;
+    if (request->error.status == BD_OK)
+        request->error.status = call->codec->encode(call, &request->error);
+    if (request->error.status != BD_OK)
+        bd_bytes_release(&call->reply);
+    bd_bytes_release(&call->body);
+    bd_infer_release(&call->infer);
+    hold(call, call->reply.size);
+
+    _Atomic(bd_call *) *answered = &call->service->answered;
+    call->next = atomic_load_explicit(answered, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(answered, &call->next, call))
+        continue;
+}
+
+bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infer *infer, bd_error *err)
+{
+    bd_cost cost;
+    BD_TRY(bd_model_estimate(model, infer->inputs, &cost, err));
+    request->inputs = infer->inputs;
+    request->outputs = infer->outputs;
+    request->is_bare = infer->is_bare;
+    request->work = cost.work;
+    request->peak_bytes = cost.peak_bytes;
+    request->is_complete = cost.is_complete;
+    request->priority = infer->priority;
+    request->timeout_ns = infer->timeout_ns;
+    return BD_OK;
+}
+
+static bd_status decode(bd_call *call, bd_error *err)
+{
+    bd_model *model = call->version->model;
+    BD_TRY(bd_infer_init(&call->infer, bd_model_signature(model), &call->service->budget, err));
+    BD_TRY(call->codec->decode(call, err));
+    return bd_request_prepare(&call->request, model, &call->infer, err);
+}
+
+/* Takes the outcome of decoding. */
+static void submit(bd_call *call, bd_status status)
+{
+    bd_request *request = &call->request;
+    if (call->is_cancelled)
+        status = bd_fail(&request->error, BD_CANCELLED, "the client closed the connection");
+    if (status == BD_OK) {
+        bd_call_drop_body(call); /* from here on the queue counts the inputs */
+        status = bd_queue_submit(call->version->queue, request, call->arrival_ns, &request->error);
+    }
+    call->is_queued = status == BD_OK;
+    if (status != BD_OK)
+        conclude(request);
+}
+
+static void decode_elsewhere(uv_work_t *work)
+{
+    bd_call *call = work->data;
+    call->request.error.status = decode(call, &call->request.error);
+}
+
+static void submit_decoded(uv_work_t *work, BD_UNUSED int result)
+{
+    bd_call *call = work->data;
+    work->data = NULL;
+    call->version->decoding--;
+    call->service->decoding_count--;
+    submit(call, call->request.error.status);
+}
+
+/* libuv's threads decode, and not the workers: behind a long batch a deadline would go unseen. */
+static bd_status start_decoding(bd_call *call, bd_error *err)
+{
+    bd_version *version = call->version;
+    bd_stats stats;
+    bd_queue_stats(version->queue, &stats);
+    if (stats.waiting + version->decoding >= version->policy.queue_limit)
+        return bd_fail(err, BD_OVERLOADED,
+                       "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
+                       version->policy.queue_limit);
+    version->decoding++;
+    call->service->decoding_count++;
+    call->work.data = call;
+    uv_queue_work(call->service->loop, &call->work, decode_elsewhere, submit_decoded);
+    return BD_OK;
+}
+
+void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy)
+{
+    bd_error *err = &call->request.error;
+    call->service->call_count++;
+    call->arrival_ns = bd_now_ns();
+    call->request.done = conclude;
+    call->request.context = call;
+    if (bd_repository_find(&call->service->repository, model, version, &call->version, err) != BD_OK) {
+        conclude(&call->request);
+        return;
+    }
+    bd_version_retain(call->version);
+    if (!is_heavy)
+        submit(call, decode(call, err));
+    else if (start_decoding(call, err) != BD_OK)
+        conclude(&call->request);
+}
+
+void bd_call_cancel(bd_call *call)
+{
+    call->is_cancelled = true;
+    if (call->is_queued)
+        bd_queue_cancel(call->version->queue, &call->request);
+    else if (call->work.data)
+        uv_cancel((uv_req_t *)&call->work);
+}
+
+void bd_call_release(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    bd_bytes_release(&call->reply);
+    hold(call, 0);
+}
+
+void bd_calls_settle(bd_service *service)
+{
+    bd_scheduler_flush(service->scheduler);
+    bd_call *oldest = NULL;
+    for (bd_call *call = atomic_exchange(&service->answered, NULL), *next; call; call = next) {
+        next = call->next;
+        call->next = oldest;
+        oldest = call;
+    }
+    for (bd_call *call = oldest, *next; call; call = next) {
+        next = call->next;
+        call->is_queued = false;
+        service->call_count--;
+        bd_version_free(BD_TAKE(call->version));
+        call->codec->finish(call);
+    }
+}

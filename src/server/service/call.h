@@ -1,0 +1,56 @@
+/* src/server/service/call.h: one request from its body to its reply, whatever the protocol. An infer
+ * call is decoded, queued, run and encoded here; a protocol supplies only the codec. These functions
+ * are for the event loop's thread. */
+#pragma once
+
+#include "server/codec/infer.h"
+#include "server/service/service.h"
+
+typedef struct bd_codec {
+    /* From call->body to call->infer, and from there to call->reply. On any thread. */
+    bd_status (*decode)(bd_call *call, bd_error *err);
+    bd_status (*encode)(bd_call *call, bd_error *err);
+
+    /* On the loop, once, and never from inside bd_call_infer or bd_call_cancel. It may release the call. */
+    void (*finish)(bd_call *call);
+} bd_codec;
+
+/* Begins as {.service = ..., .codec = ...}, wherever the protocol likes. */
+struct bd_call {
+    bd_service *service;
+    const bd_codec *codec;
+    bd_bytes body, reply;
+    bd_version *version;
+    bd_infer infer;
+    bd_request request; /* its error is the call's outcome */
+
+    size_t reserved; /* of the memory budget */
+    uint64_t arrival_ns;
+    bool is_queued, is_cancelled;
+    uv_work_t work;
+    bd_call *next;
+};
+
+/* Makes room for `more` bytes of body. BD_TOO_LARGE past max_request_size, and BD_OVERLOADED if the
+ * memory budget is full. */
+BD_MUST_USE bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err);
+
+/* Gives the body's memory back. */
+void bd_call_drop_body(bd_call *call);
+
+/* Starts an infer call, which is borrowed until its codec's `finish`. A body that `is_heavy` to decode
+ * goes to another thread. */
+void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy);
+
+/* The client has left: the call finishes with BD_CANCELLED unless it has started to run. */
+void bd_call_cancel(bd_call *call);
+
+void bd_call_release(bd_call *call);
+
+/* Runs what is cheap enough to run here, and finishes the calls that have their answer. The loop calls
+ * it before it sleeps. */
+void bd_calls_settle(bd_service *service);
+
+/* What the model says that a sealed `infer` will cost, and where its answer goes. Any thread. */
+BD_MUST_USE bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infer *infer,
+                                         bd_error *err);

@@ -1,0 +1,37 @@
+/* src/server/service/service.h: the models, their workers and their memory: all that the protocols
+ * share. For the event loop's thread only. */
+#pragma once
+
+#include <uv.h>
+
+#include "server/models/repository.h"
+
+typedef struct bd_call bd_call;
+
+typedef struct bd_service {
+    const bd_config *config;
+    uv_loop_t *loop;
+    bd_repository repository;
+    bd_budget budget;
+    bd_scheduler *scheduler;
+    bool is_stopping;
+
+    size_t call_count, decoding_count; /* infer calls that have not finished, and those not yet queued */
+    _Atomic(bd_call *) answered;       /* pushed by any thread, newest first */
+    uv_async_t wake;
+} bd_service;
+
+/* Sets up the engine and the workers, and loads the models. One that fails is logged and noted in the
+ * repository; it fails this call only if it was named by itself. `config` and `loop` outlive the
+ * service. Call bd_service_stop whatever happens. */
+BD_MUST_USE bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop_t *loop,
+                                       bd_error *err);
+
+/* No call may be left. Run the loop once more before *service goes away. Accepts all zeros. */
+void bd_service_stop(bd_service *service);
+
+/* BD_UNAVAILABLE, with the reason, if traffic should go elsewhere. */
+BD_MUST_USE bd_status bd_service_check_ready(const bd_service *service, bd_error *err);
+
+/* BD_FORBIDDEN unless requests may change the server's state. */
+BD_MUST_USE bd_status bd_service_check_control(const bd_service *service, bd_error *err);
