@@ -1,0 +1,48 @@
+/* src/cli/bench/client.h: one HTTP/1.1 connection with one request in flight. For its loop's thread. */
+#pragma once
+
+#include <llhttp.h>
+#include <uv.h>
+
+#include "server/codec/bytes.h"
+
+typedef struct bd_target {
+    const char *name; /* as the user gave it */
+    struct sockaddr_storage address;
+} bd_target;
+
+typedef struct bd_client bd_client;
+typedef struct bd_socket bd_socket;
+
+/* The owner sets the first four fields, and leaves the rest at zero. */
+struct bd_client {
+    uv_loop_t *loop;
+    const bd_target *target;
+    /* Ends each bd_client_send, never from inside it. `outcome` is the HTTP status, 0 if there was no
+     * message to send, or a libuv error. It may send again. */
+    void (*done)(bd_client *client, int outcome);
+    bool keeps_body; /* of a 200 too */
+
+    bd_bytes body;       /* of the last reply */
+    bool is_unreachable; /* the last attempt to connect failed */
+    bool is_busy;
+    const bd_bytes *message;
+    bd_socket *socket;
+    llhttp_t parser;
+};
+
+/* Connects if need be, and sends a whole request, which must outlive the loop; with NULL it only
+ * connects. Returns 0, or a libuv error and then `done` is not called. */
+BD_MUST_USE int bd_client_send(bd_client *client, const bd_bytes *message);
+
+/* Hangs up, without calling `done`. The client can send again. The loop must run once more. */
+void bd_client_close(bd_client *client);
+
+/* Appends "METHOD /v2/models/MODEL/ROUTE HTTP/1.1" and the Host header. `route` is empty or starts with
+ * a slash. */
+void bd_client_write_head(bd_bytes *out, const bd_target *target, const char *method, const char *model,
+                          const char *route);
+
+/* Waits for the body of a 200 reply from one of the model's routes. On BD_OK the caller owns *body. */
+BD_MUST_USE bd_status bd_client_get(const bd_target *target, const char *model, const char *route,
+                                    uint64_t timeout_ns, bd_bytes *body, bd_error *err);

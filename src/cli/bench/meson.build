@@ -1,0 +1,1 @@
+bench_sources = files('client.c', 'command.c', 'latency.c', 'messages.c', 'report.c', 'traffic.c')
