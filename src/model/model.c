@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/allocator.h"
+#include "core/profiler.h"
 #include "model/exec/batch.h"
 #include "model/exec/run.h"
 #include "model/onnx/onnx.h"
@@ -36,7 +37,9 @@ bd_status bd_model_load(const char *path, const bd_model_options *options, bd_mo
     model->allowance.bytes = options->request_bytes ? options->request_bytes : DEFAULT_ALLOWANCE.bytes;
     model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
 
-    bd_status status = build(model, path, err);
+    /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
+    uint64_t started = nd_invocation_begin();
+    bd_status status = nd_invocation_end(NULL, started, build(model, path, err), NULL);
     /* The file, its parse tree and the weights before packing are several times what stays. */
     nd_allocator_trim();
     malloc_trim(0);

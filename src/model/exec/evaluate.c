@@ -146,10 +146,8 @@ bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *ou
         return BD_OK;
 
     /* No request is running, so this is no invocation, and a run scans the values for a panic mode. */
-    uint64_t started = nd_profiler_is_on() ? nd_invocation_begin() : 0;
-    bd_status status = evaluate(node, in, out, max_bytes, err);
-    if (started)
-        nd_invocation_end(NULL, started, status, NULL);
+    uint64_t started = nd_invocation_begin();
+    bd_status status = nd_invocation_end(NULL, started, evaluate(node, in, out, max_bytes, err), NULL);
 
     *folded = status == BD_OK;
     for (size_t i = 0; i < node->output_count && !*folded; i++)
