@@ -27,6 +27,7 @@ if not get_option('engine_only')
   subdir('src/server')
   subdir('src/cli')
   executable('batchd', dependencies: cli_dep, install: true)
+  subdir('tools/operator_docs')
 endif
 
 cmocka_dep = dependency('cmocka', required: get_option('tests'))
