@@ -1,11 +1,17 @@
 #include "cli/cli.h"
 
+#include <errno.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
+
+enum {
+    LARGEST_FILE = 1 << 30,
+    READ_SIZE = 64 << 10,
+};
 
 int bd_cli_misuse(const char *command, const char *format, ...)
 {
@@ -44,4 +50,31 @@ bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
     if (catalog.count != 1)
         return bd_fail(err, BD_INVALID, "%s: expected one model, but it holds %zu", path, catalog.count);
     return bd_version_load(catalog.sources, 0, out, err);
+}
+
+static bd_status read_all(FILE *file, bd_bytes *out, bd_error *err)
+{
+    while (!feof(file)) {
+        char *room = bd_bytes_room(out, READ_SIZE);
+        if (!room)
+            return bd_no_memory(err);
+        out->size += fread(room, 1, READ_SIZE, file);
+        if (ferror(file))
+            return bd_fail(err, BD_INVALID, "%s", strerror(errno));
+        if (out->size > LARGEST_FILE)
+            return bd_fail(err, BD_TOO_LARGE, "the file may have %d bytes", LARGEST_FILE);
+    }
+    return BD_OK;
+}
+
+bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err)
+{
+    if (strcmp(path, "-") == 0)
+        return read_all(stdin, out, err);
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return bd_fail(err, BD_NOT_FOUND, "%s", strerror(errno));
+    bd_status status = read_all(file, out, err);
+    fclose(file);
+    return status;
 }

@@ -1,7 +1,7 @@
 /* src/cli/cli.h: what the subcommands share. */
 #pragma once
 
-#include "base/status.h"
+#include "server/codec/bytes.h"
 #include "server/models/version.h"
 
 enum {
@@ -14,6 +14,8 @@ int bd_cli_serve(int argc, char **argv);
 int bd_cli_check(int argc, char **argv);
 int bd_cli_run(int argc, char **argv);
 int bd_cli_inspect(int argc, char **argv);
+int bd_cli_bench(int argc, char **argv);
+int bd_cli_profile(int argc, char **argv);
 
 /* Says what is wrong and where the help is. Returns BD_EXIT_USAGE. `command` may be NULL. */
 int bd_cli_misuse(const char *command, const char *format, ...) BD_PRINTF(2, 3);
@@ -26,3 +28,6 @@ int bd_cli_exit(bd_status status, const bd_error *err);
 
 /* Loads the one model that MODEL names. On BD_OK the caller owns *out. */
 BD_MUST_USE bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err);
+
+/* Appends a file, or standard input for "-". The caller puts the path before any message. */
+BD_MUST_USE bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err);

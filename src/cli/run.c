@@ -1,5 +1,4 @@
 /* `batchd run` */
-#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 
@@ -7,11 +6,6 @@
 #include "core/threads/pool.h"
 #include "server/codec/rest.h"
 #include "server/service/call.h"
-
-enum {
-    LARGEST_REQUEST = 1 << 30,
-    READ_SIZE = 64 << 10,
-};
 
 static const char help[] =
     "Usage: batchd run MODEL REQUEST.json\n\n"
@@ -21,34 +15,6 @@ static const char help[] =
     "  -h, --help  show this help\n\n"
     "Example:\n"
     "  batchd inspect --request model.onnx | batchd run model.onnx -\n";
-
-static bd_status read_all(FILE *file, bd_bytes *out, bd_error *err)
-{
-    while (!feof(file)) {
-        char *room = bd_bytes_room(out, READ_SIZE);
-        if (!room)
-            return bd_no_memory(err);
-        out->size += fread(room, 1, READ_SIZE, file);
-        if (ferror(file))
-            return bd_fail(err, BD_INVALID, "%s", strerror(errno));
-        if (out->size > LARGEST_REQUEST)
-            return bd_fail(err, BD_TOO_LARGE, "a request may have %d bytes", LARGEST_REQUEST);
-    }
-    return BD_OK;
-}
-
-/* `path` is NULL for standard input. */
-static bd_status read_request(const char *path, bd_infer *infer, bd_error *err)
-{
-    FILE *file = path ? fopen(path, "rbe") : stdin;
-    if (!file)
-        return bd_fail(err, BD_NOT_FOUND, "%s", strerror(errno));
-    BD_AUTO_BYTES body = {0};
-    bd_status status = read_all(file, &body, err);
-    if (path)
-        fclose(file);
-    return status == BD_OK ? bd_rest_read_request(infer, &body, BD_ALL_JSON, err) : status;
-}
 
 static bd_status run_alone(const bd_version *version, const bd_infer *infer, bd_error *err)
 {
@@ -71,11 +37,12 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
 {
     BD_AUTO(bd_version) version = NULL;
     BD_AUTO_INFER infer = {0};
-    bool is_stdin = strcmp(request_path, "-") == 0;
+    BD_AUTO_BYTES body = {0};
     BD_TRY(bd_cli_load(model_path, &version, err));
     BD_TRY(bd_infer_init(&infer, bd_model_signature(version->model), NULL, err));
-    if (read_request(is_stdin ? NULL : request_path, &infer, err) != BD_OK)
-        return bd_error_prefix(err, "%s", is_stdin ? "standard input" : request_path);
+    if (bd_cli_read_file(request_path, &body, err) != BD_OK ||
+        bd_rest_read_request(&infer, &body, BD_ALL_JSON, err) != BD_OK)
+        return bd_error_prefix(err, "%s", strcmp(request_path, "-") == 0 ? "standard input" : request_path);
     BD_TRY(run_alone(version, &infer, err));
 
     BD_AUTO_BYTES reply = {0};

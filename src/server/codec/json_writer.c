@@ -5,7 +5,7 @@
 
 #include "base/float_text.h"
 #include "base/text.h"
-#include "core/ops/copy.h"
+#include "server/codec/halves.h"
 
 static void write_escape(bd_bytes *out, unsigned char character)
 {
@@ -102,7 +102,8 @@ static void write_halves(bd_bytes *out, const nd_array *halves)
 {
     ND_AUTO wide = {0};
     bd_error err;
-    if (nd_empty(ND_F32, &halves->shape, ND_C, &wide, &err) == BD_OK && nd_cast(halves, &wide, &err) == BD_OK)
+    if (nd_empty(ND_F32, &halves->shape, ND_C, &wide, &err) == BD_OK &&
+        bd_cast_quietly(halves, &wide, &err) == BD_OK)
         bd_json_write_data(out, &wide);
     else
         out->has_failed = true;
@@ -110,7 +111,7 @@ static void write_halves(bd_bytes *out, const nd_array *halves)
 
 bool bd_json_write_data(bd_bytes *out, const nd_array *array)
 {
-    if (array->dtype == ND_F16 || array->dtype == ND_BF16) {
+    if (bd_is_half(array->dtype)) {
         write_halves(out, array);
         return true;
     }

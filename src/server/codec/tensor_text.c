@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "core/ops/copy.h"
+#include "server/codec/halves.h"
 
 typedef struct reader {
     bd_json *json;
@@ -13,11 +13,6 @@ typedef struct reader {
     size_t element_size;
     size_t capacity, count; /* elements past the capacity are only counted */
 } reader;
-
-static bool is_half(nd_dtype dtype)
-{
-    return dtype == ND_F16 || dtype == ND_BF16;
-}
 
 static void reject_float(const reader *r)
 {
@@ -85,7 +80,7 @@ static inline void read_element(reader *r)
         *(uint8_t *)out = bd_json_bool(r->json, "true or false for BOOL");
     } else if (r->dtype == ND_STRING) {
         *(nd_string *)out = bd_json_string(r->json, "a string for BYTES");
-    } else if (is_half(r->dtype)) {
+    } else if (bd_is_half(r->dtype)) {
         read_half(r, out);
     } else {
         read_integer(r, out);
@@ -112,7 +107,7 @@ static bd_status read_tensor(bd_infer *infer, nd_array *slot, bd_json *json)
     /* An element and its comma take two bytes, so a shape that the text cannot fill gets no memory. */
     if (expected <= (size_t)(json->end - json->at + 1) / 2) {
         BD_TRY(bd_infer_allocate(infer, slot, json->err));
-        if (is_half(slot->dtype))
+        if (bd_is_half(slot->dtype))
             BD_TRY(nd_empty(ND_F32, &slot->shape, ND_C, &wide, json->err));
         const nd_array *target = wide.buffer ? &wide : slot;
         r = (reader){json, slot->dtype, target->data, nd_dtype_size(target->dtype), expected, 0};
@@ -128,7 +123,7 @@ static bd_status read_tensor(bd_infer *infer, nd_array *slot, bd_json *json)
                        expected, nd_shape_text(&slot->shape).text, r.count);
     if (slot->dtype == ND_STRING)
         return bd_infer_keep_strings(slot, json->err);
-    return wide.buffer ? nd_cast(&wide, slot, json->err) : BD_OK;
+    return wide.buffer ? bd_cast_quietly(&wide, slot, json->err) : BD_OK;
 }
 
 void bd_text_read(bd_infer *infer, nd_array *slot, bd_json *json)

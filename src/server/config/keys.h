@@ -1,4 +1,4 @@
-/* src/server/config/keys.h: what each key is called and what it takes. For this folder only. */
+/* src/server/config/keys.h: what each key is called and what it takes. */
 #pragma once
 
 #include "server/config/config.h"

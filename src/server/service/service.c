@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "core/allocator.h"
+#include "core/ops/blas.h"
 #include "core/profiler.h"
 #include "core/simd/isa.h"
 #include "core/threads/pool.h"
@@ -80,8 +81,8 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
     service->budget.limit = memory;
     nd_allocator_set_caps(BD_MIN(cache, ND_DEFAULT_CACHE_BYTES), ND_DEFAULT_BLOCK_BYTES);
     nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
-    bd_log(BD_LOG_INFO, "engine: %s kernels, %d thread%s, %.1f MiB for work in flight",
-           nd_isa_name(nd_isa_current()), nd_pool_size(), nd_pool_size() == 1 ? "" : "s",
+    bd_log(BD_LOG_INFO, "engine: %s kernels, OpenBLAS for %s, %d thread%s, %.1f MiB for work in flight",
+           nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_pool_size(), nd_pool_size() == 1 ? "" : "s",
            (double)memory / 0x1p20);
     return BD_OK;
 }
