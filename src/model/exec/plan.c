@@ -6,7 +6,7 @@
 #include "model/exec/cache.h"
 
 enum {
-    MAX_LABEL_STAGES = 4,
+    MAX_LABEL_PARTS = 4,
 };
 
 /* A subgraph sees few shapes, or, in a loop that grows a value, never the same one twice. */
@@ -17,31 +17,43 @@ static bd_status plan_graph(bd_graph *graph, const char *model_name, size_t cach
 
 BD_DEFINE_AUTO(bd_plan)
 
-/* Writes the operators that were fused into the node, and returns how many there are. */
-static size_t write_stages(FILE *text, const bd_node *node, size_t count)
+static const bd_graph *stages_of(const bd_node *node)
 {
-    const bd_attribute *stages = node->op->compute ? NULL : bd_attr(node, "stages");
-    if (!stages || !stages->graph) {
-        fprintf(text, "%s%s", count ? "+" : "", node->op->name);
-        return count + 1;
+    const bd_attribute *stages = bd_attr(node, "stages");
+    return stages ? stages->graph : NULL;
+}
+
+/* Writes the operators that were fused into the node, or its own name if they are many. */
+static void write_label(FILE *text, const bd_node *node)
+{
+    const bd_graph *stages = stages_of(node);
+    size_t parts = node->origin_count;
+    const bd_node *stage;
+    if (stages)
+        DL_COUNT(stages->nodes, stage, parts);
+
+    if (parts == 0 || parts > MAX_LABEL_PARTS) {
+        fputs(node->op->name, text);
+    } else if (stages) {
+        for (stage = stages->nodes; stage; stage = stage->next) {
+            write_label(text, stage);
+            fputs(stage->next ? "+" : "", text);
+        }
+    } else {
+        for (size_t i = 0; i < parts; i++)
+            fprintf(text, "%s%s", i ? "+" : "", node->origins[i].op);
     }
-    for (const bd_node *stage = stages->graph->nodes; stage; stage = stage->next)
-        count = write_stages(text, stage, count);
-    return count;
 }
 
 static char *make_label(const bd_node *node)
 {
-    char *label = NULL;
+    BD_AUTO_FREE char *label = NULL;
     size_t size;
     FILE *text = open_memstream(&label, &size);
     if (!text)
         return NULL;
-    size_t stages = write_stages(text, node, 0);
-    if (fclose(text) == 0 && stages > 0 && stages <= MAX_LABEL_STAGES)
-        return label;
-    free(label);
-    return strdup(node->op->name);
+    write_label(text, node);
+    return fclose(text) == 0 ? BD_TAKE(label) : NULL;
 }
 
 static bd_status finish_node(bd_plan *plan, bd_node *node, bd_error *err)
