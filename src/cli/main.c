@@ -14,6 +14,7 @@ static const struct {
     {"check", bd_cli_check, "validate the config and load the models, then exit"},
     {"run", bd_cli_run, "answer one request without a server"},
     {"inspect", bd_cli_inspect, "show a model's inputs, outputs and plan, and a request to try"},
+    {"bench", bd_cli_bench, "load a server and report throughput and latency"},
 };
 
 static void print_help(FILE *out)

@@ -1,8 +1,10 @@
+subdir('bench')
+
 cli_lib = static_library(
   'cli',
-  files('cli.c', 'inspect.c', 'main.c', 'run.c', 'serve.c'),
+  files('cli.c', 'inspect.c', 'main.c', 'run.c', 'serve.c') + bench_sources,
   c_args: version_args,
-  dependencies: server_dep,
+  dependencies: [server_dep, llhttp_dep],
   override_options: strict,
 )
 cli_dep = declare_dependency(link_whole: cli_lib, dependencies: server_dep)
