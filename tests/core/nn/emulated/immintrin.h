@@ -1,0 +1,58 @@
+/* Stands in for the compiler's header with the AVX-512 intrinsics that core/simd/avx512.h uses, lane
+ * by lane as Intel defines them, so that the 16-lane kernels run in tests on a CPU without them. */
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
+typedef float __m512 __attribute__((vector_size(64)));
+typedef long long __m512i __attribute__((vector_size(64)));
+typedef long long __m256i __attribute__((vector_size(32), aligned(1), may_alias));
+typedef uint16_t __mmask16;
+
+typedef uint32_t emulated_words __attribute__((vector_size(64)));
+typedef int16_t emulated_halves __attribute__((vector_size(64)));
+typedef int8_t emulated_bytes __attribute__((vector_size(32)));
+
+/* A vector whose lane i is `value`. */
+#define EMULATE(type, value)                                                                                 \
+    ({                                                                                                       \
+        type result = {0};                                                                                   \
+        for (unsigned i = 0; i < sizeof result / sizeof result[0]; i++)                                      \
+            result[i] = (value);                                                                             \
+        result;                                                                                              \
+    })
+
+#define _mm512_fmadd_ps(a, b, c) EMULATE(__m512, fmaf(a[i], b[i], c[i]))
+#define _mm512_min_ps(a, b) EMULATE(__m512, a[i] < b[i] ? a[i] : b[i])
+#define _mm512_max_ps(a, b) EMULATE(__m512, a[i] > b[i] ? a[i] : b[i])
+#define _mm512_sqrt_ps(a) EMULATE(__m512, sqrtf(a[i]))
+#define _mm512_maskz_loadu_ps(mask, p) EMULATE(__m512, (mask) >> i & 1 ? p[i] : 0)
+#define _mm512_add_epi32(a, b) ((__m512i)((emulated_words)(a) + (emulated_words)(b)))
+#define _mm512_cvtepi8_epi16(a) ((__m512i) __builtin_convertvector((emulated_bytes)(a), emulated_halves))
+#define _mm256_loadu_si256(p) (*(p))
+
+static inline void _mm512_mask_storeu_ps(float *p, __mmask16 mask, __m512 a)
+{
+    for (int i = 0; i < 16; i++)
+        if (mask >> i & 1)
+            p[i] = a[i];
+}
+
+static inline __mmask16 _mm512_movepi32_mask(__m512i a)
+{
+    __mmask16 mask = 0;
+    for (int i = 0; i < 16; i++)
+        mask |= (__mmask16)(((emulated_words)a)[i] >> 31 << i);
+    return mask;
+}
+
+static inline __m512i _mm512_madd_epi16(__m512i a, __m512i b)
+{
+    emulated_halves x = (emulated_halves)a;
+    emulated_halves y = (emulated_halves)b;
+    return (__m512i)EMULATE(emulated_words,
+                            (uint32_t)(x[2 * i] * y[2 * i]) + (uint32_t)(x[2 * i + 1] * y[2 * i + 1]));
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)

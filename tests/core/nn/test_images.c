@@ -1,0 +1,260 @@
+/* Convolution and pooling. */
+#include "core/nn/conv.h"
+#include "core/nn/pooling.h"
+
+#include "core/allocator.h"
+#include "support.h"
+
+typedef struct layer {
+    int64_t images, size[2], channels, out_channels, groups;
+    nd_window window;
+    nd_pads pads;
+} layer;
+
+static layer square_layer(int64_t images, int64_t side, int64_t channels, int64_t out_channels,
+                          int64_t groups, int64_t window, int64_t stride)
+{
+    int64_t pad = window / 2;
+    return (layer){images,
+                   {side, side},
+                   channels,
+                   out_channels,
+                   groups,
+                   {{window, window}, {stride, stride}, {1, 1}},
+                   {{pad, pad}, {pad, pad}}};
+}
+
+static layer random_layer(int64_t channels, int64_t out_channels, int64_t groups)
+{
+    layer l = {between(1, 3), {0}, channels, out_channels, groups};
+    for (int axis = 0; axis < 2; axis++) {
+        l.window.size[axis] = between(1, axis ? 7 : 3);
+        l.window.stride[axis] = between(1, 3);
+        l.window.dilation[axis] = between(0, 2) ? 1 : between(2, 3);
+        l.pads.before[axis] = between(0, 1) * between(0, 3);
+        l.pads.after[axis] = between(0, 1) * between(0, 3);
+        l.size[axis] = (l.window.size[axis] - 1) * l.window.dilation[axis] + between(1, axis ? 17 : 5);
+    }
+    return l;
+}
+
+static nd_shape input_shape(const layer *l)
+{
+    return *ND_SHAPE(l->images, l->size[0], l->size[1], l->channels);
+}
+
+static nd_shape output_shape(const layer *l, bool ceil_mode)
+{
+    nd_shape shape = *ND_SHAPE(l->images, 0, 0, l->out_channels);
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t room = l->size[axis] + l->pads.before[axis] + l->pads.after[axis] -
+                       (l->window.size[axis] - 1) * l->window.dilation[axis] - 1;
+        shape.dims[1 + axis] = (room + ceil_mode * (l->window.stride[axis] - 1)) / l->window.stride[axis] + 1;
+    }
+    return shape;
+}
+
+static nd_shape weights_shape(const layer *l)
+{
+    return *ND_SHAPE(l->out_channels, l->channels / l->groups, l->window.size[0], l->window.size[1]);
+}
+
+/* The pixel under a tap of the window at an output position, or NULL if that is outside the image. */
+static const float *pixel_under(const layer *l, const nd_array *x, const nd_array *out, int64_t position,
+                                int64_t tap, bool *is_within_pads)
+{
+    const int64_t *dims = out->shape.dims;
+    int64_t at[2] = {position / dims[2] % dims[1], position % dims[2]};
+    int64_t taps[2] = {tap / l->window.size[1], tap % l->window.size[1]};
+    bool inside = true;
+    *is_within_pads = true;
+    for (int axis = 0; axis < 2; axis++) {
+        at[axis] =
+            at[axis] * l->window.stride[axis] - l->pads.before[axis] + taps[axis] * l->window.dilation[axis];
+        inside &= at[axis] >= 0 && at[axis] < l->size[axis];
+        *is_within_pads &= at[axis] < l->size[axis] + l->pads.after[axis];
+    }
+    int64_t image = position / dims[2] / dims[1];
+    return inside ? floats(x) + ((image * l->size[0] + at[0]) * l->size[1] + at[1]) * l->channels : NULL;
+}
+
+static double convolved(const layer *l, const nd_array *x, const nd_array *w, const nd_array *out,
+                        int64_t index)
+{
+    int64_t channel = index % l->out_channels;
+    int64_t inputs = l->channels / l->groups;
+    int64_t first_input = channel / (l->out_channels / l->groups) * inputs;
+    int64_t taps = l->window.size[0] * l->window.size[1];
+    double sum = 0;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        bool unused = false;
+        const float *pixel = pixel_under(l, x, out, index / l->out_channels, tap, &unused);
+        for (int64_t i = 0; pixel && i < inputs; i++)
+            sum += (double)pixel[first_input + i] * floats(w)[(channel * inputs + i) * taps + tap];
+    }
+    return sum;
+}
+
+/* Returns the bytes of the Winograd copy. */
+static size_t check_conv(layer l)
+{
+    nd_shape shapes[] = {input_shape(&l), weights_shape(&l), output_shape(&l, false)};
+    GUARDED x = noise(ND_F32, &shapes[0]);
+    GUARDED w = noise(ND_F32, &shapes[1]);
+    GUARDED bias = noise(ND_F32, ND_SHAPE(l.out_channels));
+    GUARDED residual = noise(ND_F32, &shapes[2]);
+    GUARDED out = blank(ND_F32, &shapes[2]);
+    nd_epilogue epilogue = random_epilogue(&bias, &residual);
+    nd_epilogue given = between(0, 1) ? in_place(epilogue, &out) : epilogue;
+    BD_AUTO(nd_conv) conv = NULL;
+    assert_ok(nd_conv_new(&w, &l.window, l.groups, &conv, &err), err);
+
+    assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
+
+    double tolerance = 1e-5 * sqrt((double)nd_shape_span(&w.shape, 1, 4));
+    for (int64_t i = 0, count = nd_count(&out); i < count; i++)
+        assert_close(floats(&out)[i], finished(&epilogue, i, convolved(&l, &x, &w, &out, i)), tolerance);
+    return nd_conv_winograd_bytes(conv);
+}
+
+static void any_window_and_grouping_matches_a_double_reference(void **state)
+{
+    for (int round = 0; round < 80; round++) {
+        int64_t groups = between(0, 1) ? 1 : between(2, 3);
+        check_conv(random_layer(groups * between(1, 9), groups * between(1, 20), groups));
+    }
+}
+
+static void common_layers_match_a_double_reference(void **state)
+{
+    assert_int_equal(check_conv(square_layer(2, 23, 3, 20, 1, 7, 2)), 0);
+    check_conv(square_layer(2, 9, 70, 24, 1, 3, 2)); /* a pass ends inside a run */
+    check_conv(square_layer(3, 9, 24, 40, 1, 1, 1));
+    check_conv(square_layer(2, 3, 16, 16, 1, 3, 1));                          /* too small for Winograd */
+    check_conv(square_layer(5, 150, 4, 2, 1, 3, 11));                         /* padded in several parts */
+    check_conv((layer){2, {28, 42}, 3, 17, 1, {{14, 14}, {14, 14}, {1, 1}}}); /* patches */
+}
+
+static void depthwise_matches_a_double_reference(void **state)
+{
+    for (int round = 0; round < 60; round++) {
+        int64_t channels = between(2, 40);
+        check_conv(random_layer(channels, channels, channels));
+    }
+    for (int64_t window = 3; window <= 7; window += 2)
+        for (int64_t stride = 1; stride <= 2; stride++)
+            check_conv(square_layer(1, 17, 35, 35, 35, window, stride));
+}
+
+static void winograd_matches_a_double_reference(void **state)
+{
+    for (int round = 0; round < 14; round++) {
+        layer l = square_layer(between(1, 2), between(9, 14), between(8, 35), between(8, 35), 1, 3, 1);
+        l.size[1] = between(9, 14);
+        l.pads = (nd_pads){{between(0, 2), between(0, 2)}, {between(0, 2), between(0, 2)}};
+        assert_true(check_conv(l) > 0);
+    }
+    check_conv(square_layer(1, 7, 530, 9, 1, 3, 1));
+}
+
+static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(void **state)
+{
+    const layer layers[] = {square_layer(5, 7, 70, 72, 1, 3, 1), square_layer(7, 22, 24, 40, 1, 3, 1),
+                            square_layer(3, 33, 5, 40, 1, 5, 2), square_layer(3, 21, 43, 43, 43, 5, 1)};
+    for (const layer *l = layers; l < layers + BD_COUNT(layers); l++) {
+        nd_shape shapes[] = {input_shape(l), weights_shape(l), output_shape(l, false)};
+        GUARDED x = noise(ND_F32, &shapes[0]);
+        GUARDED w = noise(ND_F32, &shapes[1]);
+        GUARDED together = blank(ND_F32, &shapes[2]);
+        GUARDED alone = blank(ND_F32, &shapes[2]);
+        nd_epilogue epilogue = {.activation = {ND_ACT_SWISH, 1}};
+        BD_AUTO(nd_conv) conv = NULL;
+        assert_ok(nd_conv_new(&w, &l->window, l->groups, &conv, &err), err);
+
+        assert_ok_on_workers(nd_conv_run(conv, &x, &l->pads, &epilogue, &together, &err));
+        for (int64_t image = 0; image < l->images; image++) {
+            nd_array one = part_of(&x, image, 1);
+            nd_array out = part_of(&alone, image, 1);
+            assert_ok(nd_conv_run(conv, &one, &l->pads, &epilogue, &out, &err), err);
+        }
+
+        assert_same_bits(&together, &alone);
+    }
+}
+
+static void bad_geometry_and_lack_of_memory_are_errors(void **state)
+{
+    layer l = square_layer(1, 8, 8, 8, 1, 3, 1);
+    GUARDED w = noise(ND_F32, ND_SHAPE(8, 8, 3, 3));
+    GUARDED x = noise(ND_F32, ND_SHAPE(1, 8, 8, 8));
+    GUARDED thin = noise(ND_F32, ND_SHAPE(1, 8, 8, 3));
+    GUARDED out = blank(ND_F32, &x.shape);
+    const nd_epilogue none = {0};
+    BD_AUTO(nd_conv) conv = NULL;
+
+    assert_fails(nd_conv_new(&w, &l.window, 3, &conv, &err), err, BD_INVALID, "3 groups");
+    assert_fails(nd_conv_new(&w, &(nd_window){{3, 3}, {0, 1}, {1, 1}}, 1, &conv, &err), err, BD_INVALID,
+                 "a stride of 0");
+    assert_ok(nd_conv_new(&w, &l.window, 1, &conv, &err), err);
+    assert_fails(nd_conv_run(conv, &thin, &l.pads, &none, &out, &err), err, BD_INVALID, "not 3 into 8");
+    assert_fails(nd_conv_run(conv, &x, &(nd_pads){{INT64_MAX}}, &none, &out, &err), err, BD_INVALID, "a pad");
+
+    nd_allocator_trim();
+    nd_allocator_inject_failures(0, 2);
+    assert_int_equal(nd_conv_run(conv, &x, &l.pads, &none, &out, &err), BD_NO_MEMORY);
+}
+
+static double pooled(const layer *l, nd_pooling kind, const nd_array *x, const nd_array *out, int64_t index)
+{
+    double result = kind == ND_POOL_MAX ? -INFINITY : 0;
+    int count = 0;
+    for (int64_t tap = 0; tap < l->window.size[0] * l->window.size[1]; tap++) {
+        bool is_within_pads = false;
+        const float *pixel = pixel_under(l, x, out, index / l->channels, tap, &is_within_pads);
+        count += kind == ND_POOL_AVERAGE_PADDED ? is_within_pads : pixel != NULL;
+        double value = pixel ? pixel[index % l->channels] : 0;
+        if (kind != ND_POOL_MAX)
+            result += value;
+        else if (pixel && (value > result || isnan(value)))
+            result = value;
+    }
+    return kind == ND_POOL_MAX ? result : result / BD_MAX(count, 1);
+}
+
+static void pooling_matches_a_double_reference(void **state)
+{
+    for (int round = 0; round < 150; round++) {
+        nd_pooling kind = (nd_pooling)(round % 3);
+        bool global = round % 5 == 0;
+        int64_t channels = between(1, 40);
+        layer l = random_layer(channels, channels, 1);
+        if (global)
+            l = (layer){
+                2, {l.size[0], l.size[1]}, channels, channels, 1, {{l.size[0], l.size[1]}, {1, 1}, {1, 1}}};
+        nd_shape shapes[] = {input_shape(&l), output_shape(&l, between(0, 1))};
+        GUARDED x = noise(ND_F32, &shapes[0]);
+        GUARDED out = blank(ND_F32, &shapes[1]);
+        floats(&x)[between(0, nd_count(&x) - 1)] = NAN;
+
+        assert_ok(global ? nd_global_pool2d(kind, &x, &out, &err)
+                         : nd_pool2d(kind, &x, &l.window, &l.pads, &out, &err),
+                  err);
+
+        for (int64_t i = 0, count = nd_count(&out); i < count; i++)
+            assert_close(floats(&out)[i], pooled(&l, kind, &x, &out, i), kind == ND_POOL_MAX ? 0 : 1e-6);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_window_and_grouping_matches_a_double_reference),
+        cmocka_unit_test(common_layers_match_a_double_reference),
+        cmocka_unit_test(depthwise_matches_a_double_reference),
+        cmocka_unit_test(winograd_matches_a_double_reference),
+        cmocka_unit_test(an_image_has_the_same_bits_in_any_batch_and_on_any_threads),
+        cmocka_unit_test(bad_geometry_and_lack_of_memory_are_errors),
+        cmocka_unit_test(pooling_matches_a_double_reference),
+    };
+    return RUN_ON_EACH_ISA(tests, argc, argv);
+}

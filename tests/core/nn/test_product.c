@@ -1,0 +1,112 @@
+#include "core/nn/product.h"
+
+#include "support.h"
+
+static void check_product(int64_t rows, int64_t depth, int64_t columns)
+{
+    bool transposed = between(0, 1);
+    GUARDED stored = noise(ND_F32, transposed ? ND_SHAPE(columns, depth) : ND_SHAPE(depth, columns));
+    nd_array w = transposed ? swapped(stored, 0, 1) : stored;
+    GUARDED x = noise(ND_F32, ND_SHAPE(rows, depth));
+    GUARDED bias = noise(ND_F32, ND_SHAPE(columns));
+    GUARDED residual = noise(ND_F32, ND_SHAPE(rows, columns));
+    GUARDED out = blank(ND_F32, &residual.shape);
+    nd_epilogue epilogue = random_epilogue(&bias, &residual);
+    nd_epilogue given = between(0, 1) ? in_place(epilogue, &out) : epilogue;
+    BD_AUTO(nd_packed) packed = NULL;
+    assert_ok(nd_packed_new(&w, &packed, &err), err);
+
+    assert_ok(nd_packed_product(packed, &x, &given, &out, &err), err);
+
+    for (int64_t i = 0; i < rows * columns; i++) {
+        const float *row = floats(&x) + i / columns * depth;
+        const float *column = floats(&w) + i % columns * w.strides[1];
+        double sum = 0;
+        for (int64_t k = 0; k < depth; k++)
+            sum += (double)row[k] * column[k * w.strides[0]];
+        assert_close(floats(&out)[i], finished(&epilogue, i, sum), 1e-6 + 1e-7 * (double)depth);
+    }
+}
+
+static void every_tile_shape_matches_a_double_reference(void **state)
+{
+    for (int64_t rows = 0; rows <= 14; rows++)
+        for (int64_t columns = 0; columns < 300; columns += between(1, 10 + columns / 3))
+            check_product(rows, between(0, 21), columns);
+}
+
+static void several_passes_and_blocks_match_a_double_reference(void **state)
+{
+    check_product(1, 2100, 131);
+    check_product(7, 513, 37);
+    check_product(205, 1100, 19);
+    check_product(1000, 5, 33);
+}
+
+static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(void **state)
+{
+    const int64_t sizes[][3] = {{61, 600, 150}, {400, 130, 47}};
+    for (size_t i = 0; i < BD_COUNT(sizes); i++) {
+        GUARDED x = noise(ND_F32, ND_SHAPE(sizes[i][0], sizes[i][1]));
+        GUARDED w = noise(ND_F32, ND_SHAPE(sizes[i][1], sizes[i][2]));
+        GUARDED bias = noise(ND_F32, ND_SHAPE(sizes[i][2]));
+        GUARDED together = blank(ND_F32, ND_SHAPE(sizes[i][0], sizes[i][2]));
+        GUARDED apart = blank(ND_F32, &together.shape);
+        nd_epilogue epilogue = {&bias, .activation = {ND_ACT_GELU}};
+        BD_AUTO(nd_packed) packed = NULL;
+        assert_ok(nd_packed_new(&w, &packed, &err), err);
+
+        assert_ok_on_workers(nd_packed_product(packed, &x, &epilogue, &together, &err));
+        for (int64_t row = 0, count = 1; row < sizes[i][0]; row += count++) {
+            nd_array some = part_of(&x, row, BD_MIN(count, sizes[i][0] - row));
+            nd_array out = part_of(&apart, row, some.shape.dims[0]);
+            assert_ok(nd_packed_product(packed, &some, &epilogue, &out, &err), err);
+        }
+
+        assert_same_bits(&together, &apart);
+    }
+}
+
+static void nan_survives_every_activation_and_stays_in_its_row(void **state)
+{
+    GUARDED x = noise(ND_F32, ND_SHAPE(3, 4));
+    GUARDED w = noise(ND_F32, ND_SHAPE(4, 5));
+    GUARDED out = blank(ND_F32, ND_SHAPE(3, 5));
+    floats(&x)[5] = NAN;
+    BD_AUTO(nd_packed) packed = NULL;
+    assert_ok(nd_packed_new(&w, &packed, &err), err);
+    for (nd_activation_kind kind = ND_ACT_NONE; kind <= ND_ACT_HARD_SWISH; kind++) {
+        assert_ok(nd_packed_product(packed, &x, &(nd_epilogue){.activation = {kind, 1, 2}}, &out, &err), err);
+
+        for (int i = 0; i < 15; i++)
+            assert_int_equal(!!isnan(floats(&out)[i]), i / 5 == 1);
+    }
+}
+
+static void shapes_that_do_not_fit_are_refused(void **state)
+{
+    GUARDED square = noise(ND_F32, ND_SHAPE(4, 4));
+    GUARDED wide = noise(ND_F32, ND_SHAPE(4, 5));
+    nd_array transposed = swapped(square, 0, 1);
+    BD_AUTO(nd_packed) packed = NULL;
+    assert_ok(nd_packed_new(&wide, &packed, &err), err);
+
+    assert_fails(nd_packed_product(packed, &wide, &(nd_epilogue){0}, &wide, &err), err, BD_INVALID,
+                 "[4,5] times weights [4,5]");
+    assert_fails(nd_packed_product(packed, &transposed, &(nd_epilogue){0}, &wide, &err), err, BD_INVALID,
+                 "dense");
+    assert_fails(nd_packed_product(packed, &square, &(nd_epilogue){&square}, &wide, &err), err, BD_INVALID,
+                 "the bias");
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_tile_shape_matches_a_double_reference),
+        cmocka_unit_test(several_passes_and_blocks_match_a_double_reference),
+        cmocka_unit_test(a_row_has_the_same_bits_in_any_batch_and_on_any_threads),
+        cmocka_unit_test(nan_survives_every_activation_and_stays_in_its_row),
+        cmocka_unit_test(shapes_that_do_not_fit_are_refused),
+    };
+    return RUN_ON_EACH_ISA(tests, argc, argv);
+}
