@@ -1,11 +1,14 @@
 core_sources += files('isa.c', '../threads/cpu_count.c', '../threads/pool.c')
 
-isas += {'baseline': []}
+# Tracking variables through unrolled kernels doubles the time to compile them, so keep only lines.
+lines_only = get_option('debug') ? ['-g1'] : []
+
+isas += {'baseline': lines_only}
 if host_machine.cpu_family() == 'x86_64'
   isas += {
-    'avx2': ['-DSIMD_AVX2', '-mavx2', '-mfma', '-mtune=haswell'],
-    'avx512': ['-DSIMD_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
+    'avx2': lines_only + ['-DSIMD_AVX2', '-mavx2', '-mfma', '-mtune=haswell'],
+    'avx512': lines_only + ['-DSIMD_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
   }
 elif host_machine.cpu_family() == 'aarch64'
-  isas += {'neon': ['-DSIMD_NEON']}
+  isas += {'neon': lines_only + ['-DSIMD_NEON']}
 endif

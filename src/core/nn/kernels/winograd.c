@@ -109,7 +109,7 @@ VEC_INLINE void input_channels(const nd_scan *scan, corner at, bool whole, int64
         transform_inputs(half + x * SIDE, line, 1);
         UNROLLED
         for (int64_t y = 0; y < SIDE; y++)
-            vec_store(points.data + (y * SIDE + x) * points.stride + channel, line[y]);
+            vec_store_up_to(points.data + (y * SIDE + x) * points.stride + channel, left, line[y]);
     }
 }
 
