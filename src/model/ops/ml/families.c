@@ -1,3 +1,7 @@
 #include "model/operator.h"
 
-const bd_operator_family *const bd_ml_families[] = {NULL};
+extern const bd_operator_family bd_category_family, bd_feature_family, bd_linear_model_family, bd_tree_family;
+
+const bd_operator_family *const bd_ml_families[] = {
+    &bd_category_family, &bd_feature_family, &bd_linear_model_family, &bd_tree_family, NULL,
+};

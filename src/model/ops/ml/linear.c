@@ -1,0 +1,247 @@
+/* Linear models and support vector machines. */
+#include "core/ml/svm.h"
+#include "core/nn/product.h"
+#include "core/view.h"
+#include "model/ops/ml/ml.h"
+
+typedef struct linear_state {
+    bd_ml_head head;
+    int64_t targets;
+    const nd_array *intercepts;
+    nd_packed *weights;
+} linear_state;
+
+/* Sets head->features from a list that holds `rows` rows of them. */
+static bd_status count_features(const bd_node *node, const char *name, int64_t rows, bd_error *err)
+{
+    const nd_array *list = bd_ml_list(node, name);
+    if (!list || rows < 1 || nd_count(list) % rows != 0)
+        return bd_fail(err, BD_INVALID,
+                       "attribute '%s' has %" PRId64 " values, which do not make %" PRId64 " rows", name,
+                       list ? nd_count(list) : 0, rows);
+    bd_ml_head *head = node->state;
+    head->features = nd_count(list) / rows;
+    head->row_work = 2.0 * (double)nd_count(list);
+    return BD_OK;
+}
+
+/* That list as [features, rows]. */
+static nd_array by_feature(const bd_node *node, const char *name)
+{
+    const nd_array *list = bd_ml_list(node, name);
+    int64_t features = ((const bd_ml_head *)node->state)->features;
+    nd_array rows = nd_borrow(list->data, ND_F32, ND_SHAPE(nd_count(list) / features, features));
+    return nd_transpose(&rows);
+}
+
+static bd_status linear_regressor_prepare(bd_node *node, bd_error *err)
+{
+    linear_state *state = node->state;
+    state->head.columns = state->targets = bd_attr_int(node, "targets", 1);
+    state->intercepts = bd_ml_list(node, "intercepts");
+    if (state->intercepts)
+        BD_TRY(bd_expect_shape(state->intercepts, "intercepts", ND_SHAPE(state->targets), err));
+    BD_TRY(count_features(node, "coefficients", state->targets, err));
+    return bd_ml_prepare_regressor(node, err);
+}
+
+static bd_status linear_classifier_prepare(bd_node *node, bd_error *err)
+{
+    linear_state *state = node->state;
+    BD_TRY(bd_ml_prepare_classifier(node, err));
+    int64_t classes = state->head.columns;
+    state->intercepts = bd_ml_list(node, "intercepts");
+    state->targets = state->intercepts ? nd_count(state->intercepts) : classes;
+    if (state->targets != classes && !(state->targets == 1 && classes == 2))
+        return bd_fail(err, BD_INVALID, "has %" PRId64 " intercepts for %" PRId64 " classes", state->targets,
+                       classes);
+    return count_features(node, "coefficients", state->targets, err);
+}
+
+static bd_status linear_pack(bd_node *node, bd_error *err)
+{
+    nd_array weights = by_feature(node, "coefficients");
+    BD_TRY(nd_packed_new(&weights, &((linear_state *)node->state)->weights, err));
+    bd_ml_drop_attributes(node, "coefficients");
+    return BD_OK;
+}
+
+static void linear_release(bd_node *node)
+{
+    nd_packed_free(((linear_state *)node->state)->weights);
+}
+
+static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const linear_state *state = node->state;
+    const nd_array *scores = &out[node->output_count - 1];
+    bool is_single = state->targets < state->head.columns;
+    nd_array raw = is_single ? bd_ml_single_column(scores) : *scores;
+    ND_AUTO x = {0};
+    BD_TRY(bd_ml_table(in, ND_F32, &x, err));
+    BD_TRY(nd_packed_product(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, err));
+    if (state->head.classes)
+        bd_ml_label(&state->head, &raw, 0, out);
+    return bd_ml_finish(&state->head, scores, is_single, 1, err);
+}
+
+typedef struct svm_state {
+    bd_ml_head head;
+    nd_svm svm;
+    nd_array vectors;
+    bool is_one_class;
+} svm_state;
+
+/* Needs the counts of vectors and classes. */
+static bd_status svm_prepare(bd_node *node, bd_error *err)
+{
+    static const char *const kernels[] = {"LINEAR", "POLY", "RBF", "SIGMOID", NULL};
+    svm_state *state = node->state;
+    nd_svm *svm = &state->svm;
+    int kernel;
+    BD_TRY(bd_attr_choice(node, "kernel_type", kernels, &kernel, err));
+    svm->kernel = (enum nd_svm_kernel)kernel;
+    const void *data;
+    if (bd_ml_list(node, "kernel_params")) {
+        BD_TRY(bd_ml_sized_list(node, "kernel_params", 3, &data, err));
+        const float *parameters = data;
+        svm->gamma = parameters[0];
+        svm->offset = parameters[1];
+        svm->degree = parameters[2];
+    }
+    if (svm->vector_count == 0)
+        return bd_fail(err, BD_UNSUPPORTED, "a machine without support vectors is not supported");
+    BD_TRY(count_features(node, "support_vectors", svm->vector_count, err));
+    svm->feature_count = state->head.features;
+    BD_TRY(bd_ml_sized_list(node, "coefficients", BD_MAX(svm->class_count - 1, 1) * svm->vector_count, &data,
+                            err));
+    svm->coefficients = data;
+    BD_TRY(bd_ml_sized_list(node, "rho", nd_svm_decision_count(svm), &data, err));
+    svm->intercepts = data;
+    state->head.row_work += 100.0 * (double)svm->vector_count;
+    return BD_OK;
+}
+
+static bd_status svm_regressor_prepare(bd_node *node, bd_error *err)
+{
+    svm_state *state = node->state;
+    BD_TRY(bd_ml_prepare_regressor(node, err));
+    state->head.columns = 1;
+    state->is_one_class = bd_attr_int(node, "one_class", 0) != 0;
+    state->svm.vector_count = bd_attr_int(node, "n_supports", 0);
+    return svm_prepare(node, err);
+}
+
+static bd_status svm_classifier_prepare(bd_node *node, bd_error *err)
+{
+    svm_state *state = node->state;
+    nd_svm *svm = &state->svm;
+    BD_TRY(bd_ml_prepare_classifier(node, err));
+    svm->class_count = state->head.columns;
+    if (svm->class_count < 2)
+        return bd_fail(err, BD_INVALID, "needs at least two classes");
+    const void *data;
+    BD_TRY(bd_ml_sized_list(node, "vectors_per_class", svm->class_count, &data, err));
+    svm->class_sizes = data;
+    for (int64_t c = 0; c < svm->class_count; c++) {
+        if (svm->class_sizes[c] < 0 || svm->class_sizes[c] > INT32_MAX)
+            return bd_fail(err, BD_INVALID, "a class has %" PRId64 " vectors", svm->class_sizes[c]);
+        svm->vector_count += svm->class_sizes[c];
+    }
+    int64_t decisions = nd_svm_decision_count(svm);
+    if (bd_ml_list(node, "prob_a")) {
+        BD_TRY(bd_ml_sized_list(node, "prob_a", decisions, &data, err));
+        svm->platt_a = data;
+        BD_TRY(bd_ml_sized_list(node, "prob_b", decisions, &data, err));
+        svm->platt_b = data;
+    } else {
+        state->head.columns = BD_MAX(decisions, 2);
+    }
+    return svm_prepare(node, err);
+}
+
+static bd_status svm_pack(bd_node *node, bd_error *err)
+{
+    svm_state *state = node->state;
+    nd_array vectors = by_feature(node, "support_vectors");
+    BD_TRY(nd_dup(&vectors, ND_C, &state->vectors, err));
+    state->svm.vectors = state->vectors.data;
+    bd_ml_drop_attributes(node, "support_vectors");
+    return BD_OK;
+}
+
+static void svm_release(bd_node *node)
+{
+    nd_release(&((svm_state *)node->state)->vectors);
+}
+
+static bd_status svm_regressor_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const svm_state *state = node->state;
+    ND_AUTO x = {0};
+    BD_TRY(bd_ml_table(in, ND_F32, &x, err));
+    BD_TRY(nd_svm_predict(&state->svm, &x, out, NULL, err));
+    float *scores = out->data;
+    for (int64_t row = 0; state->is_one_class && row < out->shape.dims[0]; row++)
+        scores[row] = scores[row] > 0 ? 1 : -1;
+    return BD_OK;
+}
+
+static bd_status svm_classifier_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const svm_state *state = node->state;
+    bool is_single = state->svm.class_count == 2 && !state->svm.platt_a;
+    nd_array raw = is_single ? bd_ml_single_column(&out[1]) : out[1];
+    ND_AUTO x = {0};
+    BD_TRY(bd_ml_table(in, ND_F32, &x, err));
+    BD_TRY(nd_svm_predict(&state->svm, &x, &raw, out[0].data, err));
+    bd_ml_name_winners(&state->head, &out[0]);
+    return bd_ml_finish(&state->head, &out[1], is_single, state->head.transform != ND_SCORES_NONE, err);
+}
+
+#define LINEAR_ATTRIBUTES "coefficients:F! intercepts:F post_transform:s "
+#define SVM_ATTRIBUTES                                                                                       \
+    "coefficients:F kernel_params:F kernel_type:s post_transform:s rho:F support_vectors:F "
+#define CLASS_ATTRIBUTES "classlabels_ints:I classlabels_strings:S "
+
+static const bd_operator operators[] = {
+    {
+        BD_ML_PREDICTOR("LinearClassifier", 1, 2, BD_ML_NUMBERS),
+        .attributes = LINEAR_ATTRIBUTES CLASS_ATTRIBUTES "multi_class:i",
+        .state_size = sizeof(linear_state),
+        .prepare = linear_classifier_prepare,
+        .pack = linear_pack,
+        .release = linear_release,
+        .run = linear_run,
+    },
+    {
+        BD_ML_PREDICTOR("LinearRegressor", 1, 1, BD_ML_NUMBERS),
+        .attributes = LINEAR_ATTRIBUTES "targets:i",
+        .state_size = sizeof(linear_state),
+        .prepare = linear_regressor_prepare,
+        .pack = linear_pack,
+        .release = linear_release,
+        .run = linear_run,
+    },
+    {
+        BD_ML_PREDICTOR("SVMClassifier", 1, 2, BD_ML_NUMBERS),
+        .attributes = SVM_ATTRIBUTES CLASS_ATTRIBUTES "prob_a:F prob_b:F vectors_per_class:I",
+        .note = "needs support vectors",
+        .state_size = sizeof(svm_state),
+        .prepare = svm_classifier_prepare,
+        .pack = svm_pack,
+        .release = svm_release,
+        .run = svm_classifier_run,
+    },
+    {
+        BD_ML_PREDICTOR("SVMRegressor", 1, 1, BD_ML_NUMBERS),
+        .attributes = SVM_ATTRIBUTES "n_supports:i one_class:i",
+        .note = "needs support vectors; ignores post_transform, as onnxruntime does",
+        .state_size = sizeof(svm_state),
+        .prepare = svm_regressor_prepare,
+        .pack = svm_pack,
+        .release = svm_release,
+        .run = svm_regressor_run,
+    },
+};
+BD_OPERATOR_FAMILY(bd_linear_model_family, operators);

@@ -1,0 +1,125 @@
+#include "model/ops/ml/ml.h"
+
+#include <string.h>
+
+#include "core/ops/copy.h"
+
+const nd_array *bd_ml_list(const bd_node *node, const char *name)
+{
+    const nd_array *list = bd_attr_array(node, name);
+    return list && nd_count(list) > 0 ? list : NULL;
+}
+
+bd_status bd_ml_sized_list(const bd_node *node, const char *name, int64_t count, const void **data,
+                           bd_error *err)
+{
+    const nd_array *list = bd_ml_list(node, name);
+    if ((list ? nd_count(list) : 0) != count)
+        return bd_fail(err, BD_INVALID, "attribute '%s' has %" PRId64 " values, but needs %" PRId64, name,
+                       list ? nd_count(list) : 0, count);
+    *data = list ? list->data : NULL;
+    return BD_OK;
+}
+
+void bd_ml_drop_attributes(bd_node *node, const char *prefix)
+{
+    for (size_t i = 0; i < node->attribute_count; i++)
+        if (strncmp(node->attributes[i].name, prefix, strlen(prefix)) == 0)
+            nd_release(&node->attributes[i].value);
+}
+
+bd_status bd_ml_prepare_regressor(bd_node *node, bd_error *err)
+{
+    static const char *const names[] = {"NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT", NULL};
+    int transform;
+    BD_TRY(bd_attr_choice(node, "post_transform", names, &transform, err));
+    ((bd_ml_head *)node->state)->transform = (nd_score_transform)transform;
+    bd_value *scores = node->outputs[node->output_count - 1];
+    scores->dtype = ND_F32;
+    scores->rank = 2;
+    return BD_OK;
+}
+
+bd_status bd_ml_prepare_classifier(bd_node *node, bd_error *err)
+{
+    static const char *const names[] = {"classlabels_strings", "classlabels_ints", "classlabels_int64s"};
+    bd_ml_head *head = node->state;
+    for (size_t i = 0; i < BD_COUNT(names) && !head->classes; i++)
+        head->classes = bd_ml_list(node, names[i]);
+    if (!head->classes)
+        return bd_fail(err, BD_INVALID, "has no class labels");
+    head->columns = nd_count(head->classes);
+    node->outputs[0]->dtype = head->classes->dtype;
+    node->outputs[0]->rank = 1;
+    return bd_ml_prepare_regressor(node, err);
+}
+
+static nd_shape table_shape(const nd_shape *shape)
+{
+    return shape->rank == 1 ? *ND_SHAPE(1, shape->dims[0]) : *shape;
+}
+
+bd_status bd_ml_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const bd_ml_head *head = node->state;
+    BD_TRY(bd_expect_rank(in, "the input", 1, 2, err));
+    nd_shape table = table_shape(&in->shape);
+    if (table.dims[1] < head->features || (table.dims[1] > head->features && !head->allows_more_features))
+        return bd_fail(err, BD_INVALID, "a row has %" PRId64 " features, but the model takes %s%" PRId64,
+                       table.dims[1], head->allows_more_features ? "at least " : "", head->features);
+    if (head->classes)
+        (out++)->shape = *ND_SHAPE(table.dims[0]);
+    out->shape = *ND_SHAPE(table.dims[0], head->columns);
+    return BD_OK;
+}
+
+double bd_ml_flops(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out)
+{
+    return (double)out->shape.dims[0] * ((const bd_ml_head *)node->state)->row_work;
+}
+
+bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *out, bd_error *err)
+{
+    nd_shape shape = table_shape(&x->shape);
+    nd_array table = nd_borrow(x->data, x->dtype, &shape);
+    if (x->dtype == dtype) {
+        *out = table;
+        return BD_OK;
+    }
+    BD_TRY(nd_empty(dtype, &shape, ND_C, out, err));
+    return nd_cast(&table, out, err);
+}
+
+void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels)
+{
+    /* Backwards, because a string is wider than the position that it replaces. */
+    size_t size = nd_dtype_size(labels->dtype);
+    for (int64_t row = nd_count(labels); row-- > 0;) {
+        int64_t winner = ((const int64_t *)labels->data)[row];
+        memcpy((char *)labels->data + row * size, (const char *)head->classes->data + winner * size, size);
+    }
+}
+
+void bd_ml_label(const bd_ml_head *head, const nd_array *scores, float threshold, const nd_array *labels)
+{
+    int64_t *winners = labels->data;
+    if (scores->shape.dims[1] == head->columns)
+        nd_scores_best(scores, winners);
+    else
+        for (int64_t row = 0; row < scores->shape.dims[0]; row++)
+            winners[row] = ((const float *)scores->data)[row] > threshold;
+    bd_ml_name_winners(head, labels);
+}
+
+bd_status bd_ml_finish(const bd_ml_head *head, const nd_array *scores, bool is_single, float whole,
+                       bd_error *err)
+{
+    /* Of a lone score, onnxruntime takes no softmax, and the logistic only to make two columns. */
+    bool is_logistic = head->transform == ND_SCORES_LOGISTIC;
+    if (is_single)
+        nd_scores_spread(scores, is_logistic ? 0 : whole);
+    if ((is_single || head->columns == 1) && head->transform != ND_SCORES_PROBIT &&
+        !(is_single && is_logistic))
+        return BD_OK;
+    return nd_scores_transform(head->transform, scores, err);
+}

@@ -1,0 +1,63 @@
+/* src/model/ops/ml/ml.h: what the operators of ai.onnx.ml share. Their input is a table, [rows, features],
+ * or a single row of rank 1. Where the specification is vague they follow onnxruntime. */
+#pragma once
+
+#include "core/ml/scores.h"
+#include "model/ops/common.h"
+
+#define BD_ML_DOMAIN "ai.onnx.ml"
+#define BD_ML_NUMBERS (ND_FLOATS | BD_INDEX_TYPES)
+
+/* A list or tensor attribute; NULL if it is absent or empty. */
+const nd_array *bd_ml_list(const bd_node *node, const char *name);
+
+/* Refuses it unless it is there with `count` elements. With a count of 0, *data is NULL. */
+BD_MUST_USE bd_status bd_ml_sized_list(const bd_node *node, const char *name, int64_t count,
+                                       const void **data, bd_error *err);
+
+/* Frees the attributes whose names start with `prefix`, once they are packed. */
+void bd_ml_drop_attributes(bd_node *node, const char *prefix);
+
+/* How a predictor's scores become its outputs: scores alone, or a classifier's labels and scores.
+ * It starts the state of each such operator. */
+typedef struct bd_ml_head {
+    nd_score_transform transform;
+    const nd_array *classes; /* NULL for a regressor */
+    int64_t features;        /* that a row must have */
+    bool allows_more_features;
+    int64_t columns; /* of the scores that are returned */
+    double row_work;
+} bd_ml_head;
+
+/* Read `post_transform` and the classes, and set the outputs' types and ranks. */
+BD_MUST_USE bd_status bd_ml_prepare_regressor(bd_node *node, bd_error *err);
+BD_MUST_USE bd_status bd_ml_prepare_classifier(bd_node *node, bd_error *err);
+
+bd_status bd_ml_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+double bd_ml_flops(const bd_node *node, const nd_array *in, const nd_array *out);
+
+/* Input 0 as [rows, features] of `dtype`. The caller releases it. */
+BD_MUST_USE bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *out, bd_error *err);
+
+/* The start of `scores`, seen as one column: room for a binary classifier's single score. */
+static inline nd_array bd_ml_single_column(const nd_array *scores)
+{
+    return nd_borrow(scores->data, scores->dtype, ND_SHAPE(scores->shape.dims[0], 1));
+}
+
+/* Turns the positions of classes, written as int64_t to the start of `labels`, into those classes. */
+void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels);
+
+/* Labels each row by its highest score. With one score for two classes, the second wins above `threshold`. */
+void bd_ml_label(const bd_ml_head *head, const nd_array *scores, float threshold, const nd_array *labels);
+
+/* Applies the transform. With `is_single`, first spreads bd_ml_single_column over two columns, as a
+ * probability if `whole` is 1 and as a margin if it is 0. */
+BD_MUST_USE bd_status bd_ml_finish(const bd_ml_head *head, const nd_array *scores, bool is_single,
+                                   float whole, bd_error *err);
+
+/* The fields that every predictor's entry shares. */
+#define BD_ML_PREDICTOR(op_name, opset, output_count, types)                                                 \
+    .name = (op_name), .domain = BD_ML_DOMAIN, .since_opset = (opset), .inputs = {1, 1},                     \
+    .outputs = {output_count, output_count}, .dtypes = (types), .infer = bd_ml_infer,                        \
+    .stacking = bd_stack_rows, .flops = bd_ml_flops

@@ -1,0 +1,142 @@
+/* Tree ensembles. */
+#include "model/ops/ml/ml.h"
+#include "model/ops/ml/tree_lists.h"
+
+enum {
+    FLOPS_PER_CYCLE = 16, /* what a product would get done in the time of a walk */
+};
+
+#define AUTO_TREES __attribute__((cleanup(bd_release_trees))) nd_forest_spec
+
+typedef struct trees_state {
+    bd_ml_head head;
+    nd_forest *forest;
+    /* Most binary classifiers keep one score: a probability, or a margin if a weight is negative. */
+    bool is_single, is_probability;
+} trees_state;
+
+/* Integer features are compared as floats. */
+static nd_dtype feature_type(const bd_node *node)
+{
+    return node->inputs[0]->dtype == ND_F64 ? ND_F64 : ND_F32;
+}
+
+static bd_status plant(bd_node *node, nd_forest_spec *spec, bd_error *err)
+{
+    trees_state *state = node->state;
+    spec->dtype = feature_type(node);
+    spec->target_count = state->is_single ? 1 : state->head.columns;
+    BD_TRY(nd_forest_new(spec, &state->forest, err));
+    state->head.features = nd_forest_features(state->forest);
+    state->head.allows_more_features = true;
+    state->head.row_work = FLOPS_PER_CYCLE * (double)nd_forest_row_work(state->forest);
+    return BD_OK;
+}
+
+static bd_status classifier_prepare(bd_node *node, bd_error *err)
+{
+    trees_state *state = node->state;
+    BD_TRY(bd_ml_prepare_classifier(node, err));
+    AUTO_TREES spec = {.aggregate = ND_AGGREGATE_SUM};
+    BD_TRY(bd_read_trees_by_id(node, "class", &spec, err));
+    state->is_single = state->head.columns == 2 && spec.base_count < 2;
+    state->is_probability = true;
+    for (int64_t i = 0; i < spec.weight_count; i++) {
+        state->is_single &= spec.weights[i].target == 0;
+        state->is_probability &= spec.weights[i].value >= 0;
+    }
+    return plant(node, &spec, err);
+}
+
+static bd_status regressor_prepare(bd_node *node, bd_error *err)
+{
+    static const char *const names[] = {"SUM", "AVERAGE", "MIN", "MAX", NULL};
+    static const nd_aggregate aggregates[] = {ND_AGGREGATE_SUM, ND_AGGREGATE_AVERAGE, ND_AGGREGATE_MIN,
+                                              ND_AGGREGATE_MAX};
+    int choice;
+    BD_TRY(bd_attr_choice(node, "aggregate_function", names, &choice, err));
+    BD_TRY(bd_ml_prepare_regressor(node, err));
+    ((bd_ml_head *)node->state)->columns = bd_attr_int(node, "n_targets", 1);
+    AUTO_TREES spec = {.aggregate = aggregates[choice]};
+    BD_TRY(bd_read_trees_by_id(node, "target", &spec, err));
+    return plant(node, &spec, err);
+}
+
+/* Its attributes number the choices as our enumerations do. */
+static bd_status ensemble_prepare(bd_node *node, bd_error *err)
+{
+    bd_ml_head *head = node->state;
+    int64_t aggregate = bd_attr_int(node, "aggregate_function", ND_AGGREGATE_SUM);
+    int64_t transform = bd_attr_int(node, "post_transform", ND_SCORES_NONE);
+    if (aggregate < 0 || aggregate > ND_AGGREGATE_MAX)
+        return bd_fail(err, BD_UNSUPPORTED, "aggregate_function %" PRId64 " is not supported", aggregate);
+    if (transform < 0 || transform > ND_SCORES_PROBIT)
+        return bd_fail(err, BD_UNSUPPORTED, "post_transform %" PRId64 " is not supported", transform);
+    head->transform = (nd_score_transform)transform;
+    head->columns = bd_attr_int(node, "n_targets", 1);
+    node->outputs[0]->rank = 2;
+    AUTO_TREES spec = {.aggregate = (nd_aggregate)aggregate};
+    BD_TRY(bd_read_trees_by_position(node, &spec, err));
+    return plant(node, &spec, err);
+}
+
+static bd_status trees_pack(bd_node *node, bd_error *err BD_UNUSED)
+{
+    static const char *const lists[] = {"nodes_", "class_", "target_", "leaf_", "membership_"};
+    for (size_t i = 0; i < BD_COUNT(lists); i++)
+        bd_ml_drop_attributes(node, lists[i]);
+    return BD_OK;
+}
+
+static void trees_release(bd_node *node)
+{
+    nd_forest_free(((trees_state *)node->state)->forest);
+}
+
+static bd_status trees_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const trees_state *state = node->state;
+    const nd_array *scores = &out[node->output_count - 1];
+    nd_array raw = state->is_single ? bd_ml_single_column(scores) : *scores;
+    ND_AUTO x = {0};
+    BD_TRY(bd_ml_table(in, feature_type(node), &x, err));
+    BD_TRY(nd_forest_predict(state->forest, &x, &raw, err));
+    if (state->head.classes)
+        bd_ml_label(&state->head, &raw, state->is_probability ? 0.5F : 0, out);
+    return bd_ml_finish(&state->head, scores, state->is_single, state->is_probability, err);
+}
+
+#define TREE_FUNCTIONS                                                                                       \
+    .state_size = sizeof(trees_state), .pack = trees_pack, .release = trees_release, .run = trees_run
+#define BRANCH_LISTS                                                                                         \
+    "nodes_featureids:I nodes_truenodeids:I nodes_falsenodeids:I nodes_missing_value_tracks_true:I "
+#define LISTS_BY_ID(prefix)                                                                                  \
+    BRANCH_LISTS "nodes_treeids:I nodes_nodeids:I nodes_modes:S nodes_values:F nodes_values_as_tensor:t "    \
+                 "nodes_hitrates:F nodes_hitrates_as_tensor:t base_values:F base_values_as_tensor:t "        \
+                 "post_transform:s " prefix "_treeids:I " prefix "_nodeids:I " prefix "_ids:I " prefix       \
+                 "_weights:F " prefix "_weights_as_tensor:t "
+
+static const bd_operator operators[] = {
+    {
+        BD_ML_PREDICTOR("TreeEnsembleClassifier", 1, 2, BD_ML_NUMBERS),
+        TREE_FUNCTIONS,
+        .attributes = LISTS_BY_ID("class") "classlabels_int64s:I classlabels_strings:S",
+        .prepare = classifier_prepare,
+    },
+    {
+        BD_ML_PREDICTOR("TreeEnsembleRegressor", 1, 1, BD_ML_NUMBERS),
+        TREE_FUNCTIONS,
+        .attributes = LISTS_BY_ID("target") "aggregate_function:s n_targets:i",
+        .prepare = regressor_prepare,
+    },
+    {
+        BD_ML_PREDICTOR("TreeEnsemble", 5, 1, ND_FLOATS),
+        TREE_FUNCTIONS,
+        .attributes =
+            BRANCH_LISTS "nodes_trueleafs:I nodes_falseleafs:I nodes_modes:t nodes_splits:t "
+                         "nodes_hitrates:t membership_values:t leaf_targetids:I leaf_weights:t tree_roots:I "
+                         "aggregate_function:i post_transform:i n_targets:i",
+        .prepare = ensemble_prepare,
+    },
+};
+BD_OPERATOR_FAMILY(bd_tree_family, operators);
