@@ -1,1 +1,7 @@
-core_sources += files()
+core_sources += files(
+  'attend.c',
+  'convolve.c',
+  'normalize.c',
+  'pool.c',
+  'sliding.c',
+)

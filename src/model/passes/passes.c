@@ -1,6 +1,38 @@
 #include "model/passes/passes.h"
 
-bd_status bd_graph_optimize(bd_graph *graph BD_UNUSED, bd_error *err BD_UNUSED)
+#include "model/passes/rewrite.h"
+
+/* Each pass shows a rule every node, in running order. */
+static bd_rule *const passes[] = {
+    bd_simplify,           bd_lower,          bd_keep_channels_last, bd_simplify,      bd_fuse_activation,
+    bd_fuse_normalization, bd_fuse_attention, bd_fold_scales,        bd_fuse_epilogue,
+};
+
+/* A rule may free any node, but values last, so the nodes still to come are found through their results. */
+static bd_status run_pass(bd_graph *graph, bd_rule *rule, bd_error *err)
 {
+    BD_AUTO_FREE bd_value **results = calloc(graph->value_count + 1, sizeof(bd_value *));
+    if (!results)
+        return bd_no_memory(err);
+    size_t count = 0;
+    for (const bd_node *node = graph->nodes; node; node = node->next)
+        if (node->output_count && node->outputs[0])
+            results[count++] = node->outputs[0];
+    for (size_t i = 0; i < count; i++)
+        if (results[i]->producer)
+            BD_TRY(rule(graph, results[i]->producer, err));
+    bd_graph_remove_dead(graph);
+    return BD_OK;
+}
+
+bd_status bd_graph_optimize(bd_graph *graph, bd_error *err) /* NOLINT(misc-no-recursion) */
+{
+    bd_graph_remove_dead(graph);
+    for (const bd_node *node = graph->nodes; node; node = node->next)
+        for (size_t i = 0; i < node->attribute_count; i++)
+            if (node->attributes[i].graph)
+                BD_TRY(bd_graph_optimize(node->attributes[i].graph, err));
+    for (size_t i = 0; i < BD_COUNT(passes); i++)
+        BD_TRY(run_pass(graph, passes[i], err));
     return BD_OK;
 }

@@ -1,3 +1,16 @@
 #include "model/operator.h"
 
-const bd_operator_family *const bd_nn_families[] = {NULL};
+extern const bd_operator_family bd_conv_family, bd_fused_attention_family, bd_fused_layer_family,
+    bd_gated_activation_family, bd_layout_family, bd_normalization_family, bd_pool_family, bd_product_family;
+
+const bd_operator_family *const bd_nn_families[] = {
+    &bd_conv_family,
+    &bd_fused_attention_family,
+    &bd_fused_layer_family,
+    &bd_gated_activation_family,
+    &bd_layout_family,
+    &bd_normalization_family,
+    &bd_pool_family,
+    &bd_product_family,
+    NULL,
+};

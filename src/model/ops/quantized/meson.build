@@ -1,1 +1,3 @@
-model_sources += files('families.c')
+model_sources += files(
+  'families.c',
+)

@@ -1,0 +1,109 @@
+/* Convolutions. The passes turn the usual ones into ChannelsLastConv. */
+#include "core/nn/conv.h"
+#include "model/ops/nn/layer.h"
+#include "model/ops/nn/shapes.h"
+#include "model/ops/nn/window.h"
+
+static bd_status prepare_conv(bd_node *node, bd_error *err)
+{
+    const nd_array *weights = bd_node_constant(node, 1);
+    node->outputs[0]->rank = node->inputs[1]->rank;
+    if (weights) {
+        int64_t groups;
+        BD_TRY(bd_window_read(node, &weights->shape, &(bd_window){0}, err));
+        BD_TRY(bd_conv_groups(node, &weights->shape, &groups, err));
+    }
+    return bd_prepare_alike(node, err);
+}
+
+static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &(nd_convolution){0}, &out[0].shape, err));
+    return bd_expect_vector(bd_optional(node, in, 2), "the bias", out[0].shape.dims[1], err);
+}
+
+static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_convolution convolution;
+    BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &convolution, &(nd_shape){0}, err));
+    convolution.bias = bd_optional(node, in, 2);
+    return nd_convolve(&convolution, &in[0], &out[0], err);
+}
+
+typedef struct packed_state {
+    bd_layer layer;
+    bd_window window;
+    int64_t groups;
+} packed_state;
+
+static bd_status pack_conv(const bd_node *node, void **packed, bd_error *err)
+{
+    const packed_state *state = node->state;
+    nd_window window;
+    bd_window_as_2d(&state->window.sliding, &window, &(nd_pads){0});
+    const int64_t *dims = state->layer.weights.dims;
+    nd_array weights = nd_as(bd_node_constant(node, BD_LAYER_WEIGHTS),
+                             ND_SHAPE(dims[0], dims[1], window.size[0], window.size[1]));
+    nd_conv *conv;
+    BD_TRY(nd_conv_new(&weights, &window, state->groups, &conv, err));
+    *packed = conv;
+    return BD_OK;
+}
+
+static void free_conv(void *packed)
+{
+    nd_conv_free(packed);
+}
+
+static bd_status apply_conv(const bd_node *node, const bd_call *call, size_t count BD_UNUSED,
+                            const bd_tail *tail, bd_error *err)
+{
+    const packed_state *state = node->state;
+    nd_sliding sliding;
+    nd_pads pads;
+    BD_TRY(bd_window_slide(&state->window, &call->in->shape, 1, &sliding, &(nd_shape){0}, err));
+    bd_window_as_2d(&sliding, &(nd_window){0}, &pads);
+    nd_array x = bd_image_as_2d(call->in);
+    nd_array out = bd_image_as_2d(call->out);
+    nd_epilogue epilogue = bd_tail_epilogue(tail, call);
+    return nd_conv_run(nd_buffer_data(state->layer.packed), &x, &pads, &epilogue, &out, err);
+}
+
+static bd_status prepare_packed(bd_node *node, bd_error *err)
+{
+    static const bd_layer_kind kind = {pack_conv, free_conv, apply_conv};
+    packed_state *state = node->state;
+    bd_layer_prepare(node, &kind, 0);
+    BD_TRY(bd_window_read(node, &state->layer.weights, &state->window, err));
+    return bd_conv_groups(node, &state->layer.weights, &state->groups, err);
+}
+
+static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const packed_state *state = node->state;
+    BD_TRY(bd_window_slide(&state->window, &in[0].shape, 1, &(nd_sliding){0}, &out[0].shape, err));
+    int last = in[0].shape.rank - 1;
+    out[0].shape.dims[last] = bd_layer_channels(&state->layer);
+    return bd_expect_channels(in[0].shape.dims[last], state->layer.weights.dims[1] * state->groups, err);
+}
+
+#define CONV_FIELDS                                                                                          \
+    .since_opset = 1, .inputs = {2, 3}, .outputs = {1, 1}, .dtypes = ND_FLOATS,                              \
+    .note = "at most 3 spatial axes", .prepare = prepare_conv, .infer = infer_conv,                          \
+    .stacking = bd_stack_examples, .flops = bd_conv_flops, .run = run_conv
+
+static const bd_operator operators[] = {
+    {.name = "Conv", CONV_FIELDS, .attributes = BD_CONV_ATTRIBUTES},
+    {.name = "ConvTranspose",
+     CONV_FIELDS,
+     .attributes = BD_CONV_ATTRIBUTES " output_padding:I output_shape:I",
+     .variant = true},
+    {.name = "ChannelsLastConv",
+     BD_LAYER_FIELDS,
+     .attributes = BD_CONV_ATTRIBUTES,
+     .state_size = sizeof(packed_state),
+     .prepare = prepare_packed,
+     .infer = infer_packed,
+     .stacking = bd_stack_examples},
+};
+BD_OPERATOR_FAMILY(bd_conv_family, operators);

@@ -1,0 +1,191 @@
+#include "model/ops/nn/fused_attention.h"
+
+#include <math.h>
+
+#include "core/layers/attend.h"
+#include "model/ops/nn/shapes.h"
+#include "model/ops/nn/stages.h"
+
+enum {
+    OUT = BD_ATTENTION_V + 1,
+    MEMBERS_AT_ONCE = 16,
+};
+
+typedef struct attention_state {
+    struct {
+        int rank; /* 0 for none */
+        int axes[ND_MAX_RANK];
+    } orders[OUT + 1]; /* the last is the inverse of out_perm */
+    int64_t axis, divisors;
+    bool swaps_keys;
+    nd_attention_options options;
+} attention_state;
+
+static bd_status prepare_attention(bd_node *node, bd_error *err BD_UNUSED)
+{
+    static const char *const names[] = {"q_perm", "k_perm", "v_perm", "out_perm"};
+    attention_state *state = node->state;
+    *state = (attention_state){
+        .axis = bd_attr_int(node, "axis", -1),
+        .divisors = bd_attr_int(node, "divisors", 0),
+        .swaps_keys = bd_attr_int(node, "swap_keys", 0),
+        .options = {bd_attr_float(node, "scale", 1), bd_attr_int(node, "zero_nan", 0)},
+    };
+    for (int i = 0; i <= OUT; i++) {
+        const nd_array *perm = bd_attr_array(node, names[i]);
+        state->orders[i].rank = (int)nd_count(perm);
+        for (int axis = 0; axis < state->orders[i].rank; axis++) {
+            int other = (int)bd_int_at(perm, axis);
+            state->orders[i].axes[i == OUT ? other : axis] = i == OUT ? axis : other;
+        }
+    }
+    return BD_OK;
+}
+
+/* An operand or the result as [batch, heads, positions, depth]. False unless its rank is `rank`. */
+static bool view_heads(const attention_state *state, int which, const nd_array *a, int rank, nd_array *view)
+{
+    if (a->shape.rank != rank)
+        return false;
+    *view = nd_as(a, &a->shape);
+    if (state->orders[which].rank)
+        *view = nd_reordered(view, state->orders[which].axes);
+    if (which == BD_ATTENTION_K && state->swaps_keys)
+        *view = nd_swapped(view, rank - 2, rank - 1);
+    if (rank == 3) {
+        view->shape = (nd_shape){4, {1, view->shape.dims[0], view->shape.dims[1], view->shape.dims[2]}};
+        for (int axis = 3; axis > 0; axis--)
+            view->strides[axis] = view->strides[axis - 1];
+    }
+    return true;
+}
+
+/* Whether the Reshapes around the keys' transpose keep their last two axes and restore the others. */
+static bool reshapes_only_transpose(const bd_node *node, const nd_array *in, const nd_array *k, int rank)
+{
+    if (!node->inputs[BD_ATTENTION_FLAT_KEYS])
+        return true;
+    const nd_array *flat = &in[BD_ATTENTION_FLAT_KEYS];
+    const nd_array *swapped = &in[BD_ATTENTION_SWAPPED_KEYS];
+    nd_shape expected = nd_swapped(k, 2, 3).shape;
+    bool agrees = nd_count(flat) == 3 && nd_count(swapped) == rank &&
+                  bd_int_at(flat, 1) == k->shape.dims[2] && bd_int_at(flat, 2) == k->shape.dims[3];
+    for (int axis = 0; agrees && axis < rank; axis++)
+        agrees = bd_int_at(swapped, axis) == -1 || bd_int_at(swapped, axis) == expected.dims[4 - rank + axis];
+    return agrees;
+}
+
+static bool multiply_factors(const bd_node *node, const nd_array *in, float *scale)
+{
+    const attention_state *state = node->state;
+    for (int i = 0; i < BD_ATTENTION_MAX_FACTORS; i++) {
+        const nd_array *factor = bd_optional(node, in, BD_ATTENTION_FACTORS + i);
+        if (factor && (nd_count(factor) != 1 || factor->shape.rank > in[0].shape.rank))
+            return false;
+        float value = factor ? *(const float *)factor->data : 1;
+        *scale = state->divisors >> i & 1 ? *scale / value : *scale * value;
+    }
+    return isnormal(*scale);
+}
+
+static bool masks_fit(const bd_node *node, const nd_array *in, const nd_attention_member *member)
+{
+    nd_shape scores = nd_attention_scores(member);
+    for (int i = 0; i < BD_ATTENTION_MAX_MASKS; i++) {
+        const nd_array *mask = bd_optional(node, in, BD_ATTENTION_MASKS + i);
+        /* A mask of one key is repeated by an Add, and padded by ONNX's Attention. */
+        if (mask && (!bd_broadcasts_to(&mask->shape, &scores) || mask->shape.rank == 0 ||
+                     mask->shape.dims[mask->shape.rank - 1] != scores.dims[3]))
+            return false;
+    }
+    return true;
+}
+
+/* Sets up all but the mask. False if the kernel does not compute what the stages do for these shapes. */
+static bool describe(const bd_node *node, const bd_call *call, nd_attention_member *member, float *scale)
+{
+    const attention_state *state = node->state;
+    const nd_array *in = call->in;
+    int rank = in[0].shape.rank;
+    if (rank < 3 || rank > 4 || (state->axis != -1 && state->axis != rank - 1) ||
+        !view_heads(state, BD_ATTENTION_Q, &in[BD_ATTENTION_Q], rank, &member->q) ||
+        !view_heads(state, BD_ATTENTION_K, &in[BD_ATTENTION_K], rank, &member->k) ||
+        !view_heads(state, BD_ATTENTION_V, &in[BD_ATTENTION_V], rank, &member->v) ||
+        !view_heads(state, OUT, call->out, rank, &member->out))
+        return false;
+    *scale = state->options.scale != 0 ? state->options.scale : 1 / sqrtf((float)member->q.shape.dims[3]);
+    return nd_attention_suits_kernel(member) && reshapes_only_transpose(node, in, &member->k, rank) &&
+           multiply_factors(node, in, scale) && masks_fit(node, in, member);
+}
+
+static bd_status combine_masks(const bd_node *node, const nd_array *in, nd_array *mask, bd_error *err)
+{
+    for (int i = 0; i < BD_ATTENTION_MAX_MASKS; i++)
+        if (node->inputs[BD_ATTENTION_MASKS + i])
+            BD_TRY(nd_mask_add(mask, &in[BD_ATTENTION_MASKS + i], ND_F32, err));
+    return BD_OK;
+}
+
+static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_attention_member member;
+    nd_attention_options options = ((const attention_state *)node->state)->options;
+    bool fits = describe(node, &(bd_call){in, out}, &member, &options.scale);
+    BD_TRY(bd_stages_run(node, in, out, fits, err));
+    if (!fits)
+        return BD_OK;
+    ND_AUTO mask = {0};
+    BD_TRY(combine_masks(node, in, &mask, err));
+    member.mask = mask;
+    return nd_attention(&member, 1, &options, err);
+}
+
+/* Runs the first members that fit the kernel with one scale, and at least one. */
+static bd_status run_some(const bd_node *node, const bd_call *calls, size_t *count, bd_error *err)
+{
+    nd_attention_member members[MEMBERS_AT_ONCE];
+    nd_attention_options options = ((const attention_state *)node->state)->options;
+    bd_status status = BD_OK;
+    size_t taken = 0;
+    for (float scale; status == BD_OK && taken < BD_MIN(*count, MEMBERS_AT_ONCE); taken++) {
+        if (!describe(node, &calls[taken], &members[taken], &scale) || (taken && scale != options.scale))
+            break;
+        options.scale = scale;
+        members[taken].mask = (nd_array){0};
+        status = combine_masks(node, calls[taken].in, &members[taken].mask, err);
+    }
+    if (status == BD_OK)
+        status = taken ? nd_attention(members, taken, &options, err) : bd_run_each(node, calls, 1, err);
+    for (size_t i = 0; i < taken; i++)
+        nd_release(&members[i].mask);
+    *count = BD_MAX(taken, 1);
+    return status;
+}
+
+static bd_status run_attention_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+{
+    for (size_t done = 0, taken; done < count; done += taken) {
+        taken = count - done;
+        BD_TRY(run_some(node, calls + done, &taken, err));
+    }
+    return BD_OK;
+}
+
+static const bd_operator operators[] = {
+    {.name = "Attention",
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {3, BD_ATTENTION_INPUT_COUNT},
+     .outputs = {1, 1},
+     .dtypes = ND_TYPE(ND_F32),
+     .attributes =
+         "q_perm:I! k_perm:I! v_perm:I! out_perm:I! swap_keys:i divisors:i axis:i zero_nan:i scale:f "
+         "stages:g!",
+     .shape_inputs = BD_INPUT(BD_ATTENTION_FLAT_KEYS) | BD_INPUT(BD_ATTENTION_SWAPPED_KEYS),
+     .state_size = sizeof(attention_state),
+     .prepare = prepare_attention,
+     .infer = bd_stages_infer,
+     .flops = bd_stages_flops,
+     .run = run_attention,
+     .run_ragged = run_attention_ragged},
+};
+BD_OPERATOR_FAMILY(bd_fused_attention_family, operators);

@@ -1,0 +1,29 @@
+/* src/model/ops/nn/fused_attention.h: the internal operator Attention, as the pass builds it.
+ *
+ * Its attributes say how its stages get from its inputs to softmax(factors * q k' + masks) v:
+ *   q_perm, k_perm, v_perm  permute the inputs to [batch, heads, positions, depth]
+ *   out_perm                permutes the result
+ *   swap_keys               k_perm gives k' and not k
+ *   divisors                a bit for each factor that divides
+ *   axis                    the softmax's
+ *   zero_nan                the softmax's NaNs become 0
+ *   scale                   one more factor; 0 stands for 1 / sqrt(depth) */
+#pragma once
+
+enum {
+    BD_ATTENTION_MAX_FACTORS = 3,
+    BD_ATTENTION_MAX_MASKS = 2,
+};
+
+/* Its inputs. */
+enum {
+    BD_ATTENTION_Q,
+    BD_ATTENTION_K,
+    BD_ATTENTION_V,
+    BD_ATTENTION_FACTORS,
+    BD_ATTENTION_MASKS = BD_ATTENTION_FACTORS + BD_ATTENTION_MAX_FACTORS,
+    /* torch.export transposes the keys between two Reshapes, and these are their shapes. */
+    BD_ATTENTION_FLAT_KEYS = BD_ATTENTION_MASKS + BD_ATTENTION_MAX_MASKS,
+    BD_ATTENTION_SWAPPED_KEYS,
+    BD_ATTENTION_INPUT_COUNT,
+};

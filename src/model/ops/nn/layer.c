@@ -1,0 +1,176 @@
+/* What layers share, and FusedLayer: a layer with the bias, residual and activation that follow it. */
+#include "model/ops/nn/layer.h"
+
+#include <string.h>
+
+#include "core/ops/copy.h"
+#include "core/profiler.h"
+#include "model/ops/common.h"
+#include "model/ops/nn/stages.h"
+
+void bd_layer_prepare(bd_node *node, const bd_layer_kind *kind, int channel_axis)
+{
+    *(bd_layer *)node->state =
+        (bd_layer){kind, bd_node_constant(node, BD_LAYER_WEIGHTS)->shape, channel_axis};
+}
+
+bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const bd_layer *layer = node->state;
+    const nd_shape *shape = &in[0].shape;
+    int64_t depth = layer->weights.dims[1 - layer->channel_axis];
+    if (shape->rank == 0 || shape->dims[shape->rank - 1] != depth)
+        return bd_fail(err, BD_INVALID, "the input has shape %s; expected a last axis of %" PRId64,
+                       nd_shape_text(shape).text, depth);
+    out[0].shape = *shape;
+    out[0].shape.dims[shape->rank - 1] = bd_layer_channels(layer);
+    return BD_OK;
+}
+
+/* Whether packing gives the same for both. */
+static bd_status packs_alike(const bd_node *a, const bd_node *b, bool *alike, bd_error *err)
+{
+    *alike = b && a->op == b->op && a->attribute_count == b->attribute_count;
+    for (size_t i = BD_LAYER_WEIGHTS; *alike && i <= BD_LAYER_ZERO_POINTS; i++)
+        *alike = i == BD_LAYER_BIAS || bd_node_input(a, i) == bd_node_input(b, i);
+    for (size_t i = 0; *alike && i < a->attribute_count; i++) {
+        const nd_array *other = bd_attr_array(b, a->attributes[i].name);
+        *alike = other != NULL;
+        if (other)
+            BD_TRY(nd_equal(&a->attributes[i].value, other, alike, err));
+    }
+    return BD_OK;
+}
+
+static void drop_weights(bd_node *node)
+{
+    for (size_t i = BD_LAYER_WEIGHTS; i < node->input_count; i++)
+        if (i != BD_LAYER_BIAS)
+            bd_node_set_input(node, i, NULL);
+}
+
+bd_status bd_layer_pack(bd_node *node, bd_error *err)
+{
+    bd_layer *layer = node->state;
+    if (layer->packed)
+        return BD_OK;
+    void *packed;
+    BD_TRY(layer->kind->pack(node, &packed, err));
+    if (nd_buffer_adopt(packed, layer->kind->free, &layer->packed, err) != BD_OK) {
+        layer->kind->free(packed);
+        return err->status;
+    }
+    for (bd_use *use = node->inputs[BD_LAYER_WEIGHTS]->readers, *next; use; use = next) {
+        bd_node *other = use->node;
+        bool alike;
+        BD_TRY(packs_alike(node, other, &alike, err));
+        for (next = use->next; next && next->node == other;)
+            next = next->next;
+        if (alike && other != node) {
+            ((bd_layer *)other->state)->packed = nd_buffer_retain(layer->packed);
+            drop_weights(other);
+        }
+    }
+    drop_weights(node);
+    return BD_OK;
+}
+
+void bd_layer_release(bd_node *node)
+{
+    nd_buffer_release(((bd_layer *)node->state)->packed);
+}
+
+double bd_layer_flops(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out)
+{
+    const bd_layer *layer = node->state;
+    int64_t depth = nd_shape_count(&layer->weights) / bd_layer_channels(layer);
+    return 2 * (double)nd_count(&out[0]) * (double)depth;
+}
+
+bd_status bd_layer_run_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+{
+    const bd_layer *layer = node->state;
+    return layer->kind->apply(node, calls, count, &(bd_tail){bd_node_constant(node, BD_LAYER_BIAS)}, err);
+}
+
+bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    return bd_layer_run_ragged(node, &(bd_call){in, out}, 1, err);
+}
+
+typedef struct fused_state {
+    const bd_graph *stages;
+    nd_activation activation;
+} fused_state;
+
+static bd_status prepare_fused(bd_node *node, bd_error *err BD_UNUSED)
+{
+    *(fused_state *)node->state = (fused_state){
+        bd_attr(node, BD_STAGES)->graph,
+        {(nd_activation_kind)bd_attr_int(node, "activation", ND_ACT_NONE), bd_attr_float(node, "alpha", 0),
+         bd_attr_float(node, "beta", 0)},
+    };
+    return BD_OK;
+}
+
+static const bd_node *layer_of(const bd_node *node)
+{
+    return ((const fused_state *)node->state)->stages->nodes;
+}
+
+/* An epilogue does not broadcast: the sums and the residual must both have the result's shape. */
+static bool fits(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    const bd_node *layer = layer_of(node);
+    const nd_array *residual = bd_optional(node, in, BD_FUSED_RESIDUAL);
+    nd_array sums;
+    bd_error ignored;
+    return layer->op->infer(layer, in, &sums, &ignored) == BD_OK &&
+           nd_shape_equal(&sums.shape, &out->shape) &&
+           (!residual || nd_shape_equal(&residual->shape, &out->shape));
+}
+
+static void stack_fused(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking)
+{
+    if (!fits(node, in, out))
+        return;
+    layer_of(node)->op->stacking(layer_of(node), in, out, stacking);
+    stacking->row_inputs =
+        BD_INPUT(BD_FUSED_INPUT) | (node->inputs[BD_FUSED_RESIDUAL] ? BD_INPUT(BD_FUSED_RESIDUAL) : 0);
+}
+
+static bd_status apply_fused(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+{
+    const bd_node *layer = layer_of(node);
+    const nd_array *bias = bd_node_constant(node, BD_FUSED_BIAS);
+    bd_tail tail = {bias ? bias : bd_node_constant(layer, BD_LAYER_BIAS),
+                    node->inputs[BD_FUSED_RESIDUAL] != NULL, ((const fused_state *)node->state)->activation};
+    return bd_as_layer(layer)->kind->apply(layer, calls, count, &tail, err);
+}
+
+static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    bool is_fit = fits(node, in, out);
+    BD_TRY(bd_stages_run(node, in, out, is_fit, err));
+    return is_fit ? apply_fused(node, &(bd_call){in, out}, 1, err) : BD_OK;
+}
+
+static bd_status run_fused_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+{
+    bool all_fit = !nd_profiler_panics();
+    for (size_t i = 0; all_fit && i < count; i++)
+        all_fit = fits(node, calls[i].in, calls[i].out);
+    return all_fit ? apply_fused(node, calls, count, err) : bd_run_each(node, calls, count, err);
+}
+
+#define FUSED_FIELDS                                                                                         \
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, BD_FUSED_INPUT_COUNT}, .outputs = {1, 1},                    \
+    .dtypes = ND_TYPE(ND_F32), .attributes = "activation:i alpha:f beta:f stages:g!",                        \
+    .state_size = sizeof(fused_state), .prepare = prepare_fused, .infer = bd_stages_infer,                   \
+    .flops = bd_stages_flops, .run = run_fused
+
+static const bd_operator operators[] = {
+    {.name = "FusedLayer", FUSED_FIELDS, .stacking = stack_fused},
+    {.name = "FusedRaggedLayer", FUSED_FIELDS, .run_ragged = run_fused_ragged},
+};
+BD_OPERATOR_FAMILY(bd_fused_layer_family, operators);

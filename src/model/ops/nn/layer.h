@@ -1,0 +1,81 @@
+/* src/model/ops/nn/layer.h: layers, the internal operators that multiply by packed constant weights.
+ * Their channels are the last axis of their output, and their kernels can take an epilogue. */
+#pragma once
+
+#include "core/nn/epilogue.h"
+#include "model/operator.h"
+
+/* A layer's inputs. All but the first are constant, and the bias is one value for each channel. */
+enum {
+    BD_LAYER_INPUT,
+    BD_LAYER_WEIGHTS,
+    BD_LAYER_BIAS,
+    BD_LAYER_SCALES, /* this and the next only with integer weights */
+    BD_LAYER_ZERO_POINTS,
+};
+
+/* The inputs of FusedLayer, whose first stage is a layer. */
+enum {
+    BD_FUSED_INPUT,
+    BD_FUSED_RESIDUAL,
+    BD_FUSED_BIAS, /* instead of the layer's own */
+    BD_FUSED_INPUT_COUNT,
+};
+
+/* An epilogue for several calls, each of which has its own residual. */
+typedef struct bd_tail {
+    const nd_array *bias;
+    bool has_residual; /* as input BD_FUSED_RESIDUAL */
+    nd_activation activation;
+} bd_tail;
+
+static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_call *call)
+{
+    return (nd_epilogue){tail->bias, tail->has_residual ? &call->in[BD_FUSED_RESIDUAL] : NULL,
+                         tail->activation};
+}
+
+typedef struct bd_layer_kind {
+    bd_status (*pack)(const bd_node *node, void **packed, bd_error *err);
+    void (*free)(void *packed);
+    /* `count` is 1 unless the operator has a run_ragged. */
+    bd_status (*apply)(const bd_node *node, const bd_call *calls, size_t count, const bd_tail *tail,
+                       bd_error *err);
+} bd_layer_kind;
+
+/* How a layer's state begins. `prepare` fills all but the last. */
+typedef struct bd_layer {
+    const bd_layer_kind *kind;
+    nd_shape weights;
+    int channel_axis;  /* of the weights */
+    nd_buffer *packed; /* adopts what kind->pack made; layers with the same weights share it */
+} bd_layer;
+
+static inline int64_t bd_layer_channels(const bd_layer *layer)
+{
+    return layer->weights.dims[layer->channel_axis];
+}
+
+/* Fills the bd_layer of a node's state. */
+void bd_layer_prepare(bd_node *node, const bd_layer_kind *kind, int channel_axis);
+
+/* The `infer` of a layer whose weights are a matrix. */
+bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+
+/* These are the same for every layer. Packing a second time does nothing. */
+bd_status bd_layer_pack(bd_node *node, bd_error *err);
+void bd_layer_release(bd_node *node);
+double bd_layer_flops(const bd_node *node, const nd_array *in, const nd_array *out);
+bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+bd_status bd_layer_run_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err);
+
+#define BD_LAYER_FIELDS                                                                                      \
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 5}, .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32),            \
+    .flags = BD_OP_KEEPS_RANK, .pack = bd_layer_pack, .release = bd_layer_release, .flops = bd_layer_flops,  \
+    .run = bd_layer_run
+
+/* NULL unless the node is a layer. */
+static inline const bd_layer *bd_as_layer(const bd_node *node)
+{
+    return node->op->pack == bd_layer_pack ? node->state : NULL;
+}

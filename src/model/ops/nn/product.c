@@ -1,0 +1,178 @@
+/* Matrix products. The passes turn those with a constant float32 matrix on the right into Dense. */
+#include "core/nn/product.h"
+#include "core/layers/borrow.h"
+#include "core/ops/blas.h"
+#include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "model/ops/common.h"
+#include "model/ops/nn/layer.h"
+#include "model/ops/nn/shapes.h"
+
+typedef struct product_state {
+    bool transposes[2];
+    bool moves_batch[2]; /* FusedMatMul: the first axis is the matrices' rows */
+    float alpha, beta;
+} product_state;
+
+static bd_status prepare_product(bd_node *node, bd_error *err)
+{
+    *(product_state *)node->state = (product_state){
+        {bd_attr_int(node, "transA", 0) != 0, bd_attr_int(node, "transB", 0) != 0},
+        {bd_attr_int(node, "transBatchA", 0) != 0, bd_attr_int(node, "transBatchB", 0) != 0},
+        bd_attr_float(node, "alpha", 1),
+        bd_attr_float(node, "beta", 1),
+    };
+    int left = node->inputs[0]->rank;
+    int right = node->inputs[1]->rank;
+    node->outputs[0]->rank = left >= 2 && right >= 2 ? BD_MAX(left, right) : -1;
+    return bd_prepare_alike(node, err);
+}
+
+/* An operand as the product sees it. */
+static nd_array operand(const bd_node *node, const nd_array *in, int index)
+{
+    const product_state *state = node->state;
+    nd_array view = nd_as(&in[index], &in[index].shape);
+    int rank = view.shape.rank;
+    for (int axis = 0; state->moves_batch[index] && axis < rank - 2; axis++)
+        view = nd_swapped(&view, axis, axis + 1);
+    return state->transposes[index] && rank >= 2 ? nd_swapped(&view, rank - 2, rank - 1) : view;
+}
+
+static bd_status infer_matmul(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_array a = operand(node, in, 0);
+    nd_array b = operand(node, in, 1);
+    return nd_matmul_shape(&a.shape, &b.shape, &out[0].shape, err);
+}
+
+/* Each matrix is a call of its own, so whole matrices stack, and rows do not. */
+static void stack_matmul(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking)
+{
+    const product_state *state = node->state;
+    if (in[0].shape.rank < 2 || in[1].shape.rank < 2 || state->moves_batch[0] || state->moves_batch[1])
+        return;
+    nd_array batches[2] = {in[0], in[1]};
+    nd_array result = out[0];
+    batches[0].shape.rank -= 2;
+    batches[1].shape.rank -= 2;
+    result.shape.rank -= 2;
+    bd_stack_broadcast(node, batches, &result, stacking);
+}
+
+static double product_flops(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    nd_array a = operand(node, in, 0);
+    return 2 * (double)nd_count(&out[0]) * (double)a.shape.dims[a.shape.rank - 1];
+}
+
+static bd_status run_matmul(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const product_state *state = node->state;
+    nd_array a = operand(node, in, 0);
+    nd_array b = operand(node, in, 1);
+    BD_TRY(nd_matmul(&a, &b, &out[0], err));
+    return state->alpha == 1 ? BD_OK : nd_scalar(ND_MUL, &out[0], state->alpha, &out[0], err);
+}
+
+static bd_status prepare_gemm(bd_node *node, bd_error *err)
+{
+    BD_TRY(prepare_product(node, err));
+    node->outputs[0]->rank = 2;
+    return BD_OK;
+}
+
+static bd_status infer_gemm(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
+    BD_TRY(bd_expect_rank(&in[1], "B", 2, 2, err));
+    BD_TRY(infer_matmul(node, in, out, err));
+    return bd_expect_broadcast(bd_optional(node, in, 2), "C", &out[0].shape, err);
+}
+
+static bd_status run_gemm(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const product_state *state = node->state;
+    const nd_array *c = bd_optional(node, in, 2);
+    if (c)
+        BD_TRY(nd_copy(c, &out[0], err));
+    return nd_gemm(&in[0], &in[1], state->transposes[0], state->transposes[1], state->alpha,
+                   c ? state->beta : 0, &out[0], err);
+}
+
+typedef struct dense_state {
+    bd_layer layer;
+    bool takes_matrix; /* it stands for a Gemm */
+} dense_state;
+
+static bd_status pack_dense(const bd_node *node, void **packed, bd_error *err)
+{
+    nd_array weights =
+        nd_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
+    nd_packed *matrix;
+    BD_TRY(nd_packed_new(&weights, &matrix, err));
+    *packed = matrix;
+    return BD_OK;
+}
+
+static void free_dense(void *packed)
+{
+    nd_packed_free(packed);
+}
+
+static bd_status apply_dense(const bd_node *node, const bd_call *call, size_t count BD_UNUSED,
+                             const bd_tail *tail, bd_error *err)
+{
+    nd_epilogue epilogue = bd_tail_epilogue(tail, call);
+    return nd_packed_product(nd_buffer_data(bd_as_layer(node)->packed), call->in, &epilogue, call->out, err);
+}
+
+static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
+{
+    static const bd_layer_kind kind = {pack_dense, free_dense, apply_dense};
+    dense_state *state = node->state;
+    bd_layer_prepare(node, &kind, bd_attr_int(node, "transB", 0) ? 0 : 1);
+    state->takes_matrix = bd_attr_int(node, "matrix", 0);
+    return BD_OK;
+}
+
+static bd_status infer_dense(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    if (((const dense_state *)node->state)->takes_matrix)
+        BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
+    return bd_layer_infer_rows(node, in, out, err);
+}
+
+#define PRODUCT_TYPES (ND_FLOATS | ND_TYPE(ND_I32) | ND_TYPE(ND_I64) | ND_TYPE(ND_U32) | ND_TYPE(ND_U64))
+#define MATMUL_FIELDS                                                                                        \
+    .since_opset = 1, .inputs = {2, 2}, .outputs = {1, 1}, .state_size = sizeof(product_state),              \
+    .prepare = prepare_product, .infer = infer_matmul, .stacking = stack_matmul, .flops = product_flops,     \
+    .run = run_matmul
+
+static const bd_operator operators[] = {
+    {.name = "MatMul", .dtypes = PRODUCT_TYPES, MATMUL_FIELDS},
+    {.name = "FusedMatMul",
+     .domain = BD_MICROSOFT_DOMAIN,
+     .dtypes = ND_FLOATS,
+     MATMUL_FIELDS,
+     .attributes = "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
+    {.name = "Gemm",
+     .since_opset = 7,
+     .inputs = {2, 3},
+     .outputs = {1, 1},
+     .dtypes = PRODUCT_TYPES,
+     .attributes = "alpha:f beta:f transA:i transB:i",
+     .state_size = sizeof(product_state),
+     .prepare = prepare_gemm,
+     .infer = infer_gemm,
+     .flops = product_flops,
+     .run = run_gemm},
+    {.name = "Dense",
+     BD_LAYER_FIELDS,
+     .attributes = "transB:i matrix:i",
+     .state_size = sizeof(dense_state),
+     .prepare = prepare_dense,
+     .infer = infer_dense,
+     .stacking = bd_stack_rows},
+};
+BD_OPERATOR_FAMILY(bd_product_family, operators);

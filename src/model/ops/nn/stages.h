@@ -1,0 +1,22 @@
+/* src/model/ops/nn/stages.h: what all fused operators share.
+ *
+ * A fused node keeps the nodes that it replaced as the subgraph attribute "stages", whose inputs are
+ * the node's own, less those that are left out. The stages define its meaning. They give its shapes
+ * and its errors, they run when the operands do not suit its kernel, and in a panic mode they run
+ * first, so that the node which made a bad value is the one that gets named. */
+#pragma once
+
+#include "model/operator.h"
+
+#define BD_STAGES "stages"
+
+/* An `infer` and a `flops`. */
+bd_status bd_stages_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+double bd_stages_flops(const bd_node *node, const nd_array *in, const nd_array *out);
+
+/* Begins a fused operator's `run`. It fills `out` unless the kernel `fits`, and then the caller does. */
+BD_MUST_USE bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, bool fits,
+                                    bd_error *err);
+
+/* A `run_ragged` that calls `run` for one member after another. */
+bd_status bd_run_each(const bd_node *node, const bd_call *calls, size_t count, bd_error *err);

@@ -1,0 +1,47 @@
+/* src/model/passes/rewrite.h: replacing nodes, and the rules that the passes are made of. */
+#pragma once
+
+#include "model/passes/match.h"
+
+/* For a bd_node_spec: its inputs, or its attributes, as a list. */
+#define BD_INPUTS(...)                                                                                       \
+    .inputs = (bd_value *[]){__VA_ARGS__}, .input_count = BD_COUNT(((bd_value *[]){__VA_ARGS__}))
+#define BD_ATTRIBUTES(...)                                                                                   \
+    .attributes = (bd_attribute[]){__VA_ARGS__}, .attribute_count = BD_COUNT(((bd_attribute[]){__VA_ARGS__}))
+#define BD_ATTRIBUTES_OF(node) .attributes = (node)->attributes, .attribute_count = (node)->attribute_count
+
+/* Adds an `op` (see bd_is) with one result before `at`. The spec gives its inputs and attributes, and may
+ * give a name other than that of `at`. ONNX's operators have their meaning of opset 13. */
+BD_MUST_USE bd_status bd_insert(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
+                                bd_value **result, bd_error *err);
+
+/* The same, for a node that does the work of `at` and is reported as it. */
+BD_MUST_USE bd_status bd_insert_for(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
+                                    bd_value **result, bd_error *err);
+
+/* Whatever read the node's one result reads `result` instead, and the node goes. */
+void bd_replace(bd_graph *graph, bd_node *node, bd_value *result);
+
+/* bd_insert_for and then bd_replace. */
+BD_MUST_USE bd_status bd_replace_with(bd_graph *graph, bd_node *node, const char *op,
+                                      const bd_node_spec *spec, bd_error *err);
+
+/* A new float32 constant [count] from one of 1 or `count` elements, times `factor`. */
+BD_MUST_USE bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, float factor,
+                                    bd_value **out, bd_error *err);
+
+/* Whether it is a float32 constant with one value for all of `channels`, or one for each along its last axis.
+ */
+bool bd_is_per_channel(const bd_value *value, int64_t channels);
+
+/* Replaces the matched nodes with a fused `op` whose stages they become. It is named after the first, and
+ * `last` makes its result. The spec's inputs must include all that the nodes read from outside, but for
+ * constants. Nothing happens if a value inside the match is needed outside it. */
+BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *last, const char *op,
+                              const bd_node_spec *spec, bd_error *err);
+
+/* A rule looks at one node, and may rewrite any part of the graph. passes.c gives their order. */
+typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
+
+bd_rule bd_simplify, bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization,
+    bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue;

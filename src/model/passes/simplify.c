@@ -1,0 +1,44 @@
+/* Removes what does nothing, and what would only stand in the way of a fusion. */
+#include "model/onnx/onnx.h"
+#include "model/passes/rewrite.h"
+
+static bool changes_nothing(const bd_node *node)
+{
+    nd_dtype target;
+    bd_error ignored;
+    if (bd_is(node, "Cast"))
+        return bd_onnx_dtype(bd_attr_int(node, "to", 0), &target, &ignored) == BD_OK &&
+               target == node->inputs[0]->dtype;
+    return bd_is(node, "Dropout") && bd_has_one_result(node) && !bd_input(node, 2);
+}
+
+static int64_t clamp_axis(int64_t axis, int64_t rank)
+{
+    return BD_MIN(BD_MAX(axis < 0 ? axis + rank : axis, 0), rank);
+}
+
+/* The shape of a transpose is read off its input, so that the transpose need not run for it. */
+static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err)
+{
+    bd_node *transpose = shape->inputs[0]->producer;
+    bd_permutation order = bd_permutation_of(transpose);
+    if (!order.rank)
+        return BD_OK;
+    int64_t start = clamp_axis(bd_attr_int(shape, "start", 0), order.rank);
+    int64_t end = clamp_axis(bd_attr_int(shape, "end", order.rank), order.rank);
+    nd_array picked = nd_borrow(order.axes + start, ND_I64, ND_SHAPE(BD_MAX(end - start, 0)));
+    bd_value *axes;
+    bd_value *extents;
+    BD_TRY(bd_graph_add_constant(graph, shape->name, &picked, &axes, err));
+    BD_TRY(bd_insert(graph, shape, "Shape", &(bd_node_spec){BD_INPUTS(transpose->inputs[0])}, &extents, err));
+    return bd_replace_with(graph, shape, "Gather", &(bd_node_spec){BD_INPUTS(extents, axes)}, err);
+}
+
+bd_status bd_simplify(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    if (bd_is(node, "Shape"))
+        return bypass_transpose(graph, node, err);
+    if (changes_nothing(node))
+        bd_replace(graph, node, node->inputs[0]);
+    return BD_OK;
+}
