@@ -69,6 +69,7 @@ struct bd_graph {
     size_t value_count, input_count, output_count;
     size_t value_capacity;
     bd_use *output_links;
+    nd_shape *declared_shapes; /* of a subgraph's outputs, as in a bd_port. Files often get them wrong */
 };
 
 /* Frees its subgraphs too, but not their plans. Accepts NULL. */

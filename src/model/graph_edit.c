@@ -151,6 +151,7 @@ void bd_graph_free(bd_graph *graph)
     free(graph->inputs);
     free(graph->outputs);
     free(graph->output_links);
+    free(graph->declared_shapes);
     free(graph);
 }
 

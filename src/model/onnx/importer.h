@@ -41,6 +41,9 @@ typedef struct bd_scope {
     size_t capture_count;
 } bd_scope;
 
+/* onnx.c. As in a bd_port; the rank is -1 too if it is past ND_MAX_RANK or the value is no tensor. */
+nd_shape bd_declared_shape(const onnx_value_info *info);
+
 /* scope.c. Names are borrowed from the decoded file. */
 
 void bd_scope_release(bd_scope *scope);

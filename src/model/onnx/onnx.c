@@ -5,26 +5,31 @@
 
 #include "model/onnx/importer.h"
 
-static bd_status read_shape(const Onnx__TensorShapeProto *proto, nd_shape *out, bd_error *err)
+nd_shape bd_declared_shape(const onnx_value_info *info)
 {
-    if (proto && proto->n_dim > ND_MAX_RANK)
-        return bd_fail(err, BD_UNSUPPORTED, "has rank %zu, but at most %d is supported", proto->n_dim,
-                       ND_MAX_RANK);
-    *out = (nd_shape){.rank = proto ? (int)proto->n_dim : -1};
-    for (int axis = 0; axis < out->rank; axis++) {
+    bool is_tensor = info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    const Onnx__TensorShapeProto *proto = is_tensor ? info->type->tensor_type->shape : NULL;
+    if (!proto || proto->n_dim > ND_MAX_RANK)
+        return (nd_shape){.rank = -1};
+    nd_shape shape = {.rank = (int)proto->n_dim};
+    for (int axis = 0; axis < shape.rank; axis++) {
         const Onnx__TensorShapeProto__Dimension *dim = proto->dim[axis];
         bool is_fixed = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
-        out->dims[axis] = is_fixed && dim->dim_value >= 0 ? dim->dim_value : -1;
+        shape.dims[axis] = is_fixed && dim->dim_value >= 0 ? dim->dim_value : -1;
     }
-    return BD_OK;
+    return shape;
 }
 
-static bd_status read_type(const Onnx__TypeProto *type, bd_port *port, bd_error *err)
+static bd_status read_type(const onnx_value_info *info, bd_port *port, bd_error *err)
 {
+    const Onnx__TypeProto *type = info->type;
     switch (type ? type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
     case ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE:
-        BD_TRY(bd_onnx_dtype(type->tensor_type->elem_type, &port->dtype, err));
-        return read_shape(type->tensor_type->shape, &port->shape, err);
+        port->shape = bd_declared_shape(info);
+        if (port->shape.rank < 0 && type->tensor_type->shape)
+            return bd_fail(err, BD_UNSUPPORTED, "has rank %zu, but at most %d is supported",
+                           type->tensor_type->shape->n_dim, ND_MAX_RANK);
+        return bd_onnx_dtype(type->tensor_type->elem_type, &port->dtype, err);
     case ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE:
         return bd_fail(err, BD_UNSUPPORTED, "is a sequence, but only tensors are supported");
     case ONNX__TYPE_PROTO__VALUE_MAP_TYPE:
@@ -61,7 +66,7 @@ static bd_status convert(bd_graph *graph, const char *name, nd_dtype dtype, bd_v
 static bd_status add_input(bd_scope *scope, const onnx_value_info *info, bd_port *port, bd_value **out,
                            bd_error *err)
 {
-    BD_TRY(read_type(info->type, port, err));
+    BD_TRY(read_type(info, port, err));
     BD_TRY(bd_graph_add_value(scope->graph, port->name, out, err));
     bd_value *value = *out;
     value->dtype = port->dtype;
@@ -92,7 +97,7 @@ static bd_status add_output(bd_graph *graph, const onnx_value_info *info, bd_por
     port->dtype = (*value)->dtype;
     port->shape.rank = -1;
     if (info->type && info->type->value_case != ONNX__TYPE_PROTO__VALUE__NOT_SET)
-        BD_TRY(read_type(info->type, port, err));
+        BD_TRY(read_type(info, port, err));
     if (bd_computed_dtype(port->dtype) != (*value)->dtype)
         return bd_fail(err, BD_INVALID, "is declared as %s, but the graph computes %s",
                        nd_dtype_name(port->dtype), nd_dtype_name((*value)->dtype));

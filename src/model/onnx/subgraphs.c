@@ -12,10 +12,8 @@ static bd_status type_input(const bd_node_spec *spec, size_t index, const onnx_v
                             bd_value *value, bd_error *err)
 {
     if (strcmp(spec->op->name, "Loop") == 0 && index < 2) {
-        const Onnx__TypeProto *type = info->type;
-        bool is_tensor = type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE && type->tensor_type;
         value->dtype = index == 0 ? ND_I64 : ND_BOOL;
-        value->rank = is_tensor && type->tensor_type->shape && type->tensor_type->shape->n_dim == 1;
+        value->rank = bd_declared_shape(info).rank == 1;
         return BD_OK;
     }
     const bd_value *source = index < spec->input_count ? spec->inputs[index] : NULL;
@@ -54,6 +52,11 @@ static bd_status import_body(subgraph *body, const onnx_graph *proto, const bd_n
     BD_TRY(bd_scope_import_graph(&body->scope, proto, outputs, err));
     BD_TRY(bd_graph_set_outputs(graph, outputs, proto->n_output, err));
     bd_graph_remove_dead(graph);
+    graph->declared_shapes = calloc(proto->n_output + 1, sizeof(nd_shape));
+    if (!graph->declared_shapes)
+        return bd_no_memory(err);
+    for (size_t i = 0; i < proto->n_output; i++)
+        graph->declared_shapes[i] = bd_declared_shape(proto->output[i]);
     return BD_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "model/operator.h"
 
-extern const bd_operator_family bd_importer_family;
+extern const bd_operator_family bd_flow_family, bd_importer_family, bd_sequence_family;
 
-const bd_operator_family *const bd_control_families[] = {&bd_importer_family, NULL};
+const bd_operator_family *const bd_control_families[] = {&bd_flow_family, &bd_importer_family,
+                                                         &bd_sequence_family, NULL};

@@ -1,1 +1,1 @@
-model_sources += files('families.c', 'imported.c')
+model_sources += files('families.c', 'flow.c', 'imported.c', 'list.c', 'sequences.c')
