@@ -8,8 +8,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 from tools.harness import DTYPES, InferError, Server
+from tools.harness.tensors import datatype_of
 
 REQUIRED_PASSES = 1000
 
@@ -24,33 +26,51 @@ def as_arrays(values, declared):
     return dict(zip((value.name for value in declared), arrays, strict=True))
 
 
-def compare(got, want, node_case):
-    assert got.shape == want.shape, f"shape {got.shape}, expected {want.shape}"
-    if want.dtype.kind in "OU":
-        assert got.tolist() == want.tolist()
-        return
-    assert got.dtype == want.dtype, f"type {got.dtype}, expected {want.dtype}"
-    if want.dtype.kind in "biu":
-        np.testing.assert_array_equal(got, want)
-        return
-    rtol = max(node_case.rtol, HALF_TOLERANCE.get(want.dtype, 0))
-    np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, node_case.atol)
+def compare(answer, expected, node_case):
+    for name, want in expected.items():
+        got = answer[name]
+        assert got.shape == want.shape, f"{name} has shape {got.shape}, expected {want.shape}"
+        assert datatype_of(got) == datatype_of(want), f"{name} has type {got.dtype}, expected {want.dtype}"
+        if want.dtype.kind in "OUbiu":
+            assert got.tolist() == want.tolist(), name
+            continue
+        rtol = max(node_case.rtol, HALF_TOLERANCE.get(want.dtype, 0))
+        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, node_case.atol, err_msg=name)
 
 
-def run(server, node_case):
-    """Returns None if the case passes, or the message that refused it. Anything else raises."""
-    if server.client.get(f"/v2/models/{node_case.name}/ready").status != 200:
-        return server.load_errors[node_case.name]
-    graph = node_case.model.graph
-    for inputs, outputs in node_case.data_sets:
-        try:
-            answer = server.infer(node_case.name, as_arrays(inputs, graph.input))
-        except InferError as error:
-            if error.status != 501:
-                raise
-            return error.message
-        for name, want in as_arrays(outputs, graph.output).items():
-            compare(answer[name], want, node_case)
+def reachable_answer(node_case, inputs, stored):
+    """An expanded case keeps its operator's answer, which the rounding in its own graph may rule out.
+
+    Where ONNX's evaluator misses the stored answer too, the evaluator's is the one to give.
+    """
+    evaluated = dict(zip(stored, ReferenceEvaluator(node_case.model).run(None, inputs), strict=True))
+    try:
+        compare(evaluated, stored, node_case)
+    except AssertionError:
+        return evaluated
+    return stored
+
+
+def check_data_set(server, node_case, data_set):
+    inputs = as_arrays(data_set[0], node_case.model.graph.input)
+    stored = as_arrays(data_set[1], node_case.model.graph.output)
+    answer = server.infer(node_case.name, inputs)
+    try:
+        compare(answer, stored, node_case)
+    except AssertionError:
+        if "_expanded" not in node_case.name:
+            raise
+        compare(answer, reachable_answer(node_case, inputs, stored), node_case)
+
+
+def outcome(server, node_case):
+    try:
+        for data_set in node_case.data_sets:
+            check_data_set(server, node_case, data_set)
+    except InferError as error:
+        return error.message if error.status == 501 else error
+    except AssertionError as error:
+        return error
     return None
 
 
@@ -59,16 +79,10 @@ def outcomes():
     """For each case: None, the message of its refusal, or the exception that shows what went wrong."""
     with warnings.catch_warnings(action="ignore"):
         node_cases = collect_testcases(None)
-    results = {}
     models = {node_case.name: node_case.model for node_case in node_cases}
     with Server(models, {"server.strict_readiness": False}) as server:
-        server.load_errors = dict(re.findall(r"/(test_[^/ ]+)/model\.onnx: (.*)", server.log))
-        for node_case in node_cases:
-            try:
-                results[node_case.name] = run(server, node_case)
-            except (AssertionError, InferError) as error:
-                results[node_case.name] = error
-    return results
+        refused = dict(re.findall(r"/(test_[^/ ]+)/model\.onnx: (.*)", server.log))
+        return refused | {each.name: outcome(server, each) for each in node_cases if each.name not in refused}
 
 
 def test_no_case_gives_a_wrong_answer(outcomes):

@@ -187,7 +187,15 @@ RESIZING = [
         for transform in ("half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric")
     ),
     *(
-        node("Resize", Rows(2, 4, 6, dtype=np.uint8, low=0), None, None, ints(8, 4), axes=[2, 3], nearest_mode=m)
+        node(
+            "Resize",
+            Rows(2, 4, 6, dtype=np.uint8, low=0),
+            None,
+            None,
+            ints(8, 4),
+            axes=[2, 3],
+            nearest_mode=m,
+        )
         for m in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
     ),
     node("Resize", Rows(2, 20, 40), None, floats(1, 1, 0.25, 0.5), mode="cubic", antialias=1),

@@ -58,7 +58,8 @@ bd_status bd_attr_choice(const bd_node *node, const char *name, const char *cons
         }
         append_word(expected, sizeof expected, choices[i]);
     }
-    return bd_fail(err, BD_UNSUPPORTED, "attribute '%s' is '%s'; expected one of %s", name, value, expected);
+    return bd_fail(err, BD_UNSUPPORTED, "%s '%s' is not supported; expected one of %s", name, value,
+                   expected);
 }
 
 bd_status bd_read_ints(const nd_array *a, const char *what, bd_ints *out, bd_error *err)

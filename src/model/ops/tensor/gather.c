@@ -157,8 +157,9 @@ static const bd_operator operators[] = {
     {INDEXING("GatherND", 11, "batch_dims:i"), .inputs = {2, 2}, .prepare = indexing_prepare,
      .infer = blocks_infer, .stacking = blocks_stacking, .run = blocks_run},
     {SCATTER("Scatter", 9, "axis:i"), .stacking = elements_stacking},
-    {SCATTER("ScatterElements", 11, "axis:i reduction:s"), .stacking = elements_stacking},
-    {SCATTER("ScatterND", 11, "reduction:s"), .variant = SCATTER_BLOCKS},
+    {SCATTER("ScatterElements", 11, "axis:i reduction:s"), .note = "no `mean` reduction",
+     .stacking = elements_stacking},
+    {SCATTER("ScatterND", 11, "reduction:s"), .note = "no `mean` reduction", .variant = SCATTER_BLOCKS},
 };
 
 BD_OPERATOR_FAMILY(bd_gather_family, operators);
