@@ -7,7 +7,7 @@ import pkgutil
 from types import ModuleType
 
 from bench import tables
-from bench.measure import SERVER_CORE, Row
+from bench.measure import SERVER_CORE, Row, effort
 from bench.report import Table, figure
 
 
@@ -33,8 +33,11 @@ def main() -> None:
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=f"{', '.join(modules)}, or part of a row's name"
     )
-    parser.add_argument("--write", action="store_true", help="update the tables in the docs")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--write", action="store_true", help="update the tables in the docs")
+    either.add_argument("--quick", action="store_true", help="shorten the slow tables, for noisier figures")
     options = parser.parse_args()
+    effort.is_quick = options.quick
     if options.write and not set(options.names) <= set(modules):
         parser.error("--write takes whole tables")
 
@@ -51,6 +54,8 @@ def main() -> None:
             table = measure_table(name, modules[name], rows)
             if options.write:
                 table.write_to_docs()
+                if hasattr(modules[name], "write"):
+                    modules[name].write()
 
 
 main()

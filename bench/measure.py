@@ -13,6 +13,14 @@ _CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = _CORES[-1], _CORES[0]
 
 
+@dataclass
+class Effort:
+    is_quick: bool = False  # a table that takes minutes may shorten its rounds
+
+
+effort = Effort()
+
+
 @dataclass(frozen=True)
 class Result:
     ours: float

@@ -1,1 +1,4 @@
-"""A module here is a table of `./dev bench`: it has `ROWS`, and may have `summary(results) -> str`."""
+"""A module here is a table of `./dev bench`.
+
+It has `ROWS`, and may have `summary(results)` for a caption and `write()` for further files of `--write`.
+"""
