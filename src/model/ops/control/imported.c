@@ -1,4 +1,4 @@
-/* Operators that exist for the importer. It rewrites the first two, whose entries serve to check and
+/* Operators that exist for the importer. It rewrites the first three, whose entries serve to check and
  * to list them, and it puts Convert next to each FP16 or BF16 input and output of a model. */
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
@@ -21,6 +21,14 @@ static const bd_operator operators[] = {
         .outputs = {1, 1},
         .attributes = "value:t sparse_value:t value_float:f value_floats:F value_int:i value_ints:I "
                       "value_string:s value_strings:S",
+    },
+    {
+        .name = "Identity",
+        .since_opset = 1,
+        .inputs = {1, 1},
+        .outputs = {1, 1},
+        .dtypes = ND_ANY_TYPE,
+        .flags = BD_OP_SEQUENCES,
     },
     {
         .name = "CastLike",
