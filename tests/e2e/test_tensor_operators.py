@@ -27,7 +27,7 @@ def special(rows, random):
     return random.choice(floats(np.nan, np.inf, -np.inf, 0, 1), (rows, 7))
 
 
-def single(rows, random):
+def single(_rows, random):
     return np.array(random.uniform(), np.float32)
 
 
@@ -75,7 +75,7 @@ BINARY = [
     node("Sub", normal(3, 1), cube),
     node("Mul", Rows(4, 4), normal(4, 1)),
     node("Mul", x, single, calls=ALONE),
-    node("Add", Rows(1), lambda rows, random: normal(rows), calls=ALONE),
+    node("Add", Rows(1), Rows(), calls=ALONE),
     node("Add", x, normal(2, 1, 1), calls=ALONE),
     node("Where", flags, x, np.float32(-np.inf)),
     node("Where", Rows(3, 1, dtype=bool), words, words),
