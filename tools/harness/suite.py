@@ -43,7 +43,7 @@ class Suite(Server):
 
     def alone(self, case: Case) -> list[Tensors]:
         if self.client.get(f"/v2/models/{case.name}/ready").status != 200:
-            lines = [line for line in self.log.splitlines() if case.name in line]
+            lines = [line for line in self.log.splitlines() if f"/{case.name}/" in line]
             raise AssertionError("\n".join([f"{case.name} did not load:", *lines]))
         return [self.infer(case.name, inputs) for inputs in case.requests]
 
