@@ -1,2 +1,15 @@
+array_fixture = static_library('array_fixture', 'fixture.c', 'reference.c', dependencies: [core_dep, support_dep])
+array_test_deps = [core_dep, support_dep, declare_dependency(link_with: array_fixture)]
+
+array_tests = {
+  'arrays': [],
+  'elementwise': ['threaded'],
+  'reduce': ['threaded'],
+}
+foreach name, suites : array_tests
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: array_test_deps)
+  test(name, program, suite: ['core'] + suites, timeout: 300)
+endforeach
+
 subdir('nn')
 subdir('ml')

@@ -129,8 +129,10 @@ static void matrices_release(matrices *m)
 /* The distance between lines that are contiguous along `fast`, or 0 if BLAS cannot take them so. */
 static int64_t pitch_of(const nd_array *a, int slow, int fast)
 {
-    int64_t width = BD_MAX(a->shape.dims[fast], 1),
-            pitch = a->shape.dims[slow] > 1 ? a->strides[slow] : width;
+    int64_t width = a->shape.dims[fast], lines = a->shape.dims[slow];
+    if (width == 0 || lines == 0)
+        return BD_MAX(width, 1);
+    int64_t pitch = lines > 1 ? a->strides[slow] : width;
     return (width == 1 || a->strides[fast] == 1) && pitch >= width && pitch <= INT_MAX ? pitch : 0;
 }
 

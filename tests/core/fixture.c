@@ -1,0 +1,245 @@
+#include "core/fixture.h"
+
+#include <inttypes.h>
+
+#include "core/ops/types.h"
+#include "core/profiler.h"
+#include "core/simd/isa.h"
+#include "core/threads/pool.h"
+
+bd_error err;
+
+static nd_array slots[4096];
+static size_t slots_used;
+
+nd_array *kept(void)
+{
+    assert_true(slots_used < BD_COUNT(slots));
+    return &slots[slots_used++];
+}
+
+void release_kept(void)
+{
+    while (slots_used > 0)
+        nd_release(&slots[--slots_used]);
+}
+
+int tear_down(BD_UNUSED void **state)
+{
+    release_kept();
+    nd_pool_stop();
+    nd_profiler_set_mode(ND_PROFILER_DISABLED);
+    nd_profiler_reset();
+    nd_allocator_inject_failures(0, 0);
+    nd_allocator_set_model(ND_CACHE_ALL);
+    nd_allocator_set_caps(ND_DEFAULT_CACHE_BYTES, ND_DEFAULT_BLOCK_BYTES);
+    nd_allocator_stats stats = nd_allocator_read_stats();
+    return stats.live_blocks || stats.live_bytes ? -1 : 0;
+}
+
+bool next_isa(int *isa)
+{
+    while (*isa < ND_ISA_COUNT)
+        if (nd_isa_use((nd_isa)(*isa)++))
+            return true;
+    return false;
+}
+
+void *address_of(const nd_array *a, int64_t position)
+{
+    char *address = a->data;
+    for (int axis = a->shape.rank - 1; axis >= 0; axis--) {
+        address += position % a->shape.dims[axis] * a->strides[axis] * (int64_t)nd_dtype_size(a->dtype);
+        position /= a->shape.dims[axis];
+    }
+    return address;
+}
+
+#define EACH_TYPE(X) X(BOOL, uint8_t, ) ND_EACH_INTEGER(X, ) ND_EACH_FLOAT(X, )
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+double get(const nd_array *a, int64_t position)
+{
+    switch (a->dtype) {
+#define GET(name, type, ...)                                                                                 \
+    case ND_##name:                                                                                          \
+        return (double)*(type *)address_of(a, position);
+        EACH_TYPE(GET) // NOLINT(bugprone-branch-clone)
+    default:
+        return NAN;
+    }
+}
+
+void put(const nd_array *a, int64_t position, double value)
+{
+    switch (a->dtype) {
+#define PUT(name, type, ...)                                                                                 \
+    case ND_##name:                                                                                          \
+        *(type *)address_of(a, position) = (type)value;                                                      \
+        break;
+        EACH_TYPE(PUT) // NOLINT(bugprone-branch-clone)
+    default:
+        fail();
+    }
+}
+// NOLINTEND(bugprone-macro-parentheses)
+
+nd_array *blank(nd_dtype dtype, const nd_shape *shape)
+{
+    nd_array *a = KEEP(nd_empty, dtype, shape, ND_C);
+    memset(a->data, 0xff, (size_t)nd_count(a) * nd_dtype_size(dtype)); /* NaN, if it is never written */
+    return a;
+}
+
+nd_array *vector_of(nd_dtype dtype, const double *values, size_t count)
+{
+    nd_array *a = blank(dtype, ND_SHAPE((int64_t)count));
+    for (size_t i = 0; i < count; i++)
+        put(a, (int64_t)i, values[i]);
+    return a;
+}
+
+nd_array *filled(nd_order order, const nd_shape *shape, double value)
+{
+    nd_array *a = KEEP(nd_empty, ND_F32, shape, order);
+    for (int64_t i = nd_count(a) - 1; i >= 0; i--)
+        ((float *)a->data)[i] = (float)value;
+    return a;
+}
+
+nd_array *counting(nd_order order, const nd_shape *shape, double first)
+{
+    nd_array *a = KEEP(nd_empty, ND_F32, shape, order);
+    for (int64_t i = 0; i < nd_count(a); i++)
+        put(a, i, first + (double)i);
+    return a;
+}
+
+nd_array *reshaped(const nd_array *a, const nd_shape *shape)
+{
+    return KEEP(nd_reshape, a, ND_C, shape);
+}
+
+nd_array *transposed(const nd_array *a)
+{
+    nd_array *view = kept();
+    *view = nd_transpose(a);
+    return view;
+}
+
+nd_shape random_shape(uint64_t *seed, int lowest_rank)
+{
+    nd_shape shape = {(int)random_int(seed, lowest_rank, 4)};
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = random_int(seed, 1, 4);
+    if (shape.rank > 0 && random_int(seed, 0, 3))
+        shape.dims[random_int(seed, 0, shape.rank - 1)] = random_int(seed, 1, shape.rank < 3 ? 150 : 40);
+    return shape;
+}
+
+nd_array *random_view(uint64_t *seed, nd_dtype dtype, const nd_shape *shape, float low, float high,
+                      nd_array **parent)
+{
+    bool is_plain = random_int(seed, 0, 2) == 0;
+    int permutation[ND_MAX_RANK] = {0};
+    int64_t steps[ND_MAX_RANK];
+    nd_shape outer = {shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int other = is_plain ? axis : (int)random_int(seed, 0, axis);
+        permutation[axis] = permutation[other];
+        permutation[other] = axis;
+    }
+    for (int axis = 0; axis < shape->rank; axis++) {
+        steps[axis] = is_plain ? 1 : (int64_t[]){1, 1, 1, 1, 2, -1}[random_int(seed, 0, 5)];
+        outer.dims[permutation[axis]] =
+            shape->dims[axis] * labs(steps[axis]) + (!is_plain && random_int(seed, 0, 2) == 0);
+    }
+    nd_array *whole = KEEP(nd_empty, dtype, &outer, (nd_order)random_int(seed, ND_C, ND_F));
+    nd_array flat = nd_borrow(whole->data, dtype, ND_SHAPE(nd_count(whole)));
+    for (int64_t i = 0; i < flat.shape.dims[0]; i++)
+        put(&flat, i, random_float(seed, low, high));
+    if (parent)
+        *parent = whole;
+
+    nd_array *view = KEEP(nd_permute, whole, permutation);
+    for (int axis = 0; axis < shape->rank; axis++)
+        view = KEEP(nd_range, view, axis, steps[axis] < 0 ? view->shape.dims[axis] - 1 : 0, shape->dims[axis],
+                    steps[axis]);
+    return view;
+}
+
+double *read_as(const nd_array *a, const nd_shape *shape)
+{
+    nd_array spread = {.data = a->data, .dtype = a->dtype, .shape = *shape};
+    for (int axis = 0; axis < a->shape.rank; axis++)
+        spread.strides[shape->rank - a->shape.rank + axis] = a->shape.dims[axis] == 1 ? 0 : a->strides[axis];
+    double *values = blank(ND_F64, shape)->data;
+    for (int64_t i = nd_shape_count(shape) - 1; i >= 0; i--)
+        values[i] = get(&spread, i);
+    return values;
+}
+
+double *read_all(const nd_array *a)
+{
+    return read_as(a, &a->shape);
+}
+
+static void check_one(const nd_array *a, int64_t position, double expected, double tolerance,
+                      const char *what)
+{
+    double got = get(a, position);
+    if (!is_close(got, expected, isfinite(expected) ? tolerance * (1 + fabs(expected)) : 0))
+        fail_msg("%s (%s): element %" PRId64 " of %s %s is %.9g, expected %.9g", what,
+                 nd_isa_name(nd_isa_current()), position, nd_dtype_name(a->dtype),
+                 nd_shape_text(&a->shape).text, got, expected);
+}
+
+void check_values(const nd_array *a, const double *expected, size_t count, double tolerance, const char *what)
+{
+    assert_int_equal(nd_count(a), count);
+    for (size_t i = 0; i < count; i++)
+        check_one(a, (int64_t)i, expected[i], tolerance, what);
+}
+
+void check_all(const nd_array *a, double expected, double tolerance, const char *what)
+{
+    for (int64_t i = nd_count(a) - 1; i >= 0; i--)
+        check_one(a, i, expected, tolerance, what);
+}
+
+void check_same_bits(const nd_array *a, const nd_array *b, const char *what)
+{
+    assert_int_equal(nd_count(a), nd_count(b));
+    for (int64_t i = nd_count(a) - 1; i >= 0; i--)
+        if (memcmp(address_of(a, i), address_of(b, i), nd_dtype_size(a->dtype)) != 0)
+            fail_msg("%s (%s): element %" PRId64 " of %s is %a and %a", what, nd_isa_name(nd_isa_current()),
+                     i, nd_shape_text(&a->shape).text, get(a, i), get(b, i));
+}
+
+static nd_array *blank_result(nd_dtype dtype, const nd_array *x, nd_axes axes)
+{
+    nd_shape shape;
+    OK(nd_reduced_shape(&x->shape, axes, false, &shape, &err));
+    return blank(dtype, &shape);
+}
+
+nd_array *reduced(nd_reduce_op op, const nd_array *x, nd_axes axes)
+{
+    nd_array *out = blank_result(x->dtype, x, axes);
+    OK(nd_reduce(op, x, axes, out, &err));
+    return out;
+}
+
+nd_array *arg_reduced(nd_arg_op op, const nd_array *x, nd_axes axes)
+{
+    nd_array *out = blank_result(ND_I64, x, axes);
+    OK(nd_arg_reduce(op, x, axes, out, &err));
+    return out;
+}
+
+nd_array *pair_reduced(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes)
+{
+    nd_array *out = blank_result(x->dtype, x, axes);
+    OK(nd_reduce_pair(op, x, y, axes, out, &err));
+    return out;
+}

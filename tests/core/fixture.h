@@ -1,0 +1,90 @@
+/* tests/core/fixture.h: arrays that last until the end of a test, and ways to read and check them that
+ * share no code with the engine. Positions count last axis fastest. */
+#pragma once
+
+#include "support/check.h"
+
+#include "base/util.h"
+#include "core/allocator.h"
+#include "core/layout.h"
+#include "core/ops/blas.h"
+#include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/join.h"
+#include "core/ops/reduce.h"
+
+extern bd_error err;
+#define OK(call) assert_ok(call, err)
+#define REFUSED(call, text) assert_fails(call, err, BD_INVALID, text)
+
+/* Releases what the test made, restores the engine's settings, and fails if memory is still live. */
+int tear_down(void **state);
+#define TEST(name) cmocka_unit_test_teardown(name, tear_down)
+
+/* `for (int isa = 0; next_isa(&isa);)` makes each ISA that this CPU has the current one in turn. */
+bool next_isa(int *isa);
+
+/* Room for an array that release_kept or tear_down will release. */
+nd_array *kept(void);
+void release_kept(void);
+
+/* KEEP(nd_slice, a, 1) is the array that nd_slice(a, 1, out, err) makes. */
+#define KEEP(function, ...) KEEP_NUMBERED(__COUNTER__, function, __VA_ARGS__)
+#define KEEP_NUMBERED(number, ...) KEEP_AS(number, __VA_ARGS__)
+#define KEEP_AS(number, function, ...)                                                                       \
+    ({                                                                                                       \
+        nd_array *made_##number = kept();                                                                    \
+        OK(function(__VA_ARGS__, made_##number, &err));                                                      \
+        made_##number;                                                                                       \
+    })
+
+#define LIST(...) (const double[]){__VA_ARGS__}, sizeof((const double[]){__VA_ARGS__}) / sizeof(double)
+#define VECTOR_OF(dtype, ...) vector_of(dtype, LIST(__VA_ARGS__))
+#define VECTOR(...) VECTOR_OF(ND_F32, __VA_ARGS__)
+nd_array *vector_of(nd_dtype dtype, const double *values, size_t count);
+
+/* These three are float32. */
+nd_array *filled(nd_order order, const nd_shape *shape, double value);
+nd_array *counting(nd_order order, const nd_shape *shape, double first);
+nd_array *reshaped(const nd_array *a, const nd_shape *shape); /* in c order */
+
+nd_array *blank(nd_dtype dtype, const nd_shape *shape);
+nd_array *transposed(const nd_array *a);
+
+/* Mostly short extents, with now and then one that spans several vectors. */
+nd_shape random_shape(uint64_t *seed, int lowest_rank);
+
+/* Of random order, axis order, steps, directions and padding. Values are in [low, high), and whole for an
+ * integer type. Its parent goes to *parent unless that is NULL. */
+nd_array *random_view(uint64_t *seed, nd_dtype dtype, const nd_shape *shape, float low, float high,
+                      nd_array **parent);
+
+void *address_of(const nd_array *a, int64_t position);
+double get(const nd_array *a, int64_t position);
+void put(const nd_array *a, int64_t position, double value);
+
+/* a's values, broadcast to `shape` or as they are, in memory that is kept like an array. */
+double *read_as(const nd_array *a, const nd_shape *shape);
+double *read_all(const nd_array *a);
+
+/* Each value is within tolerance * (1 + |expected|). */
+void check_values(const nd_array *a, const double *expected, size_t count, double tolerance,
+                  const char *what);
+void check_all(const nd_array *a, double expected, double tolerance, const char *what);
+void check_same_bits(const nd_array *a, const nd_array *b, const char *what);
+
+#define PLACE_TEXT(line) #line
+#define PLACE_AT(line) __FILE__ ":" PLACE_TEXT(line)
+#define HERE PLACE_AT(__LINE__)
+#define assert_values(a, ...) check_values(a, LIST(__VA_ARGS__), 0, HERE)
+#define assert_values_near(a, ...) check_values(a, LIST(__VA_ARGS__), 1e-6, HERE)
+#define assert_all(a, expected) check_all(a, expected, 0, HERE)
+#define assert_shape(a, ...)                                                                                 \
+    assert_string_equal(nd_shape_text(&(a)->shape).text, nd_shape_text(ND_SHAPE(__VA_ARGS__)).text)
+#define assert_strides(a, ...)                                                                               \
+    assert_memory_equal((a)->strides, ((int64_t[]){__VA_ARGS__}), sizeof((int64_t[]){__VA_ARGS__}))
+
+/* The ops with an output of their own, of the shape that drops `axes`. */
+nd_array *reduced(nd_reduce_op op, const nd_array *x, nd_axes axes);
+nd_array *arg_reduced(nd_arg_op op, const nd_array *x, nd_axes axes);
+nd_array *pair_reduced(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes);
