@@ -18,7 +18,7 @@ REQUIRED_PASSES = 1000
 # batchd computes these as float32, while the expected values were rounded at every step.
 HALF_TOLERANCE = {DTYPES["FP16"]: 4e-3, DTYPES["BF16"]: 3e-2}
 
-REFUSAL = re.compile(r"not supported|unsupported|does not support|cannot serve", re.IGNORECASE)
+REFUSAL = re.compile(r"not supported|does not support|are supported")
 
 
 def as_arrays(values, declared):
