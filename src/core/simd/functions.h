@@ -14,8 +14,13 @@
 VEC_INLINE vec vec_horner(vec x, const float *coefficients, size_t count)
 {
     vec sum = vec_set(coefficients[0]);
-#pragma GCC unroll 16
-    for (size_t i = 1; i < count; i++)
+    size_t i = 1;
+    /* The small terms go in pairs, which halves the chain of operations that wait for each other. */
+#pragma GCC unroll 8
+    for (; i + 2 < count; i += 2)
+        sum = vec_fma(sum, x * x, vec_fma(vec_set(coefficients[i]), x, vec_set(coefficients[i + 1])));
+#pragma GCC unroll 2
+    for (; i < count; i++)
         sum = vec_fma(sum, x, vec_set(coefficients[i]));
     return sum;
 }

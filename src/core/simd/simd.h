@@ -91,6 +91,30 @@ VEC_INLINE ivec ivec_select(ivec mask, ivec a, ivec b)
 
 #include VEC_ISA_HEADER
 
+/* x, computed here and now into a register. Left to itself, the compiler reorders an unrolled loop
+ * until its sums no longer fit in the registers. */
+VEC_INLINE vec vec_pinned(vec x)
+{
+#if defined(__AVX2__)
+    __asm__ volatile("" : "+v"(x));
+#elif defined(__aarch64__)
+    __asm__ volatile("" : "+w"(x));
+#endif
+    return x;
+}
+
+/* vec_fma(a, b, sum) for a long unrolled loop. x86 has three forms of the instruction, and given the
+ * choice the compiler moves the sums from register to register, and to the stack. */
+VEC_INLINE vec vec_add_product(vec sum, vec a, vec b)
+{
+#if defined(__AVX2__) && defined(__FMA__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
 /* As vec_load_first, with `fill` in the other lanes. */
 VEC_INLINE vec vec_load_first_or(const float *p, size_t n, float fill)
 {

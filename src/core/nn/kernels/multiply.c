@@ -21,6 +21,8 @@ typedef struct strip {
     int64_t panel_bytes;
     int64_t columns;
     nd_output output;
+    bool clips;
+    limits clip;
     /* The weights of the next strip come from far away, so they are fetched bit by bit during this one. */
     uintptr_t ahead, ahead_step;
 } strip;
@@ -52,8 +54,9 @@ VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows,
         vec left = vec_broadcast(rows[r] + at);
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            sums[r][v] = t.integers ? (vec)ivec_dot_pairs((ivec)left, (ivec)right[v], (ivec)sums[r][v])
-                                    : vec_fma(left, right[v], sums[r][v]);
+            sums[r][v] = t.integers
+                             ? vec_pinned((vec)ivec_dot_pairs((ivec)left, (ivec)right[v], (ivec)sums[r][v]))
+                             : vec_add_product(sums[r][v], left, right[v]);
     }
 }
 
@@ -87,8 +90,9 @@ VEC_INLINE int64_t lanes_of(tiling t, int v, int64_t columns)
     return v + 1 < t.vectors ? VEC_LANES : columns - (int64_t)v * VEC_LANES;
 }
 
-VEC_INLINE void store_tile(tiling t, tile_sums sums, const nd_output *output, int64_t row, int64_t columns)
+VEC_INLINE void store_tile(tiling t, tile_sums sums, const strip *s, int64_t row, int64_t columns)
 {
+    const nd_output *output = &s->output;
     if (output->addend) {
         const float *addend = output->addend + row * output->addend_stride;
         UNROLLED
@@ -100,8 +104,8 @@ VEC_INLINE void store_tile(tiling t, tile_sums sums, const nd_output *output, in
             }
         }
     }
-    bool clips = !t.integers && output->activation.kind != ND_ACT_NONE;
-    limits clip = limits_of(&output->activation);
+    bool clips = !t.integers && s->clips;
+    limits clip = s->clip;
     int64_t stride = output->stride;
     float *out = output->data + row * stride;
     UNROLLED
@@ -127,11 +131,9 @@ VEC_INLINE void multiply_tiles(tiling t, strip *s, int64_t row, int64_t end_row)
         }
         add_runs(t, sums, s, row);
         if (s->columns == (int64_t)t.vectors * VEC_LANES)
-            store_tile(t, sums, &s->output, row, (int64_t)t.vectors * VEC_LANES);
+            store_tile(t, sums, s, row, (int64_t)t.vectors * VEC_LANES);
         else
-            store_tile(t, sums, &s->output, row, s->columns);
-        if (!t.integers && needs_second_pass(&s->output.activation))
-            KERNEL(nd_nn_activate)(&s->output, row, t.rows, s->columns);
+            store_tile(t, sums, s, row, s->columns);
     }
 }
 
@@ -210,7 +212,8 @@ VEC_INLINE void multiply(const nd_block *block, bool integers)
         s.weights = (const char *)block->matrix.data + start * element_bytes(integers);
         s.panel_bytes = at.panel_stride * element_bytes(integers);
         done += at.rows_left;
-        output.activation.kind = done == block->matrix.depth ? block->output.activation.kind : ND_ACT_NONE;
+        s.clip = limits_of(&output.activation);
+        s.clips = done == block->matrix.depth && (s.clip.low != -INFINITY || s.clip.high != INFINITY);
         multiply_pass(block, &s, &output, integers);
         output.bias = NULL;
         output.addend = output.data;
@@ -221,6 +224,8 @@ VEC_INLINE void multiply(const nd_block *block, bool integers)
 void KERNEL(nd_nn_multiply)(const nd_block *block)
 {
     multiply(block, false);
+    if (needs_second_pass(&block->output.activation))
+        KERNEL(nd_nn_activate)(&block->output, 0, block->row_count, block->end_column - block->first_column);
 }
 
 void KERNEL(nd_nn_multiply_integers)(const nd_block *block)

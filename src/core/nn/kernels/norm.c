@@ -1,5 +1,5 @@
 #include "core/nn/kernels/shared.h"
-#include "core/simd/softmax.h"
+#include "core/ops/kernels/softmax.h"
 
 enum {
     CHAINS = 4 /* independent sums, so that no addition waits for the one before */
@@ -46,5 +46,5 @@ void KERNEL(nd_nn_normalize)(const nd_norm_row *row)
 void KERNEL(nd_nn_softmax)(float *rows, int64_t stride, int64_t count, int64_t length)
 {
     for (int64_t i = 0; i < count; i++)
-        vec_softmax_row(length, rows + i * stride, rows + i * stride);
+        softmax_row(rows + i * stride, rows + i * stride, length);
 }
