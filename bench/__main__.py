@@ -8,17 +8,17 @@ from types import ModuleType
 
 from bench import tables
 from bench.measure import SERVER_CORE, Row, effort
-from bench.report import Table, figure
+from bench.report import Table, figure, ratio
 
 
 def measure_table(name: str, module: ModuleType, rows: list[Row]) -> Table:
-    table = Table(name, ["Workload", "Against", "batchd", "Rival", "Unit", "Ratio"])
+    table = Table(name, ["Workload", "Against", "batchd", "Baseline", "Unit", "Ratio"])
     results = []
     for row in rows:
         result = row.measure()
         results.append(result)
         against = f"{row.against} ({result.note})" if result.note else row.against
-        figures = [figure(result.ours), figure(result.theirs), result.unit, f"**{figure(result.ratio)}x**"]
+        figures = [figure(result.ours), figure(result.theirs), result.unit, ratio(result.ratio)]
         table.add_row([row.name, against, *figures])
     table.add_caption(module.summary(results) if hasattr(module, "summary") else "")
     return table

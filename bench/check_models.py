@@ -15,7 +15,7 @@ import onnxruntime
 
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE
-from bench.report import Table, figure
+from bench.report import Table, figure, ratio
 from bench.rival import Rival, compare
 from bench.workloads import Workload, images, sentences, tables
 from tools.export import exported
@@ -102,7 +102,7 @@ def add_model(table: Table, name: str) -> float:
         ready_seconds, resident = time.perf_counter() - started, server.resident_bytes()
         error = checked_error(server, rival)
         result = compare(server, rival, (1, 2, 4, 8), rounds=5)
-    speeds = [figure(result.ours), f"{figure(result.theirs)} ({result.note})", f"**{result.ratio:.2f}x**"]
+    speeds = [figure(result.ours), f"{figure(result.theirs)} ({result.note})", ratio(result.ratio)]
     sizes = [figure(size / MEGABYTE) for size in (weight_bytes(path), resident)]
     table.add_row([entry.title, error, *speeds, *sizes, f"{ready_seconds:.2f}"])
     return result.ratio

@@ -24,6 +24,10 @@ def figure(value: float) -> str:
     return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
 
 
+def ratio(value: float) -> str:
+    return f"**{value:.2f}x**" if value >= 0.1 else f"**{value:.2g}x**"
+
+
 class Table:
     """Prints each line as it is added, since a row takes seconds to measure."""
 
