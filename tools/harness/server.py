@@ -141,9 +141,12 @@ class Server:
             self.address = bound[0]
         try:
             with self.connect() as client:
-                return client.get("/v2/health/ready").status == 200
+                reply = client.get("/v2/health/ready")
         except (FileNotFoundError, ConnectionError):
             return False
+        # It answers only once loading is over, so this answer will not change.
+        assert reply.status == 200, f"batchd is not ready:\n{self.log}"
+        return True
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + TIMEOUT_SECONDS
