@@ -27,8 +27,8 @@ void nd_allocator_trim(void);
 
 typedef struct nd_allocator_stats {
     uint64_t hits, misses; /* requests met from the cache, and by the system */
-    size_t live_bytes, live_blocks;
-    size_t cached_bytes;
+    uint64_t live_bytes, live_blocks;
+    uint64_t cached_bytes;
 } nd_allocator_stats;
 
 nd_allocator_stats nd_allocator_read_stats(void);

@@ -51,6 +51,9 @@ BD_MUST_USE bd_status nd_profile_append(nd_profile *profile, nd_table table, con
 
 void nd_profile_release(nd_profile *profile);
 
+/* `ND_AUTO_PROFILE profile = {0};` is released when it leaves scope. */
+#define ND_AUTO_PROFILE __attribute__((cleanup(nd_profile_release))) nd_profile
+
 /* Writes the dashboard, with no more than `most_rows` rows in a table. Labels are made safe for a terminal.
  */
 void nd_profile_print(const nd_profile *profile, size_t most_rows, FILE *file);

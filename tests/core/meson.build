@@ -11,5 +11,8 @@ foreach name, suites : array_tests
   test(name, program, suite: ['core'] + suites, timeout: 300)
 endforeach
 
+# The engine as the benchmark calls it from Python.
+shared_library('bench_arrays', link_whole: core_lib, dependencies: core_deps, build_by_default: false)
+
 subdir('nn')
 subdir('ml')

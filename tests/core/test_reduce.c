@@ -162,6 +162,7 @@ static void softmax_subtracts_the_true_maximum(BD_UNUSED void **state)
             assert_values(softmax(ND_SOFTMAX, VECTOR_OF(dtype, 1000, -INFINITY)), 1, 0);
             assert_values(softmax(ND_SOFTMAX, VECTOR_OF(dtype, 1, NAN)), NAN, NAN);
             assert_values(softmax(ND_LOG_SOFTMAX, VECTOR_OF(dtype, 0, -5000)), 0, -5000);
+            assert_close(get(softmax(ND_LOG_SOFTMAX, VECTOR_OF(dtype, 0, -40)), 0) / -exp(-40), 1, 1e-6);
             assert_values(softmax(ND_SOFTMAX_DERIVATIVE, VECTOR_OF(dtype, 3, 3)), 0.25, 0.25);
         }
     assert_all(softmax(ND_SOFTMAX, filled(ND_C, ND_SHAPE(4, 1), 2)), 0.25); /* the whole of a vector */

@@ -46,15 +46,16 @@ static bd_status for_rows(const char *name, nd_range_fn *work, rows *job, const 
 
 static void softmax_of_doubles(nd_softmax_op op, const double *x, double *out, int64_t length)
 {
-    double maximum = -INFINITY, sum = 0;
+    double maximum = -INFINITY, others = 0, ties = 0; /* apart, for the digits of a logarithm near 0 */
     for (int64_t i = 0; i < length; i++)
         maximum = fmax(maximum, x[i]);
     for (int64_t i = 0; i < length; i++) {
         double offset = x[i] - maximum, term = exp(offset);
         out[i] = op == ND_LOG_SOFTMAX ? offset : term;
-        sum += term;
+        others += offset == 0 ? 0 : term;
+        ties += offset == 0;
     }
-    double log_sum = log(sum);
+    double sum = others + ties, log_sum = log1p(others + (ties - 1));
     for (int64_t i = 0; i < length; i++) {
         double s = out[i] / sum;
         out[i] = op == ND_LOG_SOFTMAX ? out[i] - log_sum : op == ND_SOFTMAX ? s : s * (1 - s);

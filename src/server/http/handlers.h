@@ -9,3 +9,6 @@ bd_route_handler bd_get_model, bd_get_model_ready, bd_get_model_config, bd_post_
 
 /* statistics.c: of the model in the URL, or of all. */
 bd_route_handler bd_get_stats;
+
+/* profiling.c */
+bd_route_handler bd_get_profile, bd_post_profile;

@@ -32,6 +32,8 @@ static const route routes[] = {
     {"GET", {"v2", "models", MODEL, "ready"}, bd_get_model_ready},
     {"GET", {"v2", "models", MODEL, "config"}, bd_get_model_config},
     {"GET", {"v2", "models", MODEL, "stats"}, bd_get_stats},
+    {"GET", {"v2", "profile"}, bd_get_profile},
+    {"POST", {"v2", "profile"}, bd_post_profile, .changes_state = true},
     {"POST", {"v2", "repository", "index"}, bd_post_index},
     {"POST", {"v2", "repository", "models", MODEL, "load"}, NULL, "loading a model by request", true},
     {"POST", {"v2", "repository", "models", MODEL, "unload"}, NULL, "unloading a model by request", true},

@@ -271,9 +271,17 @@ DEFINE_EXTREMES(fold_min, true, false)
 DEFINE_EXTREMES(fold_argmax, false, true)
 DEFINE_EXTREMES(fold_argmin, true, true)
 
+/* The maximum's own term, 1, is kept out of the sum, where it would swallow the digits of a result near 0. */
 VEC_INLINE void log_softmax_row(const float *x, float *out, int64_t length)
 {
-    float maximum = softmax_maximum(x, length), log_sum = logf(softmax_sum(x, length, maximum, NULL));
+    float maximum = vec_reduce_max(lane_maxima(x, length, false));
+    vec others = vec_set(0), ties = vec_set(0);
+    for (int64_t i = 0; i < length; i += LANES) {
+        vec offset = load_signed(x + i, length - i, false) - maximum;
+        others += vec_zero_where(offset == 0.0F, vec_exp(offset));
+        ties += vec_zero_where(offset != 0.0F, vec_set(1));
+    }
+    float log_sum = log1pf(vec_reduce_sum(others) + (vec_reduce_sum(ties) - 1));
     for (int64_t i = 0; i < length; i += LANES)
         vec_store_up_to(out + i, length - i, (vec_load_up_to(x + i, length - i) - maximum) - log_sum);
 }

@@ -19,7 +19,7 @@ VEC_INLINE float softmax_maximum(const float *x, int64_t length)
     return vec_reduce_max(vec_max(even, odd));
 }
 
-/* The sum of exp(x - maximum), whose terms go to `terms` unless that is NULL. Only a short stretch is
+/* The sum of exp(x - maximum), whose terms go to `terms`. Only a short stretch is
  * summed in float. */
 VEC_INLINE float softmax_sum(const float *x, int64_t length, float maximum, float *terms)
 {
@@ -31,8 +31,7 @@ VEC_INLINE float softmax_sum(const float *x, int64_t length, float maximum, floa
             vec term = vec_exp(vec_load_up_to(x + i, end - i) - maximum);
             if (end - i < VEC_LANES)
                 term = vec_zero_where(~vec_first_lanes((size_t)(end - i)), term);
-            if (terms)
-                vec_store_up_to(terms + i, end - i, term);
+            vec_store_up_to(terms + i, end - i, term);
             sum += term;
         }
         total += vec_reduce_sum(sum);

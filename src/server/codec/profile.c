@@ -1,0 +1,117 @@
+#include "server/codec/profile.h"
+
+#include "base/util.h"
+#include "server/codec/document.h"
+#include "server/config/keys.h"
+
+/* A uint64_t within a struct, under its own name. A list of them ends with a NULL key. */
+typedef struct counter {
+    const char *key;
+    size_t offset;
+} counter;
+
+/* clang-format off */
+#define TALLY(field) {#field, offsetof(nd_tally, field)}
+#define MEMORY(field) {#field, offsetof(nd_allocator_stats, field)}
+/* clang-format on */
+
+static const struct format {
+    const char *key, *labels[ND_MAX_LABELS];
+    counter counters[6];
+} formats[ND_TABLE_COUNT] = {
+    [ND_BY_FAMILY] = {"families", {"family"}, {TALLY(calls), TALLY(ns)}},
+    [ND_BY_OP] = {"ops", {"family", "op"}, {TALLY(calls), TALLY(ns), TALLY(slow_calls), TALLY(longest_ns)}},
+    [ND_BY_PAIR] = {"pairs", {"first", "second"}, {TALLY(calls), TALLY(in_place)}},
+    [ND_BY_SITE] = {"sites",
+                    {"model", "node", "op"},
+                    {TALLY(calls), TALLY(ns), TALLY(runs), TALLY(members), TALLY(flops)}},
+    [ND_BY_PENALTY] = {"penalties", {"cause", "model", "node", "op"}, {TALLY(calls), TALLY(ns)}},
+    [ND_BY_ORDER] = {"orders", {"orders"}, {TALLY(calls), TALLY(ns)}},
+};
+
+static const counter allocator_counters[] = {
+    MEMORY(hits), MEMORY(misses), MEMORY(live_bytes), MEMORY(live_blocks), MEMORY(cached_bytes), {NULL},
+};
+
+static void add_counters(bd_document *document, cJSON *object, const counter *counters, const void *from)
+{
+    for (const counter *each = counters; each->key; each++)
+        bd_document_add(document, object, each->key,
+                        bd_item_count(*(const uint64_t *)((const char *)from + each->offset)));
+}
+
+bd_status bd_profile_write(const nd_profile *profile, bd_bytes *out, bd_error *err)
+{
+    bd_document document = {0};
+    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
+    bd_document_add(&document, root, "mode", bd_item_text(nd_profiler_mode_names[profile->mode]));
+    bd_document_add(&document, root, "invocations", bd_item_count(profile->invocations));
+    for (nd_table table = 0; table < ND_TABLE_COUNT; table++) {
+        const struct format *format = &formats[table];
+        cJSON *list = bd_document_add(&document, root, format->key, cJSON_CreateArray());
+        for (size_t i = 0; i < profile->tables[table].count; i++) {
+            const nd_tally *row = &profile->tables[table].rows[i];
+            cJSON *item = bd_document_add(&document, list, NULL, cJSON_CreateObject());
+            for (int label = 0; label < ND_MAX_LABELS && format->labels[label]; label++)
+                bd_document_add(&document, item, format->labels[label], bd_item_text(row->labels[label]));
+            add_counters(&document, item, format->counters, row);
+        }
+    }
+    cJSON *allocator = bd_document_add(&document, root, "allocator", cJSON_CreateObject());
+    add_counters(&document, allocator, allocator_counters, &profile->allocator);
+    return bd_document_write(&document, out, err);
+}
+
+/* What is missing, or is no count, reads as 0. */
+static uint64_t read_count(const cJSON *object, const char *key)
+{
+    double value = cJSON_GetNumberValue(cJSON_GetObjectItem(object, key));
+    return value >= 0 && value < 0x1p64 ? (uint64_t)value : 0;
+}
+
+static void read_counters(const cJSON *object, const counter *counters, void *into)
+{
+    for (const counter *each = counters; each->key; each++)
+        *(uint64_t *)((char *)into + each->offset) = read_count(object, each->key);
+}
+
+static bd_status read_tree(const cJSON *root, nd_profile *out, bd_error *err)
+{
+    const char *mode = cJSON_GetStringValue(cJSON_GetObjectItem(root, "mode"));
+    if (!mode)
+        return bd_fail(err, BD_INVALID, "expected a profile: a JSON object with a \"mode\"");
+    BD_TRY(bd_profile_parse_mode(mode, &out->mode, err));
+    out->invocations = read_count(root, "invocations");
+    read_counters(cJSON_GetObjectItem(root, "allocator"), allocator_counters, &out->allocator);
+    for (nd_table table = 0; table < ND_TABLE_COUNT; table++) {
+        const struct format *format = &formats[table];
+        const cJSON *list = cJSON_GetObjectItem(root, format->key);
+        for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+            nd_tally row = {0};
+            for (int label = 0; label < ND_MAX_LABELS && format->labels[label]; label++)
+                row.labels[label] = cJSON_GetStringValue(cJSON_GetObjectItem(item, format->labels[label]));
+            read_counters(item, format->counters, &row);
+            BD_TRY(nd_profile_append(out, table, &row, err));
+        }
+    }
+    return BD_OK;
+}
+
+bd_status bd_profile_read(const bd_bytes *json, nd_profile *out, bd_error *err)
+{
+    cJSON *root = cJSON_ParseWithLength(json->data, json->size);
+    bd_status status = read_tree(root, out, err);
+    cJSON_Delete(root);
+    return status;
+}
+
+bd_status bd_profile_parse_mode(const char *text, nd_profiler_mode *out, bd_error *err)
+{
+    static const bd_key_info modes = {
+        .kind = BD_VALUE_CHOICE, .choices = nd_profiler_mode_names, .choice_count = ND_PROFILER_MODE_COUNT};
+    uint64_t mode;
+    if (bd_value_parse(&modes, text, &mode, err) != BD_OK)
+        return bd_error_prefix(err, "\"mode\"");
+    *out = (nd_profiler_mode)mode;
+    return BD_OK;
+}
