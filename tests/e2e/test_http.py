@@ -1,0 +1,316 @@
+"""HTTP/1.1 itself: framing, pipelining, limits, and clients that are slow or leave."""
+
+import socket
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+from wire import (
+    HEALTH,
+    IN_PAIRS,
+    NEGATE,
+    ZEROS,
+    Wire,
+    ask_zeros,
+    data_of,
+    head,
+    inference_count,
+    pair,
+    post,
+    queued,
+    wait_until,
+)
+
+from tools.harness import Server, encode_request, normal
+
+pytestmark = pytest.mark.threaded
+
+MODELS = {"negate": NEGATE, "zeros": ZEROS}
+CHUNKED = "Transfer-Encoding: chunked"
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["tcp", "unix"])
+def server(request):
+    with Server(MODELS, {"server.max_request_size": "4MiB"}, tcp=request.param) as running:
+        yield running
+
+
+def chunks(body, size):
+    pieces = [body[i : i + size] for i in range(0, len(body), size)]
+    return (
+        b"".join(b"%x;note=1\r\n%s\r\n" % (len(piece), piece) for piece in pieces)
+        + b"0\r\nTrailer: 1\r\n\r\n"
+    )
+
+
+def binary_post(x):
+    body, headers = encode_request({"x": x})
+    return post(body, *(f"{name}: {value}" for name, value in headers.items()))
+
+
+def descriptor_count(server):
+    return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
+
+
+def test_pipelined_requests_are_answered_in_order(server):
+    """Errors and health checks are ready at once, and a large body is decoded on another thread."""
+    kinds = [lambda i: post(pair(i)), lambda _: HEALTH, lambda _: post(b"{"), lambda i: post(pair(i))]
+    requests = [post(pair(0) + b" " * 100_000)] + [kinds[i % 4](i) for i in range(1, 400)]
+
+    with Wire(server, b"".join(requests)) as wire:
+        replies = [wire.reply() for _ in requests]
+
+    assert [reply.status for reply in replies] == [200, 200, 400, 200] * 100
+    assert [data_of(replies[i])[0] for i in range(400) if i % 4 in {0, 3}] == [
+        -i for i in range(400) if i % 4 in {0, 3}
+    ]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [post(pair()), head(CHUNKED) + chunks(pair(), 7), binary_post(np.float32([[1, 2]]))],
+    ids=["plain", "chunked", "binary"],
+)
+def test_bytes_may_arrive_one_at_a_time(server, message):
+    with Wire(server) as wire:
+        if wire.socket.family != socket.AF_UNIX:
+            wire.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in message:
+            wire.send(bytes([byte]))
+            server.client.get("/v2/health/live")  # gives the server time to read that byte by itself
+
+        assert wire.reply().outputs()["y"].tolist() == [[-1, -2]]
+
+
+@pytest.mark.parametrize("is_chunked", [False, True])
+@pytest.mark.parametrize("binary", [False, True])
+def test_large_bodies_arrive_whole(server, binary, is_chunked):
+    x = normal(200_000 if binary else 20_000, 2)
+    body, headers = encode_request({"x": x}, binary)
+    lines = [f"{name}: {value}" for name, value in headers.items()]
+
+    message = head(CHUNKED, *lines) + chunks(body, 9999) if is_chunked else post(body, *lines)
+    with Wire(server, message + HEALTH) as wire:
+        assert np.array_equal(wire.reply().outputs()["y"], -x)
+        assert wire.reply().json() == {"live": True}
+
+
+def test_continue_comes_after_earlier_replies_and_before_the_body(server):
+    with Wire(server, post(pair(5)) + head(f"Content-Length: {len(pair())}", "Expect: 100-Continue")) as wire:
+        assert data_of(wire.reply()) == [-5, -2]
+        assert wire.reply(has_body=False).status == 100
+        assert data_of(wire.send(pair()).reply()) == [-1, -2]
+
+
+@pytest.mark.parametrize(
+    ("message", "stays_open"),
+    [
+        (post(pair(), "Connection: close"), False),
+        (post(pair()).replace(b"HTTP/1.1", b"HTTP/1.0"), False),
+        (post(pair(), "Connection: keep-alive").replace(b"HTTP/1.1", b"HTTP/1.0"), True),
+        (post(pair(), "Connection: Upgrade", "Upgrade: h2c"), True),
+        (b"\r\n" + post(pair(), "X-Empty:", "content-encoding: Identity "), True),
+    ],
+    ids=["close", "1.0", "1.0 keep-alive", "upgrade", "odd headers"],
+)
+def test_the_connection_stays_open_unless_the_client_says_otherwise(server, message, stays_open):
+    with Wire(server, message + HEALTH) as wire:
+        reply = wire.reply()
+
+        assert data_of(reply) == [-1, -2]
+        assert (reply.headers["Connection"] == "close") != stays_open
+        assert wire.reply().status == 200 if stays_open else wire.is_closed()
+
+
+FATAL = {
+    "junk": (b"hello\r\n\r\n", 400, "malformed HTTP"),
+    "tls": (b"\x16\x03\x01\x02\x00\x01", 400, "malformed HTTP"),
+    "http2": (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505, "gRPC"),
+    "version": (b"GET /v2 HTTP/2.0\r\n\r\n", 505, "HTTP/1.1"),
+    "two lengths": (head("Content-Length: 1", "Content-Length: 2"), 400, "Content-Length"),
+    "length and chunks": (head("Content-Length: 1", CHUNKED), 400, "Content-Length"),
+    "negative length": (head("Content-Length: -1"), 400, "Content-Length"),
+    "space before colon": (head("Content-Length : 1"), 400, "malformed HTTP"),
+    "nameless header": (head(": 1"), 400, "malformed HTTP"),
+    "chunk size": (head(CHUNKED) + b"zz\r\n", 400, "chunk"),
+    "junk after chunk": (head(CHUNKED) + b"1\r\n{junk\r\n0\r\n\r\n", 400, "malformed HTTP"),
+    "other coding": (head("Transfer-Encoding: gzip, chunked"), 400, "Transfer-Encoding"),
+    "compressed": (post(b"x", "Content-Encoding: br"), 501, "Content-Encoding"),
+    "expectation": (head("Expect: miracles"), 417, "100-continue"),
+    "json length": (post(b"{}", "Inference-Header-Content-Length: -2"), 400, "Inference-Header"),
+    "long url": (b"GET /" + b"a" * 40_000, 414, "32768"),
+    "long header": (head("X: " + "a" * 40_000), 431, "32768"),
+    "many headers": (head(*["X: a"] * 20_000), 431, "32768"),
+    "oversize": (head("Content-Length: 5000000"), 413, "max_request_size"),
+    "oversize, expecting": (head("Content-Length: 5000000", "Expect: 100-continue"), 413, "4194304"),
+    "largest length": (head(f"Content-Length: {2**64 - 1}"), 413, "max_request_size"),
+    "oversize, all sent": (post(bytes(20_000_000)), 413, "max_request_size"),
+    "oversize chunks": (head(CHUNKED) + chunks(bytes(5_000_000), 100_000), 413, "max_request_size"),
+}
+
+
+@pytest.mark.parametrize("name", FATAL)
+def test_a_stream_that_cannot_go_on_gets_a_json_error_after_its_earlier_replies(server, name):
+    message, status, words = FATAL[name]
+
+    with Wire(server, post(pair()) + message) as wire:
+        assert data_of(wire.reply()) == [-1, -2]
+        reply = wire.reply()
+
+        assert (reply.status, reply.headers["Content-Type"]) == (status, "application/json")
+        assert words in reply.json()["error"]
+        assert reply.headers["Connection"] == "close"
+        assert wire.is_closed()
+
+
+def test_a_reply_to_head_has_no_body(server):
+    with Wire(server, HEALTH.replace(b"GET", b"HEAD") + HEALTH) as wire:
+        refusal = wire.reply(has_body=False)
+
+        assert (refusal.status, refusal.headers["Allow"]) == (405, "GET")
+        assert wire.reply().status == 200
+
+
+@pytest.mark.parametrize(
+    "target", ["/v2/models/negate?", "/v2/models/n%65gate/?a=/b", "http://x:1/v2/models/negate"]
+)
+def test_a_url_may_be_written_in_any_usual_way(server, target):
+    with Wire(server, f"GET {target} HTTP/1.1\r\n\r\n".encode()) as wire:
+        assert wire.reply().json()["name"] == "negate"
+
+
+def test_a_reply_larger_than_the_socket_buffers_arrives_whole(server):
+    with Wire(server, ask_zeros(4_000_000) + HEALTH) as wire:
+        assert wire.reply().outputs()["y"].shape == (4_000_000,)
+        assert wire.reply().status == 200
+
+
+def test_a_client_that_does_not_read_is_no_longer_read_from(serve):
+    server = serve(MODELS)
+    with Wire(server) as wire:
+        wire.socket.settimeout(0.5)
+        with pytest.raises(TimeoutError):
+            wire.send(post(pair()) * 100_000)
+
+        assert 0 < inference_count(server, "success") < 20_000
+
+
+def test_slow_and_idle_clients_are_let_go(serve):
+    server = serve(MODELS, {"server.client_timeout": "200ms", "server.idle_timeout": "300ms"})
+    server.client.get("/v2")
+    before = descriptor_count(server) - 1  # that connection goes too
+    with ExitStack() as stack:
+        partial = [stack.enter_context(Wire(server, data)) for data in [b"GET /v2 HT", post(pair())[:-1]]]
+        idle, answered, _not_reading = (
+            stack.enter_context(Wire(server, data)) for data in [b"", HEALTH, ask_zeros(4_000_000)]
+        )
+        assert [wire.reply().status for wire in [*partial, answered]] == [408, 408, 200]
+        assert all(wire.is_closed() for wire in [*partial, answered, idle])
+
+        wait_until(lambda: descriptor_count(server) <= before)
+
+
+def test_trickling_does_not_keep_a_request_alive(serve):
+    server = serve(MODELS, {"server.client_timeout": "200ms"})
+    with Wire(server, head("Content-Length: 1000")) as wire:
+        for _ in range(8):
+            wire.send(b" ")
+            time.sleep(0.05)
+
+        wire.socket.settimeout(0.1)
+        assert wire.reply().status == 408
+
+
+def test_a_request_in_the_queue_is_not_a_slow_client(serve):
+    server = serve(
+        MODELS, {"server.client_timeout": "1s", "server.idle_timeout": "1s", "batching.max_delay": "1200ms"}
+    )
+    with Wire(server, post(pair())) as wire:
+        assert data_of(wire.reply()) == [-1, -2]
+
+
+def test_connections_past_the_limit_get_503_until_one_leaves(serve):
+    server = serve(MODELS, {"server.max_connections": 2})
+    server.client.get("/v2")
+    with queued(server, b""), Wire(server, HEALTH) as extra:
+        refusal = extra.reply()
+
+    assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+    assert "max_connections" in refusal.json()["error"]
+    server.client.get("/v2")
+    queued(server, b"").close()
+
+
+def test_bodies_count_against_max_memory(serve):
+    server = serve(MODELS, {"server.max_memory": "1MiB"})
+    large = pair() + b" " * 600_000
+    with queued(server, head("Content-Length: 600000")), Wire(server, post(large) + post(pair())) as wire:
+        refusal = wire.reply()
+        assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+        assert "max_memory" in refusal.json()["error"]
+        assert data_of(wire.reply()) == [-1, -2]
+
+    wait_until(lambda: server.client.post("/v2/models/negate/infer", large).status == 200)
+    assert server.client.post("/v2/models/negate/infer", large * 2).status == 413
+
+
+@pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "large"])
+def test_a_full_queue_answers_503_with_retry_after(serve, padding):
+    server = serve(MODELS, {"batching.max_delay": "100s", "batching.queue_limit": 1, "server.threads": 1})
+    with queued(server, post(pair())):
+        refusal = server.client.post("/v2/models/negate/infer", pair() + b" " * padding)
+
+    assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
+    assert "Exceeds maximum queue size" in refusal.json()["error"]
+
+
+def test_a_request_past_its_timeout_is_refused_and_never_run(serve):
+    server = serve(MODELS, IN_PAIRS)
+
+    reply = server.client.post("/v2/models/negate/infer", pair(parameters={"timeout": 1000}))
+
+    assert reply.status == 503
+    assert "Request timeout expired" in reply.json()["error"]
+    assert server.client.stats("negate")["execution_count"] == 0
+
+
+@pytest.mark.parametrize(
+    "leave",
+    [Wire.close, Wire.reset, lambda wire: wire.socket.shutdown(socket.SHUT_WR)],
+    ids=["fin", "reset", "half"],
+)
+def test_queued_work_is_dropped_when_its_client_leaves(serve, leave):
+    server = serve(MODELS, IN_PAIRS, tcp=True)
+    with queued(server, post(pair())) as wire:
+        leave(wire)
+        wait_until(lambda: inference_count(server, "fail") == 1)
+
+    assert server.client.stats("negate")["execution_count"] == 0
+
+
+def test_clients_that_leave_at_any_stage_leak_nothing(serve):
+    settings = {"server.max_memory": "64MiB", "model.negate.max_delay": "2ms"}
+    server = serve(MODELS, settings, tcp=True)
+    server.client.post("/v2/models/negate/infer", pair() + b" " * 100_000)
+    before = descriptor_count(server)
+    whole = post(pair())
+    stages = [b"", whole[:20], whole[:-5], whole, whole * 200, post(pair() + b" " * 100_000), ask_zeros(10)]
+
+    for turn in range(30):
+        for stage in stages:
+            (Wire.reset if turn % 2 else Wire.close)(Wire(server, stage))
+    for leave in [Wire.close, Wire.reset]:
+        wire = Wire(server, ask_zeros(2_000_000))
+        wire.stream.read(1)
+        leave(wire)
+
+    wait_until(lambda: descriptor_count(server) <= before)
+
+    def whole_budget_is_free():
+        with Wire(server, head(f"Content-Length: {64 << 20}", "Expect: 100-continue")) as probe:
+            return probe.reply(has_body=False).status == 100
+
+    wait_until(whole_budget_is_free)
+    assert data_of(server.client.post("/v2/models/negate/infer", pair())) == [-1, -2]

@@ -1,0 +1,193 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/allocator.h"
+#include "server/codec/json_reader.h"
+#include "server/codec/json_writer.h"
+#include "server/codec/rest.h"
+#include "server/codec/sample.h"
+#include "support/check.h"
+
+static bd_port ports[] = {
+    {"pixels", ND_F32, {2, {-1, 2}}},
+    {"ids", ND_I64, {1, {-1}}},
+    {"words", ND_STRING, {2, {-1, -1}}},
+    {"halves", ND_F16, {0}},
+};
+static const bd_signature signature = {ports, ports, 4, 4};
+
+static const char request[] =
+    "{\"id\":\"a\\u00e9\",\"parameters\":{\"timeout\":250,\"priority\":3,\"x\":[{}]},\"inputs\":["
+    "{\"name\":\"pixels\",\"shape\":[1,2],\"datatype\":\"FP32\",\"data\":[[0.123456789012,-2e-3]]},"
+    "{\"data\":[-9007199254740993],\"datatype\":\"INT64\",\"shape\":[1,1],\"name\":\"ids\"},"
+    "{\"name\":\"words\",\"shape\":[1,2],\"datatype\":\"BYTES\",\"data\":[\"\\ud83d\\ude00\",\"東\"]},"
+    "{\"name\":\"halves\",\"shape\":[],\"datatype\":\"FP16\",\"data\":[null]}],"
+    "\"outputs\":[{\"name\":\"ids\",\"parameters\":{\"binary_data\":true}}]}";
+
+/* The text has a block of exactly its size, so that a sanitizer sees any read past its end. */
+static bd_status read_request(const char *text, size_t size, size_t json_size, bd_infer *infer, bd_error *err)
+{
+    BD_AUTO_FREE char *copy = malloc(size);
+    assert_non_null(copy);
+    bd_bytes body = {.data = memcpy(copy, text, size), .size = size};
+    BD_TRY(bd_infer_init(infer, &signature, NULL, err));
+    return bd_rest_read_request(infer, &body, json_size, err);
+}
+
+static void request_fills_the_inputs_and_outlives_its_text(BD_UNUSED void **state)
+{
+    BD_AUTO_INFER infer = {0};
+    bd_error err;
+
+    assert_ok(read_request(request, strlen(request), BD_ALL_JSON, &infer, &err), err);
+
+    assert_memory_equal(infer.inputs[0].data, ((float[]){0.123456789012F, -2e-3F}), 2 * sizeof(float));
+    assert_true(*(int64_t *)infer.inputs[1].data == -9007199254740993);
+    assert_true(nd_shape_equal(&infer.inputs[1].shape, ND_SHAPE(1)));
+    assert_true(bd_string_is(*(nd_string *)infer.inputs[2].data, "😀"));
+    assert_true(bd_string_is((nd_string){infer.id.data, infer.id.size}, "aé"));
+    assert_int_equal(infer.timeout_ns, 250000);
+    assert_int_equal(infer.priority, 3);
+    assert_int_equal(infer.wanted_count, 1);
+    assert_true(infer.wanted[0].index == 1 && infer.wanted[0].is_binary);
+}
+
+static void every_truncation_is_refused(BD_UNUSED void **state)
+{
+    for (size_t size = 1; size < strlen(request); size++) {
+        BD_AUTO_INFER infer = {0};
+        bd_error err;
+        assert_int_equal(read_request(request, size, BD_ALL_JSON, &infer, &err), BD_INVALID);
+    }
+}
+
+static void damaged_requests_are_read_or_refused_and_leak_nothing(BD_UNUSED void **state)
+{
+    static const char marks[] = "{}[]\",:\\-.e019un \xff";
+    size_t blocks = nd_allocator_read_stats().live_blocks, accepted = 0;
+    uint64_t seed = 1;
+    for (int round = 0; round < 50000; round++) {
+        char text[sizeof request];
+        memcpy(text, request, sizeof text);
+        for (int64_t edits = random_int(&seed, 1, 3); edits > 0; edits--)
+            text[random_int(&seed, 0, sizeof text - 2)] = marks[random_int(&seed, 0, sizeof marks - 1)];
+
+        BD_AUTO_INFER infer = {0};
+        bd_error err;
+        bd_status status = read_request(text, sizeof text - 1, BD_ALL_JSON, &infer, &err);
+        assert_true(status == BD_OK || (status == BD_INVALID && err.message[0]));
+        accepted += status == BD_OK;
+    }
+    assert_in_range(accepted, 100, 25000);
+    assert_int_equal(nd_allocator_read_stats().live_blocks, blocks);
+}
+
+static void each_failed_allocation_is_reported(BD_UNUSED void **state)
+{
+    nd_allocator_set_model(ND_DIRECT);
+    size_t blocks = nd_allocator_read_stats().live_blocks, failures = 0;
+    for (bd_status status = BD_NO_MEMORY; status != BD_OK; failures++) {
+        BD_AUTO_INFER infer = {0};
+        bd_error err;
+        nd_allocator_inject_failures(failures, 2);
+        status = read_request(request, strlen(request), BD_ALL_JSON, &infer, &err);
+        assert_true(status == BD_OK || status == BD_NO_MEMORY);
+        assert_true(status != BD_OK || infer.id.size == strlen("aé"));
+    }
+    nd_allocator_inject_failures(0, 0);
+    nd_allocator_set_model(ND_CACHE_ALL);
+    assert_true(failures > 5);
+    assert_int_equal(nd_allocator_read_stats().live_blocks, blocks);
+}
+
+static void decoded_tensors_count_against_the_budget(BD_UNUSED void **state)
+{
+    char text[sizeof request];
+    bd_bytes body = {.data = memcpy(text, request, sizeof text), .size = sizeof text - 1};
+    bd_budget budget = {.limit = 40};
+    BD_AUTO_INFER infer = {0};
+    bd_error err;
+    assert_ok(bd_infer_init(&infer, &signature, &budget, &err), err);
+
+    assert_fails(bd_rest_read_request(&infer, &body, BD_ALL_JSON, &err), err, BD_OVERLOADED, "words");
+
+    assert_int_equal(infer.reserved, 16);
+    assert_int_equal(budget.used, 16);
+}
+
+static void made_up_requests_read_back_in_both_forms(BD_UNUSED void **state)
+{
+    for (int is_binary = 0; is_binary < 2; is_binary++) {
+        BD_AUTO_INFER sample = {0};
+        BD_AUTO_INFER infer = {0};
+        BD_AUTO_BYTES body = {0};
+        size_t json_size;
+        bd_error err;
+        assert_ok(bd_infer_init(&sample, &signature, NULL, &err), err);
+        assert_ok(bd_sample_fill(&sample, 5, &err), err);
+        assert_ok(bd_rest_write_request(&signature, sample.inputs, is_binary, &body, &json_size, &err), err);
+
+        assert_ok(read_request(body.data, body.size, json_size, &infer, &err), err);
+
+        assert_memory_equal(infer.inputs[0].data, sample.inputs[0].data, 2 * sizeof(float));
+        assert_memory_equal(infer.inputs[3].data, sample.inputs[3].data, 2);
+        assert_true(nd_shape_equal(&infer.inputs[2].shape, ND_SHAPE(1, 5)));
+        assert_int_equal(infer.wanted[3].is_binary, is_binary);
+    }
+}
+
+static void assert_reads_as_strtof_does(const char *number)
+{
+    char text[128];
+    size_t size = (size_t)snprintf(text, sizeof text, "%s,        ", number);
+    float want = strtof(number, NULL);
+    /* With and without bytes behind it: digits are read a word at a time where there are enough. */
+    for (size_t end = strlen(number); end <= size; end += size - strlen(number)) {
+        bd_error err;
+        bd_json json = bd_json_open(text, end, &err);
+        float got = 0;
+        if (!bd_json_f32(&json, &got) || got != want || signbit(got) != signbit(want) || *json.at != ',')
+            fail_msg("%s reads as %a, expected %a", number, got, want);
+    }
+}
+
+static void floats_round_to_the_nearest_even_beside_a_tie(BD_UNUSED void **state)
+{
+    uint64_t seed = 2;
+    for (int round = 0; round < 100000; round++) {
+        float low = ldexpf(random_float(&seed, -2, 2), (int)random_int(&seed, -60, 60));
+        double value = round % 2 ? low : ((double)low + nextafterf(low, INFINITY)) / 2;
+        char number[64];
+        snprintf(number, sizeof number, round % 3 ? "%.*g" : "%.*f", (int)random_int(&seed, 1, 22), value);
+        assert_reads_as_strtof_does(number);
+    }
+    assert_reads_as_strtof_does("-0.0");
+    assert_reads_as_strtof_does("1e-45");
+    assert_reads_as_strtof_does("0.18446744073709551616");
+}
+
+static void strings_are_written_as_valid_json_whatever_they_hold(BD_UNUSED void **state)
+{
+    static const char raw[] = "a\"\\\n\0\x1b\xc2\x9b\xff東\xe6";
+    BD_AUTO_BYTES out = {0};
+
+    assert_false(bd_json_write_string(&out, (nd_string){raw, sizeof raw - 1}));
+
+    bd_bytes_add(&out, "", 1);
+    assert_string_equal(out.data, "\"a\\\"\\\\\\n\\u0000\\u001b\\u009b\\ufffd東\\ufffd\"");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(request_fills_the_inputs_and_outlives_its_text),
+        cmocka_unit_test(every_truncation_is_refused),
+        cmocka_unit_test(damaged_requests_are_read_or_refused_and_leak_nothing),
+        cmocka_unit_test(each_failed_allocation_is_reported),
+        cmocka_unit_test(decoded_tensors_count_against_the_budget),
+        cmocka_unit_test(made_up_requests_read_back_in_both_forms),
+        cmocka_unit_test(floats_round_to_the_nearest_even_beside_a_tie),
+        cmocka_unit_test(strings_are_written_as_valid_json_whatever_they_hold),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
