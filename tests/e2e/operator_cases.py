@@ -9,6 +9,7 @@ from onnx import helper
 from tools.harness import Case, model_from_nodes
 
 ROW_COUNTS = (2, 1, 3)
+PROFILED = {"engine.profiler": "methods", "server.allow_control": True}
 _numbers = count()
 
 
@@ -62,7 +63,11 @@ def node(op_type, *inputs, opset=20, outputs=1, calls=1, **attributes):
 
 
 def check_batch(suite, case):
-    """Together, the requests get the bits that they get alone, in as many calls as the case says."""
+    """Together, the requests get the bits that they get alone, in as many calls as the case says.
+
+    The suite needs the settings PROFILED.
+    """
+    suite.client.post("/v2/profile", {"reset": True}).checked()
     suite.check_together_against_alone(case)
     sites = suite.client.get("/v2/profile").checked().json()["sites"]
     calls = [s["calls"] for s in sites if s["model"] == f"{case.name}-together" and s["node"] == "tested"]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from operator_cases import Rows, check_batch, floats, ints, node
+from operator_cases import PROFILED, Rows, check_batch, floats, ints, node
 
 from tools.harness import (
     InferError,
@@ -163,7 +163,7 @@ EXTRAS = [
 
 
 def test_the_extra_operators_agree_with_numpy_and_stack():
-    with Suite([case for case, _ in EXTRAS], {"engine.profiler": "methods"}) as suite:
+    with Suite([case for case, _ in EXTRAS], PROFILED) as suite:
         for case, reference in EXTRAS:
             for inputs, answer in zip(case.requests, suite.alone(case), strict=True):
                 assert_close(answer, {"out0": reference(*inputs.values())})

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
-from operator_cases import Rows, check_batch, floats, indices, ints, node
+from operator_cases import PROFILED, Rows, check_batch, floats, indices, ints, node
 
 from tools.harness import Suite, normal
 
@@ -243,7 +243,7 @@ CASES = [*UNARY, *BINARY, *SHAPES, *INDEXING, *REDUCTIONS, *RESIZING, *RECURRENT
 
 @pytest.fixture(scope="module")
 def suite():
-    with Suite(CASES, {"engine.profiler": "methods"}) as server:
+    with Suite(CASES, PROFILED) as server:
         yield server
 
 
