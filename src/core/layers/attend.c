@@ -20,15 +20,30 @@ nd_shape nd_attention_scores(const nd_attention_member *member)
     return scores;
 }
 
-bool nd_attention_suits_kernel(const nd_attention_member *member)
+static bool operands_agree(const nd_attention_member *member)
 {
     const int64_t *q = member->q.shape.dims;
     const int64_t *k = member->k.shape.dims;
-    const int64_t *v = member->v.shape.dims;
-    return member->q.dtype == ND_F32 && nd_count(&member->k) > 0 && member->q.strides[3] == 1 &&
-           member->out.strides[3] == 1 && q[0] == k[0] && q[1] % k[1] == 0 && q[3] == k[3] &&
-           nd_shape_equal(&member->v.shape, ND_SHAPE(k[0], k[1], k[2], v[3])) &&
-           nd_shape_equal(&member->out.shape, ND_SHAPE(q[0], q[1], q[2], v[3]));
+    return q[0] == k[0] && q[1] > 0 && k[1] > 0 && q[1] % k[1] == 0 && q[3] == k[3] &&
+           nd_shape_equal(&member->v.shape, ND_SHAPE(k[0], k[1], k[2], member->v.shape.dims[3]));
+}
+
+bd_status nd_attention_check(const nd_attention_member *member, bd_error *err)
+{
+    if (operands_agree(member))
+        return BD_OK;
+    return bd_fail(err, BD_INVALID,
+                   "as [batch, heads, positions, depth], queries %s, keys %s and values %s do not agree",
+                   nd_shape_text(&member->q.shape).text, nd_shape_text(&member->k.shape).text,
+                   nd_shape_text(&member->v.shape).text);
+}
+
+bool nd_attention_suits_kernel(const nd_attention_member *member)
+{
+    const int64_t *q = member->q.shape.dims;
+    return member->q.dtype == ND_F32 && operands_agree(member) && nd_count(&member->k) > 0 &&
+           member->q.strides[3] == 1 && member->out.strides[3] == 1 &&
+           nd_shape_equal(&member->out.shape, ND_SHAPE(q[0], q[1], q[2], member->v.shape.dims[3]));
 }
 
 static bd_status new_scores(nd_dtype dtype, const nd_shape *shape, nd_array *out, bd_error *err)
@@ -72,6 +87,47 @@ bd_status nd_mask_add(nd_array *mask, const nd_array *term, nd_dtype dtype, bd_e
         return nd_mask_restrict(mask, term, -INFINITY, dtype, err);
     nd_array borrowed = nd_as(term, &term->shape);
     return add_term(mask, &borrowed, err);
+}
+
+/* Far beyond any extent that scores can have, and small enough to add up. */
+static int64_t bounded(int64_t value)
+{
+    return BD_MAX(BD_MIN(value, INT32_MAX), INT32_MIN);
+}
+
+static int64_t entry(const nd_array *list, int64_t index, int64_t otherwise)
+{
+    if (!list)
+        return otherwise;
+    return list->dtype == ND_I32 ? ((const int32_t *)list->data)[index]
+                                 : bounded(((const int64_t *)list->data)[index]);
+}
+
+bd_status nd_mask_limit(nd_array *mask, const nd_key_limits *limits, const nd_attention_member *member,
+                        bd_error *err)
+{
+    nd_shape scores = nd_attention_scores(member);
+    bool has_window = limits->left >= 0 || limits->right >= 0;
+    if ((!has_window && !limits->ends) || nd_shape_count(&scores) == 0)
+        return BD_OK;
+    int64_t examples = limits->ends ? scores.dims[0] : 1;
+    int64_t queries = has_window ? scores.dims[2] : 1;
+    int64_t keys = scores.dims[3];
+    ND_AUTO allowed = {0};
+    BD_TRY(new_scores(ND_BOOL, ND_SHAPE(examples, 1, queries, keys), &allowed, err));
+    bool *row = allowed.data;
+    for (int64_t i = 0; i < examples * queries; i++, row += keys) {
+        int64_t own = i % queries + limits->offset + entry(limits->ends, i / queries, 0);
+        int64_t first = entry(limits->starts, i / queries, 0);
+        int64_t end = entry(limits->ends, i / queries, keys);
+        if (limits->left >= 0)
+            first = BD_MAX(first, own - bounded(limits->left));
+        if (limits->right >= 0)
+            end = BD_MIN(end, own + bounded(limits->right) + 1);
+        for (int64_t key = 0; key < keys; key++)
+            row[key] = key >= first && key < end;
+    }
+    return nd_mask_restrict(mask, &allowed, limits->penalty, member->q.dtype, err);
 }
 
 /* One head of a rank-4 view, as [1, 1, rows, columns]. */

@@ -7,6 +7,9 @@
 /* [batch, heads, queries, keys]. */
 nd_shape nd_attention_scores(const nd_attention_member *member);
 
+/* That q, k and v, which have rank 4, fit together. */
+BD_MUST_USE bd_status nd_attention_check(const nd_attention_member *member, bd_error *err);
+
 /* Whether nd_attention takes these q, k, v and out, which have rank 4. */
 bool nd_attention_suits_kernel(const nd_attention_member *member);
 
@@ -17,6 +20,18 @@ BD_MUST_USE bd_status nd_mask_add(nd_array *mask, const nd_array *term, nd_dtype
 /* Adds a term that is 0 where the bools `allowed` are true, and `penalty` elsewhere. */
 BD_MUST_USE bd_status nd_mask_restrict(nd_array *mask, const nd_array *allowed, double penalty,
                                        nd_dtype dtype, bd_error *err);
+
+/* Which keys a query may see: those in its example's range that are also within its window. */
+typedef struct nd_key_limits {
+    const nd_array *starts, *ends; /* NULL, or ND_I32 or ND_I64 with an entry for each example */
+    int64_t left, right;           /* the window around the query's own key; negative for no limit */
+    int64_t offset; /* query i's own key is i + offset, plus the example's end if there is one */
+    double penalty;
+} nd_key_limits;
+
+/* Adds the term that enforces them, unless they limit nothing. */
+BD_MUST_USE bd_status nd_mask_limit(nd_array *mask, const nd_key_limits *limits,
+                                    const nd_attention_member *member, bd_error *err);
 
 /* In the order in which they are computed. */
 typedef enum nd_scores_stage {

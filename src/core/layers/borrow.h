@@ -6,7 +6,7 @@
  * bits of one index of the first axis never depend on the others. */
 #pragma once
 
-#include "core/array.h"
+#include "core/ops/copy.h"
 
 /* Borrows the `count` indices start, start + step, ... of an axis, which the caller knows to exist. */
 static inline nd_array nd_part(const nd_array *a, int axis, int64_t start, int64_t count, int64_t step)
@@ -49,4 +49,12 @@ static inline nd_array nd_along(const nd_array *vector, int axis, int rank)
 {
     nd_shape shape = {rank - axis, {nd_count(vector), 1, 1, 1, 1, 1, 1, 1}};
     return nd_as(vector, &shape);
+}
+
+/* Not a view: a copy in another type. The caller releases *out, on failure too. */
+BD_MUST_USE static inline bd_status nd_converted(const nd_array *a, nd_dtype dtype, nd_array *out,
+                                                 bd_error *err)
+{
+    BD_TRY(nd_empty(dtype, &a->shape, ND_C, out, err));
+    return nd_cast(a, out, err);
 }

@@ -3,5 +3,6 @@ core_sources += files(
   'convolve.c',
   'normalize.c',
   'pool.c',
+  'quantize.c',
   'sliding.c',
 )

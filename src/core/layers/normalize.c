@@ -78,21 +78,15 @@ bd_status nd_normalize(const nd_array *x, const nd_norm *norm, const nd_array *o
     return nd_scale_shift(out, norm->scale, norm->bias, out, err);
 }
 
-static bd_status converted(const nd_array *a, nd_dtype dtype, nd_array *out, bd_error *err)
-{
-    BD_TRY(nd_empty(dtype, &a->shape, ND_C, out, err));
-    return nd_cast(a, out, err);
-}
-
 bd_status nd_batch_norm_factors(const nd_array statistics[4], float epsilon, nd_dtype dtype, nd_array *scale,
                                 nd_array *shift, bd_error *err)
 {
     ND_AUTO gain = {0};
     ND_AUTO mean = {0};
-    BD_TRY(converted(&statistics[0], dtype, &gain, err));
-    BD_TRY(converted(&statistics[1], dtype, shift, err));
-    BD_TRY(converted(&statistics[2], dtype, &mean, err));
-    BD_TRY(converted(&statistics[3], dtype, scale, err));
+    BD_TRY(nd_converted(&statistics[0], dtype, &gain, err));
+    BD_TRY(nd_converted(&statistics[1], dtype, shift, err));
+    BD_TRY(nd_converted(&statistics[2], dtype, &mean, err));
+    BD_TRY(nd_converted(&statistics[3], dtype, scale, err));
     BD_TRY(invert_deviation(scale, epsilon, err));
     BD_TRY(nd_binary(ND_MUL, scale, &gain, scale, err));
     BD_TRY(nd_binary(ND_MUL, &mean, scale, &mean, err));

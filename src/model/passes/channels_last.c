@@ -60,7 +60,14 @@ static bd_status to_last(bd_graph *graph, bd_node *reader, bd_value *value, int 
 static bd_status replace_with_twin(bd_graph *graph, bd_node *node, bd_node *twin, int rank, bd_error *err)
 {
     for (size_t i = 0; i < node->output_count; i++) {
-        bd_value *first;
+        bd_value *first = twin->outputs[i];
+        if (!node->outputs[i])
+            continue;
+        /* Scalars, such as a dynamic quantisation's scale, have no layout. */
+        if (node->outputs[i]->rank == 0) {
+            bd_graph_replace_uses(graph, node->outputs[i], first);
+            continue;
+        }
         twin->outputs[i]->rank = rank;
         bd_node_spec spec = {BD_INPUTS(twin->outputs[i]), BD_ATTRIBUTES(BD_ATTR_INT("rank", rank))};
         BD_TRY(bd_insert(graph, node, ".ChannelsFirst", &spec, &first, err));
@@ -245,7 +252,7 @@ bd_status bd_keep_channels_last(bd_graph *graph, bd_node *node, bd_error *err)
     int rank = source_rank(bd_input(node, 0));
     if (!rank)
         return BD_OK;
-    if (maps_elements(node))
+    if (maps_elements(node) || bd_is(node, "DynamicQuantizeLinear"))
         return convert(graph, node, &same, 1, rank, err);
     if (bd_is(node, "Transpose"))
         return merge_transposes(graph, node, rank, err);

@@ -57,9 +57,28 @@ static bd_status lower_batch_norm(bd_graph *graph, bd_node *node, bd_error *err)
                            err);
 }
 
+/* onnxruntime's Attention begins with one product for its queries, keys and values. */
+static bd_status lower_projection(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    const nd_array *weights = bd_node_constant(node, 1);
+    bd_value *bias = bd_input(node, 2);
+    if (!weights || weights->shape.rank != 2 || nd_count(weights) == 0 ||
+        (bias &&
+         !(bias->is_constant && nd_shape_equal(&bias->constant.shape, ND_SHAPE(weights->shape.dims[1])))))
+        return BD_OK;
+    bd_value *projected;
+    BD_TRY(bd_insert(graph, node, ".Dense",
+                     &(bd_node_spec){BD_INPUTS(node->inputs[0], node->inputs[1], bias)}, &projected, err));
+    bd_node_spec rest = {BD_INPUTS(projected, NULL, NULL, bd_input(node, 3), NULL, bd_input(node, 5)),
+                         BD_ATTRIBUTES_OF(node)};
+    return bd_replace_with(graph, node, ".ProjectedAttention", &rest, err);
+}
+
 bd_status bd_lower(bd_graph *graph, bd_node *node, bd_error *err)
 {
     if (bd_is(node, "MatMul") || bd_is(node, "Gemm") || bd_is(node, "ms.FusedMatMul"))
         return lower_product(graph, node, err);
+    if (bd_is(node, "ms.Attention"))
+        return lower_projection(graph, node, err);
     return bd_is(node, "BatchNormalization") ? lower_batch_norm(graph, node, err) : BD_OK;
 }

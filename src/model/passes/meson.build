@@ -8,6 +8,7 @@ model_sources += files(
   'match.c',
   'normalization.c',
   'passes.c',
+  'quantized.c',
   'rewrite.c',
   'simplify.c',
 )

@@ -4,8 +4,8 @@
 
 /* Each pass shows a rule every node, in running order. */
 static bd_rule *const passes[] = {
-    bd_simplify,           bd_lower,          bd_keep_channels_last, bd_simplify,      bd_fuse_activation,
-    bd_fuse_normalization, bd_fuse_attention, bd_fold_scales,        bd_fuse_epilogue,
+    bd_simplify,        bd_expand_quantized,   bd_lower,          bd_keep_channels_last, bd_simplify,
+    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales,        bd_fuse_epilogue,
 };
 
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */

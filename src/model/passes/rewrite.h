@@ -43,5 +43,5 @@ BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *l
 /* A rule looks at one node, and may rewrite any part of the graph. passes.c gives their order. */
 typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
 
-bd_rule bd_simplify, bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization,
-    bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue;
+bd_rule bd_simplify, bd_expand_quantized, bd_lower, bd_keep_channels_last, bd_fuse_activation,
+    bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue;

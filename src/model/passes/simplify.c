@@ -22,7 +22,9 @@ static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err
 {
     bd_node *transpose = shape->inputs[0]->producer;
     bd_permutation order = bd_permutation_of(transpose);
-    if (!order.rank)
+    /* One that ends an attention is fused as its result, so its shape is there to be read. */
+    if (!order.rank || bd_producer(transpose->inputs[0], "MatMul") ||
+        bd_producer(transpose->inputs[0], "Attention"))
         return BD_OK;
     int64_t start = clamp_axis(bd_attr_int(shape, "start", 0), order.rank);
     int64_t end = clamp_axis(bd_attr_int(shape, "end", order.rank), order.rank);

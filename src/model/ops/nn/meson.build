@@ -1,5 +1,8 @@
 model_sources += files(
   'activation.c',
+  'attention.c',
+  'bert_attention.c',
+  'bert_normalization.c',
   'conv.c',
   'families.c',
   'fused_attention.c',

@@ -1,3 +1,8 @@
 #include "model/operator.h"
 
-const bd_operator_family *const bd_quantized_families[] = {NULL};
+extern const bd_operator_family bd_dynamic_dense_family, bd_expanded_family, bd_integer_family,
+    bd_linear_quantization_family;
+
+const bd_operator_family *const bd_quantized_families[] = {
+    &bd_dynamic_dense_family, &bd_expanded_family, &bd_integer_family, &bd_linear_quantization_family, NULL,
+};

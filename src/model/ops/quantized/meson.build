@@ -1,3 +1,7 @@
 model_sources += files(
+  'dynamic_dense.c',
+  'expanded.c',
   'families.c',
+  'integer.c',
+  'linear.c',
 )

@@ -1,0 +1,296 @@
+/* ONNX's Attention and RotaryEmbedding. */
+#include <math.h>
+
+#include "core/index/index.h"
+#include "core/layers/attend.h"
+#include "model/ops/nn/shapes.h"
+
+enum {
+    Q,
+    K,
+    V,
+    MASK,
+    PAST_KEY,
+    PAST_VALUE,
+    KEY_COUNTS
+};
+enum {
+    RESULT,
+    PRESENT_KEY,
+    PRESENT_VALUE,
+    SCORES
+};
+
+typedef struct attention_state {
+    int64_t heads[V + 1]; /* of inputs of rank 3 */
+    int64_t left, right;
+    nd_attend_options options; /* a scale of NaN stands for the default */
+} attention_state;
+
+static bd_status prepare_attention(bd_node *node, bd_error *err)
+{
+    int64_t key_heads = bd_attr_int(node, "kv_num_heads", 0);
+    int64_t mode = bd_attr_int(node, "qk_matmul_output_mode", 0);
+    if (mode < 0 || mode > ND_SCORES_SOFTMAX)
+        return bd_fail(err, BD_INVALID, "attribute 'qk_matmul_output_mode' is %" PRId64 "; expected 0 to 3",
+                       mode);
+    *(attention_state *)node->state = (attention_state){
+        {bd_attr_int(node, "q_num_heads", 0), key_heads, key_heads},
+        bd_attr_int(node, "left_window_size", -1),
+        bd_attr_int(node, "is_causal", 0) ? 0 : bd_attr_int(node, "right_window_size", -1),
+        {bd_attr_float(node, "scale", NAN), bd_attr_float(node, "softcap", 0), NULL, (nd_scores_stage)mode},
+    };
+    bool has_past = bd_node_input(node, PAST_KEY);
+    if (has_past != (bd_node_input(node, PAST_VALUE) != NULL) ||
+        (has_past && bd_node_input(node, KEY_COUNTS)))
+        return bd_fail(err, BD_INVALID,
+                       "past_key and past_value come together, and without nonpad_kv_seqlen");
+    BD_TRY(bd_expect_dtype(node, MASK, ND_TYPE(ND_BOOL) | ND_TYPE(node->inputs[Q]->dtype), err));
+    BD_TRY(bd_expect_dtype(node, KEY_COUNTS, ND_TYPE(ND_I64), err));
+    return bd_expect_alike(node, ~(BD_INPUT(MASK) | BD_INPUT(KEY_COUNTS)), err);
+}
+
+/* Views a tensor of rank 4, or of rank 3 with its heads side by side, as [batch, heads, positions, depth]. */
+static bd_status view_heads(const nd_array *a, const char *what, int64_t heads, nd_array *view, bd_error *err)
+{
+    BD_TRY(bd_expect_rank(a, what, 3, 4, err));
+    *view = nd_as(a, &a->shape);
+    if (a->shape.rank == 4)
+        return BD_OK;
+    BD_TRY(bd_expect_heads(a, what, heads, err));
+    *view = nd_split_heads(view, heads);
+    return BD_OK;
+}
+
+static bd_status view_operands(const bd_node *node, const nd_array *in, nd_attention_member *member,
+                               bd_error *err)
+{
+    const attention_state *state = node->state;
+    *member = (nd_attention_member){0};
+    BD_TRY(view_heads(&in[Q], "Q", state->heads[Q], &member->q, err));
+    BD_TRY(view_heads(&in[K], "K", state->heads[K], &member->k, err));
+    BD_TRY(view_heads(&in[V], "V", state->heads[V], &member->v, err));
+    return nd_attention_check(member, err);
+}
+
+/* The shape of the keys or values once the past ones are put before them. */
+static bd_status infer_present(const nd_array *past, const char *what, nd_shape *shape, bd_error *err)
+{
+    if (!past)
+        return BD_OK;
+    int64_t count = past->shape.rank == 4 ? past->shape.dims[2] : 0;
+    BD_TRY(bd_expect_shape(past, what, ND_SHAPE(shape->dims[0], shape->dims[1], count, shape->dims[3]), err));
+    shape->dims[2] += count;
+    return BD_OK;
+}
+
+static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_attention_member member;
+    BD_TRY(view_operands(node, in, &member, err));
+    BD_TRY(infer_present(bd_optional(node, in, PAST_KEY), "past_key", &member.k.shape, err));
+    BD_TRY(infer_present(bd_optional(node, in, PAST_VALUE), "past_value", &member.v.shape, err));
+    BD_TRY(nd_attention_check(&member, err));
+    const int64_t *q = member.q.shape.dims;
+    int64_t depth = member.v.shape.dims[3];
+    nd_shape shapes[] = {*ND_SHAPE(q[0], q[1], q[2], depth), member.k.shape, member.v.shape,
+                         nd_attention_scores(&member)};
+    size_t bytes;
+    BD_TRY(nd_shape_bytes(&shapes[RESULT], in[Q].dtype, &bytes, err));
+    BD_TRY(nd_shape_bytes(&shapes[SCORES], in[Q].dtype, &bytes, err));
+    if (in[Q].shape.rank == 3)
+        shapes[RESULT] = *ND_SHAPE(q[0], q[2], q[1] * depth);
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            out[i].shape = shapes[i];
+
+    /* A mask may stop short of the last keys, which are then masked. */
+    const nd_array *mask = bd_optional(node, in, MASK);
+    if (mask && mask->shape.rank > 0)
+        shapes[SCORES].dims[3] = BD_MIN(shapes[SCORES].dims[3], mask->shape.dims[mask->shape.rank - 1]);
+    BD_TRY(bd_expect_broadcast(mask, "attn_mask", &shapes[SCORES], err));
+    return bd_expect_vector(bd_optional(node, in, KEY_COUNTS), "nonpad_kv_seqlen", q[0], err);
+}
+
+/* Makes *current the past followed by itself: in `present` if that is wanted, and else in *scratch. */
+static bd_status extend(const nd_array *past, const nd_array *present, nd_array *current, nd_array *scratch,
+                        bd_error *err)
+{
+    if (!past && !present)
+        return BD_OK;
+    int64_t before = past ? past->shape.dims[2] : 0;
+    if (!present) {
+        nd_shape shape = current->shape;
+        shape.dims[2] += before;
+        BD_TRY(nd_empty(current->dtype, &shape, ND_C, scratch, err));
+        present = scratch;
+    }
+    nd_array earlier = nd_part(present, 2, 0, before, 1);
+    nd_array later = nd_part(present, 2, before, current->shape.dims[2], 1);
+    if (past)
+        BD_TRY(nd_copy(past, &earlier, err));
+    BD_TRY(nd_copy(current, &later, err));
+    *current = nd_as(present, &present->shape);
+    return BD_OK;
+}
+
+static bd_status add_given_mask(nd_array *mask, const nd_array *given, const nd_attention_member *member,
+                                bd_error *err)
+{
+    int last = given->shape.rank - 1;
+    BD_TRY(nd_mask_add(mask, given, member->q.dtype, err));
+    if (last < 0 || given->shape.dims[last] == member->k.shape.dims[2])
+        return BD_OK;
+    ND_AUTO short_mask = *mask;
+    nd_shape shape = given->shape;
+    shape.dims[last] = member->k.shape.dims[2];
+    *mask = (nd_array){0};
+    BD_TRY(nd_empty(member->q.dtype, &shape, ND_C, mask, err));
+    BD_TRY(nd_fill(mask, -INFINITY, err));
+    nd_array start = nd_part(mask, last, 0, given->shape.dims[last], 1);
+    return nd_copy(&short_mask, &start, err);
+}
+
+static bd_status build_mask(const bd_node *node, const nd_array *in, const nd_attention_member *member,
+                            nd_array *mask, bd_error *err)
+{
+    const attention_state *state = node->state;
+    if (bd_node_input(node, MASK))
+        BD_TRY(add_given_mask(mask, &in[MASK], member, err));
+    nd_key_limits limits = {NULL, bd_optional(node, in, KEY_COUNTS), state->left, state->right, 0, -INFINITY};
+    if (limits.ends)
+        limits.offset = -member->q.shape.dims[2];
+    else if (bd_node_input(node, PAST_KEY))
+        limits.offset = in[PAST_KEY].shape.dims[2];
+    return nd_mask_limit(mask, &limits, member, err);
+}
+
+static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    ND_AUTO keys = {0};
+    ND_AUTO values = {0};
+    ND_AUTO mask = {0};
+    nd_attention_member member;
+    BD_TRY(view_operands(node, in, &member, err));
+    BD_TRY(view_heads(&out[RESULT], "Y", member.q.shape.dims[1], &member.out, err));
+    BD_TRY(extend(bd_optional(node, in, PAST_KEY), bd_optional_output(node, out, PRESENT_KEY), &member.k,
+                  &keys, err));
+    BD_TRY(extend(bd_optional(node, in, PAST_VALUE), bd_optional_output(node, out, PRESENT_VALUE), &member.v,
+                  &values, err));
+    BD_TRY(build_mask(node, in, &member, &mask, err));
+    member.mask = mask;
+    nd_attend_options options = ((const attention_state *)node->state)->options;
+    options.scores = bd_optional_output(node, out, SCORES);
+    if (isnan(options.scale))
+        options.scale = 1 / sqrtf((float)member.q.shape.dims[3]);
+    return nd_attend(&member, &options, err);
+}
+
+static double attention_flops(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    int64_t past = bd_node_input(node, PAST_KEY) ? in[PAST_KEY].shape.dims[2] : 0;
+    int64_t keys = past + in[K].shape.dims[in[K].shape.rank - 2];
+    return 2 * (double)keys * (double)(nd_count(&in[Q]) + nd_count(&out[RESULT]));
+}
+
+enum {
+    ROTATED,
+    COSINES,
+    SINES,
+    POSITIONS
+};
+
+typedef struct rotary_state {
+    int64_t heads, width;
+    bool is_interleaved;
+} rotary_state;
+
+static bd_status prepare_rotary(bd_node *node, bd_error *err)
+{
+    *(rotary_state *)node->state =
+        (rotary_state){bd_attr_int(node, "num_heads", 0), bd_attr_int(node, "rotary_embedding_dim", 0),
+                       bd_attr_int(node, "interleaved", 0)};
+    BD_TRY(bd_expect_dtype(node, POSITIONS, ND_TYPE(ND_I64), err));
+    return bd_expect_alike(node, BD_INPUT(POSITIONS) - 1, err);
+}
+
+static bd_status infer_rotary(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const rotary_state *state = node->state;
+    nd_array x;
+    BD_TRY(view_heads(&in[ROTATED], "X", state->heads, &x, err));
+    int64_t width = state->width ? state->width : x.shape.dims[3];
+    if (width < 0 || width > x.shape.dims[3] || width % 2)
+        return bd_fail(err, BD_INVALID, "cannot rotate %" PRId64 " of a head's %" PRId64 " values", width,
+                       x.shape.dims[3]);
+    const nd_array *positions = bd_optional(node, in, POSITIONS);
+    nd_shape angles = *ND_SHAPE(x.shape.dims[0], x.shape.dims[2], width / 2);
+    const nd_array *batched = positions ? positions : &in[COSINES];
+    if (batched->shape.rank > 0 && batched->shape.dims[0] == 1)
+        angles.dims[0] = 1;
+    if (positions) {
+        BD_TRY(bd_expect_shape(positions, "position_ids", ND_SHAPE(angles.dims[0], angles.dims[1]), err));
+        BD_TRY(bd_expect_rank(&in[COSINES], "cos_cache", 2, 2, err));
+        angles = *ND_SHAPE(in[COSINES].shape.dims[0], width / 2);
+    }
+    BD_TRY(bd_expect_shape(&in[COSINES], "cos_cache", &angles, err));
+    BD_TRY(bd_expect_shape(&in[SINES], "sin_cache", &angles, err));
+    return bd_infer_same(node, in, out, err);
+}
+
+/* The cosines or sines as [batch, 1, positions, pairs]. The caller releases them, on failure too. */
+static bd_status look_up_angles(const nd_array *cache, const nd_array *positions, nd_array *angles,
+                                bd_error *err)
+{
+    const int64_t *dims = (positions ? positions : cache)->shape.dims;
+    nd_shape shape = *ND_SHAPE(dims[0], 1, dims[1], cache->shape.dims[cache->shape.rank - 1]);
+    *angles = nd_as(cache, &shape);
+    if (!positions)
+        return BD_OK;
+    nd_array indices = nd_as(positions, ND_SHAPE(dims[0], 1, dims[1]));
+    BD_TRY(nd_empty(cache->dtype, &shape, ND_C, angles, err));
+    return nd_take(cache, 0, &indices, angles, err);
+}
+
+static bd_status run_rotary(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const rotary_state *state = node->state;
+    ND_AUTO cosines = {0};
+    ND_AUTO sines = {0};
+    nd_array x;
+    nd_array result;
+    BD_TRY(view_heads(&in[ROTATED], "X", state->heads, &x, err));
+    BD_TRY(view_heads(&out[0], "Y", state->heads, &result, err));
+    BD_TRY(look_up_angles(&in[COSINES], bd_optional(node, in, POSITIONS), &cosines, err));
+    BD_TRY(look_up_angles(&in[SINES], bd_optional(node, in, POSITIONS), &sines, err));
+    return nd_rotate_pairs(&x, &cosines, &sines, state->is_interleaved, &result, err);
+}
+
+static const bd_operator operators[] = {
+    {.name = "Attention",
+     .since_opset = 23,
+     .inputs = {3, 7},
+     .outputs = {1, 4},
+     .dtypes = ND_FLOATS,
+     .attributes = "is_causal:i kv_num_heads:i left_window_size:i q_num_heads:i qk_matmul_output_mode:i "
+                   "right_window_size:i scale:f softcap:f softmax_precision:i",
+     .note = "the softmax has the inputs' precision",
+     .flags = BD_OP_KEEPS_RANK,
+     .state_size = sizeof(attention_state),
+     .prepare = prepare_attention,
+     .infer = infer_attention,
+     .flops = attention_flops,
+     .run = run_attention},
+    {.name = "RotaryEmbedding",
+     .since_opset = 23,
+     .inputs = {3, 4},
+     .outputs = {1, 1},
+     .dtypes = ND_FLOATS,
+     .attributes = "interleaved:i num_heads:i rotary_embedding_dim:i",
+     .flags = BD_OP_KEEPS_RANK,
+     .state_size = sizeof(rotary_state),
+     .prepare = prepare_rotary,
+     .infer = infer_rotary,
+     .run = run_rotary},
+};
+BD_OPERATOR_FAMILY(bd_attention_family, operators);
