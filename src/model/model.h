@@ -11,7 +11,7 @@ typedef struct bd_model_options {
     const char *name; /* for the profiler; copied. NULL takes the path */
     /* What one request may use. Past either it fails with BD_TOO_LARGE. 0 selects the default. */
     size_t request_bytes; /* intermediate values held at once; 2 GiB */
-    uint64_t loop_steps;  /* steps run inside Loop and If; 10 million */
+    uint64_t loop_steps;  /* steps in subgraphs, plus one per 20,000 of their work; 10 million */
 } bd_model_options;
 
 /* Reads an ONNX file, whole: the model never looks at its files again. Errors name the file. */

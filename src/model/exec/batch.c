@@ -3,6 +3,10 @@
 
 #include "model/exec/run.h"
 
+enum {
+    WORK_PER_STEP = 20000, /* a large step counts as many, so that the limit on steps bounds the time */
+};
+
 /* Whether the slot's buffer holds all that the members' results need. */
 static bool lies_in_slot(const bd_run *run, const bd_value *value)
 {
@@ -116,7 +120,8 @@ bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allo
     BD_TRY(bd_run_init(&run, plan, 1, err));
     bd_run_admit(&run, 0, in, allowance, err);
     bd_run_steps(&run);
-    allowance->steps = run.members[0].allowance.steps;
+    double left = (double)run.members[0].allowance.steps - run.members[0].work / WORK_PER_STEP;
+    allowance->steps = (uint64_t)BD_MAX(BD_MIN(left, 0x1p63), 0);
     bd_status status = err->status == BD_OK ? keep_outputs(&run, out, err) : err->status;
     bd_run_release(&run);
     return status;

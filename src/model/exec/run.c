@@ -163,6 +163,7 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
     open_outputs(run, m, node, found);
     BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->error));
     member->resolved = resolved;
+    member->work += resolved->work;
     return BD_OK;
 }
 

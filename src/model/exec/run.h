@@ -17,6 +17,7 @@ typedef struct bd_run_member {
     bd_error *error;   /* its status says whether the member is still running */
     bd_allowance allowance;
     size_t held_bytes;
+    double work; /* done so far */
 
     /* For the step in hand. */
     const bd_resolved *resolved; /* NULL if the member takes no part */
