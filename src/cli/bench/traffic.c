@@ -27,7 +27,6 @@ struct run {
     sender *senders, *idle; /* the one used last is used first, as a client's pool would */
     size_t connected, busy;
     int connect_failure;
-    bool is_behind; /* a request fell due with every connection busy, and we have not caught up */
     uint64_t start_ns, progress_ns; /* 0 until every connection is open */
 
     int pace_fd; /* libuv's own timers count whole milliseconds */
@@ -40,6 +39,11 @@ struct run {
 static uint64_t due_after_ns(const run *self, uint64_t index)
 {
     return (uint64_t)fmin((double)index * (double)BD_NS_PER_S / self->traffic->rate, 0x1p62);
+}
+
+static bool is_in_time(const run *self, uint64_t at_ns)
+{
+    return at_ns - self->start_ns < self->traffic->duration_ns;
 }
 
 static void end_run(run *self, uint64_t now_ns)
@@ -89,7 +93,8 @@ static void end_request(sender *from, int outcome, uint64_t now_ns)
 {
     count_outcome(from, outcome, now_ns);
     from->run->busy--;
-    if (!from->client.is_unreachable) /* or else a server that is gone would be called without end */
+    /* A server that is gone is not called again, and a backlog is not sent after the end. */
+    if (!from->client.is_unreachable && is_in_time(from->run, now_ns))
         make_idle(from);
 }
 
@@ -110,19 +115,15 @@ static void advance(run *self)
     for (;;) {
         uint64_t now_ns = bd_now_ns();
         uint64_t due_ns = traffic->rate > 0 ? self->start_ns + due_after_ns(self, tally->sent) : now_ns;
-        /* A request that was due in time still goes if it is only our own waking that is late. */
-        bool has_more = tally->sent < traffic->count && due_ns - self->start_ns < traffic->duration_ns &&
-                        (now_ns - self->start_ns < traffic->duration_ns || !self->is_behind);
+        bool has_more = tally->sent < traffic->count && is_in_time(self, due_ns);
         if (!has_more || !self->idle) {
-            self->is_behind |= has_more && due_ns <= now_ns;
             if (self->busy > 0)
                 return;
-            tally->is_cut_short = has_more;
+            tally->is_cut_short = has_more && is_in_time(self, now_ns);
             end_run(self, now_ns);
             return;
         }
         if (due_ns > now_ns) {
-            self->is_behind = false;
             wake_at(self, due_ns);
             return;
         }
