@@ -1,0 +1,84 @@
+"""Draws latency against offered load as SVG, one panel for each workload."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+
+_WIDTH, _HEIGHT = 440, 340
+_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 420, 34, 264
+_COLOURS = ("#0072b2", "#d55e00")
+_DASHES = {"p50": "none", "p99": "5 4"}
+
+
+@dataclass(frozen=True)
+class Point:
+    rate: float
+    latency_ms: Mapping[str, float]
+
+
+Curves = Mapping[str, Sequence[Point]]
+
+
+def _text(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(text)}</text>'
+
+
+def _line(points: Sequence[tuple[float, float]], colour: str, width: int = 1, dashes: str = "none") -> str:
+    path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    style = f'fill="none" stroke="{colour}" stroke-width="{width}" stroke-dasharray="{dashes}"'
+    return f'<polyline points="{path}" {style}/>'
+
+
+def _round_step(span: float) -> float:
+    """The least of 1, 2, 5, 10, 20... that crosses `span` in six steps."""
+    power = 10.0 ** math.floor(math.log10(span / 6))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor * 6 >= span)
+
+
+def _panel(title: str, curves: Curves) -> Iterator[str]:
+    points = [point for curve in curves.values() for point in curve]
+    logs = [math.log10(point.latency_ms[name]) for point in points for name in _DASHES]
+    low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
+    top_rate = max(point.rate for point in points)
+    step = _round_step(top_rate)
+    steps = math.ceil(top_rate / step)
+
+    def x_of(rate: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * rate / (step * steps)
+
+    def y_of(milliseconds: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * (math.log10(milliseconds) - low) / (high - low)
+
+    yield _text((_LEFT + _RIGHT) / 2, 20, title)
+    yield _text((_LEFT + _RIGHT) / 2, _BOTTOM + 36, "offered load, requests a second")
+    for rate in (step * index for index in range(steps + 1)):
+        yield _line([(x_of(rate), _TOP), (x_of(rate), _BOTTOM)], "#ddd")
+        yield _text(x_of(rate), _BOTTOM + 17, f"{rate:,g}")
+    for milliseconds in (10.0**power for power in range(low, high + 1)):
+        yield _line([(_LEFT, y_of(milliseconds)), (_RIGHT, y_of(milliseconds))], "#ddd")
+        yield _text(_LEFT - 6, y_of(milliseconds) + 4, f"{milliseconds:g} ms", "end")
+    for colour, curve in zip(_COLOURS, curves.values(), strict=True):
+        for name, dashes in _DASHES.items():
+            yield _line(
+                [(x_of(point.rate), y_of(point.latency_ms[name])) for point in curve], colour, 2, dashes
+            )
+
+
+def _legend(modes: Sequence[str]) -> Iterator[str]:
+    x, y = _LEFT, _HEIGHT - 14
+    for colour, mode in zip(_COLOURS, modes, strict=True):
+        for name, dashes in _DASHES.items():
+            yield _line([(x, y - 4), (x + 32, y - 4)], colour, 2, dashes)
+            yield _text(x + 38, y, f"{mode}, {name}", "start")
+            x += 160
+
+
+def latency_plot(panels: Mapping[str, Curves]) -> str:
+    """Every panel has the same two modes."""
+    size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'
+    lines = [f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">']
+    lines.append(f'<rect {size} fill="white"/>')
+    for index, (title, curves) in enumerate(panels.items()):
+        lines += [f'<g transform="translate({index * _WIDTH})">', *_panel(title, curves), "</g>"]
+    return "\n".join([*lines, *_legend(list(next(iter(panels.values())))), "</svg>\n"])
