@@ -68,7 +68,9 @@ static void take_gate(gated *g, bd_node *node)
     bd_value *input = bd_input(node, 0);
     float number;
     if (bd_is(node, "Erf")) {
-        *g = (gated){match, unscale(match, input, M_SQRT1_2), plus_one(match, node), ".Gelu", 0.5};
+        /* The second is the square root of 2 in float16. */
+        bd_value *x = unscale(match, input, M_SQRT1_2) ?: unscale(match, input, 1 / 1.4140625);
+        *g = (gated){match, x, plus_one(match, node), ".Gelu", 0.5};
     } else if (activation.kind == ND_ACT_TANH) {
         *g = (gated){match, take_tanh_argument(match, input), NULL, ".TanhGelu", 0.5};
         g->gate = plus_one(match, node);

@@ -1,6 +1,7 @@
 /* Gives operators with constant parameters the forms that the later passes work on. */
 #include "core/layers/normalize.h"
 #include "core/ops/elementwise.h"
+#include "model/ops/nn/shapes.h"
 #include "model/passes/rewrite.h"
 
 static bd_status scale_weights(bd_graph *graph, float factor, bd_value **weights, bd_error *err)
@@ -14,7 +15,7 @@ static bd_status scale_weights(bd_graph *graph, float factor, bd_value **weights
 static bd_status lower_product(bd_graph *graph, bd_node *node, bd_error *err)
 {
     bd_value *weights = node->inputs[1];
-    bd_value *bias = bd_input(node, 2);
+    bd_value *bias = bd_attr_float(node, "beta", 1) != 0 ? bd_input(node, 2) : NULL;
     if (!weights->is_constant || weights->dtype != ND_F32 || weights->rank != 2 ||
         nd_count(&weights->constant) == 0 || bd_attr_int(node, "transA", 0) ||
         bd_attr_int(node, "transBatchA", 0))
@@ -30,7 +31,8 @@ static bd_status lower_product(bd_graph *graph, bd_node *node, bd_error *err)
         BD_TRY(scale_weights(graph, alpha, &weights, err));
     bd_node_spec dense = {
         BD_INPUTS(node->inputs[0], weights, bias),
-        BD_ATTRIBUTES(BD_ATTR_INT("transB", is_transposed), BD_ATTR_INT("matrix", bd_is(node, "Gemm")))};
+        BD_ATTRIBUTES(BD_ATTR_INT("transB", is_transposed),
+                      BD_ATTR_INT("matrix", bd_is(node, "Gemm") && bd_gemm_takes_matrix(node)))};
     return bd_replace_with(graph, node, ".Dense", &dense, err);
 }
 

@@ -12,6 +12,21 @@ static bool changes_nothing(const bd_node *node)
     return bd_is(node, "Dropout") && bd_has_one_result(node) && !bd_input(node, 2);
 }
 
+/* Exporters name optional results that nothing reads, and those would rule out the tuned kernels. */
+static void drop_unread_results(bd_node *node)
+{
+    if (!bd_is(node, "Attention") && !bd_is(node, "MaxPool") && !bd_is(node, "LayerNormalization") &&
+        !bd_is(node, "Dropout"))
+        return;
+    for (; node->output_count > 1; node->output_count--) {
+        bd_value *last = node->outputs[node->output_count - 1];
+        if (last && last->uses)
+            return;
+        if (last)
+            last->producer = NULL;
+    }
+}
+
 static int64_t clamp_axis(int64_t axis, int64_t rank)
 {
     return BD_MIN(BD_MAX(axis < 0 ? axis + rank : axis, 0), rank);
@@ -40,6 +55,7 @@ bd_status bd_simplify(bd_graph *graph, bd_node *node, bd_error *err)
 {
     if (bd_is(node, "Shape"))
         return bypass_transpose(graph, node, err);
+    drop_unread_results(node);
     if (changes_nothing(node))
         bd_replace(graph, node, node->inputs[0]);
     return BD_OK;

@@ -36,6 +36,12 @@ static bd_status prepare_pool(bd_node *node, bd_error *err)
     BD_TRY(bd_window_read(node, NULL, &state->window, err));
     state->counts_padding = bd_attr_int(node, "count_include_pad", 0);
     state->index_order = bd_attr_int(node, "storage_order", 0) ? ND_F : ND_C;
+    for (int axis = 0; state->counts_padding && state->window.ceil_mode && axis < state->window.sliding.axes;
+         axis++)
+        /* ONNX's test cases and onnxruntime disagree on the divisor. */
+        if (state->window.sliding.dilation[axis] > 1)
+            return bd_fail(err, BD_UNSUPPORTED,
+                           "dilations with both ceil_mode and count_include_pad are not supported");
     node->outputs[0]->rank = state->window.sliding.axes + 2;
     if (node->output_count > 1 && node->outputs[1])
         node->outputs[1]->dtype = ND_I64;

@@ -2,7 +2,6 @@
 #include "core/nn/product.h"
 #include "core/layers/borrow.h"
 #include "core/ops/blas.h"
-#include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/layer.h"
@@ -78,13 +77,14 @@ static bd_status run_matmul(const bd_node *node, const nd_array *in, nd_array *o
 static bd_status prepare_gemm(bd_node *node, bd_error *err)
 {
     BD_TRY(prepare_product(node, err));
-    node->outputs[0]->rank = 2;
+    node->outputs[0]->rank = bd_gemm_takes_matrix(node) ? 2 : node->inputs[0]->rank;
     return BD_OK;
 }
 
 static bd_status infer_gemm(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
+    if (bd_gemm_takes_matrix(node))
+        BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
     BD_TRY(bd_expect_rank(&in[1], "B", 2, 2, err));
     BD_TRY(infer_matmul(node, in, out, err));
     return bd_expect_broadcast(bd_optional(node, in, 2), "C", &out[0].shape, err);
@@ -94,10 +94,13 @@ static bd_status run_gemm(const bd_node *node, const nd_array *in, nd_array *out
 {
     const product_state *state = node->state;
     const nd_array *c = bd_optional(node, in, 2);
-    if (c)
-        BD_TRY(nd_copy(c, &out[0], err));
-    return nd_gemm(&in[0], &in[1], state->transposes[0], state->transposes[1], state->alpha,
-                   c ? state->beta : 0, &out[0], err);
+    BD_TRY(run_matmul(node, in, out, err));
+    if (!c || state->beta == 0)
+        return BD_OK;
+    ND_AUTO scaled = {0};
+    BD_TRY(nd_empty(c->dtype, &c->shape, ND_C, &scaled, err));
+    BD_TRY(nd_scalar(ND_MUL, c, state->beta, &scaled, err));
+    return nd_binary(ND_ADD, &out[0], &scaled, &out[0], err);
 }
 
 typedef struct dense_state {

@@ -6,6 +6,12 @@
 /* Where onnxruntime's optimiser and quantiser put the operators that they make. */
 #define BD_MICROSOFT_DOMAIN "com.microsoft"
 
+/* From opset 29 on, a Gemm's left operand may have any rank. */
+static inline bool bd_gemm_takes_matrix(const bd_node *gemm)
+{
+    return gemm->opset < 29;
+}
+
 /* Whether `from` broadcasts to `to` without making it larger. */
 static inline bool bd_broadcasts_to(const nd_shape *from, const nd_shape *to)
 {
