@@ -48,15 +48,20 @@ static bd_status refuse_index(int64_t index, int axis, int64_t extent, bd_error 
                    axis, -extent, extent - 1);
 }
 
-/* Element `at` of the indices, as a position along x's `axis`. */
-static inline bd_status read_index(const nd_array *indices, int64_t at, const nd_array *x, int axis,
-                                   int64_t *out, bd_error *err)
+static inline int64_t index_at(const nd_array *indices, int64_t at)
 {
-    int64_t index = indices->dtype == ND_I32 ? ((const int32_t *)indices->data)[at]
-                                             : ((const int64_t *)indices->data)[at];
-    int64_t extent = x->shape.dims[axis];
-    *out = index < 0 ? index + extent : index;
-    return *out >= 0 && *out < extent ? BD_OK : refuse_index(index, axis, extent, err);
+    return indices->dtype == ND_I32 ? ((const int32_t *)indices->data)[at]
+                                    : ((const int64_t *)indices->data)[at];
+}
+
+/* Turns an index into a position along an axis. */
+static inline bd_status resolve(int64_t *index, int axis, int64_t extent, bd_error *err)
+{
+    int64_t position = *index + (*index < 0) * extent;
+    if ((uint64_t)position >= (uint64_t)extent)
+        return refuse_index(*index, axis, extent, err);
+    *index = position;
+    return BD_OK;
 }
 
 static bd_status take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
@@ -65,8 +70,11 @@ static bd_status take(const nd_array *x, int axis, const nd_array *indices, cons
     ND_AUTO picks = {0};
     int64_t count = nd_count(indices);
     BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, &picks, err));
-    for (int64_t i = 0; i < count; i++)
-        BD_TRY(read_index(indices, i, x, axis, (int64_t *)picks.data + i, err));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = index_at(indices, i);
+        BD_TRY(resolve(&index, axis, x->shape.dims[axis], err));
+        ((int64_t *)picks.data)[i] = index;
+    }
     size_t size = block_size(x, axis + 1);
     int64_t outer = nd_count(out) ? nd_shape_span(&x->shape, 0, axis) : 0;
     for (int64_t i = 0; i < outer; i++)
@@ -90,13 +98,20 @@ static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices
     nd_array walk = nd_borrow(NULL, x->dtype, &x->shape);
     int64_t axis_stride = walk.strides[axis];
     walk.strides[axis] = 0;
+    int last = x->shape.rank - 1;
+    int64_t extent = x->shape.dims[axis];
+    int64_t width = indices->shape.dims[last];
+    int64_t step = walk.strides[last];
+    int64_t *restrict found = picks->data;
     int64_t place[ND_MAX_RANK] = {0};
     int64_t offset = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t index;
-        BD_TRY(read_index(indices, i, x, axis, &index, err));
-        ((int64_t *)picks->data)[i] = offset + index * axis_stride;
-        for (int next = x->shape.rank - 1; next >= 0; next--) {
+    for (int64_t first = 0; first < count; first += width) {
+        for (int64_t i = 0; i < width; i++) {
+            int64_t index = index_at(indices, first + i);
+            BD_TRY(resolve(&index, axis, extent, err));
+            found[first + i] = offset + i * step + index * axis_stride;
+        }
+        for (int next = last - 1; next >= 0; next--) {
             offset += walk.strides[next];
             if (++place[next] < indices->shape.dims[next])
                 break;
@@ -119,8 +134,8 @@ static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices,
     for (int64_t i = 0; i < count; i++) {
         int64_t pick = i / per_shared;
         for (int level = 0; level < depth; level++) {
-            int64_t index;
-            BD_TRY(read_index(indices, i * depth + level, x, shared + level, &index, err));
+            int64_t index = index_at(indices, i * depth + level);
+            BD_TRY(resolve(&index, shared + level, x->shape.dims[shared + level], err));
             pick = pick * x->shape.dims[shared + level] + index;
         }
         ((int64_t *)picks->data)[i] = pick;

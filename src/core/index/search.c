@@ -21,7 +21,7 @@ static nd_dtype widened(nd_dtype dtype)
 }
 
 /* An unsigned number that sorts as the widened element does. */
-static uint64_t sort_key(const nd_array *wide, int64_t at)
+static inline uint64_t sort_key(const nd_array *wide, int64_t at)
 {
     if (wide->dtype != ND_F64)
         return ((const uint64_t *)wide->data)[at] ^ (wide->dtype == ND_I64 ? SIGN_BIT : 0);
@@ -30,12 +30,12 @@ static uint64_t sort_key(const nd_array *wide, int64_t at)
         return UINT64_MAX;
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
-    return bits & SIGN_BIT ? ~bits : bits | SIGN_BIT;
+    return bits ^ (-(bits >> 63) | SIGN_BIT); /* no branch on the sign, which would be mispredicted */
 }
 
 static bool is_worse(candidate a, candidate b)
 {
-    return a.key < b.key || (a.key == b.key && a.position > b.position);
+    return a.key == b.key ? a.position > b.position : a.key < b.key;
 }
 
 /* Puts `entry` in place of the root of a heap that keeps its worst entry there. */
@@ -43,8 +43,7 @@ static void replace_worst(candidate *heap, int64_t count, candidate entry)
 {
     int64_t at = 0;
     for (int64_t child = 1; child < count; at = child, child = 2 * child + 1) {
-        if (child + 1 < count && is_worse(heap[child + 1], heap[child]))
-            child++;
+        child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
         if (!is_worse(heap[child], entry))
             break;
         heap[at] = heap[child];
@@ -58,10 +57,11 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
 {
     for (int64_t i = 0; i < count; i++)
         heap[i] = (candidate){0, INT64_MAX};
-    for (int64_t i = 0; i < row->shape.dims[0]; i++) {
-        candidate entry = {largest ? sort_key(row, i) : ~sort_key(row, i), i};
-        if (is_worse(heap[0], entry))
-            replace_worst(heap, count, entry);
+    uint64_t flip = largest ? 0 : UINT64_MAX;
+    for (int64_t i = 0, length = row->shape.dims[0]; i < length; i++) {
+        uint64_t key = sort_key(row, i) ^ flip;
+        if (key > heap[0].key || i < count)
+            replace_worst(heap, count, (candidate){key, i});
     }
     while (count-- > 0) {
         positions[count * stride] = heap[0].position;
