@@ -1,9 +1,7 @@
 #include "cli/bench/client.h"
 
-#include <ctype.h>
 #include <sys/un.h>
 
-#include "base/clock.h"
 #include "base/util.h"
 
 enum {
@@ -163,71 +161,14 @@ int bd_client_send(bd_client *client, const bd_bytes *message)
     return failure;
 }
 
-void bd_client_write_head(bd_bytes *out, const bd_target *target, const char *method, const char *model,
+void bd_client_write_head(bd_bytes *out, const bd_target *target, const char *method, const char *path,
                           const char *route)
 {
     bd_bytes_text(out, method);
-    bd_bytes_text(out, " /v2/models/");
-    /* Slashes stay, so that MODEL can be NAME/versions/2. */
-    for (const unsigned char *c = (const unsigned char *)model; *c; c++) {
-        char piece[4];
-        snprintf(piece, sizeof piece, isalnum(*c) || strchr("-._~/", *c) ? "%c" : "%%%02X", *c);
-        bd_bytes_text(out, piece);
-    }
+    bd_bytes_text(out, " ");
+    bd_bytes_text(out, path);
     bd_bytes_text(out, route);
     bd_bytes_text(out, " HTTP/1.1\r\nHost: ");
     bd_bytes_text(out, target->address.ss_family == AF_UNIX ? "localhost" : target->name);
     bd_bytes_text(out, "\r\n");
-}
-
-typedef struct fetch {
-    bd_client client;
-    uv_timer_t timer;
-    int outcome;
-} fetch;
-
-static void end_fetch(bd_client *client, int outcome)
-{
-    fetch *self = (fetch *)client;
-    self->outcome = outcome;
-    hang_up(client);
-    uv_close((uv_handle_t *)&self->timer, NULL);
-}
-
-static void give_up_fetch(uv_timer_t *timer)
-{
-    end_fetch(timer->data, UV_ETIMEDOUT);
-}
-
-bd_status bd_client_get(const bd_target *target, const char *model, const char *route, uint64_t timeout_ns,
-                        bd_bytes *body, bd_error *err)
-{
-    BD_AUTO_BYTES message = {0};
-    bd_client_write_head(&message, target, "GET", model, route);
-    bd_bytes_text(&message, "\r\n");
-    uv_loop_t *loop = uv_default_loop();
-    if (message.has_failed || !loop)
-        return bd_no_memory(err);
-
-    fetch self = {.client = {.loop = loop, .target = target, .done = end_fetch, .keeps_body = true}};
-    uv_update_time(loop);
-    uv_timer_init(loop, &self.timer);
-    self.timer.data = &self;
-    uv_timer_start(&self.timer, give_up_fetch, timeout_ns / BD_NS_PER_MS + 1, 0);
-    int failure = bd_client_send(&self.client, &message);
-    if (failure)
-        end_fetch(&self.client, failure);
-    uv_run(loop, UV_RUN_DEFAULT);
-
-    BD_AUTO_BYTES reply = self.client.body;
-    if (self.outcome < 0)
-        return bd_fail(err, BD_UNAVAILABLE, "%s: %s", target->name, uv_strerror(self.outcome));
-    if (reply.has_failed)
-        return bd_no_memory(err);
-    if (self.outcome != 200)
-        return bd_fail(err, BD_INVALID, "GET /v2/models/%s%s answered %d: %.*s", model, route, self.outcome,
-                       (int)reply.size, reply.size ? reply.data : "");
-    *body = reply;
-    reply = (bd_bytes){0};
-    return BD_OK;
 }

@@ -38,11 +38,19 @@ BD_MUST_USE int bd_client_send(bd_client *client, const bd_bytes *message);
 /* Hangs up, without calling `done`. The client can send again. The loop must run once more. */
 void bd_client_close(bd_client *client);
 
-/* Appends "METHOD /v2/models/MODEL/ROUTE HTTP/1.1" and the Host header. `route` is empty or starts with
- * a slash. */
-void bd_client_write_head(bd_bytes *out, const bd_target *target, const char *method, const char *model,
+/* Appends a request line for `path` followed by `route`, both already escaped, and the Host header. */
+void bd_client_write_head(bd_bytes *out, const bd_target *target, const char *method, const char *path,
                           const char *route);
 
-/* Waits for the body of a 200 reply from one of the model's routes. On BD_OK the caller owns *body. */
-BD_MUST_USE bd_status bd_client_get(const bd_target *target, const char *model, const char *route,
+/* The calls below run the default loop until they are done. */
+
+/* Looks up HOST:PORT or unix:PATH, which *target borrows. Of a host's addresses it takes the first that
+ * can be reached, or else the last. BD_INVALID if the text is neither. */
+BD_MUST_USE bd_status bd_target_find(const char *address, uint64_t timeout_ns, bd_target *target,
+                                     bd_error *err);
+
+/* Both wait for the body of a 200 reply to a GET. On BD_OK the caller owns *body. */
+BD_MUST_USE bd_status bd_client_get(const bd_target *target, const char *path, const char *route,
                                     uint64_t timeout_ns, bd_bytes *body, bd_error *err);
+BD_MUST_USE bd_status bd_client_fetch(const char *address, const char *path, uint64_t timeout_ns,
+                                      bd_bytes *body, bd_error *err);

@@ -1,8 +1,8 @@
 /* batchd bench: loads any server of the Open Inference Protocol. */
 #include <cJSON.h>
+#include <ctype.h>
 #include <getopt.h>
 #include <math.h>
-#include <netdb.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -12,7 +12,6 @@
 #include "cli/bench/messages.h"
 #include "cli/bench/report.h"
 #include "cli/cli.h"
-#include "server/config/address.h"
 #include "server/config/keys.h"
 
 static const char help[] =
@@ -44,7 +43,7 @@ enum {
     NUMBER_COUNT,
 };
 
-static const uint64_t NOT_GIVEN = UINT64_MAX;
+static const uint64_t NOT_GIVEN = UINT64_MAX, DEFAULT_TIMEOUT_NS = 60 * BD_NS_PER_S;
 
 /* They are read as the config file's values are. */
 static const bd_key_info number_flags[NUMBER_COUNT] = {
@@ -57,8 +56,8 @@ static const bd_key_info number_flags[NUMBER_COUNT] = {
 };
 
 typedef struct options {
-    const char *model, *address_text;
-    bd_address address;
+    const char *address, *model_path;
+    bd_target target;
     const char **files;
     size_t file_count;
     uint64_t numbers[NUMBER_COUNT];
@@ -84,7 +83,7 @@ static bd_status take_flag(options *given, int flag, bd_error *err)
 {
     switch (flag) {
     case 'a':
-        given->address_text = optarg + (strncasecmp(optarg, "http://", 7) == 0 ? 7 : 0);
+        given->address = optarg;
         return BD_OK;
     case 'f':
         given->files[given->file_count++] = optarg;
@@ -104,31 +103,16 @@ static bd_status take_flag(options *given, int flag, bd_error *err)
     }
 }
 
-/* Takes the first of the host's addresses that can be reached, or else the last. */
-static bd_status find_target(const options *given, uint64_t timeout_ns, bd_target *target, bd_error *err)
+/* Slashes stay, so that the name can be NAME/versions/2. */
+static void write_model_path(bd_bytes *out, const char *model)
 {
-    const bd_address *address = &given->address;
-    *target = (bd_target){.name = given->address_text};
-    if (address->path[0]) {
-        struct sockaddr_un *local = (struct sockaddr_un *)&target->address;
-        local->sun_family = AF_UNIX;
-        memcpy(local->sun_path, address->path, sizeof local->sun_path);
-        return BD_OK;
+    bd_bytes_text(out, "/v2/models/");
+    for (const unsigned char *c = (const unsigned char *)model; *c; c++) {
+        char piece[4];
+        snprintf(piece, sizeof piece, isalnum(*c) || strchr("-._~/", *c) ? "%c" : "%%%02X", *c);
+        bd_bytes_text(out, piece);
     }
-    struct addrinfo *found;
-    int failure =
-        getaddrinfo(address->host, address->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (failure)
-        return bd_fail(err, BD_NOT_FOUND, "%s: %s", target->name, gai_strerror(failure));
-    for (const struct addrinfo *each = found; each; each = each->ai_next) {
-        memcpy(&target->address, each->ai_addr, each->ai_addrlen);
-        BD_AUTO_BYTES body = {0};
-        if (!each->ai_next ||
-            bd_client_get(target, given->model, "", timeout_ns, &body, err) != BD_UNAVAILABLE)
-            break;
-    }
-    freeaddrinfo(found);
-    return BD_OK;
+    bd_bytes_add(out, "", 1);
 }
 
 static bd_status prepare_messages(const options *given, uint64_t timeout_ns, bd_messages *messages,
@@ -139,7 +123,7 @@ static bd_status prepare_messages(const options *given, uint64_t timeout_ns, bd_
     if (messages->count > 0)
         return BD_OK;
     BD_AUTO_BYTES metadata = {0};
-    BD_TRY(bd_client_get(messages->target, given->model, "", timeout_ns, &metadata, err));
+    BD_TRY(bd_client_get(messages->target, given->model_path, "", timeout_ns, &metadata, err));
     return bd_messages_add_sample(messages, &metadata, (int64_t)number_or(given, EXTENT, 32), err);
 }
 
@@ -148,11 +132,11 @@ typedef struct batch_counts {
 } batch_counts;
 
 /* Summed over the model's versions. NaN if the server keeps no statistics. */
-static batch_counts read_counts(const bd_traffic *traffic, const char *model)
+static batch_counts read_counts(const bd_traffic *traffic, const char *path)
 {
     BD_AUTO_BYTES body = {0};
     bd_error ignored;
-    if (bd_client_get(traffic->target, model, "/stats", traffic->timeout_ns, &body, &ignored) != BD_OK)
+    if (bd_client_get(traffic->target, path, "/stats", traffic->timeout_ns, &body, &ignored) != BD_OK)
         return (batch_counts){NAN, NAN};
     cJSON *tree = cJSON_ParseWithLength(body.data, body.size);
     const cJSON *versions = cJSON_GetObjectItem(tree, "model_stats");
@@ -176,9 +160,9 @@ static bd_status measure(const options *given, const bd_traffic *traffic, bd_tal
     if (tally->is_cut_short)
         return bd_fail(err, BD_UNAVAILABLE, "the warm-up was cut short");
 
-    batch_counts before = read_counts(traffic, given->model);
+    batch_counts before = read_counts(traffic, given->model_path);
     BD_TRY(bd_traffic_run(traffic, tally, err));
-    batch_counts after = read_counts(traffic, given->model);
+    batch_counts after = read_counts(traffic, given->model_path);
     double batches = after.batches - before.batches, batch_size = (after.rows - before.rows) / batches;
     if (batches <= 0 || !isfinite(batch_size))
         batch_size = NAN;
@@ -197,24 +181,23 @@ static bd_status measure(const options *given, const bd_traffic *traffic, bd_tal
 
 static bd_status bench(const options *given, bd_error *err)
 {
-    bd_target target;
     bd_traffic traffic = {
-        .target = &target,
+        .target = &given->target,
         .connections = number_or(given, CONNECTIONS, given->rate > 0 ? 256 : 32),
         .rate = given->rate,
         .count = number_or(given, COUNT, UINT64_MAX),
         .duration_ns =
             number_or(given, DURATION, given->numbers[COUNT] == NOT_GIVEN ? 10 * BD_NS_PER_S : UINT64_MAX),
-        .timeout_ns = number_or(given, TIMEOUT, 60 * BD_NS_PER_S),
+        .timeout_ns = number_or(given, TIMEOUT, DEFAULT_TIMEOUT_NS),
         .progress_label = "measuring",
     };
     __attribute__((cleanup(bd_messages_release)))
-    bd_messages messages = {&target, given->model, given->is_binary};
-    BD_TRY(find_target(given, traffic.timeout_ns, &target, err));
+    bd_messages messages = {&given->target, given->model_path, given->is_binary};
     BD_TRY(prepare_messages(given, traffic.timeout_ns, &messages, err));
     traffic.messages = messages.items;
     traffic.message_count = messages.count;
 
+    signal(SIGPIPE, SIG_IGN);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
@@ -228,7 +211,7 @@ int bd_cli_bench(int argc, char **argv)
     BD_AUTO_FREE const char **files = calloc((size_t)argc, sizeof *files);
     if (!files)
         return bd_cli_exit(bd_no_memory(&err), &err);
-    options given = {.address_text = "127.0.0.1:8000", .files = files};
+    options given = {.address = "127.0.0.1:8000", .files = files};
     struct option flags[] = {
         [NUMBER_COUNT] = {"address", required_argument, NULL, 'a'},
         {"request", required_argument, NULL, 'f'},
@@ -255,9 +238,14 @@ int bd_cli_bench(int argc, char **argv)
     }
     if (argc - optind != 1)
         return bd_cli_misuse(argv[0], "expected the name of one model");
-    given.model = argv[optind];
-    if (bd_address_parse(given.address_text, &given.address, &err) != BD_OK)
+    BD_AUTO_BYTES path = {0};
+    write_model_path(&path, argv[optind]);
+    given.model_path = path.data;
+    bd_status status = path.has_failed
+                           ? bd_no_memory(&err)
+                           : bd_target_find(given.address, number_or(&given, TIMEOUT, DEFAULT_TIMEOUT_NS),
+                                            &given.target, &err);
+    if (status == BD_INVALID)
         return bd_cli_misuse(argv[0], "--address: %s", err.message);
-    signal(SIGPIPE, SIG_IGN);
-    return bd_cli_exit(bench(&given, &err), &err);
+    return bd_cli_exit(status == BD_OK ? bench(&given, &err) : status, &err);
 }

@@ -1,1 +1,9 @@
-bench_sources = files('client.c', 'command.c', 'latency.c', 'messages.c', 'report.c', 'traffic.c')
+bench_sources = files(
+  'client.c',
+  'command.c',
+  'fetch.c',
+  'latency.c',
+  'messages.c',
+  'report.c',
+  'traffic.c',
+)

@@ -27,7 +27,7 @@ static bd_status add_message(bd_messages *messages, const char *body, size_t siz
     }
     bd_bytes *out = &messages->items[messages->count++];
     *out = (bd_bytes){0};
-    bd_client_write_head(out, messages->target, "POST", messages->model, "/infer");
+    bd_client_write_head(out, messages->target, "POST", messages->model_path, "/infer");
     if (json_size == BD_ALL_JSON) {
         bd_bytes_text(out, "Content-Type: application/json");
     } else {
@@ -189,7 +189,7 @@ bd_status bd_messages_add_sample(bd_messages *messages, const bd_bytes *metadata
     BD_AUTO_BYTES body = {0};
     size_t json_size;
     if (read_inputs(tree, &signature, err) != BD_OK)
-        return bd_error_prefix(err, "the metadata of model \"%s\"", messages->model);
+        return bd_error_prefix(err, "the metadata at %s", messages->model_path);
     bd_budget budget = {.limit = (size_t)1 << 30}; /* the shapes come from another program */
     BD_TRY(bd_infer_init(&infer, &signature, &budget, err));
     if (bd_sample_fill(&infer, extent, err) != BD_OK)

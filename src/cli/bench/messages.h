@@ -6,8 +6,8 @@
 /* The owner sets the first three fields, and leaves the rest at zero. */
 typedef struct bd_messages {
     const bd_target *target;
-    const char *model;
-    bool is_binary; /* tensors go as raw bytes, both ways */
+    const char *model_path; /* /v2/models/NAME, escaped */
+    bool is_binary;         /* tensors go as raw bytes, both ways */
 
     bd_bytes *items;
     size_t count, capacity;
