@@ -127,7 +127,8 @@ static bd_node *take_spelled_out(attention *a, bd_node *softmax)
 static bd_node *take_operator(attention *a, bd_node *node)
 {
     a->scale = bd_attr_float(node, "scale", 0);
-    if (node->input_count > 4 || node->inputs[0]->rank != 4 || bd_attr_int(node, "is_causal", 0) ||
+    bool has_heads = node->inputs[0]->rank == 4 || bd_permutation_of(node->inputs[0]->producer).rank == 4;
+    if (!has_heads || node->input_count > 4 || bd_attr_int(node, "is_causal", 0) ||
         bd_attr_float(node, "softcap", 0) > 0 || bd_attr_int(node, "left_window_size", -1) >= 0 ||
         bd_attr_int(node, "right_window_size", -1) >= 0 || (bd_attr(node, "scale") && a->scale == 0))
         return NULL;
