@@ -127,8 +127,7 @@ static void convolve_blocks(const void *context, int64_t begin, int64_t end, voi
  * away they have to live, the more tiles should share one reading. */
 static int64_t most_tiles(const nd_matrix *matrix)
 {
-    int64_t size = matrix->depth * matrix->columns;
-    return size <= 2048 ? 12 : size <= 16384 ? 30 : 96;
+    return matrix->depth * matrix->columns <= 16384 ? 30 : 96;
 }
 
 /* An odd number of cache lines, so that the 36 points of a tile fall in different cache sets. */
