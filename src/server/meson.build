@@ -23,6 +23,7 @@ server_lib = static_library(
     'codec/bytes.c',
     'codec/document.c',
     'codec/infer.c',
+    'codec/json_floats.c',
     'codec/json_number.c',
     'codec/json_reader.c',
     'codec/json_writer.c',

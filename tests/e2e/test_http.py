@@ -1,5 +1,6 @@
 """HTTP/1.1 itself: framing, pipelining, limits, and clients that are slow or leave."""
 
+import json
 import socket
 import time
 from contextlib import ExitStack
@@ -20,10 +21,11 @@ from wire import (
     pair,
     post,
     queued,
+    tensor,
     wait_until,
 )
 
-from tools.harness import Server, encode_request, normal
+from tools.harness import InferError, Server, encode_request, model_from_text, normal
 
 pytestmark = pytest.mark.threaded
 
@@ -254,6 +256,19 @@ def test_bodies_count_against_max_memory(serve):
 
     wait_until(lambda: server.client.post("/v2/models/negate/infer", large).status == 200)
     assert server.client.post("/v2/models/negate/infer", large * 2).status == 413
+
+
+def test_what_could_never_fit_max_memory_gets_413(serve):
+    specks = model_from_text(
+        "(int64[1] size) => (float[N] y) { y = ConstantOfShape<value = float[1] {-1.2345678e-20}>(size) }"
+    )
+    server = serve({"negate": NEGATE, "specks": specks}, {"server.max_memory": "1MiB"})
+    widening, _ = encode_request({"x": np.zeros((80_000, 2), np.float32)}, binary=False)
+    wordy = json.dumps({"inputs": [tensor([120_000], None, "INT64", "size")]}).encode()
+
+    for model, body, words in [("negate", widening, "its tensors"), ("specks", wordy, "the reply")]:
+        with pytest.raises(InferError, match=f"413: .*{words} .*max_memory"):
+            server.client.post(f"/v2/models/{model}/infer", body).checked()
 
 
 @pytest.mark.parametrize("padding", [0, 100_000], ids=["small", "large"])

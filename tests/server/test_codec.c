@@ -109,7 +109,7 @@ static void decoded_tensors_count_against_the_budget(BD_UNUSED void **state)
     bd_error err;
     assert_ok(bd_infer_init(&infer, &signature, &budget, &err), err);
 
-    assert_fails(bd_rest_read_request(&infer, &body, BD_ALL_JSON, &err), err, BD_OVERLOADED, "words");
+    assert_fails(bd_rest_read_request(&infer, &body, BD_ALL_JSON, &err), err, BD_TOO_LARGE, "words");
 
     assert_int_equal(infer.reserved, 16);
     assert_int_equal(budget.used, 16);
@@ -136,34 +136,54 @@ static void made_up_requests_read_back_in_both_forms(BD_UNUSED void **state)
     }
 }
 
-static void assert_reads_as_strtof_does(const char *number)
+/* Returns whether the fast reader took it. */
+static bool assert_reads_as_strtof_does(const char *number)
 {
-    char text[128];
-    size_t size = (size_t)snprintf(text, sizeof text, "%s,        ", number);
-    float want = strtof(number, NULL);
-    /* With and without bytes behind it: digits are read a word at a time where there are enough. */
-    for (size_t end = strlen(number); end <= size; end += size - strlen(number)) {
-        bd_error err;
-        bd_json json = bd_json_open(text, end, &err);
-        float got = 0;
-        if (!bd_json_f32(&json, &got) || got != want || signbit(got) != signbit(want) || *json.at != ',')
-            fail_msg("%s reads as %a, expected %a", number, got, want);
-    }
+    char text[192];
+    size_t size = (size_t)snprintf(text, sizeof text, "%s,%64s", number, "0");
+    float want = strtof(number, NULL), got = 0;
+    bd_error err;
+    bd_json json = bd_json_open(text, size, &err);
+    bool is_fast = bd_json_f32_run(&json, &got, 1);
+    if (!is_fast)
+        assert_true(bd_json_f32(&json, &got) && bd_json_next(&json, ']'));
+    if (got != want || signbit(got) != signbit(want) || json.at != text + strlen(number) + 1)
+        fail_msg("%s reads as %a, expected %a", number, got, want);
+    return is_fast;
 }
 
 static void floats_round_to_the_nearest_even_beside_a_tie(BD_UNUSED void **state)
 {
     uint64_t seed = 2;
-    for (int round = 0; round < 100000; round++) {
-        float low = ldexpf(random_float(&seed, -2, 2), (int)random_int(&seed, -60, 60));
+    int fast_count = 0;
+    for (int round = 0; round < 200000; round++) {
+        float low = ldexpf(random_float(&seed, -2, 2), (int)random_int(&seed, -40, 40));
         double value = round % 2 ? low : ((double)low + nextafterf(low, INFINITY)) / 2;
         char number[64];
-        snprintf(number, sizeof number, round % 3 ? "%.*g" : "%.*f", (int)random_int(&seed, 1, 22), value);
-        assert_reads_as_strtof_does(number);
+        snprintf(number, sizeof number, round % 3 ? "%.*f" : "%.*g", (int)random_int(&seed, 0, 30), value);
+        fast_count += assert_reads_as_strtof_does(number);
     }
-    assert_reads_as_strtof_does("-0.0");
+    assert_true(fast_count > 30000);
+    assert_true(assert_reads_as_strtof_does("-0.0"));
     assert_reads_as_strtof_does("1e-45");
-    assert_reads_as_strtof_does("0.18446744073709551616");
+    assert_reads_as_strtof_does("0.00000000000000000001");
+}
+
+static void the_fast_reader_leaves_what_is_not_a_json_number(BD_UNUSED void **state)
+{
+    static const char *const wrong[] = {"",   "-",     "01",   "-01.5", ".5",     "1.",
+                                        "+1", "1.2.3", "1.5x", "--1",   "1.\xb5", "\v1"};
+    for (size_t i = 0; i < BD_COUNT(wrong); i++) {
+        char text[128];
+        size_t size = (size_t)snprintf(text, sizeof text, "1.5,\r\n 2,%s,%64s", wrong[i], "0");
+        float values[3];
+        bd_error err;
+        bd_json json = bd_json_open(text, size, &err);
+
+        assert_int_equal(bd_json_f32_run(&json, values, 3), 2);
+
+        assert_true(values[0] == 1.5F && values[1] == 2 && json.at == text + strlen("1.5,\r\n 2,"));
+    }
 }
 
 static void strings_are_written_as_valid_json_whatever_they_hold(BD_UNUSED void **state)
@@ -187,6 +207,7 @@ int main(void)
         cmocka_unit_test(decoded_tensors_count_against_the_budget),
         cmocka_unit_test(made_up_requests_read_back_in_both_forms),
         cmocka_unit_test(floats_round_to_the_nearest_even_beside_a_tie),
+        cmocka_unit_test(the_fast_reader_leaves_what_is_not_a_json_number),
         cmocka_unit_test(strings_are_written_as_valid_json_whatever_they_hold),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

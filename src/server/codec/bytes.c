@@ -11,7 +11,8 @@ char *bd_bytes_grow(bd_bytes *bytes, size_t more)
     size_t needed;
     nd_buffer *buffer;
     bd_error err;
-    if (bytes->has_failed || !bd_checked_add(bytes->size, more, &needed) ||
+    bytes->is_over_limit |= bytes->limit && bytes->size + more > bytes->limit;
+    if (bytes->has_failed || bytes->is_over_limit || !bd_checked_add(bytes->size, more, &needed) ||
         nd_buffer_new(BD_MAX(needed, 2 * bytes->size + SMALLEST_CAPACITY), &buffer, &err) != BD_OK) {
         bytes->has_failed = true;
         bytes->capacity = bytes->size;

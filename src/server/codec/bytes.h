@@ -12,7 +12,8 @@ typedef struct bd_bytes {
     char *data;
     size_t size, capacity;
     nd_buffer *buffer;
-    bool has_failed;
+    size_t limit; /* past which it fails instead of growing; 0 for none */
+    bool has_failed, is_over_limit;
 } bd_bytes;
 
 /* The slow half of bd_bytes_room. */

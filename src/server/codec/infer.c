@@ -72,6 +72,10 @@ bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype
 bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
 {
     size_t bytes = (size_t)nd_count(slot) * nd_dtype_size(slot->dtype);
+    if (infer->budget && infer->reserved + bytes > infer->budget->limit)
+        return bd_fail(err, BD_TOO_LARGE,
+                       "the body and its tensors need %zu bytes, but max_memory allows %zu",
+                       infer->reserved + bytes, (size_t)infer->budget->limit);
     if (infer->budget) {
         BD_TRY(bd_budget_reserve(infer->budget, bytes, err));
         infer->reserved += bytes;

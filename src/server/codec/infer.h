@@ -23,7 +23,7 @@ typedef struct bd_infer {
     bool is_bare;                  /* every input was given a leading 1 */
 
     bd_budget *budget;
-    size_t reserved; /* of the budget, for inputs; the caller gives it back */
+    size_t reserved; /* of the budget, for the inputs and their source; the caller gives it back */
     nd_buffer *table;
 } bd_infer;
 

@@ -213,6 +213,13 @@ static bool skip_word(bd_json *json)
     return false;
 }
 
+static void skip_plain_numbers(bd_json *json)
+{
+    float unused[64];
+    while (bd_json_f32_run(json, unused, BD_COUNT(unused)) == BD_COUNT(unused))
+        continue;
+}
+
 void bd_json_skip(bd_json *json)
 {
     char first = bd_json_peek(json);
@@ -221,6 +228,8 @@ void bd_json_skip(bd_json *json)
         while (bd_json_next(json, first == '{' ? '}' : ']')) {
             if (first == '{')
                 read_key(json, false);
+            else
+                skip_plain_numbers(json);
             bd_json_skip(json);
         }
     } else if (first == '"') {

@@ -40,14 +40,17 @@ void bd_json_fail(bd_json *json, bd_status status, const char *format, ...) BD_P
 /* Fails with a message that says what stands at the cursor instead of `what`. */
 void bd_json_expected(bd_json *json, const char *what);
 
+static inline bool bd_json_is_space(char c)
+{
+    return c <= ' ' && (c == ' ' || c == '\n' || c == '\r' || c == '\t');
+}
+
 /* The next character that is not white space, or 0 at the end. */
 static inline char bd_json_peek(bd_json *json)
 {
-    for (; json->at < json->end; json->at++) {
-        char c = *json->at;
-        if (c > ' ' || (c != ' ' && c != '\n' && c != '\r' && c != '\t'))
-            return c;
-    }
+    for (; json->at < json->end; json->at++)
+        if (!bd_json_is_space(*json->at))
+            return *json->at;
     return 0;
 }
 
@@ -93,6 +96,10 @@ void bd_json_skip(bd_json *json);
 bool bd_json_f32(bd_json *json, float *out);
 bool bd_json_f64(bd_json *json, double *out);
 bool bd_json_integer(bd_json *json, bool *is_negative, uint64_t *magnitude);
+
+/* Reads up to `most` floats that each have a comma behind them, and returns how many. It gives the same
+ * values as bd_json_f32 several times faster, and leaves to that whatever is not a plain decimal. */
+size_t bd_json_f32_run(bd_json *json, float *out, size_t most);
 
 /* Reads a number of any size, or returns false. */
 bool bd_json_skip_number(bd_json *json);

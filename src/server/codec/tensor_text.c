@@ -91,6 +91,8 @@ static void read_list(reader *r)
 {
     bd_json_enter(r->json, '[', "a list");
     while (bd_json_next(r->json, ']')) {
+        if (r->dtype == ND_F32 && r->count < r->capacity)
+            r->count += bd_json_f32_run(r->json, (float *)r->elements + r->count, r->capacity - r->count);
         if (bd_json_peek(r->json) == '[')
             read_list(r);
         else

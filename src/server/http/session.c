@@ -32,6 +32,14 @@ static void wait_for(bd_http_session *session, bd_key timeout)
     bd_connection_wait(session->connection, (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS));
 }
 
+static void wait_for_request(bd_http_session *session)
+{
+    if (session->is_draining)
+        bd_connection_wait(session->connection, DRAINING_IDLE_MS);
+    else
+        wait_for(session, BD_KEY_IDLE_TIMEOUT);
+}
+
 static void stop_receiving(bd_http_session *session)
 {
     session->is_ending = true;
@@ -179,7 +187,7 @@ static void *open_session(bd_connection *connection, void *service)
     *session = (bd_http_session){connection, service, bd_http_parser_new(&handler, session)};
     if (!session->parser)
         return NULL;
-    wait_for(session, BD_KEY_IDLE_TIMEOUT);
+    wait_for_request(session);
     return BD_TAKE(session);
 }
 
@@ -224,7 +232,7 @@ static void notify(void *context, bd_event event)
         if (!session->is_in_request && session->exchanges)
             stop_receiving(session);
         else if (!session->is_in_request)
-            bd_connection_wait(session->connection, DRAINING_IDLE_MS);
+            wait_for_request(session);
     }
 }
 
@@ -274,7 +282,7 @@ static void flush(void *context)
     if (session->is_ending && !session->exchanges)
         bd_connection_finish(session->connection);
     else if (!session->is_in_request && !session->exchanges)
-        wait_for(session, BD_KEY_IDLE_TIMEOUT);
+        wait_for_request(session);
     if (has_room(session))
         bd_connection_resume(session->connection);
 }

@@ -39,12 +39,21 @@ void bd_call_drop_body(bd_call *call)
     hold(call, call->infer.id.size);
 }
 
+static bd_status encode(bd_call *call, bd_error *err)
+{
+    size_t limit = call->reply.limit = call->service->budget.limit;
+    bd_status status = call->codec->encode(call, err);
+    if (call->reply.is_over_limit)
+        return bd_fail(err, BD_TOO_LARGE, "the reply is too large: max_memory allows %zu bytes", limit);
+    return status;
+}
+
 /* Whatever thread a call ends on encodes its reply, so a large one never costs the loop anything. */
 static void conclude(bd_request *request)
 {
     bd_call *call = request->context;
     if (request->error.status == BD_OK)
-        request->error.status = call->codec->encode(call, &request->error);
+        request->error.status = encode(call, &request->error);
     if (request->error.status != BD_OK)
         bd_bytes_release(&call->reply);
     bd_bytes_release(&call->body);
@@ -76,6 +85,8 @@ static bd_status decode(bd_call *call, bd_error *err)
 {
     bd_model *model = call->version->model;
     BD_TRY(bd_infer_init(&call->infer, bd_model_signature(model), &call->service->budget, err));
+    call->infer.reserved = call->reserved;
+    call->reserved = 0;
     BD_TRY(call->codec->decode(call, err));
     return bd_request_prepare(&call->request, model, &call->infer, err);
 }
@@ -147,6 +158,8 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
 
 void bd_call_cancel(bd_call *call)
 {
+    if (call->is_cancelled)
+        return;
     call->is_cancelled = true;
     if (call->is_queued)
         bd_queue_cancel(call->version->queue, &call->request);
