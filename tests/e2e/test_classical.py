@@ -47,7 +47,7 @@ def forest(prefix, targets, tests=TESTS, low=-1.0, high=1.0, trees=11):
         for node, depth in enumerate(depths):
             is_leaf = depth >= 14 or (depth > 1 and chance.random() < 0.5)
             children = (0, 0) if is_leaf else (len(depths), len(depths) + 1)
-            depths += [] if is_leaf else [depth + 1] * 2  # noqa: B909
+            depths += [] if is_leaf else [depth + 1] * 2
             row = {
                 "treeids": tree,
                 "nodeids": node,
@@ -120,7 +120,6 @@ def tree_ensemble(dtype):
         "TreeEnsemble",
         tables(dtype),
         n_targets=2,
-        post_transform=1,
         tree_roots=[0, 3],
         nodes_modes=tensor([0, 6, 6, 3], "u1"),
         nodes_featureids=[0, 1, 2, 4],

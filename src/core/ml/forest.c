@@ -6,13 +6,12 @@
 #include "core/threads/pool.h"
 
 enum {
-    BLOCK_ROWS = 64,          /* walked through one group of trees while it is in the cache */
-    BLOCK_BYTES = 256 << 10,  /* wide rows make for fewer */
+    BLOCK_BYTES = 1 << 20,    /* very wide rows make for smaller blocks */
     STEPS_BEFORE_LOOKING = 8, /* whether every lane has reached its leaf */
     STEPS_BETWEEN_LOOKS = 3,
 };
 
-#define FOR_LANES(lane) _Pragma("GCC unroll 8") for (size_t lane = 0; (lane) < ND_FOREST_LANES; (lane)++)
+#define UNROLLED _Pragma("GCC unroll 8")
 
 typedef struct job {
     const nd_forest *forest;
@@ -23,8 +22,11 @@ typedef struct job {
 
 typedef struct block {
     int64_t first_row, rows;
+    bool is_swept;
     double *scores;  /* [rows, targets] */
-    uint16_t *ranks; /* [rows, columns] */
+    uint16_t *ranks; /* [rows, columns], for a walk */
+    int8_t *planes;  /* [planes, ND_FOREST_BLOCK], for a sweep */
+    uint32_t leaves[ND_FOREST_LANES][ND_FOREST_BLOCK];
 } block;
 
 int64_t nd_forest_features(const nd_forest *forest)
@@ -38,76 +40,96 @@ int64_t nd_forest_row_work(const nd_forest *forest)
 }
 
 /* A binary search for every row at once, a level at a time, so that none waits for another. */
-static void rank_column(const nd_forest_column *column, const double *x, int64_t rows, uint16_t *ranks,
-                        int64_t stride)
+static void rank_column(const nd_forest_column *column, const double *x, int64_t rows, uint16_t *ranks)
 {
-    uint32_t below[BLOCK_ROWS];
     for (int64_t row = 0; row < rows; row++)
-        below[row] = 0;
+        ranks[row] = 0;
     for (uint32_t left = column->count; left > 0;) {
         uint32_t half = BD_MAX(left / 2, 1);
-        const double *probes = column->thresholds + half - 1;
+        const double *middles = column->thresholds + half - 1;
         for (int64_t row = 0; row < rows; row++)
-            below[row] += half & -(uint32_t)(probes[below[row]] < x[row]);
+            ranks[row] += half & -(uint32_t)(middles[ranks[row]] < x[row]);
         left -= half;
     }
     for (int64_t row = 0; row < rows; row++)
-        ranks[row * stride] = isnan(x[row]) ? column->missing_rank : (uint16_t)(below[row] + 1);
+        ranks[row] = isnan(x[row]) ? column->missing_rank : ranks[row] + 1;
 }
 
 static void rank_block(const nd_forest *forest, const nd_array *x, const block *part)
 {
     int64_t width = x->shape.dims[1];
+    uint16_t ranks[ND_FOREST_BLOCK] = {0};
     for (int64_t c = 0; c < forest->column_count; c++) {
-        double values[BLOCK_ROWS];
-        int64_t at = part->first_row * width + forest->columns[c].feature;
+        const nd_forest_column *column = &forest->columns[c];
+        double values[ND_FOREST_BLOCK];
+        int64_t at = part->first_row * width + column->feature;
         for (int64_t row = 0; row < part->rows; row++, at += width)
             values[row] = x->dtype == ND_F32 ? ((const float *)x->data)[at] : ((const double *)x->data)[at];
-        rank_column(&forest->columns[c], values, part->rows, part->ranks + c, forest->column_count);
+        rank_column(column, values, part->rows, ranks);
+        if (part->is_swept)
+            nd_forest_kernels()->spread(ranks, nd_column_planes(column),
+                                        part->planes + (size_t)column->first_plane * ND_FOREST_BLOCK);
+        else
+            for (int64_t row = 0; row < part->rows; row++)
+                part->ranks[row * forest->column_count + c] = ranks[row];
     }
 }
 
+static inline bool are_leaves(const nd_forest_step *steps, const size_t at[ND_FOREST_LANES])
+{
+    uint16_t all = ND_RANK_LEAF;
+    UNROLLED
+    for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+        all &= steps[at[lane]].rank;
+    return all == ND_RANK_LEAF;
+}
+
 /* Takes one row down a group of trees, with no branch that depends on a single test. */
-static inline __attribute__((always_inline)) void walk(const nd_forest *forest, int64_t group,
-                                                       const uint16_t *ranks, size_t at[ND_FOREST_LANES])
+static inline void walk(const nd_forest *forest, int64_t group, int64_t row, block *part)
 {
     const nd_forest_step *steps = forest->steps;
-    FOR_LANES(lane)
-    at[lane] = (size_t)group * ND_FOREST_LANES + lane;
+    const uint16_t *ranks = part->ranks + row * forest->column_count;
+    size_t at[ND_FOREST_LANES];
+    UNROLLED
+    for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+        at[lane] = forest->roots[group * ND_FOREST_LANES + lane];
     uint32_t left = forest->depths[group];
-    for (uint32_t count = BD_MIN(left, STEPS_BEFORE_LOOKING);; count = BD_MIN(left, STEPS_BETWEEN_LOOKS)) {
+    uint32_t count = BD_MIN(left, STEPS_BEFORE_LOOKING);
+    do {
         for (left -= count; count > 0; count--) {
-            FOR_LANES(lane)
-            {
+            UNROLLED
+            for (int lane = 0; lane < ND_FOREST_LANES; lane++) {
                 const nd_forest_step *step = &steps[at[lane]];
                 at[lane] = step->left + (uint32_t)(ranks[step->column] > step->rank);
             }
         }
-        if (left == 0)
-            return;
-        uint16_t all = ND_RANK_LEAF;
-        FOR_LANES(lane)
-        all &= steps[at[lane]].rank;
-        if (all == ND_RANK_LEAF)
-            return;
-    }
+        count = BD_MIN(left, STEPS_BETWEEN_LOOKS);
+    } while (left > 0 && !are_leaves(steps, at));
+    UNROLLED
+    for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+        part->leaves[lane][row] = (uint32_t)at[lane];
 }
 
-static void sum_values(const nd_forest *forest, const block *part)
+static void find_leaves(const nd_forest *forest, int64_t group, block *part)
 {
-    float sums[BLOCK_ROWS];
-    for (int64_t row = 0; row < part->rows; row++)
-        sums[row] = 0;
-    for (int64_t group = 0; group < forest->group_count; group++) {
-        for (int64_t row = 0; row < part->rows; row++) {
-            size_t at[ND_FOREST_LANES];
-            walk(forest, group, part->ranks + row * forest->column_count, at);
-            FOR_LANES(lane)
-            sums[row] += forest->values[at[lane]];
-        }
+    if (part->is_swept)
+        for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+            nd_forest_kernels()->sweep(forest, group * ND_FOREST_LANES + lane, part->planes,
+                                       part->leaves[lane]);
+    else
+        for (int64_t row = 0; row < part->rows; row++)
+            walk(forest, group, row, part);
+}
+
+static void add_values(const float *values, block *part)
+{
+    for (int64_t row = 0; row < part->rows; row++) {
+        float sum = (float)part->scores[row];
+        UNROLLED
+        for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+            sum += values[part->leaves[lane][row]];
+        part->scores[row] = sum;
     }
-    for (int64_t row = 0; row < part->rows; row++)
-        part->scores[row] = sums[row];
 }
 
 /* A double sum of two floats, rounded to float, is their float sum. */
@@ -133,17 +155,20 @@ static void take_leaf(const nd_forest *forest, nd_forest_span span, double *scor
     }
 }
 
-static void combine_weights(const nd_forest *forest, const block *part)
+static void score_block(const nd_forest *forest, block *part)
 {
     for (int64_t i = 0; i < part->rows * forest->target_count; i++)
         part->scores[i] = is_extreme(forest) ? NAN : 0; /* fmin and fmax pass over NaN */
     for (int64_t group = 0; group < forest->group_count; group++) {
-        for (int64_t row = 0; row < part->rows; row++) {
-            size_t at[ND_FOREST_LANES];
-            walk(forest, group, part->ranks + row * forest->column_count, at);
-            FOR_LANES(lane)
-            take_leaf(forest, forest->spans[at[lane]], part->scores + row * forest->target_count);
+        find_leaves(forest, group, part);
+        if (forest->values) {
+            add_values(forest->values, part);
+            continue;
         }
+        for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+            for (int64_t row = 0; row < part->rows; row++)
+                take_leaf(forest, forest->spans[part->leaves[lane][row]],
+                          part->scores + row * forest->target_count);
     }
 }
 
@@ -172,26 +197,38 @@ static size_t row_bytes(const nd_forest *forest)
     return (size_t)forest->target_count * sizeof(double) + (size_t)forest->column_count * sizeof(uint16_t);
 }
 
+/* A sweep costs the same however few of its rows are real: about 1.5 cycles for each probe and vector. */
+static bool is_worth_sweeping(const nd_forest *forest, int64_t rows)
+{
+    if (!forest->probes)
+        return false;
+    int64_t probes = forest->first_probes[forest->group_count * ND_FOREST_LANES];
+    return 3 * probes * ND_FOREST_BLOCK / nd_forest_kernels()->rows_per_vector < 2 * rows * forest->row_work;
+}
+
 static void predict_blocks(void *context, int64_t begin, int64_t end)
 {
     job *work = context;
     const nd_forest *forest = work->forest;
+    size_t plane_bytes =
+        is_worth_sweeping(forest, work->block_rows) ? (size_t)forest->plane_count * ND_FOREST_BLOCK : 0;
     nd_buffer *scratch;
     bd_error ignored;
-    if (nd_buffer_new((size_t)work->block_rows * row_bytes(forest), &scratch, &ignored) != BD_OK) {
+    if (nd_buffer_new(plane_bytes + (size_t)work->block_rows * row_bytes(forest), &scratch, &ignored) !=
+        BD_OK) {
         work->lacks_memory = true;
         return;
     }
-    block part = {.scores = nd_buffer_data(scratch)};
+    block part;
+    part.planes = nd_buffer_data(scratch);
+    part.scores = (double *)(part.planes + plane_bytes);
     part.ranks = (uint16_t *)(part.scores + work->block_rows * forest->target_count);
     for (int64_t i = begin; i < end; i++) {
         part.first_row = i * work->block_rows;
         part.rows = BD_MIN(work->block_rows, work->x->shape.dims[0] - part.first_row);
+        part.is_swept = is_worth_sweeping(forest, part.rows);
         rank_block(forest, work->x, &part);
-        if (forest->values)
-            sum_values(forest, &part);
-        else
-            combine_weights(forest, &part);
+        score_block(forest, &part);
         write_scores(forest, &part, work->out);
     }
     nd_buffer_release(scratch);
@@ -210,7 +247,7 @@ static bd_status predict(const nd_forest *forest, const nd_array *x, const nd_ar
     if (rows == 0)
         return BD_OK;
     int64_t fitting = BD_MAX((int64_t)(BLOCK_BYTES / row_bytes(forest)), 1);
-    job work = {forest, x, out, BD_MIN(BD_MIN(fitting, BLOCK_ROWS), rows)};
+    job work = {forest, x, out, BD_MIN(BD_MIN(fitting, ND_FOREST_BLOCK), rows)};
     nd_parallel_for(bd_ceil_div(rows, work.block_rows), work.block_rows * forest->row_work, predict_blocks,
                     &work);
     return work.lacks_memory ? bd_no_memory(err) : BD_OK;

@@ -12,17 +12,18 @@ typedef struct split {
     double threshold; /* NaN if no number goes left */
     int64_t feature;
     uint32_t children[2];
-    uint32_t first_step; /* of its children; 0 until it is reached */
+    uint32_t first_step; /* of its children */
     uint32_t depth;      /* of what lies below; 0 for a leaf, and until that is known */
     nd_forest_span weights;
     uint16_t column, rank;
-    bool is_leaf, missing_goes_right;
+    bool is_leaf, is_reached, missing_goes_right;
 } split;
 
 typedef struct builder {
     const nd_forest_spec *spec;
     nd_forest *forest;
     split *splits;
+    split empty_tree;
     uint32_t split_count, step_count;
 } builder;
 
@@ -151,7 +152,7 @@ static bd_status make_columns(builder *build, bd_error *err)
             if (forest->column_count > UINT16_MAX)
                 return bd_fail(err, BD_TOO_LARGE, "the trees test more than %d features", UINT16_MAX / 2);
             column = &forest->columns[forest->column_count++];
-            *column = (nd_forest_column){node->feature, next, 0, missing_rank};
+            *column = (nd_forest_column){node->feature, next, .missing_rank = missing_rank};
             forest->feature_count = node->feature + 1;
         }
         if (!isnan(node->threshold) && (column->count == 0 || next[-1] != node->threshold)) {
@@ -190,7 +191,7 @@ static bool sort_weights(builder *build)
 }
 
 /* Finds depths and gives out steps, depth first so that a path stays close in memory. `stack` has room
- * for every split. One that has steps but no depth yet is on it. */
+ * for every split. One that is reached but has no depth yet is on it. */
 static bd_status explore(builder *build, split *root, split **stack, bd_error *err)
 {
     size_t height = 0;
@@ -198,23 +199,29 @@ static bd_status explore(builder *build, split *root, split **stack, bd_error *e
         stack[height++] = root;
     while (height) {
         split *node = stack[height - 1];
-        if (!node->first_step) {
-            node->first_step = build->step_count;
-            build->step_count += 2;
-        }
+        node->is_reached = true;
         split *left = &build->splits[node->children[0]];
         split *right = &build->splits[node->children[1]];
         split *pending = !left->is_leaf && !left->depth     ? left
                          : !right->is_leaf && !right->depth ? right
                                                             : NULL;
-        if (pending && pending->first_step)
+        if (pending && pending->is_reached)
             return bd_fail(err, BD_INVALID, "a tree has a cycle");
-        if (pending)
+        if (pending) {
             stack[height++] = pending;
-        else
-            stack[--height]->depth = 1 + BD_MAX(left->depth, right->depth);
+            continue;
+        }
+        node->depth = 1 + BD_MAX(left->depth, right->depth);
+        node->first_step = build->step_count;
+        build->step_count += 2;
+        height--;
     }
     return BD_OK;
+}
+
+static split *root_of(builder *build, int64_t tree)
+{
+    return tree < build->spec->tree_count ? &build->splits[build->spec->roots[tree]] : &build->empty_tree;
 }
 
 static bd_status explore_trees(builder *build, bd_error *err)
@@ -222,12 +229,13 @@ static bd_status explore_trees(builder *build, bd_error *err)
     nd_forest *forest = build->forest;
     BD_AUTO_FREE split **stack = malloc((build->split_count + 1) * sizeof(split *));
     forest->depths = calloc((size_t)forest->group_count + 1, sizeof(uint32_t));
-    if (!stack || !forest->depths)
+    forest->roots = calloc((size_t)forest->group_count * ND_FOREST_LANES + 1, sizeof(uint32_t));
+    if (!stack || !forest->depths || !forest->roots)
         return bd_no_memory(err);
-    build->step_count = (uint32_t)forest->group_count * ND_FOREST_LANES;
-    for (int64_t tree = 0; tree < forest->tree_count; tree++) {
-        split *root = &build->splits[build->spec->roots[tree]];
+    for (int64_t tree = 0; tree < forest->group_count * ND_FOREST_LANES; tree++) {
+        split *root = root_of(build, tree);
         BD_TRY(explore(build, root, stack, err));
+        forest->roots[tree] = build->step_count++;
         uint32_t *depth = &forest->depths[tree / ND_FOREST_LANES];
         *depth = BD_MAX(*depth, root->depth);
         forest->row_work += 2 + 2 * (int64_t)root->depth;
@@ -263,11 +271,10 @@ static bd_status write_steps(builder *build, bd_error *err)
     if (!forest->values && !forest->spans)
         return bd_no_memory(err);
 
-    const split empty = {.is_leaf = true};
     for (uint32_t tree = 0; tree < forest->group_count * ND_FOREST_LANES; tree++)
-        write_step(forest, tree, tree < spec->tree_count ? &build->splits[spec->roots[tree]] : &empty);
+        write_step(forest, forest->roots[tree], root_of(build, tree));
     for (const split *node = build->splits; node < build->splits + build->split_count; node++)
-        for (uint32_t side = 0; node->first_step && side < 2; side++)
+        for (uint32_t side = 0; node->is_reached && side < 2; side++)
             write_step(forest, node->first_step + side, &build->splits[node->children[side]]);
     if (forest->values)
         free(BD_TAKE(forest->weights));
@@ -280,7 +287,8 @@ static bd_status build_forest(builder *build, bd_error *err)
     BD_TRY(explore_trees(build, err));
     BD_TRY(make_columns(build, err));
     build->forest->row_work += 16 * build->forest->column_count + build->forest->target_count;
-    return write_steps(build, err);
+    BD_TRY(write_steps(build, err));
+    return nd_forest_add_probes(build->forest, err);
 }
 
 bd_status nd_forest_new(const nd_forest_spec *spec, nd_forest **out, bd_error *err)
@@ -303,7 +311,7 @@ bd_status nd_forest_new(const nd_forest_spec *spec, nd_forest **out, bd_error *e
     for (int64_t i = 0; i < spec->base_count; i++)
         forest->base[i] = spec->base[i];
 
-    builder build = {.spec = spec, .forest = forest};
+    builder build = {.spec = spec, .forest = forest, .empty_tree.is_leaf = true};
     bd_status status = build_forest(&build, err);
     free(build.splits);
     if (status == BD_OK)
@@ -316,7 +324,10 @@ void nd_forest_free(nd_forest *forest)
     if (!forest)
         return;
     free(forest->steps);
+    free(forest->roots);
     free(forest->depths);
+    free(forest->probes);
+    free(forest->first_probes);
     free(forest->columns);
     free(forest->thresholds);
     free(forest->base);
