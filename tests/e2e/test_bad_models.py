@@ -212,7 +212,8 @@ def test_an_absolute_location_is_refused(folder):
 
 
 def test_every_missing_operator_is_listed_once(folder):
-    body = f"a = Fold(x)  b = other.Bend(a)  d = Fold(b)  {CONDITION}  y = If(c) {BRANCHES.format('Twist(d)', 'my.F1(x)')}"
+    branches = BRANCHES.format("Twist(d)", "my.F1(x)")
+    body = f"a = Fold(x)  b = other.Bend(a)  d = Fold(b)  {CONDITION}  y = If(c) {branches}"
     message = refusal(folder, with_functions([body, "h = Knot(x)  y = Relu(h)"]))
     assert "does not support: Fold, other.Bend, Twist, Knot\n" in message
 

@@ -35,7 +35,8 @@ def body(inputs, outputs, nodes):
 
 
 def branches(then, otherwise):
-    return f"<then_branch = g () => (float[?,?] t) {{ {then} }}, else_branch = g () => (float[?,?] e) {{ {otherwise} }}>"
+    return f"""<then_branch = g () => (float[?,?] t) {{ {then} }},
+                else_branch = g () => (float[?,?] e) {{ {otherwise} }}>"""
 
 
 APPEND = body(", seq(float) s", "seq(float) longer", "longer = SequenceInsert(s, x)")
@@ -45,7 +46,8 @@ CASES = [
     case(
         "if_captures",
         "float[?,?] y",
-        f"big = Greater(n, one)  a = Neg(x)  b = Exp(x)  y = If(big) {branches('t = MatMul(a, w)', 'e = Concat<axis=0>(b, x)')}",
+        "big = Greater(n, one)  a = Neg(x)  b = Exp(x)  y = If(big) "
+        + branches("t = MatMul(a, w)", "e = Concat<axis=0>(b, x)"),
     ),
     case(
         "if_with_a_branch_that_fails",
@@ -79,8 +81,10 @@ CASES = [
     case(
         "loop_until",
         "float[N,4] y, int64[?] turns",
-        """y, turns = Loop("", yes, x) <body = g (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] next, int64 turn) {
-             next = Add(v, v)  top = ReduceL1<keepdims=0>(next)  d = Less(top, hundred)  turn = Identity(i) }>""",
+        """y, turns = Loop("", yes, x)
+           <body = g (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] next, int64 turn) {
+             next = Add(v, v)  top = ReduceL1<keepdims=0>(next)  d = Less(top, hundred)
+             turn = Identity(i) }>""",
     ),
     case(
         "loop_around_if",
@@ -108,9 +112,11 @@ CASES = [
         "scan",
         "float[N] total, float[N,4] running, float[4,N] products",
         """start = ReduceMax<keepdims=0>(x, across)
-            total, running, products = Scan<num_scan_inputs=2, scan_input_axes=[1, -1], scan_input_directions=[0, 1],
+            total, running, products = Scan<num_scan_inputs=2, scan_input_axes=[1, -1],
+                scan_input_directions=[0, 1],
                 scan_output_axes=[1, 0], scan_output_directions=[1, 0],
-                body = g (float[N] sum, float[N] a, float[N] b) => (float[N] next, float[N] copy, float[N] product) {
+                body = g (float[N] sum, float[N] a, float[N] b)
+                  => (float[N] next, float[N] copy, float[N] product) {
                     next = Add(sum, a)  copy = Identity(next)  product = Mul(a, b) }>(start, x, x)""",
     ),
     case(
@@ -126,13 +132,15 @@ CASES = [
         """m = Neg(x)  e = Exp(x)  base = SequenceConstruct(x, w)
             a = SequenceInsert(base, m)  b = SequenceInsert(base, e)  c = SequenceInsert(a, e, last)
             shorter = SequenceErase(c, zero)  shortest = SequenceErase(shorter)  item = SequenceAt(base, last)
-            p = ConcatFromSequence<axis=0>(a)  q = ConcatFromSequence<axis=0>(b)  r = ConcatFromSequence<axis=0>(c)
+            p = ConcatFromSequence<axis=0>(a)  q = ConcatFromSequence<axis=0>(b)
+            r = ConcatFromSequence<axis=0>(c)
             cut = ConcatFromSequence<axis=0>(shortest)""",
     ),
     case(
         "sequence_splits",
         "float[N] column, float[N,?] rest, float[N,?] part",
-        """a = SplitToSequence<axis=1, keepdims=0>(x)  b = SplitToSequence<axis=-1>(x, three)  c = SplitToSequence<axis=1>(x, sizes)
+        """a = SplitToSequence<axis=1, keepdims=0>(x)  b = SplitToSequence<axis=-1>(x, three)
+            c = SplitToSequence<axis=1>(x, sizes)
             column = SequenceAt(a, one)  rest = SequenceAt(b, last)  part = SequenceAt(c, last)""",
     ),
 ]

@@ -51,7 +51,8 @@ def sparse(coordinates):
 
 
 UNSORTED = """(float[N,4] x) => (float[N,4] y) {
-        y = If(c) <then_branch = g () => (float[N,4] t) { t = Relu(n) }, else_branch = g () => (float[N,4] e) { e = Abs(n) }>
+        y = If(c) <then_branch = g () => (float[N,4] t) { t = Relu(n) },
+                   else_branch = g () => (float[N,4] e) { e = Abs(n) }>
         c = Greater(s, zero)  s = ReduceSum<keepdims=0>(x)  n = Neg(x)  zero = Constant<value_float=0.0>()
 }"""
 
@@ -79,7 +80,9 @@ FUNCTIONS = """
     graph (float[N,4] x) => (float[N,4] y, float[N,4] z, float[N,4] same) {
         a, b = my.Outer<slope=0.5>(x)   y = Add(a, b)   z, unused = my.Outer(x)   same = my.Limit(x)
     }
-    FUNCTION> Outer<slope: float = 0.125>(x) => (y, z) { y = my.Inner<factor: float = @slope>(x)  z = my.Inner(y) }
+    FUNCTION> Outer<slope: float = 0.125>(x) => (y, z) {
+        y = my.Inner<factor: float = @slope>(x)  z = my.Inner(y)
+    }
     FUNCTION> Inner<factor: float = 0.75>(x) => (y) { y = LeakyRelu<alpha: float = @factor>(x) }
     FUNCTION> Limit(x, low) => (y) { y = Clip(x, low) }
 """
@@ -94,7 +97,9 @@ FUNCTION_IN_LOOP = """
     graph (float[N,4] x) => (float[N,4] y) { y = my.Repeat<times=3>(x) }
     FUNCTION> Repeat<times>(x) => (y) {
         n = Constant<value_int: int = @times>()
-        y = Loop(n, , x) <body = g (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] w) { d = Identity(c)  w = my.Plus(v, x) }>
+        y = Loop(n, , x) <body = g (int64 i, bool c, float[N,4] v) => (bool d, float[N,4] w) {
+            d = Identity(c)  w = my.Plus(v, x)
+        }>
     }
     FUNCTION> Plus(a, b) => (y) { y = Add(a, b) }
 """
@@ -146,7 +151,8 @@ def inspect(tmp_path, model):
 def test_constant_work_and_unread_nodes_leave_no_step(tmp_path):
     text = """(float[N,4] x) => (float[N,4] y) {
         a = Exp(w)  b = CastLike(k, x)  c = Mul(a, b)  unread = Sin(x)  same = Identity(x)
-        y = If(yes) <then_branch = g () => (float[N,4] t) { t = Sub(same, c) }, else_branch = g () => (float[N,4] e) { e = Cos(x) }>
+        y = If(yes) <then_branch = g () => (float[N,4] t) { t = Sub(same, c) },
+                     else_branch = g () => (float[N,4] e) { e = Cos(x) }>
     }"""
     listing = inspect(
         tmp_path, model_from_text(text, {"w": normal(4), "k": np.array(2), "yes": np.array(True)})
