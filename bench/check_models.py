@@ -79,33 +79,35 @@ def cosine(answer: Tensors, expected: Tensors) -> float:
     return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
-def checked_error(server: LoadedServer, rival: Rival) -> str:
+def checked_error(server: LoadedServer, rival: Rival) -> tuple[str, bool]:
+    """The error, and whether it is within bounds. A float model that is not raises at once."""
     workload = server.workload
     replies = server.infer_at_once(workload.name, workload.requests)
     pairs = [
         (reply.outputs(), rival(inputs)) for inputs, reply in zip(workload.requests, replies, strict=True)
     ]
     if not workload.name.endswith("int8"):
-        return f"{max(assert_close(*pair) for pair in pairs):.0e}"
-    least = np.min([cosine(*pair) for pair in pairs])
-    assert least >= LEAST_COSINE, f"a cosine of {least} with onnxruntime's answer"
-    return f"cosine {least:.4f}"
+        return f"{max(assert_close(*pair) for pair in pairs):.0e}", True
+    cosines = np.array([cosine(*pair) for pair in pairs])
+    close = int(np.sum(cosines >= LEAST_COSINE))
+    spread = f"median {np.median(cosines):.4f}, least {cosines.min():.4f}"
+    return f"cosine {LEAST_COSINE} on {close} of {len(pairs)} ({spread})", close == len(pairs)
 
 
-def add_model(table: Table, name: str) -> float:
-    """Returns the ratio of speeds."""
+def add_model(table: Table, name: str) -> tuple[float, bool]:
+    """Returns the ratio of speeds, and whether the answers were within bounds."""
     entry = MODELS[name]
     path = entry.path(name)
     rival = Rival(path)
     started = time.perf_counter()
     with LoadedServer(Workload(name, path, entry.requests, connections=16)) as server:
         ready_seconds, resident = time.perf_counter() - started, server.resident_bytes()
-        error = checked_error(server, rival)
+        error, is_close = checked_error(server, rival)
         result = compare(server, rival, (1, 2, 4, 8), rounds=5)
     speeds = [figure(result.ours), f"{figure(result.theirs)} ({result.note})", ratio(result.ratio)]
     sizes = [figure(size / MEGABYTE) for size in (weight_bytes(path), resident)]
     table.add_row([entry.title, error, *speeds, *sizes, f"{ready_seconds:.2f}"])
-    return result.ratio
+    return result.ratio, is_close
 
 
 def main() -> None:
@@ -123,10 +125,13 @@ def main() -> None:
         MODELS[name].path(name)
     os.sched_setaffinity(0, {SERVER_CORE})
     table = Table("models", COLUMNS)
-    mean = statistics.geometric_mean([add_model(table, name) for name in names])
+    outcomes = {name: add_model(table, name) for name in names}
+    mean = statistics.geometric_mean(speed for speed, _ in outcomes.values())
     table.add_caption(f"Geometric mean: {mean:.2f}x onnxruntime {onnxruntime.__version__}.")
     if options.write:
         table.write_to_docs()
+    if missed := [name for name, (_, is_close) in outcomes.items() if not is_close]:
+        raise SystemExit(f"some answers of {' and '.join(missed)} are below a cosine of {LEAST_COSINE}")
 
 
 main()
