@@ -23,6 +23,7 @@ static inline int64_t bd_ceil_div(int64_t a, int64_t b)
 }
 
 /* `BD_AUTO(type) p = NULL;` calls type_free(p) when p leaves scope. BD_DEFINE_AUTO(type) enables it. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a type */
 #define BD_AUTO(type) __attribute__((cleanup(type##_cleanup))) type *
 #define BD_DEFINE_AUTO(type)                                                                                 \
     static inline void type##_cleanup(type **pointer) /* NOLINT(bugprone-macro-parentheses) */               \
