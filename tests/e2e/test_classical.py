@@ -118,7 +118,7 @@ def tree_ensemble(dtype):
     return case(
         f"tree_ensemble_{dtype}",
         "TreeEnsemble",
-        tables(dtype),
+        [{"x": request["x"].round()} for request in tables(dtype)],  # onnxruntime truncates for a set
         n_targets=2,
         tree_roots=[0, 3],
         nodes_modes=tensor([0, 6, 6, 3], "u1"),

@@ -1,2 +1,2 @@
-core_sources += files('forest.c', 'forest_build.c', 'forest_sweep.c', 'lookup.c', 'scores.c', 'svm.c')
+core_sources += files('forest.c', 'forest_build.c', 'forest_sweep.c', 'lookup.c', 'ngrams.c', 'scores.c', 'svm.c')
 isa_sources += files('forest_kernel.c', 'svm_kernel.c')

@@ -20,7 +20,7 @@ enum {
 };
 
 typedef struct bd_data_file {
-    uint64_t identity[2]; /* device and inode */
+    char identity[40]; /* device and inode */
     UT_hash_handle hh;
 } bd_data_file;
 
@@ -148,17 +148,19 @@ static bd_status resolve(const char *model, const char *location, char resolved[
 
 static bd_status count_once(bd_onnx_files *files, const struct stat *info, bd_error *err)
 {
-    uint64_t identity[2] = {info->st_dev, info->st_ino};
+    char identity[sizeof files->seen->identity];
+    size_t size = (size_t)snprintf(identity, sizeof identity, "%jx:%jx", (uintmax_t)info->st_dev,
+                                   (uintmax_t)info->st_ino);
     bd_data_file *file;
-    HASH_FIND(hh, files->seen, identity, sizeof identity, file);
+    HASH_FIND(hh, files->seen, identity, size, file);
     if (file)
         return BD_OK;
     file = calloc(1, sizeof *file);
     if (!file)
         return bd_no_memory(err);
-    memcpy(file->identity, identity, sizeof identity);
+    memcpy(file->identity, identity, size);
     files->stored_bytes += (uint64_t)info->st_size;
-    return BD_HASH_ADD(files->seen, file->identity, sizeof identity, file, err);
+    return BD_HASH_ADD(files->seen, file->identity, size, file, err);
 }
 
 bd_status bd_onnx_files_open_data(bd_onnx_files *files, const char *location, uint64_t end, int *fd,

@@ -229,7 +229,7 @@ static bd_status loop_prepare(bd_node *node, bd_error *err)
     BD_TRY(expect_type(loop_input(node, 0), ND_I64, false, err));
     BD_TRY(expect_type(loop_input(node, 1), ND_BOOL, false, err));
     BD_TRY(prepare_turns(node, 2 + state->carried, err));
-    return expect_type(state->body->graph->outputs[0], ND_BOOL, false, err);
+    return expect_type(bd_attr(node, "body")->graph->outputs[0], ND_BOOL, false, err);
 }
 
 static bd_status loop_compute(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,

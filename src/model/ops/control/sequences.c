@@ -226,7 +226,7 @@ static bd_status count_parts(const nd_array *split, int64_t extent, int64_t *par
 static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array *out,
                                bd_allowance *allowance, bd_error *err)
 {
-    const nd_array *split = bd_optional(node, in, 1);
+    const nd_array *split = bd_node_input(node, 1) ? &in[1] : NULL;
     bool keeps_axis = split || bd_attr_int(node, "keepdims", 1);
     int axis;
     int64_t parts;

@@ -1,0 +1,324 @@
+/* What scikit-learn's CountVectorizer and TfidfVectorizer are exported as. */
+#include <locale.h>
+#include <string.h>
+#include <wctype.h>
+
+#include "base/text.h"
+#include "core/ml/lookup.h"
+#include "core/ml/ngrams.h"
+#include "model/ops/ml/ml.h"
+
+typedef enum letter_case {
+    UNCHANGED,
+    LOWER,
+    UPPER,
+} letter_case;
+
+typedef struct normalizer_state {
+    locale_t unicode;
+    int change;        /* a letter_case */
+    bool ignores_case; /* of stop words, which are then kept in lower case */
+    nd_array stop_words;
+    nd_lookup *stops;
+} normalizer_state;
+
+static wint_t decode(const char *bytes, size_t length)
+{
+    wint_t code = (uint8_t)bytes[0] & (length == 1 ? 0x7f : 0x7f >> length);
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (bytes[i] & 0x3f);
+    return code;
+}
+
+static char *encode(wint_t code, char *out)
+{
+    int more = (code > 0x7f) + (code > 0x7ff) + (code > 0xffff);
+    *out++ = (char)((more ? 0xff80 >> more : 0) | code >> 6 * more);
+    while (more-- > 0)
+        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
+    return out;
+}
+
+/* Changing case makes UTF-8 longer by half at most. */
+static size_t recased_bytes(const nd_array *texts)
+{
+    size_t bytes = 0;
+    for (int64_t i = 0; i < nd_count(texts); i++)
+        bytes += sizeof(nd_string) + ((const nd_string *)texts->data)[i].size * 3 / 2;
+    return bytes;
+}
+
+/* The caller releases *out, which owns its bytes, whatever happens. */
+static bd_status recase(const nd_array *texts, letter_case change, locale_t unicode, nd_array *out,
+                        bd_error *err)
+{
+    nd_buffer *buffer;
+    BD_TRY(nd_buffer_new(recased_bytes(texts) + sizeof(nd_string), &buffer, err));
+    nd_string *results = nd_buffer_data(buffer);
+    *out = nd_borrow(results, ND_STRING, &texts->shape);
+    out->buffer = buffer;
+    char *place = (char *)(results + nd_count(texts));
+    for (int64_t i = 0; i < nd_count(texts); i++) {
+        nd_string text = ((const nd_string *)texts->data)[i];
+        results[i].bytes = place;
+        for (size_t at = 0, length; at < text.size; at += length) {
+            length = bd_utf8_length(text.bytes + at, text.size - at);
+            if (length == 0)
+                return bd_fail(err, BD_INVALID, "string %" PRId64 " is not valid UTF-8", i);
+            wint_t code = decode(text.bytes + at, length);
+            place = encode(change == LOWER   ? towlower_l(code, unicode)
+                           : change == UPPER ? towupper_l(code, unicode)
+                                             : code,
+                           place);
+        }
+        results[i].size = (size_t)(place - results[i].bytes);
+    }
+    return BD_OK;
+}
+
+static bd_status normalizer_prepare(bd_node *node, bd_error *err)
+{
+    static const char *const changes[] = {"NONE", "LOWER", "UPPER", NULL};
+    normalizer_state *state = node->state;
+    BD_TRY(bd_attr_choice(node, "case_change_action", changes, &state->change, err));
+    state->unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    if (!state->unicode)
+        return bd_fail(err, BD_UNSUPPORTED, "needs the C.UTF-8 locale, which is not installed");
+    const nd_array *stop_words = bd_ml_list(node, "stopwords");
+    if (!stop_words)
+        return BD_OK;
+    state->ignores_case = !bd_attr_int(node, "is_case_sensitive", 0);
+    BD_TRY(
+        recase(stop_words, state->ignores_case ? LOWER : UNCHANGED, state->unicode, &state->stop_words, err));
+    return nd_lookup_new(&state->stop_words, &state->stops, err);
+}
+
+static void normalizer_release(bd_node *node)
+{
+    normalizer_state *state = node->state;
+    if (state->unicode)
+        freelocale(state->unicode);
+    nd_release(&state->stop_words);
+    nd_lookup_free(state->stops);
+}
+
+static bd_status expect_room(const bd_allowance *allowance, double bytes, bd_error *err)
+{
+    if (bytes > (double)allowance->bytes)
+        return bd_fail(err, BD_TOO_LARGE, "the text needs more memory than one request may use");
+    return BD_OK;
+}
+
+static bd_status normalizer_compute(const bd_node *node, const nd_array *in, nd_array *out,
+                                    bd_allowance *allowance, bd_error *err)
+{
+    const normalizer_state *state = node->state;
+    BD_TRY(bd_expect_rank(in, "the input", 1, 2, err));
+    if (in->shape.rank == 2)
+        BD_TRY(bd_expect_shape(in, "the input", ND_SHAPE(1, in->shape.dims[1]), err));
+    BD_TRY(expect_room(allowance, 2.0 * (double)recased_bytes(in), err));
+    BD_TRY(recase(in, (letter_case)state->change, state->unicode, out, err));
+    if (!state->stops)
+        return BD_OK;
+
+    ND_AUTO lowered = {0};
+    if (state->ignores_case)
+        BD_TRY(recase(in, LOWER, state->unicode, &lowered, err));
+    nd_string *results = out->data;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < nd_count(in); i++)
+        if (nd_lookup_find(state->stops, state->ignores_case ? &lowered : in, i) < 0)
+            results[kept++] = results[i];
+    if (kept == 0)
+        results[kept++] = (nd_string){"", 0};
+    out->strides[0] = in->shape.rank == 2 ? kept : 1;
+    out->shape.dims[in->shape.rank - 1] = kept;
+    return BD_OK;
+}
+
+typedef struct tokenizer_state {
+    bool is_in_token[UINT8_MAX + 1];
+    int64_t min_length;
+} tokenizer_state;
+
+/* Reads a regular expression such as [a-zA-Z0-9_]+ and no other kind. */
+static bool read_class(const char *pattern, bool *members)
+{
+    size_t end = strcspn(pattern, "]");
+    if (pattern[0] != '[' || end < 2 || strcmp(pattern + end, "]+") != 0 || pattern[1] == '^')
+        return false;
+    for (size_t at = 1; at < end; at++) {
+        uint8_t first = (uint8_t)pattern[at];
+        at += at + 2 < end && pattern[at + 1] == '-' ? 2 : 0;
+        uint8_t last = (uint8_t)pattern[at];
+        if (last < first || last > 0x7f || strchr("\\[", first) || last == '\\')
+            return false;
+        memset(members + first, true, last - first + 1U);
+    }
+    return true;
+}
+
+static bd_status tokenizer_prepare(bd_node *node, bd_error *err)
+{
+    tokenizer_state *state = node->state;
+    const char *pattern = bd_attr_string(node, "tokenexp", "");
+    if (!read_class(pattern, state->is_in_token))
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "tokenexp '%s' is not supported: only one ASCII class is, as in [a-z0-9]+", pattern);
+    if (bd_attr_int(node, "mark", 0))
+        return bd_fail(err, BD_UNSUPPORTED, "attribute 'mark' is not supported, unless it is 0");
+    state->min_length = BD_MAX(bd_attr_int(node, "mincharnum", 1), 1);
+    return BD_OK;
+}
+
+/* Returns how many there are. `tokens` may be NULL. */
+static int64_t find_tokens(const tokenizer_state *state, nd_string text, nd_string *tokens)
+{
+    int64_t count = 0;
+    for (size_t start = 0, end = 0; start < text.size; start = ++end) {
+        while (end < text.size && state->is_in_token[(uint8_t)text.bytes[end]])
+            end++;
+        if ((int64_t)(end - start) < state->min_length)
+            continue;
+        if (tokens)
+            tokens[count] = (nd_string){text.bytes + start, end - start};
+        count++;
+    }
+    return count;
+}
+
+static bd_status tokenizer_compute(const bd_node *node, const nd_array *in, nd_array *out,
+                                   bd_allowance *allowance, bd_error *err)
+{
+    const nd_string *texts = in->data;
+    BD_TRY(bd_expect_rank(in, "the input", 1, 2, err));
+    int64_t width = 0;
+    for (int64_t i = 0; i < nd_count(in); i++) {
+        int64_t count = find_tokens(node->state, texts[i], NULL);
+        width = BD_MAX(width, count);
+    }
+    BD_TRY(expect_room(allowance, (double)nd_count(in) * (double)width * sizeof(nd_string), err));
+    nd_shape shape = in->shape;
+    shape.dims[shape.rank++] = width;
+    BD_TRY(nd_empty(ND_STRING, &shape, ND_C, out, err));
+    const nd_string *padding = bd_attr_array(node, "pad_value")->data;
+    for (int64_t i = 0; i < nd_count(in); i++) {
+        nd_string *row = (nd_string *)out->data + i * width;
+        for (int64_t at = find_tokens(node->state, texts[i], row); at < width; at++)
+            row[at] = *padding;
+    }
+    return BD_OK;
+}
+
+typedef struct vectorizer_state {
+    nd_ngrams *ngrams;
+    double work_per_word;
+} vectorizer_state;
+
+static bd_status vectorizer_prepare(bd_node *node, bd_error *err)
+{
+    enum {
+        TF,
+        IDF
+    };
+    static const char *const modes[] = {"TF", "IDF", "TFIDF", NULL};
+    vectorizer_state *state = node->state;
+    int mode;
+    BD_TRY(bd_attr_choice(node, "mode", modes, &mode, err));
+    const char *pool = node->inputs[0]->dtype == ND_STRING ? "pool_strings" : "pool_int64s";
+    const nd_array *starts = bd_attr_array(node, "ngram_counts");
+    const nd_array *columns = bd_attr_array(node, "ngram_indexes");
+    const void *weights = NULL;
+    if (mode != TF && bd_ml_list(node, "weights"))
+        BD_TRY(bd_ml_sized_list(node, "weights", nd_count(columns), &weights, err));
+    nd_ngrams_spec spec = {
+        .pool = bd_ml_list(node, pool),
+        .starts = starts->data,
+        .columns = columns->data,
+        .weights = weights,
+        .start_count = nd_count(starts),
+        .column_count = nd_count(columns),
+        .min_length = bd_attr_int(node, "min_gram_length", 1),
+        .max_length = bd_attr_int(node, "max_gram_length", 1),
+        .max_skip = bd_attr_int(node, "max_skip_count", 0),
+        .counts_once = mode == IDF,
+    };
+    if (!spec.pool)
+        return bd_fail(err, BD_INVALID, "needs attribute '%s'", pool);
+    BD_TRY(nd_ngrams_new(&spec, &state->ngrams, err));
+    state->work_per_word = 2000.0 * (double)spec.start_count * ((double)spec.max_skip + 1);
+    node->outputs[0]->dtype = ND_F32;
+    return BD_OK;
+}
+
+static void vectorizer_release(bd_node *node)
+{
+    nd_ngrams_free(((vectorizer_state *)node->state)->ngrams);
+}
+
+static bd_status vectorizer_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    BD_TRY(bd_expect_rank(in, "the input", 1, 2, err));
+    out->shape = in->shape;
+    out->shape.dims[in->shape.rank - 1] = nd_ngrams_width(((const vectorizer_state *)node->state)->ngrams);
+    return BD_OK;
+}
+
+static double vectorizer_flops(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    return (double)nd_count(in) * ((const vectorizer_state *)node->state)->work_per_word +
+           (double)nd_count(out);
+}
+
+static bd_status vectorizer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    return nd_ngrams_count(((const vectorizer_state *)node->state)->ngrams, in, out, err);
+}
+
+static const bd_operator operators[] = {
+    {
+        .name = "StringNormalizer",
+        .since_opset = 10,
+        .inputs = {1, 1},
+        .outputs = {1, 1},
+        .dtypes = ND_TYPE(ND_STRING),
+        .attributes = "case_change_action:s is_case_sensitive:i locale:s stopwords:S",
+        .note = "changes case by Unicode's simple mapping, whatever the locale",
+        .flags = BD_OP_KEEPS_RANK,
+        .state_size = sizeof(normalizer_state),
+        .prepare = normalizer_prepare,
+        .release = normalizer_release,
+        .compute = normalizer_compute,
+    },
+    {
+        .name = "Tokenizer",
+        .domain = "com.microsoft",
+        .since_opset = 1,
+        .inputs = {1, 1},
+        .outputs = {1, 1},
+        .dtypes = ND_TYPE(ND_STRING),
+        .attributes = "mark:i mincharnum:i pad_value:s! tokenexp:s!",
+        .note = "tokenexp must be one repeated ASCII class, as scikit-learn's default is exported",
+        .state_size = sizeof(tokenizer_state),
+        .prepare = tokenizer_prepare,
+        .compute = tokenizer_compute,
+    },
+    {
+        .name = "TfIdfVectorizer",
+        .since_opset = 9,
+        .inputs = {1, 1},
+        .outputs = {1, 1},
+        .dtypes = BD_INDEX_TYPES | ND_TYPE(ND_STRING),
+        .attributes = "max_gram_length:i! max_skip_count:i! min_gram_length:i! mode:s! ngram_counts:I! "
+                      "ngram_indexes:I! pool_int64s:I pool_strings:S weights:F",
+        .flags = BD_OP_KEEPS_RANK,
+        .state_size = sizeof(vectorizer_state),
+        .prepare = vectorizer_prepare,
+        .release = vectorizer_release,
+        .infer = vectorizer_infer,
+        .stacking = bd_stack_rows,
+        .flops = vectorizer_flops,
+        .run = vectorizer_run,
+    },
+};
+BD_OPERATOR_FAMILY(bd_text_family, operators);
