@@ -218,6 +218,8 @@ BAD = {
     "wrong rank": ("negate", one([1, 2], [1, 1, 2]), None, '400: input "x": expected shape'),
     "wrong type": ("FP32", one([1], None, "FP64"), None, '400: input "x": expected datatype FP32'),
     "unknown input": ("two", one([1], name="c"), None, '400: input "c": .*"a", "b"'),
+    "zero in name": ("FP32", one([1], name="x\0"), None, r'400: input "x\\x00": .*no such input'),
+    "long name": ("FP32", one([1], name="東" * 5000), None, "400: input .*no such input"),
     "missing input": (
         "two",
         one([1, 2], [1, 2], name="a"),

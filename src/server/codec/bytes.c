@@ -23,7 +23,7 @@ char *bd_bytes_grow(bd_bytes *bytes, size_t more)
     nd_buffer_release(bytes->buffer);
     bytes->buffer = buffer;
     bytes->data = nd_buffer_data(buffer);
-    bytes->capacity = nd_buffer_capacity(buffer);
+    bytes->capacity = BD_MIN(nd_buffer_capacity(buffer), bytes->limit ? bytes->limit : SIZE_MAX);
     return bytes->data + bytes->size;
 }
 
@@ -48,4 +48,18 @@ void bd_bytes_release(bd_bytes *bytes)
 {
     nd_buffer_release(bytes->buffer);
     *bytes = (bd_bytes){0};
+}
+
+bd_quotation bd_quote(nd_string string)
+{
+    bd_quotation quotation = {0};
+    char *out = quotation.text;
+    for (size_t i = 0; i < string.size; i++) {
+        if (out > quotation.text + sizeof quotation.text - sizeof "\\x00...") {
+            stpcpy(out, "...");
+            break;
+        }
+        out = stpcpy(out, string.bytes[i] ? (char[]){string.bytes[i], '\0'} : "\\x00");
+    }
+    return quotation;
 }

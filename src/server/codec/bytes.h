@@ -58,5 +58,8 @@ static inline bool bd_string_is(nd_string string, const char *text)
     return string.size == strlen(text) && (string.size == 0 || memcmp(string.bytes, text, string.size) == 0);
 }
 
-/* The arguments of "%.*s" that quote a user's string in a message, cut so that the rest still fits. */
-#define BD_QUOTED(string) (int)((string).size < 128 ? (string).size : 128), (string).bytes
+/* For messages: a user's string with its zero bytes shown, and cut so that the rest still fits. */
+typedef struct bd_quotation {
+    char text[160];
+} bd_quotation;
+bd_quotation bd_quote(nd_string string);

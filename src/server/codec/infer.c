@@ -61,8 +61,8 @@ bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype
     nd_dtype dtype = infer->signature->inputs[index].dtype;
     const char *expected = nd_dtype_name(dtype);
     if (datatype.size != strlen(expected) || strncasecmp(datatype.bytes, expected, datatype.size) != 0)
-        return bd_fail(err, BD_INVALID, "expected datatype %s, but got \"%.*s\"", expected,
-                       BD_QUOTED(datatype));
+        return bd_fail(err, BD_INVALID, "expected datatype %s, but got \"%s\"", expected,
+                       bd_quote(datatype).text);
     BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));
     *slot = &infer->inputs[index];
     **slot = nd_borrow(NULL, dtype, shape);

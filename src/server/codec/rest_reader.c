@@ -161,7 +161,7 @@ static void finish_input(reader *r, const entry *input, nd_array *slot)
 static void name_entry_in_error(bd_json *json, const char *kind, const entry *failed, size_t index)
 {
     if (json->status != BD_OK && failed->name.size)
-        bd_error_prefix(json->err, "%s \"%.*s\"", kind, BD_QUOTED(failed->name));
+        bd_error_prefix(json->err, "%s \"%s\"", kind, bd_quote(failed->name).text);
     else if (json->status != BD_OK)
         bd_error_prefix(json->err, "%ss[%zu]", kind, index);
 }
@@ -289,7 +289,7 @@ static void read_request_parameters(reader *r)
             if (!bd_json_take(json, "0") && !bd_json_take(json, "\"\""))
                 bd_json_fail(json, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
         } else if (has_prefix(json->key, "triton_")) {
-            bd_json_fail(json, BD_INVALID, "the parameter \"%.*s\" is reserved", BD_QUOTED(json->key));
+            bd_json_fail(json, BD_INVALID, "the parameter \"%s\" is reserved", bd_quote(json->key).text);
         } else {
             bd_json_skip(json);
         }

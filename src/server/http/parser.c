@@ -88,8 +88,8 @@ static int read_json_size(bd_http_parser *parser, nd_string value)
     }
     if (!is_number || (parser->head.json_size != BD_ALL_JSON && parser->head.json_size != size))
         return fail(parser, 400,
-                    "Inference-Header-Content-Length: expected one number of bytes, but got \"%.*s\"",
-                    BD_QUOTED(value));
+                    "Inference-Header-Content-Length: expected one number of bytes, but got \"%s\"",
+                    bd_quote(value).text);
     parser->head.json_size = size;
     return 0;
 }
@@ -109,13 +109,13 @@ static int end_header(llhttp_t *llhttp)
     if (is_word(name, "inference-header-content-length"))
         return read_json_size(parser, value);
     if (is_word(name, "content-encoding") && value.size && !is_word(value, "identity"))
-        return fail(parser, 501, "Content-Encoding \"%.*s\" is not supported; send the body uncompressed",
-                    BD_QUOTED(value));
+        return fail(parser, 501, "Content-Encoding \"%s\" is not supported; send the body uncompressed",
+                    bd_quote(value).text);
     if (is_word(name, "transfer-encoding") && !is_word(value, "chunked"))
-        return fail(parser, 400, "Transfer-Encoding: expected chunked, but got \"%.*s\"", BD_QUOTED(value));
+        return fail(parser, 400, "Transfer-Encoding: expected chunked, but got \"%s\"", bd_quote(value).text);
     if (is_word(name, "expect") && !is_word(value, "100-continue"))
-        return fail(parser, 417, "Expect: only 100-continue is supported, but got \"%.*s\"",
-                    BD_QUOTED(value));
+        return fail(parser, 417, "Expect: only 100-continue is supported, but got \"%s\"",
+                    bd_quote(value).text);
     parser->head.expects_continue |= is_word(name, "expect");
     return 0;
 }

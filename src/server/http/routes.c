@@ -110,10 +110,11 @@ static void refuse(bd_exchange *exchange, const char *method, const path *given)
     nd_string url = text.size ? (nd_string){text.data, text.size} : bd_string("/");
     bd_error err;
     if (exchange->allow)
-        bd_error_set(&err, BD_INVALID, "%.*s takes %s, but got %s", BD_QUOTED(url), exchange->allow, method);
+        bd_error_set(&err, BD_INVALID, "%s takes %s, but got %s", bd_quote(url).text, exchange->allow,
+                     method);
     else
-        bd_error_set(&err, BD_NOT_FOUND, "there is no route %.*s; models are at /v2/models/NAME/infer",
-                     BD_QUOTED(url));
+        bd_error_set(&err, BD_NOT_FOUND, "there is no route %s; models are at /v2/models/NAME/infer",
+                     bd_quote(url).text);
     bd_exchange_fail(exchange, exchange->allow ? 405 : 404, err.message);
 }
 

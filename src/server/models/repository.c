@@ -70,14 +70,14 @@ bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd
 {
     const bd_entry *entry = find_entry(repository, name);
     if (!entry)
-        return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%.*s\" is not found",
-                       BD_QUOTED(name));
+        return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not found",
+                       bd_quote(name).text);
     if (!entry->current)
         return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load: %s", entry->name, entry->failure);
     if (number.size && !bd_string_is(number, entry->current->number))
         return bd_fail(err, BD_NOT_FOUND,
-                       "Request for unknown model: \"%s\" version %.*s is not found; version %s is served",
-                       entry->name, BD_QUOTED(number), entry->current->number);
+                       "Request for unknown model: \"%s\" version %s is not found; version %s is served",
+                       entry->name, bd_quote(number).text, entry->current->number);
     *out = entry->current;
     return BD_OK;
 }

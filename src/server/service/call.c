@@ -87,7 +87,9 @@ static bd_status decode(bd_call *call, bd_error *err)
     BD_TRY(bd_infer_init(&call->infer, bd_model_signature(model), &call->service->budget, err));
     call->infer.reserved = call->reserved;
     call->reserved = 0;
-    BD_TRY(call->codec->decode(call, err));
+    bd_status status = call->codec->decode(call, err);
+    bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
+    BD_TRY(status);
     return bd_request_prepare(&call->request, model, &call->infer, err);
 }
 
