@@ -387,6 +387,7 @@ static void large_work_is_tiled_and_shared_without_changing_a_bit(BD_UNUSED void
         OK(nd_unary(ND_TANH, out, out, &err));
         nd_pool_stop();
         check_same_bits(out, alone, HERE);
+        check_same_bits(unary(ND_TANH, KEEP(nd_dup, x, ND_C)), alone, HERE);
     }
 }
 

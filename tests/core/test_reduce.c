@@ -23,7 +23,9 @@ static void reductions_match_the_reference_with_the_same_bits_on_any_view(BD_UNU
         for (int round = 0; round < 60 * ND_REDUCE_COUNT; round++, release_kept()) {
             nd_reduce_op op = (nd_reduce_op)(round / 60);
             nd_dtype dtype = round % 4 ? ND_F32 : ND_F64;
-            nd_shape shape = random_shape(&seed, 0);
+            nd_shape shape = round % 6 || op == ND_REDUCE_PROD
+                                 ? random_shape(&seed, 0)
+                                 : *ND_SHAPE(2, random_int(&seed, 60, 80), random_int(&seed, 30, 50));
             nd_axes axes = random_axes(&seed, &shape);
             nd_array *x = random_view(&seed, dtype, &shape, op == ND_REDUCE_LOG_SUM ? 0 : -2, 2, NULL);
             if (round % 7 == 0)
@@ -132,7 +134,7 @@ static void a_rows_bits_depend_on_neither_the_other_rows_nor_the_layout(BD_UNUSE
     OK(nd_pool_start(3, &err));
     for (int isa = 0; next_isa(&isa);)
         for (int round = 0; round < 200; round++, release_kept()) {
-            nd_shape shape = round % 50 ? random_shape(&seed, 2) : *ND_SHAPE(700, 900);
+            nd_shape shape = round % 25 ? random_shape(&seed, 2) : *ND_SHAPE(90, 70, 41);
             nd_axes axes = random_axes(&seed, &shape) & ~ND_AXIS(0);
             int64_t row = random_int(&seed, 0, shape.dims[0] - 1);
             nd_array *x = ill_conditioned(&seed, &shape), *sums = reduced(ND_REDUCE_SUM, x, axes);

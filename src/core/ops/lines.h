@@ -3,12 +3,13 @@
 
 #include "core/dtype.h"
 
-/* Dense [outer, length, inner], reduced along the middle axis to outer * inner results of 8 bytes.
+/* [outer, length, inner], reduced along the middle axis to outer * inner results of 8 bytes.
  * The order of a sum depends on `length` and on whether `inner` is 1, and on nothing else. */
 typedef struct nd_lines {
     nd_dtype dtype;
     const void *x, *y;
     int64_t outer, length, inner;
+    int64_t steps[3]; /* along those axes. Only float32 with no y and an inner above 1 need not be dense. */
     const double *centers; /* one for each result, if the term has a center */
 } nd_lines;
 

@@ -40,6 +40,19 @@ static void transpose(const nd_tile *tile, nd_loop_axis written, nd_loop_axis re
     }
 }
 
+/* The output is contiguous along the rows axis, and the input along neither. */
+static void gather(const nd_tile *tile)
+{
+    const nd_loop_axis inner = tile->inner, rows = tile->rows;
+    for (int64_t next_row = 0; next_row < rows.extent; next_row += 4) {
+        int64_t row = BD_MIN(next_row, rows.extent - 4), step = rows.steps[1];
+        const nd_bits4 *x = (const nd_bits4 *)tile->data[1] + row * step;
+        nd_bits4 *out = (nd_bits4 *)tile->data[0] + row;
+        for (int64_t i = 0; i < inner.extent; i++, x += inner.steps[1], out += inner.steps[0])
+            *(quad *)out = (quad){x[0], x[step], x[2 * step], x[3 * step]};
+    }
+}
+
 static bool try_transpose(const nd_tile *tile)
 {
     if (tile->inner.extent < 4 || tile->rows.extent < 4)
@@ -48,6 +61,8 @@ static bool try_transpose(const nd_tile *tile)
         transpose(tile, tile->inner, tile->rows);
     else if (tile->rows.steps[0] == 1 && tile->inner.steps[1] == 1)
         transpose(tile, tile->rows, tile->inner);
+    else if (tile->rows.steps[0] == 1)
+        gather(tile);
     else
         return false;
     return true;

@@ -1,10 +1,11 @@
-/* src/core/ops/reduce.c: a reduction lays its input out as dense lines, copying it if it must, folds
+/* src/core/ops/reduce.c: a reduction sees its input as lines, in a dense copy if it must, folds
  * those into 8-byte results, finishes them and casts them to the output. */
 #include "core/ops/reduce.h"
 
 #include <math.h>
 
 #include "base/util.h"
+#include "core/layout.h"
 #include "core/ops/kernels/reduce.h"
 #include "core/ops/move.h"
 #include "core/profiler.h"
@@ -35,25 +36,52 @@ static void reduction_release(reduction *r)
 }
 #define REDUCTION_AUTO __attribute__((cleanup(reduction_release))) reduction
 
-/* Puts the reduced axes side by side where the last of them is. The kept axes stay in order. */
-static nd_array gather_axes(const nd_array *x, nd_axes axes, nd_lines *lines)
+/* -1 if there is none. */
+static int last_long_axis(const nd_array *x, nd_axes axes)
 {
     int last = x->shape.rank - 1;
     while (last >= 0 && !(axes & ND_AXIS(last) && x->shape.dims[last] != 1))
         last--;
-    nd_axes leading = ~axes & (ND_AXIS(last + 1) - 1), groups[] = {leading, axes, ~axes & ~leading};
-    int64_t *spans[] = {&lines->outer, &lines->length, &lines->inner};
+    return last;
+}
+
+/* Puts the reduced axes side by side where the last of them is. The kept axes stay in order. Each of the
+ * three groups gets its extent, and its step if it has a single one. */
+static nd_array group_axes(const nd_array *x, nd_axes axes, nd_lines *lines, bool *has_steps)
+{
+    nd_axes leading = ~axes & (ND_AXIS(last_long_axis(x, axes) + 1) - 1),
+            groups[] = {leading, axes, ~axes & ~leading};
+    int64_t extents[] = {1, 1, 1};
     nd_array view = {.data = x->data, .dtype = x->dtype};
-    for (int group = 0; group < 3; group++) {
-        *spans[group] = 1;
-        for (int axis = 0; axis < x->shape.rank; axis++)
-            if (groups[group] & ND_AXIS(axis)) {
-                *spans[group] *= x->shape.dims[axis];
-                view.shape.dims[view.shape.rank] = x->shape.dims[axis];
-                view.strides[view.shape.rank++] = x->strides[axis];
-            }
-    }
+    *has_steps = true;
+    for (int group = 0; group < 3; group++)
+        for (int axis = 0; axis < x->shape.rank; axis++) {
+            int64_t extent = x->shape.dims[axis], stride = x->strides[axis];
+            if (!(groups[group] & ND_AXIS(axis)) || extent == 1)
+                continue;
+            *has_steps &= extents[group] == 1 || lines->steps[group] == extent * stride;
+            extents[group] *= extent;
+            lines->steps[group] = stride;
+            view.shape.dims[view.shape.rank] = extent;
+            view.strides[view.shape.rank++] = stride;
+        }
+    lines->outer = extents[0];
+    lines->length = extents[1];
+    lines->inner = extents[2];
     return view;
+}
+
+static bd_status copy_if_need_be(const nd_array *view, nd_lines *lines, const void **data, nd_buffer **held,
+                                 bd_error *err)
+{
+    nd_array dense;
+    BD_TRY(nd_as_dense(view, lines->dtype, &dense, err));
+    *held = dense.buffer;
+    *data = dense.data;
+    lines->steps[0] = lines->length * lines->inner;
+    lines->steps[1] = lines->inner;
+    lines->steps[2] = 1;
+    return BD_OK;
 }
 
 static bd_status check_output(const char *name, const nd_array *x, nd_axes axes, const nd_array *out,
@@ -66,20 +94,22 @@ static bd_status check_output(const char *name, const nd_array *x, nd_axes axes,
 }
 
 /* Lays out x, and y unless it is NULL, as lines of `dtype`. */
-static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dtype dtype, reduction *r,
-                       bd_error *err)
+static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dtype dtype, bool is_read_once,
+                       reduction *r, bd_error *err)
 {
-    const nd_array *inputs[] = {x, y};
-    const void **data[] = {&r->lines.x, &r->lines.y};
-    for (int i = 0; i < 2 && inputs[i]; i++) {
-        nd_array view = gather_axes(inputs[i], axes, &r->lines), dense;
-        if (dtype == ND_F32 && (r->lines.length == 0 || r->lines.length > INT32_MAX))
-            dtype = ND_F64; /* lengths that the vector kernels do not take */
-        BD_TRY(nd_as_dense(&view, dtype, &dense, err));
-        r->held[i] = dense.buffer;
-        *data[i] = dense.data;
+    nd_lines *lines = &r->lines;
+    bool has_steps;
+    nd_array view = group_axes(x, axes, lines, &has_steps);
+    bool suits_vectors = lines->length > 0 && lines->length <= INT32_MAX;
+    lines->dtype = dtype == ND_F32 && !suits_vectors ? ND_F64 : dtype;
+    if (lines->dtype == ND_F32 && has_steps && lines->inner > 1 && !y && is_read_once)
+        lines->x = x->data;
+    else
+        BD_TRY(copy_if_need_be(&view, lines, &lines->x, &r->held[0], err));
+    if (y) {
+        view = group_axes(y, axes, lines, &has_steps);
+        BD_TRY(copy_if_need_be(&view, lines, &lines->y, &r->held[1], err));
     }
-    r->lines.dtype = dtype;
     r->count = r->lines.outer * r->lines.inner;
     size_t bytes;
     BD_TRY(nd_shape_bytes(ND_SHAPE(2, r->count), ND_F64, &bytes, err));
@@ -105,7 +135,7 @@ static void fold_range(void *context, int64_t first, int64_t end)
     const folding *job = context;
     nd_lines part = *job->lines;
     int64_t results_before = first * part.inner;
-    size_t bytes_before = (size_t)(results_before * part.length) * nd_dtype_size(part.dtype);
+    int64_t bytes_before = first * part.steps[0] * (int64_t)nd_dtype_size(part.dtype);
     part.outer = end - first;
     part.x = (const char *)part.x + bytes_before;
     part.y = part.y ? (const char *)part.y + bytes_before : NULL;
@@ -214,6 +244,30 @@ static nd_dtype working_dtype(nd_dtype dtype, nd_fold fold, bool needs_floats)
     return dtype == ND_U64 ? ND_U64 : ND_I64;
 }
 
+/* A float32 reduction over a large matrix folds its columns first, and then their results. Unlike one
+ * long row, that order can follow memory whichever way the matrix lies. Returns the columns' axis, if so. */
+static nd_axes axis_for_last(const nd_array *x, nd_axes axes)
+{
+    int last = last_long_axis(x, axes);
+    if (last < 0 || x->shape.dims[last] < 32 || nd_shape_span(&x->shape, last + 1, x->shape.rank) != 1)
+        return 0;
+    int64_t rows = 1;
+    for (int axis = 0; axis < last; axis++)
+        rows *= axes & ND_AXIS(axis) ? x->shape.dims[axis] : 1;
+    return rows >= 64 ? ND_AXIS(last) : 0;
+}
+
+/* Folds each run of `columns` results into one. */
+static void join_columns(reduction *r, nd_fold fold, int64_t columns)
+{
+    double *partial = r->results;
+    r->results = partial + r->count;
+    r->count /= columns;
+    r->lines.length *= columns;
+    nd_fold_wide(fold, &(nd_lines){ND_F64, partial, .outer = r->count, .length = columns, .inner = 1},
+                 r->results);
+}
+
 static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
 {
     const char *name = reductions[op].name;
@@ -223,14 +277,19 @@ static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const 
     BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
     BD_TRY(check_output(name, x, axes, out, err));
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, reductions[op].needs_floats), &r, err));
+    nd_dtype dtype = working_dtype(x->dtype, fold, reductions[op].needs_floats);
+    bool has_centers = fold == ND_SUM_SQUARED_OFFSET || fold == ND_SUM_EXP_OFFSET;
+    nd_axes put_off = dtype == ND_F32 && !has_centers ? axis_for_last(x, axes) : 0;
+    BD_TRY(begin(x, NULL, axes & ~put_off, dtype, !has_centers, &r, err));
 
-    if (fold == ND_SUM_SQUARED_OFFSET || fold == ND_SUM_EXP_OFFSET)
+    if (has_centers)
         find_centers(&r, fold == ND_SUM_SQUARED_OFFSET);
     if (is_extreme && r.lines.length == 0)
         fill_with_limit(&r, x->dtype, op == ND_REDUCE_MIN);
     else
         fold_into(r.results, fold, &r.lines);
+    if (put_off)
+        join_columns(&r, is_extreme ? fold : ND_SUM_VALUE, x->shape.dims[__builtin_ctz(put_off)]);
     bool is_float = ND_TYPE(r.lines.dtype) & ND_FLOATS;
     if (is_float)
         finish_floats(op, &r);
@@ -255,7 +314,7 @@ static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const
     BD_TRY(nd_check_dtype(arg_names[op], out, ND_TYPE(ND_I64), err));
     BD_TRY(check_output(arg_names[op], x, axes, out, err));
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), &r, err));
+    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), true, &r, err));
     if (r.lines.length == 0 && r.count > 0)
         return bd_fail(err, BD_INVALID, "%s has no elements to choose from in shape %s", arg_names[op],
                        nd_shape_text(&x->shape).text);
@@ -292,7 +351,7 @@ static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y
     BD_TRY(nd_check_shape(name, y, &x->shape, err));
     BD_TRY(check_output(name, x, axes, out, err));
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, y, axes, x->dtype, &r, err));
+    BD_TRY(begin(x, y, axes, x->dtype, false, &r, err));
     fold_into(r.results, op == ND_COSINE ? ND_SUM_PRODUCT : ND_SUM_DISTANCE, &r.lines);
     if (op == ND_COSINE) {
         divide_by_norms(&r, r.lines.x);

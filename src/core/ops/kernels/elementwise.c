@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "core/ops/functions.h"
+#include "core/ops/kernels/spaced.h"
 #include "core/simd/functions.h"
 
 #define F(name) vec_##name
@@ -33,38 +34,6 @@ VEC_INLINE vec vec_pow(vec x, vec y)
     return power;
 }
 
-/* Reads up to a vector of elements `step` apart. */
-VEC_INLINE vec load_spaced(const float *p, int64_t step, int64_t left)
-{
-    vec x = vec_set(*p);
-    if (step == 0)
-        return x;
-    if (step == 1)
-        return vec_load_up_to(p, left);
-    if (left >= VEC_LANES) {
-#pragma GCC unroll 16
-        for (int lane = 1; lane < VEC_LANES; lane++)
-            x[lane] = p[lane * step];
-        return x;
-    }
-    float few[VEC_LANES] = {0};
-    for (int64_t lane = 0; lane < left; lane++)
-        few[lane] = p[lane * step];
-    return vec_load(few);
-}
-
-VEC_INLINE void store_spaced(float *p, int64_t step, int64_t left, vec x)
-{
-    if (step == 1) {
-        vec_store_up_to(p, left, x);
-        return;
-    }
-    float lanes[VEC_LANES];
-    vec_store(lanes, x);
-    for (int64_t lane = 0; lane < BD_MIN(left, VEC_LANES); lane++)
-        p[lane * step] = lanes[lane];
-}
-
 /* Of x and two more inputs. Those that an op does not have are its parameters. */
 typedef vec function(vec x, vec y, vec z);
 
@@ -82,19 +51,34 @@ VEC_INLINE void map(const nd_tile *given, int inputs, function *apply)
         const float *y = inputs > 1 ? (const float *)tile.data[2] + row * tile.rows.steps[2] : &alpha;
         const float *z = inputs > 2 ? (const float *)tile.data[3] + row * tile.rows.steps[3] : &beta;
         const vec first_y = vec_set(*y), first_z = vec_set(*z);
-        int64_t i = 0;
-        if (is_contiguous && y_step == 0)
-            for (; i + VEC_LANES <= length; i += VEC_LANES)
-                vec_store(out + i, apply(vec_load(x + i), first_y, first_z));
-        else if (is_contiguous && y_step == 1)
-            for (; i + VEC_LANES <= length; i += VEC_LANES)
-                vec_store(out + i, apply(vec_load(x + i), vec_load(y + i), first_z));
-        for (; i < length; i += VEC_LANES) {
-            int64_t left = length - i;
-            vec result =
-                apply(load_spaced(x + i * steps[1], steps[1], left),
-                      load_spaced(y + i * y_step, y_step, left), load_spaced(z + i * z_step, z_step, left));
-            store_spaced(out + i * steps[0], steps[0], left, result);
+        /* A long row first does a few elements, so that no later store straddles two cache lines. */
+        int64_t i = 0, end = is_contiguous && length >= 64 * LANES
+                                 ? (int64_t)(-(uintptr_t)out % sizeof(vec) / sizeof *out)
+                                 : 0;
+        for (;; end = length) {
+            if (is_contiguous && y_step == 0)
+                for (; i + 2 * LANES <= end; i += 2 * LANES) {
+                    vec_store(out + i, apply(vec_load(x + i), first_y, first_z));
+                    vec_store(out + i + LANES, apply(vec_load(x + i + LANES), first_y, first_z));
+                }
+            else if (is_contiguous && y_step == 1)
+                for (; i + 2 * LANES <= end; i += 2 * LANES) {
+                    vec_store(out + i, apply(vec_load(x + i), vec_load(y + i), first_z));
+                    vec_store(out + i + LANES,
+                              apply(vec_load(x + i + LANES), vec_load(y + i + LANES), first_z));
+                }
+            for (; i < end; i += LANES) {
+                int64_t left = end - i;
+                if (steps[1] > LANES)
+                    prefetch_lanes(x + i * steps[1], 32 * steps[1], steps[1]);
+                vec result = apply(load_spaced(x + i * steps[1], steps[1], left),
+                                   load_spaced(y + i * y_step, y_step, left),
+                                   load_spaced(z + i * z_step, z_step, left));
+                store_spaced(out + i * steps[0], steps[0], left, result);
+            }
+            if (end == length)
+                break;
+            i = end;
         }
     }
 }

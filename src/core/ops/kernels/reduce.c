@@ -4,14 +4,13 @@
 
 #include "base/util.h"
 #include "core/ops/kernels/softmax.h"
+#include "core/ops/kernels/spaced.h"
 
-/* As int64_t, so that offsets made from them are too. */
-#define LANES ((int64_t)VEC_LANES)
 #define HALF (LANES / 2)
 
 enum {
     PANEL_VECTORS = 64, /* columns whose running results are kept at once */
-    ROWS_AT_ONCE = 4,
+    ROWS_AT_ONCE = 8,
     ARG_BLOCK = 256,
 };
 
@@ -51,10 +50,9 @@ VEC_INLINE wide wide_exp(wide x)
 typedef wide term_function(wide x, wide y, wide center);
 
 /* Adds the terms of up to a vector of elements to the sum's lanes. */
-VEC_INLINE void add_terms(wide_pair *sum, term_function *term, const float *x, const float *y, int64_t left,
-                          wide_pair center)
+VEC_INLINE void add_terms(wide_pair *sum, term_function *term, vec x, vec y, int64_t left, wide_pair center)
 {
-    wide_pair xs = widen(vec_load_up_to(x, left)), ys = widen(vec_load_up_to(y, left));
+    wide_pair xs = widen(x), ys = widen(y);
     wide_pair is_there = widen((vec)((ivec)vec_set(1) & vec_first_lanes((size_t)BD_MIN(left, LANES))));
 #pragma GCC unroll 2
     for (int half = 0; half < 2; half++) {
@@ -68,11 +66,12 @@ VEC_INLINE double sum_row(term_function *term, const float *x, const float *y, i
     wide_pair centers = {{center - (wide){0}, center - (wide){0}}}, even = {0}, odd = {0};
     int64_t i = 0;
     for (; length - i >= 2 * LANES; i += 2 * LANES) {
-        add_terms(&even, term, x + i, y + i, LANES, centers);
-        add_terms(&odd, term, x + i + LANES, y + i + LANES, LANES, centers);
+        add_terms(&even, term, vec_load(x + i), vec_load(y + i), LANES, centers);
+        add_terms(&odd, term, vec_load(x + i + LANES), vec_load(y + i + LANES), LANES, centers);
     }
     for (; i < length; i += LANES)
-        add_terms(&even, term, x + i, y + i, length - i, centers);
+        add_terms(&even, term, vec_load_up_to(x + i, length - i), vec_load_up_to(y + i, length - i),
+                  length - i, centers);
     wide lanes = (even.halves[0] + odd.halves[0]) + (even.halves[1] + odd.halves[1]);
     double total = 0;
 #pragma GCC unroll 8
@@ -81,10 +80,10 @@ VEC_INLINE double sum_row(term_function *term, const float *x, const float *y, i
     return total;
 }
 
-/* Up to PANEL_VECTORS vectors of neighbouring columns, or a single row. */
+/* Neighbouring columns, whose rows are `pitch` apart and whose elements are `step` apart. */
 typedef struct panel {
     const float *x, *y;
-    int64_t length, width, pitch;
+    int64_t length, width, pitch, step;
     int64_t first_result;
 } panel;
 
@@ -94,14 +93,24 @@ VEC_INLINE bool next_panel(const nd_lines *lines, panel *p)
     int64_t result = p->first_result + p->width, column = result % lines->inner;
     if (result == lines->outer * lines->inner)
         return false;
-    int64_t offset = (result - column) * lines->length + column;
-    *p = (panel){(const float *)lines->x + offset,
-                 (const float *)(lines->y ? lines->y : lines->x) + offset,
-                 lines->length,
-                 BD_MIN(lines->inner - column, PANEL_VECTORS * LANES),
-                 lines->inner,
-                 result};
+    int64_t pitch = lines->steps[1], step = lines->steps[2];
+    int64_t offset = result / lines->inner * lines->steps[0] + column * step;
+    /* Where memory runs down the columns, so does the walk. */
+    int64_t widest = labs(step) > labs(pitch) ? LANES : PANEL_VECTORS * LANES;
+    *p = (panel){.x = (const float *)lines->x + offset,
+                 .y = (const float *)(lines->y ? lines->y : lines->x) + offset,
+                 .length = lines->length,
+                 .width = BD_MIN(lines->inner - column, widest),
+                 .pitch = pitch,
+                 .step = step,
+                 .first_result = result};
     return true;
+}
+
+/* Whether the next ROWS_AT_ONCE rows of a vector of columns are all there, each side by side. */
+VEC_INLINE bool is_whole_block(const panel *p, int64_t top, int64_t column)
+{
+    return p->step == 1 && p->width - column >= LANES && p->length - top >= ROWS_AT_ONCE;
 }
 
 VEC_INLINE void sum_columns(term_function *term, const panel *p, const double *given_centers, double *results)
@@ -112,31 +121,47 @@ VEC_INLINE void sum_columns(term_function *term, const panel *p, const double *g
     memset(centers, 0, (size_t)vectors * sizeof(wide_pair));
     if (given_centers)
         memcpy(centers, given_centers + p->first_result, (size_t)p->width * sizeof(double));
-    for (int64_t top = 0; top < p->length; top += ROWS_AT_ONCE) {
-        int64_t rows = BD_MIN(ROWS_AT_ONCE, p->length - top);
+    for (int64_t top = 0; top < p->length; top += ROWS_AT_ONCE)
         for (int64_t v = 0; v < vectors; v++) {
             wide_pair sum = sums[v];
-            int64_t at = top * p->pitch + v * LANES, left = p->width - v * LANES;
-            if (left >= LANES && rows == ROWS_AT_ONCE) {
-#pragma GCC unroll 4
+            int64_t at = top * p->pitch + v * LANES * p->step, left = p->width - v * LANES;
+            if (is_whole_block(p, top, v * LANES)) {
+#pragma GCC unroll 8
                 for (int row = 0; row < ROWS_AT_ONCE; row++, at += p->pitch)
-                    add_terms(&sum, term, p->x + at, p->y + at, LANES, centers[v]);
+                    add_terms(&sum, term, vec_load(p->x + at), vec_load(p->y + at), LANES, centers[v]);
             } else {
-                for (int row = 0; row < rows; row++, at += p->pitch)
-                    add_terms(&sum, term, p->x + at, p->y + at, left, centers[v]);
+                for (int64_t row = top; row < BD_MIN(top + ROWS_AT_ONCE, p->length); row++, at += p->pitch)
+                    add_terms(&sum, term, load_spaced(p->x + at, p->step, left),
+                              load_spaced(p->y + at, p->step, left), LANES, centers[v]);
             }
             sums[v] = sum;
         }
-    }
     memcpy(results + p->first_result, sums, (size_t)p->width * sizeof(double));
+}
+
+/* One whole vector of columns that memory runs down. This waits on memory alone, so the fewer
+ * instructions between loads, the more loads are in flight. */
+VEC_INLINE void sum_down_columns(term_function *term, const panel *p, double *results)
+{
+    wide_pair sum = {0};
+    const float *x = p->x;
+    for (int64_t row = 0; row < p->length; row++, x += p->pitch) {
+        vec lanes = load_lanes(x, p->step);
+        add_terms(&sum, term, lanes, lanes, LANES, (wide_pair){0});
+    }
+    memcpy(results + p->first_result, &sum, sizeof sum);
 }
 
 VEC_INLINE void sum_lines(term_function *term, bool reads_y, const nd_lines *lines, double *results)
 {
     const float *x = lines->x, *y = reads_y ? lines->y : x;
     if (lines->inner > 1)
-        for (panel p = {0}; next_panel(lines, &p);)
-            sum_columns(term, &p, lines->centers, results);
+        for (panel p = {0}; next_panel(lines, &p);) {
+            if (p.width == LANES && p.step != 1 && !lines->centers)
+                sum_down_columns(term, &p, results);
+            else
+                sum_columns(term, &p, lines->centers, results);
+        }
     else
         for (int64_t row = 0, at = 0; row < lines->outer; row++, at += lines->length)
             results[row] =
@@ -162,6 +187,11 @@ VEC_INLINE vec load_signed(const float *x, int64_t left, bool negates)
     return negates ? -value : value;
 }
 
+VEC_INLINE ivec either_is_nan(vec a, vec b)
+{
+    return vec_is_nan(a) | vec_is_nan(b);
+}
+
 /* The maximum of each lane; NaN in some lane if there is any. */
 VEC_INLINE vec lane_maxima(const float *x, int64_t length, bool negates)
 {
@@ -174,7 +204,7 @@ VEC_INLINE vec lane_maxima(const float *x, int64_t length, bool negates)
             d = load_signed(x + i + 3 * LANES, LANES, negates);
         /* vec_max passes on a NaN from its right, so b and d need no test of their own. */
         vec ab = vec_max(a, b), all = vec_max(ab, vec_max(c, d));
-        any_nan |= vec_is_nan(a) | vec_is_nan(c) | vec_is_nan(ab) | vec_is_nan(all);
+        any_nan |= either_is_nan(a, c) | either_is_nan(ab, all);
         best = vec_max(best, all);
     }
     for (; i < length; i += LANES) {
@@ -190,54 +220,96 @@ VEC_INLINE ivec beats(vec x, vec best)
     return ~((x <= best) | vec_is_nan(best));
 }
 
-/* Finds the first block that holds the maximum, and then looks for it there. */
-VEC_INLINE int64_t row_argmax(const float *x, int64_t length, bool negates)
+/* Without NaN, as vec_reduce_max's care for it would take most of a short row's time. */
+VEC_DEFINE_REDUCTION(greatest_number, vec_max)
+
+VEC_INLINE float greatest(vec x)
 {
-    int64_t start = 0;
-    vec best = vec_set(vec_reduce_max(lane_maxima(x, BD_MIN(length, ARG_BLOCK), negates)));
+    return vec_any(vec_is_nan(x)) ? NAN : greatest_number(x);
+}
+
+VEC_INLINE int64_t position_of(float wanted, const float *x, int64_t length, bool negates)
+{
+    int64_t i = 0;
+    if (isnan(wanted)) {
+        while (!isnan(x[i]))
+            i++;
+        return i;
+    }
+    /* Each place counts down from the length, so that the first match is the greatest. */
+    vec first = vec_set(0), places = (float)length - vec_from_ints(ivec_iota());
+    for (; i + LANES <= length; i += LANES, places -= (float)LANES)
+        first = vec_max(first, (vec)((ivec)places & (load_signed(x + i, LANES, negates) == wanted)));
+    if (i < length)
+        first = vec_max(first, (vec)((ivec)places & (load_signed(x + i, length - i, negates) == wanted)));
+    return length - (int64_t)greatest_number(first);
+}
+
+/* Finds the first block that holds the maximum, and where that block starts. */
+VEC_INLINE float row_maximum(const float *x, int64_t length, bool negates, int64_t *start)
+{
+    float best = greatest(lane_maxima(x, BD_MIN(length, ARG_BLOCK), negates));
+    *start = 0;
     for (int64_t i = ARG_BLOCK; i < length; i += ARG_BLOCK) {
         vec maxima = lane_maxima(x + i, BD_MIN(length - i, ARG_BLOCK), negates);
-        if (vec_any(beats(maxima, best))) {
-            best = vec_set(vec_reduce_max(maxima));
-            start = i;
+        if (vec_any(beats(maxima, vec_set(best)))) {
+            best = greatest(maxima);
+            *start = i;
         }
     }
-    vec first = vec_set(ARG_BLOCK), places = vec_from_ints(ivec_iota());
-    for (int64_t i = start; i < BD_MIN(length, start + ARG_BLOCK); i += LANES, places += (float)LANES) {
-        vec value = load_signed(x + i, length - i, negates);
-        first = vec_min(first, vec_select((value == best) | vec_is_nan(value), places, vec_set(ARG_BLOCK)));
-    }
-    return start + (int64_t)vec_reduce_min(first);
+    return best;
+}
+
+/* A few rows' maxima and then their positions, since within one row each step waits for the last. */
+VEC_INLINE void row_positions(const float *x, int64_t rows, int64_t length, bool negates, int64_t *results)
+{
+    float maxima[ROWS_AT_ONCE];
+    for (int64_t row = 0; row < rows; row++)
+        maxima[row] = row_maximum(x + row * length, length, negates, &results[row]);
+    for (int64_t row = 0; row < rows; row++)
+        results[row] += position_of(maxima[row], x + row * length + results[row],
+                                    BD_MIN(length - results[row], ARG_BLOCK), negates);
+}
+
+/* The best of a vector of columns so far, and the rows where they were. */
+typedef struct leaders {
+    vec values;
+    ivec rows;
+} leaders;
+
+VEC_INLINE void challenge(leaders *best, vec x, int64_t row, bool negates, bool wants_position)
+{
+    x = negates ? -x : x;
+    if (wants_position)
+        best->rows = ivec_select(beats(x, best->values), ivec_set((int32_t)row), best->rows);
+    best->values = vec_max_nan(best->values, x);
 }
 
 VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_position, void *results)
 {
-    vec best[PANEL_VECTORS];
-    ivec places[PANEL_VECTORS];
+    leaders all[PANEL_VECTORS];
     int64_t vectors = bd_ceil_div(p->width, LANES);
-    for (int64_t v = 0; v < vectors; v++) {
-        best[v] = vec_set(-INFINITY);
-        places[v] = ivec_set(0);
-    }
+    for (int64_t v = 0; v < vectors; v++)
+        all[v] = (leaders){vec_set(-INFINITY)};
     for (int64_t top = 0; top < p->length; top += ROWS_AT_ONCE)
         for (int64_t v = 0; v < vectors; v++) {
-            vec most = best[v];
-            ivec place = places[v];
-#pragma GCC unroll 4
-            for (int64_t i = 0; i < ROWS_AT_ONCE; i++) {
-                int64_t row = BD_MIN(top + i, p->length - 1); /* a row met again changes nothing */
-                vec value = load_signed(p->x + row * p->pitch + v * LANES, p->width - v * LANES, negates);
-                if (wants_position)
-                    place = (ivec)vec_select(beats(value, most), (vec)ivec_set((int32_t)row), (vec)place);
-                most = vec_max_nan(most, value);
+            leaders best = all[v];
+            const float *x = p->x + top * p->pitch + v * LANES * p->step;
+            if (is_whole_block(p, top, v * LANES)) {
+#pragma GCC unroll 8
+                for (int i = 0; i < ROWS_AT_ONCE; i++)
+                    challenge(&best, vec_load(x + i * p->pitch), top + i, negates, wants_position);
+            } else {
+                for (int i = 0; i < BD_MIN(ROWS_AT_ONCE, p->length - top); i++)
+                    challenge(&best, load_spaced(x + i * p->pitch, p->step, p->width - v * LANES), top + i,
+                              negates, wants_position);
             }
-            best[v] = most;
-            places[v] = place;
+            all[v] = best;
         }
     for (int64_t i = 0; i < p->width; i++) {
-        float most = best[i / LANES][i % LANES];
+        float most = all[i / LANES].values[i % LANES];
         if (wants_position)
-            ((int64_t *)results)[p->first_result + i] = places[i / LANES][i % LANES];
+            ((int64_t *)results)[p->first_result + i] = all[i / LANES].rows[i % LANES];
         else
             ((double *)results)[p->first_result + i] = negates ? -most : most;
     }
@@ -245,20 +317,20 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
 
 VEC_INLINE void extremes(const nd_lines *lines, bool negates, bool wants_position, void *results)
 {
-    if (lines->inner > 1) {
+    const float *x = lines->x;
+    int64_t rows = lines->outer, length = lines->length;
+    if (lines->inner > 1)
         for (panel p = {0}; next_panel(lines, &p);)
             column_extremes(&p, negates, wants_position, results);
-        return;
-    }
-    for (int64_t row = 0; row < lines->outer; row++) {
-        const float *x = (const float *)lines->x + row * lines->length;
-        if (wants_position) {
-            ((int64_t *)results)[row] = row_argmax(x, lines->length, negates);
-        } else {
-            float most = vec_reduce_max(lane_maxima(x, lines->length, negates));
+    else if (wants_position)
+        for (int64_t row = 0; row < rows; row += ROWS_AT_ONCE)
+            row_positions(x + row * length, BD_MIN(rows - row, ROWS_AT_ONCE), length, negates,
+                          (int64_t *)results + row);
+    else
+        for (int64_t row = 0; row < rows; row++) {
+            float most = greatest(lane_maxima(x + row * length, length, negates));
             ((double *)results)[row] = negates ? -most : most;
         }
-    }
 }
 
 #define DEFINE_EXTREMES(name, negates, wants_position)                                                       \
@@ -274,7 +346,7 @@ DEFINE_EXTREMES(fold_argmin, true, true)
 /* The maximum's own term, 1, is kept out of the sum, where it would swallow the digits of a result near 0. */
 VEC_INLINE void log_softmax_row(const float *x, float *out, int64_t length)
 {
-    float maximum = vec_reduce_max(lane_maxima(x, length, false));
+    float maximum = greatest(lane_maxima(x, length, false));
     vec others = vec_set(0), ties = vec_set(0);
     for (int64_t i = 0; i < length; i += LANES) {
         vec offset = load_signed(x + i, length - i, false) - maximum;
