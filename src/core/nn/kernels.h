@@ -16,12 +16,21 @@ enum {
     ND_WINOGRAD_POINTS = 36, /* products for a tile, in place of 144 */
 };
 
+/* What one element of a matrix holds of consecutive rows, and the 4 bytes of a row that it meets. */
+typedef enum nd_element {
+    ND_ONE_FLOAT,
+    ND_TWO_BYTES,  /* two int8_t, times two int16_t */
+    ND_FOUR_BYTES, /* four int8_t that suit ivec_dot_quads, times four uint8_t */
+    ND_ELEMENT_COUNT,
+} nd_element;
+
 /* A right-hand operand, packed in the order in which it is read. Its rows are cut into passes of
  * nd_pass_depth, each pass into panels of panel_width columns, and a panel lies row after row, with
- * zeros past the last column. An element is a float, or two int8_t of consecutive rows. */
+ * zeros past the last column. */
 typedef struct nd_matrix {
     void *data;
     int64_t depth, columns;
+    nd_element element;
 } nd_matrix;
 
 /* Each pass is summed apart and added to the ones before, so this must depend on nothing else. */
@@ -63,8 +72,7 @@ typedef struct nd_runs {
     int64_t step[2]; /* to the next line, and to the next run of a line */
 } nd_runs;
 
-/* Some rows times some of a matrix's columns. For an integer matrix, an element of a row is two
- * int16_t, and the output is int32_t with no epilogue. */
+/* Some rows times some of a matrix's columns. A matrix of bytes gives int32_t, and takes no epilogue. */
 typedef struct nd_block {
     nd_matrix matrix;
     int64_t first_column, end_column; /* the first is a multiple of panel_width */
@@ -120,12 +128,17 @@ typedef struct nd_norm_row {
 
 /* One row of integer sums to finish. The arrays of the columns are padded to whole panels. */
 typedef struct nd_sums {
-    const int32_t *sums, *zero_points;
+    const int32_t *sums, *zero_points, *column_totals;
     const float *scales; /* NULL to leave the output as int32_t */
     int64_t columns;
-    int32_t row_total; /* of the row's integers, less their zero point */
-    float row_scale;
+    int32_t row_total;   /* of the row's integers, less their zero point */
+    nd_quantization row; /* of the unsigned integers that were multiplied */
 } nd_sums;
+
+static inline int32_t nd_unsigned_zero_point(nd_quantization quantization, nd_dtype dtype)
+{
+    return quantization.zero_point - (dtype == ND_I8 ? INT8_MIN : 0);
+}
 
 typedef struct nd_nn_kernels {
     int panel_width;
@@ -133,7 +146,6 @@ typedef struct nd_nn_kernels {
     /* Fills `count` rows of a float matrix, from first_row on, with source times factor. */
     void (*pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source, float factor);
     void (*multiply)(const nd_block *block);
-    void (*multiply_integers)(const nd_block *block);
 
     /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
     void (*winograd_weights)(const float *taps, int64_t size, float *points);
@@ -152,9 +164,10 @@ typedef struct nd_nn_kernels {
     /* The least and the greatest of 0 and the values that are not NaN. */
     void (*range)(const float *x, int64_t count, float *least, float *greatest);
     void (*quantize)(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype, void *out);
-    /* Writes x's integers (quantising floats first) less the zero point, and returns their sum. */
-    int32_t (*widen)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
-                     int16_t *out);
+    /* Makes a row for a matrix of bytes, padded to whole vectors: quantises floats and adds 128 to
+     * signed bytes. Returns the sum of the integers less their zero point. */
+    int32_t (*make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                        nd_element element, void *out);
     void (*finish_sums)(const nd_sums *sums, const nd_output *output);
 } nd_nn_kernels;
 

@@ -1,4 +1,5 @@
-/* The weights are kept as signed bytes and the rows widened to 16 bits, so no product saturates. */
+/* The weights are kept as signed bytes and the rows as unsigned ones. The fastest instructions add two
+ * products in 16 bits, which weights of 7 bits allow; for any others the rows are widened first. */
 #include "core/nn/quantized.h"
 
 #include <math.h>
@@ -39,9 +40,9 @@ bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_
 
 struct nd_packed_int8 {
     const nd_nn_kernels *kernels;
-    int64_t depth;        /* K; the matrix's own counts pairs of rows */
-    nd_matrix matrix;     /* its data holds the next two as well */
-    int32_t *zero_points; /* of the signed bytes */
+    int64_t depth;                 /* K; the matrix's own counts elements */
+    nd_matrix matrix;              /* its data holds the arrays below as well */
+    int32_t *zero_points, *totals; /* of each column's signed bytes */
     float *scales;
 };
 
@@ -51,17 +52,40 @@ static int8_t signed_byte(const nd_array *a, int64_t at)
     return (int8_t)(((const uint8_t *)a->data)[at] ^ (a->dtype == ND_U8 ? 0x80 : 0));
 }
 
+static nd_element element_for(const nd_array *weights)
+{
+    const int64_t *strides = weights->strides;
+    for (int64_t row = 1; row < weights->shape.dims[0]; row += 2) {
+        for (int64_t column = 0; column < weights->shape.dims[1]; column++) {
+            int64_t at = row * strides[0] + column * strides[1];
+            if (abs(signed_byte(weights, at - strides[0]) + signed_byte(weights, at)) > INT16_MAX / UINT8_MAX)
+                return ND_TWO_BYTES;
+        }
+    }
+    return ND_FOUR_BYTES;
+}
+
+static int64_t rows_in(nd_element element)
+{
+    return element == ND_TWO_BYTES ? 2 : 4;
+}
+
 static void pack_bytes(const nd_packed_int8 *packed, const nd_array *weights)
 {
     int width = packed->kernels->panel_width;
     int64_t columns = packed->matrix.columns;
+    int64_t group = rows_in(packed->matrix.element);
     for (int64_t row = 0; row < packed->depth; row++) {
-        nd_matrix_row at = nd_matrix_find_row(&packed->matrix, row / 2, width);
-        int8_t *panel = (int8_t *)packed->matrix.data + 2 * at.start + row % 2;
-        for (int64_t first = 0; first < columns; first += width, panel += 2 * at.panel_stride)
-            for (int64_t i = 0; i < width && first + i < columns; i++)
-                panel[2 * i] =
+        nd_matrix_row at = nd_matrix_find_row(&packed->matrix, row / group, width);
+        int8_t *panel = (int8_t *)packed->matrix.data + group * at.start + row % group;
+        for (int64_t first = 0; first < columns; first += width, panel += group * at.panel_stride) {
+            for (int64_t i = 0; i < width && first + i < columns; i++) {
+                panel[group * i] =
                     signed_byte(weights, row * weights->strides[0] + (first + i) * weights->strides[1]);
+                packed->totals[first + i] =
+                    (int32_t)((uint32_t)packed->totals[first + i] + (uint32_t)panel[group * i]);
+            }
+        }
     }
 }
 
@@ -82,16 +106,20 @@ bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_point
     BD_AUTO(nd_packed_int8) packed = malloc(sizeof *packed);
     if (!packed)
         return bd_no_memory(err);
-    *packed = (nd_packed_int8){nd_nn_current(), depth, {NULL, bd_ceil_div(depth, 2), columns}};
+    nd_element element = element_for(weights);
+    *packed = (nd_packed_int8){
+        nd_nn_current(), depth, {NULL, bd_ceil_div(depth, rows_in(element)), columns, element}};
     packed->matrix.data = nd_weights_alloc(nd_packed_int8_bytes(packed));
     if (!packed->matrix.data)
         return bd_no_memory(err);
     memset(packed->matrix.data, 0, nd_packed_int8_bytes(packed));
-    pack_bytes(packed, weights);
 
     int64_t padded = nd_padded(columns, packed->kernels->panel_width);
-    packed->zero_points = (int32_t *)packed->matrix.data + packed->matrix.depth * padded / 2;
-    packed->scales = (float *)packed->zero_points + padded;
+    packed->zero_points =
+        (int32_t *)packed->matrix.data + packed->matrix.depth * rows_in(element) * padded / 4;
+    packed->totals = packed->zero_points + padded;
+    packed->scales = (float *)packed->totals + padded;
+    pack_bytes(packed, weights);
     int32_t no_zero_point = weights->dtype == ND_U8 ? INT8_MIN : 0;
     for (int64_t i = 0; i < columns; i++) {
         packed->zero_points[i] =
@@ -111,7 +139,8 @@ void nd_packed_int8_free(nd_packed_int8 *packed)
 
 size_t nd_packed_int8_bytes(const nd_packed_int8 *packed)
 {
-    size_t column_bytes = 2 * (size_t)packed->matrix.depth + sizeof(int32_t) + sizeof(float);
+    size_t column_bytes = (size_t)(packed->matrix.depth * rows_in(packed->matrix.element)) +
+                          2 * sizeof(int32_t) + sizeof(float);
     return column_bytes * (size_t)nd_padded(packed->matrix.columns, packed->kernels->panel_width);
 }
 
@@ -123,37 +152,40 @@ typedef struct job {
     bool dequantizes;
     nd_output output;
     nd_blocks blocks;
-    int64_t wide_stride; /* of the widened rows */
+    int64_t row_words; /* from one ready row to the next */
 } job;
 
 /* A block's rows, ready to multiply. */
-typedef struct wide_rows {
+typedef struct ready_rows {
     int64_t first;
     const float *starts[ND_BLOCK_ROWS];
     int32_t totals[ND_BLOCK_ROWS];
-} wide_rows;
+} ready_rows;
 
-static void widen_rows(const job *j, int64_t count, int16_t *to, wide_rows *rows)
+static void make_rows(const job *j, int64_t count, float *to, ready_rows *rows)
 {
-    int64_t depth = j->weights->depth;
-    for (int64_t i = 0, row = rows->first; i < count; i++, row++, to += j->wide_stride) {
-        const char *from = (const char *)j->x->data + (size_t)(row * depth) * nd_dtype_size(j->x->dtype);
-        rows->starts[i] = (const float *)to;
-        rows->totals[i] = j->weights->kernels->widen(from, j->x->dtype, depth,
-                                                     j->quantizations[row * j->quantization_step], to);
+    const nd_packed_int8 *w = j->weights;
+    for (int64_t i = 0, row = rows->first; i < count; i++, row++, to += j->row_words) {
+        const char *from = (const char *)j->x->data + (size_t)(row * w->depth) * nd_dtype_size(j->x->dtype);
+        nd_quantization quantization = j->quantizations[row * j->quantization_step];
+        rows->starts[i] = to;
+        rows->totals[i] =
+            w->kernels->make_row(from, j->x->dtype, w->depth, quantization, w->matrix.element, to);
     }
 }
 
-static void finish_rows(const job *j, const nd_block *block, const wide_rows *rows)
+static void finish_rows(const job *j, const nd_block *block, const ready_rows *rows)
 {
     const nd_packed_int8 *w = j->weights;
     nd_sums sums = {.zero_points = w->zero_points + block->first_column,
+                    .column_totals = w->totals + block->first_column,
                     .scales = j->dequantizes ? w->scales + block->first_column : NULL,
                     .columns = block->end_column - block->first_column};
     for (int64_t i = 0, row = rows->first; i < block->row_count; i++, row++) {
         sums.sums = (const int32_t *)block->output.data + i * block->output.stride;
         sums.row_total = rows->totals[i];
-        sums.row_scale = j->quantizations[row * j->quantization_step].scale;
+        sums.row = j->quantizations[row * j->quantization_step];
+        sums.row.zero_point = nd_unsigned_zero_point(sums.row, j->x->dtype);
         nd_output output = nd_output_at(&j->output, row, block->first_column);
         w->kernels->finish_sums(&sums, &output);
     }
@@ -162,20 +194,19 @@ static void finish_rows(const job *j, const nd_block *block, const wide_rows *ro
 static void multiply_blocks(const void *context, int64_t begin, int64_t end, void *scratch)
 {
     const job *j = context;
-    int16_t *wide = (int16_t *)((int32_t *)scratch + j->blocks.block_rows * CHUNK_COLUMNS);
-    wide_rows rows;
+    ready_rows rows;
     rows.first = -1;
     nd_block block = {.matrix = j->weights->matrix, .rows = rows.starts, .output = {scratch, CHUNK_COLUMNS}};
     for (int64_t index = begin; index < end; index++) {
         int64_t first_row = nd_blocks_place(&j->blocks, index, &block);
         if (first_row != rows.first) {
             rows.first = first_row;
-            widen_rows(j, block.row_count, wide, &rows);
+            make_rows(j, block.row_count, (float *)scratch + j->blocks.block_rows * CHUNK_COLUMNS, &rows);
         }
         for (int64_t last = block.end_column; block.first_column < last;
              block.first_column += CHUNK_COLUMNS) {
             block.end_column = BD_MIN(block.first_column + CHUNK_COLUMNS, last);
-            j->weights->kernels->multiply_integers(&block);
+            j->weights->kernels->multiply(&block);
             finish_rows(j, &block, &rows);
         }
     }
@@ -198,8 +229,8 @@ static bd_status multiply(job *j, size_t quantization_count, const nd_epilogue *
     if (nd_count(out) == 0)
         return BD_OK;
     j->blocks = nd_blocks_for(&w->matrix, rows, w->kernels->panel_width);
-    j->wide_stride = nd_padded(w->depth, w->kernels->panel_width);
-    size_t row_bytes = CHUNK_COLUMNS * sizeof(int32_t) + (size_t)j->wide_stride * sizeof(int16_t);
+    j->row_words = nd_padded(w->matrix.depth, w->kernels->panel_width);
+    size_t row_bytes = (size_t)(CHUNK_COLUMNS + j->row_words) * sizeof(int32_t);
     return nd_parallel_with_scratch(j->blocks.count, j->blocks.block_work,
                                     (size_t)j->blocks.block_rows * row_bytes, multiply_blocks, j, err);
 }

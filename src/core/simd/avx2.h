@@ -72,3 +72,8 @@ VEC_INLINE ivec ivec_dot_pairs(ivec a, ivec b, ivec sum)
 {
     return (ivec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
+
+VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
+{
+    return ivec_dot_pairs((ivec)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), ivec_set(0x10001), sum);
+}

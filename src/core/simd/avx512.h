@@ -55,3 +55,8 @@ VEC_INLINE ivec ivec_dot_pairs(ivec a, ivec b, ivec sum)
 {
     return (ivec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 }
+
+VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
+{
+    return ivec_dot_pairs((ivec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b), ivec_set(0x10001), sum);
+}

@@ -6,6 +6,8 @@
 #define KERNEL(name) name##_baseline
 #define VEC_REGISTERS 16
 
+typedef int16_t vec_halves __attribute__((vector_size(sizeof(vec))));
+
 VEC_INLINE vec vec_fma(vec a, vec b, vec c)
 {
     return a * b + c;
@@ -49,12 +51,18 @@ VEC_INLINE void vec_store_first(float *p, size_t n, vec x)
 
 VEC_INLINE ivec ivec_load_byte_pairs(const int8_t *p)
 {
-    typedef int16_t halves __attribute__((vector_size(sizeof(vec))));
-    return (ivec)(halves){p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]};
+    return (ivec)(vec_halves){p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]};
 }
 
 VEC_INLINE ivec ivec_dot_pairs(ivec a, ivec b, ivec sum)
 {
     ivec low = ((ivec)((uvec)a << 16) >> 16) * ((ivec)((uvec)b << 16) >> 16);
     return (ivec)((uvec)sum + (uvec)low + (uvec)((a >> 16) * (b >> 16)));
+}
+
+VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
+{
+    vec_halves low = (vec_halves)(a & 0x00ff00ff) * ((vec_halves)((uvec)b << 8) >> 8);
+    vec_halves high = (vec_halves)((a >> 8) & 0x00ff00ff) * ((vec_halves)b >> 8);
+    return ivec_dot_pairs((ivec)(low + high), ivec_set(0x10001), sum);
 }

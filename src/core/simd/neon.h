@@ -57,3 +57,11 @@ VEC_INLINE ivec ivec_dot_pairs(ivec a, ivec b, ivec sum)
     int32x4_t low = vmull_s16(vget_low_s16((int16x8_t)a), vget_low_s16((int16x8_t)b));
     return vaddq_s32(sum, vpaddq_s32(low, vmull_high_s16((int16x8_t)a, (int16x8_t)b)));
 }
+
+VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
+{
+    int16x8_t low =
+        vmulq_s16((int16x8_t)vmovl_u8(vget_low_u8((uint8x16_t)a)), vmovl_s8(vget_low_s8((int8x16_t)b)));
+    int16x8_t high = vmulq_s16((int16x8_t)vmovl_high_u8((uint8x16_t)a), vmovl_high_s8((int8x16_t)b));
+    return vpadalq_s16(sum, vpaddq_s16(low, high));
+}

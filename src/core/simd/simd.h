@@ -13,7 +13,9 @@
  *   vec_load_first(p, n)        reads only n <= VEC_LANES floats; the other lanes are 0
  *   vec_store_first(p, n, x)    writes only n <= VEC_LANES floats
  *   ivec_load_byte_pairs(p)     2 * VEC_LANES int8_t, widened to a pair of int16_t in each lane
- *   ivec_dot_pairs(a, b, sum)   sum + the two products of each lane's int16_t pairs */
+ *   ivec_dot_pairs(a, b, sum)   sum + the two products of each lane's int16_t pairs
+ *   ivec_dot_quads(a, b, sum)   sum + the four products of each lane's uint8_t in a and int8_t in b;
+ *                               the first two together, and the last two, must fit an int16_t */
 #pragma once
 
 #include <stdbool.h>

@@ -8,7 +8,6 @@ foreach name : ['images', 'product', 'quantized', 'simd', 'transformer']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
-    c_args: '-Wno-unused-parameter',
     link_with: function_libs,
     dependencies: [core_dep, support_dep],
   )
@@ -21,7 +20,7 @@ test(
   executable(
     'test_pool',
     'test_pool.c',
-    c_args: ['-Wno-unused-parameter', '-DCGROUPS="@0@"'.format(meson.current_source_dir() / 'cgroups')],
+    c_args: '-DCGROUPS="@0@"'.format(meson.current_source_dir() / 'cgroups'),
     dependencies: [core_dep, support_dep],
   ),
   suite: ['kernels', 'threaded'],

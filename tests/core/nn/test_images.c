@@ -117,7 +117,7 @@ static size_t check_conv(layer l)
     return nd_conv_winograd_bytes(conv);
 }
 
-static void any_window_and_grouping_matches_a_double_reference(void **state)
+static void any_window_and_grouping_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 80; round++) {
         int64_t groups = between(0, 1) ? 1 : between(2, 3);
@@ -125,7 +125,7 @@ static void any_window_and_grouping_matches_a_double_reference(void **state)
     }
 }
 
-static void common_layers_match_a_double_reference(void **state)
+static void common_layers_match_a_double_reference(BD_UNUSED void **state)
 {
     assert_int_equal(check_conv(square_layer(2, 23, 3, 20, 1, 7, 2)), 0);
     check_conv(square_layer(2, 9, 70, 24, 1, 3, 2)); /* a pass ends inside a run */
@@ -135,7 +135,7 @@ static void common_layers_match_a_double_reference(void **state)
     check_conv((layer){2, {28, 42}, 3, 17, 1, {{14, 14}, {14, 14}, {1, 1}}}); /* patches */
 }
 
-static void depthwise_matches_a_double_reference(void **state)
+static void depthwise_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 60; round++) {
         int64_t channels = between(2, 40);
@@ -146,7 +146,7 @@ static void depthwise_matches_a_double_reference(void **state)
             check_conv(square_layer(1, 17, 35, 35, 35, window, stride));
 }
 
-static void winograd_matches_a_double_reference(void **state)
+static void winograd_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 14; round++) {
         layer l = square_layer(between(1, 2), between(9, 14), between(8, 35), between(8, 35), 1, 3, 1);
@@ -157,7 +157,7 @@ static void winograd_matches_a_double_reference(void **state)
     check_conv(square_layer(1, 7, 530, 9, 1, 3, 1));
 }
 
-static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(void **state)
+static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)
 {
     const layer layers[] = {square_layer(5, 7, 70, 72, 1, 3, 1), square_layer(7, 22, 24, 40, 1, 3, 1),
                             square_layer(3, 33, 5, 40, 1, 5, 2), square_layer(3, 21, 43, 43, 43, 5, 1)};
@@ -182,7 +182,7 @@ static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(void **st
     }
 }
 
-static void bad_geometry_and_lack_of_memory_are_errors(void **state)
+static void bad_geometry_and_lack_of_memory_are_errors(BD_UNUSED void **state)
 {
     layer l = square_layer(1, 8, 8, 8, 1, 3, 1);
     GUARDED w = noise(ND_F32, ND_SHAPE(8, 8, 3, 3));
@@ -221,7 +221,7 @@ static double pooled(const layer *l, nd_pooling kind, const nd_array *x, const n
     return kind == ND_POOL_MAX ? result : result / BD_MAX(count, 1);
 }
 
-static void pooling_matches_a_double_reference(void **state)
+static void pooling_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 150; round++) {
         nd_pooling kind = (nd_pooling)(round % 3);

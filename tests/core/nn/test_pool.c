@@ -18,12 +18,12 @@ enum {
 
 static bd_error err;
 
-static int start_pool(void **state)
+static int start_pool(BD_UNUSED void **state)
 {
     return nd_pool_start(WORKERS, &err) != BD_OK;
 }
 
-static int stop_pool(void **state)
+static int stop_pool(BD_UNUSED void **state)
 {
     nd_pool_stop();
     return 0;
@@ -59,7 +59,7 @@ static void visit_all_and_resubmit(nd_task *task)
         nd_pool_submit(task);
 }
 
-static void stopping_finishes_every_task_and_each_loop_covers_its_items_once(void **state)
+static void stopping_finishes_every_task_and_each_loop_covers_its_items_once(BD_UNUSED void **state)
 {
     static tally tallies[5];
     for (int i = 0; i < (int)BD_COUNT(tallies); i++) {
@@ -78,12 +78,12 @@ static void stopping_finishes_every_task_and_each_loop_covers_its_items_once(voi
     assert_int_equal(nd_pool_size(), 0);
 }
 
-static void meet(void *barrier, int64_t begin, int64_t end)
+static void meet(void *barrier, BD_UNUSED int64_t begin, BD_UNUSED int64_t end)
 {
     pthread_barrier_wait(barrier);
 }
 
-static void idle_workers_share_a_loop(void **state)
+static void idle_workers_share_a_loop(BD_UNUSED void **state)
 {
     pthread_barrier_t barrier;
     pthread_barrier_init(&barrier, NULL, WORKERS);
@@ -96,18 +96,18 @@ static void idle_workers_share_a_loop(void **state)
 
 static sem_t gate;
 
-static void wait_at_gate(nd_task *task)
+static void wait_at_gate(BD_UNUSED nd_task *task)
 {
     sem_wait(&gate);
 }
 
-static void visit_from_inside(void *context, int64_t begin, int64_t end)
+static void visit_from_inside(void *context, int64_t begin, BD_UNUSED int64_t end)
 {
     if (begin == 0)
         nd_parallel_for(ITEMS, HEAVY, visit, context);
 }
 
-static void a_loop_is_one_call_if_small_nested_or_without_idle_workers(void **state)
+static void a_loop_is_one_call_if_small_nested_or_without_idle_workers(BD_UNUSED void **state)
 {
     static tally t;
     static nd_task blockers[WORKERS + 1];
@@ -130,7 +130,7 @@ static void a_loop_is_one_call_if_small_nested_or_without_idle_workers(void **st
     assert_int_equal(t.visits[ITEMS - 1], 4);
 }
 
-static void the_default_size_follows_the_affinity_mask(void **state)
+static void the_default_size_follows_the_affinity_mask(BD_UNUSED void **state)
 {
     cpu_set_t before;
     cpu_set_t one = {0};
@@ -144,7 +144,7 @@ static void the_default_size_follows_the_affinity_mask(void **state)
     assert_int_equal(sched_setaffinity(0, sizeof before, &before), 0);
 }
 
-static void the_quota_is_the_tightest_of_a_cgroup_and_its_parents(void **state)
+static void the_quota_is_the_tightest_of_a_cgroup_and_its_parents(BD_UNUSED void **state)
 {
     assert_int_equal(nd_cgroup_cores(CGROUPS "/unified", CGROUPS), 3);
     assert_int_equal(nd_cgroup_cores(CGROUPS "/legacy", CGROUPS), 2);

@@ -28,14 +28,14 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns)
     }
 }
 
-static void every_tile_shape_matches_a_double_reference(void **state)
+static void every_tile_shape_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int64_t rows = 0; rows <= 14; rows++)
         for (int64_t columns = 0; columns < 300; columns += between(1, 10 + columns / 3))
             check_product(rows, between(0, 21), columns);
 }
 
-static void several_passes_and_blocks_match_a_double_reference(void **state)
+static void several_passes_and_blocks_match_a_double_reference(BD_UNUSED void **state)
 {
     check_product(1, 2100, 131);
     check_product(7, 513, 37);
@@ -43,7 +43,7 @@ static void several_passes_and_blocks_match_a_double_reference(void **state)
     check_product(1000, 5, 33);
 }
 
-static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(void **state)
+static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)
 {
     const int64_t sizes[][3] = {{61, 600, 150}, {400, 130, 47}};
     for (size_t i = 0; i < BD_COUNT(sizes); i++) {
@@ -67,7 +67,7 @@ static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(void **state
     }
 }
 
-static void nan_survives_every_activation_and_stays_in_its_row(void **state)
+static void nan_survives_every_activation_and_stays_in_its_row(BD_UNUSED void **state)
 {
     GUARDED x = noise(ND_F32, ND_SHAPE(3, 4));
     GUARDED w = noise(ND_F32, ND_SHAPE(4, 5));
@@ -83,7 +83,7 @@ static void nan_survives_every_activation_and_stays_in_its_row(void **state)
     }
 }
 
-static void shapes_that_do_not_fit_are_refused(void **state)
+static void shapes_that_do_not_fit_are_refused(BD_UNUSED void **state)
 {
     GUARDED square = noise(ND_F32, ND_SHAPE(4, 4));
     GUARDED wide = noise(ND_F32, ND_SHAPE(4, 5));

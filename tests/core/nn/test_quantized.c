@@ -24,7 +24,7 @@ static int32_t quantized(float x, nd_quantization q, nd_dtype dtype)
     return (int32_t)clipped((double)nearbyintf(x / q.scale) + q.zero_point, lowest, lowest + 255);
 }
 
-static void quantizing_rounds_to_even_and_saturates(void **state)
+static void quantizing_rounds_to_even_and_saturates(BD_UNUSED void **state)
 {
     const float edges[] = {0.5F, 1.5F, -2.5F, 1e30F, -INFINITY, INFINITY};
     for (int64_t count = 1; count < 70; count++) {
@@ -40,7 +40,7 @@ static void quantizing_rounds_to_even_and_saturates(void **state)
     }
 }
 
-static void the_chosen_range_holds_zero_and_every_number(void **state)
+static void the_chosen_range_holds_zero_and_every_number(BD_UNUSED void **state)
 {
     const struct {
         float values[3];
@@ -75,11 +75,14 @@ static int64_t exact_sum(const nd_array *row, nd_quantization q, const nd_array 
     return sum;
 }
 
-static void check_product(int64_t rows, int64_t depth, int64_t columns)
+static void check_product(int64_t rows, int64_t depth, int64_t columns, bool seven_bits)
 {
     GUARDED x = noise(between(0, 2) ? random_byte_type() : ND_F32, ND_SHAPE(rows, depth));
     GUARDED stored = noise(random_byte_type(), ND_SHAPE(columns, depth));
     nd_array w = swapped(stored, 0, 1);
+    if (seven_bits)
+        for (int64_t i = 0; i < nd_count(&w); i++)
+            ((uint8_t *)w.data)[i] = (uint8_t)(between(-64, 64) + (w.dtype == ND_U8 ? 128 : 0));
     GUARDED zero_points = noise(w.dtype, ND_SHAPE(between(0, 1) ? columns : 1));
     GUARDED scales = noise(ND_F32, ND_SHAPE(between(0, 1) ? columns : 1));
     GUARDED bias = noise(ND_F32, ND_SHAPE(columns));
@@ -111,28 +114,35 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns)
     }
 }
 
-static void products_are_exact_for_every_type_and_tile_shape(void **state)
+static void products_are_exact_for_every_type_and_tile_shape(BD_UNUSED void **state)
 {
-    for (int64_t rows = 1; rows <= 8; rows++)
-        for (int64_t columns = 1; columns < 300; columns += between(1, 20 + columns))
-            check_product(rows, between(0, 40), columns);
-    check_product(3, 2201, 21);
-    check_product(200, 33, 70);
-    check_product(30, 150, 600);
+    for (int seven_bits = 0; seven_bits < 2; seven_bits++) {
+        for (int64_t rows = 1; rows <= 8; rows++)
+            for (int64_t columns = 1; columns < 300; columns += between(1, 20 + columns))
+                check_product(rows, between(0, 40), columns, seven_bits);
+        check_product(3, 2201, 21, seven_bits);
+        check_product(200, 33, 70, seven_bits);
+        check_product(30, 150, 600, seven_bits);
+    }
 }
 
-static void the_largest_products_do_not_saturate(void **state)
+static void the_largest_products_do_not_saturate(BD_UNUSED void **state)
 {
-    GUARDED x = blank(ND_U8, ND_SHAPE(1, 3000));
+    const int8_t pairs[][2] = {{-128, -128}, {127, 127}, {64, 64},   {64, 65},
+                               {-64, -64},   {-1, -128}, {127, -128}};
+    GUARDED x = blank(ND_U8, ND_SHAPE(1, 3000)); /* all 255 */
     GUARDED w = blank(ND_I8, ND_SHAPE(3000, 1));
     GUARDED out = blank(ND_I32, ND_SHAPE(1, 1));
-    memset(w.data, INT8_MIN, bytes_of(&w));
-    BD_AUTO(nd_packed_int8) packed = NULL;
-    assert_ok(nd_packed_int8_new(&w, NULL, NULL, &packed, &err), err);
+    for (size_t which = 0; which < BD_COUNT(pairs); which++) {
+        for (int i = 0; i < 3000; i++)
+            ((int8_t *)w.data)[i] = pairs[which][i % 2];
+        BD_AUTO(nd_packed_int8) packed = NULL;
+        assert_ok(nd_packed_int8_new(&w, NULL, NULL, &packed, &err), err);
 
-    assert_ok(nd_packed_int8_product(packed, &x, &(nd_quantization){1, 0}, 1, NULL, &out, &err), err);
+        assert_ok(nd_packed_int8_product(packed, &x, &(nd_quantization){1, 0}, 1, NULL, &out, &err), err);
 
-    assert_int_equal(*(const int32_t *)out.data, 255 * -128 * 3000);
+        assert_int_equal(*(const int32_t *)out.data, 255 * (pairs[which][0] + pairs[which][1]) * 1500);
+    }
 }
 
 int main(int argc, char **argv)

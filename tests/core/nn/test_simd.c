@@ -39,34 +39,34 @@ static void check_function(lane_fn *fn, double (*reference)(double), double ulps
     }
 }
 
-static void exp_and_log_are_within_two_ulps(void **state)
+static void exp_and_log_are_within_two_ulps(BD_UNUSED void **state)
 {
     check_function(functions()->exp, exp, 2, 1.001 * FLT_MIN);
     check_function(functions()->log, log, 2, 0);
     assert_true(functions()->exp(-INFINITY, 0) == 0 && functions()->exp(0, 0) == 1);
 }
 
-static void tanh_sigmoid_and_erf_are_within_three_ulps(void **state)
+static void tanh_sigmoid_and_erf_are_within_three_ulps(BD_UNUSED void **state)
 {
     check_function(functions()->tanh, tanh, 3, FLT_TRUE_MIN);
     check_function(functions()->sigmoid, sigmoid, 3, 1.001 * FLT_MIN);
     check_function(functions()->erf, erf, 3, FLT_TRUE_MIN);
 }
 
-static void both_gelus_are_within_three_ulps_or_nearly_zero(void **state)
+static void both_gelus_are_within_three_ulps_or_nearly_zero(BD_UNUSED void **state)
 {
     check_function(functions()->gelu, gelu, 3, 2e-7);
     check_function(functions()->gelu_tanh, gelu_tanh, 3, 2e-7);
 }
 
-static void rounding_is_exact(void **state)
+static void rounding_is_exact(BD_UNUSED void **state)
 {
     check_function(functions()->round, nearbyint, 0, 0);
     check_function(functions()->floor, floor, 0, 0);
     check_function(functions()->ceil, ceil, 0, 0);
 }
 
-static void a_cap_picks_the_best_isa_that_it_allows(void **state)
+static void a_cap_picks_the_best_isa_that_it_allows(BD_UNUSED void **state)
 {
     nd_isa isa = nd_isa_current();
 

@@ -25,7 +25,7 @@ static void check_norm_row(const nd_norm *norm, const nd_array *x, const nd_arra
     }
 }
 
-static void norms_match_a_double_reference_also_in_place(void **state)
+static void norms_match_a_double_reference_also_in_place(BD_UNUSED void **state)
 {
     for (int64_t length = 1; length < 200; length++) {
         GUARDED x = noise(ND_F32, ND_SHAPE(3, 1, length));
@@ -51,7 +51,7 @@ static void norms_match_a_double_reference_also_in_place(void **state)
     }
 }
 
-static void a_large_mean_does_not_swamp_the_variance(void **state)
+static void a_large_mean_does_not_swamp_the_variance(BD_UNUSED void **state)
 {
     GUARDED x = blank(ND_F32, ND_SHAPE(2000, 100));
     for (int64_t i = 0; i < nd_count(&x); i++)
@@ -123,7 +123,7 @@ static void check_attention(int64_t batch, int64_t queries, int64_t keys, int64_
         check_query(&m, &options, i / queries / heads, i / queries % heads, i % queries);
 }
 
-static void attention_matches_a_double_reference(void **state)
+static void attention_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 60; round++)
         check_attention(between(1, 2), between(1, 9), between(1, 35), between(0, 1) ? 8 : between(1, 18));
@@ -131,7 +131,7 @@ static void attention_matches_a_double_reference(void **state)
     check_attention(1, 3, 555, 8);
 }
 
-static void a_member_has_the_same_bits_in_any_batch_and_on_any_threads(void **state)
+static void a_member_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)
 {
     const int64_t lengths[] = {5, 70, 0, 1, 33};
     GUARDED tokens = noise(ND_F32, ND_SHAPE(109, 1, 6, 32));
@@ -152,7 +152,7 @@ static void a_member_has_the_same_bits_in_any_batch_and_on_any_threads(void **st
     assert_same_bits(&together, &alone);
 }
 
-static void shapes_that_do_not_fit_are_refused(void **state)
+static void shapes_that_do_not_fit_are_refused(BD_UNUSED void **state)
 {
     GUARDED x = noise(ND_F32, ND_SHAPE(1, 2, 3, 4));
     GUARDED other = noise(ND_F32, ND_SHAPE(1, 2, 5, 4));

@@ -7,6 +7,7 @@ enum {
     MOST_VECTORS = 8, /* across a tile */
     STEPS = 4,        /* of the inner loop, unrolled */
     CACHE_LINE = 64,
+    LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
 };
 
 typedef struct run {
@@ -30,14 +31,22 @@ typedef struct strip {
 /* The constants that a tile's code is made for. */
 typedef struct tiling {
     int rows, vectors;
-    bool integers;
+    nd_element element;
 } tiling;
 
 typedef vec tile_sums[ND_TILE_ROWS][MOST_VECTORS];
 
-VEC_INLINE int64_t element_bytes(bool integers)
+VEC_INLINE int64_t element_bytes(nd_element element)
 {
-    return integers ? 2 * sizeof(int8_t) : sizeof(float);
+    return element == ND_TWO_BYTES ? 2 : 4;
+}
+
+VEC_INLINE vec add_product(nd_element element, vec sum, vec left, vec right)
+{
+    if (element == ND_ONE_FLOAT)
+        return vec_add_product(sum, left, right);
+    return vec_pinned((vec)(element == ND_TWO_BYTES ? ivec_dot_pairs((ivec)left, (ivec)right, (ivec)sum)
+                                                    : ivec_dot_quads((ivec)left, (ivec)right, (ivec)sum)));
 }
 
 VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows, int64_t at,
@@ -46,17 +55,15 @@ VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows,
     vec right[MOST_VECTORS];
     UNROLLED
     for (int v = 0; v < t.vectors; v++) {
-        const void *p = weights + v / 2 * panel_bytes + v % 2 * element_bytes(t.integers) * VEC_LANES;
-        right[v] = t.integers ? (vec)ivec_load_byte_pairs(p) : vec_load(p);
+        const void *p = weights + v / 2 * panel_bytes + v % 2 * element_bytes(t.element) * VEC_LANES;
+        right[v] = t.element == ND_TWO_BYTES ? (vec)ivec_load_byte_pairs(p) : vec_load(p);
     }
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
         vec left = vec_broadcast(rows[r] + at);
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            sums[r][v] = t.integers
-                             ? vec_pinned((vec)ivec_dot_pairs((ivec)left, (ivec)right[v], (ivec)sums[r][v]))
-                             : vec_add_product(sums[r][v], left, right[v]);
+            sums[r][v] = add_product(t.element, sums[r][v], left, right[v]);
     }
 }
 
@@ -66,7 +73,7 @@ VEC_INLINE void add_runs(tiling t, tile_sums sums, strip *s, int64_t first_row)
     UNROLLED
     for (int r = 0; r < t.rows; r++)
         rows[r] = s->rows[first_row + r];
-    const int64_t step_bytes = PANEL_WIDTH * element_bytes(t.integers);
+    const int64_t step_bytes = PANEL_WIDTH * element_bytes(t.element);
     const char *weights = s->weights;
     uintptr_t ahead = s->ahead;
     for (const run *piece = s->runs; piece < s->runs_end; piece++) {
@@ -100,11 +107,12 @@ VEC_INLINE void store_tile(tiling t, tile_sums sums, const strip *s, int64_t row
             UNROLLED
             for (int v = 0; v < t.vectors; v++) {
                 vec more = vec_load_up_to(addend + (int64_t)v * VEC_LANES, lanes_of(t, v, columns));
-                sums[r][v] = t.integers ? (vec)((uvec)sums[r][v] + (uvec)more) : sums[r][v] + more;
+                sums[r][v] =
+                    t.element == ND_ONE_FLOAT ? sums[r][v] + more : (vec)((uvec)sums[r][v] + (uvec)more);
             }
         }
     }
-    bool clips = !t.integers && s->clips;
+    bool clips = t.element == ND_ONE_FLOAT && s->clips;
     limits clip = s->clip;
     int64_t stride = output->stride;
     float *out = output->data + row * stride;
@@ -115,6 +123,16 @@ VEC_INLINE void store_tile(tiling t, tile_sums sums, const strip *s, int64_t row
             vec_store_up_to(out + (int64_t)v * VEC_LANES, lanes_of(t, v, columns),
                             clips ? vec_clamp(sums[r][v], vec_set(clip.low), vec_set(clip.high))
                                   : sums[r][v]);
+    }
+}
+
+VEC_INLINE void fetch_tile(tiling t, const float *data, int64_t row, int64_t stride)
+{
+    UNROLLED
+    for (int r = 0; r < t.rows; r++) {
+        UNROLLED
+        for (int column = 0; column < t.vectors * VEC_LANES; column += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(data + (row + r) * stride + column);
     }
 }
 
@@ -129,8 +147,13 @@ VEC_INLINE void multiply_tiles(tiling t, strip *s, int64_t row, int64_t end_row)
             for (int r = 0; r < t.rows; r++)
                 sums[r][v] = bias;
         }
+        if (t.element == ND_ONE_FLOAT && s->panel_bytes >= LONG_PANEL) {
+            fetch_tile(t, s->output.data, row, s->output.stride);
+            if (s->output.addend)
+                fetch_tile(t, s->output.addend, row, s->output.addend_stride);
+        }
         add_runs(t, sums, s, row);
-        if (s->columns == (int64_t)t.vectors * VEC_LANES)
+        if (t.element == ND_ONE_FLOAT && s->columns == (int64_t)t.vectors * VEC_LANES)
             store_tile(t, sums, s, row, (int64_t)t.vectors * VEC_LANES);
         else
             store_tile(t, sums, s, row, s->columns);
@@ -143,18 +166,20 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
 #define EACH_WIDTH(X, rows) X(rows, 1) X(rows, 2) X(rows, 4) X(rows, 8)
 #define EACH_TILE(X)                                                                                         \
     EACH_WIDTH(X, 1) EACH_WIDTH(X, 2) EACH_WIDTH(X, 3) EACH_WIDTH(X, 4) EACH_WIDTH(X, 5) EACH_WIDTH(X, 6)
-#define DEFINE_TILES(name, rows, vectors, integers)                                                          \
+#define DEFINE_ONE(name, rows, vectors, element)                                                             \
     static void name##_##rows##x##vectors(strip *s, int64_t row, int64_t end_row)                            \
     {                                                                                                        \
         if ((rows) * (vectors) <= MOST_SUMS)                                                                 \
-            multiply_tiles((tiling){rows, vectors, integers}, s, row, end_row);                              \
+            multiply_tiles((tiling){rows, vectors, element}, s, row, end_row);                               \
     }
-#define DEFINE_BOTH(rows, vectors)                                                                           \
-    DEFINE_TILES(floats, rows, vectors, false) DEFINE_TILES(integers, rows, vectors, true)
-#define NAME_BOTH(rows, vectors) [rows][vectors] = {floats_##rows##x##vectors, integers_##rows##x##vectors},
+#define DEFINE_ALL(rows, vectors)                                                                            \
+    DEFINE_ONE(floats, rows, vectors, ND_ONE_FLOAT)                                                          \
+    DEFINE_ONE(pairs, rows, vectors, ND_TWO_BYTES) DEFINE_ONE(quads, rows, vectors, ND_FOUR_BYTES)
+#define NAME_ALL(rows, vectors)                                                                              \
+    [rows][vectors] = {floats_##rows##x##vectors, pairs_##rows##x##vectors, quads_##rows##x##vectors},
 
-EACH_TILE(DEFINE_BOTH)
-static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1][2] = {EACH_TILE(NAME_BOTH)};
+EACH_TILE(DEFINE_ALL)
+static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1][ND_ELEMENT_COUNT] = {EACH_TILE(NAME_ALL)};
 
 /* Lists where the elements [first, first + count) of a row lie, and returns the end of the list. */
 static run *list_runs(const nd_block *block, int64_t first, int64_t count, run *list)
@@ -173,8 +198,9 @@ static run *list_runs(const nd_block *block, int64_t first, int64_t count, run *
     return list;
 }
 
-VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *output, bool integers)
+VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *output)
 {
+    nd_element element = block->matrix.element;
     /* Tiles of nearly equal height, as a very low one cannot keep the multipliers busy. */
     int64_t tile_count = bd_ceil_div(block->row_count, ND_TILE_ROWS);
     int64_t height = bd_ceil_div(block->row_count, tile_count);
@@ -185,19 +211,19 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
         while (vectors * height > MOST_SUMS || (vectors - 1) * VEC_LANES >= columns - column)
             vectors /= 2;
         int64_t strip_bytes = (vectors + 1) / 2 * s->panel_bytes;
-        uint32_t round_bytes = (uint32_t)(STEPS * vectors * VEC_LANES * element_bytes(integers));
+        uint32_t round_bytes = (uint32_t)(STEPS * vectors * VEC_LANES * element_bytes(element));
         s->columns = BD_MIN(vectors * VEC_LANES, columns - column);
         s->output = nd_output_at(output, 0, column);
         s->ahead = (uintptr_t)s->weights + (uintptr_t)strip_bytes;
         s->ahead_step = BD_MIN(round_bytes / (uint32_t)tile_count + 1, CACHE_LINE);
-        tiles[height][vectors][integers](s, 0, tall_rows);
+        tiles[height][vectors][element](s, 0, tall_rows);
         if (tall_rows < block->row_count)
-            tiles[height - 1][vectors][integers](s, tall_rows, block->row_count);
+            tiles[height - 1][vectors][element](s, tall_rows, block->row_count);
         s->weights += strip_bytes;
     }
 }
 
-VEC_INLINE void multiply(const nd_block *block, bool integers)
+void KERNEL(nd_nn_multiply)(const nd_block *block)
 {
     run runs[ND_PASS_DEPTH];
     nd_output output = block->output;
@@ -209,26 +235,16 @@ VEC_INLINE void multiply(const nd_block *block, bool integers)
         s.rows = block->rows;
         s.runs = runs;
         s.runs_end = list_runs(block, done, at.rows_left, runs);
-        s.weights = (const char *)block->matrix.data + start * element_bytes(integers);
-        s.panel_bytes = at.panel_stride * element_bytes(integers);
+        s.weights = (const char *)block->matrix.data + start * element_bytes(block->matrix.element);
+        s.panel_bytes = at.panel_stride * element_bytes(block->matrix.element);
         done += at.rows_left;
         s.clip = limits_of(&output.activation);
         s.clips = done == block->matrix.depth && (s.clip.low != -INFINITY || s.clip.high != INFINITY);
-        multiply_pass(block, &s, &output, integers);
+        multiply_pass(block, &s, &output);
         output.bias = NULL;
         output.addend = output.data;
         output.addend_stride = output.stride;
     } while (done < block->matrix.depth);
-}
-
-void KERNEL(nd_nn_multiply)(const nd_block *block)
-{
-    multiply(block, false);
     if (needs_second_pass(&block->output.activation))
         KERNEL(nd_nn_activate)(&block->output, 0, block->row_count, block->end_column - block->first_column);
-}
-
-void KERNEL(nd_nn_multiply_integers)(const nd_block *block)
-{
-    multiply(block, true);
 }

@@ -63,17 +63,22 @@ VEC_INLINE ivec load_centred(const void *x, nd_dtype dtype, int64_t i, int64_t l
     return values - (flip + q.zero_point);
 }
 
-int32_t KERNEL(nd_nn_widen)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
-                            int16_t *out)
+int32_t KERNEL(nd_nn_make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                               nd_element element, void *out)
 {
+    int32_t zero_point = nd_unsigned_zero_point(quantization, dtype);
     uvec totals = {0};
     for (int64_t i = 0; i < count; i += VEC_LANES) {
         ivec values = load_centred(x, dtype, i, count - i, quantization);
         if (__builtin_expect(count - i < VEC_LANES, 0))
             values &= vec_first_lanes((size_t)(count - i));
         totals += (uvec)values;
-        short_vec halves = __builtin_convertvector(values, short_vec);
-        memcpy(out + i, &halves, sizeof halves);
+        short_vec halves = __builtin_convertvector(values + zero_point, short_vec);
+        byte_vec bytes = __builtin_convertvector(halves, byte_vec);
+        if (element == ND_TWO_BYTES)
+            memcpy((int16_t *)out + i, &halves, sizeof halves);
+        else
+            memcpy((uint8_t *)out + i, &bytes, sizeof bytes);
     }
     uint32_t total = 0;
     for (int lane = 0; lane < VEC_LANES; lane++)
@@ -89,9 +94,10 @@ void KERNEL(nd_nn_finish_sums)(const nd_sums *sums, const nd_output *output)
     for (int64_t i = 0; i < s.columns; i += VEC_LANES) {
         int64_t left = s.columns - i;
         uvec exact = (uvec)vec_load_up_to((const float *)s.sums + i, left) -
-                     (uvec)vec_load((const float *)s.zero_points + i) * (uint32_t)s.row_total;
+                     (uvec)vec_load((const float *)s.zero_points + i) * (uint32_t)s.row_total -
+                     (uvec)vec_load((const float *)s.column_totals + i) * (uint32_t)s.row.zero_point;
         if (s.scales) {
-            vec real = vec_from_ints((ivec)exact) * (vec_load(s.scales + i) * s.row_scale);
+            vec real = vec_from_ints((ivec)exact) * (vec_load(s.scales + i) * s.row.scale);
             store_sums(&out, clip, 0, i, left, real + load_bias(&out, i, left));
         } else {
             vec_store_up_to(out.data + i, left, (vec)exact);

@@ -13,7 +13,6 @@ enum {
 void KERNEL(nd_nn_pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source,
                         float factor);
 void KERNEL(nd_nn_multiply)(const nd_block *block);
-void KERNEL(nd_nn_multiply_integers)(const nd_block *block);
 void KERNEL(nd_nn_winograd_weights)(const float *taps, int64_t size, float *points);
 void KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
 void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
@@ -24,8 +23,8 @@ void KERNEL(nd_nn_softmax)(float *rows, int64_t stride, int64_t count, int64_t l
 void KERNEL(nd_nn_range)(const float *x, int64_t count, float *least, float *greatest);
 void KERNEL(nd_nn_quantize)(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype,
                             void *out);
-int32_t KERNEL(nd_nn_widen)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
-                            int16_t *out);
+int32_t KERNEL(nd_nn_make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                               nd_element element, void *out);
 void KERNEL(nd_nn_finish_sums)(const nd_sums *sums, const nd_output *output);
 
 /* Applies the output's activation in place to some of its rows. */

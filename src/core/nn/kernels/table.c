@@ -4,7 +4,6 @@ const nd_nn_kernels KERNEL(nd_nn_current) = {
     .panel_width = PANEL_WIDTH,
     .pack = KERNEL(nd_nn_pack),
     .multiply = KERNEL(nd_nn_multiply),
-    .multiply_integers = KERNEL(nd_nn_multiply_integers),
     .winograd_weights = KERNEL(nd_nn_winograd_weights),
     .winograd_input = KERNEL(nd_nn_winograd_input),
     .winograd_output = KERNEL(nd_nn_winograd_output),
@@ -14,6 +13,6 @@ const nd_nn_kernels KERNEL(nd_nn_current) = {
     .softmax = KERNEL(nd_nn_softmax),
     .range = KERNEL(nd_nn_range),
     .quantize = KERNEL(nd_nn_quantize),
-    .widen = KERNEL(nd_nn_widen),
+    .make_row = KERNEL(nd_nn_make_row),
     .finish_sums = KERNEL(nd_nn_finish_sums),
 };

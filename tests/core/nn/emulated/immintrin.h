@@ -55,4 +55,13 @@ static inline __m512i _mm512_madd_epi16(__m512i a, __m512i b)
     return (__m512i)EMULATE(emulated_words,
                             (uint32_t)(x[2 * i] * y[2 * i]) + (uint32_t)(x[2 * i + 1] * y[2 * i + 1]));
 }
+
+static inline __m512i _mm512_maddubs_epi16(__m512i a, __m512i b)
+{
+    const uint8_t *x = (const uint8_t *)&a;
+    const int8_t *y = (const int8_t *)&b;
+    return (__m512i)EMULATE(
+        emulated_halves,
+        (int16_t)fmin(fmax(x[2 * i] * y[2 * i] + x[2 * i + 1] * y[2 * i + 1], INT16_MIN), INT16_MAX));
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
