@@ -1,0 +1,391 @@
+"""Each pass fires where it should, leaves near misses alone, and changes no answer."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tools.harness import Case, InferError, Suite, assert_same_bits, model_from_text, normal, run_batchd
+
+
+def f32(value):
+    return np.array(value, np.float32)
+
+
+CONSTANTS = {
+    "w": normal(8, 8) / 3,
+    "w2": normal(8, 8, seed=1) / 3,
+    "b": normal(8),
+    "g": normal(8, seed=1),
+    "variance": normal(8) ** 2,
+    "b3": normal(1, 1, 8),
+    "column": normal(8, 1),
+    "k": normal(8, 8, 3, 3) / 8,
+    "k1": normal(8, 8, 1, 1) / 3,
+    "k2": normal(8, 8, 1, 1, seed=1) / 3,
+    "line": normal(8, 8, 3) / 5,
+    "planes": normal(8, 1, 1),
+    "picture": normal(8, 8),
+    "spatial": np.array([2, 3]),
+    "last": np.array([-1]),
+    "second": np.array([1]),
+    "split": np.array([0, 0, 2, 4]),
+    "join": np.array([0, 0, 8]),
+    "huge": f32(3e38),
+    "lowest": f32(-np.inf),
+    "deep_one": f32([[[1]]]),
+    "root2": f32(2**0.5),
+    "c": f32(0.044715),
+    "root": f32((2 / np.pi) ** 0.5),
+    "eps": f32(1e-3),
+    **{
+        name: f32(value)
+        for name, value in {"zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "six": 6}.items()
+    },
+}
+STEPS = {}
+ROWS, IMAGES = "float[N,S,8] x", "float[N,8,8,W] x"
+EXTENTS = [{"N": 2, "S": 5, "W": 8}, {"N": 1, "S": 3, "W": 8}, {"N": 1, "S": 5, "W": 5}]
+
+
+def graph(name, inputs, body, steps, outputs="y", opset=20, constants=None):
+    """A case whose plan must compute exactly `steps`, which are separated by spaces."""
+    used = {
+        key: value for key, value in (CONSTANTS | (constants or {})).items() if re.search(rf"\b{key}\b", body)
+    }
+    model = model_from_text(f"({inputs}) => ({outputs}) {{ {body} }}", used, opset)
+    declared = re.findall(r"\[(.*?)\] (\w+)", inputs)
+    requests = [
+        {
+            key: normal(*(extents.get(dim) or int(dim) for dim in dims.split(",")), seed=9 * i + j)
+            for j, (dims, key) in enumerate(declared)
+        }
+        for i, extents in enumerate(EXTENTS)
+    ]
+    STEPS[name] = steps.split()
+    return Case(name, model, requests)
+
+
+def rows(name, body, steps, **options):
+    return graph(name, ROWS, body, steps, **options)
+
+
+def images(name, body, steps, **options):
+    """The steps between the transposes at the two ends."""
+    return graph(name, IMAGES, body, f"ChannelsLast {steps} ChannelsFirst", **options)
+
+
+EPILOGUES = [
+    rows("bias_relu", "p = MatMul(x, w) s = Add(b, p) y = Relu(s)", "MatMul+Add+Relu"),
+    rows("residual", "p = MatMul(x, w) s = Add(p, b) t = Add(x, s) y = Tanh(t)", "MatMul+Add+Add+Tanh"),
+    rows("clip", "p = MatMul(x, w) y = Clip(p, , half)", "MatMul+Clip"),
+    rows("leaky", "p = MatMul(x, w) y = LeakyRelu<alpha=0.3>(p)", "MatMul+LeakyRelu"),
+    rows("tanh_gelu_op", 'p = MatMul(x, w) y = Gelu<approximate="tanh">(p)', "MatMul+Gelu"),
+    rows("crossed_clip", "p = MatMul(x, w) y = Clip(p, one, zero)", "MatMul Clip"),
+    rows("sums_are_an_output", "p = MatMul(x, w) y = Relu(p)", "MatMul Relu", outputs="y, p"),
+    rows("doubled", "p = MatMul(x, w) y = Add(p, p)", "MatMul Add"),
+    rows(
+        "shared_weights",
+        "p = MatMul(x, w) q = Relu(p) r = MatMul(q, w) y = Mul(r, g)",
+        "MatMul+Relu MatMul Mul",
+    ),
+    graph(
+        "bias_adds_an_axis", "float[S,8] x", "p = MatMul(x, w) s = Add(p, b3) y = Relu(s)", "MatMul+Add+Relu"
+    ),
+    graph("bias_by_row", "float[N,8,8] x", "p = MatMul(x, w) y = Add(p, column)", "MatMul Add"),
+    graph(
+        "residual_repeats",
+        f"{ROWS}, float[N,1,8] r",
+        "p = MatMul(x, w) s = Add(p, r) y = Relu(s)",
+        "MatMul+Add+Relu",
+    ),
+    graph("sums_repeat", "float[N,1,8] x, float[N,S,8] r", "p = MatMul(x, w) y = Add(p, r)", "MatMul+Add"),
+    graph("crossed_shapes", "float[S,1,8] x, float[1,S,8] r", "p = MatMul(x, w) y = Add(p, r)", "MatMul+Add"),
+]
+
+CONV = "Conv<pads=[1,1,1,1]>"
+FOLDS = [
+    rows("scale", "p = MatMul(x, w) s = Add(p, b) t = Div(s, g) y = Sub(t, b)", "MatMul+Add+Div+Sub"),
+    rows("reversed_div", "p = MatMul(x, w) y = Div(g, p)", "MatMul Div"),
+    rows("reversed_sub", "p = MatMul(x, w) y = Sub(g, p)", "MatMul Sub"),
+    graph("scale_adds_an_axis", "float[S,8] x", "p = MatMul(x, w) y = Mul(p, b3)", "MatMul Mul"),
+    images(
+        "batch_norm",
+        f"p = {CONV}(x, k, b) n = BatchNormalization(p, g, b, g, variance) s = Add(n, x) y = Relu(s)",
+        "Conv+BatchNormalization+Add+Relu",
+    ),
+    images("channel_scale", "p = Conv(x, k1) y = Mul(planes, p)", "Conv+Mul"),
+    images("scale_by_width", "p = Conv(x, k1) y = Mul(p, column)", "Conv Mul"),
+    graph(
+        "norm_over_rows",
+        "float[N,8,8] x",
+        "p = MatMul(x, w) y = BatchNormalization(p, g, b, g, variance)",
+        "MatMul BatchNormalization",
+    ),
+]
+
+ERF = "d = Div(x, root2) e = Erf(d) gate = Add(e, one)"
+TANH = "t = Mul(cube, c) s = Add(x, t) a = Mul(root, s) h = Tanh(a) gate = Add(h, one) u = Mul(x, half) y = Mul(u, gate)"
+RELU6 = "s = Add(x, three) gate = Clip(s, zero, six)"
+ACTIVATIONS = [
+    rows("gelu_halved_last", f"{ERF} p = Mul(x, gate) y = Mul(p, half)", "Gelu"),
+    rows("gelu_halved_gate", f"{ERF} p = Mul(half, gate) y = Mul(x, p)", "Gelu"),
+    rows("gelu_halved_input", f"{ERF} p = Div(x, two) y = Mul(p, gate)", "Gelu"),
+    rows("gelu_not_halved", f"{ERF} p = Mul(x, gate) y = Mul(p, three)", "Div Erf Add Mul Mul"),
+    rows("gelu_of_another", f"{ERF} n = Neg(x) p = Mul(n, gate) y = Mul(p, half)", "Div Erf Add Neg Mul Mul"),
+    rows(
+        "gelu_shows_its_erf",
+        f"{ERF} p = Mul(x, gate) y = Mul(p, half)",
+        "Div Erf Add Mul Mul",
+        outputs="y, e",
+    ),
+    graph(
+        "gelu_adds_axes",
+        "float[S] x",
+        "d = Div(x, root2) e = Erf(d) s = Add(e, deep_one) p = Mul(x, s) y = Mul(p, half)",
+        "Gelu",
+    ),
+    rows("tanh_gelu_power", f"cube = Pow(x, three) {TANH}", "TanhGelu"),
+    rows("tanh_gelu_products", f"square = Mul(x, x) cube = Mul(x, square) {TANH}", "TanhGelu"),
+    rows("tanh_gelu_square", f"cube = Pow(x, two) {TANH}", "Pow Mul Add Mul Tanh Add Mul Mul"),
+    rows("swish", "p = MatMul(x, w) s = Sigmoid(p) y = Mul(p, s)", "MatMul+Sigmoid+Mul"),
+    rows("quick_gelu", "a = Mul(x, three) s = Sigmoid(a) y = Mul(x, s)", "Mul+Sigmoid+Mul"),
+    rows("swish_of_a_scale", "a = Mul(x, three) s = Sigmoid(a) y = Mul(a, s)", "Mul Sigmoid+Mul"),
+    rows("hard_swish", "s = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, s)", "HardSigmoid+Mul"),
+    rows("other_hard_sigmoid", "s = HardSigmoid(x) y = Mul(x, s)", "HardSigmoid Mul"),
+    rows("relu6_swish", f"{RELU6} p = Mul(x, gate) y = Div(p, six)", "Add+Clip+Mul+Div"),
+]
+
+
+def norm(axes="last", centre="m = ReduceMean(x, AXES) d = Sub(x, m)", tail="s = Mul(n, g) y = Add(s, b)"):
+    spread = "q = Pow(d, two) v = ReduceMean(q, AXES) e = Add(v, eps) r = Sqrt(e) n = Div(d, r)"
+    return f"{centre} {spread} {tail}".replace("AXES", axes)
+
+
+NORMS = [
+    rows("layer_norm", norm(), "LayerNormalization"),
+    rows("layer_norm_bare", norm(tail="y = Neg(n)"), "LayerNormalization Neg"),
+    graph(
+        "layer_norm_scaled_by_row", "float[N,8,8] x", norm(tail="y = Mul(n, column)"), "LayerNormalization"
+    ),
+    graph("layer_norm_widened", "float[N,1,8] x", norm(tail="y = Mul(n, column)"), "LayerNormalization"),
+    rows("norm_of_columns", norm("second"), "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add"),
+    rows("rms_norm", norm(centre="d = Neg(x)"), "Neg RMSNormalization"),
+    rows(
+        "centred_otherwise",
+        norm(centre="m = ReduceMean(x, second) d = Sub(x, m)"),
+        "ReduceMean Sub RMSNormalization",
+    ),
+    images(
+        "norm_of_channels",
+        norm("second", "z = Conv(x, k1) m = ReduceMean(z, AXES) d = Sub(z, m)", "y = Mul(n, planes)"),
+        "Conv LayerNormalization",
+    ),
+]
+
+LAYOUTS = [
+    images(
+        "squeeze_excite",
+        f"p = {CONV}(x, k) m = ReduceMean(p, spatial) e = Conv(m, k1) s = Sigmoid(e) t = Mul(s, p) y = Conv(t, k2)",
+        "Conv ReduceMean Conv+Sigmoid Mul Conv",
+    ),
+    images(
+        "concat_split",
+        "p = Conv(x, k1) q = Conv(x, k2) j = Concat<axis=-2>(p, q) l, r = Split<axis=1, num_outputs=2>(j) y = Max(l, r)",
+        "Conv Conv Concat Split Max",
+    ),
+    images(
+        "convnext_block",
+        "p = Conv(x, k1) t = Transpose<perm=[0,2,3,1]>(p) m = MatMul(t, w) u = Transpose<perm=[0,3,1,2]>(m) s = Mul(planes, u) y = Add(s, p)",
+        "Conv MatMul+Mul+Add",
+    ),
+    graph(
+        "spatial_constant",
+        "float[N,8,8,8] x",
+        "p = Conv(x, k1) y = Add(p, picture)",
+        "ChannelsLast Conv Add ChannelsFirst",
+    ),
+    graph(
+        "mean_drops_axes",
+        IMAGES,
+        "p = Conv(x, k1) y = ReduceMean<keepdims=0>(p, spatial)",
+        "ChannelsLast Conv ReduceMean",
+    ),
+    graph(
+        "other_transpose",
+        IMAGES,
+        "p = Conv(x, k1) y = Transpose<perm=[3,1,0,2]>(p)",
+        "ChannelsLast Conv Transpose",
+    ),
+    graph("shape_only", IMAGES, "p = Conv(x, k) y = Shape<start=1, end=-1>(p)", "ChannelsLast Conv"),
+    graph(
+        "softmax_stops_it",
+        IMAGES,
+        "p = Conv(x, k1) y = Softmax<axis=1>(p)",
+        "ChannelsLast Conv ChannelsFirst Softmax",
+    ),
+    graph(
+        "lower_rank_stops_it",
+        f"{IMAGES}, float[W] r",
+        "p = Conv(x, k1) y = Mul(p, r)",
+        "ChannelsLast Conv ChannelsFirst Mul",
+    ),
+    graph(
+        "one_dimension",
+        "float[N,8,S] x",
+        "p = Conv<pads=[1,1]>(x, line) m = MaxPool<kernel_shape=[2]>(p) y = Transpose<perm=[0,2,1]>(m)",
+        "ChannelsLast Conv MaxPool",
+    ),
+]
+
+HEADS = """qs = Reshape(x, split) ks = Reshape(z, split) q = Transpose<perm=[0,2,1,3]>(qs)
+           v = Transpose<perm=[0,2,1,3]>(ks)"""
+KEYS = "kt = Transpose<perm=[0,2,3,1]>(ks)"
+MERGE = "t = Transpose<perm=[0,2,1,3]>(o) y = Reshape(t, join)"
+EAGER = f"{KEYS} p = MatMul(q, kt) d = Div(p, two) s = Add(m, d) a = Softmax(s) o = MatMul(a, v)"
+GUARDED = f"""{KEYS} sq = Mul(q, half) sk = Mul(kt, half) p = MatMul(sq, sk) hidden = Less(m, zero)
+              penalty = Where(hidden, lowest, zero) s = Add(p, penalty) a = Softmax(s) n = IsNaN(a)
+              safe = Where(n, zero, a) o = MatMul(safe, v)"""
+RESHAPED = """kh = Transpose<perm=[0,2,1,3]>(ks) flat = Reshape(kh, flat_shape) turned = Transpose<perm=[0,2,1]>(flat)
+              kt = Reshape(turned, turned_shape) p = MatMul(q, kt) a = Softmax(p) o = MatMul(a, v)"""
+
+
+def attention(name, core, steps, mask="N,1,1,6", **options):
+    """The keys and the values are both z."""
+    inputs = f"{ROWS}, float[N,6,8] z" + (f", float[{mask}] m" if re.search(r"\bm\b", core) else "")
+    return graph(name, inputs, f"{HEADS} {core} {MERGE}", steps, **options)
+
+
+def reshaped(name, flat):
+    shapes = {"flat_shape": np.array(flat), "turned_shape": np.array([-1, 2, 4, 6])}
+    return attention(name, RESHAPED, "Attention", constants=shapes)
+
+
+UNFUSED = "Transpose Transpose Transpose MatMul Div Add Softmax MatMul Transpose"
+ATTENTIONS = [
+    attention("eager", EAGER, "Attention"),
+    attention("mask_for_each_head", EAGER, "Attention", mask="2,S,6"),
+    attention("mask_for_each_query", EAGER, "Attention", mask="N,1,S,1"),
+    attention("two_masks", EAGER.replace("a = Softmax(s)", "s2 = Add(s, m) a = Softmax(s2)"), "Attention"),
+    attention(
+        "whole_rows_masked",
+        GUARDED.replace("Less(m, zero)", "Less(m, one)"),
+        "Less Where Attention",
+        mask="N,1,S,6",
+    ),
+    attention(
+        "operator",
+        "kh = Transpose<perm=[0,2,1,3]>(ks) o = Attention(q, kh, v, m)",
+        "Attention",
+        mask="S,6",
+        opset=23,
+    ),
+    attention("softmax_over_queries", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention"),
+    attention("older_softmax", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention", opset=11),
+    attention("weights_are_an_output", EAGER, UNFUSED, outputs="y, a"),
+    reshaped("reshaped_keys", [-1, 6, 4]),
+    reshaped("scrambled_keys", [-1, 3, 8]),
+    graph(
+        "no_heads",
+        f"{ROWS}, float[N,6,8] z",
+        "kt = Transpose<perm=[0,2,1]>(z) p = MatMul(x, kt) a = Softmax(p) y = MatMul(a, z)",
+        "Transpose+MatMul+Softmax+MatMul",
+    ),
+    graph(
+        "shared_keys",
+        f"{ROWS}, float[8,6] z, float[6,3] v",
+        "p = MatMul(x, z) a = Softmax(p) y = MatMul(a, v)",
+        "MatMul+Softmax+MatMul",
+    ),
+]
+
+BRANCHES = """total = ReduceSum<keepdims=0>(x) up = Greater(total, zero) y = If(up) <
+    then_branch = a () => (float[N,S,8] t) { p = MatMul(x, w) t = Relu(p) },
+    else_branch = z () => (float[N,S,8] e) { q = MatMul(x, w) e = Add(q, b) }>"""
+OTHERS = [
+    rows("dead_nodes", "p = MatMul(x, w) unused = Relu(p) same = Cast<to=1>(x) y = Neg(same)", "Neg"),
+    rows("subgraphs", BRANCHES, "ReduceSum Greater If"),
+]
+
+CASES = EPILOGUES + FOLDS + ACTIVATIONS + NORMS + LAYOUTS + ATTENTIONS + OTHERS
+
+
+def test_the_answers_stay(suite, case):
+    suite.check(case)
+
+
+def test_the_plan_has_the_expected_steps(case, tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(case.model.SerializeToString())
+
+    listing = run_batchd("inspect", path).stdout
+
+    assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == STEPS[case.name]
+
+
+@pytest.fixture(scope="module")
+def watchful():
+    with Suite(
+        [case for case in CASES if case.name != "whole_rows_masked"], {"engine.profiler": "any_panic"}
+    ) as server:
+        yield server
+
+
+def test_a_panic_mode_changes_no_bit(suite, watchful):
+    for case in CASES:
+        if case.name != "whole_rows_masked":
+            for actual, expected in zip(watchful.alone(case), suite.alone(case), strict=True):
+                assert_same_bits(actual, expected)
+
+
+def filled(value, *shape):
+    return np.full(shape, value, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "culprit"),
+    [
+        ("residual_repeats", {"x": filled(0, 1, 2, 8), "r": filled(-np.inf, 1, 1, 8)}, '"Add_s" (Add)'),
+        ("tanh_gelu_power", {"x": filled(1e20, 1, 1, 8)}, '"Pow_cube" (Pow)'),
+        ("layer_norm", {"x": normal(1, 1, 8) * f32(1e25)}, '"Pow_q" (Pow)'),
+        ("swish", {"x": filled(3e38, 1, 1, 8) * np.sign(CONSTANTS["w"][:, 0])}, '"MatMul_p" (MatMul)'),
+        (
+            "eager",
+            {"x": filled(1e30, 1, 2, 8), "z": filled(-1e30, 1, 6, 8), "m": filled(0, 1, 1, 1, 6)},
+            '"MatMul_p" (MatMul)',
+        ),
+        ("batch_norm", {"x": filled(3e38, 1, 8, 8, 8)}, '"Conv_p" (Conv+BatchNormalization)'),
+    ],
+    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
+)
+def test_a_fused_step_names_the_node_that_overflowed(watchful, name, inputs, culprit):
+    with pytest.raises(InferError, match=f"500: node {re.escape(culprit)}"):
+        watchful.infer(name, inputs)
+
+
+def test_a_nan_that_attention_discards_is_still_reported(serve):
+    case = next(case for case in CASES if case.name == "whole_rows_masked")
+    server = serve({"m": case.model}, {"engine.profiler": "nan_panic"})
+
+    with pytest.raises(InferError, match=r'500: node "Softmax_a" \(Softmax\)'):
+        server.infer("m", case.requests[0] | {"m": filled(0, 2, 1, 5, 6)})
+
+
+def test_a_scale_that_can_overflow_is_not_folded_out_of_sight(serve):
+    case = rows("huge_scale", "p = MatMul(x, w) s = Mul(p, huge) y = Tanh(s)", "")
+    server = serve({"m": case.model}, {"engine.profiler": "inf_panic"})
+
+    with pytest.raises(InferError, match=r'500: node "Mul_s" \(Mul\)'):
+        server.infer("m", case.requests[0])
+
+
+@pytest.mark.heavy
+def test_weights_that_many_layers_share_are_held_once(serve):
+    def resident(layers):
+        body = " ".join(f"p{i} = MatMul(x{i}, big) x{i + 1} = Relu(p{i})" for i in range(layers))
+        model = model_from_text(f"(float[N,1024] x0) => (x{layers}) {{ {body} }}", {"big": weights})
+        return serve({"m": model}).resident_bytes()
+
+    weights = normal(1024, 1024)
+
+    assert resident(12) - resident(1) < weights.nbytes
