@@ -106,6 +106,11 @@ def test_extreme_parameters_are_answered_or_refused(server, model):
         assert reply.status in {200, 400, 413}, (shape, lists, reply.body)
 
 
+def test_resize_refuses_an_extent_that_its_coordinates_cannot_count(server):
+    with pytest.raises(InferError, match="413: .*cannot resize axis 1 to 16777217; the most is 16777216"):
+        server.infer("resize", request([1, 2**24 + 1]))
+
+
 def test_every_small_slice_is_onnxruntimes(server):
     oracle = Oracle(MODELS["slice"])
     for start, end, step in itertools.product(range(-5, 6), range(-5, 6), (-3, -1, 1, 2)):

@@ -103,6 +103,7 @@ SHAPES = [
     node("Slice", x, ints(-3), ints(3), ints(0)),
     node("Slice", x, ints(-1), ints(-9), ints(0), ints(-1), calls=ALONE),
     node("Tile", words, ints(1, 2, 3)),
+    node("Tile", cube, ints(1, 2, 700)),
     node("Tile", x, ints(2, 1), calls=ALONE),
     node("Pad", cube, pads=[0, 1, 2, 0, 0, 1], value=1.5, opset=7),
     node("Pad", tied, ints(2, -1), np.int64(7), ints(-1)),

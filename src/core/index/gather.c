@@ -246,23 +246,42 @@ bd_status nd_one_hot(const nd_array *indices, int axis, const nd_array *values, 
                        .out = out);
 }
 
-/* One entry an axis, up to the last that is mapped. */
-typedef struct remap_level {
-    const int64_t *picks; /* NULL if the axis is not mapped */
-    int64_t count;
-    size_t from_size, to_size;
-} remap_level;
+/* One pass of a remap, which covers a stretch of the last mapped axis, so that memory stays bounded. */
+typedef struct remap_pass {
+    const nd_array *x, *out;
+    const nd_mapping *mapping;
+    int last;
+    int64_t first, count;
+    int64_t picks[1024];
+} remap_pass;
 
-static void remap_from(const remap_level *level, const remap_level *last, char *to, const char *from)
+static int64_t mapped_pick(const nd_array *x, const nd_mapping *mapping, int axis, int64_t index)
 {
-    if (level == last) {
-        move_picked(to, from, level->picks, level->count, level->to_size);
+    int64_t source = mapping->axes & ND_AXIS(axis) ? mapping->source(mapping->context, axis, index) : index;
+    return source >= 0 && source < x->shape.dims[axis] ? source : NO_PICK;
+}
+
+static bool has_gaps(const nd_array *x, const nd_mapping *mapping, const nd_array *out)
+{
+    for (int axis = 0; axis < out->shape.rank; axis++)
+        for (int64_t i = 0; (mapping->axes & ND_AXIS(axis)) && i < out->shape.dims[axis]; i++)
+            if (mapped_pick(x, mapping, axis, i) == NO_PICK)
+                return true;
+    return false;
+}
+
+static void remap_from(const remap_pass *pass, int axis, char *to, const char *from)
+{
+    size_t to_size = block_size(pass->out, axis + 1);
+    if (axis == pass->last) {
+        move_picked(to + pass->first * to_size, from, pass->picks, pass->count, to_size);
         return;
     }
-    for (int64_t i = 0; i < level->count; i++) {
-        int64_t pick = level->picks ? level->picks[i] : i;
+    size_t from_size = block_size(pass->x, axis + 1);
+    for (int64_t i = 0; i < pass->out->shape.dims[axis]; i++) {
+        int64_t pick = mapped_pick(pass->x, pass->mapping, axis, i);
         if (pick != NO_PICK)
-            remap_from(level + 1, last, to + i * level->to_size, from + pick * level->from_size);
+            remap_from(pass, axis + 1, to + i * to_size, from + pick * from_size);
     }
 }
 
@@ -272,29 +291,15 @@ static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_ar
         return fill_with(mapping->fill, out, err);
     if (!mapping->axes)
         return nd_copy(x, out, err);
-    int last = 31 - __builtin_clz(mapping->axes);
-    int64_t total = 0;
-    for (int axis = 0; axis <= last; axis++)
-        total += mapping->axes & ND_AXIS(axis) ? out->shape.dims[axis] : 0;
-    ND_AUTO picks = {0};
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(total), ND_C, &picks, err));
-
-    remap_level levels[ND_MAX_RANK] = {0};
-    int64_t *next = picks.data;
-    bool has_gaps = false;
-    for (int axis = 0; axis <= last; axis++) {
-        bool is_mapped = mapping->axes & ND_AXIS(axis);
-        levels[axis] = (remap_level){is_mapped ? next : NULL, out->shape.dims[axis], block_size(x, axis + 1),
-                                     block_size(out, axis + 1)};
-        for (int64_t i = 0; is_mapped && i < out->shape.dims[axis]; i++) {
-            int64_t source = mapping->source(mapping->context, axis, i);
-            *next = source >= 0 && source < x->shape.dims[axis] ? source : NO_PICK;
-            has_gaps |= *next++ == NO_PICK;
-        }
-    }
-    if (has_gaps)
+    if (has_gaps(x, mapping, out))
         BD_TRY(fill_with(mapping->fill, out, err));
-    remap_from(levels, &levels[last], out->data, x->data);
+    remap_pass pass = {x, out, mapping, .last = 31 - __builtin_clz(mapping->axes)};
+    for (int64_t extent = out->shape.dims[pass.last]; pass.first < extent; pass.first += pass.count) {
+        pass.count = BD_MIN(extent - pass.first, (int64_t)BD_COUNT(pass.picks));
+        for (int64_t i = 0; i < pass.count; i++)
+            pass.picks[i] = mapped_pick(x, mapping, pass.last, pass.first + i);
+        remap_from(&pass, 0, out->data, x->data);
+    }
     return BD_OK;
 }
 

@@ -2,11 +2,13 @@
 #include "core/view.h"
 #include "model/ops/tensor/tensor.h"
 
-/* Empty if the attribute is absent. */
+/* The state is the permutation, which is empty if the attribute is absent. */
 static bd_status transpose_prepare(bd_node *node, bd_error *err)
 {
     const nd_array *permutation = bd_attr_array(node, "perm");
     int rank = permutation ? (int)BD_MIN(nd_count(permutation), ND_MAX_RANK) : 0;
+    if (rank > 0)
+        set_known_rank(node, rank);
     return bd_read_axes(permutation, rank, node->state, err);
 }
 

@@ -48,6 +48,10 @@ enum {
     SIZES
 };
 
+enum {
+    MAX_EXTENT = 1 << 24 /* past which a float32 cannot tell neighbouring indices apart */
+};
+
 typedef struct method {
     int mode, transform, rounding, policy;
     bool antialias, excludes_outside;
@@ -183,8 +187,12 @@ static bd_status resize_infer(const bd_node *node, const nd_array *in, nd_array 
     geometry g;
     BD_TRY(measure(node, in, NULL, &g, err));
     out[0].shape = in[0].shape;
-    for (int axis = 0; axis < in[0].shape.rank; axis++)
-        out[0].shape.dims[axis] = g.spans[axis].to;
+    for (int axis = 0; axis < in[0].shape.rank; axis++) {
+        int64_t extent = out[0].shape.dims[axis] = g.spans[axis].to;
+        if ((g.changed & ND_AXIS(axis)) && extent > MAX_EXTENT)
+            return bd_fail(err, BD_TOO_LARGE, "cannot resize axis %d to %" PRId64 "; the most is %d", axis,
+                           extent, MAX_EXTENT);
+    }
     return BD_OK;
 }
 
@@ -349,7 +357,7 @@ static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *o
 
 #define RESIZING(onnx_name, since)                                                                           \
     .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL), \
-    .note = "linear and cubic modes take floats only", .flags = BD_OP_KEEPS_RANK,                            \
+    .note = "linear and cubic modes take floats only; extents up to 2^24", .flags = BD_OP_KEEPS_RANK,        \
     .shape_inputs = ~BD_INPUT(0), .state_size = sizeof(method), .prepare = resize_prepare,                   \
     .infer = resize_infer, .stacking = resize_stacking, .run = resize_run
 
