@@ -4,10 +4,13 @@
 
 #include "base/util.h"
 
-/* An automatic batch stops growing at either of these. By then the weights are amortised; past them
- * the values between steps leave the cache, and other models and urgent requests wait too long. */
-static const double BATCH_NS = 100e6;
-static const double BATCH_BYTES = 16 << 20;
+/* By then even large weights are amortised, and other models and urgent requests have waited enough. */
+static const double BATCH_NS = 150e6;
+
+/* A model that does little arithmetic for each byte is bound by memory, and has few weights to amortise,
+ * so its batch should stay in cache. One that does a lot hides the traffic, and gains from more rows. */
+static const double BATCH_BYTES_PER_INTENSITY = 64 << 10;
+static const double LEAST_BATCH_BYTES = 2 << 20, MOST_BATCH_BYTES = 64 << 20;
 
 /* Handing a batch to a worker and back costs about a twentieth of this. */
 static const double TINY_NS = 250e3;
@@ -70,6 +73,12 @@ bool bd_load_is_tiny(const bd_load *load, const bd_pace *pace)
     return load->incomplete_count == 0 && pace->ns_per_work > 0 && bd_pace_predict_ns(pace, load) <= TINY_NS;
 }
 
+static double share_of_bytes(const bd_load *load)
+{
+    double bytes = (double)bd_load_run_bytes(load), intensity = load->work / (bytes + 1);
+    return bytes / fmin(fmax(intensity * BATCH_BYTES_PER_INTENSITY, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
+}
+
 double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch_policy *policy,
                         uint64_t timeout_ns)
 {
@@ -79,5 +88,5 @@ double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch
         return (double)load->rows / (double)policy->max_batch_size;
     /* A request that arrives just after a batch starts must still be in time for the next. */
     double limit_ns = timeout_ns ? fmin(BATCH_NS, (double)timeout_ns / 2) : BATCH_NS;
-    return fmax(bd_pace_predict_ns(pace, load) / limit_ns, (double)bd_load_run_bytes(load) / BATCH_BYTES);
+    return fmax(bd_pace_predict_ns(pace, load) / limit_ns, share_of_bytes(load));
 }

@@ -70,22 +70,32 @@ static void the_pace_follows_measurements_and_shrugs_off_one_stall(BD_UNUSED voi
     assert_true(bd_load_is_tiny(&load, &pace));
 }
 
-static void an_automatic_batch_is_bounded_by_time_deadline_and_bytes(BD_UNUSED void **state)
+static void an_automatic_batch_is_bounded_by_time_and_by_deadlines(BD_UNUSED void **state)
 {
     bd_pace pace = {.ns_per_work = 1};
     bd_load light = {.count = 500, .rows = 500, .work = 5e6}, slow = {.count = 2, .work = 1e9};
-    bd_load wide = {.count = 2, .peak_bytes = 1 << 30};
 
     assert_true(bd_load_fullness(&light, &pace, &defaults, 0) < 1);
     assert_true(bd_load_fullness(&light, &pace, &defaults, 10 * BD_NS_PER_MS) > 1);
     assert_true(bd_load_fullness(&slow, &pace, &defaults, 0) > 1);
-    assert_true(bd_load_fullness(&wide, &pace, &defaults, 0) > 1);
+}
+
+static void more_arithmetic_for_each_byte_earns_a_batch_more_bytes(BD_UNUSED void **state)
+{
+    bd_pace pace = {.ns_per_work = 1e-9};
+    bd_load streaming = {.count = 4, .work = 1e8, .peak_bytes = 20 << 20};
+    bd_load dense = {.count = 4, .work = 2e10, .peak_bytes = 20 << 20};
+    bd_load vast = {.count = 4, .work = 1e14, .peak_bytes = 1 << 30};
+
+    assert_true(bd_load_fullness(&streaming, &pace, &defaults, 0) > 1);
+    assert_true(bd_load_fullness(&dense, &pace, &defaults, 0) < 1);
+    assert_true(bd_load_fullness(&vast, &pace, &defaults, 0) > 1);
 }
 
 static void a_model_that_proves_slower_than_its_estimate_gets_smaller_batches(BD_UNUSED void **state)
 {
     toy *model = new_model(defaults);
-    model->member_ns = 60 * BD_NS_PER_MS;
+    model->member_ns = 80 * BD_NS_PER_MS;
     occupy_worker(model);
     send_call(model, 1);
     send_call(model, 1);
@@ -309,7 +319,8 @@ int main(void)
         TEST(tiny_requests_run_as_one_batch_in_the_flush_though_workers_are_busy),
         TEST(work_that_is_untimed_unpredictable_or_large_stays_off_the_loop),
         TEST(the_pace_follows_measurements_and_shrugs_off_one_stall),
-        TEST(an_automatic_batch_is_bounded_by_time_deadline_and_bytes),
+        TEST(an_automatic_batch_is_bounded_by_time_and_by_deadlines),
+        TEST(more_arithmetic_for_each_byte_earns_a_batch_more_bytes),
         TEST(a_model_that_proves_slower_than_its_estimate_gets_smaller_batches),
         THREADED_TEST(every_idle_worker_takes_a_batch),
         TEST(a_slow_models_backlog_does_not_hold_up_a_fast_model),
