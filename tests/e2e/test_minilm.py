@@ -1,6 +1,7 @@
 """all-MiniLM-L6-v2 at its real size, from the hub's unchanged file."""
 
 import numpy as np
+import onnx
 import pytest
 
 from bench.workloads import sentences
@@ -17,7 +18,7 @@ def encoder(minilm):
 
 @pytest.fixture(scope="module")
 def server(encoder):
-    with Suite([encoder]) as suite:
+    with Suite([encoder], {"server.allow_control": True}) as suite:
         yield suite
 
 
@@ -29,6 +30,23 @@ def test_sentences_of_different_lengths_share_a_batch_and_keep_their_bits(server
     assert len({inputs["input_ids"].shape[1] for inputs in encoder.requests}) == 6
 
     server.check_together_against_alone(encoder)
+
+
+def test_each_product_with_constant_weights_is_one_call_for_a_ragged_batch(server, encoder):
+    graph = onnx.load(encoder.model).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    products = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    server.client.post("/v2/profile", {"mode": "methods", "reset": True}).checked()
+
+    server.together(encoder)
+
+    sites = server.client.get("/v2/profile").checked().json()["sites"]
+    server.client.post("/v2/profile", {"mode": "disabled"}).checked()
+    counts = {site["node"]: (site["calls"], site["members"]) for site in sites}
+    assert len(products) == 36
+    assert {name: counts.get(name) for name in products} == dict.fromkeys(
+        products, (1, len(encoder.requests))
+    )
 
 
 @pytest.mark.threaded

@@ -20,11 +20,13 @@ def _as_tensor(output: Any) -> Array:
 class Oracle:
     """A session of onnxruntime on one thread; call it with a request's inputs."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, optimise: bool = True) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1
         options.log_severity_level = 3
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # By default its int8 products saturate on x86 without VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
         source = str(model) if isinstance(model, Path) else model.SerializeToString()
