@@ -220,7 +220,7 @@ VEC_INLINE vec vec_add(vec a, vec b)
     {                                                                                                        \
         _Pragma("GCC unroll 4") for (int half = VEC_LANES / 2; half > 0; half /= 2)                          \
         {                                                                                                    \
-            vec other;                                                                                       \
+            vec other = x;                                                                                   \
             _Pragma("GCC unroll 16") for (int lane = 0; lane < VEC_LANES; lane++)                            \
             {                                                                                                \
                 other[lane] = x[lane ^ half];                                                                \
