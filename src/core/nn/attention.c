@@ -169,6 +169,8 @@ static bd_status attend(const nd_attention_member *members, size_t count, const 
     double work = 0;
     for (const nd_attention_member *m = members; m < members + count; m++) {
         BD_TRY(check_member(m, err));
+        if (nd_count(&m->out) == 0)
+            continue;
         head h;
         int64_t floats = lay_out(m, j.kernels->panel_width, NULL, &h);
         int64_t heads = nd_shape_span(&m->q.shape, 0, 2);

@@ -128,8 +128,9 @@ typedef struct nd_norm_row {
 
 /* One row of integer sums to finish. The arrays of the columns are padded to whole panels. */
 typedef struct nd_sums {
-    const int32_t *sums, *zero_points, *column_totals;
-    const float *scales; /* NULL to leave the output as int32_t */
+    const int32_t *sums, *column_totals;
+    const int32_t *zero_points; /* NULL if all are 0 */
+    const float *scales;        /* NULL to leave the output as int32_t */
     int64_t columns;
     int32_t row_total;   /* of the row's integers, less their zero point */
     nd_quantization row; /* of the unsigned integers that were multiplied */

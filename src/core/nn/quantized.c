@@ -44,6 +44,7 @@ struct nd_packed_int8 {
     nd_matrix matrix;              /* its data holds the arrays below as well */
     int32_t *zero_points, *totals; /* of each column's signed bytes */
     float *scales;
+    bool has_zero_points; /* other than 0 */
 };
 
 /* An unsigned byte is shifted down by 128, as is its zero point. */
@@ -55,7 +56,7 @@ static int8_t signed_byte(const nd_array *a, int64_t at)
 static nd_element element_for(const nd_array *weights)
 {
     const int64_t *strides = weights->strides;
-    for (int64_t row = 1; row < weights->shape.dims[0]; row += 2) {
+    for (int64_t row = 1; nd_count(weights) > 0 && row < weights->shape.dims[0]; row += 2) {
         for (int64_t column = 0; column < weights->shape.dims[1]; column++) {
             int64_t at = row * strides[0] + column * strides[1];
             if (abs(signed_byte(weights, at - strides[0]) + signed_byte(weights, at)) > INT16_MAX / UINT8_MAX)
@@ -75,7 +76,7 @@ static void pack_bytes(const nd_packed_int8 *packed, const nd_array *weights)
     int width = packed->kernels->panel_width;
     int64_t columns = packed->matrix.columns;
     int64_t group = rows_in(packed->matrix.element);
-    for (int64_t row = 0; row < packed->depth; row++) {
+    for (int64_t row = 0; columns > 0 && row < packed->depth; row++) {
         nd_matrix_row at = nd_matrix_find_row(&packed->matrix, row / group, width);
         int8_t *panel = (int8_t *)packed->matrix.data + group * at.start + row % group;
         for (int64_t first = 0; first < columns; first += width, panel += group * at.panel_stride) {
@@ -124,6 +125,7 @@ bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_point
     for (int64_t i = 0; i < columns; i++) {
         packed->zero_points[i] =
             zero_points ? signed_byte(zero_points, i % nd_count(zero_points)) : no_zero_point;
+        packed->has_zero_points |= packed->zero_points[i] != 0;
         packed->scales[i] = scales ? nd_floats_of(scales)[i % nd_count(scales)] : 1;
     }
     *out = BD_TAKE(packed);
@@ -177,7 +179,7 @@ static void make_rows(const job *j, int64_t count, float *to, ready_rows *rows)
 static void finish_rows(const job *j, const nd_block *block, const ready_rows *rows)
 {
     const nd_packed_int8 *w = j->weights;
-    nd_sums sums = {.zero_points = w->zero_points + block->first_column,
+    nd_sums sums = {.zero_points = w->has_zero_points ? w->zero_points + block->first_column : NULL,
                     .column_totals = w->totals + block->first_column,
                     .scales = j->dequantizes ? w->scales + block->first_column : NULL,
                     .columns = block->end_column - block->first_column};

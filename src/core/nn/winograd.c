@@ -141,14 +141,14 @@ bd_status nd_winograd_run(const nd_nn_kernels *kernels, const nd_matrix *first, 
 {
     job j = {kernels, first, scan, .tiles = scan->images * tiles_per_image(scan)};
     int64_t blocks = bd_ceil_div(j.tiles, most_tiles(first));
-    j.block_tiles = bd_ceil_div(j.tiles, blocks);
-    blocks = bd_ceil_div(j.tiles, j.block_tiles);
+    /* Threads take whole blocks, as many each, if there are enough; otherwise they share each stage. */
+    int64_t width = nd_parallel_width(ND_WINOGRAD_POINTS * point_work(&j, j.tiles));
+    bool enough = blocks >= width;
+    j.block_tiles = bd_ceil_div(j.tiles, enough ? bd_ceil_div(blocks, width) * width : blocks);
     j.input_stride = point_stride(j.block_tiles * first->depth);
     j.product_stride = point_stride(j.block_tiles * first->columns);
     size_t bytes = (size_t)(ND_WINOGRAD_POINTS * (j.input_stride + j.product_stride)) * sizeof(float);
-
-    /* Threads take whole blocks if there are enough to go round, and otherwise share each stage. */
-    int64_t work = ND_WINOGRAD_POINTS * point_work(&j, j.block_tiles);
-    bool enough = blocks >= 3 * (int64_t)nd_parallel_width(blocks * work);
-    return nd_parallel_with_scratch(blocks, enough ? work : 0, bytes, convolve_blocks, &j, err);
+    int64_t work = enough ? ND_WINOGRAD_POINTS * point_work(&j, j.block_tiles) : 0;
+    return nd_parallel_with_scratch(bd_ceil_div(j.tiles, j.block_tiles), work, bytes, convolve_blocks, &j,
+                                    err);
 }

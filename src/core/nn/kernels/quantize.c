@@ -4,21 +4,24 @@
 typedef int16_t short_vec __attribute__((vector_size(VEC_LANES * sizeof(int16_t))));
 typedef uint8_t byte_vec __attribute__((vector_size(VEC_LANES)));
 
+VEC_INLINE void widen_range(vec x, vec *low, vec *high)
+{
+    x = vec_zero_where(vec_is_nan(x), x);
+    *low = vec_min(x, *low);
+    *high = vec_max(x, *high);
+}
+
 void KERNEL(nd_nn_range)(const float *x, int64_t count, float *least, float *greatest)
 {
-    vec low[2] = {0};
-    vec high[2] = {0};
-    for (int64_t i = 0; i < count;) {
-        UNROLLED
-        for (int chain = 0; chain < 2 && i < count; chain++, i += VEC_LANES) {
-            vec values = vec_load_up_to(x + i, count - i);
-            values = vec_zero_where(vec_is_nan(values), values);
-            low[chain] = vec_min(values, low[chain]);
-            high[chain] = vec_max(values, high[chain]);
-        }
-    }
-    *least = vec_reduce_min(vec_min(low[0], low[1]));
-    *greatest = vec_reduce_max(vec_max(high[0], high[1]));
+    vec low = {0};
+    vec high = {0};
+    int64_t whole = count / VEC_LANES * VEC_LANES;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < whole; i += VEC_LANES)
+        widen_range(vec_load(x + i), &low, &high);
+    widen_range(vec_load_first(x + whole, (size_t)(count - whole)), &low, &high);
+    *least = vec_reduce_min(low);
+    *greatest = vec_reduce_max(high);
 }
 
 /* The quantised values less the zero point, for a type whose least value is `lowest`. NaN gives that. */
@@ -63,27 +66,49 @@ VEC_INLINE ivec load_centred(const void *x, nd_dtype dtype, int64_t i, int64_t l
     return values - (flip + q.zero_point);
 }
 
+/* Stores one vector of a row and returns it less the zero point, with 0 past the end. */
+VEC_INLINE uvec make_vector(const void *x, nd_dtype dtype, int64_t i, int64_t left, nd_quantization q,
+                            nd_element element, void *out)
+{
+    ivec values = load_centred(x, dtype, i, left, q);
+    if (left < VEC_LANES)
+        values &= vec_first_lanes((size_t)left);
+    short_vec halves = __builtin_convertvector(values + nd_unsigned_zero_point(q, dtype), short_vec);
+    byte_vec bytes = __builtin_convertvector(halves, byte_vec);
+    if (element == ND_TWO_BYTES)
+        memcpy((int16_t *)out + i, &halves, sizeof halves);
+    else
+        memcpy((uint8_t *)out + i, &bytes, sizeof bytes);
+    return (uvec)values;
+}
+
 int32_t KERNEL(nd_nn_make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
                                nd_element element, void *out)
 {
-    int32_t zero_point = nd_unsigned_zero_point(quantization, dtype);
     uvec totals = {0};
-    for (int64_t i = 0; i < count; i += VEC_LANES) {
-        ivec values = load_centred(x, dtype, i, count - i, quantization);
-        if (__builtin_expect(count - i < VEC_LANES, 0))
-            values &= vec_first_lanes((size_t)(count - i));
-        totals += (uvec)values;
-        short_vec halves = __builtin_convertvector(values + zero_point, short_vec);
-        byte_vec bytes = __builtin_convertvector(halves, byte_vec);
-        if (element == ND_TWO_BYTES)
-            memcpy((int16_t *)out + i, &halves, sizeof halves);
-        else
-            memcpy((uint8_t *)out + i, &bytes, sizeof bytes);
-    }
+    int64_t i = 0;
+    for (; dtype == ND_F32 && count - i >= VEC_LANES; i += VEC_LANES)
+        totals += make_vector(x, ND_F32, i, VEC_LANES, quantization, element, out);
+    for (; i < count; i += VEC_LANES)
+        totals += make_vector(x, dtype, i, count - i, quantization, element, out);
     uint32_t total = 0;
     for (int lane = 0; lane < VEC_LANES; lane++)
         total += totals[lane];
     return (int32_t)total;
+}
+
+VEC_INLINE void finish_vector(const nd_sums *s, const nd_output *out, limits clip, int64_t i, int64_t left)
+{
+    uvec exact = (uvec)vec_load_up_to((const float *)s->sums + i, left) -
+                 (uvec)vec_load((const float *)s->column_totals + i) * (uint32_t)s->row.zero_point;
+    if (s->zero_points)
+        exact -= (uvec)vec_load((const float *)s->zero_points + i) * (uint32_t)s->row_total;
+    if (s->scales) {
+        vec real = vec_from_ints((ivec)exact) * (vec_load(s->scales + i) * s->row.scale);
+        store_sums(out, clip, 0, i, left, real + load_bias(out, i, left));
+    } else {
+        vec_store_up_to(out->data + i, left, (vec)exact);
+    }
 }
 
 void KERNEL(nd_nn_finish_sums)(const nd_sums *sums, const nd_output *output)
@@ -91,18 +116,11 @@ void KERNEL(nd_nn_finish_sums)(const nd_sums *sums, const nd_output *output)
     const nd_sums s = *sums; /* copies that the stores cannot alias */
     const nd_output out = *output;
     limits clip = limits_of(&out.activation);
-    for (int64_t i = 0; i < s.columns; i += VEC_LANES) {
-        int64_t left = s.columns - i;
-        uvec exact = (uvec)vec_load_up_to((const float *)s.sums + i, left) -
-                     (uvec)vec_load((const float *)s.zero_points + i) * (uint32_t)s.row_total -
-                     (uvec)vec_load((const float *)s.column_totals + i) * (uint32_t)s.row.zero_point;
-        if (s.scales) {
-            vec real = vec_from_ints((ivec)exact) * (vec_load(s.scales + i) * s.row.scale);
-            store_sums(&out, clip, 0, i, left, real + load_bias(&out, i, left));
-        } else {
-            vec_store_up_to(out.data + i, left, (vec)exact);
-        }
-    }
+    int64_t i = 0;
+    for (; s.columns - i >= VEC_LANES; i += VEC_LANES)
+        finish_vector(&s, &out, clip, i, VEC_LANES);
+    if (i < s.columns)
+        finish_vector(&s, &out, clip, i, s.columns - i);
     if (needs_second_pass(&out.activation))
         KERNEL(nd_nn_activate)(output, 0, 1, s.columns);
 }

@@ -4,7 +4,12 @@
 #include "core/nn/kernels.h"
 #include "core/simd/functions.h"
 
+/* Instrumenting every copy of an unrolled loop would take minutes, and check nothing more. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UNROLLED _Pragma("GCC unroll 1")
+#else
 #define UNROLLED _Pragma("GCC unroll 32")
+#endif
 
 enum {
     PANEL_WIDTH = 2 * VEC_LANES
