@@ -60,17 +60,17 @@ def wrap(values: NDArray[Any], is_tad: bool = False) -> Array:
     )
 
 
-def _argument(value: str | float | Array | Sequence[Array]) -> object:
+def _argument(value: str | int | float | Array | Sequence[Array]) -> object:
     if isinstance(value, str):
         return constant(value)
     if isinstance(value, float):
         return ctypes.c_double(value)
     if isinstance(value, Array):
         return ctypes.byref(value)
-    return (Array * len(value))(*value) if isinstance(value, Sequence) else value
+        return value if isinstance(value, int) else (Array * len(value))(*value)
 
 
-def bind(function: str, *arguments: str | float | Array | Sequence[Array]) -> Callable[[], None]:
+def bind(function: str, *arguments: str | int | float | Array | Sequence[Array]) -> Callable[[], None]:
     """A call of one op. A string names an enumerator, and the error argument is added."""
     error = ctypes.create_string_buffer(ERROR_BYTES)
     op, values = _library()[function], (*map(_argument, arguments), error)

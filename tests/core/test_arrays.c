@@ -166,6 +166,16 @@ static void dup_is_independent_strings_included(BD_UNUSED void **state)
     assert_memory_equal(reversed[2].bytes, "a\0b", 3);
 }
 
+static void images_change_between_planes_and_pixels(BD_UNUSED void **state)
+{
+    for (int64_t channels = 1; channels <= 9; channels++, release_kept()) {
+        nd_array *planes = counting(ND_C, ND_SHAPE(2, channels, 37, 41), 0);
+        nd_array *view = KEEP(nd_permute, planes, ((int[]){0, 2, 3, 1})), *pixels = KEEP(nd_dup, view, ND_C);
+        check_same_bits(pixels, view, HERE);
+        check_same_bits(KEEP(nd_dup, KEEP(nd_permute, pixels, ((int[]){0, 3, 1, 2})), ND_C), planes, HERE);
+    }
+}
+
 static void joins_take_views_and_mixed_orders(BD_UNUSED void **state)
 {
     nd_array pair[] = {*counting(ND_C, ND_SHAPE(2, 2), 0), *transposed(counting(ND_C, ND_SHAPE(2, 2), 4))};
@@ -258,6 +268,7 @@ int main(void)
         TEST(tads_count_last_axis_fastest_in_either_order),
         TEST(only_a_vector_tad_has_an_element_wise_stride),
         TEST(dup_is_independent_strings_included),
+        TEST(images_change_between_planes_and_pixels),
         TEST(joins_take_views_and_mixed_orders),
         TEST(joins_refuse_what_does_not_fit),
         TEST(tearing_undoes_stacking),

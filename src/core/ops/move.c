@@ -53,10 +53,32 @@ static void gather(const nd_tile *tile)
     }
 }
 
+/* Three planes become pixels, as an image does on its way from NCHW to NHWC. */
+static bool try_interleave(const nd_tile *tile)
+{
+    const nd_loop_axis pixels = tile->inner, planes = tile->rows;
+    if (planes.extent != 3 || planes.steps[0] != 1 || pixels.extent < 4 || pixels.steps[0] != 3 ||
+        pixels.steps[1] != 1)
+        return false;
+    for (int64_t next = 0; next < pixels.extent; next += 4) {
+        int64_t at = BD_MIN(next, pixels.extent - 4);
+        const nd_bits4 *x = (const nd_bits4 *)tile->data[1] + at;
+        quad a = *(const quad *)x, b = *(const quad *)(x + planes.steps[1]),
+             c = *(const quad *)(x + 2 * planes.steps[1]);
+        quad ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7),
+             *out = (quad *)((nd_bits4 *)tile->data[0] + 3 * at);
+        out[0] = __builtin_shufflevector(__builtin_shufflevector(a, b, 0, 4, 1, 5), c, 0, 1, 4, 2);
+        out[1] = __builtin_shufflevector(__builtin_shufflevector(b, c, 0, 4, 1, 5), ab_high, 2, 3, 4, 5);
+        out[2] = __builtin_shufflevector(ab_high, c, 6, 2, 3, 7);
+    }
+    return true;
+}
+
 static bool try_transpose(const nd_tile *tile)
 {
+
     if (tile->inner.extent < 4 || tile->rows.extent < 4)
-        return false;
+        return try_interleave(tile);
     if (tile->inner.steps[0] == 1 && tile->rows.steps[1] == 1)
         transpose(tile, tile->inner, tile->rows);
     else if (tile->rows.steps[0] == 1 && tile->inner.steps[1] == 1)

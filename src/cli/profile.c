@@ -1,0 +1,144 @@
+/* `batchd profile` */
+#include <getopt.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "cli/bench/client.h"
+#include "cli/cli.h"
+#include "core/threads/pool.h"
+#include "server/codec/profile.h"
+#include "server/codec/rest.h"
+#include "server/codec/sample.h"
+#include "server/config/keys.h"
+#include "server/service/call.h"
+
+static const char help[] =
+    "Usage: batchd profile [--address ADDR] [--top N]\n"
+    "       batchd profile MODEL [REQUEST.json] [--batch N] [--count N] [--top N]\n\n"
+    "Shows where the time goes: by node and op, with GFLOP/s, stacking and layout penalties.\n"
+    "The first form reads a running server's profiler, which engine.profiler or POST /v2/profile\n"
+    "turns on. The second runs a model without a server, on a made-up request unless one is given;\n"
+    "a REQUEST of - is read from standard input.\n\n"
+    "Options:\n"
+    "      --address ADDR  the server, as HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
+    "      --batch N       copies of the request in a batch (4)\n"
+    "      --count N       batches to measure, after one that warms up (5)\n"
+    "      --top N         the most rows to show in a table (20)\n"
+    "  -h, --help          show this help\n";
+
+enum {
+    BATCH,
+    COUNT,
+    TOP,
+    NUMBER_COUNT,
+};
+
+/* They are read as the config file's values are. */
+static const bd_key_info number_flags[NUMBER_COUNT] = {
+    [BATCH] = {.name = "batch", .kind = BD_VALUE_COUNT, .least = 1, .most = 4096},
+    [COUNT] = {.name = "count", .kind = BD_VALUE_COUNT, .least = 1, .most = 1000000},
+    [TOP] = {.name = "top", .kind = BD_VALUE_COUNT, .least = 1, .most = 1000000},
+};
+
+typedef struct options {
+    const char *address, *model, *request;
+    uint64_t numbers[NUMBER_COUNT];
+} options;
+
+static bd_status ask_server(const char *address, nd_profile *profile, bd_error *err)
+{
+    BD_AUTO_BYTES body = {0};
+    BD_TRY(bd_client_fetch(address, "/v2/profile", 10 * BD_NS_PER_S, &body, err));
+    return bd_profile_read(&body, profile, err) == BD_OK ? BD_OK : bd_error_prefix(err, "%s", address);
+}
+
+static bd_status read_request(const char *path, bd_model *model, bd_infer *infer, bd_error *err)
+{
+    if (!path)
+        return bd_sample_for_model(model, infer, err);
+    BD_AUTO_BYTES body = {0};
+    BD_TRY(bd_infer_init(infer, bd_model_signature(model), NULL, err));
+    if (bd_cli_read_file(path, &body, err) != BD_OK ||
+        bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
+        return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
+    return BD_OK;
+}
+
+/* Nobody wants the answers, so the batch is never torn. */
+static bd_status run_copies(const bd_version *version, const bd_infer *infer, size_t copies, bd_error *err)
+{
+    BD_AUTO_FREE bd_request *requests = calloc(copies, sizeof *requests);
+    if (!requests)
+        return bd_no_memory(err);
+    bd_batch batch = {.runner = &version->runner};
+    for (size_t i = 0; i < copies; i++) {
+        BD_TRY(bd_request_prepare(&requests[i], version->model, infer, err));
+        bd_batch_add(&batch, &requests[i]);
+    }
+    if (bd_batch_stack(&batch) == BD_OK)
+        bd_batch_run(&batch);
+    bd_batch_notify(&batch);
+    *err = requests[0].error;
+    return err->status;
+}
+
+static bd_status measure_model(const options *given, nd_profile *profile, bd_error *err)
+{
+    BD_AUTO(bd_version) version = NULL;
+    BD_AUTO_INFER infer = {0};
+    BD_TRY(bd_cli_load(given->model, &version, err));
+    BD_TRY(read_request(given->request, version->model, &infer, err));
+    BD_TRY(nd_pool_start(nd_pool_default_size(), err));
+    bd_status status = run_copies(version, &infer, given->numbers[BATCH], err);
+    nd_profiler_set_mode(ND_PROFILER_ALL);
+    for (uint64_t i = 0; i < given->numbers[COUNT] && status == BD_OK; i++)
+        status = run_copies(version, &infer, given->numbers[BATCH], err);
+    nd_pool_stop();
+    return status == BD_OK ? nd_profile_take(profile, err) : status;
+}
+
+static bd_status show(const options *given, bd_error *err)
+{
+    ND_AUTO_PROFILE profile = {0};
+    BD_TRY(given->model ? measure_model(given, &profile, err)
+                        : ask_server(given->address ? given->address : "127.0.0.1:8000", &profile, err));
+    nd_profile_print(&profile, given->numbers[TOP], stdout);
+    if (profile.mode == ND_PROFILER_DISABLED)
+        puts("\nTo turn the profiler on, set engine.profiler = all, or POST {\"mode\": \"all\"} to "
+             "/v2/profile.");
+    return BD_OK;
+}
+
+int bd_cli_profile(int argc, char **argv)
+{
+    static const struct option flags[] = {
+        {"address", required_argument, NULL, 'a'}, {"batch", required_argument, NULL, BATCH},
+        {"count", required_argument, NULL, COUNT}, {"top", required_argument, NULL, TOP},
+        {"help", no_argument, NULL, 'h'},          {0},
+    };
+    options given = {.numbers = {[BATCH] = 4, [COUNT] = 5, [TOP] = 20}};
+    bool needs_model = false;
+    bd_error err;
+    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+        if (flag == 'h') {
+            fputs(help, stdout);
+            return EXIT_SUCCESS;
+        }
+        if (flag == 'a')
+            given.address = optarg;
+        else if (flag >= NUMBER_COUNT)
+            return bd_cli_bad_option(argv, flag);
+        else if (bd_value_parse(&number_flags[flag], optarg, &given.numbers[flag], &err) != BD_OK)
+            return bd_cli_misuse(argv[0], "--%s: %s", number_flags[flag].name, err.message);
+        needs_model |= flag == BATCH || flag == COUNT;
+    }
+    given.model = optind < argc ? argv[optind++] : NULL;
+    given.request = optind < argc ? argv[optind++] : NULL;
+    if (optind < argc)
+        return bd_cli_misuse(argv[0], "expected at most a MODEL and a REQUEST.json");
+    if (given.model && given.address)
+        return bd_cli_misuse(argv[0], "expected a MODEL or --address, but got both");
+    if (needs_model && !given.model)
+        return bd_cli_misuse(argv[0], "--batch and --count need a MODEL");
+    return bd_cli_exit(show(&given, &err), &err);
+}

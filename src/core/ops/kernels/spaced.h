@@ -1,0 +1,61 @@
+/* src/core/ops/kernels/spaced.h: vectors whose elements lie `step` apart in memory. As with vec_load_up_to,
+ * `left` is how many elements remain, and lanes past them hold nothing of use. */
+#pragma once
+
+#include "core/simd/simd.h"
+
+/* As int64_t, so that offsets made from it are too. */
+#define LANES ((int64_t)VEC_LANES)
+
+VEC_INLINE vec load_lanes(const float *p, int64_t step)
+{
+    vec x = vec_set(*p);
+#pragma GCC unroll 16
+    for (int lane = 1; lane < LANES; lane++)
+        x[lane] = p[lane * step];
+    return x;
+}
+
+VEC_INLINE void store_lanes(float *p, int64_t step, vec x)
+{
+#pragma GCC unroll 16
+    for (int lane = 0; lane < LANES; lane++)
+        p[lane * step] = x[lane];
+}
+
+VEC_INLINE vec load_spaced(const float *p, int64_t step, int64_t left)
+{
+    if (step == 1)
+        return vec_load_up_to(p, left);
+    if (step == 0)
+        return vec_set(*p);
+    if (left >= LANES)
+        return load_lanes(p, step);
+    float few[VEC_LANES] = {0};
+    for (int64_t lane = 0; lane < left; lane++)
+        few[lane] = p[lane * step];
+    return vec_load(few);
+}
+
+VEC_INLINE void store_spaced(float *p, int64_t step, int64_t left, vec x)
+{
+    if (step == 1) {
+        vec_store_up_to(p, left, x);
+    } else if (left >= LANES) {
+        store_lanes(p, step, x);
+    } else {
+        float few[VEC_LANES];
+        vec_store(few, x);
+        for (int64_t lane = 0; lane < left; lane++)
+            p[lane * step] = few[lane];
+    }
+}
+
+/* Where each element has a cache line to itself, the arithmetic between two loads would otherwise leave
+ * memory idle. The address may lie outside the array. */
+VEC_INLINE void prefetch_lanes(const float *p, int64_t ahead, int64_t step)
+{
+#pragma GCC unroll 16
+    for (int lane = 0; lane < LANES; lane++)
+        __builtin_prefetch(p + ahead + lane * step);
+}
