@@ -131,16 +131,15 @@ def test_the_command_profiles_a_model_on_a_made_up_request(model_file):
 
     assert re.search(r" 2 +\d+\.\d  yes +MatMul", line_of(dashboard, "m: product"))
     assert re.search(r" 12 +no +Transpose", line_of(dashboard, "m: flip"))
-    assert "m: flip" in line_of(dashboard, "NON_EWS_ACCESS")
     assert "#" * 20 in dashboard
     assert "\x1b" not in dashboard
 
 
 def test_the_command_takes_a_request_and_a_limit_on_rows(model_file):
     request = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3, 16], "data": X["x"].tolist()}]}
-    assert (
-        "and 2 more" in run_batchd("profile", model_file, "-", "--top", 1, stdin=json.dumps(request)).stdout
-    )
+    dashboard = run_batchd("profile", model_file, "-", "--top", 1, stdin=json.dumps(request)).stdout
+    assert "and 2 more" in dashboard
+    assert "m: flip" in line_of(dashboard, "NON_EWS_ACCESS")
 
     refused = run_batchd("profile", model_file, "-", stdin="{")
     assert refused.returncode == 1
