@@ -225,6 +225,10 @@ def many_long_sequences(rows, random):
     return Rows(70 * rows, 2)(12, random)
 
 
+def own_weights(_rows, random):
+    return Rows(3, 3, low=-1, high=1)(1, random)
+
+
 RECURRENT = [
     *(recurrent(op, opset=7) for op in ["RNN", "GRU", "LSTM"]),
     *(recurrent(op, lengths=True, states=True, direction="bidirectional") for op in ["RNN", "GRU", "LSTM"]),
@@ -236,6 +240,7 @@ RECURRENT = [
         activation_alpha=[0.3, 0.9],
         activation_beta=[0.4, 1.1],
     ),
+    node("RNN", sequences, own_weights, own_weights, hidden_size=3),
     node("GRU", many_long_sequences, normal(1, 12, 2), normal(1, 12, 4), hidden_size=4),
 ]
 

@@ -44,9 +44,9 @@ static bd_status std_prepare(bd_node *node, bd_error *err)
 static bd_status reduced_axes(const bd_node *node, const nd_array *in, nd_axes *out, bd_error *err)
 {
     const reduction *state = node->state;
-    const nd_array *given = bd_optional(node, in, axes_input(node));
+    const nd_array *given = bd_node_input(node, axes_input(node)) ? &in[axes_input(node)] : state->axes;
     bd_ints axes;
-    BD_TRY(bd_read_axes(given ? given : state->axes, in[0].shape.rank, &axes, err));
+    BD_TRY(bd_read_axes(given, in[0].shape.rank, &axes, err));
     *out = axes.count == 0 && state->none_means_all ? ND_AXIS(in[0].shape.rank) - 1 : bd_axes_mask(&axes);
     return BD_OK;
 }
