@@ -11,3 +11,9 @@ foreach name : ['queue', 'scheduler']
     suite: ['batching', 'threaded'],
   )
 endforeach
+
+test(
+  'latency',
+  executable('test_latency', 'test_latency.c', '../../src/cli/bench/latency.c', dependencies: [base_dep, support_dep]),
+  suite: 'batching',
+)
