@@ -5,3 +5,14 @@ foreach name : ['codec', 'config', 'memory']
     suite: 'server',
   )
 endforeach
+
+test(
+  'call',
+  executable(
+    'test_call',
+    'test_call.c',
+    c_args: '-DDIGITS_PATH="@0@"'.format(meson.project_source_root() / 'examples/digits/digits.onnx'),
+    dependencies: [server_dep, support_dep],
+  ),
+  suite: ['server', 'threaded'],
+)
