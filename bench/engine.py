@@ -67,7 +67,7 @@ def _argument(value: str | int | float | Array | Sequence[Array]) -> object:
         return ctypes.c_double(value)
     if isinstance(value, Array):
         return ctypes.byref(value)
-        return value if isinstance(value, int) else (Array * len(value))(*value)
+    return value if isinstance(value, int) else (Array * len(value))(*value)
 
 
 def bind(function: str, *arguments: str | int | float | Array | Sequence[Array]) -> Callable[[], None]:
