@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from tools.harness import Case, InferError, model_from_nodes, model_from_text, normal
+from tools.harness import Case, InferError, Oracle, assert_close, model_from_nodes, model_from_text, normal
 
 TRANSFORMS = ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"]
 TESTS = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT", "BRANCH_EQ", "BRANCH_NEQ"]
@@ -304,6 +304,19 @@ def test_zip_map_publishes_its_classes(suite):
 def test_a_row_that_does_not_fit_is_refused(suite, model, inputs, cause):
     with pytest.raises(InferError, match=f"400: .*{cause}"):
         suite.infer(model, inputs)
+
+
+def test_two_classes_with_weights_of_their_own_keep_their_labels_and_base_values(serve):
+    """As XGBoost and CatBoost mean them. onnxruntime gets both wrong, so its regressor gives the scores."""
+    request = tables()[2]
+    base = [0.25, -0.25]
+    scores = Oracle(regressor("scores", [request], 2, base_values=base).model)(request)["y"]
+    lists = forest("class", range(2))
+    model = case(
+        "m", "TreeEnsembleClassifier", [request], classlabels_int64s=[5, 9], base_values=base, **lists
+    ).model
+    expected = {"label": np.array([5, 9])[scores.argmax(1)], "scores": scores}
+    assert_close(serve({"m": model}).infer("m", request), expected)
 
 
 def test_no_rows_give_no_answers(suite):

@@ -157,12 +157,14 @@ bd_status bd_scope_import(bd_scope *scope, onnx_node *const *nodes, size_t count
 /* A constant stays one, so that a subgraph's weights are folded and packed like any others. */
 static bd_status capture(bd_scope *scope, bd_value *outer, bd_value **inner, bd_error *err)
 {
-    if (outer->is_constant)
-        return bd_graph_add_constant(scope->graph, outer->name, &outer->constant, inner, err);
     BD_TRY(bd_graph_add_value(scope->graph, outer->name, inner, err));
     (*inner)->dtype = outer->dtype;
     (*inner)->rank = outer->rank;
     (*inner)->is_sequence = outer->is_sequence;
+    (*inner)->is_constant = outer->is_constant;
+    (*inner)->constant = nd_retain(&outer->constant);
+    if (outer->is_constant)
+        return BD_OK;
     bd_capture *link = malloc(sizeof *link);
     if (!link)
         return bd_no_memory(err);

@@ -2,7 +2,6 @@ foreach name : ['forest', 'svm']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
-    c_args: '-Wno-unused-parameter',
     dependencies: [core_dep, support_dep],
   )
   test(name, program, suite: ['ml', 'threaded'], timeout: 300)

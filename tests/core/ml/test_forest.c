@@ -102,7 +102,7 @@ static void assert_predicts_exactly(const nd_forest_spec *spec, int64_t rows, in
 }
 
 /* Few rows and large trees are walked. Many rows of small trees are swept. */
-static void any_forest_gives_the_sum_of_a_plain_walk_to_the_bit(void **state)
+static void any_forest_gives_the_sum_of_a_plain_walk_to_the_bit(void **state BD_UNUSED)
 {
     for (int round = 0; round < 60; round++) {
         nd_forest_spec spec = empty_spec(between(0, 2) ? ND_F32 : ND_F64, between(0, 1) ? 1 : 3);
@@ -123,7 +123,7 @@ static int64_t add_test(nd_forest_spec *spec, int64_t eighths, int64_t if_false)
     return spec->node_count++;
 }
 
-static void a_feature_may_have_more_thresholds_than_a_rank_can_count(void **state)
+static void a_feature_may_have_more_thresholds_than_a_rank_can_count(void **state BD_UNUSED)
 {
     nd_forest_spec spec = empty_spec(ND_F32, 1);
     for (int64_t tree = 0; tree < 700; tree++) {
@@ -135,7 +135,7 @@ static void a_feature_may_have_more_thresholds_than_a_rank_can_count(void **stat
     assert_predicts_exactly(&spec, 130, 35000);
 }
 
-static void a_very_deep_tree_is_built_without_recursion(void **state)
+static void a_very_deep_tree_is_built_without_recursion(void **state BD_UNUSED)
 {
     nd_forest_spec spec = empty_spec(ND_F32, 1);
     roots[spec.tree_count++] = add_leaf(&spec);
@@ -144,7 +144,7 @@ static void a_very_deep_tree_is_built_without_recursion(void **state)
     assert_predicts_exactly(&spec, 8, 50000);
 }
 
-static void trees_may_share_a_subtree(void **state)
+static void trees_may_share_a_subtree(void **state BD_UNUSED)
 {
     nd_forest_spec spec = empty_spec(ND_F32, 1);
     roots[0] = add_test(&spec, 1, add_leaf(&spec));
@@ -154,7 +154,7 @@ static void trees_may_share_a_subtree(void **state)
     assert_predicts_exactly(&spec, 200, 4);
 }
 
-static void a_cycle_is_refused(void **state)
+static void a_cycle_is_refused(void **state BD_UNUSED)
 {
     nd_forest_spec spec = empty_spec(ND_F32, 1);
     int64_t inner = add_test(&spec, 1, 0);

@@ -15,7 +15,7 @@ static double plain_kernel(const nd_svm *svm, const float *row, int64_t vector)
     return values[svm->kernel];
 }
 
-static void a_regression_is_the_weighted_sum_of_its_kernels(void **state)
+static void a_regression_is_the_weighted_sum_of_its_kernels(void **state BD_UNUSED)
 {
     for (int round = 0; round < 100; round++) {
         GUARDED x = noise(ND_F32, ND_SHAPE(between(1, 4), between(1, 9)));

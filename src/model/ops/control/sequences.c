@@ -205,11 +205,11 @@ static bd_status concat_compute(const bd_node *node, const nd_array *in, nd_arra
                          bd_attr_int(node, "new_axis", 0), out, err);
 }
 
-/* `split` is a list of sizes, or one size for all parts but the last, or NULL for a size of 1. */
+/* `split` is a list of sizes, or one size for all parts but the last. */
 static bd_status count_parts(const nd_array *split, int64_t extent, int64_t *parts, bd_error *err)
 {
-    if (!split || split->shape.rank == 0) {
-        int64_t size = split ? bd_int_at(split, 0) : 1;
+    if (split->shape.rank == 0) {
+        int64_t size = bd_int_at(split, 0);
         if (size < 1)
             return bd_fail(err, BD_INVALID, "cannot split into parts of size %" PRId64, size);
         *parts = bd_ceil_div(extent, size);
@@ -226,15 +226,16 @@ static bd_status count_parts(const nd_array *split, int64_t extent, int64_t *par
 static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array *out,
                                bd_allowance *allowance, bd_error *err)
 {
-    const nd_array *split = bd_node_input(node, 1) ? &in[1] : NULL;
-    bool keeps_axis = split || bd_attr_int(node, "keepdims", 1);
+    nd_array one = nd_borrow(&(int64_t){1}, ND_I64, ND_SCALAR);
+    const nd_array *split = bd_node_input(node, 1) ? &in[1] : &one;
+    bool keeps_axis = bd_node_input(node, 1) || bd_attr_int(node, "keepdims", 1);
     int axis;
     int64_t parts;
     BD_TRY(bd_axis(bd_attr_int(node, "axis", 0), in->shape.rank, &axis, err));
     BD_TRY(count_parts(split, in->shape.dims[axis], &parts, err));
     BD_TRY(start_sequence(NULL, out, err));
     for (int64_t i = 0, start = 0; i < parts; i++) {
-        int64_t size = split ? bd_int_at(split, split->shape.rank ? i : 0) : 1;
+        int64_t size = bd_int_at(split, split->shape.rank ? i : 0);
         size = BD_MIN(size, in->shape.dims[axis] - start);
         ND_AUTO part = {0};
         BD_TRY(bd_cut_item(in, axis, start, size, keeps_axis, &part, err));
