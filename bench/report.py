@@ -47,7 +47,7 @@ class Table:
     def write_to_docs(self) -> None:
         """Replaces what stands between `<!-- table NAME -->` and `<!-- end -->` on any page."""
         start, end = f"<!-- table {self.name} -->", "<!-- end -->"
-        pages = [page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if start in page.read_text()]
+        pages = [page for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")] if start in page.read_text()]
         if not pages:
             raise SystemExit(f"no page has the marker {start}")
         for page in pages:
