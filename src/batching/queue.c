@@ -234,6 +234,13 @@ void bd_queue_abort(bd_queue *queue)
     bd_batch_notify(&ended);
 }
 
+void bd_queue_count_refusal(bd_queue *queue, bd_status status)
+{
+    pthread_mutex_lock(&queue->scheduler->lock);
+    bd_stats_count_drop(&queue->stats, status, 0);
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}
+
 void bd_queue_stats(bd_queue *queue, bd_stats *out)
 {
     pthread_mutex_lock(&queue->scheduler->lock);

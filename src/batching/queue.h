@@ -47,6 +47,9 @@ void bd_queue_close(bd_queue *queue);
 /* Closes it, and ends the requests that wait with BD_UNAVAILABLE, from inside this call. */
 void bd_queue_abort(bd_queue *queue);
 
+/* Counts a request for this queue that failed before it could be submitted. */
+void bd_queue_count_refusal(bd_queue *queue, bd_status status);
+
 void bd_queue_stats(bd_queue *queue, bd_stats *out);
 
 /* Aborts, then waits until the runner is no longer in use. Once every accepted request has ended it

@@ -3,6 +3,22 @@
 #include "base/clock.h"
 #include "base/util.h"
 
+#define DECADE(ns) UINT64_C(ns), UINT64_C(ns) * 5 / 2, UINT64_C(ns) * 5
+
+const uint64_t bd_time_bounds_ns[BD_TIME_BOUNDS] = {
+    DECADE(10000),     DECADE(100000),     DECADE(1000000),     DECADE(10000000),
+    DECADE(100000000), DECADE(1000000000), DECADE(10000000000),
+};
+const uint64_t bd_row_bounds[BD_ROW_BOUNDS] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096};
+
+static void observe(uint64_t *buckets, const uint64_t *bounds, size_t bound_count, uint64_t value)
+{
+    size_t bucket = 0;
+    while (bucket < bound_count && value > bounds[bucket])
+        bucket++;
+    buckets[bucket]++;
+}
+
 uint64_t bd_stats_batch_size(size_t size_class)
 {
     if (size_class <= BD_EXACT_BATCH_SIZES)
@@ -50,6 +66,8 @@ void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch
         }
         add(&stats->success, 1, times->torn_ns - arrival_ns);
         add(&stats->queue, 1, times->start_ns - arrival_ns);
+        observe(stats->latency_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->torn_ns - arrival_ns);
+        observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->start_ns - arrival_ns);
         answered++;
         rows += (uint64_t)member->ticket.rows;
     }
@@ -58,6 +76,7 @@ void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch
         return;
     stats->inference_count += rows;
     stats->execution_count++;
+    observe(stats->row_buckets, bd_row_bounds, BD_ROW_BOUNDS, rows);
     add_compute(&stats->compute, answered, times);
     add_compute(&stats->batches[size_class_of(rows)], 1, times);
 }

@@ -25,6 +25,14 @@ enum {
     BD_BATCH_SIZE_CLASSES = BD_EXACT_BATCH_SIZES + 1 + 24,
 };
 
+enum {
+    BD_TIME_BOUNDS = 21,
+    BD_ROW_BOUNDS = 13,
+};
+
+/* Bucket i counts what is at most bound i and above the one before; the last counts the rest. */
+extern const uint64_t bd_time_bounds_ns[BD_TIME_BOUNDS], bd_row_bounds[BD_ROW_BOUNDS];
+
 typedef struct bd_stats {
     uint64_t waiting, running; /* gauges, in requests */
 
@@ -39,6 +47,10 @@ typedef struct bd_stats {
     uint64_t failures[BD_FAILURE_COUNT];
 
     bd_compute_stats batches[BD_BATCH_SIZE_CLASSES]; /* these count batches; most classes stay at 0 */
+
+    /* How `success`, `queue` and the rows of each execution are distributed. */
+    uint64_t latency_buckets[BD_TIME_BOUNDS + 1], queue_buckets[BD_TIME_BOUNDS + 1];
+    uint64_t row_buckets[BD_ROW_BOUNDS + 1];
 } bd_stats;
 
 /* The rows of the batches that are counted in batches[size_class]. */

@@ -15,6 +15,7 @@ int bd_cli_check(int argc, char **argv);
 int bd_cli_run(int argc, char **argv);
 int bd_cli_inspect(int argc, char **argv);
 int bd_cli_bench(int argc, char **argv);
+int bd_cli_top(int argc, char **argv);
 int bd_cli_profile(int argc, char **argv);
 
 /* Says what is wrong and where the help is. Returns BD_EXIT_USAGE. `command` may be NULL. */

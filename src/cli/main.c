@@ -15,6 +15,7 @@ static const struct {
     {"run", bd_cli_run, "answer one request without a server"},
     {"inspect", bd_cli_inspect, "show a model's inputs, outputs and plan, and a request to try"},
     {"bench", bd_cli_bench, "load a server and report throughput and latency"},
+    {"top", bd_cli_top, "watch a server's rates, queues and latencies"},
     {"profile", bd_cli_profile, "show where the time goes, in a running server or one model"},
 };
 

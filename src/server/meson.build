@@ -45,6 +45,7 @@ server_lib = static_library(
     'http/routes.c',
     'http/session.c',
     'http/statistics.c',
+    'metrics/metrics.c',
     'models/catalog.c',
     'models/repository.c',
     'models/version.c',

@@ -78,7 +78,8 @@ bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
     bd_bytes_text(head, " ");
     bd_bytes_text(head, reason_phrase(exchange->code));
     if (exchange->json_size == BD_ALL_JSON) {
-        bd_bytes_text(head, "\r\nContent-Type: application/json");
+        bd_bytes_text(head, "\r\nContent-Type: ");
+        bd_bytes_text(head, exchange->content_type ? exchange->content_type : "application/json");
     } else {
         bd_bytes_text(head,
                       "\r\nContent-Type: application/octet-stream\r\nInference-Header-Content-Length: ");

@@ -11,6 +11,7 @@ typedef struct bd_exchange {
     size_t json_size; /* of the body, then of the reply */
     int code;         /* 0 until there is a reply */
     const char *allow;
+    const char *content_type; /* NULL for JSON */
     bool is_inferring, is_head, is_version_1_0, owes_continue;
 
     bd_http_session *session; /* NULL once its connection is gone */

@@ -9,6 +9,7 @@ bd_route_handler bd_get_model, bd_get_model_ready, bd_get_model_config, bd_post_
 
 /* statistics.c: of the model in the URL, or of all. */
 bd_route_handler bd_get_stats;
+bd_route_handler bd_get_metrics; /* always of all */
 
 /* profiling.c */
 bd_route_handler bd_get_profile, bd_post_profile;

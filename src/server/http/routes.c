@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "server/http/handlers.h"
+#include "server/metrics/metrics.h"
 
 enum {
     MOST_SEGMENTS = 8,
@@ -17,6 +18,7 @@ typedef struct route {
     bd_route_handler *handler;
     const char *missing; /* with no handler: the feature that is not supported, or NULL for infer */
     bool changes_state;
+    const char *content_type; /* of a 200, unless it is JSON */
 } route;
 
 static const char MODEL[] = "{model}", REST[] = "{rest}";
@@ -32,6 +34,7 @@ static const route routes[] = {
     {"GET", {"v2", "models", MODEL, "ready"}, bd_get_model_ready},
     {"GET", {"v2", "models", MODEL, "config"}, bd_get_model_config},
     {"GET", {"v2", "models", MODEL, "stats"}, bd_get_stats},
+    {"GET", {"metrics"}, bd_get_metrics, .content_type = BD_METRICS_CONTENT_TYPE},
     {"GET", {"v2", "profile"}, bd_get_profile},
     {"POST", {"v2", "profile"}, bd_post_profile, .changes_state = true},
     {"POST", {"v2", "repository", "index"}, bd_post_index},
@@ -142,6 +145,7 @@ static void answer(bd_exchange *exchange, const route *found, const bd_route_req
     bd_call_drop_body(call);
     exchange->json_size = BD_ALL_JSON;
     exchange->code = bd_status_http(status);
+    exchange->content_type = status == BD_OK ? found->content_type : NULL;
     if (status != BD_OK && call->reply.size == 0)
         bd_exchange_fail(exchange, exchange->code, err.message);
 }

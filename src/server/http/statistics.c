@@ -1,5 +1,6 @@
 #include "server/codec/document.h"
 #include "server/http/handlers.h"
+#include "server/metrics/metrics.h"
 
 static void add_duration(bd_document *document, cJSON *parent, const char *key, bd_duration duration)
 {
@@ -63,4 +64,9 @@ bd_status bd_get_stats(const bd_route_request *request, bd_error *err)
             add_model(&document, list, version);
     }
     return bd_document_write(&document, request->reply, err);
+}
+
+bd_status bd_get_metrics(const bd_route_request *request, bd_error *err)
+{
+    return bd_metrics_write(request->service, request->reply, err);
 }

@@ -102,6 +102,8 @@ static void submit(bd_call *call, bd_status status)
     if (status == BD_OK) {
         bd_call_drop_body(call); /* from here on the queue counts the inputs */
         status = bd_queue_submit(call->version->queue, request, call->arrival_ns, &request->error);
+    } else {
+        bd_queue_count_refusal(call->version->queue, status);
     }
     call->is_queued = status == BD_OK;
     if (status != BD_OK)
@@ -155,7 +157,7 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
     if (!is_heavy)
         submit(call, decode(call, err));
     else if (start_decoding(call, err) != BD_OK)
-        conclude(&call->request);
+        submit(call, err->status);
 }
 
 void bd_call_cancel(bd_call *call)

@@ -1,0 +1,161 @@
+/* `batchd top` */
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "cli/bench/client.h"
+#include "cli/cli.h"
+#include "cli/top/scrape.h"
+#include "server/config/keys.h"
+
+static const char help[] =
+    "Usage: batchd top [--address ADDR] [--interval TIME] [--count N]\n\n"
+    "Shows each model's requests a second, mean batch size, queue, latency and errors over the last\n"
+    "interval, from a running server's /metrics. Ctrl-C stops it.\n\n"
+    "Options:\n"
+    "      --address ADDR   the server, as HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
+    "      --interval TIME  between updates (1s)\n"
+    "      --count N        stop after N updates\n"
+    "  -h, --help           show this help\n";
+
+enum {
+    INTERVAL,
+    COUNT,
+    NUMBER_COUNT,
+};
+
+static const bd_key_info number_flags[NUMBER_COUNT] = {
+    [INTERVAL] = {.name = "interval", .kind = BD_VALUE_DURATION, .least = 10 * BD_NS_PER_MS},
+    [COUNT] = {.name = "count", .kind = BD_VALUE_COUNT, .least = 1},
+};
+
+/* Interpolated within its bucket, as Prometheus does. NaN if nothing was answered. */
+static double quantile(const bd_reading *now, const bd_reading *before, double share)
+{
+    double rank = share * (now->answered - before->answered), lower = 0, below = 0;
+    for (size_t i = 0; i < now->bucket_count && rank > 0; i++) {
+        double upper = now->buckets[i].seconds, count = now->buckets[i].count - before->buckets[i].count;
+        if (count >= rank)
+            return isinf(upper) ? lower : lower + (upper - lower) * (rank - below) / (count - below);
+        lower = upper;
+        below = count;
+    }
+    return NAN;
+}
+
+static void print_figure(int width, int decimals, double value)
+{
+    if (isnan(value))
+        printf(" %*s", width, "-");
+    else
+        printf(" %*.*f", width, decimals, value);
+}
+
+static void print_sparkline(const double *values)
+{
+    static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    double most = 0;
+    for (size_t i = 0; i < BD_HISTORY; i++)
+        most = fmax(most, values[i]);
+    putchar(' ');
+    for (size_t i = 0; i < BD_HISTORY; i++)
+        fputs(values[i] > 0 ? bars[lround(values[i] / most * (double)(BD_COUNT(bars) - 1))] : " ", stdout);
+}
+
+static void extend(double *history, const double *earlier, double latest)
+{
+    memcpy(history, earlier + 1, (BD_HISTORY - 1) * sizeof *history);
+    history[BD_HISTORY - 1] = latest;
+}
+
+static void print_model(bd_reading *now, const bd_reading *before, double seconds)
+{
+    /* A version that was loaded since, or again, counts from zero. */
+    static const bd_reading nothing;
+    if (!before || now->answered < before->answered || now->failed < before->failed)
+        before = &nothing;
+    double rate = (now->answered - before->answered) / seconds, tail = quantile(now, before, 0.99);
+    extend(now->rates, before->rates, rate);
+    extend(now->tails, before->tails, tail);
+
+    print_figure(7, rate < 100, rate);
+    print_sparkline(now->rates);
+    print_figure(6, 1, (now->rows - before->rows) / (now->batches - before->batches));
+    print_figure(5, 0, now->waiting);
+    print_figure(8, 2, 1000 * quantile(now, before, 0.5));
+    print_figure(8, 2, 1000 * tail);
+    print_sparkline(now->tails);
+    print_figure(6, 0, now->failed - before->failed);
+    char name[256];
+    printf("  %s\n", bd_printable(now->name, name, sizeof name));
+}
+
+static void print_frame(const char *address, bd_scrape *now, const bd_scrape *before, double seconds)
+{
+    char place[256];
+    if (isatty(STDOUT_FILENO))
+        fputs("\033[H\033[J", stdout);
+    printf("%s: %s, %.0f MiB resident\n\n", bd_printable(address, place, sizeof place),
+           now->is_ready ? "ready" : "not ready", now->resident_bytes / 0x1p20);
+    printf(" %7s %*s %6s %5s %8s %8s %*s %6s  %s\n", "REQ/S", BD_HISTORY, "", "BATCH", "QUEUE", "P50 MS",
+           "P99 MS", BD_HISTORY, "", "ERRORS", "MODEL");
+    for (size_t i = 0; i < now->count; i++)
+        print_model(&now->readings[i], bd_scrape_find(before, now->readings[i].name), seconds);
+    putchar('\n');
+}
+
+static bd_status scrape(const char *address, bd_scrape *out, bd_error *err)
+{
+    BD_AUTO_BYTES page = {0};
+    BD_TRY(bd_client_fetch(address, "/metrics", 10 * BD_NS_PER_S, &page, err));
+    return bd_scrape_read(&page, out, err);
+}
+
+static bd_status watch(const char *address, uint64_t interval_ns, uint64_t count, bd_error *err)
+{
+    __attribute__((cleanup(bd_scrape_release))) bd_scrape before = {0}, now = {0};
+    BD_TRY(scrape(address, &now, err));
+    for (uint64_t shown = 0; shown < count && fflush(stdout) == 0; shown++) {
+        uint64_t started_ns = bd_now_ns();
+        bd_scrape_release(&before);
+        before = now;
+        now = (bd_scrape){0};
+        nanosleep(&(struct timespec){(time_t)(interval_ns / BD_NS_PER_S), (long)(interval_ns % BD_NS_PER_S)},
+                  NULL);
+        BD_TRY(scrape(address, &now, err));
+        print_frame(address, &now, &before, (double)(bd_now_ns() - started_ns) / (double)BD_NS_PER_S);
+    }
+    return BD_OK;
+}
+
+int bd_cli_top(int argc, char **argv)
+{
+    static const struct option flags[] = {
+        {"address", required_argument, NULL, 'a'},
+        {"interval", required_argument, NULL, INTERVAL},
+        {"count", required_argument, NULL, COUNT},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    const char *address = "127.0.0.1:8000";
+    uint64_t numbers[NUMBER_COUNT] = {[INTERVAL] = BD_NS_PER_S, [COUNT] = UINT64_MAX};
+    bd_error err;
+    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
+        if (flag == 'h') {
+            fputs(help, stdout);
+            return EXIT_SUCCESS;
+        }
+        if (flag == 'a')
+            address = optarg;
+        else if (flag >= NUMBER_COUNT)
+            return bd_cli_bad_option(argv, flag);
+        else if (bd_value_parse(&number_flags[flag], optarg, &numbers[flag], &err) != BD_OK)
+            return bd_cli_misuse(argv[0], "--%s: %s", number_flags[flag].name, err.message);
+    }
+    if (optind < argc)
+        return bd_cli_misuse(argv[0], "unexpected argument \"%s\"", argv[optind]);
+    return bd_cli_exit(watch(address, numbers[INTERVAL], numbers[COUNT], &err), &err);
+}

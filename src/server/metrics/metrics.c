@@ -1,0 +1,239 @@
+#include "server/metrics/metrics.h"
+
+#include "base/clock.h"
+#include "base/float_text.h"
+#include "base/text.h"
+#include "core/allocator.h"
+
+/* One version's figures, read at one moment so that its series agree with each other. */
+typedef struct snapshot {
+    const bd_version *version;
+    bd_stats stats;
+} snapshot;
+
+typedef struct page {
+    bd_bytes *out;
+    snapshot *models;
+    size_t model_count;
+} page;
+
+typedef struct family {
+    const char *name, *type, *help;
+} family;
+
+#define STAT(field) offsetof(bd_stats, field)
+
+static const struct {
+    family family;
+    size_t offset;
+    uint64_t divisor;
+} per_model[] = {
+    {{"nv_inference_request_success", "counter", "Requests answered."}, STAT(success.count), 1},
+    {{"nv_inference_count", "counter", "Rows answered."}, STAT(inference_count), 1},
+    {{"nv_inference_exec_count", "counter", "Batches run."}, STAT(execution_count), 1},
+    {{"nv_inference_request_duration_us", "counter", "Microseconds from arrival to answer."},
+     STAT(success.ns),
+     BD_NS_PER_US},
+    {{"nv_inference_queue_duration_us", "counter", "Microseconds that requests waited for a worker."},
+     STAT(queue.ns),
+     BD_NS_PER_US},
+    {{"nv_inference_compute_input_duration_us", "counter",
+      "Microseconds of stacking, charged to each request of a batch."},
+     STAT(compute.input.ns),
+     BD_NS_PER_US},
+    {{"nv_inference_compute_infer_duration_us", "counter",
+      "Microseconds of running, charged to each request of a batch."},
+     STAT(compute.infer.ns),
+     BD_NS_PER_US},
+    {{"nv_inference_compute_output_duration_us", "counter",
+      "Microseconds of tearing, charged to each request of a batch."},
+     STAT(compute.output.ns),
+     BD_NS_PER_US},
+    {{"nv_inference_pending_request_count", "gauge", "Requests waiting for a worker."}, STAT(waiting), 1},
+    {{"batchd_running_requests", "gauge", "Requests in a batch that is running."}, STAT(running), 1},
+};
+
+typedef struct histogram {
+    family family;
+    size_t buckets_offset, sum_offset;
+    const uint64_t *bounds;
+    size_t bound_count;
+    double unit;
+} histogram;
+
+static const histogram histograms[] = {
+    {{"batchd_request_duration_seconds", "histogram", "Time from arrival to answer."},
+     STAT(latency_buckets),
+     STAT(success.ns),
+     bd_time_bounds_ns,
+     BD_TIME_BOUNDS,
+     BD_NS_PER_S},
+    {{"batchd_queue_duration_seconds", "histogram", "Time that a request waited for a worker."},
+     STAT(queue_buckets),
+     STAT(queue.ns),
+     bd_time_bounds_ns,
+     BD_TIME_BOUNDS,
+     BD_NS_PER_S},
+    {{"batchd_batch_rows", "histogram", "Rows in a batch."},
+     STAT(row_buckets),
+     STAT(inference_count),
+     bd_row_bounds,
+     BD_ROW_BOUNDS,
+     1},
+};
+
+static const uint64_t *stat_at(const snapshot *model, size_t offset)
+{
+    return (const uint64_t *)((const char *)&model->stats + offset);
+}
+
+static void write_words(bd_bytes *out, const char *const *words)
+{
+    for (; *words; words++)
+        bd_bytes_text(out, *words);
+}
+#define WRITE(out, ...) write_words((out), (const char *const[]){__VA_ARGS__, NULL})
+
+static void write_family(bd_bytes *out, const family *f)
+{
+    WRITE(out, "# HELP ", f->name, " ", f->help, "\n# TYPE ", f->name, " ", f->type, "\n");
+}
+
+/* One byte that is not UTF-8 would make Prometheus drop the whole page. */
+static void write_label_value(bd_bytes *out, const char *text)
+{
+    for (const char *end = strchr(text, '\0'); text < end;) {
+        size_t length = bd_utf8_length(text, (size_t)(end - text));
+        if (*text == '"' || *text == '\\')
+            bd_bytes_text(out, "\\");
+        if (length == 0 || *text == '\n')
+            bd_bytes_text(out, length ? "\\n" : "\uFFFD");
+        else
+            bd_bytes_add(out, text, length);
+        text += BD_MAX(length, 1);
+    }
+}
+
+/* Up to the value. `label` is a further one, or NULL. */
+static void write_series(bd_bytes *out, const char *name, const char *suffix, const snapshot *model,
+                         const char *label, const char *value)
+{
+    WRITE(out, name, suffix, "{model=\"");
+    write_label_value(out, model->version->name);
+    WRITE(out, "\",version=\"", model->version->number);
+    if (label)
+        WRITE(out, "\",", label, "=\"", value);
+    bd_bytes_text(out, "\"} ");
+}
+
+static void write_count(bd_bytes *out, uint64_t count)
+{
+    bd_bytes_unsigned(out, count);
+    bd_bytes_text(out, "\n");
+}
+
+typedef struct number_text {
+    char text[BD_FLOAT_TEXT_SIZE];
+} number_text;
+
+static number_text in_units(uint64_t value, double unit)
+{
+    number_text number = {0};
+    bd_format_f64((double)value / unit, number.text);
+    return number;
+}
+
+static void write_histogram(bd_bytes *out, const histogram *h, const snapshot *model)
+{
+    uint64_t count = 0;
+    for (size_t i = 0; i <= h->bound_count; i++) {
+        number_text bound = i < h->bound_count ? in_units(h->bounds[i], h->unit) : (number_text){"+Inf"};
+        count += stat_at(model, h->buckets_offset)[i];
+        write_series(out, h->family.name, "_bucket", model, "le", bound.text);
+        write_count(out, count);
+    }
+    write_series(out, h->family.name, "_sum", model, NULL, NULL);
+    WRITE(out, in_units(*stat_at(model, h->sum_offset), h->unit).text, "\n");
+    write_series(out, h->family.name, "_count", model, NULL, NULL);
+    write_count(out, count);
+}
+
+static void write_failures(const page *p)
+{
+    static const family failures = {"nv_inference_request_failure", "counter", "Requests that failed."};
+    static const char *const reasons[BD_FAILURE_COUNT] = {"REJECTED", "CANCELED", "BACKEND", "OTHER"};
+    write_family(p->out, &failures);
+    for (size_t m = 0; m < p->model_count; m++) {
+        for (size_t reason = 0; reason < BD_FAILURE_COUNT; reason++) {
+            write_series(p->out, failures.name, "", &p->models[m], "reason", reasons[reason]);
+            write_count(p->out, p->models[m].stats.failures[reason]);
+        }
+    }
+}
+
+static void write_models(const page *p)
+{
+    for (size_t i = 0; i < BD_COUNT(per_model); i++) {
+        write_family(p->out, &per_model[i].family);
+        for (size_t m = 0; m < p->model_count; m++) {
+            write_series(p->out, per_model[i].family.name, "", &p->models[m], NULL, NULL);
+            write_count(p->out, *stat_at(&p->models[m], per_model[i].offset) / per_model[i].divisor);
+        }
+    }
+    write_failures(p);
+    for (size_t i = 0; i < BD_COUNT(histograms); i++) {
+        write_family(p->out, &histograms[i].family);
+        for (size_t m = 0; m < p->model_count; m++)
+            write_histogram(p->out, &histograms[i], &p->models[m]);
+    }
+}
+
+static void write_process(const bd_service *service, bd_bytes *out)
+{
+    nd_allocator_stats allocator = nd_allocator_read_stats();
+    size_t resident = 0;
+    uv_resident_set_memory(&resident);
+    bd_error ignored;
+    const struct {
+        family family;
+        uint64_t value;
+    } figures[] = {
+        {{"batchd_ready", "gauge", "1 if the server is ready."},
+         bd_service_check_ready(service, &ignored) == BD_OK},
+        {{"batchd_work_memory_bytes", "gauge", "Memory held by work in flight."}, service->budget.used},
+        {{"batchd_work_memory_limit_bytes", "gauge", "The value of max_memory."}, service->budget.limit},
+        {{"batchd_allocator_live_bytes", "gauge", "Memory in use, weights included."}, allocator.live_bytes},
+        {{"batchd_allocator_cached_bytes", "gauge", "Memory kept for reuse."}, allocator.cached_bytes},
+        {{"batchd_allocator_hits_total", "counter", "Allocations met from the cache."}, allocator.hits},
+        {{"batchd_allocator_misses_total", "counter", "Allocations met by the system."}, allocator.misses},
+        {{"process_resident_memory_bytes", "gauge", "Resident memory."}, resident},
+    };
+    for (size_t i = 0; i < BD_COUNT(figures); i++) {
+        write_family(out, &figures[i].family);
+        WRITE(out, figures[i].family.name, " ");
+        write_count(out, figures[i].value);
+    }
+}
+
+bd_status bd_metrics_write(const bd_service *service, bd_bytes *out, bd_error *err)
+{
+    const bd_repository *repository = &service->repository;
+    BD_AUTO_FREE snapshot *models = calloc(repository->count + 1, sizeof *models);
+    if (!models)
+        return bd_no_memory(err);
+    page p = {.out = out, .models = models};
+    for (size_t i = 0; i < repository->count; i++) {
+        const bd_version *version = repository->entries[i].current;
+        if (!version)
+            continue;
+        models[p.model_count].version = version;
+        bd_queue_stats(version->queue, &models[p.model_count++].stats);
+    }
+
+    write_models(&p);
+    write_process(service, out);
+    if (!out->has_failed)
+        return BD_OK;
+    bd_bytes_release(out);
+    return bd_no_memory(err);
+}
