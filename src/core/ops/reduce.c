@@ -39,9 +39,10 @@ static void reduction_release(reduction *r)
 /* -1 if there is none. */
 static int last_long_axis(const nd_array *x, nd_axes axes)
 {
-    int last = x->shape.rank - 1;
-    while (last >= 0 && !(axes & ND_AXIS(last) && x->shape.dims[last] != 1))
-        last--;
+    int last = -1;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (axes & ND_AXIS(axis) && x->shape.dims[axis] != 1)
+            last = axis;
     return last;
 }
 

@@ -37,49 +37,65 @@ VEC_INLINE vec vec_pow(vec x, vec y)
 /* Of x and two more inputs. Those that an op does not have are its parameters. */
 typedef vec function(vec x, vec y, vec z);
 
-/* Every element goes through the same `apply`, whichever loop brings it there. */
+/* One row of a tile. A step of 0 repeats an element. */
+typedef struct row {
+    float *out;
+    const float *x, *y, *z;
+    int64_t out_step, x_step, y_step, z_step;
+} row;
+
+/* Does [i, end). Every element goes through the same `apply`, whichever loop brings it there. */
+VEC_INLINE void map_part(row r, int64_t i, int64_t end, function *apply)
+{
+    const vec y = vec_set(*r.y), z = vec_set(*r.z);
+    const int64_t step = r.x_step;
+    const bool is_alike = r.out_step == step && r.z_step == 0;
+    if (is_alike && step == 1 && r.y_step == 0)
+        for (; i + 2 * LANES <= end; i += 2 * LANES) {
+            vec_store(r.out + i, apply(vec_load(r.x + i), y, z));
+            vec_store(r.out + i + LANES, apply(vec_load(r.x + i + LANES), y, z));
+        }
+    else if (is_alike && step == 1 && r.y_step == 1)
+        for (; i + 2 * LANES <= end; i += 2 * LANES) {
+            vec_store(r.out + i, apply(vec_load(r.x + i), vec_load(r.y + i), z));
+            vec_store(r.out + i + LANES, apply(vec_load(r.x + i + LANES), vec_load(r.y + i + LANES), z));
+        }
+    else if (is_alike && r.y_step == 0)
+        for (; i + LANES <= end; i += LANES) {
+            prefetch_lanes(r.x + i * step, 2 * LANES * step, step);
+            store_lanes(r.out + i * step, step, apply(load_lanes(r.x + i * step, step), y, z));
+        }
+    for (; i < end; i += LANES) {
+        vec result = apply(load_spaced(r.x + i * step, step, end - i),
+                           load_spaced(r.y + i * r.y_step, r.y_step, end - i),
+                           load_spaced(r.z + i * r.z_step, r.z_step, end - i));
+        store_spaced(r.out + i * r.out_step, r.out_step, end - i, result);
+    }
+}
+
+/* A long row first does a few elements, so that no later store straddles two cache lines. */
+VEC_INLINE int64_t head_length(const row *r, int64_t length)
+{
+    int64_t to_boundary = (int64_t)(-(uintptr_t)r->out % sizeof(vec) / sizeof(float));
+    return r->out_step == 1 && length >= 64 * LANES && to_boundary ? to_boundary : length;
+}
+
 VEC_INLINE void map(const nd_tile *given, int inputs, function *apply)
 {
     const nd_tile tile = *given;
-    const int64_t *steps = tile.inner.steps, length = tile.inner.extent;
+    const int64_t *steps = tile.inner.steps, *pitches = tile.rows.steps, length = tile.inner.extent;
     const float alpha = inputs == 1 ? (float)tile.alpha : 0, beta = inputs == 1 ? (float)tile.beta : 0;
-    const int64_t y_step = inputs > 1 ? steps[2] : 0, z_step = inputs > 2 ? steps[3] : 0;
-    const bool is_contiguous = steps[0] == 1 && steps[1] == 1 && z_step == 0;
-    for (int64_t row = 0; row < tile.rows.extent; row++) {
-        float *out = (float *)tile.data[0] + row * tile.rows.steps[0];
-        const float *x = (const float *)tile.data[1] + row * tile.rows.steps[1];
-        const float *y = inputs > 1 ? (const float *)tile.data[2] + row * tile.rows.steps[2] : &alpha;
-        const float *z = inputs > 2 ? (const float *)tile.data[3] + row * tile.rows.steps[3] : &beta;
-        const vec first_y = vec_set(*y), first_z = vec_set(*z);
-        /* A long row first does a few elements, so that no later store straddles two cache lines. */
-        int64_t i = 0, end = is_contiguous && length >= 64 * LANES
-                                 ? (int64_t)(-(uintptr_t)out % sizeof(vec) / sizeof *out)
-                                 : 0;
-        for (;; end = length) {
-            if (is_contiguous && y_step == 0)
-                for (; i + 2 * LANES <= end; i += 2 * LANES) {
-                    vec_store(out + i, apply(vec_load(x + i), first_y, first_z));
-                    vec_store(out + i + LANES, apply(vec_load(x + i + LANES), first_y, first_z));
-                }
-            else if (is_contiguous && y_step == 1)
-                for (; i + 2 * LANES <= end; i += 2 * LANES) {
-                    vec_store(out + i, apply(vec_load(x + i), vec_load(y + i), first_z));
-                    vec_store(out + i + LANES,
-                              apply(vec_load(x + i + LANES), vec_load(y + i + LANES), first_z));
-                }
-            for (; i < end; i += LANES) {
-                int64_t left = end - i;
-                if (steps[1] > LANES)
-                    prefetch_lanes(x + i * steps[1], 32 * steps[1], steps[1]);
-                vec result = apply(load_spaced(x + i * steps[1], steps[1], left),
-                                   load_spaced(y + i * y_step, y_step, left),
-                                   load_spaced(z + i * z_step, z_step, left));
-                store_spaced(out + i * steps[0], steps[0], left, result);
-            }
-            if (end == length)
-                break;
-            i = end;
-        }
+    for (int64_t index = 0; index < tile.rows.extent; index++) {
+        row r = {.out = (float *)tile.data[0] + index * pitches[0],
+                 .x = (const float *)tile.data[1] + index * pitches[1],
+                 .y = inputs > 1 ? (const float *)tile.data[2] + index * pitches[2] : &alpha,
+                 .z = inputs > 2 ? (const float *)tile.data[3] + index * pitches[3] : &beta,
+                 .out_step = steps[0],
+                 .x_step = steps[1],
+                 .y_step = inputs > 1 ? steps[2] : 0,
+                 .z_step = inputs > 2 ? steps[3] : 0};
+        for (int64_t start = 0, end = head_length(&r, length); start < length; start = end, end = length)
+            map_part(r, start, end, apply);
     }
 }
 

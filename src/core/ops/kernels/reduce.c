@@ -139,26 +139,32 @@ VEC_INLINE void sum_columns(term_function *term, const panel *p, const double *g
     memcpy(results + p->first_result, sums, (size_t)p->width * sizeof(double));
 }
 
-/* One whole vector of columns that memory runs down. This waits on memory alone, so the fewer
- * instructions between loads, the more loads are in flight. */
-VEC_INLINE void sum_down_columns(term_function *term, const panel *p, double *results)
+/* Sums one whole vector of columns that memory runs down, in sum_columns's order. This waits on memory
+ * alone, which serves four streams better than more. Inlined, it would spill their offsets. */
+static __attribute__((noinline)) void sum_down_columns(const panel *p, double *results)
 {
-    wide_pair sum = {0};
-    const float *x = p->x;
-    for (int64_t row = 0; row < p->length; row++, x += p->pitch) {
-        vec lanes = load_lanes(x, p->step);
-        add_terms(&sum, term, lanes, lanes, LANES, (wide_pair){0});
+    const int64_t pitch = p->pitch, step = p->step;
+    for (int64_t column = 0; column < LANES; column += 4) {
+        double a = 0, b = 0, c = 0, d = 0;
+        const float *x = p->x + column * step;
+        for (int64_t left = p->length; left > 0; left--, x += pitch) {
+            a += x[0];
+            b += x[step];
+            c += x[2 * step];
+            d += x[3 * step];
+        }
+        memcpy(results + p->first_result + column, (double[]){a, b, c, d}, 4 * sizeof(double));
     }
-    memcpy(results + p->first_result, &sum, sizeof sum);
 }
 
-VEC_INLINE void sum_lines(term_function *term, bool reads_y, const nd_lines *lines, double *results)
+VEC_INLINE void sum_lines(nd_fold fold, term_function *term, bool reads_y, const nd_lines *lines,
+                          double *results)
 {
     const float *x = lines->x, *y = reads_y ? lines->y : x;
     if (lines->inner > 1)
         for (panel p = {0}; next_panel(lines, &p);) {
-            if (p.width == LANES && p.step != 1 && !lines->centers)
-                sum_down_columns(term, &p, results);
+            if (fold == ND_SUM_VALUE && p.width == LANES && p.step != 1)
+                sum_down_columns(&p, results);
             else
                 sum_columns(term, &p, lines->centers, results);
         }
@@ -175,7 +181,7 @@ VEC_INLINE void sum_lines(term_function *term, bool reads_y, const nd_lines *lin
     }                                                                                                        \
     static void sum_##name(const nd_lines *lines, void *results)                                             \
     {                                                                                                        \
-        sum_lines(term_##name, reads_y, lines, results);                                                     \
+        sum_lines(ND_SUM_##name, term_##name, reads_y, lines, results);                                      \
     }
 ND_TERMS(DEFINE_SUM)
 
@@ -307,7 +313,7 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
             all[v] = best;
         }
     for (int64_t i = 0; i < p->width; i++) {
-        float most = all[i / LANES].values[i % LANES];
+        float most = all[i / LANES].values[i % LANES]; // NOLINT(clang-analyzer-core.uninitialized.Assign)
         if (wants_position)
             ((int64_t *)results)[p->first_result + i] = all[i / LANES].rows[i % LANES];
         else

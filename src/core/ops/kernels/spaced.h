@@ -9,11 +9,15 @@
 
 VEC_INLINE vec load_lanes(const float *p, int64_t step)
 {
-    vec x = vec_set(*p);
-#pragma GCC unroll 16
-    for (int lane = 1; lane < LANES; lane++)
-        x[lane] = p[lane * step];
-    return x;
+    /* As one initialiser, since setting lane after lane compiles to more loads than there are lanes. */
+#define FOUR_FROM(lane) p[(lane)*step], p[((lane) + 1) * step], p[((lane) + 2) * step], p[((lane) + 3) * step]
+#if VEC_LANES == 16
+    return (vec){FOUR_FROM(0), FOUR_FROM(4), FOUR_FROM(8), FOUR_FROM(12)};
+#elif VEC_LANES == 8
+    return (vec){FOUR_FROM(0), FOUR_FROM(4)};
+#else
+    return (vec){FOUR_FROM(0)};
+#endif
 }
 
 VEC_INLINE void store_lanes(float *p, int64_t step, vec x)
