@@ -32,7 +32,11 @@ CONSTANTS = {
     "split": np.array([0, 0, 2, 4]),
     "join": np.array([0, 0, 8]),
     "huge": f32(3e38),
+    "very_low": np.finfo(np.float32).min,
     "lowest": f32(-np.inf),
+    "first_index": np.array(0),
+    "last_index": np.array(-1),
+    "second_index": np.array(1),
     "deep_one": f32([[[1]]]),
     "root2": f32(2**0.5),
     "c": f32(0.044715),
@@ -125,7 +129,8 @@ FOLDS = [
 ]
 
 ERF = "d = Div(x, root2) e = Erf(d) gate = Add(e, one)"
-TANH = "t = Mul(cube, c) s = Add(x, t) a = Mul(root, s) h = Tanh(a) gate = Add(h, one) u = Mul(x, half) y = Mul(u, gate)"
+TANH = """t = Mul(cube, c) s = Add(x, t) a = Mul(root, s) h = Tanh(a) gate = Add(h, one)
+          u = Mul(x, half) y = Mul(u, gate)"""
 RELU6 = "s = Add(x, three) gate = Clip(s, zero, six)"
 ACTIVATIONS = [
     rows("gelu_halved_last", f"{ERF} p = Mul(x, gate) y = Mul(p, half)", "Gelu"),
@@ -186,17 +191,20 @@ NORMS = [
 LAYOUTS = [
     images(
         "squeeze_excite",
-        f"p = {CONV}(x, k) m = ReduceMean(p, spatial) e = Conv(m, k1) s = Sigmoid(e) t = Mul(s, p) y = Conv(t, k2)",
+        f"p = {CONV}(x, k) m = ReduceMean(p, spatial) e = Conv(m, k1) s = Sigmoid(e) t = Mul(s, p) "
+        "y = Conv(t, k2)",
         "Conv ReduceMean Conv+Sigmoid Mul Conv",
     ),
     images(
         "concat_split",
-        "p = Conv(x, k1) q = Conv(x, k2) j = Concat<axis=-2>(p, q) l, r = Split<axis=1, num_outputs=2>(j) y = Max(l, r)",
+        "p = Conv(x, k1) q = Conv(x, k2) j = Concat<axis=-2>(p, q) "
+        "l, r = Split<axis=1, num_outputs=2>(j) y = Max(l, r)",
         "Conv Conv Concat Split Max",
     ),
     images(
         "convnext_block",
-        "p = Conv(x, k1) t = Transpose<perm=[0,2,3,1]>(p) m = MatMul(t, w) u = Transpose<perm=[0,3,1,2]>(m) s = Mul(planes, u) y = Add(s, p)",
+        "p = Conv(x, k1) t = Transpose<perm=[0,2,3,1]>(p) m = MatMul(t, w) "
+        "u = Transpose<perm=[0,3,1,2]>(m) s = Mul(planes, u) y = Add(s, p)",
         "Conv MatMul+Mul+Add",
     ),
     graph(
@@ -261,6 +269,7 @@ def reshaped(name, flat):
     return attention(name, RESHAPED, "Attention", constants=shapes)
 
 
+FILL = "hide = Less(m, zero) all = Shape(d) each = Expand(hide, all) s = Where(each, VALUE, d)"
 UNFUSED = "Transpose Transpose Transpose MatMul Div Add Softmax MatMul Transpose"
 ATTENTIONS = [
     attention("eager", EAGER, "Attention"),
@@ -279,6 +288,16 @@ ATTENTIONS = [
         "Attention",
         mask="S,6",
         opset=23,
+    ),
+    attention(
+        "masked_fill",
+        EAGER.replace("s = Add(m, d)", FILL.replace("VALUE", "very_low")),
+        "Less Where Attention",
+    ),
+    attention(
+        "mild_fill",
+        EAGER.replace("s = Add(m, d)", FILL.replace("VALUE", "one")),
+        "Transpose Transpose Transpose MatMul Div Less Expand Where Softmax MatMul Transpose",
     ),
     attention("softmax_over_queries", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention"),
     attention("older_softmax", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention", opset=11),
@@ -299,6 +318,28 @@ ATTENTIONS = [
     ),
 ]
 
+BLOCK = "p = MatMul(x, w) s = Add(p, r) n = LayerNormalization(s, g) q = MatMul(n, w2) t = Add(q, n)"
+
+
+def picked(name, pick, steps, **options):
+    return graph(name, f"{ROWS}, float[N,1,8] r", f"{BLOCK} y = {pick}", steps, **options)
+
+
+WHOLE = "MatMul+Add LayerNormalization MatMul+Add"
+PICKS = [
+    picked("first_token", "Gather<axis=1>(t, first_index)", f"Gather Gather {WHOLE}"),
+    picked("last_token", "Gather<axis=-2>(t, last_index)", f"Gather Gather {WHOLE}"),
+    picked("second_token", "Gather<axis=1>(t, second_index)", f"{WHOLE} Gather"),
+    picked("first_channel", "Gather<axis=2>(t, first_index)", f"{WHOLE} Gather"),
+    picked("all_tokens_too", "Gather<axis=1>(t, first_index)", f"{WHOLE} Gather", outputs="y, t"),
+    rows(
+        "after_a_computed_reshape",
+        """two_axes = Shape<end=2>(x) shape = Concat<axis=0>(two_axes, last) same = Reshape(x, shape)
+           p = MatMul(same, w) y = Gather<axis=1>(p, first_index)""",
+        "Gather MatMul",
+    ),
+]
+
 BRANCHES = """total = ReduceSum<keepdims=0>(x) up = Greater(total, zero) y = If(up) <
     then_branch = a () => (float[N,S,8] t) { p = MatMul(x, w) t = Relu(p) },
     else_branch = z () => (float[N,S,8] e) { q = MatMul(x, w) e = Add(q, b) }>"""
@@ -307,7 +348,7 @@ OTHERS = [
     rows("subgraphs", BRANCHES, "ReduceSum Greater If"),
 ]
 
-CASES = EPILOGUES + FOLDS + ACTIVATIONS + NORMS + LAYOUTS + ATTENTIONS + OTHERS
+CASES = EPILOGUES + FOLDS + ACTIVATIONS + NORMS + LAYOUTS + ATTENTIONS + PICKS + OTHERS
 
 
 def test_the_answers_stay(suite, case):

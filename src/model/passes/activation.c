@@ -67,6 +67,8 @@ static void take_gate(gated *g, bd_node *node)
     nd_activation activation = bd_activation_of(node);
     bd_value *input = bd_input(node, 0);
     float number;
+    if (!input)
+        return;
     if (bd_is(node, "Erf")) {
         /* The second is the square root of 2 in float16. */
         bd_value *x = unscale(match, input, M_SQRT1_2) ?: unscale(match, input, 1 / 1.4140625);

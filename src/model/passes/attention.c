@@ -48,7 +48,7 @@ static bd_value *take_reshaped_transpose(attention *a, bd_value *keys)
     bd_node *outer = private_producer(keys);
     bd_node *transpose = bd_is(outer, "Reshape") ? private_producer(outer->inputs[0]) : NULL;
     bd_permutation order = bd_permutation_of(transpose);
-    if (order.rank != 3 || order.axes[0] != 0 || order.axes[1] != 2)
+    if (!transpose || order.rank != 3 || order.axes[0] != 0 || order.axes[1] != 2)
         return keys;
     bd_node *inner = private_producer(transpose->inputs[0]);
     if (!bd_is(inner, "Reshape"))

@@ -90,18 +90,10 @@ static bd_status convert(bd_graph *graph, bd_node *node, const bd_node_spec *spe
         if (inputs[i] && i < count)
             BD_TRY(to_last(graph, node, spec->inputs[i], rank, &inputs[i], err));
     }
-    bd_node_spec full = {spec->op ? spec->op : node->op,
-                         node->name,
-                         node->opset,
-                         inputs,
-                         NULL,
-                         spec->attributes,
-                         spec->input_count,
-                         node->output_count,
-                         spec->attribute_count};
+    bd_node_spec transposed = *spec;
+    transposed.inputs = inputs;
     bd_node *twin;
-    BD_TRY(bd_graph_add_node(graph, node, &full, &twin, err));
-    BD_TRY(bd_node_absorb(twin, node, err));
+    BD_TRY(bd_insert_twin(graph, node, &transposed, &twin, err));
     return replace_with_twin(graph, node, twin, rank, err);
 }
 

@@ -8,7 +8,9 @@ model_sources += files(
   'match.c',
   'normalization.c',
   'passes.c',
+  'pick_early.c',
   'quantized.c',
+  'ranks.c',
   'rewrite.c',
   'simplify.c',
 )

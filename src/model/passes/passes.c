@@ -2,14 +2,27 @@
 
 #include "model/passes/rewrite.h"
 
-/* Each pass shows a rule every node, in running order. */
-static bd_rule *const passes[] = {
-    bd_simplify,        bd_expand_quantized,   bd_lower,          bd_keep_channels_last, bd_simplify,
-    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales,        bd_fuse_epilogue,
+/* Each pass shows its rule every node, in running order or against it. */
+static const struct pass {
+    bd_rule *rule;
+    bool runs_backwards;
+} passes[] = {
+    {bd_simplify},
+    {bd_expand_quantized},
+    {bd_lower},
+    {bd_find_rank},
+    {bd_keep_channels_last},
+    {bd_simplify},
+    {bd_pick_early, .runs_backwards = true},
+    {bd_fuse_activation},
+    {bd_fuse_normalization},
+    {bd_fuse_attention},
+    {bd_fold_scales},
+    {bd_fuse_epilogue},
 };
 
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */
-static bd_status run_pass(bd_graph *graph, bd_rule *rule, bd_error *err)
+static bd_status run_pass(bd_graph *graph, const struct pass *pass, bd_error *err)
 {
     BD_AUTO_FREE bd_value **results = calloc(graph->value_count + 1, sizeof(bd_value *));
     if (!results)
@@ -18,9 +31,11 @@ static bd_status run_pass(bd_graph *graph, bd_rule *rule, bd_error *err)
     for (const bd_node *node = graph->nodes; node; node = node->next)
         if (node->output_count && node->outputs[0])
             results[count++] = node->outputs[0];
-    for (size_t i = 0; i < count; i++)
-        if (results[i]->producer)
-            BD_TRY(rule(graph, results[i]->producer, err));
+    for (size_t i = 0; i < count; i++) {
+        bd_node *node = results[pass->runs_backwards ? count - 1 - i : i]->producer;
+        if (node)
+            BD_TRY(pass->rule(graph, node, err));
+    }
     bd_graph_remove_dead(graph);
     return BD_OK;
 }
@@ -33,6 +48,6 @@ bd_status bd_graph_optimize(bd_graph *graph, bd_error *err) /* NOLINT(misc-no-re
             if (node->attributes[i].graph)
                 BD_TRY(bd_graph_optimize(node->attributes[i].graph, err));
     for (size_t i = 0; i < BD_COUNT(passes); i++)
-        BD_TRY(run_pass(graph, passes[i], err));
+        BD_TRY(run_pass(graph, &passes[i], err));
     return BD_OK;
 }

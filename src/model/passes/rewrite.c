@@ -12,6 +12,15 @@ enum {
     MAX_ATTRIBUTES = 12,
 };
 
+static bd_status add_node(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **out,
+                          bd_error *err)
+{
+    bd_status status = bd_graph_add_node(graph, at, spec, out, err);
+    if (status != BD_OK)
+        (void)bd_error_prefix(err, "node \"%s\" (%s)", at->name, at->op->name);
+    return status;
+}
+
 bd_status bd_insert(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec, bd_value **result,
                     bd_error *err)
 {
@@ -21,8 +30,7 @@ bd_status bd_insert(bd_graph *graph, bd_node *at, const char *op, const bd_node_
     full.opset = OPSET;
     full.output_count = 1;
     bd_node *node;
-    if (bd_graph_add_node(graph, at, &full, &node, err) != BD_OK)
-        return bd_error_prefix(err, "node \"%s\" (%s)", at->name, at->op->name);
+    BD_TRY(add_node(graph, at, &full, &node, err));
     *result = node->outputs[0];
     return BD_OK;
 }
@@ -32,6 +40,18 @@ bd_status bd_insert_for(bd_graph *graph, bd_node *at, const char *op, const bd_n
 {
     BD_TRY(bd_insert(graph, at, op, spec, result, err));
     return bd_node_absorb((*result)->producer, at, err);
+}
+
+bd_status bd_insert_twin(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **twin,
+                         bd_error *err)
+{
+    bd_node_spec full = *spec;
+    full.op = spec->op ? spec->op : at->op;
+    full.name = at->name;
+    full.opset = at->opset;
+    full.output_count = at->output_count;
+    BD_TRY(add_node(graph, at, &full, twin, err));
+    return bd_node_absorb(*twin, at, err);
 }
 
 void bd_replace(bd_graph *graph, bd_node *node, bd_value *result)

@@ -19,6 +19,11 @@ BD_MUST_USE bd_status bd_insert(bd_graph *graph, bd_node *at, const char *op, co
 BD_MUST_USE bd_status bd_insert_for(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
                                     bd_value **result, bd_error *err);
 
+/* Adds a node with the name, opset, origins and number of results of `at`, before it. It has the same
+ * operator too, unless the spec gives one. */
+BD_MUST_USE bd_status bd_insert_twin(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **twin,
+                                     bd_error *err);
+
 /* Whatever read the node's one result reads `result` instead, and the node goes. */
 void bd_replace(bd_graph *graph, bd_node *node, bd_value *result);
 
@@ -43,5 +48,5 @@ BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *l
 /* A rule looks at one node, and may rewrite any part of the graph. passes.c gives their order. */
 typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
 
-bd_rule bd_simplify, bd_expand_quantized, bd_lower, bd_keep_channels_last, bd_fuse_activation,
-    bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue;
+bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_expand_quantized, bd_lower, bd_keep_channels_last,
+    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue;

@@ -27,11 +27,6 @@ static void drop_unread_results(bd_node *node)
     }
 }
 
-static int64_t clamp_axis(int64_t axis, int64_t rank)
-{
-    return BD_MIN(BD_MAX(axis < 0 ? axis + rank : axis, 0), rank);
-}
-
 /* The shape of a transpose is read off its input, so that the transpose need not run for it. */
 static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err)
 {
@@ -41,9 +36,9 @@ static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err
     if (!order.rank || bd_producer(transpose->inputs[0], "MatMul") ||
         bd_producer(transpose->inputs[0], "Attention"))
         return BD_OK;
-    int64_t start = clamp_axis(bd_attr_int(shape, "start", 0), order.rank);
-    int64_t end = clamp_axis(bd_attr_int(shape, "end", order.rank), order.rank);
-    nd_array picked = nd_borrow(order.axes + start, ND_I64, ND_SHAPE(BD_MAX(end - start, 0)));
+    int64_t start;
+    int64_t count = bd_shape_range(shape, order.rank, &start);
+    nd_array picked = nd_borrow(order.axes + start, ND_I64, ND_SHAPE(count));
     bd_value *axes;
     bd_value *extents;
     BD_TRY(bd_graph_add_constant(graph, shape->name, &picked, &axes, err));
@@ -51,10 +46,33 @@ static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err
     return bd_replace_with(graph, shape, "Gather", &(bd_node_spec){BD_INPUTS(extents, axes)}, err);
 }
 
+/* PyTorch's masked_fill before a softmax becomes the addition of a mask, which attention can fuse. The two
+ * agree because the fill is so low that adding a score does not change it. */
+static bd_status add_instead_of_filling(bd_graph *graph, bd_node *where, bd_error *err)
+{
+    bd_value *condition = where->inputs[0];
+    bd_value *scores = where->inputs[2];
+    if (!(bd_number(where->inputs[1]) < -1e38F) || !bd_reader(bd_result(where), "Softmax"))
+        return BD_OK;
+    const bd_node *expand = bd_producer(condition, "Expand");
+    const bd_node *shape = bd_producer(bd_input(expand, 1), "Shape");
+    if (shape && shape->inputs[0] == scores && shape->attribute_count == 0)
+        condition = expand->inputs[0];
+    nd_array nothing = nd_borrow(&(float){0}, ND_F32, ND_SCALAR);
+    bd_value *zero;
+    bd_value *mask;
+    BD_TRY(bd_graph_add_constant(graph, where->name, &nothing, &zero, err));
+    BD_TRY(bd_insert(graph, where, "Where", &(bd_node_spec){BD_INPUTS(condition, where->inputs[1], zero)},
+                     &mask, err));
+    return bd_replace_with(graph, where, "Add", &(bd_node_spec){BD_INPUTS(scores, mask)}, err);
+}
+
 bd_status bd_simplify(bd_graph *graph, bd_node *node, bd_error *err)
 {
     if (bd_is(node, "Shape"))
         return bypass_transpose(graph, node, err);
+    if (bd_is(node, "Where"))
+        return add_instead_of_filling(graph, node, err);
     drop_unread_results(node);
     if (changes_nothing(node))
         bd_replace(graph, node, node->inputs[0]);
