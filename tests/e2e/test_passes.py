@@ -254,7 +254,8 @@ EAGER = f"{KEYS} p = MatMul(q, kt) d = Div(p, two) s = Add(m, d) a = Softmax(s) 
 GUARDED = f"""{KEYS} sq = Mul(q, half) sk = Mul(kt, half) p = MatMul(sq, sk) hidden = Less(m, zero)
               penalty = Where(hidden, lowest, zero) s = Add(p, penalty) a = Softmax(s) n = IsNaN(a)
               safe = Where(n, zero, a) o = MatMul(safe, v)"""
-RESHAPED = """kh = Transpose<perm=[0,2,1,3]>(ks) flat = Reshape(kh, flat_shape) turned = Transpose<perm=[0,2,1]>(flat)
+RESHAPED = """kh = Transpose<perm=[0,2,1,3]>(ks) flat = Reshape(kh, flat_shape)
+              turned = Transpose<perm=[0,2,1]>(flat)
               kt = Reshape(turned, turned_shape) p = MatMul(q, kt) a = Softmax(p) o = MatMul(a, v)"""
 
 
