@@ -10,6 +10,12 @@ static bd_status normalize(const bd_node *node, const nd_array *in, size_t gamma
     return nd_normalize(sum, &norm, out, NULL, NULL, err);
 }
 
+/* The sum is built in its own output if that is wanted, and else in the result. */
+static size_t sum_output(const bd_node *node, size_t index)
+{
+    return index < node->output_count && node->outputs[index] ? index : 0;
+}
+
 static bd_status check_gamma_and_beta(const bd_node *node, const nd_array *in, size_t gamma, int64_t width,
                                       bd_error *err)
 {
@@ -58,7 +64,7 @@ static void stack_skip(const bd_node *node BD_UNUSED, const nd_array *in, const 
 
 static bd_status run_skip(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    const nd_array *sum = bd_optional_output(node, out, SKIP_SUM) ? &out[SKIP_SUM] : &out[0];
+    const nd_array *sum = &out[sum_output(node, SKIP_SUM)];
     BD_TRY(nd_binary(ND_ADD, &in[INPUT], &in[SKIP], sum, err));
     if (bd_node_input(node, SKIP_BIAS))
         BD_TRY(nd_binary(ND_ADD, sum, &in[SKIP_BIAS], sum, err));
@@ -161,7 +167,7 @@ static void count_tokens(const nd_array *mask, const nd_array *lengths)
 
 static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    const nd_array *sum = bd_optional_output(node, out, EMBED_SUM) ? &out[EMBED_SUM] : &out[0];
+    const nd_array *sum = &out[sum_output(node, EMBED_SUM)];
     BD_TRY(nd_take(&in[WORDS], 0, &in[WORD_IDS], sum, err));
     if (bd_node_input(node, POSITION_IDS)) {
         BD_TRY(add_rows(&in[POSITIONS], &in[POSITION_IDS], sum, err));

@@ -165,6 +165,7 @@ static const bd_operator operators[] = {
      .outputs = {1, 1},
      .dtypes = PRODUCT_TYPES,
      .attributes = "alpha:f beta:f transA:i transB:i",
+     .note = "stacked when B and C are constant FP32, C is one row, and transA is 0",
      .state_size = sizeof(product_state),
      .prepare = prepare_gemm,
      .infer = infer_gemm,
