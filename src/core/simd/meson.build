@@ -10,5 +10,6 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': lines_only + ['-DSIMD_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
   }
 elif host_machine.cpu_family() == 'aarch64'
-  isas += {'neon': lines_only + ['-DSIMD_NEON']}
+  # GCC's first scheduling pass moves loads up until a tile's sums no longer fit in the registers.
+  isas += {'neon': lines_only + ['-DSIMD_NEON'] + cc.get_supported_arguments('-fno-schedule-insns')}
 endif

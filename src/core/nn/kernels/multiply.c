@@ -60,7 +60,7 @@ VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows,
     }
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
-        vec left = vec_broadcast(rows[r] + at);
+        vec left = t.element == ND_ONE_FLOAT ? vec_set(rows[r][at]) : vec_broadcast(rows[r] + at);
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
             sums[r][v] = add_product(t.element, sums[r][v], left, right[v]);
