@@ -15,12 +15,26 @@ if not llhttp_dep.found()
   )
 endif
 
-server_deps = [batching_dep, model_dep, uv_dep, cjson_dep]
+protoc = find_program('protoc-c')
+model_config_schema = custom_target(
+  'model_config_schema',
+  input: 'models/model_config.proto',
+  output: ['model_config.pb-c.c', 'model_config.pb-c.h'],
+  command: [protoc, '--proto_path', meson.current_source_dir() / 'models', '--c_out=@OUTDIR@', 'model_config.proto'],
+)
+schema_dep = declare_dependency(
+  sources: model_config_schema[1],
+  include_directories: include_directories('.', is_system: true),
+  dependencies: dependency('libprotobuf-c'),
+)
+
+server_deps = [batching_dep, model_dep, uv_dep, cjson_dep, schema_dep]
 version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 server_lib = static_library(
   'server',
   files(
     'codec/bytes.c',
+    'codec/compression.c',
     'codec/document.c',
     'codec/infer.c',
     'codec/json_floats.c',
@@ -38,13 +52,13 @@ server_lib = static_library(
     'config/config_file.c',
     'config/keys.c',
     'config/values.c',
+    'control/metadata.c',
+    'control/profiling.c',
+    'control/statistics.c',
     'http/exchange.c',
-    'http/metadata.c',
     'http/parser.c',
-    'http/profiling.c',
     'http/routes.c',
     'http/session.c',
-    'http/statistics.c',
     'metrics/metrics.c',
     'models/catalog.c',
     'models/repository.c',
@@ -56,8 +70,9 @@ server_lib = static_library(
     'service/memory.c',
     'service/service.c',
   ),
+  model_config_schema[0],
   c_args: version_args,
-  dependencies: server_deps + [llhttp_dep, dependency('inih')],
+  dependencies: server_deps + [llhttp_dep, dependency('inih'), dependency('zlib')],
   override_options: strict,
 )
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)

@@ -69,9 +69,8 @@ bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype
     return BD_OK;
 }
 
-bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
+bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err)
 {
-    size_t bytes = (size_t)nd_count(slot) * nd_dtype_size(slot->dtype);
     if (infer->budget && infer->reserved + bytes > infer->budget->limit)
         return bd_fail(err, BD_TOO_LARGE,
                        "the body and its tensors need %zu bytes, but max_memory allows %zu",
@@ -80,6 +79,13 @@ bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
         BD_TRY(bd_budget_reserve(infer->budget, bytes, err));
         infer->reserved += bytes;
     }
+    return BD_OK;
+}
+
+bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
+{
+    size_t bytes = (size_t)nd_count(slot) * nd_dtype_size(slot->dtype);
+    BD_TRY(bd_infer_reserve(infer, bytes, err));
     BD_TRY(nd_buffer_new(bytes, &slot->buffer, err));
     slot->data = nd_buffer_data(slot->buffer);
     return BD_OK;
@@ -94,14 +100,15 @@ bd_status bd_infer_keep_strings(nd_array *slot, bd_error *err)
     return BD_OK;
 }
 
-bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, bd_error *err)
+bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, uint64_t class_count,
+                              bd_error *err)
 {
     size_t index;
     BD_TRY(find_port(infer->signature->outputs, infer->signature->output_count, name, "output", &index, err));
     for (size_t i = 0; i < infer->wanted_count; i++)
         if (infer->wanted[i].index == index)
             return bd_fail(err, BD_INVALID, "it is asked for twice, but expected once");
-    infer->wanted[infer->wanted_count++] = (bd_wanted_output){index, is_binary};
+    infer->wanted[infer->wanted_count++] = (bd_wanted_output){index, is_binary, class_count};
     return BD_OK;
 }
 

@@ -9,6 +9,7 @@
 typedef struct bd_wanted_output {
     size_t index; /* in the signature */
     bool is_binary;
+    uint64_t class_count; /* if not 0, the output is replaced by that many of its best classes */
 } bd_wanted_output;
 
 /* All zeros is accepted by bd_infer_release. It does not point into the bytes that it was read from,
@@ -40,13 +41,17 @@ void bd_infer_release(bd_infer *infer);
 BD_MUST_USE bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype,
                                          const nd_shape *shape, nd_array **slot, bd_error *err);
 
+/* Counts more memory against the budget, if it has room. */
+BD_MUST_USE bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err);
+
 /* Gives a slot uninitialised elements, if the budget has room. */
 BD_MUST_USE bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err);
 
 /* Makes a slot of strings own their bytes. */
 BD_MUST_USE bd_status bd_infer_keep_strings(nd_array *slot, bd_error *err);
 
-BD_MUST_USE bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, bd_error *err);
+BD_MUST_USE bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary,
+                                          uint64_t class_count, bd_error *err);
 
 /* Checks that every input is there, and gives each the shape that the model takes. If no output was
  * added, all are wanted, in binary if `is_binary`. */

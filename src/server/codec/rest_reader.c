@@ -201,7 +201,7 @@ static void read_input(reader *r, size_t index)
     name_entry_in_error(json, "input", &input, index);
 }
 
-static bool read_output_parameters(bd_json *json, bool is_binary)
+static bool read_output_parameters(bd_json *json, bool is_binary, uint64_t *class_count)
 {
     enum {
         BINARY_DATA,
@@ -216,8 +216,8 @@ static bool read_output_parameters(bd_json *json, bool is_binary)
             is_binary = bd_json_bool(json, "true or false for \"binary_data\"");
         else if (key != CLASSIFICATION)
             skip_tensor_parameter(json);
-        else if (read_count(json, "a number of classes for \"classification\""))
-            bd_json_fail(json, BD_UNSUPPORTED, "\"classification\" is not supported");
+        else
+            *class_count = read_count(json, "a number of classes for \"classification\"");
     }
     return is_binary;
 }
@@ -246,12 +246,13 @@ static void read_output(reader *r, size_t index)
         bd_json_fail(json, BD_INVALID, "expected a \"name\"");
 
     bool is_binary = r->wants_binary;
+    uint64_t class_count = 0;
     if (output.parameters) {
         char *resume = seek(json, output.parameters);
-        is_binary = read_output_parameters(json, is_binary);
+        is_binary = read_output_parameters(json, is_binary, &class_count);
         seek(json, resume);
     }
-    BD_JSON_TRY(json, bd_infer_add_output(r->infer, output.name, is_binary, json->err));
+    BD_JSON_TRY(json, bd_infer_add_output(r->infer, output.name, is_binary, class_count, json->err));
     name_entry_in_error(json, "output", &output, index);
 }
 

@@ -12,7 +12,7 @@ typedef struct bd_exchange {
     int code;         /* 0 until there is a reply */
     const char *allow;
     const char *content_type; /* NULL for JSON */
-    bool is_inferring, is_head, is_version_1_0, owes_continue;
+    bool is_pending, is_head, is_version_1_0, owes_continue;
 
     bd_http_session *session; /* NULL once its connection is gone */
     struct bd_exchange *prev, *next;

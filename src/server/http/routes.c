@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "server/http/handlers.h"
+#include "server/control/control.h"
 #include "server/metrics/metrics.h"
 
 enum {
@@ -15,7 +15,7 @@ enum {
 typedef struct route {
     const char *method;              /* NULL for any */
     const char *path[MOST_SEGMENTS]; /* MODEL is a name, with or without /versions/N; REST is anything */
-    bd_route_handler *handler;
+    bd_control_handler *handler;
     const char *missing; /* with no handler: the feature that is not supported, or NULL for infer */
     bool changes_state;
     const char *content_type; /* of a 200, unless it is JSON */
@@ -83,7 +83,7 @@ static void split_target(char *target, size_t size, path *out)
     }
 }
 
-static bool matches(const route *candidate, const path *given, bd_route_request *request)
+static bool matches(const route *candidate, const path *given, bd_control_request *request)
 {
     request->model = request->version = (nd_string){0};
     const nd_string *segment = given->segments, *end = segment + given->count;
@@ -121,7 +121,7 @@ static void refuse(bd_exchange *exchange, const char *method, const path *given)
     bd_exchange_fail(exchange, exchange->allow ? 405 : 404, err.message);
 }
 
-static bd_status call_handler(const route *found, const bd_route_request *request, bd_error *err)
+static bd_status call_handler(const route *found, const bd_control_request *request, bd_error *err)
 {
     if (found->changes_state)
         BD_TRY(bd_service_check_control(request->service, err));
@@ -130,12 +130,12 @@ static bd_status call_handler(const route *found, const bd_route_request *reques
     return found->handler(request, err);
 }
 
-static void answer(bd_exchange *exchange, const route *found, const bd_route_request *request)
+static void answer(bd_exchange *exchange, const route *found, const bd_control_request *request)
 {
     bd_call *call = &exchange->call;
     if (!found->handler && !found->missing) {
         size_t json_size = BD_MIN(exchange->json_size, call->body.size);
-        exchange->is_inferring = true;
+        exchange->is_pending = true;
         bd_call_infer(call, request->model, request->version,
                       json_size > LIGHT_JSON || call->body.size > LIGHT_BODY);
         return;
@@ -153,7 +153,7 @@ static void answer(bd_exchange *exchange, const route *found, const bd_route_req
 void bd_route(bd_exchange *exchange, const bd_http_head *head)
 {
     bd_call *call = &exchange->call;
-    bd_route_request request = {
+    bd_control_request request = {
         .service = call->service, .body = {call->body.data, call->body.size}, .reply = &call->reply};
     path given;
     split_target(head->target, head->target_size, &given);

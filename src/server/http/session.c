@@ -53,7 +53,7 @@ static void finish_call(bd_call *call)
 {
     bd_exchange *exchange = (bd_exchange *)call;
     const bd_error *outcome = &call->request.error;
-    exchange->is_inferring = false;
+    exchange->is_pending = false;
     if (!exchange->session) {
         bd_exchange_free(exchange);
         return;
@@ -171,7 +171,7 @@ static bool end_request(void *context, const bd_http_head *head)
     bd_connection_wait(session->connection, 0);
     if (exchange)
         bd_route(exchange, head);
-    if (!exchange || !exchange->is_inferring)
+    if (!exchange || !exchange->is_pending)
         bd_connection_wake(session->connection);
     if (!head->keeps_alive || session->is_draining)
         stop_receiving(session);
@@ -209,7 +209,7 @@ static size_t receive(void *context, const char *data, size_t size)
 static void cancel_calls(const bd_http_session *session)
 {
     for (bd_exchange *exchange = session->exchanges; exchange; exchange = exchange->next)
-        if (exchange->is_inferring)
+        if (exchange->is_pending)
             bd_call_cancel(&exchange->call);
 }
 
@@ -294,7 +294,7 @@ static void close_session(void *context)
     for (bd_exchange *exchange = session->exchanges, *next; exchange; exchange = next) {
         next = exchange->next;
         exchange->session = NULL;
-        if (!exchange->is_inferring)
+        if (!exchange->is_pending)
             bd_exchange_free(exchange);
     }
     bd_http_parser_free(session->parser);

@@ -160,6 +160,19 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
         submit(call, err->status);
 }
 
+void bd_call_load(bd_call *call, BD_UNUSED nd_string model, BD_UNUSED nd_string config)
+{
+    call->service->call_count++;
+    call->request.context = call;
+    bd_error_set(&call->request.error, BD_UNSUPPORTED, "loading and unloading by request are not supported");
+    conclude(&call->request);
+}
+
+void bd_call_unload(bd_call *call, nd_string model)
+{
+    bd_call_load(call, model, (nd_string){0});
+}
+
 void bd_call_cancel(bd_call *call)
 {
     if (call->is_cancelled)

@@ -42,6 +42,12 @@ void bd_call_drop_body(bd_call *call);
  * goes to another thread. */
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy);
 
+/* Start calls that load a model again, or stop serving it, and that end like an infer call but with no
+ * reply and no use of `decode` or `encode`. `config` is empty, or JSON to use in place of config.pbtxt.
+ * The strings are copied. Both end with BD_FORBIDDEN unless allow_control is set. */
+void bd_call_load(bd_call *call, nd_string model, nd_string config);
+void bd_call_unload(bd_call *call, nd_string model);
+
 /* The client has left: the call finishes with BD_CANCELLED unless it has started to run. */
 void bd_call_cancel(bd_call *call);
 

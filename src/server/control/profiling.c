@@ -1,8 +1,8 @@
 #include "server/codec/document.h"
 #include "server/codec/profile.h"
-#include "server/http/handlers.h"
+#include "server/control/control.h"
 
-bd_status bd_get_profile(const bd_route_request *request, bd_error *err)
+bd_status bd_get_profile(const bd_control_request *request, bd_error *err)
 {
     ND_AUTO_PROFILE profile = {0};
     BD_TRY(nd_profile_take(&profile, err));
@@ -28,7 +28,7 @@ static bd_status read_change(const cJSON *message, nd_profiler_mode *mode, bool 
     return BD_OK;
 }
 
-bd_status bd_post_profile(const bd_route_request *request, bd_error *err)
+bd_status bd_post_profile(const bd_control_request *request, bd_error *err)
 {
     cJSON *message;
     BD_TRY(bd_document_read(request->body, &message, err));

@@ -1,13 +1,13 @@
 #include <stdio.h>
 
 #include "server/codec/document.h"
-#include "server/http/handlers.h"
+#include "server/control/control.h"
 
 /* What clients of Triton look for in an ONNX model. */
 #define PLATFORM "onnxruntime_onnx"
 #define BACKEND "onnxruntime"
 
-bd_status bd_get_live(const bd_route_request *request, BD_UNUSED bd_error *err)
+bd_status bd_get_live(const bd_control_request *request, BD_UNUSED bd_error *err)
 {
     bd_bytes_text(request->reply, "{\"live\":true}");
     return BD_OK;
@@ -23,7 +23,7 @@ static bd_status write_readiness(bd_document *document, bd_status status, bd_byt
     return status;
 }
 
-bd_status bd_get_ready(const bd_route_request *request, bd_error *err)
+bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 {
     bd_document document = {0};
     cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
@@ -31,7 +31,7 @@ bd_status bd_get_ready(const bd_route_request *request, bd_error *err)
     return write_readiness(&document, bd_service_check_ready(request->service, err), request->reply, err);
 }
 
-bd_status bd_get_model_ready(const bd_route_request *request, bd_error *err)
+bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
 {
     bd_version *version;
     bd_status status =
@@ -48,7 +48,7 @@ bd_status bd_get_model_ready(const bd_route_request *request, bd_error *err)
     return write_readiness(&document, status, request->reply, err);
 }
 
-bd_status bd_get_server(const bd_route_request *request, bd_error *err)
+bd_status bd_get_server(const bd_control_request *request, bd_error *err)
 {
     static const char *const extensions[] = {"binary_tensor_data", "model_configuration", "parameters",
                                              "schedule_policy", "statistics"};
@@ -95,7 +95,7 @@ static void add_ports(bd_document *document, const char *key, const bd_port *por
     }
 }
 
-static bd_status begin_model(const bd_route_request *request, bd_document *document, bd_version **version,
+static bd_status begin_model(const bd_control_request *request, bd_document *document, bd_version **version,
                              bd_error *err)
 {
     BD_TRY(bd_repository_find(&request->service->repository, request->model, request->version, version, err));
@@ -105,7 +105,7 @@ static bd_status begin_model(const bd_route_request *request, bd_document *docum
     return BD_OK;
 }
 
-bd_status bd_get_model(const bd_route_request *request, bd_error *err)
+bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 {
     bd_document document = {0};
     bd_version *version;
@@ -118,7 +118,7 @@ bd_status bd_get_model(const bd_route_request *request, bd_error *err)
     return bd_document_write(&document, request->reply, err);
 }
 
-bd_status bd_get_model_config(const bd_route_request *request, bd_error *err)
+bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
 {
     bd_document document = {0};
     bd_version *version;
@@ -131,7 +131,7 @@ bd_status bd_get_model_config(const bd_route_request *request, bd_error *err)
     return bd_document_write(&document, request->reply, err);
 }
 
-bd_status bd_post_index(const bd_route_request *request, bd_error *err)
+bd_status bd_post_index(const bd_control_request *request, bd_error *err)
 {
     cJSON *message;
     BD_TRY(bd_document_read(request->body, &message, err));

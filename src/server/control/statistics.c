@@ -1,5 +1,5 @@
 #include "server/codec/document.h"
-#include "server/http/handlers.h"
+#include "server/control/control.h"
 #include "server/metrics/metrics.h"
 
 static void add_duration(bd_document *document, cJSON *parent, const char *key, bd_duration duration)
@@ -48,7 +48,7 @@ static void add_model(bd_document *document, cJSON *list, const bd_version *vers
     bd_document_add(document, model, "memory_usage", cJSON_CreateArray());
 }
 
-bd_status bd_get_stats(const bd_route_request *request, bd_error *err)
+bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
 {
     const bd_repository *repository = &request->service->repository;
     bd_version *only = NULL;
@@ -66,7 +66,7 @@ bd_status bd_get_stats(const bd_route_request *request, bd_error *err)
     return bd_document_write(&document, request->reply, err);
 }
 
-bd_status bd_get_metrics(const bd_route_request *request, bd_error *err)
+bd_status bd_get_metrics(const bd_control_request *request, bd_error *err)
 {
     return bd_metrics_write(request->service, request->reply, err);
 }

@@ -1,0 +1,28 @@
+/* src/server/control/control.h: the calls that describe the server and its models, whatever the protocol.
+ * Loading and unloading end later, so they are in service/call.h. */
+#pragma once
+
+#include "server/codec/bytes.h"
+#include "server/service/service.h"
+
+typedef struct bd_control_request {
+    bd_service *service;
+    nd_string model, version; /* empty if the call names none */
+    nd_string body;           /* JSON, or empty */
+    bd_bytes *reply;
+} bd_control_request;
+
+/* Runs on the event loop, and writes the JSON of the HTTP API to `reply`. The two that tell readiness
+ * write it even as they fail with BD_UNAVAILABLE; the others write nothing if they fail. */
+typedef bd_status bd_control_handler(const bd_control_request *request, bd_error *err);
+
+/* metadata.c */
+bd_control_handler bd_get_live, bd_get_ready, bd_get_server;
+bd_control_handler bd_get_model, bd_get_model_ready, bd_get_model_config, bd_post_index;
+
+/* statistics.c: of the model that is named, or of all. */
+bd_control_handler bd_get_stats;
+bd_control_handler bd_get_metrics; /* always of all, and not JSON */
+
+/* profiling.c */
+bd_control_handler bd_get_profile, bd_post_profile;
