@@ -150,6 +150,13 @@ static void a_rows_bits_depend_on_neither_the_other_rows_nor_the_layout(BD_UNUSE
         }
 }
 
+static void a_lone_elements_nan_comes_out_the_same_in_any_batch(BD_UNUSED void **state)
+{
+    nd_array *x = filled(ND_C, ND_SHAPE(3, 1), -NAN), *alone = KEEP(nd_range, x, 0, 0, 1, 1);
+    for (nd_reduce_op op = 0; op < ND_REDUCE_COUNT; op++)
+        check_same_bits(KEEP(nd_slice, reduced(op, x, ND_AXIS(1)), 0), reduced(op, alone, ND_AXIS(1)), HERE);
+}
+
 static nd_array *softmax(nd_softmax_op op, nd_array *x)
 {
     OK(nd_softmax(op, x, x, &err));
@@ -316,6 +323,7 @@ int main(void)
         TEST(two_array_reductions_match_the_reference),
         TEST(softmax_matches_the_reference_along_any_axis),
         TEST(a_rows_bits_depend_on_neither_the_other_rows_nor_the_layout),
+        TEST(a_lone_elements_nan_comes_out_the_same_in_any_batch),
         TEST(softmax_subtracts_the_true_maximum),
         TEST(special_cases_of_reductions),
         TEST(reducing_nothing_gives_the_identity),

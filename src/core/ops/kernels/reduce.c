@@ -314,6 +314,7 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
         }
     for (int64_t i = 0; i < p->width; i++) {
         float most = all[i / LANES].values[i % LANES]; // NOLINT(clang-analyzer-core.uninitialized.Assign)
+        most = isnan(most) ? NAN : most;               /* the same NaN as a row gives */
         if (wants_position)
             ((int64_t *)results)[p->first_result + i] = all[i / LANES].rows[i % LANES];
         else
