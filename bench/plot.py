@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 
 _WIDTH, _HEIGHT = 440, 340
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 420, 34, 264
+_LEFT, _RIGHT, _TOP, _BOTTOM = 72, 410, 34, 264
 _COLOURS = ("#0072b2", "#d55e00")
 _DASHES = {"p50": "none", "p99": "5 4"}
 

@@ -93,10 +93,10 @@ def light_load(subject: Subject) -> Result:
 
 
 def against_sequential(subject: Subject) -> Result:
-    """Also traces both modes' latency, each up to the first load that is more than it can take."""
+    """Also traces both modes' latency, each from a light load to more than it can take."""
     with warm(subject) as ours, warm(subject, _SEQUENTIAL) as theirs:
         peaks = race(subject, ours, theirs, 3)
-        shares = (0.4, 1.1) if effort.is_quick else (0.2, 0.4, 0.6, 0.75, 0.9, 1.0, 1.15)
+        shares = (0.4, 1.1) if effort.is_quick else (0.2, 0.4, 0.6, 0.8, 0.95, 1.1, 1.4)
 
         def trace(server: LoadedServer, peak: float) -> list[Point]:
             rates = [share * peak for share in shares]
