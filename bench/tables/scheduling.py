@@ -83,7 +83,7 @@ def at_rate(server: LoadedServer, rate: float, count: int) -> Point:
 def light_load(subject: Subject) -> Result:
     """30% of what `sequential` can take: a share of our own peak could be more than it bears."""
     with warm(subject) as ours, warm(subject, _SEQUENTIAL) as theirs:
-        rate = 0.3 * throughput(subject, theirs)
+        rate = 0.3 * race(subject, ours, theirs, 1).theirs  # which also shows both every shape
         count = min(subject.count, max(96, round(rate)))
 
         def p99(server: LoadedServer) -> float:
