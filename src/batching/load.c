@@ -15,6 +15,9 @@ static const double LEAST_BATCH_BYTES = 2 << 20, MOST_BATCH_BYTES = 64 << 20;
 /* Handing a batch to a worker and back costs about a twentieth of this. */
 static const double TINY_NS = 250e3;
 
+/* The observers run where the batch did, and writing this much as text takes them a few milliseconds. */
+static const size_t TINY_BYTES = 512 << 10;
+
 /* Stacking, tearing and notifying one request, so that no request looks free. */
 static const double WORK_PER_REQUEST = 20e3;
 
@@ -70,7 +73,8 @@ void bd_pace_correct(bd_pace *pace, const bd_load *load, uint64_t measured_ns)
 
 bool bd_load_is_tiny(const bd_load *load, const bd_pace *pace)
 {
-    return load->incomplete_count == 0 && pace->ns_per_work > 0 && bd_pace_predict_ns(pace, load) <= TINY_NS;
+    return load->incomplete_count == 0 && load->input_bytes + load->peak_bytes <= TINY_BYTES &&
+           pace->ns_per_work > 0 && bd_pace_predict_ns(pace, load) <= TINY_NS;
 }
 
 static double share_of_bytes(const bd_load *load)
