@@ -40,6 +40,8 @@ static int dispatch(int argc, char **argv)
         print_help(stderr);
         return BD_EXIT_USAGE;
     }
+    if (argc == 3 && strcmp(argv[1], "help") == 0 && strcmp(argv[2], "help") != 0)
+        return dispatch(argc, (char *[]){argv[0], argv[2], "--help", NULL});
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 || strcmp(argv[1], "help") == 0) {
         print_help(stdout);
         return EXIT_SUCCESS;

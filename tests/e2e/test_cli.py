@@ -17,13 +17,14 @@ def model(tmp_path):
     return tmp_path / "negate.onnx"
 
 
-@pytest.mark.parametrize("command", ["serve", "check", "run", "inspect"])
+@pytest.mark.parametrize("command", ["serve", "check", "run", "inspect", "bench", "top", "profile"])
 def test_every_command_has_help(command):
     result = run_batchd(command, "--help")
 
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(f"Usage: batchd {command} ")
     assert f"\n  {command} " in run_batchd("--help").stdout
+    assert run_batchd("help", command).stdout == result.stdout
 
 
 @pytest.mark.parametrize(
