@@ -34,6 +34,14 @@ const char *bd_attr_string(const bd_node *node, const char *name, const char *fa
     return value ? ((const nd_string *)value->data)->bytes : fallback;
 }
 
+size_t bd_text_bytes(const nd_array *array)
+{
+    size_t bytes = 0;
+    for (int64_t i = 0, count = array->dtype == ND_STRING ? nd_count(array) : 0; i < count; i++)
+        bytes += ((const nd_string *)array->data)[i].size;
+    return bytes;
+}
+
 bd_status bd_array_keep(const nd_array *array, nd_array *out, bd_error *err)
 {
     nd_array dense = nd_borrow(array->data, array->dtype, &array->shape);

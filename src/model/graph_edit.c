@@ -160,9 +160,7 @@ static bd_status copy_terminated(const nd_array *strings, nd_array *out, bd_erro
 {
     const nd_string *from = strings->data;
     size_t count = (size_t)nd_count(strings);
-    size_t bytes = count * (sizeof *from + 1);
-    for (size_t i = 0; i < count; i++)
-        bytes += from[i].size;
+    size_t bytes = count * (sizeof *from + 1) + bd_text_bytes(strings);
     nd_buffer *buffer;
     BD_TRY(nd_buffer_new(bytes, &buffer, err));
     nd_string *to = nd_buffer_data(buffer);
@@ -312,7 +310,7 @@ static bool can_fold(const bd_node *node)
 
 /* Packing cannot be undone and the node may have to stay, so a twin does the work. */
 static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *in, nd_array *out,
-                               size_t max_bytes, bool *folded, bd_error *err)
+                               bd_allowance *allowance, bool *folded, bd_error *err)
 {
     BD_AUTO_FREE bd_value *scratch = calloc(node->output_count + 1, sizeof *scratch);
     BD_AUTO_FREE bd_value **outputs = calloc(node->output_count + 1, sizeof(bd_value *));
@@ -332,7 +330,7 @@ static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *i
     for (size_t i = 0; i < twin->input_count; i++)
         if (twin->inputs[i])
             in[i] = twin->inputs[i]->constant;
-    BD_TRY(bd_node_evaluate(twin, in, out, max_bytes, folded, err));
+    BD_TRY(bd_node_evaluate(twin, in, out, allowance, folded, err));
 
     /* The results may borrow from the twin, as strings from its attributes do. */
     for (size_t i = 0; *folded && i < node->output_count; i++) {
@@ -344,7 +342,7 @@ static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *i
     return BD_OK;
 }
 
-bd_status bd_graph_fold(bd_graph *graph, bd_node *node, size_t max_bytes, bool *folded, bd_error *err)
+bd_status bd_graph_fold(bd_graph *graph, bd_node *node, bd_allowance *allowance, bool *folded, bd_error *err)
 {
     *folded = false;
     if (!can_fold(node))
@@ -353,7 +351,7 @@ bd_status bd_graph_fold(bd_graph *graph, bd_node *node, size_t max_bytes, bool *
     if (!in)
         return bd_no_memory(err);
     nd_array *out = in + node->input_count;
-    bd_status status = evaluate_twin(graph, node, in, out, max_bytes, folded, err);
+    bd_status status = evaluate_twin(graph, node, in, out, allowance, folded, err);
     *folded = *folded && status == BD_OK;
     for (size_t i = 0; i < node->output_count; i++) {
         if (*folded && node->outputs[i])

@@ -68,9 +68,9 @@ void bd_graph_remove_node(bd_graph *graph, bd_node *node);
 /* Removes every node and frees every constant that no output depends on. Subgraphs are left alone. */
 void bd_graph_remove_dead(bd_graph *graph);
 
-/* If the node's inputs are all constant and its outputs take at most max_bytes, turns those outputs
+/* If the node's inputs are all constant and the allowance covers it, turns its outputs
  * into constants and removes the node. Otherwise, and on failure, the node stays as it was. */
-BD_MUST_USE bd_status bd_graph_fold(bd_graph *graph, bd_node *node, size_t max_bytes, bool *folded,
+BD_MUST_USE bd_status bd_graph_fold(bd_graph *graph, bd_node *node, bd_allowance *allowance, bool *folded,
                                     bd_error *err);
 
 /* A use by nobody, which keeps a constant's elements while its readers come and go. */

@@ -10,7 +10,7 @@
 #include "model/onnx/onnx.h"
 #include "model/passes/passes.h"
 
-static const bd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000};
+static const bd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};
 
 struct bd_model {
     char *name;
@@ -36,6 +36,7 @@ bd_status bd_model_load(const char *path, const bd_model_options *options, bd_mo
         return bd_no_memory(err);
     model->allowance.bytes = options->request_bytes ? options->request_bytes : DEFAULT_ALLOWANCE.bytes;
     model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
+    model->allowance.work = DEFAULT_ALLOWANCE.work;
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
     uint64_t started = nd_invocation_begin();
@@ -71,7 +72,7 @@ bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *co
     BD_TRY(bd_shape_cache_get(model->plan, inputs, &shapes, err));
     *cost = shapes->cost;
     bd_shape_cache_give_back(shapes);
-    return bd_check_allowance(&model->allowance, cost->peak_bytes, err);
+    return bd_check_allowance(&model->allowance, cost->peak_bytes, cost->work, err);
 }
 
 void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs,

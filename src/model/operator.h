@@ -36,6 +36,7 @@ typedef struct bd_call {
 typedef struct bd_allowance {
     size_t bytes;   /* the most that its values may hold at once */
     uint64_t steps; /* steps that subgraphs may still run for it; bd_plan_call counts them down */
+    double work;    /* operations that it may still take, as in a bd_cost; counted down likewise */
 } bd_allowance;
 
 enum {
@@ -44,6 +45,7 @@ enum {
     BD_OP_RANDOM = 1 << 2,      /* never folded or cached */
     BD_OP_SEQUENCES = 1 << 3,   /* its inputs may be sequences */
     BD_OP_KEEPS_RANK = 1 << 4,  /* output 0 has the rank of input 0, which tells the passes */
+    BD_OP_PICKS = 1 << 5,       /* it reads no more of input 0 than it writes, however large that is */
 };
 
 struct bd_operator {

@@ -16,7 +16,7 @@ BD_MUST_USE bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *
                                    bd_error *err);
 
 /* Computes a packed node from inputs that are all known, for folding. *folded is false, with no
- * outputs, if they would take more than max_bytes or the node cannot run ahead of time. Otherwise the caller
- * releases them. */
+ * outputs, if the allowance does not cover it or the node cannot run ahead of time. Otherwise the
+ * caller releases them. The allowance's work is counted down. */
 BD_MUST_USE bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out,
-                                       size_t max_bytes, bool *folded, bd_error *err);
+                                       bd_allowance *allowance, bool *folded, bd_error *err);

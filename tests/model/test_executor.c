@@ -100,7 +100,7 @@ static int set_up(void **state)
 {
     fixture *f = *state = calloc(1, sizeof *f);
     f->graph = calloc(1, sizeof *f->graph);
-    f->allowance = (bd_allowance){.bytes = SIZE_MAX};
+    f->allowance = (bd_allowance){.bytes = SIZE_MAX, .work = 1e9};
     assert_ok(bd_graph_add_value(f->graph, "x", &f->x, &f->err), f->err);
     assert_ok(bd_graph_add_value(f->graph, "by", &f->by, &f->err), f->err);
     f->x->dtype = f->by->dtype = ND_F32;

@@ -1,6 +1,8 @@
 /* The ways into a run and out of it: stacks for a model, and one member's arrays for a subgraph. */
 #include "model/exec/batch.h"
 
+#include <string.h>
+
 #include "model/exec/run.h"
 
 enum {
@@ -49,6 +51,41 @@ static bd_status copy_output(const bd_run *run, const bd_value *value, nd_stack 
     return status;
 }
 
+/* Inlined for each size. A float is a NaN if, without its sign, it lies above infinity. */
+static inline __attribute__((always_inline)) void unify_sized(const nd_member *member, size_t size,
+                                                              uint64_t infinity)
+{
+    uint64_t magnitude = UINT64_MAX >> (65 - 8 * size), quiet = infinity | infinity >> 1;
+    char *element = member->data;
+    for (int64_t left = nd_shape_count(&member->shape); left > 0; left--, element += size) {
+        uint64_t bits = 0;
+        memcpy(&bits, element, size);
+        if (__builtin_expect((bits & magnitude) > infinity, false))
+            memcpy(element, &quiet, size);
+    }
+}
+
+/* Which of two NaNs an instruction passes on depends on the loop that it is in, and so on the batch. */
+static void unify_nans(const nd_stack *stack)
+{
+    for (const nd_member *member = stack->members; member < stack->members + stack->count; member++) {
+        if (stack->dtype == ND_F32)
+            unify_sized(member, 4, 0x7f800000);
+        else if (stack->dtype == ND_F64)
+            unify_sized(member, 8, 0x7ff0000000000000);
+        else if (stack->dtype == ND_F16 || stack->dtype == ND_BF16)
+            unify_sized(member, 2, stack->dtype == ND_F16 ? 0x7c00 : 0x7f80);
+    }
+}
+
+/* Or else it is an input or a constant under another shape, which is not ours to change. */
+static bool is_computed(const bd_value *value)
+{
+    while (value->producer && (value->producer->op->flags & BD_OP_RESHAPES))
+        value = value->producer->inputs[0];
+    return value->producer;
+}
+
 static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
                             nd_stack *outputs, bd_error *const *errors, bd_error *err)
 {
@@ -68,6 +105,8 @@ static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowa
         const bd_value *value = graph->outputs[i];
         BD_TRY(lies_in_slot(run, value) ? share_output(run, value, &outputs[i], err)
                                         : copy_output(run, value, &outputs[i], err));
+        if (is_computed(value))
+            unify_nans(&outputs[i]);
     }
     return BD_OK;
 }
@@ -92,7 +131,7 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_a
             *errors[m] = err;
 }
 
-static bd_status keep_outputs(const bd_run *run, nd_array *out, bd_error *err)
+static bd_status keep_outputs(bd_run *run, nd_array *out, bd_error *err)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->output_count; i++) {
@@ -100,7 +139,10 @@ static bd_status keep_outputs(const bd_run *run, nd_array *out, bd_error *err)
         nd_array result = bd_run_operand(run, 0, value);
         if (value->is_sequence || (result.buffer && result.dtype != ND_STRING)) {
             out[i] = nd_retain(&result);
-        } else if (nd_dup(&result, ND_C, &out[i], err) != BD_OK) {
+            continue;
+        }
+        run->members[0].work += (double)bd_array_bytes(&result) + (double)bd_text_bytes(&result);
+        if (nd_dup(&result, ND_C, &out[i], err) != BD_OK) {
             while (i > 0)
                 nd_release(&out[--i]);
             return err->status;
@@ -120,9 +162,11 @@ bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allo
     BD_TRY(bd_run_init(&run, plan, 1, err));
     bd_run_admit(&run, 0, in, allowance, err);
     bd_run_steps(&run);
-    double left = (double)run.members[0].allowance.steps - run.members[0].work / WORK_PER_STEP;
-    allowance->steps = (uint64_t)BD_MAX(BD_MIN(left, 0x1p63), 0);
     bd_status status = err->status == BD_OK ? keep_outputs(&run, out, err) : err->status;
+    const bd_run_member *member = run.members;
+    double left = (double)member->allowance.steps - member->work / WORK_PER_STEP;
+    allowance->steps = (uint64_t)BD_MAX(BD_MIN(left, 0x1p63), 0);
+    allowance->work = BD_MAX(member->allowance.work - member->work, 0);
     bd_run_release(&run);
     return status;
 }

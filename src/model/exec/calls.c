@@ -18,11 +18,6 @@ static bool has_rows(const bd_node *node, const bd_stacking *stacking, size_t in
            (index >= node->input_count || bd_input_in(stacking->row_inputs, index));
 }
 
-static size_t array_bytes(const nd_array *a)
-{
-    return (size_t)nd_count(a) * nd_dtype_size(a->dtype);
-}
-
 /* An operand's shape with `rows` in place of its leading axes. */
 static nd_shape stacked_shape(const nd_shape *shape, int out_rank, const bd_stacking *stacking, int64_t rows)
 {
@@ -37,7 +32,7 @@ static nd_shape stacked_shape(const nd_shape *shape, int out_rank, const bd_stac
 
 static bool same_elements(const nd_array *a, const nd_array *b)
 {
-    size_t bytes = array_bytes(a);
+    size_t bytes = bd_array_bytes(a);
     return nd_shape_equal(&a->shape, &b->shape) &&
            (bytes == 0 || a->data == b->data ||
             (bytes <= MAX_COMPARED_BYTES && memcmp(a->data, b->data, bytes) == 0));
@@ -176,13 +171,13 @@ static bool is_contiguous(const bd_run *run, const bd_group *group, const bd_val
 static bd_status join_members(bd_run *run, const bd_group *group, const bd_value *value, nd_array *stacked,
                               bd_error *err)
 {
-    if (array_bytes(stacked) == 0 || is_contiguous(run, group, value))
+    if (bd_array_bytes(stacked) == 0 || is_contiguous(run, group, value))
         return BD_OK;
-    BD_TRY(bd_arena_take(&run->arena, array_bytes(stacked), &stacked->buffer, err));
+    BD_TRY(bd_arena_take(&run->arena, bd_array_bytes(stacked), &stacked->buffer, err));
     char *place = stacked->data = nd_buffer_data(stacked->buffer);
     FOR_MEMBERS (m, run, group) {
         nd_array part = bd_run_operand(run, m, value);
-        place = mempcpy(place, part.data, array_bytes(&part));
+        place = mempcpy(place, part.data, bd_array_bytes(&part));
     }
     return BD_OK;
 }

@@ -8,7 +8,6 @@
 enum {
     FLOPS_PER_BYTE = 2,   /* what a core computes in the time that it takes to move a byte */
     FLOPS_PER_CALL = 512, /* and to go through a step that does nothing */
-    AHEAD_OF_TIME_STEPS = 1000,
 };
 
 void bd_node_blank_outputs(const bd_node *node, nd_array *out)
@@ -45,16 +44,32 @@ static bool stacking_holds(const bd_node *node, const nd_array *in, const nd_arr
     return true;
 }
 
-static double estimate_work(const bd_node *node, const nd_array *in, const bd_resolved *resolved)
+/* How much of an input a step goes through. Counted operations already cover a step's weights. */
+static size_t bytes_read(const bd_node *node, size_t index, const nd_array *in, const nd_array *out)
+{
+    const bd_operator *op = node->op;
+    const bd_value *value = node->inputs[index];
+    if (!value || (op->flags & BD_OP_READS_SHAPE) || (value->is_constant && op->flops))
+        return 0;
+    size_t bytes = bd_array_bytes(&in[index]);
+    return index == 0 && (op->flags & BD_OP_PICKS) ? BD_MIN(bytes, bd_array_bytes(out)) : bytes;
+}
+
+double bd_node_traffic(const bd_node *node, const nd_array *in, const nd_array *out)
 {
     if (node->op->flags & BD_OP_RESHAPES)
         return 0;
-    /* Constants are left out: a Gather touches little of its table. */
-    double bytes = (double)resolved->out_bytes;
+    /* A subgraph answers for what it does with the values that pass through its node. */
+    for (size_t i = 0; node->op->compute && i < node->attribute_count; i++)
+        if (node->attributes[i].graph)
+            return 0;
+
+    double bytes = 0;
     for (size_t i = 0; i < node->input_count; i++)
-        if (bd_slotted_operand(node, i))
-            bytes += (double)nd_count(&in[i]) * (double)nd_dtype_size(in[i].dtype);
-    return FLOPS_PER_CALL + resolved->flops + FLOPS_PER_BYTE * bytes;
+        bytes += (double)bytes_read(node, i, in, out);
+    for (size_t i = 0; i < node->output_count; i++)
+        bytes += node->outputs[i] ? (double)bd_array_bytes(&out[i]) : 0;
+    return FLOPS_PER_CALL + FLOPS_PER_BYTE * bytes;
 }
 
 bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out, bd_resolved *resolved,
@@ -85,7 +100,7 @@ bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out
     if (!stacking_holds(node, in, out, &resolved->stacking))
         resolved->stacking.leading = 0;
     resolved->flops = op->flops ? op->flops(node, in, out) : 0;
-    resolved->work = estimate_work(node, in, resolved);
+    resolved->work = resolved->flops + bd_node_traffic(node, in, out);
     return BD_OK;
 }
 
@@ -105,13 +120,21 @@ static bool can_run_ahead_of_time(const bd_node *node)
     return true;
 }
 
-/* BD_TOO_LARGE if the outputs take more than max_bytes. */
-static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out, size_t max_bytes,
+static bd_status spend_work(bd_allowance *allowance, double work)
+{
+    if (work > allowance->work)
+        return BD_TOO_LARGE;
+    allowance->work -= work;
+    return BD_OK;
+}
+
+/* BD_TOO_LARGE, with no message, if the allowance does not cover it. */
+static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
                           bd_error *err)
 {
     if (node->op->compute) {
-        bd_allowance allowance = {.bytes = max_bytes, .steps = AHEAD_OF_TIME_STEPS};
-        return node->op->compute(node, in, out, &allowance, err);
+        BD_TRY(spend_work(allowance, bd_node_traffic(node, in, out)));
+        return node->op->compute(node, in, out, allowance, err);
     }
 
     bd_resolved resolved;
@@ -121,8 +144,9 @@ static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out
         out[0].buffer = nd_buffer_retain(in[0].buffer);
         return BD_OK;
     }
-    if (resolved.out_bytes > max_bytes)
+    if (resolved.out_bytes > allowance->bytes)
         return BD_TOO_LARGE;
+    BD_TRY(spend_work(allowance, resolved.work));
     for (size_t i = 0; i < node->output_count; i++) {
         nd_shape shape = out[i].shape;
         if (node->outputs[i])
@@ -137,7 +161,15 @@ static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out
     return node->op->run(node, in, out, err);
 }
 
-bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out, size_t max_bytes,
+static bool has_too_much_text(const bd_node *node, const nd_array *out, const bd_allowance *allowance)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < node->output_count; i++)
+        bytes += bd_text_bytes(&out[i]);
+    return bytes > allowance->bytes;
+}
+
+bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
                            bool *folded, bd_error *err)
 {
     *folded = false;
@@ -147,9 +179,9 @@ bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *ou
 
     /* No request is running, so this is no invocation, and a run scans the values for a panic mode. */
     uint64_t started = nd_invocation_begin();
-    bd_status status = nd_invocation_end(NULL, started, evaluate(node, in, out, max_bytes, err), NULL);
+    bd_status status = nd_invocation_end(NULL, started, evaluate(node, in, out, allowance, err), NULL);
 
-    *folded = status == BD_OK;
+    *folded = status == BD_OK && !has_too_much_text(node, out, allowance);
     for (size_t i = 0; i < node->output_count && !*folded; i++)
         nd_release(&out[i]);
     return status == BD_TOO_LARGE || status == BD_PANIC ? BD_OK : status;

@@ -14,5 +14,8 @@ typedef struct bd_resolved {
 BD_MUST_USE bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out,
                                       bd_resolved *resolved, bd_error *err);
 
+/* The work of a step beyond its counted operations: that of moving its operands. */
+double bd_node_traffic(const bd_node *node, const nd_array *in, const nd_array *out);
+
 /* Clears `out` and sets its types. */
 void bd_node_blank_outputs(const bd_node *node, nd_array *out);

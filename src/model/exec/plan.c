@@ -127,6 +127,8 @@ static bd_status add_steps(bd_plan *plan, bd_graph *graph, bd_error *err)
             return bd_no_memory(err);
         if (finish_node(plan, node, err) != BD_OK)
             return bd_step_failed(step, err);
+        for (size_t i = 0; i < bd_operand_count(node); i++)
+            step->has_text |= bd_operand(node, i) && bd_operand(node, i)->dtype == ND_STRING;
         plan->max_operands = BD_MAX(plan->max_operands, bd_operand_count(node));
     }
     return BD_OK;

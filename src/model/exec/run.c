@@ -23,17 +23,22 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
     return BD_OK;
 }
 
+static inline void free_cell(bd_run *run, size_t slot, size_t m)
+{
+    bd_cell *cell = &run->cells[slot * run->count + m];
+    if (!cell->shape)
+        return;
+    size_t bytes = bd_cell_bytes(cell, run->plan->slots[slot].value->dtype);
+    run->members[m].held_bytes -= bytes;
+    run->held_bytes -= bytes;
+    nd_buffer_release(cell->own);
+    *cell = (bd_cell){0};
+}
+
 static void free_slot(bd_run *run, size_t slot)
 {
-    nd_dtype dtype = run->plan->slots[slot].value->dtype;
-    for (size_t m = 0; m < run->count; m++) {
-        bd_cell *cell = &run->cells[slot * run->count + m];
-        if (!cell->shape)
-            continue;
-        run->members[m].held_bytes -= bd_cell_bytes(cell, dtype);
-        nd_buffer_release(cell->own);
-        *cell = (bd_cell){0};
-    }
+    for (size_t m = 0; m < run->count; m++)
+        free_cell(run, slot, m);
     bd_arena_give(&run->arena, BD_TAKE(run->buffers[slot]));
 }
 
@@ -50,8 +55,12 @@ void bd_run_release(bd_run *run)
     nd_buffer_release(run->tables);
 }
 
-bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, bd_error *err)
+bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, double work, bd_error *err)
 {
+    if (work > allowance->work)
+        return bd_fail(err, BD_TOO_LARGE,
+                       "the request needs %.2g operations, and may take %.2g; send less at a time", work,
+                       allowance->work);
     if (bytes <= allowance->bytes)
         return BD_OK;
     return bd_fail(
@@ -70,8 +79,9 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
         BD_TRY(bd_shape_cache_get(plan, inputs, &member->shapes, err));
         member->holds_shapes = true;
     }
-    BD_TRY(bd_check_allowance(&member->allowance, member->shapes->cost.peak_bytes, err));
-    if (!member->shapes->cost.is_complete && !run->dynamic_shapes)
+    const bd_cost *cost = &member->shapes->cost;
+    BD_TRY(bd_check_allowance(&member->allowance, cost->peak_bytes, cost->work, err));
+    if (!cost->is_complete && !run->dynamic_shapes)
         BD_TRY(nd_buffer_new(plan->slot_count * run->count * sizeof(nd_shape), &run->dynamic_shapes, err));
 
     for (size_t i = 0; i < plan->graph->input_count; i++)
@@ -122,17 +132,33 @@ static void open_outputs(bd_run *run, size_t m, const bd_node *node, const nd_ar
         } else {
             cell->shape = &member->shapes->slots[slot].shape;
         }
-        member->held_bytes += bd_cell_bytes(cell, node->outputs[i]->dtype);
+        size_t bytes = bd_cell_bytes(cell, node->outputs[i]->dtype);
+        member->held_bytes += bytes;
+        run->held_bytes += bytes;
     }
+}
+
+/* The scheduler made room for what the shapes foretold. What the data adds must fit beside the others. */
+static bd_status check_room(const bd_run *run, const bd_run_member *member, bd_error *err)
+{
+    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->work, err));
+    if (run->count > 1 && member->held_bytes > member->shapes->cost.peak_bytes &&
+        run->held_bytes > member->allowance.bytes)
+        return bd_fail(err, BD_OVERLOADED,
+                       "the server is busy: other requests hold the memory that it needs");
+    return BD_OK;
 }
 
 static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_array *out)
 {
     bd_run_member *member = &run->members[m];
-    bd_allowance left = {member->allowance.bytes - member->held_bytes, member->allowance.steps};
+    bd_allowance left = {member->allowance.bytes - member->held_bytes, member->allowance.steps,
+                         member->allowance.work - member->work};
     bd_node_blank_outputs(node, out);
     bd_status status = node->op->compute(node, run->operands, out, &left, member->error);
     member->allowance.steps = left.steps;
+    member->allowance.work = left.work + member->work; /* less what its subgraphs took */
+    member->resolved_now.work = status == BD_OK ? bd_node_traffic(node, run->operands, out) : 0;
     for (size_t i = 0; i < node->output_count; i++)
         if (status != BD_OK || !node->outputs[i])
             nd_release(&out[i]);
@@ -158,13 +184,22 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
         BD_TRY(node->op->compute
                    ? compute_member(run, m, node, found)
                    : bd_node_resolve(node, run->operands, found, &member->resolved_now, member->error));
-        BD_TRY(bd_check_allowance(&member->allowance, resolved->out_bytes, member->error));
+        BD_TRY(bd_check_allowance(&member->allowance, resolved->out_bytes, 0, member->error));
     }
     open_outputs(run, m, node, found);
-    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->error));
-    member->resolved = resolved;
     member->work += resolved->work;
+    BD_TRY(check_room(run, member, member->error));
+    member->resolved = resolved;
     return BD_OK;
+}
+
+/* For a member that could not enter the step. The room that it asked for goes back to the others. */
+static void turn_away(bd_run *run, const bd_step *step, size_t m)
+{
+    bd_step_failed(step, run->members[m].error);
+    for (size_t i = 0; i < step->node->output_count; i++)
+        if (step->node->outputs[i])
+            free_cell(run, bd_slot_of(run->plan, step->node->outputs[i]), m);
 }
 
 static void share_input(bd_run *run, const bd_node *node)
@@ -200,6 +235,23 @@ static void scan_outputs(bd_run *run, const bd_step *step)
     }
 }
 
+/* A step moves strings as pointers, so its result may stand for far more text than its size says. */
+static void count_text(bd_run *run, const bd_step *step, size_t m)
+{
+    bd_run_member *member = &run->members[m];
+    for (size_t i = 0; i < bd_operand_count(step->node) && bd_run_is_alive(run, m); i++) {
+        const bd_value *value = bd_slotted_operand(step->node, i);
+        if (!value || value->is_sequence)
+            continue;
+        nd_array operand = bd_run_operand(run, m, value);
+        size_t bytes = bd_text_bytes(&operand);
+        member->work += (double)bytes;
+        if (i >= step->node->input_count &&
+            bd_check_allowance(&member->allowance, bytes, member->work, member->error) != BD_OK)
+            bd_step_failed(step, member->error);
+    }
+}
+
 typedef struct step_totals {
     uint64_t members, calls;
     double flops;
@@ -215,9 +267,9 @@ static step_totals run_step(bd_run *run, size_t index)
         if (!bd_run_is_alive(run, m))
             continue;
         member->error->status = enter_member(run, m, index);
-        if (!bd_run_is_alive(run, m))
-            bd_step_failed(step, member->error);
-        if (member->resolved) {
+        if (!bd_run_is_alive(run, m)) {
+            turn_away(run, step, m);
+        } else if (member->resolved) {
             totals.members++;
             totals.flops += member->resolved->flops;
         }
@@ -229,6 +281,9 @@ static step_totals run_step(bd_run *run, size_t index)
         share_input(run, step->node);
     else
         totals.calls = bd_run_calls(run, step);
+    for (size_t m = 0; step->has_text && m < run->count; m++)
+        if (run->members[m].resolved)
+            count_text(run, step, m);
     return totals;
 }
 

@@ -40,6 +40,7 @@ typedef struct bd_run {
     nd_array *operands;        /* room for one call */
     nd_buffer *tables;         /* holds all the above */
     nd_buffer *dynamic_shapes; /* [slot][member], if any shape depends on the data */
+    size_t held_bytes;         /* by all members */
     bd_arena arena;
 } bd_run;
 
@@ -79,5 +80,6 @@ static inline size_t bd_cell_bytes(const bd_cell *cell, nd_dtype dtype)
  * calls the operator as few times as it can. Returns the number of calls. In calls.c. */
 uint64_t bd_run_calls(bd_run *run, const bd_step *step);
 
-/* BD_TOO_LARGE if one request may not hold `bytes` at once. */
-BD_MUST_USE bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, bd_error *err);
+/* BD_TOO_LARGE if one request may not hold `bytes` at once, or take `work` in all. */
+BD_MUST_USE bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, double work,
+                                         bd_error *err);

@@ -5,6 +5,7 @@ enum {
      * which may be on the event loop, would take long. */
     MAX_CACHED_BYTES = 64 * 1024,
     MAX_CACHED_WORK = 4 * 1000 * 1000,
+    MAX_CACHED_STEPS = 1000,
     BUFFER_OVERHEAD = 128,
 };
 
@@ -73,8 +74,9 @@ static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd
     }
 
     bool cached = false;
-    if (known.can_run && (step->resolved.work <= MAX_CACHED_WORK || (op->flags & BD_OP_READS_SHAPE)))
-        BD_TRY(bd_node_evaluate(node, in, out, MAX_CACHED_BYTES, &cached, err));
+    bd_allowance allowance = {MAX_CACHED_BYTES, MAX_CACHED_STEPS, MAX_CACHED_WORK};
+    if (known.can_run)
+        BD_TRY(bd_node_evaluate(node, in, out, &allowance, &cached, err));
     if (cached) {
         record_outputs(shapes, node, out, true);
         *step = (bd_step_fact){.kind = BD_STEP_CACHED};

@@ -16,6 +16,7 @@ typedef struct bd_step {
     const bd_node *node;
     char *label;       /* its operator, or those fused into it */
     uint32_t in_place; /* inputs that die here and that output 0 may overwrite */
+    bool has_text;     /* an operand holds strings */
 } bd_step;
 
 struct bd_plan {

@@ -11,6 +11,7 @@ typedef struct bd_importer {
     bd_onnx_catalog *catalog;
     bd_graph *main_graph;
     uint64_t folded_bytes;
+    double folded_work;
     int depth;            /* of nodes being imported within each other */
     bool error_has_place; /* only the innermost node is named, or deep nesting would crowd out the cause */
 } bd_importer;

@@ -9,6 +9,7 @@ enum {
     /* A folded result may be this large, or this many times its inputs, as INT8 weights widen to FP64. */
     ALWAYS_FOLDED_BYTES = 1 << 20,
     FOLDED_GROWTH = 8,
+    FOLDED_WORK_PER_BYTE = 64, /* of the store's limit. What is left unfolded runs with each request */
 };
 
 static bool is_standard(const bd_operator *op, const char *name)
@@ -21,7 +22,7 @@ static size_t constant_bytes(bd_value *const *values, size_t count)
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         if (values[i] && values[i]->is_constant)
-            bytes += (size_t)nd_count(&values[i]->constant) * nd_dtype_size(values[i]->dtype);
+            bytes += bd_array_bytes(&values[i]->constant) + bd_text_bytes(&values[i]->constant);
     return bytes;
 }
 
@@ -33,9 +34,11 @@ static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, 
         return BD_OK;
     size_t input_bytes = constant_bytes(spec->inputs, spec->input_count);
     size_t max_bytes = BD_MAX(ALWAYS_FOLDED_BYTES, FOLDED_GROWTH * input_bytes);
+    double work = (double)limit * FOLDED_WORK_PER_BYTE - importer->folded_work;
+    bd_allowance allowance = {.bytes = BD_MIN(max_bytes, limit - importer->folded_bytes), .work = work};
     bool folded;
-    bd_status status =
-        bd_graph_fold(scope->graph, node, BD_MIN(max_bytes, limit - importer->folded_bytes), &folded, err);
+    bd_status status = bd_graph_fold(scope->graph, node, &allowance, &folded, err);
+    importer->folded_work += work - allowance.work;
     if (folded && !(spec->op->flags & BD_OP_RESHAPES))
         importer->folded_bytes += constant_bytes(spec->outputs, spec->output_count);
 

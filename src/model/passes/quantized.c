@@ -2,6 +2,7 @@
  * the other quantised operators become float ones between DequantizeLinear and QuantizeLinear. */
 #include "model/ops/quantized/quantized.h"
 
+#include <float.h>
 #include <string.h>
 
 #include "model/passes/rewrite.h"
@@ -43,7 +44,8 @@ static bd_status compute(bd_graph *graph, bd_node *at, const char *op, const bd_
 {
     bool folded;
     BD_TRY(bd_insert(graph, at, op, spec, out, err));
-    if (bd_graph_fold(graph, (*out)->producer, SIZE_MAX, &folded, err) != BD_OK)
+    bd_allowance unlimited = {.bytes = SIZE_MAX, .work = DBL_MAX};
+    if (bd_graph_fold(graph, (*out)->producer, &unlimited, &folded, err) != BD_OK)
         return bd_error_prefix(err, "node \"%s\" (%s)", at->name, at->op->name);
     return BD_OK;
 }

@@ -156,9 +156,10 @@ static bd_status take_turn(turns *loop, bool *goes_on, bd_error *err)
 {
     const loop_state *state = loop->state;
     memcpy(loop->arguments + state->first_carried, loop->out, state->carried * sizeof(nd_array));
-    bd_allowance left = {loop->allowance->bytes - loop->yielded_bytes / 2, loop->allowance->steps};
-    bd_status status = bd_plan_call(state->body->plan, loop->arguments, loop->results, &left, err);
-    loop->allowance->steps = left.steps;
+    size_t bytes = loop->allowance->bytes;
+    loop->allowance->bytes -= loop->yielded_bytes / 2;
+    bd_status status = bd_plan_call(state->body->plan, loop->arguments, loop->results, loop->allowance, err);
+    loop->allowance->bytes = bytes;
     if (status != BD_OK)
         return status;
     status = take_results(loop, goes_on, err);

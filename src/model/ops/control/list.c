@@ -12,11 +12,7 @@ enum {
 
 size_t bd_list_item_bytes(const nd_array *item)
 {
-    size_t count = (size_t)nd_count(item);
-    size_t bytes = ITEM_OVERHEAD + count * nd_dtype_size(item->dtype);
-    for (size_t i = 0; item->dtype == ND_STRING && i < count; i++)
-        bytes += ((const nd_string *)item->data)[i].size;
-    return bytes;
+    return ITEM_OVERHEAD + bd_array_bytes(item) + bd_text_bytes(item);
 }
 
 bd_status bd_allowance_hold(const bd_allowance *allowance, size_t *held, size_t more, bd_error *err)

@@ -216,6 +216,7 @@ static const bd_operator operators[] = {
         .inputs = {2, 2},
         .outputs = {1, 1},
         .dtypes = ND_ANY_TYPE,
+        .flags = BD_OP_PICKS,
         .prepare = extractor_prepare,
         .infer = extractor_infer,
         .stacking = bd_stack_rows,

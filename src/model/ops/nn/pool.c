@@ -57,6 +57,12 @@ static bd_status infer_pool(const bd_node *node, const nd_array *in, nd_array *o
     return BD_OK;
 }
 
+static double pool_flops(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out)
+{
+    const pool_state *state = node->state;
+    return (double)nd_count(&out[0]) * (double)nd_sliding_taps(&state->window.sliding);
+}
+
 /* The indices of maxima count from the start of the whole input. */
 static void stack_pool(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out BD_UNUSED,
                        bd_stacking *stacking)
@@ -116,6 +122,11 @@ static bd_status infer_lrn(const bd_node *node, const nd_array *in, nd_array *ou
     return bd_infer_same(node, in, out, err);
 }
 
+static double lrn_flops(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out)
+{
+    return (double)nd_count(&out[0]) * (double)((const nd_response_norm *)node->state)->size;
+}
+
 static bd_status run_lrn(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     return nd_local_response_norm(&in[0], node->state, &out[0], err);
@@ -170,7 +181,8 @@ static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_arr
 #define AVERAGE_ATTRIBUTES POOL_ATTRIBUTES " count_include_pad:i"
 #define POOL_FIELDS                                                                                          \
     .since_opset = 1, .inputs = {1, 1}, .note = "at most 3 spatial axes", .state_size = sizeof(pool_state),  \
-    .prepare = prepare_pool, .infer = infer_pool, .stacking = stack_pool, .run = run_pool
+    .prepare = prepare_pool, .infer = infer_pool, .stacking = stack_pool, .flops = pool_flops,               \
+    .run = run_pool
 #define GLOBAL_FIELDS                                                                                        \
     .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK,   \
     .state_size = sizeof(pool_state), .prepare = prepare_global, .infer = infer_global,                      \
@@ -178,7 +190,8 @@ static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_arr
 #define INTERNAL_FIELDS                                                                                      \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32),            \
     .state_size = sizeof(pool_state), .stacking = bd_stack_examples
-#define LAST_FIELDS INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .run = run_last
+#define LAST_FIELDS                                                                                          \
+    INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .flops = pool_flops, .run = run_last
 #define LAST_GLOBAL_FIELDS                                                                                   \
     INTERNAL_FIELDS, .attributes = "keepdims:i", .prepare = prepare_global, .infer = infer_last_global,      \
                      .run = run_last_global
@@ -216,6 +229,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_lrn,
      .infer = infer_lrn,
      .stacking = bd_stack_examples,
+     .flops = lrn_flops,
      .run = run_lrn},
     {.name = "ChannelsLastMaxPool", LAST_FIELDS, .attributes = MAX_ATTRIBUTES, .variant = POOL_MAX},
     {.name = "ChannelsLastAveragePool",

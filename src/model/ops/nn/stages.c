@@ -1,5 +1,7 @@
 #include "model/ops/nn/stages.h"
 
+#include <float.h>
+
 #include "core/ops/copy.h"
 #include "core/profiler.h"
 #include "model/plan.h"
@@ -72,7 +74,7 @@ bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, 
         return BD_OK;
     nd_array operands[MAX_OPERANDS];
     list_operands(node, in, operands);
-    bd_allowance allowance = {.bytes = stage_bytes, .steps = UINT32_MAX};
+    bd_allowance allowance = {.bytes = stage_bytes, .steps = UINT32_MAX, .work = DBL_MAX};
     nd_array result;
     BD_TRY(bd_plan_call(bd_attr(node, BD_STAGES)->plan, operands, &result, &allowance, err));
     /* Where the kernel fits it runs all the same, so that a panic mode changes no answer's bits. */

@@ -149,13 +149,13 @@ static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *
                            .infer = scatter_infer, .run = scatter_run
 
 static const bd_operator operators[] = {
-    {INDEXING("Gather", 1, "axis:i"), .inputs = {2, 2}, .prepare = gather_prepare, .infer = gather_infer,
-     .stacking = gather_stacking, .run = gather_run},
-    {INDEXING("GatherElements", 11, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK,
+    {INDEXING("Gather", 1, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_PICKS, .prepare = gather_prepare,
+     .infer = gather_infer, .stacking = gather_stacking, .run = gather_run},
+    {INDEXING("GatherElements", 11, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS,
      .prepare = indexing_prepare, .infer = elements_infer, .stacking = elements_stacking,
      .run = elements_run},
-    {INDEXING("GatherND", 11, "batch_dims:i"), .inputs = {2, 2}, .prepare = indexing_prepare,
-     .infer = blocks_infer, .stacking = blocks_stacking, .run = blocks_run},
+    {INDEXING("GatherND", 11, "batch_dims:i"), .inputs = {2, 2}, .flags = BD_OP_PICKS,
+     .prepare = indexing_prepare, .infer = blocks_infer, .stacking = blocks_stacking, .run = blocks_run},
     {SCATTER("Scatter", 9, "axis:i"), .stacking = elements_stacking},
     {SCATTER("ScatterElements", 11, "axis:i reduction:s"), .note = "no `mean` reduction",
      .stacking = elements_stacking},

@@ -186,7 +186,7 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define SLICE                                                                                                \
-    .name = "Slice", .outputs = {1, 1}, .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK,                    \
+    .name = "Slice", .outputs = {1, 1}, .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS,      \
     .infer = slice_infer, .stacking = slice_stacking, .run = slice_run
 
 static const bd_operator operators[] = {

@@ -1,0 +1,122 @@
+"""No model file and no request takes time or memory without limit, or at its batch-mates' cost."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from tools.harness import InferError, model_from_text, run_batchd
+
+ONES = "ConstantOfShape<value = float[1] {1}>"
+LONG_TEXT = "x" * 100_000
+
+
+def check(tmp_path, model):
+    path = tmp_path / "m.onnx"
+    path.write_bytes(model.SerializeToString())
+    return run_batchd("check", path)
+
+
+def ints(**lists):
+    return {name: np.array(values) for name, values in lists.items()}
+
+
+def test_constants_that_take_minutes_are_not_folded(tmp_path):
+    """Each convolution is 10^11 operations on a megabyte."""
+    nodes = " ".join(
+        f"c{i} = Conv<pads=[249,249,249,249]>(image, image)  s{i} = ReduceSum(c{i})" for i in range(100)
+    )
+    total = ", ".join(f"s{i}" for i in range(100))
+    model = model_from_text(
+        f"(float[1] x) => (y) {{ image = {ONES}(size)  {nodes}  y = Sum(x, {total}) }}",
+        ints(size=[1, 1, 499, 499]),
+    )
+
+    assert check(tmp_path, model).returncode == 0
+
+
+def test_repeated_strings_are_not_folded_into_gigabytes(serve):
+    model = model_from_text(
+        "(int64[1] i) => (string[1] y) { many = Tile(text, times)  y = Gather(many, i) }",
+        ints(times=[60_000]),
+    )
+    model.graph.initializer.append(helper.make_tensor("text", TensorProto.STRING, [1], [LONG_TEXT.encode()]))
+    server = serve({"m": model})
+
+    with pytest.raises(InferError, match='413: node "Tile_many"'):
+        server.infer("m", ints(i=[0]))
+
+
+def test_repeated_strings_count_as_their_text(serve):
+    model = model_from_text("(string[1] x, int64[1] times) => (string[?] y) { y = Tile(x, times) }")
+    server = serve(
+        {"m": model},
+        {"batching.max_delay": "50ms", "server.max_memory": "64MiB", "server.max_request_size": "1MiB"},
+    )
+    requests = [{"x": np.array([LONG_TEXT], object)} | ints(times=[times]) for times in (2, 1000)]
+
+    few, many = server.infer_at_once("m", requests)
+
+    assert (few.status, many.status) == (200, 413)
+    assert few.outputs()["y"].size == 2
+
+
+COSTLY = {
+    "attention": (
+        "x = {ones}(size) k = Transpose<perm=[0,2,1]>(x) p = MatMul(x, k) a = Softmax(p) z = MatMul(a, x)",
+        [1, 2**22, 4],
+    ),
+    "pool": ("x = {ones}(size)  z = MaxPool<kernel_shape=[2000,2000]>(x)", [1, 1, 8000, 8000]),
+}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", COSTLY)
+def test_a_size_that_would_take_hours_is_refused(serve, name):
+    nodes, size = COSTLY[name]
+    model = model_from_text(f"(int64[?] size) => (y) {{ {nodes.format(ones=ONES)}  y = ReduceSum(z) }}")
+
+    with pytest.raises(InferError, match=r"413: .* operations"):
+        serve({"m": model}).infer("m", ints(size=size))
+
+
+def loop(nodes):
+    """Sums `part` over n turns that can each see all of x."""
+    body = f"g (int64 i, bool c, int64 sum) => (bool c, int64 next) {{ {nodes}  next = Add(sum, part) }}"
+    return model_from_text(
+        f"(int64[?] x, int64 n) => (int64 y) {{ y = Loop(n, , zero) <body = {body}> }}", ints(zero=0)
+    )
+
+
+def test_a_loop_pays_for_steps_whose_shapes_depend_on_the_data(serve):
+    server = serve(
+        {"m": loop("none = Constant<value = bool[1] {0}>()  kept = Compress(x, none)  part = Size(kept)")}
+    )
+    x = np.zeros(2**20, np.int64)
+
+    assert server.infer("m", {"x": x} | ints(n=3))["y"] == 0
+    with pytest.raises(InferError, match=r"413: .*steps"):
+        server.infer("m", {"x": x} | ints(n=100_000))
+
+
+def test_a_loop_pays_only_for_what_it_picks(serve):
+    """As the loop of an EmbeddingBag does from all the bags' indices."""
+    x = np.arange(2**19)
+
+    answer = serve({"m": loop("part = Gather(x, i)")}).infer("m", {"x": x} | ints(n=50_000))
+
+    assert answer["y"] == x[:50_000].sum()
+
+
+@pytest.mark.heavy
+def test_sizes_that_depend_on_the_data_share_one_memory_limit(serve):
+    model = model_from_text(f"(int64[1] size) => (float[1] y) {{ x = {ONES}(size)  y = ReduceMax(x) }}")
+    server = serve(
+        {"m": model},
+        {"batching.max_delay": "200ms", "server.max_memory": "64MiB", "server.max_request_size": "1MiB"},
+    )
+
+    replies = server.infer_at_once("m", [ints(size=[12 << 20])] * 16 + [ints(size=[5])])
+
+    assert {reply.status for reply in replies} == {200, 503}
+    assert replies[-1].outputs()["y"] == 1
+    assert server.resident_bytes("VmHWM") < 160 << 20
