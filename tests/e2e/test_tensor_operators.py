@@ -102,6 +102,7 @@ SHAPES = [
     node("Slice", words, ints(0, -1), ints(2**62, -9), ints(0, 2), ints(1, -2)),
     node("Slice", x, ints(-3), ints(3), ints(0)),
     node("Slice", x, ints(-1), ints(-9), ints(0), ints(-1), calls=ALONE),
+    node("Slice", x, ints(-1), ints(2**63 - 1), ints(1), ints(-1)),
     node("Tile", words, ints(1, 2, 3)),
     node("Tile", cube, ints(1, 2, 700)),
     node("Tile", x, ints(2, 1), calls=ALONE),

@@ -133,6 +133,15 @@ static int64_t first_index(const ranges *slice, int i, int64_t extent)
     return clamp_index(slice->starts.at[i], extent, 0, slice->steps.at[i] > 0 ? extent : extent - 1);
 }
 
+/* As in onnxruntime, the largest integer means "to the end" in either direction. */
+static int64_t end_index(const ranges *slice, int i, int64_t extent)
+{
+    int64_t end = slice->ends.at[i];
+    if (slice->steps.at[i] > 0)
+        return clamp_index(end, extent, 0, extent);
+    return end == INT32_MAX || end == INT64_MAX ? -1 : clamp_index(end, extent, -1, extent - 1);
+}
+
 static bd_status slice_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     ranges slice;
@@ -144,8 +153,8 @@ static bd_status slice_infer(const bd_node *node, const nd_array *in, nd_array *
         if (step == 0)
             return bd_fail(err, BD_INVALID, "a step is 0");
         int64_t start = first_index(&slice, i, *extent);
-        int64_t span = step > 0 ? clamp_index(slice.ends.at[i], *extent, 0, *extent) - start
-                                : start - clamp_index(slice.ends.at[i], *extent, -1, *extent - 1);
+        int64_t end = end_index(&slice, i, *extent);
+        int64_t span = step > 0 ? end - start : start - end;
         *extent = span > 0 ? bd_ceil_div(span, llabs(step)) : 0;
     }
     return BD_OK;
