@@ -293,12 +293,30 @@ ATTENTIONS = [
     attention(
         "masked_fill",
         EAGER.replace("s = Add(m, d)", FILL.replace("VALUE", "very_low")),
-        "Less Where Attention",
+        "Less Attention",
+    ),
+    attention(
+        "fill_hides_nan_keys",
+        f"""{KEYS} hide = Less(m, zero) logs = Log(m) keys = Mul(kt, logs) p = MatMul(q, keys)
+            s = Where(hide, very_low, p) a = Softmax(s) o = MatMul(a, v)""",
+        "Transpose Less Log Mul Attention",
+    ),
+    attention(
+        "fill_replaces_an_added_mask",
+        f"""{KEYS} p = MatMul(q, kt) first = Less(m, zero) penalty = Where(first, very_low, zero)
+            d = Add(p, penalty) hide = Less(m, six) s = Where(hide, very_low, d) a = Softmax(s)
+            o = MatMul(a, v)""",
+        "Less Where Less Attention",
+    ),
+    rows(
+        "fill_hides_nan",
+        "r = Sqrt(x) bad = IsNaN(r) s = Where(bad, very_low, r) y = Softmax(s)",
+        "Sqrt IsNaN Where Softmax",
     ),
     attention(
         "mild_fill",
         EAGER.replace("s = Add(m, d)", FILL.replace("VALUE", "one")),
-        "Transpose Transpose Transpose MatMul Div Less Expand Where Softmax MatMul Transpose",
+        "Transpose Transpose Transpose MatMul Div Less Where Softmax MatMul Transpose",
     ),
     attention("softmax_over_queries", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention"),
     attention("older_softmax", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention", opset=11),
@@ -346,6 +364,12 @@ BRANCHES = """total = ReduceSum<keepdims=0>(x) up = Greater(total, zero) y = If(
     else_branch = z () => (float[N,S,8] e) { q = MatMul(x, w) e = Add(q, b) }>"""
 OTHERS = [
     rows("dead_nodes", "p = MatMul(x, w) unused = Relu(p) same = Cast<to=1>(x) y = Neg(same)", "Neg"),
+    graph(
+        "one_hot_of_an_image",
+        IMAGES,
+        "p = Conv(x, k1) s = Sign(p) i = Cast<to=7>(s) y = ai.onnx.ml.OneHotEncoder<cats_int64s=[-1,1]>(i)",
+        "ChannelsLast Conv Sign Cast ChannelsFirst OneHotEncoder",
+    ),
     rows("subgraphs", BRANCHES, "ReduceSum Greater If"),
 ]
 
@@ -365,19 +389,19 @@ def test_the_plan_has_the_expected_steps(case, tmp_path):
     assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == STEPS[case.name]
 
 
+FINITE = [case for case in CASES if case.name != "whole_rows_masked" and not case.name.startswith("fill_")]
+
+
 @pytest.fixture(scope="module")
 def watchful():
-    with Suite(
-        [case for case in CASES if case.name != "whole_rows_masked"], {"engine.profiler": "any_panic"}
-    ) as server:
+    with Suite(FINITE, {"engine.profiler": "any_panic"}) as server:
         yield server
 
 
 def test_a_panic_mode_changes_no_bit(suite, watchful):
-    for case in CASES:
-        if case.name != "whole_rows_masked":
-            for actual, expected in zip(watchful.alone(case), suite.alone(case), strict=True):
-                assert_same_bits(actual, expected)
+    for case in FINITE:
+        for actual, expected in zip(watchful.alone(case), suite.alone(case), strict=True):
+            assert_same_bits(actual, expected)
 
 
 def filled(value, *shape):

@@ -81,6 +81,18 @@ bd_status nd_mask_restrict(nd_array *mask, const nd_array *allowed, double penal
     return add_term(mask, &term, err);
 }
 
+bd_status nd_mask_fill(nd_array *mask, const nd_array *hidden, float value, bd_error *err)
+{
+    float zero = 0;
+    ND_AUTO earlier = mask->data ? *mask : nd_borrow(&zero, ND_F32, ND_SCALAR);
+    nd_array fill = nd_borrow(&value, ND_F32, ND_SCALAR);
+    nd_shape shape;
+    *mask = (nd_array){0};
+    BD_TRY(nd_shape_broadcast(&earlier.shape, &hidden->shape, &shape, err));
+    BD_TRY(new_scores(ND_F32, &shape, mask, err));
+    return nd_where(hidden, &fill, &earlier, mask, err);
+}
+
 bd_status nd_mask_add(nd_array *mask, const nd_array *term, nd_dtype dtype, bd_error *err)
 {
     if (term->dtype == ND_BOOL)

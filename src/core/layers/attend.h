@@ -21,6 +21,9 @@ BD_MUST_USE bd_status nd_mask_add(nd_array *mask, const nd_array *term, nd_dtype
 BD_MUST_USE bd_status nd_mask_restrict(nd_array *mask, const nd_array *allowed, double penalty,
                                        nd_dtype dtype, bd_error *err);
 
+/* Puts `value` in place of a float32 mask's terms wherever the bools `hidden` are true. */
+BD_MUST_USE bd_status nd_mask_fill(nd_array *mask, const nd_array *hidden, float value, bd_error *err);
+
 /* Which keys a query may see: those in its example's range that are also within its window. */
 typedef struct nd_key_limits {
     const nd_array *starts, *ends; /* NULL, or ND_I32 or ND_I64 with an entry for each example */

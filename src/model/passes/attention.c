@@ -12,7 +12,7 @@ typedef struct attention {
     int64_t divisors, axis;
     int factors, masks;
     bool swaps_keys, zeroes_nan;
-    float scale;
+    float scale, fill;
 } attention;
 
 /* NULL unless nothing else reads the value, so that its producer can go into the match. */
@@ -95,6 +95,17 @@ static bool take_scores(attention *a, bd_value *scores) /* NOLINT(misc-no-recurs
     return true;
 }
 
+/* Steps back over PyTorch's masked_fill, if the fill is so low that adding a score does not change it. */
+static bd_value *take_fill(attention *a, bd_value *scores)
+{
+    bd_node *where = private_producer(scores);
+    if (a->zeroes_nan || !bd_is(where, "Where") || !(bd_number(where->inputs[1]) < -1e38F))
+        return scores;
+    a->inputs[BD_ATTENTION_HIDDEN] = where->inputs[0];
+    a->fill = bd_number(where->inputs[1]);
+    return bd_take(&a->match, where)->inputs[2];
+}
+
 /* Steps over Where(IsNaN(weights), 0, weights), if it is there. */
 static bd_value *take_nan_guard(attention *a, bd_value *weights)
 {
@@ -118,7 +129,7 @@ static bd_node *take_spelled_out(attention *a, bd_node *softmax)
     bd_value *weights = take_nan_guard(a, bd_result(softmax));
     bd_node *product = bd_take(&a->match, bd_reader(weights, "MatMul"));
     if ((a->axis != -1 && a->axis < 2) || bd_input(product, 0) != weights ||
-        !take_scores(a, softmax->inputs[0]))
+        !take_scores(a, take_fill(a, softmax->inputs[0])))
         return NULL;
     take_operand(a, BD_ATTENTION_V, product->inputs[1]);
     return product;
@@ -165,6 +176,7 @@ bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
         BD_ATTR_INT("axis", a.axis),
         BD_ATTR_INT("zero_nan", a.zeroes_nan),
         BD_ATTR_FLOAT("scale", a.scale),
+        BD_ATTR_FLOAT("fill", a.fill),
     };
     bd_node_spec spec = {.inputs = a.inputs,
                          .input_count = BD_COUNT(a.inputs),

@@ -215,7 +215,8 @@ static bool maps_elements(const bd_node *node)
     if (bd_is(node, "QuantizeLinear") || bd_is(node, "DequantizeLinear"))
         return bd_node_constant(node, 1) && nd_count(bd_node_constant(node, 1)) == 1 &&
                !bd_attr_int(node, "block_size", 0);
-    return node->op->stacking == bd_stack_elements && node->output_count == 1;
+    return node->op->stacking == bd_stack_elements && (node->op->flags & BD_OP_KEEPS_RANK) &&
+           node->output_count == 1;
 }
 
 static bd_status convert_image_op(bd_graph *graph, bd_node *node, int rank, bd_error *err)

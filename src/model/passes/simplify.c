@@ -46,25 +46,13 @@ static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err
     return bd_replace_with(graph, shape, "Gather", &(bd_node_spec){BD_INPUTS(extents, axes)}, err);
 }
 
-/* PyTorch's masked_fill before a softmax becomes the addition of a mask, which attention can fuse. The two
- * agree because the fill is so low that adding a score does not change it. */
-static bd_status add_instead_of_filling(bd_graph *graph, bd_node *where, bd_error *err)
+/* PyTorch expands masked_fill's mask to the shape of what it fills, which Where does by itself. */
+static void skip_expansion(bd_node *where)
 {
-    bd_value *condition = where->inputs[0];
-    bd_value *scores = where->inputs[2];
-    if (!(bd_number(where->inputs[1]) < -1e38F) || !bd_reader(bd_result(where), "Softmax"))
-        return BD_OK;
-    const bd_node *expand = bd_producer(condition, "Expand");
+    const bd_node *expand = bd_producer(where->inputs[0], "Expand");
     const bd_node *shape = bd_producer(bd_input(expand, 1), "Shape");
-    if (shape && shape->inputs[0] == scores && shape->attribute_count == 0)
-        condition = expand->inputs[0];
-    nd_array nothing = nd_borrow(&(float){0}, ND_F32, ND_SCALAR);
-    bd_value *zero;
-    bd_value *mask;
-    BD_TRY(bd_graph_add_constant(graph, where->name, &nothing, &zero, err));
-    BD_TRY(bd_insert(graph, where, "Where", &(bd_node_spec){BD_INPUTS(condition, where->inputs[1], zero)},
-                     &mask, err));
-    return bd_replace_with(graph, where, "Add", &(bd_node_spec){BD_INPUTS(scores, mask)}, err);
+    if (shape && shape->inputs[0] == where->inputs[2] && shape->attribute_count == 0)
+        bd_node_set_input(where, 0, expand->inputs[0]);
 }
 
 bd_status bd_simplify(bd_graph *graph, bd_node *node, bd_error *err)
@@ -72,7 +60,7 @@ bd_status bd_simplify(bd_graph *graph, bd_node *node, bd_error *err)
     if (bd_is(node, "Shape"))
         return bypass_transpose(graph, node, err);
     if (bd_is(node, "Where"))
-        return add_instead_of_filling(graph, node, err);
+        skip_expansion(node);
     drop_unread_results(node);
     if (changes_nothing(node))
         bd_replace(graph, node, node->inputs[0]);

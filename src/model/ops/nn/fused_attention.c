@@ -17,6 +17,7 @@ typedef struct attention_state {
         int axes[ND_MAX_RANK];
     } orders[OUT + 1]; /* the last is the inverse of out_perm */
     int64_t axis, divisors;
+    float fill;
     bool swaps_keys;
     nd_attention_options options;
 } attention_state;
@@ -28,6 +29,7 @@ static bd_status prepare_attention(bd_node *node, bd_error *err BD_UNUSED)
     *state = (attention_state){
         .axis = bd_attr_int(node, "axis", -1),
         .divisors = bd_attr_int(node, "divisors", 0),
+        .fill = bd_attr_float(node, "fill", 0),
         .swaps_keys = bd_attr_int(node, "swap_keys", 0),
         .options = {bd_attr_float(node, "scale", 1), bd_attr_int(node, "zero_nan", 0)},
     };
@@ -91,8 +93,8 @@ static bool multiply_factors(const bd_node *node, const nd_array *in, float *sca
 static bool masks_fit(const bd_node *node, const nd_array *in, const nd_attention_member *member)
 {
     nd_shape scores = nd_attention_scores(member);
-    for (int i = 0; i < BD_ATTENTION_MAX_MASKS; i++) {
-        const nd_array *mask = bd_optional(node, in, BD_ATTENTION_MASKS + i);
+    for (size_t i = BD_ATTENTION_MASKS; i <= BD_ATTENTION_HIDDEN; i++) {
+        const nd_array *mask = bd_optional(node, in, i);
         /* A mask of one key is repeated by an Add, and padded by ONNX's Attention. */
         if (mask && (!bd_broadcasts_to(&mask->shape, &scores) || mask->shape.rank == 0 ||
                      mask->shape.dims[mask->shape.rank - 1] != scores.dims[3]))
@@ -123,7 +125,20 @@ static bd_status combine_masks(const bd_node *node, const nd_array *in, nd_array
     for (int i = 0; i < BD_ATTENTION_MAX_MASKS; i++)
         if (node->inputs[BD_ATTENTION_MASKS + i])
             BD_TRY(nd_mask_add(mask, &in[BD_ATTENTION_MASKS + i], ND_F32, err));
-    return BD_OK;
+    if (!node->inputs[BD_ATTENTION_HIDDEN])
+        return BD_OK;
+    return nd_mask_fill(mask, &in[BD_ATTENTION_HIDDEN], ((const attention_state *)node->state)->fill, err);
+}
+
+/* The kernel adds the fill, which does not hide a score that is NaN or infinite. Its result then has a NaN.
+ */
+static bd_status redo_if_spoilt(const bd_node *node, const bd_call *call, bd_error *err)
+{
+    const float *results = call->out->data;
+    bool has_nan = false;
+    for (int64_t i = node->inputs[BD_ATTENTION_HIDDEN] ? nd_count(call->out) : 0; i-- > 0;)
+        has_nan |= isnan(results[i]);
+    return has_nan ? bd_stages_run(node, call->in, call->out, false, err) : BD_OK;
 }
 
 static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -137,7 +152,8 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
     ND_AUTO mask = {0};
     BD_TRY(combine_masks(node, in, &mask, err));
     member.mask = mask;
-    return nd_attention(&member, 1, &options, err);
+    BD_TRY(nd_attention(&member, 1, &options, err));
+    return redo_if_spoilt(node, &(bd_call){in, out}, err);
 }
 
 /* Runs the first members that fit the kernel with one scale, and at least one. */
@@ -156,8 +172,11 @@ static bd_status run_some(const bd_node *node, const bd_call *calls, size_t *cou
     }
     if (status == BD_OK)
         status = taken ? nd_attention(members, taken, &options, err) : bd_run_each(node, calls, 1, err);
-    for (size_t i = 0; i < taken; i++)
+    for (size_t i = 0; i < taken; i++) {
         nd_release(&members[i].mask);
+        if (status == BD_OK)
+            status = redo_if_spoilt(node, &calls[i], err);
+    }
     *count = BD_MAX(taken, 1);
     return status;
 }
@@ -179,7 +198,7 @@ static const bd_operator operators[] = {
      .dtypes = ND_TYPE(ND_F32),
      .attributes =
          "q_perm:I! k_perm:I! v_perm:I! out_perm:I! swap_keys:i divisors:i axis:i zero_nan:i scale:f "
-         "stages:g!",
+         "fill:f stages:g!",
      .shape_inputs = BD_INPUT(BD_ATTENTION_FLAT_KEYS) | BD_INPUT(BD_ATTENTION_SWAPPED_KEYS),
      .state_size = sizeof(attention_state),
      .prepare = prepare_attention,

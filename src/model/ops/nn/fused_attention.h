@@ -7,7 +7,8 @@
  *   divisors                a bit for each factor that divides
  *   axis                    the softmax's
  *   zero_nan                the softmax's NaNs become 0
- *   scale                   one more factor; 0 stands for 1 / sqrt(depth) */
+ *   scale                   one more factor; 0 stands for 1 / sqrt(depth)
+ *   fill                    what the hidden scores become */
 #pragma once
 
 enum {
@@ -22,8 +23,9 @@ enum {
     BD_ATTENTION_V,
     BD_ATTENTION_FACTORS,
     BD_ATTENTION_MASKS = BD_ATTENTION_FACTORS + BD_ATTENTION_MAX_FACTORS,
+    BD_ATTENTION_HIDDEN = BD_ATTENTION_MASKS + BD_ATTENTION_MAX_MASKS, /* bools, applied after the masks */
     /* torch.export transposes the keys between two Reshapes, and these are their shapes. */
-    BD_ATTENTION_FLAT_KEYS = BD_ATTENTION_MASKS + BD_ATTENTION_MAX_MASKS,
+    BD_ATTENTION_FLAT_KEYS,
     BD_ATTENTION_SWAPPED_KEYS,
     BD_ATTENTION_INPUT_COUNT,
 };
