@@ -2,6 +2,24 @@
 
 #include <string.h>
 
+bd_status bd_graph_spend(bd_graph *main_graph, size_t bytes, bd_error *err)
+{
+    if (bytes > main_graph->room)
+        return bd_fail(err, BD_TOO_LARGE,
+                       "copies of shared weights take far more than the model's files hold");
+    main_graph->room -= bytes;
+    return BD_OK;
+}
+
+size_t bd_constant_bytes(bd_value *const *values, size_t count)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        if (values[i] && values[i]->constant.data)
+            bytes += bd_array_bytes(&values[i]->constant) + bd_text_bytes(&values[i]->constant);
+    return bytes;
+}
+
 const bd_attribute *bd_attr(const bd_node *node, const char *name)
 {
     for (size_t i = 0; i < node->attribute_count; i++)

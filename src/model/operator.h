@@ -82,7 +82,8 @@ struct bd_operator {
     bd_status (*infer)(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
     /* Optional, after `infer`. Declaring nothing is always correct, and only slower. */
     void (*stacking)(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
-    /* Optional: floating-point operations, from shapes alone. Without it the elements are counted. */
+    /* Optional: floating-point operations, from shapes alone. Without it the operands' bytes are
+     * counted, and those of constants too. */
     double (*flops)(const bd_node *node, const nd_array *in, const nd_array *out);
 
     /* Fills the outputs, which the caller has allocated. Not called if they are all empty. An error

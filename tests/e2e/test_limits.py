@@ -34,6 +34,24 @@ def test_constants_that_take_minutes_are_not_folded(tmp_path):
     assert check(tmp_path, model).returncode == 0
 
 
+COPIES = {
+    "scaled": ("Gemm<alpha=2.0>(x, w)", "N,512", [512, 512]),
+    "packed": ("Conv<pads=[{i},0]>(x, w)", "N,512,8", [512, 512, 1]),
+    "recurrent": ("RNN(x, w, w)", "S,N,512", [1, 512, 512]),
+}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", COPIES)
+def test_shared_weights_are_not_copied_into_gigabytes(tmp_path, name):
+    node, dims, size = COPIES[name]
+    nodes = " ".join(f"c{i} = {node.format(i=i)}" for i in range(1200))
+    total = ", ".join(f"c{i}" for i in range(1200))
+    text = f"(float[{dims}] x) => (y) {{ w = {ONES}(size)  {nodes}  y = Sum({total}) }}"
+
+    assert "copies of shared weights" in check(tmp_path, model_from_text(text, ints(size=size))).stderr
+
+
 def test_repeated_strings_are_not_folded_into_gigabytes(serve):
     model = model_from_text(
         "(int64[1] i) => (string[1] y) { many = Tile(text, times)  y = Gather(many, i) }",

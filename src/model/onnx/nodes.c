@@ -17,22 +17,13 @@ static bool is_standard(const bd_operator *op, const char *name)
     return !op->domain && strcmp(op->name, name) == 0;
 }
 
-static size_t constant_bytes(bd_value *const *values, size_t count)
-{
-    size_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        if (values[i] && values[i]->is_constant)
-            bytes += bd_array_bytes(&values[i]->constant) + bd_text_bytes(&values[i]->constant);
-    return bytes;
-}
-
 static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, bd_error *err)
 {
     bd_importer *importer = scope->importer;
     uint64_t limit = bd_onnx_store_limit(&importer->store);
     if (importer->folded_bytes >= limit || strcmp(node->op->name, "ZipMap") == 0)
         return BD_OK;
-    size_t input_bytes = constant_bytes(spec->inputs, spec->input_count);
+    size_t input_bytes = bd_constant_bytes(spec->inputs, spec->input_count);
     size_t max_bytes = BD_MAX(ALWAYS_FOLDED_BYTES, FOLDED_GROWTH * input_bytes);
     double work = (double)limit * FOLDED_WORK_PER_BYTE - importer->folded_work;
     bd_allowance allowance = {.bytes = BD_MIN(max_bytes, limit - importer->folded_bytes), .work = work};
@@ -40,7 +31,7 @@ static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, 
     bd_status status = bd_graph_fold(scope->graph, node, &allowance, &folded, err);
     importer->folded_work += work - allowance.work;
     if (folded && !(spec->op->flags & BD_OP_RESHAPES))
-        importer->folded_bytes += constant_bytes(spec->outputs, spec->output_count);
+        importer->folded_bytes += bd_constant_bytes(spec->outputs, spec->output_count);
 
     /* A subgraph may never run, so its node is left to fail if it does. */
     return scope->graph == importer->main_graph || status == BD_NO_MEMORY ? status : BD_OK;

@@ -238,6 +238,11 @@ static bd_status infer_rotary(const bd_node *node, const nd_array *in, nd_array 
     return bd_infer_same(node, in, out, err);
 }
 
+static double rotary_flops(const bd_node *node BD_UNUSED, const nd_array *in BD_UNUSED, const nd_array *out)
+{
+    return 3 * (double)nd_count(&out[0]);
+}
+
 /* The cosines or sines as [batch, 1, positions, pairs]. The caller releases them, on failure too. */
 static bd_status look_up_angles(const nd_array *cache, const nd_array *positions, nd_array *angles,
                                 bd_error *err)
@@ -291,6 +296,7 @@ static const bd_operator operators[] = {
      .state_size = sizeof(rotary_state),
      .prepare = prepare_rotary,
      .infer = infer_rotary,
+     .flops = rotary_flops,
      .run = run_rotary},
 };
 BD_OPERATOR_FAMILY(bd_attention_family, operators);

@@ -146,6 +146,12 @@ static void stack_embed(const bd_node *node, const nd_array *in BD_UNUSED, const
         stacking->row_inputs |= node->inputs[i] ? ID_INPUTS & BD_INPUT(i) : 0;
 }
 
+/* Three look-ups and a normalisation, however large the tables are. */
+static double embed_flops(const bd_node *node BD_UNUSED, const nd_array *in BD_UNUSED, const nd_array *out)
+{
+    return 8 * (double)nd_count(&out[0]);
+}
+
 static bd_status add_rows(const nd_array *table, const nd_array *ids, const nd_array *sum, bd_error *err)
 {
     ND_AUTO rows = {0};
@@ -208,6 +214,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_embed,
      .infer = infer_embed,
      .stacking = stack_embed,
+     .flops = embed_flops,
      .run = run_embed},
 };
 BD_OPERATOR_FAMILY(bd_bert_normalization_family, operators);
