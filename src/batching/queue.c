@@ -148,6 +148,8 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
         return false;
     if (queue->policy.max_delay_ns == 0 || queue->is_closed || fullness(queue, &line->load, line->first) >= 1)
         return true;
+    if (queue->policy.enough_rows && line->load.rows >= queue->policy.enough_rows)
+        return true;
     if (now_ns >= queue->ripe_ns)
         queue->ripe_ns = later_by(bd_line_first_arrival(line), queue->policy.max_delay_ns);
     if (now_ns >= queue->ripe_ns)

@@ -23,6 +23,7 @@ typedef struct bd_batch_policy {
     uint64_t max_delay_ns;  /* how long a request waits for a batch that is not full */
     size_t queue_limit;     /* waiting requests; at least 1 */
     uint64_t timeout_ns;    /* the longest wait of any request; 0 for none */
+    int64_t enough_rows;    /* with this many waiting, max_delay_ns is cut short; 0 for a full batch */
 } bd_batch_policy;
 
 /* Copies *runner and *policy. On BD_OK the caller owns *out; otherwise *out is untouched. */

@@ -49,7 +49,9 @@ bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
     BD_TRY(bd_catalog_add(&catalog, path, NULL, err));
     if (catalog.count != 1)
         return bd_fail(err, BD_INVALID, "%s: expected one model, but it holds %zu", path, catalog.count);
-    return bd_version_load(catalog.sources, 0, out, err);
+    BD_AUTO_SURVEY survey = {0};
+    BD_TRY(bd_survey_take(&survey, catalog.sources, NULL, err));
+    return bd_version_load(&survey, survey.versions.items, &(bd_version_options){0}, true, out, err);
 }
 
 static bd_status read_all(FILE *file, bd_bytes *out, bd_error *err)

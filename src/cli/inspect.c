@@ -6,7 +6,7 @@
 #include "cli/cli.h"
 #include "server/codec/json_writer.h"
 #include "server/codec/rest.h"
-#include "server/codec/sample.h"
+#include "server/models/warmup.h"
 
 enum {
     LONGEST_SHOWN_REQUEST = 16 << 10,
@@ -104,7 +104,7 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
 {
     BD_AUTO(bd_version) version = NULL;
     BD_TRY(bd_cli_load(path, &version, err));
-    const bd_signature *signature = bd_model_signature(version->model);
+    const bd_signature *signature = &version->contract.signature;
     if (!only_request) {
         printf("Model ");
         print_text(version->name, 0);
@@ -116,9 +116,10 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
     BD_AUTO_INFER sample = {0};
     BD_AUTO_BYTES request = {0};
     size_t json_size;
-    BD_TRY(bd_sample_for_model(version->model, &sample, err));
+    BD_TRY(bd_version_sample(version, &sample, err));
     BD_TRY(bd_rest_write_request(signature, sample.inputs, false, &request, &json_size, err));
     if (!only_request) {
+        BD_TRY(bd_version_admit(version, &sample, err));
         BD_TRY(print_plan(version->model, &sample, err));
         printf("\nA request to try:\n");
     }

@@ -8,8 +8,8 @@
 #include "core/threads/pool.h"
 #include "server/codec/profile.h"
 #include "server/codec/rest.h"
-#include "server/codec/sample.h"
 #include "server/config/keys.h"
+#include "server/models/warmup.h"
 #include "server/service/call.h"
 
 static const char help[] =
@@ -52,12 +52,12 @@ static bd_status ask_server(const char *address, nd_profile *profile, bd_error *
     return bd_profile_read(&body, profile, err) == BD_OK ? BD_OK : bd_error_prefix(err, "%s", address);
 }
 
-static bd_status read_request(const char *path, bd_model *model, bd_infer *infer, bd_error *err)
+static bd_status read_request(const char *path, const bd_version *version, bd_infer *infer, bd_error *err)
 {
     if (!path)
-        return bd_sample_for_model(model, infer, err);
+        return bd_version_sample(version, infer, err);
     BD_AUTO_BYTES body = {0};
-    BD_TRY(bd_infer_init(infer, bd_model_signature(model), NULL, err));
+    BD_TRY(bd_infer_init(infer, &version->contract.signature, NULL, err));
     if (bd_cli_read_file(path, &body, err) != BD_OK ||
         bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
         return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
@@ -87,7 +87,8 @@ static bd_status measure_model(const options *given, nd_profile *profile, bd_err
     BD_AUTO(bd_version) version = NULL;
     BD_AUTO_INFER infer = {0};
     BD_TRY(bd_cli_load(given->model, &version, err));
-    BD_TRY(read_request(given->request, version->model, &infer, err));
+    BD_TRY(read_request(given->request, version, &infer, err));
+    BD_TRY(bd_version_admit(version, &infer, err));
     BD_TRY(nd_pool_start(nd_pool_default_size(), err));
     bd_status status = run_copies(version, &infer, given->numbers[BATCH], err);
     nd_profiler_set_mode(ND_PROFILER_ALL);

@@ -5,7 +5,6 @@
 #include "cli/cli.h"
 #include "core/threads/pool.h"
 #include "server/codec/rest.h"
-#include "server/service/call.h"
 
 static const char help[] =
     "Usage: batchd run MODEL REQUEST.json\n\n"
@@ -16,21 +15,12 @@ static const char help[] =
     "Example:\n"
     "  batchd inspect --request model.onnx | batchd run model.onnx -\n";
 
-static bd_status run_alone(const bd_version *version, const bd_infer *infer, bd_error *err)
+static bd_status run_alone(const bd_version *version, bd_infer *infer, bd_error *err)
 {
-    bd_request request = {0};
-    BD_TRY(bd_request_prepare(&request, version->model, infer, err));
     BD_TRY(nd_pool_start(nd_pool_default_size(), err));
-    bd_batch batch = {.runner = &version->runner};
-    bd_batch_add(&batch, &request);
-    if (bd_batch_stack(&batch) == BD_OK) {
-        bd_batch_run(&batch);
-        bd_batch_tear(&batch);
-    }
-    bd_batch_notify(&batch);
+    bd_status status = bd_version_run(version, infer, err);
     nd_pool_stop();
-    *err = request.error;
-    return err->status;
+    return status;
 }
 
 static bd_status run(const char *model_path, const char *request_path, bd_error *err)
@@ -39,7 +29,7 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
     BD_AUTO_INFER infer = {0};
     BD_AUTO_BYTES body = {0};
     BD_TRY(bd_cli_load(model_path, &version, err));
-    BD_TRY(bd_infer_init(&infer, bd_model_signature(version->model), NULL, err));
+    BD_TRY(bd_infer_init(&infer, &version->contract.signature, NULL, err));
     if (bd_cli_read_file(request_path, &body, err) != BD_OK ||
         bd_rest_read_request(&infer, &body, BD_ALL_JSON, err) != BD_OK)
         return bd_error_prefix(err, "%s", strcmp(request_path, "-") == 0 ? "standard input" : request_path);

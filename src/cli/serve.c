@@ -14,7 +14,7 @@ static void print_help(const char *command, const char *purpose)
     printf("Usage: batchd %s [MODEL]... [-c FILE] [--listen ADDR]... [--set SECTION.KEY=VALUE]...\n\n"
            "%s\n\n"
            "MODEL is an .onnx file, named after its stem; one model's folder; or a repository of\n"
-           "NAME/VERSION/model.onnx, NAME/model.onnx and NAME.onnx entries. The highest version serves.\n\n"
+           "NAME/VERSION/model.onnx, NAME/model.onnx and NAME.onnx entries. A config.pbtxt is honoured.\n\n"
            "Options, which override the file:\n"
            "  -c, --config FILE      read settings from an INI file\n"
            "      --listen ADDR      HOST:PORT or unix:PATH (default 127.0.0.1:8000 and 127.0.0.1:8001)\n"
@@ -77,7 +77,7 @@ int bd_cli_serve(int argc, char **argv)
     return run_with_config(
         argc, argv,
         "Serves models in the foreground, and logs to standard error. SIGTERM or SIGINT stops it\n"
-        "once the accepted requests are answered.",
+        "once the accepted requests are answered. SIGHUP reloads the models that have changed.",
         bd_server_run);
 }
 

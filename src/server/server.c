@@ -64,6 +64,7 @@ static void give_up(uv_timer_t *timer)
     server *s = timer->loop->data;
     bd_listeners_close(&s->listeners);
     bd_connections_drain(&s->connections);
+    bd_loader_stop(s->service.loader);
     if (s->service.call_count)
         bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->service.call_count);
     bd_repository_each_queue(&s->service.repository, bd_queue_abort);
@@ -76,14 +77,21 @@ static void drain(uv_timer_t *timer)
     server *s = timer->loop->data;
     bd_listeners_close(&s->listeners);
     bd_connections_drain(&s->connections);
+    bd_loader_stop(s->service.loader);
     uv_timer_start(timer, give_up, milliseconds(s->service.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
+}
+
+static void reload(server *s)
+{
+    bd_log(BD_LOG_INFO, "looking for changed models");
+    bd_loader_refresh(s->service.loader);
 }
 
 static void take_signal(uv_signal_t *handle, int number)
 {
     server *s = handle->loop->data;
     if (number == SIGHUP) {
-        bd_log(BD_LOG_WARNING, "SIGHUP is ignored; restart to load a new config or new models");
+        reload(s);
     } else if (s->service.is_stopping) {
         give_up(&s->shutdown_timer);
     } else {
@@ -135,7 +143,7 @@ static size_t count_loaded(const bd_repository *repository)
 {
     size_t count = 0;
     for (size_t i = 0; i < repository->count; i++)
-        count += repository->entries[i].current != NULL;
+        count += repository->entries[i].versions.count > 0;
     return count;
 }
 
@@ -158,6 +166,8 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     size_t loaded = count_loaded(&s->service.repository);
     bd_log(BD_LOG_INFO, "serving %zu model%s", loaded, loaded == 1 ? "" : "s");
     uv_run(&s->loop, UV_RUN_DEFAULT);
+    if (bd_loader_is_busy(s->service.loader))
+        _exit(EXIT_SUCCESS); /* a load cannot be interrupted, and nobody waits for it any more */
     return BD_OK;
 }
 
@@ -208,8 +218,10 @@ bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error
     BD_TRY(bd_service_start(&s->service, config, &s->loop, err));
     const bd_repository *repository = &s->service.repository;
     *model_count = count_loaded(repository);
-    if (*model_count < repository->count)
-        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", repository->count - *model_count,
-                       repository->count);
+    size_t failed = 0;
+    for (size_t i = 0; i < repository->count; i++)
+        failed += bd_entry_is_down(&repository->entries[i]);
+    if (failed)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", failed, failed + *model_count);
     return BD_OK;
 }

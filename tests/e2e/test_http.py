@@ -1,5 +1,6 @@
 """HTTP/1.1 itself: framing, pipelining, limits, and clients that are slow or leave."""
 
+import itertools
 import json
 import socket
 import time
@@ -168,11 +169,11 @@ def test_a_stream_that_cannot_go_on_gets_a_json_error_after_its_earlier_replies(
 
 
 def test_a_reply_to_head_has_no_body(server):
-    with Wire(server, HEALTH.replace(b"GET", b"HEAD") + HEALTH) as wire:
-        refusal = wire.reply(has_body=False)
+    with Wire(server, HEALTH.replace(b"GET", b"HEAD") + head().replace(b"POST", b"HEAD") + HEALTH) as wire:
+        answer, refusal, whole = wire.reply(has_body=False), wire.reply(has_body=False), wire.reply()
 
-        assert (refusal.status, refusal.headers["Allow"]) == (405, "GET")
-        assert wire.reply().status == 200
+        assert (answer.status, int(answer.headers["Content-Length"])) == (200, len(whole.body))
+        assert (refusal.status, refusal.headers["Allow"]) == (405, "POST")
 
 
 @pytest.mark.parametrize(
@@ -248,7 +249,7 @@ def test_connections_past_the_limit_get_503_until_one_leaves(serve):
 def test_bodies_count_against_max_memory(serve):
     server = serve(MODELS, {"server.max_memory": "1MiB"})
     large = pair() + b" " * 600_000
-    with queued(server, head("Content-Length: 600000")), Wire(server, post(large) + post(pair())) as wire:
+    with queued(server, post(large)[:50_000]), Wire(server, post(large) + post(pair())) as wire:
         refusal = wire.reply()
         assert (refusal.status, refusal.headers["Retry-After"]) == (503, "1")
         assert "max_memory" in refusal.json()["error"]
@@ -256,6 +257,48 @@ def test_bodies_count_against_max_memory(serve):
 
     wait_until(lambda: server.client.post("/v2/models/negate/infer", large).status == 200)
     assert server.client.post("/v2/models/negate/infer", large * 2).status == 413
+
+
+@pytest.mark.parametrize("sent", [0, 1, 3000])
+def test_an_upload_that_stalls_holds_little_of_what_it_announced(serve, sent):
+    server = serve(MODELS, {"server.max_memory": "1MiB"})
+    large = pair() + b" " * 900_000
+    cut = len(post(large)) - len(large) + sent
+    with queued(server, post(large)[:cut]) as stalled:
+        assert data_of(server.client.post("/v2/models/negate/infer", large)) == [-1, -2]
+        assert data_of(stalled.send(post(large)[cut:]).reply()) == [-1, -2]
+
+
+def test_a_body_that_loses_its_room_midway_gets_503_and_the_connection_carries_on(serve):
+    server = serve(MODELS, {"server.max_memory": "1MiB"})
+    request = post(pair() + b" " * 600_000)
+    with queued(server, request[:200]) as late, queued(server, request[:50_000]):
+        assert late.send(request[200:] + post(pair())).reply().status == 503
+        assert data_of(late.reply()) == [-1, -2]
+
+
+def test_binary_tensors_survive_each_step_of_a_growing_body(serve):
+    server = serve(MODELS)
+    x = np.arange(200_000, dtype=np.float32).reshape(-1, 2)
+    body, headers = encode_request({"x": x})
+    request = post(body, *(f"{name}: {value}" for name, value in headers.items()))
+    start = len(request) - len(body)
+    with Wire(server) as wire:
+        for begin, end in itertools.pairwise([0, start + 5, start + 150, start + 3000, start + 40_000, None]):
+            wire.send(request[begin:end])
+            server.client.get("/v2/health/live")  # by now that piece has been read
+        assert np.array_equal(wire.reply().outputs()["y"], -x)
+
+
+def test_replies_that_nobody_reads_do_not_pile_up_past_max_memory(serve):
+    server = serve(MODELS, {"server.max_memory": "8MiB", "batching.mode": "sequential", "server.threads": 1})
+    with Wire(server, ask_zeros(1 << 20) * 20) as wire:
+        wait_until(lambda: sum(inference_count(server, end, "zeros") for end in ["success", "fail"]) == 20)
+        statuses = [wire.reply().status for _ in range(20)]
+        assert statuses[0] == 200
+        assert set(statuses) == {200, 503}
+        assert statuses.count(200) <= 4
+        assert wire.send(ask_zeros(1 << 20)).reply().status == 200
 
 
 def test_what_could_never_fit_max_memory_gets_413(serve):

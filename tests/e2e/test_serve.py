@@ -88,7 +88,7 @@ def test_health_and_metadata_have_the_protocols_shape(server):
     config = get("/v2/models/words/config")
     assert (config["max_batch_size"], config["input"]) == (
         0,
-        [{"name": "x", "data_type": "TYPE_STRING", "dims": [-1]}],
+        [{"name": "x", "data_type": "TYPE_STRING", "format": "FORMAT_NONE", "dims": [-1]}],
     )
 
 

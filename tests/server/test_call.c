@@ -54,13 +54,16 @@ static void a_replaced_version_answers_the_calls_that_it_accepted(BD_UNUSED void
     assert_ok(bd_config_new(&config, &err), err);
     assert_ok(bd_config_set(config, BD_KEY_MODELS, DIGITS_PATH, &err), err);
     assert_ok(bd_service_start(&service, config, &loop, &err), err);
-    bd_batch_policy policy = bd_config_policy(config, "digits");
-    assert_ok(bd_version_load(&(bd_source){"digits", DIGITS_PATH, "2"}, 0, &second, &err), err);
-    assert_ok(bd_version_open_queue(second, service.scheduler, &policy, &err), err);
+    BD_AUTO_SURVEY survey = {0};
+    bd_version_options options = {config, service.scheduler};
+    assert_ok(bd_survey_take(&survey, &(bd_source){"digits", DIGITS_PATH}, NULL, &err), err);
+    assert_ok(bd_version_load(&survey, &(bd_version_file){"2", DIGITS_PATH}, &options, true, &second, &err),
+              err);
     start(&before, &service);
 
-    assert_ok(bd_repository_publish(&service.repository, second, &err), err);
-    bd_version_free(second);
+    bd_version **serving = service.repository.entries->versions.items;
+    bd_version_free(*serving);
+    *serving = second;
     start(&after, &service);
 
     assert_int_equal(before.call.version->references, 1);

@@ -32,8 +32,8 @@ void bd_infer_release(bd_infer *infer)
     bd_bytes_release(&infer->id);
 }
 
-static bd_status find_port(const bd_port *ports, size_t count, nd_string name, const char *kind,
-                           size_t *index, bd_error *err)
+bd_status bd_port_find(const bd_port *ports, size_t count, nd_string name, const char *kind, size_t *index,
+                       bd_error *err)
 {
     for (*index = 0; *index < count; ++*index)
         if (bd_string_is(name, ports[*index].name))
@@ -54,7 +54,7 @@ bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype
                              nd_array **slot, bd_error *err)
 {
     size_t index, bytes;
-    BD_TRY(find_port(infer->signature->inputs, infer->signature->input_count, name, "input", &index, err));
+    BD_TRY(bd_port_find(infer->signature->inputs, infer->signature->input_count, name, "input", &index, err));
     if (infer->inputs[index].shape.rank != NOT_GIVEN)
         return bd_fail(err, BD_INVALID, "it is given twice, but expected once");
 
@@ -104,7 +104,8 @@ bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, u
                               bd_error *err)
 {
     size_t index;
-    BD_TRY(find_port(infer->signature->outputs, infer->signature->output_count, name, "output", &index, err));
+    BD_TRY(
+        bd_port_find(infer->signature->outputs, infer->signature->output_count, name, "output", &index, err));
     for (size_t i = 0; i < infer->wanted_count; i++)
         if (infer->wanted[i].index == index)
             return bd_fail(err, BD_INVALID, "it is asked for twice, but expected once");
@@ -125,7 +126,7 @@ static bool is_bare_example(const bd_infer *infer)
     return is_short;
 }
 
-static bd_status fit_shape(const bd_port *port, bool is_bare, nd_array *input, bd_error *err)
+bd_status bd_fit_shape(const bd_port *port, bool is_bare, nd_array *input, bd_error *err)
 {
     if (port->shape.rank < 0)
         return BD_OK;
@@ -144,9 +145,7 @@ static bd_status fit_shape(const bd_port *port, bool is_bare, nd_array *input, b
         return bd_fail(err, BD_INVALID, "input \"%s\": expected shape %s, but got %s", port->name,
                        nd_shape_text(&port->shape).text, nd_shape_text(&input->shape).text);
 
-    nd_buffer *buffer = input->buffer;
-    *input = nd_borrow(input->data, input->dtype, &shape);
-    input->buffer = buffer;
+    bd_set_shape(input, &shape);
     return BD_OK;
 }
 
@@ -162,7 +161,7 @@ bd_status bd_infer_seal(bd_infer *infer, bool is_binary, bd_error *err)
     }
     infer->is_bare = is_bare_example(infer);
     for (size_t i = 0; i < signature->input_count; i++)
-        BD_TRY(fit_shape(&signature->inputs[i], infer->is_bare, &infer->inputs[i], err));
+        BD_TRY(bd_fit_shape(&signature->inputs[i], infer->is_bare, &infer->inputs[i], err));
 
     if (infer->wanted_count == 0)
         for (size_t i = 0; i < signature->output_count; i++)

@@ -56,3 +56,18 @@ BD_MUST_USE bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool 
 /* Checks that every input is there, and gives each the shape that the model takes. If no output was
  * added, all are wanted, in binary if `is_binary`. */
 BD_MUST_USE bd_status bd_infer_seal(bd_infer *infer, bool is_binary, bd_error *err);
+
+/* `kind` is "input" or "output", for the message. */
+BD_MUST_USE bd_status bd_port_find(const bd_port *ports, size_t count, nd_string name, const char *kind,
+                                   size_t *index, bd_error *err);
+
+/* Checks a dense input against a port, and gives it the port's rank. */
+BD_MUST_USE bd_status bd_fit_shape(const bd_port *port, bool is_bare, nd_array *input, bd_error *err);
+
+/* For a dense array, and a shape with as many elements. */
+static inline void bd_set_shape(nd_array *array, const nd_shape *shape)
+{
+    nd_buffer *buffer = array->buffer;
+    *array = nd_borrow(array->data, array->dtype, shape);
+    array->buffer = buffer;
+}

@@ -1,5 +1,6 @@
 #include "server/codec/sample.h"
 
+#include "base/util.h"
 #include "core/ops/copy.h"
 
 bd_status bd_sample_values(const char *name, const nd_array *array, bd_error *err)
@@ -37,18 +38,4 @@ bd_status bd_sample_fill(bd_infer *infer, int64_t extent, bd_error *err)
         BD_TRY(bd_sample_values(port->name, slot, err));
     }
     return bd_infer_seal(infer, false, err);
-}
-
-bd_status bd_sample_for_model(bd_model *model, bd_infer *infer, bd_error *err)
-{
-    static const int64_t extents[] = {8, 32, 224, 1};
-    for (size_t i = 0; i < BD_COUNT(extents); i++) {
-        bd_cost cost;
-        bd_infer_release(infer);
-        BD_TRY(bd_infer_init(infer, bd_model_signature(model), NULL, err));
-        if (bd_sample_fill(infer, extents[i], err) == BD_OK &&
-            bd_model_estimate(model, infer->inputs, &cost, err) == BD_OK)
-            return BD_OK;
-    }
-    return bd_error_prefix(err, "cannot make up a request that the model takes");
 }

@@ -1,16 +1,11 @@
 /* src/server/codec/sample.h: makes up a request for a model, to try or to load it with. */
 #pragma once
 
-#include "model/model.h"
 #include "server/codec/infer.h"
 
 /* Fills and seals an `infer` that is fresh from bd_infer_init. A free first axis is 1, and every other
  * free axis `extent`. The values are the same every time, and safe as indices and masks. */
 BD_MUST_USE bd_status bd_sample_fill(bd_infer *infer, int64_t extent, bd_error *err);
-
-/* The same, with the first of some common extents that the model takes. *infer starts as all zeros, and
- * the caller releases it whatever happens. */
-BD_MUST_USE bd_status bd_sample_for_model(bd_model *model, bd_infer *infer, bd_error *err);
 
 /* Fills an allocated dense array as bd_sample_fill fills the input `name`. */
 BD_MUST_USE bd_status bd_sample_values(const char *name, const nd_array *array, bd_error *err);

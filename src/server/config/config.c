@@ -75,7 +75,8 @@ bd_status bd_setting_give(bd_setting *settings, bd_key key, const char *value, i
 {
     const bd_key_info *info = &bd_keys[key];
     bd_setting *setting = &settings[key];
-    bool is_text = info->kind == BD_VALUE_ADDRESS || info->kind == BD_VALUE_PATH;
+    bool is_text =
+        info->kind == BD_VALUE_ADDRESS || info->kind == BD_VALUE_PATH || info->kind == BD_VALUE_NAME;
     uint64_t number;
     BD_TRY(bd_value_parse(info, value, &number, err));
     if (setting->line == BD_FROM_FLAG && line != BD_FROM_FLAG)
@@ -164,6 +165,12 @@ bd_status bd_config_assign(bd_config *config, const char *assignment, bd_error *
 static uint64_t model_number(const bd_config *config, const bd_setting *own, bd_key key)
 {
     return own && own[key].line != BD_FROM_DEFAULT ? own[key].number : config->settings[key].number;
+}
+
+bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
+{
+    const bd_setting *own = find_model(config, model);
+    return config->settings[key].line != BD_FROM_DEFAULT || (own && own[key].line != BD_FROM_DEFAULT);
 }
 
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model)

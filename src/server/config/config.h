@@ -19,6 +19,9 @@ typedef enum bd_key {
     BD_KEY_SHUTDOWN_DELAY,
     BD_KEY_SHUTDOWN_TIMEOUT,
     BD_KEY_ALLOW_CONTROL,
+    BD_KEY_MODEL_CONTROL,
+    BD_KEY_STARTUP_MODEL,
+    BD_KEY_POLL_INTERVAL,
     BD_KEY_API_KEY_FILE,
     BD_KEY_TLS_CERTIFICATE,
     BD_KEY_TLS_KEY,
@@ -35,6 +38,12 @@ typedef enum bd_key {
     BD_KEY_COUNT,
 } bd_key;
 
+/* The values of model_control. */
+enum {
+    BD_CONTROL_ALL,
+    BD_CONTROL_EXPLICIT,
+};
+
 typedef struct bd_text_list {
     char **items;
     size_t count;
@@ -47,7 +56,7 @@ enum {
 
 typedef struct bd_setting {
     uint64_t number;    /* a count, bytes, nanoseconds, 0 or 1, or a choice's index; 0 for auto or none */
-    bd_text_list texts; /* of addresses and paths */
+    bd_text_list texts; /* of addresses, paths and names */
     int line;           /* in the file, or one of the two above */
 } bd_setting;
 
@@ -80,6 +89,9 @@ static inline uint64_t bd_config_number(const bd_config *config, bd_key key)
 {
     return config->settings[key].number;
 }
+
+/* Whether a file or a flag gives the key a value, for all models or for this one. */
+bool bd_config_gives(const bd_config *config, const char *model, bd_key key);
 
 /* [batching], with the model's own section laid over it. */
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model);

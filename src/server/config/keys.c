@@ -13,6 +13,7 @@ enum {
 /* In the order of bd_log_level and bd_batch_mode. */
 static const char *const levels[] = {"error", "warning", "info", "debug"};
 static const char *const modes[] = {"batched", "sequential", "inplace"};
+static const char *const controls[] = {[BD_CONTROL_ALL] = "all", [BD_CONTROL_EXPLICIT] = "explicit"};
 
 const char *const bd_section_names[BD_SECTION_COUNT] = {"server", "batching", "engine", "model"};
 
@@ -35,6 +36,9 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_SHUTDOWN_DELAY] = {SERVER("shutdown_delay", DURATION), "0"},
     [BD_KEY_SHUTDOWN_TIMEOUT] = {SERVER("shutdown_timeout", DURATION), "30s"},
     [BD_KEY_ALLOW_CONTROL] = {SERVER("allow_control", SWITCH), "false"},
+    [BD_KEY_MODEL_CONTROL] = {SERVER("model_control", CHOICE), "all", CHOICES(controls)},
+    [BD_KEY_STARTUP_MODEL] = {SERVER("startup_model", NAME), .is_repeatable = true},
+    [BD_KEY_POLL_INTERVAL] = {SERVER("poll_interval", DURATION), "none", "none"},
     [BD_KEY_API_KEY_FILE] = {SERVER("api_key_file", UNSUPPORTED)},
     [BD_KEY_TLS_CERTIFICATE] = {SERVER("tls_certificate", UNSUPPORTED)},
     [BD_KEY_TLS_KEY] = {SERVER("tls_key", UNSUPPORTED)},

@@ -21,6 +21,7 @@ typedef enum bd_value_kind {
     BD_VALUE_ISA,
     BD_VALUE_ADDRESS,
     BD_VALUE_PATH,
+    BD_VALUE_NAME,
     BD_VALUE_UNSUPPORTED,
 } bd_value_kind;
 

@@ -119,6 +119,8 @@ bd_status bd_value_parse(const bd_key_info *key, const char *text, uint64_t *out
         return bd_address_parse(text, &(bd_address){0}, err);
     case BD_VALUE_PATH:
         return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a path");
+    case BD_VALUE_NAME:
+        return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a model's name, or *");
     case BD_VALUE_UNSUPPORTED:
         return bd_fail(err, BD_UNSUPPORTED,
                        "this version of batchd has neither TLS nor API keys; remove the key and put a proxy "

@@ -1,11 +1,5 @@
-#include <stdio.h>
-
 #include "server/codec/document.h"
 #include "server/control/control.h"
-
-/* What clients of Triton look for in an ONNX model. */
-#define PLATFORM "onnxruntime_onnx"
-#define BACKEND "onnxruntime"
 
 bd_status bd_get_live(const bd_control_request *request, BD_UNUSED bd_error *err)
 {
@@ -50,8 +44,14 @@ bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
 
 bd_status bd_get_server(const bd_control_request *request, bd_error *err)
 {
-    static const char *const extensions[] = {"binary_tensor_data", "model_configuration", "parameters",
-                                             "schedule_policy", "statistics"};
+    static const char *const extensions[] = {"binary_tensor_data",
+                                             "classification",
+                                             "model_configuration",
+                                             "model_repository",
+                                             "model_repository(unload_dependents)",
+                                             "parameters",
+                                             "schedule_policy",
+                                             "statistics"};
     bd_document document = {0};
     cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
     bd_document_add(&document, root, "name", bd_item_text("batchd"));
@@ -60,75 +60,77 @@ bd_status bd_get_server(const bd_control_request *request, bd_error *err)
     return bd_document_write(&document, request->reply, err);
 }
 
-/* The protocol has no way to say "any rank". */
-static cJSON *shape_item(const bd_port *port)
-{
-    return bd_item_shape(port->shape.rank < 0 ? ND_SHAPE(-1) : &port->shape);
-}
-
-static void describe_for_metadata(bd_document *document, cJSON *item, const bd_port *port)
-{
-    bd_document_add(document, item, "datatype", bd_item_text(nd_dtype_name(port->dtype)));
-    bd_document_add(document, item, "shape", shape_item(port));
-    if (port->classes.data)
-        bd_document_add(document, item, "classes", bd_item_data(&port->classes));
-}
-
-static void describe_for_config(bd_document *document, cJSON *item, const bd_port *port)
-{
-    char type[16];
-    snprintf(type, sizeof type, "TYPE_%s", port->dtype == ND_STRING ? "STRING" : nd_dtype_name(port->dtype));
-    bd_document_add(document, item, "data_type", bd_item_text(type));
-    bd_document_add(document, item, "dims", shape_item(port));
-}
-
-typedef void describe_port(bd_document *document, cJSON *item, const bd_port *port);
-
-static void add_ports(bd_document *document, const char *key, const bd_port *ports, size_t count,
-                      describe_port *describe)
+static void add_ports(bd_document *document, const char *key, const bd_port *ports, size_t count)
 {
     cJSON *list = bd_document_add(document, document->root, key, cJSON_CreateArray());
-    for (size_t i = 0; i < count; i++) {
+    for (const bd_port *port = ports; port < ports + count; port++) {
         cJSON *item = bd_document_add(document, list, NULL, cJSON_CreateObject());
-        bd_document_add(document, item, "name", bd_item_text(ports[i].name));
-        describe(document, item, &ports[i]);
+        bd_document_add(document, item, "name", bd_item_text(port->name));
+        bd_document_add(document, item, "datatype", bd_item_text(nd_dtype_name(port->dtype)));
+        /* The protocol has no way to say "any rank". */
+        bd_document_add(document, item, "shape",
+                        bd_item_shape(port->shape.rank < 0 ? ND_SHAPE(-1) : &port->shape));
+        if (port->classes.data)
+            bd_document_add(document, item, "classes", bd_item_data(&port->classes));
     }
-}
-
-static bd_status begin_model(const bd_control_request *request, bd_document *document, bd_version **version,
-                             bd_error *err)
-{
-    BD_TRY(bd_repository_find(&request->service->repository, request->model, request->version, version, err));
-    cJSON *root = bd_document_add(document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(document, root, "name", bd_item_text((*version)->name));
-    bd_document_add(document, root, "platform", bd_item_text(PLATFORM));
-    return BD_OK;
 }
 
 bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 {
-    bd_document document = {0};
+    const bd_repository *repository = &request->service->repository;
     bd_version *version;
-    BD_TRY(begin_model(request, &document, &version, err));
-    const bd_signature *signature = bd_model_signature(version->model);
-    cJSON *versions = bd_document_add(&document, document.root, "versions", cJSON_CreateArray());
-    bd_document_add(&document, versions, NULL, bd_item_text(version->number));
-    add_ports(&document, "inputs", signature->inputs, signature->input_count, describe_for_metadata);
-    add_ports(&document, "outputs", signature->outputs, signature->output_count, describe_for_metadata);
+    BD_TRY(bd_repository_find(repository, request->model, request->version, &version, err));
+    const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
+    const bd_signature *signature = &version->contract.signature;
+
+    bd_document document = {0};
+    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
+    bd_document_add(&document, root, "name", bd_item_text(version->name));
+    bd_document_add(&document, root, "platform", bd_item_text(BD_PLATFORM));
+    cJSON *numbers = bd_document_add(&document, root, "versions", cJSON_CreateArray());
+    for (size_t i = all->count; i-- > 0;)
+        if (!request->version.size || all->items[i] == version)
+            bd_document_add(&document, numbers, NULL, bd_item_text(all->items[i]->number));
+    add_ports(&document, "inputs", signature->inputs, signature->input_count);
+    add_ports(&document, "outputs", signature->outputs, signature->output_count);
     return bd_document_write(&document, request->reply, err);
 }
 
 bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
 {
-    bd_document document = {0};
     bd_version *version;
-    BD_TRY(begin_model(request, &document, &version, err));
-    const bd_signature *signature = bd_model_signature(version->model);
-    bd_document_add(&document, document.root, "backend", bd_item_text(BACKEND));
-    bd_document_add(&document, document.root, "max_batch_size", bd_item_count(0));
-    add_ports(&document, "input", signature->inputs, signature->input_count, describe_for_config);
-    add_ports(&document, "output", signature->outputs, signature->output_count, describe_for_config);
-    return bd_document_write(&document, request->reply, err);
+    BD_TRY(
+        bd_repository_find(&request->service->repository, request->model, request->version, &version, err));
+    bd_tree_write_json(&version->contract.config->base, request->reply);
+    if (!request->reply->has_failed)
+        return BD_OK;
+    bd_bytes_release(request->reply);
+    return bd_no_memory(err);
+}
+
+/* A model that was never asked to load has no state. */
+static void add_state(bd_document *document, const char *name, const bd_version *version, const char *reason)
+{
+    cJSON *item = bd_document_add(document, document->root, NULL, cJSON_CreateObject());
+    bd_document_add(document, item, "name", bd_item_text(name));
+    if (version)
+        bd_document_add(document, item, "version", bd_item_text(version->number));
+    if (version || reason)
+        bd_document_add(document, item, "state", bd_item_text(version ? "READY" : "UNAVAILABLE"));
+    if (reason)
+        bd_document_add(document, item, "reason", bd_item_text(reason));
+}
+
+/* Clients copy a model in, and look for it here before they load it. If the folders cannot be read just
+ * now, what is known already is still worth listing. */
+static void add_newcomers(bd_document *document, const bd_service *service)
+{
+    BD_AUTO_CATALOG catalog = {.is_quiet = true};
+    if (bd_catalog_scan(&catalog, service->config, &(bd_error){0}) != BD_OK)
+        return;
+    for (size_t i = 0; i < catalog.count; i++)
+        if (!bd_repository_entry(&service->repository, bd_string(catalog.sources[i].name)))
+            add_state(document, catalog.sources[i].name, NULL, NULL);
 }
 
 bd_status bd_post_index(const bd_control_request *request, bd_error *err)
@@ -143,18 +145,15 @@ bd_status bd_post_index(const bd_control_request *request, bd_error *err)
 
     const bd_repository *repository = &request->service->repository;
     bd_document document = {0};
-    cJSON *list = bd_document_add(&document, NULL, NULL, cJSON_CreateArray());
-    for (size_t i = 0; i < repository->count; i++) {
-        const bd_entry *entry = &repository->entries[i];
-        if (only_ready && !entry->current)
-            continue;
-        cJSON *item = bd_document_add(&document, list, NULL, cJSON_CreateObject());
-        bd_document_add(&document, item, "name", bd_item_text(entry->name));
-        if (entry->current)
-            bd_document_add(&document, item, "version", bd_item_text(entry->current->number));
-        bd_document_add(&document, item, "state", bd_item_text(entry->current ? "READY" : "UNAVAILABLE"));
-        if (entry->failure)
-            bd_document_add(&document, item, "reason", bd_item_text(entry->failure));
+    bd_document_add(&document, NULL, NULL, cJSON_CreateArray());
+    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
+         entry++) {
+        for (size_t i = entry->versions.count; i-- > 0;)
+            add_state(&document, entry->name, entry->versions.items[i], entry->reason);
+        if (!entry->versions.count && !only_ready)
+            add_state(&document, entry->name, NULL, entry->reason);
     }
+    if (!only_ready)
+        add_newcomers(&document, request->service);
     return bd_document_write(&document, request->reply, err);
 }

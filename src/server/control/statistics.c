@@ -51,17 +51,20 @@ static void add_model(bd_document *document, cJSON *list, const bd_version *vers
 bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
 {
     const bd_repository *repository = &request->service->repository;
-    bd_version *only = NULL;
+    bd_version *named = NULL;
     if (request->model.size)
-        BD_TRY(bd_repository_find(repository, request->model, request->version, &only, err));
+        BD_TRY(bd_repository_find(repository, request->model, request->version, &named, err));
 
     bd_document document = {0};
     cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
     cJSON *list = bd_document_add(&document, root, "model_stats", cJSON_CreateArray());
-    for (size_t i = 0; i < repository->count; i++) {
-        const bd_version *version = repository->entries[i].current;
-        if (version && (!only || version == only))
-            add_model(&document, list, version);
+    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
+         entry++) {
+        if (named && strcmp(entry->name, named->name) != 0)
+            continue;
+        for (size_t i = entry->versions.count; i-- > 0;)
+            if (!named || !request->version.size || entry->versions.items[i] == named)
+                add_model(&document, list, entry->versions.items[i]);
     }
     return bd_document_write(&document, request->reply, err);
 }

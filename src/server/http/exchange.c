@@ -3,6 +3,10 @@
 #include "base/log.h"
 #include "server/codec/json_writer.h"
 
+enum {
+    LONG_TEXT = 4096
+};
+
 bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec)
 {
     nd_buffer *memory;
@@ -25,13 +29,34 @@ void bd_exchange_free(bd_exchange *exchange)
 
 bd_status bd_exchange_decode(bd_call *call, bd_error *err)
 {
-    return bd_rest_read_request(&call->infer, &call->body, ((bd_exchange *)call)->json_size, err);
+    bd_exchange *exchange = (bd_exchange *)call;
+    if (!exchange->encoding)
+        return bd_rest_read_request(&call->infer, &call->body, exchange->json_size, err);
+    exchange->encoding = BD_IDENTITY;
+    BD_AUTO_BYTES body = {0};
+    BD_TRY(bd_inflate(&call->infer, (nd_string){call->body.data, call->body.size},
+                      bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE), &body, err));
+    return bd_rest_read_request(&call->infer, &body, exchange->json_size, err);
+}
+
+/* Libraries accept compression unasked, and raw floats or a few lines of text do not repay it. */
+static bool is_worth_compressing(const bd_exchange *exchange)
+{
+    return exchange->insists ||
+           (exchange->json_size == BD_ALL_JSON && exchange->call.reply.size >= LONG_TEXT);
 }
 
 bd_status bd_exchange_encode(bd_call *call, bd_error *err)
 {
-    return bd_rest_write_reply(&call->infer, call->version->name, call->version->number, &call->reply,
-                               &((bd_exchange *)call)->json_size, err);
+    bd_exchange *exchange = (bd_exchange *)call;
+    BD_TRY(bd_rest_write_reply(&call->infer, call->version->name, call->version->number, &call->reply,
+                               &exchange->json_size, err));
+    if (!exchange->accepted || !is_worth_compressing(exchange))
+        return BD_OK;
+    BD_AUTO_BYTES plain = call->reply;
+    call->reply = (bd_bytes){0};
+    exchange->encoding = exchange->accepted;
+    return bd_deflate((nd_string){plain.data, plain.size}, exchange->encoding, &call->reply, err);
 }
 
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
@@ -40,6 +65,7 @@ void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
     bd_call_release(&exchange->call);
     bd_json_write_error(&exchange->call.reply, message);
     exchange->json_size = BD_ALL_JSON;
+    exchange->encoding = BD_IDENTITY;
     exchange->code = code;
 }
 
@@ -87,6 +113,9 @@ bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
     }
     bd_bytes_text(head, "\r\nContent-Length: ");
     bd_bytes_unsigned(head, exchange->call.reply.size);
+    if (exchange->encoding)
+        bd_bytes_text(head, exchange->encoding == BD_GZIP ? "\r\nContent-Encoding: gzip"
+                                                          : "\r\nContent-Encoding: deflate");
     if (exchange->code == 503)
         bd_bytes_text(head, "\r\nRetry-After: 1");
     if (exchange->code == 405) {

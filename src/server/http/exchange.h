@@ -7,9 +7,12 @@
 typedef struct bd_http_session bd_http_session;
 
 typedef struct bd_exchange {
-    bd_call call;     /* first, so that a codec can cast it back */
-    size_t json_size; /* of the body, then of the reply */
-    int code;         /* 0 until there is a reply */
+    bd_call call;         /* first, so that a codec can cast it back */
+    size_t json_size;     /* of the body, then of the reply */
+    bd_encoding encoding; /* likewise */
+    bd_encoding accepted;
+    bool insists; /* on what it accepts */
+    int code;     /* 0 until there is a reply */
     const char *allow;
     const char *content_type; /* NULL for JSON */
     bool is_pending, is_head, is_version_1_0, owes_continue;

@@ -1,5 +1,6 @@
 #include "server/http/parser.h"
 
+#include <ctype.h>
 #include <llhttp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -94,6 +95,53 @@ static int read_json_size(bd_http_parser *parser, nd_string value)
     return 0;
 }
 
+static bd_encoding encoding_named(nd_string name)
+{
+    return is_word(name, "gzip") || is_word(name, "x-gzip") ? BD_GZIP
+           : is_word(name, "deflate")                       ? BD_DEFLATE
+                                                            : BD_IDENTITY;
+}
+
+static int read_encoding(bd_http_parser *parser, nd_string value)
+{
+    if (value.size == 0 || is_word(value, "identity"))
+        return 0;
+    if (parser->head.encoding || !encoding_named(value))
+        return fail(parser, 501, "Content-Encoding \"%s\" is not supported; use gzip or deflate, once",
+                    bd_quote(value).text);
+    parser->head.encoding = encoding_named(value);
+    return 0;
+}
+
+/* Cuts what comes before the first `separator` off *rest, and returns it without the spaces around it. */
+static nd_string cut(nd_string *rest, char separator)
+{
+    const char *found = memchr(rest->bytes, separator, rest->size);
+    nd_string part = {rest->bytes, found ? (size_t)(found - rest->bytes) : rest->size};
+    *rest = (nd_string){part.bytes + part.size + !!found, rest->size - part.size - !!found};
+    while (part.size && isblank((unsigned char)part.bytes[part.size - 1]))
+        part.size--;
+    for (; part.size && isblank((unsigned char)*part.bytes); part.size--)
+        part.bytes++;
+    return part;
+}
+
+/* Takes the first that is known and whose weight is not 0. */
+static void read_accepted(bd_http_head *head, nd_string list)
+{
+    size_t count = 0;
+    for (; list.size; count++) {
+        nd_string item = cut(&list, ',');
+        bd_encoding encoding = encoding_named(cut(&item, ';'));
+        bool has_weight = item.size == 0;
+        for (size_t i = 0; i < item.size; i++)
+            has_weight |= item.bytes[i] >= '1' && item.bytes[i] <= '9';
+        if (has_weight && !head->accepted)
+            head->accepted = encoding;
+    }
+    head->insists = count == 1;
+}
+
 static int end_header(llhttp_t *llhttp)
 {
     bd_http_parser *parser = llhttp->data;
@@ -108,9 +156,10 @@ static int end_header(llhttp_t *llhttp)
         return 0;
     if (is_word(name, "inference-header-content-length"))
         return read_json_size(parser, value);
-    if (is_word(name, "content-encoding") && value.size && !is_word(value, "identity"))
-        return fail(parser, 501, "Content-Encoding \"%s\" is not supported; send the body uncompressed",
-                    bd_quote(value).text);
+    if (is_word(name, "content-encoding"))
+        return read_encoding(parser, value);
+    if (is_word(name, "accept-encoding"))
+        read_accepted(&parser->head, value);
     if (is_word(name, "transfer-encoding") && !is_word(value, "chunked"))
         return fail(parser, 400, "Transfer-Encoding: expected chunked, but got \"%s\"", bd_quote(value).text);
     if (is_word(name, "expect") && !is_word(value, "100-continue"))

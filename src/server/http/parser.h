@@ -1,6 +1,7 @@
 /* src/server/http/parser.h: HTTP/1.1 requests from a stream of bytes. The only user of llhttp. */
 #pragma once
 
+#include "server/codec/compression.h"
 #include "server/codec/rest.h"
 
 enum {
@@ -14,6 +15,9 @@ typedef struct bd_http_head {
     size_t target_size;
     uint64_t content_length; /* 0 if chunked */
     size_t json_size;        /* Inference-Header-Content-Length, or BD_ALL_JSON */
+    bd_encoding encoding;    /* of the body */
+    bd_encoding accepted;    /* for the reply */
+    bool insists;            /* it accepts no other compression, so it is not just a library's default */
     bool is_chunked, expects_continue, keeps_alive, is_version_1_0;
 } bd_http_head;
 

@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "server/codec/document.h"
 #include "server/control/control.h"
 #include "server/metrics/metrics.h"
 
@@ -12,20 +13,25 @@ enum {
     LIGHT_BODY = 1 << 20,
 };
 
+typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
+
+static call_starter start_infer, start_load, start_unload;
+
 typedef struct route {
     const char *method;              /* NULL for any */
     const char *path[MOST_SEGMENTS]; /* MODEL is a name, with or without /versions/N; REST is anything */
     bd_control_handler *handler;
-    const char *missing; /* with no handler: the feature that is not supported, or NULL for infer */
+    const char *missing; /* with neither `handler` nor `start`: the feature that is not supported */
     bool changes_state;
     const char *content_type; /* of a 200, unless it is JSON */
+    call_starter *start;      /* of a call that ends later */
 } route;
 
 static const char MODEL[] = "{model}", REST[] = "{rest}";
 
 /* The first that matches wins. */
 static const route routes[] = {
-    {"POST", {"v2", "models", MODEL, "infer"}},
+    {"POST", {"v2", "models", MODEL, "infer"}, .start = start_infer},
     {"GET", {"v2", "health", "live"}, bd_get_live},
     {"GET", {"v2", "health", "ready"}, bd_get_ready},
     {"GET", {"v2"}, bd_get_server},
@@ -38,8 +44,8 @@ static const route routes[] = {
     {"GET", {"v2", "profile"}, bd_get_profile},
     {"POST", {"v2", "profile"}, bd_post_profile, .changes_state = true},
     {"POST", {"v2", "repository", "index"}, bd_post_index},
-    {"POST", {"v2", "repository", "models", MODEL, "load"}, NULL, "loading a model by request", true},
-    {"POST", {"v2", "repository", "models", MODEL, "unload"}, NULL, "unloading a model by request", true},
+    {"POST", {"v2", "repository", "models", MODEL, "load"}, .changes_state = true, .start = start_load},
+    {"POST", {"v2", "repository", "models", MODEL, "unload"}, .changes_state = true, .start = start_unload},
     {NULL, {"v2", "systemsharedmemory", REST}, NULL, "shared memory"},
     {NULL, {"v2", "cudasharedmemory", REST}, NULL, "shared memory"},
     {NULL, {"v2", "trace", REST}, NULL, "tracing"},
@@ -121,27 +127,90 @@ static void refuse(bd_exchange *exchange, const char *method, const path *given)
     bd_exchange_fail(exchange, exchange->allow ? 405 : 404, err.message);
 }
 
-static bd_status call_handler(const route *found, const bd_control_request *request, bd_error *err)
+static bd_status start_infer(bd_exchange *exchange, const bd_control_request *request,
+                             BD_UNUSED bd_error *err)
+{
+    bd_call *call = &exchange->call;
+    size_t json_size = BD_MIN(exchange->json_size, call->body.size);
+    bd_call_infer(call, request->model, request->version,
+                  json_size > LIGHT_JSON || call->body.size > LIGHT_BODY || exchange->encoding);
+    return BD_OK;
+}
+
+static bd_status refuse_upload(bd_error *err)
+{
+    return bd_fail(err, BD_UNSUPPORTED,
+                   "uploading a model is not supported; copy its files into the repository");
+}
+
+static bd_status read_load_parameters(const cJSON *parameters, nd_string *config, bd_error *err)
+{
+    if (parameters && !cJSON_IsObject(parameters) && !cJSON_IsNull(parameters))
+        return bd_fail(err, BD_INVALID, "expected an object for \"parameters\"");
+    for (const cJSON *item = parameters ? parameters->child : NULL; item; item = item->next) {
+        if (strncmp(item->string, "file:", strlen("file:")) == 0)
+            return refuse_upload(err);
+        if (strcmp(item->string, "config") != 0)
+            continue;
+        if (!cJSON_IsString(item))
+            return bd_fail(err, BD_INVALID, "expected a string that holds JSON for \"config\"");
+        *config = bd_string(item->valuestring);
+    }
+    return BD_OK;
+}
+
+static bd_status start_load(bd_exchange *exchange, const bd_control_request *request, bd_error *err)
+{
+    cJSON *message;
+    bd_status status = bd_document_read(request->body, &message, err);
+    if (status == BD_TOO_LARGE &&
+        memmem(request->body.bytes, request->body.size, "\"file:", strlen("\"file:")))
+        return refuse_upload(err);
+    BD_TRY(status);
+    nd_string config = {0};
+    status = read_load_parameters(cJSON_GetObjectItemCaseSensitive(message, "parameters"), &config, err);
+    if (status == BD_OK)
+        bd_call_load(&exchange->call, request->model, config);
+    cJSON_Delete(message);
+    exchange->json_size = BD_ALL_JSON;
+    return status;
+}
+
+/* Its one parameter is about ensembles, which are never loaded. */
+static bd_status start_unload(bd_exchange *exchange, const bd_control_request *request,
+                              BD_UNUSED bd_error *err)
+{
+    exchange->json_size = BD_ALL_JSON;
+    bd_call_unload(&exchange->call, request->model);
+    return BD_OK;
+}
+
+static bd_status follow(const route *found, bd_exchange *exchange, const bd_http_head *head,
+                        const bd_control_request *request, bd_error *err)
 {
     if (found->changes_state)
         BD_TRY(bd_service_check_control(request->service, err));
     if (found->missing)
         return bd_fail(err, BD_UNSUPPORTED, "%s is not supported", found->missing);
-    return found->handler(request, err);
+    if (found->start == start_infer) {
+        exchange->encoding = head->encoding;
+        exchange->accepted = head->accepted;
+        exchange->insists = head->insists;
+    } else if (head->encoding && request->body.size) {
+        return bd_fail(err, BD_UNSUPPORTED, "only an infer request may have a Content-Encoding");
+    }
+    return found->start ? found->start(exchange, request, err) : found->handler(request, err);
 }
 
-static void answer(bd_exchange *exchange, const route *found, const bd_control_request *request)
+static void answer(bd_exchange *exchange, const bd_http_head *head, const route *found,
+                   const bd_control_request *request)
 {
     bd_call *call = &exchange->call;
-    if (!found->handler && !found->missing) {
-        size_t json_size = BD_MIN(exchange->json_size, call->body.size);
-        exchange->is_pending = true;
-        bd_call_infer(call, request->model, request->version,
-                      json_size > LIGHT_JSON || call->body.size > LIGHT_BODY);
-        return;
-    }
     bd_error err;
-    bd_status status = call_handler(found, request, &err);
+    bd_status status = follow(found, exchange, head, request, &err);
+    exchange->is_pending = status == BD_OK && found->start;
+    if (exchange->is_pending)
+        return;
     bd_call_drop_body(call);
     exchange->json_size = BD_ALL_JSON;
     exchange->code = bd_status_http(status);
@@ -160,8 +229,8 @@ void bd_route(bd_exchange *exchange, const bd_http_head *head)
     for (const route *candidate = routes; candidate < routes + BD_COUNT(routes); candidate++) {
         if (!matches(candidate, &given, &request))
             continue;
-        if (!candidate->method || strcmp(candidate->method, head->method) == 0) {
-            answer(exchange, candidate, &request);
+        if (!candidate->method || strcmp(candidate->method, exchange->is_head ? "GET" : head->method) == 0) {
+            answer(exchange, head, candidate, &request);
             return;
         }
         bool takes_both = exchange->allow && strcmp(exchange->allow, candidate->method) != 0;

@@ -10,6 +10,7 @@ enum {
     LEAST_PROGRESS = 64 << 10, /* of a body, in each client_timeout */
     DRAINING_IDLE_MS = 100,    /* for a request that was already on its way when the server began to stop */
     TENSOR_ALIGNMENT = 64,
+    MOST_CREDIT = 16, /* a body gets this many times the room that it has filled, whatever it announced */
 };
 
 struct bd_http_session {
@@ -120,19 +121,32 @@ static bool take_head(void *context, const bd_http_head *head)
     session->progress = 0;
     wait_for(session, BD_KEY_CLIENT_TIMEOUT);
 
-    if (head->content_length) {
-        bd_error err;
-        if (bd_call_expect_body(&exchange->call, head->content_length, &err) != BD_OK)
-            return refuse_body(session, &err, err.status != BD_TOO_LARGE && !head->expects_continue);
-        /* Start the body so that the tensors behind its JSON are aligned, and can be used where they lie. */
-        size_t shift = head->json_size == BD_ALL_JSON ? 0 : (0 - head->json_size) % TENSOR_ALIGNMENT;
-        exchange->call.body.data += shift;
-        exchange->call.body.capacity -= shift;
-    }
+    bd_error err;
+    if (head->content_length && bd_call_check_body(&exchange->call, head->content_length, &err) != BD_OK)
+        return refuse_body(session, &err, err.status != BD_TOO_LARGE && !head->expects_continue);
     exchange->owes_continue = head->expects_continue;
     if (head->expects_continue)
         bd_connection_wake(session->connection);
     return true;
+}
+
+/* Finds room for `size` more bytes of a body whose length was announced. It comes in steps, so that a
+ * client that stalls cannot keep others out with memory that it has only asked for. */
+static bd_status extend_body(bd_exchange *exchange, size_t size, uint64_t left, bd_error *err)
+{
+    bd_bytes *body = &exchange->call.body;
+    uint64_t wanted = body->size + left;
+    while (wanted / MOST_CREDIT >= body->size + size)
+        wanted /= MOST_CREDIT;
+    BD_TRY(bd_call_expect_body(&exchange->call, wanted - body->size, err));
+    if (exchange->json_size == BD_ALL_JSON)
+        return BD_OK;
+
+    /* Place the body so that the tensors behind its JSON are aligned, and can be used where they lie. */
+    size_t shift = (0 - (uintptr_t)body->data - exchange->json_size) % TENSOR_ALIGNMENT;
+    body->data = memmove(body->data + shift, body->data, body->size);
+    body->capacity -= shift;
+    return BD_OK;
 }
 
 static bool take_body(void *context, const char *data, size_t size)
@@ -143,15 +157,16 @@ static bool take_body(void *context, const char *data, size_t size)
         session->progress = 0;
         wait_for(session, BD_KEY_CLIENT_TIMEOUT);
     }
-    if (!session->receiving)
+    if (!session->receiving || size == 0)
         return true;
 
     bd_call *call = &session->receiving->call;
     bd_error err;
-    if (!session->is_chunked)
-        session->body_left -= size;
-    else if (bd_call_expect_body(call, size, &err) != BD_OK)
-        return refuse_body(session, &err, false);
+    if (size > bd_call_body_room(call) &&
+        (session->is_chunked ? bd_call_expect_body(call, size, &err)
+                             : extend_body(session->receiving, size, session->body_left, &err)) != BD_OK)
+        return refuse_body(session, &err, !session->is_chunked);
+    session->body_left -= session->is_chunked ? 0 : size;
     if (data != call->body.data + call->body.size)
         memcpy(call->body.data + call->body.size, data, size);
     call->body.size += size;
@@ -194,10 +209,10 @@ static void *open_session(bd_connection *connection, void *service)
 static uv_buf_t destination(void *context)
 {
     const bd_http_session *session = context;
-    if (!session->receiving || session->body_left < BD_READ_SIZE)
+    const bd_call *call = session->receiving ? &session->receiving->call : NULL;
+    if (!call || bd_call_body_room(call) < BD_READ_SIZE)
         return (uv_buf_t){0};
-    const bd_bytes *body = &session->receiving->call.body;
-    return (uv_buf_t){.base = body->data + body->size, .len = session->body_left};
+    return (uv_buf_t){.base = call->body.data + call->body.size, .len = bd_call_body_room(call)};
 }
 
 static size_t receive(void *context, const char *data, size_t size)

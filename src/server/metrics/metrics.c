@@ -218,16 +218,19 @@ static void write_process(const bd_service *service, bd_bytes *out)
 bd_status bd_metrics_write(const bd_service *service, bd_bytes *out, bd_error *err)
 {
     const bd_repository *repository = &service->repository;
-    BD_AUTO_FREE snapshot *models = calloc(repository->count + 1, sizeof *models);
+    size_t count = 0;
+    for (size_t i = 0; i < repository->count; i++)
+        count += repository->entries[i].versions.count;
+    BD_AUTO_FREE snapshot *models = calloc(count + 1, sizeof *models);
     if (!models)
         return bd_no_memory(err);
     page p = {.out = out, .models = models};
     for (size_t i = 0; i < repository->count; i++) {
-        const bd_version *version = repository->entries[i].current;
-        if (!version)
-            continue;
-        models[p.model_count].version = version;
-        bd_queue_stats(version->queue, &models[p.model_count++].stats);
+        for (size_t j = 0; j < repository->entries[i].versions.count; j++) {
+            const bd_version *version = repository->entries[i].versions.items[j];
+            models[p.model_count].version = version;
+            bd_queue_stats(version->queue, &models[p.model_count++].stats);
+        }
     }
 
     write_models(&p);

@@ -8,89 +8,35 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "server/models/files.h"
 
 #define SUFFIX ".onnx"
-
-/* What a look into a folder found. */
-typedef struct finding {
-    char path[PATH_MAX];
-    char version[sizeof((bd_source){0}.version)];
-    int error; /* 0 if `path` is a model's file, ENOENT if there is none */
-} finding;
-
-/* Returns errno, with ENOENT for whatever is simply not there. */
-static int look(const char *folder, const char *name, char path[PATH_MAX], struct stat *status)
-{
-    if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
-        return ENAMETOOLONG;
-    return stat(path, status) == 0 ? 0 : errno == ENOTDIR ? ENOENT : errno;
-}
 
 static bool has_entry(const char *folder, const char *name)
 {
     char path[PATH_MAX];
-    return look(folder, name, path, &(struct stat){0}) == 0;
+    return bd_files_look(folder, name, path, &(struct stat){0}) == 0;
 }
 
-/* model.onnx may be a folder that holds model.onnx and its weights. */
-static int find_file(const char *folder, char path[PATH_MAX])
+/* Returns errno, with ENOENT if the folder holds no model. A config may name any file, or another backend. */
+static int find_model(const char *folder)
 {
-    struct stat status;
-    int error = look(folder, "model" SUFFIX, path, &status);
-    return !error && S_ISDIR(status.st_mode) ? look(folder, "model" SUFFIX "/model" SUFFIX, path, &status)
-                                             : error;
+    BD_AUTO_VERSION_FILES files = {0};
+    return has_entry(folder, BD_CONFIG_FILE) ? 0 : bd_files_find_versions(folder, BD_MODEL_FILE, &files);
 }
 
-static bool is_version(const char *name)
-{
-    size_t size = strlen(name);
-    return size < sizeof((finding){0}.version) && name[0] != '0' && strspn(name, "0123456789") == size;
-}
-
-static void find_highest_version(const char *folder, finding *found)
-{
-    DIR *entries = opendir(folder);
-    *found = (finding){.error = entries ? ENOENT : errno};
-    snprintf(found->path, sizeof found->path, "%s", folder);
-    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
-        if (!is_version(entry->d_name) || strverscmp(entry->d_name, found->version) <= 0)
-            continue;
-        char version_folder[PATH_MAX];
-        finding candidate = {0};
-        if (look(folder, entry->d_name, version_folder, &(struct stat){0}) != 0)
-            continue;
-        candidate.error = find_file(version_folder, candidate.path);
-        memcpy(candidate.version, entry->d_name, strlen(entry->d_name));
-        if (candidate.error != ENOENT)
-            *found = candidate;
-    }
-    if (entries)
-        closedir(entries);
-}
-
-static void find_model(const char *folder, finding *found)
-{
-    find_highest_version(folder, found);
-    if (found->version[0])
-        return;
-    strcpy(found->version, "1");
-    if (found->error == ENOENT)
-        found->error = find_file(folder, found->path);
-    if (found->error == ENOENT)
-        found->error = look(folder, "onnx/model" SUFFIX, found->path, &(struct stat){0});
-}
-
-static bd_status add_source(bd_catalog *catalog, nd_string name, const finding *found, bool is_named,
+/* Copies `path`, and the other facts from `found`. */
+static bd_status add_source(bd_catalog *catalog, nd_string name, const char *path, bd_source found,
                             bd_error *err)
 {
     bd_source *sources = reallocarray(catalog->sources, catalog->count + 1, sizeof *sources);
     if (!sources)
         return bd_no_memory(err);
     catalog->sources = sources;
-    bd_source *source = &sources[catalog->count++];
-    *source = (bd_source){strndup(name.bytes, name.size), strdup(found->path), "", found->error, is_named};
-    memcpy(source->version, found->version, sizeof source->version);
-    return source->name && source->path ? BD_OK : bd_no_memory(err);
+    found.name = strndup(name.bytes, name.size);
+    found.path = strdup(path);
+    sources[catalog->count++] = found;
+    return found.name && found.path ? BD_OK : bd_no_memory(err);
 }
 
 static nd_string stem(const char *file_name)
@@ -103,33 +49,30 @@ static nd_string stem(const char *file_name)
 static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
                             bd_error *err)
 {
-    finding found;
-    find_model(folder, &found);
-    if (found.error == ENOENT && is_named)
+    int error = find_model(folder);
+    if (error != ENOENT)
+        return add_source(catalog, name, folder,
+                          (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err);
+    if (is_named)
         return bd_fail(err, BD_NOT_FOUND, "%s: expected model.onnx or VERSION/model.onnx in it", folder);
-    if (found.error == ENOENT) {
+    if (!catalog->is_quiet)
         bd_log(BD_LOG_WARNING, "%s: skipped, as it holds neither model.onnx nor VERSION/model.onnx", folder);
-        return BD_OK;
-    }
-    if (has_entry(folder, "config.pbtxt"))
-        bd_log(BD_LOG_WARNING, "%s/config.pbtxt: ignored; the model is served as its file declares it",
-               folder);
-    return add_source(catalog, name, &found, is_named, err);
+    return BD_OK;
 }
 
 static bd_status add_repository_entry(bd_catalog *catalog, const char *repository, const char *name,
                                       bd_error *err)
 {
-    finding found = {.version = "1"};
+    char path[PATH_MAX];
     struct stat status = {0};
     if (name[0] == '.' || strcmp(name, "lost+found") == 0)
         return BD_OK;
-    found.error = look(repository, name, found.path, &status);
+    int error = bd_files_look(repository, name, path, &status);
     if (S_ISDIR(status.st_mode))
-        return add_folder(catalog, found.path, stem(name), false, err);
+        return add_folder(catalog, path, stem(name), false, err);
     /* A link that leads nowhere may have been a model, so it is reported as one. */
-    bool is_model = found.error || stem(name).size < strlen(name);
-    return is_model ? add_source(catalog, stem(name), &found, false, err) : BD_OK;
+    bool is_model = error || stem(name).size < strlen(name);
+    return is_model ? add_source(catalog, stem(name), path, (bd_source){.error = error}, err) : BD_OK;
 }
 
 static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_error *err)
@@ -148,20 +91,20 @@ static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_erro
 /* A text model's folder, or a repository's entry named by itself: versions, and no other folder. */
 static bool is_one_model(const char *folder)
 {
-    finding found;
-    find_highest_version(folder, &found);
-    if (!found.version[0])
-        return has_entry(folder, "tokenizer.json") || has_entry(folder, "config.pbtxt");
+    BD_AUTO_VERSION_FILES files = {0};
+    if (has_entry(folder, BD_CONFIG_FILE))
+        return true;
+    if (bd_files_find_versions(folder, BD_MODEL_FILE, &files) != 0 || !files.are_numbered)
+        return has_entry(folder, "tokenizer.json");
 
     bool has_other = false;
     DIR *entries = opendir(folder);
     for (const struct dirent *entry; entries && !has_other && (entry = readdir(entries));) {
         char path[PATH_MAX];
         if (entry->d_name[0] == '.' || strspn(entry->d_name, "0123456789") == strlen(entry->d_name) ||
-            look(folder, entry->d_name, path, &(struct stat){0}) != 0)
+            bd_files_look(folder, entry->d_name, path, &(struct stat){0}) != 0)
             continue;
-        find_model(path, &found);
-        has_other = !found.error || stem(entry->d_name).size < strlen(entry->d_name);
+        has_other = find_model(path) == 0 || stem(entry->d_name).size < strlen(entry->d_name);
     }
     if (entries)
         closedir(entries);
@@ -170,29 +113,36 @@ static bool is_one_model(const char *folder)
 
 bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)
 {
-    finding found = {.version = "1"};
+    char trimmed[PATH_MAX];
     struct stat status;
     if (stat(path, &status) != 0)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", path, strerror(errno));
-    snprintf(found.path, sizeof found.path, "%s", path);
-    for (size_t size = strlen(found.path); size > 1 && found.path[size - 1] == '/';)
-        found.path[--size] = '\0';
+    snprintf(trimmed, sizeof trimmed, "%s", path);
+    for (size_t size = strlen(trimmed); size > 1 && trimmed[size - 1] == '/';)
+        trimmed[--size] = '\0';
 
     char real[PATH_MAX];
-    const char *own_name = basename(found.path);
+    const char *own_name = basename(trimmed);
     if (strspn(own_name, ".") == strlen(own_name) && realpath(path, real))
         own_name = basename(real);
     nd_string served_name = name ? (nd_string){name, strlen(name)} : stem(own_name);
     if (!S_ISDIR(status.st_mode))
-        return add_source(catalog, served_name, &found, true, err);
-    if (name || is_one_model(found.path))
-        return add_folder(catalog, found.path, served_name, true, err);
-    return add_repository(catalog, found.path, err);
+        return add_source(catalog, served_name, trimmed, (bd_source){.is_named = true}, err);
+    if (name || is_one_model(trimmed))
+        return add_folder(catalog, trimmed, served_name, true, err);
+    return add_repository(catalog, trimmed, err);
 }
 
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(((const bd_source *)a)->name, ((const bd_source *)b)->name);
+}
+
+const bd_source *bd_catalog_find(const bd_catalog *catalog, const char *name)
+{
+    bd_source wanted = {.name = (char *)name};
+    return catalog->count ? bsearch(&wanted, catalog->sources, catalog->count, sizeof wanted, compare_names)
+                          : NULL;
 }
 
 static bool is_same_file(const char *a, const char *b)
@@ -224,14 +174,14 @@ static bd_status merge_repeats(bd_catalog *catalog, bd_error *err)
 /* A repository may gain the model later. Without one, such a section can only be a mistake. */
 static bd_status check_section(const bd_catalog *catalog, const bd_model_section *section, bd_error *err)
 {
-    bd_source wanted = {.name = section->name};
-    if (catalog->count && bsearch(&wanted, catalog->sources, catalog->count, sizeof wanted, compare_names))
+    if (bd_catalog_find(catalog, section->name))
         return BD_OK;
     bd_error_set(err, BD_INVALID, "[model %s] has no path, and there is no model of that name",
                  section->name);
     if (!catalog->has_repository)
         return BD_INVALID;
-    bd_log(BD_LOG_WARNING, "%s", err->message);
+    if (!catalog->is_quiet)
+        bd_log(BD_LOG_WARNING, "%s", err->message);
     return BD_OK;
 }
 

@@ -5,9 +5,9 @@
 
 typedef struct bd_source {
     char *name, *path;
-    char version[20];
     int error;     /* the errno that kept its folder from being read, else 0 */
     bool is_named; /* given by itself, and not found in a repository */
+    bool is_folder;
 } bd_source;
 
 /* All zeros is empty. */
@@ -15,6 +15,7 @@ typedef struct bd_catalog {
     bd_source *sources;
     size_t count;
     bool has_repository;
+    bool is_quiet; /* set it to keep a repeated scan from repeating its warnings */
 } bd_catalog;
 
 /* Adds a MODEL: a file, one model's folder, or a repository. `name` renames a lone model, or is NULL. */
@@ -22,6 +23,9 @@ BD_MUST_USE bd_status bd_catalog_add(bd_catalog *catalog, const char *path, cons
 
 /* Adds `models` and each [model NAME] with a path, and sorts by name. Two models of one name fail. */
 BD_MUST_USE bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error *err);
+
+/* In a catalog that has been scanned. NULL if there is none. */
+const bd_source *bd_catalog_find(const bd_catalog *catalog, const char *name);
 
 void bd_catalog_release(bd_catalog *catalog);
 

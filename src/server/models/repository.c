@@ -16,94 +16,77 @@ static size_t find_place(const bd_repository *repository, nd_string name)
     return low;
 }
 
-static bd_entry *find_entry(const bd_repository *repository, nd_string name)
+bd_entry *bd_repository_entry(const bd_repository *repository, nd_string name)
 {
     size_t place = find_place(repository, name);
     bool is_there = place < repository->count && bd_string_is(name, repository->entries[place].name);
     return is_there ? &repository->entries[place] : NULL;
 }
 
-/* NULL if there is no memory. */
-static bd_entry *find_or_add_entry(bd_repository *repository, const char *name)
+bd_status bd_repository_add(bd_repository *repository, const bd_source *source, bool is_wanted, bd_error *err)
 {
-    bd_entry *entry = find_entry(repository, bd_string(name));
-    if (entry)
-        return entry;
-    size_t place = find_place(repository, bd_string(name));
-    BD_AUTO_FREE char *copy = strdup(name);
+    bd_entry *entry = bd_repository_entry(repository, bd_string(source->name));
+    BD_AUTO_FREE char *path = strdup(source->path);
+    if (entry && path) {
+        free(entry->path);
+        entry->path = BD_TAKE(path);
+        return BD_OK;
+    }
+    size_t place = find_place(repository, bd_string(source->name));
+    BD_AUTO_FREE char *name = strdup(source->name);
     bd_entry *entries =
-        copy ? reallocarray(repository->entries, repository->count + 1, sizeof *entries) : NULL;
+        name && path ? reallocarray(repository->entries, repository->count + 1, sizeof *entries) : NULL;
     if (!entries)
-        return NULL;
+        return bd_no_memory(err);
     repository->entries = entries;
     memmove(entries + place + 1, entries + place, (repository->count++ - place) * sizeof *entries);
-    entries[place] = (bd_entry){.name = BD_TAKE(copy)};
-    return &entries[place];
-}
-
-bd_status bd_repository_publish(bd_repository *repository, bd_version *version, bd_error *err)
-{
-    bd_entry *entry = find_or_add_entry(repository, version->name);
-    if (!entry)
-        return bd_no_memory(err);
-    bd_version *replaced = entry->current;
-    entry->current = bd_version_retain(version);
-    bd_version_free(replaced);
-    free(BD_TAKE(entry->failure));
+    entries[place] = (bd_entry){.name = BD_TAKE(name), .path = BD_TAKE(path), .is_wanted = is_wanted};
     return BD_OK;
 }
 
-bd_status bd_repository_note_failure(bd_repository *repository, const char *name, const char *reason,
-                                     bd_error *err)
+void bd_repository_remove(bd_repository *repository, bd_entry *entry)
 {
-    BD_AUTO_FREE char *copy = strdup(reason);
-    bd_entry *entry = copy ? find_or_add_entry(repository, name) : NULL;
-    if (!entry)
-        return bd_no_memory(err);
-    free(entry->failure);
-    entry->failure = BD_TAKE(copy);
-    return BD_OK;
+    bd_versions_release(&entry->versions);
+    free(entry->name);
+    free(entry->path);
+    free(entry->reason);
+    free(entry->override);
+    memmove(entry, entry + 1, (--repository->count - (size_t)(entry - repository->entries)) * sizeof *entry);
 }
 
 bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                              bd_version **out, bd_error *err)
 {
-    const bd_entry *entry = find_entry(repository, name);
+    const bd_entry *entry = bd_repository_entry(repository, name);
     if (!entry)
         return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not found",
                        bd_quote(name).text);
-    if (!entry->current)
-        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load: %s", entry->name, entry->failure);
-    if (number.size && !bd_string_is(number, entry->current->number))
+    for (size_t i = 0; i < entry->versions.count; i++) {
+        if (number.size == 0 || bd_string_is(number, entry->versions.items[i]->number)) {
+            *out = entry->versions.items[i];
+            return BD_OK;
+        }
+    }
+    if (entry->versions.count)
         return bd_fail(err, BD_NOT_FOUND,
                        "Request for unknown model: \"%s\" version %s is not found; version %s is served",
-                       entry->name, bd_quote(number).text, entry->current->number);
-    *out = entry->current;
-    return BD_OK;
-}
-
-const bd_entry *bd_repository_find_unloaded(const bd_repository *repository)
-{
-    for (size_t i = 0; i < repository->count; i++)
-        if (!repository->entries[i].current)
-            return &repository->entries[i];
-    return NULL;
+                       entry->name, bd_quote(number).text, entry->versions.items[0]->number);
+    if (bd_entry_is_down(entry))
+        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load: %s", entry->name, entry->reason);
+    return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not served: %s", entry->name,
+                   entry->reason ? entry->reason : "it has not been loaded");
 }
 
 void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_queue *queue))
 {
     for (size_t i = 0; i < repository->count; i++)
-        if (repository->entries[i].current)
-            visit(repository->entries[i].current->queue);
+        for (size_t j = 0; j < repository->entries[i].versions.count; j++)
+            visit(repository->entries[i].versions.items[j]->queue);
 }
 
 void bd_repository_release(bd_repository *repository)
 {
-    for (size_t i = 0; i < repository->count; i++) {
-        bd_version_free(repository->entries[i].current);
-        free(repository->entries[i].name);
-        free(repository->entries[i].failure);
-    }
-    free(repository->entries);
-    *repository = (bd_repository){0};
+    while (repository->count)
+        bd_repository_remove(repository, &repository->entries[repository->count - 1]);
+    free(BD_TAKE(repository->entries));
 }

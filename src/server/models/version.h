@@ -3,26 +3,49 @@
 #pragma once
 
 #include "model/model.h"
-#include "server/models/catalog.h"
+#include "server/models/queueing.h"
 
 typedef struct bd_version {
     atomic_size_t references;
-    char *name;
-    char number[sizeof((bd_source){0}.version)];
+    const char *name;
+    char number[BD_NUMBER_SIZE];
+    uint64_t stamp; /* of the files that it was loaded from */
     bd_model *model;
-    bd_runner runner;
-    bd_batch_policy policy;
-    bd_queue *queue; /* NULL until bd_version_open_queue */
-    size_t decoding; /* requests on their way to the queue; the event loop's to count */
+    bd_contract contract;
+    bd_queueing queueing;
+    bd_runner runner; /* gives the contract's outputs */
+    bd_queue *queue;  /* NULL if it was loaded without a scheduler */
+    size_t decoding;  /* requests on their way to the queue; the event loop's to count */
 } bd_version;
 
-/* Safe from any thread. `request_bytes` is what one request may hold while it runs; 0 for the default.
- * On BD_OK the caller owns one reference. */
-BD_MUST_USE bd_status bd_version_load(const bd_source *source, size_t request_bytes, bd_version **out,
+typedef struct bd_version_options {
+    const bd_config *config; /* with `scheduler`; both NULL for a version that needs no queue */
+    bd_scheduler *scheduler;
+    size_t request_bytes; /* what one request may hold while it runs; 0 for the default */
+} bd_version_options;
+
+/* Safe from any thread. Settings that have no effect are logged if `warns`. On BD_OK the caller owns one
+ * reference. */
+BD_MUST_USE bd_status bd_version_load(const bd_survey *survey, const bd_version_file *file,
+                                      const bd_version_options *options, bool warns, bd_version **out,
                                       bd_error *err);
 
-BD_MUST_USE bd_status bd_version_open_queue(bd_version *version, bd_scheduler *scheduler,
-                                            const bd_batch_policy *policy, bd_error *err);
+/* Readies an `infer` that was sealed against the contract's signature for the model. Any thread. */
+BD_MUST_USE static inline bd_status bd_version_admit(const bd_version *version, bd_infer *infer,
+                                                     bd_error *err)
+{
+    if (version->contract.is_plain)
+        return BD_OK;
+    bd_queueing_admit(&version->queueing, infer);
+    return bd_contract_admit(&version->contract, infer, err);
+}
+
+/* What the model says that an admitted `infer` will cost, and where its answer goes. Any thread. */
+BD_MUST_USE bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infer *infer,
+                                         bd_error *err);
+
+/* Answers a sealed `infer` on this thread, with no queue. */
+BD_MUST_USE bd_status bd_version_run(const bd_version *version, bd_infer *infer, bd_error *err);
 
 static inline bd_version *bd_version_retain(bd_version *version)
 {
@@ -33,3 +56,11 @@ static inline bd_version *bd_version_retain(bd_version *version)
 /* Drops one reference. Accepts NULL. */
 void bd_version_free(bd_version *version);
 BD_DEFINE_AUTO(bd_version)
+
+/* Holds a reference to each. All zeros is empty. */
+typedef struct bd_versions {
+    bd_version **items; /* the highest first */
+    size_t count;
+} bd_versions;
+
+void bd_versions_release(bd_versions *versions);

@@ -5,19 +5,33 @@
 #include "base/clock.h"
 
 enum {
-    BODY_SLACK = 64 /* lets a protocol move the start of a body, to align what lies in it */
+    BODY_SLACK = 64,        /* lets a protocol move the start of a body, to align what lies in it */
+    SMALL_REPLY = 64 << 10, /* costs too little to throw its work away */
 };
+
+static bd_status check_body_size(const bd_call *call, uint64_t more, bd_error *err)
+{
+    uint64_t limit = bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE),
+             memory = call->service->budget.limit;
+    if (more <= BD_MIN(limit, memory) - call->body.size)
+        return BD_OK;
+    return bd_fail(err, BD_TOO_LARGE, "the request's body is too large: %s allows %" PRIu64 " bytes",
+                   limit <= memory ? "max_request_size" : "max_memory", BD_MIN(limit, memory));
+}
+
+bd_status bd_call_check_body(const bd_call *call, uint64_t size, bd_error *err)
+{
+    const bd_budget *budget = &call->service->budget;
+    BD_TRY(check_body_size(call, size, err));
+    return budget->used <= budget->limit - size ? BD_OK : bd_budget_refuse(budget, size, err);
+}
 
 bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err)
 {
-    bd_service *service = call->service;
-    uint64_t limit = bd_config_number(service->config, BD_KEY_MAX_REQUEST_SIZE),
-             memory = service->budget.limit;
-    if (more > BD_MIN(limit, memory) - call->body.size)
-        return bd_fail(err, BD_TOO_LARGE, "the request's body is too large: %s allows %" PRIu64 " bytes",
-                       limit <= memory ? "max_request_size" : "max_memory", BD_MIN(limit, memory));
-    BD_TRY(bd_budget_reserve(&service->budget, more, err));
-    call->reserved += more;
+    BD_TRY(check_body_size(call, more, err));
+    size_t lacking = more - BD_MIN(more, bd_call_body_room(call));
+    BD_TRY(bd_budget_reserve(&call->service->budget, lacking, err));
+    call->reserved += lacking;
     return bd_bytes_room(&call->body, more + BODY_SLACK) ? BD_OK : bd_no_memory(err);
 }
 
@@ -41,11 +55,25 @@ void bd_call_drop_body(bd_call *call)
 
 static bd_status encode(bd_call *call, bd_error *err)
 {
-    size_t limit = call->reply.limit = call->service->budget.limit;
+    const bd_budget *budget = &call->service->budget;
+    size_t limit = call->reply.limit = budget->limit;
+    BD_TRY(bd_contract_present(&call->version->contract, &call->infer, err));
     bd_status status = call->codec->encode(call, err);
     if (call->reply.is_over_limit)
         return bd_fail(err, BD_TOO_LARGE, "the reply is too large: max_memory allows %zu bytes", limit);
+    /* Accepted requests run whatever the budget holds, so replies that nobody reads would pile up past it. */
+    if (status == BD_OK && call->reply.size > SMALL_REPLY && budget->used > limit)
+        return bd_budget_refuse(budget, call->reply.size, err);
     return status;
+}
+
+/* To the loop, which finishes it before it next sleeps. */
+static void hand_back(bd_call *call)
+{
+    _Atomic(bd_call *) *answered = &call->service->answered;
+    call->next = atomic_load_explicit(answered, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(answered, &call->next, call))
+        continue;
 }
 
 /* Whatever thread a call ends on encodes its reply, so a large one never costs the loop anything. */
@@ -59,38 +87,20 @@ static void conclude(bd_request *request)
     bd_bytes_release(&call->body);
     bd_infer_release(&call->infer);
     hold(call, call->reply.size);
-
-    _Atomic(bd_call *) *answered = &call->service->answered;
-    call->next = atomic_load_explicit(answered, memory_order_relaxed);
-    while (!atomic_compare_exchange_weak(answered, &call->next, call))
-        continue;
-}
-
-bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infer *infer, bd_error *err)
-{
-    bd_cost cost;
-    BD_TRY(bd_model_estimate(model, infer->inputs, &cost, err));
-    request->inputs = infer->inputs;
-    request->outputs = infer->outputs;
-    request->is_bare = infer->is_bare;
-    request->work = cost.work;
-    request->peak_bytes = cost.peak_bytes;
-    request->is_complete = cost.is_complete;
-    request->priority = infer->priority;
-    request->timeout_ns = infer->timeout_ns;
-    return BD_OK;
+    hand_back(call);
 }
 
 static bd_status decode(bd_call *call, bd_error *err)
 {
-    bd_model *model = call->version->model;
-    BD_TRY(bd_infer_init(&call->infer, bd_model_signature(model), &call->service->budget, err));
+    const bd_version *version = call->version;
+    BD_TRY(bd_infer_init(&call->infer, &version->contract.signature, &call->service->budget, err));
     call->infer.reserved = call->reserved;
     call->reserved = 0;
     bd_status status = call->codec->decode(call, err);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
     BD_TRY(status);
-    return bd_request_prepare(&call->request, model, &call->infer, err);
+    BD_TRY(bd_version_admit(version, &call->infer, err));
+    return bd_request_prepare(&call->request, version->model, &call->infer, err);
 }
 
 /* Takes the outcome of decoding. */
@@ -131,10 +141,10 @@ static bd_status start_decoding(bd_call *call, bd_error *err)
     bd_version *version = call->version;
     bd_stats stats;
     bd_queue_stats(version->queue, &stats);
-    if (stats.waiting + version->decoding >= version->policy.queue_limit)
+    if (stats.waiting + version->decoding >= version->queueing.policy.queue_limit)
         return bd_fail(err, BD_OVERLOADED,
                        "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
-                       version->policy.queue_limit);
+                       version->queueing.policy.queue_limit);
     version->decoding++;
     call->service->decoding_count++;
     call->work.data = call;
@@ -160,17 +170,33 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
         submit(call, err->status);
 }
 
-void bd_call_load(bd_call *call, BD_UNUSED nd_string model, BD_UNUSED nd_string config)
+static void end_control(void *context, const bd_error *outcome)
+{
+    bd_call *call = context;
+    call->request.error = *outcome;
+    hand_back(call);
+}
+
+/* False if the call has ended already. */
+static bool begin_control(bd_call *call)
 {
     call->service->call_count++;
-    call->request.context = call;
-    bd_error_set(&call->request.error, BD_UNSUPPORTED, "loading and unloading by request are not supported");
-    conclude(&call->request);
+    if (bd_service_check_control(call->service, &call->request.error) == BD_OK)
+        return true;
+    hand_back(call);
+    return false;
+}
+
+void bd_call_load(bd_call *call, nd_string model, nd_string config)
+{
+    if (begin_control(call))
+        bd_loader_load(call->service->loader, model, config, end_control, call);
 }
 
 void bd_call_unload(bd_call *call, nd_string model)
 {
-    bd_call_load(call, model, (nd_string){0});
+    if (begin_control(call))
+        bd_loader_unload(call->service->loader, model, end_control, call);
 }
 
 void bd_call_cancel(bd_call *call)

@@ -31,9 +31,18 @@ struct bd_call {
     bd_call *next;
 };
 
+/* Fails as bd_call_expect_body would just now, but holds nothing: for a body that is only announced. */
+BD_MUST_USE bd_status bd_call_check_body(const bd_call *call, uint64_t size, bd_error *err);
+
 /* Makes room for `more` bytes of body. BD_TOO_LARGE past max_request_size, and BD_OVERLOADED if the
  * memory budget is full. */
 BD_MUST_USE bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err);
+
+/* How much of that room the body has yet to fill. */
+static inline size_t bd_call_body_room(const bd_call *call)
+{
+    return call->reserved - call->body.size;
+}
 
 /* Gives the body's memory back. */
 void bd_call_drop_body(bd_call *call);
@@ -56,7 +65,3 @@ void bd_call_release(bd_call *call);
 /* Runs what is cheap enough to run here, and finishes the calls that have their answer. The loop calls
  * it before it sleeps. */
 void bd_calls_settle(bd_service *service);
-
-/* What the model says that a sealed `infer` will cost, and where its answer goes. Any thread. */
-BD_MUST_USE bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infer *infer,
-                                         bd_error *err);

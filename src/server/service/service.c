@@ -1,6 +1,5 @@
 #include "server/service/service.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "core/allocator.h"
 #include "core/ops/blas.h"
@@ -25,36 +24,6 @@ static size_t max_memory(const bd_config *config)
     return bytes ? bytes : bd_memory_for_work();
 }
 
-static bd_status load_model(bd_service *service, const bd_source *source, bd_error *err)
-{
-    uint64_t started_ns = bd_now_ns();
-    size_t memory = max_memory(service->config);
-    bd_batch_policy policy = bd_config_policy(service->config, source->name);
-    BD_AUTO(bd_version) version = NULL;
-    BD_TRY(bd_version_load(source, BD_MIN(memory, MOST_REQUEST_BYTES), &version, err));
-    BD_TRY(bd_version_open_queue(version, service->scheduler, &policy, err));
-    BD_TRY(bd_repository_publish(&service->repository, version, err));
-    bd_log(BD_LOG_INFO, "model \"%s\" version %s: loaded from %s in %.0f ms", source->name, source->version,
-           source->path, (double)(bd_now_ns() - started_ns) / (double)BD_NS_PER_MS);
-    return BD_OK;
-}
-
-static bd_status load_models(bd_service *service, bd_error *err)
-{
-    BD_AUTO_CATALOG catalog = {0};
-    BD_TRY(bd_catalog_scan(&catalog, service->config, err));
-    for (size_t i = 0; i < catalog.count; i++) {
-        const bd_source *source = &catalog.sources[i];
-        if (load_model(service, source, err) == BD_OK)
-            continue;
-        if (source->is_named)
-            return bd_error_prefix(err, "model \"%s\"", source->name);
-        bd_log(BD_LOG_ERROR, "model \"%s\": %s", source->name, err->message);
-        BD_TRY(bd_repository_note_failure(&service->repository, source->name, err->message, err));
-    }
-    return BD_OK;
-}
-
 static void wake_loop(void *service)
 {
     uv_async_send(&((bd_service *)service)->wake);
@@ -73,11 +42,14 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
         .budget = &service->budget, .after_observers = wake_loop, .context = service};
     BD_TRY(start_engine(config, err));
     BD_TRY(bd_scheduler_new(&options, &service->scheduler, err));
-    BD_TRY(load_models(service, err));
+    size_t memory = max_memory(config);
+    bd_version_options loading = {config, service->scheduler, BD_MIN(memory, MOST_REQUEST_BYTES)};
+    BD_TRY(bd_loader_start(&service->repository, &loading, loop, &service->loader, err));
 
     /* Only now, so that the weights are left out of the budget and loading is left out of the profile. */
     nd_allocator_trim();
-    size_t memory = max_memory(config), cache = bd_memory_for_work() / 2;
+    memory = max_memory(config);
+    size_t cache = bd_memory_for_work() / 2;
     service->budget.limit = memory;
     nd_allocator_set_caps(BD_MIN(cache, ND_DEFAULT_CACHE_BYTES), ND_DEFAULT_BLOCK_BYTES);
     nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
@@ -89,6 +61,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
 
 void bd_service_stop(bd_service *service)
 {
+    bd_loader_free(BD_TAKE(service->loader));
     bd_repository_release(&service->repository);
     bd_scheduler_free(BD_TAKE(service->scheduler));
     nd_pool_stop();
@@ -100,9 +73,11 @@ bd_status bd_service_check_ready(const bd_service *service, bd_error *err)
 {
     if (service->is_stopping)
         return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
-    const bd_entry *unloaded = bd_repository_find_unloaded(&service->repository);
-    if (unloaded && bd_config_number(service->config, BD_KEY_STRICT_READINESS))
-        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load", unloaded->name);
+    const bd_repository *repository = &service->repository;
+    for (size_t i = 0; bd_config_number(service->config, BD_KEY_STRICT_READINESS) && i < repository->count;
+         i++)
+        if (bd_entry_is_down(&repository->entries[i]))
+            return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load", repository->entries[i].name);
     return BD_OK;
 }
 

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "server/models/repository.h"
+#include "server/service/loader.h"
 
 typedef struct bd_call bd_call;
 
@@ -12,11 +12,12 @@ typedef struct bd_service {
     const bd_config *config;
     uv_loop_t *loop;
     bd_repository repository;
+    bd_loader *loader;
     bd_budget budget;
     bd_scheduler *scheduler;
     bool is_stopping;
 
-    size_t call_count, decoding_count; /* infer calls that have not finished, and those not yet queued */
+    size_t call_count, decoding_count; /* calls that have not finished, and those not yet queued */
     _Atomic(bd_call *) answered;       /* pushed by any thread, newest first */
     uv_async_t wake;
 } bd_service;
@@ -27,7 +28,8 @@ typedef struct bd_service {
 BD_MUST_USE bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop_t *loop,
                                        bd_error *err);
 
-/* No call may be left. Run the loop once more before *service goes away. Accepts all zeros. */
+/* No call may be left, and the loader must not be busy. Run the loop once more before *service goes away.
+ * Accepts all zeros. */
 void bd_service_stop(bd_service *service);
 
 /* BD_UNAVAILABLE, with the reason, if traffic should go elsewhere. */

@@ -1,0 +1,41 @@
+/* src/server/codec/tree.h: a protobuf message as text. It is read from protobuf's text format or from
+ * JSON, and written as JSON. The schema is proto3, without floats, bytes or oneofs. */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "server/codec/bytes.h"
+
+/* Owns a message and all that it points at. All zeros is empty. */
+typedef struct bd_tree {
+    void *root;
+    const char *origin; /* the name of the text, for messages */
+    struct bd_tree_block *blocks;
+} bd_tree;
+
+/* Text that starts with a brace is JSON. Errors read "ORIGIN:LINE:COLUMN: problem". A field that the schema
+ * lacks is skipped, and logged if `warns`. The caller releases *tree whatever happens. */
+BD_MUST_USE bd_status bd_tree_read(bd_tree *tree, const ProtobufCMessageDescriptor *schema, nd_string text,
+                                   const char *origin, bool warns, bd_error *err);
+
+/* Zeros, and a message with its defaults. Both last as long as the tree. NULL if there is no memory. */
+void *bd_tree_allocate(bd_tree *tree, size_t size);
+void *bd_tree_new_message(bd_tree *tree, const ProtobufCMessageDescriptor *schema);
+
+/* Puts the place where one of the tree's messages began before the error. Returns its status. */
+bd_status bd_tree_blame(const bd_tree *tree, const void *message, bd_error *err);
+
+/* Defaults are written out, enums by name, and messages that are absent not at all. */
+void bd_tree_write_json(const ProtobufCMessage *message, bd_bytes *out);
+
+void bd_tree_release(bd_tree *tree);
+
+#define BD_AUTO_TREE __attribute__((cleanup(bd_tree_release))) bd_tree
+
+/* For the reader and the writer. */
+typedef struct bd_text_place {
+    int line, column; /* from 1; 0 for what was not read from text */
+} bd_text_place;
+bd_text_place *bd_tree_place(const void *message);
+size_t bd_field_size(const ProtobufCFieldDescriptor *field);
+bool bd_field_is_map(const ProtobufCFieldDescriptor *field);

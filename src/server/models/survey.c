@@ -1,0 +1,173 @@
+#include "server/models/survey.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
+
+enum {
+    LARGEST_CONFIG = 1 << 20
+};
+
+bd_status bd_survey_read_config(const bd_survey *survey, bool warns, bd_tree *out, bd_error *err)
+{
+    return bd_tree_read(out, &inference__model_config__descriptor,
+                        (nd_string){survey->config.data, survey->config.size}, survey->origin, warns, err);
+}
+
+static bd_status find_config(bd_survey *survey, const bd_source *source, const char *override, bd_error *err)
+{
+    snprintf(survey->origin, sizeof survey->origin, "%s", source->path);
+    snprintf(survey->folder, sizeof survey->folder, "%s",
+             source->is_folder ? source->path : dirname(survey->origin));
+    if (override) {
+        snprintf(survey->origin, sizeof survey->origin, "the load call's config");
+        bd_bytes_text(&survey->config, override);
+        return survey->config.has_failed ? bd_no_memory(err) : BD_OK;
+    }
+    if (!source->is_folder ||
+        bd_files_look(survey->folder, BD_CONFIG_FILE, survey->origin, &(struct stat){0}) == ENOENT)
+        return BD_OK;
+    return bd_files_read_text(survey->folder, BD_CONFIG_FILE, LARGEST_CONFIG, &survey->config, err);
+}
+
+static bd_status check_kind(const bd_model_config *config, bd_error *err)
+{
+    if (config->ensemble_scheduling)
+        return bd_fail(err, BD_UNSUPPORTED, "it is an ensemble, and batchd runs single ONNX models");
+    if (*config->backend && strcasecmp(config->backend, BD_BACKEND) != 0)
+        return bd_fail(err, BD_UNSUPPORTED, "its backend is \"%s\", and batchd runs ONNX models",
+                       config->backend);
+    if (*config->platform && strcasecmp(config->platform, BD_PLATFORM) != 0)
+        return bd_fail(err, BD_UNSUPPORTED, "its platform is \"%s\", and batchd runs ONNX models",
+                       config->platform);
+    if (config->sequence_batching)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it uses sequence_batching, and batchd keeps no state between requests");
+    return BD_OK;
+}
+
+/* Where a config names no backend, Triton goes by the name of the model's file. */
+static bd_status check_other_files(bd_survey *survey, bd_error *err)
+{
+    static const char *const others[] = {"model.plan",     "model.pt",  "model.py",
+                                         "model.graphdef", "model.xml", "model.savedmodel/saved_model.pb"};
+    for (size_t i = 0; i < BD_COUNT(others); i++) {
+        BD_AUTO_VERSION_FILES files = {0};
+        survey->is_foreign = bd_files_find_versions(survey->folder, others[i], &files) == 0;
+        if (survey->is_foreign)
+            return bd_fail(err, BD_UNSUPPORTED, "it holds %s, and batchd runs ONNX models", others[i]);
+    }
+    return BD_OK;
+}
+
+static bd_status find_versions(bd_survey *survey, const bd_source *source, const bd_tree *tree, bd_error *err)
+{
+    const bd_model_config *config = tree->root;
+    const char *filename = *config->default_model_filename ? config->default_model_filename : BD_MODEL_FILE;
+    if (bd_files_check_name(filename, err) != BD_OK)
+        return bd_error_prefix(err, "%s: default_model_filename", tree->origin);
+    int error = source->is_folder ? bd_files_find_versions(source->path, filename, &survey->versions)
+                                  : bd_files_add_version(&survey->versions, "1", source->path);
+    if (error != ENOENT)
+        return error ? bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error)) : BD_OK;
+    if (!*config->backend && !*config->platform)
+        BD_TRY(check_other_files(survey, err));
+    return bd_fail(err, BD_NOT_FOUND, "%s: expected %s or VERSION/%s in it", source->path, filename,
+                   filename);
+}
+
+/* `place` counts from the highest version. */
+static bool is_chosen(const Inference__VersionPolicy *policy, const bd_version_file *file, size_t place)
+{
+    if (policy && policy->specific) {
+        for (size_t i = 0; i < policy->specific->n_versions; i++)
+            if (policy->specific->versions[i] == strtoll(file->number, NULL, 10))
+                return true;
+        return false;
+    }
+    return place == 0 ||
+           (policy && (policy->all || (policy->latest && place < policy->latest->num_versions)));
+}
+
+static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, bd_error *err)
+{
+    const Inference__VersionPolicy *policy = ((const bd_model_config *)tree->root)->version_policy;
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        if (is_chosen(policy, &files->items[i], i))
+            files->items[kept++] = files->items[i];
+        else
+            free(files->items[i].path);
+    }
+    files->count = kept;
+    if (policy && !!policy->latest + !!policy->all + !!policy->specific > 1)
+        bd_error_set(err, BD_INVALID, "version_policy: expected only one of latest, all and specific");
+    else if (policy && !kept)
+        bd_error_set(err, BD_INVALID, "version_policy: none of the versions that it names is there");
+    else
+        return BD_OK;
+    return bd_tree_blame(tree, policy, err);
+}
+
+/* A lone file shares its folder with anything, so only the usual names for its weights are watched. */
+static uint64_t stamp_lone_file(const char *folder, const char *path)
+{
+    static const char *const endings[] = {"", ".data", "_data"};
+    const char *slash = strrchr(path, '/');
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < BD_COUNT(endings); i++) {
+        char name[PATH_MAX];
+        snprintf(name, sizeof name, "%s%s", slash ? slash + 1 : path, endings[i]);
+        stamp += bd_files_stamp(folder, name);
+    }
+    return stamp;
+}
+
+static void stamp_versions(bd_survey *survey, const bd_source *source, const bd_model_config *config)
+{
+    uint64_t shared = bd_text_stamp((nd_string){survey->config.data, survey->config.size});
+    for (size_t i = 0; i < config->n_output; i++)
+        if (*config->output[i]->label_filename)
+            shared += bd_files_stamp(survey->folder, config->output[i]->label_filename);
+    if (config->n_model_warmup)
+        shared += bd_files_stamp(survey->folder, "warmup");
+    for (size_t i = 0; i < survey->versions.count; i++) {
+        bd_version_file *file = &survey->versions.items[i];
+        file->stamp = shared + bd_text_stamp(bd_string(file->path));
+        file->stamp += source->is_folder ? bd_files_stamp(survey->folder,
+                                                          survey->versions.are_numbered ? file->number : ".")
+                                         : stamp_lone_file(survey->folder, file->path);
+        survey->stamp += file->stamp;
+    }
+}
+
+static bd_status look_around(bd_survey *survey, const bd_source *source, const char *override, bd_error *err)
+{
+    if (source->error)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(source->error));
+    BD_AUTO_TREE tree = {0};
+    BD_TRY(find_config(survey, source, override, err));
+    BD_TRY(bd_survey_read_config(survey, false, &tree, err));
+    survey->is_foreign = check_kind(tree.root, err) != BD_OK;
+    if (survey->is_foreign)
+        return BD_UNSUPPORTED;
+    BD_TRY(find_versions(survey, source, &tree, err));
+    BD_TRY(choose_versions(&survey->versions, &tree, err));
+    stamp_versions(survey, source, tree.root);
+    return BD_OK;
+}
+
+bd_status bd_survey_take(bd_survey *survey, const bd_source *source, const char *override, bd_error *err)
+{
+    *survey = (bd_survey){.name = source->name};
+    bd_status status = look_around(survey, source, override, err);
+    if (status != BD_OK)
+        survey->stamp = bd_text_stamp(bd_string(err->message));
+    return status;
+}
+
+void bd_survey_release(bd_survey *survey)
+{
+    bd_bytes_release(&survey->config);
+    bd_version_files_release(&survey->versions);
+}

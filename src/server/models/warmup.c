@@ -1,0 +1,98 @@
+#include "server/models/warmup.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+#include "server/codec/sample.h"
+#include "server/codec/tensor_binary.h"
+
+/* The file holds one row of the batch. */
+static bd_status read_data(bd_infer *infer, nd_array *slot, const char *folder, const char *filename,
+                           int64_t rows, bd_error *err)
+{
+    char name[PATH_MAX];
+    BD_AUTO_BYTES row = {0};
+    BD_AUTO_BYTES all = {0};
+    snprintf(name, sizeof name, "warmup/%s", filename);
+    BD_TRY(bd_files_read(folder, name, infer->budget->limit / (size_t)rows, &row, err));
+    for (int64_t i = 0; row.size && i < rows; i++)
+        bd_bytes_add(&all, row.data, row.size);
+    if (all.has_failed)
+        return bd_no_memory(err);
+    return bd_binary_read(infer, slot, (nd_string){all.size ? all.data : "", all.size}, NULL, err);
+}
+
+/* `rows` is 0 for a model without a batch axis. */
+static bd_status add_input(bd_infer *infer, const char *name, const Inference__WarmupInput *input,
+                           const char *folder, int64_t rows, bd_error *err)
+{
+    if (!input || input->data_type == INFERENCE__DATA_TYPE__TYPE_INVALID)
+        return bd_fail(err, BD_INVALID, "expected a value with a data_type");
+    if (!!input->zero_data + !!input->random_data + !!*input->input_data_file != 1)
+        return bd_fail(err, BD_INVALID, "expected one of zero_data, random_data and input_data_file");
+    nd_shape shape;
+    nd_array *slot;
+    nd_dtype dtype = bd_config_dtype(input->data_type);
+    BD_TRY(bd_config_shape(rows, input->dims, input->n_dims, &shape, err));
+    BD_TRY(bd_infer_add_input(infer, bd_string(name), bd_string(nd_dtype_name(dtype)), &shape, &slot, err));
+    if (*input->input_data_file)
+        return read_data(infer, slot, folder, input->input_data_file, BD_MAX(rows, 1), err);
+    BD_TRY(bd_infer_allocate(infer, slot, err));
+    if (input->random_data)
+        return bd_sample_values(name, slot, err);
+    memset(slot->data, 0, (size_t)nd_count(slot) * nd_dtype_size(dtype));
+    return BD_OK;
+}
+
+static bd_status run_sample(const bd_version *version, const Inference__Warmup *sample, const char *folder,
+                            size_t limit, bd_error *err)
+{
+    int64_t rows = version->contract.config->max_batch_size > 0 ? BD_MAX(sample->batch_size, 1) : 0;
+    bd_budget budget = {.limit = limit};
+    BD_AUTO_INFER infer = {0};
+    BD_TRY(bd_infer_init(&infer, &version->contract.signature, &budget, err));
+    for (size_t i = 0; i < sample->n_inputs; i++)
+        if (add_input(&infer, sample->inputs[i]->key, sample->inputs[i]->value, folder, rows, err) != BD_OK)
+            return bd_error_prefix(err, "input \"%s\"", sample->inputs[i]->key);
+    BD_TRY(bd_infer_seal(&infer, true, err));
+    return bd_version_run(version, &infer, err);
+}
+
+bd_status bd_warm_up(const bd_version *version, const char *folder, size_t limit, bd_error *err)
+{
+    const bd_model_config *config = version->contract.config;
+    for (size_t i = 0; i < config->n_model_warmup; i++) {
+        const Inference__Warmup *sample = config->model_warmup[i];
+        for (uint32_t run = 0; run < BD_MAX(sample->count, 1); run++) {
+            if (run_sample(version, sample, folder, limit, err) == BD_OK)
+                continue;
+            bd_error_prefix(err, "model_warmup \"%s\"", sample->name);
+            return bd_tree_blame(&version->contract.tree, sample, err);
+        }
+    }
+    return BD_OK;
+}
+
+void bd_warm_up_blindly(const bd_version *version)
+{
+    BD_AUTO_INFER infer = {0};
+    bd_error err;
+    if (bd_version_sample(version, &infer, &err) != BD_OK || bd_version_run(version, &infer, &err) != BD_OK)
+        bd_log(BD_LOG_DEBUG, "model \"%s\": not warmed up: %s", version->name, err.message);
+}
+
+bd_status bd_version_sample(const bd_version *version, bd_infer *infer, bd_error *err)
+{
+    static const int64_t extents[] = {8, 32, 224, 1};
+    for (size_t i = 0; i < BD_COUNT(extents); i++) {
+        BD_AUTO_INFER trial = {0};
+        BD_TRY(bd_infer_init(&trial, &version->contract.signature, NULL, err));
+        if (bd_sample_fill(&trial, extents[i], err) != BD_OK ||
+            bd_version_admit(version, &trial, err) != BD_OK ||
+            bd_model_estimate(version->model, trial.inputs, &(bd_cost){0}, err) != BD_OK)
+            continue;
+        BD_TRY(bd_infer_init(infer, &version->contract.signature, NULL, err));
+        return bd_sample_fill(infer, extents[i], err);
+    }
+    return bd_error_prefix(err, "cannot make up a request that the model takes");
+}

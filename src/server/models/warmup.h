@@ -1,0 +1,14 @@
+/* src/server/models/warmup.h: runs a version before its first client does. Safe from any thread. */
+#pragma once
+
+#include "server/models/version.h"
+
+/* Runs the samples of its model_warmup. The inputs of one may take `limit` bytes. */
+BD_MUST_USE bd_status bd_warm_up(const bd_version *version, const char *folder, size_t limit, bd_error *err);
+
+/* Runs a made-up request, if the model takes one. */
+void bd_warm_up_blindly(const bd_version *version);
+
+/* Makes up a request against the contract's signature, with the first of some common extents that the model
+ * takes. *infer starts as all zeros, and the caller releases it whatever happens. */
+BD_MUST_USE bd_status bd_version_sample(const bd_version *version, bd_infer *infer, bd_error *err);

@@ -1,0 +1,445 @@
+#include "server/service/loader.h"
+
+#include <errno.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+enum {
+    FIRST_RETRY_MS = BD_SETTLE_MS + 50,
+    LAST_RETRY_MS = 64000, /* the wait doubles while nothing changes, so that an idle server goes quiet */
+    GONE = 1,              /* the stamp of a model that has been deleted */
+};
+
+typedef enum job_kind {
+    JOB_REFRESH, /* every model, and those that are not done with are watched */
+    JOB_RETRY,   /* those that are watched */
+    JOB_POLL,    /* every model, once */
+    JOB_LOAD,
+    JOB_UNLOAD,
+} job_kind;
+
+typedef struct job {
+    job_kind kind;
+    char *name, *override;
+    bd_loader_done *done;
+    void *context;
+    struct job *prev, *next;
+} job;
+
+struct bd_loader {
+    bd_repository *repository;
+    bd_version_options options;
+    job *jobs; /* the first is under way if is_busy */
+    bool is_busy, is_stopped;
+    uv_work_t work;
+    uv_timer_t poll_timer, retry_timer;
+    uint64_t retry_ms;
+    int closed_timers;
+
+    bd_catalog catalog;
+    bd_error scan_error;
+    uint64_t logged_scan_error; /* its stamp, so that polling does not repeat it */
+    size_t cursor;              /* the next source of the catalog */
+    bd_update update;
+};
+
+static const bd_error SUCCESS = {BD_OK}, STOPPED = {BD_UNAVAILABLE, "the server is shutting down"};
+
+static void start_job(bd_loader *loader);
+static void add_round(bd_loader *loader, job_kind kind);
+
+static bool is_explicit(const bd_config *config)
+{
+    return bd_config_number(config, BD_KEY_MODEL_CONTROL) == BD_CONTROL_EXPLICIT;
+}
+
+static bd_status enter_sources(bd_loader *loader, bd_error *err)
+{
+    for (size_t i = 0; i < loader->catalog.count; i++) {
+        const bd_source *source = &loader->catalog.sources[i];
+        BD_TRY(bd_repository_add(loader->repository, source,
+                                 source->is_named || !is_explicit(loader->options.config), err));
+    }
+    return BD_OK;
+}
+
+static bd_update update_of(bd_loader *loader, const bd_source *source, bd_update_cause cause)
+{
+    bd_entry *entry = bd_repository_entry(loader->repository, bd_string(source->name));
+    return (bd_update){entry, source, entry->override, &loader->options, cause};
+}
+
+static void tell(job *ended, const bd_error *outcome)
+{
+    if (ended->done)
+        BD_TAKE(ended->done)(ended->context, outcome);
+}
+
+static void job_free(job *ended)
+{
+    if (ended) {
+        free(ended->name);
+        free(ended->override);
+    }
+    free(ended);
+}
+BD_DEFINE_AUTO(job)
+
+static void poll_now(uv_timer_t *timer)
+{
+    add_round(timer->data, JOB_POLL);
+}
+
+static void retry_now(uv_timer_t *timer)
+{
+    add_round(timer->data, JOB_RETRY);
+}
+
+static void plan_poll(bd_loader *loader)
+{
+    int64_t ns = (int64_t)bd_config_number(loader->options.config, BD_KEY_POLL_INTERVAL);
+    if (ns)
+        uv_timer_start(&loader->poll_timer, poll_now, (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS), 0);
+}
+
+static void plan_retry(bd_loader *loader)
+{
+    bool is_any_watched = false;
+    for (size_t i = 0; i < loader->repository->count; i++)
+        is_any_watched |= loader->repository->entries[i].is_watched;
+    if (is_any_watched && loader->retry_ms <= LAST_RETRY_MS)
+        uv_timer_start(&loader->retry_timer, retry_now, loader->retry_ms, 0);
+    loader->retry_ms *= 2;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): each turn passes through the event loop */
+static void end_job(bd_loader *loader, const bd_error *outcome)
+{
+    BD_AUTO(job) ended = loader->jobs;
+    DL_DELETE(loader->jobs, ended);
+    tell(ended, outcome);
+    bd_catalog_release(&loader->catalog);
+    loader->is_busy = false;
+    if (loader->is_stopped)
+        return;
+    if (ended->kind == JOB_POLL)
+        plan_poll(loader);
+    else if (ended->kind == JOB_REFRESH || ended->kind == JOB_RETRY)
+        plan_retry(loader);
+    start_job(loader);
+}
+
+static void prepare_elsewhere(uv_work_t *work)
+{
+    bd_update_prepare(&((bd_loader *)work->data)->update);
+}
+
+static void end_load(uv_work_t *work, BD_UNUSED int result)
+{
+    bd_loader *loader = work->data;
+    bd_update *update = &loader->update;
+    bd_entry *entry = update->entry;
+    bd_update_commit(update);
+    if (update->outcome == BD_UPDATE_LOADED) {
+        free(entry->override);
+        entry->override = BD_TAKE(loader->jobs->override);
+        entry->is_wanted = true;
+    } else {
+        bd_error_prefix(&update->error, "failed to load \"%s\"", entry->name);
+    }
+    end_job(loader, update->outcome == BD_UPDATE_LOADED ? &SUCCESS : &update->error);
+}
+
+static void fail_unknown(nd_string name, bd_error *err)
+{
+    bd_error_set(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not in a repository",
+                 bd_quote(name).text);
+}
+
+/* A name is only ever compared with what the scan has found, so it cannot lead anywhere else. */
+static void start_load(bd_loader *loader)
+{
+    const bd_source *source = bd_catalog_find(&loader->catalog, loader->jobs->name);
+    if (!source) {
+        fail_unknown(bd_string(loader->jobs->name), &loader->scan_error);
+        end_job(loader, &loader->scan_error);
+        return;
+    }
+    loader->update = update_of(loader, source, BD_UPDATE_BY_CALL);
+    loader->update.override = loader->jobs->override;
+    uv_queue_work(loader->poll_timer.loop, &loader->work, prepare_elsewhere, end_load);
+}
+
+static void unload(bd_loader *loader)
+{
+    bd_entry *entry = bd_repository_entry(loader->repository, bd_string(loader->jobs->name));
+    if (entry && entry->is_wanted) {
+        bd_log(BD_LOG_INFO, "model \"%s\": unloaded", entry->name);
+        bd_versions_release(&entry->versions);
+        free(entry->reason);
+        entry->reason = strdup("unloaded");
+        entry->is_wanted = entry->is_watched = false;
+    }
+    if (!entry)
+        fail_unknown(bd_string(loader->jobs->name), &loader->scan_error);
+    end_job(loader, entry ? &SUCCESS : &loader->scan_error);
+}
+
+static bool is_due(const bd_entry *entry, job_kind kind)
+{
+    return entry->is_wanted && (kind != JOB_RETRY || entry->is_watched);
+}
+
+static void end_update(uv_work_t *work, int result);
+
+static void continue_round(bd_loader *loader)
+{
+    while (!loader->is_stopped && loader->cursor < loader->catalog.count) {
+        loader->update = update_of(loader, &loader->catalog.sources[loader->cursor++], BD_UPDATE_IF_CHANGED);
+        if (is_due(loader->update.entry, loader->jobs->kind)) {
+            uv_queue_work(loader->poll_timer.loop, &loader->work, prepare_elsewhere, end_update);
+            return;
+        }
+    }
+    end_job(loader, &SUCCESS);
+}
+
+static void end_update(uv_work_t *work, BD_UNUSED int result)
+{
+    bd_loader *loader = work->data;
+    bd_entry *entry = loader->update.entry;
+    bd_update_commit(&loader->update);
+    if (loader->update.outcome == BD_UPDATE_UNSETTLED)
+        loader->retry_ms = FIRST_RETRY_MS;
+    else if (!entry->reason || entry->is_foreign)
+        entry->is_watched = false;
+    continue_round(loader);
+}
+
+/* A folder that is still there but holds no model may be in the middle of a copy, so it goes on serving. */
+static void drop_deleted(bd_loader *loader)
+{
+    for (size_t i = loader->repository->count; i-- > 0;) {
+        bd_entry *entry = &loader->repository->entries[i];
+        if (bd_catalog_find(&loader->catalog, entry->name))
+            continue;
+        if (entry->versions.count) {
+            bool is_gone = stat(entry->path, &(struct stat){0}) != 0 && errno == ENOENT;
+            if (!is_due(entry, loader->jobs->kind) || !bd_entry_see(entry, is_gone ? GONE : 0) || !is_gone)
+                continue;
+            bd_log(BD_LOG_INFO, "model \"%s\": unloaded, as %s is gone", entry->name, entry->path);
+        }
+        bd_repository_remove(loader->repository, entry);
+    }
+}
+
+static void start_round(bd_loader *loader)
+{
+    if (loader->jobs->kind == JOB_REFRESH) {
+        loader->retry_ms = FIRST_RETRY_MS;
+        for (size_t i = 0; i < loader->repository->count; i++) {
+            bd_entry *entry = &loader->repository->entries[i];
+            entry->is_watched = entry->is_wanted;
+            if (entry->reason && !entry->is_foreign)
+                entry->tried_stamp = 0; /* the cause may have been outside its files */
+        }
+    }
+    drop_deleted(loader);
+    loader->cursor = 0;
+    continue_round(loader);
+}
+
+static void scan_elsewhere(uv_work_t *work)
+{
+    bd_loader *loader = work->data;
+    loader->catalog.is_quiet = true;
+    loader->scan_error.status =
+        bd_catalog_scan(&loader->catalog, loader->options.config, &loader->scan_error);
+}
+
+static void end_scan(uv_work_t *work, BD_UNUSED int result)
+{
+    bd_loader *loader = work->data;
+    bd_error *err = &loader->scan_error;
+    job_kind kind = loader->jobs->kind;
+    if (loader->is_stopped) {
+        end_job(loader, &STOPPED);
+    } else if (err->status != BD_OK || enter_sources(loader, err) != BD_OK) {
+        uint64_t stamp = bd_text_stamp(bd_string(err->message));
+        if (kind == JOB_REFRESH || stamp != loader->logged_scan_error)
+            bd_log(BD_LOG_ERROR, "%s; the models stay as they are", err->message);
+        loader->logged_scan_error = stamp;
+        end_job(loader, err);
+    } else {
+        loader->logged_scan_error = 0;
+        (kind == JOB_LOAD ? start_load : kind == JOB_UNLOAD ? unload : start_round)(loader);
+    }
+}
+
+static void start_job(bd_loader *loader)
+{
+    if (!loader->jobs || loader->is_busy)
+        return;
+    loader->is_busy = true;
+    uv_queue_work(loader->poll_timer.loop, &loader->work, scan_elsewhere, end_scan);
+}
+/* NOLINTEND(misc-no-recursion) */
+
+static void add_job(bd_loader *loader, job *added)
+{
+    DL_APPEND(loader->jobs, added);
+    start_job(loader);
+}
+
+static void add_round(bd_loader *loader, job_kind kind)
+{
+    for (const job *waiting = loader->jobs ? loader->jobs->next : NULL; waiting; waiting = waiting->next)
+        if (waiting->kind == kind)
+            return;
+    job *round = calloc(1, sizeof *round);
+    if (!round) {
+        bd_log(BD_LOG_ERROR, "out of memory; the models stay as they are");
+        plan_poll(loader);
+        return;
+    }
+    round->kind = kind;
+    add_job(loader, round);
+}
+
+void bd_loader_refresh(bd_loader *loader)
+{
+    if (!loader->is_stopped)
+        add_round(loader, JOB_REFRESH);
+}
+
+static bd_status new_call_job(nd_string name, nd_string config, job **out, bd_error *err)
+{
+    if (name.size == 0 || memchr(name.bytes, 0, name.size)) {
+        fail_unknown(name, err);
+        return BD_NOT_FOUND;
+    }
+    if (config.size && memchr(config.bytes, 0, config.size))
+        return bd_fail(err, BD_INVALID, "the config holds a zero byte");
+    BD_AUTO(job) fresh = calloc(1, sizeof *fresh);
+    if (!fresh)
+        return bd_no_memory(err);
+    fresh->name = strndup(name.bytes, name.size);
+    fresh->override = config.size ? strndup(config.bytes, config.size) : NULL;
+    if (!fresh->name || (config.size && !fresh->override))
+        return bd_no_memory(err);
+    *out = BD_TAKE(fresh);
+    return BD_OK;
+}
+
+static void add_call(bd_loader *loader, job_kind kind, nd_string name, nd_string config, bd_loader_done *done,
+                     void *context)
+{
+    bd_error err = STOPPED;
+    job *call;
+    if (loader->is_stopped || new_call_job(name, config, &call, &err) != BD_OK) {
+        done(context, &err);
+        return;
+    }
+    call->kind = kind;
+    call->done = done;
+    call->context = context;
+    add_job(loader, call);
+}
+
+void bd_loader_load(bd_loader *loader, nd_string name, nd_string config, bd_loader_done *done, void *context)
+{
+    add_call(loader, JOB_LOAD, name, config, done, context);
+}
+
+void bd_loader_unload(bd_loader *loader, nd_string name, bd_loader_done *done, void *context)
+{
+    add_call(loader, JOB_UNLOAD, name, (nd_string){0}, done, context);
+}
+
+static bd_status want_startup_models(bd_loader *loader, bd_error *err)
+{
+    const bd_text_list *names = &loader->options.config->settings[BD_KEY_STARTUP_MODEL].texts;
+    if (names->count && !is_explicit(loader->options.config))
+        return bd_fail(err, BD_INVALID, "startup_model needs model_control = explicit");
+    for (size_t i = 0; i < names->count; i++) {
+        bool is_all = strcmp(names->items[i], "*") == 0;
+        if (!is_all && !bd_catalog_find(&loader->catalog, names->items[i]))
+            return bd_fail(err, BD_NOT_FOUND, "startup_model: there is no model \"%s\"", names->items[i]);
+        for (size_t j = 0; j < loader->repository->count; j++) {
+            bd_entry *entry = &loader->repository->entries[j];
+            entry->is_wanted |= is_all || strcmp(entry->name, names->items[i]) == 0;
+        }
+    }
+    return BD_OK;
+}
+
+static bd_status load_at_start(bd_loader *loader, bd_error *err)
+{
+    BD_TRY(bd_catalog_scan(&loader->catalog, loader->options.config, err));
+    BD_TRY(enter_sources(loader, err));
+    BD_TRY(want_startup_models(loader, err));
+    for (size_t i = 0; i < loader->catalog.count; i++) {
+        bd_update update = update_of(loader, &loader->catalog.sources[i], BD_UPDATE_AT_START);
+        if (!update.entry->is_wanted)
+            continue;
+        bd_update_prepare(&update);
+        bd_update_commit(&update);
+        if (update.outcome != BD_UPDATE_LOADED && update.source->is_named) {
+            *err = update.error;
+            return bd_error_prefix(err, "model \"%s\"", update.source->name);
+        }
+    }
+    return BD_OK;
+}
+
+bd_status bd_loader_start(bd_repository *repository, const bd_version_options *options, uv_loop_t *loop,
+                          bd_loader **out, bd_error *err)
+{
+    bd_loader *loader = *out = calloc(1, sizeof *loader);
+    if (!loader)
+        return bd_no_memory(err);
+    loader->repository = repository;
+    loader->options = *options;
+    uv_timer_init(loop, &loader->poll_timer);
+    uv_timer_init(loop, &loader->retry_timer);
+    loader->work.data = loader->poll_timer.data = loader->retry_timer.data = loader;
+    bd_status status = load_at_start(loader, err);
+    bd_catalog_release(&loader->catalog);
+    plan_poll(loader);
+    return status;
+}
+
+void bd_loader_stop(bd_loader *loader)
+{
+    loader->is_stopped = true;
+    uv_timer_stop(&loader->poll_timer);
+    uv_timer_stop(&loader->retry_timer);
+    for (job *waiting = loader->jobs; waiting; waiting = waiting->next)
+        tell(waiting, &STOPPED);
+}
+
+bool bd_loader_is_busy(const bd_loader *loader)
+{
+    return loader->is_busy;
+}
+
+static void count_closed(uv_handle_t *timer)
+{
+    bd_loader *loader = timer->data;
+    if (++loader->closed_timers == 2)
+        free(loader);
+}
+
+void bd_loader_free(bd_loader *loader)
+{
+    if (!loader)
+        return;
+    for (job *next; loader->jobs; loader->jobs = next) {
+        next = loader->jobs->next;
+        job_free(loader->jobs);
+    }
+    uv_close((uv_handle_t *)&loader->poll_timer, count_closed);
+    uv_close((uv_handle_t *)&loader->retry_timer, count_closed);
+}
