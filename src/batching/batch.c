@@ -91,6 +91,7 @@ void bd_batch_tear(bd_batch *batch)
 
 void bd_batch_notify(bd_batch *batch)
 {
+    release_stacks(batch); /* if it was never torn */
     batch->count = 0;
     for (bd_request *member = BD_TAKE(batch->members), *next; member; member = next) {
         next = member->ticket.next;

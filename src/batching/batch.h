@@ -39,5 +39,5 @@ void bd_batch_run(bd_batch *batch);
 /* Gives each member that has not failed its part of every output, and lets go of the stacks. */
 void bd_batch_tear(bd_batch *batch);
 
-/* Calls each member's observer, once. It does not look at the runner, which an observer may free. */
+/* Calls each member's observer, once. By then it is done with the runner, which an observer may free. */
 void bd_batch_notify(bd_batch *batch);

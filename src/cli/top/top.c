@@ -28,7 +28,7 @@ enum {
 };
 
 static const bd_key_info number_flags[NUMBER_COUNT] = {
-    [INTERVAL] = {.name = "interval", .kind = BD_VALUE_DURATION, .least = 10 * BD_NS_PER_MS},
+    [INTERVAL] = {.name = "interval", .kind = BD_VALUE_DURATION, .least = 1},
     [COUNT] = {.name = "count", .kind = BD_VALUE_COUNT, .least = 1},
 };
 

@@ -44,6 +44,22 @@ typedef struct row {
     int64_t out_step, x_step, y_step, z_step;
 } row;
 
+/* For x and out of one step. Loading a vector ahead keeps memory busy during the arithmetic. Returns where
+ * it stopped. */
+VEC_INLINE int64_t map_spaced(row r, int64_t i, int64_t end, int64_t y_step, function *apply)
+{
+    const vec y = vec_set(*r.y), z = vec_set(*r.z);
+    const int64_t step = r.x_step;
+    if (i + 2 * LANES > end)
+        return i;
+    for (vec x = load_lanes(r.x + i * step, step); i + 2 * LANES <= end; i += LANES) {
+        vec result = apply(x, y_step ? vec_load(r.y + i) : y, z);
+        x = load_lanes(r.x + (i + LANES) * step, step);
+        store_lanes(r.out + i * step, step, result);
+    }
+    return i;
+}
+
 /* Does [i, end). Every element goes through the same `apply`, whichever loop brings it there. */
 VEC_INLINE void map_part(row r, int64_t i, int64_t end, function *apply)
 {
@@ -61,10 +77,9 @@ VEC_INLINE void map_part(row r, int64_t i, int64_t end, function *apply)
             vec_store(r.out + i + LANES, apply(vec_load(r.x + i + LANES), vec_load(r.y + i + LANES), z));
         }
     else if (is_alike && r.y_step == 0)
-        for (; i + LANES <= end; i += LANES) {
-            prefetch_lanes(r.x + i * step, 2 * LANES * step, step);
-            store_lanes(r.out + i * step, step, apply(load_lanes(r.x + i * step, step), y, z));
-        }
+        i = map_spaced(r, i, end, 0, apply);
+    else if (is_alike && r.y_step == 1)
+        i = map_spaced(r, i, end, 1, apply);
     for (; i < end; i += LANES) {
         vec result = apply(load_spaced(r.x + i * step, step, end - i),
                            load_spaced(r.y + i * r.y_step, r.y_step, end - i),

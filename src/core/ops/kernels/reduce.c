@@ -9,7 +9,7 @@
 #define HALF (LANES / 2)
 
 enum {
-    PANEL_VECTORS = 64, /* columns whose running results are kept at once */
+    PANEL_VECTORS = 128, /* columns whose running results are kept at once */
     ROWS_AT_ONCE = 8,
     ARG_BLOCK = 256,
 };
@@ -140,20 +140,23 @@ VEC_INLINE void sum_columns(term_function *term, const panel *p, const double *g
 }
 
 /* Sums one whole vector of columns that memory runs down, in sum_columns's order. This waits on memory
- * alone, which serves four streams better than more. Inlined, it would spill their offsets. */
+ * alone, which serves two streams better than more. Inlined, it would spill their offsets. */
 static __attribute__((noinline)) void sum_down_columns(const panel *p, double *results)
 {
     const int64_t pitch = p->pitch, step = p->step;
-    for (int64_t column = 0; column < LANES; column += 4) {
-        double a = 0, b = 0, c = 0, d = 0;
-        const float *x = p->x + column * step;
-        for (int64_t left = p->length; left > 0; left--, x += pitch) {
-            a += x[0];
-            b += x[step];
-            c += x[2 * step];
-            d += x[3 * step];
+    for (int64_t column = 0; column < LANES; column += 2) {
+        double a = 0, b = 0;
+        const float *x = p->x + column * step, *y = x + step;
+        int64_t left = p->length;
+        for (; left >= 4; left -= 4, x += 4 * pitch, y += 4 * pitch) {
+            a = a + x[0] + x[pitch] + x[2 * pitch] + x[3 * pitch];
+            b = b + y[0] + y[pitch] + y[2 * pitch] + y[3 * pitch];
         }
-        memcpy(results + p->first_result + column, (double[]){a, b, c, d}, 4 * sizeof(double));
+        for (; left > 0; left--, x += pitch, y += pitch) {
+            a += *x;
+            b += *y;
+        }
+        memcpy(results + p->first_result + column, (double[]){a, b}, 2 * sizeof(double));
     }
 }
 
@@ -244,6 +247,14 @@ VEC_INLINE int64_t position_of(float wanted, const float *x, int64_t length, boo
     }
     /* Each place counts down from the length, so that the first match is the greatest. */
     vec first = vec_set(0), places = (float)length - vec_from_ints(ivec_iota());
+    for (; i + 4 * LANES <= length; i += 4 * LANES, places -= (float)(4 * LANES)) {
+        vec nearest = vec_set(-(float)ARG_BLOCK);
+#pragma GCC unroll 4
+        for (int64_t at = 3 * LANES; at >= 0; at -= LANES)
+            nearest =
+                vec_select(load_signed(x + i + at, LANES, negates) == wanted, vec_set((float)-at), nearest);
+        first = vec_max(first, places + nearest);
+    }
     for (; i + LANES <= length; i += LANES, places -= (float)LANES)
         first = vec_max(first, (vec)((ivec)places & (load_signed(x + i, LANES, negates) == wanted)));
     if (i < length)
@@ -297,7 +308,9 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
     int64_t vectors = bd_ceil_div(p->width, LANES);
     for (int64_t v = 0; v < vectors; v++)
         all[v] = (leaders){vec_set(-INFINITY)};
-    for (int64_t top = 0; top < p->length; top += ROWS_AT_ONCE)
+    /* Spaced elements wait on memory, which serves one stream best. */
+    const int64_t rows = p->step == 1 || vectors == 1 ? ROWS_AT_ONCE : 1;
+    for (int64_t top = 0; top < p->length; top += rows)
         for (int64_t v = 0; v < vectors; v++) {
             leaders best = all[v];
             const float *x = p->x + top * p->pitch + v * LANES * p->step;
@@ -306,7 +319,7 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
                 for (int i = 0; i < ROWS_AT_ONCE; i++)
                     challenge(&best, vec_load(x + i * p->pitch), top + i, negates, wants_position);
             } else {
-                for (int i = 0; i < BD_MIN(ROWS_AT_ONCE, p->length - top); i++)
+                for (int i = 0; i < BD_MIN(rows, p->length - top); i++)
                     challenge(&best, load_spaced(x + i * p->pitch, p->step, p->width - v * LANES), top + i,
                               negates, wants_position);
             }

@@ -54,12 +54,3 @@ VEC_INLINE void store_spaced(float *p, int64_t step, int64_t left, vec x)
             p[lane * step] = few[lane];
     }
 }
-
-/* Where each element has a cache line to itself, the arithmetic between two loads would otherwise leave
- * memory idle. The address may lie outside the array. */
-VEC_INLINE void prefetch_lanes(const float *p, int64_t ahead, int64_t step)
-{
-#pragma GCC unroll 16
-    for (int lane = 0; lane < LANES; lane++)
-        __builtin_prefetch(p + ahead + lane * step);
-}
