@@ -11,6 +11,11 @@
 #define BD_ALL_INPUTS UINT32_MAX
 #define BD_VARIADIC INT32_MAX
 
+static inline bool bd_input_in(uint32_t set, size_t index)
+{
+    return set & BD_INPUT(BD_MIN(index, 31));
+}
+
 /* How one member's step can join others' in a single call.
  *
  * The first `leading` axes of every row input and every output are equal, and each index of them

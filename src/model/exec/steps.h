@@ -36,11 +36,6 @@ static inline size_t bd_slot_of(const bd_plan *plan, const bd_value *value)
     return plan->slot_of[value->id];
 }
 
-static inline bool bd_input_in(uint32_t set, size_t index)
-{
-    return set & BD_INPUT(BD_MIN(index, 31));
-}
-
 /* A node's operands are its inputs and then its outputs. */
 static inline size_t bd_operand_count(const bd_node *node)
 {

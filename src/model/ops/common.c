@@ -3,11 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-static uint32_t input_bit(size_t index)
-{
-    return BD_INPUT(BD_MIN(index, 31));
-}
-
 /* Adds a word to a list such as "FP32, FP64" in text[0..size). */
 static void append_word(char *text, size_t size, const char *word)
 {
@@ -32,7 +27,7 @@ bd_status bd_expect_alike(const bd_node *node, uint32_t inputs, bd_error *err)
 {
     const bd_value *first = NULL;
     for (size_t i = 0; i < node->input_count; i++) {
-        if (!node->inputs[i] || !(inputs & input_bit(i)))
+        if (!node->inputs[i] || !bd_input_in(inputs, i))
             continue;
         if (!first)
             first = node->inputs[i];

@@ -15,7 +15,7 @@ enum {
 static bd_status pack_rows(const nd_array *matrix, int64_t first, int64_t count, nd_packed **out,
                            bd_error *err)
 {
-    nd_array rows = narrowed(matrix, 0, first, count, 1);
+    nd_array rows = nd_part(matrix, 0, first, count, 1);
     ND_AUTO columns = nd_transpose(&rows);
     return nd_packed_new(&columns, out, err);
 }
@@ -69,7 +69,7 @@ typedef struct cell_step {
 static nd_array gates_of(const cell_step *s, const nd_array *a, int first, int count)
 {
     int64_t size = s->weights->hidden_size;
-    return narrowed(a, a->shape.rank - 1, first * size, count * size, 1);
+    return nd_part(a, a->shape.rank - 1, first * size, count * size, 1);
 }
 
 static nd_array spare(const cell_step *s, int first, int count)

@@ -1,6 +1,7 @@
 /* src/model/ops/tensor/tensor.h: what the families of this folder share. */
 #pragma once
 
+#include "core/layers/borrow.h"
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
 
@@ -114,17 +115,6 @@ BD_MUST_USE static inline bd_status read_shape(const nd_array *a, nd_shape *out,
         out->dims[axis] = extents.at[axis];
     }
     return BD_OK;
-}
-
-/* Like nd_range, for a range that `infer` has checked. It borrows, so that threads do not contend
- * for a shared constant's reference count. */
-static inline nd_array narrowed(const nd_array *a, int axis, int64_t start, int64_t count, int64_t step)
-{
-    nd_array view = *a;
-    view.data = (char *)a->data + start * a->strides[axis] * (int64_t)nd_dtype_size(a->dtype);
-    view.shape.dims[axis] = count;
-    view.strides[axis] *= count > 1 ? step : 1;
-    return view;
 }
 
 /* Like nd_empty, for a `compute`, whose sizes the executor has not checked. */
