@@ -44,17 +44,19 @@ typedef struct row {
     int64_t out_step, x_step, y_step, z_step;
 } row;
 
-/* For x and out of one step. Loading a vector ahead keeps memory busy during the arithmetic. Returns where
+/* For x and out of one step. Loading two vectors ahead keeps memory busy during the arithmetic. Returns where
  * it stopped. */
 VEC_INLINE int64_t map_spaced(row r, int64_t i, int64_t end, int64_t y_step, function *apply)
 {
     const vec y = vec_set(*r.y), z = vec_set(*r.z);
     const int64_t step = r.x_step;
-    if (i + 2 * LANES > end)
+    if (i + 3 * LANES > end)
         return i;
-    for (vec x = load_lanes(r.x + i * step, step); i + 2 * LANES <= end; i += LANES) {
+    vec x = load_lanes(r.x + i * step, step), next = load_lanes(r.x + (i + LANES) * step, step);
+    for (; i + 3 * LANES <= end; i += LANES) {
         vec result = apply(x, y_step ? vec_load(r.y + i) : y, z);
-        x = load_lanes(r.x + (i + LANES) * step, step);
+        x = next;
+        next = load_lanes(r.x + (i + 2 * LANES) * step, step);
         store_lanes(r.out + i * step, step, result);
     }
     return i;

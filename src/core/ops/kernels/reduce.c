@@ -12,6 +12,7 @@ enum {
     PANEL_VECTORS = 128, /* columns whose running results are kept at once */
     ROWS_AT_ONCE = 8,
     ARG_BLOCK = 256,
+    RUN = 16, /* rows that sum_down_columns takes between tests */
 };
 
 /* Half of a vector's lanes, as doubles. */
@@ -148,9 +149,12 @@ static __attribute__((noinline)) void sum_down_columns(const panel *p, double *r
         double a = 0, b = 0;
         const float *x = p->x + column * step, *y = x + step;
         int64_t left = p->length;
-        for (; left >= 4; left -= 4, x += 4 * pitch, y += 4 * pitch) {
-            a = a + x[0] + x[pitch] + x[2 * pitch] + x[3 * pitch];
-            b = b + y[0] + y[pitch] + y[2 * pitch] + y[3 * pitch];
+        for (; left >= RUN; left -= RUN, x += RUN * pitch, y += RUN * pitch) {
+#pragma GCC unroll 16
+            for (int row = 0; row < RUN; row++) {
+                a += x[row * pitch];
+                b += y[row * pitch];
+            }
         }
         for (; left > 0; left--, x += pitch, y += pitch) {
             a += *x;
