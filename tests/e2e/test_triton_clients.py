@@ -28,7 +28,7 @@ BODY = json.dumps(REQUEST).encode()
 def server(tmp_path_factory):
     files = {
         "m/config.pbtxt": CONFIG,
-        "m/labels.txt": "\ufefftabby cat\r\n東京\r\n",
+        "m/labels.txt": "\ufefftabby cat \t\r\n東京\r\n",
         "m/1/model.onnx": adder(0.5),
         "spare.onnx": adder(1),
         "whole.onnx": model_from_text("(int64[2,2] x) => (int64[2,2] y) { y = Identity(x) }"),

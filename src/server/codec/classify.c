@@ -1,5 +1,6 @@
 #include "server/codec/classify.h"
 
+#include <ctype.h>
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
@@ -14,8 +15,11 @@ static size_t split_lines(const bd_bytes *text, nd_string *out)
     for (size_t at = 0, start = 0; at < text->size; start = ++at, count++) {
         while (at < text->size && text->data[at] != '\n' && text->data[at] != '\r')
             at++;
+        size_t end = at;
+        while (end > start && isblank((unsigned char)text->data[end - 1]))
+            end--;
         if (out)
-            out[count] = (nd_string){text->data + start, at - start};
+            out[count] = (nd_string){text->data + start, end - start};
         at += at + 1 < text->size && text->data[at] == '\r' && text->data[at + 1] == '\n';
     }
     return count;

@@ -11,7 +11,7 @@ typedef struct bd_labels {
     size_t count;
 } bd_labels;
 
-/* Fills in the names from labels->text, one a line. */
+/* Fills in the names from labels->text, one a line, without trailing spaces. */
 BD_MUST_USE bd_status bd_labels_split(bd_labels *labels, bd_error *err);
 void bd_labels_release(bd_labels *labels);
 
