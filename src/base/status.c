@@ -5,9 +5,9 @@
 
 static const struct {
     const char *name;
-    int http;
+    int http, grpc;
 } statuses[] = {
-#define BD_STATUS_ROW(name, http, grpc) {#name, http},
+#define BD_STATUS_ROW(name, http, grpc) {#name, http, grpc},
     BD_STATUS_LIST(BD_STATUS_ROW)
 #undef BD_STATUS_ROW
 };
@@ -20,6 +20,11 @@ const char *bd_status_name(bd_status status)
 int bd_status_http(bd_status status)
 {
     return statuses[status].http;
+}
+
+int bd_status_grpc(bd_status status)
+{
+    return statuses[status].grpc;
 }
 
 void bd_error_set(bd_error *err, bd_status status, const char *format, ...)

@@ -38,6 +38,7 @@ typedef struct bd_error {
 
 const char *bd_status_name(bd_status status);
 int bd_status_http(bd_status status);
+int bd_status_grpc(bd_status status);
 
 void bd_error_set(bd_error *err, bd_status status, const char *format, ...) BD_PRINTF(3, 4);
 

@@ -18,7 +18,9 @@ struct bd_connection {
     uv_write_t write;
     uv_shutdown_t shutdown;
     bd_connections *connections;
+    const bd_protocol *protocol;
     void *session;
+    size_t preface_size; /* how much of the alternative's has come, until the protocol is known */
     bd_connection *prev, *next, *next_awake;
 
     bd_bytes unread; /* what `receive` left */
@@ -28,6 +30,7 @@ struct bd_connection {
     uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
 
     bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
+    bool knows_protocol, has_ended_requests;
 };
 
 void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
@@ -54,7 +57,7 @@ static void close_session(uv_handle_t *socket)
 {
     bd_connection *connection = socket->data;
     if (connection->session)
-        connection->connections->protocol->close(connection->session);
+        connection->protocol->close(connection->session);
     uv_close((uv_handle_t *)&connection->timer, free_connection);
 }
 
@@ -72,7 +75,7 @@ void bd_connection_close(bd_connection *connection)
 static void notify(bd_connection *connection, bd_event event)
 {
     if (!connection->is_closing && !connection->is_finishing)
-        connection->connections->protocol->notify(connection->session, event);
+        connection->protocol->notify(connection->session, event);
 }
 
 static uint64_t from_now(const bd_connection *connection, uint64_t milliseconds)
@@ -136,20 +139,52 @@ static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_bu
 {
     bd_connection *connection = socket->data;
     bd_connections *connections = connection->connections;
-    *buffer = connection->is_deaf ? (uv_buf_t){0} : connections->protocol->destination(connection->session);
+    *buffer = connection->is_deaf ? (uv_buf_t){0} : connection->protocol->destination(connection->session);
     if (buffer->len == 0)
         *buffer = uv_buf_init(connections->read_buffer, sizeof connections->read_buffer);
 }
 
 static void offer(bd_connection *connection, const char *data, size_t size)
 {
-    size_t taken = connection->connections->protocol->receive(connection->session, data, size);
+    size_t taken = connection->protocol->receive(connection->session, data, size);
     if (taken == size || connection->is_deaf)
         return;
     bd_bytes_add(&connection->unread, data + taken, size - taken);
     uv_read_stop(&connection->socket.stream);
     if (connection->unread.has_failed)
         bd_connection_close(connection);
+}
+
+static void change_protocol(bd_connection *connection)
+{
+    bd_connections *connections = connection->connections;
+    connection->protocol->close(connection->session);
+    connection->protocol = connections->alternative;
+    connection->session = connection->protocol->open(connection, connections->context);
+    if (!connection->session)
+        bd_connection_close(connection);
+    if (connections->is_draining)
+        notify(connection, BD_EVENT_SHUTDOWN);
+}
+
+/* Holds the first bytes back for as long as they may be the preface. */
+static void find_protocol(bd_connection *connection, const char *data, size_t size)
+{
+    const char *preface = connection->connections->alternative->preface;
+    size_t held = connection->preface_size, missing = strlen(preface) - held;
+    bool matches = memcmp(data, preface + held, BD_MIN(size, missing)) == 0;
+    if (matches && size < missing) {
+        connection->preface_size += size;
+        return;
+    }
+    connection->knows_protocol = true;
+    if (matches)
+        change_protocol(connection);
+    else if (held)
+        offer(connection, preface, held);
+    size_t skipped = matches ? missing : 0;
+    if (!connection->is_deaf)
+        offer(connection, data + skipped, size - skipped);
 }
 
 static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer)
@@ -163,7 +198,7 @@ static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer
     } else if (size > 0 && connection->is_finishing) {
         linger(connection);
     } else if (size > 0 && !connection->is_deaf) {
-        offer(connection, buffer->base, (size_t)size);
+        (connection->knows_protocol ? offer : find_protocol)(connection, buffer->base, (size_t)size);
     }
 }
 
@@ -196,6 +231,11 @@ void bd_connection_stop_receiving(bd_connection *connection)
         bd_bytes_release(&connection->unread);
         start_reading(connection);
     }
+}
+
+void bd_connection_end_requests(bd_connection *connection)
+{
+    connection->has_ended_requests = true;
 }
 
 void bd_connection_finish(bd_connection *connection)
@@ -267,6 +307,7 @@ void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
     }
     *connection = (bd_connection){
         .connections = connections,
+        .protocol = connections->protocol,
         .read_deadline = NEVER,
         .write_deadline = NEVER,
         .timer_due = NEVER,
@@ -280,7 +321,7 @@ void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
 
     if (uv_accept(listener, &connection->socket.stream) == 0 &&
         (!connection->is_refused || connections->refused_count <= MOST_REFUSED))
-        connection->session = connections->protocol->open(connection, connections->context);
+        connection->session = connection->protocol->open(connection, connections->context);
     if (!connection->session)
         bd_connection_close(connection);
     start_reading(connection);
@@ -303,7 +344,7 @@ bool bd_connections_flush(bd_connections *connections)
         next = connection->next_awake;
         connection->is_awake = false;
         if (!connection->is_closing && !connection->is_finishing)
-            connections->protocol->flush(connection->session);
+            connection->protocol->flush(connection->session);
         if (connection->wants_unread)
             offer_unread(connection);
     }
@@ -320,7 +361,7 @@ void bd_connections_drain(bd_connections *connections)
 bool bd_connections_are_receiving(const bd_connections *connections)
 {
     for (const bd_connection *connection = connections->all; connection; connection = connection->next)
-        if (!connection->is_deaf)
+        if (!connection->is_deaf && !connection->has_ended_requests)
             return true;
     return false;
 }

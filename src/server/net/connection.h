@@ -42,15 +42,18 @@ typedef struct bd_protocol {
 
     /* The connection is gone, and no longer borrows anything. */
     void (*close)(void *session);
+
+    const char *preface; /* what its clients say first, which `receive` does not get */
 } bd_protocol;
 
 enum {
     BD_READ_SIZE = 64 << 10
 };
 
-/* The caller sets the first four fields and zeroes the rest. */
+/* The caller sets the first five fields and zeroes the rest. */
 typedef struct bd_connections {
     const bd_protocol *protocol;
+    const bd_protocol *alternative; /* takes over a connection that begins with its preface */
     void *context;
     size_t limit;
     uint64_t client_timeout_ms; /* for a client to take some of its reply, or to finish a refused upload */
@@ -88,6 +91,9 @@ void bd_connection_wait(bd_connection *connection, uint64_t milliseconds);
 
 /* Drops whatever else arrives. A hang-up is still noticed. */
 void bd_connection_stop_receiving(bd_connection *connection);
+
+/* Reads on, but promises that no further request will be taken. */
+void bd_connection_end_requests(bd_connection *connection);
 
 /* Closes once the client has had its chance to read the last reply. */
 void bd_connection_finish(bd_connection *connection);
