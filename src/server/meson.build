@@ -28,6 +28,8 @@ schema_dep = declare_dependency(
   dependencies: dependency('libprotobuf-c'),
 )
 
+subdir('grpc')
+
 server_deps = [batching_dep, model_dep, uv_dep, cjson_dep, schema_dep]
 version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 server_lib = static_library(
@@ -82,7 +84,7 @@ server_lib = static_library(
   ),
   model_config_schema[0],
   c_args: version_args,
-  dependencies: server_deps + [llhttp_dep, dependency('inih'), dependency('libxxhash'), dependency('zlib')],
+  dependencies: server_deps + [llhttp_dep, grpc_dep, dependency('inih'), dependency('libxxhash'), dependency('zlib')],
   override_options: strict,
 )
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)

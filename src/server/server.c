@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/grpc/session.h"
 #include "server/http/session.h"
 #include "server/net/listener.h"
 #include "server/service/call.h"
@@ -155,6 +156,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     BD_TRY(bd_service_start(&s->service, config, &s->loop, err));
 
     s->connections.protocol = &bd_http_protocol;
+    s->connections.alternative = &bd_grpc_protocol;
     s->connections.context = &s->service;
     s->connections.limit = connection_limit(config);
     s->connections.client_timeout_ms = milliseconds(config, BD_KEY_CLIENT_TIMEOUT);

@@ -130,7 +130,6 @@ def test_the_connection_stays_open_unless_the_client_says_otherwise(server, mess
 FATAL = {
     "junk": (b"hello\r\n\r\n", 400, "malformed HTTP"),
     "tls": (b"\x16\x03\x01\x02\x00\x01", 400, "malformed HTTP"),
-    "http2": (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", 505, "gRPC"),
     "version": (b"GET /v2 HTTP/2.0\r\n\r\n", 505, "HTTP/1.1"),
     "two lengths": (head("Content-Length: 1", "Content-Length: 2"), 400, "Content-Length"),
     "length and chunks": (head("Content-Length: 1", CHUNKED), 400, "Content-Length"),

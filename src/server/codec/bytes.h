@@ -58,6 +58,11 @@ static inline bool bd_string_is(nd_string string, const char *text)
     return string.size == strlen(text) && (string.size == 0 || memcmp(string.bytes, text, string.size) == 0);
 }
 
+static inline bool bd_has_prefix(nd_string string, const char *prefix)
+{
+    return string.size >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
+}
+
 /* For messages: a user's string with its zero bytes shown, and cut so that the rest still fits. */
 typedef struct bd_quotation {
     char text[160];

@@ -24,11 +24,6 @@ typedef struct entry {
     char *shape, *datatype, *parameters, *data;
 } entry;
 
-static bool has_prefix(nd_string string, const char *prefix)
-{
-    return string.size >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
-}
-
 /* Returns where the value stands; NULL for a null, which many encoders write for what is left out. */
 static char *skip_value(bd_json *json)
 {
@@ -79,7 +74,7 @@ static nd_shape read_shape(bd_json *json)
 /* For a parameter of an input or an output that has no meaning of its own here. */
 static void skip_tensor_parameter(bd_json *json)
 {
-    if (has_prefix(json->key, "shared_memory_"))
+    if (bd_has_prefix(json->key, "shared_memory_"))
         bd_json_fail(json, BD_UNSUPPORTED, "shared memory is not supported; send tensors in the body");
     bd_json_skip(json);
 }
@@ -289,7 +284,7 @@ static void read_request_parameters(reader *r)
         } else if (key == SEQUENCE_ID) {
             if (!bd_json_take(json, "0") && !bd_json_take(json, "\"\""))
                 bd_json_fail(json, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
-        } else if (has_prefix(json->key, "triton_")) {
+        } else if (bd_has_prefix(json->key, "triton_")) {
             bd_json_fail(json, BD_INVALID, "the parameter \"%s\" is reserved", bd_quote(json->key).text);
         } else {
             bd_json_skip(json);

@@ -244,7 +244,7 @@ size_t bd_http_parse(bd_http_parser *parser, const char *data, size_t size)
         return (size_t)(llhttp_get_error_pos(&parser->llhttp) - data);
     }
     if (result == HPE_PAUSED_H2_UPGRADE)
-        fail(parser, 505, "HTTP/2 and gRPC are not supported; use HTTP/1.1");
+        fail(parser, 505, "HTTP/2 must begin its connection; go on in HTTP/1.1");
     else
         fail(parser, 400, "malformed HTTP: %s", llhttp_get_error_reason(&parser->llhttp));
     return size;

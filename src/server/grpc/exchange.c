@@ -1,0 +1,201 @@
+#include "server/grpc/exchange.h"
+
+#include <arpa/inet.h>
+
+#include "base/log.h"
+#include "server/grpc/tensors.h"
+
+enum {
+    LEAST_COMPRESSED = 1024
+};
+
+bd_bytes *bd_grpc_exchange_begin_reply(bd_grpc_exchange *exchange)
+{
+    bd_bytes_add(&exchange->call.reply, (char[BD_GRPC_PREFIX_SIZE]){0}, BD_GRPC_PREFIX_SIZE);
+    return &exchange->call.reply;
+}
+
+static bd_status end_reply(bd_bytes *reply, bool is_compressed, bd_error *err)
+{
+    if (reply->has_failed)
+        return bd_no_memory(err);
+    if (reply->size > INT32_MAX)
+        return bd_fail(err, BD_TOO_LARGE, "the reply is too large: protobuf allows less than 2 GiB");
+    reply->data[0] = (char)is_compressed;
+    memcpy(reply->data + 1, &(uint32_t){htonl((uint32_t)(reply->size - BD_GRPC_PREFIX_SIZE))},
+           sizeof(uint32_t));
+    return BD_OK;
+}
+
+static bd_status decode(bd_call *call, bd_error *err)
+{
+    bd_message *request = &((bd_grpc_exchange *)call)->request;
+    bd_status status = bd_grpc_read_request(&call->infer, (Inference__InferRequest *)request->root, err);
+    bd_message_release(request);
+    return status;
+}
+
+static bd_status encode(bd_call *call, bd_error *err)
+{
+    bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
+    bd_bytes *reply = bd_grpc_exchange_begin_reply(exchange);
+    bd_grpc_write_reply(&call->infer, call->version->name, call->version->number,
+                        exchange->method->is_streamed, reply);
+    if (exchange->encoding == BD_IDENTITY || reply->size < LEAST_COMPRESSED || reply->has_failed)
+        return end_reply(reply, false, err);
+
+    BD_AUTO_BYTES plain = *reply;
+    *reply = (bd_bytes){.limit = plain.limit};
+    BD_TRY(bd_deflate((nd_string){plain.data + BD_GRPC_PREFIX_SIZE, plain.size - BD_GRPC_PREFIX_SIZE},
+                      exchange->encoding, bd_grpc_exchange_begin_reply(exchange), err));
+    return end_reply(reply, true, err);
+}
+
+static void free_exchange(bd_grpc_exchange *exchange)
+{
+    bd_call_release(&exchange->call);
+    bd_message_release(&exchange->request);
+    bd_bytes_release(&exchange->id);
+    nd_buffer_release(exchange->memory);
+}
+
+static void answer(bd_grpc_exchange *exchange, bd_status status)
+{
+    bd_error *outcome = &exchange->call.request.error;
+    bd_bytes *reply = &exchange->call.reply;
+    if (status == BD_OK && reply->size == 0) /* as after a load */
+        status = end_reply(bd_grpc_exchange_begin_reply(exchange), false, outcome);
+    exchange->stage = BD_GRPC_ANSWERED;
+    outcome->status = status;
+    bd_message_release(&exchange->request);
+    if (status == BD_OK)
+        return;
+
+    bd_call_release(&exchange->call);
+    if (!exchange->method->is_streamed)
+        return;
+    bd_grpc_write_failure(outcome->message, (nd_string){exchange->id.data, exchange->id.size},
+                          bd_grpc_exchange_begin_reply(exchange));
+    outcome->status = end_reply(reply, false, outcome);
+}
+
+static void finish(bd_call *call)
+{
+    bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
+    const bd_error *outcome = &call->request.error;
+    if (!exchange->answered) {
+        free_exchange(exchange);
+        return;
+    }
+    if (outcome->status != BD_OK)
+        bd_log(bd_status_http(outcome->status) == 500 ? BD_LOG_ERROR : BD_LOG_DEBUG, "%s failed: %s",
+               exchange->method->path, outcome->message);
+    answer(exchange, outcome->status);
+    exchange->answered(exchange->owner);
+}
+
+bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, const bd_grpc_method *method,
+                                       void (*answered)(void *owner), void *owner)
+{
+    static const bd_codec codec = {decode, encode, finish};
+    nd_buffer *memory;
+    bd_error err;
+    if (nd_buffer_new(sizeof(bd_grpc_exchange), &memory, &err) != BD_OK)
+        return NULL;
+    bd_grpc_exchange *exchange = nd_buffer_data(memory);
+    *exchange = (bd_grpc_exchange){.call = {.service = service, .codec = &codec},
+                                   .method = method,
+                                   .answered = answered,
+                                   .owner = owner,
+                                   .memory = memory};
+    return exchange;
+}
+
+void bd_grpc_exchange_abandon(bd_grpc_exchange *exchange)
+{
+    exchange->answered = NULL;
+    if (exchange->stage == BD_GRPC_UNPACKING)
+        uv_cancel((uv_req_t *)&exchange->work);
+    else if (exchange->stage == BD_GRPC_CALLING)
+        bd_call_cancel(&exchange->call);
+    else
+        free_exchange(exchange);
+}
+
+void bd_grpc_exchange_fail(bd_grpc_exchange *exchange, const bd_error *err)
+{
+    exchange->call.request.error = *err;
+    answer(exchange, err->status);
+}
+
+bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange)
+{
+    exchange->stage = BD_GRPC_CALLING;
+    return &exchange->call;
+}
+
+static bd_status inflate_body(bd_call *call, size_t limit, bd_infer *account, bd_error *err)
+{
+    BD_AUTO_BYTES compressed = call->body;
+    call->body = (bd_bytes){0};
+    return bd_inflate(account, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
+}
+
+/* Any thread. The model is named inside the message, so this comes before the call. */
+static void unpack(uv_work_t *work)
+{
+    bd_grpc_exchange *exchange = work->data;
+    bd_call *call = &exchange->call;
+    bd_error *err = &call->request.error;
+    bd_infer account = {.budget = &call->service->budget, .reserved = call->reserved};
+    bd_status status =
+        exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(call, exchange->limit, &account, err);
+    size_t wire_bytes = account.reserved;
+    exchange->request_size = call->body.size;
+    if (status == BD_OK)
+        status = bd_message_read(&exchange->request, exchange->method->request,
+                                 (nd_string){call->body.data, call->body.size}, &account, err);
+    bd_bytes_release(&call->body);
+    bd_budget_release(account.budget, wire_bytes);
+    call->reserved = account.reserved - wire_bytes;
+    err->status = status;
+}
+
+static void run(bd_grpc_exchange *exchange)
+{
+    bd_error *err = &exchange->call.request.error;
+    bd_status status = err->status == BD_OK ? exchange->method->run(exchange, err) : err->status;
+    if (exchange->stage == BD_GRPC_CALLING)
+        return;
+    answer(exchange, status == BD_OK ? end_reply(&exchange->call.reply, false, err) : status);
+}
+
+static void run_unpacked(uv_work_t *work, BD_UNUSED int result)
+{
+    bd_grpc_exchange *exchange = work->data;
+    exchange->call.service->call_count--;
+    exchange->call.service->decoding_count--;
+    if (!exchange->answered) {
+        free_exchange(exchange);
+        return;
+    }
+    run(exchange);
+    if (exchange->stage == BD_GRPC_ANSWERED)
+        exchange->answered(exchange->owner);
+}
+
+void bd_grpc_exchange_start(bd_grpc_exchange *exchange)
+{
+    bd_service *service = exchange->call.service;
+    exchange->work.data = exchange;
+    exchange->limit = bd_config_number(service->config, BD_KEY_MAX_REQUEST_SIZE);
+    if (exchange->encoding == BD_IDENTITY && exchange->call.body.size <= BD_GRPC_LIGHT_SIZE) {
+        unpack(&exchange->work);
+        run(exchange);
+        return;
+    }
+    exchange->stage = BD_GRPC_UNPACKING;
+    service->call_count++;
+    service->decoding_count++;
+    uv_queue_work(service->loop, &exchange->work, unpack, run_unpacked);
+}

@@ -1,0 +1,69 @@
+/* src/server/grpc/exchange.h: one gRPC message and its reply. For the event loop's thread. */
+#pragma once
+
+#include "server/codec/compression.h"
+#include "server/grpc/message.h"
+#include "server/service/call.h"
+
+enum {
+    BD_GRPC_PREFIX_SIZE = 5, /* whether a message is compressed, then its length */
+    BD_GRPC_LIGHT_SIZE =
+        64 << 10, /* what the loop decodes by itself, in at most a few hundred microseconds */
+};
+
+typedef struct bd_grpc_exchange bd_grpc_exchange;
+
+typedef struct bd_grpc_method {
+    const char *path;
+    const ProtobufCMessageDescriptor *request;
+
+    /* Writes the reply, or begins a call with bd_grpc_exchange_await. */
+    bd_status (*run)(bd_grpc_exchange *exchange, bd_error *err);
+    bool is_streamed;
+} bd_grpc_method;
+
+typedef enum bd_grpc_stage {
+    BD_GRPC_RECEIVING,
+    BD_GRPC_UNPACKING, /* on another thread */
+    BD_GRPC_CALLING,
+    BD_GRPC_ANSWERED,
+} bd_grpc_stage;
+
+/* Once it is answered, call.reply is a whole message unless call.request.error has a failure. A streamed
+ * method puts its failures in the message, if there is memory for that. */
+struct bd_grpc_exchange {
+    bd_call call; /* first, so that a codec can cast it back */
+    const bd_grpc_method *method;
+    bd_grpc_stage stage;
+    bd_encoding encoding; /* of this request, and of its reply unless that is short */
+    bd_message request;
+    size_t request_size, limit; /* inflated; the limit is copied, since only the loop may read the config */
+    bd_bytes id;                /* of a streamed request, to go with its failure */
+
+    bool is_offered;               /* its reply is waiting for the client */
+    void (*answered)(void *owner); /* NULL once it is abandoned */
+    void *owner;
+    bd_grpc_exchange *prev, *next;
+    uv_work_t work;
+    nd_buffer *memory;
+};
+
+/* NULL if there is no memory. `answered` is called for a reply that comes later than the function that
+ * asked for it returns. */
+bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, const bd_grpc_method *method,
+                                       void (*answered)(void *owner), void *owner);
+
+/* Frees it, now or when its work has ended. Work that still waits is dropped. */
+void bd_grpc_exchange_abandon(bd_grpc_exchange *exchange);
+
+/* Takes the message in call.body. */
+void bd_grpc_exchange_start(bd_grpc_exchange *exchange);
+
+/* Answers one that has not been started. */
+void bd_grpc_exchange_fail(bd_grpc_exchange *exchange, const bd_error *err);
+
+/* For a method: the call to pass to bd_call_infer, bd_call_load or bd_call_unload. */
+bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange);
+
+/* For a method: makes call.reply ready for the fields of the reply, and returns it. */
+bd_bytes *bd_grpc_exchange_begin_reply(bd_grpc_exchange *exchange);

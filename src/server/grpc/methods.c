@@ -1,0 +1,122 @@
+#include "server/grpc/methods.h"
+
+#include <health.pb-c.h>
+#include <inference.pb-c.h>
+
+#include "server/control/control.h"
+#include "server/grpc/wire.h"
+
+/* A method that is the HTTP API's handler, with its JSON turned into `response`. */
+typedef struct row {
+    bd_grpc_method method; /* first, so that it can be cast back */
+    bd_control_handler *handler;
+    const ProtobufCMessageDescriptor *response;
+    bool is_wrapped; /* the JSON is the response's only field */
+} row;
+
+static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
+{
+    const row *found = (const row *)exchange->method;
+    const ProtobufCMessage *message = exchange->request.root;
+    BD_AUTO_BYTES json = {0};
+    bd_control_request request = {.service = exchange->call.service, .reply = &json};
+    if (message->descriptor == &inference__model_name__descriptor) {
+        request.model = bd_field_text(((const Inference__ModelName *)message)->name);
+        request.version = bd_field_text(((const Inference__ModelName *)message)->version);
+    } else if (message->descriptor == &inference__index_request__descriptor) {
+        request.body = bd_string(((const Inference__IndexRequest *)message)->ready ? "{\"ready\":true}" : "");
+    }
+
+    /* Not being ready is an answer here, even for a model that does not exist. */
+    bd_status status = found->handler(&request, err);
+    bd_bytes *reply = bd_grpc_exchange_begin_reply(exchange);
+    if (found->response == &inference__ready__descriptor &&
+        (status == BD_UNAVAILABLE || status == BD_NOT_FOUND))
+        return BD_OK;
+    BD_TRY(status);
+    if (json.has_failed)
+        return bd_no_memory(err);
+    return found->is_wrapped ? bd_wire_json_field(reply, found->response->fields, &json, err)
+                             : bd_wire_json(reply, found->response, &json, err);
+}
+
+static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
+{
+    Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
+    response.status = bd_service_check_ready(exchange->call.service, err) == BD_OK
+                          ? GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING
+                          : GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__NOT_SERVING;
+    bd_wire_message(bd_grpc_exchange_begin_reply(exchange), &response.base);
+    return BD_OK;
+}
+
+static bd_status infer(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+{
+    const Inference__InferRequest *request = (const Inference__InferRequest *)exchange->request.root;
+    if (exchange->method->is_streamed)
+        bd_bytes_add(&exchange->id, request->id.data, request->id.len);
+    bd_call_infer(bd_grpc_exchange_await(exchange), bd_field_text(request->model_name),
+                  bd_field_text(request->model_version), exchange->request_size > BD_GRPC_LIGHT_SIZE);
+    return BD_OK;
+}
+
+static bd_status load(bd_grpc_exchange *exchange, bd_error *err)
+{
+    const Inference__ControlRequest *request = (const Inference__ControlRequest *)exchange->request.root;
+    BD_TRY(bd_service_check_control(exchange->call.service, err));
+    nd_string config = {0};
+    for (size_t i = 0; i < request->n_parameters; i++) {
+        const Inference__ControlParameter *parameter = request->parameters[i];
+        nd_string key = bd_field_text(parameter->key);
+        if (bd_has_prefix(key, "file:"))
+            return bd_fail(err, BD_UNSUPPORTED,
+                           "uploading a model is not supported; put it in the repository");
+        if (bd_string_is(key, "config") && parameter->value)
+            config = bd_field_text(parameter->value->text);
+    }
+    bd_call_load(bd_grpc_exchange_await(exchange), bd_field_text(request->model_name), config);
+    return BD_OK;
+}
+
+static bd_status unload(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+{
+    const Inference__ControlRequest *request = (const Inference__ControlRequest *)exchange->request.root;
+    bd_call_unload(bd_grpc_exchange_await(exchange), bd_field_text(request->model_name));
+    return BD_OK;
+}
+
+#define PATH(name) "/inference.GRPCInferenceService/" name
+#define MESSAGE(name) (&inference__##name##__descriptor)
+
+static const row rows[] = {
+    {{PATH("ModelInfer"), MESSAGE(infer_request), infer}},
+    {{PATH("ModelStreamInfer"), MESSAGE(infer_request), infer, .is_streamed = true}},
+    {{PATH("ServerLive"), MESSAGE(empty), describe}, bd_get_live, MESSAGE(live)},
+    {{PATH("ServerReady"), MESSAGE(empty), describe}, bd_get_ready, MESSAGE(ready)},
+    {{PATH("ServerMetadata"), MESSAGE(empty), describe}, bd_get_server, MESSAGE(server_metadata)},
+    {{PATH("ModelReady"), MESSAGE(model_name), describe}, bd_get_model_ready, MESSAGE(ready)},
+    {{PATH("ModelMetadata"), MESSAGE(model_name), describe}, bd_get_model, MESSAGE(model_metadata)},
+    {{PATH("ModelConfig"), MESSAGE(model_name), describe},
+     bd_get_model_config,
+     MESSAGE(config_response),
+     true},
+    {{PATH("ModelStatistics"), MESSAGE(model_name), describe}, bd_get_stats, MESSAGE(statistics)},
+    {{PATH("RepositoryIndex"), MESSAGE(index_request), describe},
+     bd_post_index,
+     MESSAGE(index_response),
+     true},
+    {{PATH("RepositoryModelLoad"), MESSAGE(control_request), load}},
+    {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},
+    {{"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor, check_health}},
+};
+
+bd_status bd_grpc_find_method(nd_string path, const bd_grpc_method **out, bd_error *err)
+{
+    for (size_t i = 0; i < BD_COUNT(rows); i++) {
+        if (bd_string_is(path, rows[i].method.path)) {
+            *out = &rows[i].method;
+            return BD_OK;
+        }
+    }
+    return bd_fail(err, BD_UNSUPPORTED, "the method %s is not supported", bd_quote(path).text);
+}

@@ -1,0 +1,273 @@
+#include "server/grpc/tensors.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "server/codec/json_reader.h"
+#include "server/codec/json_writer.h"
+#include "server/codec/tensor_binary.h"
+#include "server/grpc/message.h"
+#include "server/grpc/wire.h"
+
+/* The fields that are written by number, because their content is not in a struct. */
+enum {
+    INFER_RESPONSE = 2,
+    RAW_OUTPUT_CONTENTS = 6,
+};
+
+static bd_status read_count(const Inference__Parameter *parameter, uint64_t *out, bd_error *err)
+{
+    const Inference__Value *value = parameter->value;
+    if (value && value->kind_case == INFERENCE__VALUE__KIND_COUNT)
+        *out = value->count;
+    else if (value && value->kind_case == INFERENCE__VALUE__KIND_INTEGER && value->integer >= 0)
+        *out = (uint64_t)value->integer;
+    else
+        return bd_fail(err, BD_INVALID, "expected a whole number that is not negative for \"%s\"",
+                       bd_quote(bd_field_text(parameter->key)).text);
+    return BD_OK;
+}
+
+static bool names_a_sequence(const Inference__Value *value)
+{
+    if (!value || value->kind_case == INFERENCE__VALUE__KIND__NOT_SET)
+        return false;
+    return value->kind_case == INFERENCE__VALUE__KIND_TEXT ? value->text.len > 0 : value->count > 0;
+}
+
+static bd_status read_request_parameter(bd_infer *infer, const Inference__Parameter *parameter, bd_error *err)
+{
+    nd_string key = bd_field_text(parameter->key);
+    if (bd_string_is(key, "priority"))
+        return read_count(parameter, &infer->priority, err);
+    if (bd_string_is(key, "timeout")) {
+        uint64_t timeout_us;
+        BD_TRY(read_count(parameter, &timeout_us, err));
+        infer->timeout_ns = BD_MIN(timeout_us, INT64_MAX / BD_NS_PER_US) * BD_NS_PER_US;
+    }
+    if (bd_string_is(key, "sequence_id") && names_a_sequence(parameter->value))
+        return bd_fail(err, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
+    /* Triton's clients add this one themselves. It means nothing when a request has one reply. */
+    if (bd_has_prefix(key, "triton_") && !bd_string_is(key, "triton_enable_empty_final_response"))
+        return bd_fail(err, BD_INVALID, "the parameter \"%s\" is reserved", bd_quote(key).text);
+    return BD_OK;
+}
+
+static bd_status refuse_shared_memory(Inference__Parameter *const *parameters, size_t count, bd_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (bd_has_prefix(bd_field_text(parameters[i]->key), "shared_memory_"))
+            return bd_fail(err, BD_UNSUPPORTED,
+                           "shared memory is not supported; send tensors in the message");
+    return BD_OK;
+}
+
+typedef struct typed_list {
+    const char *name; /* in the protocol; NULL for a type that has no list */
+    const void *items;
+    size_t count;
+} typed_list;
+
+static typed_list list_for(const Inference__Contents *contents, nd_dtype dtype)
+{
+    switch (dtype) {
+    case ND_BOOL:
+        return (typed_list){"bool_contents", contents->bools, contents->n_bools};
+    case ND_I8:
+    case ND_I16:
+    case ND_I32:
+        return (typed_list){"int_contents", contents->ints, contents->n_ints};
+    case ND_I64:
+        return (typed_list){"int64_contents", contents->longs, contents->n_longs};
+    case ND_U8:
+    case ND_U16:
+    case ND_U32:
+        return (typed_list){"uint_contents", contents->unsigned_ints, contents->n_unsigned_ints};
+    case ND_U64:
+        return (typed_list){"uint64_contents", contents->unsigned_longs, contents->n_unsigned_longs};
+    case ND_F32:
+        return (typed_list){"fp32_contents", contents->floats, contents->n_floats};
+    case ND_F64:
+        return (typed_list){"fp64_contents", contents->doubles, contents->n_doubles};
+    case ND_STRING:
+        return (typed_list){"bytes_contents", contents->strings, contents->n_strings};
+    default:
+        return (typed_list){0};
+    }
+}
+
+static size_t count_values(const Inference__Contents *c)
+{
+    return c->n_bools + c->n_ints + c->n_longs + c->n_unsigned_ints + c->n_unsigned_longs + c->n_floats +
+           c->n_doubles + c->n_strings;
+}
+
+/* Types of one and two bytes, BOOL among them, travel as 32 bits. */
+static bd_status narrow(nd_array *slot, typed_list list, bd_error *err)
+{
+    size_t size = nd_dtype_size(slot->dtype);
+    bool is_signed = ND_TYPE(slot->dtype) & ND_SIGNED;
+    int64_t range = INT64_C(1) << 8 * size, least = is_signed ? -range / 2 : 0;
+    for (size_t i = 0; i < list.count; i++) {
+        uint32_t bits = ((const uint32_t *)list.items)[i];
+        int64_t value = is_signed ? (int64_t)(int32_t)bits : (int64_t)bits;
+        if (value < least || value >= least + range)
+            return bd_fail(err, BD_INVALID, "element %zu is %" PRId64 ", which does not fit %s", i, value,
+                           nd_dtype_name(slot->dtype));
+        memcpy((char *)slot->data + i * size, &bits, size);
+    }
+    return BD_OK;
+}
+
+static bd_status read_typed(bd_infer *infer, nd_array *slot, const Inference__Contents *contents,
+                            bd_error *err)
+{
+    typed_list list = list_for(contents, slot->dtype);
+    size_t expected = (size_t)nd_count(slot), size = nd_dtype_size(slot->dtype);
+    if (!list.name)
+        return bd_fail(err, BD_INVALID, "expected %s data in raw_input_contents", nd_dtype_name(slot->dtype));
+    if (list.count != expected || count_values(contents) != expected)
+        return bd_fail(err, BD_INVALID,
+                       "expected %zu values in %s for shape %s, but got %zu there and %zu in other lists",
+                       expected, list.name, nd_shape_text(&slot->shape).text, list.count,
+                       count_values(contents) - list.count);
+    BD_TRY(bd_infer_allocate(infer, slot, err));
+    if (slot->dtype == ND_STRING) {
+        for (size_t i = 0; i < list.count; i++)
+            ((nd_string *)slot->data)[i] = bd_field_text(contents->strings[i]);
+        return bd_infer_keep_strings(slot, err);
+    }
+    if (size < sizeof(uint32_t))
+        return narrow(slot, list, err);
+    if (list.count)
+        memcpy(slot->data, list.items, list.count * size);
+    return BD_OK;
+}
+
+/* `raw` is NULL if the request has typed contents. */
+static bd_status read_input(bd_infer *infer, const Inference__Tensor *input, const ProtobufCBinaryData *raw,
+                            bd_error *err)
+{
+    static const Inference__Contents none = INFERENCE__CONTENTS__INIT;
+    const Inference__Contents *contents = input->contents ? input->contents : &none;
+    if (input->n_shape > ND_MAX_RANK)
+        return bd_fail(err, BD_INVALID, "expected at most %d axes in its shape", ND_MAX_RANK);
+    nd_shape shape = {.rank = (int)input->n_shape};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        shape.dims[axis] = input->shape[axis];
+        if (shape.dims[axis] < 0)
+            return bd_fail(err, BD_INVALID, "expected no negative extent in its shape, but got %" PRId64,
+                           shape.dims[axis]);
+    }
+    nd_array *slot;
+    BD_TRY(bd_infer_add_input(infer, bd_field_text(input->name), bd_field_text(input->datatype), &shape,
+                              &slot, err));
+    if (!raw)
+        return read_typed(infer, slot, contents, err);
+    if (count_values(contents))
+        return bd_fail(err, BD_INVALID, "expected either contents or raw_input_contents, but got both");
+    return bd_binary_read(infer, slot, bd_field_text(*raw), bd_message_owner(raw->data, raw->len), err);
+}
+
+static bd_status read_output(bd_infer *infer, const Inference__WantedOutput *output, bd_error *err)
+{
+    uint64_t classes = 0;
+    BD_TRY(refuse_shared_memory(output->parameters, output->n_parameters, err));
+    for (size_t i = 0; i < output->n_parameters; i++)
+        if (bd_string_is(bd_field_text(output->parameters[i]->key), "classification"))
+            BD_TRY(read_count(output->parameters[i], &classes, err));
+    return bd_infer_add_output(infer, bd_field_text(output->name), true, classes, err);
+}
+
+bd_status bd_grpc_read_request(bd_infer *infer, const Inference__InferRequest *request, bd_error *err)
+{
+    size_t raw_count = request->n_raw_input_contents;
+    bd_bytes_add(&infer->id, request->id.data, request->id.len);
+    for (size_t i = 0; i < request->n_parameters; i++)
+        BD_TRY(read_request_parameter(infer, request->parameters[i], err));
+    for (size_t i = 0; i < request->n_inputs; i++)
+        BD_TRY(refuse_shared_memory(request->inputs[i]->parameters, request->inputs[i]->n_parameters, err));
+    if (raw_count && raw_count != request->n_inputs)
+        return bd_fail(err, BD_INVALID, "expected %zu raw_input_contents, one for each input, but got %zu",
+                       request->n_inputs, raw_count);
+
+    for (size_t i = 0; i < request->n_inputs; i++) {
+        const Inference__Tensor *input = request->inputs[i];
+        if (read_input(infer, input, raw_count ? &request->raw_input_contents[i] : NULL, err) != BD_OK)
+            return bd_error_prefix(err, "input \"%s\"", bd_quote(bd_field_text(input->name)).text);
+    }
+    for (size_t i = 0; i < request->n_outputs; i++) {
+        const Inference__WantedOutput *output = request->outputs[i];
+        if (read_output(infer, output, err) != BD_OK)
+            return bd_error_prefix(err, "output \"%s\"", bd_quote(bd_field_text(output->name)).text);
+    }
+    return bd_infer_seal(infer, true, err);
+}
+
+static void write_head(nd_string id, const char *model, const char *version, bool is_streamed, bd_bytes *out)
+{
+    Inference__Value yes = INFERENCE__VALUE__INIT;
+    yes.kind_case = INFERENCE__VALUE__KIND_FLAG;
+    yes.flag = true;
+    Inference__Parameter is_final = INFERENCE__PARAMETER__INIT, *parameters = &is_final;
+    is_final.key = bd_text_field(bd_string("triton_final_response"));
+    is_final.value = &yes;
+
+    Inference__InferResponse head = INFERENCE__INFER_RESPONSE__INIT;
+    head.model_name = bd_text_field(bd_string(model));
+    head.model_version = bd_text_field(bd_string(version));
+    head.id = bd_text_field(id);
+    head.parameters = &parameters;
+    head.n_parameters = is_streamed;
+    bd_wire_message(out, &head.base);
+}
+
+static void write_output(const char *name, const nd_array *array, bd_bytes *out)
+{
+    Inference__Tensor tensor = INFERENCE__TENSOR__INIT, *outputs = &tensor;
+    tensor.name = bd_text_field(bd_string(name));
+    tensor.datatype = bd_text_field(bd_string(nd_dtype_name(array->dtype)));
+    tensor.shape = (int64_t *)array->shape.dims;
+    tensor.n_shape = (size_t)array->shape.rank;
+    Inference__InferResponse piece = INFERENCE__INFER_RESPONSE__INIT;
+    piece.outputs = &outputs;
+    piece.n_outputs = 1;
+    bd_wire_message(out, &piece.base);
+
+    size_t opened = bd_wire_open(out, RAW_OUTPUT_CONTENTS);
+    bd_binary_write(out, array);
+    bd_wire_close(out, opened);
+}
+
+void bd_grpc_write_reply(const bd_infer *infer, const char *model, const char *version, bool is_streamed,
+                         bd_bytes *out)
+{
+    size_t opened = is_streamed ? bd_wire_open(out, INFER_RESPONSE) : 0;
+    write_head((nd_string){infer->id.data, infer->id.size}, model, version, is_streamed, out);
+    for (size_t i = 0; i < infer->wanted_count; i++) {
+        size_t index = infer->wanted[i].index;
+        write_output(infer->signature->outputs[index].name, &infer->outputs[index], out);
+    }
+    if (is_streamed)
+        bd_wire_close(out, opened);
+}
+
+void bd_grpc_write_failure(const char *message, nd_string id, bd_bytes *out)
+{
+    /* A client cannot decode a string that is not UTF-8, and a trip through JSON mends one. */
+    BD_AUTO_BYTES quoted = {0};
+    bd_error err;
+    bd_json_write_string(&quoted, bd_string(message));
+    out->has_failed |= quoted.has_failed;
+    if (out->has_failed)
+        return;
+    bd_json json = bd_json_open(quoted.data, quoted.size, &err);
+    Inference__StreamResponse response = INFERENCE__STREAM_RESPONSE__INIT;
+    response.error_message = bd_text_field(bd_json_string(&json, "a message"));
+    bd_wire_message(out, &response.base);
+
+    size_t opened = bd_wire_open(out, INFER_RESPONSE);
+    write_head(id, "", "", true, out);
+    bd_wire_close(out, opened);
+}

@@ -1,0 +1,17 @@
+/* src/server/grpc/tensors.h: infer requests and replies as gRPC carries them. */
+#pragma once
+
+#include <inference.pb-c.h>
+
+#include "server/codec/infer.h"
+
+/* Fills and seals `infer` from the root of a bd_message, whose large tensors it shares. */
+BD_MUST_USE bd_status bd_grpc_read_request(bd_infer *infer, const Inference__InferRequest *request,
+                                           bd_error *err);
+
+/* Appends a ModelInferResponse, or a ModelStreamInferResponse that holds one. */
+void bd_grpc_write_reply(const bd_infer *infer, const char *model, const char *version, bool is_streamed,
+                         bd_bytes *out);
+
+/* Appends a ModelStreamInferResponse. */
+void bd_grpc_write_failure(const char *message, nd_string id, bd_bytes *out);
