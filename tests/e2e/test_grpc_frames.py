@@ -87,7 +87,7 @@ CALLS = {
     "nested": ({}, framed(REQUEST + nested(5000)), "3 expected 2 raw_input_contents"),
     "nested groups": ({}, framed(b"\x0b" * 100_000), "3 the message's"),
     "empty tensors": ({}, framed(b"\x2a\0" * 400_000), "8 the message would take over"),
-    "oversize": ({}, b"\0\xff\xff\xff\xff", "8 the message is too large"),
+    "oversize": ({}, b"\0\xff\xff\xff\xff", "8 the request's body is too large"),
     "flag without encoding": ({}, framed(REQUEST, 1), "13 a message's compression flag is 1"),
     "unknown flag": (GZIP, framed(REQUEST, 2), "13 a message's compression flag is 2"),
     "not gzip": (GZIP, framed(REQUEST, 1), "3 "),

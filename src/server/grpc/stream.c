@@ -1,7 +1,6 @@
 #include "server/grpc/stream.h"
 
 #include <arpa/inet.h>
-#include <inttypes.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -184,7 +183,6 @@ static void refuse_message(bd_grpc_stream *stream, const bd_error *err)
 
 static bd_status read_prefix(bd_grpc_stream *stream, bd_error *err)
 {
-    uint64_t limit = bd_config_number(stream->channel->service->config, BD_KEY_MAX_REQUEST_SIZE);
     uint32_t size;
     memcpy(&size, stream->prefix + 1, sizeof size);
     stream->message_left = ntohl(size);
@@ -192,11 +190,8 @@ static bd_status read_prefix(bd_grpc_stream *stream, bd_error *err)
         return bd_fail(err, BD_INTERNAL,
                        "a message's compression flag is %d: expected 0, or 1 with a grpc-encoding",
                        stream->prefix[0]);
-    if (stream->message_left > limit)
-        return bd_fail(err, BD_TOO_LARGE,
-                       "the message is too large: max_request_size allows %" PRIu64 " bytes", limit);
     stream->receiving->encoding = stream->prefix[0] ? stream->head.encoding : BD_IDENTITY;
-    return BD_OK;
+    return bd_call_check_body(&stream->receiving->call, stream->message_left, err);
 }
 
 static void begin_message(bd_grpc_stream *stream)
