@@ -32,10 +32,10 @@ typedef struct bd_stacking {
 } bd_stacking;
 
 /* One member of a ragged call. */
-typedef struct bd_call {
+typedef struct bd_member_call {
     const nd_array *in;
     nd_array *out;
-} bd_call;
+} bd_member_call;
 
 /* What one request may still use, so that no input can make it run or grow without limit. */
 typedef struct bd_allowance {
@@ -95,7 +95,7 @@ struct bd_operator {
      * that depends on the data, such as a bad index, is BD_INVALID. */
     bd_status (*run)(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
     /* Optional: all members in one call, whatever their shapes, each to the bits that `run` gives. */
-    bd_status (*run_ragged)(const bd_node *node, const bd_call *calls, size_t count, bd_error *err);
+    bd_status (*run_ragged)(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
 
     /* Instead of infer and run, where only running tells the shapes. It makes its own outputs (dense,
      * c order, holding a reference) and the caller releases them, on failure too. in[i].buffer may be

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/util.h"
 #include "core/allocator.h"
 #include "server/codec/json_reader.h"
 #include "server/codec/json_writer.h"

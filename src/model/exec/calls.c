@@ -214,15 +214,15 @@ static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_group *
 static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_count, bd_error *err)
 {
     nd_buffer *table;
-    BD_TRY(nd_buffer_new(run->count * (sizeof(bd_call) + bd_operand_count(node) * sizeof(nd_array)), &table,
-                         err));
-    bd_call *calls = nd_buffer_data(table);
+    BD_TRY(nd_buffer_new(run->count * (sizeof(bd_member_call) + bd_operand_count(node) * sizeof(nd_array)),
+                         &table, err));
+    bd_member_call *calls = nd_buffer_data(table);
     nd_array *operands = (nd_array *)(calls + run->count);
     size_t count = 0;
     for (size_t g = 0; g < group_count; g++) {
         FOR_MEMBERS (m, run, &run->groups[g]) {
             bd_run_operands(run, m, node, bd_operand_count(node), operands);
-            calls[count++] = (bd_call){operands, operands + node->input_count};
+            calls[count++] = (bd_member_call){operands, operands + node->input_count};
             operands += bd_operand_count(node);
         }
     }

@@ -55,7 +55,7 @@ static void free_conv(void *packed)
     nd_conv_free(packed);
 }
 
-static bd_status apply_conv(const bd_node *node, const bd_call *call, size_t count BD_UNUSED,
+static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                             const bd_tail *tail, bd_error *err)
 {
     const packed_state *state = node->state;

@@ -104,7 +104,8 @@ static bool masks_fit(const bd_node *node, const nd_array *in, const nd_attentio
 }
 
 /* Sets up all but the mask. False if the kernel does not compute what the stages do for these shapes. */
-static bool describe(const bd_node *node, const bd_call *call, nd_attention_member *member, float *scale)
+static bool describe(const bd_node *node, const bd_member_call *call, nd_attention_member *member,
+                     float *scale)
 {
     const attention_state *state = node->state;
     const nd_array *in = call->in;
@@ -132,7 +133,7 @@ static bd_status combine_masks(const bd_node *node, const nd_array *in, nd_array
 
 /* The kernel adds the fill, which does not hide a score that is NaN or infinite. Its result then has a NaN.
  */
-static bd_status redo_if_spoilt(const bd_node *node, const bd_call *call, bd_error *err)
+static bd_status redo_if_spoilt(const bd_node *node, const bd_member_call *call, bd_error *err)
 {
     const float *results = call->out->data;
     bool has_nan = false;
@@ -145,7 +146,7 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
 {
     nd_attention_member member;
     nd_attention_options options = ((const attention_state *)node->state)->options;
-    bool fits = describe(node, &(bd_call){in, out}, &member, &options.scale);
+    bool fits = describe(node, &(bd_member_call){in, out}, &member, &options.scale);
     BD_TRY(bd_stages_run(node, in, out, fits, err));
     if (!fits)
         return BD_OK;
@@ -153,11 +154,11 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
     BD_TRY(combine_masks(node, in, &mask, err));
     member.mask = mask;
     BD_TRY(nd_attention(&member, 1, &options, err));
-    return redo_if_spoilt(node, &(bd_call){in, out}, err);
+    return redo_if_spoilt(node, &(bd_member_call){in, out}, err);
 }
 
 /* Runs the first members that fit the kernel with one scale, and at least one. */
-static bd_status run_some(const bd_node *node, const bd_call *calls, size_t *count, bd_error *err)
+static bd_status run_some(const bd_node *node, const bd_member_call *calls, size_t *count, bd_error *err)
 {
     nd_attention_member members[MEMBERS_AT_ONCE];
     nd_attention_options options = ((const attention_state *)node->state)->options;
@@ -181,7 +182,8 @@ static bd_status run_some(const bd_node *node, const bd_call *calls, size_t *cou
     return status;
 }
 
-static bd_status run_attention_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+static bd_status run_attention_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
+                                      bd_error *err)
 {
     for (size_t done = 0, taken; done < count; done += taken) {
         taken = count - done;

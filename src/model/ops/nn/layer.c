@@ -87,7 +87,7 @@ double bd_layer_flops(const bd_node *node, const nd_array *in BD_UNUSED, const n
     return 2 * (double)nd_count(&out[0]) * (double)depth;
 }
 
-bd_status bd_layer_run_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
 {
     const bd_layer *layer = node->state;
     return layer->kind->apply(node, calls, count, &(bd_tail){bd_node_constant(node, BD_LAYER_BIAS)}, err);
@@ -95,7 +95,7 @@ bd_status bd_layer_run_ragged(const bd_node *node, const bd_call *calls, size_t 
 
 bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    return bd_layer_run_ragged(node, &(bd_call){in, out}, 1, err);
+    return bd_layer_run_ragged(node, &(bd_member_call){in, out}, 1, err);
 }
 
 typedef struct fused_state {
@@ -139,7 +139,7 @@ static void stack_fused(const bd_node *node, const nd_array *in, const nd_array 
         BD_INPUT(BD_FUSED_INPUT) | (node->inputs[BD_FUSED_RESIDUAL] ? BD_INPUT(BD_FUSED_RESIDUAL) : 0);
 }
 
-static bd_status apply_fused(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+static bd_status apply_fused(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
 {
     const bd_node *layer = layer_of(node);
     const nd_array *bias = bd_node_constant(node, BD_FUSED_BIAS);
@@ -152,10 +152,11 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
 {
     bool is_fit = fits(node, in, out);
     BD_TRY(bd_stages_run(node, in, out, is_fit, err));
-    return is_fit ? apply_fused(node, &(bd_call){in, out}, 1, err) : BD_OK;
+    return is_fit ? apply_fused(node, &(bd_member_call){in, out}, 1, err) : BD_OK;
 }
 
-static bd_status run_fused_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
+                                  bd_error *err)
 {
     bool all_fit = !nd_profiler_panics();
     for (size_t i = 0; all_fit && i < count; i++)

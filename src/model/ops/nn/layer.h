@@ -29,7 +29,7 @@ typedef struct bd_tail {
     nd_activation activation;
 } bd_tail;
 
-static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_call *call)
+static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_member_call *call)
 {
     return (nd_epilogue){tail->bias, tail->has_residual ? &call->in[BD_FUSED_RESIDUAL] : NULL,
                          tail->activation};
@@ -39,7 +39,7 @@ typedef struct bd_layer_kind {
     bd_status (*pack)(const bd_node *node, void **packed, bd_error *err);
     void (*free)(void *packed);
     /* `count` is 1 unless the operator has a run_ragged. */
-    bd_status (*apply)(const bd_node *node, const bd_call *calls, size_t count, const bd_tail *tail,
+    bd_status (*apply)(const bd_node *node, const bd_member_call *calls, size_t count, const bd_tail *tail,
                        bd_error *err);
 } bd_layer_kind;
 
@@ -67,7 +67,7 @@ bd_status bd_layer_pack(bd_node *node, bd_error *err);
 void bd_layer_release(bd_node *node);
 double bd_layer_flops(const bd_node *node, const nd_array *in, const nd_array *out);
 bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
-bd_status bd_layer_run_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err);
+bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
 
 #define BD_LAYER_FIELDS                                                                                      \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 5}, .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32),            \

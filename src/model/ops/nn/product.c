@@ -123,7 +123,7 @@ static void free_dense(void *packed)
     nd_packed_free(packed);
 }
 
-static bd_status apply_dense(const bd_node *node, const bd_call *call, size_t count BD_UNUSED,
+static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                              const bd_tail *tail, bd_error *err)
 {
     nd_epilogue epilogue = bd_tail_epilogue(tail, call);

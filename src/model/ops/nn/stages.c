@@ -83,7 +83,7 @@ bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, 
     return status;
 }
 
-bd_status bd_run_each(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
 {
     for (size_t i = 0; i < count; i++)
         if (nd_count(&calls[i].out[0]))

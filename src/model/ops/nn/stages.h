@@ -19,4 +19,4 @@ BD_MUST_USE bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_
                                     bd_error *err);
 
 /* A `run_ragged` that calls `run` for one member after another. */
-bd_status bd_run_each(const bd_node *node, const bd_call *calls, size_t count, bd_error *err);
+bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);

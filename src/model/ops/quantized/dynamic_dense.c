@@ -24,7 +24,7 @@ static bool follows(const nd_array *next, const nd_array *previous)
 }
 
 /* How many of the first calls lie back to back in memory, and so make one matrix. */
-static size_t count_adjacent(const bd_call *calls, size_t count, const bd_tail *tail)
+static size_t count_adjacent(const bd_member_call *calls, size_t count, const bd_tail *tail)
 {
     size_t n = 1;
     while (n < count && follows(calls[n].in, calls[n - 1].in) && follows(calls[n].out, calls[n - 1].out) &&
@@ -34,7 +34,7 @@ static size_t count_adjacent(const bd_call *calls, size_t count, const bd_tail *
     return n;
 }
 
-static bd_status multiply_adjacent(const bd_layer *layer, const bd_call *calls, size_t count,
+static bd_status multiply_adjacent(const bd_layer *layer, const bd_member_call *calls, size_t count,
                                    const bd_tail *tail, bd_error *err)
 {
     int64_t depth = layer->weights.dims[0];
@@ -61,8 +61,8 @@ static bd_status multiply_adjacent(const bd_layer *layer, const bd_call *calls, 
                                   &out, err);
 }
 
-static bd_status apply_weights(const bd_node *node, const bd_call *calls, size_t count, const bd_tail *tail,
-                               bd_error *err)
+static bd_status apply_weights(const bd_node *node, const bd_member_call *calls, size_t count,
+                               const bd_tail *tail, bd_error *err)
 {
     for (size_t done = 0, taken; done < count; done += taken) {
         taken = count_adjacent(calls + done, count - done, tail);

@@ -239,8 +239,8 @@ static float *state_of(const nd_array *states, int direction_axis, int direction
 }
 
 /* Finds one sequence of a member, and where its results go. */
-static bd_status find_lane(const bd_node *node, const bd_call *call, int direction, int64_t row, bd_lane *out,
-                           bd_error *err)
+static bd_status find_lane(const bd_node *node, const bd_member_call *call, int direction, int64_t row,
+                           bd_lane *out, bd_error *err)
 {
     const recurrent *state = node->state;
     int time_axis = state->batch_leads;
@@ -273,7 +273,7 @@ static bd_status find_lane(const bd_node *node, const bd_call *call, int directi
     return BD_OK;
 }
 
-static bd_status run_direction(const bd_node *node, const bd_call *calls, size_t count, int direction,
+static bd_status run_direction(const bd_node *node, const bd_member_call *calls, size_t count, int direction,
                                const bd_cell_weights *weights, bd_error *err)
 {
     const recurrent *state = node->state;
@@ -293,14 +293,15 @@ static bd_status run_direction(const bd_node *node, const bd_call *calls, size_t
 }
 
 /* For weights that come with the request. */
-static bd_status pack_and_run(const bd_node *node, const bd_call *call, int direction, bd_error *err)
+static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, bd_error *err)
 {
     __attribute__((cleanup(bd_cell_weights_release))) bd_cell_weights weights = {0};
     BD_TRY(pack_direction(node, call->in, direction, &weights, err));
     return run_direction(node, call, 1, direction, &weights, err);
 }
 
-static bd_status recurrent_run_ragged(const bd_node *node, const bd_call *calls, size_t count, bd_error *err)
+static bd_status recurrent_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
+                                      bd_error *err)
 {
     const recurrent *state = node->state;
     /* What lies past a sequence's end is 0, and so is the final state of an empty one. */
@@ -319,7 +320,7 @@ static bd_status recurrent_run_ragged(const bd_node *node, const bd_call *calls,
 
 static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    return recurrent_run_ragged(node, &(bd_call){in, out}, 1, err);
+    return recurrent_run_ragged(node, &(bd_member_call){in, out}, 1, err);
 }
 
 #define RECURRENT(onnx_name, kind, own_attributes)                                                           \
