@@ -4,18 +4,12 @@
 #include <stdio.h>
 
 static const struct {
-    const char *name;
     int http, grpc;
 } statuses[] = {
-#define BD_STATUS_ROW(name, http, grpc) {#name, http, grpc},
+#define BD_STATUS_ROW(name, http, grpc) {http, grpc},
     BD_STATUS_LIST(BD_STATUS_ROW)
 #undef BD_STATUS_ROW
 };
-
-const char *bd_status_name(bd_status status)
-{
-    return statuses[status].name;
-}
 
 int bd_status_http(bd_status status)
 {

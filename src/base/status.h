@@ -36,7 +36,6 @@ typedef struct bd_error {
     char message[BD_MESSAGE_SIZE];
 } bd_error;
 
-const char *bd_status_name(bd_status status);
 int bd_status_http(bd_status status);
 int bd_status_grpc(bd_status status);
 
