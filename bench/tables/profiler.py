@@ -1,9 +1,10 @@
-"""What the disabled profiler costs, in instructions counted by callgrind."""
+"""What the disabled profiler and the metrics cost, in instructions counted by callgrind."""
 
 import linecache
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 from bench import workloads
@@ -11,8 +12,9 @@ from bench.load import LoadedServer
 from bench.measure import Result, Row
 
 REQUESTS = 200
-_PROFILER_FILE = re.compile(r"src/core/profile\w*\.[ch]$")
-_PROFILER_LINE = re.compile(r"ND_PROFILED|nd_profiler_|nd_site|nd_invocation|nd_panic")
+_PROFILER = r"src/core/profile\w*\.[ch]$", r"ND_PROFILED|nd_profiler_|nd_site|nd_invocation|nd_panic"
+# Every look at the clock is charged to the metrics, though the scheduler needs some of them.
+_METRICS = r"src/batching/stats\.[ch]$|src/base/clock\.h$|clock_gettime", r"stats|bd_now_ns"
 
 
 def own_costs(dump: Path) -> Iterator[tuple[str, int, int]]:
@@ -29,36 +31,45 @@ def own_costs(dump: Path) -> Iterator[tuple[str, int, int]]:
             yield file, number, cost
 
 
-def instructions(requests: int) -> tuple[int, int]:
-    """The profiler's and all, over a server's life. The whole of a line that names the profiler counts."""
+@cache
+def instructions(requests: int) -> list[tuple[str, int, int]]:
+    """The costs over a server's life."""
     with tempfile.NamedTemporaryFile() as dump:
         callgrind = ["valgrind", "--tool=callgrind", "--compress-strings=no", "--compress-pos=no"]
         with LoadedServer(
             workloads.mlp(), prefix=[*callgrind, f"--callgrind-out-file={dump.name}"]
         ) as server:
-            # One request at a time is the profiler's worst case: no batch shares a step's checks.
+            # One request at a time is the worst case: no batch shares a step's checks or its counting.
             server.load("--count", requests, "--warmup", 0, "--connections", 1, "--binary")
-        costs = list(own_costs(Path(dump.name)))
-    profiler = sum(
-        cost
-        for file, number, cost in costs
-        if _PROFILER_FILE.search(file) or _PROFILER_LINE.search(linecache.getline(file, number))
-    )
-    return profiler, sum(cost for _, _, cost in costs)
+        return list(own_costs(Path(dump.name)))
 
 
-def measure() -> Result:
+def measure(files: str, lines: str) -> Result:
+    """The share of the files that match, and of the whole of every other line that does."""
+
+    def count(requests: int) -> tuple[int, int]:
+        costs = instructions(requests)
+        part = sum(
+            cost
+            for file, number, cost in costs
+            if re.search(files, file) or re.search(lines, linecache.getline(file, number))
+        )
+        return part, sum(cost for _, _, cost in costs)
+
     # The difference of two runs leaves out loading and warming up.
-    runs = zip(instructions(REQUESTS), instructions(2 * REQUESTS), strict=True)
-    profiler, total = ((long - short) / REQUESTS for short, long in runs)
-    assert profiler > 0, (
-        "no instruction was traced to the profiler: has the build lost its debug information?"
-    )
-    return Result(profiler, total, profiler / total, "instructions a request")
+    runs = zip(count(REQUESTS), count(2 * REQUESTS), strict=True)
+    part, total = ((long - short) / REQUESTS for short, long in runs)
+    assert part > 0, f"no instruction was traced to {files}: has the build lost its debug information?"
+    return Result(part, total, part / total, "instructions a request")
 
 
 def summary(results: Sequence[Result]) -> str:
-    return f"The disabled profiler takes {results[0].ratio:.2%} of the instructions."
+    return f"Of the instructions, {' and '.join(f'{result.ratio:.2%}' for result in results)}."
 
 
-ROWS = [Row("disabled profiler", "the whole of an mlp request", measure)]
+_WHOLE = "the whole of an mlp request"
+
+ROWS = [
+    Row("disabled profiler", _WHOLE, partial(measure, *_PROFILER)),
+    Row("metrics", _WHOLE, partial(measure, *_METRICS)),
+]

@@ -1,6 +1,8 @@
 """HTTP/2 frames and gRPC messages that no real client would send."""
 
 import gzip
+import random
+import re
 import struct
 import time
 from contextlib import suppress
@@ -64,10 +66,22 @@ class Peer:
         return f"{trailers['grpc-status']} {trailers.get('grpc-message', '')}"
 
 
+def work_bytes(server):
+    return int(re.search(rb"^batchd_work_memory_bytes (\d+)", server.client.get("/metrics").body, re.M)[1])
+
+
+def wait_until_nothing_is_held(server):
+    deadline = time.monotonic() + 30
+    while work_bytes(server):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
 @pytest.fixture(scope="module")
 def server():
     with Server(ECHO, {"server.max_request_size": "1MiB"}) as server:
         yield server
+        wait_until_nothing_is_held(server)
 
 
 def nested(depth):
@@ -174,3 +188,46 @@ def test_a_stream_that_is_not_read_is_held_back_and_loses_nothing(serve):
         peer.send(*(frame(WINDOW_UPDATE, stream, (1 << 30).to_bytes(4)) for stream in (0, 1)))
         assert peer.status() == "0 "
     assert server.client.stats("echo")["inference_stats"]["success"]["count"] == count
+
+
+def test_unread_failures_count_against_max_memory(server):
+    request = infer_request("missing", {}, id="x" * 500_000).SerializeToString()
+    with Peer(server) as peer:
+        peer.send(head(1, "ModelStreamInfer"), frame(DATA, 1, framed(request)))
+        peer.wait_for(DATA)
+        assert work_bytes(server) > 500_000
+
+
+@pytest.mark.heavy
+def test_floods_and_bombs_take_bounded_memory(serve):
+    server = serve(ECHO, {"server.max_request_size": "1MiB"})
+    before = server.resident_bytes("VmHWM")
+    bombs = frame(DATA, 1, CALLS["bomb"][1] * 40, END_STREAM)
+    for flood in [*FAULTS.values(), head(1, "ModelStreamInfer", GZIP) + bombs + FAULTS["short ping"]]:
+        with Peer(server) as peer:
+            peer.send(flood)
+            peer.wait_for(GOAWAY)
+    wait_until_nothing_is_held(server)
+    assert server.resident_bytes("VmHWM") - before < 32 << 20
+
+
+@pytest.mark.threaded
+def test_damaged_calls_and_departures_leave_nothing_behind(server):
+    chance = random.Random(0)
+    large = framed(infer_request("echo", {"x": normal(20_000)}).SerializeToString())
+    messages = [GOOD, GOOD, framed(gzip.compress(REQUEST), 1), large]
+    for _ in range(200):
+        with Peer(server) as peer:
+            for stream in range(1, 12, 2):
+                body = bytearray().join(chance.choices(messages, k=chance.choice([1, 1, 3])))
+                if chance.random() < 0.5:
+                    body[chance.randrange(len(GOOD))] = chance.randrange(256)
+                method = chance.choice(["ModelInfer", "ModelStreamInfer", "ModelConfig"])
+                peer.send(
+                    head(stream, method, GZIP), frame(DATA, stream, body, chance.choice([0, END_STREAM]))
+                )
+                if chance.random() < 0.3:
+                    peer.send(frame(RST_STREAM, stream, (8).to_bytes(4)))
+            peer.send(frame(PING, 0, bytes(8)))
+            peer.wait_for(PING)
+    wait_until_nothing_is_held(server)

@@ -59,24 +59,35 @@ static void free_exchange(bd_grpc_exchange *exchange)
     nd_buffer_release(exchange->memory);
 }
 
+/* A reply counts against the budget for as long as the client leaves it unread. */
+static void hold_only_reply(bd_grpc_exchange *exchange)
+{
+    bd_call *call = &exchange->call;
+    bd_message_release(&exchange->request);
+    bd_bytes_release(&exchange->id);
+    if (call->reserved == call->reply.size)
+        return;
+    bd_budget_release(&call->service->budget, call->reserved);
+    bd_budget_charge(&call->service->budget, call->reply.size);
+    call->reserved = call->reply.size;
+}
+
 static void answer(bd_grpc_exchange *exchange, bd_status status)
 {
     bd_error *outcome = &exchange->call.request.error;
     bd_bytes *reply = &exchange->call.reply;
-    if (status == BD_OK && reply->size == 0) /* as after a load */
+    if (status != BD_OK)
+        bd_call_release(&exchange->call);
+    if (status != BD_OK && exchange->method->is_streamed) {
+        bd_grpc_write_failure(outcome->message, (nd_string){exchange->id.data, exchange->id.size},
+                              bd_grpc_exchange_begin_reply(exchange));
+        status = end_reply(reply, false, outcome);
+    } else if (status == BD_OK && reply->size == 0) { /* as after a load */
         status = end_reply(bd_grpc_exchange_begin_reply(exchange), false, outcome);
-    exchange->stage = BD_GRPC_ANSWERED;
+    }
     outcome->status = status;
-    bd_message_release(&exchange->request);
-    if (status == BD_OK)
-        return;
-
-    bd_call_release(&exchange->call);
-    if (!exchange->method->is_streamed)
-        return;
-    bd_grpc_write_failure(outcome->message, (nd_string){exchange->id.data, exchange->id.size},
-                          bd_grpc_exchange_begin_reply(exchange));
-    outcome->status = end_reply(reply, false, outcome);
+    exchange->stage = BD_GRPC_ANSWERED;
+    hold_only_reply(exchange);
 }
 
 static void finish(bd_call *call)

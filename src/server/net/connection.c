@@ -6,6 +6,7 @@
 
 enum {
     MOST_REFUSED = 32, /* clients being told that there is no room; any more are just closed */
+    KEEPALIVE_SECONDS = 60,
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
 };
@@ -160,6 +161,9 @@ static void change_protocol(bd_connection *connection)
     bd_connections *connections = connection->connections;
     connection->protocol->close(connection->session);
     connection->protocol = connections->alternative;
+    /* A call may rightly be silent for days, so only the kernel can tell that its client has vanished. */
+    if (connection->socket.handle.type == UV_TCP)
+        uv_tcp_keepalive(&connection->socket.tcp, true, KEEPALIVE_SECONDS);
     connection->session = connection->protocol->open(connection, connections->context);
     if (!connection->session)
         bd_connection_close(connection);
