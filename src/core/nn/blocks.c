@@ -7,6 +7,8 @@ enum {
     BLOCKS_PER_THREAD = 4,
     FEWEST_ROWS = 4 * ND_TILE_ROWS, /* that make it worth reading the weights */
     PRODUCTS_PER_CYCLE = 16,
+    SWEEP_ROWS = 2,
+    SWEEP_PANELS = 4, /* the widest tile */
 };
 
 /* The size of nearly equal parts of at most `most`, as a multiple of `unit`. */
@@ -77,11 +79,32 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end)
     }
 }
 
+static bool should_sweep_back(const nd_grid_product *product, const nd_blocks *blocks)
+{
+    if (!product->sweeps_back || blocks->count > 1 || blocks->rows > SWEEP_ROWS)
+        return false;
+    bool back = atomic_load_explicit(product->sweeps_back, memory_order_relaxed);
+    atomic_store_explicit(product->sweeps_back, !back, memory_order_relaxed);
+    return back;
+}
+
+static void sweep_back(grid_job *job)
+{
+    nd_blocks *blocks = &job->blocks;
+    blocks->block_columns = (int64_t)SWEEP_PANELS * job->product->kernels->panel_width;
+    blocks->count = blocks->across = bd_ceil_div(blocks->columns, blocks->block_columns);
+    for (int64_t index = blocks->count; index > 0; index--)
+        multiply_blocks(job, index - 1, index);
+}
+
 void nd_grid_multiply(const nd_grid_product *product)
 {
     int64_t rows = product->size[0] * product->size[1] * product->size[2];
     if (rows == 0 || product->matrix.columns == 0)
         return;
     grid_job job = {product, nd_blocks_for(&product->matrix, rows, product->kernels->panel_width)};
-    nd_parallel_for(job.blocks.count, job.blocks.block_work, multiply_blocks, &job);
+    if (should_sweep_back(product, &job.blocks))
+        sweep_back(&job);
+    else
+        nd_parallel_for(job.blocks.count, job.blocks.block_work, multiply_blocks, &job);
 }

@@ -1,6 +1,8 @@
 /* src/core/nn/blocks.h: cuts a product into blocks that suit the cache and the idle workers. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "core/nn/kernels.h"
 
 typedef struct nd_blocks {
@@ -25,6 +27,9 @@ typedef struct nd_grid_product {
     int64_t size[3], step[3]; /* of images, lines and the rows in a line */
     nd_runs runs;
     nd_output output;
+    /* Optional: flipped by each product of a row or two. Those wait on the weights, so they sweep them
+     * there and back, and start with what the last sweep left in the cache. */
+    atomic_bool *sweeps_back;
 } nd_grid_product;
 
 void nd_grid_multiply(const nd_grid_product *product);

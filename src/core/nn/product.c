@@ -6,6 +6,7 @@
 struct nd_packed {
     const nd_nn_kernels *kernels;
     nd_matrix matrix;
+    atomic_bool sweeps_back; /* a hint that changes no result, so even a const one may write it */
 };
 
 bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
@@ -46,6 +47,7 @@ static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_
     BD_TRY(nd_check_floats("the input", x, rows * matrix->depth, err));
     nd_grid_product product = {weights->kernels, *matrix, x->data, {1, 1, rows}, {0, 0, matrix->depth}};
     BD_TRY(nd_output_from(out, epilogue, &product.output, err));
+    product.sweeps_back = (atomic_bool *)&weights->sweeps_back;
     nd_grid_multiply(&product);
     return BD_OK;
 }
