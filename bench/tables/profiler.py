@@ -64,7 +64,7 @@ def measure(files: str, lines: str) -> Result:
 
 
 def summary(results: Sequence[Result]) -> str:
-    return f"Of the instructions, {' and '.join(f'{result.ratio:.2%}' for result in results)}."
+    return f"As shares of a request: {' and '.join(f'{result.ratio:.2%}' for result in results)}."
 
 
 _WHOLE = "the whole of an mlp request"

@@ -59,19 +59,6 @@ static void free_exchange(bd_grpc_exchange *exchange)
     nd_buffer_release(exchange->memory);
 }
 
-/* A reply counts against the budget for as long as the client leaves it unread. */
-static void hold_only_reply(bd_grpc_exchange *exchange)
-{
-    bd_call *call = &exchange->call;
-    bd_message_release(&exchange->request);
-    bd_bytes_release(&exchange->id);
-    if (call->reserved == call->reply.size)
-        return;
-    bd_budget_release(&call->service->budget, call->reserved);
-    bd_budget_charge(&call->service->budget, call->reply.size);
-    call->reserved = call->reply.size;
-}
-
 static void answer(bd_grpc_exchange *exchange, bd_status status)
 {
     bd_error *outcome = &exchange->call.request.error;
@@ -87,7 +74,9 @@ static void answer(bd_grpc_exchange *exchange, bd_status status)
     }
     outcome->status = status;
     exchange->stage = BD_GRPC_ANSWERED;
-    hold_only_reply(exchange);
+    bd_message_release(&exchange->request);
+    bd_bytes_release(&exchange->id);
+    bd_call_hold(&exchange->call, reply->size); /* for as long as the client leaves it unread */
 }
 
 static void finish(bd_call *call)
@@ -145,8 +134,9 @@ bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange)
     return &exchange->call;
 }
 
-static bd_status inflate_body(bd_call *call, size_t limit, bd_infer *account, bd_error *err)
+static bd_status inflate_body(bd_call *call, bd_infer *account, bd_error *err)
 {
+    size_t limit = bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE);
     BD_AUTO_BYTES compressed = call->body;
     call->body = (bd_bytes){0};
     return bd_inflate(account, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
@@ -159,8 +149,7 @@ static void unpack(uv_work_t *work)
     bd_call *call = &exchange->call;
     bd_error *err = &call->request.error;
     bd_infer account = {.budget = &call->service->budget, .reserved = call->reserved};
-    bd_status status =
-        exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(call, exchange->limit, &account, err);
+    bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(call, &account, err);
     size_t wire_bytes = account.reserved;
     exchange->request_size = call->body.size;
     if (status == BD_OK)
@@ -199,7 +188,6 @@ void bd_grpc_exchange_start(bd_grpc_exchange *exchange)
 {
     bd_service *service = exchange->call.service;
     exchange->work.data = exchange;
-    exchange->limit = bd_config_number(service->config, BD_KEY_MAX_REQUEST_SIZE);
     if (exchange->encoding == BD_IDENTITY && exchange->call.body.size <= BD_GRPC_LIGHT_SIZE) {
         unpack(&exchange->work);
         run(exchange);

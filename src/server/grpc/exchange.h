@@ -37,8 +37,8 @@ struct bd_grpc_exchange {
     bd_grpc_stage stage;
     bd_encoding encoding; /* of this request, and of its reply unless that is short */
     bd_message request;
-    size_t request_size, limit; /* inflated; the limit is copied, since only the loop may read the config */
-    bd_bytes id;                /* of a streamed request, to go with its failure */
+    size_t request_size; /* inflated */
+    bd_bytes id;         /* of a streamed request, to go with its failure */
 
     bool is_offered;               /* its reply is waiting for the client */
     void (*answered)(void *owner); /* NULL once it is abandoned */

@@ -101,12 +101,6 @@ static void drop_oldest(bd_grpc_stream *stream)
     bd_grpc_exchange_abandon(oldest);
 }
 
-static void drop_backlog(bd_grpc_stream *stream)
-{
-    bd_budget_release(&stream->channel->service->budget, stream->backlog.size);
-    bd_bytes_release(&stream->backlog);
-}
-
 static void drop_work(bd_grpc_stream *stream)
 {
     while (stream->exchanges)
@@ -114,7 +108,8 @@ static void drop_work(bd_grpc_stream *stream)
     stream->receiving = NULL;
     stream->prefix_size = 0;
     if (stream->backlog.size)
-        drop_backlog(stream);
+        bd_budget_release(&stream->channel->service->budget, stream->backlog.size);
+    bd_bytes_release(&stream->backlog);
 }
 
 void bd_grpc_stream_free(bd_grpc_stream *stream)

@@ -35,8 +35,7 @@ bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err)
     return bd_bytes_room(&call->body, more + BODY_SLACK) ? BD_OK : bd_no_memory(err);
 }
 
-/* Sets the call's share of the budget to memory that it holds already. */
-static void hold(bd_call *call, size_t bytes)
+void bd_call_hold(bd_call *call, size_t bytes)
 {
     size_t before = call->reserved + call->infer.reserved;
     if (bytes > before)
@@ -50,7 +49,7 @@ static void hold(bd_call *call, size_t bytes)
 void bd_call_drop_body(bd_call *call)
 {
     bd_bytes_release(&call->body);
-    hold(call, call->infer.id.size);
+    bd_call_hold(call, call->infer.id.size);
 }
 
 static bd_status encode(bd_call *call, bd_error *err)
@@ -86,7 +85,7 @@ static void conclude(bd_request *request)
         bd_bytes_release(&call->reply);
     bd_bytes_release(&call->body);
     bd_infer_release(&call->infer);
-    hold(call, call->reply.size);
+    bd_call_hold(call, call->reply.size);
     hand_back(call);
 }
 
@@ -214,7 +213,7 @@ void bd_call_release(bd_call *call)
 {
     bd_bytes_release(&call->body);
     bd_bytes_release(&call->reply);
-    hold(call, 0);
+    bd_call_hold(call, 0);
 }
 
 void bd_calls_settle(bd_service *service)

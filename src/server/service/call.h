@@ -44,6 +44,9 @@ static inline size_t bd_call_body_room(const bd_call *call)
     return call->reserved - call->body.size;
 }
 
+/* Sets the call's share of the budget to memory that it holds already. */
+void bd_call_hold(bd_call *call, size_t bytes);
+
 /* Gives the body's memory back. */
 void bd_call_drop_body(bd_call *call);
 
