@@ -202,7 +202,7 @@ static void write_process(const bd_service *service, bd_bytes *out)
          bd_service_check_ready(service, &ignored) == BD_OK},
         {{"batchd_work_memory_bytes", "gauge", "Memory held by work in flight."}, service->budget.used},
         {{"batchd_work_memory_limit_bytes", "gauge", "The value of max_memory."}, service->budget.limit},
-        {{"batchd_allocator_live_bytes", "gauge", "Memory in use, weights included."}, allocator.live_bytes},
+        {{"batchd_allocator_live_bytes", "gauge", "Memory of arrays and buffers."}, allocator.live_bytes},
         {{"batchd_allocator_cached_bytes", "gauge", "Memory kept for reuse."}, allocator.cached_bytes},
         {{"batchd_allocator_hits_total", "counter", "Allocations met from the cache."}, allocator.hits},
         {{"batchd_allocator_misses_total", "counter", "Allocations met by the system."}, allocator.misses},
