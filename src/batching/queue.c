@@ -146,7 +146,7 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
     const bd_line *line = &queue->line;
     if (!line->first)
         return false;
-    if (queue->policy.max_delay_ns == 0 || queue->is_closed || fullness(queue, &line->load, line->first) >= 1)
+    if (queue->policy.max_delay_ns == 0 || fullness(queue, &line->load, line->first) >= 1)
         return true;
     if (queue->policy.enough_rows && line->load.rows >= queue->policy.enough_rows)
         return true;
@@ -213,10 +213,10 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
     bd_batch_notify(&ended);
 }
 
-void bd_queue_close(bd_queue *queue)
+void bd_queue_hurry(bd_queue *queue)
 {
     pthread_mutex_lock(&queue->scheduler->lock);
-    queue->is_closed = true;
+    queue->policy.max_delay_ns = 0;
     if (queue->line.first)
         bd_scheduler_post(queue->scheduler);
     pthread_mutex_unlock(&queue->scheduler->lock);

@@ -34,7 +34,7 @@ BD_MUST_USE bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *run
  * from any thread, and from inside this call only in BD_MODE_INPLACE. Follow it with
  * bd_scheduler_flush. The request's wait is counted from now_ns, a recent bd_now_ns().
  * On failure done is not called: BD_OVERLOADED if the queue or the memory budget is full,
- * BD_TOO_LARGE if the budget could never hold it, BD_UNAVAILABLE once closed. *err may be the
+ * BD_TOO_LARGE if the budget could never hold it, BD_UNAVAILABLE once aborted. *err may be the
  * request's own. */
 BD_MUST_USE bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err);
 
@@ -42,10 +42,10 @@ BD_MUST_USE bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint
  * does nothing, and the request ends as it would have, or has ended. */
 void bd_queue_cancel(bd_queue *queue, bd_request *request);
 
-/* Refuses further requests. Those accepted still run, and no longer wait for company. */
-void bd_queue_close(bd_queue *queue);
+/* From now on no request waits for company, as when little more can come. */
+void bd_queue_hurry(bd_queue *queue);
 
-/* Closes it, and ends the requests that wait with BD_UNAVAILABLE, from inside this call. */
+/* Refuses further requests, and ends the requests that wait with BD_UNAVAILABLE, from inside this call. */
 void bd_queue_abort(bd_queue *queue);
 
 /* Counts a request for this queue that failed before it could be submitted. */

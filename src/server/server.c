@@ -52,7 +52,7 @@ static void before_sleep(uv_prepare_t *handle)
     if (!s->are_queues_closed && !s->service.decoding_count &&
         !bd_connections_are_receiving(&s->connections)) {
         s->are_queues_closed = true;
-        bd_repository_each_queue(&s->service.repository, bd_queue_close);
+        bd_repository_each_queue(&s->service.repository, bd_queue_hurry);
         settle(s);
     }
     if (!s->connections.all && !s->service.call_count)

@@ -246,15 +246,15 @@ static void large_batches_are_counted_under_the_power_of_two_below(BD_UNUSED voi
     }
 }
 
-static void closing_finishes_what_was_accepted_and_refuses_the_rest(BD_UNUSED void **state)
+static void in_a_hurried_queue_no_request_waits_for_company(BD_UNUSED void **state)
 {
     toy *model = new_model((bd_batch_policy){.max_delay_ns = HOUR_NS});
     call *accepted = send_call(model, 1);
 
-    bd_queue_close(model->queue);
+    bd_queue_hurry(model->queue);
 
     assert_answered(accepted);
-    assert_int_equal(try_submit(new_call(model, 1)), BD_UNAVAILABLE);
+    assert_answered(send_call(model, 1));
 }
 
 static void aborting_fails_what_waits_and_finishes_what_runs(BD_UNUSED void **state)
@@ -289,7 +289,7 @@ int main(void)
         TEST(a_failing_request_leaves_its_neighbours_and_the_worker_alive),
         TEST(stats_count_rows_batches_and_each_kind_of_failure),
         TEST(large_batches_are_counted_under_the_power_of_two_below),
-        TEST(closing_finishes_what_was_accepted_and_refuses_the_rest),
+        TEST(in_a_hurried_queue_no_request_waits_for_company),
         TEST(aborting_fails_what_waits_and_finishes_what_runs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,6 @@
 """Lays out model repositories as Triton has them."""
 
 import json
-import time
 
 import numpy as np
 
@@ -37,10 +36,3 @@ def added_by(client, model):
 
 def index(server):
     return server.client.post("/v2/repository/index").checked().json()
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)

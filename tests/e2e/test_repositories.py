@@ -5,9 +5,11 @@ import re
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 from google.protobuf import json_format, text_format
-from repositories import REQUEST, X, added_by, adder, index, lay_out, wait_until
+from repositories import REQUEST, X, added_by, adder, index, lay_out
 from tritonclient.grpc import model_config_pb2
+from wire import ZEROS, data_of, tensor, wait_until
 
 from tools.harness import InferError, model_from_text, run_batchd
 
@@ -45,10 +47,10 @@ def test_a_config_is_read_as_protobuf_reads_it(serve, tmp_path, saved):
     expected = text_format.Parse(PEOPLES, model_config_pb2.ModelConfig())
     expected.backend, expected.default_model_filename = "onnxruntime", "model.onnx"
     served = config_of(server, "m")
-    sample = served["model_warmup"][0]["inputs"]["x"]
-    del sample["random_data"], sample["input_data_file"]
 
     assert json_format.ParseDict(served, model_config_pb2.ModelConfig()) == expected
+    with triton.InferenceServerClient(server.address) as client:
+        assert client.get_model_config("m").config == expected
     assert "warning" not in server.log
 
 
@@ -82,10 +84,13 @@ def test_the_model_may_have_another_name_or_be_a_folder(serve, tmp_path):
         "a/config.pbtxt": 'default_model_filename: "net.onnx"',
         "a/3/net.onnx": adder(3),
         "b/1/model.onnx/model.onnx": adder(5),
+        "c.onnx/model.onnx": adder(6),
+        "d.onnx/2/model.onnx": adder(7),
     }
     server = serve(lay_out(tmp_path, files))
 
-    assert [added_by(server.client, name) for name in "ab"] == [("3", 3), ("1", 5)]
+    answers = [added_by(server.client, name) for name in [*"abc", "d.onnx"]]
+    assert answers == [("3", 3), ("1", 5), ("1", 6), ("2", 7)]
 
 
 def test_clients_see_the_configs_shapes_and_outputs(serve, tmp_path):
@@ -128,6 +133,33 @@ def test_lists_that_are_left_out_come_from_the_model(serve, tmp_path):
     assert server.infer("m", inputs)["total"].tolist() == [[4], [4]]
 
 
+@pytest.mark.parametrize(
+    ("config", "size"),
+    [
+        ('input { name: "x" dims: 3 }', 4),
+        ('output { name: "y" dims: 3 }', 4),
+        ('output { name: "y" dims: [-1, 3] }', 0),
+    ],
+)
+def test_one_list_may_count_on_the_batch_axis_that_triton_adds(serve, tmp_path, config, size):
+    server = serve(lay_out(tmp_path, {"m/config.pbtxt": config, "m/1/model.onnx": adder(1)}))
+
+    assert config_of(server, "m")["max_batch_size"] == size
+    assert server.infer("m", {"x": X})["y"].tolist() == (X + 1).tolist()
+
+
+def test_classes_that_outgrow_max_memory_are_refused(serve):
+    server = serve({"zeros": ZEROS}, {"server.max_memory": "8MiB"})
+
+    def classify(count):
+        outputs = [{"name": "y", "parameters": {"classification": 1}}]
+        request = {"inputs": [tensor([count], None, "INT64", "size")], "outputs": outputs}
+        return server.client.post("/v2/models/zeros/infer", request)
+
+    assert data_of(classify(100_000)) == ["0.000000:0"]
+    assert "classes are too large" in classify(1_000_000).json()["error"]
+
+
 def test_other_settings_are_named_and_other_backends_skipped(serve, tmp_path):
     files = {
         "m/config.pbtxt": """instance_group [{ count: 2, kind: KIND_GPU, gpus: [0, 1] }]
@@ -163,6 +195,8 @@ WARMUP = 'model_warmup { name: "w" inputs { key: "x" value { data_type: TYPE_FP3
 MISTAKES = [
     ("\nmax_batch_size 8", "2:16: expected ':'"),
     ("max_batch_size: 2147483648", "1:17: max_batch_size: expected a whole number"),
+    ("max_batch_size: -1", "1:17: max_batch_size: expected a whole number, not negative"),
+    ("version_policy { all {} latest {} }", "1:32: expected only one of all and latest"),
     ("max_batch_size: [1]", "expected one value"),
     ("max_batch_size: 1\r\nmax_batch_size: 2", "2:1: max_batch_size is given twice"),
     ("name: m", "1:7: name: expected a string in quotes"),
@@ -180,8 +214,8 @@ MISTAKES = [
     ('input { name: "x" dims: [1, 4] reshape { shape: [1, 3] } }', "[1,4] cannot be reshaped to [1,3]"),
     ('output [{ name: "y" }, { name: "y" }]', '1:24: output "y": it is listed twice'),
     ('output { name: "y" label_filename: "absent" }', "absent: No such file"),
-    ('output { name: "y" label_filename: "../outside" }', "expected a file inside the model's folder"),
-    ('default_model_filename: "../../outside"', "expected a file inside the model's folder"),
+    ('output { name: "y" label_filename: "../outside" }', "1:36: expected a file inside the model's folder"),
+    ('default_model_filename: "../../outside"', "1:25: expected a file inside the model's folder"),
     ("version_policy { specific { versions: 5 } }", "1:16: version_policy: none of the versions"),
     ("dynamic_batching { priority_levels: 2 }", "1:18: default_priority_level must be"),
     (WARMUP % 'input_data_file: "short"', '1:14: model_warmup "w": input "x": expected 12 bytes'),
@@ -203,7 +237,8 @@ def test_warm_up_runs_before_the_model_is_ready_and_is_not_counted(serve, tmp_pa
     config = """max_batch_size: 4 model_warmup { batch_size: 3 count: 2
         inputs { key: "i" value { data_type: TYPE_INT64 dims: 1 input_data_file: "i" } } }"""
     lay_out(
-        tmp_path, {"m/config.pbtxt": config, "m/1/model.onnx": model, "m/warmup/i": np.int64(2).tobytes()}
+        tmp_path,
+        {"m/config.pbtxt": config, "m/1/model.onnx": model, "m/warmup/i": np.int64([2, 9]).tobytes()},
     )
     assert serve(tmp_path).client.stats("m")["inference_count"] == 0
 

@@ -1,6 +1,7 @@
 """Loading, replacing and unloading models while the server runs."""
 
 import json
+import re
 import shutil
 import signal
 import threading
@@ -10,9 +11,12 @@ from contextlib import contextmanager
 import numpy as np
 import onnx
 import pytest
-from repositories import added_by, adder, index, lay_out, wait_until
+import tritonclient.grpc as triton
+from repositories import REQUEST, X, added_by, adder, index, lay_out
+from tritonclient.utils import InferenceServerException
+from wire import IN_PAIRS, data_of, post, queued, wait_until
 
-from tools.harness import ROOT, InferError, model_from_text, run_batchd
+from tools.harness import ROOT, InferError, model_from_text, normal, run_batchd
 
 pytestmark = pytest.mark.threaded
 
@@ -38,20 +42,29 @@ def with_weights(amount, folder):
     return folder / "weights"
 
 
+def added_over_grpc(client, model):
+    result = client.infer(model, [triton.InferInput("x", X.shape, "FP32").set_data_from_numpy(X)])
+    return result.get_response().model_version, float((result.as_numpy("y") - X).mean())
+
+
 @contextmanager
 def traffic(server):
     """Yields the set of answers so far. A failed request fails the test."""
     answers, stop = set(), threading.Event()
 
-    def send():
-        with server.connect() as client:
+    def send(connect, ask):
+        with connect() as client:
             for _ in range(200_000):
-                answers.add(added_by(client, "m"))
+                answers.add(ask(client, "m"))
                 if stop.is_set():
                     return
 
+    protocols = [
+        (server.connect, added_by),
+        (lambda: triton.InferenceServerClient(server.address), added_over_grpc),
+    ]
     with ThreadPoolExecutor(4) as pool:
-        senders = [pool.submit(send) for _ in range(4)]
+        senders = [pool.submit(send, *protocol) for protocol in protocols * 2]
         try:
             yield answers
         finally:
@@ -122,6 +135,49 @@ def test_only_the_versions_that_changed_are_loaded(serve, tmp_path):
 
     stats = server.client.get("/v2/models/m/stats").json()["model_stats"]
     assert [(version["version"], version["inference_count"]) for version in stats] == [("1", 1), ("2", 0)]
+
+
+@pytest.mark.parametrize("action", ["load", "unload"])
+def test_a_version_that_leaves_stops_waiting_for_company(serve, tmp_path, action):
+    server = serve(lay_out(tmp_path, {"m/1/model.onnx": adder(1)}), CONTROL | IN_PAIRS)
+    with queued(server, post(json.dumps(REQUEST).encode(), model="m")) as waiting:
+        lay_out(tmp_path, {"m/2/model.onnx": adder(2)})
+        server.client.post(f"/v2/repository/models/m/{action}").checked()
+
+        assert data_of(waiting.reply()) == [2, 5, 3]
+
+
+def test_a_load_call_sees_new_weights_beside_a_lone_file(serve, tmp_path):
+    weights = with_weights(1, tmp_path / "folder")
+    server = serve(weights.with_name("model.onnx").rename(weights.with_name("m.onnx")), CONTROL)
+    weights.write_bytes(np.float32([2] * 3).tobytes())
+    load(server).checked()
+
+    assert added_by(server.client, "m") == ("1", 2)
+
+
+def test_unloading_needs_neither_the_files_nor_a_known_name(serve, tmp_path):
+    server = serve(lay_out(tmp_path, {"m.onnx": adder(1)}) / "m.onnx", CONTROL)
+    (tmp_path / "m.onnx").unlink()
+
+    for name in ["absent", "m"]:
+        server.client.post(f"/v2/repository/models/{name}/unload").checked()
+    assert server.client.get("/v2/models/m/ready").status == 404
+
+
+def test_unloading_gives_the_weights_back(serve):
+    model = model_from_text(
+        "(int64[N] x) => (float[N,4000] y) { y = Gather(w, x) }", {"w": normal(999, 4000)}
+    )
+    server = serve({"m": model}, CONTROL)
+
+    def held_bytes():
+        page = server.client.get("/metrics").body
+        return sum(map(int, re.findall(rb"\nbatchd_allocator_\w+_bytes (\d+)", page)))
+
+    assert held_bytes() > 15e6
+    server.client.post("/v2/repository/models/m/unload").checked()
+    assert held_bytes() < 1e6
 
 
 def test_sighup_adds_and_removes_models(serve, tmp_path):
@@ -200,6 +256,24 @@ def test_a_name_cannot_leave_the_repository(serve, tmp_path):
 
     assert [load(server, name).status for name in names] == [404] * len(names)
     assert [entry["name"] for entry in index(server)] == ["m"]
+
+
+def test_a_load_calls_config_is_small_and_reads_nothing_beside_a_lone_file(serve, tmp_path):
+    lay_out(tmp_path, {"m.onnx": adder(1), "secret": "a", "warmup/secret": bytes(12)})
+    server = serve(tmp_path / "m.onnx", CONTROL)
+    sample = {"data_type": "TYPE_FP32", "dims": [1, 3], "input_data_file": "secret"}
+
+    for config in [
+        {"output": [{"name": "y", "label_filename": "secret"}]},
+        {"model_warmup": [{"inputs": {"x": sample}}]},
+    ]:
+        assert "no folder of its own" in load(server, config=json.dumps(config)).json()["error"]
+    load(server, config=server.client.get("/v2/models/m/config").body.decode()).checked()
+    with (
+        triton.InferenceServerClient(server.address) as client,
+        pytest.raises(InferenceServerException, match="may have 1048576 bytes"),
+    ):
+        client.load_model("m", config=" " * 2**21)
 
 
 def test_a_slow_load_holds_up_neither_requests_nor_shutdown(serve, tmp_path):

@@ -72,6 +72,11 @@ static void write_class(bd_bytes *text, const nd_array *wide, int64_t place, siz
     }
 }
 
+static bd_status refuse_size(size_t limit, bd_error *err)
+{
+    return bd_fail(err, BD_TOO_LARGE, "its classes are too large: max_memory allows %zu bytes", limit);
+}
+
 /* Writes the strings back to back, and their sizes to `strings`. */
 static bd_status write_rows(const nd_array *wide, int64_t classes, const nd_array *strings,
                             const bd_labels *labels, bd_bytes *text, bd_error *err)
@@ -91,8 +96,7 @@ static bd_status write_rows(const nd_array *wide, int64_t classes, const nd_arra
         }
     }
     if (text->is_over_limit)
-        return bd_fail(err, BD_TOO_LARGE, "its classes are too large: max_memory allows %zu bytes",
-                       text->limit);
+        return refuse_size(text->limit, err);
     return text->has_failed ? bd_no_memory(err) : BD_OK;
 }
 
@@ -106,6 +110,13 @@ bd_status bd_classify(nd_array *scores, uint64_t count, bool has_batch_axis, con
     int64_t classes = nd_shape_span(&scores->shape, has_batch_axis, scores->shape.rank);
     int64_t kept = (int64_t)BD_MIN(count, (uint64_t)classes);
     nd_dtype type = scores->dtype == ND_U64 ? ND_U64 : ND_TYPE(scores->dtype) & ND_INTEGERS ? ND_I64 : ND_F64;
+
+    /* Widened scores, one row's order, and the strings twice: many times the size of small scores. */
+    double rows = has_batch_axis ? (double)scores->shape.dims[0] : 1;
+    if (limit &&
+        (rows + 1) * (double)classes * sizeof(int64_t) + 2 * rows * (double)kept * sizeof(nd_string) >
+            (double)limit)
+        return refuse_size(limit, err);
 
     ND_AUTO wide = {0};
     ND_AUTO strings = {0};

@@ -27,14 +27,14 @@ void *bd_tree_new_message(bd_tree *tree, const ProtobufCMessageDescriptor *schem
     return message;
 }
 
-bd_text_place *bd_tree_place(const void *message)
+bd_text_place *bd_tree_place(const void *item)
 {
-    return &((block *)((const char *)message - offsetof(block, data)))->place;
+    return &((block *)((const char *)item - offsetof(block, data)))->place;
 }
 
-bd_status bd_tree_blame(const bd_tree *tree, const void *message, bd_error *err)
+bd_status bd_tree_blame(const bd_tree *tree, const void *item, bd_error *err)
 {
-    const bd_text_place *place = bd_tree_place(message);
+    const bd_text_place *place = bd_tree_place(item);
     return place->line ? bd_error_prefix(err, "%s:%d:%d", tree->origin, place->line, place->column)
                        : bd_error_prefix(err, "%s", tree->origin);
 }
@@ -125,7 +125,9 @@ void bd_tree_write_json(const ProtobufCMessage *message, bd_bytes *out)
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
         const void *value = base + field->offset;
         bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED;
-        if (!is_list && field->type == PROTOBUF_C_TYPE_MESSAGE && !*(void *const *)value)
+        if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF
+                ? *(const uint32_t *)(base + field->quantifier_offset) != field->id
+                : !is_list && field->type == PROTOBUF_C_TYPE_MESSAGE && !*(void *const *)value)
             continue;
         bd_bytes_text(out, separator);
         bd_bytes_text(out, field->name);

@@ -1,5 +1,6 @@
 /* src/server/codec/tree.h: a protobuf message as text. It is read from protobuf's text format or from
- * JSON, and written as JSON. The schema is proto3, without floats, bytes or oneofs. */
+ * JSON, and written as JSON. The schema is proto3, without floats or bytes, and its int32 fields are sizes.
+ */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -22,10 +23,11 @@ BD_MUST_USE bd_status bd_tree_read(bd_tree *tree, const ProtobufCMessageDescript
 void *bd_tree_allocate(bd_tree *tree, size_t size);
 void *bd_tree_new_message(bd_tree *tree, const ProtobufCMessageDescriptor *schema);
 
-/* Puts the place where one of the tree's messages began before the error. Returns its status. */
-bd_status bd_tree_blame(const bd_tree *tree, const void *message, bd_error *err);
+/* Puts the place where one of the tree's messages, or strings that are not empty, began before the error.
+ * Returns its status. */
+bd_status bd_tree_blame(const bd_tree *tree, const void *item, bd_error *err);
 
-/* Defaults are written out, enums by name, and messages that are absent not at all. */
+/* Defaults are written out, enums by name, and absent messages and alternatives not at all. */
 void bd_tree_write_json(const ProtobufCMessage *message, bd_bytes *out);
 
 void bd_tree_release(bd_tree *tree);
@@ -36,6 +38,6 @@ void bd_tree_release(bd_tree *tree);
 typedef struct bd_text_place {
     int line, column; /* from 1; 0 for what was not read from text */
 } bd_text_place;
-bd_text_place *bd_tree_place(const void *message);
+bd_text_place *bd_tree_place(const void *item);
 size_t bd_field_size(const ProtobufCFieldDescriptor *field);
 bool bd_field_is_map(const ProtobufCFieldDescriptor *field);

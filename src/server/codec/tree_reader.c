@@ -178,16 +178,16 @@ static bool is_name(const char *typed, const char *known)
 
 static bd_status store_integer(reader *r, field_info *field, void *value)
 {
-    bool is_signed = field->type == PROTOBUF_C_TYPE_INT32 || field->type == PROTOBUF_C_TYPE_INT64;
+    bool is_signed = field->type == PROTOBUF_C_TYPE_INT64;
     const char *text = r->token.data;
     char *end;
     errno = 0;
     uint64_t number = is_signed ? (uint64_t)strtoll(text, &end, 0) : strtoull(text, &end, 0);
-    bool fits =
-        bd_field_size(field) == 8 || number == (is_signed ? (uint64_t)(int32_t)number : (uint32_t)number);
+    size_t bits = 8 * bd_field_size(field) - (field->type == PROTOBUF_C_TYPE_INT32);
+    bool fits = bits == 64 || number >> bits == 0;
     if (end == text || *end || errno || !fits || (!is_signed && strchr(text, '-')))
         return fail(r, "%s: expected a whole number%s of at most %zu bits, but got \"%.100s\"", field->name,
-                    is_signed ? "" : ", not negative,", 8 * bd_field_size(field), text);
+                    is_signed ? "" : ", not negative,", bits, text);
     memcpy(value, &number, bd_field_size(field));
     return BD_OK;
 }
@@ -232,6 +232,7 @@ static bd_status store_token(reader *r, field_info *field, void *value)
     char *copy = bd_tree_allocate(r->tree, r->token.size);
     if (!copy)
         return bd_no_memory(r->err);
+    *bd_tree_place(copy) = r->token_place;
     *(char **)value = memcpy(copy, r->token.data, r->token.size);
     return BD_OK;
 }
@@ -314,10 +315,23 @@ static bd_status read_value(reader *r, char *message, field_info *field)
     return value ? store_token(r, field, value) : bd_no_memory(r->err);
 }
 
+static bd_status choose(reader *r, char *message, field_info *field)
+{
+    const ProtobufCMessageDescriptor *schema = ((ProtobufCMessage *)message)->descriptor;
+    uint32_t *chosen = (uint32_t *)(message + field->quantifier_offset);
+    if (*chosen)
+        return fail(r, "expected only one of %s and %s",
+                    protobuf_c_message_descriptor_get_field(schema, *chosen)->name, field->name);
+    *chosen = field->id;
+    return BD_OK;
+}
+
 static bd_status read_values(reader *r, char *message, field_info *field)
 {
     if (r->is_json && peek(r) == 'n')
         return read_token(r, "null");
+    if (field && field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
+        BD_TRY(choose(r, message, field));
     if (!take(r, '['))
         return read_value(r, message, field);
     if (field && field->label != PROTOBUF_C_LABEL_REPEATED)

@@ -46,6 +46,16 @@ static nd_string stem(const char *file_name)
     return (nd_string){file_name, has_suffix ? size - suffix : size};
 }
 
+/* NAME.onnx may be a folder that stands for the file. One laid out for Triton keeps its whole name. */
+static nd_string folder_name(const char *folder, const char *name)
+{
+    if (stem(name).size == strlen(name) || has_entry(folder, BD_CONFIG_FILE))
+        return bd_string(name);
+    BD_AUTO_VERSION_FILES files = {0};
+    bool has_versions = bd_files_find_versions(folder, BD_MODEL_FILE, &files) == 0 && files.are_numbered;
+    return has_versions ? bd_string(name) : stem(name);
+}
+
 static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
                             bd_error *err)
 {
@@ -69,7 +79,7 @@ static bd_status add_repository_entry(bd_catalog *catalog, const char *repositor
         return BD_OK;
     int error = bd_files_look(repository, name, path, &status);
     if (S_ISDIR(status.st_mode))
-        return add_folder(catalog, path, stem(name), false, err);
+        return add_folder(catalog, path, folder_name(path, name), false, err);
     /* A link that leads nowhere may have been a model, so it is reported as one. */
     bool is_model = error || stem(name).size < strlen(name);
     return is_model ? add_source(catalog, stem(name), path, (bd_source){.error = error}, err) : BD_OK;
@@ -125,11 +135,12 @@ bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name
     const char *own_name = basename(trimmed);
     if (strspn(own_name, ".") == strlen(own_name) && realpath(path, real))
         own_name = basename(real);
-    nd_string served_name = name ? (nd_string){name, strlen(name)} : stem(own_name);
     if (!S_ISDIR(status.st_mode))
-        return add_source(catalog, served_name, trimmed, (bd_source){.is_named = true}, err);
+        return add_source(catalog, name ? bd_string(name) : stem(own_name), trimmed,
+                          (bd_source){.is_named = true}, err);
     if (name || is_one_model(trimmed))
-        return add_folder(catalog, trimmed, served_name, true, err);
+        return add_folder(catalog, trimmed, name ? bd_string(name) : folder_name(trimmed, own_name), true,
+                          err);
     return add_repository(catalog, trimmed, err);
 }
 

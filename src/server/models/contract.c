@@ -5,7 +5,8 @@
 #include "base/log.h"
 
 enum {
-    LARGEST_LABELS = 64 << 20
+    LARGEST_LABELS = 64 << 20,
+    TRITONS_BATCH_SIZE = 4, /* for a model that it gives a batch axis unasked */
 };
 
 /* In the order of DataType. */
@@ -180,17 +181,39 @@ static bool have_free_first_axis(const bd_port *ports, size_t count)
     return true;
 }
 
+static bool leaves_out_an_axis(tensor given, const bd_port *ports, size_t count)
+{
+    size_t rank = *given.reshape ? (*given.reshape)->n_shape : *given.rank;
+    for (size_t i = 0; *given.rank && i < count; i++)
+        if (strcmp(ports[i].name, *given.name) == 0)
+            return rank + 1 == (size_t)ports[i].shape.rank;
+    return false;
+}
+
+/* Triton gives a batch axis to a model that leaves a list out, if it can have one. Ours keeps the model's own
+ * shapes, unless the other list counts on that. */
+static void complete_batch_axis(bd_contract *contract)
+{
+    bd_model_config *config = contract->config;
+    const bd_signature *model = contract->model;
+    bool is_implied = !config->max_batch_size && (!config->n_input || !config->n_output) &&
+                      have_free_first_axis(model->inputs, model->input_count) &&
+                      have_free_first_axis(model->outputs, model->output_count);
+    contract->has_batch_axis = is_implied || config->max_batch_size;
+    for (size_t i = 0; is_implied && i < config->n_input; i++)
+        if (leaves_out_an_axis(TENSOR(config->input[i]), model->inputs, model->input_count))
+            config->max_batch_size = TRITONS_BATCH_SIZE;
+    for (size_t i = 0; is_implied && i < config->n_output; i++)
+        if (leaves_out_an_axis(TENSOR(config->output[i]), model->outputs, model->output_count))
+            config->max_batch_size = TRITONS_BATCH_SIZE;
+}
+
 /* False if there is no memory. */
 static bool complete_lists(bd_contract *contract)
 {
     bd_model_config *config = contract->config;
     const bd_signature *model = contract->model;
     bd_tree *tree = &contract->tree;
-    /* Triton gives a batch axis to a model that leaves a list out, if it can have one. */
-    contract->has_batch_axis =
-        config->max_batch_size > 0 ||
-        ((!config->n_input || !config->n_output) && have_free_first_axis(model->inputs, model->input_count) &&
-         have_free_first_axis(model->outputs, model->output_count));
     if (!config->n_input) {
         config->n_input = model->input_count;
         config->input =
@@ -231,6 +254,7 @@ static bool complete_settings(bd_contract *contract, const char *name)
     if (!latest || !config->version_policy)
         return false;
     latest->num_versions = 1;
+    config->version_policy->choice_case = INFERENCE__VERSION_POLICY__CHOICE_LATEST;
     config->version_policy->latest = latest;
     return true;
 }
@@ -252,18 +276,19 @@ bd_status bd_contract_make(bd_contract *contract, const bd_survey *survey, const
     if (warns && *config->name && strcmp(config->name, survey->name) != 0)
         bd_log(BD_LOG_WARNING, "%s: name \"%s\" is ignored, and the model is served as \"%s\"", tree->origin,
                config->name, survey->name);
-    if (config->max_batch_size < 0)
-        return bd_fail(err, BD_INVALID, "%s: max_batch_size may not be negative", tree->origin);
+    complete_batch_axis(contract);
     if (!complete_settings(contract, survey->name) || !complete_lists(contract))
         return bd_no_memory(err);
 
     for (size_t i = 0; i < config->n_input; i++)
         if (bind_input(contract, config->input[i], err) != BD_OK)
             return blame_tensor(tree, config->input[i], "input", config->input[i]->name, err);
-    for (size_t i = 0; i < model->input_count; i++)
-        if (!contract->signature.inputs[i].name)
-            return bd_fail(err, BD_INVALID, "%s: the model's input \"%s\" is not listed", tree->origin,
-                           model->inputs[i].name);
+    for (size_t i = 0; i < model->input_count; i++) {
+        if (contract->signature.inputs[i].name)
+            continue;
+        bd_error_set(err, BD_INVALID, "the model's input \"%s\" is not listed", model->inputs[i].name);
+        return bd_tree_blame(tree, config->input[0], err);
+    }
     for (size_t i = 0; i < config->n_output; i++)
         if (bind_output(contract, config->output[i], survey->folder, err) != BD_OK)
             return blame_tensor(tree, config->output[i], "output", config->output[i]->name, err);

@@ -116,24 +116,10 @@ uint64_t bd_files_stamp(const char *folder, const char *name)
     return stamp_below(folder, name, 0);
 }
 
-bd_status bd_files_check_name(const char *name, bd_error *err)
-{
-    bool leaves = *name == '/';
-    for (const char *part = name; *part; part += strspn(part, "/")) {
-        size_t size = strcspn(part, "/");
-        leaves |= bd_string_is((nd_string){part, size}, "..");
-        part += size;
-    }
-    return leaves
-               ? bd_fail(err, BD_INVALID, "expected a file inside the model's folder, but got \"%s\"", name)
-               : BD_OK;
-}
-
 bd_status bd_files_read(const char *folder, const char *name, size_t limit, bd_bytes *out, bd_error *err)
 {
     char path[PATH_MAX];
     struct stat status;
-    BD_TRY(bd_files_check_name(name, err));
     int error = bd_files_look(folder, name, path, &status);
     if (error)
         return bd_fail(err, BD_INVALID, "%s: %s", path, strerror(error));

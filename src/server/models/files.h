@@ -43,9 +43,6 @@ void bd_version_files_release(bd_version_files *files);
 uint64_t bd_files_stamp(const char *folder, const char *name);
 uint64_t bd_text_stamp(nd_string text);
 
-/* BD_INVALID for a name from a config that could lead out of the model's folder. */
-BD_MUST_USE bd_status bd_files_check_name(const char *name, bd_error *err);
-
 /* Read a file whole into the empty `out`; the second leaves out a byte order mark. Errors name the file. */
 BD_MUST_USE bd_status bd_files_read(const char *folder, const char *name, size_t limit, bd_bytes *out,
                                     bd_error *err);

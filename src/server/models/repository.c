@@ -46,7 +46,7 @@ bd_status bd_repository_add(bd_repository *repository, const bd_source *source, 
 
 void bd_repository_remove(bd_repository *repository, bd_entry *entry)
 {
-    bd_versions_release(&entry->versions);
+    bd_versions_replace(&entry->versions, (bd_versions){0});
     free(entry->name);
     free(entry->path);
     free(entry->reason);

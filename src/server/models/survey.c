@@ -1,7 +1,6 @@
 #include "server/models/survey.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
 
 enum {
@@ -17,8 +16,8 @@ bd_status bd_survey_read_config(const bd_survey *survey, bool warns, bd_tree *ou
 static bd_status find_config(bd_survey *survey, const bd_source *source, const char *override, bd_error *err)
 {
     snprintf(survey->origin, sizeof survey->origin, "%s", source->path);
-    snprintf(survey->folder, sizeof survey->folder, "%s",
-             source->is_folder ? source->path : dirname(survey->origin));
+    if (override && strlen(override) > LARGEST_CONFIG)
+        return bd_fail(err, BD_TOO_LARGE, "a config may have %d bytes", LARGEST_CONFIG);
     if (override) {
         snprintf(survey->origin, sizeof survey->origin, "the load call's config");
         bd_bytes_text(&survey->config, override);
@@ -46,6 +45,44 @@ static bd_status check_kind(const bd_model_config *config, bd_error *err)
     return BD_OK;
 }
 
+static bool leaves_folder(const char *name)
+{
+    bool leaves = *name == '/';
+    for (const char *part = name; *part; part += strspn(part, "/")) {
+        size_t size = strcspn(part, "/");
+        leaves |= bd_string_is((nd_string){part, size}, "..");
+        part += size;
+    }
+    return leaves;
+}
+
+static bd_status check_file_name(const bd_tree *tree, const char *name, bool has_folder, bd_error *err)
+{
+    if (!*name || (has_folder && !leaves_folder(name)))
+        return BD_OK;
+    bd_error_set(err, BD_INVALID, "expected a file inside the model's folder, but got \"%s\"%s",
+                 bd_quote(bd_string(name)).text,
+                 has_folder ? "" : " for a model that has no folder of its own");
+    return bd_tree_blame(tree, name, err);
+}
+
+/* A load call may bring the config, so no file that it names is so much as looked at before this. */
+static bd_status check_file_names(const bd_source *source, const bd_tree *tree, bd_error *err)
+{
+    const bd_model_config *config = tree->root;
+    BD_TRY(check_file_name(tree, config->default_model_filename, true, err)); /* a lone file ignores it */
+    for (size_t i = 0; i < config->n_output; i++)
+        BD_TRY(check_file_name(tree, config->output[i]->label_filename, source->is_folder, err));
+    for (size_t i = 0; i < config->n_model_warmup; i++) {
+        for (size_t j = 0; j < config->model_warmup[i]->n_inputs; j++) {
+            const Inference__WarmupInput *input = config->model_warmup[i]->inputs[j]->value;
+            if (input && input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_INPUT_DATA_FILE)
+                BD_TRY(check_file_name(tree, input->input_data_file, source->is_folder, err));
+        }
+    }
+    return BD_OK;
+}
+
 /* Where a config names no backend, Triton goes by the name of the model's file. */
 static bd_status check_other_files(bd_survey *survey, bd_error *err)
 {
@@ -60,12 +97,10 @@ static bd_status check_other_files(bd_survey *survey, bd_error *err)
     return BD_OK;
 }
 
-static bd_status find_versions(bd_survey *survey, const bd_source *source, const bd_tree *tree, bd_error *err)
+static bd_status find_versions(bd_survey *survey, const bd_source *source, const bd_model_config *config,
+                               bd_error *err)
 {
-    const bd_model_config *config = tree->root;
     const char *filename = *config->default_model_filename ? config->default_model_filename : BD_MODEL_FILE;
-    if (bd_files_check_name(filename, err) != BD_OK)
-        return bd_error_prefix(err, "%s: default_model_filename", tree->origin);
     int error = source->is_folder ? bd_files_find_versions(source->path, filename, &survey->versions)
                                   : bd_files_add_version(&survey->versions, "1", source->path);
     if (error != ENOENT)
@@ -79,14 +114,19 @@ static bd_status find_versions(bd_survey *survey, const bd_source *source, const
 /* `place` counts from the highest version. */
 static bool is_chosen(const Inference__VersionPolicy *policy, const bd_version_file *file, size_t place)
 {
-    if (policy && policy->specific) {
+    switch (policy ? policy->choice_case : INFERENCE__VERSION_POLICY__CHOICE__NOT_SET) {
+    case INFERENCE__VERSION_POLICY__CHOICE_SPECIFIC:
         for (size_t i = 0; i < policy->specific->n_versions; i++)
             if (policy->specific->versions[i] == strtoll(file->number, NULL, 10))
                 return true;
         return false;
+    case INFERENCE__VERSION_POLICY__CHOICE_ALL:
+        return true;
+    case INFERENCE__VERSION_POLICY__CHOICE_LATEST:
+        return place == 0 || place < policy->latest->num_versions;
+    default:
+        return place == 0;
     }
-    return place == 0 ||
-           (policy && (policy->all || (policy->latest && place < policy->latest->num_versions)));
 }
 
 static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, bd_error *err)
@@ -100,25 +140,21 @@ static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, b
             free(files->items[i].path);
     }
     files->count = kept;
-    if (policy && !!policy->latest + !!policy->all + !!policy->specific > 1)
-        bd_error_set(err, BD_INVALID, "version_policy: expected only one of latest, all and specific");
-    else if (policy && !kept)
-        bd_error_set(err, BD_INVALID, "version_policy: none of the versions that it names is there");
-    else
+    if (kept || !policy)
         return BD_OK;
+    bd_error_set(err, BD_INVALID, "version_policy: none of the versions that it names is there");
     return bd_tree_blame(tree, policy, err);
 }
 
 /* A lone file shares its folder with anything, so only the usual names for its weights are watched. */
-static uint64_t stamp_lone_file(const char *folder, const char *path)
+static uint64_t stamp_lone_file(const char *path)
 {
     static const char *const endings[] = {"", ".data", "_data"};
-    const char *slash = strrchr(path, '/');
     uint64_t stamp = 0;
     for (size_t i = 0; i < BD_COUNT(endings); i++) {
         char name[PATH_MAX];
-        snprintf(name, sizeof name, "%s%s", slash ? slash + 1 : path, endings[i]);
-        stamp += bd_files_stamp(folder, name);
+        snprintf(name, sizeof name, "%s%s", path, endings[i]);
+        stamp += bd_files_stamp(*path == '/' ? "" : ".", name);
     }
     return stamp;
 }
@@ -136,7 +172,7 @@ static void stamp_versions(bd_survey *survey, const bd_source *source, const bd_
         file->stamp = shared + bd_text_stamp(bd_string(file->path));
         file->stamp += source->is_folder ? bd_files_stamp(survey->folder,
                                                           survey->versions.are_numbered ? file->number : ".")
-                                         : stamp_lone_file(survey->folder, file->path);
+                                         : stamp_lone_file(file->path);
         survey->stamp += file->stamp;
     }
 }
@@ -151,7 +187,8 @@ static bd_status look_around(bd_survey *survey, const bd_source *source, const c
     survey->is_foreign = check_kind(tree.root, err) != BD_OK;
     if (survey->is_foreign)
         return BD_UNSUPPORTED;
-    BD_TRY(find_versions(survey, source, &tree, err));
+    BD_TRY(check_file_names(source, &tree, err));
+    BD_TRY(find_versions(survey, source, tree.root, err));
     BD_TRY(choose_versions(&survey->versions, &tree, err));
     stamp_versions(survey, source, tree.root);
     return BD_OK;
@@ -159,7 +196,7 @@ static bd_status look_around(bd_survey *survey, const bd_source *source, const c
 
 bd_status bd_survey_take(bd_survey *survey, const bd_source *source, const char *override, bd_error *err)
 {
-    *survey = (bd_survey){.name = source->name};
+    *survey = (bd_survey){.name = source->name, .folder = source->path};
     bd_status status = look_around(survey, source, override, err);
     if (status != BD_OK)
         survey->stamp = bd_text_stamp(bd_string(err->message));

@@ -16,7 +16,7 @@ typedef Inference__ModelConfig bd_model_config;
 /* All zeros is accepted by bd_survey_release. */
 typedef struct bd_survey {
     const char *name;
-    char folder[PATH_MAX];
+    const char *folder;        /* that holds the files which its config names */
     char origin[PATH_MAX];     /* of the config */
     bd_bytes config;           /* its text; empty if there is none */
     bd_version_files versions; /* those that its version policy chooses */
@@ -24,8 +24,8 @@ typedef struct bd_survey {
     bool is_foreign;           /* it failed because the model is not one for batchd */
 } bd_survey;
 
-/* `override` is NULL, or stands in for config.pbtxt. *survey borrows the source's name, and the caller
- * releases it whatever happens. */
+/* `override` is NULL, or stands in for config.pbtxt. *survey borrows the source's name and path, and the
+ * caller releases it whatever happens. */
 BD_MUST_USE bd_status bd_survey_take(bd_survey *survey, const bd_source *source, const char *override,
                                      bd_error *err);
 

@@ -47,9 +47,11 @@ static bd_status load_versions(bd_update *update, const bd_survey *survey, bd_er
         return bd_no_memory(err);
     versions->count = survey->versions.count;
     size_t loaded = 0;
+    /* A lone file's weights may have any name, so its stamp can miss a change. */
+    bool trusts_stamps = update->source->is_folder || update->cause != BD_UPDATE_BY_CALL;
     for (size_t i = 0; i < versions->count; i++) {
         const bd_version_file *file = &survey->versions.items[i];
-        versions->items[i] = find_unchanged(&update->entry->versions, file);
+        versions->items[i] = trusts_stamps ? find_unchanged(&update->entry->versions, file) : NULL;
         if (!versions->items[i])
             BD_TRY(load_version(update, survey, file, loaded++ == 0, &versions->items[i], err));
     }
@@ -93,8 +95,7 @@ void bd_update_commit(bd_update *update)
     entry->is_foreign = update->outcome == BD_UPDATE_FOREIGN;
     free(BD_TAKE(entry->reason));
     if (update->outcome == BD_UPDATE_LOADED) {
-        bd_versions_release(&entry->versions);
-        entry->versions = update->versions;
+        bd_versions_replace(&entry->versions, update->versions);
         update->versions = (bd_versions){0};
         return;
     }

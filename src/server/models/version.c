@@ -1,5 +1,7 @@
 #include "server/models/version.h"
 
+#include "core/allocator.h"
+
 static void run_model(void *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
                       bd_error *const *errors)
 {
@@ -98,6 +100,7 @@ void bd_version_free(bd_version *version)
     bd_contract_release(&version->contract);
     bd_model_free(version->model);
     free(version);
+    nd_allocator_trim(); /* or the cache would keep the weights */
 }
 
 void bd_versions_release(bd_versions *versions)
@@ -106,4 +109,17 @@ void bd_versions_release(bd_versions *versions)
         bd_version_free(versions->items[i]);
     free(versions->items);
     *versions = (bd_versions){0};
+}
+
+void bd_versions_replace(bd_versions *serving, bd_versions fresh)
+{
+    for (size_t i = 0; i < serving->count; i++) {
+        bool stays = false;
+        for (size_t j = 0; j < fresh.count; j++)
+            stays |= fresh.items[j] == serving->items[i];
+        if (!stays)
+            bd_queue_hurry(serving->items[i]->queue);
+    }
+    bd_versions_release(serving);
+    *serving = fresh;
 }

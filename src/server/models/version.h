@@ -64,3 +64,6 @@ typedef struct bd_versions {
 } bd_versions;
 
 void bd_versions_release(bd_versions *versions);
+
+/* Takes over `fresh`. Versions that it leaves out answer the requests that they have without delay. */
+void bd_versions_replace(bd_versions *serving, bd_versions fresh);

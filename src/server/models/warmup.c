@@ -6,7 +6,7 @@
 #include "server/codec/sample.h"
 #include "server/codec/tensor_binary.h"
 
-/* The file holds one row of the batch. */
+/* The file begins with one row of the batch. As in Triton, numbers may be followed by anything. */
 static bd_status read_data(bd_infer *infer, nd_array *slot, const char *folder, const char *filename,
                            int64_t rows, bd_error *err)
 {
@@ -15,6 +15,8 @@ static bd_status read_data(bd_infer *infer, nd_array *slot, const char *folder, 
     BD_AUTO_BYTES all = {0};
     snprintf(name, sizeof name, "warmup/%s", filename);
     BD_TRY(bd_files_read(folder, name, infer->budget->limit / (size_t)rows, &row, err));
+    if (slot->dtype != ND_STRING)
+        row.size = BD_MIN(row.size, bd_binary_size(slot) / (size_t)rows);
     for (int64_t i = 0; row.size && i < rows; i++)
         bd_bytes_add(&all, row.data, row.size);
     if (all.has_failed)
@@ -28,17 +30,17 @@ static bd_status add_input(bd_infer *infer, const char *name, const Inference__W
 {
     if (!input || input->data_type == INFERENCE__DATA_TYPE__TYPE_INVALID)
         return bd_fail(err, BD_INVALID, "expected a value with a data_type");
-    if (!!input->zero_data + !!input->random_data + !!*input->input_data_file != 1)
+    if (input->source_case == INFERENCE__WARMUP_INPUT__SOURCE__NOT_SET)
         return bd_fail(err, BD_INVALID, "expected one of zero_data, random_data and input_data_file");
     nd_shape shape;
     nd_array *slot;
     nd_dtype dtype = bd_config_dtype(input->data_type);
     BD_TRY(bd_config_shape(rows, input->dims, input->n_dims, &shape, err));
     BD_TRY(bd_infer_add_input(infer, bd_string(name), bd_string(nd_dtype_name(dtype)), &shape, &slot, err));
-    if (*input->input_data_file)
+    if (input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_INPUT_DATA_FILE)
         return read_data(infer, slot, folder, input->input_data_file, BD_MAX(rows, 1), err);
     BD_TRY(bd_infer_allocate(infer, slot, err));
-    if (input->random_data)
+    if (input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_RANDOM_DATA)
         return bd_sample_values(name, slot, err);
     memset(slot->data, 0, (size_t)nd_count(slot) * nd_dtype_size(dtype));
     return BD_OK;

@@ -172,19 +172,18 @@ static void start_load(bd_loader *loader)
     uv_queue_work(loader->poll_timer.loop, &loader->work, prepare_elsewhere, end_load);
 }
 
+/* As in Triton, it succeeds for any name. */
 static void unload(bd_loader *loader)
 {
     bd_entry *entry = bd_repository_entry(loader->repository, bd_string(loader->jobs->name));
     if (entry && entry->is_wanted) {
         bd_log(BD_LOG_INFO, "model \"%s\": unloaded", entry->name);
-        bd_versions_release(&entry->versions);
+        bd_versions_replace(&entry->versions, (bd_versions){0});
         free(entry->reason);
         entry->reason = strdup("unloaded");
         entry->is_wanted = entry->is_watched = false;
     }
-    if (!entry)
-        fail_unknown(bd_string(loader->jobs->name), &loader->scan_error);
-    end_job(loader, entry ? &SUCCESS : &loader->scan_error);
+    end_job(loader, &SUCCESS);
 }
 
 static bool is_due(const bd_entry *entry, job_kind kind)
@@ -266,7 +265,12 @@ static void end_scan(uv_work_t *work, BD_UNUSED int result)
     job_kind kind = loader->jobs->kind;
     if (loader->is_stopped) {
         end_job(loader, &STOPPED);
-    } else if (err->status != BD_OK || enter_sources(loader, err) != BD_OK) {
+        return;
+    }
+    bool is_scanned = err->status == BD_OK && enter_sources(loader, err) == BD_OK;
+    if (kind == JOB_UNLOAD) {
+        unload(loader);
+    } else if (!is_scanned) {
         uint64_t stamp = bd_text_stamp(bd_string(err->message));
         if (kind == JOB_REFRESH || stamp != loader->logged_scan_error)
             bd_log(BD_LOG_ERROR, "%s; the models stay as they are", err->message);
@@ -274,7 +278,7 @@ static void end_scan(uv_work_t *work, BD_UNUSED int result)
         end_job(loader, err);
     } else {
         loader->logged_scan_error = 0;
-        (kind == JOB_LOAD ? start_load : kind == JOB_UNLOAD ? unload : start_round)(loader);
+        (kind == JOB_LOAD ? start_load : start_round)(loader);
     }
 }
 
