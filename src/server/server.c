@@ -1,5 +1,6 @@
 #include "server/server.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -118,6 +119,15 @@ static size_t connection_limit(const bd_config *config)
     return BD_MIN(wanted, possible);
 }
 
+/* Each time the kernel doubles a threaded process's table of descriptors, the caller sleeps for some
+ * milliseconds. Growing it once, here, keeps a burst of new clients from stalling the loop. */
+static void grow_descriptor_table(const uv_loop_t *loop, size_t connections)
+{
+    int descriptor = fcntl(uv_backend_fd(loop), F_DUPFD_CLOEXEC, (int)BD_MIN(connections, AUTO_CONNECTIONS));
+    if (descriptor >= 0)
+        close(descriptor);
+}
+
 static bd_status open_listeners(server *s, const bd_config *config, bd_error *err)
 {
     char *defaults[] = {"127.0.0.1:8000", "127.0.0.1:8001"};
@@ -159,6 +169,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     s->connections.alternative = &bd_grpc_protocol;
     s->connections.context = &s->service;
     s->connections.limit = connection_limit(config);
+    grow_descriptor_table(&s->loop, s->connections.limit);
     s->connections.client_timeout_ms = milliseconds(config, BD_KEY_CLIENT_TIMEOUT);
     uv_timer_init(&s->loop, &s->shutdown_timer);
     uv_prepare_init(&s->loop, &s->before_sleep);
