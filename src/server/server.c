@@ -27,7 +27,6 @@ typedef struct server {
     uv_prepare_t before_sleep;
     uv_timer_t shutdown_timer;
     uv_signal_t signals[BD_COUNT(handled_signals)];
-    bool are_queues_closed;
 } server;
 
 static uint64_t milliseconds(const bd_config *config, bd_key key)
@@ -46,17 +45,11 @@ static void settle(server *s)
 static void before_sleep(uv_prepare_t *handle)
 {
     server *s = handle->loop->data;
-    settle(s);
-    if (!s->connections.is_draining)
-        return;
-    /* With no request left to come, a batch has no company to wait for. */
-    if (!s->are_queues_closed && !s->service.decoding_count &&
-        !bd_connections_are_receiving(&s->connections)) {
-        s->are_queues_closed = true;
+    /* With few requests left to come, a batch has no company to wait for. */
+    if (s->connections.is_draining)
         bd_repository_each_queue(&s->service.repository, bd_queue_hurry);
-        settle(s);
-    }
-    if (!s->connections.all && !s->service.call_count)
+    settle(s);
+    if (s->connections.is_draining && !s->connections.all && !s->service.call_count)
         uv_stop(&s->loop);
 }
 

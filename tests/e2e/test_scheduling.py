@@ -265,3 +265,13 @@ def test_shutdown_answers_everything_that_was_accepted(desk):
 
     assert [client.receive().status for client in clients] == [200, 200, 200]
     assert desk.server.process.wait(60) == 0
+
+
+def test_shutdown_timeout_refuses_what_still_waits(desk):
+    desk = desk({"server.shutdown_timeout": "1ms"})
+    desk.occupy_worker()
+    waiting = desk.send("slow", desk.long_rows)
+    desk.server.process.terminate()
+
+    assert waiting.receive().status == 503
+    assert desk.server.process.wait(20) == 0

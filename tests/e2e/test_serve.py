@@ -283,10 +283,10 @@ def test_sigterm_answers_all_that_was_accepted(serve):
 
 
 @pytest.mark.threaded
-def test_shutdown_timeout_ends_the_wait(serve):
+def test_a_stalled_upload_holds_up_no_answer_and_ends_at_shutdown_timeout(serve):
     server = serve({"negate": NEGATE}, IN_PAIRS | {"server.shutdown_timeout": "100ms"})
     with queued(server, post(pair())) as waiting, queued(server, post(pair())[:-1]):
         server.process.terminate()
 
-        assert waiting.reply().status == 503
+        assert data_of(waiting.reply()) == [-1, -2]
         assert server.process.wait(20) == 0

@@ -174,7 +174,6 @@ static void run_unpacked(uv_work_t *work, BD_UNUSED int result)
 {
     bd_grpc_exchange *exchange = work->data;
     exchange->call.service->call_count--;
-    exchange->call.service->decoding_count--;
     if (!exchange->answered) {
         free_exchange(exchange);
         return;
@@ -195,6 +194,5 @@ void bd_grpc_exchange_start(bd_grpc_exchange *exchange)
     }
     exchange->stage = BD_GRPC_UNPACKING;
     service->call_count++;
-    service->decoding_count++;
     uv_queue_work(service->loop, &exchange->work, unpack, run_unpacked);
 }

@@ -262,14 +262,6 @@ static void gather_frames(session *s)
     bd_connection_wake(channel->connection);
 }
 
-static bool is_receiving(const bd_grpc_channel *channel)
-{
-    for (const bd_grpc_stream *stream = channel->streams; stream; stream = stream->next)
-        if (bd_grpc_stream_is_receiving(stream))
-            return true;
-    return false;
-}
-
 static void flush(void *context)
 {
     session *s = context;
@@ -289,8 +281,6 @@ static void flush(void *context)
     }
     if (s->out.size)
         bd_connection_write(channel->connection, &(uv_buf_t){.base = s->out.data, .len = s->out.size}, 1);
-    if (channel->is_stopping && !is_receiving(channel))
-        bd_connection_end_requests(channel->connection);
     bd_connection_resume(channel->connection);
     if (bd_connection_is_writing(channel->connection))
         return;

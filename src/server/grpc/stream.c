@@ -405,8 +405,3 @@ void bd_grpc_stream_check_time(bd_grpc_stream *stream)
     if (waits_for_client(stream))
         bd_grpc_channel_watch(channel, stream->stall_deadline);
 }
-
-bool bd_grpc_stream_is_receiving(const bd_grpc_stream *stream)
-{
-    return !stream->is_ended && (is_streamed(stream) ? stream->receiving != NULL : !stream->is_half_closed);
-}

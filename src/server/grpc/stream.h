@@ -64,6 +64,3 @@ void bd_grpc_stream_advance(bd_grpc_stream *stream);
 
 /* Ends it if its time is up, and otherwise watches for that. */
 void bd_grpc_stream_check_time(bd_grpc_stream *stream);
-
-/* Whether a request that it will answer is still to be started. */
-bool bd_grpc_stream_is_receiving(const bd_grpc_stream *stream);

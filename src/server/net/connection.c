@@ -31,7 +31,7 @@ struct bd_connection {
     uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
 
     bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
-    bool knows_protocol, has_ended_requests;
+    bool knows_protocol;
 };
 
 void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
@@ -237,11 +237,6 @@ void bd_connection_stop_receiving(bd_connection *connection)
     }
 }
 
-void bd_connection_end_requests(bd_connection *connection)
-{
-    connection->has_ended_requests = true;
-}
-
 void bd_connection_finish(bd_connection *connection)
 {
     if (connection->is_finishing || connection->is_closing)
@@ -360,12 +355,4 @@ void bd_connections_drain(bd_connections *connections)
     connections->is_draining = true;
     for (bd_connection *connection = connections->all; connection; connection = connection->next)
         notify(connection, BD_EVENT_SHUTDOWN);
-}
-
-bool bd_connections_are_receiving(const bd_connections *connections)
-{
-    for (const bd_connection *connection = connections->all; connection; connection = connection->next)
-        if (!connection->is_deaf && !connection->has_ended_requests)
-            return true;
-    return false;
 }

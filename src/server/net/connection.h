@@ -73,9 +73,6 @@ bool bd_connections_flush(bd_connections *connections);
 /* Tells every session to finish what it has and close. */
 void bd_connections_drain(bd_connections *connections);
 
-/* Whether any may still bring a request. */
-bool bd_connections_are_receiving(const bd_connections *connections);
-
 /* Asks for a flush before the loop sleeps, so that the replies of one iteration share a write. */
 void bd_connection_wake(bd_connection *connection);
 
@@ -91,9 +88,6 @@ void bd_connection_wait(bd_connection *connection, uint64_t milliseconds);
 
 /* Drops whatever else arrives. A hang-up is still noticed. */
 void bd_connection_stop_receiving(bd_connection *connection);
-
-/* Reads on, but promises that no further request will be taken. */
-void bd_connection_end_requests(bd_connection *connection);
 
 /* Closes once the client has had its chance to read the last reply. */
 void bd_connection_finish(bd_connection *connection);

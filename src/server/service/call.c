@@ -130,7 +130,6 @@ static void submit_decoded(uv_work_t *work, BD_UNUSED int result)
     bd_call *call = work->data;
     work->data = NULL;
     call->version->decoding--;
-    call->service->decoding_count--;
     submit(call, call->request.error.status);
 }
 
@@ -145,7 +144,6 @@ static bd_status start_decoding(bd_call *call, bd_error *err)
                        "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
                        version->queueing.policy.queue_limit);
     version->decoding++;
-    call->service->decoding_count++;
     call->work.data = call;
     uv_queue_work(call->service->loop, &call->work, decode_elsewhere, submit_decoded);
     return BD_OK;

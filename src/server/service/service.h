@@ -17,8 +17,8 @@ typedef struct bd_service {
     bd_scheduler *scheduler;
     bool is_stopping;
 
-    size_t call_count, decoding_count; /* calls that have not finished, and those not yet queued */
-    _Atomic(bd_call *) answered;       /* pushed by any thread, newest first */
+    size_t call_count;           /* calls that have not finished */
+    _Atomic(bd_call *) answered; /* pushed by any thread, newest first */
     uv_async_t wake;
 } bd_service;
 
