@@ -57,12 +57,13 @@ static void print_figure(int width, int decimals, double value)
 static void print_sparkline(const double *values)
 {
     static const char *const bars[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    const size_t tallest = BD_COUNT(bars) - 1;
     double most = 0;
     for (size_t i = 0; i < BD_HISTORY; i++)
         most = fmax(most, values[i]);
     putchar(' ');
     for (size_t i = 0; i < BD_HISTORY; i++)
-        fputs(values[i] > 0 ? bars[lround(values[i] / most * (double)(BD_COUNT(bars) - 1))] : " ", stdout);
+        fputs(values[i] > 0 ? bars[lround(values[i] / most * (double)tallest)] : " ", stdout);
 }
 
 static void extend(double *history, const double *earlier, double latest)
