@@ -1,6 +1,7 @@
 """gRPC's health client, KServe's gRPC client, and NVIDIA's perf_analyzer over both protocols."""
 
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -57,13 +58,15 @@ def test_kserve_sends_typed_and_raw_contents(serve):
 @pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
 @pytest.mark.parametrize("flags", ["-i http", "-i http --async", "-i grpc", "-i grpc --async --streaming"])
 def test_perf_analyzer_measures_a_model(serve, tmp_path, flags):
-    server = serve(NEGATE, tcp=True)
+    # It reads its first statistics after it has begun to send, so the run must last long enough to be seen.
+    server = serve(NEGATE, {"batching.max_delay": "15ms", "batching.max_batch_size": 64}, tcp=True)
     command = ["perf_analyzer", "-u", server.address, "-m", "negate", "--shape", "x:2,3", *flags.split()]
     command += ["--concurrency-range", "4", "--request-count", "200", "-f", tmp_path / "report.csv"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
     (row,) = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
     assert float(row["Inferences/Second"]) > 0
-    assert "Successful request count: 200" in result.stdout
+    assert "Request count: 200" in result.stdout
+    assert 0 < int(re.search(r"Successful request count: (\d+)", result.stdout)[1]) <= 200
     stats = server.client.stats("negate")["inference_stats"]
     assert (stats["success"]["count"], stats["fail"]["count"]) == (200, 0)
