@@ -240,6 +240,7 @@ def test_expiries_refusals_and_departures_leave_nothing_counted(desk):
     wait_until(lambda: {r.status for r in desk.server.infer_at_once("quick", [rows(4000)] * limit)} == {200})
 
 
+@pytest.mark.heavy  # a sanitizer has a thread of its own, which wakes
 def test_an_idle_server_never_wakes(desk):
     desk = desk({"batching.timeout": "20s", "batching.max_delay": "1ms"})
     desk.server.infer("quick", rows(1))
