@@ -94,8 +94,24 @@ static bd_status check_output(const char *name, const nd_array *x, nd_axes axes,
     return nd_check_writable(out, err);
 }
 
+typedef enum reading {
+    READ_AGAIN,
+    READ_ONCE,
+    READ_ONCE_IN_ANY_ORDER,
+} reading;
+
+/* Rows that lie side by side in memory, as in f order, are columns by another name. */
+static void follow_memory(nd_lines *lines)
+{
+    if (lines->inner != 1 || lines->outer < 2 || labs(lines->steps[0]) >= labs(lines->steps[1]))
+        return;
+    lines->inner = lines->outer;
+    lines->steps[2] = lines->steps[0];
+    lines->outer = 1;
+}
+
 /* Lays out x, and y unless it is NULL, as lines of `dtype`. */
-static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dtype dtype, bool is_read_once,
+static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dtype dtype, reading how,
                        reduction *r, bd_error *err)
 {
     nd_lines *lines = &r->lines;
@@ -103,7 +119,10 @@ static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dt
     nd_array view = group_axes(x, axes, lines, &has_steps);
     bool suits_vectors = lines->length > 0 && lines->length <= INT32_MAX;
     lines->dtype = dtype == ND_F32 && !suits_vectors ? ND_F64 : dtype;
-    if (lines->dtype == ND_F32 && has_steps && lines->inner > 1 && !y && is_read_once)
+    bool may_stay = lines->dtype == ND_F32 && has_steps && !y && how != READ_AGAIN;
+    if (may_stay && how == READ_ONCE_IN_ANY_ORDER)
+        follow_memory(lines);
+    if (may_stay && lines->inner > 1)
         lines->x = x->data;
     else
         BD_TRY(copy_if_need_be(&view, lines, &lines->x, &r->held[0], err));
@@ -281,7 +300,8 @@ static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const 
     nd_dtype dtype = working_dtype(x->dtype, fold, reductions[op].needs_floats);
     bool has_centers = fold == ND_SUM_SQUARED_OFFSET || fold == ND_SUM_EXP_OFFSET;
     nd_axes put_off = dtype == ND_F32 && !has_centers ? axis_for_last(x, axes) : 0;
-    BD_TRY(begin(x, NULL, axes & ~put_off, dtype, !has_centers, &r, err));
+    reading how = has_centers ? READ_AGAIN : is_extreme ? READ_ONCE_IN_ANY_ORDER : READ_ONCE;
+    BD_TRY(begin(x, NULL, axes & ~put_off, dtype, how, &r, err));
 
     if (has_centers)
         find_centers(&r, fold == ND_SUM_SQUARED_OFFSET);
@@ -315,7 +335,7 @@ static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const
     BD_TRY(nd_check_dtype(arg_names[op], out, ND_TYPE(ND_I64), err));
     BD_TRY(check_output(arg_names[op], x, axes, out, err));
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), true, &r, err));
+    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), READ_ONCE, &r, err));
     if (r.lines.length == 0 && r.count > 0)
         return bd_fail(err, BD_INVALID, "%s has no elements to choose from in shape %s", arg_names[op],
                        nd_shape_text(&x->shape).text);
@@ -352,7 +372,7 @@ static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y
     BD_TRY(nd_check_shape(name, y, &x->shape, err));
     BD_TRY(check_output(name, x, axes, out, err));
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, y, axes, x->dtype, false, &r, err));
+    BD_TRY(begin(x, y, axes, x->dtype, READ_AGAIN, &r, err));
     fold_into(r.results, op == ND_COSINE ? ND_SUM_PRODUCT : ND_SUM_DISTANCE, &r.lines);
     if (op == ND_COSINE) {
         divide_by_norms(&r, r.lines.x);

@@ -9,7 +9,7 @@
 #define HALF (LANES / 2)
 
 enum {
-    PANEL_VECTORS = 128, /* columns whose running results are kept at once */
+    PANEL_VECTORS = 64, /* columns whose running results are kept at once */
     ROWS_AT_ONCE = 8,
     ARG_BLOCK = 256,
     RUN = 16, /* rows that sum_down_columns takes between tests */
@@ -312,9 +312,7 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
     int64_t vectors = bd_ceil_div(p->width, LANES);
     for (int64_t v = 0; v < vectors; v++)
         all[v] = (leaders){vec_set(-INFINITY)};
-    /* Spaced elements wait on memory, which serves one stream best. */
-    const int64_t rows = p->step == 1 || vectors == 1 ? ROWS_AT_ONCE : 1;
-    for (int64_t top = 0; top < p->length; top += rows)
+    for (int64_t top = 0; top < p->length; top += ROWS_AT_ONCE)
         for (int64_t v = 0; v < vectors; v++) {
             leaders best = all[v];
             const float *x = p->x + top * p->pitch + v * LANES * p->step;
@@ -323,19 +321,23 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
                 for (int i = 0; i < ROWS_AT_ONCE; i++)
                     challenge(&best, vec_load(x + i * p->pitch), top + i, negates, wants_position);
             } else {
-                for (int i = 0; i < BD_MIN(rows, p->length - top); i++)
+                for (int i = 0; i < BD_MIN(ROWS_AT_ONCE, p->length - top); i++)
                     challenge(&best, load_spaced(x + i * p->pitch, p->step, p->width - v * LANES), top + i,
                               negates, wants_position);
             }
             all[v] = best;
         }
-    for (int64_t i = 0; i < p->width; i++) {
-        float most = all[i / LANES].values[i % LANES]; // NOLINT(clang-analyzer-core.uninitialized.Assign)
-        most = isnan(most) ? NAN : most;               /* the same NaN as a row gives */
+    for (int64_t v = 0; v < vectors; v++) {
+        int64_t at = p->first_result + v * LANES, count = BD_MIN(LANES, p->width - v * LANES);
+        vec most = vec_select(vec_is_nan(all[v].values), vec_set(NAN), all[v].values); /* as a row gives */
+        wide_pair values = widen(negates ? -most : most);
         if (wants_position)
-            ((int64_t *)results)[p->first_result + i] = all[i / LANES].rows[i % LANES];
+            for (int64_t lane = 0; lane < count; lane++)
+                ((int64_t *)results)[at + lane] = all[v].rows[lane];
+        else if (count == LANES)
+            memcpy((double *)results + at, &values, sizeof values);
         else
-            ((double *)results)[p->first_result + i] = negates ? -most : most;
+            memcpy((double *)results + at, &values, (size_t)count * sizeof(double));
     }
 }
 
