@@ -83,6 +83,24 @@ static void positions_match_the_reference_among_ties_and_nans(BD_UNUSED void **s
         }
 }
 
+static void the_first_maximum_of_a_long_row_is_found_at_any_place_and_alignment(BD_UNUSED void **state)
+{
+    enum {
+        LENGTH = 1100,
+        OFFSETS = 16
+    };
+    static float values[LENGTH + OFFSETS + 3];
+    for (int isa = 0; next_isa(&isa);)
+        for (int offset = 0; offset < OFFSETS; offset += 5)
+            for (int place = 0; place < LENGTH; place++, release_kept()) {
+                float *row = values + offset;
+                nd_array x = nd_borrow(row, ND_F32, ND_SHAPE(LENGTH));
+                row[place] = row[place + 3] = 1;
+                assert_values(arg_reduced(ND_ARGMAX, &x, ND_ALL_AXES), place);
+                row[place] = row[place + 3] = 0;
+            }
+}
+
 static void two_array_reductions_match_the_reference(BD_UNUSED void **state)
 {
     uint64_t seed = 4;
@@ -320,6 +338,7 @@ int main(void)
         TEST(reductions_match_the_reference_with_the_same_bits_on_any_view),
         TEST(integer_reductions_are_exact),
         TEST(positions_match_the_reference_among_ties_and_nans),
+        TEST(the_first_maximum_of_a_long_row_is_found_at_any_place_and_alignment),
         TEST(two_array_reductions_match_the_reference),
         TEST(softmax_matches_the_reference_along_any_axis),
         TEST(a_rows_bits_depend_on_neither_the_other_rows_nor_the_layout),

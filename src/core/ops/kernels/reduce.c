@@ -11,7 +11,7 @@
 enum {
     PANEL_VECTORS = 64, /* columns whose running results are kept at once */
     ROWS_AT_ONCE = 8,
-    ARG_BLOCK = 256,
+    ARG_BLOCK = 512,
     RUN = 16, /* rows that sum_down_columns takes between tests */
 };
 
@@ -271,7 +271,11 @@ VEC_INLINE float row_maximum(const float *x, int64_t length, bool negates, int64
 {
     float best = greatest(lane_maxima(x, BD_MIN(length, ARG_BLOCK), negates));
     *start = 0;
-    for (int64_t i = ARG_BLOCK; i < length; i += ARG_BLOCK) {
+    if (length <= ARG_BLOCK)
+        return best;
+    /* The second block overlaps the first, so that no later load straddles two cache lines. */
+    for (int64_t i = ARG_BLOCK - (int64_t)((uintptr_t)x % sizeof(vec) / sizeof(float)); i < length;
+         i += ARG_BLOCK) {
         vec maxima = lane_maxima(x + i, BD_MIN(length - i, ARG_BLOCK), negates);
         if (vec_any(beats(maxima, vec_set(best)))) {
             best = greatest(maxima);
