@@ -40,7 +40,7 @@ bd_status nd_empty(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_arr
 bd_status nd_zeros(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_array *out, bd_error *err)
 {
     BD_TRY(nd_empty(dtype, shape, order, out, err));
-    memset(out->data, 0, (size_t)nd_count(out) * nd_dtype_size(dtype));
+    memset(out->data, 0, nd_array_bytes(out));
     return BD_OK;
 }
 

@@ -59,3 +59,9 @@ static inline int64_t nd_count(const nd_array *a)
 {
     return nd_shape_count(&a->shape);
 }
+
+/* What its elements take when dense. The text of strings is not included. */
+static inline size_t nd_array_bytes(const nd_array *a)
+{
+    return (size_t)nd_count(a) * nd_dtype_size(a->dtype);
+}

@@ -36,7 +36,7 @@ static bd_status pack_members(const nd_array *const *arrays, nd_stack *stack, bd
     for (size_t i = 0; i < stack->count; i++) {
         stack->members[i] = (nd_member){next, arrays[i]->shape};
         nd_pack(arrays[i], ND_C, next, &text);
-        next += (size_t)nd_count(arrays[i]) * nd_dtype_size(stack->dtype);
+        next += nd_array_bytes(arrays[i]);
     }
     return BD_OK;
 }

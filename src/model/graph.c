@@ -16,7 +16,7 @@ size_t bd_constant_bytes(bd_value *const *values, size_t count)
     size_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         if (values[i] && values[i]->constant.data)
-            bytes += bd_array_bytes(&values[i]->constant) + bd_text_bytes(&values[i]->constant);
+            bytes += nd_array_bytes(&values[i]->constant) + bd_text_bytes(&values[i]->constant);
     return bytes;
 }
 

@@ -107,12 +107,6 @@ float bd_attr_float(const bd_node *node, const char *name, float fallback);
 const char *bd_attr_string(const bd_node *node, const char *name, const char *fallback);
 const nd_array *bd_attr_array(const bd_node *node, const char *name); /* a list or tensor; NULL if absent */
 
-/* Of the elements, which for strings are pointers and sizes. */
-static inline size_t bd_array_bytes(const nd_array *array)
-{
-    return (size_t)nd_count(array) * nd_dtype_size(array->dtype);
-}
-
 /* Of the text that a dense array of strings points at; 0 for any other type. */
 size_t bd_text_bytes(const nd_array *array);
 

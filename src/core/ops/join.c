@@ -128,7 +128,7 @@ static bd_status flatten(joining *join, nd_order order, nd_array *out, bd_error 
     for (const nd_array *a = join->arrays; a < join->arrays + join->count; a++) {
         nd_array place = nd_borrow_in(order, next, a->dtype, &a->shape);
         nd_move(a, &place);
-        next += (size_t)nd_count(a) * nd_dtype_size(a->dtype);
+        next += nd_array_bytes(a);
     }
     return BD_OK;
 }

@@ -141,7 +141,7 @@ static bd_status keep_outputs(bd_run *run, nd_array *out, bd_error *err)
             out[i] = nd_retain(&result);
             continue;
         }
-        run->members[0].work += (double)bd_array_bytes(&result) + (double)bd_text_bytes(&result);
+        run->members[0].work += (double)nd_array_bytes(&result) + (double)bd_text_bytes(&result);
         if (nd_dup(&result, ND_C, &out[i], err) != BD_OK) {
             while (i > 0)
                 nd_release(&out[--i]);

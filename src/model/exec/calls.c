@@ -32,7 +32,7 @@ static nd_shape stacked_shape(const nd_shape *shape, int out_rank, const bd_stac
 
 static bool same_elements(const nd_array *a, const nd_array *b)
 {
-    size_t bytes = bd_array_bytes(a);
+    size_t bytes = nd_array_bytes(a);
     return nd_shape_equal(&a->shape, &b->shape) &&
            (bytes == 0 || a->data == b->data ||
             (bytes <= MAX_COMPARED_BYTES && memcmp(a->data, b->data, bytes) == 0));
@@ -171,13 +171,13 @@ static bool is_contiguous(const bd_run *run, const bd_group *group, const bd_val
 static bd_status join_members(bd_run *run, const bd_group *group, const bd_value *value, nd_array *stacked,
                               bd_error *err)
 {
-    if (bd_array_bytes(stacked) == 0 || is_contiguous(run, group, value))
+    if (nd_array_bytes(stacked) == 0 || is_contiguous(run, group, value))
         return BD_OK;
-    BD_TRY(bd_arena_take(&run->arena, bd_array_bytes(stacked), &stacked->buffer, err));
+    BD_TRY(bd_arena_take(&run->arena, nd_array_bytes(stacked), &stacked->buffer, err));
     char *place = stacked->data = nd_buffer_data(stacked->buffer);
     FOR_MEMBERS (m, run, group) {
         nd_array part = bd_run_operand(run, m, value);
-        place = mempcpy(place, part.data, bd_array_bytes(&part));
+        place = mempcpy(place, part.data, nd_array_bytes(&part));
     }
     return BD_OK;
 }

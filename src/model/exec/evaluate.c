@@ -51,8 +51,8 @@ static size_t bytes_read(const bd_node *node, size_t index, const nd_array *in, 
     const bd_value *value = node->inputs[index];
     if (!value || (op->flags & BD_OP_READS_SHAPE) || (value->is_constant && op->flops))
         return 0;
-    size_t bytes = bd_array_bytes(&in[index]);
-    return index == 0 && (op->flags & BD_OP_PICKS) ? BD_MIN(bytes, bd_array_bytes(out)) : bytes;
+    size_t bytes = nd_array_bytes(&in[index]);
+    return index == 0 && (op->flags & BD_OP_PICKS) ? BD_MIN(bytes, nd_array_bytes(out)) : bytes;
 }
 
 double bd_node_traffic(const bd_node *node, const nd_array *in, const nd_array *out)
@@ -68,7 +68,7 @@ double bd_node_traffic(const bd_node *node, const nd_array *in, const nd_array *
     for (size_t i = 0; i < node->input_count; i++)
         bytes += (double)bytes_read(node, i, in, out);
     for (size_t i = 0; i < node->output_count; i++)
-        bytes += node->outputs[i] ? (double)bd_array_bytes(&out[i]) : 0;
+        bytes += node->outputs[i] ? (double)nd_array_bytes(&out[i]) : 0;
     return FLOPS_PER_CALL + FLOPS_PER_BYTE * bytes;
 }
 

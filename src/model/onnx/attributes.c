@@ -32,7 +32,7 @@ static bd_status copy_numbers(bd_onnx_store *store, const void *numbers, nd_dtyp
 {
     BD_TRY(bd_onnx_new_array(store, dtype, shape, out, err));
     if (nd_count(out))
-        memcpy(out->data, numbers, (size_t)nd_count(out) * nd_dtype_size(dtype));
+        memcpy(out->data, numbers, nd_array_bytes(out));
     return BD_OK;
 }
 

@@ -84,7 +84,7 @@ bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err)
 
 bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
 {
-    size_t bytes = (size_t)nd_count(slot) * nd_dtype_size(slot->dtype);
+    size_t bytes = nd_array_bytes(slot);
     BD_TRY(bd_infer_reserve(infer, bytes, err));
     BD_TRY(nd_buffer_new(bytes, &slot->buffer, err));
     slot->data = nd_buffer_data(slot->buffer);

@@ -42,7 +42,7 @@ static bd_status add_input(bd_infer *infer, const char *name, const Inference__W
     BD_TRY(bd_infer_allocate(infer, slot, err));
     if (input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_RANDOM_DATA)
         return bd_sample_values(name, slot, err);
-    memset(slot->data, 0, (size_t)nd_count(slot) * nd_dtype_size(dtype));
+    memset(slot->data, 0, nd_array_bytes(slot));
     return BD_OK;
 }
 

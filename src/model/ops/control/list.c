@@ -12,7 +12,7 @@ enum {
 
 size_t bd_list_item_bytes(const nd_array *item)
 {
-    return ITEM_OVERHEAD + bd_array_bytes(item) + bd_text_bytes(item);
+    return ITEM_OVERHEAD + nd_array_bytes(item) + bd_text_bytes(item);
 }
 
 bd_status bd_allowance_hold(const bd_allowance *allowance, size_t *held, size_t more, bd_error *err)
