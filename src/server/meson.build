@@ -28,63 +28,26 @@ schema_dep = declare_dependency(
   dependencies: dependency('libprotobuf-c'),
 )
 
+server_sources = files('server.c')
+server_private_deps = []
+subdir('codec')
+subdir('config')
+subdir('control')
 subdir('grpc')
+subdir('http')
+subdir('metrics')
+subdir('models')
+subdir('net')
+subdir('service')
 
 server_deps = [batching_dep, model_dep, uv_dep, cjson_dep, schema_dep]
 version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 server_lib = static_library(
   'server',
-  files(
-    'codec/bytes.c',
-    'codec/classify.c',
-    'codec/compression.c',
-    'codec/document.c',
-    'codec/infer.c',
-    'codec/json_floats.c',
-    'codec/json_number.c',
-    'codec/json_reader.c',
-    'codec/json_writer.c',
-    'codec/profile.c',
-    'codec/rest_reader.c',
-    'codec/rest_writer.c',
-    'codec/sample.c',
-    'codec/tensor_binary.c',
-    'codec/tensor_text.c',
-    'codec/tree.c',
-    'codec/tree_reader.c',
-    'config/address.c',
-    'config/config.c',
-    'config/config_file.c',
-    'config/keys.c',
-    'config/values.c',
-    'control/metadata.c',
-    'control/profiling.c',
-    'control/statistics.c',
-    'http/exchange.c',
-    'http/parser.c',
-    'http/routes.c',
-    'http/session.c',
-    'metrics/metrics.c',
-    'models/catalog.c',
-    'models/contract.c',
-    'models/files.c',
-    'models/queueing.c',
-    'models/repository.c',
-    'models/survey.c',
-    'models/update.c',
-    'models/version.c',
-    'models/warmup.c',
-    'net/connection.c',
-    'net/listener.c',
-    'server.c',
-    'service/call.c',
-    'service/loader.c',
-    'service/memory.c',
-    'service/service.c',
-  ),
+  server_sources,
   model_config_schema[0],
   c_args: version_args,
-  dependencies: server_deps + [llhttp_dep, grpc_dep, dependency('inih'), dependency('libxxhash'), dependency('zlib')],
+  dependencies: server_deps + server_private_deps,
   override_options: strict,
 )
 server_dep = declare_dependency(link_with: server_lib, dependencies: server_deps)

@@ -13,7 +13,7 @@ grpc_schemas = custom_target(
   ],
 )
 
-grpc_dep = declare_dependency(
+server_private_deps += declare_dependency(
   sources: [
     files('exchange.c', 'headers.c', 'message.c', 'methods.c', 'session.c', 'stream.c', 'tensors.c', 'wire.c'),
     grpc_schemas,

@@ -1,0 +1,20 @@
+server_sources += files(
+  'bytes.c',
+  'classify.c',
+  'compression.c',
+  'document.c',
+  'infer.c',
+  'json_floats.c',
+  'json_number.c',
+  'json_reader.c',
+  'json_writer.c',
+  'profile.c',
+  'rest_reader.c',
+  'rest_writer.c',
+  'sample.c',
+  'tensor_binary.c',
+  'tensor_text.c',
+  'tree.c',
+  'tree_reader.c',
+)
+server_private_deps += dependency('zlib')

@@ -1,0 +1,12 @@
+server_sources += files(
+  'catalog.c',
+  'contract.c',
+  'files.c',
+  'queueing.c',
+  'repository.c',
+  'survey.c',
+  'update.c',
+  'version.c',
+  'warmup.c',
+)
+server_private_deps += dependency('libxxhash')

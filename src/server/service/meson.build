@@ -1,0 +1,1 @@
+server_sources += files('call.c', 'loader.c', 'memory.c', 'service.c')

@@ -1,0 +1,36 @@
+# shellcheck shell=bash
+# Installs Debian and Python packages for the other commands.
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+need_packages() {
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "dev: there is no apt here, so these are left to you: ${missing[*]}" >&2
+        return
+    fi
+    echo "dev: installing ${missing[*]}" >&2
+    as_root apt-get -qq update
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_python ENVIRONMENT REQUIREMENTS: brings the environment up to date and puts it first on the PATH.
+need_python() {
+    local folder=$BATCHD_CACHE/python/$1 requirements=requirements/$2.txt
+    if ! cmp -s "$requirements" "$folder/$2.txt"; then
+        need_packages python3-venv ca-certificates
+        echo "dev: installing $requirements into $folder" >&2
+        [[ -x $folder/bin/pip ]] || python3 -m venv "$folder"
+        "$folder/bin/pip" install --quiet --requirement "$requirements" >&2
+        cp "$requirements" "$folder/$2.txt"
+    fi
+    PATH=$folder/bin:$PATH
+}

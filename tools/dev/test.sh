@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# ./dev test, and the outside programs that the tests drive.
+
+# The package is only unpacked: installing it would start a Prometheus server.
+need_promtool() {
+    local folder=$BATCHD_CACHE/prometheus
+    PATH=$PATH:$folder/usr/bin
+    ! command -v promtool >/dev/null || return 0
+    as_root apt-get -qq update
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get -qq download prometheus && dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb)
+}
+
+# NVIDIA builds it for glibc 2.38, so it runs on Debian 13's C and C++ libraries, which are only unpacked.
+need_perf_analyzer() {
+    local folder=$BATCHD_CACHE/perf_analyzer mirror
+    PATH=$PATH:$folder
+    [[ $(uname -m) == x86_64 ]] && ! command -v perf_analyzer >/dev/null || return 0
+    mkdir -p "$folder/lists/partial"
+    pip install --quiet --upgrade --no-deps --platform manylinux_2_38_x86_64 --target "$folder/wheel" \
+        perf-analyzer==2.60.0 >&2
+    as_root apt-get -qq update
+    # shellcheck disable=SC2016 # the variable is apt's
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    echo "deb [arch=amd64] $mirror trixie main" >"$folder/sources.list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/lists")
+    "${apt[@]}" update
+    (cd "$folder/lists" && "${apt[@]}" download {libc6,libstdc++6}/trixie)
+    find "$folder/lists" -name '*.deb' -exec dpkg-deb -x {} "$folder" ';'
+    rm -r "$folder/lists"
+    local libraries=$folder/usr/lib/x86_64-linux-gnu
+    printf '#!/bin/bash\nexec %q --library-path %q %q "$@"\n' "$libraries/ld-linux-x86-64.so.2" "$libraries" \
+        "$folder/wheel/perf_analyzer/bin/perf_analyzer" >"$folder/perf_analyzer"
+    chmod +x "$folder/perf_analyzer"
+}
+
+test_address_sanitizer() {
+    build_with_tests build-asan -Db_sanitize=address,undefined -Doptimization=1
+    local -x ASAN_OPTIONS=exitcode=99:allocator_may_return_null=1
+    local -x UBSAN_OPTIONS=exitcode=99:halt_on_error=1:print_stacktrace=1
+    meson test -C build-asan --print-errorlogs --timeout-multiplier 10
+    BATCHD=build-asan/batchd pytest -q -m 'not heavy'
+}
+
+test_thread_sanitizer() {
+    build_with_tests build-tsan -Db_sanitize=thread -Doptimization=1
+    local -x TSAN_OPTIONS=exitcode=99:halt_on_error=1:allocator_may_return_null=1
+    # GCC 12's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
+    setarch -R meson test -C build-tsan --print-errorlogs --timeout-multiplier 10 --suite threaded
+    BATCHD=build-tsan/batchd setarch -R pytest -q -m 'threaded and not heavy'
+}
+
+test_neon() {
+    [[ $(dpkg --print-foreign-architectures) == *arm64* ]] || as_root dpkg --add-architecture arm64
+    need_packages gcc-aarch64-linux-gnu g++-aarch64-linux-gnu qemu-user \
+        {libcmocka-dev,libopenblas-dev,libstdc++6,pkgconf}:arm64
+    build_with_tests build-arm64 --cross-file tests/cross/aarch64.ini
+    meson test -C build-arm64 --print-errorlogs --timeout-multiplier 10
+}
+
+dev_test() {
+    [[ $# == 0 || $* == --all ]] || { usage >&2 && exit 2; }
+    need_packages curl libcmocka-dev python3-venv
+    need_python test test
+    need_promtool
+    need_perf_analyzer
+    build_with_tests build
+    meson test -C build --print-errorlogs --timeout-multiplier 3
+    pytest -q
+    if [[ $* == --all ]]; then
+        test_address_sanitizer
+        test_thread_sanitizer
+        [[ $(uname -m) == aarch64 ]] || test_neon
+    fi
+}
