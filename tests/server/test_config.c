@@ -131,8 +131,11 @@ static void mistakes_are_told_with_line_and_key(BD_UNUSED void **state)
         {"[server]\nmax_memory = 2 bananas", "auto or a size"},
         {"[batching]\nmode = fast", "expected batched, sequential or inplace, but got \"fast\""},
         {"[server]\nstrict_readiness = maybe", "true or false"},
-        {"[server]\napi_key_file = /keys", ":2: api_key_file: this version of batchd has neither"},
-        {"[model a]\ndevice = CUDA:1", "no CUDA backend"},
+        {"[server]\napi_key_file =", ":2: api_key_file: expected a path"},
+        {"[server]\nsocket_mode = 680", "three octal digits"},
+        {"[server]\nsocket_mode = 4755", "three octal digits"},
+        {"[model a]\ndevice = cuda:", "expected auto, cpu, cuda or cuda:N"},
+        {"[model a]\ndevice = cuda:-1", "expected auto, cpu, cuda or cuda:N"},
     };
     for (size_t i = 0; i < BD_COUNT(cases); i++) {
         BD_AUTO(bd_config) config = NULL;

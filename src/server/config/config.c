@@ -167,6 +167,11 @@ static uint64_t model_number(const bd_config *config, const bd_setting *own, bd_
     return own && own[key].line != BD_FROM_DEFAULT ? own[key].number : config->settings[key].number;
 }
 
+uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_key key)
+{
+    return model_number(config, find_model(config, model), key);
+}
+
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
 {
     const bd_setting *own = find_model(config, model);

@@ -25,16 +25,23 @@ typedef enum bd_key {
     BD_KEY_API_KEY_FILE,
     BD_KEY_TLS_CERTIFICATE,
     BD_KEY_TLS_KEY,
+    BD_KEY_ACCESS_LOG,
+    BD_KEY_SOCKET_MODE,
+    BD_KEY_SOCKET_GROUP,
+    BD_KEY_MAX_TEXTS,
     BD_KEY_MODE,
     BD_KEY_MAX_BATCH_SIZE,
     BD_KEY_MAX_DELAY,
     BD_KEY_QUEUE_LIMIT,
     BD_KEY_TIMEOUT,
     BD_KEY_DEVICE,
+    BD_KEY_PRECISION,
     BD_KEY_ISA,
     BD_KEY_ALLOCATION,
     BD_KEY_PROFILER,
     BD_KEY_PATH,
+    BD_KEY_POOLING,
+    BD_KEY_NORMALIZE,
     BD_KEY_COUNT,
 } bd_key;
 
@@ -42,6 +49,34 @@ typedef enum bd_key {
 enum {
     BD_CONTROL_ALL,
     BD_CONTROL_EXPLICIT,
+};
+
+/* Of access_log. */
+enum {
+    BD_ACCESS_LOG_NONE,
+    BD_ACCESS_LOG_TEXT,
+    BD_ACCESS_LOG_JSON,
+};
+
+/* Of device. cuda:N is BD_CONFIG_DEVICE_CUDA + N, and cuda is cuda:0. */
+enum {
+    BD_CONFIG_DEVICE_AUTO,
+    BD_CONFIG_DEVICE_CPU,
+    BD_CONFIG_DEVICE_CUDA,
+};
+
+/* Of precision. */
+enum {
+    BD_CONFIG_PRECISION_FP32,
+    BD_CONFIG_PRECISION_TF32,
+};
+
+/* Of pooling. */
+enum {
+    BD_CONFIG_POOLING_AUTO,
+    BD_CONFIG_POOLING_MEAN,
+    BD_CONFIG_POOLING_CLS,
+    BD_CONFIG_POOLING_MAX,
 };
 
 typedef struct bd_text_list {
@@ -89,6 +124,15 @@ static inline uint64_t bd_config_number(const bd_config *config, bd_key key)
 {
     return config->settings[key].number;
 }
+
+/* The path or name that a key holds, or NULL. */
+static inline const char *bd_config_text(const bd_config *config, bd_key key)
+{
+    return config->settings[key].texts.count ? config->settings[key].texts.items[0] : NULL;
+}
+
+/* From the model's own section if that gives the key. */
+uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_key key);
 
 /* Whether a file or a flag gives the key a value, for all models or for this one. */
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key);

@@ -13,13 +13,19 @@ enum {
 /* In the order of bd_log_level and bd_batch_mode. */
 static const char *const levels[] = {"error", "warning", "info", "debug"};
 static const char *const modes[] = {"batched", "sequential", "inplace"};
-static const char *const controls[] = {[BD_CONTROL_ALL] = "all", [BD_CONTROL_EXPLICIT] = "explicit"};
+
+/* In the order of their values in config.h. */
+static const char *const controls[] = {"all", "explicit"};
+static const char *const log_formats[] = {"none", "text", "json"};
+static const char *const precisions[] = {"fp32", "tf32"};
+static const char *const poolings[] = {"auto", "mean", "cls", "max"};
 
 const char *const bd_section_names[BD_SECTION_COUNT] = {"server", "batching", "engine", "model"};
 
 #define SERVER(name, kind) BD_SECTION_SERVER, name, BD_VALUE_##kind
 #define BATCHING(name, kind) BD_SECTION_BATCHING, name, BD_VALUE_##kind
 #define ENGINE(name, kind) BD_SECTION_ENGINE, name, BD_VALUE_##kind
+#define MODEL(name, kind) BD_SECTION_MODEL, name, BD_VALUE_##kind
 #define CHOICES(names) .choices = (names), .choice_count = BD_COUNT(names)
 
 const bd_key_info bd_keys[BD_KEY_COUNT] = {
@@ -39,19 +45,26 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_MODEL_CONTROL] = {SERVER("model_control", CHOICE), "all", CHOICES(controls)},
     [BD_KEY_STARTUP_MODEL] = {SERVER("startup_model", NAME), .is_repeatable = true},
     [BD_KEY_POLL_INTERVAL] = {SERVER("poll_interval", DURATION), "none", "none"},
-    [BD_KEY_API_KEY_FILE] = {SERVER("api_key_file", UNSUPPORTED)},
-    [BD_KEY_TLS_CERTIFICATE] = {SERVER("tls_certificate", UNSUPPORTED)},
-    [BD_KEY_TLS_KEY] = {SERVER("tls_key", UNSUPPORTED)},
+    [BD_KEY_API_KEY_FILE] = {SERVER("api_key_file", PATH)},
+    [BD_KEY_TLS_CERTIFICATE] = {SERVER("tls_certificate", PATH)},
+    [BD_KEY_TLS_KEY] = {SERVER("tls_key", PATH)},
+    [BD_KEY_ACCESS_LOG] = {SERVER("access_log", CHOICE), "none", CHOICES(log_formats)},
+    [BD_KEY_SOCKET_MODE] = {SERVER("socket_mode", PERMISSIONS), "auto", "auto"},
+    [BD_KEY_SOCKET_GROUP] = {SERVER("socket_group", NAME)},
+    [BD_KEY_MAX_TEXTS] = {SERVER("max_texts", COUNT), "2048", .least = 1, .most = INT32_MAX},
     [BD_KEY_MODE] = {BATCHING("mode", CHOICE), "batched", CHOICES(modes)},
     [BD_KEY_MAX_BATCH_SIZE] = {BATCHING("max_batch_size", COUNT), "auto", "auto", 1, INT32_MAX},
     [BD_KEY_MAX_DELAY] = {BATCHING("max_delay", DURATION), "0"},
     [BD_KEY_QUEUE_LIMIT] = {BATCHING("queue_limit", COUNT), "1024", .least = 1, .most = INT32_MAX},
     [BD_KEY_TIMEOUT] = {BATCHING("timeout", DURATION), "none", "none"},
     [BD_KEY_DEVICE] = {ENGINE("device", DEVICE), "auto", .is_per_model = true},
+    [BD_KEY_PRECISION] = {ENGINE("precision", CHOICE), "fp32", CHOICES(precisions), .is_per_model = true},
     [BD_KEY_ISA] = {ENGINE("isa", ISA), "auto", "auto"},
     [BD_KEY_ALLOCATION] = {ENGINE("allocation", CHOICE), "cache_all", CHOICES(nd_allocation_names)},
     [BD_KEY_PROFILER] = {ENGINE("profiler", CHOICE), "disabled", CHOICES(nd_profiler_mode_names)},
-    [BD_KEY_PATH] = {BD_SECTION_MODEL, "path", BD_VALUE_PATH},
+    [BD_KEY_PATH] = {MODEL("path", PATH)},
+    [BD_KEY_POOLING] = {MODEL("pooling", CHOICE), "auto", CHOICES(poolings)},
+    [BD_KEY_NORMALIZE] = {MODEL("normalize", SWITCH), "true"},
 };
 
 /* Levenshtein's, over the first LONGEST_NAME characters of `typed`. */

@@ -19,10 +19,10 @@ typedef enum bd_value_kind {
     BD_VALUE_CHOICE,
     BD_VALUE_DEVICE,
     BD_VALUE_ISA,
+    BD_VALUE_PERMISSIONS,
     BD_VALUE_ADDRESS,
     BD_VALUE_PATH,
     BD_VALUE_NAME,
-    BD_VALUE_UNSUPPORTED,
 } bd_value_kind;
 
 typedef struct bd_key_info {

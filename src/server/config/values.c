@@ -9,6 +9,10 @@
 #include "server/config/address.h"
 #include "server/config/keys.h"
 
+enum {
+    MOST_GPUS = 1024
+};
+
 typedef struct unit {
     const char *name;
     double scale;
@@ -86,10 +90,24 @@ static bd_status parse_switch(const char *text, uint64_t *out, bd_error *err)
 
 static bd_status parse_device(const char *text, uint64_t *out, bd_error *err)
 {
-    static const char *const devices[] = {"auto", "cpu"};
-    if (strncasecmp(text, "cuda", strlen("cuda")) == 0)
-        return bd_fail(err, BD_UNSUPPORTED, "this version of batchd has no CUDA backend; use cpu or auto");
-    return parse_choice(devices, BD_COUNT(devices), text, out, err);
+    static const char *const devices[] = {"auto", "cpu", "cuda"};
+    if (strncasecmp(text, "cuda:", strlen("cuda:")) == 0 &&
+        scale_number(text + strlen("cuda:"), no_units, out) && *out < MOST_GPUS) {
+        *out += BD_CONFIG_DEVICE_CUDA;
+        return BD_OK;
+    }
+    if (parse_choice(devices, BD_COUNT(devices), text, out, err) != BD_OK)
+        return bd_fail(err, BD_INVALID, "expected auto, cpu, cuda or cuda:N, but got \"%s\"", text);
+    return BD_OK;
+}
+
+static bd_status parse_permissions(const char *text, uint64_t *out, bd_error *err)
+{
+    *out = strtoull(text, NULL, 8);
+    if (text[strspn(text, "01234567")] || *out < 0100 || *out > 0777)
+        return bd_fail(err, BD_INVALID, "expected auto or three octal digits, such as 660, but got \"%s\"",
+                       text);
+    return BD_OK;
 }
 
 /* 0 is auto, and the others are one more than their nd_isa. */
@@ -115,16 +133,14 @@ bd_status bd_value_parse(const bd_key_info *key, const char *text, uint64_t *out
         return parse_device(text, out, err);
     case BD_VALUE_ISA:
         return parse_isa(text, out, err);
+    case BD_VALUE_PERMISSIONS:
+        return parse_permissions(text, out, err);
     case BD_VALUE_ADDRESS:
         return bd_address_parse(text, &(bd_address){0}, err);
     case BD_VALUE_PATH:
         return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a path");
     case BD_VALUE_NAME:
-        return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a model's name, or *");
-    case BD_VALUE_UNSUPPORTED:
-        return bd_fail(err, BD_UNSUPPORTED,
-                       "this version of batchd has neither TLS nor API keys; remove the key and put a proxy "
-                       "in front");
+        return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a name");
     default:
         return parse_amount(key, text, out, err);
     }
