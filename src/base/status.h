@@ -7,18 +7,19 @@
 /* Name, HTTP code, gRPC code. */
 #define BD_STATUS_LIST(X)                                                                                    \
     X(OK, 200, 0)                                                                                            \
-    X(INVALID, 400, 3)      /* the caller's input is wrong */                                                \
-    X(FORBIDDEN, 403, 7)    /* the configuration does not allow it */                                        \
-    X(NOT_FOUND, 404, 5)    /* no such model, route or file */                                               \
-    X(TOO_LARGE, 413, 8)    /* past a stated limit; a retry cannot help */                                   \
-    X(CANCELLED, 499, 1)    /* the client left */                                                            \
-    X(INTERNAL, 500, 13)    /* the system or batchd itself failed */                                         \
-    X(PANIC, 500, 13)       /* a panic mode found a NaN or an infinity */                                    \
-    X(UNSUPPORTED, 501, 12) /* valid, but batchd does not do it */                                           \
-    X(OVERLOADED, 503, 14)  /* a queue or the memory budget is full; a retry can help */                     \
-    X(NO_MEMORY, 503, 14)   /* an allocation failed */                                                       \
-    X(EXPIRED, 503, 14)     /* the request's time in the queue ran out */                                    \
-    X(UNAVAILABLE, 503, 14) /* not loaded, or shutting down */
+    X(INVALID, 400, 3)          /* the caller's input is wrong */                                            \
+    X(UNAUTHENTICATED, 401, 16) /* it lacks a valid key */                                                   \
+    X(FORBIDDEN, 403, 7)        /* the configuration does not allow it */                                    \
+    X(NOT_FOUND, 404, 5)        /* no such model, route or file */                                           \
+    X(TOO_LARGE, 413, 8)        /* past a stated limit; a retry cannot help */                               \
+    X(CANCELLED, 499, 1)        /* the client left */                                                        \
+    X(INTERNAL, 500, 13)        /* the system or batchd itself failed */                                     \
+    X(PANIC, 500, 13)           /* a panic mode found a NaN or an infinity */                                \
+    X(UNSUPPORTED, 501, 12)     /* valid, but batchd does not do it */                                       \
+    X(OVERLOADED, 503, 14)      /* a queue or the memory budget is full; a retry can help */                 \
+    X(NO_MEMORY, 503, 14)       /* an allocation failed */                                                   \
+    X(EXPIRED, 503, 14)         /* the request's time in the queue ran out */                                \
+    X(UNAVAILABLE, 503, 14)     /* not loaded, or shutting down */
 
 typedef enum bd_status {
 #define BD_STATUS_ENUM(name, http, grpc) BD_##name,

@@ -39,6 +39,8 @@ typedef enum bd_key {
     BD_KEY_ISA,
     BD_KEY_ALLOCATION,
     BD_KEY_PROFILER,
+    BD_KEY_DEBUG,
+    BD_KEY_VERBOSE,
     BD_KEY_PATH,
     BD_KEY_POOLING,
     BD_KEY_NORMALIZE,

@@ -31,7 +31,8 @@ static void wake_loop(void *service)
 
 bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop_t *loop, bd_error *err)
 {
-    *service = (bd_service){.config = config};
+    *service =
+        (bd_service){.config = config, .max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE)};
     /* Waking is enough: the loop settles calls before it sleeps again. */
     int result = uv_async_init(loop, &service->wake, NULL);
     if (result < 0)

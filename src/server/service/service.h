@@ -14,6 +14,7 @@ typedef struct bd_service {
     bd_repository repository;
     bd_loader *loader;
     bd_budget budget;
+    atomic_size_t max_request_size; /* for other threads, which may not read `config` */
     bd_scheduler *scheduler;
     bool is_stopping;
 
