@@ -5,6 +5,7 @@ project(
   default_options: ['c_std=gnu11', 'cpp_std=c++17', 'optimization=2', 'debug=true', 'warning_level=2'],
 )
 
+fs = import('fs')
 cc = meson.get_compiler('c')
 
 # A sum must round the same way wherever it is computed, so the compiler may not fuse a multiply
@@ -24,10 +25,29 @@ subdir('src/core')
 if not get_option('engine_only')
   subdir('src/batching')
   subdir('src/model')
+  if fs.is_file('src/text/meson.build')
+    subdir('src/text')
+  endif
+  if fs.is_file('src/gpu/meson.build')
+    subdir('src/gpu')
+  endif
   subdir('src/server')
   subdir('src/cli')
   executable('batchd', dependencies: cli_dep, install: true)
   subdir('tools/operator_docs')
+  subdir('bench')
+  if fs.is_file('conf/meson.build')
+    subdir('conf')
+  endif
+  if fs.is_file('systemd/meson.build')
+    subdir('systemd')
+  endif
+  if fs.is_file('man/meson.build')
+    subdir('man')
+  endif
+  if fs.is_file('completions/meson.build')
+    subdir('completions')
+  endif
 endif
 
 cmocka_dep = dependency('cmocka', required: get_option('tests'))

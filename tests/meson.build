@@ -6,4 +6,13 @@ if not get_option('engine_only')
   subdir('batching')
   subdir('model')
   subdir('server')
+  if fs.is_file('text/meson.build')
+    subdir('text')
+  endif
+  if fs.is_file('gpu/meson.build')
+    subdir('gpu')
+  endif
+  if fs.is_file('fuzz/meson.build')
+    subdir('fuzz')
+  endif
 endif

@@ -29,6 +29,7 @@ schema_dep = declare_dependency(
 )
 
 server_sources = files('server.c')
+server_deps = [batching_dep, model_dep, uv_dep, cjson_dep, schema_dep]
 server_private_deps = []
 subdir('codec')
 subdir('config')
@@ -39,8 +40,10 @@ subdir('metrics')
 subdir('models')
 subdir('net')
 subdir('service')
+if fs.is_file('text/meson.build')
+  subdir('text')
+endif
 
-server_deps = [batching_dep, model_dep, uv_dep, cjson_dep, schema_dep]
 version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 server_lib = static_library(
   'server',
