@@ -7,21 +7,27 @@ import pkgutil
 from types import ModuleType
 
 from bench import tables
-from bench.measure import SERVER_CORE, Row, effort
-from bench.report import Table, figure, ratio
+from bench.measure import SERVER_CORE, Result, Row, effort
+from bench.report import Table, verdict
 
 
-def measure_table(name: str, module: ModuleType, rows: list[Row]) -> Table:
-    table = Table(name, ["Workload", "Against", "batchd", "Baseline", "Unit", "Ratio"])
+def measure_table(name: str, module: ModuleType, rows: list[Row], is_written: bool) -> None:
+    has_targets = any(row.target for row in module.ROWS)
+    columns = ["Workload", "Against", "batchd", "Baseline", "Unit", "Ratio"] + ["Target"] * has_targets
+    table = Table(name, getattr(module, "COLUMNS", columns))
     results = []
     for row in rows:
         result = row.measure()
         results.append(result)
-        against = f"{row.against} ({result.note})" if result.note else row.against
-        figures = [figure(result.ours), figure(result.theirs), result.unit, ratio(result.ratio)]
-        table.add_row([row.name, against, *figures])
+        if isinstance(result, Result):
+            table.add_row(row.cells(result) + [verdict(result.ratio, row.target)] * has_targets)
+        else:
+            table.add_row([row.name, *result])
     table.add_caption(module.summary(results) if hasattr(module, "summary") else "")
-    return table
+    if is_written:
+        table.write_to_docs()
+        if hasattr(module, "write"):
+            module.write(results)
 
 
 def main() -> None:
@@ -43,7 +49,11 @@ def main() -> None:
 
     def is_chosen(table: str, row: Row) -> bool:
         words = [word for word in options.names if word not in modules]
-        return not options.names or table in options.names or any(word in row.name for word in words)
+        return (
+            not options.names
+            or table in options.names
+            or any(word in f"{row.name} {row.against}" for word in words)
+        )
 
     chosen = {name: [row for row in module.ROWS if is_chosen(name, row)] for name, module in modules.items()}
     if not any(chosen.values()):
@@ -51,11 +61,7 @@ def main() -> None:
     os.sched_setaffinity(0, {SERVER_CORE})
     for name, rows in chosen.items():
         if rows:
-            table = measure_table(name, modules[name], rows)
-            if options.write:
-                table.write_to_docs()
-                if hasattr(modules[name], "write"):
-                    modules[name].write()
+            measure_table(name, modules[name], rows, options.write)
 
 
 main()

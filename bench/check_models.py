@@ -16,7 +16,7 @@ import onnxruntime
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE
 from bench.report import Table, figure, ratio
-from bench.rival import Rival, compare
+from bench.rival import compare, onnx_runtime
 from bench.workloads import Workload, images, sentences, tables
 from tools.export import exported
 from tools.harness import Oracle, Tensors, assert_close, hub
@@ -98,10 +98,10 @@ def describe_cosines(answers: Sequence[Tensors], expected: Sequence[Tensors]) ->
     return f"{cosine(answers, expected):.5f}, least {least:.3f}"
 
 
-def checked_error(server: LoadedServer, rival: Rival) -> str:
+def checked_error(server: LoadedServer) -> str:
     workload = server.workload
     answers = [reply.outputs() for reply in server.infer_at_once(workload.name, workload.requests)]
-    expected = [rival(inputs) for inputs in workload.requests]
+    expected = list(map(Oracle(workload.model), workload.requests))
     if not workload.name.endswith("int8"):
         return f"{max(map(assert_close, answers, expected)):.0e}"
     unoptimised = list(map(Oracle(workload.model, optimise=False), workload.requests))
@@ -115,11 +115,11 @@ def add_model(table: Table, name: str) -> float:
     """Returns the ratio of speeds."""
     entry = MODELS[name]
     path = entry.path(name)
-    rival = Rival(path)
+    rival = onnx_runtime(path)
     started = time.perf_counter()
     with LoadedServer(Workload(name, path, entry.requests, connections=16)) as server:
         ready_seconds, resident = time.perf_counter() - started, server.resident_bytes()
-        error = checked_error(server, rival)
+        error = checked_error(server)
         result = compare(server, rival, (1, 2, 4, 8), rounds=5)
     speeds = [figure(result.ours), f"{figure(result.theirs)} ({result.note})", ratio(result.ratio)]
     graph = onnx.load(path, load_external_data=False).graph

@@ -24,6 +24,7 @@ class LoadedServer(Server):
     ) -> None:
         super().__init__({workload.name: workload.model}, settings, prefix=prefix, tcp=tcp)
         self.workload = workload
+        self.load_cores: Sequence[int] = [LOAD_CORE]
 
     @cached_property
     def request_file(self) -> Path:
@@ -33,15 +34,29 @@ class LoadedServer(Server):
 
     def load(self, *flags: object) -> Any:
         """The report of one run of `batchd bench` with these further flags."""
-        command = [*on_cores(LOAD_CORE), BATCHD, "bench", self.workload.name, "--address", self.address]
+        command = [
+            *on_cores(*self.load_cores),
+            BATCHD,
+            "bench",
+            self.workload.name,
+            "--address",
+            self.address,
+        ]
         command += ["--request", self.request_file, "--json", *flags]
         result = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
-    def requests_per_second(self, count: int, binary: bool = True) -> float:
-        """Closed-loop throughput over `count` requests, every one of which must be answered."""
+    def requests_per_second(self, count: int, binary: bool = True, address: str | None = None) -> float:
+        """Closed-loop throughput over `count` requests, every one of which must be answered. With an
+        `address`, the same load goes to the server there."""
         flags = ["--count", count, "--warmup", 0, "--connections", min(count, self.workload.connections)]
-        report = self.load(*flags, *(["--binary"] if binary else []))
+        report = self.load(*flags, *(["--binary"] if binary else []), "--address", address or self.address)
         assert report["ok"] == report["requests"] == count, report
         return float(report["throughput"])
+
+    def latency_ms(self, count: int) -> float:
+        """The median, with each request sent once the last is answered."""
+        report = self.load("--binary", "--connections", 1, "--count", count)
+        assert report["ok"] == count, report
+        return float(report["latency_ms"]["p50"])

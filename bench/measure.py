@@ -3,14 +3,17 @@
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+from bench.report import figure, ratio
 
 ROUNDS = 7
 
 # batchd and its in-process rivals take turns on one core, and the load comes from another.
 _CORES = sorted(os.sched_getaffinity(0))
-SERVER_CORE, LOAD_CORE = _CORES[-1], _CORES[0]
+BOTH_CORES = SERVER_CORE, LOAD_CORE = _CORES[-1], _CORES[0]
 
 
 @dataclass
@@ -34,12 +37,35 @@ class Result:
 class Row:
     name: str
     against: str
-    measure: Callable[[], Result]
+    measure: Callable[[], Result | list[str]]
+    target: float | None = None  # the least ratio that batchd aims at
+
+    def cells(self, result: Result) -> list[str]:
+        against = f"{self.against} ({result.note})" if result.note else self.against
+        return [
+            self.name,
+            against,
+            figure(result.ours),
+            figure(result.theirs),
+            result.unit,
+            ratio(result.ratio),
+        ]
 
 
 def on_cores(*cores: int) -> list[str]:
     """The prefix that pins a command."""
     return ["taskset", "--cpu-list", ",".join(map(str, cores))]
+
+
+@contextmanager
+def pinned(cores: Sequence[int]) -> Iterator[None]:
+    """Moves this thread, and the threads that it starts meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def calls_per_second(call: Callable[[], object], seconds: float) -> float:
@@ -64,5 +90,5 @@ def alternate(
         else:
             our_figure, their_figure = ours(), theirs()
         pairs.append((our_figure, their_figure, our_figure / their_figure))
-    our_median, their_median, ratio = map(statistics.median, zip(*pairs, strict=True))
-    return Result(our_median, their_median, ratio, unit, note)
+    our_median, their_median, median_ratio = map(statistics.median, zip(*pairs, strict=True))
+    return Result(our_median, their_median, median_ratio, unit, note)

@@ -1,4 +1,4 @@
-"""Draws latency against offered load as SVG, one panel for each workload."""
+"""Draws the charts of the docs as SVG."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +28,12 @@ def _line(points: Sequence[tuple[float, float]], colour: str, width: int = 1, da
     path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
     style = f'fill="none" stroke="{colour}" stroke-width="{width}" stroke-dasharray="{dashes}"'
     return f'<polyline points="{path}" {style}/>'
+
+
+def _svg(width: int, height: int, lines: Sequence[str]) -> str:
+    size = f'width="{width}" height="{height}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    return "\n".join([head, f'<rect {size} fill="white"/>', *lines, "</svg>\n"])
 
 
 def _round_step(span: float) -> float:
@@ -75,10 +81,32 @@ def _legend(modes: Sequence[str]) -> Iterator[str]:
 
 
 def latency_plot(panels: Mapping[str, Curves]) -> str:
-    """Every panel has the same two modes."""
-    size = f'width="{_WIDTH * len(panels)}" height="{_HEIGHT}"'
-    lines = [f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">']
-    lines.append(f'<rect {size} fill="white"/>')
+    """Latency against offered load, a panel for each workload. Every panel has the same two modes."""
+    lines = []
     for index, (title, curves) in enumerate(panels.items()):
         lines += [f'<g transform="translate({index * _WIDTH})">', *_panel(title, curves), "</g>"]
-    return "\n".join([*lines, *_legend(list(next(iter(panels.values())))), "</svg>\n"])
+    return _svg(_WIDTH * len(panels), _HEIGHT, [*lines, *_legend(list(next(iter(panels.values()))))])
+
+
+def ratio_chart(bars: Sequence[tuple[str, float, float | None]]) -> str:
+    """A bar from 1 for each label, ratio and target, on a scale of doublings."""
+    left, right, top, pitch = 440, 850, 30, 22
+    logs = [math.log2(ratio) for _, ratio, _ in bars]
+    low, high = min(math.floor(min(logs)), 0), math.ceil(max(logs))
+    bottom = top + pitch * len(bars)
+
+    def x_of(ratio: float) -> float:
+        return left + (right - left) * (math.log2(ratio) - low) / (high - low)
+
+    lines = [_text((left + right) / 2, 16, "batchd's speed as a multiple; a black mark is the target")]
+    for ratio in (2.0**power for power in range(low, high + 1)):
+        lines.append(_line([(x_of(ratio), top), (x_of(ratio), bottom)], "#888" if ratio == 1 else "#ddd"))
+        lines.append(_text(x_of(ratio), bottom + 16, f"{ratio:g}x"))
+    for index, (label, ratio, target) in enumerate(bars):
+        y = top + pitch * (index + 0.5)
+        lines.append(_text(left - 10, y + 4, label, "end"))
+        lines.append(_line([(x_of(1), y), (x_of(ratio), y)], _COLOURS[ratio < 1], 14))
+        lines.append(_text(x_of(max(ratio, target or 1)) + 6, y + 4, f"{ratio:.2f}x", "start"))
+        if target:
+            lines.append(_line([(x_of(target), y - 10), (x_of(target), y + 10)], "black", 2))
+    return _svg(right + 60, bottom + 28, lines)

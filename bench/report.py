@@ -28,11 +28,16 @@ def ratio(value: float) -> str:
     return f"**{value:.2f}x**" if value >= 0.1 else f"**{value:.2g}x**"
 
 
+def verdict(value: float, target: float | None) -> str:
+    return "" if target is None else f"{target:g}x" + (", **missed**" if value < target else "")
+
+
 class Table:
     """Prints each line as it is added, since a row takes seconds to measure."""
 
-    def __init__(self, name: str, columns: Sequence[str]) -> None:
+    def __init__(self, name: str, columns: Sequence[str], is_printed: bool = True) -> None:
         self.name = name
+        self.is_printed = is_printed
         self.lines: list[str] = []
         self.add_row(columns)
         self._add_line("|---" * len(columns) + "|")
@@ -42,7 +47,7 @@ class Table:
 
     def add_caption(self, text: str) -> None:
         self._add_line(f"\n{text} CPU: {cpu_name()}.".replace("\n ", "\n"))
-        print()
+        self._add_line("")
 
     def write_to_docs(self) -> None:
         """Replaces what stands between `<!-- table NAME -->` and `<!-- end -->` on any page."""
@@ -52,8 +57,9 @@ class Table:
             raise SystemExit(f"no page has the marker {start}")
         for page in pages:
             before, rest = page.read_text().split(start)
-            page.write_text("\n".join([before + start, *self.lines, "", rest[rest.index(end) :]]))
+            page.write_text("\n".join([before + start, *self.lines, rest[rest.index(end) :]]))
 
     def _add_line(self, line: str) -> None:
         self.lines.append(line)
-        print(line, flush=True)
+        if self.is_printed:
+            print(line, flush=True)

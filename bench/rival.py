@@ -1,13 +1,19 @@
-"""batchd over a socket against onnxruntime in this process."""
+"""batchd over a socket against an engine in this process."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import onnxruntime
 
 from bench.load import LoadedServer
 from bench.measure import ROUNDS, Result, alternate, calls_per_second
-from tools.harness import Oracle, Tensors
+from bench.workloads import Workload
+from tools.harness import Tensors
+from tools.harness.oracle import open_session
+from tools.harness.server import Model
 from tools.harness.tensors import Array
 
 BATCH_SIZES = (1, 2, 4, 8, 16, 32)
@@ -27,14 +33,17 @@ def batched(requests: Sequence[Tensors], size: int) -> list[Tensors]:
     return [{name: join(group, name) for name in group[0]} for group in groups]
 
 
-class Rival(Oracle):
+@dataclass(frozen=True)
+class Rival:
+    run: Callable[[Tensors], object]
+
     def requests_per_second(self, batches: Sequence[Tensors], requests: int, seconds: float) -> float:
         """The batches are ready beforehand: joining and splitting them is not charged."""
-        run, names = self.session.run, self.output_names
+        run = self.run
 
         def run_all() -> None:
             for batch in batches:
-                run(names, batch)
+                run(batch)
 
         return requests * calls_per_second(run_all, seconds)
 
@@ -49,6 +58,23 @@ class Rival(Oracle):
         return max(rates)[1]
 
 
+def onnx_runtime(model: Model, threads: int = 1) -> Rival:
+    """With its defaults, which the oracle gives up for exact integer products."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = open_session(model, options)
+    return Rival(partial(session.run, [output.name for output in session.get_outputs()]))
+
+
+def turn_length(workload: Workload, rate_over: Callable[[int], float], seconds: float = TURN_SECONDS) -> int:
+    """How many requests fill a turn, in whole passes over the workload. It also warms the server."""
+    size = len(workload.requests)
+    rate = rate_over(size)
+    if rate * seconds > 10 * size:  # too short a run to tell the rate
+        rate = rate_over(10 * size)
+    return size * math.ceil(rate * seconds / size)
+
+
 def compare(
     server: LoadedServer, rival: Rival, sizes: Sequence[int], binary: bool = True, rounds: int = ROUNDS
 ) -> Result:
@@ -56,10 +82,7 @@ def compare(
     requests = server.workload.requests
     size = rival.best_batch_size(requests, sizes)
     batches = batched(requests, size)
-    rate = server.requests_per_second(len(requests), binary)
-    if rate * TURN_SECONDS > 10 * len(requests):  # too short a run to tell the rate
-        rate = server.requests_per_second(10 * len(requests), binary)
-    count = len(requests) * math.ceil(rate * TURN_SECONDS / len(requests))
+    count = turn_length(server.workload, partial(server.requests_per_second, binary=binary))
     return alternate(
         lambda: server.requests_per_second(count, binary),
         lambda: rival.requests_per_second(batches, len(requests), TURN_SECONDS),

@@ -40,16 +40,22 @@ def tables(count: int, rows: int, columns: int = 30) -> list[Tensors]:
     return [{"x": normal(rows, columns, seed=seed)} for seed in range(count)]
 
 
+def sentence(length: int) -> Tensors:
+    return _tokens(np.random.default_rng(0), length)
+
+
+def _tokens(random: np.random.Generator, length: int, token_types: bool = True) -> Tensors:
+    ids = np.array([[_CLS, *random.integers(1000, 28000, length - 2), _SEP]], np.int64)
+    request = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+    return request | {"token_type_ids": np.zeros_like(ids)} if token_types else request
+
+
 def sentences(count: int, token_types: bool = True) -> list[Tensors]:
     """Random BERT tokens. Lengths are log-normal with median 25 and sigma 0.7, at most 256."""
     random = np.random.default_rng(0)
     quantiles = [NormalDist(math.log(25), 0.7).inv_cdf((i + 0.5) / count) for i in range(count)]
-    requests: list[Tensors] = []
-    for length in random.permutation(np.exp(quantiles).round().clip(3, 256).astype(int)):
-        ids = np.array([[_CLS, *random.integers(1000, 28000, length - 2), _SEP]], np.int64)
-        request = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-        requests.append(request | {"token_type_ids": np.zeros_like(ids)} if token_types else request)
-    return requests
+    lengths = random.permutation(np.exp(quantiles).round().clip(3, 256).astype(int))
+    return [_tokens(random, length, token_types) for length in lengths]
 
 
 def mlp() -> Workload:

@@ -1,4 +1,5 @@
 """A module here is a table of `./dev bench`.
 
-It has `ROWS`, and may have `summary(results)` for a caption and `write()` for further files of `--write`.
+It has `ROWS`, and may have `summary(results)` for a caption and `write(results)` for further files of
+`--write`. One that names its own `COLUMNS` has rows that measure cells in place of a Result.
 """

@@ -1,6 +1,5 @@
 """The default scheduling against hand settings, against no batching, and under overload."""
 
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +11,8 @@ from itertools import product
 
 from bench import workloads
 from bench.load import LoadedServer
-from bench.measure import LOAD_CORE, Result, Row, alternate, effort
-from bench.nginx import nginx
+from bench.measure import LOAD_CORE, Result, Row, alternate, effort, pinned
+from bench.peers.servers import nginx
 from bench.plot import Curves, Point, latency_plot
 from tools.harness import ROOT
 
@@ -123,11 +122,9 @@ def lone_request(*flags: str) -> Result:
 def overload() -> dict[str, Result]:
     """The queue fills in the first third of the run, and is drained after it."""
     seconds = 6 if effort.is_quick else 15
-    with warm(ENCODER) as server, ThreadPoolExecutor(1) as pool:
+    with pinned([LOAD_CORE]), warm(ENCODER) as server, ThreadPoolExecutor(1) as pool:
         peaks = [throughput(ENCODER, server) for _ in range(3)]
         flags = ["--rate", _OVERLOAD * statistics.median(peaks), "--duration", f"{seconds}s", "--warmup", 0]
-        cores = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {LOAD_CORE})
         running = pool.submit(server.load, "--binary", "--connections", 1200, *flags)
         health_ms, resident_mib, end = [], [], time.monotonic() + seconds
         while (start := time.monotonic()) < end:
@@ -136,7 +133,6 @@ def overload() -> dict[str, Result]:
             resident_mib.append(server.resident_bytes() / 2**20)
             time.sleep(0.02)
         report = running.result()
-        os.sched_setaffinity(0, cores)
         peak = statistics.median(peaks + [throughput(ENCODER, server) for _ in range(3)])
     assert report["statuses"].keys() == {"200", "503"}, report
     assert report["errors"] == report["unsent"] == 0, report
@@ -156,7 +152,7 @@ def summary(_: Sequence[Result]) -> str:
     return "One core serves and another loads. Higher is better for requests/s, and lower for the rest."
 
 
-def write() -> None:
+def write(_: Sequence[Result]) -> None:
     (ROOT / "docs/latency.svg").write_text(latency_plot(_curves))
 
 

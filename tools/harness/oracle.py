@@ -17,6 +17,12 @@ def _as_tensor(output: Any) -> Array:
     return np.asarray(output)
 
 
+def open_session(model: Model, options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
+    options.log_severity_level = 3
+    source = str(model) if isinstance(model, Path) else model.SerializeToString()
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
 class Oracle:
     """A session of onnxruntime on one thread; call it with a request's inputs."""
 
@@ -24,13 +30,11 @@ class Oracle:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.inter_op_num_threads = 1
-        options.log_severity_level = 3
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # By default its int8 products saturate on x86 without VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
-        source = str(model) if isinstance(model, Path) else model.SerializeToString()
-        self.session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+        self.session = open_session(model, options)
         self.output_names = [output.name for output in self.session.get_outputs()]
 
     def __call__(self, inputs: Tensors) -> dict[str, Array]:

@@ -1,0 +1,1 @@
+"""What batchd is measured against, besides onnxruntime in-process."""
