@@ -20,11 +20,11 @@ static const char help[] =
     "turns on. The second runs a model without a server, on a made-up request unless one is given;\n"
     "a REQUEST of - is read from standard input.\n\n"
     "Options:\n"
-    "      --address ADDR  the server, as HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
+    "      --address ADDR  the server, as [https://]HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
     "      --batch N       copies of the request in a batch (4)\n"
     "      --count N       batches to measure, after one that warms up (5)\n"
     "      --top N         the most rows to show in a table (20)\n"
-    "  -h, --help          show this help\n";
+    "  -h, --help          show this help\n" BD_CLIENT_HELP;
 
 enum {
     BATCH,

@@ -19,7 +19,7 @@ static const char help[] =
     "Sends infer requests for MODEL, the name that a running server knows it by, and reports\n"
     "throughput, latency and the mean batch size. It works with any v2 server that speaks HTTP.\n"
     "\n"
-    "  --address ADDR    HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
+    "  --address ADDR    [https://]HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
     "  --request FILE    JSON requests to send in turn; repeatable; - is standard input\n"
     "                    (one made up from the model's metadata)\n"
     "  --extent N        in a made-up request, every free axis but the first (32)\n"
@@ -31,7 +31,7 @@ static const char help[] =
     "  --duration TIME   stop sending after TIME (10s, or no limit with --count)\n"
     "  --warmup TIME     send for TIME before measuring (1s, or 0 with --count)\n"
     "  --timeout TIME    give up on a reply after TIME (60s)\n"
-    "  --json            print one JSON object, not a table\n";
+    "  --json            print one JSON object, not a table\n" BD_CLIENT_HELP;
 
 enum {
     CONNECTIONS,

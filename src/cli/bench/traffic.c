@@ -77,7 +77,8 @@ static void count_outcome(sender *from, int outcome, uint64_t now_ns)
     if (outcome == 200 || tally->first_failure[0])
         return;
     if (outcome < 0)
-        snprintf(tally->first_failure, sizeof tally->first_failure, "%s", uv_strerror(outcome));
+        snprintf(tally->first_failure, sizeof tally->first_failure, "%s",
+                 bd_client_explain(&from->client, outcome));
     else
         snprintf(tally->first_failure, sizeof tally->first_failure, "%d %.*s", outcome, (int)body->size,
                  body->size ? body->data : "");
@@ -249,6 +250,6 @@ bd_status bd_traffic_run(const bd_traffic *traffic, bd_tally *tally, bd_error *e
     if (self.connect_failure)
         return bd_fail(err, BD_UNAVAILABLE, "%s: cannot open connection %zu of %zu: %s",
                        traffic->target->name, self.connected, traffic->connections,
-                       uv_strerror(self.connect_failure));
+                       bd_client_explain(&senders[self.connected - 1].client, self.connect_failure));
     return BD_OK;
 }

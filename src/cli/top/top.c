@@ -16,10 +16,10 @@ static const char help[] =
     "Shows each model's requests a second, mean batch size, queue, latency and errors over the last\n"
     "interval, from a running server's /metrics. Ctrl-C stops it.\n\n"
     "Options:\n"
-    "      --address ADDR   the server, as HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
+    "      --address ADDR   the server, as [https://]HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
     "      --interval TIME  between updates (1s)\n"
     "      --count N        stop after N updates\n"
-    "  -h, --help           show this help\n";
+    "  -h, --help           show this help\n" BD_CLIENT_HELP;
 
 enum {
     INTERVAL,

@@ -136,7 +136,7 @@ bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange)
 
 static bd_status inflate_body(bd_call *call, bd_infer *account, bd_error *err)
 {
-    size_t limit = bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE);
+    size_t limit = call->service->max_request_size;
     BD_AUTO_BYTES compressed = call->body;
     call->body = (bd_bytes){0};
     return bd_inflate(account, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);

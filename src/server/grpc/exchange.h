@@ -3,6 +3,7 @@
 
 #include "server/codec/compression.h"
 #include "server/grpc/message.h"
+#include "server/net/access_log.h"
 #include "server/service/call.h"
 
 enum {
@@ -43,6 +44,7 @@ struct bd_grpc_exchange {
     bool is_offered;               /* its reply is waiting for the client */
     void (*answered)(void *owner); /* NULL once it is abandoned */
     void *owner;
+    bd_access_entry *entry; /* the owner's, set by it */
     bd_grpc_exchange *prev, *next;
     uv_work_t work;
     nd_buffer *memory;

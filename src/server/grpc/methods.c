@@ -14,6 +14,12 @@ typedef struct row {
     bool is_wrapped; /* the JSON is the response's only field */
 } row;
 
+static nd_string note_model(bd_grpc_exchange *exchange, nd_string model)
+{
+    bd_access_entry_note(exchange->entry, &exchange->entry->model, model);
+    return model;
+}
+
 static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
 {
     const row *found = (const row *)exchange->method;
@@ -21,7 +27,7 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
     BD_AUTO_BYTES json = {0};
     bd_control_request request = {.service = exchange->call.service, .reply = &json};
     if (message->descriptor == &inference__model_name__descriptor) {
-        request.model = bd_field_text(((const Inference__ModelName *)message)->name);
+        request.model = note_model(exchange, bd_field_text(((const Inference__ModelName *)message)->name));
         request.version = bd_field_text(((const Inference__ModelName *)message)->version);
     } else if (message->descriptor == &inference__index_request__descriptor) {
         request.body = bd_string(((const Inference__IndexRequest *)message)->ready ? "{\"ready\":true}" : "");
@@ -55,7 +61,7 @@ static bd_status infer(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
     const Inference__InferRequest *request = (const Inference__InferRequest *)exchange->request.root;
     if (exchange->method->is_streamed)
         bd_bytes_add(&exchange->id, request->id.data, request->id.len);
-    bd_call_infer(bd_grpc_exchange_await(exchange), bd_field_text(request->model_name),
+    bd_call_infer(bd_grpc_exchange_await(exchange), note_model(exchange, bd_field_text(request->model_name)),
                   bd_field_text(request->model_version), exchange->request_size > BD_GRPC_LIGHT_SIZE);
     return BD_OK;
 }
@@ -74,14 +80,16 @@ static bd_status load(bd_grpc_exchange *exchange, bd_error *err)
         if (bd_string_is(key, "config") && parameter->value)
             config = bd_field_text(parameter->value->text);
     }
-    bd_call_load(bd_grpc_exchange_await(exchange), bd_field_text(request->model_name), config);
+    bd_call_load(bd_grpc_exchange_await(exchange), note_model(exchange, bd_field_text(request->model_name)),
+                 config);
     return BD_OK;
 }
 
 static bd_status unload(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
 {
     const Inference__ControlRequest *request = (const Inference__ControlRequest *)exchange->request.root;
-    bd_call_unload(bd_grpc_exchange_await(exchange), bd_field_text(request->model_name));
+    bd_call_unload(bd_grpc_exchange_await(exchange),
+                   note_model(exchange, bd_field_text(request->model_name)));
     return BD_OK;
 }
 
@@ -109,6 +117,12 @@ static const row rows[] = {
     {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},
     {{"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor, check_health}},
 };
+
+bool bd_grpc_is_health(nd_string path)
+{
+    return bd_string_is(path, PATH("ServerLive")) || bd_string_is(path, PATH("ServerReady")) ||
+           bd_has_prefix(path, "/grpc.health.v1.Health/");
+}
 
 bd_status bd_grpc_find_method(nd_string path, const bd_grpc_method **out, bd_error *err)
 {

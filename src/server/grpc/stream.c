@@ -4,10 +4,12 @@
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "server/grpc/methods.h"
 
 enum {
-    MOST_UNANSWERED = 1024,    /* on a connection; a stream with none may always have one */
-    LEAST_PROGRESS = 64 << 10, /* of a message, either way, in each client_timeout */
+    MOST_UNANSWERED = 1024,      /* on a connection; a stream with none may always have one */
+    LEAST_PROGRESS = 64 << 10,   /* of a message, either way, in each client_timeout */
+    LONGEST_OPEN_MESSAGE = 1024, /* of a health check without a key, so that no stranger can take up memory */
 };
 
 static uint64_t now(const bd_grpc_channel *channel)
@@ -86,7 +88,13 @@ bd_grpc_stream *bd_grpc_stream_new(bd_grpc_channel *channel, int32_t id)
     if (nd_buffer_new(sizeof(bd_grpc_stream), &memory, &err) != BD_OK)
         return NULL;
     bd_grpc_stream *stream = nd_buffer_data(memory);
-    *stream = (bd_grpc_stream){.channel = channel, .id = id, .memory = memory, .deadline = BD_NEVER};
+    *stream = (bd_grpc_stream){.channel = channel,
+                               .id = id,
+                               .memory = memory,
+                               .deadline = BD_NEVER,
+                               .code = bd_status_grpc(BD_CANCELLED)};
+    bd_connection_begin_entry(channel->connection, &stream->entry);
+    stream->entry.method = "POST";
     DL_APPEND(channel->streams, stream);
     restart_clock(stream);
     return stream;
@@ -115,6 +123,7 @@ static void drop_work(bd_grpc_stream *stream)
 void bd_grpc_stream_free(bd_grpc_stream *stream)
 {
     drop_work(stream);
+    bd_connection_end_entry(stream->channel->connection, &stream->entry, "grpc", stream->code);
     leave_awake_list(stream);
     DL_DELETE(stream->channel->streams, stream);
     free(stream->refusal);
@@ -127,6 +136,7 @@ static void end(bd_grpc_stream *stream, int code, const char *message)
     channel->has_failed |= !bd_grpc_send_status(channel->http2, stream->id, &stream->head,
                                                 stream->has_begun_reply, code, message);
     stream->is_ended = true;
+    stream->code = code;
     stream->deadline = BD_NEVER;
     drop_work(stream);
     restart_clock(stream);
@@ -140,9 +150,18 @@ static void fail(bd_grpc_stream *stream, bd_status status, const char *message)
 
 void bd_grpc_stream_take_header(bd_grpc_stream *stream, nd_string name, nd_string value)
 {
+    if (stream->has_headers)
+        return;
+    if (bd_string_is(name, "authorization"))
+        stream->credential = bd_connection_credential(stream->channel->connection, value);
+    if (bd_string_is(name, ":path")) {
+        const char *query = memchr(value.bytes, '?', value.size);
+        stream->is_health = bd_grpc_is_health(value);
+        bd_access_entry_note(&stream->entry, &stream->entry.path,
+                             (nd_string){value.bytes, query ? (size_t)(query - value.bytes) : value.size});
+    }
     bd_error err;
-    if (stream->has_headers || bd_grpc_read_header(&stream->head, name, value, &err) == BD_OK ||
-        stream->refusal)
+    if (bd_grpc_read_header(&stream->head, name, value, &err) == BD_OK || stream->refusal)
         return;
     stream->refusal = malloc(sizeof err);
     if (stream->refusal)
@@ -151,12 +170,26 @@ void bd_grpc_stream_take_header(bd_grpc_stream *stream, nd_string name, nd_strin
         stream->channel->has_failed = true;
 }
 
+/* Ends it if its client may not come in. Each message asks again, since a stream can outlive its key. */
+static bool admit(bd_grpc_stream *stream)
+{
+    bd_error err;
+    bd_status status = bd_connection_admit(stream->channel->connection, &stream->credential, &err);
+    if (status == BD_OK ||
+        (status == BD_UNAUTHENTICATED && stream->is_health && stream->message_left <= LONGEST_OPEN_MESSAGE))
+        return true;
+    fail(stream, status, err.message);
+    return false;
+}
+
 void bd_grpc_stream_end_headers(bd_grpc_stream *stream)
 {
     const bd_grpc_head *head = &stream->head;
     stream->has_headers = true;
     if (bd_grpc_is_foreign(head)) {
         fail(stream, BD_UNSUPPORTED, "HTTP/2 is for gRPC only; use HTTP/1.1");
+    } else if (!admit(stream)) {
+        return;
     } else if (stream->refusal) {
         fail(stream, stream->refusal->status, stream->refusal->message);
     } else if (!head->method) { /* the refusal could not be kept */
@@ -178,9 +211,6 @@ static void refuse_message(bd_grpc_stream *stream, const bd_error *err)
 
 static bd_status read_prefix(bd_grpc_stream *stream, bd_error *err)
 {
-    uint32_t size;
-    memcpy(&size, stream->prefix + 1, sizeof size);
-    stream->message_left = ntohl(size);
     if (stream->prefix[0] > (stream->head.encoding != BD_IDENTITY))
         return bd_fail(err, BD_INTERNAL,
                        "a message's compression flag is %d: expected 0, or 1 with a grpc-encoding",
@@ -203,6 +233,7 @@ static void begin_message(bd_grpc_stream *stream)
         fail(stream, BD_NO_MEMORY, "out of memory");
         return;
     }
+    stream->receiving->entry = &stream->entry;
     DL_APPEND(stream->exchanges, stream->receiving);
     channel->exchange_count++;
 }
@@ -225,8 +256,13 @@ static size_t take_prefix(bd_grpc_stream *stream, nd_string data)
     size_t size = BD_MIN(data.size, BD_GRPC_PREFIX_SIZE - stream->prefix_size);
     memcpy(stream->prefix + stream->prefix_size, data.bytes, size);
     stream->prefix_size += size;
+    if (stream->prefix_size < BD_GRPC_PREFIX_SIZE)
+        return size;
+    uint32_t length;
+    memcpy(&length, stream->prefix + 1, sizeof length);
+    stream->message_left = ntohl(length);
     bd_error err;
-    if (stream->prefix_size == BD_GRPC_PREFIX_SIZE && read_prefix(stream, &err) != BD_OK)
+    if (admit(stream) && read_prefix(stream, &err) != BD_OK)
         refuse_message(stream, &err);
     return size;
 }
@@ -265,6 +301,7 @@ static size_t take_messages(bd_grpc_stream *stream, nd_string data)
         if (stream->receiving && is_streamed(stream))
             start_exchange(stream);
     }
+    stream->entry.received += taken;
     count_progress(stream, taken);
     stream->channel->has_failed |=
         nghttp2_session_consume_stream(stream->channel->http2, stream->id, taken) != 0;
@@ -350,6 +387,7 @@ static ssize_t give_replies(BD_UNUSED nghttp2_session *http2, BD_UNUSED int32_t 
     }
     if (given == 0)
         return NGHTTP2_ERR_DEFERRED;
+    stream->entry.sent += given;
     count_progress(stream, given);
     if (!stream->exchanges && !is_streamed(stream)) {
         *flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;

@@ -25,6 +25,9 @@ struct bd_grpc_stream {
     int32_t id;
     bd_grpc_head head;
     bd_error *refusal; /* of its headers */
+    bd_credential credential;
+    bd_access_entry entry;
+    int code; /* its status, for the access log */
     bd_grpc_stream *prev, *next, *prev_awake, *next_awake;
     nd_buffer *memory;
 
@@ -37,7 +40,7 @@ struct bd_grpc_stream {
 
     uint64_t deadline, stall_deadline;
     size_t progress;
-    bool is_awake, has_headers, is_half_closed, has_begun_reply, is_ended;
+    bool is_awake, has_headers, is_half_closed, has_begun_reply, is_ended, is_health;
 };
 
 /* Has the connection told of a BD_EVENT_TIMEOUT no later than `due`. */

@@ -35,7 +35,7 @@ bd_status bd_exchange_decode(bd_call *call, bd_error *err)
     exchange->encoding = BD_IDENTITY;
     BD_AUTO_BYTES body = {0};
     BD_TRY(bd_inflate(&call->infer, (nd_string){call->body.data, call->body.size},
-                      bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE), &body, err));
+                      call->service->max_request_size, &body, err));
     return bd_rest_read_request(&call->infer, &body, exchange->json_size, err);
 }
 
@@ -59,11 +59,30 @@ bd_status bd_exchange_encode(bd_call *call, bd_error *err)
     return bd_deflate((nd_string){plain.data, plain.size}, exchange->encoding, &call->reply, err);
 }
 
+static void write_openai_error(bd_exchange *exchange, int code, const char *message)
+{
+    bd_bytes *out = &exchange->call.reply;
+    bd_bytes_text(out, "{\"error\":{\"message\":");
+    bd_json_write_string(out, bd_string(message));
+    bd_bytes_text(out, ",\"type\":\"");
+    bd_bytes_text(out, code == 401  ? "authentication_error"
+                       : code < 500 ? "invalid_request_error"
+                                    : "server_error");
+    bd_bytes_text(out, "\",\"param\":null,\"code\":");
+    bd_bytes_text(out, code == 401                          ? "\"invalid_api_key\""
+                       : code == 404 && exchange->has_route ? "\"model_not_found\""
+                                                            : "null");
+    bd_bytes_text(out, "}}");
+}
+
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
 {
     bd_log(code == 500 ? BD_LOG_ERROR : BD_LOG_DEBUG, "answered %d: %s", code, message);
     bd_call_release(&exchange->call);
-    bd_json_write_error(&exchange->call.reply, message);
+    if (exchange->is_openai)
+        write_openai_error(exchange, code, message);
+    else
+        bd_json_write_error(&exchange->call.reply, message);
     exchange->json_size = BD_ALL_JSON;
     exchange->encoding = BD_IDENTITY;
     exchange->code = code;
@@ -77,6 +96,7 @@ static const char *reason_phrase(int code)
     } phrases[] = {
         {200, "OK"},
         {400, "Bad Request"},
+        {401, "Unauthorized"},
         {403, "Forbidden"},
         {404, "Not Found"},
         {405, "Method Not Allowed"},
@@ -116,6 +136,8 @@ bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
     if (exchange->encoding)
         bd_bytes_text(head, exchange->encoding == BD_GZIP ? "\r\nContent-Encoding: gzip"
                                                           : "\r\nContent-Encoding: deflate");
+    if (exchange->code == 401)
+        bd_bytes_text(head, "\r\nWWW-Authenticate: Bearer realm=\"batchd\"");
     if (exchange->code == 503)
         bd_bytes_text(head, "\r\nRetry-After: 1");
     if (exchange->code == 405) {

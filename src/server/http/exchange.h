@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/http/parser.h"
+#include "server/net/access_log.h"
 #include "server/service/call.h"
 
 typedef struct bd_http_session bd_http_session;
@@ -16,6 +17,8 @@ typedef struct bd_exchange {
     const char *allow;
     const char *content_type; /* NULL for JSON */
     bool is_pending, is_head, is_version_1_0, owes_continue;
+    bool is_openai, has_route; /* which decide how an error is put */
+    bd_access_entry entry;
 
     bd_http_session *session; /* NULL once its connection is gone */
     struct bd_exchange *prev, *next;
@@ -31,7 +34,7 @@ void bd_exchange_free(bd_exchange *exchange);
 bd_status bd_exchange_decode(bd_call *call, bd_error *err);
 bd_status bd_exchange_encode(bd_call *call, bd_error *err);
 
-/* Makes the reply an error. */
+/* Makes the reply an error, in OpenAI's shape if that is what the client expects. */
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message);
 
 /* Writes exchange->head for a reply that is ready. False if there is no memory. */

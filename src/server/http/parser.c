@@ -18,6 +18,7 @@ struct bd_http_parser {
     void *context;
     bd_http_head head;
     bd_bytes text; /* the target, then the name and value of the header being read */
+    bd_bytes authorization;
     size_t name_size, head_size;
     bool is_past_head, has_stopped;
 };
@@ -35,7 +36,7 @@ BD_PRINTF(3, 4) static int fail(bd_http_parser *parser, int code, const char *fo
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    parser->handler->fail(parser->context, code, parser->head.method, message);
+    parser->handler->fail(parser->context, code, message);
     return stop(parser);
 }
 
@@ -48,23 +49,30 @@ static int begin_message(llhttp_t *llhttp)
     return parser->handler->begin(parser->context) ? 0 : stop(parser);
 }
 
-static int add_text(llhttp_t *llhttp, const char *data, size_t size)
-{
-    bd_http_parser *parser = llhttp->data;
-    parser->head_size += size;
-    if (parser->head_size > BD_HTTP_MAX_HEAD)
-        return fail(parser, parser->head.method ? 431 : 414, "the request's URL and headers exceed %d bytes",
-                    BD_HTTP_MAX_HEAD);
-    bd_bytes_add(&parser->text, data, size);
-    return parser->text.has_failed ? fail(parser, 503, "out of memory") : 0;
-}
-
 static int end_target(llhttp_t *llhttp)
 {
     bd_http_parser *parser = llhttp->data;
     parser->head.method = llhttp_method_name(llhttp->method);
+    parser->head.target = parser->text.data;
     parser->head.target_size = parser->text.size;
+    parser->handler->line(parser->context, &parser->head);
     return 0;
+}
+
+static int add_text(llhttp_t *llhttp, const char *data, size_t size)
+{
+    bd_http_parser *parser = llhttp->data;
+    size_t room = BD_HTTP_MAX_HEAD - parser->head_size, taken = BD_MIN(size, room);
+    parser->head_size += taken;
+    bd_bytes_add(&parser->text, data, taken);
+    if (parser->text.has_failed)
+        return fail(parser, 503, "out of memory");
+    if (taken == size)
+        return 0;
+    int code = parser->head.method ? 431 : 414;
+    if (!parser->head.method)
+        end_target(llhttp); /* its beginning decides the shape of the error */
+    return fail(parser, code, "the request's URL and headers exceed %d bytes", BD_HTTP_MAX_HEAD);
 }
 
 static int end_name(llhttp_t *llhttp)
@@ -142,6 +150,15 @@ static void read_accepted(bd_http_head *head, nd_string list)
     head->insists = count == 1;
 }
 
+static int keep_authorization(bd_http_parser *parser, nd_string value)
+{
+    bd_bytes *kept = &parser->authorization;
+    kept->size = 0;
+    bd_bytes_add(kept, value.bytes, value.size);
+    parser->head.authorization = (nd_string){kept->data, kept->size};
+    return kept->has_failed ? fail(parser, 503, "out of memory") : 0;
+}
+
 static int end_header(llhttp_t *llhttp)
 {
     bd_http_parser *parser = llhttp->data;
@@ -156,6 +173,8 @@ static int end_header(llhttp_t *llhttp)
         return 0;
     if (is_word(name, "inference-header-content-length"))
         return read_json_size(parser, value);
+    if (is_word(name, "authorization"))
+        return keep_authorization(parser, value);
     if (is_word(name, "content-encoding"))
         return read_encoding(parser, value);
     if (is_word(name, "accept-encoding"))
@@ -200,6 +219,8 @@ static int end_message(llhttp_t *llhttp)
     bool goes_on = parser->handler->end(parser->context, &parser->head);
     parser->head.method = NULL;
     bd_bytes_release(&parser->text);
+    if (parser->authorization.buffer)
+        bd_bytes_release(&parser->authorization);
     return goes_on ? 0 : HPE_PAUSED;
 }
 
@@ -229,8 +250,10 @@ bd_http_parser *bd_http_parser_new(const bd_http_handler *handler, void *context
 
 void bd_http_parser_free(bd_http_parser *parser)
 {
-    if (parser)
-        bd_bytes_release(&parser->text);
+    if (!parser)
+        return;
+    bd_bytes_release(&parser->text);
+    bd_bytes_release(&parser->authorization);
     free(parser);
 }
 

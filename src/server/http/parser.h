@@ -15,21 +15,23 @@ typedef struct bd_http_head {
     size_t target_size;
     uint64_t content_length; /* 0 if chunked */
     size_t json_size;        /* Inference-Header-Content-Length, or BD_ALL_JSON */
-    bd_encoding encoding;    /* of the body */
-    bd_encoding accepted;    /* for the reply */
-    bool insists;            /* it accepts no other compression, so it is not just a library's default */
+    nd_string authorization;
+    bd_encoding encoding; /* of the body */
+    bd_encoding accepted; /* for the reply */
+    bool insists;         /* it accepts no other compression, so it is not just a library's default */
     bool is_chunked, expects_continue, keeps_alive, is_version_1_0;
 } bd_http_head;
 
 /* Those that return false make bd_http_parse return, to be called again or not. */
 typedef struct bd_http_handler {
     bool (*begin)(void *context);
+    void (*line)(void *context, const bd_http_head *head); /* only the method and the target are known */
     bool (*head)(void *context, const bd_http_head *head);
     bool (*body)(void *context, const char *data, size_t size);
     bool (*end)(void *context, const bd_http_head *head);
 
-    /* The stream cannot be read any further. `method` is NULL if it is not known. */
-    void (*fail)(void *context, int code, const char *method, const char *message);
+    /* The stream cannot be read any further. */
+    void (*fail)(void *context, int code, const char *message);
 } bd_http_handler;
 
 typedef struct bd_http_parser bd_http_parser;

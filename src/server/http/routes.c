@@ -74,16 +74,26 @@ static nd_string percent_decode(char *text, size_t size)
     return (nd_string){text, decoded};
 }
 
-/* Leaves out the query, empty segments, and the scheme and host that a proxy's client sends. */
-static void split_target(char *target, size_t size, path *out)
+/* Leaves out the query, and the scheme and host that a proxy's client sends. */
+static nd_string path_of(const bd_http_head *head)
 {
-    const char *query = memchr(target, '?', size), *end = query ? query : target + size;
-    int skipped = target[0] == '/' ? 0 : 2;
+    const char *query = memchr(head->target, '?', head->target_size), *at = head->target,
+               *end = query ? query : at + head->target_size;
+    for (int slashes = *at == '/' ? 0 : 3; slashes && at<end; at += slashes> 0)
+        slashes -= *at == '/';
+    return (nd_string){at, (size_t)(end - at)};
+}
+
+/* Decodes it in place, and leaves out empty segments. */
+static void split_target(const bd_http_head *head, path *out)
+{
+    nd_string whole = path_of(head);
     out->count = 0;
-    for (char *at = target; at < end && out->count < BD_COUNT(out->segments);) {
+    for (char *at = (char *)whole.bytes, *end = at + whole.size;
+         at < end && out->count < BD_COUNT(out->segments);) {
         const char *slash = memchr(at, '/', (size_t)(end - at));
         size_t length = (size_t)((slash ? slash : end) - at);
-        if (length && skipped-- <= 0)
+        if (length)
             out->segments[out->count++] = percent_decode(at, length);
         at += length + (slash != NULL);
     }
@@ -122,8 +132,8 @@ static void refuse(bd_exchange *exchange, const char *method, const path *given)
         bd_error_set(&err, BD_INVALID, "%s takes %s, but got %s", bd_quote(url).text, exchange->allow,
                      method);
     else
-        bd_error_set(&err, BD_NOT_FOUND, "there is no route %s; models are at /v2/models/NAME/infer",
-                     bd_quote(url).text);
+        bd_error_set(&err, BD_NOT_FOUND, "there is no route %s; models are at %s", bd_quote(url).text,
+                     exchange->is_openai ? "/v1/embeddings and /v1/rerank" : "/v2/models/NAME/infer");
     bd_exchange_fail(exchange, exchange->allow ? 405 : 404, err.message);
 }
 
@@ -206,6 +216,8 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
                    const bd_control_request *request)
 {
     bd_call *call = &exchange->call;
+    exchange->has_route = true;
+    bd_access_entry_note(&exchange->entry, &exchange->entry.model, request->model);
     bd_error err;
     bd_status status = follow(found, exchange, head, request, &err);
     exchange->is_pending = status == BD_OK && found->start;
@@ -219,13 +231,30 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
         bd_exchange_fail(exchange, exchange->code, err.message);
 }
 
+void bd_route_preview(bd_exchange *exchange, const bd_http_head *head)
+{
+    nd_string whole = path_of(head);
+    exchange->is_head = strcmp(head->method, "HEAD") == 0;
+    exchange->is_openai = bd_has_prefix(whole, "/v1/") || bd_string_is(whole, "/v1");
+    exchange->entry.method = head->method;
+    bd_access_entry_note(&exchange->entry, &exchange->entry.path, whole);
+}
+
+bool bd_route_is_open(const bd_http_head *head)
+{
+    nd_string whole = path_of(head);
+    whole.size -= whole.size && whole.bytes[whole.size - 1] == '/';
+    return bd_string_is(whole, "/v2/health/live") || bd_string_is(whole, "/v2/health/ready");
+}
+
 void bd_route(bd_exchange *exchange, const bd_http_head *head)
 {
     bd_call *call = &exchange->call;
     bd_control_request request = {
         .service = call->service, .body = {call->body.data, call->body.size}, .reply = &call->reply};
     path given;
-    split_target(head->target, head->target_size, &given);
+    split_target(head, &given);
+    exchange->is_openai = given.count && bd_string_is(given.segments[0], "v1");
     for (const route *candidate = routes; candidate < routes + BD_COUNT(routes); candidate++) {
         if (!matches(candidate, &given, &request))
             continue;

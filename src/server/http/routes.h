@@ -5,3 +5,9 @@
 
 /* Gives a whole request its reply, or starts its call and sets exchange->is_pending. */
 void bd_route(bd_exchange *exchange, const bd_http_head *head);
+
+/* Notes what the request line says, which is all that an early error has to go by. */
+void bd_route_preview(bd_exchange *exchange, const bd_http_head *head);
+
+/* Whether it is a health check, which needs no key. */
+bool bd_route_is_open(const bd_http_head *head);

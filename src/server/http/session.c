@@ -9,6 +9,7 @@ enum {
     MOST_PIPELINED = 128,
     LEAST_PROGRESS = 64 << 10, /* of a body, in each client_timeout */
     DRAINING_IDLE_MS = 100,    /* for a request that was already on its way when the server began to stop */
+    DRAINING_FIRST_MS = 1000,  /* likewise, from a client that has connected and so has one to send */
     TENSOR_ALIGNMENT = 64,
     MOST_CREDIT = 16, /* a body gets this many times the room that it has filled, whatever it announced */
 };
@@ -23,7 +24,7 @@ struct bd_http_session {
     bd_exchange *receiving; /* NULL between requests, and while the body of a refused one passes */
     uint64_t body_left;     /* of its Content-Length */
     size_t progress;
-    bool is_chunked, is_in_request;
+    bool is_chunked, is_in_request, has_had_request;
     bool is_draining, is_ending; /* the next request is the last; there is no next request */
 };
 
@@ -36,7 +37,8 @@ static void wait_for(bd_http_session *session, bd_key timeout)
 static void wait_for_request(bd_http_session *session)
 {
     if (session->is_draining)
-        bd_connection_wait(session->connection, DRAINING_IDLE_MS);
+        bd_connection_wait(session->connection,
+                           session->has_had_request ? DRAINING_IDLE_MS : DRAINING_FIRST_MS);
     else
         wait_for(session, BD_KEY_IDLE_TIMEOUT);
 }
@@ -79,21 +81,20 @@ static bool begin_request(void *context)
     DL_APPEND(session->exchanges, exchange);
     session->count++;
     session->receiving = exchange;
-    session->is_in_request = true;
+    session->is_in_request = session->has_had_request = true;
+    bd_connection_begin_entry(session->connection, &exchange->entry);
     wait_for(session, BD_KEY_CLIENT_TIMEOUT);
     return true;
 }
 
 /* Answers the request being received, unless that has been done, and takes no more. */
-static void fail_stream(void *context, int code, const char *method, const char *message)
+static void fail_stream(void *context, int code, const char *message)
 {
     bd_http_session *session = context;
     if (session->is_in_request || begin_request(session)) {
         bd_exchange *exchange = BD_TAKE(session->receiving);
-        if (exchange) {
-            exchange->is_head |= method && strcmp(method, "HEAD") == 0;
+        if (exchange)
             bd_exchange_fail(exchange, code, message);
-        }
     }
     stop_receiving(session);
 }
@@ -109,11 +110,24 @@ static bool refuse_body(bd_http_session *session, const bd_error *err, bool can_
     return can_skip;
 }
 
+static void take_line(void *context, const bd_http_head *head)
+{
+    bd_route_preview(((bd_http_session *)context)->receiving, head);
+}
+
+/* A health check needs no key unless it brings a body, so that no stranger can take up memory. */
+static bd_status admit(const bd_http_session *session, const bd_http_head *head, bd_error *err)
+{
+    bd_credential credential = bd_connection_credential(session->connection, head->authorization);
+    bd_status status = bd_connection_admit(session->connection, &credential, err);
+    bool has_body = head->content_length || head->is_chunked;
+    return status == BD_UNAUTHENTICATED && !has_body && bd_route_is_open(head) ? BD_OK : status;
+}
+
 static bool take_head(void *context, const bd_http_head *head)
 {
     bd_http_session *session = context;
     bd_exchange *exchange = session->receiving;
-    exchange->is_head = strcmp(head->method, "HEAD") == 0;
     exchange->is_version_1_0 = head->is_version_1_0;
     exchange->json_size = head->json_size;
     session->is_chunked = head->is_chunked;
@@ -122,6 +136,10 @@ static bool take_head(void *context, const bd_http_head *head)
     wait_for(session, BD_KEY_CLIENT_TIMEOUT);
 
     bd_error err;
+    if (admit(session, head, &err) != BD_OK)
+        return refuse_body(session, &err,
+                           err.status == BD_UNAUTHENTICATED && !head->is_chunked && !head->expects_continue &&
+                               head->content_length <= session->service->max_request_size);
     if (head->content_length && bd_call_check_body(&exchange->call, head->content_length, &err) != BD_OK)
         return refuse_body(session, &err, err.status != BD_TOO_LARGE && !head->expects_continue);
     exchange->owes_continue = head->expects_continue;
@@ -170,6 +188,7 @@ static bool take_body(void *context, const char *data, size_t size)
     if (data != call->body.data + call->body.size)
         memcpy(call->body.data + call->body.size, data, size);
     call->body.size += size;
+    session->receiving->entry.received += size;
     return true;
 }
 
@@ -195,7 +214,8 @@ static bool end_request(void *context, const bd_http_head *head)
 
 static void *open_session(bd_connection *connection, void *service)
 {
-    static const bd_http_handler handler = {begin_request, take_head, take_body, end_request, fail_stream};
+    static const bd_http_handler handler = {begin_request, take_line,   take_head,
+                                            take_body,     end_request, fail_stream};
     BD_AUTO_FREE bd_http_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
@@ -232,15 +252,15 @@ static void notify(void *context, bd_event event)
 {
     bd_http_session *session = context;
     if (event == BD_EVENT_REFUSED) {
-        fail_stream(session, 503, NULL, "the server has as many connections as max_connections allows");
+        fail_stream(session, 503, "the server has as many connections as max_connections allows");
     } else if (event == BD_EVENT_TIMEOUT && session->is_in_request) {
-        fail_stream(session, 408, NULL, "the request did not arrive within client_timeout");
+        fail_stream(session, 408, "the request did not arrive within client_timeout");
     } else if (event == BD_EVENT_TIMEOUT) {
         bd_connection_close(session->connection);
     } else if (event == BD_EVENT_HANGUP) {
         cancel_calls(session);
         if (session->is_in_request)
-            fail_stream(session, 400, NULL, "the connection was closed in the middle of the request");
+            fail_stream(session, 400, "the connection was closed in the middle of the request");
         stop_receiving(session);
     } else {
         session->is_draining = true;
@@ -256,6 +276,8 @@ static void free_sent(bd_http_session *session)
     for (; session->sent_count && session->exchanges; session->sent_count--, session->count--) {
         bd_exchange *exchange = session->exchanges;
         DL_DELETE(session->exchanges, exchange);
+        exchange->entry.sent = exchange->is_head ? 0 : exchange->call.reply.size;
+        bd_connection_end_entry(session->connection, &exchange->entry, "http", exchange->code);
         bd_exchange_free(exchange);
     }
 }
@@ -309,6 +331,7 @@ static void close_session(void *context)
     for (bd_exchange *exchange = session->exchanges, *next; exchange; exchange = next) {
         next = exchange->next;
         exchange->session = NULL;
+        bd_connection_end_entry(session->connection, &exchange->entry, "http", bd_status_http(BD_CANCELLED));
         if (!exchange->is_pending)
             bd_exchange_free(exchange);
     }

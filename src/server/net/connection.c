@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/log.h"
 #include "base/util.h"
 
 enum {
@@ -9,6 +10,7 @@ enum {
     KEEPALIVE_SECONDS = 60,
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
+    DRAINING_HANDSHAKE_MS = 1000,
 };
 
 #define NEVER UINT64_MAX
@@ -20,7 +22,9 @@ struct bd_connection {
     uv_shutdown_t shutdown;
     bd_connections *connections;
     const bd_protocol *protocol;
-    void *session;
+    void *session; /* NULL until a handshake is over */
+    bd_tls *tls;
+    char client[INET6_ADDRSTRLEN + sizeof "[]:65535"]; /* empty until it is asked for */
     size_t preface_size; /* how much of the alternative's has come, until the protocol is known */
     bd_connection *prev, *next, *next_awake;
 
@@ -31,7 +35,7 @@ struct bd_connection {
     uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
 
     bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
-    bool knows_protocol;
+    bool knows_protocol, expects_tls;
 };
 
 void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
@@ -44,6 +48,28 @@ void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owne
     socket->handle.data = owner;
 }
 
+static const bd_access *access_of(const bd_connection *connection)
+{
+    static const bd_access none;
+    return connection->connections->access ? connection->connections->access : &none;
+}
+
+static const char *client_of(bd_connection *connection)
+{
+    struct sockaddr_storage address;
+    int size = sizeof address;
+    char host[INET6_ADDRSTRLEN], port[sizeof "65535"];
+    if (connection->socket.handle.type != UV_TCP)
+        return "unix";
+    if (!connection->client[0] &&
+        uv_tcp_getpeername(&connection->socket.tcp, (struct sockaddr *)&address, &size) == 0 &&
+        getnameinfo((struct sockaddr *)&address, (socklen_t)size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV) == 0)
+        snprintf(connection->client, sizeof connection->client,
+                 address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+    return connection->client[0] ? connection->client : "unknown";
+}
+
 static void free_connection(uv_handle_t *timer)
 {
     bd_connection *connection = timer->data;
@@ -51,6 +77,7 @@ static void free_connection(uv_handle_t *timer)
     if (connection->is_awake)
         LL_DELETE2(connection->connections->awake, connection, next_awake);
     bd_bytes_release(&connection->unread);
+    bd_tls_free(connection->tls);
     free(connection);
 }
 
@@ -69,14 +96,26 @@ void bd_connection_close(bd_connection *connection)
     bd_connections *connections = connection->connections;
     --*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
     connection->is_closing = connection->is_deaf = true;
+    if (connection->tls && !connection->is_writing) {
+        bd_tls_end(connection->tls);
+        uv_buf_t farewell = bd_tls_output(connection->tls);
+        if (farewell.len)
+            uv_try_write(&connection->socket.stream, &farewell, 1);
+    }
     uv_timer_stop(&connection->timer);
     uv_close(&connection->socket.handle, close_session);
 }
 
 static void notify(bd_connection *connection, bd_event event)
 {
-    if (!connection->is_closing && !connection->is_finishing)
+    if (connection->is_closing || connection->is_finishing)
+        return;
+    if (connection->session)
         connection->protocol->notify(connection->session, event);
+    else if (event == BD_EVENT_SHUTDOWN)
+        bd_connection_wait(connection, DRAINING_HANDSHAKE_MS);
+    else
+        bd_connection_close(connection);
 }
 
 static uint64_t from_now(const bd_connection *connection, uint64_t milliseconds)
@@ -140,7 +179,8 @@ static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_bu
 {
     bd_connection *connection = socket->data;
     bd_connections *connections = connection->connections;
-    *buffer = connection->is_deaf ? (uv_buf_t){0} : connection->protocol->destination(connection->session);
+    bool is_direct = !connection->is_deaf && !connection->expects_tls;
+    *buffer = is_direct ? connection->protocol->destination(connection->session) : (uv_buf_t){0};
     if (buffer->len == 0)
         *buffer = uv_buf_init(connections->read_buffer, sizeof connections->read_buffer);
 }
@@ -156,19 +196,25 @@ static void offer(bd_connection *connection, const char *data, size_t size)
         bd_connection_close(connection);
 }
 
+static void open_session(bd_connection *connection)
+{
+    connection->session = connection->protocol->open(connection, connection->connections->context);
+    if (!connection->session)
+        bd_connection_close(connection);
+    if (connection->is_refused)
+        notify(connection, BD_EVENT_REFUSED);
+    if (connection->connections->is_draining)
+        notify(connection, BD_EVENT_SHUTDOWN);
+}
+
 static void change_protocol(bd_connection *connection)
 {
-    bd_connections *connections = connection->connections;
     connection->protocol->close(connection->session);
-    connection->protocol = connections->alternative;
+    connection->protocol = connection->connections->alternative;
     /* A call may rightly be silent for days, so only the kernel can tell that its client has vanished. */
     if (connection->socket.handle.type == UV_TCP)
         uv_tcp_keepalive(&connection->socket.tcp, true, KEEPALIVE_SECONDS);
-    connection->session = connection->protocol->open(connection, connections->context);
-    if (!connection->session)
-        bd_connection_close(connection);
-    if (connections->is_draining)
-        notify(connection, BD_EVENT_SHUTDOWN);
+    open_session(connection);
 }
 
 /* Holds the first bytes back for as long as they may be the preface. */
@@ -191,18 +237,74 @@ static void find_protocol(bd_connection *connection, const char *data, size_t si
         offer(connection, data + skipped, size - skipped);
 }
 
+static void take_plain(bd_connection *connection, const char *data, size_t size)
+{
+    if (size && !connection->is_deaf)
+        (connection->knows_protocol ? offer : find_protocol)(connection, data, size);
+}
+
+static void hang_up(bd_connection *connection)
+{
+    if (connection->has_hung_up)
+        return;
+    connection->has_hung_up = true;
+    notify(connection, BD_EVENT_HANGUP);
+}
+
+/* The end of a TLS stream counts only once all that came before it has been taken. */
+static void heed_end_of_tls(bd_connection *connection)
+{
+    if (connection->tls && bd_tls_has_ended(connection->tls) && connection->unread.size == 0)
+        hang_up(connection);
+}
+
+static void write_tls(bd_connection *connection);
+
+static void take_tls(bd_connection *connection, nd_string arrived)
+{
+    bd_connections *connections = connection->connections;
+    uv_buf_t plain = uv_buf_init(connections->plain_buffer, sizeof connections->plain_buffer);
+    size_t size = bd_tls_decrypt(connection->tls, arrived, plain);
+    if (bd_tls_failure(connection->tls)) {
+        bd_log(BD_LOG_DEBUG, "TLS with %s failed: %s", client_of(connection),
+               bd_tls_failure(connection->tls));
+        (connection->session ? bd_connection_close : bd_connection_finish)(connection);
+        return;
+    }
+    write_tls(connection);
+    if (!connection->session && !connection->is_closing && bd_tls_is_established(connection->tls))
+        open_session(connection);
+    take_plain(connection, plain.base, size);
+    heed_end_of_tls(connection);
+}
+
+/* A client that begins in plain text gets a session too, to be told of its mistake in its own protocol. */
+static void take_first_byte(bd_connection *connection, char byte)
+{
+    SSL_CTX *context = access_of(connection)->tls;
+    connection->expects_tls = context != NULL;
+    if (!context || byte != BD_TLS_FIRST_BYTE)
+        open_session(connection);
+    else if (!(connection->tls = bd_tls_new(context, NULL)))
+        bd_connection_close(connection);
+}
+
 static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer)
 {
     bd_connection *connection = socket->data;
     if (size == UV_EOF && !connection->is_finishing) {
-        connection->has_hung_up = true;
-        notify(connection, BD_EVENT_HANGUP);
+        hang_up(connection);
     } else if (size < 0) {
         bd_connection_close(connection);
     } else if (size > 0 && connection->is_finishing) {
         linger(connection);
-    } else if (size > 0 && !connection->is_deaf) {
-        (connection->knows_protocol ? offer : find_protocol)(connection, buffer->base, (size_t)size);
+    } else if (size > 0) {
+        if (!connection->session && !connection->tls)
+            take_first_byte(connection, buffer->base[0]);
+        if (connection->tls)
+            take_tls(connection, (nd_string){buffer->base, (size_t)size});
+        else
+            take_plain(connection, buffer->base, (size_t)size);
     }
 }
 
@@ -226,6 +328,7 @@ static void offer_unread(bd_connection *connection)
         offer(connection, unread.data, unread.size);
     if (unread.size && connection->unread.size == 0)
         start_reading(connection);
+    heed_end_of_tls(connection);
 }
 
 void bd_connection_stop_receiving(bd_connection *connection)
@@ -243,6 +346,10 @@ void bd_connection_finish(bd_connection *connection)
         return;
     bd_connection_stop_receiving(connection);
     connection->is_finishing = true;
+    if (connection->tls) {
+        bd_tls_end(connection->tls);
+        write_tls(connection);
+    }
     connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
     if (connection->has_hung_up || uv_shutdown(&connection->shutdown, &connection->socket.stream, NULL) < 0)
         bd_connection_close(connection);
@@ -262,13 +369,16 @@ static void end_write(uv_write_t *write, int result)
     bd_connection *connection = write->handle->data;
     connection->is_writing = false;
     connection->write_deadline = NEVER;
-    if (result < 0)
+    if (result < 0) {
         bd_connection_close(connection);
-    else
-        bd_connection_wake(connection);
+        return;
+    }
+    if (connection->tls)
+        write_tls(connection);
+    bd_connection_wake(connection);
 }
 
-void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned count)
+static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned count)
 {
     int result = uv_try_write(&connection->socket.stream, parts, count);
     if (result < 0 && result != UV_EAGAIN) {
@@ -292,9 +402,59 @@ void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned co
     arm_timer(connection);
 }
 
+static void write_tls(bd_connection *connection)
+{
+    while (!connection->is_writing && !connection->is_closing) {
+        uv_buf_t piece = bd_tls_output(connection->tls);
+        if (piece.len == 0)
+            break;
+        write_socket(connection, &piece, 1);
+    }
+    if (bd_tls_failure(connection->tls) && !connection->is_finishing)
+        bd_connection_close(connection);
+}
+
+void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned count)
+{
+    if (connection->tls) {
+        bd_tls_send(connection->tls, parts, count);
+        write_tls(connection);
+    } else {
+        write_socket(connection, parts, count);
+    }
+}
+
 bool bd_connection_is_writing(const bd_connection *connection)
 {
     return connection->is_writing;
+}
+
+bd_credential bd_connection_credential(const bd_connection *connection, nd_string authorization)
+{
+    const bd_api_keys *keys = access_of(connection)->keys;
+    return keys ? bd_api_keys_credential(keys, authorization) : (bd_credential){0};
+}
+
+bd_status bd_connection_admit(const bd_connection *connection, const bd_credential *credential, bd_error *err)
+{
+    const bd_api_keys *keys = access_of(connection)->keys;
+    if (connection->expects_tls && !connection->tls)
+        return bd_fail(err, BD_INVALID,
+                       "this port expects TLS, but got plain text; use https:// or a secure channel");
+    return keys ? bd_api_keys_check(keys, credential, err) : BD_OK;
+}
+
+void bd_connection_begin_entry(const bd_connection *connection, bd_access_entry *entry)
+{
+    if (access_of(connection)->log_format != BD_ACCESS_LOG_NONE)
+        bd_access_entry_begin(entry, access_of(connection)->log_format == BD_ACCESS_LOG_JSON);
+}
+
+void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, const char *protocol,
+                             int status)
+{
+    if (entry->start_ns)
+        bd_access_log_add(&connection->connections->log, entry, client_of(connection), protocol, status);
 }
 
 void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
@@ -318,14 +478,17 @@ void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
     DL_APPEND(connections->all, connection);
     ++*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
 
-    if (uv_accept(listener, &connection->socket.stream) == 0 &&
-        (!connection->is_refused || connections->refused_count <= MOST_REFUSED))
-        connection->session = connection->protocol->open(connection, connections->context);
-    if (!connection->session)
+    connection->expects_tls = access_of(connection)->tls && listener->type == UV_TCP;
+    if (uv_accept(listener, &connection->socket.stream) < 0 ||
+        (connection->is_refused && connections->refused_count > MOST_REFUSED))
         bd_connection_close(connection);
+    else if (connection->expects_tls)
+        bd_connection_wait(connection, connections->client_timeout_ms);
+    else
+        open_session(connection);
     start_reading(connection);
-    if (connection->is_refused)
-        notify(connection, BD_EVENT_REFUSED);
+    if (access_of(connection)->log_format != BD_ACCESS_LOG_NONE)
+        client_of(connection); /* the kernel forgets it when the client resets */
 }
 
 bool bd_connections_flush(bd_connections *connections)
@@ -342,11 +505,13 @@ bool bd_connections_flush(bd_connections *connections)
     for (bd_connection *connection = oldest, *next; connection; connection = next) {
         next = connection->next_awake;
         connection->is_awake = false;
-        if (!connection->is_closing && !connection->is_finishing)
+        if (connection->session && !connection->is_closing && !connection->is_finishing)
             connection->protocol->flush(connection->session);
         if (connection->wants_unread)
             offer_unread(connection);
     }
+    if (!oldest && connections->log.size)
+        bd_access_log_flush(&connections->log);
     return oldest != NULL;
 }
 

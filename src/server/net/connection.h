@@ -4,7 +4,8 @@
 
 #include <uv.h>
 
-#include "server/codec/bytes.h"
+#include "server/net/access.h"
+#include "server/net/access_log.h"
 
 typedef union bd_socket {
     uv_handle_t handle;
@@ -50,24 +51,26 @@ enum {
     BD_READ_SIZE = 64 << 10
 };
 
-/* The caller sets the first five fields and zeroes the rest. */
+/* The caller sets the first six fields and zeroes the rest. It may change the last three of them later. */
 typedef struct bd_connections {
     const bd_protocol *protocol;
     const bd_protocol *alternative; /* takes over a connection that begins with its preface */
     void *context;
     size_t limit;
     uint64_t client_timeout_ms; /* for a client to take some of its reply, or to finish a refused upload */
+    const bd_access *access;    /* NULL lets everyone in, in plain text */
 
     bd_connection *all, *awake;
     size_t admitted_count, refused_count;
     uv_stream_t *stalled; /* a listener that libuv does not watch until memory is found for its client */
     bool is_draining;
-    char read_buffer[BD_READ_SIZE];
+    bd_access_log log;
+    char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];
 } bd_connections;
 
 void bd_connections_accept(bd_connections *connections, uv_stream_t *listener);
 
-/* Flushes those that are awake. False if there were none. */
+/* Flushes those that are awake, and the access log. False if there were none. */
 bool bd_connections_flush(bd_connections *connections);
 
 /* Tells every session to finish what it has and close. */
@@ -93,3 +96,15 @@ void bd_connection_stop_receiving(bd_connection *connection);
 void bd_connection_finish(bd_connection *connection);
 
 void bd_connection_close(bd_connection *connection);
+
+/* Reads an Authorization header, if there are keys. */
+bd_credential bd_connection_credential(const bd_connection *connection, nd_string authorization);
+
+/* BD_INVALID if the client should have spoken TLS, and BD_UNAUTHENTICATED if it lacks a key. */
+BD_MUST_USE bd_status bd_connection_admit(const bd_connection *connection, const bd_credential *credential,
+                                          bd_error *err);
+
+/* Begin and end a request's entry in the access log, if that is on. `status` is that of `protocol`. */
+void bd_connection_begin_entry(const bd_connection *connection, bd_access_entry *entry);
+void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, const char *protocol,
+                             int status);

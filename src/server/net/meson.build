@@ -1,1 +1,10 @@
-server_sources += files('connection.c', 'listener.c')
+server_sources += files(
+  'access.c',
+  'access_log.c',
+  'api_keys.c',
+  'connection.c',
+  'listener.c',
+  'tls.c',
+  'tls_context.c',
+)
+server_private_deps += dependency('openssl', version: '>=3.0')

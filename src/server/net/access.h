@@ -1,0 +1,24 @@
+/* src/server/net/access.h: the keys, certificate and kind of access log that a config asks for. */
+#pragma once
+
+#include "server/config/config.h"
+#include "server/net/api_keys.h"
+#include "server/net/tls.h"
+
+/* Never changed: a reload makes another. */
+typedef struct bd_access {
+    bd_api_keys *keys; /* NULL lets everyone in */
+    SSL_CTX *tls;      /* for TCP clients; NULL for plain text */
+    uint64_t log_format;
+} bd_access;
+
+/* Reads the files that `config` names, on any thread. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err);
+
+/* Connections keep the certificate that they began with. Accepts NULL. */
+void bd_access_free(bd_access *access);
+BD_DEFINE_AUTO(bd_access)
+
+/* Logs a warning if other machines can reach this listening socket, and need no key or send it in plain
+ * text. */
+void bd_access_warn_of_exposure(const bd_access *access, int listener, const char *name);

@@ -1,0 +1,19 @@
+/* src/server/net/tls_context.h: the certificates and rules that TLS connections share. Any thread. */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "base/status.h"
+
+/* A server's, from PEM files, which may be the same one. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_tls_server_context(const char *certificate, const char *key, SSL_CTX **out,
+                                            bd_error *err);
+
+/* A client's, which trusts the system's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR. */
+BD_MUST_USE bd_status bd_tls_client_context(SSL_CTX **out, bd_error *err);
+
+/* Accepts NULL. It lasts until its last connection has gone. */
+void bd_tls_context_free(SSL_CTX *context);
+
+/* Takes the cause of OpenSSL's last failure on this thread, as a lasting phrase. */
+const char *bd_tls_reason(void);
