@@ -1,0 +1,38 @@
+#include "text/state.h"
+
+size_t bd_sequence_length(const bd_tokenizer *tokenizer, const bd_sequence *sequence)
+{
+    size_t specials = tokenizer->templates[sequence->is_pair].count - 1 - sequence->is_pair;
+    return specials + sequence->counts[0] + sequence->counts[1];
+}
+
+void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, size_t limit)
+{
+    size_t length = bd_sequence_length(tokenizer, sequence), *counts = sequence->counts;
+    if (length <= limit)
+        return;
+    size_t room = limit - (length - counts[0] - counts[1]);
+    bool shorter = counts[0] > counts[1];
+    counts[shorter] = BD_MIN(counts[shorter], room / 2);
+    counts[!shorter] = room - counts[shorter];
+}
+
+void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequence, int64_t *ids,
+                       int64_t *type_ids)
+{
+    const bd_template *template = &tokenizer->templates[sequence->is_pair];
+    for (const bd_piece *piece = template->pieces; piece < template->pieces + template->count; piece++) {
+        bool is_text = piece->id < 0, is_second = piece->id == BD_SECOND_TEXT;
+        const int32_t *source = is_text ? sequence->ids[is_second] : &piece->id;
+        for (size_t i = 0; i < (is_text ? sequence->counts[is_second] : 1); i++) {
+            *ids++ = source[i];
+            *type_ids++ = piece->type_id;
+        }
+    }
+}
+
+bool bd_tokenizer_ends_with(const bd_tokenizer *tokenizer, int32_t id)
+{
+    const bd_template *single = &tokenizer->templates[0];
+    return single->pieces[single->count - 1].id == id;
+}

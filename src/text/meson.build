@@ -1,0 +1,8 @@
+text_deps = [core_dep, dependency('libutf8proc'), dependency('libcjson', include_type: 'system')]
+text_lib = static_library(
+  'text',
+  files('framing.c', 'lexicon.c', 'pooling.c', 'tokenizer.c', 'tokenizer_file.c', 'unicode.c'),
+  dependencies: text_deps,
+  override_options: strict,
+)
+text_dep = declare_dependency(link_with: text_lib, dependencies: text_deps)

@@ -1,0 +1,22 @@
+/* src/text/pooling.h: from the vectors of a text's tokens to one for the text. */
+#pragma once
+
+#include <stddef.h>
+
+/* Those of sentence-transformers, in the order in which it joins them. */
+typedef enum bd_pooling {
+    BD_POOLING_FIRST,
+    BD_POOLING_MAX,
+    BD_POOLING_MEAN,
+    BD_POOLING_ROOT_MEAN,     /* the sum, over the square root of the count */
+    BD_POOLING_WEIGHTED_MEAN, /* each token weighs as much as its position, from 1 */
+    BD_POOLING_LAST,
+    BD_POOLING_COUNT,
+} bd_pooling;
+
+/* `tokens` is [count, width] with count >= 1. Pools the first `kept` columns. */
+void bd_pool_tokens(bd_pooling pooling, const float *tokens, size_t count, size_t width, float *out,
+                    size_t kept);
+
+/* A vector of zeros stays as it is. */
+void bd_scale_to_unit_length(float *vector, size_t size);
