@@ -24,6 +24,10 @@ static const double WORK_PER_REQUEST = 20e3;
 /* A slow core, until a model has been timed. */
 static const double DEFAULT_NS_PER_WORK = 0.05;
 
+/* A GPU has no cache to stay in, and its launches take this long whatever the batch holds. */
+static const double GPU_LAUNCH_NS = 1e6, GPU_BATCH_NS = 20e6, GPU_BATCH_BYTES = 512 << 20;
+static const double GPU_DEFAULT_NS_PER_WORK = 1e-4;
+
 /* How far the pace moves towards each measurement. */
 static const double CORRECTION = 0.25;
 
@@ -58,15 +62,22 @@ static double total_work(const bd_load *load)
     return load->work + (double)load->count * WORK_PER_REQUEST;
 }
 
+static double fixed_ns(const bd_pace *pace)
+{
+    return pace->is_offloaded ? GPU_LAUNCH_NS : 0;
+}
+
 double bd_pace_predict_ns(const bd_pace *pace, const bd_load *load)
 {
-    return total_work(load) * (pace->ns_per_work > 0 ? pace->ns_per_work : DEFAULT_NS_PER_WORK);
+    double guess = pace->is_offloaded ? GPU_DEFAULT_NS_PER_WORK : DEFAULT_NS_PER_WORK;
+    return fixed_ns(pace) + total_work(load) * (pace->ns_per_work > 0 ? pace->ns_per_work : guess);
 }
 
 void bd_pace_correct(bd_pace *pace, const bd_load *load, uint64_t measured_ns)
 {
+    double took_ns = (double)BD_MAX(measured_ns, 1);
+    double measured = fmax(took_ns - fixed_ns(pace), took_ns / 10) / total_work(load);
     /* A geometric mean: one batch that lost its core for a while must not outweigh the rest. */
-    double measured = (double)BD_MAX(measured_ns, 1) / total_work(load);
     double known = pace->ns_per_work;
     pace->ns_per_work = known > 0 ? known * pow(measured / known, CORRECTION) : measured;
 }
@@ -91,6 +102,10 @@ double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch
     if (policy->max_batch_size > 0)
         return (double)load->rows / (double)policy->max_batch_size;
     /* A request that arrives just after a batch starts must still be in time for the next. */
-    double limit_ns = timeout_ns ? fmin(BATCH_NS, (double)timeout_ns / 2) : BATCH_NS;
-    return fmax(bd_pace_predict_ns(pace, load) / limit_ns, share_of_bytes(load));
+    double limit_ns = pace->is_offloaded ? GPU_BATCH_NS : BATCH_NS;
+    if (timeout_ns)
+        limit_ns = fmin(limit_ns, (double)timeout_ns / 2);
+    double of_bytes =
+        pace->is_offloaded ? (double)bd_load_run_bytes(load) / GPU_BATCH_BYTES : share_of_bytes(load);
+    return fmax((bd_pace_predict_ns(pace, load) - fixed_ns(pace)) / limit_ns, of_bytes);
 }

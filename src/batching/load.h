@@ -20,6 +20,7 @@ size_t bd_load_run_bytes(const bd_load *load);
 /* How fast a model gets through its estimated work on this machine. All zeros is "not measured yet". */
 typedef struct bd_pace {
     double ns_per_work;
+    bool is_offloaded; /* as in the policy */
 } bd_pace;
 
 double bd_pace_predict_ns(const bd_pace *pace, const bd_load *load);

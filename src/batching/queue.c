@@ -5,9 +5,11 @@
 #include "base/util.h"
 #include "batching/state.h"
 
-/* One batch may grow to this share of max_memory, which leaves room for what arrives meanwhile. */
 enum {
-    BUDGET_SHARES = 4
+    /* One batch may grow to this share of max_memory, which leaves room for what arrives meanwhile. */
+    BUDGET_SHARES = 4,
+    /* On a GPU one batch copies while another computes. More at once would only be smaller. */
+    OFFLOADED_BATCHES = 2,
 };
 
 bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const bd_batch_policy *policy,
@@ -19,6 +21,7 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     queue->scheduler = scheduler;
     queue->runner = *runner;
     queue->policy = *policy;
+    queue->pace.is_offloaded = policy->is_offloaded;
     pthread_mutex_lock(&scheduler->lock);
     DL_APPEND(scheduler->queues, queue);
     pthread_mutex_unlock(&scheduler->lock);
@@ -144,7 +147,7 @@ static double fullness(const bd_queue *queue, const bd_load *load, const bd_requ
 bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
 {
     const bd_line *line = &queue->line;
-    if (!line->first)
+    if (!line->first || (queue->policy.is_offloaded && queue->running_batches >= OFFLOADED_BATCHES))
         return false;
     if (queue->policy.max_delay_ns == 0 || fullness(queue, &line->load, line->first) >= 1)
         return true;

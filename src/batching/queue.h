@@ -24,6 +24,7 @@ typedef struct bd_batch_policy {
     size_t queue_limit;     /* waiting requests; at least 1 */
     uint64_t timeout_ns;    /* the longest wait of any request; 0 for none */
     int64_t enough_rows;    /* with this many waiting, max_delay_ns is cut short; 0 for a full batch */
+    bool is_offloaded;      /* the runner waits for a GPU: its batches are large, and never run on a loop */
 } bd_batch_policy;
 
 /* Copies *runner and *policy. On BD_OK the caller owns *out; otherwise *out is untouched. */

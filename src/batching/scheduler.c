@@ -47,6 +47,7 @@ void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
     /* Charged in advance, or one queue would get every worker that comes free meanwhile. */
     double predicted_ns = bd_pace_predict_ns(&queue->pace, &turn->load);
     queue->served_ns += predicted_ns;
+    queue->running_batches++;
     queue->stats.running += turn->batch.count;
     scheduler->running_bytes += run_bytes;
 
@@ -59,10 +60,11 @@ void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
     if (queue->stats.execution_count > executions) /* a batch that failed may have stopped at any step */
         bd_pace_correct(&queue->pace, &turn->load, took_ns);
     queue->served_ns += (double)took_ns - predicted_ns;
+    queue->running_batches--;
     queue->stats.running -= turn->batch.count;
     scheduler->running_bytes -= run_bytes;
     bd_budget_release(scheduler->options.budget, run_bytes + turn->load.input_bytes);
-    if (scheduler->lacks_memory) {
+    if (scheduler->lacks_memory || (queue->policy.is_offloaded && queue->line.first)) {
         scheduler->lacks_memory = false;
         bd_scheduler_post(scheduler);
     }

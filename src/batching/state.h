@@ -41,6 +41,7 @@ struct bd_queue {
     bd_pace pace;
     double served_ns; /* worker time that it has had; the ready queue with the least goes next */
     uint64_t ripe_ns; /* no request has waited max_delay before this */
+    int running_batches;
     bool is_held, is_closed;
     bd_stats stats;
 };

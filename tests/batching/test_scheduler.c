@@ -126,6 +126,35 @@ static void every_idle_worker_takes_a_batch(BD_UNUSED void **state)
     assert_all_answered();
 }
 
+static void a_gpu_runs_two_batches_at_a_time_and_the_rest_gather_for_the_next(BD_UNUSED void **state)
+{
+    toy *model = new_model((bd_batch_policy){.is_offloaded = true});
+    model->is_shut = true;
+    for (int i = 1; i <= 2; i++) {
+        send_call(model, 1);
+        await_started(i);
+    }
+    for (int i = 0; i < 3; i++)
+        send_call(model, 1);
+    assert_answered(send_call(new_model(defaults), 1)); /* the third worker has looked at the queues */
+    assert_int_equal(stats_of(model).waiting, 3);
+    open_model(model);
+    assert_all_answered();
+    assert_history("[0][1][5][2 3 4]");
+}
+
+static void a_gpu_batch_is_never_tiny_and_outgrows_the_cache(BD_UNUSED void **state)
+{
+    bd_pace pace = {.is_offloaded = true};
+    bd_load one = {.count = 1, .work = 1e6}, many = {.count = 150, .work = 1.5e8, .peak_bytes = 400 << 20};
+    bd_pace_correct(&pace, &one, 900 * BD_NS_PER_US);
+
+    assert_false(bd_load_is_tiny(&one, &pace));
+    assert_true(bd_load_fullness(&many, &pace, &defaults, 0) < 1);
+    many.work *= 2;
+    assert_true(bd_load_fullness(&many, &pace, &defaults, 0) > 1);
+}
+
 static void a_slow_models_backlog_does_not_hold_up_a_fast_model(BD_UNUSED void **state)
 {
     toy *slow = new_model(sequential), *fast = new_model(sequential);
@@ -334,6 +363,8 @@ int main(void)
         TEST(more_arithmetic_for_each_byte_earns_a_batch_more_bytes),
         TEST(a_model_that_proves_slower_than_its_estimate_gets_smaller_batches),
         THREADED_TEST(every_idle_worker_takes_a_batch),
+        THREADED_TEST(a_gpu_runs_two_batches_at_a_time_and_the_rest_gather_for_the_next),
+        TEST(a_gpu_batch_is_never_tiny_and_outgrows_the_cache),
         TEST(a_slow_models_backlog_does_not_hold_up_a_fast_model),
         TEST(an_idle_model_saves_up_no_claim_on_the_workers),
         THREADED_TEST(a_batch_waits_for_the_memory_that_another_holds),
