@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -51,17 +51,13 @@ def _scratch(workload: Workload | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def _running(
-    command: list[object], folder: Path, port: int, ready: str, variables: Mapping[str, str] | None = None
-) -> Iterator[str]:
+def _running(command: list[object], folder: Path, port: int, ready: str) -> Iterator[str]:
     address, log = f"{_HOST}:{port}", folder / "log"
     environment = {**os.environ, "MODEL": str(folder / "onnx/model.onnx"), "PYTHONPATH": str(ROOT)}
     words = [*on_cores(SERVER_CORE), *map(str, command)]
     with (
         log.open("w") as output,
-        subprocess.Popen(
-            words, cwd=folder, env=environment | dict(variables or {}), stdout=output, stderr=output
-        ) as process,
+        subprocess.Popen(words, cwd=folder, env=environment, stdout=output, stderr=output) as process,
     ):
         try:
             deadline = time.monotonic() + TIMEOUT_SECONDS
@@ -142,7 +138,9 @@ def triton(workload: Workload) -> Iterator[str]:
         version = folder / "models" / workload.name / "1"
         version.mkdir(parents=True)
         version.with_name("config.pbtxt").write_text("\n".join(config))
-        shutil.copy(Path(__file__).with_name("triton_model.py"), version / "model.py")
-        variables = {"PYTHONPATH": f"{ROOT}:{packages}"}
-        with _running(command, folder, port, "/v2/health/ready", variables) as address:
+        (version / "model.py").write_text(  # the backend takes no notice of PYTHONPATH
+            f"import sys\nsys.path[:0] = {[str(ROOT), str(packages)]}\n"
+            "from bench.peers.triton_model import TritonPythonModel\n"
+        )
+        with _running(command, folder, port, "/v2/health/ready") as address:
             yield address

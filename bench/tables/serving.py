@@ -17,7 +17,7 @@ from bench.plot import ratio_chart
 from bench.report import Table
 from bench.rival import BATCH_SIZES, Rival, compare, onnx_runtime, turn_length
 from bench.workloads import Workload
-from tools.harness import ROOT, Client, Oracle, assert_close
+from tools.harness import ROOT, Client, Oracle, assert_close, encode_request
 from tools.harness.server import Model
 
 Make = Callable[[], Workload]
@@ -55,7 +55,10 @@ def other_server(
     workload = make()
     with LoadedServer(workload) as server, start(workload) as address, Client(address) as client:
         inputs = workload.requests[0]
-        assert_close(client.infer(workload.name, inputs, binary=binary), Oracle(workload.model)(inputs))
+        body, headers = encode_request(inputs, binary)
+        path = f"/v2/models/{workload.name}/infer"
+        reply = client.post(path, body, headers or {"Content-Type": "application/json"})
+        assert_close(reply.outputs(), Oracle(workload.model)(inputs))
         result = race(server, address, binary)
         check_answers(server, binary)
     return result
@@ -130,7 +133,7 @@ def write(results: Sequence[Result]) -> None:
 _SAME = "onnxruntime on the same requests"
 _BEST = "onnxruntime at its best"
 _TWO = "onnxruntime on two threads"
-_TRITON = "Triton's Python backend"
+_TRITON = "Triton 2.51's Python backend"
 _LARGE = {workloads.cnn: BATCH_SIZES, workloads.resnet: BATCH_SIZES, workloads.encoder: BATCH_SIZES[:5]}
 
 _HEADLINE = [
@@ -164,7 +167,7 @@ ROWS = [
         Row(make.__name__, "OpenVINO at its best", partial(in_process, make, sizes, rival=openvino))
         for make, sizes in _LARGE.items()
     ),
-    Row("mlp, JSON", "MLServer", partial(other_server, workloads.mlp, servers.mlserver, False)),
+    Row("mlp, JSON", "MLServer 1.7", partial(other_server, workloads.mlp, servers.mlserver, False)),
     Row("mlp, binary", _TRITON, partial(other_server, workloads.mlp, servers.triton, True)),
     Row("resnet", _TRITON, partial(other_server, workloads.resnet, servers.triton, True)),
     Row("mlp, binary", "nginx's fixed reply", ceiling),
