@@ -16,6 +16,8 @@ add_project_arguments(
   language: 'c',
 )
 
+add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs'), language: ['c', 'cpp'])
+
 # Source must compile without a warning; tests need not.
 strict = ['werror=true']
 src_include = include_directories('src')

@@ -40,6 +40,7 @@ def arithmetic(workload: Workload) -> float:
     shapes that onnxruntime's profiler saw."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.disable_prepacking", "1")  # or weights have no shape
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"
         session = open_session(workload.model, options)
@@ -98,7 +99,7 @@ def measure(make: Callable[[], Workload], count: int) -> list[str]:
 
 
 ROWS = [
-    Row(f"{make.__name__}", "", partial(measure, make, count))
+    Row(make.__name__, "", partial(measure, make, count))
     for make, count in (
         (workloads.mlp, 19_200),
         (workloads.cnn, 1920),
