@@ -1,4 +1,5 @@
-/* src/base/log.h: one line per event on standard error. Safe from any thread. */
+/* src/base/log.h: one line per event on standard error, with its priority if that is the journal. Safe from
+ * any thread. */
 #pragma once
 
 #include "base/status.h"

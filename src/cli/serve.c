@@ -77,7 +77,7 @@ int bd_cli_serve(int argc, char **argv)
     return run_with_config(
         argc, argv,
         "Serves models in the foreground, and logs to standard error. SIGTERM or SIGINT stops it\n"
-        "once the accepted requests are answered. SIGHUP reloads the models that have changed.",
+        "once the accepted requests are answered. SIGHUP reloads the settings and the models.",
         bd_server_run);
 }
 

@@ -5,34 +5,31 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "server/grpc/session.h"
 #include "server/http/session.h"
 #include "server/net/listener.h"
 #include "server/service/call.h"
+#include "server/service/reload.h"
+#include "server/service/supervisor.h"
 
 enum {
     AUTO_CONNECTIONS = 65536,
     SPARE_DESCRIPTORS = 96, /* for listeners, model files, and clients that are being refused */
 };
 
-static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
-
 typedef struct server {
     uv_loop_t loop;
     bd_service service;
+    bd_supervisor supervisor;
+    bd_reload reload;
+    bd_socket_rights socket_rights;
     bd_listener *listeners;
     bd_connections connections;
     uv_prepare_t before_sleep;
     uv_timer_t shutdown_timer;
-    uv_signal_t signals[BD_COUNT(handled_signals)];
+    uv_signal_t hangup, termination, interruption;
 } server;
-
-static uint64_t milliseconds(const bd_config *config, bd_key key)
-{
-    return (uint64_t)bd_ceil_div((int64_t)bd_config_number(config, key), BD_NS_PER_MS);
-}
 
 /* A flush may let pipelined requests in, and those may be answered at once. */
 static void settle(server *s)
@@ -73,27 +70,23 @@ static void drain(uv_timer_t *timer)
     bd_listeners_close(&s->listeners);
     bd_connections_drain(&s->connections);
     bd_loader_stop(s->service.loader);
-    uv_timer_start(timer, give_up, milliseconds(s->service.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
-}
-
-static void reload(server *s)
-{
-    bd_log(BD_LOG_INFO, "looking for changed models");
-    bd_loader_refresh(s->service.loader);
+    uv_timer_start(timer, give_up, bd_config_milliseconds(s->service.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
 }
 
 static void take_signal(uv_signal_t *handle, int number)
 {
     server *s = handle->loop->data;
     if (number == SIGHUP) {
-        reload(s);
+        bd_reload_start(&s->reload);
     } else if (s->service.is_stopping) {
         give_up(&s->shutdown_timer);
     } else {
         bd_log(BD_LOG_INFO, "shutting down");
         s->service.is_stopping = true;
+        bd_supervisor_stopping(&s->supervisor);
         uv_update_time(&s->loop);
-        uv_timer_start(&s->shutdown_timer, drain, milliseconds(s->service.config, BD_KEY_SHUTDOWN_DELAY), 0);
+        uv_timer_start(&s->shutdown_timer, drain,
+                       bd_config_milliseconds(s->service.config, BD_KEY_SHUTDOWN_DELAY), 0);
     }
 }
 
@@ -121,58 +114,77 @@ static void grow_descriptor_table(const uv_loop_t *loop, size_t connections)
         close(descriptor);
 }
 
+static void configure_connections(bd_reload *reload)
+{
+    server *s = reload->service->loop->data;
+    s->connections.access = reload->access;
+    s->connections.limit = connection_limit(s->service.config);
+    s->connections.client_timeout_ms = bd_config_milliseconds(s->service.config, BD_KEY_CLIENT_TIMEOUT);
+    grow_descriptor_table(&s->loop, s->connections.limit);
+    bd_listeners_warn_of_exposure(s->listeners, reload->access);
+}
+
 static bd_status open_listeners(server *s, const bd_config *config, bd_error *err)
 {
     char *defaults[] = {"127.0.0.1:8000", "127.0.0.1:8001"};
     bd_text_list addresses = config->settings[BD_KEY_LISTEN].texts;
-    if (addresses.count == 0)
+    BD_TRY(bd_listeners_inherit(&s->listeners, &s->loop, err));
+    if (addresses.count == 0 && !s->listeners)
         addresses = (bd_text_list){defaults, BD_COUNT(defaults)};
     for (size_t i = 0; i < addresses.count; i++)
-        BD_TRY(bd_listeners_open(&s->listeners, &s->loop, addresses.items[i], err));
+        BD_TRY(bd_listeners_open(&s->listeners, &s->loop, addresses.items[i], s->socket_rights, err));
     return BD_OK;
 }
 
-static bd_status watch_signals(server *s, bd_error *err)
+static bd_status watch_signal(uv_loop_t *loop, uv_signal_t *handle, int number, bd_error *err)
 {
-    signal(SIGPIPE, SIG_IGN);
-    for (size_t i = 0; i < BD_COUNT(handled_signals); i++) {
-        int result = uv_signal_init(&s->loop, &s->signals[i]);
-        if (result < 0 || (result = uv_signal_start(&s->signals[i], take_signal, handled_signals[i])) < 0)
-            return bd_fail(err, BD_INTERNAL, "cannot watch for signals: %s", uv_strerror(result));
-    }
+    int result = uv_signal_init(loop, handle);
+    if (result < 0 || (result = uv_signal_start(handle, take_signal, number)) < 0)
+        return bd_fail(err, BD_INTERNAL, "cannot watch for signals: %s", uv_strerror(result));
     return BD_OK;
 }
 
-static size_t count_loaded(const bd_repository *repository)
+static const bd_listener *listeners_at_start;
+
+/* A load cannot be interrupted, but nothing has been accepted yet either. */
+static void stop_starting(BD_UNUSED int number)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < repository->count; i++)
-        count += repository->entries[i].versions.count > 0;
-    return count;
+    bd_listeners_unlink(listeners_at_start); /* NOLINT(bugprone-signal-handler): only lstat and unlink */
+    _exit(EXIT_SUCCESS);
 }
 
 /* The sockets come first: a busy port is reported at once, and early clients wait instead of failing. */
+static bd_status start(server *s, const bd_config *config, bd_error *err)
+{
+    signal(SIGPIPE, SIG_IGN);
+    BD_TRY(watch_signal(&s->loop, &s->hangup, SIGHUP, err));
+    BD_TRY(open_listeners(s, config, err));
+    listeners_at_start = s->listeners;
+    signal(SIGTERM, stop_starting);
+    signal(SIGINT, stop_starting);
+    bd_status status = bd_service_start(&s->service, config, &s->loop, &s->supervisor, err);
+    BD_TRY(watch_signal(&s->loop, &s->termination, SIGTERM, err));
+    BD_TRY(watch_signal(&s->loop, &s->interruption, SIGINT, err));
+    return status;
+}
+
 static bd_status serve(server *s, const bd_config *config, bd_error *err)
 {
-    BD_TRY(watch_signals(s, err));
-    BD_TRY(open_listeners(s, config, err));
-    BD_TRY(bd_service_start(&s->service, config, &s->loop, err));
-
+    BD_TRY(start(s, config, err));
     s->connections.protocol = &bd_http_protocol;
     s->connections.alternative = &bd_grpc_protocol;
     s->connections.context = &s->service;
-    s->connections.limit = connection_limit(config);
-    grow_descriptor_table(&s->loop, s->connections.limit);
-    s->connections.client_timeout_ms = milliseconds(config, BD_KEY_CLIENT_TIMEOUT);
+    configure_connections(&s->reload);
     uv_timer_init(&s->loop, &s->shutdown_timer);
     uv_prepare_init(&s->loop, &s->before_sleep);
     uv_prepare_start(&s->before_sleep, before_sleep);
     BD_TRY(bd_listeners_accept(s->listeners, &s->connections, err));
 
-    size_t loaded = count_loaded(&s->service.repository);
-    bd_log(BD_LOG_INFO, "serving %zu model%s", loaded, loaded == 1 ? "" : "s");
+    bd_supervisor_watch(&s->supervisor, &s->loop);
+    bd_supervisor_ready(&s->supervisor);
+    bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
     uv_run(&s->loop, UV_RUN_DEFAULT);
-    if (bd_loader_is_busy(s->service.loader))
+    if (bd_loader_is_busy(s->service.loader) || s->reload.is_reading)
         _exit(EXIT_SUCCESS); /* a load cannot be interrupted, and nobody waits for it any more */
     return BD_OK;
 }
@@ -183,10 +195,15 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
     BD_AUTO_FREE server *s = calloc(1, sizeof *s);
     if (!s)
         return bd_no_memory(err);
+    BD_AUTO(bd_access) access = NULL;
+    BD_TRY(bd_access_new(config, &access, err));
+    BD_TRY(bd_socket_rights_find(config, &s->socket_rights, err));
     int result = uv_loop_init(&s->loop);
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
     s->loop.data = s;
+    s->supervisor.service = &s->service;
+    s->reload = (bd_reload){&s->service, BD_TAKE(access), config, configure_connections};
     *out = BD_TAKE(s);
     return BD_OK;
 }
@@ -206,6 +223,7 @@ static void server_free(server *s)
     uv_walk(&s->loop, close_handle, NULL);
     uv_run(&s->loop, UV_RUN_DEFAULT);
     uv_loop_close(&s->loop);
+    bd_access_free(s->reload.access);
     free(s);
 }
 BD_DEFINE_AUTO(server)
@@ -221,13 +239,11 @@ bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error
 {
     BD_AUTO(server) s = NULL;
     BD_TRY(new_server(config, &s, err));
-    BD_TRY(bd_service_start(&s->service, config, &s->loop, err));
-    const bd_repository *repository = &s->service.repository;
-    *model_count = count_loaded(repository);
-    size_t failed = 0;
-    for (size_t i = 0; i < repository->count; i++)
-        failed += bd_entry_is_down(&repository->entries[i]);
-    if (failed)
-        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", failed, failed + *model_count);
+    BD_TRY(bd_service_start(&s->service, config, &s->loop, &s->supervisor, err));
+    bd_census census = bd_repository_census(&s->service.repository);
+    *model_count = census.serving;
+    if (census.down)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", census.down,
+                       census.down + census.serving);
     return BD_OK;
 }

@@ -3,7 +3,7 @@
 
 #include "server/config/config.h"
 
-/* Serves until SIGTERM or SIGINT, and drains. SIGHUP reloads the models that have changed. If work is left
+/* Serves until SIGTERM or SIGINT, and drains. SIGHUP reloads the config and the models. If work is left
  * after shutdown_timeout, or at a second signal, it ends the process with status 0 instead of returning. */
 BD_MUST_USE bd_status bd_server_run(const bd_config *config, bd_error *err);
 

@@ -14,6 +14,7 @@ bd_status bd_config_new(bd_config **out, bd_error *err)
     BD_AUTO(bd_config) config = calloc(1, sizeof *config);
     if (!config)
         return bd_no_memory(err);
+    config->references = 1;
     for (bd_key key = 0; key < BD_KEY_COUNT; key++)
         if (bd_keys[key].initial)
             BD_TRY(bd_value_parse(&bd_keys[key], bd_keys[key].initial, &config->settings[key].number, err));
@@ -35,9 +36,16 @@ static void clear_settings(bd_setting *settings)
         clear_texts(&settings[key].texts);
 }
 
+bd_config *bd_config_retain(const bd_config *config)
+{
+    bd_config *shared = (bd_config *)config;
+    shared->references++;
+    return shared;
+}
+
 void bd_config_free(bd_config *config)
 {
-    if (!config)
+    if (!config || --config->references)
         return;
     for (size_t i = 0; i < config->model_count; i++) {
         free(config->models[i].name);
@@ -45,10 +53,11 @@ void bd_config_free(bd_config *config)
     }
     free(config->models);
     clear_settings(config->settings);
+    free(config->path);
     free(config);
 }
 
-static bool has_text(const bd_text_list *list, const char *text)
+bool bd_text_list_has(const bd_text_list *list, const char *text)
 {
     for (size_t i = 0; i < list->count; i++)
         if (strcmp(list->items[i], text) == 0)
@@ -87,7 +96,7 @@ bd_status bd_setting_give(bd_setting *settings, bd_key key, const char *value, i
         setting->number = number;
         setting->line = line;
     } else if (!info->is_repeatable) {
-        if (is_text ? has_text(&setting->texts, value) : setting->number == number)
+        if (is_text ? bd_text_list_has(&setting->texts, value) : setting->number == number)
             return BD_OK;
         if (line == BD_FROM_FLAG)
             return bd_fail(err, BD_INVALID, "an earlier flag gives it a different value");
@@ -122,6 +131,49 @@ bd_status bd_config_model(bd_config *config, const char *name, bd_setting **out,
     if (!models[config->model_count].name)
         return bd_no_memory(err);
     *out = models[config->model_count++].settings;
+    return BD_OK;
+}
+
+static bd_status copy_flags(const bd_setting *from, bd_setting *to, bd_error *err)
+{
+    for (bd_key key = 0; key < BD_KEY_COUNT; key++) {
+        if (from[key].line != BD_FROM_FLAG)
+            continue;
+        to[key] = (bd_setting){.number = from[key].number, .line = BD_FROM_FLAG};
+        for (size_t i = 0; i < from[key].texts.count; i++)
+            BD_TRY(add_text(&to[key].texts, from[key].texts.items[i], err));
+    }
+    return BD_OK;
+}
+
+static bool has_flag(const bd_setting *settings)
+{
+    for (bd_key key = 0; key < BD_KEY_COUNT; key++)
+        if (settings[key].line == BD_FROM_FLAG)
+            return true;
+    return false;
+}
+
+bd_status bd_config_reread(const bd_config *config, bd_config **out, bd_error *err)
+{
+    if (!config->path) {
+        *out = bd_config_retain(config);
+        return BD_OK;
+    }
+    BD_AUTO(bd_config) fresh = NULL;
+    BD_TRY(bd_config_new(&fresh, err));
+    BD_TRY(copy_flags(config->settings, fresh->settings, err));
+    for (size_t i = 0; i < config->model_count; i++) {
+        bd_setting *settings;
+        if (!has_flag(config->models[i].settings))
+            continue;
+        BD_TRY(bd_config_model(fresh, config->models[i].name, &settings, err));
+        BD_TRY(copy_flags(config->models[i].settings, settings, err));
+    }
+    BD_TRY(bd_config_read(fresh, config->path, err));
+    if (!fresh->path)
+        return bd_fail(err, BD_INVALID, "%s is no longer a regular file", config->path);
+    *out = BD_TAKE(fresh);
     return BD_OK;
 }
 

@@ -1,6 +1,9 @@
 /* src/server/config/config.h: the settings of a file and of flags, checked and in numbers. */
 #pragma once
 
+#include <stdatomic.h>
+
+#include "base/clock.h"
 #include "base/util.h"
 #include "batching/queue.h"
 
@@ -86,6 +89,8 @@ typedef struct bd_text_list {
     size_t count;
 } bd_text_list;
 
+bool bd_text_list_has(const bd_text_list *list, const char *text);
+
 enum {
     BD_FROM_DEFAULT = 0,
     BD_FROM_FLAG = -1,
@@ -102,7 +107,10 @@ typedef struct bd_model_section {
     bd_setting settings[BD_KEY_COUNT];
 } bd_model_section;
 
+/* Once it is shared it does not change, so any thread that holds a reference may read it. */
 typedef struct bd_config {
+    atomic_size_t references;
+    char *path; /* of its file, if it has one that can be read again */
     bd_setting settings[BD_KEY_COUNT];
     bd_model_section *models;
     size_t model_count;
@@ -111,12 +119,17 @@ typedef struct bd_config {
 /* The defaults. On BD_OK the caller owns *out. */
 BD_MUST_USE bd_status bd_config_new(bd_config **out, bd_error *err);
 
-/* Accepts NULL. */
+bd_config *bd_config_retain(const bd_config *config);
+
+/* Drops one reference. Accepts NULL. */
 void bd_config_free(bd_config *config);
 BD_DEFINE_AUTO(bd_config)
 
 /* Errors read "FILE:LINE: KEY: problem". Relative paths in it start from the file's folder. */
 BD_MUST_USE bd_status bd_config_read(bd_config *config, const char *path, bd_error *err);
+
+/* A new config, of the same flags and what the file says now. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_config_reread(const bd_config *config, bd_config **out, bd_error *err);
 
 /* Flags. They override the file, whichever comes first. */
 BD_MUST_USE bd_status bd_config_set(bd_config *config, bd_key key, const char *value, bd_error *err);
@@ -125,6 +138,12 @@ BD_MUST_USE bd_status bd_config_assign(bd_config *config, const char *assignment
 static inline uint64_t bd_config_number(const bd_config *config, bd_key key)
 {
     return config->settings[key].number;
+}
+
+/* A duration, rounded up. */
+static inline uint64_t bd_config_milliseconds(const bd_config *config, bd_key key)
+{
+    return (uint64_t)bd_ceil_div((int64_t)bd_config_number(config, key), BD_NS_PER_MS);
 }
 
 /* The path or name that a key holds, or NULL. */
@@ -141,3 +160,12 @@ bool bd_config_gives(const bd_config *config, const char *model, bd_key key);
 
 /* [batching], with the model's own section laid over it. */
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model);
+
+/* The order of a list does not count. */
+bool bd_config_differs(const bd_config *a, const bd_config *b, bd_key key);
+
+/* Whether they differ in keys that are read only at the start. Lists those in keys[0..size). */
+bool bd_config_needs_restart(const bd_config *running, const bd_config *fresh, char *keys, size_t size);
+
+/* Changes with the settings that the model is loaded with. */
+uint64_t bd_config_model_stamp(const bd_config *config, const char *model);

@@ -4,6 +4,7 @@
 #include <ini.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "server/config/keys.h"
 
@@ -127,8 +128,13 @@ bd_status bd_config_read(bd_config *config, const char *path, bd_error *err)
     ini_allow_multiline = false;
     ini_inline_comment_prefixes = ";#";
     int bad_line = ini_parse_stream(next_line, &r, take_pair, &r);
+    /* A pipe would be empty the second time, and every key would fall back to its default. */
+    struct stat status;
+    bool is_regular = fstat(fileno(r.file), &status) == 0 && S_ISREG(status.st_mode);
     fclose(r.file);
-    if (bad_line < 0)
+    free(config->path);
+    config->path = is_regular ? strdup(path) : NULL;
+    if (bad_line < 0 || (is_regular && !config->path))
         return bd_no_memory(err);
     if (bad_line > 0 && (!r.has_failed || bad_line < r.line))
         return bd_fail(err, BD_INVALID, "%s:%d: expected KEY = VALUE, a [section] or a comment", path,

@@ -29,9 +29,9 @@ const char *const bd_section_names[BD_SECTION_COUNT] = {"server", "batching", "e
 #define CHOICES(names) .choices = (names), .choice_count = BD_COUNT(names)
 
 const bd_key_info bd_keys[BD_KEY_COUNT] = {
-    [BD_KEY_LISTEN] = {SERVER("listen", ADDRESS), .is_repeatable = true},
+    [BD_KEY_LISTEN] = {SERVER("listen", ADDRESS), .is_repeatable = true, .needs_restart = true},
     [BD_KEY_MODELS] = {SERVER("models", PATH), .is_repeatable = true},
-    [BD_KEY_THREADS] = {SERVER("threads", COUNT), "auto", "auto", 1, 1024},
+    [BD_KEY_THREADS] = {SERVER("threads", COUNT), "auto", "auto", 1, 1024, .needs_restart = true},
     [BD_KEY_LOG_LEVEL] = {SERVER("log_level", CHOICE), "info", CHOICES(levels)},
     [BD_KEY_MAX_REQUEST_SIZE] = {SERVER("max_request_size", SIZE), "64MiB", .least = 1},
     [BD_KEY_MAX_MEMORY] = {SERVER("max_memory", SIZE), "auto", "auto", 1},
@@ -49,8 +49,8 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_TLS_CERTIFICATE] = {SERVER("tls_certificate", PATH)},
     [BD_KEY_TLS_KEY] = {SERVER("tls_key", PATH)},
     [BD_KEY_ACCESS_LOG] = {SERVER("access_log", CHOICE), "none", CHOICES(log_formats)},
-    [BD_KEY_SOCKET_MODE] = {SERVER("socket_mode", PERMISSIONS), "auto", "auto"},
-    [BD_KEY_SOCKET_GROUP] = {SERVER("socket_group", NAME)},
+    [BD_KEY_SOCKET_MODE] = {SERVER("socket_mode", PERMISSIONS), "auto", "auto", .needs_restart = true},
+    [BD_KEY_SOCKET_GROUP] = {SERVER("socket_group", NAME), .needs_restart = true},
     [BD_KEY_MAX_TEXTS] = {SERVER("max_texts", COUNT), "2048", .least = 1, .most = INT32_MAX},
     [BD_KEY_MODE] = {BATCHING("mode", CHOICE), "batched", CHOICES(modes)},
     [BD_KEY_MAX_BATCH_SIZE] = {BATCHING("max_batch_size", COUNT), "auto", "auto", 1, INT32_MAX},
@@ -59,11 +59,11 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_TIMEOUT] = {BATCHING("timeout", DURATION), "none", "none"},
     [BD_KEY_DEVICE] = {ENGINE("device", DEVICE), "auto", .is_per_model = true},
     [BD_KEY_PRECISION] = {ENGINE("precision", CHOICE), "fp32", CHOICES(precisions), .is_per_model = true},
-    [BD_KEY_ISA] = {ENGINE("isa", ISA), "auto", "auto"},
+    [BD_KEY_ISA] = {ENGINE("isa", ISA), "auto", "auto", .needs_restart = true},
     [BD_KEY_ALLOCATION] = {ENGINE("allocation", CHOICE), "cache_all", CHOICES(nd_allocation_names)},
     [BD_KEY_PROFILER] = {ENGINE("profiler", CHOICE), "disabled", CHOICES(nd_profiler_mode_names)},
-    [BD_KEY_DEBUG] = {ENGINE("debug", SWITCH), "false"},
-    [BD_KEY_VERBOSE] = {ENGINE("verbose", SWITCH), "false"},
+    [BD_KEY_DEBUG] = {ENGINE("debug", SWITCH), "false", .needs_restart = true},
+    [BD_KEY_VERBOSE] = {ENGINE("verbose", SWITCH), "false", .needs_restart = true},
     [BD_KEY_PATH] = {MODEL("path", PATH)},
     [BD_KEY_POOLING] = {MODEL("pooling", CHOICE), "auto", CHOICES(poolings)},
     [BD_KEY_NORMALIZE] = {MODEL("normalize", SWITCH), "true"},
@@ -96,7 +96,7 @@ bd_status bd_section_find(const char *name, bd_section *out, bd_error *err)
                    name);
 }
 
-static bool belongs_in(const bd_key_info *key, bd_section section)
+bool bd_key_belongs_in(const bd_key_info *key, bd_section section)
 {
     return key->section == section ||
            (section == BD_SECTION_MODEL && (key->section == BD_SECTION_BATCHING || key->is_per_model));
@@ -107,7 +107,8 @@ bd_status bd_key_find(bd_section section, const char *name, bd_key *out, bd_erro
     size_t least = SIZE_MAX;
     for (bd_key key = 0; key < BD_KEY_COUNT; key++) {
         /* Of two that are as near, the one of this section wins. */
-        size_t distance = 2 * edit_distance(name, bd_keys[key].name) + !belongs_in(&bd_keys[key], section);
+        size_t distance =
+            2 * edit_distance(name, bd_keys[key].name) + !bd_key_belongs_in(&bd_keys[key], section);
         if (distance < least) {
             least = distance;
             *out = key;
@@ -116,7 +117,7 @@ bd_status bd_key_find(bd_section section, const char *name, bd_key *out, bd_erro
     const bd_key_info *nearest = &bd_keys[*out];
     if (least == 0)
         return BD_OK;
-    if (belongs_in(nearest, section))
+    if (bd_key_belongs_in(nearest, section))
         return bd_fail(err, BD_INVALID, "unknown key; did you mean %s?", nearest->name);
     return bd_fail(err, BD_INVALID, "unknown key in [%s]; did you mean %s in [%s]?",
                    bd_section_names[section], nearest->name, bd_section_names[nearest->section]);

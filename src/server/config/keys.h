@@ -35,10 +35,13 @@ typedef struct bd_key_info {
     const char *const *choices;
     size_t choice_count;
     bool is_repeatable, is_per_model;
+    bool needs_restart; /* SIGHUP cannot change it */
 } bd_key_info;
 
 extern const bd_key_info bd_keys[BD_KEY_COUNT];
 extern const char *const bd_section_names[BD_SECTION_COUNT];
+
+bool bd_key_belongs_in(const bd_key_info *key, bd_section section);
 
 /* Both ignore letter case, and suggest the nearest name if there is no such one. */
 BD_MUST_USE bd_status bd_section_find(const char *name, bd_section *out, bd_error *err);

@@ -77,6 +77,16 @@ bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd
                    entry->reason ? entry->reason : "it has not been loaded");
 }
 
+bd_census bd_repository_census(const bd_repository *repository)
+{
+    bd_census census = {0};
+    for (size_t i = 0; i < repository->count; i++) {
+        census.serving += repository->entries[i].versions.count > 0;
+        census.down += bd_entry_is_down(&repository->entries[i]);
+    }
+    return census;
+}
+
 void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_queue *queue))
 {
     for (size_t i = 0; i < repository->count; i++)

@@ -44,6 +44,12 @@ static inline bool bd_entry_is_down(const bd_entry *entry)
     return entry->is_wanted && !entry->is_foreign && !entry->versions.count && entry->reason;
 }
 
+typedef struct bd_census {
+    size_t serving, down;
+} bd_census;
+
+bd_census bd_repository_census(const bd_repository *repository);
+
 void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_queue *queue));
 
 void bd_repository_release(bd_repository *repository);

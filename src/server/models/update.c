@@ -25,6 +25,18 @@ static bd_version *find_unchanged(const bd_versions *versions, const bd_version_
     return NULL;
 }
 
+/* To a version, a change of its settings is like a change of its files. */
+static bd_status take_survey(const bd_update *update, bd_survey *survey, bd_error *err)
+{
+    BD_TRY(bd_survey_take(survey, update->source, update->override, err));
+    const bd_version_options *options = update->options;
+    uint64_t settings = bd_config_model_stamp(options->config, survey->name) + options->request_bytes;
+    survey->stamp += settings;
+    for (size_t i = 0; i < survey->versions.count; i++)
+        survey->versions.items[i].stamp += settings;
+    return BD_OK;
+}
+
 static bd_status load_version(const bd_update *update, const bd_survey *survey, const bd_version_file *file,
                               bool warns, bd_version **out, bd_error *err)
 {
@@ -58,8 +70,7 @@ static bd_status load_versions(bd_update *update, const bd_survey *survey, bd_er
     if (update->cause == BD_UPDATE_AT_START)
         return BD_OK;
     BD_AUTO_SURVEY again = {0};
-    if (bd_survey_take(&again, update->source, update->override, err) != BD_OK ||
-        again.stamp != survey->stamp)
+    if (take_survey(update, &again, err) != BD_OK || again.stamp != survey->stamp)
         return bd_fail(err, BD_UNAVAILABLE, "%s: its files changed while they were being read",
                        update->source->path);
     return BD_OK;
@@ -68,7 +79,7 @@ static bd_status load_versions(bd_update *update, const bd_survey *survey, bd_er
 static bd_update_outcome prepare(bd_update *update)
 {
     BD_AUTO_SURVEY survey = {0};
-    bd_status status = bd_survey_take(&survey, update->source, update->override, &update->error);
+    bd_status status = take_survey(update, &survey, &update->error);
     update->stamp = survey.stamp;
     if (update->cause == BD_UPDATE_IF_CHANGED && survey.stamp == update->entry->tried_stamp)
         return BD_UPDATE_UNCHANGED;

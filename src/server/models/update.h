@@ -36,7 +36,7 @@ typedef struct bd_update {
     bd_versions versions;
 } bd_update;
 
-/* Loads and warms the versions whose files have changed. Any thread. */
+/* Loads and warms the versions whose files or settings have changed. Any thread. */
 void bd_update_prepare(bd_update *update);
 
 /* Gives the entry the outcome. Replaced versions finish the requests that they have. On the event loop. */

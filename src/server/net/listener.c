@@ -1,7 +1,10 @@
 #include "server/net/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -9,51 +12,118 @@
 #include "base/util.h"
 
 enum {
-    BACKLOG = 65535 /* the kernel lowers it to its own limit */
+    BACKLOG = 65535, /* the kernel lowers it to its own limit */
+    NAME_SIZE = NI_MAXHOST + NI_MAXSERV + 4,
 };
 
 struct bd_listener {
     bd_socket socket;
+    int descriptor;
     bd_connections *connections;
-    char name[NI_MAXHOST + NI_MAXSERV + 4];
-    const char *path; /* in `name`; NULL for TCP */
-    ino_t inode;
+    char name[NAME_SIZE];
+    const char *path; /* in `name`; NULL unless it has a file */
+    struct stat file;
+    bool is_inherited;
     bd_listener *next;
 };
 
-/* Returns the socket, or -errno. */
-static int listen_at(const struct sockaddr *address, socklen_t size)
+bd_status bd_socket_rights_find(const bd_config *config, bd_socket_rights *out, bd_error *err)
+{
+    const char *name = bd_config_text(config, BD_KEY_SOCKET_GROUP);
+    mode_t mask = umask(0), mode = (mode_t)bd_config_number(config, BD_KEY_SOCKET_MODE);
+    umask(mask);
+    mode_t usual = name ? 0660 : 0777 & ~mask;
+    *out = (bd_socket_rights){mode ? mode : usual, (gid_t)-1};
+    if (!name)
+        return BD_OK;
+    const struct group *group = getgrnam(name);
+    unsigned long number = strtoul(name, NULL, 10);
+    if (!group && (name[strspn(name, "0123456789")] || number >= (gid_t)-1))
+        return bd_fail(err, BD_NOT_FOUND, "socket_group: there is no group \"%s\"", name);
+    out->group = group ? group->gr_gid : (gid_t)number;
+    return BD_OK;
+}
+
+/* Returns the socket, or -errno. A socket file begins closed to all but its owner. */
+static int bind_to(const struct sockaddr *address, socklen_t size)
 {
     const int on = 1;
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return -errno;
-    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-        (address->sa_family == AF_UNIX || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0) &&
-        bind(fd, address, size) == 0 && listen(fd, BACKLOG) == 0)
+    int result = address->sa_family == AF_UNIX ? fchmod(fd, 0600)
+                                               : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (result == 0 && bind(fd, address, size) == 0)
         return fd;
     int error = errno;
     close(fd);
     return -error;
 }
 
-/* Takes `fd` whatever happens. */
-static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool is_unix, bd_listener **out,
-                              bd_error *err)
+/* Writes it as an ADDR, or leaves `name` as it is. */
+static void name_address(const struct sockaddr *address, socklen_t size, char name[NAME_SIZE])
 {
-    bd_listener *listener = calloc(1, sizeof *listener);
-    if (!listener) {
-        close(fd);
-        return bd_no_memory(err);
+    char host[NI_MAXHOST], port[NI_MAXSERV];
+    if (address->sa_family == AF_UNIX) {
+        const char *path = ((const struct sockaddr_un *)address)->sun_path;
+        snprintf(name, NAME_SIZE, "unix:%s%s", *path ? "" : "@", path + !*path);
+    } else if (getnameinfo(address, size, host, sizeof host, port, sizeof port,
+                           NI_NUMERICHOST | NI_NUMERICSERV) == 0) {
+        snprintf(name, NAME_SIZE, address->sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
     }
+}
+
+/* Takes `fd`, which is bound, whatever happens. */
+static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool is_inherited, bd_error *err)
+{
+    struct sockaddr_storage bound = {0};
+    socklen_t size = sizeof bound;
+    bd_listener *listener = calloc(1, sizeof *listener);
+    if (!listener || getsockname(fd, (struct sockaddr *)&bound, &size) != 0) {
+        bd_error_set(err, BD_INTERNAL, "%s", strerror(errno));
+        free(listener);
+        close(fd);
+        return BD_INTERNAL;
+    }
+    *listener = (bd_listener){.descriptor = fd, .is_inherited = is_inherited};
+    bool is_unix = bound.ss_family == AF_UNIX;
+    name_address((struct sockaddr *)&bound, size, listener->name);
+    const char *path = listener->name + strlen("unix:");
+    if (is_unix && lstat(path, &listener->file) == 0)
+        listener->path = path;
     bd_socket_init(&listener->socket, loop, is_unix, listener);
     LL_APPEND(*list, listener);
-    *out = listener;
+
     int result = is_unix ? uv_pipe_open(&listener->socket.pipe, fd) : uv_tcp_open(&listener->socket.tcp, fd);
-    if (result == 0)
-        return BD_OK;
-    close(fd);
-    return bd_fail(err, BD_INTERNAL, "%s", uv_strerror(result));
+    if (result != 0)
+        close(fd);
+    else if (!is_unix)
+        result = uv_tcp_nodelay(&listener->socket.tcp, true); /* its clients inherit that */
+    return result == 0 ? BD_OK : bd_fail(err, BD_INTERNAL, "%s", uv_strerror(result));
+}
+
+bd_status bd_listeners_inherit(bd_listener **list, uv_loop_t *loop, bd_error *err)
+{
+    int count = sd_listen_fds(false);
+    if (count < 0)
+        return bd_fail(err, BD_INVALID, "cannot take over the sockets of LISTEN_FDS: %s", strerror(-count));
+    for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + count; fd++) {
+        if (sd_is_socket_inet(fd, AF_UNSPEC, SOCK_STREAM, true, 0) <= 0 &&
+            sd_is_socket(fd, AF_UNIX, SOCK_STREAM, true) <= 0)
+            return bd_fail(err, BD_INVALID,
+                           "inherited descriptor %d is not a listening TCP or Unix socket; use ListenStream= "
+                           "and Accept=no",
+                           fd);
+        BD_TRY(add_listener(list, loop, fd, true, err));
+    }
+    return BD_OK;
+}
+
+static bool has_file(const bd_listener *listener, const char *path)
+{
+    struct stat status;
+    return listener->path && lstat(path, &status) == 0 && status.st_ino == listener->file.st_ino &&
+           status.st_dev == listener->file.st_dev;
 }
 
 static bool is_stale(const struct sockaddr_un *address)
@@ -67,41 +137,65 @@ static bool is_stale(const struct sockaddr_un *address)
     return is_refused;
 }
 
-static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const bd_address *address, bd_error *err)
+static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const char *path, bd_socket_rights rights,
+                           bd_error *err)
 {
+    for (const bd_listener *listener = *list; listener; listener = listener->next)
+        if (listener->is_inherited && has_file(listener, path))
+            return BD_OK;
     struct sockaddr_un place = {.sun_family = AF_UNIX};
-    memcpy(place.sun_path, address->path, sizeof place.sun_path);
+    memcpy(place.sun_path, path, strlen(path));
     struct stat status;
-    if (lstat(address->path, &status) == 0 && !S_ISSOCK(status.st_mode))
+    if (lstat(path, &status) == 0 && !S_ISSOCK(status.st_mode))
         return bd_fail(err, BD_INVALID, "a file of that name exists, and it is not a socket");
-    if (is_stale(&place) && unlink(address->path) != 0)
+    if (is_stale(&place) && unlink(path) != 0)
         return bd_fail(err, BD_INTERNAL, "cannot remove the stale socket: %s", strerror(errno));
-    int fd = listen_at((struct sockaddr *)&place, sizeof place);
+    int fd = bind_to((struct sockaddr *)&place, sizeof place);
     if (fd < 0)
         return bd_fail(err, BD_UNAVAILABLE, "%s", strerror(-fd));
+    BD_TRY(add_listener(list, loop, fd, false, err));
 
-    bd_listener *listener;
-    BD_TRY(add_listener(list, loop, fd, true, &listener, err));
-    snprintf(listener->name, sizeof listener->name, "unix:%s", address->path);
-    listener->path = listener->name + strlen("unix:");
-    listener->inode = lstat(address->path, &status) == 0 ? status.st_ino : 0;
+    /* The group comes first, or the mode would open the file to the wrong one. */
+    if (rights.group != (gid_t)-1 && lchown(path, (uid_t)-1, rights.group) != 0)
+        return bd_fail(err, BD_FORBIDDEN, "cannot give it to socket_group: %s", strerror(errno));
+    if (fchmodat(AT_FDCWD, path, rights.mode, AT_SYMLINK_NOFOLLOW) != 0 || listen(fd, BACKLOG) != 0)
+        return bd_fail(err, BD_INTERNAL, "%s", strerror(errno));
     return BD_OK;
 }
 
-static bd_status add_tcp_listener(bd_listener **list, uv_loop_t *loop, int fd, bd_error *err)
+/* One of that very name, or else one on the same port, or NULL. */
+static const bd_listener *find_inherited(const bd_listener *list, const char *name)
 {
-    bd_listener *listener;
-    BD_TRY(add_listener(list, loop, fd, false, &listener, err));
-    struct sockaddr_storage bound = {0};
-    socklen_t size = sizeof bound;
-    char host[NI_MAXHOST], port[NI_MAXSERV];
-    if (getsockname(fd, (struct sockaddr *)&bound, &size) != 0 ||
-        getnameinfo((struct sockaddr *)&bound, size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-        return bd_fail(err, BD_INTERNAL, "cannot tell which address was bound");
-    snprintf(listener->name, sizeof listener->name, bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host,
-             port);
-    return BD_OK;
+    const bd_listener *found = NULL;
+    for (; list; list = list->next) {
+        if (!list->is_inherited || list->socket.handle.type != UV_TCP)
+            continue;
+        if (strcmp(list->name, name) == 0)
+            return list;
+        if (strcmp(strrchr(list->name, ':'), strrchr(name, ':')) == 0)
+            found = list;
+    }
+    return found;
+}
+
+/* BD_NOT_FOUND if this machine has no such address. */
+static bd_status open_one(bd_listener **list, uv_loop_t *loop, const struct addrinfo *address, bd_error *err)
+{
+    char name[NAME_SIZE] = ":";
+    name_address(address->ai_addr, address->ai_addrlen, name);
+    const bd_listener *inherited = find_inherited(*list, name);
+    if (inherited && strcmp(inherited->name, name) == 0)
+        return BD_OK;
+    int fd = bind_to(address->ai_addr, address->ai_addrlen);
+    if (fd == -EADDRINUSE && inherited)
+        return bd_fail(err, BD_UNAVAILABLE,
+                       "systemd holds %s for batchd; change the address in the socket unit instead",
+                       inherited->name);
+    if (fd < 0)
+        return bd_fail(err, fd == -EADDRNOTAVAIL || fd == -EAFNOSUPPORT ? BD_NOT_FOUND : BD_UNAVAILABLE, "%s",
+                       strerror(-fd));
+    BD_TRY(add_listener(list, loop, fd, false, err));
+    return listen(fd, BACKLOG) == 0 ? BD_OK : bd_fail(err, BD_UNAVAILABLE, "%s", strerror(errno));
 }
 
 /* A hosts file may list one address twice. */
@@ -117,21 +211,16 @@ static bool is_repeat(const struct addrinfo *first, const struct addrinfo *found
 /* A name such as localhost may have an address of a family that this machine has turned off. */
 static bd_status open_each(bd_listener **list, uv_loop_t *loop, const struct addrinfo *first, bd_error *err)
 {
-    int missing = 0;
     bool has_one = false;
     for (const struct addrinfo *found = first; found; found = found->ai_next) {
         if (is_repeat(first, found))
             continue;
-        int fd = listen_at(found->ai_addr, found->ai_addrlen);
-        if (fd == -EADDRNOTAVAIL || fd == -EAFNOSUPPORT)
-            missing = -fd;
-        else if (fd < 0)
-            return bd_fail(err, BD_UNAVAILABLE, "%s", strerror(-fd));
-        else
-            BD_TRY(add_tcp_listener(list, loop, fd, err));
-        has_one |= fd >= 0;
+        bd_status status = open_one(list, loop, found, err);
+        if (status != BD_OK && status != BD_NOT_FOUND)
+            return status;
+        has_one |= status == BD_OK;
     }
-    return has_one ? BD_OK : bd_fail(err, BD_UNAVAILABLE, "%s", strerror(missing));
+    return has_one ? BD_OK : BD_NOT_FOUND;
 }
 
 static bd_status open_tcp(bd_listener **list, uv_loop_t *loop, const bd_address *address, bd_error *err)
@@ -145,11 +234,13 @@ static bd_status open_tcp(bd_listener **list, uv_loop_t *loop, const bd_address 
     return status;
 }
 
-bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address, bd_error *err)
+bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address, bd_socket_rights rights,
+                            bd_error *err)
 {
     bd_address parsed;
     BD_TRY(bd_address_parse(address, &parsed, err));
-    if ((parsed.path[0] ? open_unix : open_tcp)(list, loop, &parsed, err) != BD_OK)
+    if ((*parsed.path ? open_unix(list, loop, parsed.path, rights, err)
+                      : open_tcp(list, loop, &parsed, err)) != BD_OK)
         return bd_error_prefix(err, "cannot listen on %s", address);
     return BD_OK;
 }
@@ -175,18 +266,28 @@ bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd
     return BD_OK;
 }
 
+void bd_listeners_warn_of_exposure(const bd_listener *list, const bd_access *access)
+{
+    for (; list; list = list->next)
+        bd_access_warn_of_exposure(access, list->descriptor, list->name);
+}
+
 static void free_listener(uv_handle_t *handle)
 {
     free(handle->data);
 }
 
+void bd_listeners_unlink(const bd_listener *list)
+{
+    /* A successor may have put its own socket there. */
+    for (; list; list = list->next)
+        if (!list->is_inherited && has_file(list, list->path))
+            unlink(list->path);
+}
+
 void bd_listeners_close(bd_listener **list)
 {
-    for (bd_listener *listener = BD_TAKE(*list); listener; listener = listener->next) {
-        /* A successor may have put its own socket there. */
-        struct stat status;
-        if (listener->path && lstat(listener->path, &status) == 0 && status.st_ino == listener->inode)
-            unlink(listener->path);
+    bd_listeners_unlink(*list);
+    for (bd_listener *listener = BD_TAKE(*list); listener; listener = listener->next)
         uv_close(&listener->socket.handle, free_listener);
-    }
 }

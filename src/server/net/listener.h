@@ -2,17 +2,36 @@
 #pragma once
 
 #include "server/config/address.h"
+#include "server/net/access.h"
 #include "server/net/connection.h"
 
 typedef struct bd_listener bd_listener;
 
-/* Listens on ADDR, on each address that its host has, and appends to *list, which starts as NULL. A
- * socket file that nobody listens on is replaced. Errors name the address. */
+/* For the socket files that batchd makes. */
+typedef struct bd_socket_rights {
+    mode_t mode;
+    gid_t group; /* -1 leaves it to the system */
+} bd_socket_rights;
+
+/* From socket_mode and socket_group. Call it before any thread starts. */
+BD_MUST_USE bd_status bd_socket_rights_find(const bd_config *config, bd_socket_rights *out, bd_error *err);
+
+/* Appends the sockets that systemd has passed to *list, which starts as NULL. */
+BD_MUST_USE bd_status bd_listeners_inherit(bd_listener **list, uv_loop_t *loop, bd_error *err);
+
+/* Listens on ADDR, on each address that its host has, and appends to *list, unless an inherited socket is
+ * there already. A socket file that nobody listens on is replaced. Errors name the address. */
 BD_MUST_USE bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address,
-                                        bd_error *err);
+                                        bd_socket_rights rights, bd_error *err);
 
 /* Hands clients to `connections` from now on, and logs each address. */
 BD_MUST_USE bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd_error *err);
 
-/* Removes their socket files, and leaves NULL. The loop frees them when it next runs. */
+/* Logs those that `access` leaves open to other machines. */
+void bd_listeners_warn_of_exposure(const bd_listener *list, const bd_access *access);
+
+/* Removes the socket files that batchd made. Safe in a signal handler. */
+void bd_listeners_unlink(const bd_listener *list);
+
+/* Does that too, and leaves NULL. The loop frees them when it next runs. */
 void bd_listeners_close(bd_listener **list);

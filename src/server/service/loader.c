@@ -3,8 +3,9 @@
 #include <errno.h>
 #include <utlist.h>
 
-#include "base/clock.h"
 #include "base/log.h"
+#include "server/service/selection.h"
+#include "server/service/supervisor.h"
 
 enum {
     FIRST_RETRY_MS = BD_SETTLE_MS + 50,
@@ -30,8 +31,12 @@ typedef struct job {
 
 struct bd_loader {
     bd_repository *repository;
-    bd_version_options options;
-    job *jobs; /* the first is under way if is_busy */
+    bd_supervisor *supervisor;
+    bd_version_options options, next_options; /* a job keeps the first to its end */
+    bd_config *selection;                     /* the config that the entries' is_wanted last followed */
+    job refresh;                              /* only to tell of its end */
+    bool is_unsettled;                        /* the refresh has met files that need a second look */
+    job *jobs;                                /* the first is under way if is_busy */
     bool is_busy, is_stopped;
     uv_work_t work;
     uv_timer_t poll_timer, retry_timer;
@@ -45,23 +50,56 @@ struct bd_loader {
     bd_update update;
 };
 
-static const bd_error SUCCESS = {BD_OK}, STOPPED = {BD_UNAVAILABLE, "the server is shutting down"};
+static const bd_error SUCCESS = {BD_OK}, NO_MEMORY = {BD_NO_MEMORY, "out of memory"},
+                      STOPPED = {BD_UNAVAILABLE, "the server is shutting down"};
 
 static void start_job(bd_loader *loader);
 static void add_round(bd_loader *loader, job_kind kind);
 
-static bool is_explicit(const bd_config *config)
+/* Keeps a reference to the config. All zeros gives it up. */
+static void set_options(bd_version_options *options, const bd_version_options *fresh)
 {
-    return bd_config_number(config, BD_KEY_MODEL_CONTROL) == BD_CONTROL_EXPLICIT;
+    bd_config *old = (bd_config *)options->config;
+    *options = *fresh;
+    if (fresh->config)
+        bd_config_retain(fresh->config);
+    bd_config_free(old);
+}
+
+static void unload_entry(bd_entry *entry)
+{
+    bd_log(BD_LOG_INFO, "model \"%s\": unloaded", entry->name);
+    bd_versions_replace(&entry->versions, (bd_versions){0});
+    free(entry->reason);
+    entry->reason = strdup("unloaded");
+    entry->is_wanted = entry->is_watched = false;
+    entry->tried_stamp = 0;
+}
+
+/* What load and unload requests have done stays, unless the config changes its mind about that model. */
+static void select_source(bd_loader *loader, const bd_source *source)
+{
+    bd_entry *entry = bd_repository_entry(loader->repository, bd_string(source->name));
+    bool was_included = loader->selection && bd_selection_includes(loader->selection, source->name);
+    bool is_included = bd_selection_includes(loader->options.config, source->name);
+    if (source->is_named)
+        entry->is_wanted |= !entry->reason;
+    else if (is_included && !was_included)
+        entry->is_wanted = true;
+    else if (was_included && !is_included && entry->is_wanted)
+        unload_entry(entry);
 }
 
 static bd_status enter_sources(bd_loader *loader, bd_error *err)
 {
+    const bd_config *config = loader->options.config;
     for (size_t i = 0; i < loader->catalog.count; i++) {
         const bd_source *source = &loader->catalog.sources[i];
-        BD_TRY(bd_repository_add(loader->repository, source,
-                                 source->is_named || !is_explicit(loader->options.config), err));
+        BD_TRY(bd_repository_add(loader->repository, source, !bd_selection_is_explicit(config), err));
+        select_source(loader, source);
     }
+    bd_config_free(loader->selection);
+    loader->selection = bd_config_retain(config);
     return BD_OK;
 }
 
@@ -99,9 +137,11 @@ static void retry_now(uv_timer_t *timer)
 
 static void plan_poll(bd_loader *loader)
 {
-    int64_t ns = (int64_t)bd_config_number(loader->options.config, BD_KEY_POLL_INTERVAL);
-    if (ns)
-        uv_timer_start(&loader->poll_timer, poll_now, (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS), 0);
+    uint64_t interval_ms = bd_config_milliseconds(loader->options.config, BD_KEY_POLL_INTERVAL);
+    if (interval_ms)
+        uv_timer_start(&loader->poll_timer, poll_now, interval_ms, 0);
+    else
+        uv_timer_stop(&loader->poll_timer);
 }
 
 static void plan_retry(bd_loader *loader)
@@ -114,6 +154,13 @@ static void plan_retry(bd_loader *loader)
     loader->retry_ms *= 2;
 }
 
+static bool has_job(const job *first, job_kind kind)
+{
+    while (first && first->kind != kind)
+        first = first->next;
+    return first;
+}
+
 /* NOLINTBEGIN(misc-no-recursion): each turn passes through the event loop */
 static void end_job(bd_loader *loader, const bd_error *outcome)
 {
@@ -124,10 +171,15 @@ static void end_job(bd_loader *loader, const bd_error *outcome)
     loader->is_busy = false;
     if (loader->is_stopped)
         return;
-    if (ended->kind == JOB_POLL)
+    if (ended->kind == JOB_POLL || ended->kind == JOB_REFRESH)
         plan_poll(loader);
-    else if (ended->kind == JOB_REFRESH || ended->kind == JOB_RETRY)
+    if (ended->kind == JOB_REFRESH || ended->kind == JOB_RETRY)
         plan_retry(loader);
+    bool is_refreshed = ended->kind == JOB_RETRY || (ended->kind == JOB_REFRESH && !loader->is_unsettled);
+    if (is_refreshed && !has_job(loader->jobs, JOB_REFRESH))
+        tell(&loader->refresh, outcome);
+    else if (!loader->refresh.done)
+        bd_supervisor_serving(loader->supervisor);
     start_job(loader);
 }
 
@@ -176,13 +228,8 @@ static void start_load(bd_loader *loader)
 static void unload(bd_loader *loader)
 {
     bd_entry *entry = bd_repository_entry(loader->repository, bd_string(loader->jobs->name));
-    if (entry && entry->is_wanted) {
-        bd_log(BD_LOG_INFO, "model \"%s\": unloaded", entry->name);
-        bd_versions_replace(&entry->versions, (bd_versions){0});
-        free(entry->reason);
-        entry->reason = strdup("unloaded");
-        entry->is_wanted = entry->is_watched = false;
-    }
+    if (entry && entry->is_wanted)
+        unload_entry(entry);
     end_job(loader, &SUCCESS);
 }
 
@@ -210,6 +257,7 @@ static void end_update(uv_work_t *work, BD_UNUSED int result)
     bd_loader *loader = work->data;
     bd_entry *entry = loader->update.entry;
     bd_update_commit(&loader->update);
+    loader->is_unsettled |= loader->update.outcome == BD_UPDATE_UNSETTLED;
     if (loader->update.outcome == BD_UPDATE_UNSETTLED)
         loader->retry_ms = FIRST_RETRY_MS;
     else if (!entry->reason || entry->is_foreign)
@@ -217,7 +265,18 @@ static void end_update(uv_work_t *work, BD_UNUSED int result)
     continue_round(loader);
 }
 
-/* A folder that is still there but holds no model may be in the middle of a copy, so it goes on serving. */
+/* For one that the scan has not found. A folder that is still there but holds no model may be in the middle
+ * of a copy, so it goes on serving. */
+static bool is_gone(bd_loader *loader, bd_entry *entry)
+{
+    if (!is_due(entry, loader->jobs->kind))
+        return false;
+    bool is_missing = stat(entry->path, &(struct stat){0}) != 0 && errno == ENOENT;
+    bool has_settled = bd_entry_see(entry, is_missing ? GONE : 0);
+    loader->is_unsettled |= !has_settled;
+    return is_missing && has_settled;
+}
+
 static void drop_deleted(bd_loader *loader)
 {
     for (size_t i = loader->repository->count; i-- > 0;) {
@@ -225,10 +284,11 @@ static void drop_deleted(bd_loader *loader)
         if (bd_catalog_find(&loader->catalog, entry->name))
             continue;
         if (entry->versions.count) {
-            bool is_gone = stat(entry->path, &(struct stat){0}) != 0 && errno == ENOENT;
-            if (!is_due(entry, loader->jobs->kind) || !bd_entry_see(entry, is_gone ? GONE : 0) || !is_gone)
+            bool is_configured = bd_selection_reaches(loader->options.config, entry);
+            if (is_configured && !is_gone(loader, entry))
                 continue;
-            bd_log(BD_LOG_INFO, "model \"%s\": unloaded, as %s is gone", entry->name, entry->path);
+            bd_log(BD_LOG_INFO, "model \"%s\": unloaded, as %s is %s", entry->name, entry->path,
+                   is_configured ? "gone" : "no longer in the config");
         }
         bd_repository_remove(loader->repository, entry);
     }
@@ -287,6 +347,11 @@ static void start_job(bd_loader *loader)
     if (!loader->jobs || loader->is_busy)
         return;
     loader->is_busy = true;
+    if (loader->jobs->kind == JOB_REFRESH) {
+        set_options(&loader->options, &loader->next_options);
+        uv_timer_stop(&loader->retry_timer);
+        loader->is_unsettled = false;
+    }
     uv_queue_work(loader->poll_timer.loop, &loader->work, scan_elsewhere, end_scan);
 }
 /* NOLINTEND(misc-no-recursion) */
@@ -299,23 +364,27 @@ static void add_job(bd_loader *loader, job *added)
 
 static void add_round(bd_loader *loader, job_kind kind)
 {
-    for (const job *waiting = loader->jobs ? loader->jobs->next : NULL; waiting; waiting = waiting->next)
-        if (waiting->kind == kind)
-            return;
+    if (loader->jobs && has_job(loader->jobs->next, kind))
+        return;
     job *round = calloc(1, sizeof *round);
     if (!round) {
         bd_log(BD_LOG_ERROR, "out of memory; the models stay as they are");
         plan_poll(loader);
+        tell(&loader->refresh, &NO_MEMORY);
         return;
     }
     round->kind = kind;
     add_job(loader, round);
 }
 
-void bd_loader_refresh(bd_loader *loader)
+void bd_loader_refresh(bd_loader *loader, const bd_version_options *options, bd_loader_done *done,
+                       void *context)
 {
-    if (!loader->is_stopped)
-        add_round(loader, JOB_REFRESH);
+    if (loader->is_stopped)
+        return;
+    set_options(&loader->next_options, options);
+    loader->refresh = (job){.done = done, .context = context};
+    add_round(loader, JOB_REFRESH);
 }
 
 static bd_status new_call_job(nd_string name, nd_string config, job **out, bd_error *err)
@@ -362,32 +431,15 @@ void bd_loader_unload(bd_loader *loader, nd_string name, bd_loader_done *done, v
     add_call(loader, JOB_UNLOAD, name, (nd_string){0}, done, context);
 }
 
-static bd_status want_startup_models(bd_loader *loader, bd_error *err)
-{
-    const bd_text_list *names = &loader->options.config->settings[BD_KEY_STARTUP_MODEL].texts;
-    if (names->count && !is_explicit(loader->options.config))
-        return bd_fail(err, BD_INVALID, "startup_model needs model_control = explicit");
-    for (size_t i = 0; i < names->count; i++) {
-        bool is_all = strcmp(names->items[i], "*") == 0;
-        if (!is_all && !bd_catalog_find(&loader->catalog, names->items[i]))
-            return bd_fail(err, BD_NOT_FOUND, "startup_model: there is no model \"%s\"", names->items[i]);
-        for (size_t j = 0; j < loader->repository->count; j++) {
-            bd_entry *entry = &loader->repository->entries[j];
-            entry->is_wanted |= is_all || strcmp(entry->name, names->items[i]) == 0;
-        }
-    }
-    return BD_OK;
-}
-
 static bd_status load_at_start(bd_loader *loader, bd_error *err)
 {
-    BD_TRY(bd_catalog_scan(&loader->catalog, loader->options.config, err));
+    BD_TRY(bd_selection_scan(&loader->catalog, loader->options.config, err));
     BD_TRY(enter_sources(loader, err));
-    BD_TRY(want_startup_models(loader, err));
     for (size_t i = 0; i < loader->catalog.count; i++) {
         bd_update update = update_of(loader, &loader->catalog.sources[i], BD_UPDATE_AT_START);
         if (!update.entry->is_wanted)
             continue;
+        bd_supervisor_loading(loader->supervisor, update.entry->name);
         bd_update_prepare(&update);
         bd_update_commit(&update);
         if (update.outcome != BD_UPDATE_LOADED && update.source->is_named) {
@@ -399,13 +451,14 @@ static bd_status load_at_start(bd_loader *loader, bd_error *err)
 }
 
 bd_status bd_loader_start(bd_repository *repository, const bd_version_options *options, uv_loop_t *loop,
-                          bd_loader **out, bd_error *err)
+                          bd_supervisor *supervisor, bd_loader **out, bd_error *err)
 {
     bd_loader *loader = *out = calloc(1, sizeof *loader);
     if (!loader)
         return bd_no_memory(err);
     loader->repository = repository;
-    loader->options = *options;
+    loader->supervisor = supervisor;
+    set_options(&loader->options, options);
     uv_timer_init(loop, &loader->poll_timer);
     uv_timer_init(loop, &loader->retry_timer);
     loader->work.data = loader->poll_timer.data = loader->retry_timer.data = loader;
@@ -444,6 +497,9 @@ void bd_loader_free(bd_loader *loader)
         next = loader->jobs->next;
         job_free(loader->jobs);
     }
+    set_options(&loader->options, &(bd_version_options){0});
+    set_options(&loader->next_options, &(bd_version_options){0});
+    bd_config_free(loader->selection);
     uv_close((uv_handle_t *)&loader->poll_timer, count_closed);
     uv_close((uv_handle_t *)&loader->retry_timer, count_closed);
 }

@@ -18,10 +18,22 @@ static bd_status start_engine(const bd_config *config, bd_error *err)
     return nd_pool_start(threads ? (int)threads : nd_pool_default_size(), err);
 }
 
-static size_t max_memory(const bd_config *config)
+static bd_version_options loading_options(const bd_service *service)
 {
-    size_t bytes = bd_config_number(config, BD_KEY_MAX_MEMORY);
-    return bytes ? bytes : bd_memory_for_work();
+    size_t bytes = bd_config_number(service->config, BD_KEY_MAX_MEMORY);
+    return (bd_version_options){.config = service->config,
+                                .scheduler = service->scheduler,
+                                .request_bytes =
+                                    BD_MIN(bytes ? bytes : service->auto_request_bytes, MOST_REQUEST_BYTES)};
+}
+
+void bd_service_measure_memory(bd_service *service)
+{
+    nd_allocator_trim();
+    size_t spare = bd_memory_for_work() + service->budget.used / 2,
+           bytes = bd_config_number(service->config, BD_KEY_MAX_MEMORY);
+    service->budget.limit = bytes ? bytes : spare;
+    nd_allocator_set_caps(BD_MIN(spare / 2, ND_DEFAULT_CACHE_BYTES), ND_DEFAULT_BLOCK_BYTES);
 }
 
 static void wake_loop(void *service)
@@ -29,10 +41,14 @@ static void wake_loop(void *service)
     uv_async_send(&((bd_service *)service)->wake);
 }
 
-bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop_t *loop, bd_error *err)
+bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop_t *loop,
+                           bd_supervisor *supervisor, bd_error *err)
 {
-    *service =
-        (bd_service){.config = config, .max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE)};
+    *service = (bd_service){
+        .config = bd_config_retain(config),
+        .supervisor = supervisor,
+        .max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE),
+    };
     /* Waking is enough: the loop settles calls before it sleeps again. */
     int result = uv_async_init(loop, &service->wake, NULL);
     if (result < 0)
@@ -43,21 +59,39 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
         .budget = &service->budget, .after_observers = wake_loop, .context = service};
     BD_TRY(start_engine(config, err));
     BD_TRY(bd_scheduler_new(&options, &service->scheduler, err));
-    size_t memory = max_memory(config);
-    bd_version_options loading = {config, service->scheduler, BD_MIN(memory, MOST_REQUEST_BYTES)};
-    BD_TRY(bd_loader_start(&service->repository, &loading, loop, &service->loader, err));
+    service->auto_request_bytes = bd_memory_for_work();
+    bd_version_options loading = loading_options(service);
+    BD_TRY(bd_loader_start(&service->repository, &loading, loop, supervisor, &service->loader, err));
 
     /* Only now, so that the weights are left out of the budget and loading is left out of the profile. */
-    nd_allocator_trim();
-    memory = max_memory(config);
-    size_t cache = bd_memory_for_work() / 2;
-    service->budget.limit = memory;
-    nd_allocator_set_caps(BD_MIN(cache, ND_DEFAULT_CACHE_BYTES), ND_DEFAULT_BLOCK_BYTES);
+    bd_service_measure_memory(service);
     nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
     bd_log(BD_LOG_INFO, "engine: %s kernels, OpenBLAS for %s, %d thread%s, %.1f MiB for work in flight",
            nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_pool_size(), nd_pool_size() == 1 ? "" : "s",
-           (double)memory / 0x1p20);
+           (double)service->budget.limit / 0x1p20);
     return BD_OK;
+}
+
+void bd_service_configure(bd_service *service, const bd_config *config)
+{
+    const bd_config *old = service->config;
+    service->config = bd_config_retain(config);
+    service->max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE);
+    bd_log_set_level((bd_log_level)bd_config_number(config, BD_KEY_LOG_LEVEL));
+    if (bd_config_differs(old, config, BD_KEY_MAX_MEMORY))
+        bd_service_measure_memory(service);
+    if (bd_config_differs(old, config, BD_KEY_ALLOCATION))
+        nd_allocator_set_model((nd_allocation)bd_config_number(config, BD_KEY_ALLOCATION));
+    /* Otherwise a mode that a request has set stays. */
+    if (bd_config_differs(old, config, BD_KEY_PROFILER))
+        nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
+    bd_config_free((bd_config *)old);
+}
+
+void bd_service_refresh(bd_service *service, bd_loader_done *done, void *context)
+{
+    bd_version_options options = loading_options(service);
+    bd_loader_refresh(service->loader, &options, done, context);
 }
 
 void bd_service_stop(bd_service *service)
@@ -66,8 +100,14 @@ void bd_service_stop(bd_service *service)
     bd_repository_release(&service->repository);
     bd_scheduler_free(BD_TAKE(service->scheduler));
     nd_pool_stop();
+    bd_config_free((bd_config *)BD_TAKE(service->config));
     if (BD_TAKE(service->loop))
         uv_close((uv_handle_t *)&service->wake, NULL);
+}
+
+bd_status bd_service_check_live(BD_UNUSED const bd_service *service, BD_UNUSED bd_error *err)
+{
+    return BD_OK;
 }
 
 bd_status bd_service_check_ready(const bd_service *service, bd_error *err)

@@ -1,0 +1,44 @@
+#include "server/service/selection.h"
+
+bd_status bd_selection_scan(bd_catalog *catalog, const bd_config *config, bd_error *err)
+{
+    BD_TRY(bd_catalog_scan(catalog, config, err));
+    const bd_text_list *names = &config->settings[BD_KEY_STARTUP_MODEL].texts;
+    if (names->count && !bd_selection_is_explicit(config))
+        return bd_fail(err, BD_INVALID, "startup_model needs model_control = explicit");
+    for (size_t i = 0; i < names->count; i++)
+        if (strcmp(names->items[i], "*") != 0 && !bd_catalog_find(catalog, names->items[i]))
+            return bd_fail(err, BD_NOT_FOUND, "startup_model: there is no model \"%s\"", names->items[i]);
+    return BD_OK;
+}
+
+bool bd_selection_includes(const bd_config *config, const char *name)
+{
+    const bd_text_list *names = &config->settings[BD_KEY_STARTUP_MODEL].texts;
+    return !bd_selection_is_explicit(config) || bd_text_list_has(names, "*") || bd_text_list_has(names, name);
+}
+
+/* The entry is `root` itself, or root/NAME or root/NAME.onnx. */
+static bool lies_at(const bd_entry *entry, const char *root)
+{
+    size_t size = strlen(root), name_size = strlen(entry->name);
+    while (size && root[size - 1] == '/')
+        size--;
+    if (strncmp(entry->path, root, size) != 0)
+        return false;
+    const char *rest = entry->path + size;
+    if (*rest != '/')
+        return !*rest;
+    rest += strspn(rest, "/");
+    return strncmp(rest, entry->name, name_size) == 0 &&
+           (!rest[name_size] || strcasecmp(rest + name_size, ".onnx") == 0);
+}
+
+bool bd_selection_reaches(const bd_config *config, const bd_entry *entry)
+{
+    const bd_text_list *roots = &config->settings[BD_KEY_MODELS].texts;
+    for (size_t i = 0; i < roots->count; i++)
+        if (lies_at(entry, roots->items[i]))
+            return true;
+    return false;
+}

@@ -1,0 +1,28 @@
+/* src/server/service/supervisor.h: what systemd is told. Without it, none of this does anything. For the
+ * event loop's thread only. */
+#pragma once
+
+#include <uv.h>
+
+#include "server/service/service.h"
+
+/* Begins as {.service = ...}. */
+struct bd_supervisor {
+    const bd_service *service;
+    char remark[BD_MESSAGE_SIZE + 64]; /* on the last reload; the status ends with it */
+    char status[2 * BD_MESSAGE_SIZE];  /* the last that was sent */
+    uv_timer_t watchdog;
+};
+
+/* Feeds the watchdog, if there is one, for as long as the loop turns and the service is alive. */
+void bd_supervisor_watch(bd_supervisor *supervisor, uv_loop_t *loop);
+
+/* These two change the status only. */
+void bd_supervisor_loading(bd_supervisor *supervisor, const char *model);
+void bd_supervisor_serving(bd_supervisor *supervisor);
+
+void bd_supervisor_ready(bd_supervisor *supervisor);
+void bd_supervisor_reloading(bd_supervisor *supervisor);
+
+/* Asks for as long as shutdown_delay and shutdown_timeout may take. */
+void bd_supervisor_stopping(bd_supervisor *supervisor);
