@@ -34,6 +34,7 @@ void bd_line_join(bd_line *line, bd_request *request)
     if (request->ticket.deadline_ns != BD_NEVER)
         join_by_deadline(line, request);
     request->ticket.is_waiting = true;
+    line->grouped_count += request->group != NULL;
     bd_load_add(&line->load, request);
 }
 
@@ -43,6 +44,7 @@ void bd_line_leave(bd_line *line, bd_request *request)
     if (request->ticket.deadline_ns != BD_NEVER)
         DL_DELETE2(line->first_due, request, ticket.prev_due, ticket.next_due);
     request->ticket.is_waiting = false;
+    line->grouped_count -= request->group != NULL;
     bd_load_remove(&line->load, request);
 }
 

@@ -10,6 +10,7 @@
 typedef struct bd_line {
     bd_request *first;     /* by priority, then by arrival */
     bd_request *first_due; /* by deadline; those with none are left out */
+    size_t grouped_count;  /* members of groups */
     bd_load load;
 } bd_line;
 

@@ -71,21 +71,41 @@ static bd_status reserve_inputs(bd_scheduler *scheduler, const bd_request *reque
     if (!bd_checked_add(input_bytes, request->peak_bytes, &total_bytes))
         total_bytes = SIZE_MAX;
     size_t room_bytes = request->peak_bytes - BD_MIN(request->peak_bytes, scheduler->running_bytes);
+    /* A group that has begun to run is not thrown away for what has arrived since. */
+    if (total_bytes <= budget->limit && request->group && request->group->made > 1) {
+        bd_budget_charge(budget, input_bytes);
+        return BD_OK;
+    }
     if (total_bytes > budget->limit || !bd_budget_try(budget, input_bytes + room_bytes))
         return bd_budget_refuse(budget, total_bytes, err);
     bd_budget_release(budget, room_bytes);
     return BD_OK;
 }
 
-static bd_status admit(bd_queue *queue, const bd_request *request, bd_error *err)
+static size_t count_waiting(const bd_queue *queue)
+{
+    return queue->line.load.count - queue->line.grouped_count + queue->waiting_groups;
+}
+
+bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err)
 {
     if (queue->is_closed)
         return bd_fail(err, BD_UNAVAILABLE, "the model is being unloaded");
-    if (queue->line.load.count >= queue->policy.queue_limit)
+    if (count_waiting(queue) >= queue->policy.queue_limit)
         return bd_fail(err, BD_OVERLOADED,
                        "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
                        queue->policy.queue_limit);
-    return reserve_inputs(queue->scheduler, request, err);
+    return BD_OK;
+}
+
+static bd_status admit(bd_queue *queue, const bd_request *request, bd_error *err)
+{
+    if (!request->group || queue->is_closed)
+        BD_TRY(bd_queue_check_place(queue, err));
+    BD_TRY(reserve_inputs(queue->scheduler, request, err));
+    if (request->group)
+        bd_load_add(&request->group->load, request);
+    return BD_OK;
 }
 
 /* Lets workers, the timer or the next flush know of a request that has just joined. */
@@ -109,6 +129,8 @@ static void join_turn(bd_turn *turn, bd_request *request)
 {
     bd_batch_add(&turn->batch, request);
     bd_load_add(&turn->load, request);
+    if (request->group && --request->group->unstarted == 0)
+        turn->queue->waiting_groups--;
 }
 
 bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err)
@@ -120,7 +142,8 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
     pthread_mutex_lock(&scheduler->lock);
     bd_status status = admit(queue, request, err);
     if (status != BD_OK) {
-        bd_stats_count_drop(&queue->stats, status, 0);
+        if (!request->group)
+            bd_stats_count_drop(&queue->stats, status, 0);
     } else if (queue->policy.mode == BD_MODE_INPLACE) {
         join_turn(&turn, request);
         bd_budget_charge(scheduler->options.budget, bd_load_run_bytes(&turn.load));
@@ -136,12 +159,17 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
     return status;
 }
 
-static double fullness(const bd_queue *queue, const bd_load *load, const bd_request *first)
+double bd_queue_fullness(const bd_queue *queue, const bd_load *load, uint64_t timeout_ns)
 {
     size_t share_bytes = queue->scheduler->options.budget->limit / BUDGET_SHARES + 1;
-    double of_policy = bd_load_fullness(load, &queue->pace, &queue->policy, timeout_of(queue, first));
+    double of_policy = bd_load_fullness(load, &queue->pace, &queue->policy, timeout_ns);
     double of_memory = (double)bd_load_run_bytes(load) / (double)share_bytes;
     return BD_MAX(of_policy, of_memory);
+}
+
+static double fullness(const bd_queue *queue, const bd_load *load, const bd_request *first)
+{
+    return bd_queue_fullness(queue, load, timeout_of(queue, first));
 }
 
 bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
@@ -183,13 +211,15 @@ bool bd_queue_seal(bd_queue *queue, bd_turn *turn)
     return turn->batch.count > 0;
 }
 
-/* Ends a waiting request, whose error is set, without running it. */
-static void drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
+void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
 {
     bd_line_leave(&queue->line, request);
     bd_budget_release(queue->scheduler->options.budget, request->ticket.input_bytes);
     uint64_t waited_ns = now_ns - BD_MIN(request->ticket.arrival_ns, now_ns);
-    bd_stats_count_drop(&queue->stats, request->error.status, waited_ns);
+    if (request->group)
+        bd_load_remove(&request->group->load, request);
+    else
+        bd_stats_count_drop(&queue->stats, request->error.status, waited_ns);
     bd_batch_add(ended, request);
 }
 
@@ -200,7 +230,7 @@ void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
         bd_error_set(&request->error, BD_EXPIRED,
                      "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",
                      timeout_of(queue, request) / BD_NS_PER_US);
-        drop(queue, request, now_ns, ended);
+        bd_queue_drop(queue, request, now_ns, ended);
     }
 }
 
@@ -210,7 +240,7 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
     pthread_mutex_lock(&queue->scheduler->lock);
     if (request->ticket.is_waiting) {
         bd_error_set(&request->error, BD_CANCELLED, "the client left before the request ran");
-        drop(queue, request, bd_now_ns(), &ended);
+        bd_queue_drop(queue, request, bd_now_ns(), &ended);
     }
     pthread_mutex_unlock(&queue->scheduler->lock);
     bd_batch_notify(&ended);
@@ -233,7 +263,7 @@ void bd_queue_abort(bd_queue *queue)
     uint64_t now_ns = bd_now_ns();
     for (bd_request *request; (request = queue->line.first);) {
         bd_error_set(&request->error, BD_UNAVAILABLE, "the model was unloaded before the request ran");
-        drop(queue, request, now_ns, &ended);
+        bd_queue_drop(queue, request, now_ns, &ended);
     }
     pthread_mutex_unlock(&queue->scheduler->lock);
     bd_batch_notify(&ended);
@@ -250,7 +280,7 @@ void bd_queue_stats(bd_queue *queue, bd_stats *out)
 {
     pthread_mutex_lock(&queue->scheduler->lock);
     *out = queue->stats;
-    out->waiting = queue->line.load.count;
+    out->waiting = count_waiting(queue);
     pthread_mutex_unlock(&queue->scheduler->lock);
 }
 

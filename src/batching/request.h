@@ -4,6 +4,7 @@
 #include "core/array.h"
 
 typedef struct bd_request bd_request;
+typedef struct bd_group bd_group;
 
 /* The queue's notes on a request that it has borrowed. Nobody else reads or sets them. */
 typedef struct bd_ticket {
@@ -31,6 +32,7 @@ struct bd_request {
     /* The observer, which may be NULL. It runs with no lock held, and may free the request. */
     void (*done)(bd_request *request);
     void *context;
+    bd_group *group; /* NULL unless it is a member of one */
 
     bd_error error; /* its status is the outcome, and is always set before `done` runs */
     bd_ticket ticket;

@@ -57,6 +57,9 @@ void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
 
     uint64_t took_ns = times.torn_ns - times.start_ns, executions = queue->stats.execution_count;
     bd_stats_count_batch(&queue->stats, &turn->batch, &times);
+    for (const bd_request *member = turn->batch.members; member; member = member->ticket.next)
+        if (member->group)
+            bd_group_count_run(member->group, member, &times);
     if (queue->stats.execution_count > executions) /* a batch that failed may have stopped at any step */
         bd_pace_correct(&queue->pace, &turn->load, took_ns);
     queue->served_ns += (double)took_ns - predicted_ns;

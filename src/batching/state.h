@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 
+#include "batching/group.h"
 #include "batching/line.h"
 #include "core/threads/pool.h"
 
@@ -43,6 +44,8 @@ struct bd_queue {
     uint64_t ripe_ns; /* no request has waited max_delay before this */
     int running_batches;
     bool is_held, is_closed;
+    size_t waiting_groups;
+    int feeding_groups; /* started, and not yet done */
     bd_stats stats;
 };
 
@@ -54,6 +57,18 @@ typedef struct bd_turn {
 } bd_turn;
 
 /* All of these need the lock. */
+
+/* Fails if the queue is closed, or as many requests wait as it takes. */
+BD_MUST_USE bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err);
+
+/* How many batches a load would fill, for requests that may wait timeout_ns. */
+double bd_queue_fullness(const bd_queue *queue, const bd_load *load, uint64_t timeout_ns);
+
+/* Moves a waiting request, whose error is set, to *ended without running it. */
+void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended);
+
+/* Notes that a member has run. */
+void bd_group_count_run(bd_group *group, const bd_request *member, const bd_batch_times *times);
 
 /* Whether a batch should start now. If that is only a matter of time, sets the alarm. */
 bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns);

@@ -34,17 +34,17 @@ static size_t size_class_of(uint64_t rows)
     return size_class;
 }
 
-static void add(bd_duration *duration, uint64_t count, uint64_t each_ns)
+static void add(bd_duration *duration, uint64_t ns)
 {
-    duration->count += count;
-    duration->ns += count * each_ns;
+    duration->count++;
+    duration->ns += ns;
 }
 
-static void add_compute(bd_compute_stats *compute, uint64_t count, const bd_batch_times *times)
+static void add_compute(bd_compute_stats *compute, const bd_batch_times *times)
 {
-    add(&compute->input, count, times->stacked_ns - times->start_ns);
-    add(&compute->infer, count, times->ran_ns - times->stacked_ns);
-    add(&compute->output, count, times->torn_ns - times->ran_ns);
+    add(&compute->input, times->stacked_ns - times->start_ns);
+    add(&compute->infer, times->ran_ns - times->stacked_ns);
+    add(&compute->output, times->torn_ns - times->ran_ns);
 }
 
 static uint64_t epoch_ms(void)
@@ -54,22 +54,31 @@ static uint64_t epoch_ms(void)
     return ((uint64_t)now.tv_sec * BD_NS_PER_S + (uint64_t)now.tv_nsec) / BD_NS_PER_MS;
 }
 
+void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, const bd_batch_times *times)
+{
+    arrival_ns = BD_MIN(arrival_ns, times->start_ns);
+    if (status != BD_OK) {
+        add(&stats->fail, times->torn_ns - arrival_ns);
+        stats->failures[BD_FAILURE_BACKEND]++;
+        return;
+    }
+    add(&stats->success, times->torn_ns - arrival_ns);
+    add(&stats->queue, times->start_ns - arrival_ns);
+    add_compute(&stats->compute, times);
+    observe(stats->latency_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->torn_ns - arrival_ns);
+    observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->start_ns - arrival_ns);
+}
+
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times)
 {
     uint64_t answered = 0, rows = 0;
     for (const bd_request *member = batch->members; member; member = member->ticket.next) {
-        uint64_t arrival_ns = BD_MIN(member->ticket.arrival_ns, times->start_ns);
-        if (member->error.status != BD_OK) {
-            add(&stats->fail, 1, times->torn_ns - arrival_ns);
-            stats->failures[BD_FAILURE_BACKEND]++;
-            continue;
+        if (!member->group)
+            bd_stats_count_run(stats, member->error.status, member->ticket.arrival_ns, times);
+        if (member->error.status == BD_OK) {
+            answered++;
+            rows += (uint64_t)member->ticket.rows;
         }
-        add(&stats->success, 1, times->torn_ns - arrival_ns);
-        add(&stats->queue, 1, times->start_ns - arrival_ns);
-        observe(stats->latency_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->torn_ns - arrival_ns);
-        observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->start_ns - arrival_ns);
-        answered++;
-        rows += (uint64_t)member->ticket.rows;
     }
     stats->last_inference_ms = epoch_ms();
     if (answered == 0)
@@ -77,8 +86,7 @@ void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch
     stats->inference_count += rows;
     stats->execution_count++;
     observe(stats->row_buckets, bd_row_bounds, BD_ROW_BOUNDS, rows);
-    add_compute(&stats->compute, answered, times);
-    add_compute(&stats->batches[size_class_of(rows)], 1, times);
+    add_compute(&stats->batches[size_class_of(rows)], times);
 }
 
 static bd_failure failure_of(bd_status status)
@@ -97,6 +105,6 @@ static bd_failure failure_of(bd_status status)
 
 void bd_stats_count_drop(bd_stats *stats, bd_status status, uint64_t waited_ns)
 {
-    add(&stats->fail, 1, waited_ns);
+    add(&stats->fail, waited_ns);
     stats->failures[failure_of(status)]++;
 }

@@ -34,7 +34,7 @@ enum {
 extern const uint64_t bd_time_bounds_ns[BD_TIME_BOUNDS], bd_row_bounds[BD_ROW_BOUNDS];
 
 typedef struct bd_stats {
-    uint64_t waiting, running; /* gauges, in requests */
+    uint64_t waiting, running; /* gauges: requests that wait, and members of batches that run */
 
     uint64_t last_inference_ms; /* since the epoch; 0 for never */
     uint64_t inference_count;   /* rows answered */
@@ -61,7 +61,10 @@ typedef struct bd_batch_times {
     uint64_t start_ns, stacked_ns, ran_ns, torn_ns;
 } bd_batch_times;
 
-/* Counts a batch that has been torn. */
+/* Counts a request that ran. */
+void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, const bd_batch_times *times);
+
+/* Counts a batch that has been torn, and the requests in it that are not members of a group. */
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times);
 
 /* Counts a request that ended with `status` and never ran. */
