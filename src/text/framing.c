@@ -2,7 +2,8 @@
 
 size_t bd_sequence_length(const bd_tokenizer *tokenizer, const bd_sequence *sequence)
 {
-    size_t specials = tokenizer->templates[sequence->is_pair].count - 1 - sequence->is_pair;
+    size_t specials =
+        tokenizer->templates[sequence->frame].count - (sequence->frame == BD_FRAME_PAIR ? 2 : 1);
     return specials + sequence->counts[0] + sequence->counts[1];
 }
 
@@ -20,7 +21,7 @@ void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, 
 void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequence, int64_t *ids,
                        int64_t *type_ids)
 {
-    const bd_template *template = &tokenizer->templates[sequence->is_pair];
+    const bd_template *template = &tokenizer->templates[sequence->frame];
     for (const bd_piece *piece = template->pieces; piece < template->pieces + template->count; piece++) {
         bool is_text = piece->id < 0, is_second = piece->id == BD_SECOND_TEXT;
         const int32_t *source = is_text ? sequence->ids[is_second] : &piece->id;
@@ -33,6 +34,6 @@ void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequenc
 
 bool bd_tokenizer_ends_with(const bd_tokenizer *tokenizer, int32_t id)
 {
-    const bd_template *single = &tokenizer->templates[0];
+    const bd_template *single = &tokenizer->templates[BD_FRAME_SINGLE];
     return single->pieces[single->count - 1].id == id;
 }

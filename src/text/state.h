@@ -40,5 +40,5 @@ struct bd_tokenizer {
     bd_lexicon continuations; /* its entries that begin with ##, without that */
     int32_t unknown_id;
     size_t longest_word, size;
-    bd_template templates[2]; /* for one text, and for a pair */
+    bd_template templates[BD_FRAME_COUNT];
 };

@@ -24,11 +24,19 @@ size_t bd_tokenizer_size(const bd_tokenizer *tokenizer);
  * reaches the limit, and returns the count up to there, which may be higher. */
 size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t limit);
 
-/* What a model reads at once: one text or a pair, framed by special tokens. */
+/* Which special tokens go around the ids. */
+typedef enum bd_frame {
+    BD_FRAME_SINGLE,
+    BD_FRAME_PAIR,
+    BD_FRAME_NONE,
+    BD_FRAME_COUNT,
+} bd_frame;
+
+/* What a model reads at once. Only a pair has a second text. */
 typedef struct bd_sequence {
+    bd_frame frame;
     const int32_t *ids[2];
     size_t counts[2];
-    bool is_pair;
 } bd_sequence;
 
 /* With the special tokens. */

@@ -186,19 +186,22 @@ static size_t count_pieces(const bd_template *template, int32_t id)
 
 static bd_status read_template(bd_tokenizer *tokenizer, const cJSON *processor, bool is_pair, bd_error *err)
 {
-    bd_template *template = &tokenizer->templates[is_pair];
+    bd_template *template = &tokenizer->templates[is_pair ? BD_FRAME_PAIR : BD_FRAME_SINGLE];
     const char *key = is_pair ? "pair" : "single";
     const cJSON *items = member(processor, key);
     for (const cJSON *item = items ? items->child : NULL; item; item = item->next)
         BD_TRY(read_piece(template, item, member(processor, "special_tokens"), err));
     if (count_pieces(template, BD_FIRST_TEXT) != 1 || count_pieces(template, BD_SECOND_TEXT) != is_pair)
         return bd_fail(err, BD_UNSUPPORTED, "its \"%s\" template does not hold each text once", key);
+    if (template->count == 1U + is_pair)
+        return bd_fail(err, BD_UNSUPPORTED, "its \"%s\" template has no special token", key);
     return BD_OK;
 }
 
 static bd_status read_post_processor(bd_tokenizer *tokenizer, const cJSON *root, bd_error *err)
 {
     const cJSON *processor = member(root, "post_processor");
+    tokenizer->templates[BD_FRAME_NONE] = (bd_template){{{BD_FIRST_TEXT}}, 1};
     bool is_bert = is_kind(processor, "BertProcessing");
     if (!is_bert && !is_kind(processor, "RobertaProcessing")) { /* which MPNet puts on WordPiece */
         BD_TRY(expect_kind(root, "post_processor", "TemplateProcessing", err));
@@ -208,8 +211,8 @@ static bd_status read_post_processor(bd_tokenizer *tokenizer, const cJSON *root,
     int32_t cls, sep;
     BD_TRY(read_whole(cJSON_GetArrayItem(member(processor, "cls"), 1), "cls", &cls, err));
     BD_TRY(read_whole(cJSON_GetArrayItem(member(processor, "sep"), 1), "sep", &sep, err));
-    tokenizer->templates[0] = (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}}, 3};
-    tokenizer->templates[1] =
+    tokenizer->templates[BD_FRAME_SINGLE] = (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}}, 3};
+    tokenizer->templates[BD_FRAME_PAIR] =
         is_bert ? (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {BD_SECOND_TEXT, 1}, {sep, 1}}, 5}
                 : (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {sep}, {BD_SECOND_TEXT}, {sep}}, 6};
     return BD_OK;

@@ -56,6 +56,13 @@ static nd_string folder_name(const char *folder, const char *name)
     return has_versions ? bd_string(name) : stem(name);
 }
 
+/* A snapshot in the hub's cache is called by a hash, which would make a poor name. A link to one is not. */
+static nd_string lone_folder_name(const char *folder, const char *name, char hub[PATH_MAX])
+{
+    nd_string model = bd_is_revision(bd_string(name)) ? bd_files_hub_name(folder, hub) : (nd_string){0};
+    return model.size ? model : folder_name(folder, name);
+}
+
 static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
                             bd_error *err)
 {
@@ -131,17 +138,17 @@ bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name
     for (size_t size = strlen(trimmed); size > 1 && trimmed[size - 1] == '/';)
         trimmed[--size] = '\0';
 
-    char real[PATH_MAX];
+    char real[PATH_MAX], hub[PATH_MAX];
     const char *own_name = basename(trimmed);
     if (strspn(own_name, ".") == strlen(own_name) && realpath(path, real))
         own_name = basename(real);
     if (!S_ISDIR(status.st_mode))
         return add_source(catalog, name ? bd_string(name) : stem(own_name), trimmed,
                           (bd_source){.is_named = true}, err);
-    if (name || is_one_model(trimmed))
-        return add_folder(catalog, trimmed, name ? bd_string(name) : folder_name(trimmed, own_name), true,
-                          err);
-    return add_repository(catalog, trimmed, err);
+    if (!name && !is_one_model(trimmed))
+        return add_repository(catalog, trimmed, err);
+    return add_folder(catalog, trimmed, name ? bd_string(name) : lone_folder_name(trimmed, own_name, hub),
+                      true, err);
 }
 
 static int compare_names(const void *a, const void *b)

@@ -54,10 +54,21 @@ void bd_repository_remove(bd_repository *repository, bd_entry *entry)
     memmove(entry, entry + 1, (--repository->count - (size_t)(entry - repository->entries)) * sizeof *entry);
 }
 
+/* A snapshot in the hub's cache answers to its folder's name as well as to its model's. */
+static const bd_entry *find_snapshot(const bd_repository *repository, nd_string revision)
+{
+    for (size_t i = 0; i < repository->count && bd_is_revision(revision); i++)
+        if (bd_string_is(revision, basename(repository->entries[i].path)))
+            return &repository->entries[i];
+    return NULL;
+}
+
 bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                              bd_version **out, bd_error *err)
 {
     const bd_entry *entry = bd_repository_entry(repository, name);
+    if (!entry)
+        entry = find_snapshot(repository, name);
     if (!entry)
         return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not found",
                        bd_quote(name).text);

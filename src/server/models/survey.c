@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "server/text/settings.h"
+
 enum {
     LARGEST_CONFIG = 1 << 20
 };
@@ -165,6 +167,8 @@ static void stamp_versions(bd_survey *survey, const bd_source *source, const bd_
     for (size_t i = 0; i < config->n_output; i++)
         if (*config->output[i]->label_filename)
             shared += bd_files_stamp(survey->folder, config->output[i]->label_filename);
+    if (survey->versions.are_numbered)
+        shared += bd_text_settings_stamp(survey->folder);
     if (config->n_model_warmup)
         shared += bd_files_stamp(survey->folder, "warmup");
     for (size_t i = 0; i < survey->versions.count; i++) {

@@ -1,6 +1,7 @@
 #include "server/models/version.h"
 
 #include "core/allocator.h"
+#include "server/text/model.h"
 
 static void run_model(void *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
                       bd_error *const *errors)
@@ -55,6 +56,7 @@ bd_status bd_version_load(const bd_survey *survey, const bd_version_file *file,
         BD_TRY(bd_queueing_make(&version->queueing, contract, options->config, warns, err));
         BD_TRY(bd_queue_new(options->scheduler, &version->runner, &version->queueing.policy, &version->queue,
                             err));
+        BD_TRY(bd_text_model_load(version, survey, file, options->config, err));
     }
     *out = BD_TAKE(version);
     return BD_OK;
@@ -97,6 +99,7 @@ void bd_version_free(bd_version *version)
     if (!version || atomic_fetch_sub(&version->references, 1) > 1)
         return;
     bd_queue_free(version->queue);
+    bd_text_model_free(version->text);
     bd_contract_release(&version->contract);
     bd_model_free(version->model);
     free(version);

@@ -12,6 +12,7 @@ typedef struct bd_version {
     uint64_t stamp; /* of the files that it was loaded from */
     bd_model *model;
     bd_contract contract;
+    struct bd_text_model *text; /* NULL unless it has a queue, and its folder a tokenizer */
     bd_queueing queueing;
     bd_runner runner; /* gives the contract's outputs */
     bd_queue *queue;  /* NULL if it was loaded without a scheduler */

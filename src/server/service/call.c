@@ -13,10 +13,11 @@ static bd_status check_body_size(const bd_call *call, uint64_t more, bd_error *e
 {
     uint64_t limit = bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE),
              memory = call->service->budget.limit;
-    if (more <= BD_MIN(limit, memory) - call->body.size)
+    uint64_t most = BD_MIN(limit, memory); /* which a reload may have lowered below what has arrived */
+    if (call->body.size <= most && more <= most - call->body.size)
         return BD_OK;
     return bd_fail(err, BD_TOO_LARGE, "the request's body is too large: %s allows %" PRIu64 " bytes",
-                   limit <= memory ? "max_request_size" : "max_memory", BD_MIN(limit, memory));
+                   limit <= memory ? "max_request_size" : "max_memory", most);
 }
 
 bd_status bd_call_check_body(const bd_call *call, uint64_t size, bd_error *err)
@@ -66,8 +67,13 @@ static bd_status encode(bd_call *call, bd_error *err)
     return status;
 }
 
-/* To the loop, which finishes it before it next sleeps. */
-static void hand_back(bd_call *call)
+void bd_call_begin(bd_call *call)
+{
+    call->service->call_count++;
+    call->arrival_ns = bd_now_ns();
+}
+
+void bd_call_hand_back(bd_call *call)
 {
     _Atomic(bd_call *) *answered = &call->service->answered;
     call->next = atomic_load_explicit(answered, memory_order_relaxed);
@@ -86,7 +92,7 @@ static void conclude(bd_request *request)
     bd_bytes_release(&call->body);
     bd_infer_release(&call->infer);
     bd_call_hold(call, call->reply.size);
-    hand_back(call);
+    bd_call_hand_back(call);
 }
 
 static bd_status decode(bd_call *call, bd_error *err)
@@ -152,8 +158,7 @@ static bd_status start_decoding(bd_call *call, bd_error *err)
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy)
 {
     bd_error *err = &call->request.error;
-    call->service->call_count++;
-    call->arrival_ns = bd_now_ns();
+    bd_call_begin(call);
     call->request.done = conclude;
     call->request.context = call;
     if (bd_repository_find(&call->service->repository, model, version, &call->version, err) != BD_OK) {
@@ -171,16 +176,16 @@ static void end_control(void *context, const bd_error *outcome)
 {
     bd_call *call = context;
     call->request.error = *outcome;
-    hand_back(call);
+    bd_call_hand_back(call);
 }
 
 /* False if the call has ended already. */
 static bool begin_control(bd_call *call)
 {
-    call->service->call_count++;
+    bd_call_begin(call);
     if (bd_service_check_control(call->service, &call->request.error) == BD_OK)
         return true;
-    hand_back(call);
+    bd_call_hand_back(call);
     return false;
 }
 
@@ -201,6 +206,8 @@ void bd_call_cancel(bd_call *call)
     if (call->is_cancelled)
         return;
     call->is_cancelled = true;
+    if (call->cancel)
+        call->cancel(call);
     if (call->is_queued)
         bd_queue_cancel(call->version->queue, &call->request);
     else if (call->work.data)
@@ -214,9 +221,10 @@ void bd_call_release(bd_call *call)
     bd_call_hold(call, 0);
 }
 
-void bd_calls_settle(bd_service *service)
+/* False if no call was resumed. */
+static bool settle_answered(bd_service *service)
 {
-    bd_scheduler_flush(service->scheduler);
+    bool has_resumed = false;
     bd_call *oldest = NULL;
     for (bd_call *call = atomic_exchange(&service->answered, NULL), *next; call; call = next) {
         next = call->next;
@@ -225,9 +233,22 @@ void bd_calls_settle(bd_service *service)
     }
     for (bd_call *call = oldest, *next; call; call = next) {
         next = call->next;
+        if (call->resume) {
+            BD_TAKE(call->resume)(call);
+            has_resumed = true;
+            continue;
+        }
         call->is_queued = false;
         service->call_count--;
         bd_version_free(BD_TAKE(call->version));
         call->codec->finish(call);
     }
+    return has_resumed;
+}
+
+void bd_calls_settle(bd_service *service)
+{
+    bd_scheduler_flush(service->scheduler);
+    while (settle_answered(service))
+        continue;
 }

@@ -29,6 +29,10 @@ struct bd_call {
     bool is_queued, is_cancelled;
     uv_work_t work;
     bd_call *next;
+
+    /* Of a call that has steps of its own, and NULL for any other. Both run on the loop. */
+    void (*resume)(bd_call *call); /* once, in place of finishing, when it is next handed back */
+    void (*cancel)(bd_call *call);
 };
 
 /* Fails as bd_call_expect_body would just now, but holds nothing: for a body that is only announced. */
@@ -59,6 +63,11 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
  * The strings are copied. Both end with BD_FORBIDDEN unless allow_control is set. */
 void bd_call_load(bd_call *call, nd_string model, nd_string config);
 void bd_call_unload(bd_call *call, nd_string model);
+
+/* For calls with steps of their own. The first counts a call as begun. The second, from any thread, has the
+ * loop resume or finish it before it next sleeps. */
+void bd_call_begin(bd_call *call);
+void bd_call_hand_back(bd_call *call);
 
 /* The client has left: the call finishes with BD_CANCELLED unless it has started to run. */
 void bd_call_cancel(bd_call *call);

@@ -1,0 +1,82 @@
+#include "server/text/member.h"
+
+#include "core/ops/copy.h"
+#include "text/pooling.h"
+
+/* A reference to the array itself if it has that type, or else a converted copy. The caller owns *out. */
+static bd_status convert(const nd_array *array, nd_dtype dtype, nd_array *out, bd_error *err)
+{
+    if (array->dtype == dtype) {
+        *out = nd_retain(array);
+        return BD_OK;
+    }
+    BD_TRY(nd_empty(dtype, &array->shape, ND_C, out, err));
+    return nd_cast(array, out, err);
+}
+
+static bd_status write_inputs(bd_text_member *member, const bd_text_model *model, const bd_sequence *sequence,
+                              bd_error *err)
+{
+    int64_t length = (int64_t)member->length;
+    ND_AUTO table = {0};
+    BD_TRY(nd_empty(ND_I64, &(nd_shape){.rank = 2, .dims = {BD_INPUT_COUNT, length}}, ND_C, &table, err));
+    int64_t *rows = table.data;
+    bd_sequence_write(model->tokenizer, sequence, rows + BD_INPUT_IDS * length,
+                      rows + BD_INPUT_TYPE_IDS * length);
+    for (int64_t i = 0; i < length; i++)
+        rows[BD_INPUT_MASK * length + i] = 1;
+
+    const bd_signature *signature = member->infer.signature;
+    for (size_t i = 0; i < signature->input_count; i++) {
+        nd_array row = table;
+        row.data = rows + model->inputs[i] * length;
+        row.shape.dims[0] = 1;
+        BD_TRY(convert(&row, signature->inputs[i].dtype, &member->infer.inputs[i], err));
+    }
+    return BD_OK;
+}
+
+bd_status bd_text_member_new(const bd_version *version, const bd_sequence *sequence, bd_text_member **out,
+                             bd_error *err)
+{
+    nd_buffer *memory;
+    BD_TRY(nd_buffer_new(sizeof(bd_text_member), &memory, err));
+    BD_AUTO(bd_text_member) member = nd_buffer_data(memory);
+    *member =
+        (bd_text_member){.length = bd_sequence_length(version->text->tokenizer, sequence), .memory = memory};
+    BD_TRY(bd_infer_init(&member->infer, &version->contract.signature, NULL, err));
+    BD_TRY(write_inputs(member, version->text, sequence, err));
+    BD_TRY(bd_infer_seal(&member->infer, false, err));
+    BD_TRY(bd_version_admit(version, &member->infer, err));
+    BD_TRY(bd_request_prepare(&member->request, version->model, &member->infer, err));
+    *out = BD_TAKE(member);
+    return BD_OK;
+}
+
+bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model *model, float *out,
+                              size_t dimensions, bd_error *err)
+{
+    const nd_array *output = &member->infer.outputs[model->output];
+    size_t rows = model->poolings ? member->length : 1;
+    if ((size_t)nd_count(output) != rows * model->width)
+        return bd_fail(err, BD_INTERNAL,
+                       "the model gave the shape %s for %zu tokens, but expected %zu by %zu",
+                       nd_shape_text(&output->shape).text, member->length, rows, model->width);
+    ND_AUTO floats = {0};
+    BD_TRY(convert(output, ND_F32, &floats, err));
+    unsigned poolings = model->poolings ? model->poolings : 1U << BD_POOLING_FIRST;
+    for (size_t done = 0; done < dimensions; done += model->width, poolings &= poolings - 1)
+        bd_pool_tokens((bd_pooling)__builtin_ctz(poolings), floats.data, rows, model->width, out + done,
+                       BD_MIN(model->width, dimensions - done));
+    if (model->task == BD_TEXT_EMBED && model->normalizes)
+        bd_scale_to_unit_length(out, dimensions);
+    return BD_OK;
+}
+
+void bd_text_member_free(bd_text_member *member)
+{
+    if (!member)
+        return;
+    bd_infer_release(&member->infer);
+    nd_buffer_release(member->memory);
+}

@@ -1,0 +1,46 @@
+/* src/server/text/request.h: the body of an embeddings or a rerank request, from JSON to token ids. One
+ * thread at a time. */
+#pragma once
+
+#include "server/text/model.h"
+
+typedef struct bd_text {
+    nd_string source;    /* in the body: the text, or the JSON of a list of ids */
+    size_t start, count; /* among the request's ids; the count may be past what is kept there */
+} bd_text;
+
+/* Begins as {.task = ..., .max_texts = ...}. */
+typedef struct bd_text_request {
+    bd_text_task task;
+    size_t max_texts;
+
+    nd_string model; /* empty if it names none */
+    bd_text query;
+    bd_bytes texts; /* an array of `count` */
+    size_t count;
+    bool are_ids, is_base64, forbids_truncation, returns_documents;
+    uint64_t dimensions, top_n; /* 0 if not given */
+    char *body;
+
+    bd_bytes ids;       /* an array of int32_t */
+    size_t token_count; /* that the model will read */
+} bd_text_request;
+
+/* Strings are unescaped where they lie, and the request points at them. */
+BD_MUST_USE bd_status bd_text_request_read(bd_text_request *request, bd_bytes *body, bd_error *err);
+
+/* Checks it against the model, settles `dimensions`, and makes the ids. Their memory is reserved through
+ * `account`. Afterwards only a reply that returns documents needs the body. */
+BD_MUST_USE bd_status bd_text_request_tokenize(bd_text_request *request, const bd_text_model *model,
+                                               bd_infer *account, bd_error *err);
+
+static inline bd_text *bd_text_at(const bd_text_request *request, size_t index)
+{
+    return (bd_text *)request->texts.data + index;
+}
+
+/* What the model reads for one of the texts. */
+bd_sequence bd_text_request_sequence(const bd_text_request *request, const bd_text_model *model,
+                                     size_t index);
+
+void bd_text_request_release(bd_text_request *request);

@@ -1,0 +1,278 @@
+/* A text call is read, given its model, tokenized, run as a group and written. The steps that take time go
+ * to libuv's threads when there is much to do, and the loop takes the call from each step to the next. */
+#include "server/text/routes.h"
+
+#include "batching/group.h"
+#include "server/text/member.h"
+#include "server/text/reply.h"
+
+/* The bytes that the loop takes on by itself, in at most a few hundred microseconds. */
+enum {
+    LIGHT_TO_READ = 32 << 10,
+    LIGHT_TO_TOKENIZE = 4 << 10,
+    LIGHT_TO_WRITE = 64 << 10,
+};
+
+typedef struct job job;
+typedef bd_status step(job *self, bd_error *err);
+
+struct job {
+    bd_group group; /* first, so that its observers can cast it back */
+    bd_call *call;
+    bd_text_request request;
+    nd_array answers; /* a row for each text */
+    step *work;
+    void (*next)(job *self);
+    nd_buffer *memory;
+};
+
+static void end(job *self)
+{
+    bd_call *call = self->call;
+    bd_status status = call->request.error.status;
+    if (self->group.queue)
+        bd_group_close(&self->group, status);
+    else if (call->version)
+        bd_queue_count_refusal(call->version->queue, status);
+    if (status != BD_OK)
+        bd_bytes_release(&call->reply);
+    bd_bytes_release(&call->body);
+    bd_text_request_release(&self->request);
+    nd_release(&self->answers);
+    nd_buffer_release(self->memory);
+    call->cancel = NULL;
+    bd_call_hold(call, call->reply.size);
+    bd_call_hand_back(call);
+}
+
+static void do_step(uv_work_t *work)
+{
+    job *self = work->data;
+    bd_error *err = &self->call->request.error;
+    err->status = self->work(self, err);
+}
+
+static void after_step(uv_work_t *work, int result)
+{
+    job *self = BD_TAKE(work->data);
+    bd_error *err = &self->call->request.error;
+    if (result == UV_ECANCELED || (self->call->is_cancelled && !self->group.queue))
+        bd_error_set(err, BD_CANCELLED, "the client closed the connection");
+    (err->status == BD_OK ? self->next : end)(self);
+}
+
+/* Has `next` follow on the loop, unless the work fails. */
+static void take_step(job *self, step *work, bool is_heavy, void (*next)(job *self))
+{
+    bd_call *call = self->call;
+    self->work = work;
+    self->next = next;
+    call->work.data = self;
+    if (is_heavy) {
+        uv_queue_work(call->service->loop, &call->work, do_step, after_step);
+    } else {
+        do_step(&call->work);
+        after_step(&call->work, 0);
+    }
+}
+
+static bd_status write_reply(job *self, bd_error *err)
+{
+    bd_call *call = self->call;
+    bd_status status =
+        bd_text_reply_write(&self->request, call->version, self->answers.data, &call->reply, err);
+    bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
+    return status;
+}
+
+static void answer(bd_call *call)
+{
+    job *self = call->request.context;
+    if (self->group.error.status == BD_OK) {
+        take_step(self, write_reply, bd_text_reply_size(&self->request) > LIGHT_TO_WRITE, end);
+    } else {
+        call->request.error = self->group.error;
+        end(self);
+    }
+}
+
+static bd_status make_member(bd_group *group, size_t index, bd_request **out, bd_error *err)
+{
+    const job *self = (job *)group;
+    const bd_version *version = self->call->version;
+    bd_sequence sequence = bd_text_request_sequence(&self->request, version->text, index);
+    bd_text_member *member;
+    BD_TRY(bd_text_member_new(version, &sequence, &member, err));
+    member->index = index;
+    *out = &member->request;
+    return BD_OK;
+}
+
+static bd_status take_member(bd_group *group, bd_request *request, bd_error *err)
+{
+    const job *self = (job *)group;
+    BD_AUTO(bd_text_member) member = (bd_text_member *)request;
+    if (request->error.status != BD_OK)
+        return BD_OK;
+    size_t dimensions = self->request.dimensions;
+    float *row = (float *)self->answers.data + member->index * dimensions;
+    return bd_text_member_read(member, self->call->version->text, row, dimensions, err);
+}
+
+static void hand_back(bd_group *group)
+{
+    bd_call_hand_back(((job *)group)->call);
+}
+
+static void run(job *self)
+{
+    self->call->resume = answer;
+    bd_group_start(&self->group);
+}
+
+/* It also reserves all that the call will need, so that no work is done for a reply that cannot be held. */
+static bd_status tokenize(job *self, bd_error *err)
+{
+    bd_call *call = self->call;
+    bd_text_request *request = &self->request;
+    size_t body_bytes = call->reserved;
+    call->infer = (bd_infer){.budget = &call->service->budget, .reserved = body_bytes};
+    call->reserved = 0;
+    BD_TRY(bd_text_request_tokenize(request, call->version->text, &call->infer, err));
+    if (!request->returns_documents) {
+        bd_bytes_release(&call->body);
+        bd_budget_release(call->infer.budget, body_bytes);
+        call->infer.reserved -= body_bytes;
+    }
+    size_t answer_bytes = request->count * request->dimensions * sizeof(float);
+    if (bd_infer_reserve(&call->infer, answer_bytes + bd_text_reply_size(request), err) != BD_OK)
+        return bd_error_prefix(err, "%zu texts", request->count);
+    nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->dimensions}};
+    return nd_empty(ND_F32, &shape, ND_C, &self->answers, err);
+}
+
+static bd_version *text_version(const bd_entry *entry)
+{
+    bd_version *version = entry->versions.count ? entry->versions.items[0] : NULL;
+    return version && version->text && version->text->refusal.status == BD_OK ? version : NULL;
+}
+
+/* Clients are often given a model's id on the hub, which has its publisher before the name. */
+static bd_status find_named(const bd_repository *repository, nd_string name, bd_version **out, bd_error *err)
+{
+    const char *slash = memrchr(name.bytes, '/', name.size);
+    if (slash && !bd_repository_entry(repository, name))
+        name = (nd_string){slash + 1, (size_t)(name.bytes + name.size - slash - 1)};
+    if (bd_repository_find(repository, name, (nd_string){0}, out, err) == BD_NOT_FOUND)
+        return bd_error_prefix(err, "no such model (GET /v1/models lists them)");
+    return *out ? bd_text_model_check(*out, err) : err->status;
+}
+
+static bd_status find_only(const bd_repository *repository, bd_text_task task, bd_version **out,
+                           bd_error *err)
+{
+    size_t count = 0;
+    bd_version *found = NULL;
+    for (size_t i = 0; i < repository->count; i++) {
+        bd_version *version = text_version(&repository->entries[i]);
+        if (version && version->text->task == task && !count++)
+            found = version;
+    }
+    if (count != 1)
+        return bd_fail(err, BD_INVALID, "\"model\" is missing, and %zu models serve this route", count);
+    *out = found;
+    return BD_OK;
+}
+
+static bd_status take_place(job *self, bd_error *err)
+{
+    bd_call *call = self->call;
+    const bd_text_request *request = &self->request;
+    const bd_repository *repository = &call->service->repository;
+    bd_status status = request->model.size ? find_named(repository, request->model, &call->version, err)
+                                           : find_only(repository, request->task, &call->version, err);
+    if (call->version)
+        bd_version_retain(call->version);
+    BD_TRY(status);
+    if (call->version->text->task != request->task)
+        return bd_fail(err, BD_INVALID, "model \"%s\" is %s", call->version->name,
+                       request->task == BD_TEXT_EMBED ? "a cross-encoder; it serves /v1/rerank"
+                                                      : "an embedding model; it serves /v1/embeddings");
+    self->group = (bd_group){request->count, make_member, take_member, hand_back};
+    return bd_group_open(&self->group, call->version->queue, call->arrival_ns, err);
+}
+
+static void admit(job *self)
+{
+    bd_call *call = self->call;
+    if (take_place(self, &call->request.error) == BD_OK)
+        take_step(self, tokenize, call->body.size > LIGHT_TO_TOKENIZE, run);
+    else
+        end(self);
+}
+
+static bd_status read_request(job *self, bd_error *err)
+{
+    return bd_text_request_read(&self->request, &self->call->body, err);
+}
+
+static void cancel(bd_call *call)
+{
+    job *self = call->request.context;
+    if (self->group.queue)
+        bd_group_cancel(&self->group);
+}
+
+static void begin(bd_call *call, bd_text_task task)
+{
+    bd_call_begin(call);
+    nd_buffer *memory;
+    if (nd_buffer_new(sizeof(job), &memory, &call->request.error) != BD_OK) {
+        bd_call_hand_back(call);
+        return;
+    }
+    job *self = call->request.context = nd_buffer_data(memory);
+    *self = (job){
+        .call = call,
+        .request = {task, bd_config_number(call->service->config, BD_KEY_MAX_TEXTS)},
+        .memory = memory,
+    };
+    call->cancel = cancel;
+    take_step(self, read_request, call->body.size > LIGHT_TO_READ, admit);
+}
+
+void bd_call_embed(bd_call *call)
+{
+    begin(call, BD_TEXT_EMBED);
+}
+
+void bd_call_rerank(bd_call *call)
+{
+    begin(call, BD_TEXT_RERANK);
+}
+
+static void list_models(const bd_repository *repository, bd_bytes *reply)
+{
+    bd_bytes_text(reply, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0, listed = 0; i < repository->count; i++) {
+        const bd_version *version = text_version(&repository->entries[i]);
+        if (version) {
+            bd_bytes_text(reply, listed++ ? "," : "");
+            bd_text_reply_describe(version, reply);
+        }
+    }
+    bd_bytes_text(reply, "]}");
+}
+
+bd_status bd_get_text_models(const bd_control_request *request, bd_error *err)
+{
+    const bd_repository *repository = &request->service->repository;
+    bd_version *version = NULL;
+    if (request->model.size) {
+        BD_TRY(find_named(repository, request->model, &version, err));
+        bd_text_reply_describe(version, request->reply);
+    } else {
+        list_models(repository, request->reply);
+    }
+    return BD_OK;
+}
