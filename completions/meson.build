@@ -1,5 +1,3 @@
-fs = import('fs')
-
 foreach source, place : {
   'batchd.bash': 'bash-completion/completions/batchd',
   'batchd.fish': 'fish/vendor_completions.d/batchd.fish',

@@ -122,11 +122,10 @@ def test_no_request_fails_while_each_instance_restarts_in_turn():
 
 @pytest.mark.heavy
 def test_every_client_notices_when_both_instances_stop():
-    with running_cluster("0") as cluster:
-        with pytest.raises(InferError), cluster.loaded():
-            cluster.wait_until_both_serve()
-            for instance in cluster.instances:
-                instance.stop()
-            failures = [load.exception(PATIENCE_SECONDS) for load in cluster.loads]
+    with running_cluster("0") as cluster, pytest.raises(InferError), cluster.loaded():
+        cluster.wait_until_both_serve()
+        for instance in cluster.instances:
+            instance.stop()
+        failures = [load.exception(PATIENCE_SECONDS) for load in cluster.loads]
 
     assert {type(failure) for failure in failures} == {InferError, InferenceServerException}

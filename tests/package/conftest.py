@@ -1,4 +1,4 @@
-"""These tests take the package that `./dev deb` left. `./dev test-package` and `./dev test-systemd` run them."""
+"""Tests of what `./dev deb` left, run by `./dev test-package` and `./dev test-systemd`."""
 
 import pytest
 
