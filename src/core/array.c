@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "core/device.h"
 #include "core/layout.h"
 #include "core/ops/move.h"
 #include "core/packing.h"
@@ -24,7 +25,8 @@ static bd_status allocate(nd_dtype dtype, const nd_shape *shape, nd_order order,
                           bd_error *err)
 {
     nd_buffer *buffer;
-    BD_TRY(nd_buffer_new(bytes, &buffer, err));
+    BD_TRY(nd_device_is_active() && dtype != ND_STRING ? nd_device_buffer_new(bytes, &buffer, err)
+                                                       : nd_buffer_new(bytes, &buffer, err));
     *out = nd_borrow_in(order, nd_buffer_data(buffer), dtype, shape);
     out->buffer = buffer;
     return BD_OK;
@@ -40,7 +42,10 @@ bd_status nd_empty(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_arr
 bd_status nd_zeros(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_array *out, bd_error *err)
 {
     BD_TRY(nd_empty(dtype, shape, order, out, err));
-    memset(out->data, 0, nd_array_bytes(out));
+    if (nd_is_on_device(out->data))
+        nd_move(&(nd_array){.data = &(uint64_t){0}, .dtype = dtype}, out);
+    else
+        memset(out->data, 0, nd_array_bytes(out));
     return BD_OK;
 }
 
@@ -66,7 +71,7 @@ void nd_pack(const nd_array *a, nd_order order, void *elements, char **text)
     int64_t count = nd_count(a);
     if (count == 0)
         return;
-    if (nd_is_dense(a, order)) {
+    if (nd_is_dense(a, order) && !nd_device_is_active()) {
         memcpy(elements, a->data, (size_t)count * nd_dtype_size(a->dtype));
     } else {
         nd_array copy = nd_borrow_in(order, elements, a->dtype, &a->shape);

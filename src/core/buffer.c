@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 
 #include "base/util.h"
-#include "core/allocator.h"
+#include "core/block.h"
 
 /* Under AddressSanitizer every block comes from malloc, and only the bytes asked for may be touched. */
 #ifdef __SANITIZE_ADDRESS__
@@ -24,17 +24,6 @@ enum {
     ALIGNMENT = 64, /* also the room for a block's header, which precedes its data */
     MAPPED_BYTES = 64 << 10,
     HUGE_PAGE_BYTES = 4 << 20,
-    LARGEST_POWER = 46,
-    CLASS_COUNT = 4 * (LARGEST_POWER - 7),
-};
-
-struct nd_buffer {
-    atomic_size_t references;
-    void *data;
-    size_t bytes;                /* as asked for */
-    int size_class;              /* unused if adopted */
-    void (*release)(void *data); /* NULL unless adopted */
-    nd_buffer *next;             /* while cached */
 };
 
 /* Each class keeps its own figures under its own lock, so threads meet only over equal sizes. */
@@ -45,29 +34,13 @@ typedef struct shelf {
     size_t live_bytes, live_blocks;
 } shelf;
 
-static shelf shelves[CLASS_COUNT] = {[0 ... CLASS_COUNT - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER}};
+static shelf shelves[ND_CLASS_COUNT] = {[0 ... ND_CLASS_COUNT - 1] = {.lock = PTHREAD_MUTEX_INITIALIZER}};
 static alignas(ALIGNMENT) atomic_size_t cached_bytes;
-static alignas(ALIGNMENT) _Atomic nd_allocation allocation = ND_CACHE_ALL;
-static atomic_size_t cache_cap = ND_DEFAULT_CACHE_BYTES, block_cap = ND_DEFAULT_BLOCK_BYTES;
+alignas(ALIGNMENT) struct nd_cache_settings nd_cache_settings = {ND_CACHE_ALL, ND_DEFAULT_CACHE_BYTES,
+                                                                 ND_DEFAULT_BLOCK_BYTES};
 static _Atomic uint64_t successes_to_allow, failures_to_inject;
 
 const char *const nd_allocation_names[ND_ALLOCATION_COUNT] = {"cache_all", "cache_host", "direct"};
-
-/* Classes are 64, 128, 192 and 256 bytes, and from there four to each doubling. */
-static int class_of(size_t bytes)
-{
-    if (bytes <= 256)
-        return bytes ? (int)((bytes - 1) / ALIGNMENT) : 0;
-    int power = 63 - __builtin_clzll(bytes - 1);
-    return 4 * (power - 8) + (int)((bytes - 1) >> (power - 2));
-}
-
-static size_t class_bytes(int size_class)
-{
-    if (size_class < 4)
-        return (size_t)(size_class + 1) * ALIGNMENT;
-    return (size_t)(5 + size_class % 4) << (5 + size_class / 4);
-}
 
 /* A large block is mapped, so what its class adds to the size is never resident. */
 static bool is_mapped(size_t capacity)
@@ -100,7 +73,7 @@ static nd_buffer *ask_system(size_t capacity, size_t bytes)
 
 static void return_to_system(nd_buffer *block)
 {
-    size_t capacity = class_bytes(block->size_class);
+    size_t capacity = nd_class_bytes(block->size_class);
     if (is_mapped(capacity))
         munmap(block, ALIGNMENT + capacity);
     else
@@ -116,7 +89,7 @@ static nd_buffer *take_cached(shelf *from, size_t bytes)
         from->hits++;
         from->live_blocks++;
         from->live_bytes += bytes;
-        atomic_fetch_sub_explicit(&cached_bytes, class_bytes(block->size_class), memory_order_relaxed);
+        atomic_fetch_sub_explicit(&cached_bytes, nd_class_bytes(block->size_class), memory_order_relaxed);
     }
     pthread_mutex_unlock(&from->lock);
     return block;
@@ -124,7 +97,7 @@ static nd_buffer *take_cached(shelf *from, size_t bytes)
 
 static nd_buffer *take_new(int size_class, size_t bytes)
 {
-    size_t capacity = class_bytes(size_class);
+    size_t capacity = nd_class_bytes(size_class);
     nd_buffer *block = ask_system(capacity, bytes);
     if (!block) {
         nd_allocator_trim();
@@ -146,10 +119,10 @@ static nd_buffer *take_new(int size_class, size_t bytes)
 
 static bool reserve_in_cache(size_t capacity)
 {
-    if (allocation == ND_DIRECT || capacity > block_cap)
+    if (nd_cache_settings.model == ND_DIRECT || capacity > nd_cache_settings.block_cap)
         return false;
     size_t cached = atomic_load_explicit(&cached_bytes, memory_order_relaxed);
-    while (cached + capacity <= cache_cap)
+    while (cached + capacity <= nd_cache_settings.cache_cap)
         if (atomic_compare_exchange_weak(&cached_bytes, &cached, cached + capacity))
             return true;
     return false;
@@ -157,12 +130,12 @@ static bool reserve_in_cache(size_t capacity)
 
 static void give_back(nd_buffer *block)
 {
-    ASAN_POISON_MEMORY_REGION(block->data, class_bytes(block->size_class));
+    ASAN_POISON_MEMORY_REGION(block->data, nd_class_bytes(block->size_class));
     shelf *to = &shelves[block->size_class];
     pthread_mutex_lock(&to->lock);
     to->live_blocks--;
     to->live_bytes -= block->bytes;
-    bool is_kept = reserve_in_cache(class_bytes(block->size_class));
+    bool is_kept = reserve_in_cache(nd_class_bytes(block->size_class));
     if (is_kept) {
         block->next = to->cached;
         to->cached = block;
@@ -174,9 +147,9 @@ static void give_back(nd_buffer *block)
 
 bd_status nd_buffer_new(size_t bytes, nd_buffer **out, bd_error *err)
 {
-    int size_class = class_of(bytes);
+    int size_class = nd_class_of(bytes);
     nd_buffer *block = NULL;
-    if (size_class < CLASS_COUNT) {
+    if (size_class < ND_CLASS_COUNT) {
         block = take_cached(&shelves[size_class], bytes);
         if (!block)
             block = take_new(size_class, bytes);
@@ -207,7 +180,7 @@ void *nd_buffer_data(const nd_buffer *buffer)
 
 size_t nd_buffer_capacity(const nd_buffer *buffer)
 {
-    return buffer->release || IS_SANITIZED ? buffer->bytes : class_bytes(buffer->size_class);
+    return buffer->release || IS_SANITIZED ? buffer->bytes : nd_class_bytes(buffer->size_class);
 }
 
 bool nd_buffer_is_unique(const nd_buffer *buffer)
@@ -232,6 +205,8 @@ void nd_buffer_release(nd_buffer *buffer)
     if (buffer->release) {
         buffer->release(buffer->data);
         free(buffer);
+    } else if (buffer->device) {
+        nd_heap_take_back(buffer);
     } else {
         give_back(buffer);
     }
@@ -239,37 +214,38 @@ void nd_buffer_release(nd_buffer *buffer)
 
 void nd_allocator_trim(void)
 {
-    for (int size_class = 0; size_class < CLASS_COUNT; size_class++) {
+    for (int size_class = 0; size_class < ND_CLASS_COUNT; size_class++) {
         pthread_mutex_lock(&shelves[size_class].lock);
         nd_buffer *block = BD_TAKE(shelves[size_class].cached);
         pthread_mutex_unlock(&shelves[size_class].lock);
         while (block) {
             nd_buffer *next = block->next;
-            cached_bytes -= class_bytes(size_class);
+            cached_bytes -= nd_class_bytes(size_class);
             return_to_system(block);
             block = next;
         }
     }
+    nd_heaps_trim();
     malloc_trim(0);
 }
 
 void nd_allocator_set_model(nd_allocation model)
 {
-    allocation = model;
+    nd_cache_settings.model = model;
     nd_allocator_trim();
 }
 
 void nd_allocator_set_caps(size_t cache_bytes, size_t block_bytes)
 {
-    cache_cap = cache_bytes;
-    block_cap = block_bytes;
+    nd_cache_settings.cache_cap = cache_bytes;
+    nd_cache_settings.block_cap = block_bytes;
     nd_allocator_trim();
 }
 
 nd_allocator_stats nd_allocator_read_stats(void)
 {
     nd_allocator_stats stats = {.cached_bytes = cached_bytes};
-    for (shelf *each = shelves; each < shelves + CLASS_COUNT; each++) {
+    for (shelf *each = shelves; each < shelves + ND_CLASS_COUNT; each++) {
         pthread_mutex_lock(&each->lock);
         stats.hits += each->hits;
         stats.misses += each->misses;

@@ -85,26 +85,35 @@ int64_t nd_offset_of(const nd_array *a, int64_t index, int axes)
     return offset;
 }
 
-typedef struct span {
-    uintptr_t start, end;
-} span;
-
-static inline span span_of(const nd_array *a)
+static inline nd_span span_of(const nd_array *a)
 {
     int64_t first = 0, last = 0;
     for (int axis = 0; axis < a->shape.rank; axis++) {
         if (a->shape.dims[axis] == 0)
-            return (span){0, 0};
+            return (nd_span){0, 0};
         int64_t reach = (a->shape.dims[axis] - 1) * a->strides[axis];
         first += BD_MIN(reach, 0);
         last += BD_MAX(reach, 0);
     }
     uintptr_t data = (uintptr_t)a->data, size = nd_dtype_size(a->dtype);
-    return (span){data + (uintptr_t)first * size, data + (uintptr_t)(last + 1) * size};
+    return (nd_span){data + (uintptr_t)first * size, data + (uintptr_t)(last + 1) * size};
+}
+
+nd_span nd_span_of(const nd_array *a)
+{
+    return span_of(a);
+}
+
+nd_array nd_spread(const nd_array *a, const nd_shape *shape)
+{
+    nd_array spread = {.data = a->data, .dtype = a->dtype, .shape = *shape};
+    for (int axis = 0; axis < a->shape.rank; axis++)
+        spread.strides[shape->rank - a->shape.rank + axis] = a->shape.dims[axis] == 1 ? 0 : a->strides[axis];
+    return spread;
 }
 
 bool nd_may_overlap(const nd_array *a, const nd_array *b)
 {
-    span left = span_of(a), right = span_of(b);
+    nd_span left = span_of(a), right = span_of(b);
     return left.start < right.end && right.start < left.end;
 }

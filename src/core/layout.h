@@ -27,5 +27,14 @@ int nd_choose_inner_axis(int rank, const int64_t *extents, const int64_t *larges
 /* How many elements from a->data lies the index-th position, last axis fastest, of the first `axes` axes. */
 int64_t nd_offset_of(const nd_array *a, int64_t index, int axes);
 
+/* The addresses that an array reaches across, from its lowest byte to past its highest. 0 if it is empty. */
+typedef struct nd_span {
+    uintptr_t start, end;
+} nd_span;
+nd_span nd_span_of(const nd_array *a);
+
+/* Borrows an array that is known to broadcast to `shape`, under that shape. */
+nd_array nd_spread(const nd_array *a, const nd_shape *shape);
+
 /* Whether the spans of memory that two arrays reach across meet. */
 bool nd_may_overlap(const nd_array *a, const nd_array *b);

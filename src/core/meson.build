@@ -5,10 +5,11 @@ core_sources = files(
 )
 isa_sources = []
 isas = {}
-core_deps = [base_dep, dependency('openblas', include_type: 'system')]
+core_deps = [base_dep, cc.find_library('dl'), dependency('openblas', include_type: 'system')]
 
 subdir('simd')
 subdir('ops')
+subdir('device')
 subdir('index')
 subdir('nn')
 subdir('layers')

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "core/device/ops.h"
 #include "core/penalty.h"
 #include "core/tally.h"
 
@@ -79,7 +80,12 @@ int64_t nd_panic_count(const nd_array *a)
     if (mode < ND_PROFILER_NAN_PANIC || !holds_floats || nd_count(a) == 0)
         return 0;
     scan found = {mode != ND_PROFILER_INF_PANIC, mode != ND_PROFILER_NAN_PANIC};
-    scan_axis(a, 0, 0, &found);
+    ND_AUTO copy = {0};
+    bd_error left_for_the_wait;
+    if (!nd_is_on_device(a->data))
+        scan_axis(a, 0, 0, &found);
+    else if (nd_device_read(a, &copy, &left_for_the_wait) == BD_OK)
+        scan_axis(&copy, 0, 0, &found);
     return found.count;
 }
 
@@ -101,6 +107,8 @@ void nd_site_enter(nd_site *site)
 
 void nd_site_leave(nd_site *site, double flops, uint64_t members, uint64_t calls)
 {
+    if (nd_device_is_active())
+        nd_device_catch_up();
     uint64_t elapsed = bd_now_ns() - site->started_ns;
     current_site = site->outer;
     if (current_site)
@@ -191,8 +199,11 @@ bd_status nd_invocation_end(const nd_invocation *invocation, uint64_t started_ns
 {
     if (--depth > 0 || !invocation || status != BD_OK)
         return status;
-    if (mode_includes(ND_PROFILER_OPERATIONS))
+    if (mode_includes(ND_PROFILER_OPERATIONS)) {
+        if (nd_device_is_active())
+            nd_device_catch_up();
         record(invocation, bd_now_ns() - started_ns);
+    }
     int64_t bad = err && invocation->out && !current_site ? nd_panic_count(invocation->out) : 0;
     if (bad)
         return bd_fail(err, BD_PANIC, "%s produced %" PRId64 " %s value%s", invocation->name, bad,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "core/device/ops.h"
 #include "core/index/index.h"
 #include "core/ops/copy.h"
 #include "core/profiler.h"
@@ -48,6 +49,11 @@ static bd_status refuse_index(int64_t index, int axis, int64_t extent, bd_error 
                    axis, -extent, extent - 1);
 }
 
+bd_status nd_fault_describe(const nd_fault *fault, bd_error *err)
+{
+    return refuse_index(fault->index, fault->axis, fault->extent, err);
+}
+
 static inline int64_t index_at(const nd_array *indices, int64_t at)
 {
     return indices->dtype == ND_I32 ? ((const int32_t *)indices->data)[at]
@@ -67,6 +73,8 @@ static inline bd_status resolve(int64_t *index, int axis, int64_t extent, bd_err
 static bd_status take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
                       bd_error *err)
 {
+    if (nd_device_is_active())
+        return nd_device_take(ND_JOB_TAKE, x, axis, indices, out, err);
     ND_AUTO picks = {0};
     int64_t count = nd_count(indices);
     BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, &picks, err));
@@ -151,6 +159,9 @@ static bd_status take_picked(picker *pick, const nd_array *x, int axis, const nd
 {
     if (nd_count(out) == 0)
         return BD_OK;
+    if (nd_device_is_active())
+        return nd_device_take(pick == pick_at ? ND_JOB_TAKE_AT : ND_JOB_TAKE_ALONG, x, axis, indices, out,
+                              err);
     ND_AUTO picks = {0};
     BD_TRY(pick(x, axis, indices, &picks, err));
     move_picked(out->data, x->data, picks.data, nd_count(&picks), block_size(out, 0) / nd_count(&picks));

@@ -179,6 +179,8 @@ static bd_status attend(const nd_attention_member *members, size_t count, const 
         work += (double)(heads * m->q.shape.dims[2]) * (double)h.score_stride *
                 ((double)(h.keys.depth + h.values.columns) / 16 + SOFTMAX_CYCLES);
     }
+    if (nd_device_is_active())
+        return nd_device_attention(members, count, options, err);
     int64_t items = (int64_t)count * j.most_heads;
     if (items == 0)
         return BD_OK;

@@ -1,6 +1,7 @@
 /* src/core/nn/common.h: checks, memory and the sharing of work, for the files of core/nn. */
 #pragma once
 
+#include "core/device/ops.h"
 #include "core/nn/kernels.h"
 #include "core/profiler.h"
 

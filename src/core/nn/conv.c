@@ -20,7 +20,8 @@ struct nd_conv {
     /* The first of one for each group, with a row for each place in the window and input channel.
      * If depthwise there is only one, which is not cut into panels. */
     nd_matrix matrix;
-    nd_matrix winograd; /* no data if there is no such copy */
+    nd_matrix winograd;          /* no data if there is no such copy */
+    nd_device_weights offloaded; /* in place of both */
 };
 
 static const float *weight_at(const nd_array *weights, int64_t out_channel, int64_t tap)
@@ -78,6 +79,11 @@ bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t 
     conv->is_depthwise = groups > 1 && dims[0] == groups && dims[1] == 1;
     conv->matrix.depth = dims[1] * dims[2] * dims[3];
     conv->matrix.columns = conv->is_depthwise ? groups : dims[0] / groups;
+    if (nd_device_packs()) {
+        BD_TRY(nd_device_pack_conv(weights, window, groups, &conv->offloaded, err));
+        *out = BD_TAKE(conv);
+        return BD_OK;
+    }
     conv->matrix.data = nd_weights_alloc(nd_conv_bytes(conv));
     if (!conv->matrix.data)
         return bd_no_memory(err);
@@ -92,6 +98,7 @@ void nd_conv_free(nd_conv *conv)
 {
     if (!conv)
         return;
+    nd_device_weights_release(&conv->offloaded);
     free(conv->matrix.data);
     free(conv->winograd.data);
     free(conv);
@@ -215,6 +222,8 @@ static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads 
                        conv->channels, conv->out_channels, scan.channels, scan.out_channels);
     if (nd_count(out) == 0)
         return BD_OK;
+    if (conv->offloaded.device || nd_device_is_active())
+        return nd_device_convolve(&conv->offloaded, x, &conv->window, pads, epilogue, out, err);
     if (conv->winograd.data && nd_winograd_suits_images(&scan))
         return nd_winograd_run(conv->kernels, &conv->winograd, &scan, err);
     if (conv->is_depthwise) {

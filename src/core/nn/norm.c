@@ -31,6 +31,8 @@ static bd_status normalize(const nd_array *x, const nd_norm *norm, const nd_arra
     BD_TRY(nd_check_floats("the output", out, count, err));
     BD_TRY(nd_check_floats("the scale", norm->scale, length, err));
     BD_TRY(nd_check_floats("the bias", norm->bias, length, err));
+    if (nd_device_is_active())
+        return nd_device_norm(x, length, norm, out, err);
     nd_norm_row first = {.length = length,
                          .epsilon = norm->epsilon,
                          .rms = norm->rms,

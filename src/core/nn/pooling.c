@@ -28,6 +28,8 @@ static bd_status pool(nd_pooling kind, const nd_array *x, const nd_window *windo
                        scan->channels, scan->out_channels);
     if (nd_count(out) == 0)
         return BD_OK;
+    if (nd_device_is_active())
+        return nd_device_pool(kind, x, window, pads, out, err);
     int64_t line = nd_padded(scan->size[1] * scan->channels + 1, j.kernels->panel_width);
     return nd_parallel_with_scratch(scan->images * scan->out_size[0],
                                     line * BD_MIN(window->size[0], scan->size[0]) / 2,

@@ -6,7 +6,8 @@
 struct nd_packed {
     const nd_nn_kernels *kernels;
     nd_matrix matrix;
-    atomic_bool sweeps_back; /* a hint that changes no result, so even a const one may write it */
+    atomic_bool sweeps_back;     /* a hint that changes no result, so even a const one may write it */
+    nd_device_weights offloaded; /* in place of the matrix's data */
 };
 
 bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
@@ -16,6 +17,11 @@ bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
     if (!packed)
         return bd_no_memory(err);
     *packed = (nd_packed){nd_nn_current(), {NULL, weights->shape.dims[0], weights->shape.dims[1]}};
+    if (nd_device_packs()) {
+        BD_TRY(nd_device_pack_matrix(weights, &packed->offloaded, err));
+        *out = BD_TAKE(packed);
+        return BD_OK;
+    }
     packed->matrix.data = nd_weights_alloc(nd_packed_bytes(packed));
     if (!packed->matrix.data)
         return bd_no_memory(err);
@@ -28,8 +34,10 @@ bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
 
 void nd_packed_free(nd_packed *packed)
 {
-    if (packed)
-        free(packed->matrix.data);
+    if (!packed)
+        return;
+    nd_device_weights_release(&packed->offloaded);
+    free(packed->matrix.data);
     free(packed);
 }
 
@@ -47,6 +55,8 @@ static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_
     BD_TRY(nd_check_floats("the input", x, rows * matrix->depth, err));
     nd_grid_product product = {weights->kernels, *matrix, x->data, {1, 1, rows}, {0, 0, matrix->depth}};
     BD_TRY(nd_output_from(out, epilogue, &product.output, err));
+    if (weights->offloaded.device || nd_device_is_active())
+        return nd_device_product(&weights->offloaded, x, rows, epilogue, out, err);
     product.sweeps_back = (atomic_bool *)&weights->sweeps_back;
     nd_grid_multiply(&product);
     return BD_OK;

@@ -12,8 +12,8 @@ typedef struct rows {
     const void *x;
     void *out; /* may be x */
     int64_t length;
-    nd_softmax_op softmax;
-    bool is_exclusive, is_reversed;
+    nd_job_kind kind;
+    int op; /* as in a job of that kind */
 } rows;
 
 /* Runs `work` on the rows along `axis`, in a copy unless x and out already hold them densely as job->dtype.
@@ -31,6 +31,8 @@ static bd_status for_rows(const char *name, nd_range_fn *work, rows *job, const 
     BD_TRY(nd_axis_to_end(out, axis, &target, err));
     if (nd_count(x) == 0)
         return BD_OK;
+    if (nd_device_is_active())
+        return nd_device_along(job->kind, job->op, &source, &target, err);
     bool is_direct = x->dtype == job->dtype && nd_is_dense(&source, ND_C) && nd_is_dense(&target, ND_C) &&
                      !nd_clobbers(out, x);
     if (!is_direct)
@@ -67,11 +69,12 @@ static void softmax_rows(void *context, int64_t begin, int64_t end)
     const rows *job = context;
     int64_t length = job->length, at = begin * length;
     if (job->dtype == ND_F32)
-        nd_reduce_kernels()->softmax(job->softmax, (const float *)job->x + at, (float *)job->out + at,
-                                     end - begin, length);
+        nd_reduce_kernels()->softmax((nd_softmax_op)job->op, (const float *)job->x + at,
+                                     (float *)job->out + at, end - begin, length);
     else
         for (; at < end * length; at += length)
-            softmax_of_doubles(job->softmax, (const double *)job->x + at, (double *)job->out + at, length);
+            softmax_of_doubles((nd_softmax_op)job->op, (const double *)job->x + at, (double *)job->out + at,
+                               length);
 }
 
 bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const nd_array *out, bd_error *err)
@@ -79,7 +82,7 @@ bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const 
     static const char *const names[] = {"softmax", "log_softmax", "softmax_derivative"};
     BD_TRY(nd_check_dtype(names[op], x, ND_FLOATS, err));
     BD_TRY(nd_axis_resolve(&axis, x->shape.rank, err));
-    rows job = {x->dtype, .softmax = op};
+    rows job = {x->dtype, .kind = ND_JOB_SOFTMAX, .op = (int)op};
     return ND_PROFILED(for_rows(names[op], softmax_rows, &job, x, axis, out, err), err, "softmax", names[op],
                        .in = {x}, .out = out, .axes = ND_AXIS(axis));
 }
@@ -99,11 +102,11 @@ bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, b
         for (int64_t row = begin; row < end; row++) {                                                        \
             type sum = 0;                                                                                    \
             for (int64_t i = 0; i < job->length; i++) {                                                      \
-                int64_t at = row * job->length + (job->is_reversed ? job->length - 1 - i : i);               \
+                int64_t at = row * job->length + (job->op & ND_CUMSUM_REVERSE ? job->length - 1 - i : i);    \
                 type before = sum;                                                                           \
                 sum += ((const type *)job->x)[at];                                                           \
                 ((type *)job->out)[at] =                                                                     \
-                    job->is_exclusive ? before : sum; /* NOLINT(bugprone-macro-parentheses) */               \
+                    job->op & ND_CUMSUM_EXCLUSIVE ? before : sum; /* NOLINT(bugprone-macro-parentheses) */   \
             }                                                                                                \
         }                                                                                                    \
     }
@@ -116,7 +119,8 @@ bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse, c
     BD_TRY(nd_check_dtype("cumsum", x, ND_NUMBERS, err));
     BD_TRY(nd_axis_resolve(&axis, x->shape.rank, err));
     bool is_float = ND_TYPE(x->dtype) & ND_FLOATS;
-    rows job = {is_float ? ND_F64 : ND_I64, .is_exclusive = exclusive, .is_reversed = reverse};
+    rows job = {is_float ? ND_F64 : ND_I64, .kind = ND_JOB_CUMSUM,
+                .op = (exclusive ? ND_CUMSUM_EXCLUSIVE : 0) | (reverse ? ND_CUMSUM_REVERSE : 0)};
     return ND_PROFILED(
         for_rows("cumsum", is_float ? cumsum_doubles : cumsum_integers, &job, x, axis, out, err), err, "scan",
         "cumsum", .in = {x}, .out = out, .axes = ND_AXIS(axis));

@@ -72,6 +72,8 @@ static bd_status dot(const nd_array *x, const nd_array *y, const nd_array *out, 
     ND_AUTO left = {0};
     ND_AUTO right = {0};
     BD_TRY(as_vectors("dot", x, y, &left, &right, err));
+    if (nd_device_is_active())
+        return nd_device_reduce(ND_JOB_PAIR, ND_PAIR_DOT, &left, &right, ND_ALL_AXES, out, err);
     enter_blas();
     if (x->dtype == ND_F32)
         *(float *)out->data = (float)cblas_dsdot((int)nd_count(x), left.data, 1, right.data, 1);
@@ -86,6 +88,14 @@ bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_e
     return ND_PROFILED(dot(x, y, out, err), err, "blas", "dot", .in = {x, y}, .out = out);
 }
 
+static bd_status add_scaled(double alpha, const nd_array *x, const nd_array *y, bd_error *err)
+{
+    ND_AUTO scaled = {0};
+    BD_TRY(nd_empty(x->dtype, &x->shape, ND_C, &scaled, err));
+    BD_TRY(nd_scalar(ND_MUL, x, alpha, &scaled, err));
+    return nd_binary(ND_ADD, y, &scaled, y, err);
+}
+
 static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, bd_error *err)
 {
     if (count != nd_count(x))
@@ -95,6 +105,8 @@ static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_a
     ND_AUTO source = {0};
     ND_AUTO target = {0};
     BD_TRY(as_vectors("axpy", x, y, &source, &target, err));
+    if (nd_device_is_active())
+        return add_scaled(alpha, &source, y, err);
     if (nd_may_overlap(&source, &target))
         BD_TRY(nd_scratch_copy(x, x->dtype, &source, err));
     enter_blas();
@@ -239,7 +251,10 @@ static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, do
     product p = {&left, &right, target, (int)m, (int)n, (int)k, (int)pitch_of(target, last - 1, last),
                  alpha, beta};
     double cycles = BD_MIN((double)m * (double)n * (double)k / 8 + 200, 1e9);
-    nd_parallel_for(nd_shape_span(&out->shape, 0, last - 1), (int64_t)cycles, multiply_range, &p);
+    if (nd_device_is_active())
+        BD_TRY(nd_device_gemm(&left.array, &right.array, alpha, beta, target, err));
+    else
+        nd_parallel_for(nd_shape_span(&out->shape, 0, last - 1), (int64_t)cycles, multiply_range, &p);
     if (apart.buffer)
         nd_move(&apart, out);
     return BD_OK;

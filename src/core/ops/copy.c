@@ -12,7 +12,7 @@ static bd_status convert(const nd_array *x, const nd_array *out, bd_error *err)
     if (!kernel)
         return bd_fail(err, BD_INVALID, "%s cannot be cast to %s", nd_dtype_name(x->dtype),
                        nd_dtype_name(out->dtype));
-    return nd_map(kernel, 0, 0, (const nd_array *[]){out, x}, 2, err);
+    return nd_map(kernel, &(nd_function){ND_JOB_CAST}, (const nd_array *[]){out, x}, 2, err);
 }
 
 bd_status nd_copy(const nd_array *x, const nd_array *out, bd_error *err)
@@ -61,7 +61,10 @@ bd_status nd_linspace(nd_dtype dtype, double first, double last, int64_t count, 
     if (dtype == ND_STRING)
         return bd_fail(err, BD_INVALID, "linspace does not take %s", nd_dtype_name(dtype));
     ND_AUTO exact = {0};
-    BD_TRY(nd_empty(ND_F64, ND_SHAPE(count), ND_C, &exact, err));
+    {
+        ND_ON_HOST;
+        BD_TRY(nd_empty(ND_F64, ND_SHAPE(count), ND_C, &exact, err));
+    }
     double *values = exact.data;
     for (int64_t i = 0; i < count; i++)
         values[i] = i == 0           ? first
@@ -81,7 +84,10 @@ static bd_status compare(const nd_array *a, const nd_array *b, bool *equal, bd_e
     ND_AUTO same = {0};
     BD_TRY(nd_as_dense(a, dtype, &left, err));
     BD_TRY(nd_as_dense(b, dtype, &right, err));
-    BD_TRY(nd_empty(ND_BOOL, &a->shape, ND_C, &same, err));
+    {
+        ND_ON_HOST;
+        BD_TRY(nd_empty(ND_BOOL, &a->shape, ND_C, &same, err));
+    }
     BD_TRY(nd_binary(ND_EQUAL, &left, &right, &same, err));
     *equal = !memchr(same.data, false, (size_t)nd_count(&same));
     return BD_OK;

@@ -47,7 +47,7 @@ uint32_t nd_binary_dtypes(nd_binary_op op)
 }
 
 /* For operands that no kernel takes as they are: works on copies of type `dtype`, and casts the result. */
-static bd_status map_as(nd_dtype dtype, nd_kernel *kernel, double alpha, double beta, const nd_array *x,
+static bd_status map_as(nd_dtype dtype, nd_kernel *kernel, const nd_function *function, const nd_array *x,
                         const nd_array *y, const nd_array *out, bd_error *err)
 {
     ND_AUTO left = {0};
@@ -58,7 +58,7 @@ static bd_status map_as(nd_dtype dtype, nd_kernel *kernel, double alpha, double 
     if (y)
         BD_TRY(nd_as_dense(y, dtype, &right, err));
     BD_TRY(nd_empty(dtype, &out->shape, ND_C, &result, err));
-    BD_TRY(nd_map(kernel, alpha, beta, (const nd_array *[]){&result, &left, &right}, y ? 3 : 2, err));
+    BD_TRY(nd_map(kernel, function, (const nd_array *[]){&result, &left, &right}, y ? 3 : 2, err));
     nd_move(&result, out);
     return BD_OK;
 }
@@ -69,10 +69,11 @@ static bd_status unary(nd_unary_op op, float alpha, float beta, const nd_array *
     bool is_test = op == ND_IS_NAN || op == ND_IS_INF;
     BD_TRY(nd_check_dtype(unary_names[op], out, ND_TYPE(is_test ? ND_BOOL : x->dtype), err));
     nd_kernel *kernel = unary_kernel(op, x->dtype);
+    nd_function function = {ND_JOB_UNARY, (int)op, alpha, beta};
     if (kernel)
-        return nd_map(kernel, alpha, beta, (const nd_array *[]){out, x}, 2, err);
+        return nd_map(kernel, &function, (const nd_array *[]){out, x}, 2, err);
     BD_TRY(nd_check_dtype(unary_names[op], x, nd_unary_dtypes(op), err));
-    return map_as(ND_F64, unary_kernel(op, ND_F64), alpha, beta, x, NULL, out, err);
+    return map_as(ND_F64, unary_kernel(op, ND_F64), &function, x, NULL, out, err);
 }
 
 bd_status nd_unary_with(nd_unary_op op, float alpha, float beta, const nd_array *x, const nd_array *out,
@@ -89,14 +90,15 @@ bd_status nd_unary(nd_unary_op op, const nd_array *x, const nd_array *out, bd_er
 
 static bd_status mixed_power(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
 {
+    static const nd_function power = {ND_JOB_BINARY, ND_POW};
     BD_TRY(nd_check_dtype("pow", y, ND_NUMBERS, err));
     if (!(ND_TYPE(x->dtype) & ND_FLOATS)) {
         nd_dtype common = ND_TYPE(y->dtype) & ND_FLOATS ? ND_F64 : ND_I64;
-        return map_as(common, binary_kernel(ND_POW, common), 0, 0, x, y, out, err);
+        return map_as(common, binary_kernel(ND_POW, common), &power, x, y, out, err);
     }
     ND_AUTO exponent = {0};
     BD_TRY(nd_scratch_copy(y, x->dtype, &exponent, err));
-    return nd_map(binary_kernel(ND_POW, x->dtype), 0, 0, (const nd_array *[]){out, x, &exponent}, 3, err);
+    return nd_map(binary_kernel(ND_POW, x->dtype), &power, (const nd_array *[]){out, x, &exponent}, 3, err);
 }
 
 static bd_status binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
@@ -111,7 +113,7 @@ static bd_status binary(nd_binary_op op, const nd_array *x, const nd_array *y, c
     if (op == ND_POW && y->dtype != x->dtype)
         return mixed_power(x, y, out, err);
     BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
-    return nd_map(kernel, 0, 0, (const nd_array *[]){out, x, y}, 3, err);
+    return nd_map(kernel, &(nd_function){ND_JOB_BINARY, (int)op}, (const nd_array *[]){out, x, y}, 3, err);
 }
 
 static const char *binary_family(const nd_array *x, const nd_array *y)
@@ -186,7 +188,7 @@ static bd_status clip(const nd_array *x, const nd_array *low, const nd_array *hi
         BD_TRY(nd_check_dtype("clip", operands[i], ND_TYPE(x->dtype), err));
     nd_kernel *kernel =
         x->dtype == ND_F32 ? nd_elementwise_kernels()->clip : nd_scalar_clip_kernels[x->dtype];
-    return nd_map(kernel, 0, 0, operands, 4, err);
+    return nd_map(kernel, &(nd_function){ND_JOB_CLIP}, operands, 4, err);
 }
 
 bd_status nd_clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
@@ -202,7 +204,7 @@ static bd_status where(const nd_array *condition, const nd_array *x, const nd_ar
     BD_TRY(nd_check_dtype("where", condition, ND_TYPE(ND_BOOL), err));
     BD_TRY(nd_check_dtype("where", x, ND_TYPE(out->dtype), err));
     BD_TRY(nd_check_dtype("where", y, ND_TYPE(out->dtype), err));
-    return nd_map(nd_where_kernels[nd_dtype_size(out->dtype)], 0, 0,
+    return nd_map(nd_where_kernels[nd_dtype_size(out->dtype)], &(nd_function){ND_JOB_WHERE},
                   (const nd_array *[]){out, condition, x, y}, 4, err);
 }
 

@@ -204,7 +204,7 @@ static bool broadcasts_to(const nd_shape *shape, const nd_shape *target)
     return true;
 }
 
-bd_status nd_map(nd_kernel *kernel, double alpha, double beta, const nd_array *const *operands, int count,
+bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array *const *operands, int count,
                  bd_error *err)
 {
     const nd_array *out = operands[0];
@@ -228,11 +228,13 @@ bd_status nd_map(nd_kernel *kernel, double alpha, double beta, const nd_array *c
         if (status == BD_OK)
             safe[i] = &copies[copy_count++];
     }
-    if (status == BD_OK) {
+    if (status == BD_OK && nd_device_has_any(safe, count)) {
+        status = nd_device_map(function, safe, count, err);
+    } else if (status == BD_OK) {
         nd_loop loop;
         nd_loop_plan(safe, count, &loop);
-        loop.plane.alpha = alpha;
-        loop.plane.beta = beta;
+        loop.plane.alpha = function->alpha;
+        loop.plane.beta = function->beta;
         nd_loop_run(&loop, kernel);
     }
     while (copy_count > 0)

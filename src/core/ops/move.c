@@ -139,6 +139,10 @@ void nd_move(const nd_array *x, const nd_array *out)
 {
     if (nd_count(out) == 0)
         return;
+    if (nd_device_has_any((const nd_array *[]){out, x}, 2)) {
+        nd_device_move(x, out);
+        return;
+    }
     nd_loop loop;
     nd_loop_plan((const nd_array *[]){out, x}, 2, &loop);
     nd_loop_run(&loop, nd_move_kernel(x->dtype, out->dtype));

@@ -296,6 +296,8 @@ static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const 
     BD_TRY(nd_check_dtype(name, x, ND_NUMBERS | (is_extreme ? ND_TYPE(ND_BOOL) : 0), err));
     BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
     BD_TRY(check_output(name, x, axes, out, err));
+    if (nd_device_is_active())
+        return nd_device_reduce(ND_JOB_REDUCE, (int)op, x, NULL, axes, out, err);
     REDUCTION_AUTO r = {0};
     nd_dtype dtype = working_dtype(x->dtype, fold, reductions[op].needs_floats);
     bool has_centers = fold == ND_SUM_SQUARED_OFFSET || fold == ND_SUM_EXP_OFFSET;
@@ -334,11 +336,13 @@ static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const
     BD_TRY(nd_check_dtype(arg_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), err));
     BD_TRY(nd_check_dtype(arg_names[op], out, ND_TYPE(ND_I64), err));
     BD_TRY(check_output(arg_names[op], x, axes, out, err));
-    REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), READ_ONCE, &r, err));
-    if (r.lines.length == 0 && r.count > 0)
+    if (nd_count(x) == 0 && nd_count(out) > 0)
         return bd_fail(err, BD_INVALID, "%s has no elements to choose from in shape %s", arg_names[op],
                        nd_shape_text(&x->shape).text);
+    if (nd_device_is_active())
+        return nd_device_reduce(ND_JOB_ARG_REDUCE, (int)op, x, NULL, axes, out, err);
+    REDUCTION_AUTO r = {0};
+    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), READ_ONCE, &r, err));
     fold_into(r.results, fold, &r.lines);
     finish(&r, ND_I64, out);
     return BD_OK;
@@ -371,6 +375,8 @@ static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y
     BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
     BD_TRY(nd_check_shape(name, y, &x->shape, err));
     BD_TRY(check_output(name, x, axes, out, err));
+    if (nd_device_is_active())
+        return nd_device_reduce(ND_JOB_PAIR, (int)op, x, y, axes, out, err);
     REDUCTION_AUTO r = {0};
     BD_TRY(begin(x, y, axes, x->dtype, READ_AGAIN, &r, err));
     fold_into(r.results, op == ND_COSINE ? ND_SUM_PRODUCT : ND_SUM_DISTANCE, &r.lines);

@@ -1,0 +1,200 @@
+/* src/core/device/heap.c: the caching allocator of a device's memory, and of the pinned memory that serves
+ * it. */
+#include "base/log.h"
+#include "base/util.h"
+#include "core/device/state.h"
+
+static bool is_pinned_block(const nd_buffer *block)
+{
+    return ((const nd_heap_block *)block)->is_pinned;
+}
+
+static bool is_reused(bool is_pinned)
+{
+    nd_allocation model = nd_cache_settings.model;
+    return model == ND_CACHE_ALL || (model == ND_CACHE_HOST && is_pinned);
+}
+
+static void push(nd_buffer **list, nd_buffer *block)
+{
+    block->next = *list;
+    *list = block;
+}
+
+static void return_to_module(nd_buffer *block)
+{
+    nd_device *device = block->device;
+    bd_error err;
+    bd_status status =
+        device->backend->free(device->index, is_pinned_block(block), nd_raw_address(block->data), &err);
+    if (nd_device_check(device, status, &err) != BD_OK && !device->is_lost)
+        bd_log(BD_LOG_WARNING, "%s cannot free memory: %s", device->name, err.message);
+    free(block);
+}
+
+/* For a block that no work uses. */
+static void shelve(nd_buffer *block)
+{
+    nd_device *device = block->device;
+    size_t capacity = nd_class_bytes(block->size_class);
+    pthread_mutex_lock(&device->lock);
+    bool is_kept = is_reused(is_pinned_block(block)) && capacity <= nd_cache_settings.block_cap &&
+                   device->stats.cached_bytes + capacity <= nd_cache_settings.cache_cap;
+    if (is_kept) {
+        push(&device->cached[is_pinned_block(block)][block->size_class], block);
+        device->stats.cached_bytes += capacity;
+    }
+    pthread_mutex_unlock(&device->lock);
+    if (!is_kept)
+        return_to_module(block);
+}
+
+static void trim(nd_device *device)
+{
+    nd_buffer *all = NULL;
+    pthread_mutex_lock(&device->lock);
+    for (int i = 0; i < 2 * ND_CLASS_COUNT; i++)
+        for (nd_buffer *block = BD_TAKE(device->cached[i % 2][i / 2]), *next; block; block = next) {
+            next = block->next;
+            push(&all, block);
+        }
+    device->stats.cached_bytes = 0;
+    pthread_mutex_unlock(&device->lock);
+    for (nd_buffer *next; all; all = next) {
+        next = all->next;
+        return_to_module(all);
+    }
+}
+
+void nd_heaps_trim(void)
+{
+    for (nd_device *device = nd_device_next(NULL); device; device = nd_device_next(device))
+        trim(device);
+}
+
+void nd_heap_drain(nd_stream *stream)
+{
+    bd_error err;
+    nd_stream_check(stream, stream->device->backend->wait(stream->handle, &err), &err);
+    stream->retired_bytes = 0;
+    for (nd_buffer *block = BD_TAKE(stream->retired), *next; block; block = next) {
+        next = block->next;
+        shelve(block);
+    }
+}
+
+void nd_heap_retire_held(nd_stream *stream)
+{
+    for (nd_buffer *block = BD_TAKE(stream->held), *next; block; block = next) {
+        next = block->next;
+        push(&stream->retired, block);
+        stream->retired_bytes += nd_class_bytes(block->size_class);
+    }
+    if (stream->retired && (!is_reused(false) || stream->retired_bytes > nd_cache_settings.cache_cap))
+        nd_heap_drain(stream);
+}
+
+void nd_heap_take_back(nd_buffer *block)
+{
+    nd_device *device = block->device;
+    pthread_mutex_lock(&device->lock);
+    device->stats.live_blocks--;
+    device->stats.live_bytes -= block->bytes;
+    pthread_mutex_unlock(&device->lock);
+
+    /* A stream keeps its pinned blocks until it has waited. */
+    nd_stream *stream = nd_entered_stream;
+    if (!stream || stream->device != device || is_pinned_block(block)) {
+        shelve(block);
+        return;
+    }
+    push(&stream->held, block);
+    if (stream->job_count == 0)
+        nd_heap_retire_held(stream);
+}
+
+/* Whatever the stream does with it next comes after the work that still uses it. */
+static nd_buffer *take_retired(nd_stream *stream, int size_class)
+{
+    nd_buffer **link = &stream->retired;
+    while (*link && (*link)->size_class != size_class)
+        link = &(*link)->next;
+    nd_buffer *block = *link;
+    if (block) {
+        *link = block->next;
+        stream->retired_bytes -= nd_class_bytes(size_class);
+    }
+    return block;
+}
+
+static nd_buffer *take_cached(nd_device *device, bool is_pinned, int size_class)
+{
+    pthread_mutex_lock(&device->lock);
+    nd_buffer *block = device->cached[is_pinned][size_class];
+    if (block) {
+        device->cached[is_pinned][size_class] = block->next;
+        device->stats.cached_bytes -= nd_class_bytes(size_class);
+    }
+    pthread_mutex_unlock(&device->lock);
+    return block;
+}
+
+static bd_status take_new(nd_stream *stream, bool is_pinned, int size_class, nd_buffer **out, bd_error *err)
+{
+    nd_device *device = stream->device;
+    BD_AUTO_FREE nd_heap_block *block = malloc(sizeof *block);
+    if (!block)
+        return bd_no_memory(err);
+    void *address;
+    size_t capacity = nd_class_bytes(size_class);
+    bd_status status = device->backend->allocate(device->index, is_pinned, capacity, &address, err);
+    if (status == BD_NO_MEMORY) {
+        nd_heap_drain(stream);
+        trim(device);
+        status = device->backend->allocate(device->index, is_pinned, capacity, &address, err);
+    }
+    BD_TRY(nd_device_check(device, status, err));
+    if (!is_pinned)
+        address = (void *)((uintptr_t)address | ND_DEVICE_BIT); /* NOLINT(performance-no-int-to-ptr) */
+    *block = (nd_heap_block){{.data = address, .size_class = size_class, .device = device}, is_pinned};
+    *out = &BD_TAKE(block)->buffer;
+    return BD_OK;
+}
+
+bd_status nd_heap_allocate(nd_stream *stream, bool is_pinned, size_t bytes, nd_buffer **out, bd_error *err)
+{
+    nd_device *device = stream->device;
+    int size_class = nd_class_of(bytes);
+    if (size_class >= ND_CLASS_COUNT)
+        return bd_fail(err, BD_NO_MEMORY, "%s is out of memory for %zu bytes", device->name, bytes);
+    nd_buffer *block = is_pinned ? NULL : take_retired(stream, size_class);
+    if (!block)
+        block = take_cached(device, is_pinned, size_class);
+    bool is_hit = block;
+    if (!block)
+        BD_TRY(take_new(stream, is_pinned, size_class, &block, err));
+
+    pthread_mutex_lock(&device->lock);
+    device->stats.hits += is_hit;
+    device->stats.misses += !is_hit;
+    device->stats.live_blocks++;
+    device->stats.live_bytes += bytes;
+    pthread_mutex_unlock(&device->lock);
+    atomic_init(&block->references, 1);
+    block->bytes = bytes;
+    *out = block;
+    return BD_OK;
+}
+
+bd_status nd_device_buffer_new(size_t bytes, nd_buffer **out, bd_error *err)
+{
+    return nd_heap_allocate(nd_entered_stream, false, bytes, out, err);
+}
+
+nd_allocator_stats nd_device_read_stats(nd_device *device)
+{
+    pthread_mutex_lock(&device->lock);
+    nd_allocator_stats stats = device->stats;
+    pthread_mutex_unlock(&device->lock);
+    return stats;
+}

@@ -1,0 +1,200 @@
+/* src/core/device/stream.c: entering and leaving a device, copies to and from it, and waiting. */
+#include <string.h>
+
+#include "base/util.h"
+#include "core/device/state.h"
+
+enum {
+    STAGING_BYTES = 256 << 10,
+    STAGING_ALIGNMENT = 256,
+};
+
+_Thread_local nd_stream *nd_active_stream, *nd_entered_stream;
+
+/* Streams are kept, so there are as many as threads were ever on the device at once. */
+static bd_status take_stream(nd_device *device, nd_stream **out, bd_error *err)
+{
+    pthread_mutex_lock(&device->lock);
+    *out = device->idle_streams;
+    if (*out)
+        device->idle_streams = (*out)->next;
+    pthread_mutex_unlock(&device->lock);
+    if (*out)
+        return BD_OK;
+
+    BD_AUTO_FREE nd_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return bd_no_memory(err);
+    stream->device = device;
+    nd_entered_stream = stream;
+    bd_status status = device->backend->stream_new(device->index, &nd_device_settings, &stream->handle, err);
+    nd_entered_stream = NULL;
+    BD_TRY(nd_device_check(device, status, err));
+    *out = BD_TAKE(stream);
+    return BD_OK;
+}
+
+bd_status nd_device_enter(nd_device *device, bd_error *err)
+{
+    if (device->is_lost)
+        return bd_fail(err, BD_UNAVAILABLE, "%s is lost", device->name);
+    nd_stream *stream;
+    BD_TRY(take_stream(device, &stream, err));
+    nd_active_stream = nd_entered_stream = stream;
+    return BD_OK;
+}
+
+bd_status nd_device_leave(bd_error *err)
+{
+    bd_status status = nd_device_wait(err);
+    nd_stream *stream = BD_TAKE(nd_entered_stream);
+    nd_active_stream = NULL;
+    stream->mirrors = NULL;
+    stream->fault = NULL;
+    pthread_mutex_lock(&stream->device->lock);
+    stream->next = stream->device->idle_streams;
+    stream->device->idle_streams = stream;
+    pthread_mutex_unlock(&stream->device->lock);
+    return status;
+}
+
+bd_status nd_stream_check(nd_stream *stream, bd_status status, bd_error *err)
+{
+    /* A loss is the better explanation of whatever came before it. */
+    if (nd_device_check(stream->device, status, err) != BD_OK &&
+        (stream->failure.status == BD_OK ||
+         (status == BD_UNAVAILABLE && stream->failure.status != BD_UNAVAILABLE)))
+        stream->failure = *err;
+    return status;
+}
+
+bd_status nd_stream_settle(nd_stream *stream, bd_error *err)
+{
+    nd_stream_flush(stream);
+    nd_heap_drain(stream);
+
+    nd_stream *entered = BD_TAKE(nd_entered_stream); /* so that these go straight to the cache */
+    for (nd_buffer *block = BD_TAKE(stream->borrowed), *next; block; block = next) {
+        void *destination = BD_TAKE(((nd_heap_block *)block)->destination);
+        if (destination && stream->failure.status == BD_OK)
+            memcpy(destination, block->data, block->bytes);
+        next = block->next;
+        nd_buffer_release(block);
+    }
+    nd_entered_stream = entered;
+    stream->borrowed_bytes = 0;
+    memset(&stream->staging, 0, sizeof stream->staging);
+
+    if (stream->failure.status != BD_OK)
+        *err = stream->failure;
+    return stream->failure.status;
+}
+
+bd_status nd_device_wait(bd_error *err)
+{
+    bd_status status = nd_stream_settle(nd_entered_stream, err);
+    nd_entered_stream->failure.status = BD_OK;
+    return status;
+}
+
+/* A block that the stream keeps until it has waited. */
+static bd_status borrow(nd_stream *stream, bool is_pinned, size_t bytes, char **data, bd_error *err)
+{
+    nd_buffer *block;
+    BD_TRY(nd_heap_allocate(stream, is_pinned, bytes, &block, err));
+    block->next = stream->borrowed;
+    stream->borrowed = block;
+    stream->borrowed_bytes += nd_class_bytes(block->size_class);
+    *data = block->data;
+    return BD_OK;
+}
+
+static bd_status send(nd_stream *stream, void *data, const void *pinned, size_t bytes, bd_error *err)
+{
+    if (bytes == 0)
+        return BD_OK;
+    const nd_backend *backend = stream->device->backend;
+    return nd_stream_check(stream, backend->upload(stream->handle, nd_raw_address(data), pinned, bytes, err),
+                           err);
+}
+
+bd_status nd_stream_send_staged(nd_stream *stream, bd_error *err)
+{
+    size_t first = stream->staging.sent, bytes = stream->staging.used - first;
+    stream->staging.sent += bytes;
+    return bytes ? send(stream, stream->staging.twin + first, stream->staging.pinned + first, bytes, err)
+                 : BD_OK;
+}
+
+bd_status nd_stream_stage(nd_stream *stream, const void *host, size_t bytes, void **address, bd_error *err)
+{
+    size_t room = (bytes / STAGING_ALIGNMENT + 1) * STAGING_ALIGNMENT;
+    if (room > stream->staging.capacity - stream->staging.used) {
+        size_t capacity = BD_MAX(room, STAGING_BYTES);
+        char *pinned, *twin;
+        BD_TRY(nd_stream_send_staged(stream, err));
+        BD_TRY(borrow(stream, true, capacity, &pinned, err));
+        BD_TRY(borrow(stream, false, capacity, &twin, err));
+        stream->staging = (__typeof__(stream->staging)){pinned, twin, .capacity = capacity};
+    }
+    char *place = stream->staging.pinned + stream->staging.used;
+    memset(bytes ? mempcpy(place, host, bytes) : place, 0, room - bytes);
+    *address = nd_raw_address(stream->staging.twin + stream->staging.used);
+    stream->staging.used += room;
+    return BD_OK;
+}
+
+bd_status nd_upload(void *data, const void *host, size_t bytes, bd_error *err)
+{
+    nd_stream *stream = nd_entered_stream;
+    if (bytes == 0)
+        return BD_OK;
+    char *pinned;
+    nd_stream_flush(stream);
+    BD_TRY(borrow(stream, true, bytes, &pinned, err));
+    return send(stream, data, memcpy(pinned, host, bytes), bytes, err);
+}
+
+bd_status nd_download(void *host, const void *data, size_t bytes, bd_error *err)
+{
+    nd_stream *stream = nd_entered_stream;
+    if (bytes == 0)
+        return BD_OK;
+    char *pinned;
+    nd_stream_flush(stream);
+    BD_TRY(borrow(stream, true, bytes, &pinned, err));
+    ((nd_heap_block *)stream->borrowed)->destination = host;
+    const nd_backend *backend = stream->device->backend;
+    return nd_stream_check(stream,
+                           backend->download(stream->handle, pinned, nd_raw_address(data), bytes, err), err);
+}
+
+static size_t member_bytes(const nd_stack *stack, size_t index)
+{
+    return (size_t)nd_shape_count(&stack->members[index].shape) * nd_dtype_size(stack->dtype);
+}
+
+static bd_status upload_members(const nd_stack *stack, nd_stack *out, bd_error *err)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        total += member_bytes(stack, i);
+    char *pinned;
+    BD_TRY(nd_device_buffer_new(total, &out->buffer, err));
+    BD_TRY(borrow(nd_entered_stream, true, total, &pinned, err));
+    for (size_t i = 0, at = 0; i < stack->count; at += member_bytes(stack, i++)) {
+        out->members[i] = (nd_member){(char *)out->buffer->data + at, stack->members[i].shape};
+        if (member_bytes(stack, i))
+            memcpy(pinned + at, stack->members[i].data, member_bytes(stack, i));
+    }
+    return send(nd_entered_stream, out->buffer->data, pinned, total, err);
+}
+
+bd_status nd_stack_upload(const nd_stack *stack, nd_stack *out, bd_error *err)
+{
+    BD_TRY(nd_stack_new(stack->dtype, stack->count, out, err));
+    bd_status status = upload_members(stack, out, err);
+    if (status != BD_OK)
+        nd_stack_release(out);
+    return status;
+}
