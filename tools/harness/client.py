@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -49,8 +50,11 @@ class Reply:
 
 
 def connect(address: str) -> socket.socket:
-    """A socket connected to `unix:PATH` or `HOST:PORT`."""
-    host, _, rest = address.partition(":")
+    """A socket connected to `unix:PATH` or `[https://]HOST:PORT`. TLS trusts $SSL_CERT_FILE."""
+    host, _, rest = address.removeprefix("https://").partition(":")
+    if address.startswith("https://"):
+        plain = connect(f"{host}:{rest}")
+        return ssl.create_default_context().wrap_socket(plain, server_hostname=host, suppress_ragged_eofs=False)
     if host != "unix":
         return socket.create_connection((host, int(rest)), TIMEOUT_SECONDS)
     stream = socket.socket(socket.AF_UNIX)
@@ -85,8 +89,8 @@ class Client(http.client.HTTPConnection):
         response = self.getresponse()
         return Reply(response.status, response.headers, response.read())
 
-    def get(self, path: str) -> Reply:
-        self.request("GET", path)
+    def get(self, path: str, headers: Mapping[str, str] | None = None) -> Reply:
+        self.request("GET", path, headers=headers or {})
         return self.receive()
 
     def post(self, path: str, body: Any = b"", headers: Mapping[str, str] | None = None) -> Reply:
