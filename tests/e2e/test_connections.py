@@ -83,7 +83,7 @@ def test_clients_that_leave_at_any_stage_or_never_read_leak_nothing(identity, pr
             deaf.sendall(much)
             wait_until(lambda: holdings(server)[1] > 1 << 20)
             wait_until(lambda: holdings(server)[:2] == before[:2])
-        assert holdings(server)[2] <= before[2]
+        assert holdings(server)[2] < before[2] + 500  # the plans of two shapes; no buffer is as small
 
 
 def wakings(server):

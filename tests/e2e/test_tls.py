@@ -11,7 +11,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import gevent.ssl
 import numpy as np
 import pytest
 import tritonclient.grpc
@@ -89,7 +88,7 @@ def test_tritonclient_with_a_key_and_large_tensors(identity, root, tmp_path, mod
     trust = (
         {"root_certificates": str(root.certificate)}
         if module is tritonclient.grpc
-        else {"ssl_context_factory": gevent.ssl.create_default_context}
+        else {"ssl_options": {"ca_certs": str(root.certificate)}}
     )
     with (
         Guarded(identity, tmp_path / "keys") as server,
