@@ -5,6 +5,7 @@
 #include "server/codec/document.h"
 #include "server/control/control.h"
 #include "server/metrics/metrics.h"
+#include "server/text/routes.h"
 
 enum {
     MOST_SEGMENTS = 8,
@@ -15,7 +16,7 @@ enum {
 
 typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
 
-static call_starter start_infer, start_load, start_unload;
+static call_starter start_infer, start_embed, start_rerank, start_load, start_unload;
 
 typedef struct route {
     const char *method;              /* NULL for any */
@@ -32,6 +33,8 @@ static const char MODEL[] = "{model}", REST[] = "{rest}";
 /* The first that matches wins. */
 static const route routes[] = {
     {"POST", {"v2", "models", MODEL, "infer"}, .start = start_infer},
+    {"POST", {"v1", "embeddings"}, .start = start_embed},
+    {"POST", {"v1", "rerank"}, .start = start_rerank},
     {"GET", {"v2", "health", "live"}, bd_get_live},
     {"GET", {"v2", "health", "ready"}, bd_get_ready},
     {"GET", {"v2"}, bd_get_server},
@@ -40,6 +43,8 @@ static const route routes[] = {
     {"GET", {"v2", "models", MODEL, "ready"}, bd_get_model_ready},
     {"GET", {"v2", "models", MODEL, "config"}, bd_get_model_config},
     {"GET", {"v2", "models", MODEL, "stats"}, bd_get_stats},
+    {"GET", {"v1", "models"}, bd_get_text_models},
+    {"GET", {"v1", "models", MODEL}, bd_get_text_models},
     {"GET", {"metrics"}, bd_get_metrics, .content_type = BD_METRICS_CONTENT_TYPE},
     {"GET", {"v2", "profile"}, bd_get_profile},
     {"POST", {"v2", "profile"}, bd_post_profile, .changes_state = true},
@@ -147,6 +152,20 @@ static bd_status start_infer(bd_exchange *exchange, const bd_control_request *re
     return BD_OK;
 }
 
+static bd_status start_embed(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
+                             BD_UNUSED bd_error *err)
+{
+    bd_call_embed(&exchange->call);
+    return BD_OK;
+}
+
+static bd_status start_rerank(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
+                              BD_UNUSED bd_error *err)
+{
+    bd_call_rerank(&exchange->call);
+    return BD_OK;
+}
+
 static bd_status refuse_upload(bd_error *err)
 {
     return bd_fail(err, BD_UNSUPPORTED,
@@ -182,7 +201,6 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
     if (status == BD_OK)
         bd_call_load(&exchange->call, request->model, config);
     cJSON_Delete(message);
-    exchange->json_size = BD_ALL_JSON;
     return status;
 }
 
@@ -190,7 +208,6 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
 static bd_status start_unload(bd_exchange *exchange, const bd_control_request *request,
                               BD_UNUSED bd_error *err)
 {
-    exchange->json_size = BD_ALL_JSON;
     bd_call_unload(&exchange->call, request->model);
     return BD_OK;
 }
@@ -217,6 +234,8 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
 {
     bd_call *call = &exchange->call;
     exchange->has_route = true;
+    if (found->start != start_infer)
+        exchange->json_size = BD_ALL_JSON;
     bd_access_entry_note(&exchange->entry, &exchange->entry.model, request->model);
     bd_error err;
     bd_status status = follow(found, exchange, head, request, &err);
@@ -224,7 +243,6 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
     if (exchange->is_pending)
         return;
     bd_call_drop_body(call);
-    exchange->json_size = BD_ALL_JSON;
     exchange->code = bd_status_http(status);
     exchange->content_type = status == BD_OK ? found->content_type : NULL;
     if (status != BD_OK && call->reply.size == 0)
