@@ -1,4 +1,5 @@
-/* src/core/ops/scalar.h: the words of functions.h for one double or one integer at a time. */
+/* src/core/ops/scalar.h: the words of functions.h for one float or one integer at a time, in C and in CUDA.
+ */
 #pragma once
 
 #include <float.h>
@@ -6,9 +7,20 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/ops/types.h"
+
+/* A word's floats are doubles in C, and of its arguments' type in a GPU's kernels. */
+#ifdef __cplusplus
+#define ND_REAL_WORD template <class nd_real> ND_WORD
+#else
+#define ND_REAL_WORD ND_WORD
+typedef double nd_real;
+#endif
+
 #define F(name) scalar_##name
 
-#define scalar_set(value) ((double)(value))
+#define scalar_set(value) ((nd_real)(value))
+#define scalar_lowest scalar_set(sizeof(nd_real) == sizeof(float) ? -FLT_MAX : -DBL_MAX)
 #define scalar_select(condition, a, b) ((condition) ? (a) : (b))
 #define scalar_abs fabs
 #define scalar_ceil ceil
@@ -21,65 +33,70 @@
 #define scalar_log1p log1p
 #define scalar_erf erf
 #define scalar_tanh tanh
-#define scalar_pow pow
 
-static inline double scalar_min_nan(double a, double b)
+/* CUDA's pow does not promise exact squares. */
+ND_REAL_WORD nd_real scalar_pow(nd_real x, nd_real y)
+{
+    return y == 2 ? x * x : pow(x, y);
+}
+
+ND_REAL_WORD nd_real scalar_min_nan(nd_real a, nd_real b)
 {
     return a < b || isnan(a) ? a : b;
 }
 
-static inline double scalar_max_nan(double a, double b)
+ND_REAL_WORD nd_real scalar_max_nan(nd_real a, nd_real b)
 {
     return a > b || isnan(a) ? a : b;
 }
 
-static inline double scalar_clamp(double x, double low, double high)
+ND_REAL_WORD nd_real scalar_clamp(nd_real x, nd_real low, nd_real high)
 {
-    double raised = low > x ? low : x;
+    nd_real raised = low > x ? low : x;
     return high < raised ? high : raised;
 }
 
-static inline double scalar_relu(double x)
+ND_REAL_WORD nd_real scalar_relu(nd_real x)
 {
     return x < 0 ? 0 : x;
 }
 
-static inline double scalar_sigmoid(double x)
+ND_REAL_WORD nd_real scalar_sigmoid(nd_real x)
 {
-    double small = exp(-fabs(x));
+    nd_real small = exp(-fabs(x));
     return (x < 0 ? small : 1) / (small + 1);
 }
 
 /* x sigmoid(gate), which at x = -infinity is its limit. */
-static inline double scalar_gated(double x, double gate)
+ND_REAL_WORD nd_real scalar_gated(nd_real x, nd_real gate)
 {
-    return scalar_max_nan(x, -DBL_MAX) * scalar_sigmoid(gate);
+    return scalar_max_nan(x, scalar_lowest) * scalar_sigmoid(gate);
 }
 
-static inline double scalar_gelu(double x)
+ND_REAL_WORD nd_real scalar_gelu(nd_real x)
 {
-    return scalar_max_nan(x, -DBL_MAX) * (erfc(-x * M_SQRT1_2) / 2);
+    return scalar_max_nan(x, scalar_lowest) * (erfc(-x * scalar_set(M_SQRT1_2)) / 2);
 }
 
-static inline double scalar_gelu_tanh(double x)
+ND_REAL_WORD nd_real scalar_gelu_tanh(nd_real x)
 {
-    return scalar_gated(x, M_2_SQRTPI * M_SQRT2 * x * (1 + 0.044715 * x * x));
+    return scalar_gated(x, scalar_set(M_2_SQRTPI * M_SQRT2) * x * (1 + scalar_set(0.044715) * x * x));
 }
 
-static inline double scalar_mod(double x, double y)
+ND_REAL_WORD nd_real scalar_mod(nd_real x, nd_real y)
 {
-    double rest = fmod(x, y);
+    nd_real rest = fmod(x, y);
     if (rest == 0)
-        return copysign(0, y);
+        return copysign(scalar_set(0), y);
     return (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
-static inline bool integer_less(uint64_t x, uint64_t y, bool is_signed)
+ND_WORD bool integer_less(uint64_t x, uint64_t y, bool is_signed)
 {
     return is_signed ? (int64_t)x < (int64_t)y : x < y;
 }
 
-static inline uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
+ND_WORD uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
 {
     if (y == 0)
         return 0;
@@ -88,19 +105,19 @@ static inline uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
     return y == UINT64_MAX ? -x : (uint64_t)((int64_t)x / (int64_t)y); /* INT64_MIN / -1 would trap */
 }
 
-static inline uint64_t integer_remainder(uint64_t x, uint64_t y, bool is_signed)
+ND_WORD uint64_t integer_remainder(uint64_t x, uint64_t y, bool is_signed)
 {
     return y == 0 ? 0 : x - integer_divide(x, y, is_signed) * y;
 }
 
-static inline uint64_t integer_mod(uint64_t x, uint64_t y, bool is_signed)
+ND_WORD uint64_t integer_mod(uint64_t x, uint64_t y, bool is_signed)
 {
     uint64_t rest = integer_remainder(x, y, is_signed);
     return rest != 0 && integer_less(rest ^ y, 0, is_signed) ? rest + y : rest;
 }
 
 /* A negative power truncates to 0, but for that of 1 or -1. */
-static inline uint64_t integer_power(uint64_t x, uint64_t y, bool is_signed)
+ND_WORD uint64_t integer_power(uint64_t x, uint64_t y, bool is_signed)
 {
     if (integer_less(y, 0, is_signed) && x != 1 && x != UINT64_MAX)
         return 0;
@@ -110,7 +127,7 @@ static inline uint64_t integer_power(uint64_t x, uint64_t y, bool is_signed)
     return result;
 }
 
-static inline uint64_t integer_shift_right(uint64_t x, uint64_t y, bool is_signed)
+ND_WORD uint64_t integer_shift_right(uint64_t x, uint64_t y, bool is_signed)
 {
     uint64_t sign = integer_less(x, 0, is_signed) ? UINT64_MAX : 0;
     return sign ^ (y < 64 ? (x ^ sign) >> y : 0);

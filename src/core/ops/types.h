@@ -3,6 +3,13 @@
 
 #include <stdint.h>
 
+/* Begins a function of elements that the CPU's kernels and a GPU's share. */
+#ifdef __CUDACC__
+#define ND_WORD static inline __host__ __device__
+#else
+#define ND_WORD static inline
+#endif
+
 /* X(name, C type, ...) */
 #define ND_EACH_INTEGER(X, ...)                                                                              \
     X(U8, uint8_t, __VA_ARGS__)                                                                              \

@@ -1,0 +1,289 @@
+/* src/gpu/attention.cu: attention for members of any lengths in one launch, with no matrix of scores.
+ *
+ * A block has 64 queries of one head, and takes its keys 32 at a time. Each query keeps the largest score so
+ * far, and rescales its sums when that grows. A thread has 4 queries, and for each 4 keys of a round and an
+ * eighth of the values. Heads deeper than WIDTH take more than one pass over q and k, and more blocks for v.
+ */
+#include "gpu/elements.cuh"
+#include "gpu/launch.cuh"
+
+namespace gpu
+{
+namespace
+{
+constexpr int BLOCK_THREADS = 128, QUERIES = 64, KEYS = 32;
+constexpr int TEAM = 8; /* the threads that share their queries */
+constexpr int OWN = 4;  /* a thread's queries, and its keys */
+constexpr int WARP_QUERIES = WARP / TEAM * OWN;
+
+/* A matrix for each example and head. Steps count floats. */
+struct View {
+    float *data;
+    int64_t example_step, head_step, row_step, column_step;
+    int64_t sharers; /* the heads of q that use one of these */
+    bool has_quads;  /* each row is made of aligned quads */
+
+    View(const nd_array &a, int64_t heads)
+        : data(static_cast<float *>(a.data)), example_step(step(a, 0)), head_step(step(a, 1)),
+          row_step(step(a, 2)), column_step(step(a, 3)), sharers(a.data ? heads / a.shape.dims[1] : 1),
+          has_quads(column_step == 1 &&
+                    are_multiples(4, a.shape.dims[3], example_step, head_step, row_step) &&
+                    are_multiples(16, data))
+    {
+    }
+
+    static int64_t step(const nd_array &a, int axis)
+    {
+        return a.shape.dims[axis] > 1 ? a.strides[axis] : 0;
+    }
+
+    __device__ __forceinline__ float *matrix(int64_t example, int64_t head) const
+    {
+        return data + example * example_step + (sharers == 1 ? head : head / sharers) * head_step;
+    }
+};
+
+struct Task {
+    View out, q, k, v, mask;
+    int64_t queries, keys, depth, value_depth;
+    Divisor query_blocks, value_blocks, heads;
+};
+
+/* The spare quad of each row puts neighbouring rows in different banks. */
+template <int WIDTH> struct Tiles {
+    Floats<4> q[QUERIES][WIDTH / 4 + 1], k[KEYS][WIDTH / 4 + 1], v[KEYS][WIDTH / 4 + 1];
+    Floats<4> weights[QUERIES][KEYS / 4 + 2];
+};
+
+/* Fills a tile from `corner` on, with zeros past the matrix's last row and column. */
+template <int ROWS, int PITCH>
+__device__ __forceinline__ void fetch(Floats<4> (&tile)[ROWS][PITCH], const View &view, const float *corner,
+                                      int64_t rows, int64_t columns)
+{
+    constexpr int QUADS = PITCH - 1, TURNS = ROWS * QUADS / BLOCK_THREADS, ROWS_AT_ONCE = ROWS / TURNS;
+    const int first_row = (int)threadIdx.x / QUADS, quad = (int)threadIdx.x % QUADS;
+    const int64_t row_step = view.row_step, column_step = view.column_step;
+    const float *from = corner + first_row * row_step + quad * 4 * column_step;
+    Floats<4> values[TURNS] = {};
+    if (view.has_quads) {
+#pragma unroll
+        for (int turn = 0; turn < TURNS; turn++)
+            if (first_row + turn * ROWS_AT_ONCE < rows && quad * 4 < columns)
+                values[turn] = load_floats<4>(from + turn * ROWS_AT_ONCE * row_step);
+    } else {
+#pragma unroll
+        for (int i = 0; i < TURNS * 4; i++)
+            if (first_row + i / 4 * ROWS_AT_ONCE < rows && quad * 4 + i % 4 < columns)
+                values[i / 4].at[i % 4] = load(from + i / 4 * ROWS_AT_ONCE * row_step + i % 4 * column_step);
+    }
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++)
+        tile[first_row + turn * ROWS_AT_ONCE][quad] = values[turn];
+}
+
+/* One thread's part. */
+template <int WIDTH> struct Queries {
+    static constexpr int VALUE_QUADS = WIDTH / 4 / TEAM;
+
+    float scores[OWN][OWN];
+    float maxima[OWN] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
+    float totals[OWN] = {}; /* of this thread's keys alone */
+    Floats<4> sums[OWN][VALUE_QUADS] = {};
+
+    /* Within the block's. */
+    static __device__ __forceinline__ int query(int i)
+    {
+        return (int)threadIdx.x / WARP * WARP_QUERIES + (int)threadIdx.x % WARP / TEAM + i * (WARP / TEAM);
+    }
+
+    /* Within the round's keys, or the quads of a value. */
+    static __device__ __forceinline__ int share(int i)
+    {
+        return (int)threadIdx.x % TEAM + i * TEAM;
+    }
+
+    __device__ __forceinline__ void add_scores(const Tiles<WIDTH> &tiles)
+    {
+#pragma unroll 4
+        for (int quad = 0; quad < WIDTH / 4; quad++) {
+            Floats<4> q[OWN], k[OWN];
+#pragma unroll
+            for (int i = 0; i < OWN; i++) {
+                q[i] = tiles.q[query(i)][quad];
+                k[i] = tiles.k[share(i)][quad];
+            }
+#pragma unroll
+            for (int n = 0; n < 4 * OWN * OWN; n++)
+                scores[n / OWN % OWN][n % OWN] +=
+                    q[n / OWN % OWN].at[n / (OWN * OWN)] * k[n % OWN].at[n / (OWN * OWN)];
+        }
+    }
+
+    /* `mask` is NULL or at the block's first query and the round's first key; the counts are from there. */
+    __device__ __forceinline__ void scale_and_mask(float scale, const View &view, const float *mask,
+                                                   int64_t queries, int64_t keys)
+    {
+#pragma unroll
+        for (int n = 0; n < OWN * OWN; n++) {
+            int row = query(n / OWN), key = share(n % OWN);
+            float &score = scores[n / OWN][n % OWN];
+            score = key < keys ? score * scale : -INFINITY;
+            if (mask && key < keys && row < queries)
+                score += load(mask + row * view.row_step + key * view.column_step);
+        }
+    }
+
+    /* A NaN is missed by the maximum, but it reaches the total. */
+    __device__ __forceinline__ void weigh(Tiles<WIDTH> &tiles)
+    {
+#pragma unroll
+        for (int i = 0; i < OWN; i++) {
+            float maximum = fmaxf(fmaxf(scores[i][0], scores[i][1]), fmaxf(scores[i][2], scores[i][3]));
+            maximum =
+                across_lanes<TEAM>(fmaxf(maximum, maxima[i]), [](float a, float b) { return fmaxf(a, b); });
+            float shift = maximum == -INFINITY ? 0 : maximum; /* while every key is masked */
+            float rescale = expf(maxima[i] - shift);
+            maxima[i] = maximum;
+            totals[i] *= rescale;
+#pragma unroll
+            for (int n = 0; n < 4 * VALUE_QUADS; n++)
+                sums[i][n / 4].at[n % 4] *= rescale;
+#pragma unroll
+            for (int j = 0; j < OWN; j++) {
+                float weight = expf(scores[i][j] - shift);
+                totals[i] += weight;
+                tiles.weights[query(i)][share(j) / 4].at[share(j) % 4] = weight;
+            }
+        }
+        __syncwarp();
+    }
+
+    __device__ __forceinline__ void add_values(const Tiles<WIDTH> &tiles, int64_t keys)
+    {
+        int quads = keys < KEYS ? ((int)keys + 3) / 4 : KEYS / 4;
+#pragma unroll 2
+        for (int quad = 0; quad < quads; quad++) {
+            Floats<4> weights[OWN];
+#pragma unroll
+            for (int i = 0; i < OWN; i++)
+                weights[i] = tiles.weights[query(i)][quad];
+#pragma unroll
+            for (int n = 0; n < 4 * VALUE_QUADS; n++) {
+                int key = n / VALUE_QUADS, part = n % VALUE_QUADS;
+                Floats<4> v = tiles.v[quad * 4 + key][share(part)];
+#pragma unroll
+                for (int m = 0; m < 4 * OWN; m++)
+                    sums[m / 4][part].at[m % 4] += weights[m / 4].at[key] * v.at[m % 4];
+            }
+        }
+    }
+
+    /* `corner` is the block's first output; the counts are from there. */
+    __device__ __forceinline__ void finish(const View &view, float *corner, int64_t queries, int64_t columns,
+                                           bool zeroes_nan_rows)
+    {
+#pragma unroll
+        for (int i = 0; i < OWN; i++) {
+            float total = sum_of_lanes<TEAM>(totals[i]), factor = 1 / total;
+            bool is_zero = zeroes_nan_rows && !(total > 0);
+#pragma unroll
+            for (int part = 0; part < VALUE_QUADS; part++) {
+                int column = share(part) * 4;
+                if (query(i) >= queries || column >= columns)
+                    continue;
+                Floats<4> results = sums[i][part];
+                float *to = corner + query(i) * view.row_step + column * view.column_step;
+                for (float &result : results.at)
+                    result = is_zero ? 0 : result * factor;
+                if (view.has_quads)
+                    store_floats(to, results);
+                for (int j = 0; j < 4; j++)
+                    if (!view.has_quads && column + j < columns)
+                        store(to + j * view.column_step, results.at[j]);
+            }
+        }
+    }
+};
+
+template <int WIDTH>
+__global__ void __launch_bounds__(BLOCK_THREADS, 4)
+    attend(const __grid_constant__ Tasks<Task> tasks, const float scale, const bool zeroes_nan_rows)
+{
+    Tiles<WIDTH> &tiles = shared<Tiles<WIDTH>>();
+    int64_t example;
+    const Task &task = tasks.find(example);
+    const int64_t first_query = task.query_blocks.split(example) * QUERIES;
+    const int64_t first_value = task.value_blocks.split(example) * WIDTH, head = task.heads.split(example);
+    const int64_t queries = task.queries - first_query;
+    const float *q = task.q.matrix(example, head) + first_query * task.q.row_step,
+                *k = task.k.matrix(example, head);
+    const float *v = task.v.matrix(example, head) + first_value * task.v.column_step;
+    const float *mask =
+        task.mask.data ? task.mask.matrix(example, head) + first_query * task.mask.row_step : nullptr;
+    const bool has_queries =
+        threadIdx.x / WARP * WARP_QUERIES < queries; /* a warp without any only fetches */
+
+    Queries<WIDTH> own;
+    for (int64_t key = 0; key < task.keys; key += KEYS) {
+        const int64_t keys = task.keys - key;
+        for (int n = 0; n < OWN * OWN; n++)
+            own.scores[n / OWN][n % OWN] = 0;
+        for (int64_t at = 0; at == 0 || at < task.depth; at += WIDTH) {
+            __syncthreads();
+            if (key == 0 || task.depth > WIDTH)
+                fetch(tiles.q, task.q, q + at * task.q.column_step, queries, task.depth - at);
+            fetch(tiles.k, task.k, k + key * task.k.row_step + at * task.k.column_step, keys,
+                  task.depth - at);
+            if (at == 0)
+                fetch(tiles.v, task.v, v + key * task.v.row_step, keys, task.value_depth - first_value);
+            __syncthreads();
+            if (has_queries)
+                own.add_scores(tiles);
+        }
+        if (!has_queries)
+            continue;
+        own.scale_and_mask(scale, task.mask, mask ? mask + key * task.mask.column_step : nullptr, queries,
+                           keys);
+        own.weigh(tiles);
+        own.add_values(tiles, keys);
+    }
+    float *out =
+        task.out.matrix(example, head) + first_query * task.out.row_step + first_value * task.out.column_step;
+    if (has_queries)
+        own.finish(task.out, out, queries, task.value_depth - first_value, zeroes_nan_rows || task.keys == 0);
+}
+
+template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_error *err)
+{
+    TaskList<Task> list;
+    for (const nd_job *job : jobs) {
+        const int64_t *out = job->operands[0].shape.dims, *k = job->operands[2].shape.dims;
+        auto view = [&](int i) { return View(job->operands[i], out[1]); };
+        Task task = {view(0),
+                     view(1),
+                     view(2),
+                     view(3),
+                     view(4),
+                     out[2],
+                     k[2],
+                     k[3],
+                     out[3],
+                     Divisor(bd_ceil_div(out[2], QUERIES)),
+                     Divisor(bd_ceil_div(out[3], WIDTH)),
+                     Divisor(out[1])};
+        list.add(task, out[0] * out[1] * task.query_blocks.value * task.value_blocks.value);
+    }
+    return list.template launch<Tiles<WIDTH>, BLOCK_THREADS>(stream, "attention", attend<WIDTH>, err,
+                                                             (float)jobs.first().alpha,
+                                                             jobs.first().op == ND_ATTENTION_ZERO_NAN_ROWS);
+}
+} // namespace
+
+bd_status run_attention(Stream &stream, Jobs jobs, bd_error *err)
+{
+    for (const nd_job *job : jobs)
+        if (job->operands[1].shape.dims[3] > 32 || job->operands[3].shape.dims[3] > 32)
+            return run_with_width<64>(stream, jobs, err);
+    return run_with_width<32>(stream, jobs, err);
+}
+} // namespace gpu

@@ -1,0 +1,28 @@
+/* src/gpu/blas.h: products of row-major matrices by cuBLAS. */
+#pragma once
+
+#include "gpu/stream.h"
+
+namespace gpu
+{
+/* Steps count elements. */
+struct Matrix {
+    void *data;
+    int64_t pitch;      /* from a row to the next, or if it is transposed from a column to the next */
+    int64_t batch_step; /* not negative */
+    bool is_transposed;
+};
+
+/* `count` times: out [rows, columns] = alpha a [rows, depth] b [depth, columns] + beta out. No size is 0, and
+ * out is not transposed. */
+struct Gemm {
+    int64_t rows, columns, depth;
+    Matrix a, b, out;
+    int64_t count = 1;
+    double alpha = 1, beta = 0;
+    nd_dtype dtype = ND_F32;
+    bool forbids_tf32 = false;
+};
+
+BD_MUST_USE bd_status multiply(Stream &stream, const Gemm &gemm, bd_error *err);
+} // namespace gpu
