@@ -6,8 +6,12 @@ gpu_kernel_names = [
 gpu_source_dir = meson.current_source_dir()
 
 # Meson's own CUDA support would hand nvcc the sanitizers' flags, and wants a full toolkit.
-nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', version: '>=12.0', required: get_option('cuda'))
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 if not nvcc.found()
+  subdir_done()
+endif
+cuda_major = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split('.')[0]
+if not get_option('cuda').require(cuda_major.to_int() >= 12, error_message: 'nvcc must be 12 or later').allowed()
   subdir_done()
 endif
 
@@ -28,7 +32,6 @@ foreach source : gpu_sources
 endforeach
 
 # NVIDIA's Python packages have cuBLAS under its versioned name alone.
-cuda_major = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split('.')[0]
 gpu_module = custom_target(
   input: gpu_objects,
   output: 'libbatchd-cuda.so',
