@@ -15,7 +15,8 @@ enum {
 
 static const char help[] =
     "Usage: batchd inspect [--request] MODEL\n\n"
-    "Shows a model's inputs and outputs, the steps that run it, and a request to try.\n"
+    "Shows a model's inputs and outputs, the steps that run it, whether a GPU can\n"
+    "run them, and a request to try.\n"
     "In a batch, each step runs in one of these ways:\n"
     "  stacked     one call for all requests that agree on the trailing axes\n"
     "  per member  one call for each request\n"
@@ -97,6 +98,12 @@ static bd_status print_plan(bd_model *model, const bd_infer *sample, bd_error *e
         return bd_no_memory(err);
     BD_TRY(bd_model_describe(model, sample->inputs, steps, err));
     print_steps(steps, count);
+
+    bd_error obstacle;
+    bool is_supported = bd_model_check_device(model, &obstacle) == BD_OK;
+    printf("\nGPU: %s", is_supported ? "supported" : "not supported: ");
+    print_text(is_supported ? "" : obstacle.message, 0);
+    putchar('\n');
     return BD_OK;
 }
 

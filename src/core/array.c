@@ -25,8 +25,7 @@ static bd_status allocate(nd_dtype dtype, const nd_shape *shape, nd_order order,
                           bd_error *err)
 {
     nd_buffer *buffer;
-    BD_TRY(nd_device_is_active() && dtype != ND_STRING ? nd_device_buffer_new(bytes, &buffer, err)
-                                                       : nd_buffer_new(bytes, &buffer, err));
+    BD_TRY(dtype == ND_STRING ? nd_buffer_new(bytes, &buffer, err) : nd_buffer_place(bytes, &buffer, err));
     *out = nd_borrow_in(order, nd_buffer_data(buffer), dtype, shape);
     out->buffer = buffer;
     return BD_OK;

@@ -5,8 +5,8 @@
  * an output on the host is waited for, so nd_copy is also how arrays come and go. Only a thread that has
  * entered an array's device may pass it to an op.
  *
- * The device has the ops of core/ops, but for strings and products of integers; the three nd_take ops; and
- * core/nn, but for quantised products. */
+ * The device has the ops of core/ops, but for strings and products of integers; the three nd_take ops and
+ * nd_remap; core/layers; and core/nn, but for quantised products. */
 #pragma once
 
 #include "core/allocator.h"
@@ -84,6 +84,12 @@ static inline bool nd_is_on_device(const void *data)
 
 /* As nd_buffer_new. */
 BD_MUST_USE bd_status nd_device_buffer_new(size_t bytes, nd_buffer **out, bd_error *err);
+
+/* From any thread: on the device if it is active, and otherwise on the host. */
+BD_MUST_USE static inline bd_status nd_buffer_place(size_t bytes, nd_buffer **out, bd_error *err)
+{
+    return nd_device_is_active() ? nd_device_buffer_new(bytes, out, err) : nd_buffer_new(bytes, out, err);
+}
 
 /* Each queues one copy, through pinned memory. An upload has read `host` when it returns. A download writes
  * it by the end of the next wait, and never later. */

@@ -6,7 +6,7 @@
 #include "core/allocator.h"
 #include "core/profiler.h"
 #include "model/exec/batch.h"
-#include "model/exec/run.h"
+#include "model/exec/placement.h"
 #include "model/onnx/onnx.h"
 #include "model/passes/passes.h"
 
@@ -22,12 +22,24 @@ struct bd_model {
 
 static bd_status build(bd_model *model, const char *path, bd_error *err)
 {
+    ND_ON_HOST;
     BD_TRY(bd_onnx_read(path, &model->graph, &model->signature, err));
     BD_TRY(bd_graph_optimize(model->graph, err));
     return bd_plan_new(model->graph, model->name, &model->plan, err);
 }
 
-bd_status bd_model_load(const char *path, const bd_model_options *options, bd_model **out, bd_error *err)
+static bd_status build_on(nd_device *device, bd_model *model, const char *path, bd_error *err)
+{
+    BD_TRY(nd_device_enter(device, err));
+    bd_status status = build(model, path, err);
+    if (status == BD_OK)
+        status = bd_plan_offload(model->plan, device, err);
+    BD_TRY(nd_device_leave(err));
+    return status;
+}
+
+static bd_status load(const char *path, const bd_model_options *options, nd_device *device, bd_model **out,
+                      bd_error *err)
 {
     BD_AUTO(bd_model) model = calloc(1, sizeof *model);
     if (model)
@@ -40,7 +52,8 @@ bd_status bd_model_load(const char *path, const bd_model_options *options, bd_mo
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
     uint64_t started = nd_invocation_begin();
-    bd_status status = nd_invocation_end(NULL, started, build(model, path, err), NULL);
+    bd_status status = nd_invocation_end(
+        NULL, started, device ? build_on(device, model, path, err) : build(model, path, err), NULL);
     /* The file, its parse tree and the weights before packing are several times what stays. */
     nd_allocator_trim();
     malloc_trim(0);
@@ -48,6 +61,50 @@ bd_status bd_model_load(const char *path, const bd_model_options *options, bd_mo
         return bd_error_prefix(err, "%s", path);
     *out = BD_TAKE(model);
     return BD_OK;
+}
+
+bd_status bd_model_load(const char *path, const bd_model_options *options, bd_model **out, bd_error *err)
+{
+    return load(path, options, NULL, out, err);
+}
+
+bd_status bd_model_check_device(const bd_model *model, bd_error *err)
+{
+    return bd_plan_check_device(model->plan, err);
+}
+
+static bool have_same_types(bd_value *const *a, size_t a_count, bd_value *const *b, size_t b_count)
+{
+    bool holds = a_count == b_count;
+    for (size_t i = 0; holds && i < a_count; i++)
+        holds = a[i]->dtype == b[i]->dtype;
+    return holds;
+}
+
+bd_status bd_model_copy_to(const bd_model *model, const char *path, nd_device *device, bd_model **out,
+                           bd_error *err)
+{
+    BD_AUTO(bd_model) copy = NULL;
+    bd_model_options options = {model->name, model->allowance.bytes, model->allowance.steps};
+    BD_TRY(load(path, &options, device, &copy, err));
+    const bd_graph *a = model->graph, *b = copy->graph;
+    if (!have_same_types(a->inputs, a->input_count, b->inputs, b->input_count) ||
+        !have_same_types(a->outputs, a->output_count, b->outputs, b->output_count))
+        return bd_fail(err, BD_UNAVAILABLE, "%s changed while it was read", path);
+    *out = BD_TAKE(copy);
+    return BD_OK;
+}
+
+void bd_model_trade_places(bd_model *model, bd_model *copy)
+{
+    bd_model was = *model;
+    *model = (bd_model){copy->name, was.allowance, was.signature, copy->graph, copy->plan};
+    *copy = (bd_model){was.name, copy->allowance, copy->signature, was.graph, was.plan};
+}
+
+nd_device *bd_model_device(const bd_model *model)
+{
+    return model->plan->device;
 }
 
 void bd_model_free(bd_model *model)
@@ -78,7 +135,8 @@ bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *co
 void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
                   bd_error *const *errors)
 {
-    bd_plan_run(model->plan, inputs, count, &model->allowance, outputs, errors);
+    (model->plan->device ? bd_plan_run_offloaded : bd_plan_run)(model->plan, inputs, count, &model->allowance,
+                                                                outputs, errors);
 }
 
 size_t bd_model_step_count(const bd_model *model)

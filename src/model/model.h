@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/util.h"
-#include "core/stack.h"
+#include "core/device.h"
 #include "model/signature.h"
 
 typedef struct bd_model bd_model;
@@ -21,6 +21,19 @@ BD_MUST_USE bd_status bd_model_load(const char *path, const bd_model_options *op
 /* Accepts NULL. */
 void bd_model_free(bd_model *model);
 BD_DEFINE_AUTO(bd_model)
+
+/* BD_UNSUPPORTED, naming the first step that is in the way, unless a GPU can run the model. */
+BD_MUST_USE bd_status bd_model_check_device(const bd_model *model, bd_error *err);
+
+/* Reads the model's file again, into a copy that runs on `device`. */
+BD_MUST_USE bd_status bd_model_copy_to(const bd_model *model, const char *path, nd_device *device,
+                                       bd_model **out, bd_error *err);
+
+/* Each then runs where the other did, and keeps its signature. Neither may be in use. */
+void bd_model_trade_places(bd_model *model, bd_model *copy);
+
+/* NULL for the CPU. */
+nd_device *bd_model_device(const bd_model *model);
 
 const bd_signature *bd_model_signature(const bd_model *model);
 

@@ -53,6 +53,15 @@ enum {
     BD_OP_PICKS = 1 << 5,       /* it reads no more of input 0 than it writes, however large that is */
 };
 
+/* Whether `run` reaches elements only through ops that core/device.h lists, and how members then share
+ * launches. */
+typedef enum bd_device_use {
+    BD_HOST_ONLY,
+    BD_DEVICE_LANES,   /* its ops join those of other members, whatever their shapes, with no copy */
+    BD_DEVICE_STACKS,  /* only a stacked call shares them */
+    BD_DEVICE_INDEXES, /* as lanes, and never stacked, so that a bad index is its own member's */
+} bd_device_use;
+
 struct bd_operator {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
@@ -70,7 +79,9 @@ struct bd_operator {
     uint32_t shape_inputs; /* inputs whose elements `infer` and `stacking` read; others may have no data */
     uint32_t in_place;     /* inputs whose memory output 0 may take over, if type and shape are equal.
                               Only for operators whose `run` cannot fail once it has written. */
-    int variant;           /* lets the entries of one family share their functions */
+    bd_device_use device;
+    uint32_t host_inputs; /* beside shape_inputs, those whose elements `run` reads itself */
+    int variant;          /* lets the entries of one family share their functions */
     size_t state_size;
 
     /* Optional, at import. Checks attributes and input types, fills node->state, and sets the outputs'

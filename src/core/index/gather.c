@@ -296,12 +296,53 @@ static void remap_from(const remap_pass *pass, int axis, char *to, const char *f
     }
 }
 
+/* A device cannot ask the mapping, so the host lists the picks along one axis, and which of them are gaps. */
+static bd_status list_picks(const nd_array *x, const nd_mapping *mapping, int axis, const nd_array *out,
+                            nd_array *picks, nd_array *gaps, bd_error *err)
+{
+    ND_ON_HOST;
+    int64_t count = out->shape.dims[axis];
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
+    BD_TRY(
+        nd_empty(ND_BOOL, &(nd_shape){x->shape.rank - axis, {count, 1, 1, 1, 1, 1, 1, 1}}, ND_C, gaps, err));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t pick = mapped_pick(x, mapping, axis, i);
+        ((int64_t *)picks->data)[i] = BD_MAX(pick, 0);
+        ((bool *)gaps->data)[i] = pick == NO_PICK;
+    }
+    return BD_OK;
+}
+
+/* Takes along each of `axes` in turn. */
+static bd_status remap_on_device(const nd_array *x, const nd_mapping *mapping, nd_axes axes,
+                                 const nd_array *out, bd_error *err)
+{
+    int axis = __builtin_ctz(axes);
+    nd_axes rest = axes & (axes - 1);
+    nd_shape shape = x->shape;
+    shape.dims[axis] = out->shape.dims[axis];
+    ND_AUTO picks = {0};
+    ND_AUTO gaps = {0};
+    ND_AUTO between = {0};
+    BD_TRY(list_picks(x, mapping, axis, out, &picks, &gaps, err));
+    if (rest)
+        BD_TRY(nd_empty(x->dtype, &shape, ND_C, &between, err));
+    const nd_array *to = rest ? &between : out;
+    BD_TRY(take(x, axis, &picks, to, err));
+    nd_array fill = nd_borrow(mapping->fill ? (void *)mapping->fill : &(uint64_t){0}, x->dtype, ND_SCALAR);
+    if (memchr(gaps.data, true, (size_t)nd_count(&gaps)))
+        BD_TRY(nd_where(&gaps, &fill, to, to, err));
+    return rest ? remap_on_device(to, mapping, rest, out, err) : BD_OK;
+}
+
 static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, bd_error *err)
 {
     if (nd_count(x) == 0 || nd_count(out) == 0)
         return fill_with(mapping->fill, out, err);
     if (!mapping->axes)
         return nd_copy(x, out, err);
+    if (nd_device_is_active())
+        return remap_on_device(x, mapping, mapping->axes, out, err);
     if (has_gaps(x, mapping, out))
         BD_TRY(fill_with(mapping->fill, out, err));
     remap_pass pass = {x, out, mapping, .last = 31 - __builtin_clz(mapping->axes)};

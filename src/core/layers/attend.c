@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "core/device.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -107,12 +108,53 @@ static int64_t bounded(int64_t value)
     return BD_MAX(BD_MIN(value, INT32_MAX), INT32_MIN);
 }
 
-static int64_t entry(const nd_array *list, int64_t index, int64_t otherwise)
+/* first, first + 1 and so on, on the host. */
+static bd_status count_up(int64_t first, int64_t count, nd_array *out, bd_error *err)
 {
-    if (!list)
-        return otherwise;
-    return list->dtype == ND_I32 ? ((const int32_t *)list->data)[index]
-                                 : bounded(((const int64_t *)list->data)[index]);
+    ND_ON_HOST;
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, out, err));
+    for (int64_t i = 0; i < count; i++)
+        ((int64_t *)out->data)[i] = first + i;
+    return BD_OK;
+}
+
+/* A list with an entry for each example, as bounded ND_I64 of shape [examples, 1, 1, 1]. The caller releases
+ * *out, on failure too. */
+static bd_status per_example(const nd_array *list, int64_t examples, nd_array *out, bd_error *err)
+{
+    nd_array entries = nd_as(list, ND_SHAPE(examples, 1, 1, 1));
+    nd_array low = nd_borrow(&(int64_t){INT32_MIN}, ND_I64, ND_SCALAR);
+    nd_array high = nd_borrow(&(int64_t){INT32_MAX}, ND_I64, ND_SCALAR);
+    BD_TRY(nd_converted(&entries, ND_I64, out, err));
+    return nd_clip(out, &low, &high, out, err);
+}
+
+/* Keeps allowed only the keys whose number compares by `op` with limit + shift. */
+static bd_status allow_only(const nd_array *allowed, nd_binary_op op, const nd_array *limit, int64_t shift,
+                            bd_error *err)
+{
+    int64_t keys = allowed->shape.dims[3];
+    ND_AUTO numbers = {0};
+    ND_AUTO passes = {0};
+    BD_TRY(count_up(-shift, keys, &numbers, err));
+    BD_TRY(nd_empty(ND_BOOL, &allowed->shape, ND_C, &passes, err));
+    BD_TRY(nd_binary(op, &numbers, limit, &passes, err));
+    return nd_binary(ND_AND, allowed, &passes, allowed, err);
+}
+
+static bd_status allow_window(const nd_array *allowed, const nd_key_limits *limits, const nd_array *ends,
+                              bd_error *err)
+{
+    const int64_t *dims = allowed->shape.dims;
+    ND_AUTO queries = {0};
+    ND_AUTO own = {0};
+    BD_TRY(count_up(limits->offset, dims[2], &queries, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(dims[0], 1, dims[2], 1), ND_C, &own, err));
+    nd_array column = nd_as(&queries, ND_SHAPE(dims[2], 1));
+    BD_TRY(limits->ends ? nd_binary(ND_ADD, &column, ends, &own, err) : nd_copy(&column, &own, err));
+    if (limits->left >= 0)
+        BD_TRY(allow_only(allowed, ND_GREATER_EQUAL, &own, -bounded(limits->left), err));
+    return limits->right >= 0 ? allow_only(allowed, ND_LESS_EQUAL, &own, bounded(limits->right), err) : BD_OK;
 }
 
 bd_status nd_mask_limit(nd_array *mask, const nd_key_limits *limits, const nd_attention_member *member,
@@ -123,22 +165,22 @@ bd_status nd_mask_limit(nd_array *mask, const nd_key_limits *limits, const nd_at
     if ((!has_window && !limits->ends) || nd_shape_count(&scores) == 0)
         return BD_OK;
     int64_t examples = limits->ends ? scores.dims[0] : 1;
-    int64_t queries = has_window ? scores.dims[2] : 1;
-    int64_t keys = scores.dims[3];
     ND_AUTO allowed = {0};
-    BD_TRY(new_scores(ND_BOOL, ND_SHAPE(examples, 1, queries, keys), &allowed, err));
-    bool *row = allowed.data;
-    for (int64_t i = 0; i < examples * queries; i++, row += keys) {
-        int64_t own = i % queries + limits->offset + entry(limits->ends, i / queries, 0);
-        int64_t first = entry(limits->starts, i / queries, 0);
-        int64_t end = entry(limits->ends, i / queries, keys);
-        if (limits->left >= 0)
-            first = BD_MAX(first, own - bounded(limits->left));
-        if (limits->right >= 0)
-            end = BD_MIN(end, own + bounded(limits->right) + 1);
-        for (int64_t key = 0; key < keys; key++)
-            row[key] = key >= first && key < end;
+    ND_AUTO starts = {0};
+    ND_AUTO ends = {0};
+    BD_TRY(new_scores(ND_BOOL, ND_SHAPE(examples, 1, has_window ? scores.dims[2] : 1, scores.dims[3]),
+                      &allowed, err));
+    BD_TRY(nd_fill(&allowed, true, err));
+    if (limits->starts) {
+        BD_TRY(per_example(limits->starts, examples, &starts, err));
+        BD_TRY(allow_only(&allowed, ND_GREATER_EQUAL, &starts, 0, err));
     }
+    if (limits->ends) {
+        BD_TRY(per_example(limits->ends, examples, &ends, err));
+        BD_TRY(allow_only(&allowed, ND_LESS, &ends, 0, err));
+    }
+    if (has_window)
+        BD_TRY(allow_window(&allowed, limits, &ends, err));
     return nd_mask_restrict(mask, &allowed, limits->penalty, member->q.dtype, err);
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "core/device.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/profiler.h"
@@ -29,6 +30,7 @@ static bd_status sum_windows(const nd_array *x, const nd_sliding *sliding, const
 /* An array shaped as x in which each element is its own index. */
 static bd_status number_elements(const nd_array *x, nd_order order, nd_array *out, bd_error *err)
 {
+    ND_ON_HOST;
     BD_TRY(nd_empty(ND_I64, &x->shape, ND_C, out, err));
     int64_t *numbers = out->data;
     for (int64_t i = 0, count = nd_count(x); i < count; i++)

@@ -25,14 +25,14 @@ bd_status bd_arena_take(bd_arena *arena, size_t bytes, nd_buffer **out, bd_error
         }
     }
     if (best == arena->count)
-        return nd_buffer_new(bytes, out, err);
+        return nd_buffer_place(bytes, out, err);
     *out = remove_spare(arena, best);
     return BD_OK;
 }
 
 void bd_arena_give(bd_arena *arena, nd_buffer *buffer)
 {
-    if (!buffer || !nd_buffer_is_unique(buffer)) {
+    if (!buffer || arena->keeps_nothing || !nd_buffer_is_unique(buffer)) {
         nd_buffer_release(buffer);
         return;
     }

@@ -2,7 +2,7 @@
  * that fits, while it is still in the processor's cache. */
 #pragma once
 
-#include "core/buffer.h"
+#include "core/device.h"
 
 enum {
     BD_ARENA_SPARES = 8
@@ -12,6 +12,7 @@ enum {
 typedef struct bd_arena {
     nd_buffer *spares[BD_ARENA_SPARES]; /* oldest first */
     size_t count;
+    bool keeps_nothing; /* on a device, whose allocator knows when a block is safe to use again */
 } bd_arena;
 
 BD_MUST_USE bd_status bd_arena_take(bd_arena *arena, size_t bytes, nd_buffer **out, bd_error *err);

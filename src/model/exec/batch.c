@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "model/exec/run.h"
-
 enum {
     WORK_PER_STEP = 20000, /* a large step counts as many, so that the limit on steps bounds the time */
 };
@@ -65,9 +63,19 @@ static inline __attribute__((always_inline)) void unify_sized(const nd_member *m
     }
 }
 
-/* Which of two NaNs an instruction passes on depends on the loop that it is in, and so on the batch. */
-static void unify_nans(const nd_stack *stack)
+/* Or else it is an input or a constant under another shape, which is not ours to change. */
+static bool is_computed(const bd_value *value)
 {
+    while (value->producer && (value->producer->op->flags & BD_OP_RESHAPES))
+        value = value->producer->inputs[0];
+    return value->producer;
+}
+
+/* Which of two NaNs an instruction passes on depends on the loop that it is in, and so on the batch. */
+void bd_unify_nans(const bd_value *value, const nd_stack *stack)
+{
+    if (!is_computed(value))
+        return;
     for (const nd_member *member = stack->members; member < stack->members + stack->count; member++) {
         if (stack->dtype == ND_F32)
             unify_sized(member, 4, 0x7f800000);
@@ -78,16 +86,8 @@ static void unify_nans(const nd_stack *stack)
     }
 }
 
-/* Or else it is an input or a constant under another shape, which is not ours to change. */
-static bool is_computed(const bd_value *value)
-{
-    while (value->producer && (value->producer->op->flags & BD_OP_RESHAPES))
-        value = value->producer->inputs[0];
-    return value->producer;
-}
-
-static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
-                            nd_stack *outputs, bd_error *const *errors, bd_error *err)
+void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
+                   bd_error *const *errors)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->input_count; i++)
@@ -98,15 +98,17 @@ static bd_status run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowa
                 nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
         bd_run_admit(run, m, run->operands, allowance, errors[m]);
     }
-
     bd_run_steps(run);
+}
 
+static bd_status collect_outputs(const bd_run *run, nd_stack *outputs, bd_error *err)
+{
+    const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->output_count; i++) {
         const bd_value *value = graph->outputs[i];
         BD_TRY(lies_in_slot(run, value) ? share_output(run, value, &outputs[i], err)
                                         : copy_output(run, value, &outputs[i], err));
-        if (is_computed(value))
-            unify_nans(&outputs[i]);
+        bd_unify_nans(value, &outputs[i]);
     }
     return BD_OK;
 }
@@ -123,7 +125,8 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_a
     bd_error err;
     bd_status status = bd_run_init(&run, plan, count, &err);
     if (status == BD_OK) {
-        status = run_stacks(&run, inputs, allowance, outputs, errors, &err);
+        bd_run_stacks(&run, inputs, allowance, errors);
+        status = collect_outputs(&run, outputs, &err);
         bd_run_release(&run);
     }
     for (size_t m = 0; m < count && status != BD_OK; m++)

@@ -2,6 +2,7 @@
  * a call, lays their outputs out group by group, and makes the calls. */
 #include <string.h>
 
+#include "core/ops/copy.h"
 #include "core/profiler.h"
 #include "model/exec/run.h"
 
@@ -35,7 +36,8 @@ static bool same_elements(const nd_array *a, const nd_array *b)
     size_t bytes = nd_array_bytes(a);
     return nd_shape_equal(&a->shape, &b->shape) &&
            (bytes == 0 || a->data == b->data ||
-            (bytes <= MAX_COMPARED_BYTES && memcmp(a->data, b->data, bytes) == 0));
+            (bytes <= MAX_COMPARED_BYTES && !nd_is_on_device(a->data) && !nd_is_on_device(b->data) &&
+             memcmp(a->data, b->data, bytes) == 0));
 }
 
 static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, size_t b)
@@ -127,7 +129,7 @@ static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count,
             bytes += bd_cell_bytes(bd_run_cell(run, m, value), value->dtype);
     /* A result outlives the run, and should not keep a larger buffer from the next one. */
     if (run->plan->slots[bd_slot_of(run->plan, value)].is_output)
-        return nd_buffer_new(bytes, room, err);
+        return nd_buffer_place(bytes, room, err);
     return bd_arena_take(&run->arena, bytes, room, err);
 }
 
@@ -166,6 +168,29 @@ static bool is_contiguous(const bd_run *run, const bd_group *group, const bd_val
     return true;
 }
 
+bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, void *to, bd_error *err)
+{
+    nd_array part = bd_run_operand(run, member, value), copy = nd_borrow(to, part.dtype, &part.shape);
+    /* It is no op of the model's, to count or to panic over. */
+    uint64_t started = nd_invocation_begin();
+    return nd_invocation_end(NULL, started, nd_copy(&part, &copy, err), NULL);
+}
+
+static bd_status join_on_device(const bd_run *run, const bd_group *group, const bd_value *value, char *place,
+                                bd_error *err)
+{
+    bd_status status = BD_OK;
+    nd_lanes lanes = nd_lanes_open();
+    FOR_MEMBERS (m, run, group) {
+        nd_array part = bd_run_operand(run, m, value);
+        nd_lanes_next(&lanes);
+        status = status == BD_OK ? bd_run_copy(run, m, value, place, err) : status;
+        place += nd_array_bytes(&part);
+    }
+    nd_lanes_close(&lanes);
+    return status;
+}
+
 /* Makes *stacked, which has the group's shape and the first member's data, cover the whole group.
  * It gets a buffer of its own only if the members had to be copied together. */
 static bd_status join_members(bd_run *run, const bd_group *group, const bd_value *value, nd_array *stacked,
@@ -175,6 +200,8 @@ static bd_status join_members(bd_run *run, const bd_group *group, const bd_value
         return BD_OK;
     BD_TRY(bd_arena_take(&run->arena, nd_array_bytes(stacked), &stacked->buffer, err));
     char *place = stacked->data = nd_buffer_data(stacked->buffer);
+    if (nd_device_is_active())
+        return join_on_device(run, group, value, place, err);
     FOR_MEMBERS (m, run, group) {
         nd_array part = bd_run_operand(run, m, value);
         place = mempcpy(place, part.data, nd_array_bytes(&part));
@@ -287,12 +314,57 @@ static uint64_t call_without_stack(bd_run *run, const bd_step *step)
     return calls;
 }
 
+/* Whether a group's rows lie as one call takes them. */
+static bool needs_no_join(const bd_run *run, const bd_node *node, const bd_group *group)
+{
+    for (size_t i = 0; i < node->input_count; i++)
+        if (has_rows(node, &run->members[group->first].resolved->stacking, i) &&
+            !is_contiguous(run, group, node->inputs[i]))
+            return false;
+    return true;
+}
+
+/* Each group is a lane, so the step's launches do not grow with the number of groups. */
+static uint64_t call_on_device(bd_run *run, const bd_step *step, bool may_stack)
+{
+    const bd_node *node = step->node;
+    bd_device_use use = node->op->device;
+    size_t group_count = form_groups(run, node, may_stack && use != BD_DEVICE_INDEXES);
+    if (use == BD_DEVICE_LANES && group_count > 0 &&
+        (group_count > 1 || !needs_no_join(run, node, run->groups)))
+        group_count = form_groups(run, node, false);
+
+    bd_error err;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i] || place_output(run, step, group_count, i, &err) == BD_OK)
+            continue;
+        for (size_t m = 0; m < run->count; m++)
+            if (run->members[m].resolved)
+                *run->members[m].error = err;
+        return 0;
+    }
+
+    uint64_t calls = 0;
+    nd_lanes lanes = nd_lanes_open();
+    for (const bd_group *group = run->groups; group < run->groups + group_count; group++) {
+        nd_lanes_next(&lanes);
+        if (use == BD_DEVICE_INDEXES && run->faults)
+            nd_device_report_faults(&run->faults[group->first], (int32_t)(step - run->plan->steps) + 1);
+        calls += call_group(run, step, group);
+    }
+    nd_device_report_faults(NULL, 0);
+    nd_lanes_close(&lanes);
+    return calls;
+}
+
 uint64_t bd_run_calls(bd_run *run, const bd_step *step)
 {
     const bd_node *node = step->node;
     const bd_operator *op = node->op;
     /* In a panic mode a fused step checks its own stages, and so must know whose values they are. */
     bool may_stack = !(nd_profiler_panics() && op->domain && strcmp(op->domain, BD_INTERNAL_DOMAIN) == 0);
+    if (nd_device_is_active())
+        return call_on_device(run, step, may_stack);
     size_t group_count = form_groups(run, node, may_stack);
 
     bd_error ignored;

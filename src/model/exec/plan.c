@@ -177,6 +177,7 @@ void bd_plan_free(bd_plan *plan)
     if (!plan)
         return;
     bd_shape_cache_free(plan->cache);
+    nd_mirrors_release(&plan->mirrors);
     for (size_t s = 0; s < plan->step_count; s++) {
         const bd_node *node = plan->steps[s].node;
         for (size_t i = 0; i < node->attribute_count; i++)

@@ -13,7 +13,7 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
     size_t bytes =
         cleared + count * (sizeof(bd_run_member) + sizeof(bd_group)) + operand_count * sizeof(nd_array);
 
-    *run = (bd_run){.plan = plan, .count = count};
+    *run = (bd_run){.plan = plan, .count = count, .arena.keeps_nothing = nd_device_is_active()};
     BD_TRY(nd_buffer_new(bytes, &run->tables, err));
     run->cells = memset(nd_buffer_data(run->tables), 0, cleared);
     run->buffers = (nd_buffer **)(run->cells + plan->slot_count * count);
@@ -298,15 +298,25 @@ static void run_profiled_step(bd_run *run, size_t index)
     nd_site_leave(&site, totals.flops, totals.members, totals.calls);
 }
 
+static void take_step(bd_run *run, size_t index)
+{
+    if (nd_profiler_is_on() && !(run->plan->steps[index].node->op->flags & BD_OP_RESHAPES))
+        run_profiled_step(run, index);
+    else
+        run_step(run, index);
+}
+
 void bd_run_steps(bd_run *run)
 {
     const bd_plan *plan = run->plan;
     for (size_t s = 0; s < plan->step_count; s++) {
         const bd_step *step = &plan->steps[s];
-        if (nd_profiler_is_on() && !(step->node->op->flags & BD_OP_RESHAPES))
-            run_profiled_step(run, s);
-        else
-            run_step(run, s);
+        if (nd_device_is_active() && step->place == BD_ON_HOST) {
+            ND_ON_HOST;
+            take_step(run, s);
+        } else {
+            take_step(run, s);
+        }
         for (size_t i = 0; i < bd_operand_count(step->node); i++) {
             const bd_value *value = bd_slotted_operand(step->node, i);
             if (value && plan->slots[bd_slot_of(plan, value)].last_step == s)

@@ -42,6 +42,7 @@ typedef struct bd_run {
     nd_buffer *dynamic_shapes; /* [slot][member], if any shape depends on the data */
     size_t held_bytes;         /* by all members */
     bd_arena arena;
+    nd_fault *faults; /* on the device, one for each member; NULL if there are none */
 } bd_run;
 
 /* On BD_OK the caller admits each member in turn, runs the steps and releases *run. */
@@ -60,6 +61,10 @@ nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value)
 
 /* The first `count` of a member's operands. */
 void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size_t count, nd_array *operands);
+
+/* Copies a member's part of a value, on the device. In calls.c. */
+BD_MUST_USE bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, void *to,
+                                  bd_error *err);
 
 static inline bool bd_run_is_alive(const bd_run *run, size_t member)
 {

@@ -4,6 +4,7 @@ enum {
     /* Larger values are computed by each run: they would crowd the cache, and a first look-up,
      * which may be on the event loop, would take long. */
     MAX_CACHED_BYTES = 64 * 1024,
+    MAX_UPLOADED_BYTES = 4 * 1024, /* past this, a device makes a value sooner than it is sent one */
     MAX_CACHED_WORK = 4 * 1000 * 1000,
     MAX_CACHED_STEPS = 1000,
     BUFFER_OVERHEAD = 128,
@@ -74,8 +75,10 @@ static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd
     }
 
     bool cached = false;
-    bd_allowance allowance = {MAX_CACHED_BYTES, MAX_CACHED_STEPS, MAX_CACHED_WORK};
-    if (known.can_run)
+    bd_step_place place = shapes->plan->steps[index].place;
+    bd_allowance allowance = {place == BD_ON_HOST ? MAX_CACHED_BYTES : MAX_UPLOADED_BYTES, MAX_CACHED_STEPS,
+                              MAX_CACHED_WORK};
+    if (known.can_run && place != BD_ON_DEVICE)
         BD_TRY(bd_node_evaluate(node, in, out, &allowance, &cached, err));
     if (cached) {
         record_outputs(shapes, node, out, true);
@@ -112,6 +115,7 @@ static bd_status add_up_cost(bd_shapes *shapes, bd_error *err)
 
 static bd_status work_out(bd_shapes *shapes, const nd_array *inputs, bd_error *err)
 {
+    ND_ON_HOST;
     const bd_plan *plan = shapes->plan;
     BD_AUTO_FREE nd_array *operands = calloc(plan->max_operands + 1, sizeof *operands);
     if (!operands || !shapes->slots || !shapes->steps)

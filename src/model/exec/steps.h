@@ -1,6 +1,7 @@
 /* src/model/exec/steps.h: what a plan holds. Nothing here changes after load but the cache. */
 #pragma once
 
+#include "core/device.h"
 #include "model/plan.h"
 
 typedef struct bd_shape_cache bd_shape_cache;
@@ -12,11 +13,19 @@ typedef struct bd_slot {
     bool is_output;
 } bd_slot;
 
+typedef enum bd_step_place {
+    BD_ON_HOST,
+    BD_ON_EITHER, /* it follows from shapes: small results are cached on the host, and the device makes others
+                   */
+    BD_ON_DEVICE,
+} bd_step_place;
+
 typedef struct bd_step {
     const bd_node *node;
     char *label;       /* its operator, or those fused into it */
     uint32_t in_place; /* inputs that die here and that output 0 may overwrite */
     bool has_text;     /* an operand holds strings */
+    bd_step_place place;
 } bd_step;
 
 struct bd_plan {
@@ -29,6 +38,10 @@ struct bd_plan {
     size_t max_operands; /* the most inputs and outputs that one step has */
     bool is_random;      /* it holds a BD_OP_RANDOM, at any depth */
     bd_shape_cache *cache;
+
+    nd_device *device; /* NULL on the CPU, and in a subgraph */
+    nd_mirrors mirrors;
+    bool may_fault; /* the device may find a bad index */
 };
 
 static inline size_t bd_slot_of(const bd_plan *plan, const bd_value *value)

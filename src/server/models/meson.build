@@ -2,7 +2,7 @@ server_sources += files(
   'catalog.c',
   'contract.c',
   'files.c',
-  'queueing.c',
+  'placement.c', 'queueing.c', 'trial.c',
   'repository.c',
   'survey.c',
   'update.c',

@@ -1,6 +1,7 @@
 #include "server/models/version.h"
 
 #include "core/allocator.h"
+#include "server/models/placement.h"
 #include "server/text/model.h"
 
 static void run_model(void *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
@@ -54,6 +55,8 @@ bd_status bd_version_load(const bd_survey *survey, const bd_version_file *file,
     version->runner.output_count = contract->signature.output_count;
     if (options->scheduler) {
         BD_TRY(bd_queueing_make(&version->queueing, contract, options->config, warns, err));
+        BD_TRY(bd_version_place(version, survey->folder, file->path, options, err));
+        version->queueing.policy.is_offloaded = bd_model_device(version->model);
         BD_TRY(bd_queue_new(options->scheduler, &version->runner, &version->queueing.policy, &version->queue,
                             err));
         BD_TRY(bd_text_model_load(version, survey, file, options->config, err));

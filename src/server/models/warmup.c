@@ -46,17 +46,24 @@ static bd_status add_input(bd_infer *infer, const char *name, const Inference__W
     return BD_OK;
 }
 
-static bd_status run_sample(const bd_version *version, const Inference__Warmup *sample, const char *folder,
-                            size_t limit, bd_error *err)
+bd_status bd_warm_up_sample(const bd_version *version, size_t index, const char *folder, bd_budget *budget,
+                            bd_infer *infer, bd_error *err)
 {
+    const Inference__Warmup *sample = version->contract.config->model_warmup[index];
     int64_t rows = version->contract.config->max_batch_size > 0 ? BD_MAX(sample->batch_size, 1) : 0;
+    BD_TRY(bd_infer_init(infer, &version->contract.signature, budget, err));
+    for (size_t i = 0; i < sample->n_inputs; i++)
+        if (add_input(infer, sample->inputs[i]->key, sample->inputs[i]->value, folder, rows, err) != BD_OK)
+            return bd_error_prefix(err, "input \"%s\"", sample->inputs[i]->key);
+    return bd_infer_seal(infer, true, err);
+}
+
+static bd_status run_sample(const bd_version *version, size_t index, const char *folder, size_t limit,
+                            bd_error *err)
+{
     bd_budget budget = {.limit = limit};
     BD_AUTO_INFER infer = {0};
-    BD_TRY(bd_infer_init(&infer, &version->contract.signature, &budget, err));
-    for (size_t i = 0; i < sample->n_inputs; i++)
-        if (add_input(&infer, sample->inputs[i]->key, sample->inputs[i]->value, folder, rows, err) != BD_OK)
-            return bd_error_prefix(err, "input \"%s\"", sample->inputs[i]->key);
-    BD_TRY(bd_infer_seal(&infer, true, err));
+    BD_TRY(bd_warm_up_sample(version, index, folder, &budget, &infer, err));
     return bd_version_run(version, &infer, err);
 }
 
@@ -66,7 +73,7 @@ bd_status bd_warm_up(const bd_version *version, const char *folder, size_t limit
     for (size_t i = 0; i < config->n_model_warmup; i++) {
         const Inference__Warmup *sample = config->model_warmup[i];
         for (uint32_t run = 0; run < BD_MAX(sample->count, 1); run++) {
-            if (run_sample(version, sample, folder, limit, err) == BD_OK)
+            if (run_sample(version, i, folder, limit, err) == BD_OK)
                 continue;
             bd_error_prefix(err, "model_warmup \"%s\"", sample->name);
             return bd_tree_blame(&version->contract.tree, sample, err);
@@ -85,7 +92,12 @@ void bd_warm_up_blindly(const bd_version *version)
 
 bd_status bd_version_sample(const bd_version *version, bd_infer *infer, bd_error *err)
 {
-    static const int64_t extents[] = {8, 32, 224, 1};
+    return bd_version_sample_near(version, 8, infer, err);
+}
+
+bd_status bd_version_sample_near(const bd_version *version, int64_t extent, bd_infer *infer, bd_error *err)
+{
+    const int64_t extents[] = {extent, 32, 224, 8, 1};
     for (size_t i = 0; i < BD_COUNT(extents); i++) {
         BD_AUTO_INFER trial = {0};
         BD_TRY(bd_infer_init(&trial, &version->contract.signature, NULL, err));

@@ -12,3 +12,11 @@ void bd_warm_up_blindly(const bd_version *version);
 /* Makes up a request against the contract's signature, with the first of some common extents that the model
  * takes. *infer starts as all zeros, and the caller releases it whatever happens. */
 BD_MUST_USE bd_status bd_version_sample(const bd_version *version, bd_infer *infer, bd_error *err);
+
+/* The same, with free axes of `extent` if the model takes that. */
+BD_MUST_USE bd_status bd_version_sample_near(const bd_version *version, int64_t extent, bd_infer *infer,
+                                             bd_error *err);
+
+/* Makes and seals the config's warm-up sample `index`. The caller releases *infer, on failure too. */
+BD_MUST_USE bd_status bd_warm_up_sample(const bd_version *version, size_t index, const char *folder,
+                                        bd_budget *budget, bd_infer *infer, bd_error *err);

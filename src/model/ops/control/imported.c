@@ -50,6 +50,7 @@ static const bd_operator operators[] = {
         .prepare = convert_prepare,
         .infer = bd_infer_same,
         .stacking = bd_stack_elements,
+        .device = BD_DEVICE_LANES,
         .run = convert_run,
     },
 };

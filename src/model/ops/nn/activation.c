@@ -43,7 +43,8 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define SHARED_FIELDS                                                                                        \
-    .outputs = {1, 1}, .dtypes = ND_FLOATS, .state_size = sizeof(float), .prepare = prepare_activation
+    .outputs = {1, 1}, .dtypes = ND_FLOATS, .state_size = sizeof(float), .device = BD_DEVICE_LANES,          \
+    .prepare = prepare_activation
 #define MICROSOFT_FIELDS                                                                                     \
     SHARED_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .since_opset = 1, .flags = BD_OP_KEEPS_RANK,               \
                    .in_place = BD_INPUT(0), .infer = infer_biased, .stacking = bd_stack_broadcast,           \

@@ -285,6 +285,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_attention,
      .infer = infer_attention,
      .flops = attention_flops,
+     .device = BD_DEVICE_LANES,
      .run = run_attention},
     {.name = "RotaryEmbedding",
      .since_opset = 23,
@@ -297,6 +298,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_rotary,
      .infer = infer_rotary,
      .flops = rotary_flops,
+     .device = BD_DEVICE_INDEXES,
      .run = run_rotary},
 };
 BD_OPERATOR_FAMILY(bd_attention_family, operators);

@@ -211,7 +211,8 @@ static double bert_flops(const bd_node *node BD_UNUSED, const nd_array *in BD_UN
 #define BERT_ATTRIBUTES "mask_filter_value:f num_heads:i! scale:f unidirectional:i"
 #define BERT_FIELDS                                                                                          \
     .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32), .flags = BD_OP_KEEPS_RANK,                                 \
-    .state_size = sizeof(bert_state), .prepare = prepare_bert, .flops = bert_flops
+    .state_size = sizeof(bert_state), .device = BD_DEVICE_LANES, .prepare = prepare_bert,                    \
+    .flops = bert_flops
 #define PACKED_FIELDS                                                                                        \
     BERT_FIELDS, .attributes = BERT_ATTRIBUTES " do_rotary:i qkv_hidden_sizes:I", .variant = MASK,           \
                  .infer = infer_packed, .run = run_packed

@@ -1,6 +1,7 @@
 /* The layer normalisations that onnxruntime's optimiser leaves in an encoder, fused with what they add up. */
 #include "core/index/index.h"
 #include "core/layers/normalize.h"
+#include "core/ops/reduce.h"
 #include "model/ops/nn/shapes.h"
 
 static bd_status normalize(const bd_node *node, const nd_array *in, size_t gamma, const nd_array *sum,
@@ -161,14 +162,16 @@ static bd_status add_rows(const nd_array *table, const nd_array *ids, const nd_a
     return nd_binary(ND_ADD, sum, &rows, sum, err);
 }
 
-static void count_tokens(const nd_array *mask, const nd_array *lengths)
+static bd_status count_tokens(const nd_array *mask, const nd_array *lengths, bd_error *err)
 {
-    for (int64_t example = 0; example < nd_count(lengths); example++) {
-        int32_t length = 0;
-        for (int64_t i = 0; mask && i < mask->shape.dims[1]; i++)
-            length += bd_int_at(mask, example * mask->shape.dims[1] + i) == 1;
-        ((int32_t *)lengths->data)[example] = length;
-    }
+    if (!mask)
+        return nd_fill(lengths, 0, err);
+    ND_AUTO is_token = {0};
+    ND_AUTO ones = {0};
+    BD_TRY(nd_empty(ND_BOOL, &mask->shape, ND_C, &is_token, err));
+    BD_TRY(nd_scalar(ND_EQUAL, mask, 1, &is_token, err));
+    BD_TRY(nd_converted(&is_token, ND_I32, &ones, err));
+    return nd_reduce(ND_REDUCE_SUM, &ones, ND_AXIS(1), lengths, err);
 }
 
 static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -184,7 +187,7 @@ static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *ou
     if (bd_node_input(node, SEGMENTS))
         BD_TRY(add_rows(&in[SEGMENTS], &in[SEGMENT_IDS], sum, err));
     if (bd_optional_output(node, out, EMBED_LENGTHS))
-        count_tokens(bd_optional(node, in, MASK), &out[EMBED_LENGTHS]);
+        BD_TRY(count_tokens(bd_optional(node, in, MASK), &out[EMBED_LENGTHS], err));
     return normalize(node, in, EMBED_GAMMA, sum, &out[0], err);
 }
 
@@ -202,6 +205,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_skip,
      .infer = infer_skip,
      .stacking = stack_skip,
+     .device = BD_DEVICE_STACKS,
      .run = run_skip},
     {.name = "EmbedLayerNormalization",
      .domain = BD_MICROSOFT_DOMAIN,
@@ -215,6 +219,7 @@ static const bd_operator operators[] = {
      .infer = infer_embed,
      .stacking = stack_embed,
      .flops = embed_flops,
+     .device = BD_DEVICE_INDEXES,
      .run = run_embed},
 };
 BD_OPERATOR_FAMILY(bd_bert_normalization_family, operators);

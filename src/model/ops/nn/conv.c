@@ -90,7 +90,7 @@ static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array 
 #define CONV_FIELDS                                                                                          \
     .since_opset = 1, .inputs = {2, 3}, .outputs = {1, 1}, .dtypes = ND_FLOATS,                              \
     .note = "at most 3 spatial axes", .prepare = prepare_conv, .infer = infer_conv,                          \
-    .stacking = bd_stack_examples, .flops = bd_conv_flops, .run = run_conv
+    .stacking = bd_stack_examples, .flops = bd_conv_flops, .device = BD_DEVICE_STACKS, .run = run_conv
 
 static const bd_operator operators[] = {
     {.name = "Conv", CONV_FIELDS, .attributes = BD_CONV_ATTRIBUTES},
@@ -103,6 +103,7 @@ static const bd_operator operators[] = {
      .attributes = BD_CONV_ATTRIBUTES,
      .state_size = sizeof(packed_state),
      .prepare = prepare_packed,
+     .device = BD_DEVICE_STACKS,
      .infer = infer_packed,
      .stacking = bd_stack_examples},
 };

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "core/device.h"
 #include "core/layers/attend.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -132,9 +133,11 @@ static bd_status combine_masks(const bd_node *node, const nd_array *in, nd_array
 }
 
 /* The kernel adds the fill, which does not hide a score that is NaN or infinite. Its result then has a NaN.
- */
+ * A device keeps that NaN, since to look for it would stall the stream at every layer. */
 static bd_status redo_if_spoilt(const bd_node *node, const bd_member_call *call, bd_error *err)
 {
+    if (nd_device_is_active())
+        return BD_OK;
     const float *results = call->out->data;
     bool has_nan = false;
     for (int64_t i = node->inputs[BD_ATTENTION_HIDDEN] ? nd_count(call->out) : 0; i-- > 0;)
@@ -206,6 +209,8 @@ static const bd_operator operators[] = {
      .prepare = prepare_attention,
      .infer = bd_stages_infer,
      .flops = bd_stages_flops,
+     .device = BD_DEVICE_LANES,
+     .host_inputs = BD_INPUT(BD_ATTENTION_MASKS) - BD_INPUT(BD_ATTENTION_FACTORS),
      .run = run_attention,
      .run_ragged = run_attention_ragged},
 };

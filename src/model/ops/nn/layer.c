@@ -168,7 +168,7 @@ static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *cal
     .domain = BD_INTERNAL_DOMAIN, .inputs = {1, BD_FUSED_INPUT_COUNT}, .outputs = {1, 1},                    \
     .dtypes = ND_TYPE(ND_F32), .attributes = "activation:i alpha:f beta:f stages:g!",                        \
     .state_size = sizeof(fused_state), .prepare = prepare_fused, .infer = bd_stages_infer,                   \
-    .flops = bd_stages_flops, .run = run_fused
+    .flops = bd_stages_flops, .device = BD_DEVICE_STACKS, .run = run_fused
 
 static const bd_operator operators[] = {
     {.name = "FusedLayer", FUSED_FIELDS, .stacking = stack_fused},

@@ -35,7 +35,7 @@ static bd_status run_layout(const bd_node *node, const nd_array *in, nd_array *o
 #define LAYOUT_FIELDS                                                                                        \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_ANY_TYPE,                \
     .attributes = "rank:i!", .state_size = sizeof(int), .prepare = prepare_layout, .infer = infer_layout,    \
-    .stacking = bd_stack_examples, .run = run_layout
+    .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = run_layout
 
 static const bd_operator operators[] = {
     {.name = "ChannelsFirst", LAYOUT_FIELDS, .variant = false},

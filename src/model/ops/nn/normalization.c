@@ -161,14 +161,16 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
 #define NORM_FIELDS .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(norm_state)
 #define GROUP_FIELDS                                                                                         \
     NORM_FIELDS, .inputs = {3, 3}, .outputs = {1, 1}, .prepare = prepare_norm,                               \
-                 .stacking = bd_stack_examples, .run = run_group
+                 .stacking = bd_stack_examples, .device = BD_DEVICE_STACKS, .run = run_group
 #define LAYER_FIELDS                                                                                         \
     NORM_FIELDS, .attributes = "axis:i epsilon:f stash_type:i", .note = "stash_type is float",               \
-                 .prepare = prepare_norm, .infer = infer_layer, .stacking = stack_layer, .run = run_layer
+                 .prepare = prepare_norm, .infer = infer_layer, .stacking = stack_layer,                     \
+                 .device = BD_DEVICE_STACKS, .run = run_layer
 #define FUSED_FIELDS                                                                                         \
     NORM_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 3}, .outputs = {1, 1},                          \
                  .attributes = "axis:i epsilon:f stages:g!", .prepare = prepare_norm,                        \
-                 .infer = bd_stages_infer, .stacking = stack_layer, .run = run_fused
+                 .infer = bd_stages_infer, .stacking = stack_layer, .device = BD_DEVICE_STACKS,              \
+                 .run = run_fused
 
 static const bd_operator operators[] = {
     {.name = "BatchNormalization",
@@ -181,6 +183,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_batch,
      .infer = infer_per_channel,
      .stacking = bd_stack_examples,
+     .device = BD_DEVICE_STACKS,
      .run = run_batch},
     {.name = "InstanceNormalization",
      GROUP_FIELDS,
@@ -220,6 +223,7 @@ static const bd_operator operators[] = {
      .in_place = BD_INPUT(0),
      .infer = infer_scale_shift,
      .stacking = bd_stack_broadcast,
+     .device = BD_DEVICE_LANES,
      .run = run_scale_shift},
 };
 BD_OPERATOR_FAMILY(bd_normalization_family, operators);

@@ -182,19 +182,20 @@ static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_arr
 #define POOL_FIELDS                                                                                          \
     .since_opset = 1, .inputs = {1, 1}, .note = "at most 3 spatial axes", .state_size = sizeof(pool_state),  \
     .prepare = prepare_pool, .infer = infer_pool, .stacking = stack_pool, .flops = pool_flops,               \
-    .run = run_pool
+    .device = BD_DEVICE_LANES, .run = run_pool
 #define GLOBAL_FIELDS                                                                                        \
     .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK,   \
     .state_size = sizeof(pool_state), .prepare = prepare_global, .infer = infer_global,                      \
-    .stacking = bd_stack_examples, .run = run_global
+    .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = run_global
 #define INTERNAL_FIELDS                                                                                      \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32),            \
     .state_size = sizeof(pool_state), .stacking = bd_stack_examples
 #define LAST_FIELDS                                                                                          \
-    INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .flops = pool_flops, .run = run_last
+    INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .flops = pool_flops,                      \
+                     .device = BD_DEVICE_STACKS, .run = run_last
 #define LAST_GLOBAL_FIELDS                                                                                   \
     INTERNAL_FIELDS, .attributes = "keepdims:i", .prepare = prepare_global, .infer = infer_last_global,      \
-                     .run = run_last_global
+                     .device = BD_DEVICE_STACKS, .run = run_last_global
 
 static const bd_operator operators[] = {
     {.name = "MaxPool",
@@ -230,6 +231,7 @@ static const bd_operator operators[] = {
      .infer = infer_lrn,
      .stacking = bd_stack_examples,
      .flops = lrn_flops,
+     .device = BD_DEVICE_LANES,
      .run = run_lrn},
     {.name = "ChannelsLastMaxPool", LAST_FIELDS, .attributes = MAX_ATTRIBUTES, .variant = POOL_MAX},
     {.name = "ChannelsLastAveragePool",

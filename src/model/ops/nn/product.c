@@ -150,7 +150,7 @@ static bd_status infer_dense(const bd_node *node, const nd_array *in, nd_array *
 #define MATMUL_FIELDS                                                                                        \
     .since_opset = 1, .inputs = {2, 2}, .outputs = {1, 1}, .state_size = sizeof(product_state),              \
     .prepare = prepare_product, .infer = infer_matmul, .stacking = stack_matmul, .flops = product_flops,     \
-    .run = run_matmul
+    .device = BD_DEVICE_STACKS, .run = run_matmul
 
 static const bd_operator operators[] = {
     {.name = "MatMul", .dtypes = PRODUCT_TYPES, MATMUL_FIELDS},
@@ -170,12 +170,14 @@ static const bd_operator operators[] = {
      .prepare = prepare_gemm,
      .infer = infer_gemm,
      .flops = product_flops,
+     .device = BD_DEVICE_STACKS,
      .run = run_gemm},
     {.name = "Dense",
      BD_LAYER_FIELDS,
      .attributes = "transB:i matrix:i",
      .state_size = sizeof(dense_state),
      .prepare = prepare_dense,
+     .device = BD_DEVICE_STACKS,
      .infer = infer_dense,
      .stacking = bd_stack_rows},
 };

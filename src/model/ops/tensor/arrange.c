@@ -170,7 +170,7 @@ static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *
     .name = (onnx_name), .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_ANY_TYPE,       \
     .attributes = "blocksize:i! mode:s", .flags = BD_OP_KEEPS_RANK, .variant = (direction),                  \
     .state_size = sizeof(blocks), .prepare = blocks_prepare, .infer = blocks_infer,                          \
-    .stacking = bd_stack_examples, .run = blocks_run
+    .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = blocks_run
 
 static const bd_operator operators[] = {
     {.name = "Transpose",
@@ -184,6 +184,7 @@ static const bd_operator operators[] = {
      .prepare = transpose_prepare,
      .infer = transpose_infer,
      .stacking = transpose_stacking,
+     .device = BD_DEVICE_LANES,
      .run = transpose_run},
     {.name = "Expand",
      .since_opset = 8,
@@ -193,6 +194,7 @@ static const bd_operator operators[] = {
      .shape_inputs = BD_INPUT(1),
      .infer = expand_infer,
      .stacking = expand_stacking,
+     .device = BD_DEVICE_LANES,
      .run = expand_run},
     {BLOCKS("DepthToSpace", TO_SPACE)},
     {BLOCKS("SpaceToDepth", TO_DEPTH)},

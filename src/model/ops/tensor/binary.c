@@ -43,7 +43,8 @@ static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out
 
 #define BROADCASTING(onnx_name, since, op, types)                                                            \
     .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types), .variant = (op),      \
-    .state_size = sizeof(nd_binary_op), .infer = bd_infer_broadcast, .stacking = bd_stack_broadcast
+    .state_size = sizeof(nd_binary_op), .device = BD_DEVICE_LANES, .infer = bd_infer_broadcast,              \
+    .stacking = bd_stack_broadcast
 
 #define BINARY(...)                                                                                          \
     BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .in_place = BD_INPUT(0) | BD_INPUT(1),                      \

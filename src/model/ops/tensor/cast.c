@@ -130,6 +130,7 @@ static const bd_operator operators[] = {
      .prepare = cast_prepare,
      .infer = bd_infer_same,
      .stacking = bd_stack_elements,
+     .device = BD_DEVICE_LANES,
      .run = cast_run},
 };
 

@@ -150,12 +150,13 @@ static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *
 
 static const bd_operator operators[] = {
     {INDEXING("Gather", 1, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_PICKS, .prepare = gather_prepare,
-     .infer = gather_infer, .stacking = gather_stacking, .run = gather_run},
+     .infer = gather_infer, .stacking = gather_stacking, .device = BD_DEVICE_INDEXES, .run = gather_run},
     {INDEXING("GatherElements", 11, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS,
      .prepare = indexing_prepare, .infer = elements_infer, .stacking = elements_stacking,
-     .run = elements_run},
+     .device = BD_DEVICE_INDEXES, .run = elements_run},
     {INDEXING("GatherND", 11, "batch_dims:i"), .inputs = {2, 2}, .flags = BD_OP_PICKS,
-     .prepare = indexing_prepare, .infer = blocks_infer, .stacking = blocks_stacking, .run = blocks_run},
+     .prepare = indexing_prepare, .infer = blocks_infer, .stacking = blocks_stacking,
+     .device = BD_DEVICE_INDEXES, .run = blocks_run},
     {SCATTER("Scatter", 9, "axis:i"), .stacking = elements_stacking},
     {SCATTER("ScatterElements", 11, "axis:i reduction:s"), .note = "no `mean` reduction",
      .stacking = elements_stacking},

@@ -173,7 +173,7 @@ static bd_status pad_run(const bd_node *node, const nd_array *in, nd_array *out,
 #define PADDING(onnx_name, since, types)                                                                     \
     .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types),                       \
     .flags = BD_OP_KEEPS_RANK, .shape_inputs = BD_INPUT(1) | BD_INPUT(3), .state_size = sizeof(padding),     \
-    .infer = pad_infer, .run = pad_run
+    .infer = pad_infer, .device = BD_DEVICE_INDEXES, .run = pad_run
 
 /* CenterCropPad does not stack: its shape may name the leading extents. */
 static const bd_operator operators[] = {

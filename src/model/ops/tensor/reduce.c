@@ -146,7 +146,7 @@ static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *o
 #define REDUCING(onnx_name, op, types, count)                                                                \
     .name = (onnx_name), .since_opset = 1, .inputs = {count, (count) + 1}, .outputs = {1, 1},                \
     .dtypes = (types), .shape_inputs = BD_INPUT(count), .variant = (op), .state_size = sizeof(reduction),    \
-    .infer = reduce_infer, .stacking = reduce_stacking, .run = reduce_run
+    .infer = reduce_infer, .stacking = reduce_stacking, .device = BD_DEVICE_LANES, .run = reduce_run
 
 #define REDUCE(...)                                                                                          \
     REDUCING(__VA_ARGS__, 1), .attributes = "axes:I keepdims:i noop_with_empty_axes:i",                      \
@@ -159,7 +159,8 @@ static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *o
 #define ARG(onnx_name, op)                                                                                   \
     .name = (onnx_name), .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_NUMBERS,        \
     .attributes = "axis:i keepdims:i select_last_index:i", .variant = (op), .state_size = sizeof(reduction), \
-    .prepare = arg_prepare, .infer = arg_infer, .stacking = stack_before_axis, .run = arg_run
+    .prepare = arg_prepare, .infer = arg_infer, .stacking = stack_before_axis, .device = BD_DEVICE_LANES,    \
+    .run = arg_run
 
 static const bd_operator operators[] = {
     {REDUCE("ReduceL1", ND_REDUCE_L1, ND_NUMBERS)},
@@ -190,6 +191,7 @@ static const bd_operator operators[] = {
      .prepare = cumsum_prepare,
      .infer = cumsum_infer,
      .stacking = cumsum_stacking,
+     .device = BD_DEVICE_LANES,
      .run = cumsum_run},
 };
 

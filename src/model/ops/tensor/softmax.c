@@ -94,7 +94,7 @@ static bd_status normalize_run(const bd_node *node, const nd_array *in, nd_array
 
 #define SOFTMAX(onnx_name, op)                                                                               \
     SCALING(onnx_name), .attributes = "axis:i", .in_place = BD_INPUT(0), .variant = (op),                    \
-                        .prepare = softmax_prepare, .run = softmax_run
+                        .prepare = softmax_prepare, .device = BD_DEVICE_LANES, .run = softmax_run
 
 static const bd_operator operators[] = {
     {SOFTMAX("Softmax", ND_SOFTMAX)},
@@ -102,7 +102,7 @@ static const bd_operator operators[] = {
     {SOFTMAX("SoftmaxDerivative", ND_SOFTMAX_DERIVATIVE), .domain = BATCHD_DOMAIN},
     {SCALING("Hardmax"), .attributes = "axis:i", .prepare = softmax_prepare, .run = hardmax_run},
     {SCALING("LpNormalization"), .attributes = "axis:i p:i", .prepare = normalize_prepare,
-     .run = normalize_run},
+     .device = BD_DEVICE_LANES, .run = normalize_run},
 };
 
 BD_OPERATOR_FAMILY(bd_softmax_family, operators);

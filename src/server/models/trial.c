@@ -1,0 +1,183 @@
+#include "server/models/trial.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/layers/borrow.h"
+#include "core/ops/elementwise.h"
+#include "server/models/warmup.h"
+
+enum {
+    MOST_SAMPLES = 3,
+    MOST_MEMBERS = 256,
+    MOST_BYTES = 256 << 20,
+};
+
+static const double MOST_WORK = 5e10;
+
+/* Of an output's largest magnitude. TF32 and the 16-bit types round to about 3 digits. */
+static const double TOLERANCE = 1e-3, COARSE_TOLERANCE = 3e-2, SMALLEST_DIFFERENCE = 1e-5;
+
+typedef struct samples {
+    bd_budget budget;
+    bd_infer items[MOST_SAMPLES];
+    size_t count;
+} samples;
+
+static void samples_release(samples *all)
+{
+    for (size_t i = 0; i < MOST_SAMPLES; i++)
+        bd_infer_release(&all->items[i]);
+}
+
+/* Made-up requests differ in size and in their floats, so that members that are mixed up show. */
+static bd_status make_sample(const bd_version *version, const char *folder, samples *all, bd_error *err)
+{
+    static const int64_t extents[MOST_SAMPLES] = {64, 32, 48};
+    size_t index = all->count;
+    bd_infer *infer = &all->items[index];
+    bool is_given = version->contract.config->n_model_warmup > 0;
+    BD_TRY(is_given ? bd_warm_up_sample(version, index, folder, &all->budget, infer, err)
+                    : bd_version_sample_near(version, extents[index], infer, err));
+    for (size_t i = 0; !is_given && i < infer->signature->input_count; i++)
+        if (ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS)
+            BD_TRY(nd_scalar(ND_DIV, &infer->inputs[i], (double)index + 1, &infer->inputs[i], err));
+    all->count++;
+    return bd_version_admit(version, infer, err);
+}
+
+static bd_status count_members(const bd_version *version, const samples *all, size_t *count, bd_error *err)
+{
+    const bd_batch_policy *policy = &version->queueing.policy;
+    const nd_array *first = all->items[0].inputs;
+    bd_cost cost;
+    BD_TRY(bd_model_estimate(version->model, first, &cost, err));
+    double bytes = (double)cost.peak_bytes + 1, rows = 1, most = MOST_MEMBERS;
+    for (size_t i = 0; i < version->contract.model->input_count; i++) {
+        bytes += (double)nd_array_bytes(&first[i]);
+        rows = i == 0 && first->shape.rank > 0 ? fmax((double)first->shape.dims[0], 1) : rows;
+    }
+    if (policy->max_batch_size)
+        most = fmin(most, (double)policy->max_batch_size / rows);
+    most = fmin(most, fmin(MOST_WORK / (cost.work + 1), MOST_BYTES / bytes));
+    *count = policy->mode == BD_MODE_BATCHED ? (size_t)fmax(most, 1) : 1;
+    return BD_OK;
+}
+
+bd_status bd_trial_init(bd_trial *trial, const bd_version *version, const char *folder, size_t request_bytes,
+                        bool is_full, bd_error *err)
+{
+    __attribute__((cleanup(samples_release))) samples all = {.budget.limit = request_bytes};
+    size_t given = version->contract.config->n_model_warmup;
+    while (all.count < (given ? BD_MIN(given, MOST_SAMPLES) : MOST_SAMPLES))
+        BD_TRY(make_sample(version, folder, &all, err));
+    *trial = (bd_trial){version->contract.model, all.count};
+    if (is_full)
+        BD_TRY(count_members(version, &all, &trial->count, err));
+
+    trial->inputs = calloc(trial->signature->input_count + 1, sizeof(nd_stack));
+    trial->errors = calloc(trial->count, sizeof(bd_error));
+    trial->error_list = calloc(trial->count, sizeof(bd_error *));
+    if (!trial->inputs || !trial->errors || !trial->error_list)
+        return bd_no_memory(err);
+    for (size_t m = 0; m < trial->count; m++)
+        trial->error_list[m] = &trial->errors[m];
+    for (size_t i = 0; i < trial->signature->input_count; i++) {
+        const nd_array *members[MOST_MEMBERS];
+        for (size_t m = 0; m < trial->count; m++)
+            members[m] = &all.items[m % all.count].inputs[i];
+        BD_TRY(nd_stack_join(members, trial->count, &trial->inputs[i], err));
+    }
+    return BD_OK;
+}
+
+void bd_trial_release(bd_trial *trial)
+{
+    for (size_t i = 0; trial->inputs && i < trial->signature->input_count; i++)
+        nd_stack_release(&trial->inputs[i]);
+    free(trial->inputs);
+    free(trial->errors);
+    free(trial->error_list);
+}
+
+typedef struct results {
+    nd_stack *stacks;
+    size_t count;
+} results;
+
+static void results_release(results *all)
+{
+    for (size_t i = 0; all->stacks && i < all->count; i++)
+        nd_stack_release(&all->stacks[i]);
+    free(all->stacks);
+}
+#define RESULTS_AUTO __attribute__((cleanup(results_release))) results
+
+static bd_status run(const bd_trial *trial, bd_model *model, results *out, bd_error *err)
+{
+    size_t count = trial->signature->output_count;
+    *out = (results){calloc(count + 1, sizeof(nd_stack)), count};
+    if (!out->stacks)
+        return bd_no_memory(err);
+    bd_model_run(model, trial->inputs, trial->count, out->stacks, trial->error_list);
+    for (size_t m = 0; m < trial->count; m++)
+        if (trial->errors[m].status != BD_OK) {
+            *err = trial->errors[m];
+            nd_device *device = bd_model_device(model);
+            return device ? bd_error_prefix(err, "its warm-up fails on %s", nd_device_name(device))
+                          : bd_error_prefix(err, "it needs a model_warmup that runs, to check the GPU with");
+        }
+    return BD_OK;
+}
+
+bd_status bd_trial_run(const bd_trial *trial, bd_model *model, bd_error *err)
+{
+    RESULTS_AUTO ignored = {0};
+    return run(trial, model, &ignored, err);
+}
+
+static double tolerance_for(nd_dtype dtype, const double *values, int64_t count)
+{
+    bool is_narrow = dtype == ND_F16 || dtype == ND_BF16;
+    if (!is_narrow && !(ND_TYPE(dtype) & ND_FLOATS))
+        return 0;
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = isfinite(values[i]) ? fmax(largest, fabs(values[i])) : largest;
+    return SMALLEST_DIFFERENCE +
+           largest * (is_narrow || nd_device_allows_tf32() ? COARSE_TOLERANCE : TOLERANCE);
+}
+
+static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, bd_error *err)
+{
+    ND_AUTO cpu = nd_stack_member(expected, m);
+    ND_AUTO gpu = nd_stack_member(found, m);
+    if (!nd_shape_equal(&cpu.shape, &gpu.shape))
+        return bd_fail(err, BD_INTERNAL, "its shape is %s, not %s", nd_shape_text(&gpu.shape).text,
+                       nd_shape_text(&cpu.shape).text);
+    ND_AUTO wide_cpu = {0};
+    ND_AUTO wide_gpu = {0};
+    BD_TRY(nd_converted(&cpu, ND_F64, &wide_cpu, err));
+    BD_TRY(nd_converted(&gpu, ND_F64, &wide_gpu, err));
+    const double *a = wide_cpu.data, *b = wide_gpu.data;
+    double tolerance = tolerance_for(cpu.dtype, a, nd_count(&cpu));
+    for (int64_t i = 0, count = nd_count(&cpu); i < count; i++)
+        if (a[i] != b[i] && !(fabs(a[i] - b[i]) <= tolerance) && !(isnan(a[i]) && isnan(b[i])))
+            return bd_fail(err, BD_INTERNAL, "element %" PRId64 " is %.9g, not %.9g", i, b[i], a[i]);
+    return BD_OK;
+}
+
+bd_status bd_trial_compare(const bd_trial *trial, bd_model *model, bd_model *on_device, bd_error *err)
+{
+    RESULTS_AUTO expected = {0};
+    RESULTS_AUTO found = {0};
+    BD_TRY(run(trial, model, &expected, err));
+    BD_TRY(run(trial, on_device, &found, err));
+    for (size_t i = 0; i < expected.count; i++)
+        for (size_t m = 0; m < trial->count; m++)
+            if (compare_member(&expected.stacks[i], &found.stacks[i], m, err) != BD_OK)
+                return bd_error_prefix(err, "%s disagrees with the CPU on the warm-up's output \"%s\"",
+                                       nd_device_name(bd_model_device(on_device)),
+                                       trial->signature->outputs[i].name);
+    return BD_OK;
+}
