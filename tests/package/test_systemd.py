@@ -13,19 +13,17 @@ from pathlib import Path
 
 import pytest
 
-from tools.harness import model_from_text
+from tools.harness import model_from_text, normal
 
 EXAMPLES = "/usr/share/doc/batchd/examples"
 MODELS = "/var/lib/batchd/models"
 CONFIG = "/etc/batchd/batchd.conf"
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "DEBIAN_FRONTEND": "noninteractive"}
+# With 4,096 rows, it takes many minutes.
 ENDLESS = model_from_text(
-    """(int64 trips, float[1] x) => (float[1] y) {
-        y = Loop<body = step (int64 i, bool go, float[1] a) => (bool again, float[1] b) {
-            again = Identity(go)
-            b = Neg(a)
-        }>(trips, , x)
-    }"""
+    "(float[N,1] x) => (float[N,N] m500) { row = Transpose(x) m0 = MatMul(x, row) "
+    + " ".join(f"m{i + 1} = MatMul(m{i}, m{i})" for i in range(500))
+    + "}"
 )
 
 
@@ -68,6 +66,9 @@ class Container:
 
     def configure(self, text):
         (self.root / CONFIG[1:]).write_text(f"[server]\nmodels = {MODELS}\n{text}\n")
+
+    def add_model(self, name, model):
+        (self.root / MODELS[1:] / f"{name}.onnx").write_bytes(model.SerializeToString())
 
     @contextmanager
     def loaded(self):
@@ -140,6 +141,17 @@ def test_a_dropped_model_serves_on_every_socket_as_soon_as_reload_returns(contai
     assert "1 model" in container.show("StatusText")
 
 
+def test_reload_waits_for_a_model_that_is_slow_to_load(container):
+    weights = {"w": normal(4096, 8192)}
+    container.add_model(
+        "large", model_from_text("(float[N,4096] x) => (float[N,8192] y) { y = MatMul(x, w) }", weights)
+    )
+
+    container.run("systemctl reload batchd; curl -fsS 127.0.0.1:8000/v2/models/large/ready")
+
+    container.run(f"rm {MODELS}/large.onnx")
+
+
 def test_the_sandbox_is_in_force(container):
     process = container.show("MainPID")
     status = dict(line.split(":\t", 1) for line in container.run(f"cat /proc/{process}/status").splitlines())
@@ -174,7 +186,7 @@ def test_a_bad_config_is_an_error_in_the_journal_and_the_old_one_stays(container
     assert container.journal("-p err") == ""
     container.configure("thraeds = 2")
 
-    container.attempt("systemctl reload batchd")
+    container.run("systemctl reload batchd")
 
     assert "batchd.conf:3: thraeds: unknown key" in container.journal("-p err")
     assert "thraeds" in container.show("StatusText")
@@ -195,7 +207,7 @@ def test_it_can_make_a_socket_of_its_own_for_another_group(container):
 
 
 def test_the_watchdog_spares_an_idle_loop_and_replaces_a_stuck_one(container):
-    (container.root / MODELS[1:] / "endless.onnx").write_bytes(ENDLESS.SerializeToString())
+    container.add_model("endless", ENDLESS)
     container.configure("[model endless]\nmode = inplace")
     container.run(
         """mkdir /run/systemd/system/batchd.service.d
@@ -203,14 +215,11 @@ def test_the_watchdog_spares_an_idle_loop_and_replaces_a_stuck_one(container):
         systemctl daemon-reload; systemctl restart batchd; sleep 8"""
     )
     assert container.show("NRestarts") == "0"
-    inputs = [
-        {"name": "trips", "datatype": "INT64", "shape": [], "data": [10**12]},
-        {"name": "x", "datatype": "FP32", "shape": [1], "data": [1]},
-    ]
-
-    stuck = container.attempt(
-        f"curl -sS -m 60 -d '{json.dumps({'inputs': inputs})}' 127.0.0.1:8000/v2/models/endless/infer"
+    request = json.dumps(
+        {"inputs": [{"name": "x", "datatype": "FP32", "shape": [4096, 1], "data": [0] * 4096}]}
     )
+
+    stuck = container.attempt(f"curl -sS -m 60 -d '{request}' 127.0.0.1:8000/v2/models/endless/infer")
 
     assert "Watchdog timeout" in container.journal(), stuck
     assert label(container.run(infer_command())) == [7]

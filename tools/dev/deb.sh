@@ -31,7 +31,7 @@ dev_test_systemd() {
     need_python test test
     if [[ ! -d $tree ]]; then
         as_root rm -rf "$tree.new"
-        as_root debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl bookworm "$tree.new" >&2
+        as_root debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl,man-db bookworm "$tree.new" >&2
         mv "$tree.new" "$tree"
     fi
     dev_deb "$@"
