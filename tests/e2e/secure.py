@@ -58,7 +58,7 @@ def issue(folder, name, issuer=None, kind=CURVE, hosts="DNS:localhost,IP:127.0.0
 
 
 class Guarded(Server):
-    """A server whose `address` is a TCP port, with TLS if it has an `identity`. `client` stays on the Unix socket."""
+    """Its `address` is a TCP port, with TLS if it has an `identity`. `client` stays on the Unix socket."""
 
     def __init__(self, identity=None, keys=None, settings=None, **options):
         settings = (settings or {}) | (identity.settings if identity else {})

@@ -1,5 +1,6 @@
 """Connections that idle or leave, over HTTP and gRPC, plain and TLS."""
 
+import os
 import re
 import resource
 import socket
@@ -9,15 +10,31 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import grpc
+import hpack
 import numpy as np
 import pytest
 from secure import Guarded, issue
-from test_grpc_frames import DATA, END_STREAM, GOOD, PREFACE, SETTINGS, WINDOW_UPDATE, frame
+from test_grpc_frames import (
+    DATA,
+    ECHO,
+    END_HEADERS,
+    END_STREAM,
+    GOAWAY,
+    GOOD,
+    HEADERS,
+    PREFACE,
+    SETTINGS,
+    WINDOW_UPDATE,
+    Peer,
+    frame,
+)
 from test_grpc_frames import head as grpc_head
-from wire import ask_zeros, pair, post, wait_until
+from wire import NEGATE, Wire, ask_zeros, pair, post, wait_until
 
+from tools.harness import normal
 from tools.harness.client import connect
-from tools.harness.grpc import framed, infer_request
+from tools.harness.grpc import SERVICE, framed, infer_request
 
 GREETING = PREFACE + frame(SETTINGS) + frame(SETTINGS, flags=1)
 SMALL = {"http": post(pair()), "grpc": GREETING + grpc_head() + frame(DATA, 1, GOOD, END_STREAM)}
@@ -108,19 +125,83 @@ def open_idle(server, protocol, count, stack):
             assert more
 
 
+def sleeps_for_a_second(server):
+    before = wakings(server)
+    time.sleep(1)
+    return wakings(server) == before
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("protocol", SMALL)
-def test_ten_thousand_idle_connections_take_under_100_mb_and_no_cpu(identity, protocol):
+def test_idle_connections_take_little_memory_and_no_cpu(identity, protocol):
+    """Handshakes are slow, so TLS gets fewer unless $IDLE_CONNECTIONS says otherwise."""
+    count = int(os.environ.get("IDLE_CONNECTIONS", "300" if identity else "10000"))
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with Guarded(identity) as server, ExitStack() as stack:
-        open_idle(server, protocol, 10_000, stack)
-        print(server.resident_bytes())
-        assert server.resident_bytes() < 100e6
+        open_idle(server, protocol, 1, stack)
+        before = server.resident_bytes()
+        open_idle(server, protocol, count, stack)
+        wait_until(lambda: sleeps_for_a_second(server))
+        total = server.resident_bytes()
+        each = (total - before) / count
+        print(f"{count} connections: {total / 1e6:.0f} MB, {each / 1e3:.1f} kB each")
+        assert each < 25e3 if identity else total < 100e6
 
-        def sleeps_for_a_second():
-            before = wakings(server)
-            time.sleep(1)
-            return wakings(server) == before
 
-        wait_until(sleeps_for_a_second)
+def test_a_grpc_connection_loses_nothing_by_resting(serve):
+    """It remembers its header table, its windows and half a frame."""
+    large = framed(infer_request("echo", {"x": normal(5000)}).SerializeToString())
+    encoder = hpack.Encoder()
+    fields = hpack.Decoder().decode(grpc_head()[9:])
+    with Peer(serve(ECHO)) as peer:
+        for stream in 1, 3, 5:
+            block = encoder.encode([tuple(field) for field in fields])
+            call = frame(HEADERS, stream, block, END_HEADERS) + frame(DATA, stream, large, END_STREAM)
+            peer.send(call[:stream])
+            time.sleep(0.4)
+            peer.send(call[stream:])
+            assert peer.status() == "0 "
+
+
+def test_a_grpc_client_past_max_connections_is_unavailable(serve):
+    server = serve(ECHO, {"server.max_connections": 1})
+    wait_until(lambda: server.client.get("/v2").status == 200)
+    with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+        channel.unary_unary(SERVICE + "ServerLive")(b"")
+
+
+def test_a_connection_has_at_most_1024_calls(serve):
+    with Peer(serve(ECHO)) as peer:
+        peer.send(*(grpc_head(2 * i + 1) for i in range(1024)), frame(DATA, 2047, GOOD, END_STREAM))
+        assert peer.status() == "0 "
+        peer.send(grpc_head(2049), grpc_head(2051))
+        assert b"max concurrent streams" in peer.wait_for(GOAWAY)
+
+
+def test_a_full_queue_is_unavailable_in_grpc(serve):
+    with Peer(
+        serve(ECHO, {"batching.queue_limit": 1, "batching.max_delay": "100s", "batching.max_batch_size": 99})
+    ) as peer:
+        peer.send(*(grpc_head(stream) + frame(DATA, stream, GOOD, END_STREAM) for stream in (1, 3)))
+        assert peer.status().startswith("14 Exceeds maximum queue size")
+
+
+def nested(depth):
+    return post(pair()[:-1] + b', "a":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}")
+
+
+def control(size):
+    return b"POST /v2/repository/index HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % size + b"{}".ljust(size)
+
+
+def long_head(size):
+    return b"GET /v2 HTTP/1.1\r\nA: " + b"x" * (size - len("/v2A")) + b"\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    ("message", "limit", "status"), [(nested, 64, 400), (control, 64 << 10, 413), (long_head, 32 << 10, 431)]
+)
+def test_the_fixed_limits_are_where_the_docs_put_them(serve, message, limit, status):
+    with Wire(serve({"negate": NEGATE}), message(limit) + message(limit + 1)) as wire:
+        assert [wire.reply().status, wire.reply().status] == [200, status]

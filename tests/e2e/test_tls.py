@@ -222,22 +222,22 @@ def test_a_damaged_record_ends_the_connection(server):
 
 
 def test_handshakes_idlers_and_clients_that_do_not_read_are_let_go(identity):
-    with Guarded(identity, settings={"server.client_timeout": "1s", "server.idle_timeout": "1s"}) as server:
-        with (
-            connect(server.port) as silent,
-            connect(server.port) as trickling,
-            Wire(server) as idle,
-            Wire(server, ask_zeros(9_000_000)) as deaf,
-        ):
-            with pytest.raises(ConnectionError):
-                for byte in b"\x16\x03\x01\x10\x00" + bytes(600):
-                    trickling.sendall(bytes([byte]))
-                    time.sleep(0.05)
-            assert silent.recv(1) == b""
-            assert idle.is_closed()
-            wait_until(lambda: b"\nbatchd_work_memory_bytes 0\n" in server.client.get("/metrics").body)
-            with pytest.raises((ssl.SSLError, ConnectionError)):
-                deaf.reply()
+    with (
+        Guarded(identity, settings={"server.client_timeout": "1s", "server.idle_timeout": "1s"}) as server,
+        connect(server.port) as silent,
+        connect(server.port) as trickling,
+        Wire(server) as idle,
+        Wire(server, ask_zeros(9_000_000)) as deaf,
+    ):
+        with pytest.raises(ConnectionError):
+            for byte in b"\x16\x03\x01\x10\x00" + bytes(600):
+                trickling.sendall(bytes([byte]))
+                time.sleep(0.05)
+        assert silent.recv(1) == b""
+        assert idle.is_closed()
+        wait_until(lambda: b"\nbatchd_work_memory_bytes 0\n" in server.client.get("/metrics").body)
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            deaf.reply()
 
 
 def test_a_client_past_max_connections_gets_its_503_in_tls(identity):

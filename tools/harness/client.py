@@ -54,7 +54,9 @@ def connect(address: str) -> socket.socket:
     host, _, rest = address.removeprefix("https://").partition(":")
     if address.startswith("https://"):
         plain = connect(f"{host}:{rest}")
-        return ssl.create_default_context().wrap_socket(plain, server_hostname=host, suppress_ragged_eofs=False)
+        return ssl.create_default_context().wrap_socket(
+            plain, server_hostname=host, suppress_ragged_eofs=False
+        )
     if host != "unix":
         return socket.create_connection((host, int(rest)), TIMEOUT_SECONDS)
     stream = socket.socket(socket.AF_UNIX)

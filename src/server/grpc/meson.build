@@ -15,7 +15,8 @@ grpc_schemas = custom_target(
 
 server_private_deps += declare_dependency(
   sources: [
-    files('exchange.c', 'headers.c', 'message.c', 'methods.c', 'session.c', 'stream.c', 'tensors.c', 'wire.c'),
+    files('exchange.c', 'headers.c', 'message.c', 'methods.c', 'nest.c', 'session.c', 'stream.c'),
+    files('tensors.c', 'wire.c'),
     grpc_schemas,
   ],
   include_directories: include_directories('.', is_system: true),

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include "server/grpc/nest.h"
 #include "server/grpc/stream.h"
 
 enum {
@@ -13,13 +14,16 @@ enum {
     MOST_QUEUED_FRAMES = 4 * MOST_STREAMS, /* before a client that does not read is no longer heard */
     RESET_BURST = 10000,                   /* clients reset every call whose deadline passes */
     RESETS_PER_SECOND = 1000,
+    QUIET_MS = 200,    /* before a connection with no call packs its memory away */
     DRAINING_MS = 100, /* for a call that was already on its way when the server began to stop */
 };
 
 typedef struct session {
     bd_grpc_channel channel;
     bd_bytes out;
+    bd_nest nest;
     uint64_t idle_deadline, stop_deadline;
+    bool is_quiet;  /* nothing has come since the timer fired */
     bool is_broken; /* nghttp2 has given up, and `farewell` is all that is left to say */
     uint32_t farewell;
 } session;
@@ -105,8 +109,7 @@ static bool start_http2(session *s)
 {
     nghttp2_session_callbacks *callbacks = NULL;
     nghttp2_option *options = NULL;
-    bool is_made = nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0;
-    if (is_made) {
+    if (nghttp2_session_callbacks_new(&callbacks) == 0 && nghttp2_option_new(&options) == 0) {
         nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, begin_headers);
         nghttp2_session_callbacks_set_on_header_callback(callbacks, take_header);
         nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, take_data);
@@ -117,7 +120,7 @@ static bool start_http2(session *s)
         nghttp2_option_set_no_auto_window_update(options, true);
         nghttp2_option_set_no_closed_streams(options, true);
         nghttp2_option_set_stream_reset_rate_limit(options, RESET_BURST, RESETS_PER_SECOND);
-        is_made = nghttp2_session_server_new2(&s->channel.http2, callbacks, s, options) == 0;
+        s->channel.http2 = bd_nest_new_session(&s->nest, callbacks, s, options);
     }
     nghttp2_session_callbacks_del(callbacks);
     nghttp2_option_del(options);
@@ -129,7 +132,7 @@ static bool start_http2(session *s)
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, BD_GRPC_MAX_HEAD},
         {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
     };
-    return is_made &&
+    return s->channel.http2 &&
            nghttp2_submit_settings(s->channel.http2, NGHTTP2_FLAG_NONE, settings, BD_COUNT(settings)) == 0 &&
            nghttp2_session_set_local_window_size(s->channel.http2, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW) ==
                0;
@@ -146,8 +149,10 @@ static void drop_streams(session *s)
 static void close_session(void *context)
 {
     session *s = context;
+    bd_nest_unpack(&s->nest);
     drop_streams(s);
     nghttp2_session_del(s->channel.http2);
+    bd_nest_release(&s->nest);
     bd_bytes_release(&s->out);
     free(s);
 }
@@ -176,6 +181,8 @@ static size_t receive(void *context, const char *data, size_t size)
 {
     session *s = context;
     bd_grpc_channel *channel = &s->channel;
+    bd_nest_unpack(&s->nest);
+    s->is_quiet = false;
     bd_connection_wake(channel->connection);
     if (nghttp2_session_get_outbound_queue_size(channel->http2) > MOST_QUEUED_FRAMES)
         return 0;
@@ -221,7 +228,9 @@ static void notify(void *context, bd_event event)
     bd_grpc_channel *channel = &s->channel;
     if (s->is_broken)
         return;
+    bd_nest_unpack(&s->nest);
     if (event == BD_EVENT_TIMEOUT) {
+        s->is_quiet = true;
         check_time(s);
     } else if (event != BD_EVENT_SHUTDOWN) {
         bd_connection_close(channel->connection);
@@ -262,10 +271,21 @@ static void gather_frames(session *s)
     bd_connection_wake(channel->connection);
 }
 
+/* For a connection with no call and nothing to write. */
+static void rest(session *s)
+{
+    bd_grpc_channel *channel = &s->channel;
+    if (!s->is_quiet)
+        bd_grpc_channel_watch(channel, uv_now(channel->service->loop) + QUIET_MS);
+    else if (!nghttp2_session_want_write(channel->http2))
+        bd_nest_pack(&s->nest, channel->payload.base, channel->payload.len);
+}
+
 static void flush(void *context)
 {
     session *s = context;
     bd_grpc_channel *channel = &s->channel;
+    bd_nest_unpack(&s->nest);
     while (channel->awake)
         bd_grpc_stream_advance(channel->awake);
     if (bd_connection_is_writing(channel->connection))
@@ -290,6 +310,8 @@ static void flush(void *context)
         !(nghttp2_session_want_read(channel->http2) || nghttp2_session_want_write(channel->http2))) {
         drop_streams(s);
         bd_connection_finish(channel->connection);
+    } else if (!channel->streams) {
+        rest(s);
     }
 }
 

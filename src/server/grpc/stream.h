@@ -15,6 +15,7 @@ typedef struct bd_grpc_channel {
     nghttp2_session *http2;
     bd_grpc_stream *streams, *awake;
     size_t exchange_count;
+    uv_buf_t payload; /* the most of nghttp2's frame buffer that replies have filled */
     uint64_t due;     /* when the connection's timer fires */
     bool has_failed;  /* nghttp2 ran out of memory */
     bool is_stopping; /* no stream takes a message that has not begun */

@@ -61,6 +61,8 @@ static void finish_call(bd_call *call)
         bd_exchange_free(exchange);
         return;
     }
+    if (call->version && exchange->is_openai)
+        bd_access_entry_note(&exchange->entry, &exchange->entry.model, bd_string(call->version->name));
     if (outcome->status == BD_OK)
         exchange->code = 200;
     else
