@@ -141,15 +141,18 @@ def test_a_dropped_model_serves_on_every_socket_as_soon_as_reload_returns(contai
     assert "1 model" in container.show("StatusText")
 
 
-def test_reload_waits_for_a_model_that_is_slow_to_load(container):
-    weights = {"w": normal(4096, 8192)}
-    container.add_model(
-        "large", model_from_text("(float[N,4096] x) => (float[N,8192] y) { y = MatMul(x, w) }", weights)
-    )
+def test_reload_always_waits_for_a_model_that_is_slow_to_load(container):
+    text = "(float[N,4096] x) => (float[N,2048] y) { y = MatMul(x, w) }"
+    container.add_model("large0", model_from_text(text, {"w": normal(4096, 2048)}))
 
-    container.run("systemctl reload batchd; curl -fsS 127.0.0.1:8000/v2/models/large/ready")
+    # Whether it waits can hang on a race between systemd and the signal.
+    for turn in range(1, 31):
+        container.run(
+            f"""mv {MODELS}/large{turn - 1}.onnx {MODELS}/large{turn}.onnx; systemctl reload batchd
+            curl -fsS 127.0.0.1:8000/v2/models/large{turn}/ready"""
+        )
 
-    container.run(f"rm {MODELS}/large.onnx")
+    container.run(f"rm {MODELS}/large*")
 
 
 def test_the_sandbox_is_in_force(container):
