@@ -70,6 +70,7 @@ static bd_status encode(bd_call *call, bd_error *err)
 void bd_call_begin(bd_call *call)
 {
     call->service->call_count++;
+    call->version = NULL;
     call->arrival_ns = bd_now_ns();
 }
 
@@ -240,8 +241,9 @@ static bool settle_answered(bd_service *service)
         }
         call->is_queued = false;
         service->call_count--;
-        bd_version_free(BD_TAKE(call->version));
+        bd_version *version = call->version;
         call->codec->finish(call);
+        bd_version_free(version);
     }
     return has_resumed;
 }

@@ -11,7 +11,8 @@ typedef struct bd_codec {
     bd_status (*decode)(bd_call *call, bd_error *err);
     bd_status (*encode)(bd_call *call, bd_error *err);
 
-    /* On the loop, once, and never from inside bd_call_infer or bd_call_cancel. It may release the call. */
+    /* On the loop, once, and never from inside bd_call_infer or bd_call_cancel. It may release the call,
+     * whose version lasts only until it returns. */
     void (*finish)(bd_call *call);
 } bd_codec;
 
