@@ -12,15 +12,19 @@ enum {
 typedef struct encoding {
     const bd_tokenizer *tokenizer;
     int32_t *ids;
-    size_t count, limit;
-    bool is_full;
+    size_t count, room, enough;
     char *word;                    /* the one being read, as far as it could be in the vocabulary */
     size_t word_size, word_length; /* in bytes, and in characters */
 } encoding;
 
+static bool is_full(const encoding *out)
+{
+    return out->count >= out->enough;
+}
+
 static void emit(encoding *out, int32_t id)
 {
-    if (out->count < out->limit)
+    if (out->count < out->room)
         out->ids[out->count] = id;
     out->count++;
 }
@@ -41,7 +45,7 @@ static bool emit_pieces(encoding *out, nd_string word)
 
 static void end_word(encoding *out)
 {
-    if (out->word_length == 0 || out->is_full)
+    if (out->word_length == 0 || is_full(out))
         return;
     size_t before = out->count;
     if (out->word_length > out->tokenizer->longest_word ||
@@ -50,7 +54,6 @@ static void end_word(encoding *out)
         emit(out, out->tokenizer->unknown_id);
     }
     out->word_size = out->word_length = 0;
-    out->is_full = out->count >= out->limit;
 }
 
 static void read_character(encoding *out, const char *bytes, bd_character character)
@@ -69,7 +72,7 @@ static void read_character(encoding *out, const char *bytes, bd_character charac
 static void emit_added(encoding *out, const bd_lexeme *token)
 {
     end_word(out);
-    if (!out->is_full)
+    if (!is_full(out))
         emit(out, token->id);
 }
 
@@ -106,10 +109,10 @@ static void read_stretch(encoding *out, nd_string text)
     bd_normalizer normalizer = {.form = out->tokenizer->form, .rest = text};
     char window[WINDOW];
     nd_string unread = {window, 0};
-    for (int32_t last = 0; normalizer.rest.size && !out->is_full;) {
+    for (int32_t last = 0; normalizer.rest.size && !is_full(out);) {
         unread.bytes = memmove(window, unread.bytes, unread.size);
         unread.size += bd_normalize(&normalizer, window + unread.size, sizeof window - unread.size);
-        while (unread.size > (normalizer.rest.size ? LOOKAHEAD : 0) && !out->is_full)
+        while (unread.size > (normalizer.rest.size ? LOOKAHEAD : 0) && !is_full(out))
             unread = bd_text_after(unread, read_normalized(out, unread, &last));
     }
     end_word(out);
@@ -143,12 +146,12 @@ static const bd_lexeme *find_added(const bd_lexicon *tokens, nd_string text, siz
     return NULL;
 }
 
-size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t limit)
+size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough)
 {
     char word[4 * BD_LONGEST_WORD];
-    encoding out = {.tokenizer = tokenizer, .ids = ids, .limit = limit, .word = word};
+    encoding out = {.tokenizer = tokenizer, .ids = ids, .room = room, .enough = enough, .word = word};
     bool strips_start = false;
-    for (size_t at = 0; at < text.size && !out.is_full;) {
+    for (size_t at = 0; at < text.size && !is_full(&out);) {
         size_t start = at;
         const bd_lexeme *token = find_added(&tokenizer->raw_tokens, text, &at);
         nd_string stretch = {text.bytes + start, at - start};

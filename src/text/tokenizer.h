@@ -20,9 +20,9 @@ BD_DEFINE_AUTO(bd_tokenizer)
 /* One more than its highest id. */
 size_t bd_tokenizer_size(const bd_tokenizer *tokenizer);
 
-/* Writes the first `limit` ids of a text, without special tokens around them. It stops after the word that
- * reaches the limit, and returns the count up to there, which may be higher. */
-size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t limit);
+/* Writes up to `room` ids of a text, without special tokens around them. It stops after the word that
+ * brings their count to `enough`, and returns the count. */
+size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough);
 
 /* Which special tokens go around the ids. */
 typedef enum bd_frame {

@@ -184,10 +184,12 @@ static bd_status make_ids(bd_text_request *request, const bd_text_model *model, 
     if (!ids)
         return bd_no_memory(err);
     text->start = request->ids.size / sizeof *ids;
+    /* The longer of a pair keeps the odd token, so a query is counted to its end, and a document as far. */
+    size_t enough = text == &request->query ? SIZE_MAX : BD_MAX(model->length_limit, request->query.count);
     if (request->are_ids)
         BD_TRY(read_ids(request, model, text, ids, err));
     else
-        text->count = bd_tokenize(model->tokenizer, text->source, ids, model->length_limit);
+        text->count = bd_tokenize(model->tokenizer, text->source, ids, model->length_limit, enough);
     size_t bytes = BD_MIN(text->count, model->length_limit) * sizeof *ids;
     request->ids.size += bytes;
     return bd_infer_reserve(account, bytes + sizeof *text, err);
