@@ -61,7 +61,7 @@ test_neon() {
 
 dev_test() {
     [[ $# == 0 || $* == --all ]] || { usage >&2 && exit 2; }
-    need_packages bash-completion curl fish haproxy man-db openssl systemd zsh
+    need_packages bash-completion curl fish fortunes-min haproxy man-db openssl systemd vim-runtime zsh
     need_python test test
     need_promtool
     need_perf_analyzer
