@@ -23,6 +23,7 @@ CONSTANTS = {
     "k": normal(8, 8, 3, 3) / 8,
     "k1": normal(8, 8, 1, 1) / 3,
     "k2": normal(8, 8, 1, 1, seed=1) / 3,
+    "filters": normal(8, 1, 3, 3) / 3,
     "line": normal(8, 8, 3) / 5,
     "planes": normal(8, 1, 1),
     "picture": normal(8, 8),
@@ -188,7 +189,30 @@ NORMS = [
     ),
 ]
 
+DEPTHWISE = "Conv<group=8, pads=[1,1,1,1]>"
 LAYOUTS = [
+    images(
+        "inverted_residual",
+        f"p = Conv(x, k1, b) r = Relu(p) d = {DEPTHWISE}(r, filters) h = HardSwish(d) q = Conv(h, k2) y = Add(q, x)",
+        "Conv+Relu+Conv+HardSwish+Conv+Add",
+    ),
+    images(
+        "separable_twice",
+        'd = Conv<group=8, strides=[2,2], auto_pad="SAME_UPPER">(x, filters) p = Conv(d, k1) '
+        f"e = {DEPTHWISE}(p, filters) y = Conv(e, k2)",
+        "Conv+Conv Conv+Conv",
+    ),
+    images(
+        "chain_stops_at_a_residual",
+        f"p = Conv(x, k1) d = {DEPTHWISE}(p, filters) s = Add(d, p) y = Conv(s, k2)",
+        "Conv Conv+Add Conv",
+    ),
+    images("chain_leaves_winograd", f"p = {CONV}(x, k) y = {DEPTHWISE}(p, filters)", "Conv Conv"),
+    images(
+        "chain_residual_broadcasts",
+        f"m = ReduceMean(x, spatial) d = {DEPTHWISE}(x, filters) p = Conv(d, k1) y = Add(p, m)",
+        "ReduceMean Conv+Conv+Add",
+    ),
     images(
         "squeeze_excite",
         f"p = {CONV}(x, k) m = ReduceMean(p, spatial) e = Conv(m, k1) s = Sigmoid(e) t = Mul(s, p) "

@@ -102,7 +102,8 @@ static void attend_block(const job *j, const head *h, int64_t first, int64_t cou
     multiply(j, &h->values, h->scores, h->score_stride, count, &out);
 }
 
-static void attend_heads(const void *context, int64_t begin, int64_t end, void *scratch)
+static bd_status attend_heads(const void *context, int64_t begin, int64_t end, void *scratch,
+                              BD_UNUSED bd_error *err)
 {
     const job *j = context;
     for (int64_t item = begin; item < end; item++) {
@@ -124,6 +125,7 @@ static void attend_heads(const void *context, int64_t begin, int64_t end, void *
         for (int64_t first = 0; first < scores.dims[2]; first += BLOCK_QUERIES)
             attend_block(j, &h, first, BD_MIN(scores.dims[2] - first, BLOCK_QUERIES));
     }
+    return BD_OK;
 }
 
 static bool heads_suit(const nd_array *q, const nd_array *shared)

@@ -135,9 +135,9 @@ static void run_with_scratch(void *context, int64_t begin, int64_t end)
     scratch_loop *loop = context;
     nd_buffer *scratch = NULL;
     bd_error err;
-    if (nd_buffer_new(loop->bytes, &scratch, &err) == BD_OK)
-        loop->fn(loop->context, begin, end, nd_buffer_data(scratch));
-    else if (!atomic_exchange(&loop->failed, true))
+    bool is_done = nd_buffer_new(loop->bytes, &scratch, &err) == BD_OK &&
+                   loop->fn(loop->context, begin, end, nd_buffer_data(scratch), &err) == BD_OK;
+    if (!is_done && !atomic_exchange(&loop->failed, true))
         *loop->err = err;
     nd_buffer_release(scratch);
 }

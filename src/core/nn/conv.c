@@ -5,6 +5,7 @@
 
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
+#include "core/nn/scan.h"
 #include "core/nn/winograd.h"
 #include "core/threads/pool.h"
 
@@ -210,33 +211,50 @@ static void convolve_depthwise(void *context, int64_t begin, int64_t end)
         job->conv->kernels->depthwise(job->scan, line, job->conv->matrix.data);
 }
 
+bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                       const nd_epilogue *epilogue, const nd_array *out, nd_scan *scan, bd_error *err)
+{
+    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, scan, err));
+    if (scan->channels != conv->channels || scan->out_channels != conv->out_channels)
+        return bd_fail(err, BD_INVALID,
+                       "the weights turn %" PRId64 " channels into %" PRId64 ", not %" PRId64
+                       " into %" PRId64,
+                       conv->channels, conv->out_channels, scan->channels, scan->out_channels);
+    return BD_OK;
+}
+
+int64_t nd_conv_depth(const nd_conv *conv)
+{
+    return conv->matrix.depth;
+}
+
+bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    if (scan->images * scan->out_size[0] * scan->out_size[1] == 0)
+        return BD_OK;
+    if (conv->winograd.data && nd_winograd_suits_images(scan))
+        return nd_winograd_run(conv->kernels, &conv->winograd, scan, err);
+    if (conv->is_depthwise) {
+        int64_t line_work = scan->out_size[1] * scan->channels * conv->matrix.depth / 8;
+        nd_parallel_for(scan->images * scan->out_size[0], line_work, convolve_depthwise,
+                        &(depthwise_job){conv, scan});
+        return BD_OK;
+    }
+    for (int axis = 0; axis < 2; axis++)
+        if (scan->pads.before[axis] > 0 || covered(scan, axis) > scan->size[axis])
+            return convolve_padded(conv, scan, err);
+    convolve_inside(conv, scan);
+    return BD_OK;
+}
+
 static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
                           const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
 {
     nd_scan scan;
-    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, &scan, err));
-    if (scan.channels != conv->channels || scan.out_channels != conv->out_channels)
-        return bd_fail(err, BD_INVALID,
-                       "the weights turn %" PRId64 " channels into %" PRId64 ", not %" PRId64
-                       " into %" PRId64,
-                       conv->channels, conv->out_channels, scan.channels, scan.out_channels);
-    if (nd_count(out) == 0)
-        return BD_OK;
-    if (conv->offloaded.device || nd_device_is_active())
+    BD_TRY(nd_conv_scan(conv, x, pads, epilogue, out, &scan, err));
+    if (nd_count(out) > 0 && (conv->offloaded.device || nd_device_is_active()))
         return nd_device_convolve(&conv->offloaded, x, &conv->window, pads, epilogue, out, err);
-    if (conv->winograd.data && nd_winograd_suits_images(&scan))
-        return nd_winograd_run(conv->kernels, &conv->winograd, &scan, err);
-    if (conv->is_depthwise) {
-        int64_t line_work = scan.out_size[1] * scan.channels * conv->matrix.depth / 8;
-        nd_parallel_for(scan.images * scan.out_size[0], line_work, convolve_depthwise,
-                        &(depthwise_job){conv, &scan});
-        return BD_OK;
-    }
-    for (int axis = 0; axis < 2; axis++)
-        if (pads->before[axis] > 0 || covered(&scan, axis) > scan.size[axis])
-            return convolve_padded(conv, &scan, err);
-    convolve_inside(conv, &scan);
-    return BD_OK;
+    return nd_conv_run_scan(conv, &scan, err);
 }
 
 bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,

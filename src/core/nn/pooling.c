@@ -10,11 +10,13 @@ typedef struct job {
     nd_scan scan;
 } job;
 
-static void pool_lines(const void *context, int64_t begin, int64_t end, void *scratch)
+static bd_status pool_lines(const void *context, int64_t begin, int64_t end, void *scratch,
+                            BD_UNUSED bd_error *err)
 {
     const job *j = context;
     for (int64_t line = begin; line < end; line++)
         j->kernels->pool(&j->scan, line, j->kind, scratch);
+    return BD_OK;
 }
 
 static bd_status pool(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,

@@ -193,7 +193,8 @@ static void finish_rows(const job *j, const nd_block *block, const ready_rows *r
     }
 }
 
-static void multiply_blocks(const void *context, int64_t begin, int64_t end, void *scratch)
+static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
+                                 BD_UNUSED bd_error *err)
 {
     const job *j = context;
     ready_rows rows;
@@ -212,6 +213,7 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end, voi
             finish_rows(j, &block, &rows);
         }
     }
+    return BD_OK;
 }
 
 static bd_status multiply(job *j, size_t quantization_count, const nd_epilogue *epilogue, const nd_array *out,

@@ -109,7 +109,8 @@ static int64_t point_work(const job *j, int64_t tiles)
     return (tiles + 3) * j->first->depth * j->first->columns / 16;
 }
 
-static void convolve_blocks(const void *context, int64_t begin, int64_t end, void *scratch)
+static bd_status convolve_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
+                                 BD_UNUSED bd_error *err)
 {
     const job *j = context;
     tile_block b = {j, .inputs = scratch,
@@ -121,6 +122,7 @@ static void convolve_blocks(const void *context, int64_t begin, int64_t end, voi
         nd_parallel_for(ND_WINOGRAD_POINTS, point_work(j, b.count), multiply_points, &b);
         nd_parallel_for(b.count, j->first->columns * TRANSFORM_CYCLES, transform_products, &b);
     }
+    return BD_OK;
 }
 
 /* Each block reads all the weights. Small ones stay in the cache beside a small block; the further

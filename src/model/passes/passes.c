@@ -21,6 +21,7 @@ static const struct pass {
     {bd_fuse_attention},
     {bd_fold_scales},
     {bd_fuse_epilogue, .packs = true},
+    {bd_chain_convolutions},
 };
 
 static bd_status apply_rule(bd_graph *main_graph, bd_graph *graph, const struct pass *pass, bd_node *node,

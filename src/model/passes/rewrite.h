@@ -49,4 +49,5 @@ BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *l
 typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
 
 bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_expand_quantized, bd_lower, bd_keep_channels_last,
-    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue;
+    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue,
+    bd_chain_convolutions;

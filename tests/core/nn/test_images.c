@@ -1,5 +1,5 @@
 /* Convolution and pooling. */
-#include "core/nn/conv.h"
+#include "core/nn/chain.h"
 #include "core/nn/pooling.h"
 
 #include "core/allocator.h"
@@ -182,6 +182,61 @@ static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
     }
 }
 
+/* Each layer takes its images and input size from the one before. */
+static void check_chain(layer *layers, size_t count)
+{
+    nd_link links[ND_MAX_LINKS];
+    nd_array values[ND_MAX_LINKS + 1], biases[ND_MAX_LINKS];
+    nd_shape shape = input_shape(layers);
+    values[0] = noise(ND_F32, &shape);
+    for (size_t i = 0; i < count; i++) {
+        layer *l = &layers[i];
+        l->images = shape.dims[0];
+        memcpy(l->size, shape.dims + 1, sizeof l->size);
+        shape = weights_shape(l);
+        GUARDED w = noise(ND_F32, &shape);
+        nd_conv *conv;
+        assert_ok(nd_conv_new(&w, &l->window, l->groups, &conv, &err), err);
+        shape = output_shape(l, false);
+        values[i + 1] = blank(ND_F32, &shape);
+        biases[i] = noise(ND_F32, ND_SHAPE(l->out_channels));
+        links[i] = (nd_link){conv, l->pads, random_epilogue(&biases[i], NULL), shape};
+    }
+    GUARDED residual = noise(ND_F32, &shape);
+    GUARDED alone = blank(ND_F32, &shape);
+    GUARDED shared = blank(ND_F32, &shape);
+    links[count - 1].epilogue = random_epilogue(&biases[count - 1], &residual);
+
+    assert_ok(nd_conv_chain(links, count, values, &alone, &err), err);
+    assert_ok_on_workers(nd_conv_chain(links, count, values, &shared, &err));
+
+    for (size_t i = 0; i < count; i++) {
+        assert_ok(
+            nd_conv_run(links[i].conv, &values[i], &links[i].pads, &links[i].epilogue, &values[i + 1], &err),
+            err);
+        nd_conv_free((nd_conv *)links[i].conv);
+        check_and_unmap(&biases[i]);
+        check_and_unmap(&values[i]);
+    }
+    GUARDED expected = values[count];
+    assert_same_bits(&alone, &expected);
+    assert_same_bits(&shared, &expected);
+}
+
+static void a_chain_has_the_bits_of_its_links_in_turn(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 8; round++) {
+        int64_t wide = between(30, 50);
+        layer layers[] = {square_layer(between(1, 2), between(50, 70), 3, wide, 1, between(0, 1) ? 1 : 3, 1),
+                          random_layer(wide, wide, wide), random_layer(wide, 3, 1)};
+        layers[2].window.size[1] = 1;
+        layers[1].pads.before[0] *= 5; /* some bands lie wholly in the padding */
+        layers[1].pads.after[0] *= 5;
+        check_chain(layers, (size_t)between(2, 3));
+    }
+    check_chain((layer[]){square_layer(45, 20, 2, 9, 1, 1, 1), square_layer(0, 0, 9, 9, 9, 3, 2)}, 2);
+}
+
 static void bad_geometry_and_lack_of_memory_are_errors(BD_UNUSED void **state)
 {
     layer l = square_layer(1, 8, 8, 8, 1, 3, 1);
@@ -253,6 +308,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(depthwise_matches_a_double_reference),
         cmocka_unit_test(winograd_matches_a_double_reference),
         cmocka_unit_test(an_image_has_the_same_bits_in_any_batch_and_on_any_threads),
+        cmocka_unit_test(a_chain_has_the_bits_of_its_links_in_turn),
         cmocka_unit_test(bad_geometry_and_lack_of_memory_are_errors),
         cmocka_unit_test(pooling_matches_a_double_reference),
     };

@@ -1,7 +1,9 @@
 /* Convolutions. The passes turn the usual ones into ChannelsLastConv. */
-#include "core/nn/conv.h"
-#include "model/ops/nn/layer.h"
+#include "model/ops/nn/conv.h"
+
+#include "core/nn/chain.h"
 #include "model/ops/nn/shapes.h"
+#include "model/ops/nn/stages.h"
 #include "model/ops/nn/window.h"
 
 static bd_status prepare_conv(bd_node *node, bd_error *err)
@@ -55,14 +57,22 @@ static void free_conv(void *packed)
     nd_conv_free(packed);
 }
 
+static bd_status slide_packed(const packed_state *state, const nd_shape *image, nd_pads *pads, nd_shape *out,
+                              bd_error *err)
+{
+    nd_sliding sliding;
+    BD_TRY(bd_window_slide(&state->window, image, 1, &sliding, out, err));
+    bd_window_as_2d(&sliding, &(nd_window){0}, pads);
+    out->dims[out->rank - 1] = bd_layer_channels(&state->layer);
+    return BD_OK;
+}
+
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                             const bd_tail *tail, bd_error *err)
 {
     const packed_state *state = node->state;
-    nd_sliding sliding;
     nd_pads pads;
-    BD_TRY(bd_window_slide(&state->window, &call->in->shape, 1, &sliding, &(nd_shape){0}, err));
-    bd_window_as_2d(&sliding, &(nd_window){0}, &pads);
+    BD_TRY(slide_packed(state, &call->in->shape, &pads, &(nd_shape){0}, err));
     nd_array x = bd_image_as_2d(call->in);
     nd_array out = bd_image_as_2d(call->out);
     nd_epilogue epilogue = bd_tail_epilogue(tail, call);
@@ -81,10 +91,54 @@ static bd_status prepare_packed(bd_node *node, bd_error *err)
 static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const packed_state *state = node->state;
-    BD_TRY(bd_window_slide(&state->window, &in[0].shape, 1, &(nd_sliding){0}, &out[0].shape, err));
+    BD_TRY(slide_packed(state, &in[0].shape, &(nd_pads){0}, &out[0].shape, err));
     int last = in[0].shape.rank - 1;
-    out[0].shape.dims[last] = bd_layer_channels(&state->layer);
     return bd_expect_channels(in[0].shape.dims[last], state->layer.weights.dims[1] * state->groups, err);
+}
+
+bool bd_can_be_link(const bd_node *node)
+{
+    const bd_node *layer = node ? bd_layer_within(node, &(bd_tail){0}) : NULL;
+    if (!layer || layer->op->infer != infer_packed)
+        return false;
+    const bd_layer *state = layer->state;
+    return state->weights.rank == 4 && nd_conv_winograd_bytes(nd_buffer_data(state->packed)) == 0;
+}
+
+/* Returns how many links there are, or 0 if an epilogue would have to broadcast. */
+static size_t find_links(const bd_node *node, const nd_array *in, const nd_array *out, nd_link *links)
+{
+    const nd_shape *shape = &in[BD_FUSED_INPUT].shape;
+    size_t count = 0;
+    for (const bd_node *stage = bd_attr(node, BD_STAGES)->graph->nodes; stage; stage = stage->next) {
+        bd_tail tail;
+        const packed_state *state = bd_layer_within(stage, &tail)->state;
+        nd_link *link = &links[count++];
+        link->conv = nd_buffer_data(state->layer.packed);
+        link->epilogue = bd_tail_epilogue(&tail, &(bd_member_call){in});
+        bd_error ignored;
+        if (slide_packed(state, shape, &link->pads, &link->out_shape, &ignored) != BD_OK)
+            return 0;
+        shape = &link->out_shape;
+    }
+    const nd_array *residual = bd_optional(node, in, BD_FUSED_RESIDUAL);
+    bool fits = nd_shape_equal(shape, &out->shape) && (!residual || nd_shape_equal(shape, &residual->shape));
+    return fits ? count : 0;
+}
+
+static void stack_chain(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking)
+{
+    nd_link links[ND_MAX_LINKS];
+    if (find_links(node, in, out, links) > 0)
+        *stacking = (bd_stacking){1, BD_INPUT(BD_FUSED_INPUT) | BD_INPUT(BD_FUSED_RESIDUAL)};
+}
+
+static bd_status run_chain(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_link links[ND_MAX_LINKS];
+    size_t count = find_links(node, in, out, links);
+    BD_TRY(bd_stages_run(node, in, out, count > 0, err));
+    return count > 0 ? nd_conv_chain(links, count, &in[BD_FUSED_INPUT], out, err) : BD_OK;
 }
 
 #define CONV_FIELDS                                                                                          \
@@ -106,5 +160,15 @@ static const bd_operator operators[] = {
      .device = BD_DEVICE_STACKS,
      .infer = infer_packed,
      .stacking = bd_stack_examples},
+    {.name = "ConvChain",
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {1, 2},
+     .outputs = {1, 1},
+     .dtypes = ND_TYPE(ND_F32),
+     .attributes = "stages:g!",
+     .infer = bd_stages_infer,
+     .stacking = stack_chain,
+     .flops = bd_stages_flops,
+     .run = run_chain},
 };
 BD_OPERATOR_FAMILY(bd_conv_family, operators);

@@ -139,12 +139,25 @@ static void stack_fused(const bd_node *node, const nd_array *in, const nd_array 
         BD_INPUT(BD_FUSED_INPUT) | (node->inputs[BD_FUSED_RESIDUAL] ? BD_INPUT(BD_FUSED_RESIDUAL) : 0);
 }
 
+const bd_node *bd_layer_within(const bd_node *node, bd_tail *tail)
+{
+    bool is_fused = node->op->prepare == prepare_fused;
+    const bd_node *layer = is_fused ? layer_of(node) : node;
+    if (!bd_as_layer(layer))
+        return NULL;
+    const nd_array *bias = is_fused ? bd_node_constant(node, BD_FUSED_BIAS) : NULL;
+    *tail = (bd_tail){bias ? bias : bd_node_constant(layer, BD_LAYER_BIAS)};
+    if (is_fused) {
+        tail->has_residual = node->inputs[BD_FUSED_RESIDUAL] != NULL;
+        tail->activation = ((const fused_state *)node->state)->activation;
+    }
+    return layer;
+}
+
 static bd_status apply_fused(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
 {
-    const bd_node *layer = layer_of(node);
-    const nd_array *bias = bd_node_constant(node, BD_FUSED_BIAS);
-    bd_tail tail = {bias ? bias : bd_node_constant(layer, BD_LAYER_BIAS),
-                    node->inputs[BD_FUSED_RESIDUAL] != NULL, ((const fused_state *)node->state)->activation};
+    bd_tail tail;
+    const bd_node *layer = bd_layer_within(node, &tail);
     return bd_as_layer(layer)->kind->apply(layer, calls, count, &tail, err);
 }
 

@@ -79,3 +79,6 @@ static inline const bd_layer *bd_as_layer(const bd_node *node)
 {
     return node->op->pack == bd_layer_pack ? node->state : NULL;
 }
+
+/* The layer that a node is, or that a FusedLayer holds, and what follows its sums. NULL for any other. */
+const bd_node *bd_layer_within(const bd_node *node, bd_tail *tail);

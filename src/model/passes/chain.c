@@ -1,0 +1,32 @@
+/* Chains a depthwise convolution to the convolutions on either side. It does so little with each value that
+ * it would otherwise wait on memory, and the widest images of a mobile network are those around it. */
+#include "core/device/ops.h"
+#include "model/ops/nn/conv.h"
+#include "model/passes/rewrite.h"
+
+static bd_value *residual_of(const bd_node *node)
+{
+    return bd_as_layer(node) ? NULL : bd_input(node, BD_FUSED_RESIDUAL);
+}
+
+static bool feeds(const bd_node *first, const bd_node *second)
+{
+    return bd_can_be_link(first) && bd_can_be_link(second) && !residual_of(first) &&
+           bd_value_only_reader(bd_result(first)) == second && bd_input(second, 0) == bd_result(first);
+}
+
+bd_status bd_chain_convolutions(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    if (nd_device_packs() || !bd_can_be_link(node) ||
+        bd_as_layer(bd_layer_within(node, &(bd_tail){0}))->weights.dims[1] != 1)
+        return BD_OK;
+    bd_match match = {0};
+    bd_node *before = bd_input(node, 0)->producer, *after = bd_value_only_reader(bd_result(node));
+    bd_node *first = bd_take(&match, feeds(before, node) ? before : node);
+    bd_take(&match, node);
+    bd_node *last = bd_take(&match, feeds(node, after) ? after : node);
+    if (match.count == 1)
+        return BD_OK;
+    return bd_fuse(graph, &match, last, ".ConvChain",
+                   &(bd_node_spec){BD_INPUTS(bd_input(first, 0), residual_of(last))}, err);
+}
