@@ -1,0 +1,142 @@
+#include "conversation.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "server/grpc/session.h"
+#include "server/http/session.h"
+#include "server/net/listener.h"
+#include "server/service/call.h"
+
+enum {
+    MOST_PIECES = 12,
+    READ_SIZE = 16 << 10,
+};
+
+static uv_loop_t loop;
+static bd_service service;
+static bd_listener *listeners;
+static bd_connections connections;
+static bd_config *config;
+static struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+/* Control stays off, so no input can make the server load or open anything. */
+int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
+{
+    static const char *const settings[] = {
+        "server.models=models",
+        "server.threads=1",
+        "engine.isa=baseline",
+        "server.max_memory=64MiB",
+        "server.max_request_size=256KiB",
+        "server.client_timeout=1h",
+        "engine.allocation=direct",
+    };
+    bd_error err;
+    char name[sizeof "unix:" + sizeof address.sun_path];
+    snprintf(address.sun_path, sizeof address.sun_path, "scratch/%d.socket", getpid());
+    snprintf(name, sizeof name, "unix:%s", address.sun_path);
+    signal(SIGPIPE, SIG_IGN);
+    require(uv_loop_init(&loop) == 0, "no loop");
+    require_ok(bd_config_new(&config, &err), err);
+    for (size_t i = 0; i < BD_COUNT(settings); i++)
+        require_ok(bd_config_assign(config, settings[i], &err), err);
+    require_ok(bd_listeners_open(&listeners, &loop, name, &err), err);
+    require_ok(bd_service_start(&service, config, &loop, &err), err);
+    connections.protocol = &bd_http_protocol;
+    connections.alternative = &bd_grpc_protocol;
+    connections.context = &service;
+    connections.limit = 1;
+    connections.client_timeout_ms = UINT32_MAX;
+    require_ok(bd_listeners_accept(listeners, &connections, &err), err);
+    return 0;
+}
+
+/* Lets the server do all that it can. False if it had nothing to flush. */
+static bool take_turn(void)
+{
+    bool has_flushed = false;
+    uv_run(&loop, UV_RUN_NOWAIT);
+    for (;;) {
+        bd_calls_settle(&service);
+        if (bd_connections_flush(&connections))
+            has_flushed = true;
+        else if (service.call_count)
+            uv_run(&loop, UV_RUN_ONCE);
+        else
+            return has_flushed;
+    }
+}
+
+/* Until the server waits for the client, with nothing left to say. */
+static void listen_to(int client, bd_bytes *heard)
+{
+    for (bool is_busy = true; is_busy;) {
+        is_busy = take_turn();
+        for (ssize_t size; (size = read(client, bd_bytes_room(heard, READ_SIZE), READ_SIZE)) > 0;
+             is_busy = true)
+            heard->size += (size_t)size;
+    }
+}
+
+static int dial(void)
+{
+    int client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    require(connect(client, (struct sockaddr *)&address, sizeof address) == 0, "%s", strerror(errno));
+    uv_run(&loop, UV_RUN_NOWAIT);
+    return client;
+}
+
+static void send_piece(int client, nd_string piece)
+{
+    require(write(client, piece.bytes, piece.size) == (ssize_t)piece.size || errno == EPIPE ||
+                errno == ECONNRESET,
+            "%s", strerror(errno));
+}
+
+/* One that never ends is reported as a timeout. */
+static void leave(int client)
+{
+    close(client);
+    do
+        take_turn();
+    while (connections.all);
+    require(service.budget.used == 0, "%zu bytes are held", (size_t)service.budget.used);
+}
+
+/* Half of the pieces are of a few bytes, to fall inside a token. */
+static size_t piece_size(size_t left, unsigned *state)
+{
+    return 1 + fuzz_pick(state, fuzz_pick(state, 2) ? BD_MIN(left, 4) : (left + 1) / 2);
+}
+
+static void converse(nd_string rest, size_t pieces, unsigned *state, bd_bytes *heard)
+{
+    int client = dial();
+    while (rest.size) {
+        size_t size = --pieces ? piece_size(rest.size, state) : rest.size;
+        send_piece(client, (nd_string){rest.bytes, size});
+        rest = fuzz_after(rest, size);
+        listen_to(client, heard);
+    }
+    shutdown(client, SHUT_WR);
+    listen_to(client, heard);
+    leave(client);
+}
+
+void fuzz_converse(nd_string input, bd_bytes *whole, bd_bytes *split)
+{
+    unsigned state = fuzz_hash(input);
+    converse(input, 1, &state, whole);
+    converse(input, 2 + fuzz_pick(&state, MOST_PIECES - 1), &state, split);
+
+    int client = dial();
+    send_piece(client, (nd_string){input.bytes,
+                                   fuzz_pick(&state, 2) ? input.size : fuzz_pick(&state, input.size + 1)});
+    if (fuzz_pick(&state, 4))
+        uv_run(&loop, UV_RUN_NOWAIT);
+    leave(client);
+}

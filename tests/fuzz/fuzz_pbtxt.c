@@ -1,0 +1,76 @@
+/* config.pbtxt and its JSON form: read, written, and checked against a model. Nothing that it names is
+ * opened.
+ * Aims at: src/server/codec/tree* src/server/models/contract.c src/server/models/queueing.c */
+#include "base/log.h"
+#include "fuzz.h"
+#include "model/model.h"
+#include "server/models/queueing.h"
+
+static bd_model *model;
+static bd_config *defaults;
+
+int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
+{
+    bd_error err;
+    bd_log_set_level(BD_LOG_ERROR);
+    require_ok(bd_model_load("models/configured/model.onnx", &(bd_model_options){0}, &model, &err), err);
+    require_ok(bd_config_new(&defaults, &err), err);
+    return 0;
+}
+
+/* Clients send the config route's JSON back in load calls, so it must mean the same again. */
+static void check_round_trip(const bd_tree *tree)
+{
+    const ProtobufCMessage *config = tree->root;
+    BD_AUTO_BYTES json = {0};
+    BD_AUTO_BYTES again = {0};
+    BD_AUTO_TREE copy = {0};
+    bd_error err;
+    bd_tree_write_json(config, &json);
+    nd_string text = fuzz_view(&json);
+    require(fuzz_is_json(text), "%.*s", SHOW(text));
+    require(bd_tree_read(&copy, config->descriptor, text, "copy", false, &err) == BD_OK, "%s\n%.*s",
+            err.message, SHOW(text));
+    bd_tree_write_json(copy.root, &again);
+    bool has_bad_bytes = fuzz_contains(text, "\\ufffd"); /* which come back as that character, unescaped */
+    require(has_bad_bytes || fuzz_equal(text, fuzz_view(&again)), "%.*s\n%.*s", SHOW(text),
+            SHOW(fuzz_view(&again)));
+}
+
+static bool names_labels(const bd_model_config *config)
+{
+    for (size_t i = 0; i < config->n_output; i++)
+        if (*config->output[i]->label_filename)
+            return true;
+    return false;
+}
+
+static bd_status check(const bd_survey *survey, bd_contract *contract, bd_error *err)
+{
+    BD_AUTO_TREE tree = {0};
+    BD_TRY(bd_survey_read_config(survey, true, &tree, err));
+    check_round_trip(&tree);
+    if (names_labels(tree.root))
+        return BD_OK;
+    bd_queueing queueing;
+    BD_TRY(bd_contract_make(contract, survey, bd_model_signature(model), true, err));
+    BD_TRY(bd_queueing_make(&queueing, contract, defaults, true, err));
+    check_round_trip(&contract->tree);
+    for (uint64_t priority = 0; priority < 4; priority++)
+        bd_queueing_admit(&queueing, &(bd_infer){.priority = priority, .timeout_ns = priority % 2});
+    return BD_OK;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    bd_survey survey = {.name = "configured", .origin = "config.pbtxt"};
+    survey.config = (bd_bytes){.data = (char *)data, .size = size};
+    bd_contract contract = {0};
+    bd_error err;
+    if (check(&survey, &contract, &err) != BD_OK) {
+        fuzz_check_refusal(&err);
+        require(bd_has_prefix(bd_string(err.message), "config.pbtxt:"), "%s", err.message);
+    }
+    bd_contract_release(&contract);
+    return 0;
+}

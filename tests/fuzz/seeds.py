@@ -1,0 +1,267 @@
+"""Fills the folder that the fuzz targets run in: their models, and a target's valid inputs and dictionary.
+
+Usage: python tests/fuzz/seeds.py FOLDER TARGET [SOURCE]...
+"""
+
+import importlib
+import json
+import re
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf import json_format, text_format
+from onnx.helper import np_dtype_to_tensor_dtype
+from repositories import lay_out
+from test_grpc_frames import (
+    CONTINUATION,
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    GOAWAY,
+    HEADERS,
+    PING,
+    RST_STREAM,
+    SETTINGS,
+    WINDOW_UPDATE,
+    frame,
+    head,
+)
+from tritonclient.grpc import model_config_pb2, service_pb2
+from wire import echo
+
+from tools.harness import DTYPES, ROOT, encode_request, model_from_text, normal
+from tools.harness.grpc import framed, infer_request
+from tools.harness.tensors import HEADER_LENGTH, datatype_of, to_binary
+
+LARGEST_MODEL = 24 << 10
+REST, GRPC, COMPRESSED_REST = range(3)
+
+CONFIG = """
+name: "configured"  # a comment
+platform: 'onnxruntime_onnx' max_batch_size: 0x10
+input [{ name: "x" data_type: TYPE_FP32 dims: [2, 2] reshape: { shape: [4] } format: FORMAT_NONE },
+       { name: "ids" data_type: TYPE_INT64 dims: -1 }]
+output { name: "y" data_type: TYPE_FP32 dims: [4] }
+output < name: "rows"; dims: [-1, 2] >
+"""
+LABELLED_CONFIG = CONFIG.replace("dims: [4]", "dims: [4] label_filename: 'labels'")
+MORE_CONFIG = [
+    "",
+    "version_policy { specific { versions: [1, 3] } } default_model_filename: 'a\\x62\\143\\n' \"\\u00e9\"",
+    "version_policy: { latest: { num_versions: 2 } } instance_group [{ count: 2 kind: KIND_CPU gpus: [0] }]",
+    """dynamic_batching { preferred_batch_size: [4, 8] max_queue_delay_microseconds: 100 priority_levels: 3
+       default_priority_level: 2 default_queue_policy { timeout_action: DELAY max_queue_size: 5 }
+       priority_queue_policy { key: 1 value {
+           default_timeout_microseconds: 9 allow_timeout_override: true } } }""",
+    """model_warmup { name: "w" batch_size: 2 count: 1 inputs { key: "x" value { data_type: TYPE_FP32
+       dims: [2, 2] zero_data: true } } } parameters { key: "k" value { string_value: "v" } }""",
+]
+CONTENTS = {
+    "BOOL": "bool", "INT8": "int", "INT16": "int", "INT32": "int", "INT64": "int64", "UINT8": "uint",
+    "UINT16": "uint", "UINT32": "uint", "UINT64": "uint64", "FP32": "fp32", "FP64": "fp64", "BYTES": "bytes",
+}  # fmt: skip
+
+
+def gzipped(data):
+    return zlib.compress(data, wbits=31)
+
+
+def example(dtype):
+    if dtype.kind == "O":
+        return np.array([["a", "", 'é"\n😀']], object)
+    return (np.abs(normal(2, 12)) * 40).astype(dtype)
+
+
+# Each name has a model and the inputs of a request. The targets number them in this order.
+MODELS = dict(
+    sorted(
+        {
+            "configured": (
+                model_from_text(
+                    "(float[N,4] x, int64[N,M] ids) => (float[N,4] y, float[N,M,2] rows)"
+                    "{ y = Neg(x) rows = Gather(w, ids) }",
+                    {"w": normal(5, 2)},
+                ),
+                {"x": normal(1, 2, 2), "ids": np.array([[1, 4]])},
+            ),
+            "scalar": (model_from_text("(float x) => (float y) { y = Neg(x) }"), {"x": normal()}),
+            "vector": (model_from_text("(float[N] x) => (float[N] y) { y = Neg(x) }"), {"x": normal(300)}),
+            **{
+                name.lower(): (echo(np_dtype_to_tensor_dtype(dtype), [None, None]), {"x": example(dtype)})
+                for name, dtype in DTYPES.items()
+            },
+        }.items()
+    )
+)
+
+
+def rest_requests(inputs):
+    """Bodies and their headers."""
+    yield encode_request(inputs)
+    yield encode_request(inputs, False, priority=1)
+    nested = json.loads(encode_request(inputs, False, ["y"])[0])
+    for entry in nested["inputs"]:
+        entry["data"] = np.array(entry["data"], object).reshape(entry["shape"] or -1).tolist()
+    nested["outputs"][0]["parameters"]["classification"] = 2
+    yield json.dumps({"id": "é", "other": [{"a": None}, True, -1e-9]} | nested, sort_keys=True).encode(), {}
+    yield to_binary(inputs["x"]), {HEADER_LENGTH: "0"}
+
+
+def grpc_requests(name, inputs):
+    yield infer_request(name, inputs).SerializeToString()
+    request = infer_request(name, inputs, id="7", model_version="1")
+    request.parameters["priority"].int64_param = 1
+    request.outputs.add(name="y").parameters["classification"].int64_param = 2
+    if all(datatype_of(x) in CONTENTS for x in inputs.values()):
+        request.ClearField("raw_input_contents")
+        for tensor, x in zip(request.inputs, inputs.values(), strict=True):
+            values = [v.encode() if isinstance(v, str) else v for v in x.ravel().tolist()]
+            getattr(tensor.contents, f"{CONTENTS[tensor.datatype]}_contents").extend(values)
+    yield request.SerializeToString()
+
+
+def request_seeds():
+    for number, (name, (_, inputs)) in enumerate(MODELS.items()):
+        for turn, (body, headers) in enumerate(rest_requests(inputs)):
+            size = int(headers.get(HEADER_LENGTH, 0))
+            parted = body[:size] + b"\0" + body[size:] if headers else body
+            yield bytes([REST, number]) + parted
+            if turn == number % 8:
+                yield bytes([COMPRESSED_REST, number]) + (gzipped(parted) if turn else zlib.compress(parted))
+        yield from (bytes([GRPC, number]) + message for message in grpc_requests(name, inputs))
+
+
+def http_request(line, body=b"", headers=None, sized=True):
+    fields = {"Host": "x"} | ({"Content-Length": len(body)} if sized and body else {}) | (headers or {})
+    return "".join([line, "\r\n", *(f"{k}: {v}\r\n" for k, v in fields.items()), "\r\n"]).encode() + body
+
+
+def http_seeds():
+    live = http_request("GET /v2/health/live HTTP/1.1")
+    for name in ["configured", "bytes"]:
+        line = f"POST /v2/models/{name}/versions/1/infer HTTP/1.1"
+        for body, headers in rest_requests(MODELS[name][1]):
+            chunks = b"3;a=b\r\n%s\r\n%x\r\n%s\r\n0\r\nA: b\r\n\r\n" % (body[:3], len(body[3:]), body[3:])
+            zipped = {"Content-Encoding": "gzip", "Accept-Encoding": "deflate, gzip;q=0.5, identity;q=0"}
+            yield http_request(line, body, headers) * 2 + live
+            yield http_request(line, chunks, headers | {"Transfer-Encoding": "chunked"}, sized=False) + live
+            yield http_request(line, gzipped(body), headers | zipped | {"Expect": "100-continue"})
+    routes = re.findall(r"(/(?:v[12]|metrics)[\w/{}]*)", (ROOT / "docs/http-api.md").read_text())
+    for route in sorted(set(routes)):
+        path = re.sub(r"\{\w+\}|[A-Z]+", "configured", route)
+        yield http_request(f"GET {path}?a=%20 HTTP/1.1") + http_request(
+            f"POST {path} HTTP/1.1", b'{"ready":true}'
+        )
+    yield (
+        http_request("HEAD http://x/v2/models/%66p32/config HTTP/1.0", headers={"Connection": "keep-alive"})
+        + live
+    )
+    yield (
+        http_request(
+            "GET /v2/models/fp32/stats HTTP/1.1", headers={"Connection": "Upgrade", "Upgrade": "h2c"}
+        )
+        + live
+    )
+    yield live * 130
+
+
+def grpc_seeds():
+    start = frame(SETTINGS) + frame(SETTINGS, flags=1)
+
+    def call(stream, method, message, extra=None):
+        return head(stream, method, extra) + frame(DATA, stream, framed(message), END_STREAM)
+
+    for name in ["configured", "bytes", "vector"]:
+        first, second = grpc_requests(name, MODELS[name][1])
+        zipped = frame(DATA, 1, framed(gzipped(first), 1), END_STREAM)
+        halves = frame(DATA, 1, framed(first)[:9]) + frame(DATA, 1, framed(first)[9:] + framed(second))
+        yield start + call(1, "ModelInfer", first) + call(3, "ModelInfer", second, {"grpc-timeout": "9S"})
+        yield start + head(1, extra={"grpc-encoding": "gzip"}) + zipped
+        yield start + head(1, "ModelStreamInfer") + halves + frame(DATA, 1, framed(b"\x0a\x01?"), END_STREAM)
+        yield (
+            start
+            + call(1, "ModelInfer", first)
+            + frame(RST_STREAM, 1, bytes(4))
+            + call(3, "ModelInfer", first)
+        )
+        narrow = frame(SETTINGS, payload=b"\0\4\0\0\0\x10")
+        yield (
+            narrow
+            + call(1, "ModelInfer", first)
+            + frame(WINDOW_UPDATE, 1, b"\0\1\0\0")
+            + frame(PING, 0, bytes(8))
+        )
+    named = service_pb2.ModelMetadataRequest(name="configured", version="1").SerializeToString()
+    for method in service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name:
+        yield start + call(1, method, named) + call(3, method, b"")
+    block = head(extra={":path": "/grpc.health.v1.Health/Check"})[9:]
+    continued = frame(HEADERS, 1, block[:20]) + frame(CONTINUATION, 1, block[20:], END_HEADERS)
+    yield start + continued + frame(DATA, 1, framed(b""), END_STREAM) + frame(GOAWAY, 0, bytes(8))
+
+
+def pbtxt_seeds():
+    for text in [CONFIG + more for more in MORE_CONFIG] + MORE_CONFIG:
+        config = text_format.Parse(text, model_config_pb2.ModelConfig())
+        yield text.encode()
+        yield json_format.MessageToJson(config, preserving_proto_field_name=len(text) % 2 == 0).encode()
+    yield LABELLED_CONFIG.encode()
+
+
+def ini_seeds():
+    """The shipped files as they are, and each of their keys alone, in a file and as a flag."""
+    for path in sorted(ROOT.glob("conf/*.conf")):
+        yield path.read_bytes()
+        for section, body in re.findall(r"^[#; ]*\[(.*)\]$([^[]*)", path.read_text(), re.M):
+            pairs = re.findall(r"^[#; ]*(\w+) = (.*)", body, re.M)
+            yield from (f"[{section}]\n{key} = '{value}' ; why\n".encode() for key, value in pairs)
+            yield "\n".join(f"{section.replace(' ', '.')}.{key}={value}" for key, value in pairs).encode()
+
+
+def with_fixed_rows(model, request):
+    """All but the first axis get the extents of a request that the model is known to take."""
+    for port in model.graph.input:
+        for dim, extent in zip(
+            port.type.tensor_type.shape.dim[1:], np.shape(request.get(port.name))[1:], strict=False
+        ):
+            dim.dim_value = extent
+    return model
+
+
+def onnx_seeds():
+    """The models of the black-box tests."""
+    for path in sorted(ROOT.glob("tests/e2e/test_*.py")):
+        if not re.search(r"^CASES\b", path.read_text(), re.M):
+            continue
+        for case in importlib.import_module(path.stem).CASES:
+            model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
+            if model.ByteSize() <= LARGEST_MODEL:
+                yield with_fixed_rows(model, case.requests[0]).SerializeToString()
+
+
+def dictionary(sources):
+    """The short string literals of the code under test, which are the words that it looks for."""
+    files = [
+        file
+        for source in map(Path, sources)
+        for file in ([source] if source.is_file() else source.rglob("*.c"))
+    ]
+    words = {
+        word for file in files for word in re.findall(r'"([\w:./+-]{2,40})"', file.read_text(), re.ASCII)
+    }
+    return "".join(f'"{word}"\n' for word in sorted(words) if not word.endswith(".h"))
+
+
+def main(folder, target, *sources):
+    files = {f"models/{name}/model.onnx": model for name, (model, _) in MODELS.items()}
+    files["models/configured/config.pbtxt"] = LABELLED_CONFIG
+    files["models/configured/labels"] = "zero\none\n"
+    files[f"{target}.dictionary"] = dictionary(sources)
+    files |= {f"seeds/{target}/{number}": seed for number, seed in enumerate(globals()[f"{target}_seeds"]())}
+    lay_out(Path(folder), files)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
