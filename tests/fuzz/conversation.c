@@ -10,6 +10,7 @@
 #include "server/http/session.h"
 #include "server/net/listener.h"
 #include "server/service/call.h"
+#include "server/service/supervisor.h"
 
 enum {
     MOST_PIECES = 12,
@@ -18,23 +19,23 @@ enum {
 
 static uv_loop_t loop;
 static bd_service service;
+static bd_supervisor supervisor = {.service = &service};
+static bd_access *guarded_access;
 static bd_listener *listeners;
 static bd_connections connections;
-static bd_config *config;
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
 
 /* Control stays off, so no input can make the server load or open anything. */
 int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
 {
     static const char *const settings[] = {
-        "server.models=models",
-        "server.threads=1",
-        "engine.isa=baseline",
-        "server.max_memory=64MiB",
-        "server.max_request_size=256KiB",
-        "server.client_timeout=1h",
-        "engine.allocation=direct",
+        "server.models=models",     "server.threads=1",
+        "server.api_key_file=keys", "server.access_log=json",
+        "server.models=texts",      "engine.isa=baseline",
+        "server.max_memory=64MiB",  "server.max_request_size=256KiB",
+        "server.client_timeout=1h", "engine.allocation=direct",
     };
+    BD_AUTO(bd_config) config = NULL;
     bd_error err;
     char name[sizeof "unix:" + sizeof address.sun_path];
     snprintf(address.sun_path, sizeof address.sun_path, "scratch/%d.socket", getpid());
@@ -44,8 +45,9 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     require_ok(bd_config_new(&config, &err), err);
     for (size_t i = 0; i < BD_COUNT(settings); i++)
         require_ok(bd_config_assign(config, settings[i], &err), err);
-    require_ok(bd_listeners_open(&listeners, &loop, name, &err), err);
-    require_ok(bd_service_start(&service, config, &loop, &err), err);
+    require_ok(bd_listeners_open(&listeners, &loop, name, (bd_socket_rights){0600, (gid_t)-1}, &err), err);
+    require_ok(bd_service_start(&service, config, &loop, &supervisor, &err), err);
+    require_ok(bd_access_new(config, &guarded_access, &err), err);
     connections.protocol = &bd_http_protocol;
     connections.alternative = &bd_grpc_protocol;
     connections.context = &service;
@@ -129,6 +131,8 @@ static void converse(nd_string rest, size_t pieces, unsigned *state, bd_bytes *h
 
 void fuzz_converse(nd_string input, bd_bytes *whole, bd_bytes *split)
 {
+    static bd_access open_access;
+    connections.access = fuzz_contains(input, "uthorization") ? guarded_access : &open_access;
     unsigned state = fuzz_hash(input);
     converse(input, 1, &state, whole);
     converse(input, 2 + fuzz_pick(&state, MOST_PIECES - 1), &state, split);

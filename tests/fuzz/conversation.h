@@ -5,5 +5,6 @@
 #include "fuzz.h"
 
 /* Sends `input` three times, each on a new connection: whole, in pieces, and in pieces with a sudden leave.
- * Adds what the server said to the first two to `whole` and `split`. Nothing may be held afterwards. */
+ * Adds what the server said to the first two to `whole` and `split`. Nothing may be held afterwards.
+ * Keys and the access log are on if the input has an Authorization header. */
 void fuzz_converse(nd_string input, bd_bytes *whole, bd_bytes *split);

@@ -1,6 +1,7 @@
 #include "fuzz.h"
 
 #include <fcntl.h>
+#include <sanitizer/common_interface_defs.h>
 #include <stdarg.h>
 #include <unistd.h>
 #include <utf8proc.h>
@@ -16,12 +17,13 @@ __attribute__((constructor)) static void choose_kernels(void)
 
 void fuzz_fail(const char *file, int line, const char *condition, const char *format, ...)
 {
+    char details[8192], report[2 * sizeof details];
     va_list arguments;
     va_start(arguments, format);
-    fprintf(stderr, "%s:%d: does not hold: %s\n", file, line, condition);
-    vfprintf(stderr, format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized) */
-    fputc('\n', stderr);
+    vsnprintf(details, sizeof details, format, arguments); /* NOLINT(clang-analyzer-valist.Uninitialized) */
     va_end(arguments);
+    snprintf(report, sizeof report, "%s:%d: does not hold: %s\n%s", file, line, condition, details);
+    __sanitizer_report_error_summary(report); /* standard error is closed, to drop the server's log */
     abort();
 }
 

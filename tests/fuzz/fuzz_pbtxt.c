@@ -1,7 +1,6 @@
 /* config.pbtxt and its JSON form: read, written, and checked against a model. Nothing that it names is
  * opened.
  * Aims at: src/server/codec/tree* src/server/models/contract.c src/server/models/queueing.c */
-#include "base/log.h"
 #include "fuzz.h"
 #include "model/model.h"
 #include "server/models/queueing.h"
@@ -12,7 +11,6 @@ static bd_config *defaults;
 int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
 {
     bd_error err;
-    bd_log_set_level(BD_LOG_ERROR);
     require_ok(bd_model_load("models/configured/model.onnx", &(bd_model_options){0}, &model, &err), err);
     require_ok(bd_config_new(&defaults, &err), err);
     return 0;

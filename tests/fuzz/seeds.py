@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf import json_format, text_format
+from mixture import AUTHORIZED, KEY, TEXT_FILES, embedding, ranking
 from onnx.helper import np_dtype_to_tensor_dtype
-from repositories import lay_out
-from test_grpc_frames import (
+from pipelines import (
     CONTINUATION,
     DATA,
     END_HEADERS,
@@ -27,8 +27,10 @@ from test_grpc_frames import (
     SETTINGS,
     WINDOW_UPDATE,
     frame,
-    head,
+    header_block,
+    http_request,
 )
+from repositories import lay_out
 from tritonclient.grpc import model_config_pb2, service_pb2
 from wire import echo
 
@@ -134,20 +136,14 @@ def request_seeds():
         yield from (bytes([GRPC, number]) + message for message in grpc_requests(name, inputs))
 
 
-def http_request(line, body=b"", headers=None, sized=True):
-    fields = {"Host": "x"} | ({"Content-Length": len(body)} if sized and body else {}) | (headers or {})
-    return "".join([line, "\r\n", *(f"{k}: {v}\r\n" for k, v in fields.items()), "\r\n"]).encode() + body
-
-
 def http_seeds():
     live = http_request("GET /v2/health/live HTTP/1.1")
     for name in ["configured", "bytes"]:
         line = f"POST /v2/models/{name}/versions/1/infer HTTP/1.1"
         for body, headers in rest_requests(MODELS[name][1]):
-            chunks = b"3;a=b\r\n%s\r\n%x\r\n%s\r\n0\r\nA: b\r\n\r\n" % (body[:3], len(body[3:]), body[3:])
             zipped = {"Content-Encoding": "gzip", "Accept-Encoding": "deflate, gzip;q=0.5, identity;q=0"}
             yield http_request(line, body, headers) * 2 + live
-            yield http_request(line, chunks, headers | {"Transfer-Encoding": "chunked"}, sized=False) + live
+            yield http_request(line, body, headers | {"Transfer-Encoding": "chunked"}) + live
             yield http_request(line, gzipped(body), headers | zipped | {"Expect": "100-continue"})
     routes = re.findall(r"(/(?:v[12]|metrics)[\w/{}]*)", (ROOT / "docs/http-api.md").read_text())
     for route in sorted(set(routes)):
@@ -166,10 +162,19 @@ def http_seeds():
         + live
     )
     yield live * 130
+    yield http_request("GET /metrics HTTP/1.1") + http_request(
+        "GET /v1/models/ranker HTTP/1.1", b"", AUTHORIZED
+    )
+    yield embedding(["A cat sleeps.", "東é"]).request
+    yield embedding([[2, 6, 3], [2, 3]]).request
+    yield ranking("cats", ["A dog.", {"text": "a cat"}]).request
 
 
 def grpc_seeds():
     start = frame(SETTINGS) + frame(SETTINGS, flags=1)
+
+    def head(stream, method="ModelInfer", extra=None):
+        return frame(HEADERS, stream, header_block(method, extra), END_HEADERS)
 
     def call(stream, method, message, extra=None):
         return head(stream, method, extra) + frame(DATA, stream, framed(message), END_STREAM)
@@ -197,7 +202,8 @@ def grpc_seeds():
     named = service_pb2.ModelMetadataRequest(name="configured", version="1").SerializeToString()
     for method in service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name:
         yield start + call(1, method, named) + call(3, method, b"")
-    block = head(extra={":path": "/grpc.health.v1.Health/Check"})[9:]
+    yield start + call(1, "ModelConfig", named, AUTHORIZED) + call(3, "ModelConfig", named)
+    block = header_block("", {":path": "/grpc.health.v1.Health/Check"})
     continued = frame(HEADERS, 1, block[:20]) + frame(CONTINUATION, 1, block[20:], END_HEADERS)
     yield start + continued + frame(DATA, 1, framed(b""), END_STREAM) + frame(GOAWAY, 0, bytes(8))
 
@@ -258,6 +264,7 @@ def main(folder, target, *sources):
     files = {f"models/{name}/model.onnx": model for name, (model, _) in MODELS.items()}
     files["models/configured/config.pbtxt"] = LABELLED_CONFIG
     files["models/configured/labels"] = "zero\none\n"
+    files |= {f"texts/{name}": content for name, content in TEXT_FILES.items()} | {"keys": KEY}
     files[f"{target}.dictionary"] = dictionary(sources)
     files |= {f"seeds/{target}/{number}": seed for number, seed in enumerate(globals()[f"{target}_seeds"]())}
     lay_out(Path(folder), files)

@@ -29,7 +29,8 @@ fuzz_target() {
     # Clang 14's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
     if ! (cd "$runs" && time setarch -R "$program" "corpus/$name" "seeds/$name" -max_total_time="$2" \
         -seed="${BATCHD_FUZZ_SEED:-0}" -dict="$name.dictionary" -artifact_prefix="findings/$name-" -max_len=24576 \
-        -len_control=0 -print_funcs=0 -timeout=120 -malloc_limit_mb=1000000 -print_final_stats=1) &>"$runs/$name.log"; then
+        -len_control=0 -timeout=120 -malloc_limit_mb=1000000 -close_fd_mask=2 -print_funcs=0 \
+        -print_final_stats=1) &>"$runs/$name.log"; then
         grep -av '^#[0-9]' "$runs/$name.log" | tail -n 100 >&2
         echo "dev: fuzz target $name failed; its input is in $runs/findings" >&2
         return 1
