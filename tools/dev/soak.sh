@@ -1,0 +1,10 @@
+# shellcheck shell=bash
+# ./dev soak: the engine's workloads and then the server's, long enough to show a leak.
+
+dev_soak() {
+    need_packages openssl
+    need_python test test
+    build_with_tests build
+    build/tests/core/soak 100000
+    BATCHD_SOAK_REQUESTS=1000000 pytest -q -s tests/e2e/test_soak.py
+}
