@@ -210,8 +210,8 @@ LAYOUTS = [
     images("chain_leaves_winograd", f"p = {CONV}(x, k) y = {DEPTHWISE}(p, filters)", "Conv Conv"),
     images(
         "chain_residual_broadcasts",
-        f"m = ReduceMean(x, spatial) d = {DEPTHWISE}(x, filters) p = Conv(d, k1) y = Add(p, m)",
-        "ReduceMean Conv+Conv+Add",
+        f"z = Conv(x, k2) m = ReduceMean(z, spatial) d = {DEPTHWISE}(z, filters) p = Conv(d, k1) y = Add(p, m)",
+        "Conv ReduceMean Conv+Conv+Add",
     ),
     images(
         "squeeze_excite",
