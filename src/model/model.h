@@ -39,9 +39,10 @@ const bd_signature *bd_model_signature(const bd_model *model);
 
 /* What a request will take, as far as its shapes tell. */
 typedef struct bd_cost {
-    double work;       /* floating-point operations, or their equivalent in memory traffic */
-    size_t peak_bytes; /* intermediate values and outputs held at once */
-    bool is_complete;  /* false if a loop or a shape depends on the data, so that it may take more */
+    double work;          /* floating-point operations, or their equivalent in memory traffic */
+    size_t peak_bytes;    /* intermediate values and outputs held at once */
+    size_t largest_bytes; /* of any one step's outputs */
+    bool is_complete;     /* false if a loop or a shape depends on the data, so that it may take more */
 } bd_cost;
 
 /* Looks at the shapes of one request's inputs, given in the signature's order with its types. A

@@ -106,6 +106,7 @@ static bd_status add_up_cost(bd_shapes *shapes, bd_error *err)
         if (!bd_checked_add(held, step->resolved.out_bytes, &held))
             return bd_fail(err, BD_TOO_LARGE, "the size of the intermediate values overflows");
         cost->peak_bytes = BD_MAX(cost->peak_bytes, held);
+        cost->largest_bytes = BD_MAX(cost->largest_bytes, step->resolved.out_bytes);
         cost->work += step->resolved.work;
         cost->is_complete &= step->kind != BD_STEP_DYNAMIC;
         held -= freed[s];

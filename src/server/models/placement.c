@@ -1,7 +1,5 @@
 #include "server/models/placement.h"
 
-#include <inttypes.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/models/trial.h"
@@ -45,7 +43,7 @@ static bd_status move_to(nd_device *device, bool is_auto, bd_version *version, c
     BD_TRY(bd_model_check_device(version->model, err));
     BD_TRY(bd_trial_init(&trial, version, folder, request_bytes, is_auto, err));
     BD_TRY(bd_model_copy_to(version->model, path, device, &copy, err));
-    BD_TRY(bd_trial_compare(&trial, version->model, copy, err));
+    BD_TRY(bd_trial_compare(&trial, copy, err));
     if (is_auto)
         BD_TRY(check_is_faster(&trial, version->model, copy, err));
     bd_model_trade_places(version->model, copy);

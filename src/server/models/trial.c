@@ -9,6 +9,8 @@
 
 enum {
     MOST_SAMPLES = 3,
+    LONGEST_EXTENT = 64, /* of the free axes of a made-up request */
+    SHORTEST_EXTENT = 4,
     MOST_MEMBERS = 256,
     MOST_BYTES = 256 << 20,
 };
@@ -24,6 +26,20 @@ typedef struct samples {
     size_t count;
 } samples;
 
+static void stacks_release(bd_stacks *stacks)
+{
+    for (size_t i = 0; stacks->items && i < stacks->count; i++)
+        nd_stack_release(&stacks->items[i]);
+    free(stacks->items);
+}
+#define STACKS_AUTO __attribute__((cleanup(stacks_release))) bd_stacks
+
+static bd_status stacks_init(bd_stacks *stacks, size_t count, bd_error *err)
+{
+    *stacks = (bd_stacks){calloc(count + 1, sizeof(nd_stack)), count};
+    return stacks->items ? BD_OK : bd_no_memory(err);
+}
+
 static void samples_release(samples *all)
 {
     for (size_t i = 0; i < MOST_SAMPLES; i++)
@@ -31,14 +47,14 @@ static void samples_release(samples *all)
 }
 
 /* Made-up requests differ in size and in their floats, so that members that are mixed up show. */
-static bd_status make_sample(const bd_version *version, const char *folder, samples *all, bd_error *err)
+static bd_status make_sample(const bd_version *version, const char *folder, int64_t extent, samples *all,
+                             bd_error *err)
 {
-    static const int64_t extents[MOST_SAMPLES] = {64, 32, 48};
     size_t index = all->count;
     bd_infer *infer = &all->items[index];
     bool is_given = version->contract.config->n_model_warmup > 0;
     BD_TRY(is_given ? bd_warm_up_sample(version, index, folder, &all->budget, infer, err)
-                    : bd_version_sample_near(version, extents[index], infer, err));
+                    : bd_version_sample_near(version, extent - (int64_t)index * extent / 4, infer, err));
     for (size_t i = 0; !is_given && i < infer->signature->input_count; i++)
         if (ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS)
             BD_TRY(nd_scalar(ND_DIV, &infer->inputs[i], (double)index + 1, &infer->inputs[i], err));
@@ -64,21 +80,21 @@ static bd_status count_members(const bd_version *version, const samples *all, si
     return BD_OK;
 }
 
-bd_status bd_trial_init(bd_trial *trial, const bd_version *version, const char *folder, size_t request_bytes,
-                        bool is_full, bd_error *err)
+static bd_status make_batch(bd_trial *trial, const bd_version *version, const char *folder,
+                            size_t request_bytes, bool is_full, int64_t extent, bd_error *err)
 {
     __attribute__((cleanup(samples_release))) samples all = {.budget.limit = request_bytes};
     size_t given = version->contract.config->n_model_warmup;
     while (all.count < (given ? BD_MIN(given, MOST_SAMPLES) : MOST_SAMPLES))
-        BD_TRY(make_sample(version, folder, &all, err));
+        BD_TRY(make_sample(version, folder, extent, &all, err));
     *trial = (bd_trial){version->contract.model, all.count};
     if (is_full)
         BD_TRY(count_members(version, &all, &trial->count, err));
 
-    trial->inputs = calloc(trial->signature->input_count + 1, sizeof(nd_stack));
+    BD_TRY(stacks_init(&trial->inputs, trial->signature->input_count, err));
     trial->errors = calloc(trial->count, sizeof(bd_error));
     trial->error_list = calloc(trial->count, sizeof(bd_error *));
-    if (!trial->inputs || !trial->errors || !trial->error_list)
+    if (!trial->errors || !trial->error_list)
         return bd_no_memory(err);
     for (size_t m = 0; m < trial->count; m++)
         trial->error_list[m] = &trial->errors[m];
@@ -86,53 +102,51 @@ bd_status bd_trial_init(bd_trial *trial, const bd_version *version, const char *
         const nd_array *members[MOST_MEMBERS];
         for (size_t m = 0; m < trial->count; m++)
             members[m] = &all.items[m % all.count].inputs[i];
-        BD_TRY(nd_stack_join(members, trial->count, &trial->inputs[i], err));
+        BD_TRY(nd_stack_join(members, trial->count, &trial->inputs.items[i], err));
     }
     return BD_OK;
 }
 
 void bd_trial_release(bd_trial *trial)
 {
-    for (size_t i = 0; trial->inputs && i < trial->signature->input_count; i++)
-        nd_stack_release(&trial->inputs[i]);
-    free(trial->inputs);
+    stacks_release(&trial->inputs);
+    stacks_release(&trial->expected);
     free(trial->errors);
     free(trial->error_list);
+    *trial = (bd_trial){0};
 }
 
-typedef struct results {
-    nd_stack *stacks;
-    size_t count;
-} results;
-
-static void results_release(results *all)
+static bd_status run(const bd_trial *trial, bd_model *model, bd_stacks *out, bd_error *err)
 {
-    for (size_t i = 0; all->stacks && i < all->count; i++)
-        nd_stack_release(&all->stacks[i]);
-    free(all->stacks);
-}
-#define RESULTS_AUTO __attribute__((cleanup(results_release))) results
-
-static bd_status run(const bd_trial *trial, bd_model *model, results *out, bd_error *err)
-{
-    size_t count = trial->signature->output_count;
-    *out = (results){calloc(count + 1, sizeof(nd_stack)), count};
-    if (!out->stacks)
-        return bd_no_memory(err);
-    bd_model_run(model, trial->inputs, trial->count, out->stacks, trial->error_list);
+    BD_TRY(stacks_init(out, trial->signature->output_count, err));
+    bd_model_run(model, trial->inputs.items, trial->count, out->items, trial->error_list);
     for (size_t m = 0; m < trial->count; m++)
         if (trial->errors[m].status != BD_OK) {
             *err = trial->errors[m];
             nd_device *device = bd_model_device(model);
             return device ? bd_error_prefix(err, "its warm-up fails on %s", nd_device_name(device))
-                          : bd_error_prefix(err, "it needs a model_warmup that runs, to check the GPU with");
+                          : err->status;
         }
     return BD_OK;
 }
 
+bd_status bd_trial_init(bd_trial *trial, const bd_version *version, const char *folder, size_t request_bytes,
+                        bool is_full, bd_error *err)
+{
+    /* Only a run tells that a request is too long for a table of positions. */
+    for (int64_t extent = LONGEST_EXTENT; extent >= SHORTEST_EXTENT; extent /= 4) {
+        bd_trial_release(trial);
+        if (make_batch(trial, version, folder, request_bytes, is_full, extent, err) == BD_OK &&
+            run(trial, version->model, &trial->expected, err) == BD_OK)
+            return BD_OK;
+    }
+    return bd_error_prefix(err,
+                           "a GPU is checked with a warm-up, and config.pbtxt has no model_warmup that runs");
+}
+
 bd_status bd_trial_run(const bd_trial *trial, bd_model *model, bd_error *err)
 {
-    RESULTS_AUTO ignored = {0};
+    STACKS_AUTO ignored = {0};
     return run(trial, model, &ignored, err);
 }
 
@@ -167,15 +181,13 @@ static bd_status compare_member(const nd_stack *expected, const nd_stack *found,
     return BD_OK;
 }
 
-bd_status bd_trial_compare(const bd_trial *trial, bd_model *model, bd_model *on_device, bd_error *err)
+bd_status bd_trial_compare(const bd_trial *trial, bd_model *on_device, bd_error *err)
 {
-    RESULTS_AUTO expected = {0};
-    RESULTS_AUTO found = {0};
-    BD_TRY(run(trial, model, &expected, err));
+    STACKS_AUTO found = {0};
     BD_TRY(run(trial, on_device, &found, err));
-    for (size_t i = 0; i < expected.count; i++)
+    for (size_t i = 0; i < found.count; i++)
         for (size_t m = 0; m < trial->count; m++)
-            if (compare_member(&expected.stacks[i], &found.stacks[i], m, err) != BD_OK)
+            if (compare_member(&trial->expected.items[i], &found.items[i], m, err) != BD_OK)
                 return bd_error_prefix(err, "%s disagrees with the CPU on the warm-up's output \"%s\"",
                                        nd_device_name(bd_model_device(on_device)),
                                        trial->signature->outputs[i].name);
