@@ -32,7 +32,7 @@ static void *allocate(size_t size, void *context)
 {
     bd_nest *nest = context;
     if (!nest->is_filling || size == 0 || size > nest->size - nest->used)
-        return malloc(size);
+        return malloc(BD_MAX(size, 1));
     void *block = nest->pages + nest->used;
     nest->used += round_up(size, LINE_SIZE);
     return block;

@@ -94,7 +94,6 @@ static const char *reason_phrase(int code)
         int code;
         const char *phrase;
     } phrases[] = {
-        {200, "OK"},
         {400, "Bad Request"},
         {401, "Unauthorized"},
         {403, "Forbidden"},
@@ -116,13 +115,22 @@ static const char *reason_phrase(int code)
     return "Internal Server Error";
 }
 
+static void write_status_line(bd_bytes *head, int code)
+{
+    if (code == 200) {
+        bd_bytes_text(head, "HTTP/1.1 200 OK");
+        return;
+    }
+    bd_bytes_text(head, "HTTP/1.1 ");
+    bd_bytes_signed(head, code);
+    bd_bytes_text(head, " ");
+    bd_bytes_text(head, reason_phrase(code));
+}
+
 bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
 {
     bd_bytes *head = &exchange->head;
-    bd_bytes_text(head, "HTTP/1.1 ");
-    bd_bytes_signed(head, exchange->code);
-    bd_bytes_text(head, " ");
-    bd_bytes_text(head, reason_phrase(exchange->code));
+    write_status_line(head, exchange->code);
     if (exchange->json_size == BD_ALL_JSON) {
         bd_bytes_text(head, "\r\nContent-Type: ");
         bd_bytes_text(head, exchange->content_type ? exchange->content_type : "application/json");

@@ -62,12 +62,11 @@ static int end_target(llhttp_t *llhttp)
 static int add_text(llhttp_t *llhttp, const char *data, size_t size)
 {
     bd_http_parser *parser = llhttp->data;
-    size_t room = BD_HTTP_MAX_HEAD - parser->head_size, taken = BD_MIN(size, room);
-    parser->head_size += taken;
-    bd_bytes_add(&parser->text, data, taken);
+    parser->head_size += size;
+    bd_bytes_add(&parser->text, data, size);
     if (parser->text.has_failed)
         return fail(parser, 503, "out of memory");
-    if (taken == size)
+    if (parser->head_size <= BD_HTTP_MAX_HEAD)
         return 0;
     int code = parser->head.method ? 431 : 414;
     if (!parser->head.method)

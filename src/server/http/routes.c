@@ -93,13 +93,14 @@ static nd_string path_of(const bd_http_head *head)
 static void split_target(const bd_http_head *head, path *out)
 {
     nd_string whole = path_of(head);
+    bool has_escapes = memchr(whole.bytes, '%', whole.size);
     out->count = 0;
     for (char *at = (char *)whole.bytes, *end = at + whole.size;
          at < end && out->count < BD_COUNT(out->segments);) {
         const char *slash = memchr(at, '/', (size_t)(end - at));
         size_t length = (size_t)((slash ? slash : end) - at);
         if (length)
-            out->segments[out->count++] = percent_decode(at, length);
+            out->segments[out->count++] = has_escapes ? percent_decode(at, length) : (nd_string){at, length};
         at += length + (slash != NULL);
     }
 }
