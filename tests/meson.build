@@ -11,6 +11,9 @@ if not get_option('engine_only')
   endif
   if fs.is_file('gpu/meson.build')
     subdir('gpu')
+    if fs.is_file('core/device/meson.build')
+      subdir('core/device')
+    endif
   endif
   if fs.is_file('fuzz/meson.build')
     subdir('fuzz')
