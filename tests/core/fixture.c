@@ -1,13 +1,34 @@
 #include "core/fixture.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
+#include "core/device/ops.h"
 #include "core/ops/types.h"
 #include "core/profiler.h"
 #include "core/simd/isa.h"
 #include "core/threads/pool.h"
 
 bd_error err;
+nd_device *test_device;
+
+__attribute__((constructor)) static void enter_device(void)
+{
+    const char *number = getenv("BATCHD_TEST_DEVICE");
+    if (number && (nd_device_open((int)strtol(number, NULL, 10), &test_device, &err) != BD_OK ||
+                   nd_device_enter(test_device, &err) != BD_OK)) {
+        fprintf(stderr, "%s\n", err.message);
+        exit(EXIT_FAILURE);
+    }
+}
+
+nd_allocator_stats memory_stats(void)
+{
+    if (!test_device)
+        return nd_allocator_read_stats();
+    OK(nd_device_wait(&err));
+    return nd_device_read_stats(test_device);
+}
 
 static nd_array slots[4096];
 static size_t slots_used;
@@ -33,16 +54,61 @@ int tear_down(BD_UNUSED void **state)
     nd_allocator_inject_failures(0, 0);
     nd_allocator_set_model(ND_CACHE_ALL);
     nd_allocator_set_caps(ND_DEFAULT_CACHE_BYTES, ND_DEFAULT_BLOCK_BYTES);
-    nd_allocator_stats stats = nd_allocator_read_stats();
-    return stats.live_blocks || stats.live_bytes ? -1 : 0;
+    nd_allocator_stats stats = memory_stats();
+    return stats.live_blocks || stats.live_bytes || nd_allocator_read_stats().live_blocks ? -1 : 0;
 }
 
 bool next_isa(int *isa)
 {
+    if (test_device)
+        return (*isa)++ == 0;
     while (*isa < ND_ISA_COUNT)
         if (nd_isa_use((nd_isa)(*isa)++))
             return true;
     return false;
+}
+
+/* The caller releases it. */
+static nd_array snapshot(const nd_array *a)
+{
+    if (!nd_is_on_device(a->data))
+        return nd_retain(a);
+    nd_array copy;
+    OK(nd_device_read(a, &copy, &err));
+    return copy;
+}
+
+nd_array *visible(const nd_array *a)
+{
+    nd_array *view = kept();
+    *view = snapshot(a);
+    return view;
+}
+
+void overwrite(const nd_array *a, const void *values, size_t bytes)
+{
+    if (nd_is_on_device(a->data))
+        OK(nd_upload(a->data, values, bytes, &err));
+    else
+        memcpy(a->data, values, bytes);
+}
+
+nd_array *blank_on_host(nd_dtype dtype, const nd_shape *shape, nd_order order)
+{
+    ND_ON_HOST;
+    nd_array *a = KEEP(nd_empty, dtype, shape, order);
+    memset(a->data, 0xff, nd_array_bytes(a)); /* NaN, if it is never written */
+    return a;
+}
+
+nd_array *placed(nd_array *a)
+{
+    if (!test_device)
+        return a;
+    ND_AUTO host = *a;
+    OK(nd_empty(host.dtype, &host.shape, host.order, a, &err));
+    overwrite(a, host.data, nd_array_bytes(a));
+    return a;
 }
 
 void *address_of(const nd_array *a, int64_t position)
@@ -60,6 +126,10 @@ void *address_of(const nd_array *a, int64_t position)
 // NOLINTBEGIN(bugprone-macro-parentheses)
 double get(const nd_array *a, int64_t position)
 {
+    if (nd_is_on_device(a->data)) {
+        ND_AUTO element = snapshot(&(nd_array){address_of(a, position), .dtype = a->dtype});
+        return get(&element, 0);
+    }
     switch (a->dtype) {
 #define GET(name, type, ...)                                                                                 \
     case ND_##name:                                                                                          \
@@ -75,7 +145,7 @@ void put(const nd_array *a, int64_t position, double value)
     switch (a->dtype) {
 #define PUT(name, type, ...)                                                                                 \
     case ND_##name:                                                                                          \
-        *(type *)address_of(a, position) = (type)value;                                                      \
+        overwrite(&(nd_array){address_of(a, position)}, &(type){(type)value}, sizeof(type));                 \
         break;
         EACH_TYPE(PUT) // NOLINT(bugprone-branch-clone)
     default:
@@ -86,33 +156,31 @@ void put(const nd_array *a, int64_t position, double value)
 
 nd_array *blank(nd_dtype dtype, const nd_shape *shape)
 {
-    nd_array *a = KEEP(nd_empty, dtype, shape, ND_C);
-    memset(a->data, 0xff, (size_t)nd_count(a) * nd_dtype_size(dtype)); /* NaN, if it is never written */
-    return a;
+    return placed(blank_on_host(dtype, shape, ND_C));
 }
 
 nd_array *vector_of(nd_dtype dtype, const double *values, size_t count)
 {
-    nd_array *a = blank(dtype, ND_SHAPE((int64_t)count));
+    nd_array *a = blank_on_host(dtype, ND_SHAPE((int64_t)count), ND_C);
     for (size_t i = 0; i < count; i++)
         put(a, (int64_t)i, values[i]);
-    return a;
+    return placed(a);
 }
 
 nd_array *filled(nd_order order, const nd_shape *shape, double value)
 {
-    nd_array *a = KEEP(nd_empty, ND_F32, shape, order);
+    nd_array *a = blank_on_host(ND_F32, shape, order);
     for (int64_t i = nd_count(a) - 1; i >= 0; i--)
         ((float *)a->data)[i] = (float)value;
-    return a;
+    return placed(a);
 }
 
 nd_array *counting(nd_order order, const nd_shape *shape, double first)
 {
-    nd_array *a = KEEP(nd_empty, ND_F32, shape, order);
+    nd_array *a = blank_on_host(ND_F32, shape, order);
     for (int64_t i = 0; i < nd_count(a); i++)
         put(a, i, first + (double)i);
-    return a;
+    return placed(a);
 }
 
 nd_array *reshaped(const nd_array *a, const nd_shape *shape)
@@ -154,10 +222,11 @@ nd_array *random_view(uint64_t *seed, nd_dtype dtype, const nd_shape *shape, flo
         outer.dims[permutation[axis]] =
             shape->dims[axis] * labs(steps[axis]) + (!is_plain && random_int(seed, 0, 2) == 0);
     }
-    nd_array *whole = KEEP(nd_empty, dtype, &outer, (nd_order)random_int(seed, ND_C, ND_F));
+    nd_array *whole = blank_on_host(dtype, &outer, (nd_order)random_int(seed, ND_C, ND_F));
     nd_array flat = nd_borrow(whole->data, dtype, ND_SHAPE(nd_count(whole)));
     for (int64_t i = 0; i < flat.shape.dims[0]; i++)
         put(&flat, i, random_float(seed, low, high));
+    placed(whole);
     if (parent)
         *parent = whole;
 
@@ -170,10 +239,10 @@ nd_array *random_view(uint64_t *seed, nd_dtype dtype, const nd_shape *shape, flo
 
 double *read_as(const nd_array *a, const nd_shape *shape)
 {
-    nd_array spread = {.data = a->data, .dtype = a->dtype, .shape = *shape};
+    nd_array spread = {.data = visible(a)->data, .dtype = a->dtype, .shape = *shape};
     for (int axis = 0; axis < a->shape.rank; axis++)
         spread.strides[shape->rank - a->shape.rank + axis] = a->shape.dims[axis] == 1 ? 0 : a->strides[axis];
-    double *values = blank(ND_F64, shape)->data;
+    double *values = blank_on_host(ND_F64, shape, ND_C)->data;
     for (int64_t i = nd_shape_count(shape) - 1; i >= 0; i--)
         values[i] = get(&spread, i);
     return values;
@@ -197,21 +266,25 @@ static void check_one(const nd_array *a, int64_t position, double expected, doub
 void check_values(const nd_array *a, const double *expected, size_t count, double tolerance, const char *what)
 {
     assert_int_equal(nd_count(a), count);
+    ND_AUTO seen = snapshot(a);
     for (size_t i = 0; i < count; i++)
-        check_one(a, (int64_t)i, expected[i], tolerance, what);
+        check_one(&seen, (int64_t)i, expected[i], tolerance, what);
 }
 
 void check_all(const nd_array *a, double expected, double tolerance, const char *what)
 {
+    ND_AUTO seen = snapshot(a);
     for (int64_t i = nd_count(a) - 1; i >= 0; i--)
-        check_one(a, i, expected, tolerance, what);
+        check_one(&seen, i, expected, tolerance, what);
 }
 
 void check_same_bits(const nd_array *a, const nd_array *b, const char *what)
 {
     assert_int_equal(nd_count(a), nd_count(b));
+    ND_AUTO left = snapshot(a);
+    ND_AUTO right = snapshot(b);
     for (int64_t i = nd_count(a) - 1; i >= 0; i--)
-        if (memcmp(address_of(a, i), address_of(b, i), nd_dtype_size(a->dtype)) != 0)
+        if (memcmp(address_of(&left, i), address_of(&right, i), nd_dtype_size(a->dtype)) != 0)
             fail_msg("%s (%s): element %" PRId64 " of %s is %a and %a", what, nd_isa_name(nd_isa_current()),
                      i, nd_shape_text(&a->shape).text, get(a, i), get(b, i));
 }

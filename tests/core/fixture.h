@@ -1,11 +1,13 @@
 /* tests/core/fixture.h: arrays that last until the end of a test, and ways to read and check them that
- * share no code with the engine. Positions count last axis fastest. */
+ * share no code with the engine. Positions count last axis fastest.
+ *
+ * With $BATCHD_TEST_DEVICE set to a GPU's number, the whole program runs there, and so do these arrays. */
 #pragma once
 
 #include "support/check.h"
 
 #include "base/util.h"
-#include "core/allocator.h"
+#include "core/device.h"
 #include "core/layout.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
@@ -20,6 +22,15 @@ extern bd_error err;
 /* Releases what the test made, restores the engine's settings, and fails if memory is still live. */
 int tear_down(void **state);
 #define TEST(name) cmocka_unit_test_teardown(name, tear_down)
+
+/* NULL on the CPU. */
+extern nd_device *test_device;
+
+/* Skips a test of what only the CPU has. */
+#define ONLY_ON_CPU() (test_device ? skip() : (void)0)
+
+/* Of the allocator that the arrays come from, once their work is done. */
+nd_allocator_stats memory_stats(void);
 
 /* `for (int isa = 0; next_isa(&isa);)` makes each ISA that this CPU has the current one in turn. */
 bool next_isa(int *isa);
@@ -49,6 +60,11 @@ nd_array *counting(nd_order order, const nd_shape *shape, double first);
 nd_array *reshaped(const nd_array *a, const nd_shape *shape); /* in c order */
 
 nd_array *blank(nd_dtype dtype, const nd_shape *shape);
+
+/* For a test to fill, after which `placed` moves it to where the ops run. */
+nd_array *blank_on_host(nd_dtype dtype, const nd_shape *shape, nd_order order);
+nd_array *placed(nd_array *a);
+
 nd_array *transposed(const nd_array *a);
 
 /* Mostly short extents, with now and then one that spans several vectors. */
@@ -58,6 +74,12 @@ nd_shape random_shape(uint64_t *seed, int lowest_rank);
  * integer type. Its parent goes to *parent unless that is NULL. */
 nd_array *random_view(uint64_t *seed, nd_dtype dtype, const nd_shape *shape, float low, float high,
                       nd_array **parent);
+
+/* A view of a's elements as they are now, with its strides, that the host can read. It is kept. */
+nd_array *visible(const nd_array *a);
+
+/* Writes `bytes` over the start of a's memory. */
+void overwrite(const nd_array *a, const void *values, size_t bytes);
 
 void *address_of(const nd_array *a, int64_t position);
 double get(const nd_array *a, int64_t position);

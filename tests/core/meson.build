@@ -8,13 +8,16 @@ array_tests = {
   'elementwise': ['threaded'],
   'profiler': ['threaded'],
   'reduce': ['threaded'],
+  'soak': [],
   'view_matrix': [],
 }
+array_programs = {}
 foreach name, suites : array_tests
-  program = executable('test_' + name, 'test_' + name + '.c', dependencies: array_test_deps)
+  stem = name == 'soak' ? name : 'test_' + name
+  program = executable(stem, stem + '.c', dependencies: array_test_deps)
+  array_programs += {name: program}
   test(name, program, suite: ['core'] + suites, timeout: 300)
 endforeach
-test('soak', executable('soak', 'soak.c', dependencies: array_test_deps), suite: 'core', timeout: 300)
 
 # The engine as the benchmark calls it from Python.
 shared_library('bench_arrays', link_whole: core_lib, dependencies: core_deps, build_by_default: false)

@@ -17,7 +17,8 @@ static tads read_tads(const nd_array *x, nd_axes axes)
                 ordered.shape.dims[ordered.shape.rank] = x->shape.dims[axis];
                 ordered.strides[ordered.shape.rank++] = x->strides[axis];
             }
-    return (tads){read_all(&ordered), blank(ND_F64, ND_SHAPE(sizes[0]))->data, sizes[0], sizes[1]};
+    return (tads){read_all(&ordered), blank_on_host(ND_F64, ND_SHAPE(sizes[0]), ND_C)->data, sizes[0],
+                  sizes[1]};
 }
 
 static double reduce_one(nd_reduce_op op, const double *x, int64_t length)
@@ -107,7 +108,7 @@ double *reference_product(const nd_array *a, const nd_array *b)
 {
     int64_t m = a->shape.dims[0], depth = a->shape.dims[1], n = b->shape.dims[1];
     const double *left = read_all(a), *right = read_all(transposed(b));
-    double *out = blank(ND_F64, ND_SHAPE(m, n))->data;
+    double *out = blank_on_host(ND_F64, ND_SHAPE(m, n), ND_C)->data;
     for (int64_t i = 0; i < m * n; i++) {
         const double *row = left + i / n * depth, *column = right + i % n * depth;
         double sum = 0;

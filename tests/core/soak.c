@@ -13,7 +13,7 @@ static int64_t repeats = 300;
 
 /* What a workload repeats on. */
 typedef struct arrays {
-    nd_array *x, *y, *z, *out, *expected;
+    nd_array *x, *y, *z, *out, *spoilt, *expected;
     uint64_t seed;
 } arrays;
 
@@ -29,7 +29,7 @@ static nd_array *ones(int64_t rows, int64_t columns)
 static void expect_all(const nd_array *a, double expected)
 {
     const float *values = a->data;
-    if (values[0] != (float)expected ||
+    if (test_device || values[0] != (float)expected ||
         memcmp(values, values + 1, (size_t)(nd_count(a) - 1) * sizeof(float)) != 0)
         assert_all(a, (float)expected);
 }
@@ -75,7 +75,8 @@ static void add_a_number(arrays *a, int64_t round)
 static const nd_array *fresh_output(arrays *a, nd_dtype dtype, const nd_shape *shape)
 {
     a->out = a->out ? a->out : blank(dtype, shape);
-    memset(a->out->data, 0xff, (size_t)nd_count(a->out) * nd_dtype_size(dtype));
+    a->spoilt = a->spoilt ? a->spoilt : blank_on_host(dtype, shape, ND_C);
+    overwrite(a->out, a->spoilt->data, nd_array_bytes(a->out));
     return a->out;
 }
 
@@ -130,8 +131,10 @@ static void sum_on_two_axes(arrays *a, int64_t round)
 {
     a->x = round ? a->x : counting(ND_C, ND_SHAPE(10, 10, 100), 1);
     OK(nd_reduce(ND_REDUCE_SUM, a->x, ND_AXIS(0) | ND_AXIS(1), fresh_output(a, ND_F32, ND_SHAPE(100)), &err));
+    double sums[100];
     for (int k = 0; k < 100; k++)
-        assert_close(get(a->out, k), 495100 + 100 * k, 0);
+        sums[k] = 495100 + 100 * k;
+    check_values(a->out, sums, 100, 0, HERE);
 }
 
 static void argmax_on_two_axes(arrays *a, int64_t round)
@@ -148,7 +151,7 @@ static void max_of_a_fresh_array(arrays *a, int64_t round)
     if (get(a->out, 0) != 1)
         fail_msg("the max of %s is %g in round %" PRId64, nd_shape_text(&x.shape).text, get(a->out, 0),
                  round);
-    assert_true(nd_allocator_read_stats().cached_bytes <= CACHE_CAP);
+    assert_true(memory_stats().cached_bytes <= CACHE_CAP);
 }
 
 static void cosine_of_ones(arrays *a, nd_axes axes, const nd_shape *result)
@@ -219,16 +222,16 @@ static void soak(void **state)
     bool has_fixed_shapes = run != max_of_a_fresh_array;
     if (!has_fixed_shapes)
         nd_allocator_set_caps(CACHE_CAP, ND_DEFAULT_BLOCK_BYTES);
-    nd_allocator_stats start = nd_allocator_read_stats();
+    nd_allocator_stats start = memory_stats();
     uint64_t started_ns = bd_now_ns();
     arrays a = {0};
     run(&a, 0);
-    uint64_t warm_misses = nd_allocator_read_stats().misses;
+    uint64_t warm_misses = memory_stats().misses;
     for (int64_t round = 1; round < repeats; round++)
         run(&a, round);
     release_kept();
 
-    nd_allocator_stats end = nd_allocator_read_stats();
+    nd_allocator_stats end = memory_stats();
     print_message("             %" PRId64 " rounds in %.2f s; live bytes %" PRIu64 " -> %" PRIu64
                   ", blocks %" PRIu64 " -> %" PRIu64 "; %" PRIu64 " cached bytes; %" PRIu64
                   " misses after warm-up\n",

@@ -13,7 +13,7 @@ static void a_new_array_is_dense_in_its_order(BD_UNUSED void **state)
 
     nd_array *listed = KEEP(nd_from_values, ((float[]){1, 2, 3, 4, 5, 6}), ND_F32, ND_SHAPE(2, 3), ND_F);
     assert_values(listed, 1, 2, 3, 4, 5, 6);
-    assert_memory_equal(listed->data, ((float[]){1, 4, 2, 5, 3, 6}), 6 * sizeof(float));
+    assert_memory_equal(visible(listed)->data, ((float[]){1, 4, 2, 5, 3, 6}), 6 * sizeof(float));
 }
 
 static void impossible_sizes_are_refused(BD_UNUSED void **state)
@@ -233,6 +233,7 @@ static void tearing_undoes_stacking(BD_UNUSED void **state)
 
 static void a_stack_holds_members_of_unlike_shapes_back_to_back(BD_UNUSED void **state)
 {
+    ONLY_ON_CPU();
     const nd_array *members[] = {counting(ND_F, ND_SHAPE(2, 2), 0), VECTOR(4, 5, 6)};
     nd_stack stack;
     OK(nd_stack_join(members, 2, &stack, &err));

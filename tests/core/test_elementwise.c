@@ -252,13 +252,18 @@ static void integers_wrap_and_never_trap(BD_UNUSED void **state)
     assert_values(binary(ND_POW, VECTOR(1.5, -2), VECTOR_OF(ND_I64, 2, -1)), 2.25, -0.5);
 }
 
-static void bools_and_strings_compare(BD_UNUSED void **state)
+static void bools_compare(BD_UNUSED void **state)
 {
     nd_array *x = VECTOR_OF(ND_BOOL, 0, 0, 1, 1), *y = VECTOR_OF(ND_BOOL, 0, 1, 0, 1);
     assert_values(unary(ND_NOT, x), 1, 1, 0, 0);
     assert_values(binary(ND_AND, x, y), 0, 0, 0, 1);
     assert_values(binary(ND_XOR, x, y), 0, 1, 1, 0);
     assert_values(binary(ND_EQUAL, x, y), 1, 0, 0, 1);
+}
+
+static void strings_compare(BD_UNUSED void **state)
+{
+    ONLY_ON_CPU();
     nd_array words =
         nd_borrow((nd_string[]){{"a\0b", 3}, {"a\0c", 3}, {"a", 1}, {NULL, 0}}, ND_STRING, ND_SHAPE(4));
     assert_values(binary(ND_EQUAL, &words, KEEP(nd_slice, &words, 0)), 1, 0, 0, 0);
@@ -290,16 +295,16 @@ static void narrow_floats_round_once_to_even(BD_UNUSED void **state)
 {
     nd_array *x =
         VECTOR_OF(ND_F64, 1, -2, 65504, 65520, 0x1p-24, 0x1p-25, 0x1.002p0, 0x1.0020000001p0, 1e300);
-    assert_memory_equal(cast(x, ND_F16)->data,
+    assert_memory_equal(visible(cast(x, ND_F16))->data,
                         ((uint16_t[]){0x3c00, 0xc000, 0x7bff, 0x7c00, 1, 0, 0x3c00, 0x3c01, 0x7c00}), 18);
     nd_array *wide = VECTOR(0x1.01p0, 0x1.03p0, FLT_MAX, NAN, 0x1p-133);
     assert_values(cast(cast(wide, ND_BF16), ND_F32), 1, 0x1.04p0, INFINITY, NAN, 0x1p-133);
 
     for (nd_dtype dtype = ND_F16; dtype <= ND_BF16; dtype++) {
-        nd_array *finite = blank(dtype, ND_SHAPE(dtype == ND_F16 ? 0x7c00 : 0x7f80));
+        nd_array *finite = blank_on_host(dtype, ND_SHAPE(dtype == ND_F16 ? 0x7c00 : 0x7f80), ND_C);
         for (int64_t i = 0; i < nd_count(finite); i++)
             ((uint16_t *)finite->data)[i] = (uint16_t)i;
-        check_same_bits(cast(cast(finite, ND_F32), dtype), finite, HERE);
+        check_same_bits(cast(cast(placed(finite), ND_F32), dtype), finite, HERE);
     }
 }
 
@@ -399,7 +404,8 @@ int main(void)
         TEST(clip_and_where_broadcast_all_their_inputs),
         TEST(nan_and_infinity_follow_ieee),
         TEST(integers_wrap_and_never_trap),
-        TEST(bools_and_strings_compare),
+        TEST(bools_compare),
+        TEST(strings_compare),
         TEST(casts_join_every_pair_of_types),
         TEST(narrow_floats_round_once_to_even),
         TEST(the_strict_forms_broadcast_only_as_they_say),

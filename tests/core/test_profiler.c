@@ -263,6 +263,7 @@ static void *assign_often(void *array)
 
 static void no_count_is_lost_between_threads(BD_UNUSED void **state)
 {
+    ONLY_ON_CPU();
     nd_profiler_set_mode(ND_PROFILER_ALL);
     pthread_t threads[4];
     for (int i = 0; i < 4; i++)

@@ -55,8 +55,9 @@ static void integer_reductions_are_exact(BD_UNUSED void **state)
         for (int64_t i = 0; i < nd_count(out); i++)
             assert_close(get(out, i), trunc(expected[i]), 0);
     }
-    assert_int_equal(*(int64_t *)reduced(ND_REDUCE_SUM, VECTOR_OF(ND_I64, 0x1p60, 1), ND_ALL_AXES)->data,
-                     (1LL << 60) + 1);
+    assert_int_equal(
+        *(int64_t *)visible(reduced(ND_REDUCE_SUM, VECTOR_OF(ND_I64, 0x1p60, 1), ND_ALL_AXES))->data,
+        (1LL << 60) + 1);
     assert_values(reduced(ND_REDUCE_PROD, VECTOR_OF(ND_I8, -3, 5, 2), ND_ALL_AXES), -30);
     assert_values(reduced(ND_REDUCE_MAX, VECTOR_OF(ND_BOOL, 0, 1, 0), ND_ALL_AXES), 1);
 }
@@ -279,7 +280,7 @@ static void gemm_matches_the_reference_under_every_flag_and_layout(BD_UNUSED voi
 {
     uint64_t seed = 8;
     for (int round = 0; round < 400; round++, release_kept()) {
-        nd_dtype dtype = (nd_dtype[]){ND_F32, ND_F64, ND_I32}[round % 3];
+        nd_dtype dtype = (nd_dtype[]){ND_F32, ND_F64, ND_I32}[round % (test_device ? 2 : 3)];
         bool flip_a = round & 1, flip_b = round & 2;
         int64_t m = random_int(&seed, 1, 12), k = random_int(&seed, 0, 12), n = random_int(&seed, 1, 12);
         nd_array *a = random_view(&seed, dtype, ND_SHAPE(m, k), -4, 4, NULL),

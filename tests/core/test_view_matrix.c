@@ -151,13 +151,14 @@ static nd_array *view_of(const nd_array *parent, const view_kind *kind, int64_t 
 /* Brings the spare parent's x up to date, after which the two must agree in every bit. */
 static void check_the_rest_is_unchanged(const nd_array *x)
 {
+    const float *now = visible(&x_parent)->data;
     for (int64_t row = 0; row < ROWS; row++)
         for (int64_t column = 0; column < COLUMNS; column++) {
-            float *element = (float *)x->data + row * x->strides[0] + column * x->strides[1];
-            ((float *)x_parent_before.data)[element - (float *)x_parent.data] = *element;
+            int64_t at =
+                (float *)x->data - (float *)x_parent.data + row * x->strides[0] + column * x->strides[1];
+            ((float *)x_parent_before.data)[at] = now[at];
         }
-    assert_int_equal(memcmp(x_parent.data, x_parent_before.data, (size_t)nd_count(&x_parent) * sizeof(float)),
-                     0);
+    assert_int_equal(memcmp(now, x_parent_before.data, (size_t)nd_count(&x_parent) * sizeof(float)), 0);
 }
 
 static void run_pass(const view_kind *kind, int64_t index, int pass)
@@ -184,8 +185,20 @@ static void make_parent(nd_array *parent, const nd_shape *shape, nd_order order,
 {
     nd_release(parent);
     OK(nd_zeros(ND_F32, shape, order, parent, &err));
-    for (int64_t i = nd_count(parent) - 1; seed && i >= 0; i--)
-        ((float *)parent->data)[i] = random_float(seed, 0, 1);
+    if (!seed)
+        return;
+    float *values = blank_on_host(ND_F32, shape, order)->data;
+    for (int64_t i = nd_count(parent) - 1; i >= 0; i--)
+        values[i] = random_float(seed, 0, 1);
+    overwrite(parent, values, nd_array_bytes(parent));
+}
+
+static void remember_the_parent(void)
+{
+    const nd_array *now = visible(&x_parent);
+    ND_ON_HOST;
+    nd_release(&x_parent_before);
+    OK(nd_dup(now, now->order, &x_parent_before, &err));
 }
 
 static void run_passes(view_kind kind)
@@ -194,8 +207,7 @@ static void run_passes(view_kind kind)
     for (int is_random = 0; is_random < 2; is_random++) {
         make_parent(&x_parent, ND_SHAPE(kind.leading, ROWS, COLUMNS), kind.order, is_random ? &seed : NULL);
         make_parent(&y_parent, ND_SHAPE(kind.leading, COLUMNS, ROWS), kind.order, is_random ? &seed : NULL);
-        nd_release(&x_parent_before);
-        OK(nd_dup(&x_parent, kind.order, &x_parent_before, &err));
+        remember_the_parent();
         /* Later passes over zeros would show nothing that those over random values do not. */
         for (int pass = 0; pass < (is_random ? kind.passes : 1); pass++) {
             is_known = !is_random;
