@@ -22,9 +22,10 @@ struct bd_request {
     nd_array *outputs;      /* room for one for each output; the caller's to release if the status is BD_OK */
     bool is_bare;           /* the caller added a leading 1: each output loses its axis 0 where that is 1 */
 
-    double work;       /* floating-point operations, or their equivalent */
-    size_t peak_bytes; /* intermediate values and outputs held at once */
-    bool is_complete;  /* false if the data may make it take more than those two say */
+    double work;          /* floating-point operations, or their equivalent */
+    size_t peak_bytes;    /* intermediate values and outputs held at once */
+    size_t largest_bytes; /* of any one value */
+    bool is_complete;     /* false if the data may make it take more than those say */
 
     uint64_t priority;   /* 1 goes first; 0 goes after every number */
     uint64_t timeout_ns; /* the longest wait in the queue; 0 for the queue's own */
