@@ -195,10 +195,18 @@ void bd_text_model_free(bd_text_model *model)
     free(model);
 }
 
+bd_status bd_text_model_check_successor(const bd_version *fresh, const bd_versions *serving, bd_error *err)
+{
+    bool is_damaged = fresh->text && fresh->text->refusal.status == BD_INVALID;
+    if (is_damaged && serving->count && bd_takes_text(serving->items[0]))
+        return bd_fail(err, BD_INVALID, "%s", fresh->text->refusal.message);
+    return BD_OK;
+}
+
 bd_status bd_text_model_check(const bd_version *version, bd_error *err)
 {
     const bd_text_model *model = version->text;
-    if (model && model->refusal.status == BD_OK)
+    if (bd_takes_text(version))
         return BD_OK;
     return bd_fail(err, BD_INVALID, "model \"%s\" takes tensors but not text: %s", version->name,
                    model ? model->refusal.message : "serve a folder that holds its " BD_TOKENIZER_FILE);

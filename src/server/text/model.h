@@ -38,5 +38,14 @@ BD_MUST_USE bd_status bd_text_model_load(bd_version *version, const bd_survey *s
 /* Accepts NULL. */
 void bd_text_model_free(bd_text_model *model);
 
+/* Fails if `fresh` would take the place of a version that takes text, and has a damaged file. */
+BD_MUST_USE bd_status bd_text_model_check_successor(const bd_version *fresh, const bd_versions *serving,
+                                                    bd_error *err);
+
+static inline bool bd_takes_text(const bd_version *version)
+{
+    return version->text && version->text->refusal.status == BD_OK;
+}
+
 /* BD_INVALID, with the reason, unless the version takes text. */
 BD_MUST_USE bd_status bd_text_model_check(const bd_version *version, bd_error *err);

@@ -6,11 +6,12 @@
 #include "server/text/member.h"
 #include "server/text/reply.h"
 
-/* The bytes that the loop takes on by itself, in at most a few hundred microseconds. */
+/* What the loop takes on by itself, in at most a few hundred microseconds. */
 enum {
-    LIGHT_TO_READ = 32 << 10,
+    LIGHT_TO_READ = 32 << 10, /* bytes */
     LIGHT_TO_TOKENIZE = 4 << 10,
     LIGHT_TO_WRITE = 64 << 10,
+    LIGHT_TEXTS = 2, /* each new length has its shapes worked out */
 };
 
 typedef struct job job;
@@ -21,6 +22,7 @@ struct job {
     bd_call *call;
     bd_text_request request;
     nd_array answers; /* a row for each text */
+    atomic_bool has_met;
     step *work;
     void (*next)(job *self);
     nd_buffer *memory;
@@ -119,15 +121,18 @@ static bd_status take_member(bd_group *group, bd_request *request, bd_error *err
     return bd_text_member_read(member, self->call->version->text, row, dimensions, err);
 }
 
-static void hand_back(bd_group *group)
+/* The group may end before or after the step that started it. The later of the two moves the call on. */
+static void meet(bd_group *group)
 {
-    bd_call_hand_back(((job *)group)->call);
+    job *self = (job *)group;
+    if (atomic_exchange(&self->has_met, true))
+        bd_call_hand_back(self->call);
 }
 
-static void run(job *self)
+static void await_group(job *self)
 {
     self->call->resume = answer;
-    bd_group_start(&self->group);
+    meet(&self->group);
 }
 
 /* It also reserves all that the call will need, so that no work is done for a reply that cannot be held. */
@@ -151,10 +156,17 @@ static bd_status tokenize(job *self, bd_error *err)
     return nd_empty(ND_F32, &shape, ND_C, &self->answers, err);
 }
 
+static bd_status start(job *self, bd_error *err)
+{
+    BD_TRY(tokenize(self, err));
+    bd_group_start(&self->group);
+    return BD_OK;
+}
+
 static bd_version *text_version(const bd_entry *entry)
 {
     bd_version *version = entry->versions.count ? entry->versions.items[0] : NULL;
-    return version && version->text && version->text->refusal.status == BD_OK ? version : NULL;
+    return version && bd_takes_text(version) ? version : NULL;
 }
 
 /* Clients are often given a model's id on the hub, which has its publisher before the name. */
@@ -198,15 +210,16 @@ static bd_status take_place(job *self, bd_error *err)
         return bd_fail(err, BD_INVALID, "model \"%s\" is %s", call->version->name,
                        request->task == BD_TEXT_EMBED ? "a cross-encoder; it serves /v1/rerank"
                                                       : "an embedding model; it serves /v1/embeddings");
-    self->group = (bd_group){request->count, make_member, take_member, hand_back};
+    self->group = (bd_group){request->count, make_member, take_member, meet};
     return bd_group_open(&self->group, call->version->queue, call->arrival_ns, err);
 }
 
 static void admit(job *self)
 {
     bd_call *call = self->call;
+    bool is_heavy = call->body.size > LIGHT_TO_TOKENIZE || self->request.count > LIGHT_TEXTS;
     if (take_place(self, &call->request.error) == BD_OK)
-        take_step(self, tokenize, call->body.size > LIGHT_TO_TOKENIZE, run);
+        take_step(self, start, is_heavy, await_group);
     else
         end(self);
 }
