@@ -22,6 +22,12 @@ need_packages() {
         apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
 }
 
+# unpack_packages FOLDER PACKAGE...
+unpack_packages() {
+    mkdir -p "$1"
+    (cd "$1" && apt-get -qq download "${@:2}" && find . -maxdepth 1 -name '*.deb' -exec dpkg-deb -x {} . ';' -delete)
+}
+
 # need_python ENVIRONMENT REQUIREMENTS: brings the environment up to date and puts it first on the PATH.
 need_python() {
     local folder=$BATCHD_CACHE/python/$1 requirements=requirements/$2.txt

@@ -7,8 +7,7 @@ need_promtool() {
     PATH=$PATH:$folder/usr/bin
     ! command -v promtool >/dev/null || return 0
     as_root apt-get -qq update
-    mkdir -p "$folder"
-    (cd "$folder" && apt-get -qq download prometheus && dpkg-deb -x prometheus_*.deb . && rm prometheus_*.deb)
+    unpack_packages "$folder" prometheus
 }
 
 # NVIDIA builds it for glibc 2.38, so it runs on Debian 13's C and C++ libraries, which are only unpacked.
@@ -73,4 +72,18 @@ dev_test() {
         test_thread_sanitizer
         [[ $(uname -m) == aarch64 ]] || test_neon
     fi
+}
+
+# The kernel and busybox are only unpacked.
+dev_test_avx512() {
+    need_packages bochs bochs-term bochsbios cpio genisoimage isolinux syslinux-common vgabios
+    local folder=$BATCHD_CACHE/bochs kernel
+    if [[ ! -d $folder/boot ]]; then
+        as_root apt-get -qq update
+        kernel=$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends/ { print $2 }')
+        unpack_packages "$folder" busybox-static "$kernel"
+    fi
+    build_with_tests build
+    tests/cross/avx512.sh "$folder" \
+        build/tests/core/{nn/test_{simd,product,quantized,transformer,images},ml/test_{forest,svm},test_{elementwise,reduce}}
 }
