@@ -23,7 +23,6 @@ typedef struct server {
     bd_service service;
     bd_supervisor supervisor;
     bd_reload reload;
-    bd_socket_rights socket_rights;
     bd_listener *listeners;
     bd_connections connections;
     uv_prepare_t before_sleep;
@@ -132,7 +131,8 @@ static bd_status open_listeners(server *s, const bd_config *config, bd_error *er
     if (addresses.count == 0 && !s->listeners)
         addresses = (bd_text_list){defaults, BD_COUNT(defaults)};
     for (size_t i = 0; i < addresses.count; i++)
-        BD_TRY(bd_listeners_open(&s->listeners, &s->loop, addresses.items[i], s->socket_rights, err));
+        if (bd_listeners_open(&s->listeners, &s->loop, addresses.items[i], config, err) != BD_OK)
+            return bd_config_blame(config, config->settings, BD_KEY_LISTEN, i, err);
     return BD_OK;
 }
 
@@ -184,7 +184,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     bd_supervisor_ready(&s->supervisor);
     bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
     uv_run(&s->loop, UV_RUN_DEFAULT);
-    if (bd_loader_is_busy(s->service.loader) || s->reload.is_reading)
+    if (bd_service_is_busy(&s->service) || s->reload.is_reading)
         _exit(EXIT_SUCCESS); /* a load cannot be interrupted, and nobody waits for it any more */
     return BD_OK;
 }
@@ -197,7 +197,7 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
         return bd_no_memory(err);
     BD_AUTO(bd_access) access = NULL;
     BD_TRY(bd_access_new(config, &access, err));
-    BD_TRY(bd_socket_rights_find(config, &s->socket_rights, err));
+    BD_TRY(bd_socket_group_find(config, &(gid_t){0}, err));
     int result = uv_loop_init(&s->loop);
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));

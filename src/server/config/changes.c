@@ -12,11 +12,26 @@ static bool includes(const bd_text_list *list, const bd_text_list *part)
     return true;
 }
 
+static bool differ(const bd_setting *a, const bd_setting *b)
+{
+    return a->number != b->number || !includes(&a->texts, &b->texts) || !includes(&b->texts, &a->texts);
+}
+
 bool bd_config_differs(const bd_config *a, const bd_config *b, bd_key key)
 {
-    const bd_setting *first = &a->settings[key], *second = &b->settings[key];
-    return first->number != second->number || !includes(&first->texts, &second->texts) ||
-           !includes(&second->texts, &first->texts);
+    return differ(&a->settings[key], &b->settings[key]);
+}
+
+bool bd_config_has_same_models(const bd_config *a, const bd_config *b)
+{
+    if (a->model_count != b->model_count)
+        return false;
+    for (size_t i = 0; i < a->model_count; i++)
+        if (strcmp(a->models[i].name, b->models[i].name) != 0 ||
+            differ(&a->models[i].settings[BD_KEY_PATH], &b->models[i].settings[BD_KEY_PATH]))
+            return false;
+    return !bd_config_differs(a, b, BD_KEY_MODELS) && !bd_config_differs(a, b, BD_KEY_MODEL_CONTROL) &&
+           !bd_config_differs(a, b, BD_KEY_STARTUP_MODEL);
 }
 
 bool bd_config_needs_restart(const bd_config *running, const bd_config *fresh, char *keys, size_t size)

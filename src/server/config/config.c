@@ -27,6 +27,7 @@ static void clear_texts(bd_text_list *list)
     for (size_t i = 0; i < list->count; i++)
         free(list->items[i]);
     free(list->items);
+    free(list->lines);
     *list = (bd_text_list){0};
 }
 
@@ -65,10 +66,15 @@ bool bd_text_list_has(const bd_text_list *list, const char *text)
     return false;
 }
 
-static bd_status add_text(bd_text_list *list, const char *text, bd_error *err)
+static bd_status add_text(bd_text_list *list, const char *text, int line, bd_error *err)
 {
     if (list->count == MOST_ITEMS)
         return bd_fail(err, BD_TOO_LARGE, "it is given more than %d times", MOST_ITEMS);
+    int *lines = reallocarray(list->lines, list->count + 1, sizeof *lines);
+    if (!lines)
+        return bd_no_memory(err);
+    list->lines = lines;
+    lines[list->count] = line;
     char **items = reallocarray(list->items, list->count + 1, sizeof *items);
     if (!items)
         return bd_no_memory(err);
@@ -102,7 +108,7 @@ bd_status bd_setting_give(bd_setting *settings, bd_key key, const char *value, i
             return bd_fail(err, BD_INVALID, "an earlier flag gives it a different value");
         return bd_fail(err, BD_INVALID, "line %d gives it a different value", setting->line);
     }
-    return is_text ? add_text(&setting->texts, value, err) : BD_OK;
+    return is_text ? add_text(&setting->texts, value, line, err) : BD_OK;
 }
 
 static bd_setting *find_model(const bd_config *config, const char *name)
@@ -141,7 +147,7 @@ static bd_status copy_flags(const bd_setting *from, bd_setting *to, bd_error *er
             continue;
         to[key] = (bd_setting){.number = from[key].number, .line = BD_FROM_FLAG};
         for (size_t i = 0; i < from[key].texts.count; i++)
-            BD_TRY(add_text(&to[key].texts, from[key].texts.items[i], err));
+            BD_TRY(add_text(&to[key].texts, from[key].texts.items[i], BD_FROM_FLAG, err));
     }
     return BD_OK;
 }

@@ -87,6 +87,7 @@ enum {
 typedef struct bd_text_list {
     char **items;
     size_t count;
+    int *lines; /* of each, as in bd_setting */
 } bd_text_list;
 
 bool bd_text_list_has(const bd_text_list *list, const char *text);
@@ -161,8 +162,16 @@ bool bd_config_gives(const bd_config *config, const char *model, bd_key key);
 /* [batching], with the model's own section laid over it. */
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model);
 
+/* For an error that a path or name leads to later: puts "FILE:LINE: KEY" before it, if settings[key] has that
+ * item from the file. Returns its status. */
+bd_status bd_config_blame(const bd_config *config, const bd_setting *settings, bd_key key, size_t item,
+                          bd_error *err);
+
 /* The order of a list does not count. */
 bool bd_config_differs(const bd_config *a, const bd_config *b, bd_key key);
+
+/* Whether a scan for models would go alike under both. */
+bool bd_config_has_same_models(const bd_config *a, const bd_config *b);
 
 /* Whether they differ in keys that are read only at the start. Lists those in keys[0..size). */
 bool bd_config_needs_restart(const bd_config *running, const bd_config *fresh, char *keys, size_t size);

@@ -1,8 +1,9 @@
 #include "server/codec/document.h"
 #include "server/control/control.h"
 
-bd_status bd_get_live(const bd_control_request *request, BD_UNUSED bd_error *err)
+bd_status bd_get_live(const bd_control_request *request, bd_error *err)
 {
+    BD_TRY(bd_service_check_live(err));
     bd_bytes_text(request->reply, "{\"live\":true}");
     return BD_OK;
 }
@@ -21,7 +22,7 @@ bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 {
     bd_document document = {0};
     cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "live", cJSON_CreateTrue());
+    bd_document_add(&document, root, "live", cJSON_CreateBool(bd_service_check_live(err) == BD_OK));
     return write_readiness(&document, bd_service_check_ready(request->service, err), request->reply, err);
 }
 
@@ -123,10 +124,10 @@ static void add_state(bd_document *document, const char *name, const bd_version 
 
 /* Clients copy a model in, and look for it here before they load it. If the folders cannot be read just
  * now, what is known already is still worth listing. */
-static void add_newcomers(bd_document *document, const bd_service *service)
+static void add_newcomers(bd_document *document, bd_service *service)
 {
-    BD_AUTO_CATALOG catalog = {.is_quiet = true};
-    if (bd_catalog_scan(&catalog, service->config, &(bd_error){0}) != BD_OK)
+    BD_AUTO_CATALOG catalog = {0};
+    if (bd_glance_take(&service->stuck_glance, service->config, &catalog, &(bd_error){0}) != BD_OK)
         return;
     for (size_t i = 0; i < catalog.count; i++)
         if (!bd_repository_entry(&service->repository, bd_string(catalog.sources[i].name)))

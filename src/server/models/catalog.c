@@ -207,11 +207,14 @@ bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error
 {
     const bd_text_list *paths = &config->settings[BD_KEY_MODELS].texts;
     for (size_t i = 0; i < paths->count; i++)
-        BD_TRY(bd_catalog_add(catalog, paths->items[i], NULL, err));
+        if (bd_catalog_add(catalog, paths->items[i], NULL, err) != BD_OK)
+            return bd_config_blame(config, config->settings, BD_KEY_MODELS, i, err);
     for (size_t i = 0; i < config->model_count; i++) {
         const bd_text_list *path = &config->models[i].settings[BD_KEY_PATH].texts;
-        if (path->count && bd_catalog_add(catalog, path->items[0], config->models[i].name, err) != BD_OK)
-            return bd_error_prefix(err, "model \"%s\"", config->models[i].name);
+        if (path->count && bd_catalog_add(catalog, path->items[0], config->models[i].name, err) != BD_OK) {
+            bd_error_prefix(err, "model \"%s\"", config->models[i].name);
+            return bd_config_blame(config, config->models[i].settings, BD_KEY_PATH, 0, err);
+        }
     }
     if (catalog->count) {
         qsort(catalog->sources, catalog->count, sizeof *catalog->sources, compare_names);

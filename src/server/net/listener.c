@@ -27,20 +27,19 @@ struct bd_listener {
     bd_listener *next;
 };
 
-bd_status bd_socket_rights_find(const bd_config *config, bd_socket_rights *out, bd_error *err)
+bd_status bd_socket_group_find(const bd_config *config, gid_t *out, bd_error *err)
 {
     const char *name = bd_config_text(config, BD_KEY_SOCKET_GROUP);
-    mode_t mask = umask(0), mode = (mode_t)bd_config_number(config, BD_KEY_SOCKET_MODE);
-    umask(mask);
-    mode_t usual = name ? 0660 : 0777 & ~mask;
-    *out = (bd_socket_rights){mode ? mode : usual, (gid_t)-1};
+    *out = (gid_t)-1;
     if (!name)
         return BD_OK;
     const struct group *group = getgrnam(name);
     unsigned long number = strtoul(name, NULL, 10);
-    if (!group && (name[strspn(name, "0123456789")] || number >= (gid_t)-1))
-        return bd_fail(err, BD_NOT_FOUND, "socket_group: there is no group \"%s\"", name);
-    out->group = group ? group->gr_gid : (gid_t)number;
+    if (!group && (name[strspn(name, "0123456789")] || number >= (gid_t)-1)) {
+        bd_error_set(err, BD_NOT_FOUND, "there is no group \"%s\"", name);
+        return bd_config_blame(config, config->settings, BD_KEY_SOCKET_GROUP, 0, err);
+    }
+    *out = group ? group->gr_gid : (gid_t)number;
     return BD_OK;
 }
 
@@ -137,7 +136,25 @@ static bool is_stale(const struct sockaddr_un *address)
     return is_refused;
 }
 
-static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const char *path, bd_socket_rights rights,
+/* The group comes first, or the mode would open the file to the wrong one. */
+static bd_status grant_rights(const char *path, const bd_config *config, bd_error *err)
+{
+    gid_t group;
+    BD_TRY(bd_socket_group_find(config, &group, err));
+    bool has_group = group != (gid_t)-1;
+    if (has_group && lchown(path, (uid_t)-1, group) != 0)
+        return bd_fail(err, BD_FORBIDDEN, "cannot give it to socket_group: %s", strerror(errno));
+
+    mode_t mode = (mode_t)bd_config_number(config, BD_KEY_SOCKET_MODE), mask = umask(0777);
+    umask(mask);
+    if (!mode)
+        mode = has_group ? 0660 : 0777 & ~mask;
+    if (fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW) != 0)
+        return bd_fail(err, BD_INTERNAL, "cannot set its mode: %s", strerror(errno));
+    return BD_OK;
+}
+
+static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const char *path, const bd_config *config,
                            bd_error *err)
 {
     for (const bd_listener *listener = *list; listener; listener = listener->next)
@@ -154,13 +171,8 @@ static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const char *path
     if (fd < 0)
         return bd_fail(err, BD_UNAVAILABLE, "%s", strerror(-fd));
     BD_TRY(add_listener(list, loop, fd, false, err));
-
-    /* The group comes first, or the mode would open the file to the wrong one. */
-    if (rights.group != (gid_t)-1 && lchown(path, (uid_t)-1, rights.group) != 0)
-        return bd_fail(err, BD_FORBIDDEN, "cannot give it to socket_group: %s", strerror(errno));
-    if (fchmodat(AT_FDCWD, path, rights.mode, AT_SYMLINK_NOFOLLOW) != 0 || listen(fd, BACKLOG) != 0)
-        return bd_fail(err, BD_INTERNAL, "%s", strerror(errno));
-    return BD_OK;
+    BD_TRY(grant_rights(path, config, err));
+    return listen(fd, BACKLOG) == 0 ? BD_OK : bd_fail(err, BD_INTERNAL, "%s", strerror(errno));
 }
 
 /* One of that very name, or else one on the same port, or NULL. */
@@ -234,12 +246,12 @@ static bd_status open_tcp(bd_listener **list, uv_loop_t *loop, const bd_address 
     return status;
 }
 
-bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address, bd_socket_rights rights,
+bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address, const bd_config *config,
                             bd_error *err)
 {
     bd_address parsed;
     BD_TRY(bd_address_parse(address, &parsed, err));
-    if ((*parsed.path ? open_unix(list, loop, parsed.path, rights, err)
+    if ((*parsed.path ? open_unix(list, loop, parsed.path, config, err)
                       : open_tcp(list, loop, &parsed, err)) != BD_OK)
         return bd_error_prefix(err, "cannot listen on %s", address);
     return BD_OK;

@@ -7,22 +7,17 @@
 
 typedef struct bd_listener bd_listener;
 
-/* For the socket files that batchd makes. */
-typedef struct bd_socket_rights {
-    mode_t mode;
-    gid_t group; /* -1 leaves it to the system */
-} bd_socket_rights;
-
-/* From socket_mode and socket_group. Call it before any thread starts. */
-BD_MUST_USE bd_status bd_socket_rights_find(const bd_config *config, bd_socket_rights *out, bd_error *err);
+/* socket_group's number, or -1 if there is none. For one thread at a time. */
+BD_MUST_USE bd_status bd_socket_group_find(const bd_config *config, gid_t *out, bd_error *err);
 
 /* Appends the sockets that systemd has passed to *list, which starts as NULL. */
 BD_MUST_USE bd_status bd_listeners_inherit(bd_listener **list, uv_loop_t *loop, bd_error *err);
 
 /* Listens on ADDR, on each address that its host has, and appends to *list, unless an inherited socket is
- * there already. A socket file that nobody listens on is replaced. Errors name the address. */
+ * there already. A socket file that nobody listens on is replaced. The config gives it its mode and group.
+ * Errors name the address. */
 BD_MUST_USE bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address,
-                                        bd_socket_rights rights, bd_error *err);
+                                        const bd_config *config, bd_error *err);
 
 /* Hands clients to `connections` from now on, and logs each address. */
 BD_MUST_USE bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd_error *err);

@@ -1,31 +1,21 @@
 #include "server/service/reload.h"
 
 #include "base/log.h"
+#include "server/net/listener.h"
 #include "server/service/selection.h"
 #include "server/service/supervisor.h"
-
-static bd_status find_models(const bd_config *config, bool is_quiet, bd_error *err)
-{
-    BD_AUTO_CATALOG catalog = {.is_quiet = is_quiet};
-    return bd_selection_scan(&catalog, config, err);
-}
-
-/* A folder that has gone missing under both configs must not hold up, say, a new certificate. */
-static bd_status check_models(const bd_config *fresh, const bd_config *old, bd_error *err)
-{
-    bd_error before;
-    if (find_models(fresh, false, err) == BD_OK ||
-        (find_models(old, true, &before) != BD_OK && strcmp(before.message, err->message) == 0))
-        return BD_OK;
-    return err->status;
-}
 
 static bd_status build(bd_reload *reload, bd_error *err)
 {
     const bd_config *old = reload->service->config; /* only this reload's end replaces it */
     BD_TRY(bd_config_reread(old, &reload->fresh, err));
+    BD_TRY(bd_socket_group_find(reload->fresh, &(gid_t){0}, err)); /* or the next start would fail */
     BD_TRY(bd_access_new(reload->fresh, &reload->fresh_access, err));
-    return check_models(reload->fresh, old, err);
+
+    /* A folder that has gone missing under both configs must not hold up, say, a new certificate. */
+    BD_AUTO_CATALOG catalog = {0};
+    return bd_config_has_same_models(old, reload->fresh) ? BD_OK
+                                                         : bd_selection_scan(&catalog, reload->fresh, err);
 }
 
 static void build_elsewhere(uv_work_t *work)

@@ -1,14 +1,22 @@
 #include "server/service/selection.h"
 
+static bd_status check_startup_model(const bd_catalog *catalog, const bd_config *config, const char *name,
+                                     bd_error *err)
+{
+    if (!bd_selection_is_explicit(config))
+        return bd_fail(err, BD_INVALID, "startup_model needs model_control = explicit");
+    if (strcmp(name, "*") != 0 && !bd_catalog_find(catalog, name))
+        return bd_fail(err, BD_NOT_FOUND, "there is no model \"%s\" to load at the start", name);
+    return BD_OK;
+}
+
 bd_status bd_selection_scan(bd_catalog *catalog, const bd_config *config, bd_error *err)
 {
     BD_TRY(bd_catalog_scan(catalog, config, err));
     const bd_text_list *names = &config->settings[BD_KEY_STARTUP_MODEL].texts;
-    if (names->count && !bd_selection_is_explicit(config))
-        return bd_fail(err, BD_INVALID, "startup_model needs model_control = explicit");
     for (size_t i = 0; i < names->count; i++)
-        if (strcmp(names->items[i], "*") != 0 && !bd_catalog_find(catalog, names->items[i]))
-            return bd_fail(err, BD_NOT_FOUND, "startup_model: there is no model \"%s\"", names->items[i]);
+        if (check_startup_model(catalog, config, names->items[i], err) != BD_OK)
+            return bd_config_blame(config, config->settings, BD_KEY_STARTUP_MODEL, i, err);
     return BD_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "core/allocator.h"
+#include "core/device.h"
 #include "core/ops/blas.h"
 #include "core/profiler.h"
 #include "core/simd/isa.h"
@@ -15,6 +16,11 @@ static bd_status start_engine(const bd_config *config, bd_error *err)
     uint64_t isa = bd_config_number(config, BD_KEY_ISA), threads = bd_config_number(config, BD_KEY_THREADS);
     BD_TRY(nd_isa_cap(isa ? nd_isa_name((nd_isa)(isa - 1)) : "auto", err));
     nd_allocator_set_model((nd_allocation)bd_config_number(config, BD_KEY_ALLOCATION));
+    nd_device_configure(&(nd_device_options){
+        .allows_tf32 = bd_config_number(config, BD_KEY_PRECISION) == BD_CONFIG_PRECISION_TF32,
+        .debug = bd_config_number(config, BD_KEY_DEBUG),
+        .verbose = bd_config_number(config, BD_KEY_VERBOSE),
+    });
     return nd_pool_start(threads ? (int)threads : nd_pool_default_size(), err);
 }
 
@@ -94,6 +100,11 @@ void bd_service_refresh(bd_service *service, bd_loader_done *done, void *context
     bd_loader_refresh(service->loader, &options, done, context);
 }
 
+bool bd_service_is_busy(bd_service *service)
+{
+    return bd_loader_is_busy(service->loader) || !bd_glance_collect(&service->stuck_glance);
+}
+
 void bd_service_stop(bd_service *service)
 {
     bd_loader_free(BD_TAKE(service->loader));
@@ -105,13 +116,16 @@ void bd_service_stop(bd_service *service)
         uv_close((uv_handle_t *)&service->wake, NULL);
 }
 
-bd_status bd_service_check_live(BD_UNUSED const bd_service *service, BD_UNUSED bd_error *err)
+bd_status bd_service_check_live(bd_error *err)
 {
-    return BD_OK;
+    const char *loss = nd_device_loss();
+    return loss ? bd_fail(err, BD_UNAVAILABLE, "batchd needs a restart, as it has lost a GPU: %s", loss)
+                : BD_OK;
 }
 
 bd_status bd_service_check_ready(const bd_service *service, bd_error *err)
 {
+    BD_TRY(bd_service_check_live(err));
     if (service->is_stopping)
         return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
     const bd_repository *repository = &service->repository;

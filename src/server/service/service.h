@@ -4,6 +4,7 @@
 
 #include <uv.h>
 
+#include "server/service/glance.h"
 #include "server/service/loader.h"
 
 typedef struct bd_call bd_call;
@@ -14,6 +15,7 @@ typedef struct bd_service {
     uv_loop_t *loop;
     bd_repository repository;
     bd_loader *loader;
+    bd_glance *stuck_glance;
     bd_budget budget;
     atomic_size_t max_request_size; /* for other threads, which may not read `config` */
     bd_scheduler *scheduler;
@@ -40,12 +42,15 @@ void bd_service_refresh(bd_service *service, bd_loader_done *done, void *context
 /* Sizes the budget and the allocator's cache by what the models leave. */
 void bd_service_measure_memory(bd_service *service);
 
-/* No call may be left, and the loader must not be busy. Run the loop once more before *service goes away.
+/* Whether a thread is reading files for it, which cannot be interrupted. */
+bool bd_service_is_busy(bd_service *service);
+
+/* No call may be left, and it must not be busy. Run the loop once more before *service goes away.
  * Accepts all zeros. */
 void bd_service_stop(bd_service *service);
 
 /* BD_UNAVAILABLE, with the reason, if only a new process can serve. */
-BD_MUST_USE bd_status bd_service_check_live(const bd_service *service, bd_error *err);
+BD_MUST_USE bd_status bd_service_check_live(bd_error *err);
 
 /* BD_UNAVAILABLE, with the reason, if traffic should go elsewhere. */
 BD_MUST_USE bd_status bd_service_check_ready(const bd_service *service, bd_error *err);
