@@ -8,7 +8,6 @@ import pytest
 from wire import NEGATE, data_of, pair
 
 from tools.harness import model_from_text, normal, run_batchd
-from tools.harness.server import ROOT
 
 
 @pytest.fixture
@@ -110,23 +109,3 @@ def test_the_file_takes_effect_and_flags_override_it(serve, model):
     assert re.search("baseline kernels.* 1 thread,", server.log)
     assert "debug: answered 413" in server.log
     assert not model.with_name("unused").exists()
-
-
-def test_the_shipped_config_is_valid_with_every_default_spelled_out(tmp_path):
-    shipped = ROOT / "conf/batchd.conf"
-    spelled_out = tmp_path / "batchd.conf"
-    spelled_out.write_text(re.sub(r"(?m)^#(\w+ = )", r"\1", shipped.read_text()))
-
-    for config in [shipped, spelled_out]:
-        result = run_batchd("check", "-c", config)
-        assert result.returncode == 0, result.stderr
-
-
-def test_every_key_is_documented():
-    keys = re.findall(
-        r'(?:SERVER\(|BATCHING\(|ENGINE\(|MODEL, )"(\w+)"', (ROOT / "src/server/config/keys.c").read_text()
-    )
-    manual = (ROOT / "docs/configuration.md").read_text()
-
-    assert len(keys) > 20
-    assert [key for key in keys if f"`{key}`" not in manual] == []

@@ -1,0 +1,48 @@
+/* Preloaded into batchd, to stand in for trouble that a test cannot order. While a file named after one of
+ * these functions is in the folder $STALL, calls to it hang; NAME.reached says that one does. */
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* Returns the real function. */
+static void *stall(const char *function)
+{
+    char order[PATH_MAX], receipt[PATH_MAX];
+    snprintf(order, sizeof order, "%s/%s", getenv("STALL"), function);
+    snprintf(receipt, sizeof receipt, "%s/%s.reached", getenv("STALL"), function);
+    while (access(order, F_OK) == 0) {
+        close(creat(receipt, 0600));
+        usleep(5000);
+    }
+    return dlsym(RTLD_NEXT, function);
+}
+
+#define STALLED(function) ((__typeof__(&(function)))stall(#function))
+
+DIR *opendir(const char *name)
+{
+    return STALLED(opendir)(name);
+}
+
+int accept4(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags)
+{
+    return STALLED(accept4)(fd, addr, addr_len, flags);
+}
+
+int lchown(const char *file, uid_t owner, gid_t group)
+{
+    return STALLED(lchown)(file, owner, group);
+}
+
+/* What OpenBLAS says on a CPU that it does not know. */
+char *openblas_get_corename(void);
+char *openblas_get_corename(void)
+{
+    char *(*real)(void) = dlsym(RTLD_NEXT, "openblas_get_corename");
+    return getenv("OPENBLAS_CORETYPE") ? real() : "Prescott";
+}
