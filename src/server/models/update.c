@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/models/warmup.h"
+#include "server/text/model.h"
 
 static bool has_settled(const bd_entry *entry, uint64_t stamp)
 {
@@ -42,6 +43,7 @@ static bd_status load_version(const bd_update *update, const bd_survey *survey, 
 {
     uint64_t started_ns = bd_now_ns();
     BD_TRY(bd_version_load(survey, file, update->options, warns, out, err));
+    BD_TRY(bd_text_model_check_successor(*out, &update->entry->versions, err));
     BD_TRY(bd_warm_up(*out, survey->folder, update->options->request_bytes, err));
     /* At the start, being ready sooner is worth more than a quick first request. */
     if (update->cause != BD_UPDATE_AT_START && !(*out)->contract.config->n_model_warmup)
