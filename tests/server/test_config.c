@@ -55,9 +55,9 @@ static void a_file_may_be_written_as_people_write_them(void **state)
                         "\tMAX_MEMORY=1.5 gib ; indented, and no continuation\r\n"
                         "# a comment\r\n\r\n"
                         "allow_control: Yes\r"
-                        "models = \"/srv/a b#c\"\n"
-                        "models = beside\n"
-                        "threads = 3\n"
+                        "models = \"/srv/a #b ;c\" # it's \"quoted\"\n"
+                        "models = it's#beside ; isn't it\n"
+                        "\u00a0threads\u00a0=\u00a03\u00a0# pasted\n"
                         "[batching]\nmode = Sequential",
                         &err),
               err);
@@ -67,8 +67,8 @@ static void a_file_may_be_written_as_people_write_them(void **state)
     assert_int_equal(bd_config_number(config, BD_KEY_MAX_MEMORY), 3 << 29);
     assert_true(bd_config_number(config, BD_KEY_ALLOW_CONTROL));
     assert_int_equal(models->count, 2);
-    assert_string_equal(models->items[0], "/srv/a b#c");
-    assert_string_equal(models->items[1], "/tmp/beside");
+    assert_string_equal(models->items[0], "/srv/a #b ;c");
+    assert_string_equal(models->items[1], "/tmp/it's#beside");
     assert_int_equal(bd_config_policy(config, "any").mode, BD_MODE_SEQUENTIAL);
 }
 

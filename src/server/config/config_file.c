@@ -1,5 +1,6 @@
 /* Reads the INI file. inih splits the lines; the reader that feeds it counts them, refuses long ones and
  * notes the sections, whose names inih would cut and which it hides when they are empty. */
+#include <ctype.h>
 #include <errno.h>
 #include <ini.h>
 #include <stdio.h>
@@ -7,6 +8,8 @@
 #include <sys/stat.h>
 
 #include "server/config/keys.h"
+
+#define NO_BREAK_SPACE "\xc2\xa0"
 
 enum {
     LONGEST_LINE = 8192,
@@ -46,6 +49,31 @@ static bd_status enter_section(reader *r, char *text)
     return name ? bd_fail(r->err, BD_INVALID, "only a [model NAME] section has a name") : BD_OK;
 }
 
+/* Cuts the comment off a pair, and makes plain the no-break spaces that text from a web page brings. inih
+ * would do the first, but inside a quoted value too. */
+static void tidy(char *line)
+{
+    char *out = line, last = '\0'; /* that was not white space */
+    bool is_section = false;
+    for (const char *in = line; *in;) {
+        const char *closing = (last == '=' || last == ':') && strchr("\"'", *in) ? strchr(in + 1, *in) : NULL;
+        bool follows_space = out > line && isspace((unsigned char)out[-1]);
+        if (strncmp(in, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0) {
+            *out++ = ' ';
+            in += strlen(NO_BREAK_SPACE);
+        } else if (follows_space && !is_section && strchr(";#", *in)) {
+            break;
+        } else {
+            is_section |= !last && *in == '[';
+            if (!isspace((unsigned char)*in))
+                last = *in;
+            for (const char *end = closing ? closing : in; in <= end;)
+                *out++ = *in++;
+        }
+    }
+    *out = '\0';
+}
+
 /* A line ends in LF, CRLF or CR. */
 static bd_status read_line(reader *r, char *line)
 {
@@ -66,7 +94,9 @@ static bd_status read_line(reader *r, char *line)
     if (r->line > MOST_LINES)
         return bd_fail(r->err, BD_TOO_LARGE, "the file has more than %d lines", MOST_LINES);
 
-    char *text = bd_trim(line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
+    char *text = line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    tidy(text);
+    text = bd_trim(text);
     if (*text != '[')
         return BD_OK;
     BD_TRY(enter_section(r, text + 1));
@@ -126,7 +156,7 @@ bd_status bd_config_read(bd_config *config, const char *path, bd_error *err)
 
     ini_max_line = LONGEST_LINE + 3;
     ini_allow_multiline = false;
-    ini_inline_comment_prefixes = ";#";
+    ini_allow_inline_comments = false;
     int bad_line = ini_parse_stream(next_line, &r, take_pair, &r);
     /* A pipe would be empty the second time, and every key would fall back to its default. */
     struct stat status;
