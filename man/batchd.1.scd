@@ -142,6 +142,14 @@ server. Otherwise it reads a running server's profiler.
 	Fail readiness, go on serving for *shutdown_delay*, answer what was accepted
 	and exit with 0. A second signal cuts that short.
 
+# ENVIRONMENT
+
+*BATCHD_API_KEY*
+	The key that *bench*, *top* and *profile* send.
+
+*SSL_CERT_FILE*, *SSL_CERT_DIR*
+	The authorities that they trust, for an address of https://HOST:PORT.
+
 # EXIT STATUS
 
 0 on success, 1 on failure and 2 on wrong usage.
