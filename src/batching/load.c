@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "core/allocator.h"
 
 /* By then even large weights are amortised, and other models and urgent requests have waited enough. */
 static const double BATCH_NS = 150e6;
@@ -39,6 +40,7 @@ void bd_load_add(bd_load *load, const bd_request *request)
     load->work += request->work;
     load->input_bytes += request->ticket.input_bytes;
     load->peak_bytes += request->peak_bytes;
+    load->largest_bytes += request->largest_bytes;
 }
 
 void bd_load_remove(bd_load *load, const bd_request *request)
@@ -49,6 +51,7 @@ void bd_load_remove(bd_load *load, const bd_request *request)
     load->work = load->count ? fmax(load->work - request->work, 0) : 0; /* rounding must not build up */
     load->input_bytes -= request->ticket.input_bytes;
     load->peak_bytes -= request->peak_bytes;
+    load->largest_bytes -= request->largest_bytes;
 }
 
 size_t bd_load_run_bytes(const bd_load *load)
@@ -94,6 +97,13 @@ static double share_of_bytes(const bd_load *load)
     return bytes / fmin(fmax(intensity * BATCH_BYTES_PER_INTENSITY, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
 }
 
+/* A value too large for the allocator's cache would cost every batch a stall of the whole device. */
+static double share_of_gpu_bytes(const bd_load *load)
+{
+    return fmax((double)bd_load_run_bytes(load) / GPU_BATCH_BYTES,
+                (double)load->largest_bytes / ND_DEFAULT_BLOCK_BYTES);
+}
+
 double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch_policy *policy,
                         uint64_t timeout_ns)
 {
@@ -105,7 +115,6 @@ double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch
     double limit_ns = pace->is_offloaded ? GPU_BATCH_NS : BATCH_NS;
     if (timeout_ns)
         limit_ns = fmin(limit_ns, (double)timeout_ns / 2);
-    double of_bytes =
-        pace->is_offloaded ? (double)bd_load_run_bytes(load) / GPU_BATCH_BYTES : share_of_bytes(load);
+    double of_bytes = pace->is_offloaded ? share_of_gpu_bytes(load) : share_of_bytes(load);
     return fmax((bd_pace_predict_ns(pace, load) - fixed_ns(pace)) / limit_ns, of_bytes);
 }

@@ -8,7 +8,7 @@ typedef struct bd_load {
     size_t count, incomplete_count;
     int64_t rows;
     double work;
-    size_t input_bytes, peak_bytes;
+    size_t input_bytes, peak_bytes, largest_bytes;
 } bd_load;
 
 void bd_load_add(bd_load *load, const bd_request *request);

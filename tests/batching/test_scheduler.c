@@ -151,6 +151,8 @@ static void a_gpu_batch_is_never_tiny_and_outgrows_the_cache(BD_UNUSED void **st
 
     assert_false(bd_load_is_tiny(&one, &pace));
     assert_true(bd_load_fullness(&many, &pace, &defaults, 0) < 1);
+    assert_true(bd_load_fullness(&(bd_load){.count = 2, .largest_bytes = 100 << 20}, &pace, &defaults, 0) >
+                1);
     many.work *= 2;
     assert_true(bd_load_fullness(&many, &pace, &defaults, 0) > 1);
 }
