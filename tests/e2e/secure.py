@@ -73,7 +73,9 @@ class Guarded(Server):
         wait_until(until)
 
 
-def check(settings):
+def check(settings, *arguments):
     with tempfile.NamedTemporaryFile(suffix=".onnx") as model:
         Path(model.name).write_bytes(NEGATE.SerializeToString())
-        return run_batchd("check", model.name, *(f"--set={key}={value}" for key, value in settings.items()))
+        return run_batchd(
+            "check", model.name, *arguments, *(f"--set={key}={value}" for key, value in settings.items())
+        )

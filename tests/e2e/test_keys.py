@@ -67,7 +67,8 @@ def test_a_bad_file_is_refused_and_not_quoted(tmp_path, name):
 
 
 def test_a_file_that_cannot_be_read_is_refused(tmp_path):
-    assert "No such file" in check({"server.api_key_file": tmp_path / "none"}).stderr
+    (tmp_path / "conf").write_text("[server]\napi_key_file = none\n")
+    assert f"conf:2: api_key_file: {tmp_path}/none: No such file" in check({}, "-c", tmp_path / "conf").stderr
     assert "Is a directory" in check({"server.api_key_file": tmp_path}).stderr
 
 
@@ -192,6 +193,8 @@ def test_listening_beyond_loopback_is_warned_of(serve, tmp_path, host, has_keys,
     ("message", "status", "kind", "code"),
     [
         ("GET /v1/models HTTP/1.1", 401, "authentication_error", "invalid_api_key"),
+        (f"GET /v1/models/none HTTP/1.1\r\n{WITH_KEY}", 404, "invalid_request_error", "model_not_found"),
+        (f"GET /v1/embeddings HTTP/1.1\r\n{WITH_KEY}", 405, "invalid_request_error", None),
         (f"GET /v1/none HTTP/1.1\r\n{WITH_KEY}", 404, "invalid_request_error", None),
         (
             f"POST /v1/rerank HTTP/1.1\r\n{WITH_KEY}\r\nContent-Length: 999999999",

@@ -299,8 +299,8 @@ def test_check_names_what_is_wrong_with_the_files(identity, root, tmp_path):
         (Identity(certificate, root.key).settings, "tls_key: .*is not the key of"),
         (Identity(certificate, rsa.key).settings, "tls_key: .*is not the key of"),
         (Identity(certificate, tmp_path / "locked").settings, "tls_key: .*is encrypted"),
-        ({"server.tls_key": key}, "tls_certificate is not set"),
-        ({"server.tls_certificate": certificate}, "tls_key is not set"),
+        ({"server.tls_key": key}, "needs tls_certificate too"),
+        ({"server.tls_certificate": certificate}, "needs tls_key too"),
     ]
     for settings, words in faults:
         result = check(settings)

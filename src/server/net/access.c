@@ -1,6 +1,14 @@
 #include "server/net/access.h"
 
 #include "base/log.h"
+#include "server/config/keys.h"
+
+static bd_status blame(const bd_config *config, bd_key key, bd_error *err)
+{
+    if (config->settings[key].texts.lines[0] == BD_FROM_FLAG)
+        return bd_error_prefix(err, "%s", bd_keys[key].name);
+    return bd_config_blame(config, config->settings, key, 0, err);
+}
 
 bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
 {
@@ -12,12 +20,15 @@ bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
         return bd_no_memory(err);
     access->log_format = bd_config_number(config, BD_KEY_ACCESS_LOG);
     if (keys && bd_api_keys_read(keys, &access->keys, err) != BD_OK)
-        return bd_error_prefix(err, "api_key_file");
-    if (!certificate != !key)
-        return bd_fail(err, BD_INVALID, "TLS needs both tls_certificate and tls_key, but %s is not set",
-                       key ? "tls_certificate" : "tls_key");
-    if (certificate)
-        BD_TRY(bd_tls_server_context(certificate, key, &access->tls, err));
+        return blame(config, BD_KEY_API_KEY_FILE, err);
+    if (!certificate != !key) {
+        bd_error_set(err, BD_INVALID, "TLS needs %s too", key ? "tls_certificate" : "tls_key");
+        return blame(config, key ? BD_KEY_TLS_KEY : BD_KEY_TLS_CERTIFICATE, err);
+    }
+    if (certificate && bd_tls_server_context(certificate, &access->tls, err) != BD_OK)
+        return blame(config, BD_KEY_TLS_CERTIFICATE, err);
+    if (key && bd_tls_use_key(access->tls, key, err) != BD_OK)
+        return blame(config, BD_KEY_TLS_KEY, err);
     *out = BD_TAKE(access);
     return BD_OK;
 }

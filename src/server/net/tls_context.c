@@ -54,31 +54,31 @@ static int refuse_passphrase(BD_UNUSED char *out, BD_UNUSED int size, BD_UNUSED 
     return -1;
 }
 
-static bd_status explain(const char *key, const char *path, const char *content, bd_error *err)
+static bd_status explain(const char *path, const char *content, bd_error *err)
 {
     if (ERR_SYSTEM_ERROR(ERR_peek_error()))
-        return bd_fail(err, BD_NOT_FOUND, "%s: %s: %s", key, path, bd_tls_reason());
-    return bd_fail(err, BD_INVALID, "%s: %s: expected a usable %s in PEM format: %s", key, path, content,
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", path, bd_tls_reason());
+    return bd_fail(err, BD_INVALID, "%s: expected a usable %s in PEM format: %s", path, content,
                    bd_tls_reason());
 }
 
-static bd_status use_key(SSL_CTX *context, const char *certificate, const char *path, bd_error *err)
+bd_status bd_tls_use_key(SSL_CTX *context, const char *path, bd_error *err)
 {
     bool is_encrypted = false;
     BIO *file = BIO_new_file(path, "re");
     EVP_PKEY *key = file ? PEM_read_bio_PrivateKey(file, NULL, refuse_passphrase, &is_encrypted) : NULL;
     BIO_free(file);
     if (is_encrypted)
-        return bd_fail(err, BD_INVALID,
-                       "tls_key: %s is encrypted; write it without a passphrase, with openssl pkey", path);
+        return bd_fail(err, BD_INVALID, "%s is encrypted; write it without a passphrase, with openssl pkey",
+                       path);
     if (!key)
-        return explain("tls_key", path, "private key", err);
+        return explain(path, "private key", err);
     bool is_used = X509_check_private_key(SSL_CTX_get0_certificate(context), key) &&
                    SSL_CTX_use_PrivateKey(context, key);
     EVP_PKEY_free(key);
     if (!is_used)
-        return bd_fail(err, BD_INVALID, "tls_key: %s is not the key of the first certificate in %s", path,
-                       certificate);
+        return bd_fail(err, BD_INVALID, "%s is not the key of the first certificate in tls_certificate",
+                       path);
     return BD_OK;
 }
 
@@ -91,7 +91,7 @@ static void warn_of_dates(const X509 *certificate, const char *path)
         bd_log(BD_LOG_WARNING, "tls_certificate: %s is not valid yet", path);
 }
 
-bd_status bd_tls_server_context(const char *certificate, const char *key, SSL_CTX **out, bd_error *err)
+bd_status bd_tls_server_context(const char *certificate, SSL_CTX **out, bd_error *err)
 {
     BD_AUTO(SSL_CTX) context = new_context(TLS_server_method());
     if (!context)
@@ -99,8 +99,7 @@ bd_status bd_tls_server_context(const char *certificate, const char *key, SSL_CT
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     SSL_CTX_set_default_passwd_cb(context, refuse_passphrase);
     if (!SSL_CTX_use_certificate_chain_file(context, certificate))
-        return explain("tls_certificate", certificate, "certificate", err);
-    BD_TRY(use_key(context, certificate, key, err));
+        return explain(certificate, "certificate", err);
     warn_of_dates(SSL_CTX_get0_certificate(context), certificate);
     *out = BD_TAKE(context);
     return BD_OK;

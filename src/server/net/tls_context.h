@@ -5,9 +5,9 @@
 
 #include "base/status.h"
 
-/* A server's, from PEM files, which may be the same one. On BD_OK the caller owns *out. */
-BD_MUST_USE bd_status bd_tls_server_context(const char *certificate, const char *key, SSL_CTX **out,
-                                            bd_error *err);
+/* A server's, from a PEM file that holds its chain. On BD_OK the caller owns *out, and gives it its key. */
+BD_MUST_USE bd_status bd_tls_server_context(const char *certificate, SSL_CTX **out, bd_error *err);
+BD_MUST_USE bd_status bd_tls_use_key(SSL_CTX *context, const char *path, bd_error *err);
 
 /* A client's, which trusts the system's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR. */
 BD_MUST_USE bd_status bd_tls_client_context(SSL_CTX **out, bd_error *err);
