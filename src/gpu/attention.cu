@@ -55,31 +55,37 @@ template <int WIDTH> struct Tiles {
     Floats<4> weights[QUERIES][KEYS / 4 + 2];
 };
 
-/* Fills a tile from `corner` on, with zeros past the matrix's last row and column. */
-template <int ROWS, int PITCH>
-__device__ __forceinline__ void fetch(Floats<4> (&tile)[ROWS][PITCH], const View &view, const float *corner,
-                                      int64_t rows, int64_t columns)
-{
-    constexpr int QUADS = PITCH - 1, TURNS = ROWS * QUADS / BLOCK_THREADS, ROWS_AT_ONCE = ROWS / TURNS;
+/* A thread's part of a tile, on its way from `corner`. Past the matrix's last row and column it is zeros. */
+template <int ROWS, int WIDTH> struct Fetch {
+    static constexpr int QUADS = WIDTH / 4, ROWS_AT_ONCE = BLOCK_THREADS / QUADS, TURNS = ROWS / ROWS_AT_ONCE;
+
     const int first_row = (int)threadIdx.x / QUADS, quad = (int)threadIdx.x % QUADS;
-    const int64_t row_step = view.row_step, column_step = view.column_step;
-    const float *from = corner + first_row * row_step + quad * 4 * column_step;
     Floats<4> values[TURNS] = {};
-    if (view.has_quads) {
+
+    __device__ __forceinline__ Fetch(const View &view, const float *corner, int64_t rows, int64_t columns)
+    {
+        const int64_t row_step = view.row_step, column_step = view.column_step;
+        const float *from = corner + first_row * row_step + quad * 4 * column_step;
+        if (view.has_quads) {
 #pragma unroll
-        for (int turn = 0; turn < TURNS; turn++)
-            if (first_row + turn * ROWS_AT_ONCE < rows && quad * 4 < columns)
-                values[turn] = load_floats<4>(from + turn * ROWS_AT_ONCE * row_step);
-    } else {
+            for (int turn = 0; turn < TURNS; turn++)
+                if (first_row + turn * ROWS_AT_ONCE < rows && quad * 4 < columns)
+                    values[turn] = load_floats<4>(from + turn * ROWS_AT_ONCE * row_step);
+            return;
+        }
 #pragma unroll
         for (int i = 0; i < TURNS * 4; i++)
             if (first_row + i / 4 * ROWS_AT_ONCE < rows && quad * 4 + i % 4 < columns)
                 values[i / 4].at[i % 4] = load(from + i / 4 * ROWS_AT_ONCE * row_step + i % 4 * column_step);
     }
+
+    __device__ __forceinline__ void deliver(Floats<4> (&tile)[ROWS][QUADS + 1]) const
+    {
 #pragma unroll
-    for (int turn = 0; turn < TURNS; turn++)
-        tile[first_row + turn * ROWS_AT_ONCE][quad] = values[turn];
-}
+        for (int turn = 0; turn < TURNS; turn++)
+            tile[first_row + turn * ROWS_AT_ONCE][quad] = values[turn];
+    }
+};
 
 /* One thread's part. */
 template <int WIDTH> struct Queries {
@@ -102,8 +108,10 @@ template <int WIDTH> struct Queries {
         return (int)threadIdx.x % TEAM + i * TEAM;
     }
 
-    __device__ __forceinline__ void add_scores(const Tiles<WIDTH> &tiles)
+    __device__ __forceinline__ void add_scores(const Tiles<WIDTH> &tiles, bool is_first)
     {
+        for (int n = 0; is_first && n < OWN * OWN; n++)
+            scores[n / OWN][n % OWN] = 0;
 #pragma unroll 4
         for (int quad = 0; quad < WIDTH / 4; quad++) {
             Floats<4> q[OWN], k[OWN];
@@ -206,7 +214,7 @@ template <int WIDTH> struct Queries {
 };
 
 template <int WIDTH>
-__global__ void __launch_bounds__(BLOCK_THREADS, 4)
+__global__ void __launch_bounds__(BLOCK_THREADS, 3)
     attend(const __grid_constant__ Tasks<Task> tasks, const float scale, const bool zeroes_nan_rows)
 {
     Tiles<WIDTH> &tiles = shared<Tiles<WIDTH>>();
@@ -226,19 +234,28 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 4)
     Queries<WIDTH> own;
     for (int64_t key = 0; key < task.keys; key += KEYS) {
         const int64_t keys = task.keys - key;
-        for (int n = 0; n < OWN * OWN; n++)
-            own.scores[n / OWN][n % OWN] = 0;
-        for (int64_t at = 0; at == 0 || at < task.depth; at += WIDTH) {
-            __syncthreads();
+        auto fetch_keys = [&](int64_t at) {
+            return Fetch<KEYS, WIDTH>(task.k, k + key * task.k.row_step + at * task.k.column_step, keys,
+                                      task.depth - at);
+        };
+        auto multiply = [&](int64_t at) {
             if (key == 0 || task.depth > WIDTH)
-                fetch(tiles.q, task.q, q + at * task.q.column_step, queries, task.depth - at);
-            fetch(tiles.k, task.k, k + key * task.k.row_step + at * task.k.column_step, keys,
-                  task.depth - at);
-            if (at == 0)
-                fetch(tiles.v, task.v, v + key * task.v.row_step, keys, task.value_depth - first_value);
+                Fetch<QUERIES, WIDTH>(task.q, q + at * task.q.column_step, queries, task.depth - at)
+                    .deliver(tiles.q);
             __syncthreads();
             if (has_queries)
-                own.add_scores(tiles);
+                own.add_scores(tiles, at == 0);
+        };
+        Fetch<KEYS, WIDTH> values(task.v, v + key * task.v.row_step, keys, task.value_depth - first_value);
+        Fetch<KEYS, WIDTH> first_keys = fetch_keys(0);
+        __syncthreads();
+        values.deliver(tiles.v);
+        first_keys.deliver(tiles.k);
+        multiply(0);
+        for (int64_t at = WIDTH; at < task.depth; at += WIDTH) {
+            __syncthreads();
+            fetch_keys(at).deliver(tiles.k);
+            multiply(at);
         }
         if (!has_queries)
             continue;

@@ -21,7 +21,10 @@ template <int N> __device__ __forceinline__ Floats<N> load_floats(const void *ad
 
 template <int N> __device__ __forceinline__ void store_floats(void *address, const Floats<N> &values)
 {
-    store(static_cast<Floats<N> *>(address), values);
+    if constexpr (N == 4)
+        store(static_cast<float4 *>(address), float4{values.at[0], values.at[1], values.at[2], values.at[3]});
+    else
+        store(static_cast<Floats<N> *>(address), values);
 }
 
 __device__ __forceinline__ uint64_t load_bits(const void *address, int size)

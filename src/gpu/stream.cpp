@@ -13,8 +13,7 @@ static bd_status explain(bool is_out_of_memory, const char *what, const char *re
     if (is_out_of_memory)
         return gpu_fail(err, BD_NO_MEMORY, "the GPU is out of memory in %s", what);
     if (state != cudaSuccess)
-        return gpu_fail(err, BD_UNAVAILABLE, "the GPU was lost by the time of %s: %s", what,
-                        cudaGetErrorString(state));
+        return gpu_fail(err, BD_UNAVAILABLE, "%s failed: %s", what, cudaGetErrorString(state));
     return gpu_fail(err, BD_INTERNAL, "%s failed on the GPU: %s", what, reason);
 }
 

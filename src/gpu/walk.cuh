@@ -1,6 +1,7 @@
 /* src/gpu/walk.cuh: from a thread's number to the elements that it works on. */
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "gpu/stream.h"

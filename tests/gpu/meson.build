@@ -38,3 +38,23 @@ emulated_module = shared_module(
   gnu_symbol_visibility: 'hidden',
   override_options: strict,
 )
+
+# These programs take their module from the environment, so they run on a real GPU as they are.
+on_emulation = {'BATCHD_CUDA_MODULE': emulated_module.full_path(), 'OPENBLAS_NUM_THREADS': '1'}
+twins = static_library('twins', 'twins.c', dependencies: array_test_deps)
+foreach name : ['ops', 'layers', 'module']
+  program = executable('test_' + name, 'test_' + name + '.c', link_with: twins, dependencies: array_test_deps)
+  test('gpu_' + name, program, env: on_emulation, depends: emulated_module, suite: 'gpu', timeout: 300)
+endforeach
+
+test(
+  'gpu_emulation',
+  executable(
+    'test_emulation',
+    'test_emulation.cpp',
+    include_directories: [include_directories('emulation/include'), src_include],
+    link_with: emulation_lib,
+    dependencies: [emulation_dep, support_dep],
+  ),
+  suite: 'gpu',
+)

@@ -26,6 +26,10 @@ struct dim3 {
     }
 };
 
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+
 enum cudaError_t {
     cudaSuccess = 0,
     cudaErrorInvalidValue = 1,
