@@ -35,7 +35,7 @@ need_perf_analyzer() {
 }
 
 test_address_sanitizer() {
-    build_with_tests build-asan -Db_sanitize=address,undefined -Doptimization=1
+    build_with_tests build-asan -Db_sanitize=address,undefined -Doptimization=1 -Dcuda=disabled
     local -x ASAN_OPTIONS=exitcode=99:allocator_may_return_null=1
     local -x UBSAN_OPTIONS=exitcode=99:halt_on_error=1:print_stacktrace=1
     meson test -C build-asan --print-errorlogs --timeout-multiplier 10
@@ -43,7 +43,7 @@ test_address_sanitizer() {
 }
 
 test_thread_sanitizer() {
-    build_with_tests build-tsan -Db_sanitize=thread -Doptimization=1
+    build_with_tests build-tsan -Db_sanitize=thread -Doptimization=1 -Dcuda=disabled
     local -x TSAN_OPTIONS=exitcode=99:halt_on_error=1:allocator_may_return_null=1
     # GCC 12's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
     setarch -R meson test -C build-tsan --print-errorlogs --timeout-multiplier 10 --suite threaded
