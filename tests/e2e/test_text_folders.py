@@ -236,6 +236,12 @@ UNUSABLE = {
     "modules.json: it is not valid JSON": lambda: files(encoder(), modules=b""),
     "a Dense module, which batchd cannot run": lambda: files(encoder(), modules=modules("Pooling", "Dense")),
     "this pooling_mode": lambda: files(encoder()) | {"1_Pooling/config.json": {"pooling_mode": "median"}},
+    "Pooling module in modules.json has no config": lambda: files(encoder(), modules=modules("Pooling")),
+    'a number for "max_seq_length"': lambda: files(encoder(), sentence_bert_config={"max_seq_length": "n/a"}),
+    'output "y" .* neither an embedding': lambda: files(
+        encoder("float[B,N,W] y", "y = Tanh(hidden)"),
+        config={"architectures": ["BertForTokenClassification"]},
+    ),
     "leaves no room": lambda: files(encoder(), sentence_bert_config={"max_seq_length": 2}),
     "neither an embedding nor one score": lambda: files(classifier(labels=2)),
 }
@@ -263,3 +269,13 @@ def test_what_cannot_take_text_says_why_and_still_takes_tensors(folder, plain, c
 def test_inputs_that_a_tokenizer_cannot_fill(folder, inputs, cause):
     with pytest.raises(InferError, match=f"400: .*{cause}"):
         embed(folder(files(encoder(inputs=inputs))).client, "x", model="m")
+
+
+def test_a_damaged_tokenizer_does_not_replace_one_that_works(serve, tmp_path, plain):
+    server = serve(write_folder(tmp_path / "m", files(encoder())), {"server.allow_control": True})
+    write_folder(tmp_path / "m", {"tokenizer.json": bert_tokenizer().read_bytes()[:9000]})
+
+    with pytest.raises(InferError, match="tokenizer.json: it is not valid JSON"):
+        server.client.post("/v2/repository/models/m/load").checked()
+
+    assert_near(embed(server.client, TEXTS), plain.embed(TEXTS))

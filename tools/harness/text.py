@@ -108,15 +108,15 @@ class Reference:
         self.tokenizer = load_tokenizer(tokenizer, limit)
         self.oracle = Oracle(model)
 
-    def inputs(self, *texts: str) -> dict[str, Array]:
-        encoding = self.tokenizer.encode(*texts)
+    def inputs(self, text: str, pair: str | None = None) -> dict[str, Array]:
+        encoding = self.tokenizer.encode(text, pair)
         rows = encoding.ids, encoding.attention_mask, encoding.type_ids
         names = "input_ids", "attention_mask", "token_type_ids"
         return {name: np.array([row]) for name, row in zip(names, rows, strict=True)}
 
-    def __call__(self, *texts: str) -> Array:
+    def __call__(self, text: str, pair: str | None = None) -> Array:
         """The model's first output, without its batch axis."""
-        return np.asarray(next(iter(self.oracle(self.inputs(*texts)).values()))[0])
+        return np.asarray(next(iter(self.oracle(self.inputs(text, pair)).values()))[0])
 
     def embed(self, texts: Sequence[str]) -> Array:
         return unit(np.stack([self(text).mean(axis=0) for text in texts]))

@@ -77,7 +77,14 @@ static bd_status probe(const bd_version *version, nd_shape *shape, bd_error *err
     return BD_OK;
 }
 
-static bd_status find_task(const bd_version *version, bool *has_tokens, bd_error *err)
+/* An exporter may have cut off a classifier's head, but then it names the output for what is left. */
+static bool holds_logits(const char *output, bool is_classifier)
+{
+    return strstr(output, "logits") ||
+           (is_classifier && !strstr(output, "hidden") && !strstr(output, "embedding"));
+}
+
+static bd_status find_task(const bd_version *version, bool is_classifier, bool *has_tokens, bd_error *err)
 {
     bd_text_model *model = version->text;
     const bd_port *port = &version->contract.signature.outputs[model->output];
@@ -88,7 +95,8 @@ static bd_status find_task(const bd_version *version, bool *has_tokens, bd_error
     *has_tokens = shape.rank == 3 && shape.dims[1] == PROBE_LENGTH;
     bool is_one_row = (shape.rank < 2 || shape.dims[0] == 1) && (shape.rank < 3 || *has_tokens);
     model->task = model->width == 1 && !*has_tokens ? BD_TEXT_RERANK : BD_TEXT_EMBED;
-    if (is_one_row && model->width && (model->task == BD_TEXT_RERANK || strcmp(port->name, "logits") != 0))
+    if (is_one_row && model->width &&
+        (model->task == BD_TEXT_RERANK || !holds_logits(port->name, is_classifier)))
         return BD_OK;
     return bd_fail(
         err, BD_UNSUPPORTED,
@@ -107,7 +115,7 @@ static bd_status bind_output(const bd_version *version, const bd_text_settings *
     bd_text_model *model = version->text;
     bool is_overridden = pooling != BD_CONFIG_POOLING_AUTO, has_tokens = false;
     model->output = choose_output(&version->contract.signature, is_overridden);
-    BD_TRY(find_task(version, &has_tokens, err));
+    BD_TRY(find_task(version, settings->is_classifier, &has_tokens, err));
     if (is_overridden && !has_tokens)
         return bd_fail(err, BD_INVALID, "pooling is set, but the model gives no vectors of tokens to pool");
     if (!is_overridden && has_tokens && *settings->unusable.text)
@@ -115,6 +123,9 @@ static bd_status bind_output(const bd_version *version, const bd_text_settings *
                        "modules.json has a %s module, which batchd cannot run; export the model with a "
                        "sentence_embedding output, or set pooling to do without the module",
                        settings->unusable.text);
+    if (!is_overridden && has_tokens && settings->is_pooling_missing)
+        return bd_fail(err, BD_INVALID,
+                       "the Pooling module in modules.json has no config.json; download it, or set pooling");
     if (has_tokens)
         model->poolings = is_overridden ? overrides[pooling] : settings->poolings;
     model->dimensions = model->width * (has_tokens ? (size_t)__builtin_popcount(model->poolings) : 1);

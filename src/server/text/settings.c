@@ -2,6 +2,7 @@
 
 #include <cJSON.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "base/util.h"
@@ -47,12 +48,17 @@ static const char *text_at(const cJSON *object, const char *key)
     return text ? text : "";
 }
 
-/* 0 if there is none. */
-static size_t length_at(const cJSON *object, const char *key)
+/* *out becomes 0 if the file gives no length that can be meant. */
+static bd_status read_length(const cJSON *object, const char *file, const char *key, size_t *out,
+                             bd_error *err)
 {
     const cJSON *item = cJSON_GetObjectItem(object, key);
-    double length = cJSON_IsString(item) ? strtod(item->valuestring, NULL) : cJSON_GetNumberValue(item);
-    return length >= 1 && length <= LONGEST_LENGTH ? (size_t)length : 0;
+    char *rest = "";
+    double length = cJSON_IsString(item) ? strtod(item->valuestring, &rest) : cJSON_GetNumberValue(item);
+    if (*rest || (item && isnan(length) && !cJSON_IsNull(item)))
+        return bd_fail(err, BD_INVALID, "%s: expected a number for \"%s\"", file, key);
+    *out = length >= 1 && length <= LONGEST_LENGTH ? (size_t)length : 0;
+    return BD_OK;
 }
 
 static size_t least_given(size_t a, size_t b)
@@ -60,7 +66,7 @@ static size_t least_given(size_t a, size_t b)
     return a && b ? BD_MIN(a, b) : BD_MAX(a, b);
 }
 
-static bd_status read_length(const char *folder, bd_text_settings *out, bd_error *err)
+static bd_status read_encoder(const char *folder, bd_text_settings *out, bd_error *err)
 {
     AUTO_JSON model = NULL;
     AUTO_JSON tokenizer = NULL;
@@ -68,13 +74,18 @@ static bd_status read_length(const char *folder, bd_text_settings *out, bd_error
     BD_TRY(read_json(folder, MODEL_SETTINGS, &model, err));
     BD_TRY(read_json(folder, TOKENIZER_SETTINGS, &tokenizer, err));
     BD_TRY(read_json(folder, SENTENCE_SETTINGS, &sentences, err));
-    size_t positions = length_at(model, "max_position_embeddings");
+    size_t positions, stated;
+    BD_TRY(read_length(model, MODEL_SETTINGS, "max_position_embeddings", &positions, err));
     const char *kind = text_at(model, "model_type");
     if (positions > 2 && (strcmp(kind, "mpnet") == 0 || strstr(kind, "roberta"))) /* they count from 2 */
         positions -= 2;
-    size_t stated = length_at(sentences, "max_seq_length");
-    size_t limit = least_given(stated ? stated : length_at(tokenizer, "model_max_length"), positions);
+    BD_TRY(read_length(sentences, SENTENCE_SETTINGS, "max_seq_length", &stated, err));
+    if (!stated)
+        BD_TRY(read_length(tokenizer, TOKENIZER_SETTINGS, "model_max_length", &stated, err));
+    size_t limit = least_given(stated, positions);
     out->length_limit = limit ? limit : BERT_LENGTH;
+    const cJSON *architecture = cJSON_GetArrayItem(cJSON_GetObjectItem(model, "architectures"), 0);
+    out->is_classifier = cJSON_IsString(architecture) && strstr(architecture->valuestring, "Classification");
     out->lowers = cJSON_IsTrue(cJSON_GetObjectItem(sentences, "do_lower_case"));
     return BD_OK;
 }
@@ -103,12 +114,15 @@ static bool add_pooling(const cJSON *name, unsigned *chosen)
     return false;
 }
 
+/* `module` is the folder that modules.json names, or NULL. */
 static bd_status read_pooling(const char *folder, const char *module, bd_text_settings *out, bd_error *err)
 {
     char name[PATH_MAX];
-    snprintf(name, sizeof name, "%s/" MODEL_SETTINGS, module);
+    snprintf(name, sizeof name, "%s/" MODEL_SETTINGS, module ? module : POOLING_FOLDER);
     AUTO_JSON settings = NULL;
     BD_TRY(read_json(folder, name, &settings, err));
+    if (module && !settings) /* so there is no telling what it does */
+        out->is_pooling_missing = true;
     const cJSON *mode = cJSON_GetObjectItem(settings, "pooling_mode");
     bool is_known = !cJSON_IsString(mode) || add_pooling(mode, &out->poolings);
     for (const cJSON *item = mode ? mode->child : NULL; item; item = item->next)
@@ -128,7 +142,7 @@ static bd_status read_modules(const char *folder, bd_text_settings *out, bd_erro
 {
     AUTO_JSON modules = NULL;
     BD_TRY(read_json(folder, MODULES, &modules, err));
-    const char *pooling = POOLING_FOLDER;
+    const char *pooling = NULL;
     for (const cJSON *module = modules ? modules->child : NULL; module; module = module->next) {
         const char *type = text_at(module, "type"), *dot = strrchr(type, '.'), *kind = dot ? dot + 1 : type;
         if (strcmp(kind, "Pooling") == 0)
@@ -142,7 +156,7 @@ static bd_status read_modules(const char *folder, bd_text_settings *out, bd_erro
 bd_status bd_text_settings_read(const char *folder, bd_text_settings *out, bd_error *err)
 {
     *out = (bd_text_settings){0};
-    BD_TRY(read_length(folder, out, err));
+    BD_TRY(read_encoder(folder, out, err));
     return read_modules(folder, out, err);
 }
 

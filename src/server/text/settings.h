@@ -9,8 +9,10 @@
 typedef struct bd_text_settings {
     size_t length_limit; /* in tokens */
     bool lowers;
-    unsigned poolings;     /* a bit for each bd_pooling; the mean if the folder names none */
-    bd_quotation unusable; /* the kind of a sentence-transformers module that batchd cannot run, or "" */
+    bool is_classifier;
+    unsigned poolings;       /* a bit for each bd_pooling; the mean if the folder names none */
+    bool is_pooling_missing; /* modules.json names a folder for it that is not there */
+    bd_quotation unusable;   /* the kind of a sentence-transformers module that batchd cannot run, or "" */
 } bd_text_settings;
 
 /* Any of the files may be missing. Errors name the file. */
