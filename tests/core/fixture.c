@@ -30,7 +30,7 @@ nd_allocator_stats memory_stats(void)
     return nd_device_read_stats(test_device);
 }
 
-static nd_array slots[4096];
+static nd_array slots[4096], snapshots[2];
 static size_t slots_used;
 
 nd_array *kept(void)
@@ -43,6 +43,8 @@ void release_kept(void)
 {
     while (slots_used > 0)
         nd_release(&slots[--slots_used]);
+    nd_release(&snapshots[0]);
+    nd_release(&snapshots[1]);
 }
 
 int tear_down(BD_UNUSED void **state)
@@ -68,20 +70,21 @@ bool next_isa(int *isa)
     return false;
 }
 
-/* The caller releases it. */
-static nd_array snapshot(const nd_array *a)
+/* Returns a, or its copy in *room, which is released first. */
+static const nd_array *snapshot(const nd_array *a, nd_array *room)
 {
     if (!nd_is_on_device(a->data))
-        return nd_retain(a);
-    nd_array copy;
-    OK(nd_device_read(a, &copy, &err));
-    return copy;
+        return a;
+    nd_release(room);
+    OK(nd_device_read(a, room, &err));
+    return room;
 }
 
 nd_array *visible(const nd_array *a)
 {
     nd_array *view = kept();
-    *view = snapshot(a);
+    if (snapshot(a, view) == a)
+        *view = nd_retain(a);
     return view;
 }
 
@@ -126,10 +129,8 @@ void *address_of(const nd_array *a, int64_t position)
 // NOLINTBEGIN(bugprone-macro-parentheses)
 double get(const nd_array *a, int64_t position)
 {
-    if (nd_is_on_device(a->data)) {
-        ND_AUTO element = snapshot(&(nd_array){address_of(a, position), .dtype = a->dtype});
-        return get(&element, 0);
-    }
+    if (nd_is_on_device(a->data))
+        return get(snapshot(&(nd_array){address_of(a, position), .dtype = a->dtype}, &snapshots[0]), 0);
     switch (a->dtype) {
 #define GET(name, type, ...)                                                                                 \
     case ND_##name:                                                                                          \
@@ -266,27 +267,35 @@ static void check_one(const nd_array *a, int64_t position, double expected, doub
 void check_values(const nd_array *a, const double *expected, size_t count, double tolerance, const char *what)
 {
     assert_int_equal(nd_count(a), count);
-    ND_AUTO seen = snapshot(a);
+    a = snapshot(a, &snapshots[0]);
     for (size_t i = 0; i < count; i++)
-        check_one(&seen, (int64_t)i, expected[i], tolerance, what);
+        check_one(a, (int64_t)i, expected[i], tolerance, what);
 }
 
 void check_all(const nd_array *a, double expected, double tolerance, const char *what)
 {
-    ND_AUTO seen = snapshot(a);
+    a = snapshot(a, &snapshots[0]);
     for (int64_t i = nd_count(a) - 1; i >= 0; i--)
-        check_one(&seen, i, expected, tolerance, what);
+        check_one(a, i, expected, tolerance, what);
 }
 
 void check_same_bits(const nd_array *a, const nd_array *b, const char *what)
 {
     assert_int_equal(nd_count(a), nd_count(b));
-    ND_AUTO left = snapshot(a);
-    ND_AUTO right = snapshot(b);
+    a = snapshot(a, &snapshots[0]);
+    b = snapshot(b, &snapshots[1]);
     for (int64_t i = nd_count(a) - 1; i >= 0; i--)
-        if (memcmp(address_of(&left, i), address_of(&right, i), nd_dtype_size(a->dtype)) != 0)
+        if (memcmp(address_of(a, i), address_of(b, i), nd_dtype_size(a->dtype)) != 0)
             fail_msg("%s (%s): element %" PRId64 " of %s is %a and %a", what, nd_isa_name(nd_isa_current()),
                      i, nd_shape_text(&a->shape).text, get(a, i), get(b, i));
+}
+
+void check_same_sums(const nd_array *a, const nd_array *b, const char *what)
+{
+    if (test_device)
+        check_values(a, read_all(b), (size_t)nd_count(b), 1e-5, what);
+    else
+        check_same_bits(a, b, what);
 }
 
 static nd_array *blank_result(nd_dtype dtype, const nd_array *x, nd_axes axes)

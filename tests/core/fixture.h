@@ -95,6 +95,9 @@ void check_values(const nd_array *a, const double *expected, size_t count, doubl
 void check_all(const nd_array *a, double expected, double tolerance, const char *what);
 void check_same_bits(const nd_array *a, const nd_array *b, const char *what);
 
+/* The same bits on the CPU. A GPU may add in another order, and comes close. */
+void check_same_sums(const nd_array *a, const nd_array *b, const char *what);
+
 #define PLACE_TEXT(line) #line
 #define PLACE_AT(line) __FILE__ ":" PLACE_TEXT(line)
 #define HERE PLACE_AT(__LINE__)

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/float_text.h"
 #include "base/text.h"
-#include "core/allocator.h"
+#include "core/device.h"
 
 /* One version's figures, read at one moment so that its series agree with each other. */
 typedef struct snapshot {
@@ -171,6 +171,37 @@ static void write_failures(const page *p)
     }
 }
 
+static void write_placements(const page *p)
+{
+    static const family placements = {"batchd_model_device", "gauge",
+                                      "1, for the device that runs the model."};
+    write_family(p->out, &placements);
+    for (size_t m = 0; m < p->model_count; m++) {
+        const nd_device *device = bd_model_device(p->models[m].version->model);
+        write_series(p->out, placements.name, "", &p->models[m], "device",
+                     device ? nd_device_name(device) : "cpu");
+        write_count(p->out, 1);
+    }
+}
+
+static void write_devices(bd_bytes *out)
+{
+    static const family families[] = {
+        {"batchd_device_live_bytes", "gauge", "Memory in use on a GPU, and pinned for it."},
+        {"batchd_device_cached_bytes", "gauge", "Such memory that is kept for reuse."},
+        {"batchd_device_hits_total", "counter", "Allocations met from a GPU's cache."},
+        {"batchd_device_misses_total", "counter", "Allocations met by its driver."},
+    };
+    for (size_t i = 0; i < BD_COUNT(families) && nd_device_next(NULL); i++) {
+        write_family(out, &families[i]);
+        for (nd_device *device = nd_device_next(NULL); device; device = nd_device_next(device)) {
+            nd_allocator_stats stats = nd_device_read_stats(device);
+            WRITE(out, families[i].name, "{device=\"", nd_device_name(device), "\"} ");
+            write_count(out, (uint64_t[]){stats.live_bytes, stats.cached_bytes, stats.hits, stats.misses}[i]);
+        }
+    }
+}
+
 static void write_models(const page *p)
 {
     for (size_t i = 0; i < BD_COUNT(per_model); i++) {
@@ -181,6 +212,7 @@ static void write_models(const page *p)
         }
     }
     write_failures(p);
+    write_placements(p);
     for (size_t i = 0; i < BD_COUNT(histograms); i++) {
         write_family(p->out, &histograms[i].family);
         for (size_t m = 0; m < p->model_count; m++)
@@ -235,6 +267,7 @@ bd_status bd_metrics_write(const bd_service *service, bd_bytes *out, bd_error *e
 
     write_models(&p);
     write_process(service, out);
+    write_devices(out);
     if (!out->has_failed)
         return BD_OK;
     bd_bytes_release(out);
