@@ -45,7 +45,7 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     require_ok(bd_config_new(&config, &err), err);
     for (size_t i = 0; i < BD_COUNT(settings); i++)
         require_ok(bd_config_assign(config, settings[i], &err), err);
-    require_ok(bd_listeners_open(&listeners, &loop, name, (bd_socket_rights){0600, (gid_t)-1}, &err), err);
+    require_ok(bd_listeners_open(&listeners, &loop, name, config, &err), err);
     require_ok(bd_service_start(&service, config, &loop, &supervisor, &err), err);
     require_ok(bd_access_new(config, &guarded_access, &err), err);
     connections.protocol = &bd_http_protocol;

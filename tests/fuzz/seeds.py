@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import tokenizers
 from google.protobuf import json_format, text_format
 from mixture import AUTHORIZED, KEY, TEXT_FILES, embedding, ranking
 from onnx.helper import np_dtype_to_tensor_dtype
@@ -224,6 +225,18 @@ def ini_seeds():
             pairs = re.findall(r"^[#; ]*(\w+) = (.*)", body, re.M)
             yield from (f"[{section}]\n{key} = '{value}' ; why\n".encode() for key, value in pairs)
             yield "\n".join(f"{section.replace(' ', '.')}.{key}={value}" for key, value in pairs).encode()
+
+
+def tokenizer_seeds():
+    texts = ["Abab, ba [SEP] É a cc 中 İ", "e\u0301\U0001d16d\U0001d165\u034f한" * 200, "\U0001d165" * 300]
+    yield from (text.encode() for text in texts)
+    vocabulary = {"[UNK]": 0, "[CLS]": 1, "[SEP]": 2, "a": 3, "##b": 4}
+    tokenizer = tokenizers.BertWordPieceTokenizer(vocabulary)
+    tokenizer.add_tokens(["É a"])
+    yield f"{tokenizer.to_str()}\0{texts[0]}".encode()
+    specials = [("[CLS]", 1), ("[SEP]", 2)]
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("[CLS] $A", "$A [SEP] $B:1", specials)
+    yield f"{tokenizer.to_str()}\0{texts[0]}".encode()
 
 
 def with_fixed_rows(model, request):
