@@ -73,11 +73,15 @@ def client_hello():
     return outgoing.read()
 
 
+def take(client, size):
+    with client.makefile("rb") as stream:
+        return len(stream.read(size)) == size
+
+
 def leave(address, sent, is_reset, awaited=0):
     with connect(address) as client:
         client.sendall(sent)
-        while awaited > 0:
-            awaited -= len(client.recv(awaited)) or awaited
+        take(client, awaited)
         client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_reset, 0))
 
 
@@ -98,7 +102,7 @@ def test_clients_that_leave_at_any_stage_or_never_read_leak_nothing(identity, pr
             leave(server.address, much, is_reset, awaited=100_000)
         with connect(server.address) as deaf:
             deaf.sendall(much)
-            wait_until(lambda: holdings(server)[1] > 1 << 20)
+            assert take(deaf, 100_000)
             wait_until(lambda: holdings(server)[:2] == before[:2])
         assert holdings(server)[2] < before[2] + 500  # the plans of two shapes; no buffer is as small
 

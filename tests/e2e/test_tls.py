@@ -229,6 +229,7 @@ def test_handshakes_idlers_and_clients_that_do_not_read_are_let_go(identity):
         Wire(server) as idle,
         Wire(server, ask_zeros(9_000_000)) as deaf,
     ):
+        deaf.stream.peek(1)
         with pytest.raises(ConnectionError):
             for byte in b"\x16\x03\x01\x10\x00" + bytes(600):
                 trickling.sendall(bytes([byte]))

@@ -125,12 +125,13 @@ static bool start_http2(session *s)
     nghttp2_session_callbacks_del(callbacks);
     nghttp2_option_del(options);
 
+    /* NO_RFC7540_PRIORITIES is left out: the scheduler that it picks in 1.52 uses freed memory when it has no
+     * more. */
     static const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, MOST_STREAMS},
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
         {NGHTTP2_SETTINGS_MAX_FRAME_SIZE, LARGEST_FRAME},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, BD_GRPC_MAX_HEAD},
-        {NGHTTP2_SETTINGS_NO_RFC7540_PRIORITIES, 1},
     };
     return s->channel.http2 &&
            nghttp2_submit_settings(s->channel.http2, NGHTTP2_FLAG_NONE, settings, BD_COUNT(settings)) == 0 &&

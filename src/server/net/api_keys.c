@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <openssl/crypto.h>
+#include <openssl/err.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <strings.h>
@@ -37,7 +38,10 @@ static bool is_empty_or_comment(nd_string text)
 
 static bool take_digest(const bd_api_keys *keys, nd_string key, uint8_t *out)
 {
-    return EVP_Digest(key.bytes, key.size, out, NULL, keys->sha256, NULL);
+    if (EVP_Digest(key.bytes, key.size, out, NULL, keys->sha256, NULL))
+        return true;
+    ERR_clear_error();
+    return false;
 }
 
 static bd_status read_line(bd_api_keys *keys, nd_string line, bd_error *err)

@@ -457,13 +457,11 @@ void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, 
         bd_access_log_add(&connection->connections->log, entry, client_of(connection), protocol, status);
 }
 
-void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
+bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
 {
     bd_connection *connection = malloc(sizeof *connection);
-    if (!connection) {
-        connections->stalled = listener;
-        return;
-    }
+    if (!connection)
+        return false;
     *connection = (bd_connection){
         .connections = connections,
         .protocol = connections->protocol,
@@ -489,13 +487,11 @@ void bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
     start_reading(connection);
     if (access_of(connection)->log_format != BD_ACCESS_LOG_NONE)
         client_of(connection); /* the kernel forgets it when the client resets */
+    return true;
 }
 
 bool bd_connections_flush(bd_connections *connections)
 {
-    if (connections->stalled && !connections->is_draining)
-        bd_connections_accept(connections, BD_TAKE(connections->stalled));
-
     /* The list is newest first. Those that wake again meanwhile wait for the next call. */
     bd_connection *oldest = NULL;
     for (bd_connection *connection = BD_TAKE(connections->awake), *next; connection; connection = next) {

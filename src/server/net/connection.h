@@ -62,13 +62,13 @@ typedef struct bd_connections {
 
     bd_connection *all, *awake;
     size_t admitted_count, refused_count;
-    uv_stream_t *stalled; /* a listener that libuv does not watch until memory is found for its client */
     bool is_draining;
     bd_access_log log;
     char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];
 } bd_connections;
 
-void bd_connections_accept(bd_connections *connections, uv_stream_t *listener);
+/* False if there is no memory. libuv then leaves the listener unwatched until this is called again. */
+bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener);
 
 /* Flushes those that are awake, and the access log. False if there were none. */
 bool bd_connections_flush(bd_connections *connections);
