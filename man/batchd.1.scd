@@ -150,6 +150,9 @@ server. Otherwise it reads a running server's profiler.
 *SSL_CERT_FILE*, *SSL_CERT_DIR*
 	The authorities that they trust, for an address of https://HOST:PORT.
 
+*BATCHD_CUDA_MODULE*
+	The GPU module to load in place of the installed one.
+
 # EXIT STATUS
 
 0 on success, 1 on failure and 2 on wrong usage.

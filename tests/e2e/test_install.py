@@ -3,14 +3,16 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 
 import pytest
 
-from tools.harness import BATCHD, ROOT, run_batchd
+from tools.harness import BATCHD, ROOT, Server, run_batchd
 
 pytestmark = pytest.mark.heavy
 
+DIGITS = ROOT / "examples/digits"
 KEYS = [
     (section.lower(), name)
     for section, name in re.findall(
@@ -55,15 +57,27 @@ def installed(tmp_path_factory):
     return find
 
 
-def test_the_unit_names_the_installed_files_and_an_edited_config_is_kept(tmp_path):
+def test_the_units_command_serves_a_model_dropped_into_its_folder(tmp_path, monkeypatch):
     install(tmp_path)
     (unit,) = tmp_path.rglob("batchd.service")
     paths = re.search(r"^ExecStart=/(\S+) serve -c /(\S+)$", unit.read_text(), re.MULTILINE).groups()
     program, config = (tmp_path / path for path in paths)
-    assert output_of(program, "--version") == run_batchd("--version").stdout
-    assert (tmp_path / re.search(r"^models = /(.*)", config.read_text(), re.MULTILINE)[1]).is_dir()
+    models = tmp_path / re.search(r"^models = /(.*)", config.read_text(), re.MULTILINE)[1]
+    shutil.copy(DIGITS / "digits.onnx", models / "digits.onnx")
+    monkeypatch.setattr("tools.harness.server.BATCHD", program)
+    monkeypatch.chdir(tmp_path)
 
+    with Server(models, arguments=["-c", config]) as server:
+        reply = server.client.post("/v2/models/digits/infer", (DIGITS / "seven.json").read_bytes())
+
+    assert reply.outputs()["label"] == [7]
+
+
+def test_installing_again_keeps_an_edited_config(tmp_path):
+    install(tmp_path)
+    (config,) = tmp_path.rglob("batchd/batchd.conf")
     config.write_text("[server]\nthreads = 3\n")
+
     install(tmp_path)
 
     assert config.read_text() == "[server]\nthreads = 3\n"

@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-import tools.harness.server
 from tools.harness import ROOT, Server, run_batchd
 
 
@@ -27,7 +26,7 @@ def use_package(tree, monkeypatch):
     """After a call, the harness runs the packaged program, outside the checkout."""
 
     def switch():
-        monkeypatch.setattr(tools.harness.server, "BATCHD", tree / "usr/bin/batchd")
+        monkeypatch.setattr("tools.harness.server.BATCHD", tree / "usr/bin/batchd")
         monkeypatch.chdir(tree)
 
     return switch

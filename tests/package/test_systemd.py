@@ -5,6 +5,7 @@ The tests share the container, and each starts where the last one ended.
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.harness import model_from_text, normal
+from tools.harness import ROOT, model_from_text, normal
 
 EXAMPLES = "/usr/share/doc/batchd/examples"
 MODELS = "/var/lib/batchd/models"
@@ -179,7 +180,7 @@ def test_restarts_under_load_refuse_no_connection(container):
     processes = set()
     with container.loaded():
         for _ in range(10):
-            container.run("systemctl reset-failed batchd; systemctl restart batchd; sleep 0.2")
+            container.run("systemctl restart batchd; sleep 0.2")
             processes.add(container.show("MainPID"))
 
     assert len(processes) == 10
@@ -197,7 +198,7 @@ def test_a_bad_config_is_an_error_in_the_journal_and_the_old_one_stays(container
 
 
 def test_it_can_make_a_socket_of_its_own_for_another_group(container):
-    container.run("systemctl reset-failed batchd; usermod -aG users batchd")
+    container.run("usermod -aG users batchd")
     container.configure("listen = unix:/run/batchd/own\nsocket_group = users")
 
     container.run("systemctl restart batchd")
@@ -230,10 +231,27 @@ def test_the_watchdog_spares_an_idle_loop_and_replaces_a_stuck_one(container):
     container.run("rm -r /run/systemd/system/batchd.service.d; systemctl daemon-reload")
 
 
+def test_with_the_cuda_package_and_no_gpu_it_serves_on_the_cpu(container):
+    second = list(ROOT.glob("batchd-cuda_*.deb"))
+    if not second:
+        pytest.skip("batchd-cuda was not built")
+    shutil.copy(*second, container.root / "root")
+    process = container.show("MainPID")
+
+    container.run("apt-get -qq install --no-install-recommends /root/batchd-cuda_*.deb")
+
+    assert container.show("MainPID") != process
+    assert container.show("PrivateDevices") == "no"
+    assert label(container.run(infer_command())) == [7]
+    assert "libcublas" in container.attempt(f"batchd check {MODELS} --set engine.device=cuda").stderr
+    container.run("apt-get -qq purge batchd-cuda")
+    assert container.show("PrivateDevices") == "yes"
+
+
 def test_an_upgrade_under_load_keeps_the_edited_config_and_refuses_no_connection(container):
     container.configure("threads = 1")
     container.run(
-        """systemctl reset-failed batchd; cd /root; dpkg-deb --raw-extract batchd_*.deb next
+        """cd /root; dpkg-deb --raw-extract batchd_*.deb next
         sed -i 's/^Version: .*/&+next/' next/DEBIAN/control; dpkg-deb -Znone --build next next.deb"""
     )
     process = container.show("MainPID")
