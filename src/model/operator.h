@@ -60,6 +60,7 @@ typedef enum bd_device_use {
     BD_DEVICE_LANES,   /* its ops join those of other members, whatever their shapes, with no copy */
     BD_DEVICE_STACKS,  /* only a stacked call shares them */
     BD_DEVICE_INDEXES, /* as lanes, and never stacked, so that a bad index is its own member's */
+    BD_DEVICE_UNFUSED, /* a device's copy of the model has its stages in its place */
 } bd_device_use;
 
 struct bd_operator {

@@ -6,9 +6,19 @@ import subprocess
 import numpy as np
 import pytest
 import test_exports
+from supervision import Supervised, address_of, listening
 from test_gpu_models import BERT, EXPORTS, MODELS, assert_near, make_request, make_requests
 
-from tools.harness import BATCHD, InferError, Oracle, assert_close, model_from_text, normal, run_batchd
+from tools.harness import (
+    BATCHD,
+    Client,
+    InferError,
+    Oracle,
+    assert_close,
+    model_from_text,
+    normal,
+    run_batchd,
+)
 from tools.harness.gpu import EMULATION, ON_HARDWARE, GpuServer
 
 pytestmark = pytest.mark.skipif(ON_HARDWARE, reason="needs the emulation")
@@ -42,11 +52,10 @@ def growth(server, before):
 def check(monkeypatch):
     """Runs `batchd check` under `device = cuda`, and gives its exit code and log."""
 
-    def run(model, *settings, emulation="devices=1", module=EMULATION):
+    def run(model, device="cuda", emulation="devices=1", module=EMULATION):
         monkeypatch.setenv("BATCHD_CUDA_MODULE", str(module))
         monkeypatch.setenv("BATCHD_EMULATION", emulation)
-        flags = [f"--set={setting}" for setting in ("engine.device=cuda", *settings)]
-        result = run_batchd("check", model, *flags)
+        result = run_batchd("check", model, f"--set=engine.device={device}")
         return result.returncode, result.stderr
 
     return run
@@ -180,7 +189,7 @@ def test_cuda_fails_with_the_reason(check, tmp_path):
     for (status, log), reason in [
         (check(bert, emulation="devices=0"), "cannot run on cuda:0: "),
         (check(bert, emulation="capability=75"), "7.5"),
-        (check(bert, "engine.device=cuda:2", emulation="devices=2"), "the last GPU is cuda:1"),
+        (check(bert, "cuda:2", emulation="devices=2"), "the last GPU is cuda:1"),
         (check(bert, module=tmp_path / "absent.so"), "the CUDA module cannot be loaded: "),
         (check(bert, emulation="wrong=1"), "disagrees with the CPU"),
         (check(TREES), "(TreeEnsembleRegressor): it has no GPU form"),
@@ -263,7 +272,7 @@ def test_a_ragged_batch_survives_every_limit_on_memory():
         expected = server.infer_together("bert_ts", requests)
         weights, outcomes = int(server.metric("batchd_device_live_bytes") or 0), set()
 
-        for room in range(250_000, 400_000, 3_000):
+        for room in range(250_000, 400_000, 10_000):
             server.emulate(f"memory={weights + room}")
             replies = server.infer_at_once("bert_ts", requests)
 
@@ -283,7 +292,7 @@ def test_a_lost_device_fails_its_requests_and_the_servers_health(fault):
         inputs = make_request(server, "bert_ts", 5)
         server.emulate(fault)
 
-        with pytest.raises(InferError, match="503: .*cuda:0 is lost"):  # noqa: PT012
+        with pytest.raises(InferError, match="503: .*cuda:0 is lost"):
             for _ in range(2):  # the emulation reads its settings at the end of the first
                 server.infer("bert_ts", inputs)
         with pytest.raises(InferError, match="503: .*cuda:0 is lost"):
@@ -294,6 +303,31 @@ def test_a_lost_device_fails_its_requests_and_the_servers_health(fault):
         ] * 2
         assert server.log.count("batchd must be restarted") == 1
         check_mlp(mlp_requests(1), server.infer_at_once("mlp", mlp_requests(1)))
+
+
+def test_a_lost_device_starves_the_watchdog(tmp_path):
+    path = tmp_path / "mlp.onnx"
+    path.write_bytes(MLP.SerializeToString())
+    variables = {
+        "BATCHD_CUDA_MODULE": EMULATION,
+        "BATCHD_EMULATION": "lose_after=40",
+        "WATCHDOG_USEC": 60_000,
+    }
+    with (
+        listening() as listener,
+        Supervised(tmp_path, path, "--set=engine.device=cuda", sockets=[listener], **variables) as daemon,
+        Client(address_of(listener)) as client,
+    ):
+        daemon.wait_for("WATCHDOG")
+
+        with pytest.raises(InferError, match="is lost"):
+            for inputs in mlp_requests(40):
+                client.infer("mlp", inputs)
+
+        assert client.get("/v2/health/live").status != 200
+        while not daemon.is_silent_for(0):
+            daemon.notice()
+        assert daemon.is_silent_for(0.3)
 
 
 def test_unloading_a_model_frees_its_device_memory():

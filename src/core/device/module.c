@@ -145,9 +145,12 @@ bd_status nd_device_check(nd_device *device, bd_status status, bd_error *err)
 {
     static atomic_flag is_noted = ATOMIC_FLAG_INIT;
     static bd_error first;
-    if (status != BD_UNAVAILABLE || atomic_exchange(&device->is_lost, true))
+    if (status != BD_UNAVAILABLE)
         return status;
-    bd_error_prefix(err, "%s is lost", device->name);
+    if (strncmp(err->message, device->name, strlen(device->name)) != 0)
+        bd_error_prefix(err, "%s is lost", device->name);
+    if (atomic_exchange(&device->is_lost, true))
+        return status;
     bd_log(BD_LOG_ERROR, "%s; batchd must be restarted", err->message);
     if (!atomic_flag_test_and_set(&is_noted)) {
         first = *err;

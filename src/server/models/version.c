@@ -74,6 +74,7 @@ bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infe
     request->is_bare = infer->is_bare;
     request->work = cost.work;
     request->peak_bytes = cost.peak_bytes;
+    request->largest_bytes = cost.largest_bytes;
     request->is_complete = cost.is_complete;
     request->priority = infer->priority;
     request->timeout_ns = infer->timeout_ns;

@@ -2,7 +2,9 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/ops/copy.h"
+#include "core/device.h"
+#include "core/index/index.h"
+#include "core/layers/borrow.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/ml/ml.h"
 
@@ -153,9 +155,27 @@ static bd_status extractor_infer(const bd_node *node BD_UNUSED, const nd_array *
     return BD_OK;
 }
 
+/* nd_take would count a negative column from the end, so it is given one past the end instead. */
+static bd_status extract_on_device(const nd_array *x, const nd_array *columns, const nd_array *out,
+                                   bd_error *err)
+{
+    int64_t width = x->shape.dims[x->shape.rank - 1], count = nd_count(columns), rows = nd_count(out) / count;
+    nd_array listed = nd_as(columns, ND_SHAPE(count)), past_the_end = nd_borrow(&width, ND_I64, ND_SCALAR);
+    ND_AUTO picks = {0};
+    ND_AUTO is_negative = {0};
+    BD_TRY(nd_converted(&listed, ND_I64, &picks, err));
+    BD_TRY(nd_empty(ND_BOOL, &picks.shape, ND_C, &is_negative, err));
+    BD_TRY(nd_scalar(ND_LESS, &picks, 0, &is_negative, err));
+    BD_TRY(nd_where(&is_negative, &past_the_end, &picks, &picks, err));
+    nd_array table = nd_as(x, ND_SHAPE(rows, width)), picked = nd_as(out, ND_SHAPE(rows, count));
+    return nd_take(&table, 1, &picks, &picked, err);
+}
+
 static bd_status extractor_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
                                bd_error *err)
 {
+    if (nd_device_is_active())
+        return extract_on_device(in, &in[1], out, err);
     int64_t width = in->shape.dims[in->shape.rank - 1];
     int64_t count = nd_count(&in[1]);
     size_t size = nd_dtype_size(in->dtype);
@@ -176,7 +196,8 @@ static bd_status extractor_run(const bd_node *node BD_UNUSED, const nd_array *in
     .name = (op_name), .domain = BD_ML_DOMAIN, .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1},        \
     .dtypes = BD_ML_NUMBERS, .flags = BD_OP_KEEPS_RANK, .stacking = bd_stack_rows
 #define WITH_PARAMETERS                                                                                      \
-    .state_size = sizeof(feature_state), .release = feature_release, .infer = feature_infer
+    .device = BD_DEVICE_LANES, .state_size = sizeof(feature_state), .release = feature_release,              \
+    .infer = feature_infer
 
 static const bd_operator operators[] = {
     {
@@ -220,6 +241,7 @@ static const bd_operator operators[] = {
         .prepare = extractor_prepare,
         .infer = extractor_infer,
         .stacking = bd_stack_rows,
+        .device = BD_DEVICE_INDEXES,
         .run = extractor_run,
     },
 };

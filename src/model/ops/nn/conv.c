@@ -169,6 +169,7 @@ static const bd_operator operators[] = {
      .infer = bd_stages_infer,
      .stacking = stack_chain,
      .flops = bd_stages_flops,
+     .device = BD_DEVICE_UNFUSED,
      .run = run_chain},
 };
 BD_OPERATOR_FAMILY(bd_conv_family, operators);
