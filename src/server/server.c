@@ -149,7 +149,8 @@ static const bd_listener *listeners_at_start;
 /* A load cannot be interrupted, but nothing has been accepted yet either. */
 static void stop_starting(BD_UNUSED int number)
 {
-    bd_listeners_unlink(listeners_at_start); /* NOLINT(bugprone-signal-handler): only lstat and unlink */
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it calls only lstat and unlink */
+    bd_listeners_unlink(listeners_at_start);
     _exit(EXIT_SUCCESS);
 }
 

@@ -292,8 +292,10 @@ def test_startup_models_follow_the_file_and_leave_requests_their_effect(start, t
     server.reload(explicit + "startup_model = b")
     assert server.serving() == {"b", "c"}
 
-    server.reload("")
-    assert server.serving() == {"a", "b", "c"}
+    lay_out(tmp_path, {"models/a.onnx": adder(3)})  # so that it takes a while to settle
+    server.write("")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: server.client.get("/v2/health/ready").checked() and server.serving() == set("abc"))
 
 
 def test_polling_can_be_turned_on(start, tmp_path):

@@ -82,12 +82,14 @@ static void select_source(bd_loader *loader, const bd_source *source)
     bd_entry *entry = bd_repository_entry(loader->repository, bd_string(source->name));
     bool was_included = loader->selection && bd_selection_includes(loader->selection, source->name);
     bool is_included = bd_selection_includes(loader->options.config, source->name);
-    if (source->is_named)
+    if (source->is_named) {
         entry->is_wanted |= !entry->reason;
-    else if (is_included && !was_included)
+    } else if (is_included && !was_included && !entry->is_wanted) {
+        free(BD_TAKE(entry->reason)); /* or it would count as failed until it has loaded */
         entry->is_wanted = true;
-    else if (was_included && !is_included && entry->is_wanted)
+    } else if (was_included && !is_included && entry->is_wanted) {
         unload_entry(entry);
+    }
 }
 
 static bd_status enter_sources(bd_loader *loader, bd_error *err)

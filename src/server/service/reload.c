@@ -26,10 +26,11 @@ static void build_elsewhere(uv_work_t *work)
 
 static void accept_config(bd_reload *reload, bd_supervisor *supervisor)
 {
-    BD_AUTO(bd_access) old = reload->access;
+    bd_access *old = reload->access;
     reload->access = BD_TAKE(reload->fresh_access);
     bd_service_configure(reload->service, reload->fresh);
     reload->applied(reload);
+    bd_access_free(old);
     bd_log(BD_LOG_INFO, "reloaded the settings; looking for changed models");
 
     char keys[BD_MESSAGE_SIZE];
