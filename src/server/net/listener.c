@@ -13,12 +13,14 @@
 
 enum {
     BACKLOG = 65535, /* the kernel lowers it to its own limit */
+    RETRY_MS = 10,   /* after there was no memory for a client */
     NAME_SIZE = NI_MAXHOST + NI_MAXSERV + 4,
 };
 
 struct bd_listener {
     bd_socket socket;
-    int descriptor;
+    uv_timer_t retry;
+    int descriptor, closed_handles;
     bd_connections *connections;
     char name[NAME_SIZE];
     const char *path; /* in `name`; NULL unless it has a file */
@@ -91,6 +93,8 @@ static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool 
     if (is_unix && lstat(path, &listener->file) == 0)
         listener->path = path;
     bd_socket_init(&listener->socket, loop, is_unix, listener);
+    uv_timer_init(loop, &listener->retry);
+    listener->retry.data = listener;
     LL_APPEND(*list, listener);
 
     int result = is_unix ? uv_pipe_open(&listener->socket.pipe, fd) : uv_tcp_open(&listener->socket.tcp, fd);
@@ -257,13 +261,20 @@ bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *add
     return BD_OK;
 }
 
+static void accept_waiting(uv_timer_t *retry)
+{
+    bd_listener *listener = retry->data;
+    if (!bd_connections_accept(listener->connections, &listener->socket.stream))
+        uv_timer_start(retry, accept_waiting, RETRY_MS, 0);
+}
+
 static void take_client(uv_stream_t *stream, int result)
 {
     bd_listener *listener = stream->data;
     if (result < 0)
         bd_log(BD_LOG_WARNING, "cannot accept a client on %s: %s", listener->name, uv_strerror(result));
     else
-        bd_connections_accept(listener->connections, stream);
+        accept_waiting(&listener->retry);
 }
 
 bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd_error *err)
@@ -284,9 +295,11 @@ void bd_listeners_warn_of_exposure(const bd_listener *list, const bd_access *acc
         bd_access_warn_of_exposure(access, list->descriptor, list->name);
 }
 
-static void free_listener(uv_handle_t *handle)
+static void count_closed(uv_handle_t *handle)
 {
-    free(handle->data);
+    bd_listener *listener = handle->data;
+    if (++listener->closed_handles == 2)
+        free(listener);
 }
 
 void bd_listeners_unlink(const bd_listener *list)
@@ -300,6 +313,8 @@ void bd_listeners_unlink(const bd_listener *list)
 void bd_listeners_close(bd_listener **list)
 {
     bd_listeners_unlink(*list);
-    for (bd_listener *listener = BD_TAKE(*list); listener; listener = listener->next)
-        uv_close(&listener->socket.handle, free_listener);
+    for (bd_listener *listener = BD_TAKE(*list); listener; listener = listener->next) {
+        uv_close((uv_handle_t *)&listener->retry, count_closed);
+        uv_close(&listener->socket.handle, count_closed);
+    }
 }
