@@ -52,11 +52,13 @@ typedef enum nd_job_kind {
     ND_JOB_GEMM, /* a, b */
 
     /* As in core/nn: float32, and dense but for attention. Epilogues end with `activation`. */
-    ND_JOB_PRODUCT,   /* x [rows, K], weights [K, N], [bias], [residual]. out is [rows, N] */
-    ND_JOB_CONV,      /* x, nothing, [bias], [residual] */
-    ND_JOB_POOL,      /* x. `op` is an nd_pooling. A global one is a window as large as the image */
-    ND_JOB_NORM,      /* x [rows, length], [scale], [bias], [residual], [sum], which is written too */
-    ND_JOB_ATTENTION, /* q, k, v, [mask], which is broadcast to [batch, heads, queries, keys]; alpha scales */
+    ND_JOB_PRODUCT, /* x [rows, K], weights [K, N], [bias], [residual]. out is [rows, N] */
+    ND_JOB_CONV,    /* x, nothing, [bias], [residual] */
+    ND_JOB_POOL,    /* x. `op` is an nd_pooling. A global one is a window as large as the image */
+    ND_JOB_NORM,    /* x [rows, length], [scale], [bias], [residual], [sum], which is written too */
+    /* q, k, v, [mask], [hidden]. The last two are broadcast to [batch, heads, queries, keys]. A score is beta
+     * where the bools `hidden` are true, and elsewhere alpha q k' + mask. */
+    ND_JOB_ATTENTION,
     ND_JOB_KIND_COUNT,
 } nd_job_kind;
 

@@ -106,19 +106,28 @@ bd_status nd_device_norm(const nd_array *x, int64_t length, const nd_norm *norm,
     return nd_submit(&job, err);
 }
 
+bd_status nd_device_attend(const nd_attention_member *m, const nd_attention_options *options,
+                           const nd_array *hidden, float fill, bd_error *err)
+{
+    nd_job job = {ND_JOB_ATTENTION, options->zero_nan_rows ? ND_ATTENTION_ZERO_NAN_ROWS : 0, options->scale,
+                  fill, .operands = {m->out, m->q, m->k, m->v}};
+    nd_shape scores = m->q.shape;
+    scores.dims[3] = m->k.shape.dims[2];
+    if (m->mask.data)
+        job.operands[4] = nd_spread(&m->mask, &scores);
+    if (hidden)
+        job.operands[5] = nd_spread(hidden, &scores);
+    return nd_submit(&job, err);
+}
+
 bd_status nd_device_attention(const nd_attention_member *members, size_t count,
                               const nd_attention_options *options, bd_error *err)
 {
     bd_status status = BD_OK;
     nd_lanes lanes = nd_lanes_open();
-    for (const nd_attention_member *m = members; m < members + count && status == BD_OK; m++) {
-        nd_job job = {ND_JOB_ATTENTION, options->zero_nan_rows ? ND_ATTENTION_ZERO_NAN_ROWS : 0,
-                      options->scale, .operands = {m->out, m->q, m->k, m->v}};
-        const int64_t *dims = m->q.shape.dims;
-        if (m->mask.data)
-            job.operands[4] = nd_spread(&m->mask, ND_SHAPE(dims[0], dims[1], dims[2], m->k.shape.dims[2]));
+    for (size_t i = 0; i < count && status == BD_OK; i++) {
         nd_lanes_next(&lanes);
-        status = nd_submit(&job, err);
+        status = nd_device_attend(&members[i], options, NULL, 0, err);
     }
     nd_lanes_close(&lanes);
     return status;

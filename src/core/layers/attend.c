@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/device.h"
+#include "core/device/ops.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -252,6 +252,13 @@ bd_status nd_attend(const nd_attention_member *member, const nd_attend_options *
     if (options->softcap <= 0 && !options->scores && nd_attention_suits_kernel(member))
         return nd_attention(member, 1, &(nd_attention_options){options->scale, true}, err);
     return ND_PROFILED(attend_heads(member, options, err), err, "layers", "attend",
+                       .in = {&member->q, &member->k, &member->v}, .out = &member->out);
+}
+
+bd_status nd_attend_hiding(const nd_attention_member *member, const nd_attention_options *options,
+                           const nd_array *hidden, float fill, bd_error *err)
+{
+    return ND_PROFILED(nd_device_attend(member, options, hidden, fill, err), err, "nn", "attention",
                        .in = {&member->q, &member->k, &member->v}, .out = &member->out);
 }
 

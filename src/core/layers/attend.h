@@ -55,6 +55,11 @@ typedef struct nd_attend_options {
 BD_MUST_USE bd_status nd_attend(const nd_attention_member *member, const nd_attend_options *options,
                                 bd_error *err);
 
+/* On a device only: nd_attention for a member that suits the kernel, with `fill` in place of its scores
+ * wherever the bools `hidden`, which broadcast to them, are true. */
+BD_MUST_USE bd_status nd_attend_hiding(const nd_attention_member *member, const nd_attention_options *options,
+                                       const nd_array *hidden, float fill, bd_error *err);
+
 /* Borrows [batch, positions, heads * depth], whose last axis is dense, as [batch, heads, positions, depth].
  */
 nd_array nd_split_heads(const nd_array *a, int64_t heads);

@@ -127,17 +127,16 @@ static bd_status combine_masks(const bd_node *node, const nd_array *in, nd_array
     for (int i = 0; i < BD_ATTENTION_MAX_MASKS; i++)
         if (node->inputs[BD_ATTENTION_MASKS + i])
             BD_TRY(nd_mask_add(mask, &in[BD_ATTENTION_MASKS + i], ND_F32, err));
-    if (!node->inputs[BD_ATTENTION_HIDDEN])
+    if (!node->inputs[BD_ATTENTION_HIDDEN] || nd_device_is_active())
         return BD_OK;
     return nd_mask_fill(mask, &in[BD_ATTENTION_HIDDEN], ((const attention_state *)node->state)->fill, err);
 }
 
-/* The kernel adds the fill, which does not hide a score that is NaN or infinite. Its result then has a NaN.
- * A device keeps that NaN, since to look for it would stall the stream at every layer. */
+/* The CPU's kernel adds the fill, which does not hide a score that is NaN or infinite. Its result then has a
+ * NaN.
+ */
 static bd_status redo_if_spoilt(const bd_node *node, const bd_member_call *call, bd_error *err)
 {
-    if (nd_device_is_active())
-        return BD_OK;
     const float *results = call->out->data;
     bool has_nan = false;
     for (int64_t i = node->inputs[BD_ATTENTION_HIDDEN] ? nd_count(call->out) : 0; i-- > 0;)
@@ -156,6 +155,9 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
     ND_AUTO mask = {0};
     BD_TRY(combine_masks(node, in, &mask, err));
     member.mask = mask;
+    if (node->inputs[BD_ATTENTION_HIDDEN] && nd_device_is_active())
+        return nd_attend_hiding(&member, &options, &in[BD_ATTENTION_HIDDEN],
+                                ((const attention_state *)node->state)->fill, err);
     BD_TRY(nd_attention(&member, 1, &options, err));
     return redo_if_spoilt(node, &(bd_member_call){in, out}, err);
 }
