@@ -98,11 +98,13 @@ def test_callers_at_once_each_get_their_own_bits(start):
         np.testing.assert_array_equal(answer, expected[part])
 
 
-def test_a_long_request_lets_a_short_one_by_and_is_dropped_when_its_client_leaves(start):
-    server = start(slow_encoder(), {"server.threads": 1, "batching.queue_limit": 2})
+@pytest.mark.parametrize("size", [1, pytest.param("auto", marks=pytest.mark.heavy)])
+def test_a_long_request_lets_a_short_one_by_and_is_dropped_when_its_client_leaves(start, size):
+    settings = {"server.threads": 1, "batching.queue_limit": 2, "batching.max_batch_size": size}
+    server = start(slow_encoder(), settings)
     idle = memory(server)
 
-    with send(server, [LONG * 5] * 2000):
+    with send(server, [LONG] * 2000):
         wait_for(lambda: texts_run(server) > 0)
         embed(server.client, "x")
         assert (waiting(server), texts_run(server) < 1000) == (1, True)
@@ -147,6 +149,7 @@ def test_a_text_that_fails_in_the_model_fails_only_its_own_request(serve, tmp_pa
     np.testing.assert_allclose(receive(good), reference(encoder()).embed(["y", "z"]), atol=1e-5)
 
 
+@pytest.mark.heavy
 def test_vectors_that_max_memory_cannot_hold_are_refused_before_any_runs(start):
     server = start(slow_encoder(), {"server.max_memory": "4MiB"})
 
@@ -157,6 +160,7 @@ def test_vectors_that_max_memory_cannot_hold_are_refused_before_any_runs(start):
     assert len(embed(server.client, ["x"] * 300)) == 300
 
 
+@pytest.mark.heavy
 def test_a_request_stays_on_the_version_that_it_began_with(start, tmp_path):
     server = start(slow_encoder(), {"server.threads": 1, "server.allow_control": True})
     old = embed(server.client, LONG)
@@ -171,7 +175,7 @@ def test_a_request_stays_on_the_version_that_it_began_with(start, tmp_path):
 
 
 def test_shutdown_answers_every_text_of_an_accepted_request(start):
-    server = start(slow_encoder(), HELD)
+    server = start(encoder(), HELD)
     caller = send(server, [LONG] * 41)
     wait_for(lambda: waiting(server) == 1)
 

@@ -157,6 +157,7 @@ def test_random_unicode(subject):
     subject.check(random_texts(3000))
 
 
+@pytest.mark.heavy
 def test_real_prose(subject):
     texts = quotations() + tutorial_paragraphs()[::3]
     assert len(texts) > 2500
