@@ -16,15 +16,15 @@ constexpr int TEAM = 8; /* the threads that share their queries */
 constexpr int OWN = 4;  /* a thread's queries, and its keys */
 constexpr int WARP_QUERIES = WARP / TEAM * OWN;
 
-/* A matrix for each example and head. Steps count floats. */
-struct View {
-    float *data;
+/* A matrix for each example and head. Steps count elements. */
+template <class T> struct View {
+    T *data;
     int64_t example_step, head_step, row_step, column_step;
     int64_t sharers; /* the heads of q that use one of these */
     bool has_quads;  /* each row is made of aligned quads */
 
     View(const nd_array &a, int64_t heads)
-        : data(static_cast<float *>(a.data)), example_step(step(a, 0)), head_step(step(a, 1)),
+        : data(static_cast<T *>(a.data)), example_step(step(a, 0)), head_step(step(a, 1)),
           row_step(step(a, 2)), column_step(step(a, 3)), sharers(a.data ? heads / a.shape.dims[1] : 1),
           has_quads(column_step == 1 &&
                     are_multiples(4, a.shape.dims[3], example_step, head_step, row_step) &&
@@ -37,16 +37,28 @@ struct View {
         return a.shape.dims[axis] > 1 ? a.strides[axis] : 0;
     }
 
-    __device__ __forceinline__ float *matrix(int64_t example, int64_t head) const
+    __device__ __forceinline__ T *matrix(int64_t example, int64_t head) const
     {
         return data + example * example_step + (sharers == 1 ? head : head / sharers) * head_step;
     }
 };
 
 struct Task {
-    View out, q, k, v, mask;
+    View<float> out, q, k, v, mask;
+    View<uint8_t> hidden;
     int64_t queries, keys, depth, value_depth;
     Divisor query_blocks, value_blocks, heads;
+};
+
+/* Where a block stands among the scores of its task. */
+struct Place {
+    int64_t example, head, query, key;
+};
+
+/* What the jobs of a launch agree on. */
+struct Options {
+    float scale, hidden_score;
+    bool zeroes_nan_rows;
 };
 
 /* The spare quad of each row puts neighbouring rows in different banks. */
@@ -62,7 +74,8 @@ template <int ROWS, int WIDTH> struct Fetch {
     const int first_row = (int)threadIdx.x / QUADS, quad = (int)threadIdx.x % QUADS;
     Floats<4> values[TURNS] = {};
 
-    __device__ __forceinline__ Fetch(const View &view, const float *corner, int64_t rows, int64_t columns)
+    __device__ __forceinline__ Fetch(const View<float> &view, const float *corner, int64_t rows,
+                                     int64_t columns)
     {
         const int64_t row_step = view.row_step, column_step = view.column_step;
         const float *from = corner + first_row * row_step + quad * 4 * column_step;
@@ -127,18 +140,35 @@ template <int WIDTH> struct Queries {
         }
     }
 
-    /* `mask` is NULL or at the block's first query and the round's first key; the counts are from there. */
-    __device__ __forceinline__ void scale_and_mask(float scale, const View &view, const float *mask,
-                                                   int64_t queries, int64_t keys)
+    /* Calls visit(a score, its element of `view`) for each that exists, unless the view is absent. */
+    template <class T, class Visit>
+    __device__ __forceinline__ void each_score(const Task &task, const View<T> &view, Place at, Visit visit)
     {
+        if (!view.data)
+            return;
+        const int64_t row_step = view.row_step, key_step = view.column_step;
+        const int64_t queries = task.queries - at.query, keys = task.keys - at.key;
+        const T *corner = view.matrix(at.example, at.head) + at.query * row_step + at.key * key_step;
 #pragma unroll
         for (int n = 0; n < OWN * OWN; n++) {
             int row = query(n / OWN), key = share(n % OWN);
-            float &score = scores[n / OWN][n % OWN];
-            score = key < keys ? score * scale : -INFINITY;
-            if (mask && key < keys && row < queries)
-                score += load(mask + row * view.row_step + key * view.column_step);
+            if (row < queries && key < keys)
+                visit(scores[n / OWN][n % OWN], load(corner + row * row_step + key * key_step));
         }
+    }
+
+    __device__ __forceinline__ void scale_and_mask(const Task &task, Place at, const Options &options)
+    {
+        const int64_t keys = task.keys - at.key;
+#pragma unroll
+        for (int n = 0; n < OWN * OWN; n++) {
+            float &score = scores[n / OWN][n % OWN];
+            score = share(n % OWN) < keys ? score * options.scale : -INFINITY;
+        }
+        each_score(task, task.mask, at, [](float &score, float term) { score += term; });
+        each_score(task, task.hidden, at, [&](float &score, uint8_t is_hidden) {
+            score = is_hidden ? options.hidden_score : score;
+        });
     }
 
     /* A NaN is missed by the maximum, but it reaches the total. */
@@ -187,8 +217,8 @@ template <int WIDTH> struct Queries {
     }
 
     /* `corner` is the block's first output; the counts are from there. */
-    __device__ __forceinline__ void finish(const View &view, float *corner, int64_t queries, int64_t columns,
-                                           bool zeroes_nan_rows)
+    __device__ __forceinline__ void finish(const View<float> &view, float *corner, int64_t queries,
+                                           int64_t columns, bool zeroes_nan_rows)
     {
 #pragma unroll
         for (int i = 0; i < OWN; i++) {
@@ -215,7 +245,7 @@ template <int WIDTH> struct Queries {
 
 template <int WIDTH>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
-    attend(const __grid_constant__ Tasks<Task> tasks, const float scale, const bool zeroes_nan_rows)
+    attend(const __grid_constant__ Tasks<Task> tasks, const Options options)
 {
     Tiles<WIDTH> &tiles = shared<Tiles<WIDTH>>();
     int64_t example;
@@ -223,13 +253,11 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     const int64_t first_query = task.query_blocks.split(example) * QUERIES;
     const int64_t first_value = task.value_blocks.split(example) * WIDTH, head = task.heads.split(example);
     const int64_t queries = task.queries - first_query;
-    const float *q = task.q.matrix(example, head) + first_query * task.q.row_step,
-                *k = task.k.matrix(example, head);
+    const float *q = task.q.matrix(example, head) + first_query * task.q.row_step;
+    const float *k = task.k.matrix(example, head);
     const float *v = task.v.matrix(example, head) + first_value * task.v.column_step;
-    const float *mask =
-        task.mask.data ? task.mask.matrix(example, head) + first_query * task.mask.row_step : nullptr;
-    const bool has_queries =
-        threadIdx.x / WARP * WARP_QUERIES < queries; /* a warp without any only fetches */
+    /* A warp that has none only helps to fetch. */
+    const bool has_queries = threadIdx.x / WARP * WARP_QUERIES < queries;
 
     Queries<WIDTH> own;
     for (int64_t key = 0; key < task.keys; key += KEYS) {
@@ -259,40 +287,33 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
         }
         if (!has_queries)
             continue;
-        own.scale_and_mask(scale, task.mask, mask ? mask + key * task.mask.column_step : nullptr, queries,
-                           keys);
+        own.scale_and_mask(task, {example, head, first_query, key}, options);
         own.weigh(tiles);
         own.add_values(tiles, keys);
     }
     float *out =
         task.out.matrix(example, head) + first_query * task.out.row_step + first_value * task.out.column_step;
     if (has_queries)
-        own.finish(task.out, out, queries, task.value_depth - first_value, zeroes_nan_rows || task.keys == 0);
+        own.finish(task.out, out, queries, task.value_depth - first_value,
+                   options.zeroes_nan_rows || task.keys == 0);
 }
 
 template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_error *err)
 {
     TaskList<Task> list;
     for (const nd_job *job : jobs) {
-        const int64_t *out = job->operands[0].shape.dims, *k = job->operands[2].shape.dims;
-        auto view = [&](int i) { return View(job->operands[i], out[1]); };
-        Task task = {view(0),
-                     view(1),
-                     view(2),
-                     view(3),
-                     view(4),
-                     out[2],
-                     k[2],
-                     k[3],
-                     out[3],
-                     Divisor(bd_ceil_div(out[2], QUERIES)),
-                     Divisor(bd_ceil_div(out[3], WIDTH)),
-                     Divisor(out[1])};
-        list.add(task, out[0] * out[1] * task.query_blocks.value * task.value_blocks.value);
+        const nd_array *operands = job->operands;
+        const int64_t *out = operands[0].shape.dims, *k = operands[2].shape.dims, heads = out[1];
+        auto view = [&](int i) { return View<float>(operands[i], heads); };
+        Divisor query_blocks(bd_ceil_div(out[2], QUERIES)), value_blocks(bd_ceil_div(out[3], WIDTH));
+        Task task = {view(0), view(1), view(2), view(3),      view(4),      {operands[5], heads}, out[2],
+                     k[2],    k[3],    out[3],  query_blocks, value_blocks, Divisor(heads)};
+        list.add(task, out[0] * heads * query_blocks.value * value_blocks.value);
     }
+    const nd_job &job = jobs.first();
+    Options options = {(float)job.alpha, (float)job.beta, job.op == ND_ATTENTION_ZERO_NAN_ROWS};
     return list.template launch<Tiles<WIDTH>, BLOCK_THREADS>(stream, "attention", attend<WIDTH>, err,
-                                                             (float)jobs.first().alpha,
-                                                             jobs.first().op == ND_ATTENTION_ZERO_NAN_ROWS);
+                                                             options);
 }
 } // namespace
 
