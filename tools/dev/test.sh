@@ -44,7 +44,7 @@ test_address_sanitizer() {
 
 test_thread_sanitizer() {
     build_with_tests build-tsan -Db_sanitize=thread -Doptimization=1 -Dcuda=disabled
-    local -x TSAN_OPTIONS=exitcode=99:halt_on_error=1:allocator_may_return_null=1
+    local -x TSAN_OPTIONS=exitcode=99:halt_on_error=1:allocator_may_return_null=1:suppressions=$PWD/tests/tsan.supp
     # GCC 12's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
     setarch -R meson test -C build-tsan --print-errorlogs --timeout-multiplier 10 --suite threaded
     BATCHD=build-tsan/batchd setarch -R pytest -q -m 'threaded and not heavy'
