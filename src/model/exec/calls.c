@@ -176,8 +176,8 @@ bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, v
     return nd_invocation_end(NULL, started, nd_copy(&part, &copy, err), NULL);
 }
 
-static bd_status join_on_device(const bd_run *run, const bd_group *group, const bd_value *value, char *place,
-                                bd_error *err)
+__attribute__((noinline)) static bd_status join_on_device(const bd_run *run, const bd_group *group,
+                                                          const bd_value *value, char *place, bd_error *err)
 {
     bd_status status = BD_OK;
     nd_lanes lanes = nd_lanes_open();
@@ -325,7 +325,7 @@ static bool needs_no_join(const bd_run *run, const bd_node *node, const bd_group
 }
 
 /* Each group is a lane, so the step's launches do not grow with the number of groups. */
-static uint64_t call_on_device(bd_run *run, const bd_step *step, bool may_stack)
+__attribute__((noinline)) static uint64_t call_on_device(bd_run *run, const bd_step *step, bool may_stack)
 {
     const bd_node *node = step->node;
     bd_device_use use = node->op->device;
@@ -357,7 +357,8 @@ static uint64_t call_on_device(bd_run *run, const bd_step *step, bool may_stack)
     return calls;
 }
 
-uint64_t bd_run_calls(bd_run *run, const bd_step *step)
+/* Flattened, since sharing its parts with the device would cost a small model on the CPU 2% in calls. */
+__attribute__((flatten)) uint64_t bd_run_calls(bd_run *run, const bd_step *step)
 {
     const bd_node *node = step->node;
     const bd_operator *op = node->op;
