@@ -56,7 +56,8 @@ request of - is read from standard input.
 
 ## batchd inspect [OPTION]... MODEL
 
-Shows a model's inputs and outputs, the steps that run it, and a request to try.
+Shows a model's inputs and outputs, the steps that run it, whether a GPU could
+run it, and a request to try.
 
 *--request*
 	Print only the request, as JSON.
