@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -79,8 +80,17 @@ static void settle_blas(int argc, char **argv)
         execv((const char *)getauxval(AT_EXECFN), argv); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Or the next pipe or socket would take its number, and get the log. Using such a stream still fails. */
+static void plug_closed_streams(void)
+{
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0)
+            (void)open("/dev/null", stream == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
+    plug_closed_streams();
     settle_blas(argc, argv);
     int code = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))

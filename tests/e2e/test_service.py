@@ -309,6 +309,14 @@ def test_lines_have_priorities_only_in_the_journal(start, models, tmp_path, is_j
     assert starts == ({"<3>error", "<4>warning", "<6>info"} if is_journal else {"error", "warning", "info"})
 
 
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
+def test_it_serves_and_stops_with_its_standard_streams_closed(serve, models, closing):
+    server = serve(models, {"server.access_log": "text"}, prefix=["sh", "-c", f'exec "$@" {closing}', "-"])
+
+    assert added_by(server.client, "m") == ("1", 1)
+    server.stop()
+
+
 def other_group():
     """One that this user may give files to, and not its own if there is a choice."""
     groups = [group.gr_gid for group in grp.getgrall()] if os.geteuid() == 0 else os.getgroups()
