@@ -68,6 +68,7 @@ nghttp2_session *bd_nest_new_session(bd_nest *nest, const nghttp2_session_callba
     void *pages = mmap(NULL, nest->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED)
         return NULL;
+    madvise(pages, nest->size, MADV_NOHUGEPAGE); /* or one busy nest would fill its packed neighbours again */
     nest->pages = pages;
     nest->is_filling = true;
     nghttp2_session *session;
