@@ -1,6 +1,7 @@
 """The access log."""
 
 import json
+import os
 import re
 from datetime import UTC, datetime
 
@@ -110,3 +111,59 @@ def test_a_full_disk_is_one_warning_and_no_failed_request():
     with Guarded(settings={"server.access_log": "json"}, prefix=prefix) as server:
         assert {server.client.get("/v2").status for _ in range(5)} == {200}
         assert server.log.count("the access log is losing lines: No space") == 1
+
+
+@pytest.fixture
+def unread(tmp_path):
+    """A server whose access log goes to a pipe, and the end that nobody reads yet."""
+    os.mkfifo(tmp_path / "pipe")
+    prefix = ["sh", "-c", 'exec "$@" >"$0"', tmp_path / "pipe"]
+    with (
+        os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe,
+        Guarded(settings={"server.access_log": "json"}, prefix=prefix) as server,
+    ):
+        yield server, pipe
+
+
+def ask_numbered(server, count):
+    """Each makes a line of some 400 bytes."""
+    with Wire(server) as wire:
+        for first in range(0, count, 100):
+            wire.send(b"".join(b"GET /%0250d HTTP/1.1\r\n\r\n" % i for i in range(first, first + 100)))
+            assert {wire.reply().status for _ in range(100)} == {404}
+
+
+def numbers_in(lines):
+    paths = [json.loads(line)["path"] for line in lines.splitlines()]
+    return [int(path[1:]) for path in paths if path.startswith("/0")]
+
+
+def test_a_stalled_reader_holds_up_no_request_and_is_told_what_it_lost(unread):
+    server, pipe = unread
+    ask_numbered(server, 4000)
+    lines = bytearray()
+
+    wait_until(lambda: lines.extend(pipe.read() or b"") or "has lost" in server.log)
+
+    kept = numbers_in(lines + (pipe.read() or b""))
+    assert kept == sorted(set(kept))
+    assert 2000 < len(kept) == 4000 - int(re.search(r"has lost (\d+) lines", server.log)[1])
+
+
+def test_a_late_reader_gets_the_last_lines(unread):
+    server, pipe = unread
+    ask_numbered(server, 1000)
+    server.client.close()
+    os.set_blocking(pipe.fileno(), True)
+
+    server.process.terminate()
+
+    assert numbers_in(pipe.read()) == list(range(1000))
+    assert server.process.wait(60) == 0
+
+
+def test_a_stalled_reader_does_not_stop_the_exit(unread):
+    server, _ = unread
+    ask_numbered(server, 1000)
+
+    server.stop()

@@ -5,6 +5,7 @@ import queue
 import grpc
 import pytest
 from secure import KEY, Guarded, bearer, check
+from test_config import Reloading
 from test_grpc_frames import DATA, END_STREAM, GOOD, Peer, frame
 from test_grpc_frames import head as grpc_head
 from tritonclient.grpc import service_pb2, service_pb2_grpc
@@ -172,6 +173,21 @@ def test_sighup_changes_the_keys_even_for_an_open_stream(tmp_path):
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             ask()
         requests.put(None)
+
+
+def test_turning_keys_on_fails_no_open_call_that_has_one(tmp_path):
+    (tmp_path / "keys").write_text(KEY)
+    with Reloading(tmp_path) as server, Peer(server) as peer:
+        peer.send(grpc_head(1, "ServerMetadata", extra=bearer()))
+        peer.send(grpc_head(3, "ServerMetadata", extra=bearer("wrong")))
+        peer.send(grpc_head(5, "ServerMetadata"), frame(DATA, 5, bytes(5), END_STREAM))
+        assert peer.status() == "0 "
+
+        server.reload("api_key_file = keys")
+
+        for stream, status in (1, "0 "), (3, "16 the key is not valid"):
+            peer.send(frame(DATA, stream, bytes(5), END_STREAM))
+            assert peer.status() == status
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ static bool is_empty_or_comment(nd_string text)
 
 static bool take_digest(const bd_api_keys *keys, nd_string key, uint8_t *out)
 {
-    if (EVP_Digest(key.bytes, key.size, out, NULL, keys->sha256, NULL))
+    if (EVP_Digest(key.bytes, key.size, out, NULL, keys ? keys->sha256 : EVP_sha256(), NULL))
         return true;
     ERR_clear_error();
     return false;

@@ -23,7 +23,7 @@ typedef struct bd_credential {
     bool is_given, has_failed;
 } bd_credential;
 
-/* From the value of an Authorization header. */
+/* From the value of an Authorization header. `keys` may be NULL, and only makes it quicker. */
 bd_credential bd_api_keys_credential(const bd_api_keys *keys, nd_string authorization);
 
 /* BD_UNAUTHENTICATED unless it is one of the keys. Its time depends only on how many there are. */

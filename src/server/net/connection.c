@@ -11,6 +11,7 @@ enum {
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
     DRAINING_HANDSHAKE_MS = 1000,
+    LAST_LINES_MS = 2000, /* for the access log's reader, once no client is left */
 };
 
 #define NEVER UINT64_MAX
@@ -431,8 +432,7 @@ bool bd_connection_is_writing(const bd_connection *connection)
 
 bd_credential bd_connection_credential(const bd_connection *connection, nd_string authorization)
 {
-    const bd_api_keys *keys = access_of(connection)->keys;
-    return keys ? bd_api_keys_credential(keys, authorization) : (bd_credential){0};
+    return bd_api_keys_credential(access_of(connection)->keys, authorization);
 }
 
 bd_status bd_connection_admit(const bd_connection *connection, const bd_credential *credential, bd_error *err)
@@ -454,7 +454,8 @@ void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, 
                              int status)
 {
     if (entry->start_ns)
-        bd_access_log_add(&connection->connections->log, entry, client_of(connection), protocol, status);
+        bd_access_log_add(&connection->connections->log, connection->timer.loop, entry, client_of(connection),
+                          protocol, status);
 }
 
 bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
@@ -507,7 +508,8 @@ bool bd_connections_flush(bd_connections *connections)
             offer_unread(connection);
     }
     if (!oldest && connections->log.size)
-        bd_access_log_flush(&connections->log);
+        bd_access_log_flush(&connections->log,
+                            connections->is_draining && !connections->all ? LAST_LINES_MS : 0);
     return oldest != NULL;
 }
 

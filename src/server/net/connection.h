@@ -97,7 +97,7 @@ void bd_connection_finish(bd_connection *connection);
 
 void bd_connection_close(bd_connection *connection);
 
-/* Reads an Authorization header, if there are keys. */
+/* Reads an Authorization header. It does so even if there are no keys, since a reload may bring some. */
 bd_credential bd_connection_credential(const bd_connection *connection, nd_string authorization);
 
 /* BD_INVALID if the client should have spoken TLS, and BD_UNAUTHENTICATED if it lacks a key. */
