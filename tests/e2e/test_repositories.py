@@ -54,6 +54,17 @@ def test_a_config_is_read_as_protobuf_reads_it(serve, tmp_path, saved):
     assert "warning" not in server.log
 
 
+def test_a_map_keeps_the_last_entry_of_a_key_and_fills_in_missing_values(serve, tmp_path):
+    entries = ["key: 2 value { max_queue_size: 5 }", "key: 1", "key: 2 value { max_queue_size: 6 }"]
+    config = "dynamic_batching { priority_levels: 2 default_priority_level: 1 priority_queue_policy [{%s}] }"
+    files = {"m/config.pbtxt": config % "}, {".join(entries), "m/1/model.onnx": adder(1)}
+    served = serve(lay_out(tmp_path, files)).client.get("/v2/models/m/config").checked()
+
+    json_format.Parse(served.body, model_config_pb2.ModelConfig())  # refuses a repeated key
+    policies = served.json()["dynamic_batching"]["priority_queue_policy"]
+    assert {key: policy["max_queue_size"] for key, policy in policies.items()} == {"1": 0, "2": 6}
+
+
 @pytest.mark.parametrize(
     ("policy", "served"),
     [

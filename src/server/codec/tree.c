@@ -63,6 +63,53 @@ bool bd_field_is_map(const ProtobufCFieldDescriptor *field)
            strcmp(entry->fields[0].name, "key") == 0;
 }
 
+static int compare_keys(const ProtobufCMessage *a, const ProtobufCMessage *b)
+{
+    const ProtobufCFieldDescriptor *key = a->descriptor->fields;
+    const void *first = (const char *)a + key->offset, *second = (const char *)b + key->offset;
+    if (key->type == PROTOBUF_C_TYPE_STRING)
+        return strcmp(*(char *const *)first, *(char *const *)second);
+    uint64_t x = *(const uint64_t *)first, y = *(const uint64_t *)second;
+    return (x > y) - (x < y);
+}
+
+/* By key, and then as they stood in the text. */
+static int compare_entries(const void *first, const void *second)
+{
+    const ProtobufCMessage *a = *(ProtobufCMessage *const *)first, *b = *(ProtobufCMessage *const *)second;
+    const bd_text_place *x = bd_tree_place(a), *y = bd_tree_place(b);
+    int order = compare_keys(a, b);
+    return order ? order : x->line != y->line ? x->line - y->line : x->column - y->column;
+}
+
+static bool settle_map(bd_tree *tree, ProtobufCMessage **entries, size_t *count)
+{
+    const ProtobufCFieldDescriptor *field = entries[0]->descriptor->fields + 1;
+    qsort(entries, *count, sizeof(ProtobufCMessage *), compare_entries);
+    size_t kept = 0;
+    for (size_t i = 0; i < *count; i++) {
+        void **value = (void **)((char *)entries[i] + field->offset);
+        if (!*value && !(*value = bd_tree_new_message(tree, field->descriptor)))
+            return false;
+        if (i + 1 == *count || compare_keys(entries[i], entries[i + 1]) != 0)
+            entries[kept++] = entries[i];
+    }
+    *count = kept;
+    return true;
+}
+
+bool bd_tree_settle_maps(bd_tree *tree, ProtobufCMessage *message)
+{
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
+        const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
+        size_t *count = (size_t *)((char *)message + field->quantifier_offset);
+        if (bd_field_is_map(field) && *count &&
+            !settle_map(tree, *(ProtobufCMessage ***)((char *)message + field->offset), count))
+            return false;
+    }
+    return true;
+}
+
 /* NOLINTBEGIN(misc-no-recursion): as deep as the schema */
 static void write_value(const ProtobufCFieldDescriptor *field, const void *value, bd_bytes *out)
 {
@@ -121,7 +168,7 @@ void bd_tree_write_json(const ProtobufCMessage *message, bd_bytes *out)
 {
     const char *separator = "\"", *base = (const char *)message;
     bd_bytes_text(out, "{");
-    for (unsigned i = 0; message && i < message->descriptor->n_fields; i++) {
+    for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
         const void *value = base + field->offset;
         bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED;

@@ -1,6 +1,6 @@
 /* src/server/codec/tree.h: a protobuf message as text. It is read from protobuf's text format or from
- * JSON, and written as JSON. The schema is proto3, without floats or bytes, and its int32 fields are sizes.
- */
+ * JSON, and written as JSON. The schema is proto3, without floats or bytes, its int32 fields are sizes,
+ * and its maps lead from strings or uint64 to messages. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>
@@ -41,3 +41,7 @@ typedef struct bd_text_place {
 bd_text_place *bd_tree_place(const void *item);
 size_t bd_field_size(const ProtobufCFieldDescriptor *field);
 bool bd_field_is_map(const ProtobufCFieldDescriptor *field);
+
+/* Gives a message's maps the meaning that protobuf does: a key keeps only its last entry, and a missing
+ * value is the default. False if there is no memory. */
+bool bd_tree_settle_maps(bd_tree *tree, ProtobufCMessage *message);

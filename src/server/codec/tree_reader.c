@@ -383,7 +383,8 @@ static bd_status read_fields(reader *r, char *message, int closer)
     }
     if (closer != END)
         advance(r);
-    return BD_OK;
+    return !message || bd_tree_settle_maps(r->tree, (ProtobufCMessage *)message) ? BD_OK
+                                                                                 : bd_no_memory(r->err);
 }
 /* NOLINTEND(misc-no-recursion) */
 

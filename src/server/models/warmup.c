@@ -28,7 +28,7 @@ static bd_status read_data(bd_infer *infer, nd_array *slot, const char *folder, 
 static bd_status add_input(bd_infer *infer, const char *name, const Inference__WarmupInput *input,
                            const char *folder, int64_t rows, bd_error *err)
 {
-    if (!input || input->data_type == INFERENCE__DATA_TYPE__TYPE_INVALID)
+    if (input->data_type == INFERENCE__DATA_TYPE__TYPE_INVALID)
         return bd_fail(err, BD_INVALID, "expected a value with a data_type");
     if (input->source_case == INFERENCE__WARMUP_INPUT__SOURCE__NOT_SET)
         return bd_fail(err, BD_INVALID, "expected one of zero_data, random_data and input_data_file");
