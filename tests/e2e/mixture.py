@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 import re
-import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +11,10 @@ from pathlib import Path
 import numpy as np
 from pipelines import GrpcPipeline, HttpPipeline, header_block, http_request
 from repositories import adder, lay_out
+from secure import KEY, bearer, issue
 from tokenizers import BertWordPieceTokenizer
 from tritonclient.grpc import service_pb2
+from wire import wait_until
 
 from tools.harness import (
     ROOT,
@@ -28,8 +29,7 @@ from tools.harness import (
 from tools.harness.grpc import framed, infer_request
 from tools.harness.tensors import from_binary
 
-KEY = "0123456789abcdef0123456789abcdef"
-AUTHORIZED = {"authorization": f"Bearer {KEY}"}
+AUTHORIZED = bearer()
 FORMATS = ["json", "binary", "gzip", "chunked", "grpc", "grpc gzip", "grpc stream"]
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "##s", "dog", "sleep", "e", ".", "東"]
@@ -60,8 +60,8 @@ CONFIG = """
 models = models
 models = texts
 api_key_file = keys
-tls_certificate = certificate
-tls_key = key
+tls_certificate = server.pem
+tls_key = server.key
 allow_control = true
 [model patient]
 max_delay = 100s
@@ -79,13 +79,7 @@ class MixedServer(Server):
         }
         files |= {f"texts/{name}": content for name, content in TEXT_FILES.items()}
         lay_out(home, files | {"keys": KEY, "batchd.conf": CONFIG})
-        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=localhost"
-        subprocess.run(
-            [*command.split(), "-keyout", "key", "-out", "certificate"],
-            cwd=home,
-            check=True,
-            capture_output=True,
-        )
+        self.certificate = issue(home, "server").certificate
         super().__init__(
             None, settings, arguments=["-c", home / "batchd.conf", "--listen", "127.0.0.1:0"], **options
         )
@@ -93,7 +87,7 @@ class MixedServer(Server):
         self.usual_descriptors = self.descriptors()
 
     def open(self, pipeline, tls=False):
-        return pipeline(self.tls_address, self.home / "certificate") if tls else pipeline(self.address)
+        return pipeline(self.tls_address, self.certificate) if tls else pipeline(self.address)
 
     def call(self, line):
         with self.open(HttpPipeline) as pipeline:
@@ -101,7 +95,13 @@ class MixedServer(Server):
         assert answer.status == 200, answer
         return answer.body
 
+    def wait_until_asleep(self):
+        """By then it has dealt with every client that left."""
+        threads = Path(f"/proc/{self.process.pid}/task")
+        wait_until(lambda: all(") S " in file.read_text() for file in [*threads.glob("*/stat")] * 2))
+
     def descriptors(self):
+        self.wait_until_asleep()
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
 
 
@@ -243,7 +243,7 @@ def refusals(form):
     x = {"x": normal(1, 3)}
     bad_token = sentence(3) | {"input_ids": np.array([[1, 10**9, 2]])}
     return [
-        refusal(*encode(form, "adder", x, {"authorization": "Bearer wrong"}), (401, 16), "key"),
+        refusal(*encode(form, "adder", x, bearer("wrong")), (401, 16), "key"),
         refusal(*encode(form, "absent", x), (404, 5), "absent"),
         refusal(*encode(form, "adder", {"x": normal(1, 4)}), (400, 3), "expected shape"),
         refusal(*encode(form, "bert", bad_token), (400, 3), "1000000000"),

@@ -3,34 +3,38 @@
 import gzip
 import random
 import re
-import struct
 import time
 from contextlib import suppress
 
 import hpack
 import pytest
+from pipelines import (
+    CONTINUATION,
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    GOAWAY,
+    HEADERS,
+    PING,
+    PREFACE,
+    RST_STREAM,
+    SETTINGS,
+    WINDOW_UPDATE,
+    frame,
+    header_block,
+)
 
 from tools.harness import Server, model_from_text, normal
 from tools.harness.client import connect
-from tools.harness.grpc import SERVICE, framed, infer_request
+from tools.harness.grpc import framed, infer_request
 
-DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
-END_STREAM, END_HEADERS = 1, 4
-PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 ECHO = {"echo": model_from_text("(float[N] x) => (float[N] y) { y = Identity(x) }")}
 REQUEST = infer_request("echo", {"x": normal(3)}).SerializeToString()
 GOOD = framed(REQUEST)
 
 
-def frame(kind, stream=0, payload=b"", flags=0):
-    return len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + payload
-
-
 def head(stream=1, method="ModelInfer", extra=None, flags=END_HEADERS):
-    fields = {":method": "POST", ":scheme": "http", ":authority": "localhost", ":path": SERVICE + method}
-    fields |= {"content-type": "application/grpc"} | (extra or {})
-    block = hpack.Encoder().encode([(name, value, True) for name, value in fields.items()], huffman=False)
-    return frame(HEADERS, stream, block, flags)
+    return frame(HEADERS, stream, header_block(method, extra), flags)
 
 
 class Peer:

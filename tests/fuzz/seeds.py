@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 import tokenizers
 from google.protobuf import json_format, text_format
-from mixture import AUTHORIZED, KEY, TEXT_FILES, embedding, ranking
+from mixture import AUTHORIZED, TEXT_FILES, embedding, ranking
 from onnx.helper import np_dtype_to_tensor_dtype
 from pipelines import (
     CONTINUATION,
@@ -32,6 +32,7 @@ from pipelines import (
     http_request,
 )
 from repositories import lay_out
+from secure import KEY
 from tritonclient.grpc import model_config_pb2, service_pb2
 from wire import echo
 
