@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "core/allocator.h"
 #include "server/grpc/session.h"
 #include "server/http/session.h"
 #include "server/net/listener.h"
@@ -26,6 +27,7 @@ typedef struct server {
     bd_listener *listeners;
     bd_connections connections;
     uv_prepare_t before_sleep;
+    uv_work_t first_work;
     uv_timer_t shutdown_timer;
     uv_signal_t hangup, termination, interruption;
 } server;
@@ -113,6 +115,22 @@ static void grow_descriptor_table(const uv_loop_t *loop, size_t connections)
         close(descriptor);
 }
 
+/* libuv aborts if its table of descriptors cannot grow, which a new client may ask of it. Memory comes back
+ * as the workers finish, so it is worth waiting for. */
+static void *reallocate_patiently(void *block, size_t size)
+{
+    void *moved;
+    while (!(moved = realloc(block, size))) {
+        nd_allocator_trim();
+        uv_sleep(1);
+    }
+    return moved;
+}
+
+static void do_nothing(BD_UNUSED uv_work_t *work)
+{
+}
+
 static void configure_connections(bd_reload *reload)
 {
     server *s = reload->service->loop->data;
@@ -176,6 +194,8 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     s->connections.alternative = &bd_grpc_protocol;
     s->connections.context = &s->service;
     configure_connections(&s->reload);
+    /* libuv starts its threads on first use, and aborts if it cannot. Better now than under load. */
+    uv_queue_work(&s->loop, &s->first_work, do_nothing, NULL);
     uv_timer_init(&s->loop, &s->shutdown_timer);
     uv_prepare_init(&s->loop, &s->before_sleep);
     uv_prepare_start(&s->before_sleep, before_sleep);
@@ -199,6 +219,7 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
     BD_AUTO(bd_access) access = NULL;
     BD_TRY(bd_access_new(config, &access, err));
     BD_TRY(bd_socket_group_find(config, &(gid_t){0}, err));
+    uv_replace_allocator(malloc, reallocate_patiently, calloc, free);
     int result = uv_loop_init(&s->loop);
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));

@@ -179,9 +179,7 @@ def test_memory_and_descriptors_return_to_where_they_were(tmp_path):
         soak.run(REQUESTS)
         end, end_resident = soak.come_to_rest()
 
-        print(
-            f"\n{dict(soak.counts)} in {time.monotonic() - started:.0f} s"
-        )
+        print(f"\n{dict(soak.counts)} in {time.monotonic() - started:.0f} s")
         print(f"descriptors: {server.usual_descriptors}")
         print(f"warm: {warm}, {warm_resident} bytes resident\nend:  {end}, {end_resident} bytes resident")
         assert end == warm
