@@ -1,13 +1,12 @@
-#include "server/net/connection.h"
+/* A connection's life, its deadlines and its writes. */
+#include "server/net/connection_state.h"
 
 #include <utlist.h>
 
-#include "base/log.h"
 #include "base/util.h"
 
 enum {
     MOST_REFUSED = 32, /* clients being told that there is no room; any more are just closed */
-    KEEPALIVE_SECONDS = 60,
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
     DRAINING_HANDSHAKE_MS = 1000,
@@ -15,29 +14,6 @@ enum {
 };
 
 #define NEVER UINT64_MAX
-
-struct bd_connection {
-    bd_socket socket;
-    uv_timer_t timer;
-    uv_write_t write;
-    uv_shutdown_t shutdown;
-    bd_connections *connections;
-    const bd_protocol *protocol;
-    void *session; /* NULL until a handshake is over */
-    bd_tls *tls;
-    char client[INET6_ADDRSTRLEN + sizeof "[]:65535"]; /* empty until it is asked for */
-    size_t preface_size; /* how much of the alternative's has come, until the protocol is known */
-    bd_connection *prev, *next, *next_awake;
-
-    bd_bytes unread; /* what `receive` left */
-    size_t unwritten;
-
-    /* In the loop's time. Deadlines move with every request, so the timer follows only when it must. */
-    uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
-
-    bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
-    bool knows_protocol, expects_tls;
-};
 
 void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
 {
@@ -47,28 +23,6 @@ void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owne
     else
         uv_tcp_init(loop, &socket->tcp);
     socket->handle.data = owner;
-}
-
-static const bd_access *access_of(const bd_connection *connection)
-{
-    static const bd_access none;
-    return connection->connections->access ? connection->connections->access : &none;
-}
-
-static const char *client_of(bd_connection *connection)
-{
-    struct sockaddr_storage address;
-    int size = sizeof address;
-    char host[INET6_ADDRSTRLEN], port[sizeof "65535"];
-    if (connection->socket.handle.type != UV_TCP)
-        return "unix";
-    if (!connection->client[0] &&
-        uv_tcp_getpeername(&connection->socket.tcp, (struct sockaddr *)&address, &size) == 0 &&
-        getnameinfo((struct sockaddr *)&address, (socklen_t)size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) == 0)
-        snprintf(connection->client, sizeof connection->client,
-                 address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
-    return connection->client[0] ? connection->client : "unknown";
 }
 
 static void free_connection(uv_handle_t *timer)
@@ -107,7 +61,7 @@ void bd_connection_close(bd_connection *connection)
     uv_close(&connection->socket.handle, close_session);
 }
 
-static void notify(bd_connection *connection, bd_event event)
+void bd_connection_notify(bd_connection *connection, bd_event event)
 {
     if (connection->is_closing || connection->is_finishing)
         return;
@@ -156,7 +110,7 @@ static void check_deadlines(uv_timer_t *timer)
         connection->read_deadline = NEVER;
         if (connection->is_finishing)
             bd_connection_close(connection);
-        notify(connection, BD_EVENT_TIMEOUT);
+        bd_connection_notify(connection, BD_EVENT_TIMEOUT);
     }
     arm_timer(connection);
 }
@@ -168,177 +122,12 @@ void bd_connection_wait(bd_connection *connection, uint64_t milliseconds)
 }
 
 /* Closing a socket with unread bytes resets it, and a reset can cost the client the reply that says why. */
-static void linger(bd_connection *connection)
+void bd_connection_linger(bd_connection *connection)
 {
     uint64_t quiet =
         from_now(connection, connection->connections->is_draining ? DRAINING_LINGER_MS : LINGER_MS);
     connection->read_deadline = BD_MIN(quiet, connection->linger_deadline);
     arm_timer(connection);
-}
-
-static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_buf_t *buffer)
-{
-    bd_connection *connection = socket->data;
-    bd_connections *connections = connection->connections;
-    bool is_direct = !connection->is_deaf && !connection->expects_tls;
-    *buffer = is_direct ? connection->protocol->destination(connection->session) : (uv_buf_t){0};
-    if (buffer->len == 0)
-        *buffer = uv_buf_init(connections->read_buffer, sizeof connections->read_buffer);
-}
-
-static void offer(bd_connection *connection, const char *data, size_t size)
-{
-    size_t taken = connection->protocol->receive(connection->session, data, size);
-    if (taken == size || connection->is_deaf)
-        return;
-    bd_bytes_add(&connection->unread, data + taken, size - taken);
-    uv_read_stop(&connection->socket.stream);
-    if (connection->unread.has_failed)
-        bd_connection_close(connection);
-}
-
-static void open_session(bd_connection *connection)
-{
-    connection->session = connection->protocol->open(connection, connection->connections->context);
-    if (!connection->session)
-        bd_connection_close(connection);
-    if (connection->is_refused)
-        notify(connection, BD_EVENT_REFUSED);
-    if (connection->connections->is_draining)
-        notify(connection, BD_EVENT_SHUTDOWN);
-}
-
-static void change_protocol(bd_connection *connection)
-{
-    connection->protocol->close(connection->session);
-    connection->protocol = connection->connections->alternative;
-    /* A call may rightly be silent for days, so only the kernel can tell that its client has vanished. */
-    if (connection->socket.handle.type == UV_TCP)
-        uv_tcp_keepalive(&connection->socket.tcp, true, KEEPALIVE_SECONDS);
-    open_session(connection);
-}
-
-/* Holds the first bytes back for as long as they may be the preface. */
-static void find_protocol(bd_connection *connection, const char *data, size_t size)
-{
-    const char *preface = connection->connections->alternative->preface;
-    size_t held = connection->preface_size, missing = strlen(preface) - held;
-    bool matches = memcmp(data, preface + held, BD_MIN(size, missing)) == 0;
-    if (matches && size < missing) {
-        connection->preface_size += size;
-        return;
-    }
-    connection->knows_protocol = true;
-    if (matches)
-        change_protocol(connection);
-    else if (held)
-        offer(connection, preface, held);
-    size_t skipped = matches ? missing : 0;
-    if (!connection->is_deaf)
-        offer(connection, data + skipped, size - skipped);
-}
-
-static void take_plain(bd_connection *connection, const char *data, size_t size)
-{
-    if (size && !connection->is_deaf)
-        (connection->knows_protocol ? offer : find_protocol)(connection, data, size);
-}
-
-static void hang_up(bd_connection *connection)
-{
-    if (connection->has_hung_up)
-        return;
-    connection->has_hung_up = true;
-    notify(connection, BD_EVENT_HANGUP);
-}
-
-/* The end of a TLS stream counts only once all that came before it has been taken. */
-static void heed_end_of_tls(bd_connection *connection)
-{
-    if (connection->tls && bd_tls_has_ended(connection->tls) && connection->unread.size == 0)
-        hang_up(connection);
-}
-
-static void write_tls(bd_connection *connection);
-
-static void take_tls(bd_connection *connection, nd_string arrived)
-{
-    bd_connections *connections = connection->connections;
-    uv_buf_t plain = uv_buf_init(connections->plain_buffer, sizeof connections->plain_buffer);
-    size_t size = bd_tls_decrypt(connection->tls, arrived, plain);
-    if (bd_tls_failure(connection->tls)) {
-        bd_log(BD_LOG_DEBUG, "TLS with %s failed: %s", client_of(connection),
-               bd_tls_failure(connection->tls));
-        (connection->session ? bd_connection_close : bd_connection_finish)(connection);
-        return;
-    }
-    write_tls(connection);
-    if (!connection->session && !connection->is_closing && bd_tls_is_established(connection->tls))
-        open_session(connection);
-    take_plain(connection, plain.base, size);
-    heed_end_of_tls(connection);
-}
-
-/* A client that begins in plain text gets a session too, to be told of its mistake in its own protocol. */
-static void take_first_byte(bd_connection *connection, char byte)
-{
-    SSL_CTX *context = access_of(connection)->tls;
-    connection->expects_tls = context != NULL;
-    if (!context || byte != BD_TLS_FIRST_BYTE)
-        open_session(connection);
-    else if (!(connection->tls = bd_tls_new(context, NULL)))
-        bd_connection_close(connection);
-}
-
-static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer)
-{
-    bd_connection *connection = socket->data;
-    if (size == UV_EOF && !connection->is_finishing) {
-        hang_up(connection);
-    } else if (size < 0) {
-        bd_connection_close(connection);
-    } else if (size > 0 && connection->is_finishing) {
-        linger(connection);
-    } else if (size > 0) {
-        if (!connection->session && !connection->tls)
-            take_first_byte(connection, buffer->base[0]);
-        if (connection->tls)
-            take_tls(connection, (nd_string){buffer->base, (size_t)size});
-        else
-            take_plain(connection, buffer->base, (size_t)size);
-    }
-}
-
-static void start_reading(bd_connection *connection)
-{
-    if (!connection->is_closing && uv_read_start(&connection->socket.stream, choose_buffer, take_bytes) < 0)
-        bd_connection_close(connection);
-}
-
-void bd_connection_resume(bd_connection *connection)
-{
-    connection->wants_unread = connection->unread.size > 0;
-}
-
-static void offer_unread(bd_connection *connection)
-{
-    BD_AUTO_BYTES unread = connection->unread;
-    connection->unread = (bd_bytes){0};
-    connection->wants_unread = false;
-    if (unread.size && !connection->is_deaf)
-        offer(connection, unread.data, unread.size);
-    if (unread.size && connection->unread.size == 0)
-        start_reading(connection);
-    heed_end_of_tls(connection);
-}
-
-void bd_connection_stop_receiving(bd_connection *connection)
-{
-    connection->is_deaf = true;
-    if (connection->unread.size) {
-        bd_bytes_release(&connection->unread);
-        start_reading(connection);
-    }
 }
 
 void bd_connection_finish(bd_connection *connection)
@@ -349,12 +138,12 @@ void bd_connection_finish(bd_connection *connection)
     connection->is_finishing = true;
     if (connection->tls) {
         bd_tls_end(connection->tls);
-        write_tls(connection);
+        bd_connection_write_tls(connection);
     }
     connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
     if (connection->has_hung_up || uv_shutdown(&connection->shutdown, &connection->socket.stream, NULL) < 0)
         bd_connection_close(connection);
-    linger(connection);
+    bd_connection_linger(connection);
 }
 
 void bd_connection_wake(bd_connection *connection)
@@ -375,7 +164,7 @@ static void end_write(uv_write_t *write, int result)
         return;
     }
     if (connection->tls)
-        write_tls(connection);
+        bd_connection_write_tls(connection);
     bd_connection_wake(connection);
 }
 
@@ -403,7 +192,7 @@ static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned co
     arm_timer(connection);
 }
 
-static void write_tls(bd_connection *connection)
+void bd_connection_write_tls(bd_connection *connection)
 {
     while (!connection->is_writing && !connection->is_closing) {
         uv_buf_t piece = bd_tls_output(connection->tls);
@@ -419,7 +208,7 @@ void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned co
 {
     if (connection->tls) {
         bd_tls_send(connection->tls, parts, count);
-        write_tls(connection);
+        bd_connection_write_tls(connection);
     } else {
         write_socket(connection, parts, count);
     }
@@ -428,34 +217,6 @@ void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned co
 bool bd_connection_is_writing(const bd_connection *connection)
 {
     return connection->is_writing;
-}
-
-bd_credential bd_connection_credential(const bd_connection *connection, nd_string authorization)
-{
-    return bd_api_keys_credential(access_of(connection)->keys, authorization);
-}
-
-bd_status bd_connection_admit(const bd_connection *connection, const bd_credential *credential, bd_error *err)
-{
-    const bd_api_keys *keys = access_of(connection)->keys;
-    if (connection->expects_tls && !connection->tls)
-        return bd_fail(err, BD_INVALID,
-                       "this port expects TLS, but got plain text; use https:// or a secure channel");
-    return keys ? bd_api_keys_check(keys, credential, err) : BD_OK;
-}
-
-void bd_connection_begin_entry(const bd_connection *connection, bd_access_entry *entry)
-{
-    if (access_of(connection)->log_format != BD_ACCESS_LOG_NONE)
-        bd_access_entry_begin(entry, access_of(connection)->log_format == BD_ACCESS_LOG_JSON);
-}
-
-void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, const char *protocol,
-                             int status)
-{
-    if (entry->start_ns)
-        bd_access_log_add(&connection->connections->log, connection->timer.loop, entry, client_of(connection),
-                          protocol, status);
 }
 
 bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
@@ -477,17 +238,17 @@ bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
     DL_APPEND(connections->all, connection);
     ++*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
 
-    connection->expects_tls = access_of(connection)->tls && listener->type == UV_TCP;
+    connection->expects_tls = bd_connection_access(connection)->tls && listener->type == UV_TCP;
     if (uv_accept(listener, &connection->socket.stream) < 0 ||
         (connection->is_refused && connections->refused_count > MOST_REFUSED))
         bd_connection_close(connection);
     else if (connection->expects_tls)
         bd_connection_wait(connection, connections->client_timeout_ms);
     else
-        open_session(connection);
-    start_reading(connection);
-    if (access_of(connection)->log_format != BD_ACCESS_LOG_NONE)
-        client_of(connection); /* the kernel forgets it when the client resets */
+        bd_connection_open_session(connection);
+    bd_connection_start_reading(connection);
+    if (bd_connection_access(connection)->log_format != BD_ACCESS_LOG_NONE)
+        bd_connection_client(connection); /* the kernel forgets it when the client resets */
     return true;
 }
 
@@ -505,7 +266,7 @@ bool bd_connections_flush(bd_connections *connections)
         if (connection->session && !connection->is_closing && !connection->is_finishing)
             connection->protocol->flush(connection->session);
         if (connection->wants_unread)
-            offer_unread(connection);
+            bd_connection_offer_unread(connection);
     }
     if (!oldest && connections->log.size)
         bd_access_log_flush(&connections->log,
@@ -517,5 +278,5 @@ void bd_connections_drain(bd_connections *connections)
 {
     connections->is_draining = true;
     for (bd_connection *connection = connections->all; connection; connection = connection->next)
-        notify(connection, BD_EVENT_SHUTDOWN);
+        bd_connection_notify(connection, BD_EVENT_SHUTDOWN);
 }

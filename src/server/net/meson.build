@@ -3,6 +3,8 @@ server_sources += files(
   'access_log.c',
   'api_keys.c',
   'connection.c',
+  'gate.c',
+  'intake.c',
   'listener.c',
   'tls.c',
   'tls_context.c',

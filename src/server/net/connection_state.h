@@ -1,0 +1,51 @@
+/* src/server/net/connection_state.h: what connection.c, intake.c and gate.c share. */
+#pragma once
+
+#include "server/net/connection.h"
+
+struct bd_connection {
+    bd_socket socket;
+    uv_timer_t timer;
+    uv_write_t write;
+    uv_shutdown_t shutdown;
+    bd_connections *connections;
+    const bd_protocol *protocol;
+    void *session; /* NULL until a handshake is over */
+    bd_tls *tls;
+    char client[INET6_ADDRSTRLEN + sizeof "[]:65535"]; /* empty until it is asked for */
+    size_t preface_size; /* how much of the alternative's has come, until the protocol is known */
+    bd_connection *prev, *next, *next_awake;
+
+    bd_bytes unread; /* what `receive` left */
+    size_t unwritten;
+
+    /* In the loop's time. Deadlines move with every request, so the timer follows only when it must. */
+    uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
+
+    bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
+    bool knows_protocol, expects_tls;
+};
+
+/* connection.c */
+
+void bd_connection_notify(bd_connection *connection, bd_event event);
+
+/* Gives one that is finishing a while longer, as its client may still be sending. */
+void bd_connection_linger(bd_connection *connection);
+
+/* Writes what TLS has to say, as far as the socket takes it. */
+void bd_connection_write_tls(bd_connection *connection);
+
+/* intake.c */
+
+void bd_connection_open_session(bd_connection *connection);
+void bd_connection_start_reading(bd_connection *connection);
+void bd_connection_offer_unread(bd_connection *connection);
+
+/* gate.c */
+
+/* Never NULL. It lasts for this turn of the loop. */
+const bd_access *bd_connection_access(const bd_connection *connection);
+
+/* Its address and port, "unix" or "unknown". */
+const char *bd_connection_client(bd_connection *connection);
