@@ -5,7 +5,8 @@
 enum {
     BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
     BLOCKS_PER_THREAD = 4,
-    FEWEST_ROWS = 4 * ND_TILE_ROWS, /* that make it worth reading the weights */
+    FEWEST_ROWS = 4 * ND_TILE_ROWS,  /* that make it worth reading the weights */
+    GROUPED_ROWS = 8 * ND_TILE_ROWS, /* narrow groups share cache lines, which should outlast a block */
     PRODUCTS_PER_CYCLE = 16,
     SWEEP_ROWS = 2,
     SWEEP_PANELS = 4, /* the widest tile */
@@ -17,10 +18,10 @@ static int64_t even_part(int64_t total, int64_t most, int64_t unit)
     return total <= most ? total : bd_ceil_div(bd_ceil_div(total, bd_ceil_div(total, most)), unit) * unit;
 }
 
-nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t rows, int panel_width)
+nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t groups, int64_t rows, int panel_width)
 {
     /* Fetching the weights costs about as much as three more rows. */
-    int64_t work = (rows + 3) * (matrix->depth + 8) / PRODUCTS_PER_CYCLE * matrix->columns;
+    int64_t work = (rows + 3) * (matrix->depth + 8) / PRODUCTS_PER_CYCLE * matrix->columns * groups;
     int64_t width = nd_parallel_width(work);
     nd_blocks b = {rows, matrix->columns, rows, matrix->columns, 1, 1, work};
     if (width == 1 && rows <= FEWEST_ROWS)
@@ -28,7 +29,7 @@ nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t rows, int panel_width)
 
     int64_t wanted = width == 1 ? 1 : width * BLOCKS_PER_THREAD;
     int64_t most = BLOCK_BYTES / (int64_t)sizeof(float) / BD_MAX(nd_pass_depth(matrix->depth), 1);
-    most = BD_MIN(most, ND_BLOCK_ROWS);
+    most = BD_MIN(most, groups > 1 && matrix->columns <= panel_width ? GROUPED_ROWS : ND_BLOCK_ROWS);
     /* Threads that share rows each read all the weights, and the other way round: cut the larger. */
     if (rows > b.columns)
         most = BD_MIN(most, BD_MAX(bd_ceil_div(rows, wanted), FEWEST_ROWS));
@@ -70,12 +71,17 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end)
     const grid_job *job = context;
     const nd_grid_product *p = job->product;
     const float *rows[ND_BLOCK_ROWS];
-    nd_block block = {.matrix = p->matrix, .rows = rows, .runs = p->runs};
+    nd_block block = {.rows = rows, .runs = p->runs};
     for (int64_t index = begin; index < end; index++) {
         int64_t first_row = nd_blocks_place(&job->blocks, index, &block);
         find_rows(p, first_row, block.row_count, rows);
-        block.output = nd_output_at(&p->output, first_row, block.first_column);
-        p->kernels->multiply(&block);
+        for (int64_t group = 0; group <= p->more_groups; group++) {
+            block.matrix = nd_matrix_at(&p->matrix, group, p->kernels->panel_width);
+            block.offset = group * p->group_step;
+            block.output =
+                nd_output_at(&p->output, first_row, group * p->matrix.columns + block.first_column);
+            p->kernels->multiply(&block);
+        }
     }
 }
 
@@ -102,7 +108,8 @@ void nd_grid_multiply(const nd_grid_product *product)
     int64_t rows = product->size[0] * product->size[1] * product->size[2];
     if (rows == 0 || product->matrix.columns == 0)
         return;
-    grid_job job = {product, nd_blocks_for(&product->matrix, rows, product->kernels->panel_width)};
+    grid_job job = {product, nd_blocks_for(&product->matrix, 1 + product->more_groups, rows,
+                                           product->kernels->panel_width)};
     if (should_sweep_back(product, &job.blocks))
         sweep_back(&job);
     else

@@ -13,8 +13,8 @@ typedef struct nd_blocks {
     int64_t block_work; /* in cycles */
 } nd_blocks;
 
-/* For rows and columns of 1 or more. */
-nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t rows, int panel_width);
+/* For rows and columns of 1 or more. A block takes its rows through every group, each a matrix like this. */
+nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t groups, int64_t rows, int panel_width);
 
 /* Sets the block's columns and row count, and returns its first row. */
 int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block);
@@ -27,6 +27,9 @@ typedef struct nd_grid_product {
     int64_t size[3], step[3]; /* of images, lines and the rows in a line */
     nd_runs runs;
     nd_output output;
+    /* Further matrices follow the first, each with its rows `group_step` on and its columns after the last.
+     */
+    int64_t more_groups, group_step;
     /* Optional: flipped by each product of a row or two. Those wait on the weights, so they sweep them
      * there and back, and start with what the last sweep left in the cache. */
     atomic_bool *sweeps_back;

@@ -10,7 +10,8 @@
 #include "core/threads/pool.h"
 
 enum {
-    PADDED_BYTES = 1 << 20 /* images are padded a few at a time, so that the copy stays in the cache */
+    DEPTHWISE_LINES = 14,   /* at a time; they stay in the cache until their activation */
+    PADDED_BYTES = 1 << 20, /* images are padded a few at a time, so that the copy stays in the cache */
 };
 
 struct nd_conv {
@@ -124,6 +125,11 @@ static void convolve_inside(const nd_conv *conv, const nd_scan *scan)
     int64_t group_channels = scan->channels / conv->groups;
     nd_grid_product product = {
         .kernels = conv->kernels,
+        .matrix = conv->matrix,
+        .x = scan->x,
+        .output = scan->output,
+        .more_groups = conv->groups - 1,
+        .group_step = group_channels,
         .size = {scan->images, scan->out_size[0], scan->out_size[1]},
         .step = {scan->size[0] * line, window->stride[0] * line, window->stride[1] * scan->channels},
         .runs = {group_channels,
@@ -134,12 +140,7 @@ static void convolve_inside(const nd_conv *conv, const nd_scan *scan)
         product.runs.length *= product.runs.across;
         product.runs.across = 1;
     }
-    for (int64_t group = 0; group < conv->groups; group++) {
-        product.matrix = nd_matrix_at(&conv->matrix, group, conv->kernels->panel_width);
-        product.x = scan->x + group * group_channels;
-        product.output = nd_output_at(&scan->output, 0, group * product.matrix.columns);
-        nd_grid_multiply(&product);
-    }
+    nd_grid_multiply(&product);
 }
 
 typedef struct padding {
@@ -207,8 +208,11 @@ typedef struct depthwise_job {
 static void convolve_depthwise(void *context, int64_t begin, int64_t end)
 {
     const depthwise_job *job = context;
-    for (int64_t line = begin; line < end; line++)
-        job->conv->kernels->depthwise(job->scan, line, job->conv->matrix.data);
+    int64_t height = job->scan->out_size[0];
+    for (int64_t line = begin, count; line < end; line += count) {
+        count = BD_MIN(BD_MIN(end - line, height - line % height), DEPTHWISE_LINES);
+        job->conv->kernels->depthwise(job->scan, line, count, job->conv->matrix.data);
+    }
 }
 
 bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pads,

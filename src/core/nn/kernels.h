@@ -19,8 +19,9 @@ enum {
 /* What one element of a matrix holds of consecutive rows, and the 4 bytes of a row that it meets. */
 typedef enum nd_element {
     ND_ONE_FLOAT,
-    ND_TWO_BYTES,  /* two int8_t, times two int16_t */
-    ND_FOUR_BYTES, /* four int8_t that suit ivec_dot_quads, times four uint8_t */
+    ND_TWO_BYTES,      /* two int8_t, times two int16_t */
+    ND_FOUR_BYTES,     /* four int8_t that suit ivec_dot_quads, times four uint8_t */
+    ND_ANY_FOUR_BYTES, /* the same for ivec_dot_any_quads, where the CPU has it */
     ND_ELEMENT_COUNT,
 } nd_element;
 
@@ -154,9 +155,9 @@ typedef struct nd_nn_kernels {
     void (*winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
     void (*winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
 
-    /* These make one line of output; lines are counted through all images. The weights have a row
-     * for each place in the window, padded to whole panels. The scratch holds a line of input. */
-    void (*depthwise)(const nd_scan *scan, int64_t line, const float *weights);
+    /* These make `count` lines of one image, and one line; lines are counted through all images. The weights
+     * have a row for each place in the window, padded to whole panels. The scratch holds a line of input. */
+    void (*depthwise)(const nd_scan *scan, int64_t line, int64_t count, const float *weights);
     void (*pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
 
     void (*normalize)(const nd_norm_row *row);

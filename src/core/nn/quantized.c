@@ -1,5 +1,5 @@
-/* The weights are kept as signed bytes and the rows as unsigned ones. The fastest instructions add two
- * products in 16 bits, which weights of 7 bits allow; for any others the rows are widened first. */
+/* The weights are kept as signed bytes and the rows as unsigned ones. Without VNNI the fastest instructions
+ * add two products in 16 bits, which weights of 7 bits allow; for any others the rows are widened first. */
 #include "core/nn/quantized.h"
 
 #include <math.h>
@@ -55,6 +55,8 @@ static int8_t signed_byte(const nd_array *a, int64_t at)
 
 static nd_element element_for(const nd_array *weights)
 {
+    if (nd_isa_has_vnni())
+        return ND_ANY_FOUR_BYTES;
     const int64_t *strides = weights->strides;
     for (int64_t row = 1; nd_count(weights) > 0 && row < weights->shape.dims[0]; row += 2) {
         for (int64_t column = 0; column < weights->shape.dims[1]; column++) {
@@ -232,7 +234,7 @@ static bd_status multiply(job *j, size_t quantization_count, const nd_epilogue *
         BD_TRY(nd_output_from(out, epilogue, &j->output, err));
     if (nd_count(out) == 0)
         return BD_OK;
-    j->blocks = nd_blocks_for(&w->matrix, rows, w->kernels->panel_width);
+    j->blocks = nd_blocks_for(&w->matrix, 1, rows, w->kernels->panel_width);
     j->row_words = nd_padded(w->matrix.depth, w->kernels->panel_width);
     size_t row_bytes = (size_t)(CHUNK_COLUMNS + j->row_words) * sizeof(int32_t);
     return nd_parallel_with_scratch(j->blocks.count, j->blocks.block_work,

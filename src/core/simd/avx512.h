@@ -60,3 +60,14 @@ VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
 {
     return ivec_dot_pairs((ivec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b), ivec_set(0x10001), sum);
 }
+
+#if defined(__AVX512F__)
+#define VEC_HAS_ANY_QUADS 1
+
+/* In assembly, since a compiler that was allowed VNNI might use it where the CPU has not been asked. */
+VEC_INLINE ivec ivec_dot_any_quads(ivec a, ivec b, ivec sum)
+{
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#endif

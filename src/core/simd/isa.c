@@ -47,6 +47,15 @@ nd_isa nd_isa_current(void)
     return atomic_load_explicit(&current, memory_order_relaxed);
 }
 
+bool nd_isa_has_vnni(void)
+{
+#if defined(__x86_64__)
+    return nd_isa_current() == ND_ISA_AVX512 && __builtin_cpu_supports("avx512vnni");
+#else
+    return false;
+#endif
+}
+
 bd_status nd_isa_cap(const char *name, bd_error *err)
 {
     for (nd_isa isa = 0; isa < ND_ISA_COUNT; isa++) {

@@ -15,7 +15,9 @@
  *   ivec_load_byte_pairs(p)     2 * VEC_LANES int8_t, widened to a pair of int16_t in each lane
  *   ivec_dot_pairs(a, b, sum)   sum + the two products of each lane's int16_t pairs
  *   ivec_dot_quads(a, b, sum)   sum + the four products of each lane's uint8_t in a and int8_t in b;
- *                               the first two together, and the last two, must fit an int16_t */
+ *                               the first two together, and the last two, must fit an int16_t
+ * and, if it sets VEC_HAS_ANY_QUADS:
+ *   ivec_dot_any_quads(a, b, sum) the same in one instruction, for any bytes; only if nd_isa_has_vnni */
 #pragma once
 
 #include <stdbool.h>
@@ -92,6 +94,10 @@ VEC_INLINE ivec ivec_select(ivec mask, ivec a, ivec b)
 }
 
 #include VEC_ISA_HEADER
+
+#ifndef VEC_HAS_ANY_QUADS
+#define VEC_HAS_ANY_QUADS 0
+#endif
 
 /* x, computed here and now into a register. Left to itself, the compiler reorders an unrolled loop
  * until its sums no longer fit in the registers. */

@@ -26,14 +26,15 @@ test(
   suite: ['kernels', 'threaded'],
 )
 
-# The AVX-512 variant again, over emulated intrinsics and with a CPU check that always passes. These
+# The AVX-512 variant again, over emulated intrinsics and with a CPU check that passes all but VNNI,
+# so that the byte products of older CPUs are tested too. These
 # objects come first in the link, so the real ones are never taken from the core library. This tests
 # the variant's logic on any x86 machine, but not the instructions that the compiler makes of it.
 if 'avx512' in isas and get_option('b_sanitize') == 'none'
   emulated_avx512 = static_library(
     'emulated_avx512',
     [isa_sources, 'functions.c', meson.project_source_root() / 'src/core/simd/isa.c'],
-    c_args: ['-DSIMD_AVX512', '-D__builtin_cpu_supports(feature)=1', '-Wno-psabi'],
+    c_args: ['-DSIMD_AVX512', '-D__builtin_cpu_supports(feature)=__builtin_strcmp(feature, "avx512vnni")', '-Wno-psabi'],
     include_directories: 'emulated',
     dependencies: core_deps,
     override_options: ['optimization=0', 'debug=false'],

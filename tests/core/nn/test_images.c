@@ -130,8 +130,9 @@ static void common_layers_match_a_double_reference(BD_UNUSED void **state)
     assert_int_equal(check_conv(square_layer(2, 23, 3, 20, 1, 7, 2)), 0);
     check_conv(square_layer(2, 9, 70, 24, 1, 3, 2)); /* a pass ends inside a run */
     check_conv(square_layer(3, 9, 24, 40, 1, 1, 1));
-    check_conv(square_layer(2, 3, 16, 16, 1, 3, 1));                          /* too small for Winograd */
-    check_conv(square_layer(5, 150, 4, 2, 1, 3, 11));                         /* padded in several parts */
+    check_conv(square_layer(2, 9, 20, 20, 5, 3, 1));  /* narrow groups, in several blocks */
+    check_conv(square_layer(2, 3, 16, 16, 1, 3, 1));  /* too small for Winograd */
+    check_conv(square_layer(5, 150, 4, 2, 1, 3, 11)); /* padded in several parts */
     check_conv((layer){2, {28, 42}, 3, 17, 1, {{14, 14}, {14, 14}, {1, 1}}}); /* patches */
 }
 
@@ -144,6 +145,7 @@ static void depthwise_matches_a_double_reference(BD_UNUSED void **state)
     for (int64_t window = 3; window <= 7; window += 2)
         for (int64_t stride = 1; stride <= 2; stride++)
             check_conv(square_layer(1, 17, 35, 35, 35, window, stride));
+    check_conv(square_layer(2, 15, 150, 150, 150, 3, 1));
 }
 
 static void winograd_matches_a_double_reference(BD_UNUSED void **state)

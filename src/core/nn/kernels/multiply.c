@@ -45,6 +45,10 @@ VEC_INLINE vec add_product(nd_element element, vec sum, vec left, vec right)
 {
     if (element == ND_ONE_FLOAT)
         return vec_add_product(sum, left, right);
+#if VEC_HAS_ANY_QUADS
+    if (element == ND_ANY_FOUR_BYTES)
+        return (vec)ivec_dot_any_quads((ivec)left, (ivec)right, (ivec)sum);
+#endif
     return vec_pinned((vec)(element == ND_TWO_BYTES ? ivec_dot_pairs((ivec)left, (ivec)right, (ivec)sum)
                                                     : ivec_dot_quads((ivec)left, (ivec)right, (ivec)sum)));
 }
@@ -169,14 +173,16 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
 #define DEFINE_ONE(name, rows, vectors, element)                                                             \
     static void name##_##rows##x##vectors(strip *s, int64_t row, int64_t end_row)                            \
     {                                                                                                        \
-        if ((rows) * (vectors) <= MOST_SUMS)                                                                 \
+        if ((rows) * (vectors) <= MOST_SUMS && ((element) != ND_ANY_FOUR_BYTES || VEC_HAS_ANY_QUADS))        \
             multiply_tiles((tiling){rows, vectors, element}, s, row, end_row);                               \
     }
 #define DEFINE_ALL(rows, vectors)                                                                            \
     DEFINE_ONE(floats, rows, vectors, ND_ONE_FLOAT)                                                          \
-    DEFINE_ONE(pairs, rows, vectors, ND_TWO_BYTES) DEFINE_ONE(quads, rows, vectors, ND_FOUR_BYTES)
+    DEFINE_ONE(pairs, rows, vectors, ND_TWO_BYTES)                                                           \
+    DEFINE_ONE(quads, rows, vectors, ND_FOUR_BYTES) DEFINE_ONE(any_quads, rows, vectors, ND_ANY_FOUR_BYTES)
 #define NAME_ALL(rows, vectors)                                                                              \
-    [rows][vectors] = {floats_##rows##x##vectors, pairs_##rows##x##vectors, quads_##rows##x##vectors},
+    [rows][vectors] = {floats_##rows##x##vectors, pairs_##rows##x##vectors, quads_##rows##x##vectors,        \
+                       any_quads_##rows##x##vectors},
 
 EACH_TILE(DEFINE_ALL)
 static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1][ND_ELEMENT_COUNT] = {EACH_TILE(NAME_ALL)};
