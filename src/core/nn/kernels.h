@@ -161,6 +161,7 @@ typedef struct nd_nn_kernels {
     void (*pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
 
     void (*normalize)(const nd_norm_row *row);
+    /* In place, on up to ND_BLOCK_ROWS rows that are padded to whole vectors. */
     void (*softmax)(float *rows, int64_t stride, int64_t count, int64_t length);
 
     /* The least and the greatest of 0 and the values that are not NaN. */

@@ -88,15 +88,21 @@ VEC_INLINE vec vec_sigmoid(vec x)
     return vec_select(x < 0.0F, small, vec_set(1)) / (small + 1.0F);
 }
 
+/* Splits 2^x into 2^n times the result, and leaves n + VEC_ROUNDER in *rounded. */
+VEC_INLINE vec vec_exp2_split(vec x, vec *rounded)
+{
+    *rounded = x + VEC_ROUNDER;
+    vec r = x - (*rounded - VEC_ROUNDER);
+    return VEC_POLYNOMIAL(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+}
+
 /* The chance that a standard normal exceeds a, for a in [0, 6], to within 1e-7. */
 VEC_INLINE vec vec_normal_tail(vec a)
 {
     vec exponent = VEC_POLYNOMIAL(a, -1.43941941e-06F, 2.34654872e-05F, -0.00011506716F, -0.000295868114F,
                                   0.00725106848F, -0.0526095182F, -0.459177345F, -1.15110791F, -1.0F);
-    vec rounded = exponent + VEC_ROUNDER;
-    vec r = exponent - (rounded - VEC_ROUNDER);
-    vec fraction =
-        VEC_POLYNOMIAL(r, 0.00132647494F, 0.00967152044F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+    vec rounded;
+    vec fraction = vec_exp2_split(exponent, &rounded);
     return vec_scale(fraction, rounded);
 }
 

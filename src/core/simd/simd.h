@@ -237,5 +237,6 @@ VEC_INLINE vec vec_add(vec a, vec b)
     }
 
 VEC_DEFINE_REDUCTION(vec_reduce_sum, vec_add)
-VEC_DEFINE_REDUCTION(vec_reduce_max, vec_max_nan) /* NaN if any lane is */
+VEC_DEFINE_REDUCTION(vec_reduce_numbers_max, vec_max) /* quicker, but it may miss a NaN */
+VEC_DEFINE_REDUCTION(vec_reduce_max, vec_max_nan)     /* NaN if any lane is */
 VEC_DEFINE_REDUCTION(vec_reduce_min, vec_min_nan)

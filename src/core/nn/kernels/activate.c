@@ -31,6 +31,11 @@ VEC_INLINE void activate_rows(nd_activation_kind kind, const nd_output *output, 
     vec beta = vec_set(output->activation.beta);
     for (int64_t stride = output->stride; rows > 0; rows--, row += stride) {
         int64_t i = 0;
+        for (; columns - i >= PANEL_WIDTH; i += PANEL_WIDTH) { /* two at once hide each other's latency */
+            vec first = vec_load(row + i), second = vec_load(row + i + VEC_LANES);
+            vec_store(row + i, activate(kind, first, alpha, beta));
+            vec_store(row + i + VEC_LANES, activate(kind, second, alpha, beta));
+        }
         for (; columns - i >= VEC_LANES; i += VEC_LANES)
             vec_store(row + i, activate(kind, vec_load(row + i), alpha, beta));
         size_t left = (size_t)(columns - i);
