@@ -1,5 +1,6 @@
 """Bearer keys: their file, what they guard, and how they change."""
 
+import gzip
 import queue
 
 import grpc
@@ -149,6 +150,15 @@ def test_a_call_is_refused_before_its_message(server):
         assert peer.status().startswith("16 ")
         peer.send(grpc_head(5, extra=bearer()), frame(DATA, 5, GOOD, END_STREAM))
         assert peer.status() == "0 "
+
+
+@pytest.mark.parametrize(("size", "key", "code"), [(1024, {}, "0"), (1026, {}, "16"), (1026, bearer(), "0")])
+def test_the_limit_on_an_open_health_check_holds_once_it_is_inflated(server, size, key, code):
+    packed = gzip.compress(b"\x08\x00" * (size // 2))
+    with Peer(server) as peer:
+        peer.send(grpc_head(1, "ServerLive", key | {"grpc-encoding": "gzip"}))
+        peer.send(frame(DATA, 1, b"\1" + len(packed).to_bytes(4) + packed, END_STREAM))
+        assert peer.status().split()[0] == code
 
 
 def test_sighup_changes_the_keys_even_for_an_open_stream(tmp_path):

@@ -134,12 +134,17 @@ bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange)
     return &exchange->call;
 }
 
-static bd_status inflate_body(bd_call *call, bd_infer *account, bd_error *err)
+static bd_status inflate_body(bd_grpc_exchange *exchange, bd_infer *account, bd_error *err)
 {
-    size_t limit = call->service->max_request_size;
+    bd_call *call = &exchange->call;
+    size_t limit = exchange->is_keyless ? BD_GRPC_KEYLESS_SIZE : call->service->max_request_size;
     BD_AUTO_BYTES compressed = call->body;
     call->body = (bd_bytes){0};
-    return bd_inflate(account, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
+    bd_status status =
+        bd_inflate(account, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
+    if (status == BD_TOO_LARGE && exchange->is_keyless)
+        return bd_fail(err, BD_UNAUTHENTICATED, "a health check of more than %zu bytes needs a key", limit);
+    return status;
 }
 
 /* Any thread. The model is named inside the message, so this comes before the call. */
@@ -149,7 +154,7 @@ static void unpack(uv_work_t *work)
     bd_call *call = &exchange->call;
     bd_error *err = &call->request.error;
     bd_infer account = {.budget = &call->service->budget, .reserved = call->reserved};
-    bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(call, &account, err);
+    bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(exchange, &account, err);
     size_t wire_bytes = account.reserved;
     exchange->request_size = call->body.size;
     if (status == BD_OK)

@@ -9,7 +9,8 @@
 enum {
     BD_GRPC_PREFIX_SIZE = 5, /* whether a message is compressed, then its length */
     BD_GRPC_LIGHT_SIZE =
-        64 << 10, /* what the loop decodes by itself, in at most a few hundred microseconds */
+        64 << 10,                /* what the loop decodes by itself, in at most a few hundred microseconds */
+    BD_GRPC_KEYLESS_SIZE = 1024, /* of a health check without a key, so that no stranger can take up memory */
 };
 
 typedef struct bd_grpc_exchange bd_grpc_exchange;
@@ -37,6 +38,7 @@ struct bd_grpc_exchange {
     const bd_grpc_method *method;
     bd_grpc_stage stage;
     bd_encoding encoding; /* of this request, and of its reply unless that is short */
+    bool is_keyless;
     bd_message request;
     size_t request_size; /* inflated */
     bd_bytes id;         /* of a streamed request, to go with its failure */

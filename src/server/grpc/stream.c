@@ -7,9 +7,8 @@
 #include "server/grpc/methods.h"
 
 enum {
-    MOST_UNANSWERED = 1024,      /* on a connection; a stream with none may always have one */
-    LEAST_PROGRESS = 64 << 10,   /* of a message, either way, in each client_timeout */
-    LONGEST_OPEN_MESSAGE = 1024, /* of a health check without a key, so that no stranger can take up memory */
+    MOST_UNANSWERED = 1024,    /* on a connection; a stream with none may always have one */
+    LEAST_PROGRESS = 64 << 10, /* of a message, either way, in each client_timeout */
 };
 
 static uint64_t now(const bd_grpc_channel *channel)
@@ -175,8 +174,10 @@ static bool admit(bd_grpc_stream *stream)
 {
     bd_error err;
     bd_status status = bd_connection_admit(stream->channel->connection, &stream->credential, &err);
+    if (stream->receiving)
+        stream->receiving->is_keyless = status != BD_OK;
     if (status == BD_OK ||
-        (status == BD_UNAUTHENTICATED && stream->is_health && stream->message_left <= LONGEST_OPEN_MESSAGE))
+        (status == BD_UNAUTHENTICATED && stream->is_health && stream->message_left <= BD_GRPC_KEYLESS_SIZE))
         return true;
     fail(stream, status, err.message);
     return false;
