@@ -19,6 +19,7 @@ typedef struct pair {
 
 static struct {
     side side;
+    int number;
     double tolerance;
     char name[256];
     pair pairs[256];
@@ -41,6 +42,7 @@ void begin_trial(double tolerance, const char *format, ...)
     vsnprintf(trial.name, sizeof trial.name, format, arguments);
     va_end(arguments);
     trial.tolerance = tolerance;
+    trial.number++;
 }
 
 const nd_array *twin(const nd_array *a)
@@ -112,6 +114,17 @@ static void end_trial(void)
     trial.side = BEFORE;
 }
 
+/* The allocator rounds sizes up, which would hide an overrun. So in every other trial a copy ends with its
+ * block, as nearly as vectors allow. */
+static void upload(pair *p)
+{
+    OK(nd_empty(p->host.dtype, &p->host.shape, ND_C, &p->device, &err));
+    size_t bytes = nd_array_bytes(&p->saved), spare = nd_buffer_capacity(p->device.buffer) - bytes;
+    if (trial.number % 2)
+        p->device.data = (char *)p->device.data + spare / 16 * 16;
+    OK(nd_upload(p->device.data, p->saved.data, bytes, &err));
+}
+
 bool next_side(void)
 {
     if (trial.side == DEVICE) {
@@ -124,10 +137,8 @@ bool next_side(void)
     if (trial.side == CPU) {
         OK(nd_device_enter(tested_device(), &err));
         trial.side = DEVICE;
-        for (pair *p = trial.pairs; p < trial.pairs + trial.count; p++) {
-            OK(nd_empty(p->host.dtype, &p->host.shape, ND_C, &p->device, &err));
-            OK(nd_upload(p->device.data, p->saved.data, nd_array_bytes(&p->saved), &err));
-        }
+        for (pair *p = trial.pairs; p < trial.pairs + trial.count; p++)
+            upload(p);
         return true;
     }
     trial.side = CPU;

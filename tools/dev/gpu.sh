@@ -20,3 +20,16 @@ dev_gpu() {
     [[ $(ninja -C build -t targets all) == *libbatchd-cuda.so:* ]] || meson setup --reconfigure build >&2
     ninja -C build batchd src/gpu/libbatchd-cuda.so >&2
 }
+
+dev_gpu_bundle() {
+    [[ $# == 0 || $* == --rehearse ]] || { usage >&2 && exit 2; }
+    need_packages libgomp1 patchelf xz-utils
+    need_python export export
+    dev_gpu
+    build_with_tests build
+    python -m tools.gpu_bundle.pack
+    [[ $# != 0 ]] || return 0
+    rm -rf build/batchd-gpu-bundle
+    tar -xf batchd-gpu-bundle.tar.xz -C build
+    build/batchd-gpu-bundle/check --emulation
+}
