@@ -346,9 +346,19 @@ def test_a_socket_is_shut_until_it_has_its_group(start_stalling, tmp_path):
 
     wait_until((tmp_path / "lchown.reached").exists)
 
-    assert stat.S_IMODE((tmp_path / "s").stat().st_mode) == 0o600
     with pytest.raises(ConnectionRefusedError):
         connect(f"unix:{tmp_path}/s")
+
+
+@pytest.mark.heavy  # the sanitizers need /proc
+def test_a_socket_opens_where_there_is_no_proc(serve):
+    prefix = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs none /proc && exec "$@"', "-"]
+    if subprocess.run([*prefix, "true"], check=False).returncode:
+        pytest.skip("this user cannot have mounts of its own")
+
+    server = serve(None, {"server.socket_mode": 640}, prefix=prefix)
+
+    assert stat.S_IMODE((server.folder / "socket").stat().st_mode) == 0o640
 
 
 def test_check_knows_a_missing_group():

@@ -1,7 +1,6 @@
 #include "server/net/listener.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <grp.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -45,16 +44,14 @@ bd_status bd_socket_group_find(const bd_config *config, gid_t *out, bd_error *er
     return BD_OK;
 }
 
-/* Returns the socket, or -errno. A socket file begins closed to all but its owner. */
+/* Returns the socket, or -errno. */
 static int bind_to(const struct sockaddr *address, socklen_t size)
 {
     const int on = 1;
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return -errno;
-    int result = address->sa_family == AF_UNIX ? fchmod(fd, 0600)
-                                               : setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    if (result == 0 && bind(fd, address, size) == 0)
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 && bind(fd, address, size) == 0)
         return fd;
     int error = errno;
     close(fd);
@@ -140,22 +137,15 @@ static bool is_stale(const struct sockaddr_un *address)
     return is_refused;
 }
 
-/* The group comes first, or the mode would open the file to the wrong one. */
-static bd_status grant_rights(const char *path, const bd_config *config, bd_error *err)
+/* The umask gives the file its mode, since a chmod that follows no link needs /proc. No other thread is
+ * running yet. A `mode` of 0 leaves it to the umask as it is. */
+static int bind_with_mode(const struct sockaddr_un *place, mode_t mode)
 {
-    gid_t group;
-    BD_TRY(bd_socket_group_find(config, &group, err));
-    bool has_group = group != (gid_t)-1;
-    if (has_group && lchown(path, (uid_t)-1, group) != 0)
-        return bd_fail(err, BD_FORBIDDEN, "cannot give it to socket_group: %s", strerror(errno));
-
-    mode_t mode = (mode_t)bd_config_number(config, BD_KEY_SOCKET_MODE), mask = umask(0777);
+    mode_t mask = umask(0777);
+    umask(mode ? 0777 & ~mode : mask);
+    int fd = bind_to((const struct sockaddr *)place, sizeof *place);
     umask(mask);
-    if (!mode)
-        mode = has_group ? 0660 : 0777 & ~mask;
-    if (fchmodat(AT_FDCWD, path, mode, AT_SYMLINK_NOFOLLOW) != 0)
-        return bd_fail(err, BD_INTERNAL, "cannot set its mode: %s", strerror(errno));
-    return BD_OK;
+    return fd;
 }
 
 static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const char *path, const bd_config *config,
@@ -171,11 +161,17 @@ static bd_status open_unix(bd_listener **list, uv_loop_t *loop, const char *path
         return bd_fail(err, BD_INVALID, "a file of that name exists, and it is not a socket");
     if (is_stale(&place) && unlink(path) != 0)
         return bd_fail(err, BD_INTERNAL, "cannot remove the stale socket: %s", strerror(errno));
-    int fd = bind_to((struct sockaddr *)&place, sizeof place);
+    gid_t group;
+    BD_TRY(bd_socket_group_find(config, &group, err));
+    bool has_group = group != (gid_t)-1;
+    mode_t mode = (mode_t)bd_config_number(config, BD_KEY_SOCKET_MODE);
+    int fd = bind_with_mode(&place, !mode && has_group ? 0660 : mode);
     if (fd < 0)
         return bd_fail(err, BD_UNAVAILABLE, "%s", strerror(-fd));
     BD_TRY(add_listener(list, loop, fd, false, err));
-    BD_TRY(grant_rights(path, config, err));
+    /* Before it listens, or the wrong group could get in. */
+    if (has_group && lchown(path, (uid_t)-1, group) != 0)
+        return bd_fail(err, BD_FORBIDDEN, "cannot give it to socket_group: %s", strerror(errno));
     return listen(fd, BACKLOG) == 0 ? BD_OK : bd_fail(err, BD_INTERNAL, "%s", strerror(errno));
 }
 
