@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* As test_allocation_failures.py has it. */
+/* As mixture.py has it. */
 typedef struct panel {
     _Atomic int64_t successes, failures; /* still to come, in this order */
     _Atomic int64_t live;

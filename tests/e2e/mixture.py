@@ -1,9 +1,13 @@
 """A server with every kind of model and listener, and requests of every kind that know their answers."""
 
 import base64
+import ctypes
 import gzip
 import json
+import mmap
+import os
 import re
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -69,10 +73,25 @@ max_batch_size = 1000000
 """
 
 
+class Panel(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in ("successes", "failures", "live", "only_growth")]
+
+
+def preload_allocator(home):
+    """The Panel of failing_allocator.c, and the words that put it under a command."""
+    library, source = home / "failing_allocator.so", Path(__file__).with_name("failing_allocator.c")
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-O1", "-shared", "-fPIC", "-o", library, source], check=True)
+    with (home / "panel").open("w+b") as file:
+        file.truncate(ctypes.sizeof(Panel))
+        panel = Panel.from_buffer(mmap.mmap(file.fileno(), 0))
+    sanitizer = f"ASAN_OPTIONS={os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0"
+    return panel, ["env", f"LD_PRELOAD={library}", f"FAILING_ALLOCATOR={home}/panel", sanitizer]
+
+
 class MixedServer(Server):
     """Plain on its Unix socket, and under TLS on a loopback port. Its files are in `home`."""
 
-    def __init__(self, home, settings=None, **options):
+    def __init__(self, home, settings=None):
         self.home = home
         files = {
             f"models/{name}.onnx": m.read_bytes() if isinstance(m, Path) else m for name, m in MODELS.items()
@@ -80,11 +99,14 @@ class MixedServer(Server):
         files |= {f"texts/{name}": content for name, content in TEXT_FILES.items()}
         lay_out(home, files | {"keys": KEY, "batchd.conf": CONFIG})
         self.certificate = issue(home, "server").certificate
+        self.panel, prefix = preload_allocator(home)
         super().__init__(
-            None, settings, arguments=["-c", home / "batchd.conf", "--listen", "127.0.0.1:0"], **options
+            None, settings, arguments=["-c", home / "batchd.conf", "--listen", "127.0.0.1:0"], prefix=prefix
         )
         self.tls_address = re.search(r"127\.0\.0\.1:[1-9]\d*", self.log)[0]
         self.usual_descriptors = self.descriptors()
+        # The sanitizer allocates behind the counter's back, and looks for leaks by itself at the exit.
+        self.counts_blocks = "libasan" not in Path(f"/proc/{self.process.pid}/maps").read_text()
 
     def open(self, pipeline, tls=False):
         return pipeline(self.tls_address, self.certificate) if tls else pipeline(self.address)
@@ -103,6 +125,10 @@ class MixedServer(Server):
     def descriptors(self):
         self.wait_until_asleep()
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
+
+    def live_blocks(self):
+        wait_until(lambda: self.descriptors() == self.usual_descriptors)
+        return self.panel.live if self.counts_blocks else 0
 
 
 @dataclass

@@ -4,26 +4,21 @@ The client must get the right answer, a clean refusal or a closed connection. Th
 the next request must be right.
 """
 
-import ctypes
 import json
-import mmap
-import os
 import ssl
-import subprocess
 from contextlib import ExitStack
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import pytest
 from mixture import FORMATS, MixedServer, embedding, grpc_response, inference, ranking, refusals, sentence
 from pipelines import GrpcPipeline
-from wire import wait_until
 
 from tools.harness import normal
 
 # A buffer is refused only if its retry fails too. A longer spell also fails the report of the failure.
 SPELLS = [1, 2, 20]
+OPENSSL_ERRORS = 16  # each place in its ring of errors keeps a block once it has been used
 
 SAMPLES = {
     **{form: inference(form, "adder", {"x": normal(2, 3)}) for form in FORMATS},
@@ -45,27 +40,11 @@ SAMPLES = {
 }
 
 
-class Panel(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_int64) for name in ("successes", "failures", "live", "only_growth")]
-
-
 class StarvedServer(MixedServer):
     """No cache stands between its buffers and failing_allocator.c."""
 
     def __init__(self, home, mode):
-        library, source = home / "failing_allocator.so", Path(__file__).with_name("failing_allocator.c")
-        subprocess.run(["cc", "-D_GNU_SOURCE", "-O1", "-shared", "-fPIC", "-o", library, source], check=True)
-        with (home / "panel").open("w+b") as file:
-            file.truncate(ctypes.sizeof(Panel))
-            self.panel = Panel.from_buffer(mmap.mmap(file.fileno(), 0))
-        sanitizer = f"ASAN_OPTIONS={os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0"
-        super().__init__(
-            home,
-            {"engine.allocation": "direct", "server.access_log": "json"} | mode,
-            prefix=["env", f"LD_PRELOAD={library}", f"FAILING_ALLOCATOR={home}/panel", sanitizer],
-        )
-        # The sanitizer allocates behind the counter's back, and looks for leaks by itself at the exit.
-        self.counts_blocks = "libasan" not in Path(f"/proc/{self.process.pid}/maps").read_text()
+        super().__init__(home, {"engine.allocation": "direct", "server.access_log": "json"} | mode)
 
     def ask(self, sample, tls=False):
         with self.open(sample.pipeline, tls) as pipeline:
@@ -84,10 +63,6 @@ class StarvedServer(MixedServer):
         if not has_failed or (answer and not is_refusal(sample, answer)):
             sample.check(answer)
         return has_failed
-
-    def live_blocks(self):
-        wait_until(lambda: self.descriptors() == self.usual_descriptors)
-        return self.panel.live if self.counts_blocks else 0
 
     def assert_holds_only(self, blocks):
         assert self.live_blocks() <= blocks
@@ -110,9 +85,10 @@ def starve_in_turn(server, sample, spell, tls=False):
     assert successes > 5, "the allocator is not in the way"
 
 
+# A request that has to wait is always run by a worker.
 @pytest.fixture(
     scope="module",
-    params=[{"batching.mode": "inplace"}, {"batching.max_delay": "1us"}],
+    params=[{"batching.mode": "inplace"}, {"batching.max_delay": "1ms"}],
     ids=["loop", "workers"],
 )
 def server(request, tmp_path_factory):
@@ -148,14 +124,17 @@ def test_a_new_shape_survives_each_failure(server):
     server.assert_holds_only(blocks)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["json", "grpc"])
-def test_tls_survives_each_failure(server, name):
+def test_tls_survives_each_failure(tmp_path, name):
+    """From the handshake on."""
     sample = SAMPLES[name]
-    sample.check(server.ask(sample, tls=True))
-    blocks = server.live_blocks()
-    starve_in_turn(server, sample, 1, tls=True)
-    sample.check(server.ask(sample, tls=True))
-    server.assert_holds_only(blocks)
+    with StarvedServer(tmp_path, {}) as server:
+        sample.check(server.ask(sample, tls=True))
+        blocks = server.live_blocks()
+        starve_in_turn(server, sample, 1, tls=True)
+        sample.check(server.ask(sample, tls=True))
+        server.assert_holds_only(blocks + OPENSSL_ERRORS)
 
 
 def test_what_is_set_up_on_first_use_survives_each_failure(tmp_path):

@@ -12,6 +12,7 @@ import struct
 import time
 from collections import Counter
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -43,8 +44,15 @@ BURST = 32  # small requests, which all fit in a socket's buffer
 BURSTS_A_CONNECTION = 10
 DEPARTURES_A_BURST = 4
 GROWTH_ALLOWED = 2 << 20
+BLOCKS_ALLOWED = 128  # OpenSSL keeps some 25 for each of libuv's four threads, once a reload has run on it
 ROUTES = [(pipeline, tls) for pipeline in (HttpPipeline, GrpcPipeline) for tls in (False, True)]
 OTHER_SETTINGS = "[batching]\nmax_batch_size = 5\nmax_delay = 100us\n[server]\nidle_timeout = 2h\n"
+
+
+class Holdings(NamedTuple):
+    buffer_bytes: int
+    heap_blocks: int  # of the whole process
+    resident_bytes: int
 
 
 def addition(form, rows):
@@ -79,8 +87,7 @@ def lone_samples():
     for form in ("json", "binary", "gzip", "grpc", "grpc gzip"):
         yield addition(form, 6000)
     for form in ("json", "grpc"):
-        late = refusal(*encode(form, "patient", {"x": normal(1, 3)}, timeout=1), (503, 14), "timeout")
-        yield late
+        yield refusal(*encode(form, "patient", {"x": normal(1, 3)}, timeout=1), (503, 14), "timeout")
 
 
 class Soak:
@@ -162,12 +169,10 @@ class Soak:
         for sample in [*self.small, *self.lone, inference("json", "adder", {"x": normal(1, 3)})]:
             with self.server.open(sample.pipeline) as pipeline:
                 sample.check(pipeline.ask(sample.request))
-        wait_until(lambda: self.server.descriptors() == self.server.usual_descriptors)
+        blocks = self.server.live_blocks()  # which waits for the descriptors to be back where they began
         assert b"\nbatchd_work_memory_bytes 0\n" in self.server.call("GET /metrics")
         allocator = json.loads(self.server.call("GET /v2/profile"))["allocator"]
-        return {name: allocator[name] for name in ("live_bytes", "live_blocks")}, self.server.resident_bytes(
-            "RssAnon"
-        )
+        return Holdings(allocator["live_bytes"], blocks, self.server.resident_bytes("RssAnon"))
 
 
 @pytest.mark.heavy
@@ -175,13 +180,13 @@ def test_memory_and_descriptors_return_to_where_they_were(tmp_path):
     with MixedServer(tmp_path) as server:
         soak, started = Soak(server), time.monotonic()
         soak.run(max(REQUESTS // 10, 10000))
-        warm, warm_resident = soak.come_to_rest()
+        warm = soak.come_to_rest()
         soak.run(REQUESTS)
-        end, end_resident = soak.come_to_rest()
+        end = soak.come_to_rest()
 
         print(f"\n{dict(soak.counts)} in {time.monotonic() - started:.0f} s")
-        print(f"descriptors: {server.usual_descriptors}")
-        print(f"warm: {warm}, {warm_resident} bytes resident\nend:  {end}, {end_resident} bytes resident")
-        assert end == warm
-        assert end_resident - warm_resident < GROWTH_ALLOWED
+        print(f"warm: {warm}\nend:  {end}\ndescriptors: {server.usual_descriptors} at both")
+        assert end.buffer_bytes == warm.buffer_bytes
+        assert end.heap_blocks <= warm.heap_blocks + BLOCKS_ALLOWED
+        assert end.resident_bytes - warm.resident_bytes < GROWTH_ALLOWED
         assert "failed" not in server.log
