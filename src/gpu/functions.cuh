@@ -2,6 +2,7 @@
  * threads of a launch choose alike, so a switch costs little beside a trip to memory. */
 #pragma once
 
+#include "gpu/access.cuh"
 #include "gpu/stream.h"
 
 #include "core/ops/functions.h"
@@ -9,6 +10,19 @@
 
 namespace gpu
 {
+/* CUDA's pow may be 2 ulps off even where the result is exact: 9 to the 0.5 comes out below 3, which a cast
+ * to an integer then makes 2. So a result that is this close to a short number is that number. */
+template <class T> __device__ __forceinline__ T exact_pow(T x, T y)
+{
+    if (y == 2 || y == 3)
+        return y == 2 ? x * x : x * x * x;
+    double power = pow((double)x, (double)y);
+    double rounded = fabs(power) < 0x1p24 ? (double)(float)power : nearbyint(power);
+    return (T)(fabs(power - rounded) <= 4 * DBL_EPSILON * fabs(power) ? rounded : power);
+}
+#undef scalar_pow
+#define scalar_pow exact_pow
+
 #define FUNCTION_CASE(op, name, expression)                                                                  \
     case ND_##op:                                                                                            \
         return (expression);

@@ -8,9 +8,9 @@ const nd_core *core;
  * again therefore tells a lost device from a refused call better than a list of codes could. */
 static bd_status explain(bool is_out_of_memory, const char *what, const char *reason, bd_error *err)
 {
-    cudaError_t state = is_out_of_memory ? cudaSuccess : cudaDeviceSynchronize();
+    cudaError_t state = cudaDeviceSynchronize();
     (void)cudaGetLastError(); /* which would otherwise pass for the failure of something later */
-    if (is_out_of_memory)
+    if (is_out_of_memory && state == cudaSuccess)
         return gpu_fail(err, BD_NO_MEMORY, "the GPU is out of memory in %s", what);
     if (state != cudaSuccess)
         return gpu_fail(err, BD_UNAVAILABLE, "%s failed: %s", what, cudaGetErrorString(state));
@@ -28,7 +28,9 @@ bd_status check(cublasStatus_t result, const char *what, bd_error *err)
 {
     if (result == CUBLAS_STATUS_SUCCESS)
         return BD_OK;
-    return explain(result == CUBLAS_STATUS_ALLOC_FAILED, what, cublasGetStatusString(result), err);
+    /* The second is how cublasCreate often says the first. */
+    return explain(result == CUBLAS_STATUS_ALLOC_FAILED || result == CUBLAS_STATUS_NOT_INITIALIZED, what,
+                   cublasGetStatusString(result), err);
 }
 
 bd_status after_launch(Stream &stream, const char *name, bd_error *err)

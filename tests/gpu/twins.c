@@ -42,7 +42,8 @@ void begin_trial(double tolerance, const char *format, ...)
     vsnprintf(trial.name, sizeof trial.name, format, arguments);
     va_end(arguments);
     trial.tolerance = tolerance;
-    trial.number++;
+    if (++trial.number % 7 == 0)
+        nd_allocator_trim(); /* so that some trials meet memory that nothing has written */
 }
 
 const nd_array *twin(const nd_array *a)

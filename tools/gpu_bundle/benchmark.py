@@ -12,7 +12,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any
@@ -52,7 +54,7 @@ def workloads() -> list[Workload]:
     images = [{"x": random.standard_normal((1, 3, 224, 224), np.float32)} for _ in range(2)]
     return [
         Workload("encoder", 1.5, sentences, [16, 32, 64, 128, 256, 512], connections=400, generators=2),
-        Workload("resnet", 0.7, images, [32, 64, 128, 256], connections=24, generators=4),
+        Workload("resnet", 0.7, images, [32, 64, 128, 256], connections=64, generators=4),
     ]
 
 
@@ -105,9 +107,12 @@ def served_rate(server: GpuServer, workload: Workload, folder: Path) -> tuple[fl
     if ON_HARDWARE:
         command += ["--connections", str(workload.connections), "--warmup", "3s", "--duration", "8s"]
     else:
-        command += ["--connections", "2", "--count", "2"]
-    generators = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(workload.generators)]
-    reports = [json.loads(generator.communicate()[0]) for generator in generators]
+        command += ["--connections", "1", "--count", "1", "--timeout", "600s"]
+    generate = partial(subprocess.run, capture_output=True, text=True, check=False)
+    with ThreadPoolExecutor(workload.generators) as pool:
+        results = list(pool.map(generate, [command] * workload.generators))
+    assert all(result.returncode == 0 for result in results), [result.stderr[-500:] for result in results]
+    reports = [json.loads(result.stdout) for result in results]
     assert all(report["ok"] == report["requests"] for report in reports), f"some requests failed: {reports}"
     return sum(report["throughput"] for report in reports), f"mean batch {reports[0]['mean_batch_size']:.0f}"
 

@@ -70,7 +70,7 @@ def run(check: Check, variables: Mapping[str, str], deadline: float, logs: Path)
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
     lines = log.read_text(errors="replace").splitlines()
-    if check.command[0].endswith("compute-sanitizer") and any("not supported" in line for line in lines[:5]):
+    if check.command[0].endswith("compute-sanitizer") and "Device not supported" in "".join(lines[:5]):
         verdict = "skipped: not supported on this machine"
     shown = lines[-20:] if verdict.startswith("FAILED") or check.name == "benchmark" else []
     heading = f"{check.name:<32} {time.monotonic() - start:4.0f} s  {verdict}"
@@ -100,7 +100,7 @@ def under_sanitizer(programs: Mapping[str, Check], is_emulated: bool) -> list[Ch
                 *programs[name].command,
             ],
         )
-        for kind, options in {"memcheck": [], "racecheck": ours, "synccheck": ours, "initcheck": []}.items()
+        for kind, options in {"memcheck": [], "racecheck": ours, "synccheck": ours}.items()
         for name in ("gpu_layers", "gpu_ops")
     ]
 

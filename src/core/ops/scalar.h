@@ -33,12 +33,7 @@ typedef double nd_real;
 #define scalar_log1p log1p
 #define scalar_erf erf
 #define scalar_tanh tanh
-
-/* CUDA's pow does not promise exact squares. */
-ND_REAL_WORD nd_real scalar_pow(nd_real x, nd_real y)
-{
-    return y == 2 ? x * x : pow(x, y);
-}
+#define scalar_pow pow
 
 ND_REAL_WORD nd_real scalar_min_nan(nd_real a, nd_real b)
 {

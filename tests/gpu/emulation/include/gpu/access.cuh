@@ -10,6 +10,13 @@ void *shared_memory(size_t bytes);
 
 namespace gpu
 {
+/* Hides the C library's, which is exact wherever it can be. CUDA's is not. */
+inline double pow(double x, double y)
+{
+    double power = ::pow(x, y);
+    return isnormal(power) ? nextafter(power, 0) : power;
+}
+
 template <class T> T load(const T *address)
 {
     T value;
