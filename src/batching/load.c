@@ -16,6 +16,9 @@ static const double LEAST_BATCH_BYTES = 2 << 20, MOST_BATCH_BYTES = 64 << 20;
 /* Handing a batch to a worker and back costs about a twentieth of this. */
 static const double TINY_NS = 250e3;
 
+/* On one core that buys no overlap either, so only the wait of the loop's other sockets counts. */
+static const double ONE_CORE_TINY_NS = 750e3;
+
 /* The observers run where the batch did, and writing this much as text takes them a few milliseconds. */
 static const size_t TINY_BYTES = 512 << 10;
 
@@ -88,7 +91,8 @@ void bd_pace_correct(bd_pace *pace, const bd_load *load, uint64_t measured_ns)
 bool bd_load_is_tiny(const bd_load *load, const bd_pace *pace)
 {
     return load->incomplete_count == 0 && load->input_bytes + load->peak_bytes <= TINY_BYTES &&
-           pace->ns_per_work > 0 && bd_pace_predict_ns(pace, load) <= TINY_NS;
+           pace->ns_per_work > 0 &&
+           bd_pace_predict_ns(pace, load) <= (pace->has_one_core ? ONE_CORE_TINY_NS : TINY_NS);
 }
 
 static double share_of_bytes(const bd_load *load)

@@ -21,6 +21,7 @@ size_t bd_load_run_bytes(const bd_load *load);
 typedef struct bd_pace {
     double ns_per_work;
     bool is_offloaded; /* as in the policy */
+    bool has_one_core; /* so that a worker could only take turns with the loop */
 } bd_pace;
 
 double bd_pace_predict_ns(const bd_pace *pace, const bd_load *load);

@@ -21,7 +21,8 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     queue->scheduler = scheduler;
     queue->runner = *runner;
     queue->policy = *policy;
-    queue->pace.is_offloaded = policy->is_offloaded;
+    queue->pace =
+        (bd_pace){.is_offloaded = policy->is_offloaded, .has_one_core = nd_pool_default_size() == 1};
     pthread_mutex_lock(&scheduler->lock);
     DL_APPEND(scheduler->queues, queue);
     pthread_mutex_unlock(&scheduler->lock);

@@ -64,6 +64,15 @@ static void a_large_tensor_stays_off_the_loop_however_quick_its_model(BD_UNUSED 
     assert_false(bd_load_is_tiny(&(bd_load){.count = 1, .peak_bytes = 1 << 20}, &pace));
 }
 
+static void one_core_keeps_longer_batches_on_the_loop(BD_UNUSED void **state)
+{
+    bd_load load = {.count = 1, .work = 500e3};
+
+    assert_false(bd_load_is_tiny(&load, &(bd_pace){.ns_per_work = 1}));
+    assert_true(bd_load_is_tiny(&load, &(bd_pace){.ns_per_work = 1, .has_one_core = true}));
+    assert_false(bd_load_is_tiny(&load, &(bd_pace){.ns_per_work = 2, .has_one_core = true}));
+}
+
 static void the_pace_follows_measurements_and_shrugs_off_one_stall(BD_UNUSED void **state)
 {
     bd_pace pace = {0};
@@ -360,6 +369,7 @@ int main(void)
         TEST(tiny_requests_run_as_one_batch_in_the_flush_though_workers_are_busy),
         TEST(work_that_is_untimed_unpredictable_or_large_stays_off_the_loop),
         TEST(a_large_tensor_stays_off_the_loop_however_quick_its_model),
+        TEST(one_core_keeps_longer_batches_on_the_loop),
         TEST(the_pace_follows_measurements_and_shrugs_off_one_stall),
         TEST(an_automatic_batch_is_bounded_by_time_and_by_deadlines),
         TEST(more_arithmetic_for_each_byte_earns_a_batch_more_bytes),
