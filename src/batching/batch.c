@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/util.h"
+#include "core/layout.h"
 
 void bd_batch_add(bd_batch *batch, bd_request *request)
 {
@@ -21,6 +22,20 @@ static void release_stacks(bd_batch *batch)
         nd_stack_release(&batch->outputs[i]);
     nd_buffer_release(batch->scratch);
     *batch = (bd_batch){.runner = batch->runner, .members = batch->members, .count = batch->count};
+}
+
+static bd_status stack_input(const bd_batch *batch, const nd_array *const *arrays, nd_stack *out,
+                             bd_error *err)
+{
+    bool points = batch->runner->gathers;
+    for (size_t i = 0; points && i < batch->count; i++)
+        points = nd_is_dense(arrays[i], ND_C);
+    if (!points)
+        return nd_stack_join(arrays, batch->count, out, err);
+    BD_TRY(nd_stack_new(arrays[0]->dtype, batch->count, out, err));
+    for (size_t i = 0; i < batch->count; i++)
+        out->members[i] = (nd_member){arrays[i]->data, arrays[i]->shape};
+    return BD_OK;
 }
 
 /* The tables share one block from the caching allocator, so a warm server asks the system for nothing. */
@@ -41,7 +56,7 @@ static bd_status stack_inputs(bd_batch *batch, bd_error *err)
         arrays[index++] = member->inputs;
     }
     for (size_t input = 0; input < runner->input_count; input++) {
-        BD_TRY(nd_stack_join(arrays, batch->count, &batch->inputs[input], err));
+        BD_TRY(stack_input(batch, arrays, &batch->inputs[input], err));
         for (size_t i = 0; i < batch->count; i++)
             arrays[i]++;
     }

@@ -13,6 +13,7 @@ typedef struct bd_runner {
                 bd_error *const *errors);
     void *context;
     size_t input_count, output_count;
+    bool gathers; /* it copies the inputs elsewhere, so a stack may point at members where they lie */
 } bd_runner;
 
 /* Begins as {.runner = ...}, and is empty again after bd_batch_notify. */

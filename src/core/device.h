@@ -97,7 +97,7 @@ BD_MUST_USE static inline bd_status nd_buffer_place(size_t bytes, nd_buffer **ou
 BD_MUST_USE bd_status nd_upload(void *data, const void *host, size_t bytes, bd_error *err);
 BD_MUST_USE bd_status nd_download(void *host, const void *data, size_t bytes, bd_error *err);
 
-/* The same stack on the device, by one upload. On BD_OK the caller owns *out. */
+/* The same stack on the device, by one upload, wherever its members lie. On BD_OK the caller owns *out. */
 BD_MUST_USE bd_status nd_stack_upload(const nd_stack *stack, nd_stack *out, bd_error *err);
 
 /* Lanes are runs of ops that do not depend on each other, as those of a step's members. While lanes are open,

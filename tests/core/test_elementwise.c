@@ -88,9 +88,10 @@ static double expected_binary(nd_binary_op op, double x, double y, bool is_whole
     }[op];
 }
 
+/* CUDA documents errors of up to 4 units in the last place for its functions. */
 static double tolerance_of(nd_dtype dtype)
 {
-    return dtype == ND_F32 ? 5e-7 : 1e-14;
+    return dtype == ND_F32 ? (test_device ? 2e-6 : 5e-7) : 1e-14;
 }
 
 static nd_array *unary(nd_unary_op op, const nd_array *x)

@@ -23,6 +23,12 @@ static void check(const nd_array *a, const double *expected, const char *step)
     check_values(a, expected, (size_t)nd_count(a), 2e-6, step);
 }
 
+/* cuBLAS may add 1024 terms in one running sum, where OpenBLAS adds them in blocks. */
+static void check_product(const nd_array *a, const double *expected, const char *step)
+{
+    check_values(a, expected, (size_t)nd_count(a), test_device ? 1e-5 : 2e-6, step);
+}
+
 static void check_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes)
 {
     check(reduced(op, x, axes), reference_reduce(op, x, axes), "a reduction");
@@ -43,7 +49,7 @@ static void check_added(const nd_array *x, double *values, double added)
 
 /* With all-zero parents, pass 0 has known values. */
 static bool is_known;
-#define KNOWN(a, value) (is_known ? check_all(a, value, 1e-7, HERE) : (void)0)
+#define KNOWN(a, value) (is_known ? check_all(a, value, test_device ? 5e-7 : 1e-7, HERE) : (void)0)
 
 static void add_and_take_the_root(const nd_array *x, int pass)
 {
@@ -96,7 +102,8 @@ static void take_maxima_and_softmaxes(const nd_array *x)
     for (int i = 0; i < 3; i++) {
         const double *expected = reference_softmax(ops[i], x);
         OK(nd_softmax(ops[i], x, x, &err));
-        check_values(x, expected, COUNT, ops[i] == ND_LOG_SOFTMAX ? 2e-7 : 2e-8, "softmax");
+        check_values(x, expected, COUNT, (ops[i] == ND_LOG_SOFTMAX ? 2e-7 : 2e-8) * (test_device ? 3 : 1),
+                     "softmax");
         KNOWN(x, ((double[]){1.0 / 64, 63.0 / 4096, -4.158883})[i]);
     }
 }
@@ -131,12 +138,12 @@ static void multiply(const nd_array *x, const nd_array *y)
         bool flip_x = flags & 1, flip_y = flags & 2;
         OK(nd_gemm(flip_x ? x_copy : transposed(x_copy), flip_y ? y_copy : transposed(y_copy), flip_x, flip_y,
                    1, 0, small, &err));
-        check(transposed(small), expected, "gemm with flags");
+        check_product(transposed(small), expected, "gemm with flags");
         KNOWN(small, 0);
     }
     nd_array *large = blank(ND_F32, ND_SHAPE(ROWS, ROWS));
     OK(nd_gemm(x, y, false, false, 1, 0, large, &err));
-    check(large, reference_product(x, y), "gemm on views");
+    check_product(large, reference_product(x, y), "gemm on views");
     KNOWN(large, 0);
     check_same_bits(x, x_copy, "gemm's input");
     check_same_bits(y, y_copy, "gemm's input");

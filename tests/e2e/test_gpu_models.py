@@ -191,3 +191,4 @@ def test_tf32_is_only_by_its_key(cpu, alone):
 
     assert_near(alone.infer("bert_ts", inputs), cpu.infer("bert_ts", inputs), 1e-5)
     assert_near(coarse, cpu.infer("bert_ts", inputs), 3e-2)
+    assert not np.array_equal(coarse["y"], alone.infer("bert_ts", inputs)["y"])

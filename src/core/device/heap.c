@@ -32,44 +32,59 @@ static void return_to_module(nd_buffer *block)
     free(block);
 }
 
+static uint64_t shelved_at(const nd_buffer *block)
+{
+    return ((const nd_heap_block *)block)->shelved_at;
+}
+
+/* With the lock held, and a cache that is not empty. */
+static nd_buffer *take_oldest(nd_device *device)
+{
+    nd_buffer **oldest = NULL;
+    for (int i = 0; i < 2 * ND_CLASS_COUNT; i++)
+        for (nd_buffer **link = &device->cached[i % 2][i / 2]; *link; link = &(*link)->next)
+            oldest = !oldest || shelved_at(*link) < shelved_at(*oldest) ? link : oldest;
+    nd_buffer *block = *oldest; /* NOLINT(clang-analyzer-core.NullDereference) */
+    *oldest = block->next;
+    device->stats.cached_bytes -= nd_class_bytes(block->size_class);
+    return block;
+}
+
+/* Frees the blocks that have lain longest, so that sizes that no longer occur make way for those that do. */
+static void shrink_cache(nd_device *device, size_t most_bytes)
+{
+    nd_buffer *evicted = NULL;
+    pthread_mutex_lock(&device->lock);
+    while (device->stats.cached_bytes > most_bytes)
+        push(&evicted, take_oldest(device));
+    pthread_mutex_unlock(&device->lock);
+    for (nd_buffer *next; evicted; evicted = next) {
+        next = evicted->next;
+        return_to_module(evicted);
+    }
+}
+
 /* For a block that no work uses. */
 static void shelve(nd_buffer *block)
 {
     nd_device *device = block->device;
-    size_t capacity = nd_class_bytes(block->size_class);
-    pthread_mutex_lock(&device->lock);
-    bool is_kept = is_reused(is_pinned_block(block)) && capacity <= nd_cache_settings.block_cap &&
-                   device->stats.cached_bytes + capacity <= nd_cache_settings.cache_cap;
-    if (is_kept) {
-        push(&device->cached[is_pinned_block(block)][block->size_class], block);
-        device->stats.cached_bytes += capacity;
-    }
-    pthread_mutex_unlock(&device->lock);
-    if (!is_kept)
+    size_t capacity = nd_class_bytes(block->size_class), cap = nd_cache_settings.cache_cap;
+    if (!is_reused(is_pinned_block(block)) || capacity > nd_cache_settings.block_cap || capacity > cap) {
         return_to_module(block);
-}
-
-static void trim(nd_device *device)
-{
-    nd_buffer *all = NULL;
-    pthread_mutex_lock(&device->lock);
-    for (int i = 0; i < 2 * ND_CLASS_COUNT; i++)
-        for (nd_buffer *block = BD_TAKE(device->cached[i % 2][i / 2]), *next; block; block = next) {
-            next = block->next;
-            push(&all, block);
-        }
-    device->stats.cached_bytes = 0;
-    pthread_mutex_unlock(&device->lock);
-    for (nd_buffer *next; all; all = next) {
-        next = all->next;
-        return_to_module(all);
+        return;
     }
+    pthread_mutex_lock(&device->lock);
+    ((nd_heap_block *)block)->shelved_at = device->shelvings++;
+    push(&device->cached[is_pinned_block(block)][block->size_class], block);
+    device->stats.cached_bytes += capacity;
+    pthread_mutex_unlock(&device->lock);
+    shrink_cache(device, cap);
 }
 
 void nd_heaps_trim(void)
 {
     for (nd_device *device = nd_device_next(NULL); device; device = nd_device_next(device))
-        trim(device);
+        shrink_cache(device, 0);
 }
 
 void nd_heap_drain(nd_stream *stream)
@@ -127,13 +142,17 @@ static nd_buffer *take_retired(nd_stream *stream, int size_class)
     return block;
 }
 
+/* Batches vary in size, and a block up to twice as large costs far less than a call to the driver. */
 static nd_buffer *take_cached(nd_device *device, bool is_pinned, int size_class)
 {
+    nd_buffer **shelf = &device->cached[is_pinned][size_class];
     pthread_mutex_lock(&device->lock);
-    nd_buffer *block = device->cached[is_pinned][size_class];
+    for (int larger = 1; !*shelf && larger <= 4 && size_class + larger < ND_CLASS_COUNT; larger++)
+        shelf++;
+    nd_buffer *block = *shelf;
     if (block) {
-        device->cached[is_pinned][size_class] = block->next;
-        device->stats.cached_bytes -= nd_class_bytes(size_class);
+        *shelf = block->next;
+        device->stats.cached_bytes -= nd_class_bytes(block->size_class);
     }
     pthread_mutex_unlock(&device->lock);
     return block;
@@ -150,7 +169,7 @@ static bd_status take_new(nd_stream *stream, bool is_pinned, int size_class, nd_
     bd_status status = device->backend->allocate(device->index, is_pinned, capacity, &address, err);
     if (status == BD_NO_MEMORY) {
         nd_heap_drain(stream);
-        trim(device);
+        shrink_cache(device, 0);
         status = device->backend->allocate(device->index, is_pinned, capacity, &address, err);
     }
     BD_TRY(nd_device_check(device, status, err));

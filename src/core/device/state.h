@@ -23,6 +23,7 @@ struct nd_device {
     pthread_mutex_t lock; /* of the rest */
     nd_stream *idle_streams;
     nd_shelves cached;
+    uint64_t shelvings;
     nd_allocator_stats stats;
 };
 
@@ -30,7 +31,8 @@ struct nd_device {
 typedef struct nd_heap_block {
     nd_buffer buffer;
     bool is_pinned;
-    void *destination; /* of a download that it receives */
+    uint64_t shelved_at; /* in its device's shelvings */
+    void *destination;   /* of a download that it receives */
 } nd_heap_block;
 
 typedef struct nd_noted_job {

@@ -123,6 +123,10 @@ static bd_status visit_device(const batch *b, nd_stack *uploaded, nd_fault *faul
 
 static bd_status run_whole(const batch *b, bd_error *err)
 {
+    for (size_t m = 0; m < b->count; m++)
+        b->errors[m]->status = BD_OK;
+    for (size_t i = 0; i < b->plan->graph->output_count; i++)
+        nd_stack_release(&b->outputs[i]);
     nd_buffer *table;
     size_t fault_bytes = b->count * sizeof(nd_fault);
     BD_TRY(nd_buffer_new(fault_bytes + b->plan->graph->input_count * sizeof(nd_stack), &table, err));
@@ -176,13 +180,15 @@ static bd_status run_halves(const batch *b, bd_error *err)
     return status;
 }
 
-/* The allocator has emptied its cache before it reports that memory is out. */
 static void run_batch(const batch *b)
 {
     bd_error err;
-    for (size_t m = 0; m < b->count; m++)
-        b->errors[m]->status = BD_OK;
     bd_status status = run_whole(b, &err);
+    /* Our allocator empties the cache by itself, but the driver needs memory too, for streams and kernels. */
+    if (status == BD_NO_MEMORY && nd_device_read_stats(b->plan->device).cached_bytes > 0) {
+        nd_allocator_trim();
+        status = run_whole(b, &err);
+    }
     if (status == BD_NO_MEMORY && b->count > 1)
         status = run_halves(b, &err);
     for (size_t m = 0; m < b->count && status != BD_OK; m++)

@@ -124,6 +124,21 @@ static void the_cache_keeps_within_its_caps(BD_UNUSED void **state)
     assert_int_equal(memory_stats().cached_bytes, 2 * 4096);
 }
 
+static void sizes_that_no_longer_occur_make_way_in_a_full_cache(BD_UNUSED void **state)
+{
+    nd_allocator_set_caps(8192, 8192);
+    for (int i = 0; i < 8; i++)
+        KEEP(nd_empty, ND_U8, ND_SHAPE(1024), ND_C);
+    release_kept();
+    uint64_t misses = memory_stats().misses;
+
+    for (int64_t bytes = 4096; bytes > 2048; bytes -= 512) {
+        KEEP(nd_empty, ND_U8, ND_SHAPE(bytes), ND_C);
+        release_kept();
+        assert_int_equal(memory_stats().misses, misses + 1);
+    }
+}
+
 static void a_failed_allocation_empties_the_cache_and_is_tried_once_more(BD_UNUSED void **state)
 {
     KEEP(nd_empty, ND_U8, ND_SHAPE(4096), ND_C);
@@ -218,6 +233,7 @@ int main(void)
         TEST(no_other_stream_gets_a_block_that_queued_work_uses),
         TEST(each_allocation_model_keeps_what_it_says),
         TEST(the_cache_keeps_within_its_caps),
+        TEST(sizes_that_no_longer_occur_make_way_in_a_full_cache),
         TEST(a_failed_allocation_empties_the_cache_and_is_tried_once_more),
         TEST(an_array_too_large_for_the_device_is_an_error_and_no_more),
         TEST(lanes_of_unlike_shapes_share_their_launches),
