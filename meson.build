@@ -16,6 +16,7 @@ add_project_arguments(
   language: 'c',
 )
 
+# It takes 100 kB off the daemon.
 add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,pack-relative-relocs'), language: ['c', 'cpp'])
 
 # Source must compile without a warning; tests need not.
@@ -27,29 +28,17 @@ subdir('src/core')
 if not get_option('engine_only')
   subdir('src/batching')
   subdir('src/model')
-  if fs.is_file('src/text/meson.build')
-    subdir('src/text')
-  endif
-  if fs.is_file('src/gpu/meson.build')
-    subdir('src/gpu')
-  endif
+  subdir('src/text')
+  subdir('src/gpu')
   subdir('src/server')
   subdir('src/cli')
   executable('batchd', dependencies: cli_dep, install: true)
   subdir('tools/operator_docs')
   subdir('bench')
-  if fs.is_file('conf/meson.build')
-    subdir('conf')
-  endif
-  if fs.is_file('systemd/meson.build')
-    subdir('systemd')
-  endif
-  if fs.is_file('man/meson.build')
-    subdir('man')
-  endif
-  if fs.is_file('completions/meson.build')
-    subdir('completions')
-  endif
+  subdir('conf')
+  subdir('systemd')
+  subdir('man')
+  subdir('completions')
 endif
 
 cmocka_dep = dependency('cmocka', required: get_option('tests'))

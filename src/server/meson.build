@@ -40,9 +40,7 @@ subdir('metrics')
 subdir('models')
 subdir('net')
 subdir('service')
-if fs.is_file('text/meson.build')
-  subdir('text')
-endif
+subdir('text')
 
 version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 server_lib = static_library(
