@@ -1,4 +1,4 @@
-"""What only the emulated GPU can show: its copies counted, and its faults injected. And onnxruntime's answers."""
+"""On the emulated GPU: onnxruntime's answers, copies counted, and faults injected."""
 
 import shutil
 import subprocess

@@ -1,5 +1,5 @@
-"""Exported models on a GPU, held against batchd's own CPU. These need neither onnx nor onnxruntime, nor anything
-of the emulation's, so they run on hardware too."""
+"""Exported models on a GPU, held against batchd's own CPU. These need neither onnx nor onnxruntime, nor
+anything of the emulation's, so they run on hardware too."""
 
 from pathlib import Path
 

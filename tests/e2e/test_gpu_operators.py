@@ -1,5 +1,5 @@
-"""The operators' own cases on the emulated GPU, whose memory the host cannot touch. Each is refused by name, or
-agrees with onnxruntime."""
+"""The operators' own cases on the emulated GPU, whose memory the host cannot touch. Each is refused by name,
+or agrees with onnxruntime."""
 
 import re
 

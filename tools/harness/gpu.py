@@ -18,8 +18,8 @@ EMULATION = BATCHD.parent / "tests/gpu/libbatchd-cuda-emulation.so"
 class GpuServer(Server):
     """Its models run on the GPU unless `settings` say otherwise.
 
-    `emulation` holds settings of tests/gpu/emulation/control.h. With `batch_rows`, requests wait for each other
-    until they have that many rows.
+    `emulation` holds settings of tests/gpu/emulation/control.h. With `batch_rows`, requests wait for each
+    other until they have that many rows.
     """
 
     def __init__(

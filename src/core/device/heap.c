@@ -4,6 +4,11 @@
 #include "base/util.h"
 #include "core/device/state.h"
 
+/* Batches vary in size, and a block up to twice as large costs far less than a call to the driver. */
+enum {
+    SPARE_CLASSES = 4
+};
+
 static bool is_pinned_block(const nd_buffer *block)
 {
     return ((const nd_heap_block *)block)->is_pinned;
@@ -131,23 +136,25 @@ void nd_heap_take_back(nd_buffer *block)
 /* Whatever the stream does with it next comes after the work that still uses it. */
 static nd_buffer *take_retired(nd_stream *stream, int size_class)
 {
-    nd_buffer **link = &stream->retired;
-    while (*link && (*link)->size_class != size_class)
-        link = &(*link)->next;
-    nd_buffer *block = *link;
-    if (block) {
-        *link = block->next;
-        stream->retired_bytes -= nd_class_bytes(size_class);
+    nd_buffer **best = NULL;
+    for (nd_buffer **link = &stream->retired; *link; link = &(*link)->next) {
+        int spare = (*link)->size_class - size_class;
+        if (spare >= 0 && spare <= SPARE_CLASSES && (!best || (*link)->size_class < (*best)->size_class))
+            best = link;
     }
+    if (!best)
+        return NULL;
+    nd_buffer *block = *best;
+    *best = block->next;
+    stream->retired_bytes -= nd_class_bytes(block->size_class);
     return block;
 }
 
-/* Batches vary in size, and a block up to twice as large costs far less than a call to the driver. */
 static nd_buffer *take_cached(nd_device *device, bool is_pinned, int size_class)
 {
     nd_buffer **shelf = &device->cached[is_pinned][size_class];
     pthread_mutex_lock(&device->lock);
-    for (int larger = 1; !*shelf && larger <= 4 && size_class + larger < ND_CLASS_COUNT; larger++)
+    for (int larger = 1; !*shelf && larger <= SPARE_CLASSES && size_class + larger < ND_CLASS_COUNT; larger++)
         shelf++;
     nd_buffer *block = *shelf;
     if (block) {

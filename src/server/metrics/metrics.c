@@ -192,7 +192,7 @@ static void write_devices(bd_bytes *out)
         {"batchd_device_hits_total", "counter", "Allocations met from a GPU's cache."},
         {"batchd_device_misses_total", "counter", "Allocations met by its driver."},
     };
-    for (size_t i = 0; i < BD_COUNT(families) && nd_device_next(NULL); i++) {
+    for (size_t i = 0; i < BD_COUNT(families); i++) {
         write_family(out, &families[i]);
         for (nd_device *device = nd_device_next(NULL); device; device = nd_device_next(device)) {
             nd_allocator_stats stats = nd_device_read_stats(device);

@@ -133,8 +133,8 @@ static void sizes_that_no_longer_occur_make_way_in_a_full_cache(BD_UNUSED void *
     uint64_t misses = memory_stats().misses;
 
     for (int64_t bytes = 4096; bytes > 2048; bytes -= 512) {
-        KEEP(nd_empty, ND_U8, ND_SHAPE(bytes), ND_C);
-        release_kept();
+        for (int layer = 0; layer < 3; layer++, release_kept())
+            KEEP(nd_empty, ND_U8, ND_SHAPE(bytes), ND_C);
         assert_int_equal(memory_stats().misses, misses + 1);
     }
 }
