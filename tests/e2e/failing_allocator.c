@@ -1,13 +1,14 @@
 /* Preloaded into batchd, it fails allocations on demand, those of libraries included, and counts the blocks
  * that are live. The test steers it through the shared file $FAILING_ALLOCATOR. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* As mixture.py has it. */
@@ -19,12 +20,15 @@ typedef struct panel {
 
 static panel at_start, *shared = &at_start;
 
-/* The function that this file hides: glibc's, or a sanitizer's. */
-#define NEXT(name)                                                                                           \
-    ({                                                                                                       \
-        static __typeof__(&(name)) next;                                                                     \
-        next ? next : (next = dlsym(RTLD_NEXT, #name));                                                      \
-    })
+/* NEXT(name) is the function that this file hides: the sanitizer's, or else glibc's. dlsym cannot be asked,
+ * because it allocates while the sanitizer starts. */
+#define DECLARE_NEXT(name) extern __typeof__(name) __libc_##name, __interceptor_##name __attribute__((weak))
+#define NEXT(name) (__interceptor_##name ? __interceptor_##name : __libc_##name)
+DECLARE_NEXT(malloc);
+DECLARE_NEXT(calloc);
+DECLARE_NEXT(memalign);
+DECLARE_NEXT(realloc);
+DECLARE_NEXT(free);
 
 __attribute__((constructor)) static void share_panel(void)
 {
@@ -75,14 +79,13 @@ void *calloc(size_t count, size_t size)
 
 void *aligned_alloc(size_t alignment, size_t size)
 {
-    return must_fail() ? NULL : counted(NEXT(aligned_alloc)(alignment, size));
+    return must_fail() ? NULL : counted(NEXT(memalign)(alignment, size));
 }
 
 int posix_memalign(void **block, size_t alignment, size_t size)
 {
-    int error = must_fail() ? ENOMEM : NEXT(posix_memalign)(block, alignment, size);
-    shared->live += !error;
-    return error;
+    *block = aligned_alloc(alignment, size);
+    return *block ? 0 : ENOMEM;
 }
 
 void *realloc(void *block, size_t size)
@@ -102,7 +105,8 @@ void free(void *block)
 
 void *mmap(void *address, size_t size, int protection, int flags, int file, off_t offset)
 {
-    void *pages = must_fail() ? MAP_FAILED : NEXT(mmap)(address, size, protection, flags, file, offset);
+    void *pages =
+        must_fail() ? MAP_FAILED : (void *)syscall(SYS_mmap, address, size, protection, flags, file, offset);
     shared->live += pages != MAP_FAILED;
     return pages;
 }
@@ -112,5 +116,5 @@ void *mmap64(void *, size_t, int, int, int, off64_t) __attribute__((alias("mmap"
 int munmap(void *address, size_t size)
 {
     shared->live--;
-    return NEXT(munmap)(address, size);
+    return (int)syscall(SYS_munmap, address, size);
 }
