@@ -146,14 +146,17 @@ static size_t mutate_payload(const frame *old, uint8_t *payload, size_t room, un
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
 {
     nd_string rest = {(const char *)data, size};
-    frame old = {0}, other = {0};
-    size_t count = 0;
+    frame old;
+    if (!take_frame(&rest, &old))
+        return LLVMFuzzerMutate(data, size, room);
+    frame other = old;
+    size_t count = 1;
     for (frame next; take_frame(&rest, &next);) {
         old = fuzz_pick(&seed, ++count) ? old : next;
         other = fuzz_pick(&seed, count) ? other : next;
     }
     size_t choice = fuzz_pick(&seed, 8);
-    if (count == 0 || size + FRAME_HEAD + other.payload.size > room || choice < 2)
+    if (size + FRAME_HEAD + other.payload.size > room || choice < 2)
         return LLVMFuzzerMutate(data, size, room);
 
     uint8_t *head = (uint8_t *)old.payload.bytes - FRAME_HEAD, *end = head + FRAME_HEAD + old.payload.size;
