@@ -60,7 +60,7 @@ static inline bool nd_device_is_active(void)
 /* `ND_ON_HOST;` gives arrays and ops back to the host until the end of the block. Weights that core/nn packs
  * still go to the device. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
-#define ND_ON_HOST __attribute__((cleanup(nd_device_resume))) nd_stream *paused_ = nd_device_pause()
+#define ND_ON_HOST __attribute__((cleanup(nd_device_resume), unused)) nd_stream *paused_ = nd_device_pause()
 
 static inline nd_stream *nd_device_pause(void)
 {
