@@ -1,5 +1,8 @@
 """The benchmark's models in plain PyTorch: all-MiniLM-L6-v2 with its pooling, and ResNet-18."""
 
+# PyTorch is not installed where mypy runs.
+# mypy: disallow-subclassing-any=False
+
 from collections.abc import Iterator
 from typing import Any
 
