@@ -43,7 +43,7 @@ emulation_counts emulation_count(void);
  *   delay_us=N     each launch makes the wait for it that much longer, during which other threads go on
  *   report=FILE    gets the counts as a JSON object after each wait, for tests in another process
  *   control=FILE   holds more settings, which are applied at a wait or an allocation whenever they changed */
-void emulation_set(const char *settings);
+void emulation_set(const char *text);
 
 #ifdef __cplusplus
 }

@@ -19,7 +19,7 @@ static thread_local cudaError_t last_error;
 
 static char report_path[4096], control_path[4096];
 
-void fault(const char *format, ...)
+void fault(const char *format, ...) // NOLINT(cert-dcl50-cpp): so that the compiler checks the format
 {
     char message[512];
     va_list arguments;

@@ -20,7 +20,7 @@
 
 struct dim3 {
     unsigned x, y, z;
-    constexpr dim3(unsigned first = 1, unsigned second = 1, unsigned third = 1)
+    constexpr dim3(unsigned first = 1, unsigned second = 1, unsigned third = 1) noexcept
         : x(first), y(second), z(third)
     {
     }
