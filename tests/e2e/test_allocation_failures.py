@@ -151,5 +151,6 @@ def test_tables_that_grow_with_the_clients_survive_a_failure(tmp_path):
         server.panel.only_growth, failures = True, 0
         for _ in range(70):
             failures += server.ask_starved(SAMPLES["json"], 0, 2)
+            server.wait_until_asleep()  # so that the client that stays takes the descriptor just freed
             clients.enter_context(server.connect()).get("/v2/health/live").checked()
         assert failures

@@ -28,7 +28,7 @@ _Noreturn void fuzz_fail(const char *file, int line, const char *condition, cons
 
 static inline nd_string fuzz_view(const bd_bytes *bytes)
 {
-    return (nd_string){bytes->size ? bytes->data : "", bytes->size};
+    return (nd_string){bytes->data ? bytes->data : "", bytes->size};
 }
 
 static inline nd_string fuzz_after(nd_string text, size_t skipped)
@@ -43,7 +43,7 @@ static inline bool fuzz_equal(nd_string a, nd_string b)
 
 static inline bool fuzz_contains(nd_string text, const char *word)
 {
-    return text.size && memmem(text.bytes, text.size, word, strlen(word)) != NULL;
+    return memmem(text.bytes, text.size, word, strlen(word)) != NULL;
 }
 
 /* Choices that must repeat with the input come from its hash. */
