@@ -193,7 +193,8 @@ DEPTHWISE = "Conv<group=8, pads=[1,1,1,1]>"
 LAYOUTS = [
     images(
         "inverted_residual",
-        f"p = Conv(x, k1, b) r = Relu(p) d = {DEPTHWISE}(r, filters) h = HardSwish(d) q = Conv(h, k2) y = Add(q, x)",
+        f"p = Conv(x, k1, b) r = Relu(p) d = {DEPTHWISE}(r, filters) h = HardSwish(d) "
+        "q = Conv(h, k2) y = Add(q, x)",
         "Conv+Relu+Conv+HardSwish+Conv+Add",
     ),
     images(
@@ -210,7 +211,8 @@ LAYOUTS = [
     images("chain_leaves_winograd", f"p = {CONV}(x, k) y = {DEPTHWISE}(p, filters)", "Conv Conv"),
     images(
         "chain_residual_broadcasts",
-        f"z = Conv(x, k2) m = ReduceMean(z, spatial) d = {DEPTHWISE}(z, filters) p = Conv(d, k1) y = Add(p, m)",
+        f"z = Conv(x, k2) m = ReduceMean(z, spatial) d = {DEPTHWISE}(z, filters) "
+        "p = Conv(d, k1) y = Add(p, m)",
         "Conv ReduceMean Conv+Conv+Add",
     ),
     images(

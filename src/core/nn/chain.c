@@ -120,6 +120,8 @@ static bd_status make_bands(const void *context, int64_t begin, int64_t end, voi
 static bd_status run_chain(const nd_link *links, size_t count, const nd_array *x, const nd_array *out,
                            bd_error *err)
 {
+    if (count < 1 || count > ND_MAX_LINKS)
+        return bd_fail(err, BD_INVALID, "a chain cannot have %zu links", count);
     job j = {links, count - 1};
     double work = 0;
     nd_array from = *x;
