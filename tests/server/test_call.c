@@ -1,5 +1,6 @@
 #include "server/codec/sample.h"
 #include "server/service/call.h"
+#include "server/service/supervisor.h"
 #include "support/check.h"
 
 typedef struct test_call {
@@ -47,13 +48,14 @@ static void a_replaced_version_answers_the_calls_that_it_accepted(BD_UNUSED void
     BD_AUTO(bd_config) config = NULL;
     bd_version *second;
     bd_service service;
+    bd_supervisor supervisor = {.service = &service};
     uv_loop_t loop;
     test_call before, after;
     bd_error err;
     assert_int_equal(uv_loop_init(&loop), 0);
     assert_ok(bd_config_new(&config, &err), err);
     assert_ok(bd_config_set(config, BD_KEY_MODELS, DIGITS_PATH, &err), err);
-    assert_ok(bd_service_start(&service, config, &loop, &err), err);
+    assert_ok(bd_service_start(&service, config, &loop, &supervisor, &err), err);
     BD_AUTO_SURVEY survey = {0};
     bd_version_options options = {config, service.scheduler};
     assert_ok(bd_survey_take(&survey, &(bd_source){"digits", DIGITS_PATH}, NULL, &err), err);
