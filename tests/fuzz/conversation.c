@@ -18,12 +18,21 @@ enum {
 };
 
 static uv_loop_t loop;
+static uv_prepare_t prepare;
 static bd_service service;
 static bd_supervisor supervisor = {.service = &service};
 static bd_access *guarded_access;
 static bd_listener *listeners;
 static bd_connections connections;
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+/* A timer may end a call without waking the loop, so as in the server, calls settle just before it sleeps. */
+static void before_sleep(BD_UNUSED uv_prepare_t *handle)
+{
+    bd_calls_settle(&service);
+    if (!service.call_count || connections.awake)
+        uv_stop(&loop);
+}
 
 /* Control stays off, so no input can make the server load or open anything. */
 int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
@@ -48,6 +57,8 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     require_ok(bd_listeners_open(&listeners, &loop, name, config, &err), err);
     require_ok(bd_service_start(&service, config, &loop, &supervisor, &err), err);
     require_ok(bd_access_new(config, &guarded_access, &err), err);
+    uv_prepare_init(&loop, &prepare);
+    uv_prepare_start(&prepare, before_sleep);
     connections.protocol = &bd_http_protocol;
     connections.alternative = &bd_grpc_protocol;
     connections.context = &service;
@@ -141,6 +152,6 @@ void fuzz_converse(nd_string input, bd_bytes *whole, bd_bytes *split)
     send_piece(client, (nd_string){input.bytes,
                                    fuzz_pick(&state, 2) ? input.size : fuzz_pick(&state, input.size + 1)});
     if (fuzz_pick(&state, 4))
-        uv_run(&loop, UV_RUN_NOWAIT);
+        uv_run(&loop, UV_RUN_NOWAIT); /* it reads, and the calls are left in flight */
     leave(client);
 }

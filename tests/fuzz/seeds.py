@@ -201,6 +201,7 @@ def grpc_seeds():
             + frame(WINDOW_UPDATE, 1, b"\0\1\0\0")
             + frame(PING, 0, bytes(8))
         )
+    yield start + call(1, "ModelInfer", first, {"grpc-timeout": "0S"})
     named = service_pb2.ModelMetadataRequest(name="configured", version="1").SerializeToString()
     for method in service_pb2.DESCRIPTOR.services_by_name["GRPCInferenceService"].methods_by_name:
         yield start + call(1, method, named) + call(3, method, b"")
