@@ -86,6 +86,14 @@ static size_t edit_distance(const char *typed, const char *known)
     return row[size];
 }
 
+/* A name cut short or run on, like tls_cert or timeout_ms, counts as no worse than two slips. */
+static size_t name_distance(const char *typed, const char *known)
+{
+    size_t distance = edit_distance(typed, known), shorter = BD_MIN(strlen(typed), strlen(known));
+    return shorter > strlen("mode") && strncasecmp(typed, known, shorter) == 0 ? BD_MIN(distance, 2)
+                                                                               : distance;
+}
+
 bd_status bd_section_find(const char *name, bd_section *out, bd_error *err)
 {
     for (*out = 0; *out < BD_SECTION_COUNT; ++*out)
@@ -108,7 +116,7 @@ bd_status bd_key_find(bd_section section, const char *name, bd_key *out, bd_erro
     for (bd_key key = 0; key < BD_KEY_COUNT; key++) {
         /* Of two that are as near, the one of this section wins. */
         size_t distance =
-            2 * edit_distance(name, bd_keys[key].name) + !bd_key_belongs_in(&bd_keys[key], section);
+            2 * name_distance(name, bd_keys[key].name) + !bd_key_belongs_in(&bd_keys[key], section);
         if (distance < least) {
             least = distance;
             *out = key;

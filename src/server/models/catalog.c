@@ -70,10 +70,15 @@ static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string n
     if (error != ENOENT)
         return add_source(catalog, name, folder,
                           (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err);
+    /* Many of the hub's models come without an export, and downloading one still succeeds. */
+    const char *lack =
+        has_entry(folder, "tokenizer.json")
+            ? "it has a tokenizer, but neither model.onnx nor onnx/model.onnx; export the model to ONNX"
+            : "it holds neither model.onnx nor VERSION/model.onnx";
     if (is_named)
-        return bd_fail(err, BD_NOT_FOUND, "%s: expected model.onnx or VERSION/model.onnx in it", folder);
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, lack);
     if (!catalog->is_quiet)
-        bd_log(BD_LOG_WARNING, "%s: skipped, as it holds neither model.onnx nor VERSION/model.onnx", folder);
+        bd_log(BD_LOG_WARNING, "%s: skipped, as %s", folder, lack);
     return BD_OK;
 }
 

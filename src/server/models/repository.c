@@ -63,6 +63,16 @@ static const bd_entry *find_snapshot(const bd_repository *repository, nd_string 
     return NULL;
 }
 
+/* A name comes from a file or a folder, so a first guess at it is often wrong. */
+static bd_status fail_unknown(const bd_repository *repository, nd_string name, bd_error *err)
+{
+    const char *hint = repository->count > 1 ? "the repository index lists the models"
+                       : repository->count   ? "the only model is "
+                                             : "the server has no models";
+    return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not found; %s%s",
+                   bd_quote(name).text, hint, repository->count == 1 ? repository->entries[0].name : "");
+}
+
 bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                              bd_version **out, bd_error *err)
 {
@@ -70,8 +80,7 @@ bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd
     if (!entry)
         entry = find_snapshot(repository, name);
     if (!entry)
-        return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not found",
-                       bd_quote(name).text);
+        return fail_unknown(repository, name, err);
     for (size_t i = 0; i < entry->versions.count; i++) {
         if (number.size == 0 || bd_string_is(number, entry->versions.items[i]->number)) {
             *out = entry->versions.items[i];

@@ -190,7 +190,11 @@ static bd_status find_only(const bd_repository *repository, bd_text_task task, b
         if (version && version->text->task == task && !count++)
             found = version;
     }
-    if (count != 1)
+    if (count == 0)
+        return bd_fail(err, BD_INVALID,
+                       "no model serves this route, which needs the folder of %s with its tokenizer.json",
+                       task == BD_TEXT_EMBED ? "an embedding model" : "a cross-encoder");
+    if (count > 1)
         return bd_fail(err, BD_INVALID, "\"model\" is missing, and %zu models serve this route", count);
     *out = found;
     return BD_OK;
