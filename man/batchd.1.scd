@@ -14,6 +14,9 @@ batchd serves ONNX models over the Open Inference Protocol (KServe v2), by HTTP
 and gRPC. It runs waiting requests together. On the CPU, a request gets the same
 answer alone or in a batch, bit for bit.
 
+Given a Hugging Face model's folder, with tokenizer.json and onnx/model.onnx, it
+also answers OpenAI's /v1/embeddings or Cohere's /v1/rerank.
+
 _MODEL_ is an .onnx file, named after its stem; one model's folder; or a
 repository of NAME/VERSION/model.onnx, NAME/model.onnx and NAME.onnx entries.
 
