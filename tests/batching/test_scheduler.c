@@ -137,7 +137,8 @@ static void every_idle_worker_takes_a_batch(BD_UNUSED void **state)
 
 static void a_gpu_runs_two_batches_at_a_time_and_the_rest_gather_for_the_next(BD_UNUSED void **state)
 {
-    toy *model = new_model((bd_batch_policy){.is_offloaded = true});
+    /* An automatic size would shrink with the time for which the first two are held. */
+    toy *model = new_model((bd_batch_policy){.max_batch_size = 8, .is_offloaded = true});
     model->is_shut = true;
     for (int i = 1; i <= 2; i++) {
         send_call(model, 1);
