@@ -205,9 +205,15 @@ def test_the_module_is_found_where_it_is_installed_and_batchd_links_no_cuda(tmp_
 
     without = subprocess.run(command, capture_output=True, text=True, check=False)
     (tmp_path / "lib/batchd/libbatchd-cuda.so").symlink_to(EMULATION)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    (tmp_path / "libcuda.so.1").write_text("not a driver")
+    broken = subprocess.run(command, capture_output=True, text=True, check=False)
+    (tmp_path / "libcuda.so.1").unlink()
+    (tmp_path / "libcuda.so.1").symlink_to(EMULATION)
     installed = subprocess.run(command, capture_output=True, text=True, check=False)
 
     assert (without.returncode, "libbatchd-cuda.so, is not installed" in without.stderr) == (1, True)
+    assert (broken.returncode, "there is no NVIDIA driver" in broken.stderr) == (1, True)
     assert (installed.returncode, "runs on cuda:0" in installed.stderr) == (0, True)
     assert "libcu" not in subprocess.run(["ldd", BATCHD], capture_output=True, text=True, check=True).stdout
 

@@ -243,7 +243,7 @@ def test_with_the_cuda_package_and_no_gpu_it_serves_on_the_cpu(container):
     assert container.show("MainPID") != process
     assert container.show("PrivateDevices") == "no"
     assert label(container.run(infer_command())) == [7]
-    assert "libcublas" in container.attempt(f"batchd check {MODELS} --set engine.device=cuda").stderr
+    assert "no NVIDIA driver" in container.attempt(f"batchd check {MODELS} --set engine.device=cuda").stderr
     container.run("apt-get -qq purge batchd-cuda")
     assert container.show("PrivateDevices") == "yes"
 

@@ -67,6 +67,9 @@ static bd_status load_module(bd_error *err)
     if (!path || !*path) {
         BD_TRY(find_module(found, err));
         path = found;
+        /* The module brings in cuBLAS, which takes 170 MB and 0.2 s even where it is of no use. */
+        if (!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL))
+            return bd_fail(err, BD_UNSUPPORTED, "there is no NVIDIA driver: %s", dlerror());
     }
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     nd_backend_entry *entry = module ? (nd_backend_entry *)dlsym(module, ND_BACKEND_ENTRY) : NULL;
