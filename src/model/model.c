@@ -52,15 +52,16 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
     uint64_t started = nd_invocation_begin();
-    bd_status status = nd_invocation_end(
-        NULL, started, device ? build_on(device, model, path, err) : build(model, path, err), NULL);
+    bd_status status = device ? build_on(device, model, path, err) : build(model, path, err);
+    nd_invocation_end(NULL, started, status, NULL);
     /* The file, its parse tree and the weights before packing are several times what stays. */
     nd_allocator_trim();
     malloc_trim(0);
-    if (status != BD_OK)
-        return bd_error_prefix(err, "%s", path);
-    *out = BD_TAKE(model);
-    return BD_OK;
+    if (status == BD_OK)
+        *out = BD_TAKE(model);
+    else
+        bd_error_prefix(err, "%s", path);
+    return status;
 }
 
 bd_status bd_model_load(const char *path, const bd_model_options *options, bd_model **out, bd_error *err)

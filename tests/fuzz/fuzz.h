@@ -43,7 +43,7 @@ static inline bool fuzz_equal(nd_string a, nd_string b)
 
 static inline bool fuzz_contains(nd_string text, const char *word)
 {
-    return memmem(text.bytes, text.size, word, strlen(word)) != NULL;
+    return text.size && memmem(text.bytes, text.size, word, strlen(word)) != NULL;
 }
 
 /* Choices that must repeat with the input come from its hash. */

@@ -175,9 +175,10 @@ static bd_status find_named(const bd_repository *repository, nd_string name, bd_
     const char *slash = memrchr(name.bytes, '/', name.size);
     if (slash && !bd_repository_entry(repository, name))
         name = (nd_string){slash + 1, (size_t)(name.bytes + name.size - slash - 1)};
-    if (bd_repository_find(repository, name, (nd_string){0}, out, err) == BD_NOT_FOUND)
-        return bd_error_prefix(err, "no such model (GET /v1/models lists them)");
-    return *out ? bd_text_model_check(*out, err) : err->status;
+    bd_status status = bd_repository_find(repository, name, (nd_string){0}, out, err);
+    if (status == BD_NOT_FOUND)
+        bd_error_prefix(err, "no such model (GET /v1/models lists them)");
+    return status == BD_OK ? bd_text_model_check(*out, err) : status;
 }
 
 static bd_status find_only(const bd_repository *repository, bd_text_task task, bd_version **out,
@@ -207,8 +208,9 @@ static bd_status take_place(job *self, bd_error *err)
     const bd_repository *repository = &call->service->repository;
     bd_status status = request->model.size ? find_named(repository, request->model, &call->version, err)
                                            : find_only(repository, request->task, &call->version, err);
-    if (call->version)
-        bd_version_retain(call->version);
+    if (!call->version)
+        return status;
+    bd_version_retain(call->version);
     BD_TRY(status);
     if (call->version->text->task != request->task)
         return bd_fail(err, BD_INVALID, "model \"%s\" is %s", call->version->name,

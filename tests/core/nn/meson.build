@@ -34,7 +34,7 @@ if 'avx512' in isas and get_option('b_sanitize') == 'none'
   emulated_avx512 = static_library(
     'emulated_avx512',
     [isa_sources, 'functions.c', meson.project_source_root() / 'src/core/simd/isa.c'],
-    c_args: ['-DSIMD_AVX512', '-D__builtin_cpu_supports(feature)=__builtin_strcmp(feature, "avx512vnni")', '-Wno-psabi'],
+    c_args: ['-DSIMD_AVX512', '-D__builtin_cpu_supports(name)=(__builtin_strcmp(name, "avx512vnni") != 0)', '-Wno-psabi'],
     include_directories: 'emulated',
     dependencies: core_deps,
     override_options: ['optimization=0', 'debug=false'],
