@@ -90,7 +90,7 @@ def latency_plot(panels: Mapping[str, Curves]) -> str:
 
 def ratio_chart(bars: Sequence[tuple[str, float, float | None]]) -> str:
     """A bar from 1 for each label, ratio and target, on a scale of doublings."""
-    left, right, top, pitch = 440, 850, 30, 22
+    left, right, top, pitch = 490, 900, 30, 22
     logs = [math.log2(ratio) for _, ratio, _ in bars]
     low, high = min(math.floor(min(logs)), 0), math.ceil(max(logs))
     bottom = top + pitch * len(bars)

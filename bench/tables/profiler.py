@@ -36,6 +36,7 @@ def instructions(requests: int) -> list[tuple[str, int, int]]:
     """The costs over a server's life."""
     with tempfile.NamedTemporaryFile() as dump:
         callgrind = ["valgrind", "--tool=callgrind", "--compress-strings=no", "--compress-pos=no"]
+        callgrind.append("--trace-children=yes")  # batchd runs itself again to set up OpenBLAS
         with LoadedServer(
             workloads.mlp(), prefix=[*callgrind, f"--callgrind-out-file={dump.name}"]
         ) as server:
