@@ -16,6 +16,7 @@ done
 cd "$work"
 cat >root/init <<'END'
 #!/busybox sh
+export OPENBLAS_CORETYPE=Haswell # Bochs refuses an instruction in OpenBLAS's own AVX-512 products
 for test in /tests/*; do "$test" avx512 && echo "$test passed"; done
 /busybox sleep 1
 /busybox poweroff -f
