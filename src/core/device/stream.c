@@ -146,14 +146,20 @@ bd_status nd_stream_stage(nd_stream *stream, const void *host, size_t bytes, voi
     return BD_OK;
 }
 
+/* Pinned memory for a copy that must follow the jobs noted so far. */
+static bd_status begin_copy(nd_stream *stream, size_t bytes, char **pinned, bd_error *err)
+{
+    nd_stream_flush(stream);
+    return borrow(stream, true, bytes, pinned, err);
+}
+
 bd_status nd_upload(void *data, const void *host, size_t bytes, bd_error *err)
 {
     nd_stream *stream = nd_entered_stream;
     if (bytes == 0)
         return BD_OK;
     char *pinned;
-    nd_stream_flush(stream);
-    BD_TRY(borrow(stream, true, bytes, &pinned, err));
+    BD_TRY(begin_copy(stream, bytes, &pinned, err));
     return send(stream, data, memcpy(pinned, host, bytes), bytes, err);
 }
 
@@ -163,8 +169,7 @@ bd_status nd_download(void *host, const void *data, size_t bytes, bd_error *err)
     if (bytes == 0)
         return BD_OK;
     char *pinned;
-    nd_stream_flush(stream);
-    BD_TRY(borrow(stream, true, bytes, &pinned, err));
+    BD_TRY(begin_copy(stream, bytes, &pinned, err));
     ((nd_heap_block *)stream->borrowed)->destination = host;
     const nd_backend *backend = stream->device->backend;
     return nd_stream_check(stream,
