@@ -148,7 +148,7 @@ typedef struct nd_backend {
     /* count >= 1 jobs that do not depend on each other. They agree in kind, op, alpha, beta and their
      * operands' types, and in nothing else: not in ranks, axes or which operands are absent or numbers. This
      * is how members of unlike shapes share a step, so the launches must not grow with `count`, except for
-     * ND_JOB_GEMM, _PRODUCT, _CONV and _POOL, which the executor stacks. */
+     * a large ND_JOB_GEMM, and for _PRODUCT, _CONV and _POOL, which the executor stacks. */
     bd_status (*run)(nd_backend_stream *stream, const nd_job *const *jobs, size_t count, bd_error *err);
 
     /* Takes weights as nd_conv_new does, checked, dense and on the host; they are free again on return. Core

@@ -1,9 +1,6 @@
 #include "gpu/blas.h"
 
-#include <cstring>
-
-#include "gpu/jobs.h"
-#include "gpu/walk.cuh"
+#include <vector>
 
 namespace gpu
 {
@@ -11,6 +8,9 @@ namespace
 {
 /* Some of cuBLAS's kernels spread a batch over an axis of the grid, which ends here. */
 constexpr int64_t LARGEST_BATCH = 65535;
+
+/* Multiplications that outlast a launch, so that sharing one would save less than cuBLAS's kernels do. */
+constexpr double LARGE_PRODUCT = 1 << 28;
 
 void *element_at(const Matrix &matrix, int64_t offset, nd_dtype dtype)
 {
@@ -49,20 +49,6 @@ Matrix matrix_of(const nd_array &a)
     return {a.data, dims[slow] == 1 ? dims[1 - slow] : strides[slow], 0, !has_rows};
 }
 
-/* With a depth of 0 there is nothing to multiply, and a and b may have no address. */
-bd_status scale_output(Stream &stream, const nd_job &gemm, bd_error *err)
-{
-    const nd_array &out = gemm.operands[0];
-    nd_job job = {gemm.beta == 0 ? ND_JOB_CAST : ND_JOB_BINARY, ND_MUL};
-    job.operands[0] = job.operands[2] = out;
-    job.operands[1].dtype = out.dtype;
-    float narrow = (float)gemm.beta;
-    memcpy(&job.numbers[1], out.dtype == ND_F32 ? static_cast<const void *>(&narrow) : &gemm.beta,
-           nd_dtype_size(out.dtype));
-    const nd_job *list = &job;
-    return run_map(stream, {&list, 1}, err);
-}
-
 /* cuBLAS takes the longest of the leading axes that it can, which leaves it an extent of 1 in `leading`. */
 void take_batch_axis(Walk<3> &leading, Gemm &gemm)
 {
@@ -80,6 +66,33 @@ void take_batch_axis(Walk<3> &leading, Gemm &gemm)
     leading.count /= gemm.count;
     best->extent = Divisor(1);
 }
+
+bd_status run_by_cublas(Stream &stream, const nd_job &job, bd_error *err)
+{
+    const nd_array &out = job.operands[0], &a = job.operands[1], &b = job.operands[2];
+    const int last = out.shape.rank - 1;
+    Gemm gemm = {out.shape.dims[last - 1],
+                 out.shape.dims[last],
+                 a.shape.dims[last],
+                 matrix_of(a),
+                 matrix_of(b),
+                 matrix_of(out),
+                 1,
+                 job.alpha,
+                 job.beta,
+                 out.dtype};
+    Walk<3> leading = matrices_of(job);
+    take_batch_axis(leading, gemm);
+    for (int64_t index = 0; index < leading.count; index++) {
+        Walk<3>::Offsets at = leading.at(index);
+        Gemm part = gemm;
+        part.out.data = element_at(gemm.out, at.of[0], out.dtype);
+        part.a.data = element_at(gemm.a, at.of[1], out.dtype);
+        part.b.data = element_at(gemm.b, at.of[2], out.dtype);
+        BD_TRY(multiply(stream, part, err));
+    }
+    return BD_OK;
+}
 } // namespace
 
 bd_status multiply(Stream &stream, const Gemm &gemm, bd_error *err)
@@ -92,34 +105,27 @@ bd_status multiply(Stream &stream, const Gemm &gemm, bd_error *err)
     return BD_OK;
 }
 
-bd_status run_gemm(Stream &stream, const nd_job &job, bd_error *err)
+Walk<3> matrices_of(const nd_job &gemm)
 {
-    const nd_array &out = job.operands[0], &a = job.operands[1], &b = job.operands[2];
-    const int last = out.shape.rank - 1;
-    if (a.shape.dims[last] == 0)
-        return scale_output(stream, job, err);
-    Gemm gemm = {out.shape.dims[last - 1],
-                 out.shape.dims[last],
-                 a.shape.dims[last],
-                 matrix_of(a),
-                 matrix_of(b),
-                 matrix_of(out),
-                 1,
-                 job.alpha,
-                 job.beta,
-                 out.dtype};
+    const nd_array &out = gemm.operands[0], &a = gemm.operands[1], &b = gemm.operands[2];
     Walk<3> leading;
-    for (int axis = last - 2; axis >= 0; axis--)
+    for (int axis = out.shape.rank - 3; axis >= 0; axis--)
         leading.add(out.shape.dims[axis], {out.strides[axis], a.strides[axis], b.strides[axis]});
-    take_batch_axis(leading, gemm);
-    for (int64_t index = 0; index < leading.count; index++) {
-        Walk<3>::Offsets at = leading.at(index);
-        Gemm part = gemm;
-        part.out.data = element_at(gemm.out, at.of[0], out.dtype);
-        part.a.data = element_at(gemm.a, at.of[1], out.dtype);
-        part.b.data = element_at(gemm.b, at.of[2], out.dtype);
-        BD_TRY(multiply(stream, part, err));
+    return leading;
+}
+
+bd_status run_gemm(Stream &stream, Jobs jobs, bd_error *err)
+{
+    std::vector<const nd_job *> shared;
+    for (const nd_job *job : jobs) {
+        const nd_shape &a = job->operands[1].shape;
+        double products = (double)nd_count(&job->operands[0]) * (double)a.dims[a.rank - 1];
+        /* With a depth of 0, a and b may have no address. */
+        if (products >= LARGE_PRODUCT || (products > 0 && jobs.count == 1))
+            BD_TRY(run_by_cublas(stream, *job, err));
+        else
+            shared.push_back(job);
     }
-    return BD_OK;
+    return shared.empty() ? BD_OK : multiply_ragged(stream, {shared.data(), shared.size()}, err);
 }
 } // namespace gpu

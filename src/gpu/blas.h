@@ -1,7 +1,8 @@
-/* src/gpu/blas.h: products of row-major matrices by cuBLAS. */
+/* src/gpu/blas.h: products of row-major matrices. */
 #pragma once
 
-#include "gpu/stream.h"
+#include "gpu/jobs.h"
+#include "gpu/walk.cuh"
 
 namespace gpu
 {
@@ -24,5 +25,12 @@ struct Gemm {
     bool forbids_tf32 = false;
 };
 
+/* By cuBLAS. */
 BD_MUST_USE bd_status multiply(Stream &stream, const Gemm &gemm, bd_error *err);
+
+/* Where each matrix of an ND_JOB_GEMM's three operands begins, in elements. */
+Walk<3> matrices_of(const nd_job &gemm);
+
+/* Any number of ND_JOB_GEMMs in one launch of our own kernel, which never uses TF32. */
+BD_MUST_USE bd_status multiply_ragged(Stream &stream, Jobs jobs, bd_error *err);
 } // namespace gpu

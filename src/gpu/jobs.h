@@ -35,7 +35,9 @@ BD_MUST_USE bd_status run_take(Stream &stream, Jobs jobs, bd_error *err);
 BD_MUST_USE bd_status run_norm(Stream &stream, Jobs jobs, bd_error *err);
 BD_MUST_USE bd_status run_attention(Stream &stream, Jobs jobs, bd_error *err);
 
-BD_MUST_USE bd_status run_gemm(Stream &stream, const nd_job &job, bd_error *err);
+/* Likewise, but a large product has launches of its own. */
+BD_MUST_USE bd_status run_gemm(Stream &stream, Jobs jobs, bd_error *err);
+
 BD_MUST_USE bd_status run_product(Stream &stream, const nd_job &job, bd_error *err);
 BD_MUST_USE bd_status run_conv(Stream &stream, const nd_job &job, bd_error *err);
 BD_MUST_USE bd_status run_pool(Stream &stream, const nd_job &job, bd_error *err);

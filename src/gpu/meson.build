@@ -1,7 +1,8 @@
 # The CUDA module. tests/gpu compiles the same sources for the emulation.
 gpu_host_sources = files('module.cpp', 'stream.cpp')
 gpu_kernel_names = [
-  'along', 'attention', 'blas', 'conv', 'implicit', 'map', 'norm', 'pool', 'product', 'reduce', 'take', 'winograd',
+  'along', 'attention', 'blas', 'conv', 'implicit', 'map', 'norm', 'pool', 'product', 'ragged', 'reduce', 'take',
+  'winograd',
 ]
 gpu_source_dir = meson.current_source_dir()
 

@@ -164,7 +164,7 @@ Runner *runner_of(nd_job_kind kind)
     case ND_JOB_TAKE_AT:
         return run_take;
     case ND_JOB_GEMM:
-        return run_each<run_gemm>;
+        return run_gemm;
     case ND_JOB_PRODUCT:
         return run_each<run_product>;
     case ND_JOB_CONV:

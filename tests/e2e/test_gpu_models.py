@@ -16,13 +16,13 @@ EXPORTS = Path(__file__).parent / "exports"
 # Families whose launches must not depend on the number of requests, or on their lengths.
 STEADY = """
     albert_ts bert_dynamo bert_dynamo_half bert_half bert_optimised bert_optimised_sdpa bert_ts
-    bert_ts_eager_opset14 distilbert_dynamo legacy_bert_ts_opset12 modernbert_dynamo mpnet_ts qwen_dynamo
-    roberta_dynamo_opset23 sentence_encoder_dynamo t5_encoder_ts
+    bert_ts_eager_opset14 deberta_ts distilbert_dynamo legacy_bert_ts_opset12 modernbert_dynamo mpnet_ts
+    qwen_dynamo roberta_dynamo_opset23 sentence_encoder_dynamo t5_encoder_ts
     convnext_dynamo convnext_v2_ts densenet_ts efficientnet_dynamo mobilenet_v2_dynamo mobilenet_v3_ts
     resnet_dynamo_batch1 resnet_half resnet_ts resnet_ts_opset9 se_resnext_dynamo shufflenet_ts
     dinov2_ts swin_ts vit_dynamo vit_ts_batch1 mixer_dynamo digits
 """.split()  # noqa: SIM905
-MODELS = {name: EXPORTS / f"{name}.onnx" for name in [*STEADY, "deberta_ts", "sk_kmeans", "text_cnn_ts"]}
+MODELS = {name: EXPORTS / f"{name}.onnx" for name in [*STEADY, "sk_kmeans", "text_cnn_ts"]}
 MODELS["digits"] = ROOT / "examples/digits/digits.onnx"
 BERT = {"bert_ts": MODELS["bert_ts"]}
 

@@ -159,6 +159,26 @@ static void many_jobs_take_one_launch(BD_UNUSED void **state)
         assert_close(float_at(&all, i * 3000 + 60 * i), i, 0);
 }
 
+static void only_a_large_product_has_a_launch_of_its_own(BD_UNUSED void **state)
+{
+    static const int64_t sides[] = {3, 700, 20, 70};
+    open_stream(0, (nd_device_options){.verbose = true});
+    nd_job jobs[BD_COUNT(sides)];
+    const nd_job *list[BD_COUNT(sides)];
+    for (size_t i = 0; i < BD_COUNT(sides); i++) {
+        nd_array a = filled(ND_SHAPE(sides[i], sides[i]), 2);
+        jobs[i] = (nd_job){ND_JOB_GEMM, .alpha = 1, .operands = {blank(ND_F32, &a.shape), a, a}};
+        list[i] = &jobs[i];
+    }
+    logged_launches = 0;
+
+    OK(backend->run(stream, list, BD_COUNT(list), &err));
+
+    assert_int_equal(logged_launches, 2);
+    for (size_t i = 0; i < BD_COUNT(sides); i++)
+        assert_close(float_at(&jobs[i].operands[0], sides[i] * sides[i] - 1), 4 * (double)sides[i], 0);
+}
+
 static void offsets_take_64_bits(BD_UNUSED void **state)
 {
     const int64_t pitch = (1LL << 31) + 4; /* in elements */
@@ -263,6 +283,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(products_are_true_float32_unless_tf32_is_allowed),
         TEST(many_jobs_take_one_launch),
+        TEST(only_a_large_product_has_a_launch_of_its_own),
         TEST(offsets_take_64_bits),
         TEST(running_out_of_memory_leaves_the_device_usable),
         TEST(a_lost_device_fails_every_call_as_unavailable),

@@ -346,6 +346,36 @@ static void members_of_unlike_shapes_share_their_ops(BD_UNUSED void **state)
             }
 }
 
+static void products_of_unlike_shapes_agree(BD_UNUSED void **state)
+{
+    enum {
+        MEMBERS = 5
+    };
+    uint64_t seed = 15;
+    for (int round = 0; round < 16; round++, release_kept()) {
+        nd_dtype dtype = round % 4 ? ND_F32 : ND_F64;
+        nd_array *a[MEMBERS], *b[MEMBERS], *stack[MEMBERS], *c[MEMBERS], *square[MEMBERS];
+        for (int i = 0; i < MEMBERS; i++) {
+            int64_t m = ONE_OF(&seed, 1, 17, 70), n = ONE_OF(&seed, 1, 64, 65),
+                    k = ONE_OF(&seed, 0, 1, 16, 35);
+            int64_t p = ONE_OF(&seed, 1, 2), q = ONE_OF(&seed, 1, 3);
+            a[i] = view_to_reduce(&seed, dtype, ND_SHAPE(p, ONE_OF(&seed, 1, q), m, k), 0);
+            b[i] = view_to_reduce(&seed, dtype, ND_SHAPE(ONE_OF(&seed, 1, p), q, k, n), 0);
+            stack[i] = blank(dtype, ND_SHAPE(p, q, m, n));
+            c[i] = view_to_reduce(&seed, dtype, ND_SHAPE(k, m), 0);
+            square[i] = any_view(&seed, dtype, ND_SHAPE(m, m));
+            put(square[i], 0, round % 3 ? 1 : NAN);
+        }
+        double beta = round % 3 ? -0.5 : 0;
+        ON_BOTH (50 * tolerance_of(dtype), "round %d", round)
+            for (int i = 0; i < MEMBERS; i++) {
+                next_member();
+                OK(nd_matmul(twin(a[i]), twin(b[i]), twin(stack[i]), &err));
+                OK(nd_gemm(twin(c[i]), twin(c[i]), true, false, 1.5, beta, twin(square[i]), &err));
+            }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -364,6 +394,7 @@ int main(void)
         TWIN_TEST(products_of_views_agree),
         TWIN_TEST(a_batch_of_products_may_be_longer_than_a_grid),
         TWIN_TEST(members_of_unlike_shapes_share_their_ops),
+        TWIN_TEST(products_of_unlike_shapes_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -309,7 +309,7 @@ static const bd_operator operators[] = {
      .infer = einsum_infer,
      .stacking = einsum_stacking,
      .flops = einsum_flops,
-     .device = BD_DEVICE_STACKS,
+     .device = BD_DEVICE_LANES,
      .run = einsum_run},
 };
 
