@@ -51,10 +51,21 @@ static int64_t lay_out(job *j, int64_t band_lines)
     return j->starts[j->last];
 }
 
+/* Each band moves or pads again the lines that it shares with the one above. A dilated window shares many,
+ * and only a band as tall as its gaps keeps that in proportion to the work. */
+static int64_t fewest_lines(const job *j)
+{
+    int64_t fewest = bd_ceil_div(FEWEST_PIXELS, j->scans[j->last].out_size[1]);
+    for (size_t i = 0; i <= j->last; i++)
+        if (j->scans[i].window.size[0] > 1)
+            fewest = BD_MAX(fewest, j->scans[i].window.dilation[0]);
+    return fewest;
+}
+
 static void cut_bands(job *j)
 {
     const int64_t *size = j->scans[j->last].out_size;
-    int64_t most = BD_MIN(bd_ceil_div(FEWEST_PIXELS, size[1]), size[0]);
+    int64_t most = BD_MIN(fewest_lines(j), size[0]);
     while (most < size[0] && lay_out(j, most + 1) <= BAND_FLOATS)
         most++;
     j->bands = bd_ceil_div(size[0], most);
