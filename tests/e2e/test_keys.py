@@ -10,7 +10,7 @@ from test_config import Reloading
 from test_grpc_frames import DATA, END_STREAM, GOOD, Peer, frame
 from test_grpc_frames import head as grpc_head
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from wire import HEALTH, NEGATE, Wire, data_of, head, pair, post
+from wire import HEALTH, NEGATE, Wire, data_of, head, pair, post, wait_until
 
 from tools.harness import normal
 from tools.harness.grpc import SERVICE, infer_request
@@ -101,6 +101,21 @@ def test_health_is_open_unless_it_brings_a_body(server):
     assert server.client.get("/v2/health/ready/?probe", bearer("wrong")).status == 200
     with Wire(server, HEALTH[:-2] + b"Content-Length: 9999\r\n\r\n") as wire:
         assert wire.reply().status == 401
+
+
+def test_readiness_names_a_failed_model_only_to_a_caller_with_a_key(tmp_path):
+    (tmp_path / "keys").write_text(KEY)
+    with Guarded(keys=tmp_path / "keys") as server:
+        (server.folder / "models/secret.onnx").write_text("not a model")
+        server.hang_up(lambda: server.client.get("/v2/health/ready").status == 503)
+        wait_until(lambda: "secret" in server.client.get("/v2/health/ready", bearer()).json()["error"])
+        for headers in None, bearer("wrong"):
+            reply = server.client.get("/v2/health/ready", headers)
+            error = "the server is not ready; ask with a key to learn why"
+            assert (reply.status, reply.json()) == (503, {"live": True, "ready": False, "error": error})
+        with grpc.insecure_channel(server.address) as channel:
+            answer, call = channel.unary_unary(SERVICE + "ServerReady").with_call(b"")
+            assert (answer, call.details(), call.trailing_metadata()) == (b"", "", ())
 
 
 @pytest.mark.parametrize(

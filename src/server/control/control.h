@@ -10,6 +10,7 @@ typedef struct bd_control_request {
     nd_string model, version; /* empty if the call names none */
     nd_string body;           /* JSON, or empty */
     bd_bytes *reply;
+    bool is_stranger; /* it lacks a key, and was let in only to check health */
 } bd_control_request;
 
 /* Runs on the event loop, and writes the JSON of the HTTP API to `reply`. The two that tell readiness

@@ -23,7 +23,10 @@ bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
     bd_document document = {0};
     cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
     bd_document_add(&document, root, "live", cJSON_CreateBool(bd_service_check_live(err) == BD_OK));
-    return write_readiness(&document, bd_service_check_ready(request->service, err), request->reply, err);
+    bd_status status = bd_service_check_ready(request->service, err);
+    if (status != BD_OK && request->is_stranger)
+        bd_error_set(err, status, "the server is not ready; ask with a key to learn why");
+    return write_readiness(&document, status, request->reply, err);
 }
 
 bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)

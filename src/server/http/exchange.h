@@ -17,6 +17,7 @@ typedef struct bd_exchange {
     const char *allow;
     const char *content_type; /* NULL for JSON */
     bool is_pending, is_head, is_version_1_0, owes_continue;
+    bool is_stranger;          /* as in bd_control_request */
     bool is_openai, has_route; /* which decide how an error is put */
     bd_access_entry entry;
 

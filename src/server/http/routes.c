@@ -269,8 +269,10 @@ bool bd_route_is_open(const bd_http_head *head)
 void bd_route(bd_exchange *exchange, const bd_http_head *head)
 {
     bd_call *call = &exchange->call;
-    bd_control_request request = {
-        .service = call->service, .body = {call->body.data, call->body.size}, .reply = &call->reply};
+    bd_control_request request = {.service = call->service,
+                                  .body = {call->body.data, call->body.size},
+                                  .reply = &call->reply,
+                                  .is_stranger = exchange->is_stranger};
     path given;
     split_target(head, &given);
     exchange->is_openai = given.count && bd_string_is(given.segments[0], "v1");

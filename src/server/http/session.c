@@ -123,6 +123,7 @@ static bd_status admit(const bd_http_session *session, const bd_http_head *head,
     bd_credential credential = bd_connection_credential(session->connection, head->authorization);
     bd_status status = bd_connection_admit(session->connection, &credential, err);
     bool has_body = head->content_length || head->is_chunked;
+    session->receiving->is_stranger = status == BD_UNAUTHENTICATED;
     return status == BD_UNAUTHENTICATED && !has_body && bd_route_is_open(head) ? BD_OK : status;
 }
 
