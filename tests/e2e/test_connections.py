@@ -33,10 +33,11 @@ from test_grpc_frames import head as grpc_head
 from wire import NEGATE, Wire, ask_zeros, pair, post, wait_until
 
 from tools.harness import normal
-from tools.harness.client import connect
+from tools.harness.client import TIMEOUT_SECONDS, connect
 from tools.harness.grpc import SERVICE, framed, infer_request
 
 GREETING = PREFACE + frame(SETTINGS) + frame(SETTINGS, flags=1)
+IDLE_IN_TLS = int(os.environ.get("IDLE_CONNECTIONS", "600"))
 SMALL = {"http": post(pair()), "grpc": GREETING + grpc_head() + frame(DATA, 1, GOOD, END_STREAM)}
 
 
@@ -114,19 +115,29 @@ def wakings(server):
     )
 
 
-def open_idle(server, protocol, count, stack):
-    """Each has had one answer."""
+def open_idle(server, protocol, count, stack, together=1):
+    """Each has had one answer. `together` of them begin their handshakes before any goes on."""
     context = ssl.create_default_context() if server.address != server.port else None
-    for _ in range(count):
+
+    def begin():
         client = stack.enter_context(connect(server.port))
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if context:
-            client = stack.enter_context(context.wrap_socket(client, server_hostname="localhost"))
-        client.sendall(SMALL[protocol])
-        received = b""
-        while b"FP32" not in received:
-            received += (more := client.recv(4096))
-            assert more
+        if not context:
+            return client
+        client.setblocking(False)
+        client = context.wrap_socket(client, server_hostname="localhost", do_handshake_on_connect=False)
+        with suppress(ssl.SSLWantReadError):
+            stack.enter_context(client).do_handshake()
+        client.settimeout(TIMEOUT_SECONDS)
+        return client
+
+    for _ in range(count // together):
+        for client in [begin() for _ in range(together)]:
+            client.sendall(SMALL[protocol])
+            received = b""
+            while b"FP32" not in received:
+                received += (more := client.recv(4096))
+                assert more
 
 
 def sleeps_for_a_second(server):
@@ -135,22 +146,35 @@ def sleeps_for_a_second(server):
     return wakings(server) == before
 
 
+def weigh_idle(identity, protocol, count, together=1):
+    """The server's resident bytes, and those of each connection, once it uses no CPU."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with Guarded(identity, settings={"server.client_timeout": "10m"}) as server, ExitStack() as stack:
+        open_idle(server, protocol, 1, stack)
+        before = server.resident_bytes()
+        open_idle(server, protocol, count, stack, together)
+        wait_until(lambda: sleeps_for_a_second(server))
+        total, peak = server.resident_bytes(), server.resident_bytes("VmHWM")
+    each = (total - before) / count
+    print(f"{count} connections: {total / 1e6:.0f} MB, {each / 1e3:.1f} kB each, peak {peak / 1e6:.0f} MB")
+    return total, each
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("protocol", SMALL)
 def test_idle_connections_take_little_memory_and_no_cpu(identity, protocol):
     """Handshakes are slow, so TLS gets fewer unless $IDLE_CONNECTIONS says otherwise."""
-    count = int(os.environ.get("IDLE_CONNECTIONS", "300" if identity else "10000"))
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with Guarded(identity) as server, ExitStack() as stack:
-        open_idle(server, protocol, 1, stack)
-        before = server.resident_bytes()
-        open_idle(server, protocol, count, stack)
-        wait_until(lambda: sleeps_for_a_second(server))
-        total = server.resident_bytes()
-        each = (total - before) / count
-        print(f"{count} connections: {total / 1e6:.0f} MB, {each / 1e3:.1f} kB each")
-        assert each < 25e3 if identity else total < 100e6
+    total, each = weigh_idle(identity, protocol, IDLE_IN_TLS if identity else 10_000)
+    assert each < {"http": 9.5e3, "grpc": 11.5e3}[protocol] if identity else total < 100e6
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("identity", ["tls"], indirect=True)
+def test_idle_connections_give_back_what_a_rush_of_handshakes_took(identity):
+    """During them, each takes over 40 kB."""
+    _, each = weigh_idle(identity, "http", IDLE_IN_TLS, together=IDLE_IN_TLS)
+    assert each < 25e3
 
 
 def test_a_grpc_connection_loses_nothing_by_resting(serve):

@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include "server/grpc/nest.h"
+#include "server/grpc/allocator.h"
 #include "server/grpc/stream.h"
 
 enum {
@@ -14,7 +14,6 @@ enum {
     MOST_QUEUED_FRAMES = 4 * MOST_STREAMS, /* before a client that does not read is no longer heard */
     RESET_BURST = 10000,                   /* clients reset every call whose deadline passes */
     RESETS_PER_SECOND = 1000,
-    QUIET_MS = 200,    /* before a connection with no call packs its memory away */
     DRAINING_MS = 100, /* for a call that was already on its way when the server began to stop */
 };
 
@@ -120,7 +119,7 @@ static bool start_http2(session *s)
         nghttp2_option_set_no_auto_window_update(options, true);
         nghttp2_option_set_no_closed_streams(options, true);
         nghttp2_option_set_stream_reset_rate_limit(options, RESET_BURST, RESETS_PER_SECOND);
-        s->channel.http2 = bd_nest_new_session(&s->nest, callbacks, s, options);
+        s->channel.http2 = bd_http2_new_in_nest(&s->nest, callbacks, s, options);
     }
     nghttp2_session_callbacks_del(callbacks);
     nghttp2_option_del(options);
@@ -227,7 +226,7 @@ static void notify(void *context, bd_event event)
 {
     session *s = context;
     bd_grpc_channel *channel = &s->channel;
-    if (s->is_broken)
+    if (s->is_broken || event == BD_EVENT_QUIET)
         return;
     bd_nest_unpack(&s->nest);
     if (event == BD_EVENT_TIMEOUT) {
@@ -276,10 +275,14 @@ static void gather_frames(session *s)
 static void rest(session *s)
 {
     bd_grpc_channel *channel = &s->channel;
-    if (!s->is_quiet)
-        bd_grpc_channel_watch(channel, uv_now(channel->service->loop) + QUIET_MS);
-    else if (!nghttp2_session_want_write(channel->http2))
-        bd_nest_pack(&s->nest, channel->payload.base, channel->payload.len);
+    if (!s->is_quiet) {
+        bd_grpc_channel_watch(channel, uv_now(channel->service->loop) + BD_QUIET_MS);
+    } else if (!nghttp2_session_want_write(channel->http2)) {
+        uv_buf_t spent = channel->payload;
+        if (spent.len && spent.len <= bd_nest_room_from(&s->nest, spent.base))
+            memset(spent.base, 0, spent.len);
+        bd_nest_pack(&s->nest);
+    }
 }
 
 static void flush(void *context)

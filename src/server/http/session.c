@@ -17,7 +17,7 @@ enum {
 struct bd_http_session {
     bd_connection *connection;
     bd_service *service;
-    bd_http_parser *parser;
+    bd_http_parser *parser; /* may be NULL between requests */
     bd_exchange *exchanges; /* oldest first */
     size_t count, sent_count;
 
@@ -217,16 +217,12 @@ static bool end_request(void *context, const bd_http_head *head)
 
 static void *open_session(bd_connection *connection, void *service)
 {
-    static const bd_http_handler handler = {begin_request, take_line,   take_head,
-                                            take_body,     end_request, fail_stream};
-    BD_AUTO_FREE bd_http_session *session = malloc(sizeof *session);
+    bd_http_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (bd_http_session){connection, service, bd_http_parser_new(&handler, session)};
-    if (!session->parser)
-        return NULL;
+    *session = (bd_http_session){connection, service};
     wait_for_request(session);
-    return BD_TAKE(session);
+    return session;
 }
 
 static uv_buf_t destination(void *context)
@@ -240,7 +236,13 @@ static uv_buf_t destination(void *context)
 
 static size_t receive(void *context, const char *data, size_t size)
 {
+    static const bd_http_handler handler = {begin_request, take_line,   take_head,
+                                            take_body,     end_request, fail_stream};
     bd_http_session *session = context;
+    if (!session->parser && !(session->parser = bd_http_parser_new(&handler, session))) {
+        bd_connection_close(session->connection);
+        return size;
+    }
     return session->is_in_request || has_room(session) ? bd_http_parse(session->parser, data, size) : 0;
 }
 
@@ -260,6 +262,9 @@ static void notify(void *context, bd_event event)
         fail_stream(session, 408, "the request did not arrive within client_timeout");
     } else if (event == BD_EVENT_TIMEOUT) {
         bd_connection_close(session->connection);
+    } else if (event == BD_EVENT_QUIET) {
+        if (!session->is_in_request)
+            bd_http_parser_free(BD_TAKE(session->parser));
     } else if (event == BD_EVENT_HANGUP) {
         cancel_calls(session);
         if (session->is_in_request)

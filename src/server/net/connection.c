@@ -1,12 +1,15 @@
 /* A connection's life, its deadlines and its writes. */
 #include "server/net/connection_state.h"
 
+#include <malloc.h>
 #include <utlist.h>
 
 #include "base/util.h"
+#include "server/net/nest.h"
 
 enum {
     MOST_REFUSED = 32, /* clients being told that there is no room; any more are just closed */
+    MANY_HANDSHAKES = 32,
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
     DRAINING_HANDSHAKE_MS = 1000,
@@ -32,6 +35,7 @@ static void free_connection(uv_handle_t *timer)
     if (connection->is_awake)
         LL_DELETE2(connection->connections->awake, connection, next_awake);
     bd_bytes_release(&connection->unread);
+    bd_connection_set_shaking_hands(connection, false);
     bd_tls_free(connection->tls);
     free(connection);
 }
@@ -82,8 +86,9 @@ static void check_deadlines(uv_timer_t *timer);
 
 static void arm_timer(bd_connection *connection)
 {
-    uint64_t due = BD_MIN(connection->read_deadline, connection->write_deadline),
-             now = from_now(connection, 0);
+    uint64_t due = BD_MIN(connection->read_deadline, connection->write_deadline);
+    due = BD_MIN(due, connection->rest_deadline);
+    uint64_t now = from_now(connection, 0);
     if (due >= connection->timer_due || connection->is_closing)
         return;
     connection->timer_due = due;
@@ -94,6 +99,33 @@ static void watch_write(bd_connection *connection)
 {
     connection->unwritten = uv_stream_get_write_queue_size(&connection->socket.stream);
     connection->write_deadline = from_now(connection, connection->connections->client_timeout_ms);
+}
+
+void bd_connection_set_shaking_hands(bd_connection *connection, bool is_shaking_hands)
+{
+    if (connection->is_shaking_hands == is_shaking_hands)
+        return;
+    bd_connections *connections = connection->connections;
+    connection->is_shaking_hands = is_shaking_hands;
+    if (is_shaking_hands)
+        connections->handshake_count++;
+    else if (connections->handshake_count-- >= MANY_HANDSHAKES)
+        connections->trim_deadline = from_now(connection, BD_QUIET_MS);
+}
+
+/* A handshake borrows 40 kB. Many at once leave that as holes between blocks that last, where malloc
+ * would keep it. */
+static void rest(bd_connection *connection, uint64_t now)
+{
+    bd_connections *connections = connection->connections;
+    connection->rest_deadline = NEVER;
+    bd_tls_rest(connection->tls);
+    if (connection->session)
+        bd_connection_notify(connection, BD_EVENT_QUIET);
+    if (connections->trim_deadline && now >= connections->trim_deadline) {
+        connections->trim_deadline = 0;
+        malloc_trim(0);
+    }
 }
 
 static void check_deadlines(uv_timer_t *timer)
@@ -112,6 +144,8 @@ static void check_deadlines(uv_timer_t *timer)
             bd_connection_close(connection);
         bd_connection_notify(connection, BD_EVENT_TIMEOUT);
     }
+    if (now >= connection->rest_deadline)
+        rest(connection, now);
     arm_timer(connection);
 }
 
@@ -130,6 +164,20 @@ void bd_connection_linger(bd_connection *connection)
     arm_timer(connection);
 }
 
+static void end_shutdown(uv_shutdown_t *shutdown, BD_UNUSED int result)
+{
+    free(shutdown);
+}
+
+static bool shut_down(bd_connection *connection)
+{
+    uv_shutdown_t *shutdown = malloc(sizeof *shutdown);
+    if (shutdown && uv_shutdown(shutdown, &connection->socket.stream, end_shutdown) == 0)
+        return true;
+    free(shutdown);
+    return false;
+}
+
 void bd_connection_finish(bd_connection *connection)
 {
     if (connection->is_finishing || connection->is_closing)
@@ -141,7 +189,7 @@ void bd_connection_finish(bd_connection *connection)
         bd_connection_write_tls(connection);
     }
     connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
-    if (connection->has_hung_up || uv_shutdown(&connection->shutdown, &connection->socket.stream, NULL) < 0)
+    if (connection->has_hung_up || !shut_down(connection))
         bd_connection_close(connection);
     bd_connection_linger(connection);
 }
@@ -157,6 +205,7 @@ void bd_connection_wake(bd_connection *connection)
 static void end_write(uv_write_t *write, int result)
 {
     bd_connection *connection = write->handle->data;
+    free(write);
     connection->is_writing = false;
     connection->write_deadline = NEVER;
     if (result < 0) {
@@ -183,7 +232,9 @@ static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned co
 
     parts->base += written;
     parts->len -= written;
-    if (uv_write(&connection->write, &connection->socket.stream, parts, count, end_write) < 0) {
+    uv_write_t *write = malloc(sizeof *write); /* most connections never need one */
+    if (!write || uv_write(write, &connection->socket.stream, parts, count, end_write) < 0) {
+        free(write);
         bd_connection_close(connection);
         return;
     }
@@ -200,6 +251,8 @@ void bd_connection_write_tls(bd_connection *connection)
             break;
         write_socket(connection, &piece, 1);
     }
+    connection->rest_deadline = from_now(connection, BD_QUIET_MS); /* every use of TLS ends here */
+    arm_timer(connection);
     if (bd_tls_failure(connection->tls) && !connection->is_finishing)
         bd_connection_close(connection);
 }
@@ -229,6 +282,7 @@ bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
         .protocol = connections->protocol,
         .read_deadline = NEVER,
         .write_deadline = NEVER,
+        .rest_deadline = NEVER,
         .timer_due = NEVER,
         .is_refused = connections->admitted_count >= connections->limit,
     };

@@ -22,6 +22,7 @@ typedef enum bd_event {
     BD_EVENT_REFUSED,  /* there are too many connections */
     BD_EVENT_TIMEOUT,  /* the time given to bd_connection_wait has passed */
     BD_EVENT_HANGUP,   /* the client will send no more */
+    BD_EVENT_QUIET,    /* TLS has had nothing to do for a while, and is saving memory */
     BD_EVENT_SHUTDOWN, /* the server wants to stop */
 } bd_event;
 
@@ -62,6 +63,8 @@ typedef struct bd_connections {
 
     bd_connection *all, *awake;
     size_t admitted_count, refused_count;
+    size_t handshake_count;
+    uint64_t trim_deadline; /* in the loop's time; 0 if the heap needs none */
     bool is_draining;
     bd_access_log log;
     char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];

@@ -6,8 +6,6 @@
 struct bd_connection {
     bd_socket socket;
     uv_timer_t timer;
-    uv_write_t write;
-    uv_shutdown_t shutdown;
     bd_connections *connections;
     const bd_protocol *protocol;
     void *session; /* NULL until a handshake is over */
@@ -20,10 +18,10 @@ struct bd_connection {
     size_t unwritten;
 
     /* In the loop's time. Deadlines move with every request, so the timer follows only when it must. */
-    uint64_t read_deadline, write_deadline, linger_deadline, timer_due;
+    uint64_t read_deadline, write_deadline, linger_deadline, rest_deadline, timer_due;
 
     bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
-    bool knows_protocol, expects_tls;
+    bool knows_protocol, expects_tls, is_shaking_hands;
 };
 
 /* connection.c */
@@ -35,6 +33,9 @@ void bd_connection_linger(bd_connection *connection);
 
 /* Writes what TLS has to say, as far as the socket takes it. */
 void bd_connection_write_tls(bd_connection *connection);
+
+/* Keeps count of the handshakes that are under way. */
+void bd_connection_set_shaking_hands(bd_connection *connection, bool is_shaking_hands);
 
 /* intake.c */
 

@@ -100,6 +100,7 @@ static void take_tls(bd_connection *connection, nd_string arrived)
         (connection->session ? bd_connection_close : bd_connection_finish)(connection);
         return;
     }
+    bd_connection_set_shaking_hands(connection, !bd_tls_is_established(connection->tls));
     bd_connection_write_tls(connection);
     if (!connection->session && !connection->is_closing && bd_tls_is_established(connection->tls))
         bd_connection_open_session(connection);

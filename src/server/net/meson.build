@@ -6,7 +6,9 @@ server_sources += files(
   'gate.c',
   'intake.c',
   'listener.c',
+  'nest.c',
   'tls.c',
+  'tls_allocator.c',
   'tls_context.c',
 )
 server_private_deps += dependency('openssl', version: '>=3.0')
