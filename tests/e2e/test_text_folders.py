@@ -51,6 +51,20 @@ def test_a_snapshot_in_the_hubs_cache_is_named_after_its_model(serve, tmp_path, 
     assert [model["id"] for model in server.client.get("/v1/models").json()["data"]] == ["tiny-v1.5"]
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {f"model.{REVISION}.queue_limit": 9},
+        {"server.model_control": "explicit", "server.startup_model": REVISION},
+    ],
+    ids=["section", "startup_model"],
+)
+def test_a_snapshot_keeps_its_hash_if_the_config_knows_it_by_that(serve, tmp_path, settings):
+    snapshot = write_folder(tmp_path / "models--someone--tiny/snapshots" / REVISION, files(encoder()))
+
+    assert serve(snapshot, settings).client.get(f"/v2/models/{REVISION}").json()["name"] == REVISION
+
+
 def test_a_config_chooses_among_the_variants(folder, plain):
     config = b'default_model_filename: "model_O4.onnx"'
     variants = {"onnx/model.onnx": encoder(seed=1), "onnx/model_O4.onnx": encoder(), "config.pbtxt": config}

@@ -72,6 +72,55 @@ static void a_file_may_be_written_as_people_write_them(void **state)
     assert_int_equal(bd_config_policy(config, "any").mode, BD_MODE_SEQUENTIAL);
 }
 
+static void no_break_spaces_and_quotes_within_a_value_are_part_of_it(void **state)
+{
+    static const char *const cases[][2] = {
+        {"/my\u00a0models", "/my\u00a0models"},
+        {"\u00a0/my\u00a0models\u00a0; pasted", "/my\u00a0models"},
+        {"\"/models\u00a0\"\u00a0", "/models\u00a0"},
+        {"'/a\u00a0#b'\u00a0# it's", "/a\u00a0#b"},
+        {"/a='b # it's", "/a='b"},
+        {"'90s ; not the 80's", "/tmp/'90s"},
+        {"\"/a\"b\" # c", "/a\"b"},
+    };
+    bd_config *config = *state;
+    const bd_text_list *models = &config->settings[BD_KEY_MODELS].texts;
+    char text[100];
+    bd_error err;
+    for (size_t i = 0; i < BD_COUNT(cases); i++) {
+        snprintf(text, sizeof text, "[server]\nmodels = %s\n", cases[i][0]);
+        assert_ok(read_text(config, text, &err), err);
+        assert_string_equal(models->items[i], cases[i][1]);
+    }
+
+    assert_ok(
+        read_text(config,
+                  "[server]\nlisten = unix:/a\u00a0b\nstartup_model = a\u00a0b\nmax_memory = 1\u00a0kB\n"
+                  "[model\u00a0a\u00a0b]\u00a0\n[model \"c\u00a0\"]\n",
+                  &err),
+        err);
+    assert_string_equal(config->settings[BD_KEY_LISTEN].texts.items[0], "unix:/a\u00a0b");
+    assert_string_equal(config->settings[BD_KEY_STARTUP_MODEL].texts.items[0], "a\u00a0b");
+    assert_int_equal(bd_config_number(config, BD_KEY_MAX_MEMORY), 1000);
+    assert_string_equal(config->models[0].name, "a\u00a0b");
+    assert_string_equal(config->models[1].name, "c\u00a0");
+}
+
+static void a_path_that_exists_as_written_is_taken_so(void **state)
+{
+    bd_config *config = *state;
+    char path[] = "/tmp/batchd-XXXXXX\u00a0#1\u00a0", text[100];
+    close(mkstemps(path, strlen("\u00a0#1\u00a0")));
+    snprintf(text, sizeof text, "[server]\nmodels = %s # ours\n", path);
+    bd_error err;
+
+    bd_status status = read_text(config, text, &err);
+
+    unlink(path);
+    assert_ok(status, err);
+    assert_string_equal(config->settings[BD_KEY_MODELS].texts.items[0], path);
+}
+
 static void long_names_and_paths_stay_whole(void **state)
 {
     bd_config *config = *state;
@@ -170,6 +219,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         config_test(defaults_are_the_documented_ones),
         config_test(a_file_may_be_written_as_people_write_them),
+        config_test(no_break_spaces_and_quotes_within_a_value_are_part_of_it),
+        config_test(a_path_that_exists_as_written_is_taken_so),
         config_test(long_names_and_paths_stay_whole),
         config_test(flags_override_the_file_and_a_model_overrides_both),
         cmocka_unit_test(mistakes_are_told_with_line_and_key),

@@ -90,8 +90,7 @@ bd_status bd_setting_give(bd_setting *settings, bd_key key, const char *value, i
 {
     const bd_key_info *info = &bd_keys[key];
     bd_setting *setting = &settings[key];
-    bool is_text =
-        info->kind == BD_VALUE_ADDRESS || info->kind == BD_VALUE_PATH || info->kind == BD_VALUE_NAME;
+    bool is_text = bd_value_is_text(info->kind);
     uint64_t number;
     BD_TRY(bd_value_parse(info, value, &number, err));
     if (setting->line == BD_FROM_FLAG && line != BD_FROM_FLAG)
@@ -234,6 +233,12 @@ bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
 {
     const bd_setting *own = find_model(config, model);
     return config->settings[key].line != BD_FROM_DEFAULT || (own && own[key].line != BD_FROM_DEFAULT);
+}
+
+bool bd_config_names(const bd_config *config, const char *model)
+{
+    return find_model(config, model) ||
+           bd_text_list_has(&config->settings[BD_KEY_STARTUP_MODEL].texts, model);
 }
 
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model)

@@ -156,6 +156,9 @@ static inline const char *bd_config_text(const bd_config *config, bd_key key)
 /* From the model's own section if that gives the key. */
 uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_key key);
 
+/* Whether it has a section for the model, or has it as a startup_model. */
+bool bd_config_names(const bd_config *config, const char *model);
+
 /* Whether a file or a flag gives the key a value, for all models or for this one. */
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key);
 

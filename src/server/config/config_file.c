@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "server/config/keys.h"
 
@@ -21,6 +22,8 @@ typedef struct reader {
     const char *path;
     FILE *file;
     int line;
+    char written[LONGEST_LINE + 1]; /* that line */
+    const char *plain;              /* and inih's copy, whose spaces are all plain */
     bd_section section;
     bd_setting *settings; /* NULL before the first section */
     bd_error *err;
@@ -36,42 +39,37 @@ static char *unquote(char *text)
     return text + 1;
 }
 
+/* Text from a web page brings no-break spaces. Each becomes two plain ones, so all else keeps its place. */
+static char *make_spaces_plain(char *text)
+{
+    for (char *at = text; (at = strstr(at, NO_BREAK_SPACE));)
+        memset(at, ' ', strlen(NO_BREAK_SPACE));
+    return text;
+}
+
+/* Gives a part of the line its own spaces back. */
+static char *as_written(const reader *r, char *part)
+{
+    return memcpy(part, r->written + (part - r->plain), strlen(part));
+}
+
+static bool is_only_comment(char *rest)
+{
+    return strchr(";#", *bd_trim(make_spaces_plain(rest)));
+}
+
 /* `text` is what follows the opening bracket. */
 static bd_status enter_section(reader *r, char *text)
 {
     char *rest = text, *name = bd_trim(strsep(&rest, "]"));
-    if (!rest || !strchr(";#", *bd_trim(rest)))
+    if (!rest || !is_only_comment(rest))
         return bd_fail(r->err, BD_INVALID, "expected a line of the form [section]");
     BD_TRY(bd_section_find(strsep(&name, " \t"), &r->section, r->err));
     r->settings = r->config->settings;
     if (r->section == BD_SECTION_MODEL)
-        return bd_config_model(r->config, name ? unquote(bd_trim(name)) : "", &r->settings, r->err);
+        return bd_config_model(r->config, name ? unquote(as_written(r, bd_trim(name))) : "", &r->settings,
+                               r->err);
     return name ? bd_fail(r->err, BD_INVALID, "only a [model NAME] section has a name") : BD_OK;
-}
-
-/* Cuts the comment off a pair, and makes plain the no-break spaces that text from a web page brings. inih
- * would do the first, but inside a quoted value too. */
-static void tidy(char *line)
-{
-    char *out = line, last = '\0'; /* that was not white space */
-    bool is_section = false;
-    for (const char *in = line; *in;) {
-        const char *closing = (last == '=' || last == ':') && strchr("\"'", *in) ? strchr(in + 1, *in) : NULL;
-        bool follows_space = out > line && isspace((unsigned char)out[-1]);
-        if (strncmp(in, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0) {
-            *out++ = ' ';
-            in += strlen(NO_BREAK_SPACE);
-        } else if (follows_space && !is_section && strchr(";#", *in)) {
-            break;
-        } else {
-            is_section |= !last && *in == '[';
-            if (!isspace((unsigned char)*in))
-                last = *in;
-            for (const char *end = closing ? closing : in; in <= end;)
-                *out++ = *in++;
-        }
-    }
-    *out = '\0';
 }
 
 /* A line ends in LF, CRLF or CR. */
@@ -94,9 +92,9 @@ static bd_status read_line(reader *r, char *line)
     if (r->line > MOST_LINES)
         return bd_fail(r->err, BD_TOO_LARGE, "the file has more than %d lines", MOST_LINES);
 
-    char *text = line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-    tidy(text);
-    text = bd_trim(text);
+    memcpy(r->written, line, size + 1);
+    r->plain = make_spaces_plain(line);
+    char *text = bd_trim(line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0));
     if (*text != '[')
         return BD_OK;
     BD_TRY(enter_section(r, text + 1));
@@ -114,29 +112,59 @@ static char *next_line(char *line, BD_UNUSED int size, void *context)
     return r->has_failed ? NULL : line;
 }
 
-static bd_status give(reader *r, const char *name, const char *quoted)
+/* What inih has `found`, as it was written. That may have ended at a # or ; inside quotes. */
+static char *copy_value(const reader *r, const char *found)
+{
+    char *value = strdup(r->written + (found - r->plain));
+    if (!value)
+        return NULL;
+    size_t size = strlen(found);
+    char *closing = size && strchr("\"'", *value) ? strchr(value + 1, *value) : NULL;
+    if (closing && closing >= value + size && is_only_comment(closing + 1))
+        size = (size_t)(closing + 1 - value);
+    value[size] = '\0';
+    return value;
+}
+
+/* A relative path, or a socket's, starts from the file's folder. NULL if there is no memory. */
+static char *resolve(const reader *r, bd_value_kind kind, char *quoted)
+{
+    const char *value = unquote(quoted), *slash = strrchr(r->path, '/');
+    bool is_socket = kind == BD_VALUE_ADDRESS && strncasecmp(value, "unix:", strlen("unix:")) == 0;
+    const char *path = is_socket ? value + strlen("unix:") : value;
+    if (!slash || *path == '/' || !*path || (!is_socket && kind != BD_VALUE_PATH))
+        return strdup(value);
+    char *joined;
+    if (asprintf(&joined, "%s%.*s/%s", is_socket ? "unix:" : "", (int)(slash - r->path), r->path, path) < 0)
+        return NULL;
+    return joined;
+}
+
+/* The value if no-break spaces are letters like any other, and quotes hide no comment. It cuts the line. */
+static char *read_literally(reader *r)
+{
+    char *value = r->written + strcspn(r->written, "=:") + 1, *end = value;
+    while (*end && !(isspace((unsigned char)end[0]) && strchr(";#", end[1])))
+        end++;
+    *end = '\0';
+    return bd_trim(value);
+}
+
+static bd_status give(reader *r, const char *name, const char *found)
 {
     bd_key key;
     if (!r->settings)
         return bd_fail(r->err, BD_INVALID, "expected a section such as [server] before it");
     BD_TRY(bd_key_find(r->section, name, &key, r->err));
-    BD_AUTO_FREE char *copy = strdup(quoted);
-    if (!copy)
+    bd_value_kind kind = bd_keys[key].kind;
+    BD_AUTO_FREE char *copy = bd_value_is_text(kind) ? copy_value(r, found) : strdup(found);
+    BD_AUTO_FREE char *value = copy ? resolve(r, kind, copy) : NULL;
+    BD_AUTO_FREE char *literal = resolve(r, kind, read_literally(r));
+    if (!value || !literal)
         return bd_no_memory(r->err);
-
-    const char *value = unquote(copy), *slash = strrchr(r->path, '/');
-    bool is_socket =
-        bd_keys[key].kind == BD_VALUE_ADDRESS && strncasecmp(value, "unix:", strlen("unix:")) == 0;
-    const char *path = is_socket ? value + strlen("unix:") : value;
-    if (!slash || *path == '/' || !*path || (!is_socket && bd_keys[key].kind != BD_VALUE_PATH))
-        return bd_setting_give(r->settings, key, value, r->line, r->err);
-
-    char *joined;
-    if (asprintf(&joined, "%s%.*s/%s", is_socket ? "unix:" : "", (int)(slash - r->path), r->path, path) < 0)
-        return bd_no_memory(r->err);
-    bd_status status = bd_setting_give(r->settings, key, joined, r->line, r->err);
-    free(joined);
-    return status;
+    /* A file's name may begin or end in anything, so the disk has the last word. */
+    bool is_literal = kind == BD_VALUE_PATH && strcmp(literal, value) != 0 && access(literal, F_OK) == 0;
+    return bd_setting_give(r->settings, key, is_literal ? literal : value, r->line, r->err);
 }
 
 static int take_pair(void *context, BD_UNUSED const char *section, const char *name, const char *value)
@@ -156,7 +184,7 @@ bd_status bd_config_read(bd_config *config, const char *path, bd_error *err)
 
     ini_max_line = LONGEST_LINE + 3;
     ini_allow_multiline = false;
-    ini_allow_inline_comments = false;
+    ini_inline_comment_prefixes = ";#";
     int bad_line = ini_parse_stream(next_line, &r, take_pair, &r);
     /* A pipe would be empty the second time, and every key would fall back to its default. */
     struct stat status;

@@ -25,6 +25,11 @@ typedef enum bd_value_kind {
     BD_VALUE_NAME,
 } bd_value_kind;
 
+static inline bool bd_value_is_text(bd_value_kind kind)
+{
+    return kind == BD_VALUE_ADDRESS || kind == BD_VALUE_PATH || kind == BD_VALUE_NAME;
+}
+
 typedef struct bd_key_info {
     bd_section section;
     const char *name;
