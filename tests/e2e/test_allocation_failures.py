@@ -147,10 +147,13 @@ def test_what_is_set_up_on_first_use_survives_each_failure(tmp_path):
 
 
 def test_tables_that_grow_with_the_clients_survive_a_failure(tmp_path):
+    """Every client is starved and stays, so it cannot matter which descriptor each one gets."""
+    sample, failures = SAMPLES["json"], 0
     with StarvedServer(tmp_path, {}) as server, ExitStack() as clients:
-        server.panel.only_growth, failures = True, 0
+        server.panel.only_growth = True
         for _ in range(70):
-            failures += server.ask_starved(SAMPLES["json"], 0, 2)
-            server.wait_until_asleep()  # so that the client that stays takes the descriptor just freed
-            clients.enter_context(server.connect()).get("/v2/health/live").checked()
+            server.panel.failures = 2
+            sample.check(clients.enter_context(server.open(sample.pipeline)).ask(sample.request))
+            failures += server.panel.failures == 0
+        server.panel.failures = 0
         assert failures
