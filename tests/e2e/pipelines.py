@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import hpack
+from wire import Connection
 
 from tools.harness.client import connect
 from tools.harness.grpc import SERVICE
@@ -43,26 +44,14 @@ def header_block(method, extra=None):
     return hpack.Encoder().encode([(name, value, True) for name, value in fields.items()], huffman=False)
 
 
-class Pipeline:
+class Pipeline(Connection):
     """A connection, under TLS if `trust` names a certificate. An early end raises ConnectionError."""
 
     def __init__(self, address, trust=None):
-        self.socket = connect(address)
+        connected = connect(address)
         if trust:
-            self.socket = _tls_context(trust, self.protocol).wrap_socket(
-                self.socket, server_hostname="localhost"
-            )
-        self.stream = self.socket.makefile("rb")
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
-
-    def close(self):
-        self.stream.close()
-        self.socket.close()
+            connected = _tls_context(trust, self.protocol).wrap_socket(connected, server_hostname="localhost")
+        super().__init__(connected)
 
     def send(self, requests):
         self.socket.sendall(self.encode(requests))

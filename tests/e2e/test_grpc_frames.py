@@ -23,6 +23,7 @@ from pipelines import (
     frame,
     header_block,
 )
+from wire import Connection
 
 from tools.harness import Server, model_from_text, normal
 from tools.harness.client import connect
@@ -37,29 +38,21 @@ def head(stream=1, method="ModelInfer", extra=None, flags=END_HEADERS):
     return frame(HEADERS, stream, header_block(method, extra), flags)
 
 
-class Peer:
+class Peer(Connection):
     def __init__(self, server):
-        self.socket = connect(server.address)
-        self.file = self.socket.makefile("rb")
+        super().__init__(connect(server.address))
         self.decoder = hpack.Decoder()
         self.socket.sendall(PREFACE + frame(SETTINGS))
         self.wait_for(SETTINGS)
         self.send(frame(SETTINGS, flags=1))
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.file.close()
-        self.socket.close()
 
     def send(self, *frames):
         with suppress(BrokenPipeError):
             self.socket.sendall(b"".join(frames))
 
     def frames(self):
-        while start := self.file.read(9):
-            payload = self.file.read(int.from_bytes(start[:3]))
+        while start := self.stream.read(9):
+            payload = self.stream.read(int.from_bytes(start[:3]))
             yield start[3], start[4], dict(self.decoder.decode(payload)) if start[3] == HEADERS else payload
 
     def wait_for(self, kind, flag=0):

@@ -64,14 +64,12 @@ def inference_count(server, outcome, model="negate"):
     return server.client.stats(model)["inference_stats"][outcome]["count"]
 
 
-class Wire:
-    """A connection that has sent `data`."""
+class Connection:
+    """A connected socket, with a buffered `stream` to read it."""
 
-    def __init__(self, server, data=b""):
-        self.socket = connect(server.address)
-        self.socket.settimeout(30)
-        self.stream = self.socket.makefile("rb")
-        self.send(data)
+    def __init__(self, connected):
+        self.socket = connected
+        self.stream = connected.makefile("rb")
 
     def __enter__(self):
         return self
@@ -82,6 +80,15 @@ class Wire:
     def close(self):
         self.stream.close()
         self.socket.close()
+
+
+class Wire(Connection):
+    """A connection that has sent `data`."""
+
+    def __init__(self, server, data=b""):
+        super().__init__(connect(server.address))
+        self.socket.settimeout(30)
+        self.send(data)
 
     def reset(self):
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
