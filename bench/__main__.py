@@ -42,6 +42,7 @@ def main() -> None:
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--write", action="store_true", help="update the tables in the docs")
     either.add_argument("--quick", action="store_true", help="shorten the slow tables, for noisier figures")
+    parser.add_argument("--list", action="store_true", help="only name the tables that would be measured")
     options = parser.parse_args()
     effort.is_quick = options.quick
     if options.write and not set(options.names) <= set(modules):
@@ -60,7 +61,9 @@ def main() -> None:
         parser.error(f"no row matches {' or '.join(options.names)}")
     os.sched_setaffinity(0, {SERVER_CORE})
     for name, rows in chosen.items():
-        if rows:
+        if rows and options.list:
+            print(name)
+        elif rows:
             measure_table(name, modules[name], rows, options.write)
 
 

@@ -47,16 +47,18 @@ class LoadedServer(Server):
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
+    def _answered(self, count: int, connections: int, binary: bool, address: str | None) -> Any:
+        flags = ["--count", count, "--warmup", 0, "--connections", connections]
+        report = self.load(*flags, *(["--binary"] if binary else []), "--address", address or self.address)
+        assert report["ok"] == report["requests"] == count, report
+        return report
+
     def requests_per_second(self, count: int, binary: bool = True, address: str | None = None) -> float:
         """Closed-loop throughput over `count` requests, every one of which must be answered. With an
         `address`, the same load goes to the server there."""
-        flags = ["--count", count, "--warmup", 0, "--connections", min(count, self.workload.connections)]
-        report = self.load(*flags, *(["--binary"] if binary else []), "--address", address or self.address)
-        assert report["ok"] == report["requests"] == count, report
-        return float(report["throughput"])
+        connections = min(count, self.workload.connections)
+        return float(self._answered(count, connections, binary, address)["throughput"])
 
-    def latency_ms(self, count: int) -> float:
+    def latency_ms(self, count: int, binary: bool = True, address: str | None = None) -> float:
         """The median, with each request sent once the last is answered."""
-        report = self.load("--binary", "--connections", 1, "--count", count)
-        assert report["ok"] == count, report
-        return float(report["latency_ms"]["p50"])
+        return float(self._answered(count, 1, binary, address)["latency_ms"]["p50"])

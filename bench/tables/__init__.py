@@ -2,4 +2,5 @@
 
 It has `ROWS`, and may have `summary(results)` for a caption and `write(results)` for further files of
 `--write`. One that names its own `COLUMNS` has rows that measure cells in place of a Result.
+`need_peers` in `dev` installs what each needs.
 """

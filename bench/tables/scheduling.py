@@ -108,14 +108,13 @@ def against_sequential(subject: Subject) -> Result:
         return peaks
 
 
-def lone_request(*flags: str) -> Result:
+def lone_request(binary: bool) -> Result:
     with warm(MLP) as server, nginx() as address:
 
-        def median_us(*where: str) -> float:
-            report = server.load(*flags, *where, "--connections", 1, "--count", 4000)
-            return 1000 * float(report["latency_ms"]["p50"])
+        def median_us(where: str | None = None) -> float:
+            return 1000 * server.latency_ms(4000, binary, where)
 
-        return alternate(median_us, partial(median_us, "--address", address), "us", rounds())
+        return alternate(median_us, partial(median_us, address), "us", rounds())
 
 
 @cache
@@ -168,8 +167,8 @@ ROWS = [
         Row(f"{name}, p99 at 30% load", "`sequential`", partial(light_load, s))
         for name, s in _SUBJECTS.items()
     ),
-    Row("mlp, lone binary request", "nginx's fixed reply", partial(lone_request, "--binary")),
-    Row("mlp, lone JSON request", "nginx's fixed reply", lone_request),
+    Row("mlp, lone binary request", "nginx's fixed reply", partial(lone_request, binary=True)),
+    Row("mlp, lone JSON request", "nginx's fixed reply", partial(lone_request, binary=False)),
     Row("encoder at 5x overload, answers", "its peak", lambda: overload()["answers"]),
     Row("encoder at 5x overload, final memory", "memory halfway through", lambda: overload()["memory"]),
     Row("encoder at 5x overload, slowest health check", "the target", lambda: overload()["health"]),
