@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-from secure import KEY, Guarded, Identity, bearer, check, issue, openssl
+from secure import KEY, REST_SECONDS, Guarded, Identity, bearer, check, issue, openssl
 from tritonclient.utils import InferenceServerException
 from wire import (
     HEALTH,
@@ -35,7 +35,6 @@ from tools.harness import normal, run_batchd
 from tools.harness.client import Client, connect
 
 pytestmark = pytest.mark.threaded
-REST_SECONDS = 0.3  # long enough for a connection to pack its memory away
 
 
 @pytest.fixture(scope="module")
