@@ -19,6 +19,8 @@ CONSTANTS = {
     "s": np.float32(0.0213),
     "out_s": np.float32(0.0771),
     "u": np.uint8(131),
+    "step": np.float32(1 / 256),
+    "nil": np.uint8(0),
     "i": np.int8(-7),
     "wide": np.int16(-300),
     "s4": scales(4),
@@ -90,6 +92,24 @@ CASES = [
     graph("linear_add", f"{Q} y = com.microsoft.QLinearAdd(q, s, u, q, out_s, u, out_s, u)", ROWS),
     graph("linear_mul", f"{Q} y = com.microsoft.QLinearMul(q, s, u, q, s, u, out_s)", ROWS),
     graph("linear_sigmoid", f"{Q} y = com.microsoft.QLinearSigmoid(q, s, u, s, u)", ROWS),
+    graph(
+        "linear_softmax", f"{Q} y = com.microsoft.QLinearSoftmax<opset=13, axis=1>(q, s, u, step, nil)", ROWS
+    ),
+    graph(
+        "linear_flat_softmax",
+        f"{Q} y = com.microsoft.QLinearSoftmax<opset=11, axis=1>(q, s, u, step, nil)",
+        ROWS,
+    ),
+    graph(
+        "linear_concat",
+        f"{Q} y = com.microsoft.QLinearConcat<axis=-1>(out_s, u, q, s, u, q, out_s, nil)",
+        ROWS,
+    ),
+    graph(
+        "linear_where",
+        f"{Q} c = Less(x, s) y = com.microsoft.QLinearWhere(c, q, s, u, q, step, nil, out_s, u)",
+        ROWS,
+    ),
     graph("linear_leaky", f"{Q} y = com.microsoft.QLinearLeakyRelu<alpha=0.37>(q, s, u, out_s, u)", ROWS),
     graph("linear_mean", f"{Q} y = com.microsoft.QLinearGlobalAveragePool(q, s, u, out_s, u)", IMAGES),
     graph(

@@ -111,6 +111,16 @@ bd_status nd_scan_from(const nd_array *x, const nd_window *window, const nd_pads
     return nd_output_from(out, epilogue, &scan->output, err);
 }
 
+bd_status nd_check_channels(const nd_scan *scan, int64_t channels, int64_t out_channels, bd_error *err)
+{
+    if (scan->channels != channels || scan->out_channels != out_channels)
+        return bd_fail(err, BD_INVALID,
+                       "the weights turn %" PRId64 " channels into %" PRId64 ", not %" PRId64
+                       " into %" PRId64,
+                       channels, out_channels, scan->channels, scan->out_channels);
+    return BD_OK;
+}
+
 /* Every batch streams through all the weights, so huge pages save a TLB miss for each 4 KiB. */
 void *nd_weights_alloc(size_t bytes)
 {

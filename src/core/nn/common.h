@@ -40,6 +40,17 @@ BD_MUST_USE bd_status nd_scan_from(const nd_array *x, const nd_window *window, c
                                    const nd_epilogue *epilogue, const nd_array *out, nd_scan *scan,
                                    bd_error *err);
 
+/* Checks the images against weights that turn `channels` into `out_channels`. */
+BD_MUST_USE bd_status nd_check_channels(const nd_scan *scan, int64_t channels, int64_t out_channels,
+                                        bd_error *err);
+
+/* How far the windows reach along an axis, padding included. */
+static inline int64_t nd_covered(const nd_scan *scan, int axis)
+{
+    const nd_window *w = &scan->window;
+    return (scan->out_size[axis] - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1;
+}
+
 /* Uninitialised, aligned memory for weights, to be passed to free(); NULL if there is none. */
 void *nd_weights_alloc(size_t bytes);
 

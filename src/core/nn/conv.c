@@ -170,16 +170,9 @@ static void pad_lines(void *context, int64_t begin, int64_t end)
     }
 }
 
-/* How far the windows reach along an axis, padding included. */
-static int64_t covered(const nd_scan *scan, int axis)
-{
-    const nd_window *w = &scan->window;
-    return (scan->out_size[axis] - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1;
-}
-
 static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_error *err)
 {
-    nd_shape shape = *ND_SHAPE(1, covered(scan, 0), covered(scan, 1), scan->channels);
+    nd_shape shape = *ND_SHAPE(1, nd_covered(scan, 0), nd_covered(scan, 1), scan->channels);
     size_t image_bytes = 0;
     BD_TRY(nd_shape_bytes(&shape, ND_F32, &image_bytes, err));
     int64_t outputs = scan->out_size[0] * scan->out_size[1];
@@ -219,12 +212,7 @@ bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pa
                        const nd_epilogue *epilogue, const nd_array *out, nd_scan *scan, bd_error *err)
 {
     BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, scan, err));
-    if (scan->channels != conv->channels || scan->out_channels != conv->out_channels)
-        return bd_fail(err, BD_INVALID,
-                       "the weights turn %" PRId64 " channels into %" PRId64 ", not %" PRId64
-                       " into %" PRId64,
-                       conv->channels, conv->out_channels, scan->channels, scan->out_channels);
-    return BD_OK;
+    return nd_check_channels(scan, conv->channels, conv->out_channels, err);
 }
 
 int64_t nd_conv_depth(const nd_conv *conv)
@@ -245,7 +233,7 @@ bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *e
         return BD_OK;
     }
     for (int axis = 0; axis < 2; axis++)
-        if (scan->pads.before[axis] > 0 || covered(scan, axis) > scan->size[axis])
+        if (scan->pads.before[axis] > 0 || nd_covered(scan, axis) > scan->size[axis])
             return convolve_padded(conv, scan, err);
     convolve_inside(conv, scan);
     return BD_OK;

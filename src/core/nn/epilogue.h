@@ -22,9 +22,23 @@ typedef enum nd_activation_kind {
     ND_ACT_HARD_SWISH,   /* x times that; ONNX's HardSwish has alpha 1/6 and beta 0.5 */
 } nd_activation_kind;
 
+/* A real value is scale * (its integer - zero_point). */
+typedef struct nd_quantization {
+    float scale;
+    int32_t zero_point; /* in the range of the integers' type */
+} nd_quantization;
+
+static inline bool nd_rounds(nd_quantization rounding)
+{
+    return rounding.scale != 0;
+}
+
 typedef struct nd_activation {
     nd_activation_kind kind;
     float alpha, beta;
+    /* On the CPU only: roundings, each to the nearest real value of an unsigned byte, or none for a scale of
+     * 0. ND_ACT_RELU and ND_ACT_CLIP take none before them. */
+    nd_quantization before, after;
 } nd_activation;
 
 /* out = activation(sums + bias + residual). All zeros does nothing. */

@@ -127,20 +127,25 @@ typedef struct nd_norm_row {
     float *sum, *out; /* sum is set if there is a residual */
 } nd_norm_row;
 
-/* One row of integer sums to finish. The arrays of the columns are padded to whole panels. */
+/* What makes integer sums real, beside the weights' scales. */
+typedef struct nd_rescaling {
+    const nd_quantization *rows;
+    int64_t row_step;  /* 0 if all rows share one */
+    int32_t shift;     /* that was added to the rows' integers to make them unsigned */
+    const float *bias; /* this and the next as in nd_int8_layer */
+    nd_quantization rounding;
+} nd_rescaling;
+
+/* Integer sums to finish. The weights' arrays are padded to whole panels. */
 typedef struct nd_sums {
-    const int32_t *sums, *column_totals;
+    const int32_t *sums;
+    int64_t stride, rows, columns;
+    const int32_t *row_totals; /* of each row's integers, less their zero point */
+    const int32_t *column_totals;
     const int32_t *zero_points; /* NULL if all are 0 */
     const float *scales;        /* NULL to leave the output as int32_t */
-    int64_t columns;
-    int32_t row_total;   /* of the row's integers, less their zero point */
-    nd_quantization row; /* of the unsigned integers that were multiplied */
+    nd_rescaling rescaling;
 } nd_sums;
-
-static inline int32_t nd_unsigned_zero_point(nd_quantization quantization, nd_dtype dtype)
-{
-    return quantization.zero_point - (dtype == ND_I8 ? INT8_MIN : 0);
-}
 
 typedef struct nd_nn_kernels {
     int panel_width;
@@ -167,10 +172,13 @@ typedef struct nd_nn_kernels {
     /* The least and the greatest of 0 and the values that are not NaN. */
     void (*range)(const float *x, int64_t count, float *least, float *greatest);
     void (*quantize)(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype, void *out);
+    void (*round)(const float *x, int64_t count, nd_quantization rounding, float *out);
     /* Makes a row for a matrix of bytes, padded to whole vectors: quantises floats and adds 128 to
-     * signed bytes. Returns the sum of the integers less their zero point. */
-    int32_t (*make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
-                        nd_element element, void *out);
+     * signed bytes. */
+    void (*make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                     nd_element element, void *out);
+    /* The sum of such a row's integers, each less the zero point. */
+    int32_t (*row_total)(const void *row, int64_t count, int32_t zero_point, nd_element element);
     void (*finish_sums)(const nd_sums *sums, const nd_output *output);
 } nd_nn_kernels;
 

@@ -1,6 +1,6 @@
 core_sources += files(
   'attention.c', 'blocks.c', 'chain.c', 'common.c', 'conv.c', 'norm.c', 'pooling.c', 'product.c',
-  'quantized.c', 'winograd.c',
+  'quantized.c', 'quantized_conv.c', 'winograd.c',
 )
 isa_sources += files(
   'kernels/activate.c', 'kernels/depthwise.c', 'kernels/multiply.c', 'kernels/norm.c', 'kernels/pack.c',

@@ -5,13 +5,16 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/nn/blocks.h"
 #include "core/nn/common.h"
-
-#define BYTE_TYPES (ND_TYPE(ND_U8) | ND_TYPE(ND_I8))
+#include "core/nn/int8_job.h"
+#include "core/threads/pool.h"
 
 enum {
-    CHUNK_COLUMNS = 256 /* of integer sums at a time, which stay in the cache until they are finished */
+    CHUNK_COLUMNS = 256, /* of integer sums at a time, which stay in the cache until they are finished */
+    ROUNDED_AT_ONCE = 1024,
+    /* With fewer, finishing each sum or quantising each input costs more than the integers save. */
+    LEAST_DEPTH = 64,
+    FEWEST_COLUMNS = 16,
 };
 
 bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_error *err)
@@ -28,7 +31,7 @@ bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_err
 static bd_status quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, bd_error *err)
 {
     BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
-    BD_TRY(nd_check_dense("the output", out, BYTE_TYPES, nd_count(x), err));
+    BD_TRY(nd_check_dense("the output", out, ND_BYTE_TYPES, nd_count(x), err));
     nd_nn_current()->quantize(x->data, nd_count(x), quantization, out->dtype, out->data);
     return BD_OK;
 }
@@ -38,14 +41,40 @@ bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_
     return ND_PROFILED(quantize(x, quantization, out, err), err, "nn", "quantize", .in = {x}, .out = out);
 }
 
-struct nd_packed_int8 {
-    const nd_nn_kernels *kernels;
-    int64_t depth;                 /* K; the matrix's own counts elements */
-    nd_matrix matrix;              /* its data holds the arrays below as well */
-    int32_t *zero_points, *totals; /* of each column's signed bytes */
-    float *scales;
-    bool has_zero_points; /* other than 0 */
-};
+typedef struct rounding_job {
+    const nd_array *x, *out;
+    nd_quantization rounding;
+} rounding_job;
+
+static void round_pieces(void *context, int64_t begin, int64_t end)
+{
+    const rounding_job *job = context;
+    int64_t first = begin * ROUNDED_AT_ONCE;
+    nd_nn_current()->round(nd_floats_of(job->x) + first,
+                           BD_MIN(end * ROUNDED_AT_ONCE, nd_count(job->x)) - first, job->rounding,
+                           nd_floats_of(job->out) + first);
+}
+
+static bd_status round_to(const nd_array *x, nd_quantization rounding, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
+    BD_TRY(nd_check_floats("the output", out, nd_count(x), err));
+    nd_parallel_for(bd_ceil_div(nd_count(x), ROUNDED_AT_ONCE), ROUNDED_AT_ONCE / 2, round_pieces,
+                    &(rounding_job){x, out, rounding});
+    return BD_OK;
+}
+
+bd_status nd_round_to(const nd_array *x, nd_quantization rounding, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(round_to(x, rounding, out, err), err, "nn", "round", .in = {x}, .out = out);
+}
+
+/* Only x86's wide instruction sets multiply integers faster than floats. */
+bool nd_int8_product_pays(int64_t depth, int64_t columns)
+{
+    return nd_isa_current() >= ND_ISA_AVX2 && depth >= LEAST_DEPTH && columns >= FEWEST_COLUMNS &&
+           depth <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
+}
 
 /* An unsigned byte is shifted down by 128, as is its zero point. */
 static int8_t signed_byte(const nd_array *a, int64_t at)
@@ -68,16 +97,11 @@ static nd_element element_for(const nd_array *weights)
     return ND_FOUR_BYTES;
 }
 
-static int64_t rows_in(nd_element element)
-{
-    return element == ND_TWO_BYTES ? 2 : 4;
-}
-
 static void pack_bytes(const nd_packed_int8 *packed, const nd_array *weights)
 {
     int width = packed->kernels->panel_width;
     int64_t columns = packed->matrix.columns;
-    int64_t group = rows_in(packed->matrix.element);
+    int64_t group = nd_rows_in(packed->matrix.element);
     for (int64_t row = 0; columns > 0 && row < packed->depth; row++) {
         nd_matrix_row at = nd_matrix_find_row(&packed->matrix, row / group, width);
         int8_t *panel = (int8_t *)packed->matrix.data + group * at.start + row % group;
@@ -101,7 +125,7 @@ static bd_status check_per_column(const char *name, const nd_array *a, nd_dtype 
 bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_points, const nd_array *scales,
                              nd_packed_int8 **out, bd_error *err)
 {
-    BD_TRY(nd_check_view("the weights", weights, BYTE_TYPES, 2, err));
+    BD_TRY(nd_check_view("the weights", weights, ND_BYTE_TYPES, 2, err));
     int64_t depth = weights->shape.dims[0];
     int64_t columns = weights->shape.dims[1];
     BD_TRY(check_per_column("the weights' zero point", zero_points, weights->dtype, columns, err));
@@ -111,7 +135,7 @@ bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_point
         return bd_no_memory(err);
     nd_element element = element_for(weights);
     *packed = (nd_packed_int8){
-        nd_nn_current(), depth, {NULL, bd_ceil_div(depth, rows_in(element)), columns, element}};
+        nd_nn_current(), depth, {NULL, bd_ceil_div(depth, nd_rows_in(element)), columns, element}};
     packed->matrix.data = nd_weights_alloc(nd_packed_int8_bytes(packed));
     if (!packed->matrix.data)
         return bd_no_memory(err);
@@ -119,7 +143,7 @@ bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_point
 
     int64_t padded = nd_padded(columns, packed->kernels->panel_width);
     packed->zero_points =
-        (int32_t *)packed->matrix.data + packed->matrix.depth * rows_in(element) * padded / 4;
+        (int32_t *)packed->matrix.data + packed->matrix.depth * nd_rows_in(element) * padded / 4;
     packed->totals = packed->zero_points + padded;
     packed->scales = (float *)packed->totals + padded;
     pack_bytes(packed, weights);
@@ -143,109 +167,136 @@ void nd_packed_int8_free(nd_packed_int8 *packed)
 
 size_t nd_packed_int8_bytes(const nd_packed_int8 *packed)
 {
-    size_t column_bytes = (size_t)(packed->matrix.depth * rows_in(packed->matrix.element)) +
+    size_t column_bytes = (size_t)(packed->matrix.depth * nd_rows_in(packed->matrix.element)) +
                           2 * sizeof(int32_t) + sizeof(float);
     return column_bytes * (size_t)nd_padded(packed->matrix.columns, packed->kernels->panel_width);
 }
 
-typedef struct job {
-    const nd_packed_int8 *weights;
-    const nd_array *x;
-    const nd_quantization *quantizations;
-    int64_t quantization_step; /* from row to row: 0 or 1 */
-    bool dequantizes;
-    nd_output output;
-    nd_blocks blocks;
-    int64_t row_words; /* from one ready row to the next */
-} job;
-
-/* A block's rows, ready to multiply. */
-typedef struct ready_rows {
-    int64_t first;
-    const float *starts[ND_BLOCK_ROWS];
-    int32_t totals[ND_BLOCK_ROWS];
-} ready_rows;
-
-static void make_rows(const job *j, int64_t count, float *to, ready_rows *rows)
+static void finish_rows(const nd_int8_job *job, const nd_block *block, const nd_int8_rows *rows)
 {
-    const nd_packed_int8 *w = j->weights;
-    for (int64_t i = 0, row = rows->first; i < count; i++, row++, to += j->row_words) {
-        const char *from = (const char *)j->x->data + (size_t)(row * w->depth) * nd_dtype_size(j->x->dtype);
-        nd_quantization quantization = j->quantizations[row * j->quantization_step];
-        rows->starts[i] = to;
-        rows->totals[i] =
-            w->kernels->make_row(from, j->x->dtype, w->depth, quantization, w->matrix.element, to);
-    }
-}
-
-static void finish_rows(const job *j, const nd_block *block, const ready_rows *rows)
-{
-    const nd_packed_int8 *w = j->weights;
-    nd_sums sums = {.zero_points = w->has_zero_points ? w->zero_points + block->first_column : NULL,
+    const nd_packed_int8 *w = job->weights;
+    nd_sums sums = {.sums = (const int32_t *)block->output.data,
+                    .stride = block->output.stride,
+                    .rows = rows->count,
+                    .columns = block->end_column - block->first_column,
+                    .row_totals = rows->totals,
                     .column_totals = w->totals + block->first_column,
-                    .scales = j->dequantizes ? w->scales + block->first_column : NULL,
-                    .columns = block->end_column - block->first_column};
-    for (int64_t i = 0, row = rows->first; i < block->row_count; i++, row++) {
-        sums.sums = (const int32_t *)block->output.data + i * block->output.stride;
-        sums.row_total = rows->totals[i];
-        sums.row = j->quantizations[row * j->quantization_step];
-        sums.row.zero_point = nd_unsigned_zero_point(sums.row, j->x->dtype);
-        nd_output output = nd_output_at(&j->output, row, block->first_column);
-        w->kernels->finish_sums(&sums, &output);
-    }
+                    .zero_points = w->has_zero_points ? w->zero_points + block->first_column : NULL,
+                    .scales = job->keeps_integers ? NULL : w->scales + block->first_column,
+                    .rescaling = job->rescaling};
+    sums.rescaling.rows += rows->first * sums.rescaling.row_step;
+    if (sums.rescaling.bias)
+        sums.rescaling.bias += block->first_column;
+    nd_output output = nd_output_at(&job->output, rows->first, block->first_column);
+    w->kernels->finish_sums(&sums, &output);
 }
+
+typedef struct split_job {
+    const nd_int8_job *job;
+    nd_blocks blocks;
+    int64_t chunk_columns;
+} split_job;
 
 static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
                                  BD_UNUSED bd_error *err)
 {
-    const job *j = context;
-    ready_rows rows;
+    const split_job *split = context;
+    const nd_int8_job *job = split->job;
+    nd_int8_rows rows;
     rows.first = -1;
-    nd_block block = {.matrix = j->weights->matrix, .rows = rows.starts, .output = {scratch, CHUNK_COLUMNS}};
+    rows.room = (float *)scratch + split->blocks.block_rows * split->chunk_columns;
+    nd_block block = {.matrix = job->weights->matrix,
+                      .rows = rows.starts,
+                      .runs = job->runs,
+                      .output = {scratch, split->chunk_columns}};
     for (int64_t index = begin; index < end; index++) {
-        int64_t first_row = nd_blocks_place(&j->blocks, index, &block);
+        int64_t first_row = nd_blocks_place(&split->blocks, index, &block);
         if (first_row != rows.first) {
             rows.first = first_row;
-            make_rows(j, block.row_count, (float *)scratch + j->blocks.block_rows * CHUNK_COLUMNS, &rows);
+            rows.count = block.row_count;
+            job->find_rows(job, &rows);
         }
         for (int64_t last = block.end_column; block.first_column < last;
-             block.first_column += CHUNK_COLUMNS) {
-            block.end_column = BD_MIN(block.first_column + CHUNK_COLUMNS, last);
-            j->weights->kernels->multiply(&block);
-            finish_rows(j, &block, &rows);
+             block.first_column = block.end_column) {
+            block.end_column = BD_MIN(block.first_column + split->chunk_columns, last);
+            job->weights->kernels->multiply(&block);
+            finish_rows(job, &block, &rows);
         }
     }
     return BD_OK;
 }
 
-static bd_status multiply(job *j, size_t quantization_count, const nd_epilogue *epilogue, const nd_array *out,
-                          bd_error *err)
+bd_status nd_int8_job_run(const nd_int8_job *job, int64_t rows, bd_error *err)
 {
-    const nd_packed_int8 *w = j->weights;
+    const nd_packed_int8 *w = job->weights;
+    split_job split = {job, nd_blocks_for(&w->matrix, 1, rows, w->kernels->panel_width),
+                       BD_MIN(CHUNK_COLUMNS, nd_padded(w->matrix.columns, w->kernels->panel_width))};
+    size_t row_bytes = (size_t)(split.chunk_columns + job->row_words) * sizeof(int32_t);
+    return nd_parallel_with_scratch(split.blocks.count, split.blocks.block_work,
+                                    (size_t)split.blocks.block_rows * row_bytes, multiply_blocks, &split,
+                                    err);
+}
+
+static void make_rows(const nd_int8_job *job, nd_int8_rows *rows)
+{
+    const nd_packed_int8 *w = job->weights;
+    const nd_array *x = job->source;
+    for (int64_t i = 0, row = rows->first; i < rows->count; i++, row++) {
+        const char *from = (const char *)x->data + (size_t)(row * w->depth) * nd_dtype_size(x->dtype);
+        nd_quantization quantization = job->rescaling.rows[row * job->rescaling.row_step];
+        float *to = rows->room + i * job->row_words;
+        w->kernels->make_row(from, x->dtype, w->depth, quantization, w->matrix.element, to);
+        rows->starts[i] = to;
+        rows->totals[i] =
+            w->has_zero_points
+                ? w->kernels->row_total(to, w->depth, quantization.zero_point + job->rescaling.shift,
+                                        w->matrix.element)
+                : 0;
+    }
+}
+
+static bd_status multiply(const nd_packed_int8 *w, const nd_array *x, nd_rescaling rescaling,
+                          size_t row_count, const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
     int64_t rows = 0;
-    BD_TRY(nd_count_rows(j->x, w->depth, out, w->matrix.columns, &rows, err));
-    BD_TRY(nd_check_dense("the input", j->x, BYTE_TYPES | ND_TYPE(ND_F32), nd_count(j->x), err));
+    BD_TRY(nd_count_rows(x, w->depth, out, w->matrix.columns, &rows, err));
+    BD_TRY(nd_check_dense("the input", x, ND_BYTE_TYPES | ND_TYPE(ND_F32), nd_count(x), err));
     BD_TRY(nd_check_dense("the output", out, ND_TYPE(ND_I32) | ND_TYPE(ND_F32), nd_count(out), err));
-    if (quantization_count != 1 && quantization_count != (size_t)rows)
+    if (row_count != 1 && row_count != (size_t)rows)
         return bd_fail(err, BD_INVALID, "%zu scales and zero points do not suit an input of shape %s",
-                       quantization_count, nd_shape_text(&j->x->shape).text);
-    j->output = (nd_output){out->data, w->matrix.columns};
-    if (j->dequantizes)
-        BD_TRY(nd_output_from(out, epilogue, &j->output, err));
-    if (nd_count(out) == 0)
-        return BD_OK;
-    j->blocks = nd_blocks_for(&w->matrix, 1, rows, w->kernels->panel_width);
-    j->row_words = nd_padded(w->matrix.depth, w->kernels->panel_width);
-    size_t row_bytes = (size_t)(CHUNK_COLUMNS + j->row_words) * sizeof(int32_t);
-    return nd_parallel_with_scratch(j->blocks.count, j->blocks.block_work,
-                                    (size_t)j->blocks.block_rows * row_bytes, multiply_blocks, j, err);
+                       row_count, nd_shape_text(&x->shape).text);
+    nd_int8_job job = {w,
+                       make_rows,
+                       x,
+                       nd_padded(w->matrix.depth, w->kernels->panel_width),
+                       .rescaling = rescaling,
+                       .keeps_integers = out->dtype == ND_I32,
+                       .output = {out->data, w->matrix.columns}};
+    if (!job.keeps_integers)
+        BD_TRY(nd_output_from(out, epilogue, &job.output, err));
+    return nd_count(out) > 0 ? nd_int8_job_run(&job, rows, err) : BD_OK;
 }
 
 bd_status nd_packed_int8_product(const nd_packed_int8 *weights, const nd_array *x,
                                  const nd_quantization *rows, size_t row_count, const nd_epilogue *epilogue,
                                  const nd_array *out, bd_error *err)
 {
-    job j = {weights, x, rows, .quantization_step = row_count > 1, .dequantizes = out->dtype == ND_F32};
-    return ND_PROFILED(multiply(&j, row_count, epilogue, out, err), err, "nn", "int8_product", .in = {x},
-                       .out = out);
+    nd_rescaling rescaling = {rows, row_count > 1, x->dtype == ND_I8 ? -INT8_MIN : 0};
+    return ND_PROFILED(multiply(weights, x, rescaling, row_count, epilogue, out, err), err, "nn",
+                       "int8_product", .in = {x}, .out = out);
+}
+
+bd_status nd_rescaling_from(const nd_int8_layer *layer, int64_t columns, nd_rescaling *out, bd_error *err)
+{
+    *out = (nd_rescaling){&layer->input, .bias = nd_floats_of(layer->bias), .rounding = layer->rounding};
+    return nd_check_floats("the layer's bias", layer->bias, columns, err);
+}
+
+bd_status nd_int8_layer_product(const nd_packed_int8 *weights, const nd_array *x, const nd_int8_layer *layer,
+                                const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    nd_rescaling rescaling;
+    BD_TRY(nd_rescaling_from(layer, weights->matrix.columns, &rescaling, err));
+    return ND_PROFILED(multiply(weights, x, rescaling, 1, epilogue, out, err), err, "nn", "int8_product",
+                       .in = {x}, .out = out);
 }

@@ -4,18 +4,20 @@
 #include "base/util.h"
 #include "core/nn/epilogue.h"
 
-/* A real value is scale * (its integer - zero_point). */
-typedef struct nd_quantization {
-    float scale;
-    int32_t zero_point; /* in the range of the integers' type */
-} nd_quantization;
-
 /* What DynamicQuantizeLinear chooses for all of x: its range, widened to hold 0, over 0 to 255. */
 BD_MUST_USE bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_error *err);
 
 /* out, of ND_U8 or ND_I8, = round(x / scale) + zero_point, with ties to even, saturated. */
 BD_MUST_USE bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_array *out,
                                   bd_error *err);
+
+/* out = x, quantised to ND_U8 and made real again. It may be x itself. */
+BD_MUST_USE bd_status nd_round_to(const nd_array *x, nd_quantization rounding, const nd_array *out,
+                                  bd_error *err);
+
+/* Whether, on the current instruction set, integer weights [depth, columns] beat floats and cannot overflow.
+ */
+bool nd_int8_product_pays(int64_t depth, int64_t columns);
 
 typedef struct nd_packed_int8 nd_packed_int8;
 
@@ -38,3 +40,16 @@ size_t nd_packed_int8_bytes(const nd_packed_int8 *packed);
 BD_MUST_USE bd_status nd_packed_int8_product(const nd_packed_int8 *weights, const nd_array *x,
                                              const nd_quantization *rows, size_t row_count,
                                              const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
+
+/* What a statically quantised model fixes around its weights. */
+typedef struct nd_int8_layer {
+    nd_quantization input;    /* to ND_U8 */
+    const nd_array *bias;     /* NULL, or one float for each column */
+    nd_quantization rounding; /* as in nd_activation */
+} nd_int8_layer;
+
+/* As nd_packed_int8_product from floats to floats. The epilogue gets the real sums plus the layer's bias,
+ * rounded. */
+BD_MUST_USE bd_status nd_int8_layer_product(const nd_packed_int8 *weights, const nd_array *x,
+                                            const nd_int8_layer *layer, const nd_epilogue *epilogue,
+                                            const nd_array *out, bd_error *err);

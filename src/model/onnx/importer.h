@@ -74,6 +74,10 @@ BD_MUST_USE bd_status bd_scope_import_graph(bd_scope *scope, const onnx_graph *p
 BD_MUST_USE bd_status bd_import_node(bd_scope *scope, const onnx_node *proto, bd_value **outputs,
                                      bd_error *err);
 
+/* nodes.c. Dequantised weights are not folded at once, since the passes may multiply by their integers. This
+ * folds them, if that is what the value is, for a reader that needs the floats. Accepts NULL. */
+BD_MUST_USE bd_status bd_fold_weights(bd_scope *scope, bd_value *value, bd_error *err);
+
 /* attributes.c. Fills spec->attributes with all but the subgraphs, and leaves room for those. Whatever
  * happens the caller releases them. */
 BD_MUST_USE bd_status bd_import_attributes(bd_scope *scope, const onnx_node *proto, bd_node_spec *spec,

@@ -3,6 +3,7 @@
 
 #include "model/graph_check.h"
 #include "model/onnx/importer.h"
+#include "model/ops/quantized/quantized.h"
 
 enum {
     NAME_SIZE = 320,
@@ -37,6 +38,26 @@ static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, 
     return scope->graph == importer->main_graph || status == BD_NO_MEMORY ? status : BD_OK;
 }
 
+bd_status bd_fold_weights(bd_scope *scope, bd_value *value, bd_error *err)
+{
+    if (!value || !bd_dequantizes_weights(value->producer))
+        return BD_OK;
+    const bd_node *node = value->producer;
+    bd_node_spec spec = {node->op, .inputs = node->inputs, .input_count = node->input_count,
+                         .outputs = &value, .output_count = 1};
+    return fold(scope, value->producer, &spec, err);
+}
+
+static bd_status fold_other_weights(bd_scope *scope, const bd_operator *op, bd_value *const *inputs,
+                                    size_t count, bd_error *err)
+{
+    bool multiplies = is_standard(op, "MatMul") || is_standard(op, "Gemm") || is_standard(op, "Conv");
+    for (size_t i = 0; i < count; i++)
+        if (!multiplies || i != 1 || !inputs[0] || inputs[0]->is_constant)
+            BD_TRY(bd_fold_weights(scope, inputs[i], err));
+    return BD_OK;
+}
+
 static bd_status add_node(bd_scope *scope, const onnx_node *proto, bd_node_spec *spec, bd_value **outputs,
                           bd_error *err)
 {
@@ -45,7 +66,7 @@ static bd_status add_node(bd_scope *scope, const onnx_node *proto, bd_node_spec 
             BD_TRY(bd_graph_add_value(scope->graph, proto->output[i], &outputs[i], err));
     bd_node *node;
     BD_TRY(bd_graph_add_node(scope->graph, NULL, spec, &node, err));
-    return fold(scope, node, spec, err);
+    return bd_dequantizes_weights(node) ? BD_OK : fold(scope, node, spec, err);
 }
 
 static bd_status add_constant(bd_scope *scope, const onnx_node *proto, const bd_node_spec *spec,
@@ -143,6 +164,7 @@ static bd_status import_named(bd_scope *scope, const onnx_node *proto, const cha
     if (callee.function)
         return inline_function(scope, &(bd_frame){callee.function, proto, name, scope->frame}, inputs,
                                outputs, err);
+    BD_TRY(fold_other_weights(scope, callee.op, inputs, proto->n_input, err));
     const bool *condition = known_condition(callee.op, inputs, proto->n_input);
     if (condition)
         return bd_inline_branch(scope, proto, *condition, outputs, err);

@@ -179,8 +179,10 @@ static bd_status find_outside(bd_scope *scope, const char *name, bd_value **out,
     if (!scope->parent)
         return bd_fail(err, BD_INVALID, "value '%s' is not defined", name);
     BD_TRY(bd_scope_find(scope->parent, name, out, err));
-    if (*out && scope->graph != scope->parent->graph)
+    if (*out && scope->graph != scope->parent->graph) {
+        BD_TRY(bd_fold_weights(scope->parent, *out, err));
         BD_TRY(capture(scope, *out, out, err));
+    }
     return bd_scope_define(scope, name, *out, err);
 }
 

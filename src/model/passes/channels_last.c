@@ -247,7 +247,7 @@ bd_status bd_keep_channels_last(bd_graph *graph, bd_node *node, bd_error *err)
         return BD_OK;
     if (maps_elements(node) || bd_is(node, "DynamicQuantizeLinear"))
         return convert(graph, node, &same, 1, rank, err);
-    if (bd_is(node, "Transpose"))
+    if (bd_is(node, "Transpose") || bd_is(node, ".ChannelsLast"))
         return merge_transposes(graph, node, rank, err);
     if (bd_is(node, "Split"))
         return convert_along_axis(graph, node, 1, rank, err);

@@ -5,6 +5,7 @@ model_sources += files(
   'channels_last.c',
   'epilogue.c',
   'fold_scales.c',
+  'integer_layers.c',
   'lower.c',
   'match.c',
   'normalization.c',
@@ -12,6 +13,7 @@ model_sources += files(
   'pick_early.c',
   'quantized.c',
   'ranks.c',
+  'requantize.c',
   'rewrite.c',
   'simplify.c',
 )

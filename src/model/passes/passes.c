@@ -11,6 +11,8 @@ static const struct pass {
 } passes[] = {
     {bd_simplify},
     {bd_expand_quantized},
+    {bd_multiply_integers},
+    {bd_find_rounding},
     {bd_lower},
     {bd_find_rank},
     {bd_keep_channels_last},
@@ -19,6 +21,7 @@ static const struct pass {
     {bd_fuse_activation},
     {bd_fuse_normalization},
     {bd_fuse_attention},
+    {bd_drop_rounding},
     {bd_fold_scales},
     {bd_fuse_epilogue, .packs = true},
     {bd_chain_convolutions},

@@ -2,6 +2,7 @@
  * picked from a node that works row by row, the pick moves before the node, and the other rows are never
  * computed. An end exists in every operand, even in one that broadcasts along that axis. */
 #include "model/ops/common.h"
+#include "model/ops/nn/layer.h"
 #include "model/passes/rewrite.h"
 
 typedef struct pick {
@@ -43,21 +44,21 @@ static bool works_on_rows(const bd_node *node)
         const nd_array *axes = bd_reduced_axes(node);
         return axes && nd_count(axes) == 1 && bd_int_at(axes, 0) == -1 && bd_attr_int(node, "keepdims", 1);
     }
-    return bd_is(node, ".Dense") || node->op->stacking == bd_stack_elements ||
-           node->op->stacking == bd_stack_broadcast;
+    return bd_is(node, ".Dense") || bd_is(node, ".QuantizedDense") ||
+           node->op->stacking == bd_stack_elements || node->op->stacking == bd_stack_broadcast;
 }
 
 /* The others are the same for every row. */
 static bool has_rows(const bd_node *node, size_t index)
 {
     const bd_value *input = node->inputs[index];
-    return input && (input->rank < 0 || input->rank > 1) && !(index > 0 && bd_is(node, ".Dense"));
+    return input && (input->rank < 0 || input->rank > 1) && !(index > 0 && bd_as_layer(node));
 }
 
 bd_status bd_pick_early(bd_graph *graph, bd_node *node, bd_error *err)
 {
     bd_value *result = bd_result(node);
-    bd_value *inputs[3];
+    bd_value *inputs[BD_LAYER_INPUT_COUNT];
     pick early = common_pick(result);
     if (!early.index || node->output_count > 1 || node->input_count > BD_COUNT(inputs) ||
         !works_on_rows(node))

@@ -2,7 +2,6 @@
  * the other quantised operators become float ones between DequantizeLinear and QuantizeLinear. */
 #include "model/ops/quantized/quantized.h"
 
-#include <float.h>
 #include <string.h>
 
 #include "model/passes/rewrite.h"
@@ -38,23 +37,13 @@ static bd_status fuse_dynamic_product(bd_graph *graph, bd_node *product, bd_erro
     return BD_OK;
 }
 
-/* Inserts an operator and folds it if it is constant. */
-static bd_status compute(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
-                         bd_value **out, bd_error *err)
-{
-    bool folded;
-    BD_TRY(bd_insert(graph, at, op, spec, out, err));
-    bd_allowance unlimited = {.bytes = SIZE_MAX, .work = DBL_MAX};
-    if (bd_graph_fold(graph, (*out)->producer, &unlimited, &folded, err) != BD_OK)
-        return bd_error_prefix(err, "node \"%s\" (%s)", at->name, at->op->name);
-    return BD_OK;
-}
-
 static bd_status dequantize(bd_graph *graph, bd_node *at, bd_value *x, bd_value *scale, bd_value *zero_point,
                             int64_t axis, bd_value **out, bd_error *err)
 {
     bd_node_spec spec = {BD_INPUTS(x, scale, zero_point), BD_ATTRIBUTES(BD_ATTR_INT("axis", axis))};
-    return compute(graph, at, "DequantizeLinear", &spec, out, err);
+    /* Weights may yet stay integers. */
+    bool is_weights = x && x->is_constant && x->rank >= 2 && (ND_TYPE(x->dtype) & BD_BYTE_TYPES);
+    return (is_weights ? bd_insert : bd_insert_folded)(graph, at, "DequantizeLinear", &spec, out, err);
 }
 
 /* Sums that go straight to float need not be exact integers on the way. */
@@ -84,6 +73,7 @@ static const struct expansion {
     size_t operands;
     size_t bias;     /* the input that holds it, or 0 */
     int64_t axes[2]; /* along which each operand may have many scales */
+    size_t plain;    /* inputs before the operands, which are passed on */
 } expansions[] = {
     {"QLinearConv", "Conv", 2, 8, {1, 0}},
     {"QLinearMatMul", "MatMul", 2, 0, {-2, -1}},
@@ -94,23 +84,31 @@ static const struct expansion {
     {"ms.QLinearLeakyRelu", "LeakyRelu", 1},
     {"ms.QLinearAveragePool", "AveragePool", 1},
     {"ms.QLinearGlobalAveragePool", "GlobalAveragePool", 1},
+    {"ms.QLinearWhere", "Where", 2, .plain = 1},
 };
+
+static bd_status dequantize_input(bd_graph *graph, bd_node *node, size_t index, int64_t axis, bd_value **out,
+                                  bd_error *err)
+{
+    return dequantize(graph, node, bd_input(node, index), bd_input(node, index + 1),
+                      bd_input(node, index + 2), axis, out, err);
+}
 
 static bd_status insert_real(bd_graph *graph, bd_node *node, const struct expansion *how, bd_value **result,
                              bd_error *err)
 {
-    bd_value *inputs[3];
+    bd_value *inputs[3] = {node->inputs[0]};
     bd_attribute attributes[10];
-    bd_node_spec spec = {.inputs = inputs, .input_count = how->operands, .attributes = attributes};
+    bd_node_spec spec = {
+        .inputs = inputs, .input_count = how->plain + how->operands, .attributes = attributes};
     for (size_t i = 0; i < how->operands; i++) {
         int64_t axis = i == 1 && bd_attr_int(node, "transB", 0) ? 0 : how->axes[i];
-        BD_TRY(dequantize(graph, node, bd_input(node, 3 * i), bd_input(node, 3 * i + 1),
-                          bd_input(node, 3 * i + 2), axis, &inputs[i], err));
+        BD_TRY(dequantize_input(graph, node, how->plain + 3 * i, axis, &inputs[how->plain + i], err));
     }
     if (how->bias && bd_input(node, how->bias)) {
         bd_value *scale;
-        BD_TRY(compute(graph, node, "Mul", &(bd_node_spec){BD_INPUTS(node->inputs[1], node->inputs[4])},
-                       &scale, err));
+        BD_TRY(bd_insert_folded(graph, node, "Mul",
+                                &(bd_node_spec){BD_INPUTS(node->inputs[1], node->inputs[4])}, &scale, err));
         BD_TRY(dequantize(graph, node, node->inputs[how->bias], scale, NULL, -1, &inputs[spec.input_count++],
                           err));
     }
@@ -124,10 +122,39 @@ static bd_status insert_real(bd_graph *graph, bd_node *node, const struct expans
     return bd_insert_for(graph, node, how->real, &spec, result, err);
 }
 
-static bd_status expand(bd_graph *graph, bd_node *node, const struct expansion *how, bd_error *err)
+/* Its `opset` says which of Softmax's two meanings it has. */
+static bd_status insert_softmax(bd_graph *graph, bd_node *node, bd_value **result, bd_error *err)
 {
-    bd_value *result;
-    BD_TRY(insert_real(graph, node, how, &result, err));
+    bd_value *x;
+    BD_TRY(dequantize_input(graph, node, 0, 0, &x, err));
+    int opset = bd_attr_int(node, "opset", 0) < 13 ? 1 : 13;
+    bd_node_spec spec = {bd_named_operator("Softmax", opset),
+                         node->name,
+                         opset,
+                         BD_INPUTS(x),
+                         .output_count = 1,
+                         BD_ATTRIBUTES(BD_ATTR_INT("axis", bd_attr_int(node, "axis", -1)))};
+    bd_node *softmax;
+    BD_TRY(bd_graph_add_node(graph, node, &spec, &softmax, err));
+    *result = bd_result(softmax);
+    return bd_node_absorb(softmax, node, err);
+}
+
+/* Its operands follow the output's scale and zero point. */
+static bd_status insert_concat(bd_graph *graph, bd_node *node, bd_value **result, bd_error *err)
+{
+    size_t count = node->input_count / 3;
+    BD_AUTO_FREE bd_value **inputs = calloc(count, sizeof(bd_value *));
+    if (!inputs)
+        return bd_no_memory(err);
+    for (size_t i = 0; i < count; i++)
+        BD_TRY(dequantize_input(graph, node, 2 + 3 * i, 0, &inputs[i], err));
+    bd_node_spec spec = {.inputs = inputs, .input_count = count, BD_ATTRIBUTES_OF(node)};
+    return bd_insert_for(graph, node, "Concat", &spec, result, err);
+}
+
+static bd_status quantize_result(bd_graph *graph, bd_node *node, bd_value *result, bd_error *err)
+{
     size_t scale = (size_t)node->op->variant;
     if (bd_input(node, scale)) {
         int64_t onnx_type = bd_result(node)->dtype == ND_U8 ? 2 : 3;
@@ -145,8 +172,13 @@ bd_status bd_expand_quantized(bd_graph *graph, bd_node *node, bd_error *err)
         return fuse_dynamic_product(graph, node, err);
     if (bd_is(node, "ConvInteger"))
         return float_conv(graph, node, err);
+    bd_value *real = NULL;
+    if (bd_is(node, "ms.QLinearSoftmax"))
+        BD_TRY(insert_softmax(graph, node, &real, err));
+    if (bd_is(node, "ms.QLinearConcat"))
+        BD_TRY(insert_concat(graph, node, &real, err));
     for (size_t i = 0; i < BD_COUNT(expansions); i++)
         if (bd_is(node, expansions[i].quantized))
-            return expand(graph, node, &expansions[i], err);
-    return BD_OK;
+            BD_TRY(insert_real(graph, node, &expansions[i], &real, err));
+    return real ? quantize_result(graph, node, real, err) : BD_OK;
 }

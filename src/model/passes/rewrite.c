@@ -1,6 +1,7 @@
 #include "model/passes/rewrite.h"
 
 #include <assert.h>
+#include <float.h>
 #include <utlist.h>
 
 #include "core/layers/borrow.h"
@@ -42,6 +43,17 @@ bd_status bd_insert_for(bd_graph *graph, bd_node *at, const char *op, const bd_n
     return bd_node_absorb((*result)->producer, at, err);
 }
 
+bd_status bd_insert_folded(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
+                           bd_value **out, bd_error *err)
+{
+    bool folded;
+    BD_TRY(bd_insert(graph, at, op, spec, out, err));
+    bd_allowance unlimited = {.bytes = SIZE_MAX, .work = DBL_MAX};
+    if (bd_graph_fold(graph, (*out)->producer, &unlimited, &folded, err) != BD_OK)
+        return bd_error_prefix(err, "node \"%s\" (%s)", at->name, at->op->name);
+    return BD_OK;
+}
+
 bd_status bd_insert_twin(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **twin,
                          bd_error *err)
 {
@@ -80,6 +92,12 @@ bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, fl
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(count), ND_C, &vector, err));
     BD_TRY(nd_binary(ND_MUL, &values, &scalar, &vector, err));
     return bd_graph_add_constant(graph, from->name, &vector, out, err);
+}
+
+bd_status bd_add_grid(bd_graph *graph, const char *name, nd_quantization grid, bd_value **out, bd_error *err)
+{
+    nd_array pair = nd_borrow((float[]){grid.scale, (float)grid.zero_point}, ND_F32, ND_SHAPE(2));
+    return bd_graph_add_constant(graph, name, &pair, out, err);
 }
 
 bool bd_is_per_channel(const bd_value *value, int64_t channels)

@@ -19,6 +19,10 @@ BD_MUST_USE bd_status bd_insert(bd_graph *graph, bd_node *at, const char *op, co
 BD_MUST_USE bd_status bd_insert_for(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
                                     bd_value **result, bd_error *err);
 
+/* As bd_insert, and folds the node if it is constant. */
+BD_MUST_USE bd_status bd_insert_folded(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
+                                       bd_value **out, bd_error *err);
+
 /* Adds a node with the name, opset, origins and number of results of `at`, before it. It has the same
  * operator too, unless the spec gives one. */
 BD_MUST_USE bd_status bd_insert_twin(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **twin,
@@ -35,6 +39,10 @@ BD_MUST_USE bd_status bd_replace_with(bd_graph *graph, bd_node *node, const char
 BD_MUST_USE bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, float factor,
                                     bd_value **out, bd_error *err);
 
+/* A new constant for bd_grid_of to read. */
+BD_MUST_USE bd_status bd_add_grid(bd_graph *graph, const char *name, nd_quantization grid, bd_value **out,
+                                  bd_error *err);
+
 /* Whether it is a float32 constant with one value for all of `channels`, or one for each along its last axis.
  */
 bool bd_is_per_channel(const bd_value *value, int64_t channels);
@@ -48,6 +56,6 @@ BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *l
 /* A rule looks at one node, and may rewrite any part of the graph. passes.c gives their order. */
 typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
 
-bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_expand_quantized, bd_lower, bd_keep_channels_last,
-    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue,
-    bd_chain_convolutions;
+bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_expand_quantized, bd_multiply_integers, bd_find_rounding,
+    bd_drop_rounding, bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization,
+    bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue, bd_chain_convolutions;

@@ -1,4 +1,4 @@
-#include "core/nn/quantized.h"
+#include "core/nn/quantized_conv.h"
 
 #include "support.h"
 
@@ -40,6 +40,27 @@ static void quantizing_rounds_to_even_and_saturates(BD_UNUSED void **state)
     }
 }
 
+static double rounded(double x, nd_quantization q)
+{
+    return nd_rounds(q) ? (double)(quantized((float)x, q, ND_U8) - q.zero_point) * q.scale : x;
+}
+
+static void rounding_gives_the_real_value_of_the_nearest_byte(BD_UNUSED void **state)
+{
+    const float edges[] = {0.5F, 1.5F, -2.5F, 1e30F, -INFINITY, INFINITY};
+    for (int64_t count = 1; count < 200000; count += 1 + count / 4) {
+        GUARDED x = noise(ND_F32, ND_SHAPE(count));
+        GUARDED out = blank(ND_F32, &x.shape);
+        nd_quantization q = random_quantization(ND_U8);
+        floats(&x)[between(0, count - 1)] = edges[count % (int64_t)BD_COUNT(edges)] * q.scale;
+
+        assert_ok_on_workers(nd_round_to(&x, q, &out, &err));
+
+        for (int64_t i = 0; i < count; i++)
+            assert_close(floats(&out)[i], (float)rounded(floats(&x)[i], q), 0);
+    }
+}
+
 static void the_chosen_range_holds_zero_and_every_number(BD_UNUSED void **state)
 {
     const struct {
@@ -75,14 +96,19 @@ static int64_t exact_sum(const nd_array *row, nd_quantization q, const nd_array 
     return sum;
 }
 
+static void keep_seven_bits(const nd_array *w)
+{
+    for (int64_t i = 0; i < nd_count(w); i++)
+        ((uint8_t *)w->data)[i] = (uint8_t)(between(-64, 64) + (w->dtype == ND_U8 ? 128 : 0));
+}
+
 static void check_product(int64_t rows, int64_t depth, int64_t columns, bool seven_bits)
 {
     GUARDED x = noise(between(0, 2) ? random_byte_type() : ND_F32, ND_SHAPE(rows, depth));
     GUARDED stored = noise(random_byte_type(), ND_SHAPE(columns, depth));
     nd_array w = swapped(stored, 0, 1);
     if (seven_bits)
-        for (int64_t i = 0; i < nd_count(&w); i++)
-            ((uint8_t *)w.data)[i] = (uint8_t)(between(-64, 64) + (w.dtype == ND_U8 ? 128 : 0));
+        keep_seven_bits(&w);
     GUARDED zero_points = noise(w.dtype, ND_SHAPE(between(0, 1) ? columns : 1));
     GUARDED scales = noise(ND_F32, ND_SHAPE(between(0, 1) ? columns : 1));
     GUARDED bias = noise(ND_F32, ND_SHAPE(columns));
@@ -145,13 +171,120 @@ static void the_largest_products_do_not_saturate(BD_UNUSED void **state)
     }
 }
 
+typedef struct convolution {
+    nd_shape x, out;
+    nd_window window;
+    nd_pads pads;
+} convolution;
+
+static convolution random_convolution(int64_t channels, int64_t out_channels)
+{
+    convolution c = {*ND_SHAPE(between(1, 3), 0, 0, channels)};
+    c.out = *ND_SHAPE(c.x.dims[0], 0, 0, out_channels);
+    bool is_pointwise = between(0, 4) == 0;
+    for (int axis = 0; axis < 2; axis++) {
+        c.window.size[axis] = is_pointwise ? 1 : between(1, 5);
+        c.window.stride[axis] = is_pointwise ? 1 : between(1, 3);
+        c.window.dilation[axis] = axis == 0 || channels % 4 == 0 ? between(1, 2) : 1;
+        c.pads.before[axis] = is_pointwise ? 0 : between(0, 3);
+        int64_t room = between(0, 9);
+        c.x.dims[1 + axis] = (c.window.size[axis] - 1) * c.window.dilation[axis] + 1 + room;
+        room += c.pads.before[axis] + (is_pointwise ? 0 : between(0, 3));
+        c.out.dims[1 + axis] = room / c.window.stride[axis] + 1;
+    }
+    return c;
+}
+
+static int64_t exact_window_sum(const convolution *c, const nd_array *x, nd_quantization q, const nd_array *w,
+                                int64_t index, int32_t zero_point)
+{
+    const int64_t *from = c->x.dims, *to = c->out.dims;
+    int64_t position = index / to[3];
+    int64_t taps = c->window.size[0] * c->window.size[1];
+    int64_t sum = 0;
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t down = position / to[2] % to[1] * c->window.stride[0] - c->pads.before[0] +
+                       tap / c->window.size[1] * c->window.dilation[0];
+        int64_t across = position % to[2] * c->window.stride[1] - c->pads.before[1] +
+                         tap % c->window.size[1] * c->window.dilation[1];
+        if (down < 0 || down >= from[1] || across < 0 || across >= from[2])
+            continue;
+        const float *pixel =
+            floats(x) + ((position / to[2] / to[1] * from[1] + down) * from[2] + across) * from[3];
+        for (int64_t i = 0; i < from[3]; i++)
+            sum += (int64_t)(quantized(pixel[i], q, ND_U8) - q.zero_point) *
+                   (integer(w, (index % to[3] * from[3] + i) * taps + tap) - zero_point);
+    }
+    return sum;
+}
+
+static nd_quantization maybe_rounding(float scale)
+{
+    return (nd_quantization){between(0, 2) ? 0 : scale, (int32_t)between(0, 255)};
+}
+
+/* All is in multiples of powers of two, so that floats hold each step exactly and a sum that is off by 1
+ * shows. */
+static void check_convolution(convolution c)
+{
+    GUARDED x = noise(ND_F32, &c.x);
+    GUARDED w =
+        noise(random_byte_type(), ND_SHAPE(c.out.dims[3], c.x.dims[3], c.window.size[0], c.window.size[1]));
+    if (between(0, 1))
+        keep_seven_bits(&w);
+    GUARDED zero_points = noise(w.dtype, ND_SHAPE(c.out.dims[3]));
+    GUARDED bias = noise(ND_F32, &zero_points.shape);
+    GUARDED residual = noise(ND_F32, &c.out);
+    GUARDED out = blank(ND_F32, &c.out);
+    assert_ok(nd_round_to(&bias, (nd_quantization){0x1p-7F, 128}, &bias, &err), err);
+    assert_ok(nd_round_to(&residual, (nd_quantization){0x1p-7F, 128}, &residual, &err), err);
+    bool has_zero_points = between(0, 1);
+    nd_int8_layer layer = {{0x1p-7F, (int32_t)between(64, 192)}, &bias, maybe_rounding(8)};
+    nd_epilogue epilogue = {
+        &bias, &residual, {ND_ACT_LEAKY_RELU, 0.25F, 0, maybe_rounding(4), maybe_rounding(16)}};
+    BD_AUTO(nd_int8_conv) conv = NULL;
+    assert_ok(nd_int8_conv_new(&w, has_zero_points ? &zero_points : NULL, NULL, &c.window, &conv, &err), err);
+
+    assert_ok_on_workers(nd_int8_conv_run(conv, &x, &c.pads, &layer, &epilogue, &out, &err));
+
+    for (int64_t i = 0; i < nd_count(&out); i++) {
+        int64_t column = i % c.out.dims[3];
+        int64_t sum =
+            exact_window_sum(&c, &x, layer.input, &w, i, has_zero_points ? integer(&zero_points, column) : 0);
+        double real = rounded((double)sum * layer.input.scale + floats(&bias)[column], layer.rounding);
+        real = rounded(real + floats(&bias)[column] + floats(&residual)[i], epilogue.activation.before);
+        assert_close(floats(&out)[i],
+                     rounded(activated(epilogue.activation, real), epilogue.activation.after), 0);
+    }
+}
+
+static void convolutions_are_exact_for_any_window(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 100; round++)
+        check_convolution(random_convolution(between(1, 12), between(1, 40)));
+    const nd_window window = {{3, 3}, {1, 1}, {1, 1}};
+    /* A pass that ends inside a run, several chunks of columns, and several blocks of rows. */
+    check_convolution((convolution){*ND_SHAPE(1, 2, 2, 301), *ND_SHAPE(1, 2, 2, 9), window, {{1, 1}}});
+    check_convolution((convolution){*ND_SHAPE(1, 4, 4, 5), *ND_SHAPE(1, 2, 2, 600), window});
+    check_convolution((convolution){*ND_SHAPE(3, 14, 14, 3), *ND_SHAPE(3, 14, 14, 20), window, {{1, 1}}});
+}
+
+static void a_product_that_could_overflow_is_left_to_floats(BD_UNUSED void **state)
+{
+    assert_int_equal(nd_int8_product_pays(33025, 64), nd_isa_current() >= ND_ISA_AVX2);
+    assert_false(nd_int8_product_pays(33026, 64));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(quantizing_rounds_to_even_and_saturates),
+        cmocka_unit_test(rounding_gives_the_real_value_of_the_nearest_byte),
         cmocka_unit_test(the_chosen_range_holds_zero_and_every_number),
         cmocka_unit_test(products_are_exact_for_every_type_and_tile_shape),
         cmocka_unit_test(the_largest_products_do_not_saturate),
+        cmocka_unit_test(convolutions_are_exact_for_any_window),
+        cmocka_unit_test(a_product_that_could_overflow_is_left_to_floats),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);
 }

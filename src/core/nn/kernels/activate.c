@@ -44,6 +44,12 @@ VEC_INLINE void activate_rows(nd_activation_kind kind, const nd_output *output, 
     }
 }
 
+static void round_rows(nd_quantization rounding, float *row, int64_t stride, int64_t rows, int64_t columns)
+{
+    for (; rows > 0; rows--, row += stride)
+        KERNEL(nd_nn_round)(row, columns, rounding, row);
+}
+
 void KERNEL(nd_nn_activate)(const nd_output *output, int64_t first_row, int64_t rows, int64_t columns)
 {
     float *row = output->data + first_row * output->stride;
@@ -51,9 +57,13 @@ void KERNEL(nd_nn_activate)(const nd_output *output, int64_t first_row, int64_t 
         columns *= rows;
         rows = 1;
     }
+    if (nd_rounds(output->activation.before))
+        round_rows(output->activation.before, row, output->stride, rows, columns);
     /* Unrolled, so that each kind gets a loop of its own. */
     UNROLLED
     for (nd_activation_kind kind = ND_ACT_LEAKY_RELU; kind <= ND_ACT_HARD_SWISH; kind++)
         if (kind == output->activation.kind)
             activate_rows(kind, output, row, rows, columns);
+    if (nd_rounds(output->activation.after))
+        round_rows(output->activation.after, row, output->stride, rows, columns);
 }

@@ -28,8 +28,10 @@ void KERNEL(nd_nn_softmax)(float *rows, int64_t stride, int64_t count, int64_t l
 void KERNEL(nd_nn_range)(const float *x, int64_t count, float *least, float *greatest);
 void KERNEL(nd_nn_quantize)(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype,
                             void *out);
-int32_t KERNEL(nd_nn_make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
-                               nd_element element, void *out);
+void KERNEL(nd_nn_round)(const float *x, int64_t count, nd_quantization rounding, float *out);
+void KERNEL(nd_nn_make_row)(const void *x, nd_dtype dtype, int64_t count, nd_quantization quantization,
+                            nd_element element, void *out);
+int32_t KERNEL(nd_nn_row_total)(const void *row, int64_t count, int32_t zero_point, nd_element element);
 void KERNEL(nd_nn_finish_sums)(const nd_sums *sums, const nd_output *output);
 
 /* Applies the output's activation in place to some of its rows. */
@@ -49,7 +51,7 @@ VEC_INLINE limits limits_of(const nd_activation *activation)
 
 VEC_INLINE bool needs_second_pass(const nd_activation *activation)
 {
-    return activation->kind > ND_ACT_CLIP;
+    return activation->kind > ND_ACT_CLIP || nd_rounds(activation->before) || nd_rounds(activation->after);
 }
 
 /* Adds the addend to sums that hold the bias already, clips them, and stores up to `left` of them. */

@@ -13,6 +13,8 @@ const nd_nn_kernels KERNEL(nd_nn_current) = {
     .softmax = KERNEL(nd_nn_softmax),
     .range = KERNEL(nd_nn_range),
     .quantize = KERNEL(nd_nn_quantize),
+    .round = KERNEL(nd_nn_round),
     .make_row = KERNEL(nd_nn_make_row),
+    .row_total = KERNEL(nd_nn_row_total),
     .finish_sums = KERNEL(nd_nn_finish_sums),
 };

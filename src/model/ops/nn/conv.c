@@ -32,20 +32,20 @@ static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out
     return nd_convolve(&convolution, &in[0], &out[0], err);
 }
 
-typedef struct packed_state {
-    bd_layer layer;
-    bd_window window;
-    int64_t groups;
-} packed_state;
+nd_array bd_conv_layer_weights(const bd_node *node, nd_window *window)
+{
+    const bd_conv_layer *state = node->state;
+    bd_window_as_2d(&state->window.sliding, window, &(nd_pads){0});
+    const int64_t *dims = state->layer.weights.dims;
+    return nd_as(bd_node_constant(node, BD_LAYER_WEIGHTS),
+                 ND_SHAPE(dims[0], dims[1], window->size[0], window->size[1]));
+}
 
 static bd_status pack_conv(const bd_node *node, void **packed, bd_error *err)
 {
-    const packed_state *state = node->state;
+    const bd_conv_layer *state = node->state;
     nd_window window;
-    bd_window_as_2d(&state->window.sliding, &window, &(nd_pads){0});
-    const int64_t *dims = state->layer.weights.dims;
-    nd_array weights = nd_as(bd_node_constant(node, BD_LAYER_WEIGHTS),
-                             ND_SHAPE(dims[0], dims[1], window.size[0], window.size[1]));
+    nd_array weights = bd_conv_layer_weights(node, &window);
     nd_conv *conv;
     BD_TRY(nd_conv_new(&weights, &window, state->groups, &conv, err));
     *packed = conv;
@@ -57,7 +57,7 @@ static void free_conv(void *packed)
     nd_conv_free(packed);
 }
 
-static bd_status slide_packed(const packed_state *state, const nd_shape *image, nd_pads *pads, nd_shape *out,
+bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image, nd_pads *pads, nd_shape *out,
                               bd_error *err)
 {
     nd_sliding sliding;
@@ -70,28 +70,33 @@ static bd_status slide_packed(const packed_state *state, const nd_shape *image, 
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                             const bd_tail *tail, bd_error *err)
 {
-    const packed_state *state = node->state;
+    const bd_conv_layer *state = node->state;
     nd_pads pads;
-    BD_TRY(slide_packed(state, &call->in->shape, &pads, &(nd_shape){0}, err));
+    BD_TRY(bd_conv_layer_slide(state, &call->in->shape, &pads, &(nd_shape){0}, err));
     nd_array x = bd_image_as_2d(call->in);
     nd_array out = bd_image_as_2d(call->out);
     nd_epilogue epilogue = bd_tail_epilogue(tail, call);
     return nd_conv_run(nd_buffer_data(state->layer.packed), &x, &pads, &epilogue, &out, err);
 }
 
-static bd_status prepare_packed(bd_node *node, bd_error *err)
+bd_status bd_conv_layer_prepare(bd_node *node, const bd_layer_kind *kind, bd_error *err)
 {
-    static const bd_layer_kind kind = {pack_conv, free_conv, apply_conv};
-    packed_state *state = node->state;
-    bd_layer_prepare(node, &kind, 0);
+    bd_conv_layer *state = node->state;
+    bd_layer_prepare(node, kind, 0);
     BD_TRY(bd_window_read(node, &state->layer.weights, &state->window, err));
     return bd_conv_groups(node, &state->layer.weights, &state->groups, err);
 }
 
-static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status prepare_packed(bd_node *node, bd_error *err)
 {
-    const packed_state *state = node->state;
-    BD_TRY(slide_packed(state, &in[0].shape, &(nd_pads){0}, &out[0].shape, err));
+    static const bd_layer_kind kind = {pack_conv, free_conv, apply_conv};
+    return bd_conv_layer_prepare(node, &kind, err);
+}
+
+bd_status bd_conv_layer_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    const bd_conv_layer *state = node->state;
+    BD_TRY(bd_conv_layer_slide(state, &in[0].shape, &(nd_pads){0}, &out[0].shape, err));
     int last = in[0].shape.rank - 1;
     return bd_expect_channels(in[0].shape.dims[last], state->layer.weights.dims[1] * state->groups, err);
 }
@@ -99,7 +104,7 @@ static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array 
 bool bd_can_be_link(const bd_node *node)
 {
     const bd_node *layer = node ? bd_layer_within(node, &(bd_tail){0}) : NULL;
-    if (!layer || layer->op->infer != infer_packed)
+    if (!layer || layer->op->prepare != prepare_packed)
         return false;
     const bd_layer *state = layer->state;
     return state->weights.rank == 4 && nd_conv_winograd_bytes(nd_buffer_data(state->packed)) == 0;
@@ -112,12 +117,12 @@ static size_t find_links(const bd_node *node, const nd_array *in, const nd_array
     size_t count = 0;
     for (const bd_node *stage = bd_attr(node, BD_STAGES)->graph->nodes; stage; stage = stage->next) {
         bd_tail tail;
-        const packed_state *state = bd_layer_within(stage, &tail)->state;
+        const bd_conv_layer *state = bd_layer_within(stage, &tail)->state;
         nd_link *link = &links[count++];
         link->conv = nd_buffer_data(state->layer.packed);
         link->epilogue = bd_tail_epilogue(&tail, &(bd_member_call){in});
         bd_error ignored;
-        if (slide_packed(state, shape, &link->pads, &link->out_shape, &ignored) != BD_OK)
+        if (bd_conv_layer_slide(state, shape, &link->pads, &link->out_shape, &ignored) != BD_OK)
             return 0;
         shape = &link->out_shape;
     }
@@ -155,10 +160,10 @@ static const bd_operator operators[] = {
     {.name = "ChannelsLastConv",
      BD_LAYER_FIELDS,
      .attributes = BD_CONV_ATTRIBUTES,
-     .state_size = sizeof(packed_state),
+     .state_size = sizeof(bd_conv_layer),
      .prepare = prepare_packed,
      .device = BD_DEVICE_STACKS,
-     .infer = infer_packed,
+     .infer = bd_conv_layer_infer,
      .stacking = bd_stack_examples},
     {.name = "ConvChain",
      .domain = BD_INTERNAL_DOMAIN,

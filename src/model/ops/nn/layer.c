@@ -44,7 +44,7 @@ static bd_status packs_alike(const bd_node *a, const bd_node *b, bool *alike, bd
 
 static void drop_weights(bd_node *node)
 {
-    for (size_t i = BD_LAYER_WEIGHTS; i < node->input_count; i++)
+    for (size_t i = BD_LAYER_WEIGHTS; i < node->input_count && i <= BD_LAYER_ZERO_POINTS; i++)
         if (i != BD_LAYER_BIAS)
             bd_node_set_input(node, i, NULL);
 }
@@ -107,8 +107,11 @@ static bd_status prepare_fused(bd_node *node, bd_error *err BD_UNUSED)
 {
     *(fused_state *)node->state = (fused_state){
         bd_attr(node, BD_STAGES)->graph,
-        {(nd_activation_kind)bd_attr_int(node, "activation", ND_ACT_NONE), bd_attr_float(node, "alpha", 0),
-         bd_attr_float(node, "beta", 0)},
+        {(nd_activation_kind)bd_attr_int(node, "activation", ND_ACT_NONE),
+         bd_attr_float(node, "alpha", 0),
+         bd_attr_float(node, "beta", 0),
+         {bd_attr_float(node, "scale_before", 0), (int32_t)bd_attr_int(node, "zero_before", 0)},
+         {bd_attr_float(node, "scale_after", 0), (int32_t)bd_attr_int(node, "zero_after", 0)}},
     };
     return BD_OK;
 }
@@ -179,7 +182,9 @@ static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *cal
 
 #define FUSED_FIELDS                                                                                         \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {1, BD_FUSED_INPUT_COUNT}, .outputs = {1, 1},                    \
-    .dtypes = ND_TYPE(ND_F32), .attributes = "activation:i alpha:f beta:f stages:g!",                        \
+    .dtypes = ND_TYPE(ND_F32),                                                                               \
+    .attributes =                                                                                            \
+        "activation:i alpha:f beta:f scale_before:f zero_before:i scale_after:f zero_after:i stages:g!",     \
     .state_size = sizeof(fused_state), .prepare = prepare_fused, .infer = bd_stages_infer,                   \
     .flops = bd_stages_flops, .device = BD_DEVICE_STACKS, .run = run_fused
 

@@ -12,6 +12,9 @@ enum {
     BD_LAYER_BIAS,
     BD_LAYER_SCALES, /* this and the next only with integer weights */
     BD_LAYER_ZERO_POINTS,
+    BD_LAYER_INPUT_GRID, /* this and the next only where the model fixes them; see bd_grid_of */
+    BD_LAYER_OUTPUT_GRID,
+    BD_LAYER_INPUT_COUNT,
 };
 
 /* The inputs of FusedLayer, whose first stage is a layer. */
@@ -70,9 +73,9 @@ bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, b
 bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
 
 #define BD_LAYER_FIELDS                                                                                      \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 5}, .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32),            \
-    .flags = BD_OP_KEEPS_RANK, .pack = bd_layer_pack, .release = bd_layer_release, .flops = bd_layer_flops,  \
-    .run = bd_layer_run
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, BD_LAYER_INPUT_COUNT}, .outputs = {1, 1},                    \
+    .dtypes = ND_TYPE(ND_F32), .flags = BD_OP_KEEPS_RANK, .pack = bd_layer_pack,                             \
+    .release = bd_layer_release, .flops = bd_layer_flops, .run = bd_layer_run
 
 /* NULL unless the node is a layer. */
 static inline const bd_layer *bd_as_layer(const bd_node *node)

@@ -2,21 +2,7 @@
 #include "core/layers/borrow.h"
 #include "core/nn/quantized.h"
 #include "model/ops/nn/layer.h"
-
-static bd_status pack_weights(const bd_node *node, void **packed, bd_error *err)
-{
-    nd_packed_int8 *matrix;
-    BD_TRY(nd_packed_int8_new(bd_node_constant(node, BD_LAYER_WEIGHTS),
-                              bd_node_constant(node, BD_LAYER_ZERO_POINTS),
-                              bd_node_constant(node, BD_LAYER_SCALES), &matrix, err));
-    *packed = matrix;
-    return BD_OK;
-}
-
-static void free_weights(void *packed)
-{
-    nd_packed_int8_free(packed);
-}
+#include "model/ops/quantized/quantized.h"
 
 static bool follows(const nd_array *next, const nd_array *previous)
 {
@@ -73,7 +59,7 @@ static bd_status apply_weights(const bd_node *node, const bd_member_call *calls,
 
 static bd_status prepare_dynamic_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {pack_weights, free_weights, apply_weights};
+    static const bd_layer_kind kind = {bd_int8_matrix_pack, bd_int8_matrix_free, apply_weights};
     bd_layer_prepare(node, &kind, 1);
     return BD_OK;
 }

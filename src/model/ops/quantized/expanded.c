@@ -16,26 +16,27 @@ static bd_status prepare_expanded(bd_node *node, bd_error *err)
     return bd_expect_dtype(node, scale + 1, BD_BYTE_TYPES, err);
 }
 
-#define EXPANDED                                                                                             \
-    .outputs = {1, 1}, .dtypes = BD_BYTE_TYPES, .note = "computed in float32", .flags = BD_OP_RANDOM,        \
-    .prepare = prepare_expanded
-#define MICROSOFT EXPANDED, .domain = BD_MICROSOFT_DOMAIN, .since_opset = 1
+#define EXPANDED .outputs = {1, 1}, .flags = BD_OP_RANDOM, .prepare = prepare_expanded
+#define STANDARD EXPANDED, .dtypes = BD_BYTE_TYPES, .since_opset = 10
+#define MICROSOFT_OF(types) EXPANDED, .dtypes = (types), .domain = BD_MICROSOFT_DOMAIN, .since_opset = 1
+#define MICROSOFT MICROSOFT_OF(BD_BYTE_TYPES)
 #define UNARY MICROSOFT, .inputs = {2, 5}, .variant = 3
 #define BINARY MICROSOFT, .inputs = {2, 8}, .variant = 6
 
 static const bd_operator operators[] = {
-    {.name = "QLinearConv",
-     EXPANDED,
-     .since_opset = 10,
-     .inputs = {8, 9},
-     .attributes = BD_CONV_ATTRIBUTES,
-     .variant = 6},
-    {.name = "QLinearMatMul", EXPANDED, .since_opset = 10, .inputs = {8, 8}, .variant = 6},
+    {.name = "QLinearConv", STANDARD, .inputs = {8, 9}, .attributes = BD_CONV_ATTRIBUTES, .variant = 6},
+    {.name = "QLinearMatMul", STANDARD, .inputs = {8, 8}, .variant = 6},
     {.name = "QGemm", MICROSOFT, .inputs = {6, 9}, .attributes = "alpha:f transA:i transB:i", .variant = 7},
     {.name = "QLinearAdd", BINARY},
     {.name = "QLinearMul", BINARY},
     {.name = "QLinearSigmoid", UNARY},
     {.name = "QLinearLeakyRelu", UNARY, .attributes = "alpha:f"},
+    {.name = "QLinearSoftmax", UNARY, .attributes = "axis:i opset:i!"},
+    {.name = "QLinearConcat",
+     MICROSOFT_OF(ND_TYPE(ND_F32)),
+     .inputs = {5, BD_VARIADIC},
+     .attributes = "axis:i!"},
+    {.name = "QLinearWhere", MICROSOFT_OF(ND_TYPE(ND_BOOL)), .inputs = {9, 9}, .variant = 7},
     {.name = "QLinearGlobalAveragePool", UNARY, .attributes = "channels_last:i"},
     {.name = "QLinearAveragePool",
      UNARY,

@@ -4,4 +4,6 @@ model_sources += files(
   'families.c',
   'integer.c',
   'linear.c',
+  'quantized.c',
+  'static_layers.c',
 )

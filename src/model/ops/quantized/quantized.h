@@ -1,6 +1,7 @@
 /* src/model/ops/quantized/quantized.h: what the quantised operators share. */
 #pragma once
 
+#include "core/nn/epilogue.h"
 #include "model/ops/nn/shapes.h"
 
 #define BD_BYTE_TYPES (ND_TYPE(ND_U8) | ND_TYPE(ND_I8))
@@ -14,3 +15,18 @@ static inline bool bd_packs_with(const bd_value *weights, const bd_value *per_co
                            (nd_count(&per_column->constant) == 1 ||
                             nd_count(&per_column->constant) == weights->constant.shape.dims[1]));
 }
+
+/* Whether it is a DequantizeLinear of constant bytes that may be a layer's weights. Accepts NULL. */
+bool bd_dequantizes_weights(const bd_node *node);
+
+/* The one constant scale and zero point of a QuantizeLinear or a DequantizeLinear between floats and bytes,
+ * as those of unsigned bytes. All zeros if it has no such, and for NULL. */
+nd_quantization bd_fixed_grid(const bd_node *node);
+
+/* Internal operators take a grid as a constant pair of floats: the scale and the zero point. All zeros for
+ * NULL. */
+nd_quantization bd_grid_of(const bd_value *pair);
+
+/* The `pack` and `free` of a layer whose weights are a matrix of bytes. */
+BD_MUST_USE bd_status bd_int8_matrix_pack(const bd_node *node, void **packed, bd_error *err);
+void bd_int8_matrix_free(void *packed);

@@ -1,0 +1,223 @@
+/* The images are quantised once, into a padded copy, and the product reads each window where it lies. A run
+ * of a window is read in whole words; the integers past its end meet weights of 0. */
+#include "core/nn/quantized_conv.h"
+
+#include <string.h>
+
+#include "core/nn/common.h"
+#include "core/nn/int8_job.h"
+#include "core/nn/winograd.h"
+#include "core/threads/pool.h"
+
+enum {
+    WORD_BYTES = 4,
+    /* Winograd takes a quarter of the products, but its weights are 16 times the size of bytes. From this
+     * many on it waits for them, and loses even to integers without VNNI. */
+    MANY_FILTERS = 512 * 512,
+};
+
+struct nd_int8_conv {
+    nd_packed_int8 *packed; /* for each run of the window, a row for each of its integers, in whole words */
+    nd_window window;
+    int64_t channels;
+    int64_t run_length, runs_across;
+};
+
+static bool has_whole_runs(const nd_shape *weights, const nd_window *window)
+{
+    return window->dilation[1] == 1 || weights->dims[1] % WORD_BYTES == 0;
+}
+
+bool nd_int8_conv_pays(const nd_shape *weights, const nd_window *window)
+{
+    const int64_t *dims = weights->dims;
+    if (!has_whole_runs(weights, window) || !nd_int8_product_pays(dims[1] * dims[2] * dims[3], dims[0]))
+        return false;
+    return nd_isa_has_vnni() || !nd_winograd_suits_weights(weights, window) ||
+           dims[0] * dims[1] >= MANY_FILTERS;
+}
+
+static int64_t padded_run(const nd_int8_conv *conv)
+{
+    return nd_padded(conv->run_length, WORD_BYTES);
+}
+
+/* Fills a matrix [rows, out channels]. */
+static void arrange_weights(const nd_int8_conv *conv, const nd_array *weights, const nd_array *matrix)
+{
+    int64_t taps = conv->window.size[0] * conv->window.size[1];
+    int64_t columns = matrix->shape.dims[1];
+    memset(matrix->data, weights->dtype == ND_U8 ? 0x80 : 0, nd_array_bytes(matrix)); /* packed as 0 */
+    for (int64_t channel = 0; channel < conv->channels; channel++) {
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t index = tap * conv->channels + channel;
+            int64_t row = index / conv->run_length * padded_run(conv) + index % conv->run_length;
+            const uint8_t *from = (const uint8_t *)weights->data + channel * taps + tap;
+            uint8_t *to = (uint8_t *)matrix->data + row * columns;
+            for (int64_t column = 0; column < columns; column++)
+                to[column] = from[column * conv->channels * taps];
+        }
+    }
+}
+
+bd_status nd_int8_conv_new(const nd_array *weights, const nd_array *zero_points, const nd_array *scales,
+                           const nd_window *window, nd_int8_conv **out, bd_error *err)
+{
+    BD_TRY(nd_check_view("the weights", weights, ND_BYTE_TYPES, 4, err));
+    BD_TRY(nd_check_dense("the weights", weights, ND_BYTE_TYPES, nd_count(weights), err));
+    BD_TRY(nd_check_window(window, err));
+    const int64_t *dims = weights->shape.dims;
+    if (memcmp(dims + 2, window->size, sizeof window->size) != 0 || nd_count(weights) == 0 ||
+        !has_whole_runs(&weights->shape, window))
+        return bd_fail(err, BD_INVALID, "weights %s do not suit the window",
+                       nd_shape_text(&weights->shape).text);
+    BD_AUTO(nd_int8_conv) conv = malloc(sizeof *conv);
+    if (!conv)
+        return bd_no_memory(err);
+    int64_t across = window->dilation[1] == 1 ? 1 : dims[3];
+    *conv = (nd_int8_conv){NULL, *window, dims[1], dims[1] * dims[3] / across, across};
+    ND_AUTO matrix = {0};
+    BD_TRY(
+        nd_empty(weights->dtype, ND_SHAPE(dims[2] * across * padded_run(conv), dims[0]), ND_C, &matrix, err));
+    arrange_weights(conv, weights, &matrix);
+    BD_TRY(nd_packed_int8_new(&matrix, zero_points, scales, &conv->packed, err));
+    *out = BD_TAKE(conv);
+    return BD_OK;
+}
+
+void nd_int8_conv_free(nd_int8_conv *conv)
+{
+    if (conv)
+        nd_packed_int8_free(conv->packed);
+    free(conv);
+}
+
+/* Padded images of the integers that the product takes. */
+typedef struct images {
+    const nd_int8_conv *conv;
+    const nd_scan *scan;
+    nd_quantization quantization;
+    nd_array lines; /* [images, height, integers]: ND_U8, or ND_I16 for weights in pairs */
+} images;
+
+static char *integer_at(const images *m, int64_t line, int64_t index)
+{
+    return (char *)m->lines.data +
+           (size_t)(line * m->lines.shape.dims[2] + index) * nd_dtype_size(m->lines.dtype);
+}
+
+static void fill_with_zero_point(const images *m, int64_t line, int64_t begin, int64_t end)
+{
+    void *to = integer_at(m, line, begin);
+    if (m->lines.dtype == ND_U8)
+        memset(to, m->quantization.zero_point, (size_t)(end - begin));
+    else
+        for (int64_t i = 0; i < end - begin; i++)
+            ((int16_t *)to)[i] = (int16_t)m->quantization.zero_point;
+}
+
+static void quantize_lines(void *context, int64_t begin, int64_t end)
+{
+    const images *m = context;
+    const nd_scan *scan = m->scan;
+    const nd_packed_int8 *packed = m->conv->packed;
+    int64_t height = m->lines.shape.dims[1];
+    int64_t width = nd_covered(scan, 1);
+    int64_t left = BD_MIN(scan->pads.before[1], width);
+    for (int64_t line = begin; line < end; line++) {
+        int64_t y = line % height - scan->pads.before[0];
+        int64_t copied = y >= 0 && y < scan->size[0] ? BD_MIN(scan->size[1], width - left) : 0;
+        int64_t from = (line / height * scan->size[0] + y) * scan->size[1];
+        fill_with_zero_point(m, line, 0, left * scan->channels);
+        if (copied > 0)
+            packed->kernels->make_row(scan->x + from * scan->channels, ND_F32, copied * scan->channels,
+                                      m->quantization, packed->matrix.element,
+                                      integer_at(m, line, left * scan->channels));
+        fill_with_zero_point(m, line, (left + copied) * scan->channels, m->lines.shape.dims[2]);
+    }
+}
+
+static int32_t window_total(const images *m, int64_t line, int64_t index)
+{
+    const nd_int8_conv *conv = m->conv;
+    int32_t total = 0;
+    for (int64_t y = 0; y < conv->window.size[0]; y++)
+        for (int64_t x = 0; x < conv->runs_across; x++)
+            total += conv->packed->kernels->row_total(
+                integer_at(m, line + y * conv->window.dilation[0],
+                           index + x * conv->window.dilation[1] * conv->channels),
+                conv->run_length, m->quantization.zero_point, conv->packed->matrix.element);
+    return total;
+}
+
+static void find_windows(const nd_int8_job *job, nd_int8_rows *rows)
+{
+    const images *m = job->source;
+    const nd_scan *scan = m->scan;
+    int64_t out_line = rows->first / scan->out_size[1];
+    for (int64_t i = 0, x = rows->first % scan->out_size[1]; i < rows->count; out_line++, x = 0) {
+        int64_t line = out_line / scan->out_size[0] * m->lines.shape.dims[1] +
+                       out_line % scan->out_size[0] * scan->window.stride[0];
+        for (; x < scan->out_size[1] && i < rows->count; x++, i++) {
+            int64_t index = x * scan->window.stride[1] * scan->channels;
+            rows->starts[i] = (const void *)integer_at(m, line, index);
+            rows->totals[i] = job->weights->has_zero_points ? window_total(m, line, index) : 0;
+        }
+    }
+}
+
+static bd_status convolve_windows(const nd_int8_conv *conv, const nd_scan *scan, const nd_int8_layer *layer,
+                                  bd_error *err)
+{
+    const nd_packed_int8 *packed = conv->packed;
+    nd_int8_job job = {packed, find_windows, .output = scan->output};
+    BD_TRY(nd_rescaling_from(layer, scan->out_channels, &job.rescaling, err));
+    /* A line has room for the whole vector that ends it. */
+    int width = packed->kernels->panel_width;
+    int64_t line = nd_padded(nd_covered(scan, 1) * scan->channels + width, width);
+    int64_t in_word = nd_rows_in(packed->matrix.element);
+    ND_AUTO lines = {0};
+    BD_TRY(nd_empty(in_word == WORD_BYTES ? ND_U8 : ND_I16, ND_SHAPE(scan->images, nd_covered(scan, 0), line),
+                    ND_C, &lines, err));
+    images m = {conv, scan, layer->input, lines};
+    nd_parallel_for(scan->images * lines.shape.dims[1], line / 2, quantize_lines, &m);
+
+    const int64_t *dilation = conv->window.dilation;
+    job.source = &m;
+    job.runs = (nd_runs){padded_run(conv) / in_word,
+                         conv->runs_across,
+                         {dilation[0] * line / in_word, dilation[1] * scan->channels / in_word}};
+    return nd_int8_job_run(&job, scan->images * scan->out_size[0] * scan->out_size[1], err);
+}
+
+/* Then the pixels are the rows of a plain product, which quantises them in the cache. */
+static bool is_pointwise(const nd_int8_conv *conv, const nd_scan *scan)
+{
+    for (int axis = 0; axis < 2; axis++)
+        if (scan->window.size[axis] != 1 || scan->window.stride[axis] != 1 || scan->pads.before[axis] != 0 ||
+            scan->out_size[axis] != scan->size[axis])
+            return false;
+    return conv->packed->depth == conv->channels;
+}
+
+static bd_status convolve(const nd_int8_conv *conv, const nd_array *x, const nd_pads *pads,
+                          const nd_int8_layer *layer, const nd_epilogue *epilogue, const nd_array *out,
+                          bd_error *err)
+{
+    nd_scan scan;
+    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, &scan, err));
+    BD_TRY(nd_check_channels(&scan, conv->channels, conv->packed->matrix.columns, err));
+    if (nd_count(out) == 0)
+        return BD_OK;
+    if (is_pointwise(conv, &scan))
+        return nd_int8_layer_product(conv->packed, x, layer, epilogue, out, err);
+    return convolve_windows(conv, &scan, layer, err);
+}
+
+bd_status nd_int8_conv_run(const nd_int8_conv *conv, const nd_array *x, const nd_pads *pads,
+                           const nd_int8_layer *layer, const nd_epilogue *epilogue, const nd_array *out,
+                           bd_error *err)
+{
+    return ND_PROFILED(convolve(conv, x, pads, layer, epilogue, out, err), err, "nn", "int8_conv", .in = {x},
+                       .out = out);
+}

@@ -1,0 +1,64 @@
+#include "model/ops/quantized/quantized.h"
+
+#include <string.h>
+
+#include "core/layers/quantize.h"
+#include "core/nn/quantized.h"
+#include "model/ops/nn/layer.h"
+
+/* Within these, 255 steps are finite and a step's reciprocal is a normal number. */
+static const float least_scale = 1e-30F, greatest_scale = 1e30F;
+
+static bool is_byte(const bd_value *value)
+{
+    return ND_TYPE(value->dtype) & BD_BYTE_TYPES;
+}
+
+static bool has_constant_grid(const bd_node *node)
+{
+    return node->inputs[1]->is_constant && (!bd_node_input(node, 2) || node->inputs[2]->is_constant);
+}
+
+bool bd_dequantizes_weights(const bd_node *node)
+{
+    if (!node || node->op->domain || strcmp(node->op->name, "DequantizeLinear") != 0)
+        return false;
+    const bd_value *weights = node->inputs[0];
+    return weights->is_constant && is_byte(weights) && weights->rank >= 2 && has_constant_grid(node);
+}
+
+nd_quantization bd_fixed_grid(const bd_node *node)
+{
+    if (!node || !has_constant_grid(node))
+        return (nd_quantization){0};
+    const bd_value *bytes = node->inputs[0]->dtype == ND_F32 ? node->outputs[0] : node->inputs[0];
+    const nd_array *scale = bd_node_constant(node, 1);
+    const nd_array *zero_point = bd_node_constant(node, 2);
+    if (!is_byte(bytes) || nd_count(scale) != 1 || (zero_point && nd_count(zero_point) != 1))
+        return (nd_quantization){0};
+    nd_quantization grid = {*(const float *)scale->data,
+                            nd_zero_point_at(zero_point, 0) - (bytes->dtype == ND_I8 ? INT8_MIN : 0)};
+    return grid.scale >= least_scale && grid.scale <= greatest_scale ? grid : (nd_quantization){0};
+}
+
+nd_quantization bd_grid_of(const bd_value *pair)
+{
+    const float *numbers = pair ? pair->constant.data : (float[2]){0};
+    return (nd_quantization){numbers[0], (int32_t)numbers[1]};
+}
+
+bd_status bd_int8_matrix_pack(const bd_node *node, void **packed, bd_error *err)
+{
+    nd_array weights =
+        nd_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
+    nd_packed_int8 *matrix;
+    BD_TRY(nd_packed_int8_new(&weights, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
+                              bd_node_constant(node, BD_LAYER_SCALES), &matrix, err));
+    *packed = matrix;
+    return BD_OK;
+}
+
+void bd_int8_matrix_free(void *packed)
+{
+    nd_packed_int8_free(packed);
+}

@@ -1,0 +1,109 @@
+/* What the passes make of a statically quantised model. Values stay float32 between its steps. */
+#include "core/layers/borrow.h"
+#include "core/nn/quantized_conv.h"
+#include "model/ops/common.h"
+#include "model/ops/nn/conv.h"
+#include "model/ops/quantized/quantized.h"
+
+static bd_status run_requantize(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    return nd_round_to(&in[0], bd_grid_of(node->inputs[1]), &out[0], err);
+}
+
+/* A layer's own bias comes before its rounding, so that one is taken out of the epilogue. */
+static nd_int8_layer split_tail(const bd_node *node, const bd_member_call *call, const bd_tail *tail,
+                                nd_epilogue *epilogue)
+{
+    const nd_array *bias = bd_node_constant(node, BD_LAYER_BIAS);
+    *epilogue = bd_tail_epilogue(tail, call);
+    if (bias)
+        epilogue->bias = NULL;
+    return (nd_int8_layer){bd_grid_of(node->inputs[BD_LAYER_INPUT_GRID]), bias,
+                           bd_grid_of(node->inputs[BD_LAYER_OUTPUT_GRID])};
+}
+
+static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
+                             const bd_tail *tail, bd_error *err)
+{
+    nd_epilogue epilogue;
+    nd_int8_layer layer = split_tail(node, call, tail, &epilogue);
+    return nd_int8_layer_product(nd_buffer_data(bd_as_layer(node)->packed), call->in, &layer, &epilogue,
+                                 call->out, err);
+}
+
+static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
+{
+    static const bd_layer_kind kind = {bd_int8_matrix_pack, bd_int8_matrix_free, apply_dense};
+    bd_layer_prepare(node, &kind, bd_attr_int(node, "transB", 0) ? 0 : 1);
+    return BD_OK;
+}
+
+static bd_status infer_dense(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    if (bd_attr_int(node, "matrix", 0))
+        BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
+    return bd_layer_infer_rows(node, in, out, err);
+}
+
+static bd_status pack_conv(const bd_node *node, void **packed, bd_error *err)
+{
+    nd_window window;
+    nd_array weights = bd_conv_layer_weights(node, &window);
+    nd_int8_conv *conv;
+    BD_TRY(nd_int8_conv_new(&weights, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
+                            bd_node_constant(node, BD_LAYER_SCALES), &window, &conv, err));
+    *packed = conv;
+    return BD_OK;
+}
+
+static void free_conv(void *packed)
+{
+    nd_int8_conv_free(packed);
+}
+
+static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
+                            const bd_tail *tail, bd_error *err)
+{
+    nd_pads pads;
+    BD_TRY(bd_conv_layer_slide(node->state, &call->in->shape, &pads, &(nd_shape){0}, err));
+    nd_array x = bd_image_as_2d(call->in);
+    nd_array out = bd_image_as_2d(call->out);
+    nd_epilogue epilogue;
+    nd_int8_layer layer = split_tail(node, call, tail, &epilogue);
+    return nd_int8_conv_run(nd_buffer_data(bd_as_layer(node)->packed), &x, &pads, &layer, &epilogue, &out,
+                            err);
+}
+
+static bd_status prepare_conv(bd_node *node, bd_error *err)
+{
+    static const bd_layer_kind kind = {pack_conv, free_conv, apply_conv};
+    return bd_conv_layer_prepare(node, &kind, err);
+}
+
+static const bd_operator operators[] = {
+    {.name = "Requantize",
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {2, 2},
+     .outputs = {1, 1},
+     .dtypes = ND_TYPE(ND_F32),
+     .flags = BD_OP_KEEPS_RANK,
+     .in_place = BD_INPUT(0),
+     .infer = bd_infer_same,
+     .stacking = bd_stack_elements,
+     .run = run_requantize},
+    {.name = "QuantizedDense",
+     BD_LAYER_FIELDS,
+     .attributes = "transB:i matrix:i",
+     .state_size = sizeof(bd_layer),
+     .prepare = prepare_dense,
+     .infer = infer_dense,
+     .stacking = bd_stack_rows},
+    {.name = "QuantizedConv",
+     BD_LAYER_FIELDS,
+     .attributes = BD_CONV_ATTRIBUTES,
+     .state_size = sizeof(bd_conv_layer),
+     .prepare = prepare_conv,
+     .infer = bd_conv_layer_infer,
+     .stacking = bd_stack_examples},
+};
+BD_OPERATOR_FAMILY(bd_static_layer_family, operators);

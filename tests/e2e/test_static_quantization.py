@@ -1,0 +1,297 @@
+"""Statically quantised layers run on integers, round where the model rounds, and leave near misses alone.
+
+Scales are powers of two, so floats hold every sum exactly and the answers must equal onnxruntime's
+unoptimised ones, which take each node as written."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tools.harness import (
+    Case,
+    InferError,
+    Oracle,
+    Suite,
+    assert_close,
+    assert_same_bits,
+    model_from_text,
+    normal,
+    run_batchd,
+)
+from tools.harness.gpu import GpuServer
+
+RANDOM = np.random.default_rng(0)
+
+
+def integers(*shape, dtype=np.int8):
+    return RANDOM.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+CONSTANTS = {
+    "s": np.float32(2**-5),
+    "t": np.float32(2**-4),
+    "ws": np.float32(2**-10),
+    "negative": np.float32(-(2**-5)),
+    "each": (2.0 ** RANDOM.integers(-12, -9, 64)).astype(np.float32),
+    "u": np.uint8(132),
+    "i": np.int8(-6),
+    "zeros": integers(64) // 8,
+    "none": np.zeros(64, np.int8),
+    "w": integers(64, 64),
+    "wu": integers(64, 64, dtype=np.uint8),
+    "w7": integers(64, 64) // 2,
+    "narrow": integers(64, 4),
+    "b": integers(64) / np.float32(64),
+    "bi": integers(64).astype(np.int32) * 100,
+    "k": integers(64, 64, 3, 2),
+    "k1": integers(64, 64, 1, 1),
+    "k7": integers(64, 64, 2, 2) // 2,  # onnxruntime's QLinear operators can saturate with more bits
+    "k3": integers(64, 64, 3, 3),
+    "ku": integers(64, 64, 2, 2, dtype=np.uint8),
+    "stem": integers(64, 3, 7, 7),
+    "line": integers(64, 64, 3),
+    "filters": integers(64, 1, 3, 3),
+    "halves": integers(64, 32, 2, 2),
+    "flat": np.array([0, -1, 64]),
+    "first": np.array(0),
+}
+ROWS = [(2, 3, 64), (1, 3, 64), (1, 8, 64)]
+MATRICES = [(3, 64), (1, 64)]
+IMAGES = [(2, 64, 5, 6), (1, 64, 5, 6), (1, 64, 4, 9)]
+STEPS = {}
+
+
+def graph(name, body, steps, shapes=ROWS, outputs="y"):
+    """`v = Round(x, s, u)` stands for a QuantizeLinear and its DequantizeLinear. `a` is x, rounded."""
+    body = re.sub(
+        r"(\w+) = Round\((\w+), (.*?)\)",
+        r"\1_bytes = QuantizeLinear(\2, \3) \1 = DequantizeLinear(\1_bytes, \3)",
+        f"a = Round(x, s, u) {body}",
+    )
+    extents = ["?", *(str(a[0]) if len(set(a)) == 1 else "?" for a in list(zip(*shapes, strict=True))[1:])]
+    model = model_from_text(
+        f"(float[{','.join(extents)}] x) => ({outputs}) {{ {body} }}",
+        {name: value for name, value in CONSTANTS.items() if re.search(rf"\b{name}\b", body)},
+        opset=21,
+    )
+    STEPS[name] = steps.split()
+    return Case(name, model, [{"x": normal(*shape, seed=i) * (1 + i)} for i, shape in enumerate(shapes)])
+
+
+def product(name, weights, steps="QuantizedDense"):
+    return graph(name, f"m = DequantizeLinear{weights} y = MatMul(a, m)", steps)
+
+
+def conv(name, weights, attributes, steps="ChannelsLast QuantizedConv ChannelsFirst", shapes=IMAGES):
+    body = f"m = DequantizeLinear<axis=0>({weights}) c = Conv<{attributes}>(a, m, b) y = Round(c, t, i)"
+    return graph(name, body, steps, shapes)
+
+
+W = "m = DequantizeLinear(w, ws)"
+K = "m = DequantizeLinear(k1, ws)"
+FLOAT_CONV = "Requantize ChannelsLast Conv+Requantize ChannelsFirst"
+PRODUCTS = [
+    product("one_scale", "(w, ws)"),
+    product("by_column", "<axis=-1>(w, each, zeros)"),
+    product("unsigned", "(wu, ws, u)"),
+    product("seven_bits", "(w7, each)"),
+    product("by_row", "<axis=0>(w, each)", "Requantize MatMul"),
+    product("few_columns", "(narrow, ws)", "Requantize MatMul"),
+    graph("only_weights", f"{W} y = MatMul(x, m)", "MatMul"),
+    graph("transposed_weights", f"{W} n = Transpose(m) y = MatMul(a, n)", "Requantize MatMul"),
+    graph("weights_as_output", f"{W} y = MatMul(a, m)", "QuantizedDense", outputs="y, m"),
+    graph("signed_input", f"{W} v = Round(x, t, i) y = MatMul(v, m)", "QuantizedDense"),
+    graph(
+        "negative_scale",
+        f"{W} v = Round(x, negative, i) y = MatMul(v, m)",
+        "QuantizeLinear DequantizeLinear MatMul",
+    ),
+    graph(
+        "other_scale_back",
+        f"{W} q = QuantizeLinear(x, s, u) v = DequantizeLinear(q, t, u) y = MatMul(v, m)",
+        "QuantizeLinear DequantizeLinear QuantizedDense",
+    ),
+    graph(
+        "gemm",
+        """m = DequantizeLinear<axis=0>(w, each)
+           g = Gemm<transB=1, alpha=0.5, beta=2.0>(a, m, b) y = Round(g, t, u)""",
+        "QuantizedDense",
+        MATRICES,
+    ),
+    graph(
+        "bias_between_roundings",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) v = Add(r, b) y = Round(v, s, u)",
+        "QuantizedDense+Add+Requantize",
+    ),
+    graph(
+        "shared_weights",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) y = MatMul(r, m)",
+        "QuantizedDense QuantizedDense",
+    ),
+    graph(
+        "rounded_twice",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) v = Round(r, s, u) y = MatMul(v, m)",
+        "QuantizedDense QuantizedDense",
+    ),
+    graph(
+        "sums_read_too",
+        f"{W} p = MatMul(a, m) y = Round(p, t, i)",
+        "QuantizedDense Requantize",
+        outputs="y, p",
+    ),
+    graph(
+        "first_token",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) y = Gather<axis=1>(r, first)",
+        "Gather QuantizedDense",
+    ),
+    graph(
+        "operator_form",
+        """q = QuantizeLinear(x, s, u) p = QLinearMatMul(q, s, u, w7, each, none, t, u)
+           r = Reshape(p, flat) y = QLinearMatMul(r, t, u, w7, each, none, t, u)""",
+        "QuantizedDense QuantizedDense QuantizeLinear",
+    ),
+]
+CONVOLUTIONS = [
+    conv("padded", "k, each, none", "pads=[1,2,0,1], strides=[2,1]"),
+    conv("dilated", "k, each, zeros", "pads=[2,2,2,2], dilations=[2,3]"),
+    conv("unsigned_filters", "ku, ws, u", 'auto_pad="SAME_UPPER"'),
+    conv("pointwise", "k1, ws", "group=1"),
+    conv("stem", "stem, ws", "pads=[3,3,3,3], strides=[2,2]", shapes=[(2, 3, 9, 11), (1, 3, 9, 11)]),
+    conv("one_axis", "line, ws", "pads=[1,1]", shapes=[(2, 64, 7), (1, 64, 3)]),
+    conv("dilated_stem", "stem, ws", "pads=[3,3,3,3], dilations=[1,2]", FLOAT_CONV, [(2, 3, 9, 11)]),
+    conv("grouped", "halves, ws", "group=2", FLOAT_CONV),
+    graph(
+        "residual_block",
+        f"""{K} c = Conv(a, m, b) r = Round(c, t, u) d = Conv(r, m) e = Round(d, t, i)
+            f = Add(e, a) g = Relu(f) y = Round(g, s, u)""",
+        "Requantize ChannelsLast QuantizedConv QuantizedConv+Add+Relu+Requantize ChannelsFirst",
+        IMAGES,
+    ),
+    graph(
+        "depthwise_between",
+        f"""{K} n = DequantizeLinear(filters, ws) c = Conv(a, m) r = Round(c, t, u)
+            d = Conv<group=64>(r, n) e = Round(d, s, i) f = LeakyRelu<alpha=0.25>(e) y = Round(f, t, u)""",
+        "ChannelsLast QuantizedConv Conv+Requantize+LeakyRelu+Requantize ChannelsFirst",
+        IMAGES,
+    ),
+    graph(
+        "clip_after_rounding",
+        "n = DequantizeLinear(filters, ws) d = Conv<group=64>(a, n) e = Round(d, t, i) y = Clip(e, ws, s)",
+        "Requantize ChannelsLast Conv+Requantize Clip ChannelsFirst",
+        IMAGES,
+    ),
+    graph(
+        "pooled_bytes",
+        """q = QuantizeLinear(x, s, u) c = QLinearConv(q, s, u, k7, each, none, t, u, bi)
+           p = MaxPool<kernel_shape=[2,2]>(c) d = QLinearConv(p, t, u, k7, each, none, t, u)
+           y = DequantizeLinear(d, t, u)""",
+        "ChannelsLast QuantizedConv MaxPool QuantizedConv ChannelsFirst",
+        IMAGES,
+    ),
+]
+CASES = PRODUCTS + CONVOLUTIONS
+
+
+def test_the_answers_are_those_of_the_graph_as_written(suite, case):
+    oracle = Oracle(case.model, optimise=False)
+    tolerance = 1e-5 if case.name == "only_weights" else 0
+
+    for inputs, answer in zip(case.requests, suite.alone(case), strict=True):
+        assert_close(answer, oracle(inputs), tolerance)
+    suite.check_together_against_alone(case)
+
+
+@pytest.fixture
+def has_integer_layers(suite):
+    if not re.search("avx(2|512) kernels", suite.log):
+        pytest.skip("floats are faster on this instruction set")
+
+
+def inspect(case, folder):
+    path = folder / "model.onnx"
+    path.write_bytes(case.model.SerializeToString())
+    return run_batchd("inspect", path).stdout
+
+
+@pytest.mark.usefixtures("has_integer_layers")
+def test_the_plan_has_the_expected_steps(case, tmp_path):
+    listing = inspect(case, tmp_path)
+
+    assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == STEPS[case.name]
+
+
+@pytest.mark.parametrize("settings", [{"engine.profiler": "any_panic"}, {"engine.isa": "baseline"}], ids=str)
+def test_a_panic_mode_and_the_float_kernels_give_the_same_bits(suite, settings):
+    exact = [case for case in CASES if case.name != "only_weights"]
+    with Suite(exact, settings) as other:
+        for case in exact:
+            for actual, expected in zip(other.alone(case), suite.alone(case), strict=True):
+                assert_same_bits(actual, expected)
+
+
+def test_winograd_rounds_its_results(serve):
+    case = conv("winograd", "k3, ws", "pads=[1,1,1,1]", shapes=[(1, 64, 9, 9)])
+
+    answer = serve({"m": case.model}).infer("m", case.requests[0])["y"]
+
+    steps = (answer - Oracle(case.model, optimise=False)(case.requests[0])["y"]) / CONSTANTS["t"]
+    assert set(np.unique(steps)) <= {-1, 0, 1}
+    assert np.mean(steps != 0) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("body", "device"),
+    [
+        ("y = MatMul(x, m)", "cuda:0"),
+        ("y = MatMul(a, m)", "cpu"),
+        ("p = MatMul(x, m) y = Round(p, t, u)", "cpu"),
+    ],
+    ids=["only_weights", "integer_layer", "rounded_float_layer"],
+)
+def test_a_gpu_takes_only_what_it_can_compute(body, device):
+    case = graph("placed", f"{W} {body}", "")
+    with GpuServer({"m": case.model}, {"engine.device": "auto" if device == "cpu" else device}) as server:
+        answer = server.infer("m", case.requests[0])
+
+        assert server.runs_on("m", device)
+        assert ("it has no GPU form" in server.log) == (device == "cpu")
+    assert_close(answer, Oracle(case.model, optimise=False)(case.requests[0]))
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("has_integer_layers")
+def test_weights_stay_bytes(serve):
+    def resident(columns):
+        text = """(float[N,4096] x) => (y) { q = QuantizeLinear(x, s) a = DequantizeLinear(q, s)
+                                             m = DequantizeLinear(w, s) y = MatMul(a, m) }"""
+        model = model_from_text(text, {"w": integers(4096, columns), "s": CONSTANTS["s"]})
+        return serve({"m": model}).resident_bytes()
+
+    assert resident(4096) - resident(16) < 2 * 4096 * 4096
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "message"),
+    [
+        (f"{W} y = MatMul(a, m)", (1, 2, 5), "expected a last axis of 64"),
+        (f"{K} y = Conv(a, m)", (1, 3, 5, 5), "3 channels; expected 64"),
+    ],
+    ids=["product", "conv"],
+)
+def test_a_request_that_does_not_fit_is_refused(serve, body, shape, message):
+    case = graph("any_shape", body, "", [shape, (1,) * len(shape)])
+
+    with pytest.raises(InferError, match=f"400: .*{message}"):
+        serve({"m": case.model}).infer("m", {"x": normal(*shape)})
+
+
+def test_a_subgraph_reads_weights_from_outside_it(serve):
+    branches = "then_branch = g () => (p) { p = MatMul(a, m) }, else_branch = g () => (n) { n = Neg(a) }"
+    case = graph(
+        "branch", f"{W} top = ReduceMax<keepdims=0>(x) c = Greater(top, s) y = If<{branches}>(c)", ""
+    )
+
+    answer = serve({"m": case.model}).infer("m", case.requests[0])
+
+    assert_close(answer, Oracle(case.model, optimise=False)(case.requests[0]), 0)
