@@ -7,22 +7,26 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime import quantization
 
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE
 from bench.report import Table, figure, ratio
 from bench.rival import compare, onnx_runtime
 from bench.workloads import Workload, images, sentences, tables
-from tools.export import exported
+from tools.export import EXPORTS, exported
 from tools.harness import Oracle, Tensors, assert_close, hub
 
 MEGABYTE = 1e6
 LEAST_COSINE = 0.999
+INTEGER_FILTERS = 512 * 512  # from which integers replace Winograd, on a CPU without VNNI
 COLUMNS = [
     "Model",
     "Error",
@@ -43,6 +47,21 @@ class Entry:
     path: Callable[[str], Path] = exported
 
 
+def static_resnet(name: str) -> Path:
+    """Unsigned activations, since onnxruntime is faster with them than with its default on x86."""
+    path = EXPORTS / name / "model.onnx"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        samples = SimpleNamespace(get_next=partial(next, iter(images(4, 224)), None))
+        draft = path.with_suffix(".part")
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(
+            exported("resnet50"), draft, samples, per_channel=True, activation_type=unsigned
+        )
+        draft.rename(path)
+    return path
+
+
 MODELS = {
     "minilm": Entry("Xenova/all-MiniLM-L6-v2", sentences(48), lambda _: hub.minilm()),
     "minilm_int8": Entry("the same, quantised", sentences(48), lambda _: hub.minilm("model_quantized.onnx")),
@@ -52,6 +71,7 @@ MODELS = {
     ),
     "bert_ner": Entry("dslim/bert-base-NER", sentences(16)),
     "resnet50": Entry("timm/resnet50.a1_in1k", images(8, 224)),
+    "resnet50_int8": Entry("the same, statically quantised", images(8, 224), static_resnet),
     "dinov2_small": Entry("facebook/dinov2-small", images(4, 224)),
     "mobilenet_v3": Entry("MobileNetV3-Large", images(16, 224)),
     "xgboost_500": Entry("XGBoost, 500 trees", tables(16, 256)),
@@ -73,8 +93,12 @@ def weight_bytes(graph: onnx.GraphProto) -> int:
 
 
 def winograd_bytes(graph: onnx.GraphProto) -> int:
-    """A plain 3 x 3 convolution may also keep each filter as a 6 x 6 transform."""
+    """A plain 3 x 3 convolution may also keep each filter as a 6 x 6 transform, if it runs on floats."""
     shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    for node in graph.node:
+        shape = shapes.get(node.input[0]) if node.op_type == "DequantizeLinear" else None
+        if shape and math.prod(shape[:2]) < INTEGER_FILTERS:
+            shapes[node.output[0]] = shape
 
     def is_plain(node: onnx.NodeProto) -> bool:
         steps = (a for a in node.attribute if a.name in {"group", "strides", "dilations"})
