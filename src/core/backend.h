@@ -13,7 +13,7 @@
 #include "core/ops/reduce.h"
 
 enum {
-    ND_BACKEND_VERSION = 1, /* goes up with any change to this file or to the types that it uses */
+    ND_BACKEND_VERSION = 2, /* goes up with any change to this file or to the types that it uses */
     ND_JOB_OPERANDS = 6,
     ND_DEVICE_NAME_SIZE = 256,
 };
@@ -57,7 +57,7 @@ typedef enum nd_job_kind {
     ND_JOB_POOL,    /* x. `op` is an nd_pooling. A global one is a window as large as the image */
     ND_JOB_NORM,    /* x [rows, length], [scale], [bias], [residual], [sum], which is written too */
     /* q, k, v, [mask], [hidden]. The last two are broadcast to [batch, heads, queries, keys]. A score is beta
-     * where the bools `hidden` are true, and elsewhere alpha q k' + mask. */
+     * where the bools `hidden` are true, and elsewhere alpha q k' + mask. `op` is an nd_zeroed_rows. */
     ND_JOB_ATTENTION,
     ND_JOB_KIND_COUNT,
 } nd_job_kind;
@@ -68,7 +68,6 @@ enum {
     ND_CUMSUM_EXCLUSIVE = 1,
     ND_CUMSUM_REVERSE = 2,
     ND_NORM_RMS = 1, /* the norm's epsilon is alpha */
-    ND_ATTENTION_ZERO_NAN_ROWS = 1,
 };
 
 /* Where kernels report one member's bad index. It starts as zeros. The thread that changes `site` from 0, by

@@ -4,6 +4,7 @@
  * far, and rescales its sums when that grows. A thread has 4 queries, and for each 4 keys of a round and an
  * eighth of the values. Heads deeper than WIDTH take more than one pass over q and k, and more blocks for v.
  */
+#include "core/nn/attention.h"
 #include "gpu/elements.cuh"
 #include "gpu/launch.cuh"
 
@@ -58,7 +59,7 @@ struct Place {
 /* What the jobs of a launch agree on. */
 struct Options {
     float scale, hidden_score;
-    bool zeroes_nan_rows;
+    nd_zeroed_rows zeroed;
 };
 
 /* The spare quad of each row puts neighbouring rows in different banks. */
@@ -218,12 +219,13 @@ template <int WIDTH> struct Queries {
 
     /* `corner` is the block's first output; the counts are from there. */
     __device__ __forceinline__ void finish(const View<float> &view, float *corner, int64_t queries,
-                                           int64_t columns, bool zeroes_nan_rows)
+                                           int64_t columns, nd_zeroed_rows zeroed)
     {
 #pragma unroll
         for (int i = 0; i < OWN; i++) {
             float total = sum_of_lanes<TEAM>(totals[i]), factor = 1 / total;
-            bool is_zero = zeroes_nan_rows && !(total > 0);
+            bool is_zero =
+                zeroed == ND_ZERO_NAN_ROWS ? !(total > 0) : zeroed == ND_ZERO_MASKED_ROWS && total == 0;
 #pragma unroll
             for (int part = 0; part < VALUE_QUADS; part++) {
                 int column = share(part) * 4;
@@ -295,7 +297,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
         task.out.matrix(example, head) + first_query * task.out.row_step + first_value * task.out.column_step;
     if (has_queries)
         own.finish(task.out, out, queries, task.value_depth - first_value,
-                   options.zeroes_nan_rows || task.keys == 0);
+                   task.keys == 0 ? ND_ZERO_MASKED_ROWS : options.zeroed);
 }
 
 template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_error *err)
@@ -311,7 +313,7 @@ template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_erro
         list.add(task, out[0] * heads * query_blocks.value * value_blocks.value);
     }
     const nd_job &job = jobs.first();
-    Options options = {(float)job.alpha, (float)job.beta, job.op == ND_ATTENTION_ZERO_NAN_ROWS};
+    Options options = {(float)job.alpha, (float)job.beta, (nd_zeroed_rows)job.op};
     return list.template launch<Tiles<WIDTH>, BLOCK_THREADS>(stream, "attention", attend<WIDTH>, err,
                                                              options);
 }

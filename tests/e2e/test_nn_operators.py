@@ -222,6 +222,12 @@ def heads(queries, keys, mask=None):
     return shapes if mask is None else shapes | {"m": mask}
 
 
+def with_a_nan_query(queries, keys):
+    x = normal(2, 4, queries, 6)
+    x[1, 2, 1, 0] = np.nan
+    return heads(queries, keys) | {"x": x}
+
+
 def attention(name, inputs, shapes, **options):
     return one(name, "Attention", inputs, shapes, opset=23, **options)
 
@@ -238,6 +244,8 @@ ATTENTIONS = [
     attention("attention", "x,k,v", [heads(3, 5), heads(7, 2)]),
     attention("attention_float_mask", "x,k,v,m", [heads(3, 5, (3, 5)), heads(2, 4, (2, 4))], scale=0.2),
     attention("attention_bool_mask", "x,k,v,m", [heads(n, n, np.tri(n, dtype=bool)) for n in (3, 6)]),
+    attention("attention_keeps_nan", "x,k,v", [with_a_nan_query(3, 5), heads(3, 5)]),
+    attention("attention_softcap_keeps_nan", "x,k,v", [with_a_nan_query(3, 5), heads(3, 5)], softcap=1.5),
     attention("attention_causal", "x,k,v", [heads(4, 4), heads(2, 2)], is_causal=1),
     attention("attention_softcap", "x,k,v", [heads(3, 5), heads(3, 5)], softcap=1.5),
     attention(

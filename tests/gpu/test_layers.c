@@ -247,7 +247,7 @@ static void ragged_attention_agrees(BD_UNUSED void **state)
                 own[i] = (nd_attention_member){*twin(&m->q), *twin(&m->k), *twin(&m->v), *twin(&m->mask),
                                                *twin(&m->out)};
             }
-            OK(nd_attention(own, count, &(nd_attention_options){4 / sqrtf((float)depth), round % 2}, &err));
+            OK(nd_attention(own, count, &(nd_attention_options){4 / sqrtf((float)depth), round % 3}, &err));
         }
     }
 }

@@ -109,8 +109,8 @@ bd_status nd_device_norm(const nd_array *x, int64_t length, const nd_norm *norm,
 bd_status nd_device_attend(const nd_attention_member *m, const nd_attention_options *options,
                            const nd_array *hidden, float fill, bd_error *err)
 {
-    nd_job job = {ND_JOB_ATTENTION, options->zero_nan_rows ? ND_ATTENTION_ZERO_NAN_ROWS : 0, options->scale,
-                  fill, .operands = {m->out, m->q, m->k, m->v}};
+    nd_job job = {ND_JOB_ATTENTION, (int)options->zeroed, options->scale, fill,
+                  .operands = {m->out, m->q, m->k, m->v}};
     nd_shape scores = m->q.shape;
     scores.dims[3] = m->k.shape.dims[2];
     if (m->mask.data)

@@ -197,6 +197,21 @@ static bd_status show(const nd_attend_options *options, nd_scores_stage stage, c
     return options->scores && options->stage == stage ? nd_copy(scores, options->scores, err) : BD_OK;
 }
 
+/* The softmax in place, with zeros for a query whose keys are all masked. */
+static bd_status weigh_keys(const nd_array *scores, bd_error *err)
+{
+    const nd_shape *column = ND_SHAPE(1, 1, scores->shape.dims[2], 1);
+    nd_array zero = nd_borrow(&(double){0}, scores->dtype, ND_SCALAR);
+    ND_AUTO greatest = {0};
+    ND_AUTO is_masked = {0};
+    BD_TRY(nd_empty(scores->dtype, column, ND_C, &greatest, err));
+    BD_TRY(nd_empty(ND_BOOL, column, ND_C, &is_masked, err));
+    BD_TRY(nd_reduce(ND_REDUCE_MAX, scores, ND_AXIS(3), &greatest, err));
+    BD_TRY(nd_scalar(ND_EQUAL, &greatest, -INFINITY, &is_masked, err));
+    BD_TRY(nd_softmax_along(ND_SOFTMAX, scores, -1, scores, err));
+    return nd_where(&is_masked, &zero, scores, scores, err);
+}
+
 static bd_status attend_head(const nd_attention_member *head, const nd_attend_options *options,
                              const nd_array *scores, bd_error *err)
 {
@@ -213,9 +228,7 @@ static bd_status attend_head(const nd_attention_member *head, const nd_attend_op
     if (head->mask.data)
         BD_TRY(nd_binary(ND_ADD, scores, &head->mask, scores, err));
     BD_TRY(show(options, ND_SCORES_MASKED, scores, err));
-    BD_TRY(nd_softmax_along(ND_SOFTMAX, scores, -1, scores, err));
-    nd_array zero = nd_borrow(&(double){0}, scores->dtype, ND_SCALAR);
-    BD_TRY(nd_replace_where(scores, &zero, (nd_condition){ND_IF_NAN}, err));
+    BD_TRY(weigh_keys(scores, err));
     BD_TRY(show(options, ND_SCORES_SOFTMAX, scores, err));
     return nd_matmul(scores, &head->v, &head->out, err);
 }
@@ -250,7 +263,7 @@ bd_status nd_attend(const nd_attention_member *member, const nd_attend_options *
     if (member->k.shape.dims[2] == 0 || member->q.shape.dims[2] == 0)
         return nd_fill(&member->out, 0, err);
     if (options->softcap <= 0 && !options->scores && nd_attention_suits_kernel(member))
-        return nd_attention(member, 1, &(nd_attention_options){options->scale, true}, err);
+        return nd_attention(member, 1, &(nd_attention_options){options->scale, ND_ZERO_MASKED_ROWS}, err);
     return ND_PROFILED(attend_heads(member, options, err), err, "layers", "attend",
                        .in = {&member->q, &member->k, &member->v}, .out = &member->out);
 }

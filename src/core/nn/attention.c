@@ -87,17 +87,33 @@ static void add_mask(const head *h, int64_t first, int64_t count, nd_output *sco
     scores->addend_stride = scores->stride;
 }
 
-static void attend_block(const job *j, const head *h, int64_t first, int64_t count)
+static bool has_open_key(const float *scores, int64_t keys)
+{
+    while (keys > 0 && *scores == -INFINITY)
+        scores++, keys--;
+    return keys > 0;
+}
+
+static void weigh_keys(const job *j, const head *h, int64_t count)
 {
     int64_t keys = h->keys.columns;
+    nd_zeroed_rows zeroed = keys > 0 ? j->options->zeroed : ND_ZERO_NO_ROWS;
+    bool keeps_nan[BLOCK_QUERIES] = {0};
+    for (int64_t row = 0; row < count && zeroed == ND_ZERO_MASKED_ROWS; row++)
+        keeps_nan[row] = has_open_key(h->scores + row * h->score_stride, keys);
+    j->kernels->softmax(h->scores, h->score_stride, count, keys);
+    for (int64_t row = 0; row < count && zeroed != ND_ZERO_NO_ROWS; row++)
+        if (!keeps_nan[row] && isnan(h->scores[row * h->score_stride]))
+            memset(h->scores + row * h->score_stride, 0, (size_t)keys * sizeof(float));
+}
+
+static void attend_block(const job *j, const head *h, int64_t first, int64_t count)
+{
     nd_output scores = {h->scores, h->score_stride};
     if (h->mask.data)
         add_mask(h, first, count, &scores);
     multiply(j, &h->keys, h->q.data + first * h->q.row_stride, h->q.row_stride, count, &scores);
-    j->kernels->softmax(h->scores, h->score_stride, count, keys);
-    for (int64_t row = 0; row < count && keys > 0 && j->options->zero_nan_rows; row++)
-        if (isnan(h->scores[row * h->score_stride]))
-            memset(h->scores + row * h->score_stride, 0, (size_t)keys * sizeof(float));
+    weigh_keys(j, h, count);
     nd_output out = {(float *)h->out.data + first * h->out.row_stride, h->out.row_stride};
     multiply(j, &h->values, h->scores, h->score_stride, count, &out);
 }

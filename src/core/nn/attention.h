@@ -14,9 +14,16 @@ typedef struct nd_attention_member {
     nd_array out;  /* [batch, heads, queries, value depth]; overlaps none of the others */
 } nd_attention_member;
 
+/* Which of the softmax's rows of NaN become 0. */
+typedef enum nd_zeroed_rows {
+    ND_ZERO_NO_ROWS,
+    ND_ZERO_MASKED_ROWS, /* those whose scores are all -infinity */
+    ND_ZERO_NAN_ROWS,    /* also those with a score of NaN or infinity */
+} nd_zeroed_rows;
+
 typedef struct nd_attention_options {
     float scale;
-    bool zero_nan_rows; /* a row of the softmax that is NaN, as when all its keys are masked, becomes 0 */
+    nd_zeroed_rows zeroed;
 } nd_attention_options;
 
 /* For each of `count` members, out = softmax(scale * q k' + mask) v. The mask may hold -infinity. */

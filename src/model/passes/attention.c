@@ -2,6 +2,7 @@
  * and masks that exporters put around them. The fused node checks the shapes when it runs. */
 #include <math.h>
 
+#include "core/nn/attention.h"
 #include "model/ops/nn/fused_attention.h"
 #include "model/passes/rewrite.h"
 
@@ -11,7 +12,8 @@ typedef struct attention {
     bd_permutation orders[3];
     int64_t divisors, axis;
     int factors, masks;
-    bool swaps_keys, zeroes_nan;
+    bool swaps_keys;
+    nd_zeroed_rows zeroed;
     float scale, fill;
 } attention;
 
@@ -99,7 +101,7 @@ static bool take_scores(attention *a, bd_value *scores) /* NOLINT(misc-no-recurs
 static bd_value *take_fill(attention *a, bd_value *scores)
 {
     bd_node *where = private_producer(scores);
-    if (a->zeroes_nan || !bd_is(where, "Where") || !(bd_number(where->inputs[1]) < -1e38F))
+    if (a->zeroed || !bd_is(where, "Where") || !(bd_number(where->inputs[1]) < -1e38F))
         return scores;
     a->inputs[BD_ATTENTION_HIDDEN] = where->inputs[0];
     a->fill = bd_number(where->inputs[1]);
@@ -112,7 +114,7 @@ static bd_value *take_nan_guard(attention *a, bd_value *weights)
     for (const bd_use *use = weights->readers; use; use = use->next) {
         bd_node *where = bd_is(use->node, "IsNaN") ? bd_reader(bd_result(use->node), "Where") : NULL;
         if (where && bd_number(where->inputs[1]) == 0 && where->inputs[2] == weights) {
-            a->zeroes_nan = true;
+            a->zeroed = ND_ZERO_NAN_ROWS;
             bd_take(&a->match, use->node);
             return bd_result(bd_take(&a->match, where));
         }
@@ -143,7 +145,7 @@ static bd_node *take_operator(attention *a, bd_node *node)
         bd_attr_float(node, "softcap", 0) > 0 || bd_attr_int(node, "left_window_size", -1) >= 0 ||
         bd_attr_int(node, "right_window_size", -1) >= 0 || (bd_attr(node, "scale") && a->scale == 0))
         return NULL;
-    a->zeroes_nan = true;
+    a->zeroed = ND_ZERO_MASKED_ROWS;
     a->inputs[BD_ATTENTION_MASKS] = bd_input(node, 3);
     for (int which = BD_ATTENTION_Q; which <= BD_ATTENTION_V; which++)
         take_operand(a, which, node->inputs[which]);
@@ -174,7 +176,7 @@ bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
         BD_ATTR_INT("swap_keys", a.swaps_keys),
         BD_ATTR_INT("divisors", a.divisors),
         BD_ATTR_INT("axis", a.axis),
-        BD_ATTR_INT("zero_nan", a.zeroes_nan),
+        BD_ATTR_INT("zeroed", a.zeroed),
         BD_ATTR_FLOAT("scale", a.scale),
         BD_ATTR_FLOAT("fill", a.fill),
     };

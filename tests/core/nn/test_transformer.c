@@ -88,12 +88,14 @@ static void check_query(const nd_attention_member *m, const nd_attention_options
                      element(&m->k, heads, (int64_t[]){batch, head, key, i});
         total += weights[key] = exp(score);
     }
+    bool is_zeroed =
+        total == 0 ? options->zeroed != ND_ZERO_NO_ROWS : isnan(total) && options->zeroed == ND_ZERO_NAN_ROWS;
     for (int64_t i = 0; i < m->v.shape.dims[3]; i++) {
         double sum = 0;
         for (int64_t key = 0; key < keys; key++)
             sum += weights[key] * element(&m->v, heads, (int64_t[]){batch, head, key, i});
-        assert_close(element(&m->out, heads, (int64_t[]){batch, head, query, i}),
-                     total == 0 && options->zero_nan_rows ? 0 : sum / total, 2e-6);
+        assert_close(element(&m->out, heads, (int64_t[]){batch, head, query, i}), is_zeroed ? 0 : sum / total,
+                     2e-6);
     }
 }
 
@@ -115,7 +117,9 @@ static void check_attention(int64_t batch, int64_t queries, int64_t keys, int64_
         floats(&mask)[i] = -INFINITY;
     nd_attention_member m = {swapped(q, 1, 2), keys_transposed ? swapped(k, 2, 3) : swapped(k, 1, 2),
                              swapped(v, 1, 2), between(0, 3) ? mask : (nd_array){0}, swapped(out, 1, 2)};
-    nd_attention_options options = {0.3F, between(0, 1)};
+    nd_attention_options options = {0.3F, (nd_zeroed_rows)between(ND_ZERO_NO_ROWS, ND_ZERO_NAN_ROWS)};
+    if (nd_count(&q) > 0 && between(0, 1))
+        floats(&q)[between(0, nd_count(&q) - 1)] = NAN;
 
     assert_ok(nd_attention(&m, 1, &options, &err), err);
 

@@ -32,7 +32,7 @@ static bd_status prepare_attention(bd_node *node, bd_error *err BD_UNUSED)
         .divisors = bd_attr_int(node, "divisors", 0),
         .fill = bd_attr_float(node, "fill", 0),
         .swaps_keys = bd_attr_int(node, "swap_keys", 0),
-        .options = {bd_attr_float(node, "scale", 1), bd_attr_int(node, "zero_nan", 0)},
+        .options = {bd_attr_float(node, "scale", 1), (nd_zeroed_rows)bd_attr_int(node, "zeroed", 0)},
     };
     for (int i = 0; i <= OUT; i++) {
         const nd_array *perm = bd_attr_array(node, names[i]);
@@ -203,9 +203,8 @@ static const bd_operator operators[] = {
      .inputs = {3, BD_ATTENTION_INPUT_COUNT},
      .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32),
-     .attributes =
-         "q_perm:I! k_perm:I! v_perm:I! out_perm:I! swap_keys:i divisors:i axis:i zero_nan:i scale:f "
-         "fill:f stages:g!",
+     .attributes = "q_perm:I! k_perm:I! v_perm:I! out_perm:I! swap_keys:i divisors:i axis:i zeroed:i scale:f "
+                   "fill:f stages:g!",
      .shape_inputs = BD_INPUT(BD_ATTENTION_FLAT_KEYS) | BD_INPUT(BD_ATTENTION_SWAPPED_KEYS),
      .state_size = sizeof(attention_state),
      .prepare = prepare_attention,

@@ -6,7 +6,7 @@
  *   swap_keys               k_perm gives k' and not k
  *   divisors                a bit for each factor that divides
  *   axis                    the softmax's
- *   zero_nan                the softmax's NaNs become 0
+ *   zeroed                  an nd_zeroed_rows
  *   scale                   one more factor; 0 stands for 1 / sqrt(depth)
  *   fill                    what the hidden scores become */
 #pragma once
