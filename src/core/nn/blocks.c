@@ -1,5 +1,6 @@
 #include "core/nn/blocks.h"
 
+#include "core/nn/common.h"
 #include "core/threads/pool.h"
 
 enum {
@@ -85,6 +86,36 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end)
     }
 }
 
+/* The words of one row of halves, with room for the whole vector that ends it. */
+static int64_t narrow_stride(const nd_grid_product *p)
+{
+    int lanes = p->kernels->panel_width / 2;
+    return nd_padded(p->matrix.depth + lanes, lanes);
+}
+
+static bd_status multiply_narrow_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
+                                        BD_UNUSED bd_error *err)
+{
+    const grid_job *job = context;
+    const nd_grid_product *p = job->product;
+    const float *rows[ND_BLOCK_ROWS];
+    nd_block block = {p->matrix, .rows = rows};
+    for (int64_t index = begin; index < end; index++) {
+        int64_t first_row = nd_blocks_place(&job->blocks, index, &block);
+        if (index == begin || block.first_column == 0) {
+            find_rows(p, first_row, block.row_count, rows);
+            for (int64_t i = 0; i < block.row_count; i++) {
+                float *halves = (float *)scratch + i * narrow_stride(p);
+                p->kernels->narrow_row(rows[i], &p->runs, p->depth, halves);
+                rows[i] = halves;
+            }
+        }
+        block.output = nd_output_at(&p->output, first_row, block.first_column);
+        p->kernels->multiply(&block);
+    }
+    return BD_OK;
+}
+
 static bool should_sweep_back(const nd_grid_product *product, const nd_blocks *blocks)
 {
     if (!product->sweeps_back || blocks->count > 1 || blocks->rows > SWEEP_ROWS)
@@ -103,15 +134,21 @@ static void sweep_back(grid_job *job)
         multiply_blocks(job, index - 1, index);
 }
 
-void nd_grid_multiply(const nd_grid_product *product)
+bd_status nd_grid_multiply(const nd_grid_product *product, bd_error *err)
 {
     int64_t rows = product->size[0] * product->size[1] * product->size[2];
     if (rows == 0 || product->matrix.columns == 0)
-        return;
+        return BD_OK;
     grid_job job = {product, nd_blocks_for(&product->matrix, 1 + product->more_groups, rows,
                                            product->kernels->panel_width)};
+    if (product->matrix.element == ND_TWO_HALVES)
+        return nd_parallel_with_scratch(job.blocks.count, job.blocks.block_work,
+                                        (size_t)(job.blocks.block_rows * narrow_stride(product)) *
+                                            sizeof(float),
+                                        multiply_narrow_blocks, &job, err);
     if (should_sweep_back(product, &job.blocks))
         sweep_back(&job);
     else
         nd_parallel_for(job.blocks.count, job.blocks.block_work, multiply_blocks, &job);
+    return BD_OK;
 }

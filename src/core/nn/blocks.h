@@ -22,7 +22,8 @@ int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block)
 /* A float product whose rows start on a grid: the positions of a window in some images. */
 typedef struct nd_grid_product {
     const nd_nn_kernels *kernels;
-    nd_matrix matrix;
+    nd_matrix matrix; /* of ND_ONE_FLOAT or, with no more groups, of ND_TWO_HALVES */
+    int64_t depth;    /* the floats in a row */
     const float *x;
     int64_t size[3], step[3]; /* of images, lines and the rows in a line */
     nd_runs runs;
@@ -35,17 +36,17 @@ typedef struct nd_grid_product {
     atomic_bool *sweeps_back;
 } nd_grid_product;
 
-void nd_grid_multiply(const nd_grid_product *product);
+BD_MUST_USE bd_status nd_grid_multiply(const nd_grid_product *product, bd_error *err);
 
-/* The bytes of a packed float matrix. */
+/* The bytes of a packed matrix of floats or halves. */
 static inline size_t nd_matrix_bytes(const nd_matrix *matrix, int panel_width)
 {
     return (size_t)(matrix->depth * nd_padded(matrix->columns, panel_width)) * sizeof(float);
 }
 
-/* The one at `index`, of float matrices that lie one after another. */
+/* The one at `index`, of such matrices that lie one after another. */
 static inline nd_matrix nd_matrix_at(const nd_matrix *first, int64_t index, int panel_width)
 {
     char *data = (char *)first->data + (size_t)index * nd_matrix_bytes(first, panel_width);
-    return (nd_matrix){data, first->depth, first->columns};
+    return (nd_matrix){data, first->depth, first->columns, first->element};
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/nn/bf16.h"
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
 #include "core/nn/scan.h"
@@ -90,6 +91,8 @@ bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t 
     if (!conv->matrix.data)
         return bd_no_memory(err);
     (conv->is_depthwise ? pack_depthwise : pack_groups)(conv, weights);
+    if (groups == 1)
+        BD_TRY(nd_bf16_narrow(conv->kernels, &conv->matrix, err));
     if (groups == 1 && nd_winograd_suits_weights(&weights->shape, window))
         BD_TRY(nd_winograd_pack(conv->kernels, weights, &conv->winograd, err));
     *out = BD_TAKE(conv);
@@ -118,7 +121,7 @@ size_t nd_conv_winograd_bytes(const nd_conv *conv)
 }
 
 /* For windows that lie wholly inside the images. Each is a row of a product, read where it is. */
-static void convolve_inside(const nd_conv *conv, const nd_scan *scan)
+static bd_status convolve_inside(const nd_conv *conv, const nd_scan *scan, bd_error *err)
 {
     const nd_window *window = &scan->window;
     int64_t line = scan->size[1] * scan->channels;
@@ -126,6 +129,7 @@ static void convolve_inside(const nd_conv *conv, const nd_scan *scan)
     nd_grid_product product = {
         .kernels = conv->kernels,
         .matrix = conv->matrix,
+        .depth = nd_conv_depth(conv),
         .x = scan->x,
         .output = scan->output,
         .more_groups = conv->groups - 1,
@@ -140,7 +144,7 @@ static void convolve_inside(const nd_conv *conv, const nd_scan *scan)
         product.runs.length *= product.runs.across;
         product.runs.across = 1;
     }
-    nd_grid_multiply(&product);
+    return nd_grid_multiply(&product, err);
 }
 
 typedef struct padding {
@@ -188,7 +192,7 @@ static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_er
         part.images = BD_MIN(most, scan->images - p.first_image);
         part.output = nd_output_at(&scan->output, p.first_image * outputs, 0);
         nd_parallel_for(part.images * part.size[0], part.size[1] * part.channels / 2, pad_lines, &p);
-        convolve_inside(conv, &part);
+        BD_TRY(convolve_inside(conv, &part, err));
     }
     return BD_OK;
 }
@@ -217,7 +221,7 @@ bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pa
 
 int64_t nd_conv_depth(const nd_conv *conv)
 {
-    return conv->matrix.depth;
+    return conv->channels / conv->groups * conv->window.size[0] * conv->window.size[1];
 }
 
 bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *err)
@@ -235,8 +239,7 @@ bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *e
     for (int axis = 0; axis < 2; axis++)
         if (scan->pads.before[axis] > 0 || nd_covered(scan, axis) > scan->size[axis])
             return convolve_padded(conv, scan, err);
-    convolve_inside(conv, scan);
-    return BD_OK;
+    return convolve_inside(conv, scan, err);
 }
 
 static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads *pads,

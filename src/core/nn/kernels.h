@@ -22,6 +22,7 @@ typedef enum nd_element {
     ND_TWO_BYTES,      /* two int8_t, times two int16_t */
     ND_FOUR_BYTES,     /* four int8_t that suit ivec_dot_quads, times four uint8_t */
     ND_ANY_FOUR_BYTES, /* the same for ivec_dot_any_quads, where the CPU has it */
+    ND_TWO_HALVES,     /* two bfloat16, times two more, where the CPU has vec_dot_halves */
     ND_ELEMENT_COUNT,
 } nd_element;
 
@@ -153,6 +154,10 @@ typedef struct nd_nn_kernels {
     /* Fills `count` rows of a float matrix, from first_row on, with source times factor. */
     void (*pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source, float factor);
     void (*multiply)(const nd_block *block);
+
+    /* For ND_TWO_HALVES, and NULL in the variants without it. A row is written in whole vectors. */
+    void (*narrow_matrix)(const nd_matrix *floats, const nd_matrix *halves);
+    void (*narrow_row)(const float *x, const nd_runs *runs, int64_t depth, void *out);
 
     /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
     void (*winograd_weights)(const float *taps, int64_t size, float *points);

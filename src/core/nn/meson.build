@@ -1,8 +1,8 @@
 core_sources += files(
-  'attention.c', 'blocks.c', 'chain.c', 'common.c', 'conv.c', 'norm.c', 'pooling.c', 'product.c',
+  'attention.c', 'bf16.c', 'blocks.c', 'chain.c', 'common.c', 'conv.c', 'norm.c', 'pooling.c', 'product.c',
   'quantized.c', 'quantized_conv.c', 'winograd.c',
 )
 isa_sources += files(
-  'kernels/activate.c', 'kernels/depthwise.c', 'kernels/multiply.c', 'kernels/norm.c', 'kernels/pack.c',
-  'kernels/pooling.c', 'kernels/quantize.c', 'kernels/table.c', 'kernels/winograd.c',
+  'kernels/activate.c', 'kernels/bf16.c', 'kernels/depthwise.c', 'kernels/multiply.c', 'kernels/norm.c',
+  'kernels/pack.c', 'kernels/pooling.c', 'kernels/quantize.c', 'kernels/table.c', 'kernels/winograd.c',
 )

@@ -1,10 +1,12 @@
 #include "core/nn/product.h"
 
+#include "core/nn/bf16.h"
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
 
 struct nd_packed {
     const nd_nn_kernels *kernels;
+    int64_t depth; /* K; the matrix's own counts elements */
     nd_matrix matrix;
     atomic_bool sweeps_back;     /* a hint that changes no result, so even a const one may write it */
     nd_device_weights offloaded; /* in place of the matrix's data */
@@ -16,7 +18,8 @@ bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
     BD_AUTO(nd_packed) packed = malloc(sizeof *packed);
     if (!packed)
         return bd_no_memory(err);
-    *packed = (nd_packed){nd_nn_current(), {NULL, weights->shape.dims[0], weights->shape.dims[1]}};
+    const int64_t *dims = weights->shape.dims;
+    *packed = (nd_packed){nd_nn_current(), dims[0], {NULL, dims[0], dims[1]}};
     if (nd_device_packs()) {
         BD_TRY(nd_device_pack_matrix(weights, &packed->offloaded, err));
         *out = BD_TAKE(packed);
@@ -28,6 +31,7 @@ bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
     nd_strided source = {weights->data, weights->strides[0], weights->strides[1]};
     if (nd_count(weights) > 0)
         packed->kernels->pack(&packed->matrix, 0, packed->matrix.depth, source, 1);
+    BD_TRY(nd_bf16_narrow(packed->kernels, &packed->matrix, err));
     *out = BD_TAKE(packed);
     return BD_OK;
 }
@@ -51,15 +55,15 @@ static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_
 {
     const nd_matrix *matrix = &weights->matrix;
     int64_t rows = 0;
-    BD_TRY(nd_count_rows(x, matrix->depth, out, matrix->columns, &rows, err));
-    BD_TRY(nd_check_floats("the input", x, rows * matrix->depth, err));
-    nd_grid_product product = {weights->kernels, *matrix, x->data, {1, 1, rows}, {0, 0, matrix->depth}};
+    BD_TRY(nd_count_rows(x, weights->depth, out, matrix->columns, &rows, err));
+    BD_TRY(nd_check_floats("the input", x, rows * weights->depth, err));
+    nd_grid_product product = {weights->kernels, *matrix,      weights->depth,
+                               x->data,          {1, 1, rows}, {0, 0, weights->depth}};
     BD_TRY(nd_output_from(out, epilogue, &product.output, err));
     if (weights->offloaded.device || nd_device_is_active())
         return nd_device_product(&weights->offloaded, x, rows, epilogue, out, err);
     product.sweeps_back = (atomic_bool *)&weights->sweeps_back;
-    nd_grid_multiply(&product);
-    return BD_OK;
+    return nd_grid_multiply(&product, err);
 }
 
 bd_status nd_packed_product(const nd_packed *weights, const nd_array *x, const nd_epilogue *epilogue,

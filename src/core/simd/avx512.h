@@ -61,13 +61,31 @@ VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
     return ivec_dot_pairs((ivec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b), ivec_set(0x10001), sum);
 }
 
+#define VEC_HAS_HALVES 1
+
+/* In assembly, since a compiler that was allowed these might use them where the CPU has not been asked. */
 #if defined(__AVX512F__)
 #define VEC_HAS_ANY_QUADS 1
 
-/* In assembly, since a compiler that was allowed VNNI might use it where the CPU has not been asked. */
 VEC_INLINE ivec ivec_dot_any_quads(ivec a, ivec b, ivec sum)
 {
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 }
+
+VEC_INLINE vec vec_to_halves(vec low, vec high)
+{
+    vec halves;
+    __asm__ volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(low), "v"(high));
+    return halves;
+}
+
+VEC_INLINE vec vec_dot_halves(vec a, vec b, vec sum)
+{
+    __asm__ volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#else
+#define vec_to_halves(low, high) ((vec)_mm512_cvtne2ps_pbh(high, low))
+#define vec_dot_halves(a, b, sum) _mm512_dpbf16_ps(sum, (__m512bh)(a), (__m512bh)(b))
 #endif

@@ -56,6 +56,15 @@ bool nd_isa_has_vnni(void)
 #endif
 }
 
+bool nd_isa_has_bf16(void)
+{
+#if defined(__x86_64__)
+    return nd_isa_current() == ND_ISA_AVX512 && __builtin_cpu_supports("avx512bf16");
+#else
+    return false;
+#endif
+}
+
 bd_status nd_isa_cap(const char *name, bd_error *err)
 {
     for (nd_isa isa = 0; isa < ND_ISA_COUNT; isa++) {

@@ -26,6 +26,9 @@ nd_isa nd_isa_current(void);
 /* Whether the current one is AVX-512, on a CPU that has its VNNI instructions too. */
 bool nd_isa_has_vnni(void);
 
+/* Likewise for its BF16 instructions. */
+bool nd_isa_has_bf16(void);
+
 /* Makes `isa` current if it is available, and says whether it did; tests take each in turn. Call it
  * before any work starts. Weights that are already packed keep the kernels they were packed for. */
 bool nd_isa_use(nd_isa isa);

@@ -17,7 +17,10 @@
  *   ivec_dot_quads(a, b, sum)   sum + the four products of each lane's uint8_t in a and int8_t in b;
  *                               the first two together, and the last two, must fit an int16_t
  * and, if it sets VEC_HAS_ANY_QUADS:
- *   ivec_dot_any_quads(a, b, sum) the same in one instruction, for any bytes; only if nd_isa_has_vnni */
+ *   ivec_dot_any_quads(a, b, sum) the same in one instruction, for any bytes; only if nd_isa_has_vnni
+ * and, if it sets VEC_HAS_HALVES, only if nd_isa_has_bf16:
+ *   vec_to_halves(low, high)    2 * VEC_LANES bfloat16, rounded to the nearest; subnormals give 0
+ *   vec_dot_halves(a, b, sum)   sum + the two products of each lane's bfloat16 pairs */
 #pragma once
 
 #include <stdbool.h>
@@ -97,6 +100,9 @@ VEC_INLINE ivec ivec_select(ivec mask, ivec a, ivec b)
 
 #ifndef VEC_HAS_ANY_QUADS
 #define VEC_HAS_ANY_QUADS 0
+#endif
+#ifndef VEC_HAS_HALVES
+#define VEC_HAS_HALVES 0
 #endif
 
 /* x, computed here and now into a register. Left to itself, the compiler reorders an unrolled loop

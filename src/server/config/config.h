@@ -74,6 +74,7 @@ enum {
 enum {
     BD_CONFIG_PRECISION_FP32,
     BD_CONFIG_PRECISION_TF32,
+    BD_CONFIG_PRECISION_BF16,
 };
 
 /* Of pooling. */

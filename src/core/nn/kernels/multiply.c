@@ -41,6 +41,17 @@ VEC_INLINE int64_t element_bytes(nd_element element)
     return element == ND_TWO_BYTES ? 2 : 4;
 }
 
+VEC_INLINE bool gives_floats(nd_element element)
+{
+    return element == ND_ONE_FLOAT || element == ND_TWO_HALVES;
+}
+
+VEC_INLINE bool is_built(nd_element element)
+{
+    return (element != ND_ANY_FOUR_BYTES || VEC_HAS_ANY_QUADS) &&
+           (element != ND_TWO_HALVES || VEC_HAS_HALVES);
+}
+
 VEC_INLINE vec add_product(nd_element element, vec sum, vec left, vec right)
 {
     if (element == ND_ONE_FLOAT)
@@ -48,6 +59,10 @@ VEC_INLINE vec add_product(nd_element element, vec sum, vec left, vec right)
 #if VEC_HAS_ANY_QUADS
     if (element == ND_ANY_FOUR_BYTES)
         return (vec)ivec_dot_any_quads((ivec)left, (ivec)right, (ivec)sum);
+#endif
+#if VEC_HAS_HALVES
+    if (element == ND_TWO_HALVES)
+        return vec_dot_halves(left, right, sum);
 #endif
     return vec_pinned((vec)(element == ND_TWO_BYTES ? ivec_dot_pairs((ivec)left, (ivec)right, (ivec)sum)
                                                     : ivec_dot_quads((ivec)left, (ivec)right, (ivec)sum)));
@@ -112,11 +127,11 @@ VEC_INLINE void store_tile(tiling t, tile_sums sums, const strip *s, int64_t row
             for (int v = 0; v < t.vectors; v++) {
                 vec more = vec_load_up_to(addend + (int64_t)v * VEC_LANES, lanes_of(t, v, columns));
                 sums[r][v] =
-                    t.element == ND_ONE_FLOAT ? sums[r][v] + more : (vec)((uvec)sums[r][v] + (uvec)more);
+                    gives_floats(t.element) ? sums[r][v] + more : (vec)((uvec)sums[r][v] + (uvec)more);
             }
         }
     }
-    bool clips = t.element == ND_ONE_FLOAT && s->clips;
+    bool clips = gives_floats(t.element) && s->clips;
     limits clip = s->clip;
     int64_t stride = output->stride;
     float *out = output->data + row * stride;
@@ -151,13 +166,13 @@ VEC_INLINE void multiply_tiles(tiling t, strip *s, int64_t row, int64_t end_row)
             for (int r = 0; r < t.rows; r++)
                 sums[r][v] = bias;
         }
-        if (t.element == ND_ONE_FLOAT && s->panel_bytes >= LONG_PANEL) {
+        if (gives_floats(t.element) && s->panel_bytes >= LONG_PANEL) {
             fetch_tile(t, s->output.data, row, s->output.stride);
             if (s->output.addend)
                 fetch_tile(t, s->output.addend, row, s->output.addend_stride);
         }
         add_runs(t, sums, s, row);
-        if (t.element == ND_ONE_FLOAT && s->columns == (int64_t)t.vectors * VEC_LANES)
+        if (gives_floats(t.element) && s->columns == (int64_t)t.vectors * VEC_LANES)
             store_tile(t, sums, s, row, (int64_t)t.vectors * VEC_LANES);
         else
             store_tile(t, sums, s, row, s->columns);
@@ -173,16 +188,17 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
 #define DEFINE_ONE(name, rows, vectors, element)                                                             \
     static void name##_##rows##x##vectors(strip *s, int64_t row, int64_t end_row)                            \
     {                                                                                                        \
-        if ((rows) * (vectors) <= MOST_SUMS && ((element) != ND_ANY_FOUR_BYTES || VEC_HAS_ANY_QUADS))        \
+        if ((rows) * (vectors) <= MOST_SUMS && is_built(element))                                            \
             multiply_tiles((tiling){rows, vectors, element}, s, row, end_row);                               \
     }
 #define DEFINE_ALL(rows, vectors)                                                                            \
     DEFINE_ONE(floats, rows, vectors, ND_ONE_FLOAT)                                                          \
+    DEFINE_ONE(halves, rows, vectors, ND_TWO_HALVES)                                                         \
     DEFINE_ONE(pairs, rows, vectors, ND_TWO_BYTES)                                                           \
     DEFINE_ONE(quads, rows, vectors, ND_FOUR_BYTES) DEFINE_ONE(any_quads, rows, vectors, ND_ANY_FOUR_BYTES)
 #define NAME_ALL(rows, vectors)                                                                              \
     [rows][vectors] = {floats_##rows##x##vectors, pairs_##rows##x##vectors, quads_##rows##x##vectors,        \
-                       any_quads_##rows##x##vectors},
+                       any_quads_##rows##x##vectors, halves_##rows##x##vectors},
 
 EACH_TILE(DEFINE_ALL)
 static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1][ND_ELEMENT_COUNT] = {EACH_TILE(NAME_ALL)};

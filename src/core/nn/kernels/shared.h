@@ -18,6 +18,8 @@ enum {
 void KERNEL(nd_nn_pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source,
                         float factor);
 void KERNEL(nd_nn_multiply)(const nd_block *block);
+void KERNEL(nd_nn_narrow_matrix)(const nd_matrix *floats, const nd_matrix *halves);
+void KERNEL(nd_nn_narrow_row)(const float *x, const nd_runs *runs, int64_t depth, void *out);
 void KERNEL(nd_nn_winograd_weights)(const float *taps, int64_t size, float *points);
 void KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
 void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);

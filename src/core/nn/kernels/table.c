@@ -4,6 +4,10 @@ const nd_nn_kernels KERNEL(nd_nn_current) = {
     .panel_width = PANEL_WIDTH,
     .pack = KERNEL(nd_nn_pack),
     .multiply = KERNEL(nd_nn_multiply),
+#if VEC_HAS_HALVES
+    .narrow_matrix = KERNEL(nd_nn_narrow_matrix),
+    .narrow_row = KERNEL(nd_nn_narrow_row),
+#endif
     .winograd_weights = KERNEL(nd_nn_winograd_weights),
     .winograd_input = KERNEL(nd_nn_winograd_input),
     .winograd_output = KERNEL(nd_nn_winograd_output),

@@ -4,11 +4,13 @@
 
 #include <math.h>
 #include <stdint.h>
+#include <string.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
 typedef float __m512 __attribute__((vector_size(64)));
 typedef long long __m512i __attribute__((vector_size(64)));
 typedef long long __m256i __attribute__((vector_size(32), aligned(1), may_alias));
+typedef uint16_t __m512bh __attribute__((vector_size(64)));
 typedef uint16_t __mmask16;
 
 typedef uint32_t emulated_words __attribute__((vector_size(64)));
@@ -63,5 +65,27 @@ static inline __m512i _mm512_maddubs_epi16(__m512i a, __m512i b)
     return (__m512i)EMULATE(
         emulated_halves,
         (int16_t)fmin(fmax(x[2 * i] * y[2 * i] + x[2 * i + 1] * y[2 * i + 1], INT16_MIN), INT16_MAX));
+}
+
+static inline uint16_t emulated_to_half(float x)
+{
+    uint32_t bits = 0;
+    memcpy(&bits, &x, sizeof bits);
+    if (isnan(x))
+        return (uint16_t)(bits >> 16 | 0x40);
+    return (uint16_t)((isnormal(x) || isinf(x) ? bits + 0x7fff + (bits >> 16 & 1) : bits & 1U << 31) >> 16);
+}
+
+static inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low)
+{
+    return EMULATE(__m512bh, emulated_to_half(i < 16 ? low[i] : high[i - 16]));
+}
+
+static inline __m512 _mm512_dpbf16_ps(__m512 sum, __m512bh a, __m512bh b)
+{
+    emulated_words x = (emulated_words)a, y = (emulated_words)b;
+    __m512 odd[] = {(__m512)(x >> 16 << 16), (__m512)(y >> 16 << 16)};
+    __m512 even[] = {(__m512)(x << 16), (__m512)(y << 16)};
+    return EMULATE(__m512, fmaf(even[0][i], even[1][i], fmaf(odd[0][i], odd[1][i], sum[i])));
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,bugprone-macro-parentheses)
