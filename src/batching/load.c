@@ -9,9 +9,10 @@
 static const double BATCH_NS = 150e6;
 
 /* A model that does little arithmetic for each byte is bound by memory, and has few weights to amortise,
- * so its batch should stay in cache. One that does a lot hides the traffic, and gains from more rows. */
+ * so its batch should stay in cache. One that does a lot hides the traffic, and gains from more rows, until
+ * they outweigh the weights that they share. */
 static const double BATCH_BYTES_PER_INTENSITY = 64 << 10;
-static const double LEAST_BATCH_BYTES = 2 << 20, MOST_BATCH_BYTES = 64 << 20;
+static const double LEAST_BATCH_BYTES = 1 << 20, MOST_BATCH_BYTES = 64 << 20;
 
 /* Handing a batch to a worker and back costs about a twentieth of this. */
 static const double TINY_NS = 250e3;
@@ -95,10 +96,12 @@ bool bd_load_is_tiny(const bd_load *load, const bd_pace *pace)
            bd_pace_predict_ns(pace, load) <= (pace->has_one_core ? ONE_CORE_TINY_NS : TINY_NS);
 }
 
-static double share_of_bytes(const bd_load *load)
+static double share_of_bytes(const bd_load *load, const bd_batch_policy *policy)
 {
     double bytes = (double)bd_load_run_bytes(load), intensity = load->work / (bytes + 1);
-    return bytes / fmin(fmax(intensity * BATCH_BYTES_PER_INTENSITY, LEAST_BATCH_BYTES), MOST_BATCH_BYTES);
+    double most =
+        policy->weight_bytes ? fmin((double)policy->weight_bytes, MOST_BATCH_BYTES) : MOST_BATCH_BYTES;
+    return bytes / fmax(fmin(intensity * BATCH_BYTES_PER_INTENSITY, most), LEAST_BATCH_BYTES);
 }
 
 /* A value too large for the allocator's cache would cost every batch a stall of the whole device. */
@@ -119,6 +122,6 @@ double bd_load_fullness(const bd_load *load, const bd_pace *pace, const bd_batch
     double limit_ns = pace->is_offloaded ? GPU_BATCH_NS : BATCH_NS;
     if (timeout_ns)
         limit_ns = fmin(limit_ns, (double)timeout_ns / 2);
-    double of_bytes = pace->is_offloaded ? share_of_gpu_bytes(load) : share_of_bytes(load);
+    double of_bytes = pace->is_offloaded ? share_of_gpu_bytes(load) : share_of_bytes(load, policy);
     return fmax((bd_pace_predict_ns(pace, load) - fixed_ns(pace)) / limit_ns, of_bytes);
 }

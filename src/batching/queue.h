@@ -24,6 +24,7 @@ typedef struct bd_batch_policy {
     size_t queue_limit;     /* waiting requests; at least 1 */
     uint64_t timeout_ns;    /* the longest wait of any request; 0 for none */
     int64_t enough_rows;    /* with this many waiting, max_delay_ns is cut short; 0 for a full batch */
+    uint64_t weight_bytes;  /* that a batch reads once for all its members; 0 if unknown */
     bool is_offloaded;      /* the runner waits for a GPU: its batches are large, and never run on a loop */
 } bd_batch_policy;
 

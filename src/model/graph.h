@@ -71,6 +71,7 @@ struct bd_graph {
     bd_use *output_links;
     nd_shape *declared_shapes; /* of a subgraph's outputs, as in a bd_port. Files often get them wrong */
     uint64_t room; /* of the main graph: the bytes that rewriting and packing may still make, at any depth */
+    uint64_t stored_bytes; /* of the main graph: the size of its files */
 };
 
 /* Frees its subgraphs too, but not their plans. Accepts NULL. */

@@ -119,6 +119,11 @@ void bd_model_free(bd_model *model)
     free(model);
 }
 
+uint64_t bd_model_stored_bytes(const bd_model *model)
+{
+    return model->graph->stored_bytes;
+}
+
 const bd_signature *bd_model_signature(const bd_model *model)
 {
     return &model->signature;

@@ -37,6 +37,9 @@ nd_device *bd_model_device(const bd_model *model);
 
 const bd_signature *bd_model_signature(const bd_model *model);
 
+/* The size of its files, which is about that of its weights. */
+uint64_t bd_model_stored_bytes(const bd_model *model);
+
 /* What a request will take, as far as its shapes tell. */
 typedef struct bd_cost {
     double work;          /* floating-point operations, or their equivalent in memory traffic */

@@ -111,6 +111,20 @@ static void more_arithmetic_for_each_byte_earns_a_batch_more_bytes(BD_UNUSED voi
     assert_true(bd_load_fullness(&vast, &pace, &defaults, 0) > 1);
 }
 
+static void a_batch_outgrows_the_cache_only_to_share_large_weights(BD_UNUSED void **state)
+{
+    bd_pace pace = {.ns_per_work = 1e-9};
+    bd_load dense = {.count = 4, .work = 2e10, .peak_bytes = 20 << 20};
+    bd_load cached = {.count = 4, .work = 2e10, .peak_bytes = 900 << 10};
+    bd_batch_policy light = defaults, heavy = defaults;
+    light.weight_bytes = 100 << 10;
+    heavy.weight_bytes = 40 << 20;
+
+    assert_true(bd_load_fullness(&dense, &pace, &light, 0) > 1);
+    assert_true(bd_load_fullness(&cached, &pace, &light, 0) < 1);
+    assert_true(bd_load_fullness(&dense, &pace, &heavy, 0) < 1);
+}
+
 static void a_model_that_proves_slower_than_its_estimate_gets_smaller_batches(BD_UNUSED void **state)
 {
     toy *model = new_model(defaults);
@@ -374,6 +388,7 @@ int main(void)
         TEST(the_pace_follows_measurements_and_shrugs_off_one_stall),
         TEST(an_automatic_batch_is_bounded_by_time_and_by_deadlines),
         TEST(more_arithmetic_for_each_byte_earns_a_batch_more_bytes),
+        TEST(a_batch_outgrows_the_cache_only_to_share_large_weights),
         TEST(a_model_that_proves_slower_than_its_estimate_gets_smaller_batches),
         THREADED_TEST(every_idle_worker_takes_a_batch),
         THREADED_TEST(a_gpu_runs_two_batches_at_a_time_and_the_rest_gather_for_the_next),

@@ -155,6 +155,7 @@ static bd_status import_model(bd_importer *importer, const onnx_model *model, bd
     BD_TRY(bd_onnx_catalog_new(model, importer->store.files.stored_bytes, &importer->catalog, err));
     BD_TRY(import_main_graph(importer, model->graph, signature, err));
     bd_graph_remove_dead(importer->main_graph);
+    importer->main_graph->stored_bytes = importer->store.files.stored_bytes;
     /* Quantised weights are widened, scaled and packed in turn. */
     importer->main_graph->room = 4 * bd_onnx_store_limit(&importer->store);
     return BD_OK;

@@ -56,6 +56,7 @@ bd_status bd_version_load(const bd_survey *survey, const bd_version_file *file,
     if (options->scheduler) {
         BD_TRY(bd_queueing_make(&version->queueing, contract, options->config, warns, err));
         BD_TRY(bd_version_place(version, survey->folder, file->path, options, err));
+        version->queueing.policy.weight_bytes = bd_model_stored_bytes(version->model);
         version->runner.gathers = version->queueing.policy.is_offloaded = bd_model_device(version->model);
         BD_TRY(bd_queue_new(options->scheduler, &version->runner, &version->queueing.policy, &version->queue,
                             err));
