@@ -11,14 +11,13 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import onnx
 import onnxruntime
 from onnxruntime import quantization
 
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE
-from bench.report import Table, figure, ratio
+from bench.report import Table, cosine, figure, ratio
 from bench.rival import compare, onnx_runtime
 from bench.workloads import Workload, images, sentences, tables
 from tools.export import EXPORTS, exported
@@ -106,15 +105,6 @@ def winograd_bytes(graph: onnx.GraphProto) -> int:
 
     filters = (shapes.get(node.input[1], []) for node in graph.node if is_plain(node))
     return sum(4 * 36 * shape[0] * shape[1] for shape in filters if shape[2:] == [3, 3])
-
-
-def cosine(answers: Sequence[Tensors], expected: Sequence[Tensors]) -> float:
-    """Over all the values of all the answers."""
-    a, b = (
-        np.concatenate([tensors[name].ravel() for tensors in side for name in expected[0]]).astype(float)
-        for side in (answers, expected)
-    )
-    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
 def describe_cosines(answers: Sequence[Tensors], expected: Sequence[Tensors]) -> str:

@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.harness import ROOT
+import numpy as np
+
+from tools.harness import ROOT, Tensors
 
 
 def cpu_name() -> str:
@@ -16,6 +18,15 @@ def cpu_name() -> str:
     flags = fields.get("flags", "").split()
     isa = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else "no AVX2"
     return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')}, {isa})"
+
+
+def cosine(answers: Sequence[Tensors], expected: Sequence[Tensors]) -> float:
+    """Over all the values of all the answers."""
+    a, b = (
+        np.concatenate([tensors[name].ravel() for tensors in side for name in expected[0]]).astype(float)
+        for side in (answers, expected)
+    )
+    return float(a @ b / np.linalg.norm(a) / np.linalg.norm(b))
 
 
 def figure(value: float) -> str:

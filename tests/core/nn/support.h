@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "core/nn/epilogue.h"
+#include "core/nn/bf16.h"
 #include "core/simd/isa.h"
 #include "core/threads/pool.h"
 #include "support/check.h"
@@ -100,6 +100,36 @@ static inline void assert_same_bits(const nd_array *a, const nd_array *b)
     assert_int_equal(bytes_of(a), bytes_of(b));
     assert_int_equal(memcmp(a->data, b->data, bytes_of(a)), 0);
 }
+
+/* Rounds both operands as a product of this shape will have done, if it was allowed bfloat16. */
+static inline void round_as_multiplied(const nd_array *x, const nd_array *w, int64_t depth, int64_t columns)
+{
+    for (int side = 0; side < 2 && nd_bf16_is_used() && depth >= 32 && columns >= 32; side++) {
+        const nd_array *a = side ? w : x;
+        for (int64_t i = 0, count = nd_count(a); i < count; i++) {
+            int exponent = 0;
+            float fraction = frexpf(floats(a)[i], &exponent);
+            floats(a)[i] = ldexpf(nearbyintf(fraction * 256) / 256, exponent);
+        }
+    }
+}
+
+static inline int allow_bf16(BD_UNUSED void **state)
+{
+    nd_bf16_allow(true);
+    return 0;
+}
+
+static inline int forbid_bf16(BD_UNUSED void **state)
+{
+    nd_bf16_allow(false);
+    return 0;
+}
+
+#define BF16_TEST(test)                                                                                      \
+    {                                                                                                        \
+#test " under bf16", test, allow_bf16, forbid_bf16                                                   \
+    }
 
 static inline double clipped(double x, double low, double high)
 {

@@ -18,6 +18,7 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns)
 
     assert_ok(nd_packed_product(packed, &x, &given, &out, &err), err);
 
+    round_as_multiplied(&x, &stored, depth, columns);
     for (int64_t i = 0; i < rows * columns; i++) {
         const float *row = floats(&x) + i / columns * depth;
         const float *column = floats(&w) + i % columns * w.strides[1];
@@ -33,6 +34,12 @@ static void every_tile_shape_matches_a_double_reference(BD_UNUSED void **state)
     for (int64_t rows = 0; rows <= 14; rows++)
         for (int64_t columns = 0; columns < 300; columns += between(1, 10 + columns / 3))
             check_product(rows, between(0, 21), columns);
+}
+
+static void deeper_rows_of_any_length_match_a_double_reference(BD_UNUSED void **state)
+{
+    for (int64_t depth = 31; depth < 100; depth++)
+        check_product(between(1, 14), depth, between(31, 140));
 }
 
 static void several_passes_and_blocks_match_a_double_reference(BD_UNUSED void **state)
@@ -107,6 +114,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_row_has_the_same_bits_in_any_batch_and_on_any_threads),
         cmocka_unit_test(nan_survives_every_activation_and_stays_in_its_row),
         cmocka_unit_test(shapes_that_do_not_fit_are_refused),
+        BF16_TEST(deeper_rows_of_any_length_match_a_double_reference),
+        BF16_TEST(several_passes_and_blocks_match_a_double_reference),
+        BF16_TEST(a_row_has_the_same_bits_in_any_batch_and_on_any_threads),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);
 }
