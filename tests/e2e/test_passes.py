@@ -208,6 +208,17 @@ LAYOUTS = [
         f"p = Conv(x, k1) d = {DEPTHWISE}(p, filters) s = Add(d, p) y = Conv(s, k2)",
         "Conv Conv+Add Conv",
     ),
+    images(
+        "pooled",
+        "p = Conv(x, k1, b) r = Relu(p) m = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r) "
+        f"e = Conv(m, k1) d = {DEPTHWISE}(e, filters) y = AveragePool<kernel_shape=[2,1], ceil_mode=1>(d)",
+        "Conv+Relu+MaxPool Conv+Conv+AveragePool",
+    ),
+    images(
+        "pool_shares_its_input",
+        "p = Conv(x, k2) m = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(p) y = Sub(m, p)",
+        "Conv MaxPool Sub",
+    ),
     images("chain_leaves_winograd", f"p = {CONV}(x, k) y = {DEPTHWISE}(p, filters)", "Conv Conv"),
     images(
         "chain_residual_broadcasts",

@@ -55,6 +55,7 @@ CONSTANTS = {
     "halves": integers(64, 32, 2, 2),
     "flat": np.array([0, -1, 64]),
     "first": np.array(0),
+    "middle": np.array([1]),
 }
 ROWS = [(2, 3, 64), (1, 3, 64), (1, 8, 64)]
 MATRICES = [(3, 64), (1, 64)]
@@ -91,6 +92,7 @@ def conv(name, weights, attributes, steps="ChannelsLast QuantizedConv ChannelsFi
 W = "m = DequantizeLinear(w, ws)"
 K = "m = DequantizeLinear(k1, ws)"
 FLOAT_CONV = "Requantize ChannelsLast Conv+Requantize ChannelsFirst"
+TWO_LAYERS = "QuantizedDense+ToBytes FromBytes+QuantizedDense"
 PRODUCTS = [
     product("one_scale", "(w, ws)"),
     product("by_column", "<axis=-1>(w, each, zeros)"),
@@ -127,12 +129,41 @@ PRODUCTS = [
     graph(
         "shared_weights",
         f"{W} p = MatMul(a, m) r = Round(p, t, i) y = MatMul(r, m)",
-        "QuantizedDense QuantizedDense",
+        TWO_LAYERS,
     ),
     graph(
         "rounded_twice",
         f"{W} p = MatMul(a, m) r = Round(p, t, i) v = Round(r, s, u) y = MatMul(v, m)",
         "QuantizedDense QuantizedDense",
+    ),
+    graph(
+        "bytes_read_as_output_too",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) y = MatMul(r, m)",
+        "QuantizedDense QuantizedDense",
+        outputs="y, r",
+    ),
+    graph(
+        "readers_on_two_grids",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) v = Round(p, s, u) z = MatMul(r, m) y = MatMul(v, m)",
+        "QuantizedDense QuantizedDense QuantizedDense",
+        outputs="y, z",
+    ),
+    graph(
+        "bytes_as_input_and_residual",
+        f"{W} p = MatMul(a, m) r = Round(p, t, i) q = MatMul(r, m) y = Add(q, r)",
+        "QuantizedDense+ToBytes FromBytes+FromBytes+QuantizedDense+Add",
+    ),
+    graph(
+        "byte_residual_broadcasts",
+        f"""{W} top = ReduceMax(x, middle) c = Round(top, s, u) p = MatMul(c, m) r = Round(p, t, i)
+            z = MatMul(r, m) q = MatMul(a, m) e = Add(q, r) f = Round(e, t, u) y = MatMul(f, m)""",
+        f"ReduceMax {TWO_LAYERS} FromBytes+QuantizedDense+Add+ToBytes FromBytes+QuantizedDense",
+        outputs="y, z",
+    ),
+    graph(
+        "curved_activation_keeps_floats",
+        f"{W} p = MatMul(a, m) l = LeakyRelu<alpha=0.25>(p) r = Round(l, t, i) y = MatMul(r, m)",
+        "QuantizedDense+LeakyRelu QuantizedDense",
     ),
     graph(
         "sums_read_too",
@@ -165,7 +196,17 @@ CONVOLUTIONS = [
         "residual_block",
         f"""{K} c = Conv(a, m, b) r = Round(c, t, u) d = Conv(r, m) e = Round(d, t, i)
             f = Add(e, a) g = Relu(f) y = Round(g, s, u)""",
-        "Requantize ChannelsLast QuantizedConv QuantizedConv+Add+Relu+Requantize ChannelsFirst",
+        "Requantize ChannelsLast QuantizedConv+ToBytes FromBytes+QuantizedConv+Add+Relu+Requantize "
+        "ChannelsFirst",
+        IMAGES,
+    ),
+    graph(
+        "blocks_of_bytes",
+        f"""{K} n = DequantizeLinear(k7, ws) c = Conv(a, m, b) r = Round(c, t, u)
+            d = Conv<pads=[1,0,0,1]>(r, n) e = Round(d, t, i) f = Add(e, r) g = Relu(f) h = Round(g, s, u)
+            y = Conv<strides=[2,2]>(h, m)""",
+        "ChannelsLast QuantizedConv+ToBytes FromBytes+FromBytes+QuantizedConv+Add+Relu+ToBytes "
+        "FromBytes+QuantizedConv ChannelsFirst",
         IMAGES,
     ),
     graph(

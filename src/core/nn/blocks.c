@@ -62,8 +62,10 @@ static void find_rows(const nd_grid_product *p, int64_t first, int64_t count, co
     int64_t line = first / p->size[2];
     for (int64_t i = 0, x = first % p->size[2]; i < count; line++, x = 0) {
         const float *start = p->x + line / p->size[1] * p->step[0] + line % p->size[1] * p->step[1];
-        for (; x < p->size[2] && i < count; x++)
-            rows[i++] = start + x * p->step[2];
+        int64_t end = BD_MIN(i + p->size[2] - x, count), step = p->step[2];
+#pragma GCC unroll 4
+        for (int64_t at = x * step; i < end; at += step)
+            rows[i++] = start + at;
     }
 }
 

@@ -111,7 +111,8 @@ static bd_status make_lines(const job *j, size_t link, int64_t image, lines want
     band.size[0] = end - begin;
     band.out_size[0] = wanted.end - wanted.begin;
     band.pads.before[0] = BD_MAX(-origin, 0);
-    return nd_conv_run_scan(j->links[link].conv, &band, err);
+    const nd_link *own = &j->links[link];
+    return own->conv ? nd_conv_run_scan(own->conv, &band, err) : nd_pool_run_scan(own->pooling, &band, err);
 }
 
 static bd_status make_bands(const void *context, int64_t begin, int64_t end, void *scratch, bd_error *err)
@@ -138,11 +139,14 @@ static bd_status run_chain(const nd_link *links, size_t count, const nd_array *x
     nd_array from = *x;
     for (size_t i = 0; i < count; i++) {
         const nd_link *link = &links[i];
-        if (nd_conv_winograd_bytes(link->conv) > 0 || (i < j.last && link->epilogue.residual))
+        if ((link->conv && nd_conv_winograd_bytes(link->conv) > 0) || (i < j.last && link->epilogue.residual))
             return bd_fail(err, BD_INVALID, "convolution %zu cannot be a link of a chain", i + 1);
         nd_array to = i == j.last ? *out : nd_borrow(NULL, ND_F32, &link->out_shape);
-        BD_TRY(nd_conv_scan(link->conv, &from, &link->pads, &link->epilogue, &to, &j.scans[i], err));
-        work += (double)nd_count(&to) * (double)nd_conv_depth(link->conv) / 16;
+        BD_TRY(link->conv
+                   ? nd_conv_scan(link->conv, &from, &link->pads, &link->epilogue, &to, &j.scans[i], err)
+                   : nd_pool_scan(&from, &link->window, &link->pads, &to, &j.scans[i], err));
+        work += link->conv ? (double)nd_count(&to) * (double)nd_conv_depth(link->conv) / 16
+                           : (double)nd_count(&from) / 2;
         from = to;
     }
     if (nd_count(out) == 0)

@@ -4,6 +4,7 @@
 #include "core/nn/blocks.h"
 
 #define ND_BYTE_TYPES (ND_TYPE(ND_U8) | ND_TYPE(ND_I8))
+#define ND_LAYER_TYPES (ND_TYPE(ND_U8) | ND_TYPE(ND_F32)) /* of the values between layers */
 
 struct nd_packed_int8 {
     const nd_nn_kernels *kernels;
@@ -37,11 +38,18 @@ typedef struct nd_int8_job {
     nd_rescaling rescaling;
     bool keeps_integers;
     nd_output output;
+    nd_byte_output bytes;
 } nd_int8_job;
 
-/* Checks the layer's bias, and describes the layer. */
-BD_MUST_USE bd_status nd_rescaling_from(const nd_int8_layer *layer, int64_t columns, nd_rescaling *out,
-                                        bd_error *err);
+/* An array of ND_U8 as one of floats without data, for the checks of its shape; any other as it is. */
+static inline nd_array nd_shape_as_floats(const nd_array *a)
+{
+    return a->dtype == ND_U8 ? nd_borrow(NULL, ND_F32, &a->shape) : *a;
+}
+
+/* Checks a layer against its epilogue and its output, and sets the job's rescaling and outputs. */
+BD_MUST_USE bd_status nd_int8_job_describe(nd_int8_job *job, const nd_int8_layer *layer,
+                                           const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
 
 /* For 1 or more rows and columns. */
 BD_MUST_USE bd_status nd_int8_job_run(const nd_int8_job *job, int64_t rows, bd_error *err);

@@ -61,7 +61,7 @@ typedef struct nd_output {
 static inline nd_output nd_output_at(const nd_output *whole, int64_t row, int64_t column)
 {
     nd_output part = *whole;
-    part.data += row * part.stride + column;
+    part.data = part.data ? part.data + row * part.stride + column : NULL;
     part.bias = part.bias ? part.bias + column : NULL;
     part.addend = part.addend ? part.addend + row * part.addend_stride + column : NULL;
     return part;
@@ -137,6 +137,13 @@ typedef struct nd_rescaling {
     nd_quantization rounding;
 } nd_rescaling;
 
+/* What stands in for the data or the addend of an nd_output, with their strides. Each may be NULL. */
+typedef struct nd_byte_output {
+    uint8_t *data;
+    const uint8_t *addend;
+    nd_quantization addend_grid;
+} nd_byte_output;
+
 /* Integer sums to finish. The weights' arrays are padded to whole panels. */
 typedef struct nd_sums {
     const int32_t *sums;
@@ -146,6 +153,7 @@ typedef struct nd_sums {
     const int32_t *zero_points; /* NULL if all are 0 */
     const float *scales;        /* NULL to leave the output as int32_t */
     nd_rescaling rescaling;
+    nd_byte_output bytes; /* its data needs rows that share one quantization */
 } nd_sums;
 
 typedef struct nd_nn_kernels {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/nn/common.h"
+#include "core/nn/scan.h"
 
 typedef struct job {
     const nd_nn_kernels *kernels;
@@ -19,23 +20,35 @@ static bd_status pool_lines(const void *context, int64_t begin, int64_t end, voi
     return BD_OK;
 }
 
-static bd_status pool(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
-                      const nd_array *out, bd_error *err)
+bd_status nd_pool_scan(const nd_array *x, const nd_window *window, const nd_pads *pads, const nd_array *out,
+                       nd_scan *scan, bd_error *err)
 {
-    job j = {nd_nn_current(), kind};
-    const nd_scan *scan = &j.scan;
-    BD_TRY(nd_scan_from(x, window, pads, &(nd_epilogue){0}, out, &j.scan, err));
+    BD_TRY(nd_scan_from(x, window, pads, &(nd_epilogue){0}, out, scan, err));
     if (scan->channels != scan->out_channels)
         return bd_fail(err, BD_INVALID, "pooling cannot turn %" PRId64 " channels into %" PRId64,
                        scan->channels, scan->out_channels);
+    return BD_OK;
+}
+
+bd_status nd_pool_run_scan(nd_pooling kind, const nd_scan *scan, bd_error *err)
+{
+    job j = {nd_nn_current(), kind, *scan};
+    int64_t line = nd_padded(scan->size[1] * scan->channels + 1, j.kernels->panel_width);
+    return nd_parallel_with_scratch(scan->images * scan->out_size[0],
+                                    line * BD_MIN(scan->window.size[0], scan->size[0]) / 2,
+                                    (size_t)line * sizeof(float), pool_lines, &j, err);
+}
+
+static bd_status pool(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
+                      const nd_array *out, bd_error *err)
+{
+    nd_scan scan;
+    BD_TRY(nd_pool_scan(x, window, pads, out, &scan, err));
     if (nd_count(out) == 0)
         return BD_OK;
     if (nd_device_is_active())
         return nd_device_pool(kind, x, window, pads, out, err);
-    int64_t line = nd_padded(scan->size[1] * scan->channels + 1, j.kernels->panel_width);
-    return nd_parallel_with_scratch(scan->images * scan->out_size[0],
-                                    line * BD_MIN(window->size[0], scan->size[0]) / 2,
-                                    (size_t)line * sizeof(float), pool_lines, &j, err);
+    return nd_pool_run_scan(kind, &scan, err);
 }
 
 bd_status nd_pool2d(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,

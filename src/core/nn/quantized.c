@@ -183,10 +183,16 @@ static void finish_rows(const nd_int8_job *job, const nd_block *block, const nd_
                     .column_totals = w->totals + block->first_column,
                     .zero_points = w->has_zero_points ? w->zero_points + block->first_column : NULL,
                     .scales = job->keeps_integers ? NULL : w->scales + block->first_column,
-                    .rescaling = job->rescaling};
+                    .rescaling = job->rescaling,
+                    .bytes = job->bytes};
     sums.rescaling.rows += rows->first * sums.rescaling.row_step;
     if (sums.rescaling.bias)
         sums.rescaling.bias += block->first_column;
+    int64_t start = rows->first * w->matrix.columns + block->first_column;
+    if (sums.bytes.data)
+        sums.bytes.data += start;
+    if (sums.bytes.addend)
+        sums.bytes.addend += start;
     nd_output output = nd_output_at(&job->output, rows->first, block->first_column);
     w->kernels->finish_sums(&sums, &output);
 }
@@ -237,66 +243,103 @@ bd_status nd_int8_job_run(const nd_int8_job *job, int64_t rows, bd_error *err)
                                     err);
 }
 
+/* Whether the product can read the rows of x where they lie. */
+static bool is_ready(const nd_packed_int8 *w, const nd_array *x)
+{
+    return x->dtype == ND_U8 && w->matrix.element != ND_TWO_BYTES && w->depth % sizeof(float) == 0;
+}
+
 static void make_rows(const nd_int8_job *job, nd_int8_rows *rows)
 {
     const nd_packed_int8 *w = job->weights;
     const nd_array *x = job->source;
+    size_t row_bytes = (size_t)w->depth * nd_dtype_size(x->dtype);
     for (int64_t i = 0, row = rows->first; i < rows->count; i++, row++) {
-        const char *from = (const char *)x->data + (size_t)(row * w->depth) * nd_dtype_size(x->dtype);
+        const void *integers = (const char *)x->data + (size_t)row * row_bytes;
         nd_quantization quantization = job->rescaling.rows[row * job->rescaling.row_step];
-        float *to = rows->room + i * job->row_words;
-        w->kernels->make_row(from, x->dtype, w->depth, quantization, w->matrix.element, to);
-        rows->starts[i] = to;
+        if (job->row_words > 0) {
+            float *to = rows->room + i * job->row_words;
+            w->kernels->make_row(integers, x->dtype, w->depth, quantization, w->matrix.element, to);
+            integers = to;
+        }
+        rows->starts[i] = integers;
         rows->totals[i] =
             w->has_zero_points
-                ? w->kernels->row_total(to, w->depth, quantization.zero_point + job->rescaling.shift,
+                ? w->kernels->row_total(integers, w->depth, quantization.zero_point + job->rescaling.shift,
                                         w->matrix.element)
                 : 0;
     }
 }
 
-static bd_status multiply(const nd_packed_int8 *w, const nd_array *x, nd_rescaling rescaling,
-                          size_t row_count, const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+/* For a job that has its weights, its rescaling and its outputs. */
+static bd_status multiply_rows(nd_int8_job *job, const nd_array *x, size_t row_count, const nd_array *out,
+                               bd_error *err)
 {
+    const nd_packed_int8 *w = job->weights;
     int64_t rows = 0;
     BD_TRY(nd_count_rows(x, w->depth, out, w->matrix.columns, &rows, err));
     BD_TRY(nd_check_dense("the input", x, ND_BYTE_TYPES | ND_TYPE(ND_F32), nd_count(x), err));
-    BD_TRY(nd_check_dense("the output", out, ND_TYPE(ND_I32) | ND_TYPE(ND_F32), nd_count(out), err));
     if (row_count != 1 && row_count != (size_t)rows)
         return bd_fail(err, BD_INVALID, "%zu scales and zero points do not suit an input of shape %s",
                        row_count, nd_shape_text(&x->shape).text);
-    nd_int8_job job = {w,
-                       make_rows,
-                       x,
-                       nd_padded(w->matrix.depth, w->kernels->panel_width),
-                       .rescaling = rescaling,
-                       .keeps_integers = out->dtype == ND_I32,
-                       .output = {out->data, w->matrix.columns}};
+    job->find_rows = make_rows;
+    job->source = x;
+    job->row_words = is_ready(w, x) ? 0 : nd_padded(w->matrix.depth, w->kernels->panel_width);
+    return nd_count(out) > 0 ? nd_int8_job_run(job, rows, err) : BD_OK;
+}
+
+static bd_status multiply(const nd_packed_int8 *w, const nd_array *x, const nd_quantization *rows,
+                          size_t row_count, const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_dense("the output", out, ND_TYPE(ND_I32) | ND_TYPE(ND_F32), nd_count(out), err));
+    nd_int8_job job = {w, .rescaling = {rows, row_count > 1, x->dtype == ND_I8 ? -INT8_MIN : 0},
+                       .keeps_integers = out->dtype == ND_I32, .output = {out->data, w->matrix.columns}};
     if (!job.keeps_integers)
         BD_TRY(nd_output_from(out, epilogue, &job.output, err));
-    return nd_count(out) > 0 ? nd_int8_job_run(&job, rows, err) : BD_OK;
+    return multiply_rows(&job, x, row_count, out, err);
 }
 
 bd_status nd_packed_int8_product(const nd_packed_int8 *weights, const nd_array *x,
                                  const nd_quantization *rows, size_t row_count, const nd_epilogue *epilogue,
                                  const nd_array *out, bd_error *err)
 {
-    nd_rescaling rescaling = {rows, row_count > 1, x->dtype == ND_I8 ? -INT8_MIN : 0};
-    return ND_PROFILED(multiply(weights, x, rescaling, row_count, epilogue, out, err), err, "nn",
-                       "int8_product", .in = {x}, .out = out);
+    return ND_PROFILED(multiply(weights, x, rows, row_count, epilogue, out, err), err, "nn", "int8_product",
+                       .in = {x}, .out = out);
 }
 
-bd_status nd_rescaling_from(const nd_int8_layer *layer, int64_t columns, nd_rescaling *out, bd_error *err)
+bd_status nd_int8_job_describe(nd_int8_job *job, const nd_int8_layer *layer, const nd_epilogue *epilogue,
+                               const nd_array *out, bd_error *err)
 {
-    *out = (nd_rescaling){&layer->input, .bias = nd_floats_of(layer->bias), .rounding = layer->rounding};
-    return nd_check_floats("the layer's bias", layer->bias, columns, err);
+    const nd_array *residual = epilogue->residual;
+    const nd_activation *activation = &epilogue->activation;
+    BD_TRY(nd_check_floats("the layer's bias", layer->bias, job->weights->matrix.columns, err));
+    BD_TRY(nd_check_dense("the output", out, ND_LAYER_TYPES, nd_count(out), err));
+    BD_TRY(nd_check_dense("the residual", residual, ND_LAYER_TYPES, nd_count(out), err));
+    if (out->dtype == ND_U8 && (!nd_rounds(activation->after) || activation->kind > ND_ACT_CLIP))
+        return bd_fail(err, BD_INVALID, "an output of bytes needs an activation that rounds, and only clips");
+    job->rescaling =
+        (nd_rescaling){&layer->input, .bias = nd_floats_of(layer->bias), .rounding = layer->rounding};
+    job->bytes =
+        (nd_byte_output){out->dtype == ND_U8 ? out->data : NULL,
+                         residual && residual->dtype == ND_U8 ? residual->data : NULL, layer->residual};
+    nd_epilogue on_floats = {epilogue->bias, residual && residual->dtype == ND_F32 ? residual : NULL,
+                             *activation};
+    nd_array floats = nd_shape_as_floats(out);
+    return nd_output_from(&floats, &on_floats, &job->output, err);
+}
+
+static bd_status run_layer(const nd_packed_int8 *weights, const nd_array *x, const nd_int8_layer *layer,
+                           const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    nd_int8_job job = {weights};
+    BD_TRY(nd_check_dense("the input", x, ND_LAYER_TYPES, nd_count(x), err));
+    BD_TRY(nd_int8_job_describe(&job, layer, epilogue, out, err));
+    return multiply_rows(&job, x, 1, out, err);
 }
 
 bd_status nd_int8_layer_product(const nd_packed_int8 *weights, const nd_array *x, const nd_int8_layer *layer,
                                 const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
 {
-    nd_rescaling rescaling;
-    BD_TRY(nd_rescaling_from(layer, weights->matrix.columns, &rescaling, err));
-    return ND_PROFILED(multiply(weights, x, rescaling, 1, epilogue, out, err), err, "nn", "int8_product",
-                       .in = {x}, .out = out);
+    return ND_PROFILED(run_layer(weights, x, layer, epilogue, out, err), err, "nn", "int8_product", .in = {x},
+                       .out = out);
 }

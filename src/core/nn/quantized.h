@@ -46,10 +46,12 @@ typedef struct nd_int8_layer {
     nd_quantization input;    /* to ND_U8 */
     const nd_array *bias;     /* NULL, or one float for each column */
     nd_quantization rounding; /* as in nd_activation */
+    nd_quantization residual; /* of the epilogue's, if that is ND_U8 */
 } nd_int8_layer;
 
-/* As nd_packed_int8_product from floats to floats. The epilogue gets the real sums plus the layer's bias,
- * rounded. */
+/* As nd_packed_int8_product with real results. The epilogue gets the real sums plus the layer's bias,
+ * rounded. x, the residual and out are each float32 or ND_U8. An out of ND_U8 gets the integers of the
+ * activation's `after`, and the activation may only clip. */
 BD_MUST_USE bd_status nd_int8_layer_product(const nd_packed_int8 *weights, const nd_array *x,
                                             const nd_int8_layer *layer, const nd_epilogue *epilogue,
                                             const nd_array *out, bd_error *err);

@@ -96,6 +96,7 @@ void nd_int8_conv_free(nd_int8_conv *conv)
 typedef struct images {
     const nd_int8_conv *conv;
     const nd_scan *scan;
+    const nd_array *x;
     nd_quantization quantization;
     nd_array lines; /* [images, height, integers]: ND_U8, or ND_I16 for weights in pairs */
 } images;
@@ -130,9 +131,10 @@ static void quantize_lines(void *context, int64_t begin, int64_t end)
         int64_t from = (line / height * scan->size[0] + y) * scan->size[1];
         fill_with_zero_point(m, line, 0, left * scan->channels);
         if (copied > 0)
-            packed->kernels->make_row(scan->x + from * scan->channels, ND_F32, copied * scan->channels,
-                                      m->quantization, packed->matrix.element,
-                                      integer_at(m, line, left * scan->channels));
+            packed->kernels->make_row((const char *)m->x->data +
+                                          (size_t)(from * scan->channels) * nd_dtype_size(m->x->dtype),
+                                      m->x->dtype, copied * scan->channels, m->quantization,
+                                      packed->matrix.element, integer_at(m, line, left * scan->channels));
         fill_with_zero_point(m, line, (left + copied) * scan->channels, m->lines.shape.dims[2]);
     }
 }
@@ -166,28 +168,49 @@ static void find_windows(const nd_int8_job *job, nd_int8_rows *rows)
     }
 }
 
-static bd_status convolve_windows(const nd_int8_conv *conv, const nd_scan *scan, const nd_int8_layer *layer,
-                                  bd_error *err)
+/* Whether the windows can be read from x itself. */
+static bool is_ready(const images *m)
 {
-    const nd_packed_int8 *packed = conv->packed;
-    nd_int8_job job = {packed, find_windows, .output = scan->output};
-    BD_TRY(nd_rescaling_from(layer, scan->out_channels, &job.rescaling, err));
-    /* A line has room for the whole vector that ends it. */
-    int width = packed->kernels->panel_width;
-    int64_t line = nd_padded(nd_covered(scan, 1) * scan->channels + width, width);
-    int64_t in_word = nd_rows_in(packed->matrix.element);
-    ND_AUTO lines = {0};
-    BD_TRY(nd_empty(in_word == WORD_BYTES ? ND_U8 : ND_I16, ND_SHAPE(scan->images, nd_covered(scan, 0), line),
-                    ND_C, &lines, err));
-    images m = {conv, scan, layer->input, lines};
-    nd_parallel_for(scan->images * lines.shape.dims[1], line / 2, quantize_lines, &m);
+    for (int axis = 0; axis < 2; axis++)
+        if (m->scan->pads.before[axis] > 0 || nd_covered(m->scan, axis) > m->scan->size[axis])
+            return false;
+    return m->x->dtype == ND_U8 && m->conv->packed->matrix.element != ND_TWO_BYTES &&
+           m->conv->channels % WORD_BYTES == 0;
+}
 
-    const int64_t *dilation = conv->window.dilation;
-    job.source = &m;
-    job.runs = (nd_runs){padded_run(conv) / in_word,
-                         conv->runs_across,
-                         {dilation[0] * line / in_word, dilation[1] * scan->channels / in_word}};
-    return nd_int8_job_run(&job, scan->images * scan->out_size[0] * scan->out_size[1], err);
+static bd_status make_images(images *m, bd_error *err)
+{
+    const nd_scan *scan = m->scan;
+    if (is_ready(m)) {
+        m->lines = nd_borrow(m->x->data, ND_U8,
+                             ND_SHAPE(scan->images, scan->size[0], scan->size[1] * scan->channels));
+        return BD_OK;
+    }
+    /* A line has room for the whole vector that ends it. */
+    const nd_packed_int8 *packed = m->conv->packed;
+    int width = packed->kernels->panel_width;
+    int64_t height = nd_covered(scan, 0),
+            line = nd_padded(nd_covered(scan, 1) * scan->channels + width, width);
+    BD_TRY(nd_empty(packed->matrix.element == ND_TWO_BYTES ? ND_I16 : ND_U8,
+                    ND_SHAPE(scan->images, height, line), ND_C, &m->lines, err));
+    nd_parallel_for(scan->images * height, line / 2, quantize_lines, m);
+    return BD_OK;
+}
+
+static bd_status convolve_windows(nd_int8_job *job, images *m, bd_error *err)
+{
+    BD_TRY(make_images(m, err));
+    const nd_scan *scan = m->scan;
+    const int64_t *dilation = scan->window.dilation;
+    int64_t in_word = nd_rows_in(job->weights->matrix.element);
+    job->source = m;
+    job->runs =
+        (nd_runs){padded_run(m->conv) / in_word,
+                  m->conv->runs_across,
+                  {dilation[0] * m->lines.shape.dims[2] / in_word, dilation[1] * scan->channels / in_word}};
+    bd_status status = nd_int8_job_run(job, scan->images * scan->out_size[0] * scan->out_size[1], err);
+    nd_release(&m->lines);
+    return status;
 }
 
 /* Then the pixels are the rows of a plain product, which quantises them in the cache. */
@@ -205,13 +228,17 @@ static bd_status convolve(const nd_int8_conv *conv, const nd_array *x, const nd_
                           bd_error *err)
 {
     nd_scan scan;
-    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, &scan, err));
+    nd_array shapes[] = {nd_shape_as_floats(x), nd_shape_as_floats(out)};
+    BD_TRY(nd_scan_from(&shapes[0], &conv->window, pads, &(nd_epilogue){0}, &shapes[1], &scan, err));
     BD_TRY(nd_check_channels(&scan, conv->channels, conv->packed->matrix.columns, err));
     if (nd_count(out) == 0)
         return BD_OK;
     if (is_pointwise(conv, &scan))
         return nd_int8_layer_product(conv->packed, x, layer, epilogue, out, err);
-    return convolve_windows(conv, &scan, layer, err);
+    nd_int8_job job = {conv->packed, find_windows};
+    BD_TRY(nd_check_dense("the input", x, ND_LAYER_TYPES, nd_count(x), err));
+    BD_TRY(nd_int8_job_describe(&job, layer, epilogue, out, err));
+    return convolve_windows(&job, &(images){conv, &scan, x, layer->input}, err);
 }
 
 bd_status nd_int8_conv_run(const nd_int8_conv *conv, const nd_array *x, const nd_pads *pads,

@@ -1,5 +1,5 @@
-/* src/core/nn/quantized_conv.h: exact 2-D convolution of 8-bit integers, between channels-last images of
- * floats. See epilogue.h for the rules. */
+/* src/core/nn/quantized_conv.h: exact 2-D convolution of 8-bit integers, on channels-last images.
+ * See epilogue.h for the rules. */
 #pragma once
 
 #include "core/nn/quantized.h"

@@ -77,3 +77,16 @@ VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
 {
     return ivec_dot_pairs((ivec)_mm256_maddubs_epi16((__m256i)a, (__m256i)b), ivec_set(0x10001), sum);
 }
+
+#define VEC_MOVES_BYTES 1
+
+VEC_INLINE ivec ivec_load_bytes(const uint8_t *p)
+{
+    return (ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(p));
+}
+
+VEC_INLINE void ivec_store_bytes(uint8_t *p, ivec x)
+{
+    __m256i words = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storeu_si64(p, _mm_unpacklo_epi32(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
+}

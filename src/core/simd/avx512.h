@@ -61,6 +61,18 @@ VEC_INLINE ivec ivec_dot_quads(ivec a, ivec b, ivec sum)
     return ivec_dot_pairs((ivec)_mm512_maddubs_epi16((__m512i)a, (__m512i)b), ivec_set(0x10001), sum);
 }
 
+#define VEC_MOVES_BYTES 1
+
+VEC_INLINE ivec ivec_load_bytes(const uint8_t *p)
+{
+    return (ivec)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)p));
+}
+
+VEC_INLINE void ivec_store_bytes(uint8_t *p, ivec x)
+{
+    _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
 #define VEC_HAS_HALVES 1
 
 /* In assembly, since a compiler that was allowed these might use them where the CPU has not been asked. */

@@ -16,6 +16,8 @@
  *   ivec_dot_pairs(a, b, sum)   sum + the two products of each lane's int16_t pairs
  *   ivec_dot_quads(a, b, sum)   sum + the four products of each lane's uint8_t in a and int8_t in b;
  *                               the first two together, and the last two, must fit an int16_t
+ * and, if it sets VEC_MOVES_BYTES because the compiler's are slow:
+ *   ivec_load_bytes(p), ivec_store_bytes(p, x)
  * and, if it sets VEC_HAS_ANY_QUADS:
  *   ivec_dot_any_quads(a, b, sum) the same in one instruction, for any bytes; only if nd_isa_has_vnni
  * and, if it sets VEC_HAS_HALVES, only if nd_isa_has_bf16:
@@ -105,6 +107,23 @@ VEC_INLINE ivec ivec_select(ivec mask, ivec a, ivec b)
 #define VEC_HAS_HALVES 0
 #endif
 
+#ifndef VEC_MOVES_BYTES
+typedef uint8_t byte_vec __attribute__((vector_size(VEC_LANES), aligned(1), may_alias));
+typedef uint16_t wide_byte_vec __attribute__((vector_size(2 * VEC_LANES)));
+
+/* VEC_LANES uint8_t, one to a lane. */
+VEC_INLINE ivec ivec_load_bytes(const uint8_t *p)
+{
+    return __builtin_convertvector(__builtin_convertvector(*(const byte_vec *)p, wide_byte_vec), ivec);
+}
+
+/* The low byte of each lane. */
+VEC_INLINE void ivec_store_bytes(uint8_t *p, ivec x)
+{
+    *(byte_vec *)p = __builtin_convertvector(__builtin_convertvector(x, wide_byte_vec), byte_vec);
+}
+#endif
+
 /* x, computed here and now into a register. Left to itself, the compiler reorders an unrolled loop
  * until its sums no longer fit in the registers. */
 VEC_INLINE vec vec_pinned(vec x)
@@ -126,6 +145,17 @@ VEC_INLINE vec vec_add_product(vec sum, vec a, vec b)
     return sum;
 #else
     return vec_fma(a, b, sum);
+#endif
+}
+
+/* The same with the float at p in every lane of `a`, where no other product needs it. */
+VEC_INLINE vec vec_add_product_at(vec sum, const float *p, vec b)
+{
+#if defined(__AVX512F__)
+    __asm__ volatile("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum) : "m"(*p), "v"(b));
+    return sum;
+#else
+    return vec_add_product(sum, vec_set(*p), b);
 #endif
 }
 
@@ -184,7 +214,11 @@ VEC_INLINE vec vec_copy_sign(vec magnitude, vec sign)
 /* These two give NaN if either side is NaN. */
 VEC_INLINE vec vec_max_nan(vec a, vec b)
 {
+#if defined(__AVX512F__) /* the compiler would not keep the comparison in a mask register */
+    return _mm512_mask_max_ps(a, _mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), a, b);
+#else
     return vec_select(vec_is_nan(a), a, vec_max(a, b));
+#endif
 }
 
 VEC_INLINE vec vec_min_nan(vec a, vec b)
@@ -196,6 +230,16 @@ VEC_INLINE vec vec_min_nan(vec a, vec b)
 VEC_INLINE vec vec_clamp(vec x, vec low, vec high)
 {
     return vec_min(high, vec_max(low, x));
+}
+
+/* NaN gives `low`. */
+VEC_INLINE vec vec_at_least(vec x, vec low)
+{
+#if defined(SIMD_NEON)
+    return vec_select(x > low, x, low);
+#else
+    return vec_max(x, low);
+#endif
 }
 
 VEC_INLINE vec vec_relu(vec x)

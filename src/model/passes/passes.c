@@ -25,6 +25,7 @@ static const struct pass {
     {bd_fold_scales},
     {bd_fuse_epilogue, .packs = true},
     {bd_chain_convolutions},
+    {bd_pass_bytes},
 };
 
 static bd_status apply_rule(bd_graph *main_graph, bd_graph *graph, const struct pass *pass, bd_node *node,

@@ -8,11 +8,6 @@ enum {
     MOST_MOVES = 8 /* that a value is followed through */
 };
 
-static bool are_alike(nd_quantization a, nd_quantization b)
-{
-    return a.scale == b.scale && a.zero_point == b.zero_point;
-}
-
 /* Whether it only picks among the elements of its first input, so that rounding may come before or after. */
 static bool moves_elements(const bd_node *node)
 {
@@ -27,7 +22,7 @@ static bd_status join_dequantizers(bd_graph *graph, bd_node *quantize, bd_error 
     bd_value *rounded = NULL;
     for (bd_use *use = bd_result(quantize)->readers, *next; use && nd_rounds(grid); use = next) {
         next = use->next;
-        if (!bd_is(use->node, "DequantizeLinear") || !are_alike(grid, bd_fixed_grid(use->node)))
+        if (!bd_is(use->node, "DequantizeLinear") || !bd_grids_are_alike(grid, bd_fixed_grid(use->node)))
             continue;
         if (!rounded) {
             bd_value *pair;
@@ -92,7 +87,7 @@ static bool is_rounded_again(const bd_value *value, nd_quantization grid, int mo
         const bd_node *node = use->node;
         if (!node || use->index != 0)
             return false;
-        if (!(node->op->flags & BD_OP_READS_SHAPE) && !are_alike(grid, input_grid(node)) &&
+        if (!(node->op->flags & BD_OP_READS_SHAPE) && !bd_grids_are_alike(grid, input_grid(node)) &&
             !(moves < MOST_MOVES && moves_elements(node) &&
               is_rounded_again(bd_result(node), grid, moves + 1)))
             return false;

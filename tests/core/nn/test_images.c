@@ -111,6 +111,8 @@ static size_t check_conv(layer l)
 
     assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
 
+    if (l.groups == 1 && nd_conv_winograd_bytes(conv) == 0)
+        round_as_multiplied(&x, &w, nd_shape_span(&w.shape, 1, 4), l.out_channels);
     double tolerance = 1e-5 * sqrt((double)nd_shape_span(&w.shape, 1, 4));
     for (int64_t i = 0, count = nd_count(&out); i < count; i++)
         assert_close(floats(&out)[i], finished(&epilogue, i, convolved(&l, &x, &w, &out, i)), tolerance);
@@ -123,6 +125,15 @@ static void any_window_and_grouping_matches_a_double_reference(BD_UNUSED void **
         int64_t groups = between(0, 1) ? 1 : between(2, 3);
         check_conv(random_layer(groups * between(1, 9), groups * between(1, 20), groups));
     }
+}
+
+static void wider_layers_match_a_double_reference(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 20; round++)
+        check_conv(random_layer(between(3, 7), between(32, 40), 1));
+    check_conv(square_layer(1, 5, 131, 33, 1, 3, 2)); /* several passes */
+    check_conv(square_layer(1, 8, 8, 32, 1, 3, 1));   /* Winograd */
+    check_conv(square_layer(1, 4, 64, 64, 2, 1, 1));
 }
 
 static void common_layers_match_a_double_reference(BD_UNUSED void **state)
@@ -239,6 +250,36 @@ static void a_chain_has_the_bits_of_its_links_in_turn(BD_UNUSED void **state)
     check_chain((layer[]){square_layer(45, 20, 2, 9, 1, 1, 1), square_layer(0, 0, 9, 9, 9, 3, 2)}, 2);
 }
 
+static void a_chained_pool_has_the_bits_of_one_that_runs_apart(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 24; round++) {
+        layer first = square_layer(between(1, 2), between(40, 70), 3, between(30, 50), 1, 1, 1);
+        layer second = random_layer(first.out_channels, first.out_channels, 1);
+        second.images = first.images;
+        memcpy(second.size, first.size, sizeof second.size);
+        nd_shape shapes[] = {input_shape(&first), weights_shape(&first), input_shape(&second),
+                             output_shape(&second, between(0, 1))};
+        GUARDED x = noise(ND_F32, &shapes[0]);
+        GUARDED w = noise(ND_F32, &shapes[1]);
+        GUARDED inner = blank(ND_F32, &shapes[2]);
+        GUARDED apart = blank(ND_F32, &shapes[3]);
+        GUARDED alone = blank(ND_F32, &shapes[3]);
+        GUARDED shared = blank(ND_F32, &shapes[3]);
+        BD_AUTO(nd_conv) conv = NULL;
+        assert_ok(nd_conv_new(&w, &first.window, 1, &conv, &err), err);
+        nd_link links[] = {{conv, first.pads, random_epilogue(NULL, NULL), shapes[2]},
+                           {NULL, second.pads, .pooling = (nd_pooling)(round % 3), second.window}};
+
+        assert_ok(nd_conv_chain(links, 2, &x, &alone, &err), err);
+        assert_ok_on_workers(nd_conv_chain(links, 2, &x, &shared, &err));
+
+        assert_ok(nd_conv_run(conv, &x, &first.pads, &links[0].epilogue, &inner, &err), err);
+        assert_ok(nd_pool2d(links[1].pooling, &inner, &second.window, &second.pads, &apart, &err), err);
+        assert_same_bits(&alone, &apart);
+        assert_same_bits(&shared, &apart);
+    }
+}
+
 static void bad_geometry_and_lack_of_memory_are_errors(BD_UNUSED void **state)
 {
     layer l = square_layer(1, 8, 8, 8, 1, 3, 1);
@@ -312,6 +353,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(an_image_has_the_same_bits_in_any_batch_and_on_any_threads),
         cmocka_unit_test(a_chain_has_the_bits_of_its_links_in_turn),
         cmocka_unit_test(bad_geometry_and_lack_of_memory_are_errors),
+        cmocka_unit_test(a_chained_pool_has_the_bits_of_one_that_runs_apart),
+        BF16_TEST(wider_layers_match_a_double_reference),
         cmocka_unit_test(pooling_matches_a_double_reference),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);

@@ -258,6 +258,59 @@ static void check_convolution(convolution c)
     }
 }
 
+/* If `wanted`, bytes on a grid, to which the floats are rounded too; otherwise a copy of the floats. */
+static nd_array stand_in(const nd_array *a, nd_quantization grid, bool wanted)
+{
+    nd_array other = blank(wanted ? ND_U8 : ND_F32, &a->shape);
+    assert_ok(nd_round_to(a, grid, a, &err), err);
+    assert_ok(wanted ? nd_quantize(a, grid, &other, &err) : nd_round_to(a, grid, &other, &err), err);
+    return other;
+}
+
+static void check_bytes_against_floats(convolution c)
+{
+    GUARDED x = noise(ND_F32, &c.x);
+    GUARDED w = noise(ND_I8, ND_SHAPE(c.out.dims[3], c.x.dims[3], c.window.size[0], c.window.size[1]));
+    if (between(0, 1))
+        keep_seven_bits(&w);
+    GUARDED zero_points = noise(ND_I8, ND_SHAPE(c.out.dims[3]));
+    GUARDED bias = noise(ND_F32, &zero_points.shape);
+    GUARDED residual = noise(ND_F32, &c.out);
+    GUARDED reals = blank(ND_F32, &c.out);
+    assert_ok(nd_round_to(&bias, (nd_quantization){0x1p-7F, 128}, &bias, &err), err);
+    nd_quantization last = {0x1p-6F, (int32_t)between(0, 255)};
+    nd_int8_layer layer = {{0x1p-7F, (int32_t)between(64, 192)},
+                           &bias,
+                           between(0, 3) ? (nd_quantization){between(0, 1) ? 0x1p-5F : 0, 101} : last,
+                           {0x1p-7F, (int32_t)between(0, 255)}};
+    nd_epilogue epilogue = {
+        between(0, 3) ? NULL : &bias,
+        between(0, 1) ? &residual : NULL,
+        {(nd_activation_kind)between(ND_ACT_NONE, ND_ACT_CLIP), -0.3F, 1.1F, .after = last}};
+    GUARDED given_x = stand_in(&x, layer.input, between(0, 3));
+    GUARDED given_residual = stand_in(&residual, layer.residual, between(0, 3));
+    GUARDED out = blank(between(0, 3) ? ND_U8 : ND_F32, &c.out);
+    nd_epilogue given = {epilogue.bias, epilogue.residual ? &given_residual : NULL, epilogue.activation};
+    nd_array scale = nd_borrow(&(float){0x1p-8F}, ND_F32, ND_SCALAR);
+    BD_AUTO(nd_int8_conv) conv = NULL;
+    assert_ok(nd_int8_conv_new(&w, between(0, 3) ? NULL : &zero_points, &scale, &c.window, &conv, &err), err);
+
+    assert_ok_on_workers(nd_int8_conv_run(conv, &given_x, &c.pads, &layer, &given, &out, &err));
+
+    assert_ok(nd_int8_conv_run(conv, &x, &c.pads, &layer, &epilogue, &reals, &err), err);
+    GUARDED expected = stand_in(&reals, last, out.dtype == ND_U8);
+    assert_same_bits(&out, &expected);
+}
+
+static void bytes_in_and_out_stand_for_the_same_reals(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 200; round++)
+        check_bytes_against_floats(random_convolution(between(0, 1) ? 4 : between(1, 9), between(1, 90)));
+    const nd_window window = {{1, 1}, {2, 2}, {1, 1}};
+    for (int round = 0; round < 4; round++) /* read in place, in several blocks and chunks */
+        check_bytes_against_floats((convolution){*ND_SHAPE(2, 21, 21, 8), *ND_SHAPE(2, 11, 11, 300), window});
+}
+
 static void convolutions_are_exact_for_any_window(BD_UNUSED void **state)
 {
     for (int round = 0; round < 100; round++)
@@ -284,6 +337,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(products_are_exact_for_every_type_and_tile_shape),
         cmocka_unit_test(the_largest_products_do_not_saturate),
         cmocka_unit_test(convolutions_are_exact_for_any_window),
+        cmocka_unit_test(bytes_in_and_out_stand_for_the_same_reals),
         cmocka_unit_test(a_product_that_could_overflow_is_left_to_floats),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);

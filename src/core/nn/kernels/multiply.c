@@ -5,6 +5,7 @@
 enum {
     MOST_SUMS = VEC_REGISTERS * 3 / 4,
     MOST_VECTORS = 8, /* across a tile */
+    TALL_ROWS = 10,   /* of a narrow tile, whose few sums would otherwise wait for each other */
     STEPS = 4,        /* of the inner loop, unrolled */
     CACHE_LINE = 64,
     LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
@@ -18,6 +19,7 @@ typedef struct run {
 typedef struct strip {
     const float *const *rows;
     const run *runs, *runs_end;
+    int64_t *offsets, *offsets_end; /* the runs, element by element, for a narrow tile */
     const char *weights;
     int64_t panel_bytes;
     int64_t columns;
@@ -34,7 +36,7 @@ typedef struct tiling {
     nd_element element;
 } tiling;
 
-typedef vec tile_sums[ND_TILE_ROWS][MOST_VECTORS];
+typedef vec tile_sums[TALL_ROWS][MOST_VECTORS];
 
 VEC_INLINE int64_t element_bytes(nd_element element)
 {
@@ -110,6 +112,28 @@ VEC_INLINE void add_runs(tiling t, tile_sums sums, strip *s, int64_t first_row)
     s->ahead = ahead;
 }
 
+/* With so few products for each element, the start of a short run would cost as much as the run. */
+VEC_INLINE bool is_narrow(nd_element element, int64_t vectors)
+{
+    return element == ND_ONE_FLOAT && vectors == 1;
+}
+
+VEC_INLINE void add_elements(tiling t, tile_sums sums, const strip *s, int64_t first_row)
+{
+    const float *rows[TALL_ROWS];
+    UNROLLED
+    for (int r = 0; r < t.rows; r++)
+        rows[r] = s->rows[first_row + r];
+    const float *weights = (const float *)s->weights;
+    for (const int64_t *at = s->offsets, *end = s->offsets_end; at < end; at++, weights += PANEL_WIDTH) {
+        vec right = vec_load(weights);
+        int64_t offset = *at;
+        UNROLLED
+        for (int r = 0; r < t.rows; r++)
+            sums[r][0] = vec_add_product_at(sums[r][0], rows[r] + offset, right);
+    }
+}
+
 /* Only the last vector of a tile can be short. */
 VEC_INLINE int64_t lanes_of(tiling t, int v, int64_t columns)
 {
@@ -171,7 +195,10 @@ VEC_INLINE void multiply_tiles(tiling t, strip *s, int64_t row, int64_t end_row)
             if (s->output.addend)
                 fetch_tile(t, s->output.addend, row, s->output.addend_stride);
         }
-        add_runs(t, sums, s, row);
+        if (is_narrow(t.element, t.vectors))
+            add_elements(t, sums, s, row);
+        else
+            add_runs(t, sums, s, row);
         if (gives_floats(t.element) && s->columns == (int64_t)t.vectors * VEC_LANES)
             store_tile(t, sums, s, row, (int64_t)t.vectors * VEC_LANES);
         else
@@ -220,6 +247,25 @@ static run *list_runs(const nd_block *block, int64_t first, int64_t count, run *
     return list;
 }
 
+static int64_t *list_offsets(const strip *s, int64_t *list)
+{
+    for (const run *piece = s->runs; piece < s->runs_end; piece++)
+        for (int64_t at = piece->offset, end = at + piece->length; at < end; at++)
+            *list++ = at;
+    return list;
+}
+
+static __attribute__((noinline)) void multiply_narrow(strip *s, int64_t rows)
+{
+    s->offsets_end = list_offsets(s, s->offsets);
+    int64_t done = rows / TALL_ROWS * TALL_ROWS;
+    multiply_tiles((tiling){TALL_ROWS, 1, ND_ONE_FLOAT}, s, 0, done);
+    for (int64_t height; done < rows; done += height) {
+        height = BD_MIN(rows - done, ND_TILE_ROWS);
+        tiles[height][1][ND_ONE_FLOAT](s, done, done + height);
+    }
+}
+
 VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *output)
 {
     nd_element element = block->matrix.element;
@@ -238,9 +284,13 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
         s->output = nd_output_at(output, 0, column);
         s->ahead = (uintptr_t)s->weights + (uintptr_t)strip_bytes;
         s->ahead_step = BD_MIN(round_bytes / (uint32_t)tile_count + 1, CACHE_LINE);
-        tiles[height][vectors][element](s, 0, tall_rows);
-        if (tall_rows < block->row_count)
-            tiles[height - 1][vectors][element](s, tall_rows, block->row_count);
+        if (is_narrow(element, vectors)) {
+            multiply_narrow(s, block->row_count);
+        } else {
+            tiles[height][vectors][element](s, 0, tall_rows);
+            if (tall_rows < block->row_count)
+                tiles[height - 1][vectors][element](s, tall_rows, block->row_count);
+        }
         s->weights += strip_bytes;
     }
 }
@@ -248,6 +298,7 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
 void KERNEL(nd_nn_multiply)(const nd_block *block)
 {
     run runs[ND_PASS_DEPTH];
+    int64_t offsets[ND_PASS_DEPTH];
     nd_output output = block->output;
     int64_t done = 0;
     do {
@@ -256,6 +307,7 @@ void KERNEL(nd_nn_multiply)(const nd_block *block)
         strip s;
         s.rows = block->rows;
         s.runs = runs;
+        s.offsets = offsets;
         s.runs_end = list_runs(block, done, at.rows_left, runs);
         s.weights = (const char *)block->matrix.data + start * element_bytes(block->matrix.element);
         s.panel_bytes = at.panel_stride * element_bytes(block->matrix.element);

@@ -1,7 +1,7 @@
 /* Convolutions. The passes turn the usual ones into ChannelsLastConv. */
 #include "model/ops/nn/conv.h"
 
-#include "core/nn/chain.h"
+#include "model/ops/nn/pool.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
 #include "model/ops/nn/window.h"
@@ -110,19 +110,27 @@ bool bd_can_be_link(const bd_node *node)
     return state->weights.rank == 4 && nd_conv_winograd_bytes(nd_buffer_data(state->packed)) == 0;
 }
 
+static bd_status describe_link(const bd_node *stage, const nd_array *in, const nd_shape *image, nd_link *link,
+                               bd_error *err)
+{
+    if (bd_is_sliding_pool(stage))
+        return bd_pool_link(stage, image, link, err);
+    bd_tail tail;
+    const bd_conv_layer *state = bd_layer_within(stage, &tail)->state;
+    *link = (nd_link){nd_buffer_data(state->layer.packed),
+                      .epilogue = bd_tail_epilogue(&tail, &(bd_member_call){in})};
+    return bd_conv_layer_slide(state, image, &link->pads, &link->out_shape, err);
+}
+
 /* Returns how many links there are, or 0 if an epilogue would have to broadcast. */
 static size_t find_links(const bd_node *node, const nd_array *in, const nd_array *out, nd_link *links)
 {
     const nd_shape *shape = &in[BD_FUSED_INPUT].shape;
     size_t count = 0;
     for (const bd_node *stage = bd_attr(node, BD_STAGES)->graph->nodes; stage; stage = stage->next) {
-        bd_tail tail;
-        const bd_conv_layer *state = bd_layer_within(stage, &tail)->state;
         nd_link *link = &links[count++];
-        link->conv = nd_buffer_data(state->layer.packed);
-        link->epilogue = bd_tail_epilogue(&tail, &(bd_member_call){in});
         bd_error ignored;
-        if (bd_conv_layer_slide(state, shape, &link->pads, &link->out_shape, &ignored) != BD_OK)
+        if (describe_link(stage, in, shape, link, &ignored) != BD_OK)
             return 0;
         shape = &link->out_shape;
     }

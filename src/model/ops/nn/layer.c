@@ -122,8 +122,10 @@ static const bd_node *layer_of(const bd_node *node)
 }
 
 /* An epilogue does not broadcast: the sums and the residual must both have the result's shape. */
-static bool fits(const bd_node *node, const nd_array *in, const nd_array *out)
+bool bd_layer_fits(const bd_node *node, const nd_array *in, const nd_array *out)
 {
+    if (bd_as_layer(node))
+        return true;
     const bd_node *layer = layer_of(node);
     const nd_array *residual = bd_optional(node, in, BD_FUSED_RESIDUAL);
     nd_array sums;
@@ -135,7 +137,7 @@ static bool fits(const bd_node *node, const nd_array *in, const nd_array *out)
 
 static void stack_fused(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking)
 {
-    if (!fits(node, in, out))
+    if (!bd_layer_fits(node, in, out))
         return;
     layer_of(node)->op->stacking(layer_of(node), in, out, stacking);
     stacking->row_inputs =
@@ -166,7 +168,7 @@ static bd_status apply_fused(const bd_node *node, const bd_member_call *calls, s
 
 static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    bool is_fit = fits(node, in, out);
+    bool is_fit = bd_layer_fits(node, in, out);
     BD_TRY(bd_stages_run(node, in, out, is_fit, err));
     return is_fit ? apply_fused(node, &(bd_member_call){in, out}, 1, err) : BD_OK;
 }
@@ -176,7 +178,7 @@ static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *cal
 {
     bool all_fit = !nd_profiler_panics();
     for (size_t i = 0; all_fit && i < count; i++)
-        all_fit = fits(node, calls[i].in, calls[i].out);
+        all_fit = bd_layer_fits(node, calls[i].in, calls[i].out);
     return all_fit ? apply_fused(node, calls, count, err) : bd_run_each(node, calls, count, err);
 }
 

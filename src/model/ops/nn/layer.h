@@ -30,6 +30,7 @@ typedef struct bd_tail {
     const nd_array *bias;
     bool has_residual; /* as input BD_FUSED_RESIDUAL */
     nd_activation activation;
+    nd_quantization residual_grid; /* if an integer layer gets it as bytes */
 } bd_tail;
 
 static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_member_call *call)
@@ -85,3 +86,6 @@ static inline const bd_layer *bd_as_layer(const bd_node *node)
 
 /* The layer that a node is, or that a FusedLayer holds, and what follows its sums. NULL for any other. */
 const bd_node *bd_layer_within(const bd_node *node, bd_tail *tail);
+
+/* Whether the kernel of a layer or a FusedLayer suits operands of these shapes, which `infer` has passed. */
+bool bd_layer_fits(const bd_node *node, const nd_array *in, const nd_array *out);

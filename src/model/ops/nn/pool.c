@@ -1,6 +1,7 @@
 /* Pools. The passes turn those of channels-last images into the internal operators at the end. */
+#include "model/ops/nn/pool.h"
+
 #include "core/layers/pool.h"
-#include "core/nn/pooling.h"
 #include "core/ops/reduce.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/window.h"
@@ -145,17 +146,28 @@ static bd_status infer_last(const bd_node *node, const nd_array *in, nd_array *o
     return bd_window_slide(&state->window, &in[0].shape, 1, &(nd_sliding){0}, &out[0].shape, err);
 }
 
-static bd_status run_last(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+bd_status bd_pool_link(const bd_node *node, const nd_shape *image, nd_link *link, bd_error *err)
 {
     const pool_state *state = node->state;
     nd_sliding sliding;
-    nd_window window;
-    nd_pads pads;
-    BD_TRY(bd_window_slide(&state->window, &in[0].shape, 1, &sliding, &(nd_shape){0}, err));
-    bd_window_as_2d(&sliding, &window, &pads);
+    *link = (nd_link){.pooling = kernel_kind(node)};
+    BD_TRY(bd_window_slide(&state->window, image, 1, &sliding, &link->out_shape, err));
+    bd_window_as_2d(&sliding, &link->window, &link->pads);
+    return BD_OK;
+}
+
+static bd_status run_last(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_link pool;
+    BD_TRY(bd_pool_link(node, &in[0].shape, &pool, err));
     nd_array images = bd_image_as_2d(&in[0]);
     nd_array results = bd_image_as_2d(&out[0]);
-    return nd_pool2d(kernel_kind(node), &images, &window, &pads, &results, err);
+    return nd_pool2d(pool.pooling, &images, &pool.window, &pool.pads, &results, err);
+}
+
+bool bd_is_sliding_pool(const bd_node *node)
+{
+    return node && node->op->run == run_last;
 }
 
 static bd_status infer_last_global(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)

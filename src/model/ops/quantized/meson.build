@@ -1,4 +1,5 @@
 model_sources += files(
+  'byte_layer.c',
   'dynamic_dense.c',
   'expanded.c',
   'families.c',

@@ -27,6 +27,11 @@ nd_quantization bd_fixed_grid(const bd_node *node);
  * NULL. */
 nd_quantization bd_grid_of(const bd_value *pair);
 
+static inline bool bd_grids_are_alike(nd_quantization a, nd_quantization b)
+{
+    return a.scale == b.scale && a.zero_point == b.zero_point;
+}
+
 /* The `pack` and `free` of a layer whose weights are a matrix of bytes. */
 BD_MUST_USE bd_status bd_int8_matrix_pack(const bd_node *node, void **packed, bd_error *err);
 void bd_int8_matrix_free(void *packed);

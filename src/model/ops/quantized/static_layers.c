@@ -1,4 +1,4 @@
-/* What the passes make of a statically quantised model. Values stay float32 between its steps. */
+/* What the passes make of a statically quantised model. Values are float32 here; see byte_layer.c. */
 #include "core/layers/borrow.h"
 #include "core/nn/quantized_conv.h"
 #include "model/ops/common.h"
@@ -19,7 +19,7 @@ static nd_int8_layer split_tail(const bd_node *node, const bd_member_call *call,
     if (bias)
         epilogue->bias = NULL;
     return (nd_int8_layer){bd_grid_of(node->inputs[BD_LAYER_INPUT_GRID]), bias,
-                           bd_grid_of(node->inputs[BD_LAYER_OUTPUT_GRID])};
+                           bd_grid_of(node->inputs[BD_LAYER_OUTPUT_GRID]), tail->residual_grid};
 }
 
 static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,

@@ -10,6 +10,7 @@
 typedef float __m512 __attribute__((vector_size(64)));
 typedef long long __m512i __attribute__((vector_size(64)));
 typedef long long __m256i __attribute__((vector_size(32), aligned(1), may_alias));
+typedef uint8_t __m128i __attribute__((vector_size(16), aligned(1), may_alias));
 typedef uint16_t __m512bh __attribute__((vector_size(64)));
 typedef uint16_t __mmask16;
 
@@ -33,7 +34,11 @@ typedef int8_t emulated_bytes __attribute__((vector_size(32)));
 #define _mm512_maskz_loadu_ps(mask, p) EMULATE(__m512, (mask) >> i & 1 ? p[i] : 0)
 #define _mm512_add_epi32(a, b) ((__m512i)((emulated_words)(a) + (emulated_words)(b)))
 #define _mm512_cvtepi8_epi16(a) ((__m512i) __builtin_convertvector((emulated_bytes)(a), emulated_halves))
+#define _mm512_cvtepu8_epi32(a) ((__m512i) __builtin_convertvector(a, emulated_words))
+#define _mm512_cvtepi32_epi8(a) __builtin_convertvector((emulated_words)(a), __m128i)
 #define _mm256_loadu_si256(p) (*(p))
+#define _mm_loadu_si128(p) (*(const __m128i *)(p))
+#define _mm_storeu_si128(p, a) (*(__m128i *)(p) = (a))
 
 static inline void _mm512_mask_storeu_ps(float *p, __mmask16 mask, __m512 a)
 {
