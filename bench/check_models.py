@@ -25,7 +25,9 @@ from tools.harness import Oracle, Tensors, assert_close, hub
 
 MEGABYTE = 1e6
 LEAST_COSINE = 0.999
-INTEGER_FILTERS = 512 * 512  # from which integers replace Winograd, on a CPU without VNNI
+TOO_FAR = f"**below {LEAST_COSINE}**"
+# From this many filters on, integers replace Winograd.
+INTEGER_FILTERS = 0 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 512 * 512
 COLUMNS = [
     "Model",
     "Error",
@@ -120,9 +122,8 @@ def checked_error(server: LoadedServer) -> str:
         return f"{max(map(assert_close, answers, expected)):.0e}"
     unoptimised = list(map(Oracle(workload.model, optimise=False), workload.requests))
     ours, its_own = (describe_cosines(side, expected) for side in (answers, unoptimised))
-    description = f"cosine {ours} (onnxruntime unoptimised: {its_own})"
-    assert cosine(answers, expected) >= LEAST_COSINE, description
-    return description
+    verdict = "" if cosine(answers, expected) >= LEAST_COSINE else f", {TOO_FAR}"
+    return f"cosine {ours}{verdict} (onnxruntime unoptimised: {its_own})"
 
 
 def add_model(table: Table, name: str) -> float:
@@ -161,6 +162,8 @@ def main() -> None:
     table.add_caption(f"Geometric mean: {mean:.2f}x onnxruntime {onnxruntime.__version__}.")
     if options.write:
         table.write_to_docs()
+    if any(TOO_FAR in line for line in table.lines):
+        raise SystemExit(f"a quantised model's cosine is below {LEAST_COSINE}")
 
 
 main()

@@ -5,6 +5,7 @@
 
 enum {
     BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
+    LIGHT_BYTES = 256 << 10, /* of weights that stay there beside them */
     BLOCKS_PER_THREAD = 4,
     FEWEST_ROWS = 4 * ND_TILE_ROWS,  /* that make it worth reading the weights */
     GROUPED_ROWS = 8 * ND_TILE_ROWS, /* narrow groups share cache lines, which should outlast a block */
@@ -25,6 +26,7 @@ nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t groups, int64_t rows, i
     int64_t work = (rows + 3) * (matrix->depth + 8) / PRODUCTS_PER_CYCLE * matrix->columns * groups;
     int64_t width = nd_parallel_width(work);
     nd_blocks b = {rows, matrix->columns, rows, matrix->columns, 1, 1, work};
+    b.has_light_weights = groups == 1 && nd_matrix_bytes(matrix, panel_width) <= LIGHT_BYTES;
     if (width == 1 && rows <= FEWEST_ROWS)
         return b;
 
@@ -50,6 +52,18 @@ int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block)
     block->first_column = index % blocks->across * blocks->block_columns;
     block->end_column = BD_MIN(block->first_column + blocks->block_columns, blocks->columns);
     return first_row;
+}
+
+nd_soon nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const void *addend,
+                       int64_t addend_row_bytes)
+{
+    if (!blocks->has_light_weights || blocks->across > 1 || blocks->count == 1)
+        return (nd_soon){0};
+    uintptr_t first = (uintptr_t)block->rows[0], last = (uintptr_t)block->rows[block->row_count - 1];
+    int64_t addend_bytes = block->row_count * addend_row_bytes;
+    if (addend && (uintptr_t)addend_bytes > last - first)
+        return (nd_soon){(uintptr_t)addend + (uintptr_t)addend_bytes, addend_bytes};
+    return (nd_soon){last, (int64_t)(last - first)};
 }
 
 typedef struct grid_job {
@@ -83,6 +97,9 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end)
             block.offset = group * p->group_step;
             block.output =
                 nd_output_at(&p->output, first_row, group * p->matrix.columns + block.first_column);
+            block.soon = nd_blocks_next(&job->blocks, &block,
+                                        block.output.addend ? block.output.addend : block.output.data,
+                                        p->output.stride * (int64_t)sizeof(float));
             p->kernels->multiply(&block);
         }
     }

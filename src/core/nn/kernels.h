@@ -74,6 +74,12 @@ typedef struct nd_runs {
     int64_t step[2]; /* to the next line, and to the next run of a line */
 } nd_runs;
 
+/* Memory that will soon be read, or none. Only its address is used, so it may run past an array. */
+typedef struct nd_soon {
+    uintptr_t start;
+    int64_t bytes;
+} nd_soon;
+
 /* Some rows times some of a matrix's columns. A matrix of bytes gives int32_t, and takes no epilogue. */
 typedef struct nd_block {
     nd_matrix matrix;
@@ -83,6 +89,7 @@ typedef struct nd_block {
     int64_t offset; /* added to each of rows */
     nd_runs runs;
     nd_output output; /* of the first row and first_column */
+    nd_soon soon;     /* fetched meanwhile, in place of the weights */
 } nd_block;
 
 /* Channels-last images under a window, and where the results go: a row of `output` for each position. */

@@ -222,11 +222,17 @@ static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end
             rows.count = block.row_count;
             job->find_rows(job, &rows);
         }
+        const uint8_t *bytes = job->bytes.addend ? job->bytes.addend : job->bytes.data;
+        int64_t columns = block.matrix.columns;
+        block.soon =
+            nd_blocks_next(&split->blocks, &block, bytes ? bytes + first_row * columns : NULL, columns);
+        block.soon.bytes /= bd_ceil_div(columns, split->chunk_columns);
         for (int64_t last = block.end_column; block.first_column < last;
              block.first_column = block.end_column) {
             block.end_column = BD_MIN(block.first_column + split->chunk_columns, last);
             job->weights->kernels->multiply(&block);
             finish_rows(job, &block, &rows);
+            block.soon.start += (uintptr_t)block.soon.bytes;
         }
     }
     return BD_OK;

@@ -8,6 +8,7 @@ enum {
     TALL_ROWS = 10,   /* of a narrow tile, whose few sums would otherwise wait for each other */
     STEPS = 4,        /* of the inner loop, unrolled */
     CACHE_LINE = 64,
+    MOST_AHEAD = VEC_LANES < 16 ? CACHE_LINE : 2 * CACHE_LINE, /* bytes fetched in those steps */
     LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
 };
 
@@ -102,6 +103,9 @@ VEC_INLINE void add_runs(tiling t, tile_sums sums, strip *s, int64_t first_row)
         int64_t end = at + piece->length;
         for (; at <= end - STEPS; at += STEPS, weights += STEPS * step_bytes, ahead += s->ahead_step) {
             __builtin_prefetch((const void *)ahead, 0, 2); // NOLINT(performance-no-int-to-ptr)
+            if (MOST_AHEAD > CACHE_LINE)
+                __builtin_prefetch((const void *)(ahead + CACHE_LINE), 0,
+                                   2); // NOLINT(performance-no-int-to-ptr)
             UNROLLED
             for (int step = 0; step < STEPS; step++)
                 add_products(t, sums, rows, at + step, weights + step * step_bytes, s->panel_bytes);
@@ -282,8 +286,13 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
         uint32_t round_bytes = (uint32_t)(STEPS * vectors * VEC_LANES * element_bytes(element));
         s->columns = BD_MIN(vectors * VEC_LANES, columns - column);
         s->output = nd_output_at(output, 0, column);
-        s->ahead = (uintptr_t)s->weights + (uintptr_t)strip_bytes;
-        s->ahead_step = BD_MIN(round_bytes / (uint32_t)tile_count + 1, CACHE_LINE);
+        if (block->soon.bytes == 0) {
+            s->ahead = (uintptr_t)s->weights + (uintptr_t)strip_bytes;
+            s->ahead_step = BD_MIN(round_bytes / (uint32_t)tile_count + 1, CACHE_LINE);
+        } else if (column == 0) {
+            int64_t rounds = tile_count * bd_ceil_div(columns, s->columns) * block->matrix.depth / STEPS;
+            s->ahead_step = (uintptr_t)BD_MIN(block->soon.bytes / (rounds + 1) + 1, MOST_AHEAD);
+        }
         if (is_narrow(element, vectors)) {
             multiply_narrow(s, block->row_count);
         } else {
@@ -300,11 +309,12 @@ void KERNEL(nd_nn_multiply)(const nd_block *block)
     run runs[ND_PASS_DEPTH];
     int64_t offsets[ND_PASS_DEPTH];
     nd_output output = block->output;
+    strip s;
+    s.ahead = block->soon.start;
     int64_t done = 0;
     do {
         nd_matrix_row at = nd_matrix_find_row(&block->matrix, done, PANEL_WIDTH);
         int64_t start = at.start + block->first_column / PANEL_WIDTH * at.panel_stride;
-        strip s;
         s.rows = block->rows;
         s.runs = runs;
         s.offsets = offsets;
