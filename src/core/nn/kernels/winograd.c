@@ -9,6 +9,7 @@ enum {
     TAPS = 3,
     OUTPUTS = ND_WINOGRAD_TILE,
     SIDE = OUTPUTS + TAPS - 1,
+    PIXELS_AHEAD = 2 * OUTPUTS,
 };
 
 VEC_INLINE vec scaled_add(float factor, vec x, vec y)
@@ -74,6 +75,13 @@ void KERNEL(nd_nn_winograd_weights)(const float *taps, int64_t size, float *poin
     }
 }
 
+/* A tile lies in pieces too short for the CPU to foresee. The address may be outside the image. */
+VEC_INLINE void fetch(const float *base, int64_t index)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)index * sizeof(float)), 0,
+                       2); // NOLINT(performance-no-int-to-ptr)
+}
+
 /* The first output of a tile. */
 typedef struct corner {
     int64_t image, y, x;
@@ -103,6 +111,9 @@ VEC_INLINE void input_channels(const nd_scan *scan, corner at, bool whole, int64
             line[x] = whole || (uint64_t)(at.x + x) < inside
                           ? vec_load_up_to(scan->x + (start + x * channels), left)
                           : vec_set(0);
+        UNROLLED
+        for (int64_t x = SIDE - OUTPUTS; x < SIDE && y >= SIDE - OUTPUTS; x++)
+            fetch(scan->x, start + (x + PIXELS_AHEAD) * channels);
         transform_inputs(line, half + y, SIDE);
     }
     for (int64_t x = 0; x < SIDE; x++) {
@@ -145,9 +156,14 @@ VEC_INLINE void output_channels(const nd_output *output, int64_t width, int64_t 
     for (int64_t y = 0; y < rows; y++) {
         transform_products(half + y * SIDE, line, 1);
         UNROLLED
-        for (int64_t x = 0; x < OUTPUTS; x++)
+        for (int64_t x = 0; x < OUTPUTS; x++) {
+            int64_t ahead = (y * width + x + PIXELS_AHEAD) * output->stride + channel;
+            fetch(output->data, ahead);
+            if (output->addend)
+                fetch(output->addend, ahead);
             if (x < columns)
                 store_sums(output, clip, y * width + x, channel, left, line[x] + bias);
+        }
     }
 }
 
