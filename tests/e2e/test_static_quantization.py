@@ -227,8 +227,16 @@ CONVOLUTIONS = [
         """q = QuantizeLinear(x, s, u) c = QLinearConv(q, s, u, k7, each, none, t, u, bi)
            p = MaxPool<kernel_shape=[2,2]>(c) d = QLinearConv(p, t, u, k7, each, none, t, u)
            y = DequantizeLinear(d, t, u)""",
-        "ChannelsLast QuantizedConv MaxPool QuantizedConv ChannelsFirst",
+        "ChannelsLast QuantizedConv+ToBytes MaxPool FromBytes+QuantizedConv ChannelsFirst",
         IMAGES,
+    ),
+    graph(
+        "pool_read_as_output_too",
+        f"{K} c = Conv(a, m) r = Round(c, t, u) p = MaxPool<kernel_shape=[2,2]>(r) v = Round(p, t, u) "
+        "y = Conv(v, m)",
+        "ChannelsLast QuantizedConv MaxPool ChannelsFirst QuantizedConv ChannelsFirst",
+        IMAGES,
+        outputs="y, p",
     ),
 ]
 CASES = PRODUCTS + CONVOLUTIONS

@@ -25,6 +25,12 @@ static inline float *nd_floats_of(const nd_array *a)
     return a ? a->data : NULL;
 }
 
+/* An array of ND_U8 as one of floats without data, for the checks of its shape; any other as it is. */
+static inline nd_array nd_shape_as_floats(const nd_array *a)
+{
+    return a->dtype == ND_U8 ? nd_borrow(NULL, ND_F32, &a->shape) : *a;
+}
+
 /* Checks a float `out` of rank 1 or more against its epilogue, and describes both as rows. */
 BD_MUST_USE bd_status nd_output_from(const nd_array *out, const nd_epilogue *epilogue, nd_output *output,
                                      bd_error *err);

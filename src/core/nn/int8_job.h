@@ -41,12 +41,6 @@ typedef struct nd_int8_job {
     nd_byte_output bytes;
 } nd_int8_job;
 
-/* An array of ND_U8 as one of floats without data, for the checks of its shape; any other as it is. */
-static inline nd_array nd_shape_as_floats(const nd_array *a)
-{
-    return a->dtype == ND_U8 ? nd_borrow(NULL, ND_F32, &a->shape) : *a;
-}
-
 /* Checks a layer against its epilogue and its output, and sets the job's rescaling and outputs. */
 BD_MUST_USE bd_status nd_int8_job_describe(nd_int8_job *job, const nd_int8_layer *layer,
                                            const nd_epilogue *epilogue, const nd_array *out, bd_error *err);

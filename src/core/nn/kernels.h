@@ -184,6 +184,7 @@ typedef struct nd_nn_kernels {
      * have a row for each place in the window, padded to whole panels. The scratch holds a line of input. */
     void (*depthwise)(const nd_scan *scan, int64_t line, int64_t count, const float *weights);
     void (*pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
+    void (*max_pool_bytes)(const nd_scan *scan, int64_t line, const uint8_t *x, uint8_t *out);
 
     void (*normalize)(const nd_norm_row *row);
     /* In place, on up to ND_BLOCK_ROWS rows that are padded to whole vectors. */

@@ -4,6 +4,7 @@
 
 #include "core/nn/common.h"
 #include "core/nn/scan.h"
+#include "core/threads/pool.h"
 
 typedef struct job {
     const nd_nn_kernels *kernels;
@@ -39,9 +40,37 @@ bd_status nd_pool_run_scan(nd_pooling kind, const nd_scan *scan, bd_error *err)
                                     (size_t)line * sizeof(float), pool_lines, &j, err);
 }
 
+typedef struct byte_job {
+    const nd_array *x, *out;
+    nd_scan scan;
+} byte_job;
+
+static void pool_byte_lines(void *context, int64_t begin, int64_t end)
+{
+    const byte_job *j = context;
+    for (int64_t line = begin; line < end; line++)
+        nd_nn_current()->max_pool_bytes(&j->scan, line, j->x->data, j->out->data);
+}
+
+static bd_status pool_bytes(const nd_array *x, const nd_window *window, const nd_pads *pads,
+                            const nd_array *out, bd_error *err)
+{
+    byte_job j = {x, out};
+    nd_array shapes[] = {nd_shape_as_floats(x), nd_shape_as_floats(out)};
+    BD_TRY(nd_pool_scan(&shapes[0], window, pads, &shapes[1], &j.scan, err));
+    BD_TRY(nd_check_dense("the input", x, ND_TYPE(ND_U8), nd_count(x), err));
+    BD_TRY(nd_check_dense("the output", out, ND_TYPE(ND_U8), nd_count(out), err));
+    if (nd_count(out) > 0)
+        nd_parallel_for(j.scan.images * j.scan.out_size[0], j.scan.size[1] * j.scan.channels / 4,
+                        pool_byte_lines, &j);
+    return BD_OK;
+}
+
 static bd_status pool(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
                       const nd_array *out, bd_error *err)
 {
+    if (x->dtype == ND_U8 && kind == ND_POOL_MAX)
+        return pool_bytes(x, window, pads, out, err);
     nd_scan scan;
     BD_TRY(nd_pool_scan(x, window, pads, out, &scan, err));
     if (nd_count(out) == 0)

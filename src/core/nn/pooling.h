@@ -10,7 +10,8 @@ typedef enum nd_pooling {
     ND_POOL_AVERAGE_PADDED, /* the padding counts too, but not what lies beyond it */
 } nd_pooling;
 
-/* x is [images, height, width, channels] and out [images, out height, out width, channels]. */
+/* x is [images, height, width, channels] and out [images, out height, out width, channels].
+ * On the CPU, ND_POOL_MAX also takes and gives ND_U8. */
 BD_MUST_USE bd_status nd_pool2d(nd_pooling kind, const nd_array *x, const nd_window *window,
                                 const nd_pads *pads, const nd_array *out, bd_error *err);
 

@@ -1,5 +1,6 @@
 /* A value that only integer layers read passes to them as bytes: a quarter of the memory traffic, and no
- * reader has to quantise it. Its producer gains a ToBytes, and each reader a FromBytes. */
+ * reader has to quantise it. Its producer gains a ToBytes, and each reader a FromBytes. A max pool
+ * between them picks among the bytes. */
 #include "model/ops/nn/layer.h"
 #include "model/ops/quantized/quantized.h"
 #include "model/passes/rewrite.h"
@@ -20,15 +21,16 @@ static nd_quantization shared_grid(const bd_node *node)
 {
     bd_tail tail;
     const bd_node *layer = bd_layer_within(node, &tail);
-    const bd_use *readers = bd_result(node)->readers;
+    const bd_node *pool = bd_reader(bd_result(node), ".ChannelsLastMaxPool");
+    const bd_use *readers = bd_result(pool ? pool : node)->readers;
     nd_quantization rounding =
         layer == node ? bd_grid_of(bd_input(layer, BD_LAYER_OUTPUT_GRID)) : tail.activation.after;
     nd_quantization grid = nd_rounds(rounding) || !readers ? rounding : input_grid(readers->node);
     bool suits = readers && tail.activation.kind <= ND_ACT_CLIP;
     for (const bd_use *use = readers; use && suits; use = use->next) {
         nd_quantization taken = input_grid(use->node);
-        suits = nd_rounds(taken) &&
-                (use->index == BD_FUSED_INPUT ? bd_grids_are_alike(taken, grid) : nd_rounds(rounding));
+        suits = nd_rounds(taken) && (use->index == BD_FUSED_INPUT ? bd_grids_are_alike(taken, grid)
+                                                                  : nd_rounds(rounding) && !pool);
     }
     return suits ? grid : (nd_quantization){0};
 }
@@ -63,8 +65,23 @@ static bd_status give_bytes(bd_graph *graph, bd_match *match, nd_quantization gr
     return BD_OK;
 }
 
+static bd_status pool_bytes(bd_graph *graph, bd_node *pool, const bd_node *from_bytes, bd_error *err)
+{
+    bd_node *twin;
+    BD_TRY(bd_insert_twin(
+        graph, pool, &(bd_node_spec){BD_INPUTS(from_bytes->inputs[0]), BD_ATTRIBUTES_OF(pool)}, &twin, err));
+    bd_value *reals;
+    BD_TRY(bd_insert(graph, pool, ".FromBytes",
+                     &(bd_node_spec){BD_INPUTS(bd_result(twin), from_bytes->inputs[1])}, &reals, err));
+    bd_replace(graph, pool, reals);
+    return BD_OK;
+}
+
 bd_status bd_pass_bytes(bd_graph *graph, bd_node *node, bd_error *err)
 {
+    const bd_node *from_bytes = bd_producer(bd_input(node, 0), ".FromBytes");
+    if (from_bytes && bd_is(node, ".ChannelsLastMaxPool"))
+        return pool_bytes(graph, node, from_bytes, err);
     if (!nd_rounds(input_grid(node)))
         return BD_OK;
     bd_match match = {1, {node}};

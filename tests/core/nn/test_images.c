@@ -343,6 +343,26 @@ static void pooling_matches_a_double_reference(BD_UNUSED void **state)
     }
 }
 
+static void pooled_bytes_are_the_greatest_in_each_window(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 40; round++) {
+        layer l = random_layer(between(1, 140), 0, 1);
+        l.out_channels = l.channels;
+        nd_shape shapes[] = {input_shape(&l), output_shape(&l, between(0, 1))};
+        GUARDED x = noise(ND_U8, &shapes[0]);
+        GUARDED reals = blank(ND_F32, &shapes[0]);
+        GUARDED out = blank(ND_U8, &shapes[1]);
+        for (int64_t i = 0, count = nd_count(&x); i < count; i++)
+            floats(&reals)[i] = ((const uint8_t *)x.data)[i];
+
+        assert_ok(nd_pool2d(ND_POOL_MAX, &x, &l.window, &l.pads, &out, &err), err);
+
+        for (int64_t i = 0, count = nd_count(&out); i < count; i++)
+            assert_close(((const uint8_t *)out.data)[i], fmax(pooled(&l, ND_POOL_MAX, &reals, &out, i), 0),
+                         0);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -355,6 +375,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(bad_geometry_and_lack_of_memory_are_errors),
         cmocka_unit_test(a_chained_pool_has_the_bits_of_one_that_runs_apart),
         BF16_TEST(wider_layers_match_a_double_reference),
+        cmocka_unit_test(pooled_bytes_are_the_greatest_in_each_window),
         cmocka_unit_test(pooling_matches_a_double_reference),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);

@@ -103,3 +103,38 @@ void KERNEL(nd_nn_pool)(const nd_scan *scan, int64_t line, nd_pooling kind, floa
     else
         pool_line(scan, line, kind, false, scratch);
 }
+
+typedef uint8_t packed_bytes __attribute__((vector_size(sizeof(vec))));
+
+/* `count` channels of one output, from the first of them in its image. */
+VEC_INLINE void pool_bytes(const nd_scan *scan, const nd_reach reach[2], const uint8_t *x, size_t count,
+                           uint8_t *out)
+{
+    const int64_t *dilation = scan->window.dilation;
+    packed_bytes greatest = {0};
+    for (int64_t row = reach[0].begin; row < reach[0].end; row++) {
+        int64_t first = (reach[0].origin + row * dilation[0]) * scan->size[1] + reach[1].origin;
+        for (int64_t column = reach[1].begin; column < reach[1].end; column++) {
+            packed_bytes next = {0};
+            memcpy(&next, x + (first + column * dilation[1]) * scan->channels, count);
+            greatest ^= (greatest ^ next) & (packed_bytes)(next > greatest);
+        }
+    }
+    memcpy(out, &greatest, count);
+}
+
+void KERNEL(nd_nn_max_pool_bytes)(const nd_scan *scan, int64_t line, const uint8_t *x, uint8_t *out)
+{
+    const int64_t channels = scan->channels, whole = sizeof(packed_bytes);
+    nd_reach reach[2] = {nd_reach_within(scan, 0, line % scan->out_size[0], 0, scan->size[0])};
+    x += line / scan->out_size[0] * scan->size[0] * scan->size[1] * channels;
+    out += line * scan->out_size[1] * channels;
+    for (int64_t position = 0; position < scan->out_size[1]; position++, out += channels) {
+        reach[1] = nd_reach_within(scan, 1, position, 0, scan->size[1]);
+        int64_t c = 0;
+        for (; channels - c >= whole; c += whole)
+            pool_bytes(scan, reach, x + c, (size_t)whole, out + c);
+        if (c < channels)
+            pool_bytes(scan, reach, x + c, (size_t)(channels - c), out + c);
+    }
+}

@@ -25,6 +25,7 @@ void KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points p
 void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
 void KERNEL(nd_nn_depthwise)(const nd_scan *scan, int64_t line, int64_t count, const float *weights);
 void KERNEL(nd_nn_pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
+void KERNEL(nd_nn_max_pool_bytes)(const nd_scan *scan, int64_t line, const uint8_t *x, uint8_t *out);
 void KERNEL(nd_nn_normalize)(const nd_norm_row *row);
 void KERNEL(nd_nn_softmax)(float *rows, int64_t stride, int64_t count, int64_t length);
 void KERNEL(nd_nn_range)(const float *x, int64_t count, float *least, float *greatest);

@@ -13,6 +13,7 @@ const nd_nn_kernels KERNEL(nd_nn_current) = {
     .winograd_output = KERNEL(nd_nn_winograd_output),
     .depthwise = KERNEL(nd_nn_depthwise),
     .pool = KERNEL(nd_nn_pool),
+    .max_pool_bytes = KERNEL(nd_nn_max_pool_bytes),
     .normalize = KERNEL(nd_nn_normalize),
     .softmax = KERNEL(nd_nn_softmax),
     .range = KERNEL(nd_nn_range),

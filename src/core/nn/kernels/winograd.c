@@ -111,9 +111,11 @@ VEC_INLINE void input_channels(const nd_scan *scan, corner at, bool whole, int64
             line[x] = whole || (uint64_t)(at.x + x) < inside
                           ? vec_load_up_to(scan->x + (start + x * channels), left)
                           : vec_set(0);
-        UNROLLED
-        for (int64_t x = SIDE - OUTPUTS; x < SIDE && y >= SIDE - OUTPUTS; x++)
-            fetch(scan->x, start + (x + PIXELS_AHEAD) * channels);
+        if (y >= SIDE - OUTPUTS) { /* the tiles above have read the other lines */
+            UNROLLED
+            for (int64_t x = SIDE - OUTPUTS; x < SIDE; x++)
+                fetch(scan->x, start + (x + PIXELS_AHEAD) * channels);
+        }
         transform_inputs(line, half + y, SIDE);
     }
     for (int64_t x = 0; x < SIDE; x++) {

@@ -200,14 +200,14 @@ static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_arr
     .state_size = sizeof(pool_state), .prepare = prepare_global, .infer = infer_global,                      \
     .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = run_global
 #define INTERNAL_FIELDS                                                                                      \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32),            \
-    .state_size = sizeof(pool_state), .stacking = bd_stack_examples
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .state_size = sizeof(pool_state),     \
+    .stacking = bd_stack_examples
 #define LAST_FIELDS                                                                                          \
     INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .flops = pool_flops,                      \
                      .device = BD_DEVICE_STACKS, .run = run_last
 #define LAST_GLOBAL_FIELDS                                                                                   \
-    INTERNAL_FIELDS, .attributes = "keepdims:i", .prepare = prepare_global, .infer = infer_last_global,      \
-                     .device = BD_DEVICE_STACKS, .run = run_last_global
+    INTERNAL_FIELDS, .dtypes = ND_TYPE(ND_F32), .attributes = "keepdims:i", .prepare = prepare_global,       \
+                     .infer = infer_last_global, .device = BD_DEVICE_STACKS, .run = run_last_global
 
 static const bd_operator operators[] = {
     {.name = "MaxPool",
@@ -245,9 +245,14 @@ static const bd_operator operators[] = {
      .flops = lrn_flops,
      .device = BD_DEVICE_LANES,
      .run = run_lrn},
-    {.name = "ChannelsLastMaxPool", LAST_FIELDS, .attributes = MAX_ATTRIBUTES, .variant = POOL_MAX},
+    {.name = "ChannelsLastMaxPool",
+     LAST_FIELDS,
+     .dtypes = ND_TYPE(ND_F32) | ND_TYPE(ND_U8),
+     .attributes = MAX_ATTRIBUTES,
+     .variant = POOL_MAX},
     {.name = "ChannelsLastAveragePool",
      LAST_FIELDS,
+     .dtypes = ND_TYPE(ND_F32),
      .attributes = AVERAGE_ATTRIBUTES,
      .variant = POOL_AVERAGE},
     {.name = "ChannelsLastGlobalMaxPool", LAST_GLOBAL_FIELDS, .variant = POOL_MAX},
