@@ -69,6 +69,9 @@ void KERNEL(nd_nn_make_row)(const void *x, nd_dtype dtype, int64_t count, nd_qua
 {
     int64_t i = dtype == ND_U8 && element != ND_TWO_BYTES ? count / VEC_LANES * VEC_LANES : 0;
     memcpy(out, x, (size_t)i);
+    for (; dtype == ND_U8 && element == ND_TWO_BYTES && count - i >= PANEL_WIDTH; i += PANEL_WIDTH)
+        vec_store((void *)((int16_t *)out + i),
+                  (vec)(ivec_load_byte_pairs((const int8_t *)x + i) & 0x00ff00ff));
     for (; dtype == ND_F32 && count - i >= VEC_LANES; i += VEC_LANES)
         make_vector(x, ND_F32, i, VEC_LANES, quantization, element, out);
     for (; i < count; i += VEC_LANES)
