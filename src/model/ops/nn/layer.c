@@ -124,7 +124,7 @@ static const bd_node *layer_of(const bd_node *node)
 /* An epilogue does not broadcast: the sums and the residual must both have the result's shape. */
 bool bd_layer_fits(const bd_node *node, const nd_array *in, const nd_array *out)
 {
-    if (bd_as_layer(node))
+    if (node->op->prepare != prepare_fused)
         return true;
     const bd_node *layer = layer_of(node);
     const nd_array *residual = bd_optional(node, in, BD_FUSED_RESIDUAL);
