@@ -378,10 +378,11 @@ def test_the_only_threads_are_the_loop_the_clock_libuvs_four_and_the_workers(ser
 
 
 @preloads
-def test_openblas_gets_fitting_kernels_on_a_cpu_that_it_does_not_know(start_stalling):
+def test_openblas_gets_fitting_kernels_on_an_unknown_cpu_unless_the_user_chose_some(start_stalling):
     daemon = start_stalling()
     daemon.wait_for("READY")
 
     isa, core = re.search(r"engine: (\w+) kernels, OpenBLAS for (\w+)", daemon.log).groups()
 
-    assert core == {"avx2": "Haswell", "avx512": "SkylakeX"}.get(isa, "Prescott")
+    fitting = {"avx2": "Haswell", "avx512": "SkylakeX"}.get(isa, "Prescott")
+    assert core.lower() == os.environ.get("OPENBLAS_CORETYPE", fitting).lower()
