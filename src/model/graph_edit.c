@@ -267,6 +267,13 @@ bd_status bd_node_absorb(bd_node *node, const bd_node *other, bd_error *err)
     return BD_OK;
 }
 
+void bd_graph_hoist_node(bd_graph *graph, bd_node *node)
+{
+    bd_node *producer = node->inputs[0]->producer;
+    DL_DELETE(graph->nodes, node);
+    DL_APPEND_ELEM(graph->nodes, producer, node);
+}
+
 void bd_graph_remove_node(bd_graph *graph, bd_node *node)
 {
     DL_DELETE(graph->nodes, node);

@@ -62,6 +62,9 @@ BD_MUST_USE bd_status bd_node_absorb(bd_node *node, const bd_node *other, bd_err
 /* Whatever read `old`, the graph's outputs included, now reads `replacement`. */
 void bd_graph_replace_uses(bd_graph *graph, bd_value *old, bd_value *replacement);
 
+/* Moves a node that has one input to the earliest place where it can run. */
+void bd_graph_hoist_node(bd_graph *graph, bd_node *node);
+
 /* Frees a node whose outputs nothing reads. */
 void bd_graph_remove_node(bd_graph *graph, bd_node *node);
 

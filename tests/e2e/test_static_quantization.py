@@ -238,6 +238,21 @@ CONVOLUTIONS = [
         IMAGES,
         outputs="y, p",
     ),
+    graph(
+        "float_layer_reads_the_image_first",
+        f"{K} n = DequantizeLinear(filters, ws) z = Conv<group=64>(a, n) y = Conv(a, m)",
+        "Requantize ChannelsLast Conv ChannelsFirst QuantizedConv ChannelsFirst",
+        IMAGES,
+        outputs="y, z",
+    ),
+    graph(
+        "sum_reads_the_image_first",
+        f"""{K} n = DequantizeLinear(filters, ws) c = Conv<group=64, pads=[1,1,1,1]>(x, n) r = Round(c, t, u)
+            z = Add(r, a) y = Conv(a, m)""",
+        "Requantize ChannelsLast ChannelsLast Conv+Requantize Add ChannelsFirst QuantizedConv ChannelsFirst",
+        IMAGES,
+        outputs="y, z",
+    ),
 ]
 CASES = PRODUCTS + CONVOLUTIONS
 

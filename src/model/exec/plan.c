@@ -79,7 +79,7 @@ static void add_slot(bd_plan *plan, const bd_value *value, size_t last_step)
     plan->slots[plan->slot_count++] = (bd_slot){.value = value, .last_step = last_step};
 }
 
-static void assign_slots(bd_plan *plan)
+static bd_status assign_slots(bd_plan *plan, bd_error *err)
 {
     const bd_graph *graph = plan->graph;
     for (size_t i = 0; i < graph->input_count; i++)
@@ -89,8 +89,15 @@ static void assign_slots(bd_plan *plan)
         const bd_node *node = plan->steps[s].node;
         for (size_t i = 0; i < node->input_count; i++) {
             const bd_value *value = bd_slotted_operand(node, i);
-            if (value && plan->slots[bd_slot_of(plan, value)].last_step != SIZE_MAX)
-                plan->slots[bd_slot_of(plan, value)].last_step = s;
+            if (!value)
+                continue;
+            bd_slot *slot = &plan->slots[bd_slot_of(plan, value)];
+            /* A pass that broke the order would otherwise give wrong answers. */
+            if (slot->value != value)
+                return bd_fail(err, BD_INTERNAL, "node \"%s\" was planned before its input \"%s\"",
+                               node->name, value->name);
+            if (slot->last_step != SIZE_MAX)
+                slot->last_step = s;
         }
         /* Strings pass from value to value as pointers, so whatever may hold their bytes stays. */
         for (size_t i = 0; i < node->output_count; i++)
@@ -105,6 +112,7 @@ static void assign_slots(bd_plan *plan)
         slot->last_step = SIZE_MAX;
         slot->is_output = true;
     }
+    return BD_OK;
 }
 
 /* In y = f(x) + x the second x may be overwritten, but the first may not, so neither is. */
@@ -158,7 +166,7 @@ static bd_status plan_graph(bd_graph *main_graph, bd_graph *graph, const char *m
         return bd_no_memory(err);
 
     BD_TRY(add_steps(main_graph, plan, graph, err));
-    assign_slots(plan);
+    BD_TRY(assign_slots(plan, err));
     for (size_t s = 0; s < plan->step_count; s++)
         for (size_t i = 0; i < BD_MIN(plan->steps[s].node->input_count, 31); i++)
             if (may_overwrite(plan, s, i))

@@ -46,10 +46,12 @@ static bd_status to_last(bd_graph *graph, bd_node *reader, bd_value *value, int 
     *out = value->rank == 0 ? value : source_rank(value) == rank ? source_of(value) : NULL;
     if (!*out && value->is_constant && value->rank <= rank)
         return transpose_constant(graph, value, rank, out, err);
-    /* Nodes are converted in running order, so a transpose that is already there comes early enough. */
-    for (const bd_use *use = value->readers; use && !*out; use = use->next)
-        if (bd_is(use->node, ".ChannelsLast") && bd_attr_int(use->node, "rank", 0) == rank)
+    for (const bd_use *use = value->readers; use && !*out; use = use->next) {
+        if (bd_is(use->node, ".ChannelsLast") && bd_attr_int(use->node, "rank", 0) == rank) {
+            bd_graph_hoist_node(graph, use->node); /* an integer layer's may come after the reader */
             *out = bd_result(use->node);
+        }
+    }
     if (*out)
         return BD_OK;
     bd_node_spec spec = {BD_INPUTS(value), BD_ATTRIBUTES(BD_ATTR_INT("rank", rank))};
