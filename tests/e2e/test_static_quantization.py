@@ -294,6 +294,39 @@ def test_a_panic_mode_and_the_float_kernels_give_the_same_bits(suite, settings):
                 assert_same_bits(actual, expected)
 
 
+def random_network(seed):
+    """Eight steps, each reading any earlier values, so that the passes meet in many orders."""
+    random = np.random.default_rng(seed)
+    steps = [
+        "Conv({0}, m)",
+        "Conv<pads=[1,0,0,1]>({0}, square, b)",
+        "Conv<group=64, pads=[1,1,1,1]>({0}, depthwise)",
+        "MaxPool<kernel_shape=[2,2], pads=[0,1,1,0]>({0})",
+        "Add({0}, {1})",
+        "Relu({0})",
+    ]
+    body = f"{K} square = DequantizeLinear(k7, ws) depthwise = DequantizeLinear(filters, ws)"
+    values, unread = ["a"], set()
+    for n in range(8):
+        operands = random.choice(values, 2)
+        step = random.choice(steps).format(*operands)
+        body += f" p{n} = {step} v{n} = Round(p{n}, {random.choice(['s, u', 't, u', 't, i'])})"
+        unread = unread - set(re.findall(r"\w+", step)) | {f"v{n}"}
+        values.append(f"v{n}")
+    return graph(f"random_{seed}", body, "", IMAGES, ", ".join(sorted(unread)))
+
+
+def test_random_networks_give_the_answers_of_the_graph_as_written():
+    cases = [random_network(seed) for seed in range(60)]
+
+    with Suite(cases) as suite:
+        for case in cases:
+            oracle = Oracle(case.model, optimise=False)
+            for inputs, answer in zip(case.requests, suite.alone(case), strict=True):
+                assert_close(answer, oracle(inputs), 0)
+            suite.check_together_against_alone(case)
+
+
 def test_winograd_rounds_its_results(serve):
     case = conv("winograd", "k3, ws", "pads=[1,1,1,1]", shapes=[(1, 64, 9, 9)])
 
