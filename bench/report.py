@@ -16,7 +16,8 @@ def cpu_name() -> str:
     if "model name" not in fields:
         return platform.machine()
     flags = fields.get("flags", "").split()
-    isa = "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else "no AVX2"
+    names = {"amx_tile": "AVX-512 and AMX", "avx512f": "AVX-512", "avx2": "AVX2"}
+    isa = next((name for flag, name in names.items() if flag in flags), "no AVX2")
     return f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')}, {isa})"
 
 

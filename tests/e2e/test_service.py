@@ -384,5 +384,5 @@ def test_openblas_gets_fitting_kernels_on_an_unknown_cpu_unless_the_user_chose_s
 
     isa, core = re.search(r"engine: (\w+) kernels, OpenBLAS for (\w+)", daemon.log).groups()
 
-    fitting = {"avx2": "Haswell", "avx512": "SkylakeX"}.get(isa, "Prescott")
+    fitting = {"avx2": "Haswell", "avx512": "SkylakeX", "amx": "SkylakeX"}.get(isa, "Prescott")
     assert core.lower() == os.environ.get("OPENBLAS_CORETYPE", fitting).lower()

@@ -3,7 +3,7 @@ core_sources += files(
   'quantized.c', 'quantized_conv.c', 'winograd.c',
 )
 isa_sources += files(
-  'kernels/activate.c', 'kernels/bf16.c', 'kernels/depthwise.c', 'kernels/finish.c', 'kernels/multiply.c',
-  'kernels/norm.c', 'kernels/pack.c', 'kernels/pooling.c', 'kernels/quantize.c', 'kernels/table.c',
-  'kernels/winograd.c',
+  'kernels/activate.c', 'kernels/amx.c', 'kernels/bf16.c', 'kernels/depthwise.c', 'kernels/finish.c',
+  'kernels/multiply.c', 'kernels/norm.c', 'kernels/pack.c', 'kernels/pooling.c', 'kernels/quantize.c',
+  'kernels/table.c', 'kernels/winograd.c',
 )

@@ -78,6 +78,7 @@ VEC_INLINE void ivec_store_bytes(uint8_t *p, ivec x)
 /* In assembly, since a compiler that was allowed these might use them where the CPU has not been asked. */
 #if defined(__AVX512F__)
 #define VEC_HAS_ANY_QUADS 1
+#define VEC_HAS_AMX 1
 
 VEC_INLINE ivec ivec_dot_any_quads(ivec a, ivec b, ivec sum)
 {

@@ -11,10 +11,11 @@ typedef enum nd_isa {
     ND_ISA_NEON,
     ND_ISA_AVX2,   /* with FMA */
     ND_ISA_AVX512, /* F, BW, DQ and VL */
+    ND_ISA_AMX,    /* the AVX-512 variant, with products of bytes and of bfloat16 in AMX's registers */
     ND_ISA_COUNT,
 } nd_isa;
 
-/* "baseline", "neon", "avx2" or "avx512". */
+/* "baseline", "neon", "avx2", "avx512" or "amx". */
 const char *nd_isa_name(nd_isa isa);
 
 /* Whether this build has the variant and this CPU runs it. */
@@ -23,7 +24,7 @@ bool nd_isa_available(nd_isa isa);
 /* The best available, unless it has been changed. Safe from any thread. */
 nd_isa nd_isa_current(void);
 
-/* Whether the current one is AVX-512, on a CPU that has its VNNI instructions too. */
+/* Whether the current one is AVX-512 or AMX, on a CPU that has its VNNI instructions too. */
 bool nd_isa_has_vnni(void);
 
 /* Likewise for its BF16 instructions. */
@@ -47,7 +48,7 @@ BD_MUST_USE bd_status nd_isa_cap(const char *name, bd_error *err);
     static inline const type *name(void)                                                                     \
     {                                                                                                        \
         nd_isa isa = nd_isa_current();                                                                       \
-        return isa == ND_ISA_AVX512 ? &name##_avx512 : isa == ND_ISA_AVX2 ? &name##_avx2 : &name##_baseline; \
+        return isa >= ND_ISA_AVX512 ? &name##_avx512 : isa == ND_ISA_AVX2 ? &name##_avx2 : &name##_baseline; \
     }
 #elif defined(__aarch64__)
 #define ND_ISA_TABLE(type, name)                                                                             \

@@ -22,7 +22,8 @@
  *   ivec_dot_any_quads(a, b, sum) the same in one instruction, for any bytes; only if nd_isa_has_vnni
  * and, if it sets VEC_HAS_HALVES, only if nd_isa_has_bf16:
  *   vec_to_halves(low, high)    2 * VEC_LANES bfloat16, rounded to the nearest; subnormals give 0
- *   vec_dot_halves(a, b, sum)   sum + the two products of each lane's bfloat16 pairs */
+ *   vec_dot_halves(a, b, sum)   sum + the two products of each lane's bfloat16 pairs
+ * If it sets VEC_HAS_AMX, amx.h may be included. */
 #pragma once
 
 #include <stdbool.h>
@@ -102,6 +103,9 @@ VEC_INLINE ivec ivec_select(ivec mask, ivec a, ivec b)
 
 #ifndef VEC_HAS_ANY_QUADS
 #define VEC_HAS_ANY_QUADS 0
+#endif
+#ifndef VEC_HAS_AMX
+#define VEC_HAS_AMX 0
 #endif
 #ifndef VEC_HAS_HALVES
 #define VEC_HAS_HALVES 0

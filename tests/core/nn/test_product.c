@@ -39,7 +39,7 @@ static void every_tile_shape_matches_a_double_reference(BD_UNUSED void **state)
 static void deeper_rows_of_any_length_match_a_double_reference(BD_UNUSED void **state)
 {
     for (int64_t depth = 31; depth < 100; depth++)
-        check_product(between(1, 14), depth, between(31, 140));
+        check_product(between(1, 70), depth, between(31, 140));
 }
 
 static void several_passes_and_blocks_match_a_double_reference(BD_UNUSED void **state)
@@ -48,6 +48,7 @@ static void several_passes_and_blocks_match_a_double_reference(BD_UNUSED void **
     check_product(7, 513, 37);
     check_product(205, 1100, 19);
     check_product(1000, 5, 33);
+    check_product(33, 1024, 290);
 }
 
 static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)

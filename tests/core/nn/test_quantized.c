@@ -149,6 +149,9 @@ static void products_are_exact_for_every_type_and_tile_shape(BD_UNUSED void **st
         check_product(3, 2201, 21, seven_bits);
         check_product(200, 33, 70, seven_bits);
         check_product(30, 150, 600, seven_bits);
+        check_product(48, 2100, 64, seven_bits);
+        for (int64_t rows = 9; rows < 70; rows += between(1, 4))
+            check_product(rows, between(28, 200), between(1, 100), seven_bits);
     }
 }
 

@@ -1,6 +1,6 @@
 /* Rows times a packed matrix, a tile of sums at a time in registers. Whatever the shape of its tile,
  * a sum starts from its bias and takes its products in order, so its bits are always the same. */
-#include "core/nn/kernels/shared.h"
+#include "core/nn/kernels/passes.h"
 
 enum {
     MOST_SUMS = VEC_REGISTERS * 3 / 4,
@@ -8,13 +8,11 @@ enum {
     TALL_ROWS = 10,   /* of a narrow tile, whose few sums would otherwise wait for each other */
     STEPS = 4,        /* of the inner loop, unrolled */
     CACHE_LINE = 64,
+    AMX_LEAST_DEPTH = 8,
+    AMX_FEWEST_ROWS = 4,
     MOST_AHEAD = VEC_LANES < 16 ? CACHE_LINE : 2 * CACHE_LINE, /* bytes fetched in those steps */
     LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
 };
-
-typedef struct run {
-    int64_t offset, length;
-} run;
 
 /* One pass over a strip of columns as wide as a tile, for all the rows of a block. */
 typedef struct strip {
@@ -234,23 +232,6 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
 EACH_TILE(DEFINE_ALL)
 static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1][ND_ELEMENT_COUNT] = {EACH_TILE(NAME_ALL)};
 
-/* Lists where the elements [first, first + count) of a row lie, and returns the end of the list. */
-static run *list_runs(const nd_block *block, int64_t first, int64_t count, run *list)
-{
-    const nd_runs *runs = &block->runs;
-    if (runs->length == 0) {
-        *list = (run){block->offset + first, count};
-        return list + 1;
-    }
-    int64_t index = first / runs->length;
-    for (int64_t skip = first % runs->length; count > 0; index++, skip = 0, list++) {
-        int64_t start = index / runs->across * runs->step[0] + index % runs->across * runs->step[1];
-        *list = (run){block->offset + start + skip, BD_MIN(runs->length - skip, count)};
-        count -= list->length;
-    }
-    return list;
-}
-
 static int64_t *list_offsets(const strip *s, int64_t *list)
 {
     for (const run *piece = s->runs; piece < s->runs_end; piece++)
@@ -304,7 +285,7 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
     }
 }
 
-void KERNEL(nd_nn_multiply)(const nd_block *block)
+VEC_INLINE void multiply_in_vectors(const nd_block *block)
 {
     run runs[ND_PASS_DEPTH];
     int64_t offsets[ND_PASS_DEPTH];
@@ -325,10 +306,24 @@ void KERNEL(nd_nn_multiply)(const nd_block *block)
         s.clip = limits_of(&output.activation);
         s.clips = done == block->matrix.depth && (s.clip.low != -INFINITY || s.clip.high != INFINITY);
         multiply_pass(block, &s, &output);
-        output.bias = NULL;
-        output.addend = output.data;
-        output.addend_stride = output.stride;
+        output = next_pass_of(output);
     } while (done < block->matrix.depth);
+}
+
+/* Sums of integers are exact, so those of a few rows can be left to the vectors, which are faster there. */
+VEC_INLINE bool suits_amx(const nd_block *block)
+{
+    const nd_matrix *m = &block->matrix;
+    return m->element == ND_TWO_HALVES || (m->element == ND_ANY_FOUR_BYTES && m->depth >= AMX_LEAST_DEPTH &&
+                                           block->row_count >= AMX_FEWEST_ROWS);
+}
+
+void KERNEL(nd_nn_multiply)(const nd_block *block)
+{
+    if (VEC_HAS_AMX && suits_amx(block) && nd_isa_current() == ND_ISA_AMX)
+        KERNEL(nd_nn_multiply_in_amx)(block);
+    else
+        multiply_in_vectors(block);
     if (needs_second_pass(&block->output.activation))
         KERNEL(nd_nn_activate)(&block->output, 0, block->row_count, block->end_column - block->first_column);
 }
