@@ -93,7 +93,8 @@ bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t 
     (conv->is_depthwise ? pack_depthwise : pack_groups)(conv, weights);
     if (groups == 1)
         BD_TRY(nd_bf16_narrow(conv->kernels, &conv->matrix, err));
-    if (groups == 1 && nd_winograd_suits_weights(&weights->shape, window))
+    bool beats_winograd = conv->matrix.element == ND_TWO_HALVES && nd_isa_current() == ND_ISA_AMX;
+    if (groups == 1 && !beats_winograd && nd_winograd_suits_weights(&weights->shape, window))
         BD_TRY(nd_winograd_pack(conv->kernels, weights, &conv->winograd, err));
     *out = BD_TAKE(conv);
     return BD_OK;

@@ -8,8 +8,8 @@ enum {
     TALL_ROWS = 10,   /* of a narrow tile, whose few sums would otherwise wait for each other */
     STEPS = 4,        /* of the inner loop, unrolled */
     CACHE_LINE = 64,
-    AMX_LEAST_DEPTH = 8,
-    AMX_FEWEST_ROWS = 4,
+    AMX_LEAST_DEPTH = 16,
+    AMX_FEWEST_ROWS = 7,
     MOST_AHEAD = VEC_LANES < 16 ? CACHE_LINE : 2 * CACHE_LINE, /* bytes fetched in those steps */
     LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
 };
