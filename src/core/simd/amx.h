@@ -19,12 +19,12 @@ VEC_INLINE void amx_configure(void)
     __asm__ volatile("ldtilecfg %0" : : "m"(whole));
 }
 
-#define AMX_MOVE(text, reg, p, row_bytes)                                                                    \
-    __asm__ volatile(text : : "i"(reg), "r"(p), "r"((int64_t)(row_bytes)) : "memory")
-#define AMX_LOAD(reg, p, row_bytes) AMX_MOVE("tileloadd (%1,%2,1), %%tmm%c0", reg, p, row_bytes)
+#define AMX_MOVE(name, operands, reg, p, row_bytes)                                                          \
+    __asm__ volatile(name " " operands : : "i"(reg), "r"(p), "r"((int64_t)(row_bytes)) : "memory")
+#define AMX_LOAD(reg, p, row_bytes) AMX_MOVE("tileloadd", "(%1,%2,1), %%tmm%c0", reg, p, row_bytes)
 /* The same, for rows that need not stay in the first-level cache. */
-#define AMX_STREAM(reg, p, row_bytes) AMX_MOVE("tileloaddt1 (%1,%2,1), %%tmm%c0", reg, p, row_bytes)
-#define AMX_STORE(reg, p, row_bytes) AMX_MOVE("tilestored %%tmm%c0, (%1,%2,1)", reg, p, row_bytes)
+#define AMX_STREAM(reg, p, row_bytes) AMX_MOVE("tileloaddt1", "(%1,%2,1), %%tmm%c0", reg, p, row_bytes)
+#define AMX_STORE(reg, p, row_bytes) AMX_MOVE("tilestored", "%%tmm%c0, (%1,%2,1)", reg, p, row_bytes)
 #define AMX_ZERO(reg) __asm__ volatile("tilezero %%tmm%c0" : : "i"(reg))
 
 /* sums += left times right. Words meet as in vec_dot_halves, or as in ivec_dot_any_quads. */
