@@ -268,7 +268,7 @@ def test_the_answers_are_those_of_the_graph_as_written(suite, case):
 
 @pytest.fixture
 def has_integer_layers(suite):
-    if not re.search("avx(2|512) kernels", suite.log):
+    if not re.search("(avx2|avx512|amx) kernels", suite.log):
         pytest.skip("floats are faster on this instruction set")
 
 

@@ -73,13 +73,12 @@ VEC_INLINE void ivec_store_bytes(uint8_t *p, ivec x)
     _mm_storeu_si128((void *)p, _mm512_cvtepi32_epi8((__m512i)x));
 }
 
+#define VEC_HAS_ANY_QUADS 1
 #define VEC_HAS_HALVES 1
+#define VEC_HAS_AMX 1
 
 /* In assembly, since a compiler that was allowed these might use them where the CPU has not been asked. */
 #if defined(__AVX512F__)
-#define VEC_HAS_ANY_QUADS 1
-#define VEC_HAS_AMX 1
-
 VEC_INLINE ivec ivec_dot_any_quads(ivec a, ivec b, ivec sum)
 {
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -99,6 +98,7 @@ VEC_INLINE vec vec_dot_halves(vec a, vec b, vec sum)
     return sum;
 }
 #else
+#define ivec_dot_any_quads(a, b, sum) ((ivec)_mm512_dpbusd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b)))
 #define vec_to_halves(low, high) ((vec)_mm512_cvtne2ps_pbh(high, low))
 #define vec_dot_halves(a, b, sum) _mm512_dpbf16_ps(sum, (__m512bh)(a), (__m512bh)(b))
 #endif

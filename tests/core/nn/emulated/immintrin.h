@@ -72,6 +72,16 @@ static inline __m512i _mm512_maddubs_epi16(__m512i a, __m512i b)
         (int16_t)fmin(fmax(x[2 * i] * y[2 * i] + x[2 * i + 1] * y[2 * i + 1], INT16_MIN), INT16_MAX));
 }
 
+static inline __m512i _mm512_dpbusd_epi32(__m512i sum, __m512i a, __m512i b)
+{
+    const uint8_t *x = (const uint8_t *)&a;
+    const int8_t *y = (const int8_t *)&b;
+    emulated_words sums = (emulated_words)sum;
+    for (int i = 0; i < 64; i++)
+        sums[i / 4] += (uint32_t)(x[i] * y[i]);
+    return (__m512i)sums;
+}
+
 static inline uint16_t emulated_to_half(float x)
 {
     uint32_t bits = 0;
