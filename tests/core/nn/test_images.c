@@ -250,6 +250,15 @@ static void a_chain_has_the_bits_of_its_links_in_turn(BD_UNUSED void **state)
     check_chain((layer[]){square_layer(45, 20, 2, 9, 1, 1, 1), square_layer(0, 0, 9, 9, 9, 3, 2)}, 2);
 }
 
+/* Under AMX a layer wide enough for Winograd's method does without it, and so can be a link. */
+static void a_chain_of_deep_sums_has_the_bits_of_its_links(BD_UNUSED void **state)
+{
+    int64_t channels = nd_isa_current() == ND_ISA_AMX ? 12 : 5;
+    check_chain((layer[]){square_layer(1, 40, channels, 35, 1, 3, 1), square_layer(0, 0, 35, 35, 35, 3, 2),
+                          square_layer(0, 0, 35, 33, 1, 1, 1)},
+                3);
+}
+
 static void a_chained_pool_has_the_bits_of_one_that_runs_apart(BD_UNUSED void **state)
 {
     for (int round = 0; round < 24; round++) {
@@ -374,6 +383,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_chain_has_the_bits_of_its_links_in_turn),
         cmocka_unit_test(bad_geometry_and_lack_of_memory_are_errors),
         cmocka_unit_test(a_chained_pool_has_the_bits_of_one_that_runs_apart),
+        BF16_TEST(an_image_has_the_same_bits_in_any_batch_and_on_any_threads),
+        BF16_TEST(a_chain_of_deep_sums_has_the_bits_of_its_links),
         BF16_TEST(wider_layers_match_a_double_reference),
         cmocka_unit_test(pooled_bytes_are_the_greatest_in_each_window),
         cmocka_unit_test(pooling_matches_a_double_reference),

@@ -77,17 +77,17 @@ static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED vo
 
 static void nan_survives_every_activation_and_stays_in_its_row(BD_UNUSED void **state)
 {
-    GUARDED x = noise(ND_F32, ND_SHAPE(3, 4));
-    GUARDED w = noise(ND_F32, ND_SHAPE(4, 5));
-    GUARDED out = blank(ND_F32, ND_SHAPE(3, 5));
-    floats(&x)[5] = NAN;
+    GUARDED x = noise(ND_F32, ND_SHAPE(3, 37));
+    GUARDED w = noise(ND_F32, ND_SHAPE(37, 35));
+    GUARDED out = blank(ND_F32, ND_SHAPE(3, 35));
+    floats(&x)[37] = NAN; /* where a product that read past the first row would find it */
     BD_AUTO(nd_packed) packed = NULL;
     assert_ok(nd_packed_new(&w, &packed, &err), err);
     for (nd_activation_kind kind = ND_ACT_NONE; kind <= ND_ACT_HARD_SWISH; kind++) {
         assert_ok(nd_packed_product(packed, &x, &(nd_epilogue){.activation = {kind, 1, 2}}, &out, &err), err);
 
-        for (int i = 0; i < 15; i++)
-            assert_int_equal(!!isnan(floats(&out)[i]), i / 5 == 1);
+        for (int i = 0; i < 3 * 35; i++)
+            assert_int_equal(!!isnan(floats(&out)[i]), i / 35 == 1);
     }
 }
 
@@ -115,6 +115,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_row_has_the_same_bits_in_any_batch_and_on_any_threads),
         cmocka_unit_test(nan_survives_every_activation_and_stays_in_its_row),
         cmocka_unit_test(shapes_that_do_not_fit_are_refused),
+        BF16_TEST(nan_survives_every_activation_and_stays_in_its_row),
         BF16_TEST(deeper_rows_of_any_length_match_a_double_reference),
         BF16_TEST(several_passes_and_blocks_match_a_double_reference),
         BF16_TEST(a_row_has_the_same_bits_in_any_batch_and_on_any_threads),
