@@ -268,7 +268,7 @@ def test_the_answers_are_those_of_the_graph_as_written(suite, case):
 
 @pytest.fixture
 def has_integer_layers(suite):
-    if not re.search("(avx2|avx512|amx) kernels", suite.log):
+    if re.search("(baseline|neon) kernels", suite.log):
         pytest.skip("floats are faster on this instruction set")
 
 
