@@ -157,6 +157,31 @@ static void flags_override_the_file_and_a_model_overrides_both(void **state)
     assert_int_equal(config->settings[BD_KEY_LISTEN].texts.count, 1);
 }
 
+static uint64_t stamp_after(const char *text)
+{
+    BD_AUTO(bd_config) config = NULL;
+    bd_error err;
+    assert_ok(bd_config_new(&config, &err), err);
+    assert_ok(read_text(config, text, &err), err);
+    return bd_config_model_stamp(config, "a");
+}
+
+static void only_a_change_to_its_own_keys_changes_the_stamp_of_a_model(BD_UNUSED void **state)
+{
+    static const char *const texts[] = {
+        "",
+        "[model a]\npooling = cls",
+        "[model a]\nmax_length = 128",
+        "[model a]\nmax_length = 256",
+        "[model a]\nprompt_name = query",
+        "[model a]\nprompt_name = Query",
+    };
+    for (size_t i = 0; i < BD_COUNT(texts); i++)
+        for (size_t j = 0; j < BD_COUNT(texts); j++)
+            assert_int_equal(stamp_after(texts[i]) == stamp_after(texts[j]), i == j);
+    assert_int_equal(stamp_after("[model b]\nprompt_name = query"), stamp_after(""));
+}
+
 static void mistakes_are_told_with_line_and_key(BD_UNUSED void **state)
 {
     static const char *const cases[][2] = {
@@ -223,6 +248,7 @@ int main(void)
         config_test(a_path_that_exists_as_written_is_taken_so),
         config_test(long_names_and_paths_stay_whole),
         config_test(flags_override_the_file_and_a_model_overrides_both),
+        cmocka_unit_test(only_a_change_to_its_own_keys_changes_the_stamp_of_a_model),
         cmocka_unit_test(mistakes_are_told_with_line_and_key),
         cmocka_unit_test(addresses_split_into_host_and_port),
     };

@@ -56,6 +56,8 @@ uint64_t bd_config_model_stamp(const bd_config *config, const char *model)
         stamp =
             (stamp + 2 * bd_config_model_number(config, model, key) + bd_config_gives(config, model, key)) *
             odd;
+        for (const char *text = bd_config_model_text(config, model, key); text && *text; text++)
+            stamp = (stamp + (unsigned char)*text) * odd;
     }
     return stamp;
 }

@@ -229,6 +229,12 @@ uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_k
     return model_number(config, find_model(config, model), key);
 }
 
+const char *bd_config_model_text(const bd_config *config, const char *model, bd_key key)
+{
+    const bd_setting *own = find_model(config, model);
+    return own && own[key].texts.count ? own[key].texts.items[0] : NULL;
+}
+
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
 {
     const bd_setting *own = find_model(config, model);

@@ -47,6 +47,8 @@ typedef enum bd_key {
     BD_KEY_PATH,
     BD_KEY_POOLING,
     BD_KEY_NORMALIZE,
+    BD_KEY_MAX_LENGTH,
+    BD_KEY_PROMPT_NAME,
     BD_KEY_COUNT,
 } bd_key;
 
@@ -156,6 +158,9 @@ static inline const char *bd_config_text(const bd_config *config, bd_key key)
 
 /* From the model's own section if that gives the key. */
 uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_key key);
+
+/* The path or name that the model's own section gives the key, or NULL. It lasts as long as the config. */
+const char *bd_config_model_text(const bd_config *config, const char *model, bd_key key);
 
 /* Whether it has a section for the model, or has it as a startup_model. */
 bool bd_config_names(const bd_config *config, const char *model);

@@ -67,6 +67,8 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_PATH] = {MODEL("path", PATH)},
     [BD_KEY_POOLING] = {MODEL("pooling", CHOICE), "auto", CHOICES(poolings)},
     [BD_KEY_NORMALIZE] = {MODEL("normalize", SWITCH), "true"},
+    [BD_KEY_MAX_LENGTH] = {MODEL("max_length", COUNT), "auto", "auto", 1, INT32_MAX},
+    [BD_KEY_PROMPT_NAME] = {MODEL("prompt_name", NAME)},
 };
 
 /* Levenshtein's, over the first LONGEST_NAME characters of `typed`. */
