@@ -1,1 +1,3 @@
-test('base', executable('test_base', 'test_base.c', dependencies: [base_dep, support_dep]), suite: 'base')
+foreach name : ['base', 'resources']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [base_dep, support_dep]), suite: 'base')
+endforeach

@@ -1,4 +1,4 @@
-foreach name : ['codec', 'config', 'memory', 'nest']
+foreach name : ['codec', 'config', 'nest']
   test(
     name,
     executable('test_' + name, 'test_' + name + '.c', dependencies: [server_dep, support_dep]),

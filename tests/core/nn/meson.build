@@ -20,7 +20,6 @@ test(
   executable(
     'test_pool',
     'test_pool.c',
-    c_args: '-DCGROUPS="@0@"'.format(meson.current_source_dir() / 'cgroups'),
     dependencies: [core_dep, support_dep],
   ),
   suite: ['kernels', 'threaded'],

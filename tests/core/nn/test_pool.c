@@ -1,13 +1,11 @@
 #include "core/threads/pool.h"
 
-#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 
 #include "base/util.h"
-#include "core/threads/cpu_count.h"
 #include "support/check.h"
 
 enum {
@@ -144,14 +142,6 @@ static void the_default_size_follows_the_affinity_mask(BD_UNUSED void **state)
     assert_int_equal(sched_setaffinity(0, sizeof before, &before), 0);
 }
 
-static void the_quota_is_the_tightest_of_a_cgroup_and_its_parents(BD_UNUSED void **state)
-{
-    assert_int_equal(nd_cgroup_cores(CGROUPS "/unified", CGROUPS), 3);
-    assert_int_equal(nd_cgroup_cores(CGROUPS "/legacy", CGROUPS), 2);
-    assert_int_equal(nd_cgroup_cores(CGROUPS "/unlimited", CGROUPS), INT_MAX);
-    assert_int_equal(nd_cgroup_cores(CGROUPS "/missing", CGROUPS), INT_MAX);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -161,7 +151,6 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_loop_is_one_call_if_small_nested_or_without_idle_workers,
                                         start_pool, stop_pool),
         cmocka_unit_test(the_default_size_follows_the_affinity_mask),
-        cmocka_unit_test(the_quota_is_the_tightest_of_a_cgroup_and_its_parents),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
