@@ -10,7 +10,8 @@
 #include "base/util.h"
 
 enum {
-    KIB = 1024
+    KIB = 1024,
+    NEVER_OVERCOMMIT = 2, /* of vm.overcommit_memory */
 };
 
 static FILE *open_in(const char *folder, const char *name)
@@ -157,9 +158,28 @@ static void apply_rlimit(bd_memory_info *info, const char *root, int resource, c
     apply_limit(info, name, limit.rlim_cur, own, own);
 }
 
+static bd_memory_info measure_mappings(const char *root)
+{
+    bd_memory_info info = {.limit = SIZE_MAX, .unused = SIZE_MAX, .room = SIZE_MAX};
+    apply_rlimit(&info, root, RLIMIT_AS, "the limit on address space (ulimit -v)", "VmSize:");
+    apply_rlimit(&info, root, RLIMIT_DATA, "the limit on data (ulimit -d)", "VmData:");
+    size_t mode, limit;
+    if (read_number(root, "proc/sys/vm/overcommit_memory", "", 0, &mode) && mode == NEVER_OVERCOMMIT &&
+        read_number(root, "proc/meminfo", "CommitLimit:", 1, &limit))
+        apply_limit(&info, "the kernel's commit limit", limit * KIB,
+                    field(root, "proc/self/status", "VmData:") * KIB,
+                    field(root, "proc/meminfo", "Committed_AS:") * KIB);
+    return info;
+}
+
+size_t bd_memory_mappable(void)
+{
+    return measure_mappings("").room;
+}
+
 bd_memory_info bd_memory_measure_under(const char *root)
 {
-    measurement m = {.info = {.limit = SIZE_MAX, .unused = SIZE_MAX, .room = SIZE_MAX},
+    measurement m = {.info = measure_mappings(root),
                      .resident = field(root, "proc/self/status", "VmRSS:") * KIB};
     size_t total = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE), available = total / KIB;
     read_number(root, "proc/meminfo", "MemAvailable:", 1, &available);
@@ -168,8 +188,6 @@ bd_memory_info bd_memory_measure_under(const char *root)
     apply_limit(&m.info, "the machine's memory", total, m.resident, less(total, available * KIB));
 
     visit_cgroups(root, "memory", apply_cgroup_limits, &m);
-    apply_rlimit(&m.info, root, RLIMIT_AS, "the limit on address space (ulimit -v)", "VmSize:");
-    apply_rlimit(&m.info, root, RLIMIT_DATA, "the limit on data (ulimit -d)", "VmData:");
     return m.info;
 }
 

@@ -5,8 +5,8 @@
 #include <stddef.h>
 
 /* In bytes. Each figure is the least under all of: physical memory; memory.max and memory.high (version 2)
- * or memory.limit_in_bytes (version 1) of the process's cgroup and those above it; RLIMIT_AS; RLIMIT_DATA.
- * room <= unused <= limit. */
+ * or memory.limit_in_bytes (version 1) of the process's cgroup and those above it; RLIMIT_AS; RLIMIT_DATA;
+ * and the kernel's commit limit, if it does not overcommit. room <= unused <= limit. */
 typedef struct bd_memory_info {
     size_t limit;  /* what the process may use in all */
     size_t unused; /* that, less what it uses itself. Other processes do not change it */
@@ -15,6 +15,10 @@ typedef struct bd_memory_info {
 } bd_memory_info;
 
 bd_memory_info bd_memory_measure(void);
+
+/* The bytes that the process can still map under the last three of those limits, which count a mapping
+ * whether or not it is ever touched. SIZE_MAX if none of them applies. May be called before main. */
+size_t bd_memory_mappable(void);
 
 /* The tightest CPU quota of the process's cgroup and those above it, in cores rounded up, or INT_MAX. */
 int bd_cgroup_cores(void);

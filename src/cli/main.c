@@ -2,13 +2,11 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "cli/cli.h"
-#include "core/ops/blas.h"
-#include "core/simd/isa.h"
+#include "cli/startup.h"
 
 static const struct {
     const char *name;
@@ -61,25 +59,6 @@ static int dispatch(int argc, char **argv)
     return bd_cli_misuse(NULL, "unknown %s \"%s\"", argv[1][0] == '-' ? "option" : "command", argv[1]);
 }
 
-/* Whether the variable was not set before, and is now. */
-static bool introduce(const char *name, const char *value)
-{
-    return !getenv(name) && setenv(name, value, false) == 0;
-}
-
-/* OpenBLAS reads its settings before main, so changing them takes a second start. It makes a thread for each
- * core, which batchd never uses, and it takes any CPU that is newer than itself for a Pentium 4. */
-static void settle_blas(int argc, char **argv)
-{
-    bool is_changed = argc > 1 && strcmp(argv[1], "serve") == 0 && introduce("OPENBLAS_NUM_THREADS", "1");
-    if (strcmp(nd_blas_core_name(), "Prescott") == 0 && nd_isa_available(ND_ISA_AVX2))
-        is_changed |=
-            introduce("OPENBLAS_CORETYPE", nd_isa_available(ND_ISA_AVX512) ? "SkylakeX" : "Haswell");
-    /* Not /proc/self/exe, which would rename the process. If this fails, only speed is lost. */
-    if (is_changed)
-        execv((const char *)getauxval(AT_EXECFN), argv); /* NOLINT(performance-no-int-to-ptr) */
-}
-
 /* Or the next pipe or socket would take its number, and get the log. Using such a stream still fails. */
 static void plug_closed_streams(void)
 {
@@ -91,7 +70,7 @@ static void plug_closed_streams(void)
 int main(int argc, char **argv)
 {
     plug_closed_streams();
-    settle_blas(argc, argv);
+    bd_cli_set_up_libraries(argv);
     int code = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;

@@ -143,6 +143,17 @@ static void a_resource_limit_counts_what_is_mapped_and_not_what_is_resident(void
     }
 }
 
+static void the_commit_limit_counts_only_if_the_kernel_keeps_to_it(void **state)
+{
+    put(*state, "/proc/self/status", "VmData:\t10 kB\n");
+    put(*state, "/proc/meminfo", "CommitLimit:   100 kB\nCommitted_AS:   70 kB\n");
+    put(*state, "/proc/sys/vm/overcommit_memory", "0\n");
+    assert_true(bd_memory_measure_under(*state).room > 100 << 10);
+
+    put(*state, "/proc/sys/vm/overcommit_memory", "2\n");
+    assert_memory(*state, 100 << 10, 90 << 10, 30 << 10, "commit limit");
+}
+
 #define root_test(name) cmocka_unit_test_setup_teardown(name, make_root, remove_root)
 
 int main(void)
@@ -154,6 +165,7 @@ int main(void)
         root_test(neighbours_and_tmpfs_take_room_but_page_cache_does_not),
         root_test(a_version_1_container_sees_its_limit_at_the_root),
         root_test(a_resource_limit_counts_what_is_mapped_and_not_what_is_resident),
+        root_test(the_commit_limit_counts_only_if_the_kernel_keeps_to_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

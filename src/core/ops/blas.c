@@ -6,29 +6,70 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#include "base/resources.h"
 #include "base/util.h"
 #include "core/layout.h"
 #include "core/ops/move.h"
 #include "core/profiler.h"
 #include "core/threads/pool.h"
 
-/* OpenBLAS has work buffers for a fixed number of callers, and may crash past it. */
 enum {
-    MOST_BLAS_CALLERS = 64
+    MOST_BLAS_CALLERS = 64,        /* OpenBLAS has a fixed table of work buffers, and may crash past it */
+    BLAS_BUFFER_BYTES = 129 << 20, /* a bound on the size of one, on x86-64 and on Arm */
 };
 
+/* OpenBLAS exports these, but has no header for them. A buffer that is freed stays mapped for the next
+ * caller. */
+void *blas_memory_alloc(int position);
+void blas_memory_free(void *buffer);
+
 static sem_t blas_places;
+static int blas_buffer_count; /* those that are mapped, or that can be whenever they are needed */
+
+/* OpenBLAS maps a buffer whenever more products run at once than ever before, and retries for ever if that
+ * fails. So they are all mapped now: a quarter of the address space at most, or half of it for the first. */
+static int claim_blas_buffers(size_t mappable)
+{
+    size_t fitting = mappable / BLAS_BUFFER_BYTES, cores = (size_t)nd_pool_default_size();
+    size_t wanted = BD_MIN(cores, MOST_BLAS_CALLERS), allowed = fitting < 2 ? 0 : BD_MAX(fitting / 4, 1);
+    int count = (int)BD_MIN(wanted, allowed);
+    void *buffers[MOST_BLAS_CALLERS];
+    for (int i = 0; i < count; i++)
+        buffers[i] = blas_memory_alloc(0);
+    for (int i = 0; i < count; i++)
+        blas_memory_free(buffers[i]);
+    return count;
+}
 
 static void set_up_blas(void)
 {
     openblas_set_num_threads(1); /* its own threads would share one lock, and split sums by their number */
-    sem_init(&blas_places, 0, MOST_BLAS_CALLERS);
+    size_t mappable = bd_memory_mappable();
+    blas_buffer_count = mappable == SIZE_MAX ? MOST_BLAS_CALLERS : claim_blas_buffers(mappable);
+    sem_init(&blas_places, 0, (unsigned)BD_MAX(blas_buffer_count, 1)); /* dot and axpy need no buffer */
+}
+
+void nd_blas_set_up(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_up_blas);
+}
+
+static bd_status check_has_blas_buffer(bd_error *err)
+{
+    nd_blas_set_up();
+    if (blas_buffer_count)
+        return BD_OK;
+    return bd_fail(
+        err, BD_TOO_LARGE,
+        "this product needs %d MiB of address space for OpenBLAS, which is over half of what batchd "
+        "had at its start; raise ulimit -v and ulimit -d",
+        BLAS_BUFFER_BYTES >> 20);
 }
 
 static void enter_blas(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, set_up_blas);
+    nd_blas_set_up();
     while (sem_wait(&blas_places) != 0) /* a signal came */
         ;
 }
@@ -236,6 +277,8 @@ static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, do
     BD_TRY(check_fits_blas("a product", BD_MAX(BD_MAX(m, n), k), err));
 
     nd_dtype dtype = ND_TYPE(a->dtype) & ND_FLOATS ? a->dtype : ND_I64;
+    if (dtype != ND_I64 && !nd_device_is_active())
+        BD_TRY(check_has_blas_buffer(err));
     MATRICES_AUTO left = {0};
     MATRICES_AUTO right = {0};
     BD_TRY(as_matrices(a, dtype, out, &left, err));

@@ -25,5 +25,10 @@ BD_MUST_USE bd_status nd_mmul(const nd_array *a, const nd_array *b, const nd_arr
 BD_MUST_USE bd_status nd_matmul_shape(const nd_shape *a, const nd_shape *b, nd_shape *out, bd_error *err);
 BD_MUST_USE bd_status nd_matmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err);
 
+/* Where address space is limited, claims OpenBLAS's work buffers, and no more products then run at once than
+ * it got buffers. Call it before any thread starts, so that none takes that space meanwhile. Otherwise the
+ * first op does. */
+void nd_blas_set_up(void);
+
 /* The kernels that OpenBLAS chose for this CPU, such as "Haswell". */
 const char *nd_blas_core_name(void);
