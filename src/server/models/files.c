@@ -47,10 +47,11 @@ static int add_if_there(bd_version_files *files, const char *number, const char 
     return error == ENOENT ? 0 : bd_files_add_version(files, number, path);
 }
 
+/* As in Triton, 0 is one and 01 is not. */
 static bool is_version(const char *name)
 {
     size_t size = strlen(name);
-    return size < BD_NUMBER_SIZE && name[0] != '0' && strspn(name, "0123456789") == size;
+    return size < BD_NUMBER_SIZE && (name[0] != '0' || size == 1) && strspn(name, "0123456789") == size;
 }
 
 static int compare_versions(const void *a, const void *b)

@@ -44,6 +44,12 @@ static bd_status check_kind(const bd_model_config *config, bd_error *err)
     if (config->sequence_batching)
         return bd_fail(err, BD_UNSUPPORTED,
                        "it uses sequence_batching, and batchd keeps no state between requests");
+    if (config->n_batch_input)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it uses batch_input, and batchd gives a model only a request's inputs");
+    if (config->n_batch_output)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it uses batch_output, and batchd does not shape outputs after inputs");
     return BD_OK;
 }
 
