@@ -16,6 +16,29 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is not ready; its log names the model that failed to load"
 
+      # The server stays ready, but one that starts with these files will not be.
+      - alert: BatchdModelFailedToLoad
+        expr: batchd_model_load_failed == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load {{ $labels.model }}; its log and its repository index say why"
+
+      # A server that starts with these files exits.
+      - alert: BatchdRepositoryScanFailed
+        expr: batchd_repository_scan_failed == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} updates no models, as it cannot list them; its log says why"
+
+      - alert: BatchdConfigReloadFailed
+        expr: batchd_config_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its new settings and runs on the old ones; its log says why"
+
       - alert: BatchdRefusingRequests
         expr: |
           sum by (instance, model) (rate(nv_inference_request_failure{reason="REJECTED"}[5m]))

@@ -50,7 +50,8 @@ Serves in the foreground and logs to standard error. Options override the file.
 ## batchd check [MODEL]... [OPTION]...
 
 Validates the settings and loads the models, without listening. It takes the
-arguments of *serve*: *-c* or *--config*, *--listen* and *--set*.
+arguments of *serve*: *-c* or *--config*, *--listen* and *--set*. It exits with
+1 if a model fails to load or would be skipped, or if a folder holds no model.
 
 ## batchd run MODEL REQUEST.json
 

@@ -68,6 +68,18 @@ spec:
     - {name: http, port: 8000, targetPort: inference, appProtocol: http}
     - {name: grpc, port: 8001, targetPort: inference, appProtocol: kubernetes.io/h2c}
 ---
+# While a model on the volume is broken, the pods that serve stay ready and new ones do not become so.
+# This keeps a drain of nodes from replacing the former with the latter.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: batchd
+spec:
+  selector:
+    matchLabels: {app: batchd}
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+---
 # The metric comes from the rule in prometheus-adapter.yaml.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

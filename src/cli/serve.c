@@ -95,6 +95,6 @@ int bd_cli_check(int argc, char **argv)
     return run_with_config(
         argc, argv,
         "Validates the settings and loads every model as 'batchd serve' would, without listening.\n"
-        "Exits with 1 if anything fails.",
+        "Exits with 1 if anything fails, a model would be skipped, or a folder holds no model.",
         check);
 }

@@ -26,6 +26,10 @@ void nd_device_configure(const nd_device_options *options);
  * module is installed, and otherwise with the reason. Safe from any thread. */
 BD_MUST_USE bd_status nd_device_open(int index, nd_device **out, bd_error *err);
 
+/* Whether the process can see an NVIDIA GPU. It loads no driver, so it does not tell whether that is usable.
+ */
+bool nd_device_is_present(void);
+
 /* Walks the devices that have been opened: the first for NULL, and NULL after the last. */
 nd_device *nd_device_next(const nd_device *device);
 
@@ -39,8 +43,8 @@ bool nd_device_allows_tf32(void);
 /* Of its memory and the pinned host memory that serves it, together. */
 nd_allocator_stats nd_device_read_stats(nd_device *device);
 
-/* NULL, or why some device stopped working. Only a new process can use it again. Cheap, from any thread. */
-const char *nd_device_loss(void);
+/* NULL, or why it stopped working. Only a new process can use it again. Cheap, from any thread. */
+const char *nd_device_loss(const nd_device *device);
 
 BD_MUST_USE bd_status nd_device_enter(nd_device *device, bd_error *err);
 

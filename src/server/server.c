@@ -11,6 +11,7 @@
 #include "server/http/session.h"
 #include "server/net/listener.h"
 #include "server/service/call.h"
+#include "server/service/check.h"
 #include "server/service/reload.h"
 #include "server/service/supervisor.h"
 
@@ -262,10 +263,6 @@ bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error
     BD_AUTO(server) s = NULL;
     BD_TRY(new_server(config, &s, err));
     BD_TRY(bd_service_start(&s->service, config, &s->loop, &s->supervisor, err));
-    bd_census census = bd_repository_census(&s->service.repository);
-    *model_count = census.serving;
-    if (census.down)
-        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", census.down,
-                       census.down + census.serving);
-    return BD_OK;
+    *model_count = bd_repository_census(&s->service.repository).serving;
+    return bd_service_check_models(&s->service, err);
 }

@@ -7,6 +7,12 @@ tests:
       - {series: 'up{job="batchd",instance="well"}', values: 1x20}
       - {series: 'batchd_ready{instance="ill"}', values: 0x20}
       - {series: 'batchd_ready{instance="well"}', values: 1x20}
+      - {series: 'batchd_model_load_failed{instance="ill",model="m"}', values: 1x20}
+      - {series: 'batchd_model_load_failed{instance="well",model="m"}', values: 0x18 1 1} # a copy is under way
+      - {series: 'batchd_repository_scan_failed{instance="ill"}', values: 1x20}
+      - {series: 'batchd_repository_scan_failed{instance="well"}', values: 0x20}
+      - {series: 'batchd_config_reload_failed{instance="ill"}', values: 1x20}
+      - {series: 'batchd_config_reload_failed{instance="well"}', values: 0x20}
       - {series: 'nv_inference_request_success{instance="ill",model="m"}', values: 0+1000x20}
       - {series: 'nv_inference_request_success{instance="well",model="m"}', values: 0+1000x20}
       - {series: 'nv_inference_request_failure{instance="ill",model="m",reason="REJECTED"}', values: 0+20x20}
@@ -25,4 +31,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
-        exp_samples: [{labels: '{instance="ill"}', value: 6}]
+        exp_samples: [{labels: '{instance="ill"}', value: 9}]

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -37,6 +38,14 @@ int accept4(int fd, __SOCKADDR_ARG addr, socklen_t *addr_len, int flags)
 int lchown(const char *file, uid_t owner, gid_t group)
 {
     return STALLED(lchown)(file, owner, group);
+}
+
+/* A file called nvidiactl in $STALL stands for the GPU driver's. */
+int access(const char *name, int type)
+{
+    char stand_in[PATH_MAX];
+    snprintf(stand_in, sizeof stand_in, "%s/nvidiactl", getenv("STALL"));
+    return faccessat(AT_FDCWD, strcmp(name, "/dev/nvidiactl") == 0 ? stand_in : name, type, 0);
 }
 
 /* What OpenBLAS says on a CPU that it does not know. */

@@ -166,13 +166,13 @@ def test_the_limits_on_connections_change(start):
 
 
 def test_switches_and_the_log_level_change(start, tmp_path):
-    server = start()
     lay_out(tmp_path, {"models/broken.onnx": b"junk"})
+    server = start("strict_readiness = no")
 
     def statuses():
         return server.client.get("/v2/health/ready").status, server.client.post("/v2/profile", {}).status
 
-    server.reload()
+    server.reload("")
     assert (statuses(), "debug:" in server.log) == ((503, 403), False)
     server.reload("strict_readiness = no\nallow_control = yes\nlog_level = debug")
     assert (statuses(), server.client.get("/nowhere").status) == ((200, 200), 404)

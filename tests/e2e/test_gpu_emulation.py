@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -309,6 +310,24 @@ def test_a_lost_device_fails_its_requests_and_the_servers_health(fault):
         ] * 2
         assert server.log.count("batchd must be restarted") == 1
         check_mlp(mlp_requests(1), server.infer_at_once("mlp", mlp_requests(1)))
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_a_device_that_is_lost_in_a_trial_leaves_the_server_live(device):
+    settings = {"engine.device": "cpu", "model.tried.device": device, "server.strict_readiness": False}
+    with GpuServer({"tried": MLP, "mlp": MLP}, settings, emulation="lose_after=1") as server:
+        assert "cuda:0 is lost" in server.log
+
+        assert [server.client.get(f"/v2/health/{route}").status for route in ("ready", "live")] == [200] * 2
+        model = "tried" if device == "auto" else "mlp"
+        check_mlp(mlp_requests(1), server.infer_at_once(model, mlp_requests(1)))
+
+
+def test_by_default_no_gpu_is_opened(serve):
+    server = serve({"mlp": MLP}, prefix=["env", f"BATCHD_CUDA_MODULE={EMULATION}"])
+
+    assert b'model="mlp",version="1",device="cpu"' in server.client.get("/metrics").body
+    assert EMULATION.name not in Path(f"/proc/{server.process.pid}/maps").read_text()
 
 
 def test_a_lost_device_starves_the_watchdog(tmp_path):

@@ -2,6 +2,7 @@
 
 import gzip
 import queue
+import signal
 
 import grpc
 import pytest
@@ -12,7 +13,7 @@ from test_grpc_frames import head as grpc_head
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from wire import HEALTH, NEGATE, Wire, data_of, head, pair, post, wait_until
 
-from tools.harness import normal
+from tools.harness import Server, normal
 from tools.harness.grpc import SERVICE, infer_request
 
 pytestmark = pytest.mark.threaded
@@ -105,10 +106,14 @@ def test_health_is_open_unless_it_brings_a_body(server):
 
 def test_readiness_names_a_failed_model_only_to_a_caller_with_a_key(tmp_path):
     (tmp_path / "keys").write_text(KEY)
-    with Guarded(keys=tmp_path / "keys") as server:
-        (server.folder / "models/secret.onnx").write_text("not a model")
-        server.hang_up(lambda: server.client.get("/v2/health/ready").status == 503)
-        wait_until(lambda: "secret" in server.client.get("/v2/health/ready", bearer()).json()["error"])
+    (tmp_path / "secret.onnx").write_text("not a model")
+    config = tmp_path / "batchd.conf"
+    config.write_text("[server]\nstrict_readiness = false")
+    with Server(tmp_path, {"server.api_key_file": tmp_path / "keys"}, arguments=["-c", config]) as server:
+        config.write_text("")
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: server.client.get("/v2/health/ready").status == 503)
+        assert "secret" in server.client.get("/v2/health/ready", bearer()).json()["error"]
         for headers in None, bearer("wrong"):
             reply = server.client.get("/v2/health/ready", headers)
             error = "the server is not ready; ask with a key to learn why"

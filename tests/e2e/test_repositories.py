@@ -70,12 +70,13 @@ def test_a_map_keeps_the_last_entry_of_a_key_and_fills_in_missing_values(serve, 
     [
         ("", ["10"]),
         ("latest { num_versions: 2 }", ["2", "10"]),
-        ("all {}", ["1", "2", "10"]),
+        ("all {}", ["0", "1", "2", "10"]),
+        ("specific { versions: 0 }", ["0"]),
         ("specific { versions: [1, 2, 7] }", ["1", "2"]),
     ],
 )
 def test_the_version_policy_chooses_what_serves(serve, tmp_path, policy, served):
-    files = {f"m/{number}/model.onnx": adder(int(number)) for number in ["1", "2", "10", "011"]}
+    files = {f"m/{number}/model.onnx": adder(int(number)) for number in ["0", "00", "1", "2", "10", "011"]}
     server = serve(lay_out(tmp_path, files | {"m/config.pbtxt": f"version_policy {{ {policy} }}"}))
 
     assert server.client.get("/v2/models/m").json()["versions"] == served
@@ -88,6 +89,15 @@ def test_the_version_policy_chooses_what_serves(serve, tmp_path, policy, served)
     for number in served:
         assert added_by(server.client, f"m/versions/{number}") == (number, int(number))
     assert server.client.get("/v2/models/m/versions/11/ready").status == 404
+
+
+@pytest.mark.parametrize("path", [".", "m"], ids=["in a repository", "by itself"])
+def test_a_model_may_have_only_version_0(serve, tmp_path, path):
+    server = serve(lay_out(tmp_path, {"m/0/model.onnx": adder(5)}) / path)
+
+    assert added_by(server.client, "m") == added_by(server.client, "m/versions/0") == ("0", 5)
+    with triton.InferenceServerClient(server.address) as client:
+        assert [client.is_model_ready("m", number) for number in ("", "0", "1")] == [True, True, False]
 
 
 def test_the_model_may_have_another_name_or_be_a_folder(serve, tmp_path):
@@ -199,7 +209,7 @@ default_queue_policy { timeout_action: DELAY } }""",
         "state": "it uses sequence_batching",
         "plan": "it holds model.plan",
     }
-    assert run_batchd("check", tmp_path).returncode == 0
+    assert "4 of 5 models would be skipped" in run_batchd("check", tmp_path).stderr
 
 
 WARMUP = 'model_warmup { name: "w" inputs { key: "x" value { data_type: TYPE_FP32 dims: [1, 3] %s } } }'

@@ -386,3 +386,19 @@ def test_openblas_gets_fitting_kernels_on_an_unknown_cpu_unless_the_user_chose_s
 
     fitting = {"avx2": "Haswell", "avx512": "SkylakeX", "amx": "SkylakeX"}.get(isa, "Prescott")
     assert core.lower() == os.environ.get("OPENBLAS_CORETYPE", fitting).lower()
+
+
+@preloads
+@pytest.mark.parametrize(
+    ("has_gpu", "settings", "is_mentioned"),
+    [(True, {}, True), (False, {}, False), (True, {"engine.device": "cpu"}, False)],
+)
+def test_a_gpu_that_is_unused_by_default_is_mentioned(
+    serve, models, stall_library, tmp_path, has_gpu, settings, is_mentioned
+):
+    if has_gpu:
+        (tmp_path / "nvidiactl").touch()
+
+    server = serve(models, settings, prefix=["env", f"LD_PRELOAD={stall_library}", f"STALL={tmp_path}"])
+
+    assert ("there is an NVIDIA GPU, which no model uses" in server.log) == is_mentioned

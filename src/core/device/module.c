@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/program.h"
 #include "base/util.h"
 #include "core/device/state.h"
 
@@ -19,7 +20,6 @@ static const nd_backend *backend;
 static int device_count;
 static bd_error refusal; /* why there is no backend; asking again would not help */
 static nd_device *_Atomic devices;
-static const char *_Atomic loss;
 
 static bd_status allocate_for_module(size_t bytes, nd_buffer **block, void **address, bd_error *err)
 {
@@ -48,8 +48,8 @@ BD_PRINTF(1, 2) static void log_for_module(const char *format, ...)
 static bd_status find_module(char path[PATH_MAX], bd_error *err)
 {
     static const char *const places[] = {"../lib/batchd/" MODULE_FILE, "src/gpu/" MODULE_FILE};
-    char program[PATH_MAX] = "";
-    char *slash = readlink("/proc/self/exe", program, sizeof program - 1) > 0 ? strrchr(program, '/') : NULL;
+    char program[PATH_MAX];
+    char *slash = bd_program_path(program) ? strrchr(program, '/') : NULL;
     for (size_t i = 0; slash && i < BD_COUNT(places); i++)
         if (snprintf(path, PATH_MAX, "%.*s/%s", (int)(slash - program), program, places[i]) < PATH_MAX &&
             access(path, F_OK) == 0)
@@ -114,6 +114,11 @@ bd_status nd_device_open(int index, nd_device **out, bd_error *err)
     return status;
 }
 
+bool nd_device_is_present(void)
+{
+    return access("/dev/nvidiactl", F_OK) == 0;
+}
+
 nd_device *nd_device_next(const nd_device *device)
 {
     return device ? device->next : devices;
@@ -139,25 +144,21 @@ const char *nd_device_description(const nd_device *device)
     return device->description;
 }
 
-const char *nd_device_loss(void)
+const char *nd_device_loss(const nd_device *device)
 {
-    return loss;
+    return device->loss;
 }
 
 bd_status nd_device_check(nd_device *device, bd_status status, bd_error *err)
 {
-    static atomic_flag is_noted = ATOMIC_FLAG_INIT;
-    static bd_error first;
     if (status != BD_UNAVAILABLE)
         return status;
     if (strncmp(err->message, device->name, strlen(device->name)) != 0)
         bd_error_prefix(err, "%s is lost", device->name);
     if (atomic_exchange(&device->is_lost, true))
         return status;
-    bd_log(BD_LOG_ERROR, "%s; batchd must be restarted", err->message);
-    if (!atomic_flag_test_and_set(&is_noted)) {
-        first = *err;
-        loss = first.message;
-    }
+    device->first_failure = *err;
+    device->loss = device->first_failure.message;
+    bd_log(BD_LOG_ERROR, "%s; batchd must be restarted to use it again", err->message);
     return status;
 }

@@ -19,6 +19,8 @@ struct nd_device {
     char name[sizeof "cuda:2147483647"], description[ND_DEVICE_NAME_SIZE];
     nd_device *next;
     atomic_bool is_lost;
+    bd_error first_failure;   /* written by the thread that sets is_lost */
+    const char *_Atomic loss; /* its message, once that is whole */
 
     pthread_mutex_t lock; /* of the rest */
     nd_stream *idle_streams;

@@ -57,7 +57,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_MAX_DELAY] = {BATCHING("max_delay", DURATION), "0"},
     [BD_KEY_QUEUE_LIMIT] = {BATCHING("queue_limit", COUNT), "1024", .least = 1, .most = INT32_MAX},
     [BD_KEY_TIMEOUT] = {BATCHING("timeout", DURATION), "none", "none"},
-    [BD_KEY_DEVICE] = {ENGINE("device", DEVICE), "auto", .is_per_model = true},
+    [BD_KEY_DEVICE] = {ENGINE("device", DEVICE), "cpu", .is_per_model = true},
     [BD_KEY_PRECISION] = {ENGINE("precision", CHOICE), "fp32", CHOICES(precisions), .needs_restart = true},
     [BD_KEY_ISA] = {ENGINE("isa", ISA), "auto", "auto", .needs_restart = true},
     [BD_KEY_ALLOCATION] = {ENGINE("allocation", CHOICE), "cache_all", CHOICES(nd_allocation_names)},

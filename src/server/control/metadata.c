@@ -3,7 +3,7 @@
 
 bd_status bd_get_live(const bd_control_request *request, bd_error *err)
 {
-    BD_TRY(bd_service_check_live(err));
+    BD_TRY(bd_service_check_live(request->service, err));
     bd_bytes_text(request->reply, "{\"live\":true}");
     return BD_OK;
 }
@@ -22,7 +22,8 @@ bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 {
     bd_document document = {0};
     cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "live", cJSON_CreateBool(bd_service_check_live(err) == BD_OK));
+    bd_document_add(&document, root, "live",
+                    cJSON_CreateBool(bd_service_check_live(request->service, err) == BD_OK));
     bd_status status = bd_service_check_ready(request->service, err);
     if (status != BD_OK && request->is_stranger)
         bd_error_set(err, status, "the server is not ready; ask with a key to learn why");

@@ -184,6 +184,20 @@ static void write_placements(const page *p)
     }
 }
 
+/* For every model that is known, so that one which has never served shows too. */
+static void write_load_failures(const bd_repository *repository, bd_bytes *out)
+{
+    static const family failed = {"batchd_model_load_failed", "gauge",
+                                  "1 if the model's last load failed, even if an older version serves."};
+    write_family(out, &failed);
+    for (size_t i = 0; i < repository->count; i++) {
+        WRITE(out, failed.name, "{model=\"");
+        write_label_value(out, repository->entries[i].name);
+        bd_bytes_text(out, "\"} ");
+        write_count(out, repository->entries[i].has_failed);
+    }
+}
+
 static void write_devices(bd_bytes *out)
 {
     static const family families[] = {
@@ -232,6 +246,10 @@ static void write_process(const bd_service *service, bd_bytes *out)
     } figures[] = {
         {{"batchd_ready", "gauge", "1 if the server is ready."},
          bd_service_check_ready(service, &ignored) == BD_OK},
+        {{"batchd_repository_scan_failed", "gauge", "1 if the last look for changed models failed."},
+         bd_loader_has_failed_scan(service->loader)},
+        {{"batchd_config_reload_failed", "gauge", "1 if the last reload kept the old settings."},
+         service->has_refused_config},
         {{"batchd_work_memory_bytes", "gauge", "Memory held by work in flight."}, service->budget.used},
         {{"batchd_work_memory_limit_bytes", "gauge", "The value of max_memory."}, service->budget.limit},
         {{"batchd_allocator_live_bytes", "gauge", "Memory of arrays and buffers."}, allocator.live_bytes},
@@ -266,6 +284,7 @@ bd_status bd_metrics_write(const bd_service *service, bd_bytes *out, bd_error *e
     }
 
     write_models(&p);
+    write_load_failures(repository, out);
     write_process(service, out);
     write_devices(out);
     if (!out->has_failed)

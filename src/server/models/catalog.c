@@ -80,6 +80,7 @@ static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string n
             : "it holds neither model.onnx nor VERSION/model.onnx";
     if (is_named)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, lack);
+    catalog->skipped_count++;
     if (!catalog->is_quiet)
         bd_log(BD_LOG_WARNING, "%s: skipped, as %s", folder, lack);
     return BD_OK;
@@ -155,10 +156,15 @@ static bd_status add_path(bd_catalog *catalog, const bd_config *config, const ch
     if (!S_ISDIR(status.st_mode))
         return add_source(catalog, name ? bd_string(name) : stem(own_name), trimmed,
                           (bd_source){.is_named = true}, err);
-    if (!name && !is_one_model(trimmed))
-        return add_repository(catalog, trimmed, err);
-    return add_folder(catalog, trimmed,
-                      name ? bd_string(name) : lone_folder_name(config, trimmed, own_name, hub), true, err);
+    if (name || is_one_model(trimmed))
+        return add_folder(catalog, trimmed,
+                          name ? bd_string(name) : lone_folder_name(config, trimmed, own_name, hub), true,
+                          err);
+    size_t count = catalog->count;
+    BD_TRY(add_repository(catalog, trimmed, err));
+    if (catalog->count == count)
+        catalog->empty_repository = path;
+    return BD_OK;
 }
 
 bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)

@@ -103,6 +103,7 @@ bd_census bd_repository_census(const bd_repository *repository)
     for (size_t i = 0; i < repository->count; i++) {
         census.serving += repository->entries[i].versions.count > 0;
         census.down += bd_entry_is_down(&repository->entries[i]);
+        census.skipped += repository->entries[i].is_foreign;
     }
     return census;
 }

@@ -6,11 +6,13 @@
 
 typedef struct bd_entry {
     char *name, *path;
-    bd_versions versions; /* those that serve */
-    char *reason;         /* why the last load failed, or why it does not serve; else NULL */
-    char *override;       /* the config that a load call gave; else NULL */
-    bool is_wanted;       /* false once unloaded, and before it is asked for under explicit control */
-    bool is_foreign;      /* skipped, as not a model for batchd */
+    bd_versions versions;     /* those that serve */
+    char *reason;             /* why the last load failed, or why it does not serve; else NULL */
+    char *override;           /* the config that a load call gave; else NULL */
+    bool is_wanted;           /* false once unloaded, and before it is asked for under explicit control */
+    bool is_foreign;          /* skipped, as not a model for batchd */
+    bool has_failed;          /* its last load did, whether or not older versions serve */
+    bool is_down_since_start; /* only this makes the server unready, so that one that serves never turns so */
 
     uint64_t tried_stamp;         /* of its files at the last attempt to load them */
     uint64_t seen_stamp, seen_ns; /* at the last look, and since when */
@@ -45,7 +47,7 @@ static inline bool bd_entry_is_down(const bd_entry *entry)
 }
 
 typedef struct bd_census {
-    size_t serving, down;
+    size_t serving, down, skipped;
 } bd_census;
 
 bd_census bd_repository_census(const bd_repository *repository);

@@ -219,6 +219,11 @@ bool bd_loader_is_busy(const bd_loader *loader)
     return loader->is_busy;
 }
 
+bool bd_loader_has_failed_scan(const bd_loader *loader)
+{
+    return loader->logged_scan_error != 0;
+}
+
 static void count_closed(uv_handle_t *timer)
 {
     bd_loader *loader = timer->data;

@@ -35,5 +35,8 @@ void bd_loader_stop(bd_loader *loader);
 /* Whether a thread is at work for it, which cannot be interrupted. */
 bool bd_loader_is_busy(const bd_loader *loader);
 
+/* Whether its last look for models failed, so that none of them was updated. */
+bool bd_loader_has_failed_scan(const bd_loader *loader);
+
 /* It must not be busy, and its memory goes when the loop next runs. Accepts NULL. */
 void bd_loader_free(bd_loader *loader);

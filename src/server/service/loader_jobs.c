@@ -18,7 +18,7 @@ static void unload_entry(bd_entry *entry)
     bd_versions_replace(&entry->versions, (bd_versions){0});
     free(entry->reason);
     entry->reason = strdup("unloaded");
-    entry->is_wanted = entry->is_watched = false;
+    entry->is_wanted = entry->is_watched = entry->has_failed = entry->is_down_since_start = false;
     entry->tried_stamp = 0;
 }
 
@@ -57,6 +57,18 @@ static bd_update update_of(bd_loader *loader, const bd_source *source, bd_update
     return (bd_update){entry, source, entry->override, &loader->options, cause};
 }
 
+static void commit(bd_update *update)
+{
+    bd_update_commit(update);
+    if (update->outcome == BD_UPDATE_UNCHANGED || update->outcome == BD_UPDATE_UNSETTLED)
+        return;
+    bd_entry *entry = update->entry;
+    bool has_failed = update->outcome == BD_UPDATE_FAILED;
+    entry->has_failed = has_failed || (update->outcome == BD_UPDATE_FOREIGN && entry->versions.count);
+    entry->is_down_since_start =
+        has_failed && (entry->is_down_since_start || update->cause == BD_UPDATE_AT_START);
+}
+
 static void prepare_elsewhere(uv_work_t *work)
 {
     bd_update_prepare(&((bd_loader *)work->data)->update);
@@ -67,7 +79,7 @@ static void end_load(uv_work_t *work, BD_UNUSED int result)
     bd_loader *loader = work->data;
     bd_update *update = &loader->update;
     bd_entry *entry = update->entry;
-    bd_update_commit(update);
+    commit(update);
     if (update->outcome == BD_UPDATE_LOADED) {
         free(entry->override);
         entry->override = BD_TAKE(loader->jobs->override);
@@ -102,7 +114,7 @@ static void start_load(bd_loader *loader)
 static void unload(bd_loader *loader)
 {
     bd_entry *entry = bd_repository_entry(loader->repository, bd_string(loader->jobs->name));
-    if (entry && entry->is_wanted)
+    if (entry && (entry->is_wanted || entry->has_failed))
         unload_entry(entry);
     bd_loader_end_job(loader, &SUCCESS);
 }
@@ -130,7 +142,7 @@ static void end_update(uv_work_t *work, BD_UNUSED int result)
 {
     bd_loader *loader = work->data;
     bd_entry *entry = loader->update.entry;
-    bd_update_commit(&loader->update);
+    commit(&loader->update);
     loader->is_unsettled |= loader->update.outcome == BD_UPDATE_UNSETTLED;
     if (loader->update.outcome == BD_UPDATE_UNSETTLED)
         loader->retry_ms = FIRST_RETRY_MS;
@@ -231,7 +243,7 @@ bd_status bd_loader_load_at_start(bd_loader *loader, bd_error *err)
             continue;
         bd_supervisor_loading(loader->supervisor, update.entry->name);
         bd_update_prepare(&update);
-        bd_update_commit(&update);
+        commit(&update);
         if (update.outcome != BD_UPDATE_LOADED && update.source->is_named) {
             *err = update.error;
             return bd_error_prefix(err, "model \"%s\"", update.source->name);

@@ -65,10 +65,11 @@ static void take_over(uv_work_t *work, BD_UNUSED int result)
     bd_service *service = reload->service;
     reload->is_reading = false;
     if (!service->is_stopping) {
-        if (reload->error.status == BD_OK)
-            accept_config(reload, service->supervisor);
-        else
+        service->has_refused_config = reload->error.status != BD_OK;
+        if (service->has_refused_config)
             refuse_config(reload, service->supervisor);
+        else
+            accept_config(reload, service->supervisor);
         bd_service_refresh(service, end_reload, reload);
     }
     bd_config_free(BD_TAKE(reload->fresh));

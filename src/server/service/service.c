@@ -48,6 +48,14 @@ void bd_service_measure_memory(bd_service *service)
     nd_allocator_set_caps(BD_MIN(spare / 2, ND_DEFAULT_CACHE_BYTES), ND_DEFAULT_BLOCK_BYTES);
 }
 
+static void mention_unused_gpu(const bd_config *config)
+{
+    bool is_chosen = config->settings[BD_KEY_DEVICE].line != BD_FROM_DEFAULT || nd_device_next(NULL);
+    if (!is_chosen && nd_device_is_present())
+        bd_log(BD_LOG_INFO, "there is an NVIDIA GPU, which no model uses; to use it, set device = cuda or "
+                            "device = auto in [engine]");
+}
+
 static void wake_loop(void *service)
 {
     uv_async_send(&((bd_service *)service)->wake);
@@ -81,6 +89,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
     bd_log(BD_LOG_INFO, "engine: %s kernels, OpenBLAS for %s, %d thread%s, %.1f MiB for work in flight",
            nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_pool_size(), nd_pool_size() == 1 ? "" : "s",
            (double)service->budget.limit / 0x1p20);
+    mention_unused_gpu(config);
     return BD_OK;
 }
 
@@ -122,22 +131,38 @@ void bd_service_stop(bd_service *service)
         uv_close((uv_handle_t *)&service->wake, NULL);
 }
 
-bd_status bd_service_check_live(bd_error *err)
+/* A GPU that was lost while it was only being tried takes nothing away. */
+static const char *find_device_loss(const bd_repository *repository)
 {
-    const char *loss = nd_device_loss();
+    if (!nd_device_next(NULL))
+        return NULL;
+    for (size_t i = 0; i < repository->count; i++) {
+        const bd_versions *versions = &repository->entries[i].versions;
+        for (size_t j = 0; j < versions->count; j++) {
+            const nd_device *device = bd_model_device(versions->items[j]->model);
+            if (device && nd_device_loss(device))
+                return nd_device_loss(device);
+        }
+    }
+    return NULL;
+}
+
+bd_status bd_service_check_live(const bd_service *service, bd_error *err)
+{
+    const char *loss = find_device_loss(&service->repository);
     return loss ? bd_fail(err, BD_UNAVAILABLE, "batchd needs a restart, as it has lost a GPU: %s", loss)
                 : BD_OK;
 }
 
 bd_status bd_service_check_ready(const bd_service *service, bd_error *err)
 {
-    BD_TRY(bd_service_check_live(err));
+    BD_TRY(bd_service_check_live(service, err));
     if (service->is_stopping)
         return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
     const bd_repository *repository = &service->repository;
     for (size_t i = 0; bd_config_number(service->config, BD_KEY_STRICT_READINESS) && i < repository->count;
          i++)
-        if (bd_entry_is_down(&repository->entries[i]))
+        if (repository->entries[i].is_down_since_start)
             return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load", repository->entries[i].name);
     return BD_OK;
 }

@@ -21,6 +21,7 @@ typedef struct bd_service {
     bd_scheduler *scheduler;
     size_t auto_request_bytes; /* what max_memory = auto came to before any model had loaded */
     bool is_stopping;
+    bool has_refused_config; /* at the last reload */
 
     size_t call_count;           /* calls that have not finished */
     _Atomic(bd_call *) answered; /* pushed by any thread, newest first */
@@ -50,7 +51,7 @@ bool bd_service_is_busy(bd_service *service);
 void bd_service_stop(bd_service *service);
 
 /* BD_UNAVAILABLE, with the reason, if only a new process can serve. */
-BD_MUST_USE bd_status bd_service_check_live(bd_error *err);
+BD_MUST_USE bd_status bd_service_check_live(const bd_service *service, bd_error *err);
 
 /* BD_UNAVAILABLE, with the reason, if traffic should go elsewhere. */
 BD_MUST_USE bd_status bd_service_check_ready(const bd_service *service, bd_error *err);

@@ -11,9 +11,10 @@ enum {
     EXIT_US = 5000000,    /* for the process to end, once its own time is up */
 };
 
-static void ping(BD_UNUSED uv_timer_t *timer)
+static void ping(uv_timer_t *timer)
 {
-    if (bd_service_check_live(&(bd_error){0}) == BD_OK)
+    const bd_supervisor *supervisor = timer->data;
+    if (bd_service_check_live(supervisor->service, &(bd_error){0}) == BD_OK)
         sd_notify(false, "WATCHDOG=1");
 }
 
@@ -23,6 +24,7 @@ void bd_supervisor_watch(bd_supervisor *supervisor, uv_loop_t *loop)
     if (sd_watchdog_enabled(false, &period_us) <= 0)
         return;
     uv_timer_init(loop, &supervisor->watchdog);
+    supervisor->watchdog.data = supervisor;
     uv_timer_start(&supervisor->watchdog, ping, 0, BD_MAX(period_us / 1000 / PINGS_PER_PERIOD, 1));
 }
 
