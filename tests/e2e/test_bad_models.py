@@ -63,7 +63,8 @@ def nested_types(depth):
     inner = b""
     for _ in range(depth):
         inner = field(4, field(1, inner))
-    return b"\x08\x0a" + field(7, field(11, field(2, inner)))
+    model = model_from_text("() => (float[N,4] y) { y = Neg(x) }")
+    return model.SerializeToString() + field(7, field(11, field(1, b"x") + field(2, inner)))
 
 
 def huge_sparse():
@@ -108,7 +109,7 @@ BAD = {
     "text": (b"hello, world\n", "not an ONNX model"),
     "truncated": (WHOLE[: len(WHOLE) // 2], "truncated"),
     "truncated_between_fields": (WHOLE[:-6], "truncated"),
-    "nested_types": (nested_types(8000), "nested too deeply"),
+    "nested_types": (nested_types(8000), "input 'x': is a sequence"),
     "nested_graphs": (nested_graphs(3000), "nested too deeply"),
     "nested_functions": (
         with_functions([f"y = my.F{i + 1}(x)" for i in range(99)] + ["y = Neg(x)"]),

@@ -1,11 +1,14 @@
 """The forms that a valid ONNX file can take: encodings, order, opsets, functions and external data."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from google.protobuf import descriptor_pb2
+from grpc_tools import protoc
 from onnx import TensorProto, helper, numpy_helper
 
 from tools.harness import Case, Oracle, assert_close, model_from_text, normal, run_batchd
@@ -241,3 +244,19 @@ def test_weights_in_many_small_pieces_are_held_once(serve):
         {"m": model_from_text(f"(float[N,128] v0) => (float[N,128] v{count}) {{ {products} }}", weights)}
     )
     assert server.resident_bytes() <= 20e6 + 1.3 * sum(w.nbytes for w in weights.values())
+
+
+def test_the_schema_has_the_specifications_names_numbers_and_types(tmp_path):
+    schema = Path(__file__).parents[2] / "src/model/onnx/onnx.proto"
+    assert protoc.main(["", f"-I{schema.parent}", f"-o{tmp_path / 'schema'}", schema.name]) == 0
+    (ours,) = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "schema").read_bytes()).file
+    theirs = descriptor_pb2.FileDescriptorProto.FromString(TensorProto.DESCRIPTOR.file.serialized_pb)
+
+    def entries(messages, within=""):
+        for message in messages:
+            place = f"{within}.{message.name}"
+            yield from ((place, f.name, f.number, f.type, f.label) for f in message.field)
+            yield from ((place, v.name, v.number) for enum in message.enum_type for v in enum.value)
+            yield from entries(message.nested_type, place)
+
+    assert set(entries(ours.message_type)) - set(entries(theirs.message_type)) == set()

@@ -24,7 +24,8 @@ static const onnx_attribute *resolve(const onnx_attribute *attribute, const bd_f
     const onnx_attribute *given = find(frame->call->attribute, frame->call->n_attribute, reference);
     if (given)
         given = resolve(given, frame->caller);
-    return given ? given : find(frame->function->defaults, frame->function->default_count, reference);
+    return given ? given
+                 : find(frame->function->attribute_proto, frame->function->n_attribute_proto, reference);
 }
 
 static bd_status copy_numbers(bd_onnx_store *store, const void *numbers, nd_dtype dtype,

@@ -16,7 +16,7 @@ enum {
 };
 
 typedef struct function_entry {
-    bd_onnx_function function; /* first, so that a pointer to it is one to the entry */
+    const onnx_function *function;
     enum {
         UNSEEN,
         OPEN,
@@ -41,13 +41,10 @@ static const char *domain_of(const char *field)
 }
 
 /* Returns the length of the key, or 0 if it does not fit. */
-static size_t make_key(const char *domain, const char *name, const ProtobufCMessage *message,
-                       uint32_t overload_field, char key[KEY_SIZE])
+static size_t make_key(const char *domain, const char *name, const char *overload, char key[KEY_SIZE])
 {
-    ProtobufCBinaryData overload = {0, (uint8_t *)""};
-    bd_onnx_next_unknown(message, overload_field, &(size_t){0}, &overload);
-    int length = snprintf(key, KEY_SIZE, "%s%c%s%c%.*s", domain_of(domain), 0, onnx_text(name), 0,
-                          (int)overload.len, (const char *)overload.data);
+    int length =
+        snprintf(key, KEY_SIZE, "%s%c%s%c%s", domain_of(domain), 0, onnx_text(name), 0, onnx_text(overload));
     return length > 0 && length < KEY_SIZE ? (size_t)length : 0;
 }
 
@@ -68,20 +65,25 @@ static int imported_opset(onnx_opset *const *imports, size_t count, const char *
     return (int)BD_MIN(version, INT32_MAX);
 }
 
-bd_onnx_callee bd_onnx_catalog_find(const bd_onnx_catalog *catalog, const bd_onnx_function *within,
+static function_entry *find_function(const bd_onnx_catalog *catalog, const onnx_node *node)
+{
+    if (!catalog->functions)
+        return NULL;
+    char key[KEY_SIZE];
+    size_t length = make_key(node->domain, node->op_type, node->overload, key);
+    function_entry *entry;
+    HASH_FIND(hh, catalog->functions, key, length, entry);
+    return entry;
+}
+
+bd_onnx_callee bd_onnx_catalog_find(const bd_onnx_catalog *catalog, const onnx_function *within,
                                     const onnx_node *node)
 {
-    if (catalog->functions) {
-        char key[KEY_SIZE];
-        size_t length = make_key(node->domain, node->op_type, &node->base, ONNX_NODE_OVERLOAD, key);
-        function_entry *entry;
-        HASH_FIND(hh, catalog->functions, key, length, entry);
-        if (entry)
-            return (bd_onnx_callee){.function = &entry->function};
-    }
+    const function_entry *entry = find_function(catalog, node);
+    if (entry)
+        return (bd_onnx_callee){.function = entry->function};
     const char *domain = domain_of(node->domain);
-    int opset =
-        within ? imported_opset(within->proto->opset_import, within->proto->n_opset_import, domain) : 0;
+    int opset = within ? imported_opset(within->opset_import, within->n_opset_import, domain) : 0;
     if (!opset)
         opset = imported_opset(catalog->model->opset_import, catalog->model->n_opset_import, domain);
     if (!opset)
@@ -98,27 +100,12 @@ static bd_status check_length(size_t count, const char *what, bd_error *err)
     return BD_OK;
 }
 
-static bd_status read_defaults(bd_onnx_function *function, bd_error *err)
-{
-    const ProtobufCMessage *message = &function->proto->base;
-    function->defaults = calloc(message->n_unknown_fields + 1, sizeof(onnx_attribute *));
-    if (!function->defaults)
-        return bd_no_memory(err);
-    ProtobufCBinaryData bytes;
-    for (size_t cursor = 0; bd_onnx_next_unknown(message, ONNX_FUNCTION_DEFAULTS, &cursor, &bytes);) {
-        BD_TRY(check_length(function->default_count + 1, "attribute defaults", err));
-        ProtobufCMessage *decoded;
-        BD_TRY(bd_onnx_decode(&onnx__attribute_proto__descriptor, bytes.data, bytes.len, &decoded, err));
-        function->defaults[function->default_count++] = (onnx_attribute *)decoded;
-    }
-    return BD_OK;
-}
-
 static bd_status add_function(bd_onnx_catalog *catalog, const onnx_function *proto, bd_error *err)
 {
     BD_TRY(check_length(proto->n_opset_import, "imported opsets", err));
+    BD_TRY(check_length(proto->n_attribute_proto, "attribute defaults", err));
     char key[KEY_SIZE];
-    size_t length = make_key(proto->domain, proto->name, &proto->base, ONNX_FUNCTION_OVERLOAD, key);
+    size_t length = make_key(proto->domain, proto->name, proto->overload, key);
     if (!length)
         return bd_fail(err, BD_TOO_LARGE, "its name is longer than %d bytes", KEY_SIZE);
     function_entry *entry;
@@ -128,10 +115,9 @@ static bd_status add_function(bd_onnx_catalog *catalog, const onnx_function *pro
     entry = calloc(1, sizeof *entry + length);
     if (!entry)
         return bd_no_memory(err);
-    entry->function.proto = proto;
+    entry->function = proto;
     memcpy(entry->key, key, length);
-    BD_TRY(BD_HASH_ADD(catalog->functions, entry->key, length, entry, err));
-    return read_defaults(&entry->function, err);
+    return BD_HASH_ADD(catalog->functions, entry->key, length, entry, err);
 }
 
 static void note_missing(bd_onnx_catalog *catalog, const onnx_node *node, int opset)
@@ -155,7 +141,7 @@ static void note_missing(bd_onnx_catalog *catalog, const onnx_node *node, int op
 /* One walk over a list of nodes, their subgraphs and the functions that they call. */
 typedef struct survey {
     bd_onnx_catalog *catalog;
-    const bd_onnx_function *within;
+    const onnx_function *within;
     int depth;
     uint64_t *inlined_bytes;
 } survey;
@@ -164,13 +150,13 @@ static bd_status survey_nodes(survey walk, onnx_node *const *nodes, size_t count
 
 static bd_status survey_call(survey walk, function_entry *entry, bd_error *err)
 {
-    const onnx_function *proto = entry->function.proto;
+    const onnx_function *proto = entry->function;
     if (entry->state == OPEN)
         return bd_fail(err, BD_INVALID, "function '%s' calls itself", onnx_text(proto->name));
     if (entry->state == UNSEEN) {
         entry->state = OPEN;
         entry->inlined_bytes = NODE_BYTES + protobuf_c_message_get_packed_size(&proto->base);
-        survey body = {walk.catalog, &entry->function, walk.depth, &entry->inlined_bytes};
+        survey body = {walk.catalog, entry->function, walk.depth, &entry->inlined_bytes};
         BD_TRY(survey_nodes(body, proto->node, proto->n_node, err));
         entry->state = SURVEYED;
     }
@@ -188,7 +174,7 @@ static bd_status survey_node(survey walk, const onnx_node *node, bd_error *err)
     bd_onnx_callee callee = bd_onnx_catalog_find(walk.catalog, walk.within, node);
     const char *domain = domain_of(node->domain);
     if (callee.function)
-        BD_TRY(survey_call(walk, (function_entry *)callee.function, err));
+        BD_TRY(survey_call(walk, find_function(walk.catalog, node), err));
     else if (!callee.op)
         note_missing(walk.catalog, node, callee.opset);
     else if (callee.opset > newest_opset(domain))
@@ -242,11 +228,6 @@ void bd_onnx_catalog_free(bd_onnx_catalog *catalog)
 {
     if (!catalog)
         return;
-    for (function_entry *entry = catalog->functions; entry; entry = entry->hh.next) {
-        for (size_t i = 0; i < entry->function.default_count; i++)
-            protobuf_c_message_free_unpacked(&entry->function.defaults[i]->base, NULL);
-        free(entry->function.defaults);
-    }
     BD_HASH_FREE(catalog->functions);
     free(catalog);
 }

@@ -12,17 +12,11 @@ enum {
 
 typedef struct bd_onnx_catalog bd_onnx_catalog;
 
-typedef struct bd_onnx_function {
-    const onnx_function *proto;
-    onnx_attribute **defaults;
-    size_t default_count;
-} bd_onnx_function;
-
 /* Exactly one of `op` and `function` is set. */
 typedef struct bd_onnx_callee {
     const bd_operator *op;
     int opset;
-    const bd_onnx_function *function;
+    const onnx_function *function;
 } bd_onnx_callee;
 
 /* Refuses a model that needs operators we lack, naming them all, and functions that call themselves
@@ -35,5 +29,5 @@ void bd_onnx_catalog_free(bd_onnx_catalog *catalog);
 BD_DEFINE_AUTO(bd_onnx_catalog)
 
 /* `within` is the function whose body holds the node, or NULL. */
-bd_onnx_callee bd_onnx_catalog_find(const bd_onnx_catalog *catalog, const bd_onnx_function *within,
+bd_onnx_callee bd_onnx_catalog_find(const bd_onnx_catalog *catalog, const onnx_function *within,
                                     const onnx_node *node);

@@ -54,19 +54,3 @@ bd_status bd_onnx_decode(const ProtobufCMessageDescriptor *descriptor, const uin
         return bd_fail(err, BD_INVALID, "is truncated or damaged: its %zu bytes do not decode as ONNX", size);
     return bd_fail(err, BD_INVALID, "is not an ONNX model");
 }
-
-bool bd_onnx_next_unknown(const ProtobufCMessage *message, uint32_t number, size_t *cursor,
-                          ProtobufCBinaryData *out)
-{
-    while (*cursor < message->n_unknown_fields) {
-        const ProtobufCMessageUnknownField *field = &message->unknown_fields[(*cursor)++];
-        if (field->tag != number || field->wire_type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
-            continue;
-        size_t prefix = 1; /* the field's data starts with its length, as a varint */
-        while (field->data[prefix - 1] & 0x80)
-            prefix++;
-        *out = (ProtobufCBinaryData){field->len - prefix, field->data + prefix};
-        return true;
-    }
-    return false;
-}

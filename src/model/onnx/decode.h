@@ -20,17 +20,6 @@ typedef Onnx__ValueInfoProto onnx_value_info;
 BD_MUST_USE bd_status bd_onnx_decode(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
                                      size_t size, ProtobufCMessage **out, bd_error *err);
 
-/* The installed schema predates these fields, so they arrive as unknown ones. */
-enum {
-    ONNX_NODE_OVERLOAD = 8,
-    ONNX_FUNCTION_DEFAULTS = 11,
-    ONNX_FUNCTION_OVERLOAD = 13,
-};
-
-/* The next string or message with this field number. *cursor starts at 0. False if there is none. */
-bool bd_onnx_next_unknown(const ProtobufCMessage *message, uint32_t number, size_t *cursor,
-                          ProtobufCBinaryData *out);
-
 /* A string field that is absent is NULL, and means the same as an empty one. */
 static inline const char *onnx_text(const char *field)
 {

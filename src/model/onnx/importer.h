@@ -18,7 +18,7 @@ typedef struct bd_importer {
 
 /* A call of one of the model's functions, while its body is inlined. */
 typedef struct bd_frame {
-    const bd_onnx_function *function;
+    const onnx_function *function;
     const onnx_node *call;
     const char *name;
     const struct bd_frame *caller;

@@ -13,9 +13,9 @@ model_sources += files(
 
 model_sources += custom_target(
   'onnx_schema',
-  input: '/usr/include/onnx/onnx.proto',
+  input: 'onnx.proto',
   output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
-  command: [find_program('protoc-c'), '--proto_path=/usr/include/onnx', '--c_out=@OUTDIR@', '@INPUT@'],
+  command: [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@'],
 )
 model_deps += [
   dependency('libprotobuf-c'),

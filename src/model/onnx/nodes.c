@@ -124,7 +124,7 @@ static bd_status import_operator(bd_scope *scope, const onnx_node *proto, bd_nod
 static bd_status inline_function(bd_scope *scope, const bd_frame *frame, bd_value *const *inputs,
                                  bd_value **outputs, bd_error *err)
 {
-    const onnx_function *function = frame->function->proto;
+    const onnx_function *function = frame->function;
     const onnx_node *call = frame->call;
     if (call->n_input > function->n_input || call->n_output > function->n_output)
         return bd_fail(err, BD_INVALID, "its function has only %zu inputs and %zu outputs", function->n_input,
@@ -159,7 +159,7 @@ static bd_status import_named(bd_scope *scope, const onnx_node *proto, const cha
     for (size_t i = 0; i < proto->n_input; i++)
         BD_TRY(bd_scope_find(scope, proto->input[i], &inputs[i], err));
 
-    const bd_onnx_function *within = scope->frame ? scope->frame->function : NULL;
+    const onnx_function *within = scope->frame ? scope->frame->function : NULL;
     bd_onnx_callee callee = bd_onnx_catalog_find(scope->importer->catalog, within, proto);
     if (callee.function)
         return inline_function(scope, &(bd_frame){callee.function, proto, name, scope->frame}, inputs,

@@ -38,6 +38,8 @@ static bd_status read_type(const onnx_value_info *info, bd_port *port, bd_error 
         return bd_fail(err, BD_UNSUPPORTED, "is an optional, but only tensors are supported");
     case ONNX__TYPE_PROTO__VALUE_SPARSE_TENSOR_TYPE:
         return bd_fail(err, BD_UNSUPPORTED, "is sparse, but only dense tensors are supported");
+    case ONNX__TYPE_PROTO__VALUE_OPAQUE_TYPE:
+        return bd_fail(err, BD_UNSUPPORTED, "is opaque, but only tensors are supported");
     default:
         return bd_fail(err, BD_INVALID, "has no type");
     }

@@ -4,7 +4,7 @@
 
 #define LACKING ND_DTYPE_COUNT
 
-/* By number. The installed schema names only the first 17. */
+/* By number. */
 static const struct {
     const char *name;
     nd_dtype dtype;
@@ -36,6 +36,8 @@ static const struct {
     {"FLOAT8E8M0", LACKING},
     {"UINT2", LACKING},
     {"INT2", LACKING},
+    {"FLOAT6E2M3", LACKING},
+    {"FLOAT6E3M2", LACKING},
 };
 
 bd_status bd_onnx_dtype(int64_t type, nd_dtype *out, bd_error *err)
