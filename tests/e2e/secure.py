@@ -13,7 +13,6 @@ from tools.harness import Server, run_batchd
 
 KEY = "sk-0123456789abcdef"
 MODELS = {"negate": NEGATE, "zeros": ZEROS, "echo": echo()}
-REST_SECONDS = 0.3  # long enough for a connection to pack its memory away
 CURVE = ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
 
 

@@ -6,15 +6,13 @@ the next request must be right.
 
 import json
 import ssl
-import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from itertools import count
 
 import numpy as np
 import pytest
 from mixture import FORMATS, MixedServer, embedding, grpc_response, inference, ranking, refusals, sentence
 from pipelines import GrpcPipeline
-from secure import REST_SECONDS
 
 from tools.harness import normal
 
@@ -135,27 +133,6 @@ def test_tls_survives_each_failure(tmp_path, name):
         sample.check(server.ask(sample, tls=True))
         blocks = server.live_blocks()
         starve_in_turn(server, sample, 1, tls=True)
-        sample.check(server.ask(sample, tls=True))
-        server.assert_holds_only(blocks + OPENSSL_ERRORS)
-
-
-def test_a_rested_tls_connection_survives_the_failures_of_waking(tmp_path):
-    """It has given up its BIO and its parser, which come back first."""
-    sample = SAMPLES["json"]
-    with StarvedServer(tmp_path, {}) as server:
-        sample.check(server.ask(sample, tls=True))
-        blocks = server.live_blocks()
-        for successes in range(6):
-            with server.open(sample.pipeline, tls=True) as pipeline:
-                sample.check(pipeline.ask(sample.request))
-                time.sleep(REST_SECONDS)
-                server.panel.successes, server.panel.failures = successes, 2
-                with suppress(ConnectionError, ssl.SSLError):
-                    answer = pipeline.ask(sample.request)
-                    if not is_refusal(sample, answer):
-                        sample.check(answer)
-                assert server.panel.failures < 2
-                server.panel.failures = 0
         sample.check(server.ask(sample, tls=True))
         server.assert_holds_only(blocks + OPENSSL_ERRORS)
 

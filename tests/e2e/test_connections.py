@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import selectors
 import socket
 import ssl
 import struct
@@ -11,18 +12,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import grpc
-import hpack
 import numpy as np
 import pytest
 from secure import Guarded, issue
 from test_grpc_frames import (
     DATA,
     ECHO,
-    END_HEADERS,
     END_STREAM,
     GOAWAY,
     GOOD,
-    HEADERS,
     PREFACE,
     SETTINGS,
     WINDOW_UPDATE,
@@ -32,12 +30,11 @@ from test_grpc_frames import (
 from test_grpc_frames import head as grpc_head
 from wire import NEGATE, Wire, ask_zeros, pair, post, wait_until
 
-from tools.harness import normal
-from tools.harness.client import TIMEOUT_SECONDS, connect
+from tools.harness.client import connect
 from tools.harness.grpc import SERVICE, framed, infer_request
 
 GREETING = PREFACE + frame(SETTINGS) + frame(SETTINGS, flags=1)
-IDLE_IN_TLS = int(os.environ.get("IDLE_CONNECTIONS", "600"))
+IDLE_COUNT = int(os.environ.get("IDLE_CONNECTIONS", "600"))
 SMALL = {"http": post(pair()), "grpc": GREETING + grpc_head() + frame(DATA, 1, GOOD, END_STREAM)}
 
 
@@ -115,29 +112,19 @@ def wakings(server):
     )
 
 
-def open_idle(server, protocol, count, stack, together=1):
-    """Each has had one answer. `together` of them begin their handshakes before any goes on."""
+def open_idle(server, protocol, count, stack):
+    """Each has had one answer."""
     context = ssl.create_default_context() if server.address != server.port else None
-
-    def begin():
+    for _ in range(count):
         client = stack.enter_context(connect(server.port))
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if not context:
-            return client
-        client.setblocking(False)
-        client = context.wrap_socket(client, server_hostname="localhost", do_handshake_on_connect=False)
-        with suppress(ssl.SSLWantReadError):
-            stack.enter_context(client).do_handshake()
-        client.settimeout(TIMEOUT_SECONDS)
-        return client
-
-    for _ in range(count // together):
-        for client in [begin() for _ in range(together)]:
-            client.sendall(SMALL[protocol])
-            received = b""
-            while b"FP32" not in received:
-                received += (more := client.recv(4096))
-                assert more
+        if context:
+            client = stack.enter_context(context.wrap_socket(client, server_hostname="localhost"))
+        client.sendall(SMALL[protocol])
+        received = b""
+        while b"FP32" not in received:
+            received += (more := client.recv(4096))
+            assert more
 
 
 def sleeps_for_a_second(server):
@@ -146,50 +133,84 @@ def sleeps_for_a_second(server):
     return wakings(server) == before
 
 
-def weigh_idle(identity, protocol, count, together=1):
-    """The server's resident bytes, and those of each connection, once it uses no CPU."""
+@pytest.fixture
+def many_files():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    with Guarded(identity, settings={"server.client_timeout": "10m"}) as server, ExitStack() as stack:
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("many_files")
+@pytest.mark.parametrize("protocol", SMALL)
+def test_idle_connections_take_no_cpu_and_no_more_memory_than_is_set_aside(identity, protocol):
+    """The bounds are what max_connections = auto allows for each, less the kernel's part and a handshake's."""
+    with Guarded(identity) as server, ExitStack() as stack:
         open_idle(server, protocol, 1, stack)
         before = server.resident_bytes()
-        open_idle(server, protocol, count, stack, together)
+        open_idle(server, protocol, IDLE_COUNT, stack)
         wait_until(lambda: sleeps_for_a_second(server))
-        total, peak = server.resident_bytes(), server.resident_bytes("VmHWM")
-    each = (total - before) / count
-    print(f"{count} connections: {total / 1e6:.0f} MB, {each / 1e3:.1f} kB each, peak {peak / 1e6:.0f} MB")
-    return total, each
+        total = server.resident_bytes()
+    each = (total - before) / IDLE_COUNT
+    print(f"{IDLE_COUNT} connections: {total / 1e6:.0f} MB, {each / 1e3:.1f} kB each")
+    assert each < (50 if identity else 28) << 10
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("protocol", SMALL)
-def test_idle_connections_take_little_memory_and_no_cpu(identity, protocol):
-    """Handshakes are slow, so TLS gets fewer unless $IDLE_CONNECTIONS says otherwise."""
-    total, each = weigh_idle(identity, protocol, IDLE_IN_TLS if identity else 10_000)
-    assert each < {"http": 9.5e3, "grpc": 11.5e3}[protocol] if identity else total < 100e6
+def begin_handshakes(server, count, stack):
+    """The clients send their hellos, and nothing more."""
+    hello, clients = client_hello(), [stack.enter_context(connect(server.port)) for _ in range(count)]
+    for client in clients:
+        client.sendall(hello)
+    return clients
 
 
-@pytest.mark.heavy
+def answered(clients):
+    with selectors.DefaultSelector() as selector:
+        for client in clients:
+            selector.register(client, selectors.EVENT_READ)
+        return [key.fileobj for key, _ in selector.select(0)]
+
+
 @pytest.mark.parametrize("identity", ["tls"], indirect=True)
-def test_idle_connections_give_back_what_a_rush_of_handshakes_took(identity):
-    """During them, each takes over 40 kB."""
-    _, each = weigh_idle(identity, "http", IDLE_IN_TLS, together=IDLE_IN_TLS)
-    assert each < 25e3
+def test_handshakes_past_the_limit_wait_for_a_slot(identity):
+    settings = {"server.max_connections": 80, "server.client_timeout": "1h"}
+    with Guarded(identity, settings=settings) as server, ExitStack() as stack:
+        clients = begin_handshakes(server, 35, stack)
+        clients.pop().close()  # one may leave the line
+        for expected in 10, 10, 10, 4:
+            wait_until(lambda least=expected: len(answered(clients)) >= least)
+            server.client.get("/v2")  # time to answer more, if it were going to
+            served = answered(clients)
+            assert len(served) == expected
+            for client in served:
+                clients.remove(client)
+                client.close()
 
 
-def test_a_grpc_connection_loses_nothing_by_resting(serve):
-    """It remembers its header table, its windows and half a frame."""
-    large = framed(infer_request("echo", {"x": normal(5000)}).SerializeToString())
-    encoder = hpack.Encoder()
-    fields = hpack.Decoder().decode(grpc_head()[9:])
-    with Peer(serve(ECHO)) as peer:
-        for stream in 1, 3, 5:
-            block = encoder.encode([tuple(field) for field in fields])
-            call = frame(HEADERS, stream, block, END_HEADERS) + frame(DATA, stream, large, END_STREAM)
-            peer.send(call[:stream])
-            time.sleep(0.4)
-            peer.send(call[stream:])
-            assert peer.status() == "0 "
+@pytest.mark.parametrize("identity", ["tls"], indirect=True)
+def test_stalled_handshakes_give_way_to_clients_that_wait(identity):
+    """They lose their slots after 1 s, and not when client_timeout has passed."""
+    settings = {"server.max_connections": 64, "server.client_timeout": "20s"}
+    with Guarded(identity, settings=settings) as server, ExitStack() as stack:
+        clients = begin_handshakes(server, 8, stack)
+        wait_until(lambda: len(answered(clients)) == 8)
+        start = time.monotonic()
+        with Wire(server, post(pair())) as wire:
+            assert wire.reply().status == 200
+        assert time.monotonic() - start < 15
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("many_files")
+@pytest.mark.parametrize("identity", ["tls"], indirect=True)
+def test_a_rush_of_handshakes_takes_bounded_memory(identity):
+    """Each of the 1,024 that run takes over 40 kB."""
+    with Guarded(identity, settings={"server.client_timeout": "1h"}) as server, ExitStack() as stack:
+        before = server.resident_bytes()
+        begin_handshakes(server, 4000, stack)
+        wait_until(lambda: sleeps_for_a_second(server))
+        grown = server.resident_bytes("VmHWM") - before
+    print(f"4000 handshakes: {grown / 1e6:.0f} MB")
+    assert grown < 1024 * (90 << 10)
 
 
 def test_a_grpc_client_past_max_connections_is_unavailable(serve):

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc
 import tritonclient.http
-from secure import KEY, REST_SECONDS, Guarded, Identity, bearer, check, issue, openssl
+from secure import KEY, Guarded, Identity, bearer, check, issue, openssl
 from tritonclient.utils import InferenceServerException
 from wire import (
     HEALTH,
@@ -203,30 +203,14 @@ def test_records_may_arrive_in_pieces(server):
     assert b"[-1,-2]" in engine.read_all().replace(b".0", b"")
 
 
-def test_a_connection_loses_nothing_by_resting(server):
-    """It rests in the handshake, in a record, in a request and between two."""
-
-    def pause_halfway(stream, data):
-        for part in data[: len(data) // 2], data[len(data) // 2 :]:
-            time.sleep(REST_SECONDS * bool(part))
-            stream.sendall(part)
-
-    engine, request = Engine(server, pause_halfway), post(pair())
-    for part in request[:30], request[30:], post(pair(3), "Connection: close"):
-        engine.tls.write(part)
-        engine.flush()
-    assert re.findall(rb"\[(-\d),-2\]", engine.read_all().replace(b".0", b"")) == [b"-1", b"-3"]
-
-
 @pytest.mark.parametrize("version", ["-tls1_3", "-tls1_2"])
-def test_a_rested_connection_goes_on_and_may_change_its_keys(server, version):
+def test_a_connection_may_change_its_keys(server, version):
     """To s_client, K means that both sides are to change theirs."""
     words = ["openssl", "s_client", "-connect", server.port, version]
     asking, changing = (HEALTH, b"200 OK"), (b"K\n", b"KEYUPDATE")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(words, bufsize=0, **pipes) as client:
         for sent, awaited in [asking, *[changing] * (version == "-tls1_3"), asking]:
-            time.sleep(REST_SECONDS)
             client.stdin.write(sent)
             assert any(awaited in line for line in client.stdout)
         client.kill()

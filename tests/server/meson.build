@@ -1,4 +1,4 @@
-foreach name : ['codec', 'config', 'nest']
+foreach name : ['codec', 'config']
   test(
     name,
     executable('test_' + name, 'test_' + name + '.c', dependencies: [server_dep, support_dep]),

@@ -15,7 +15,7 @@ grpc_schemas = custom_target(
 
 server_private_deps += declare_dependency(
   sources: [
-    files('allocator.c', 'exchange.c', 'headers.c', 'message.c', 'methods.c', 'session.c', 'stream.c'),
+    files('exchange.c', 'headers.c', 'message.c', 'methods.c', 'session.c', 'stream.c'),
     files('tensors.c', 'wire.c'),
     grpc_schemas,
   ],

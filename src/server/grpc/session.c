@@ -2,7 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include "server/grpc/allocator.h"
 #include "server/grpc/stream.h"
 
 enum {
@@ -20,9 +19,7 @@ enum {
 typedef struct session {
     bd_grpc_channel channel;
     bd_bytes out;
-    bd_nest nest;
     uint64_t idle_deadline, stop_deadline;
-    bool is_quiet;  /* nothing has come since the timer fired */
     bool is_broken; /* nghttp2 has given up, and `farewell` is all that is left to say */
     uint32_t farewell;
 } session;
@@ -119,7 +116,9 @@ static bool start_http2(session *s)
         nghttp2_option_set_no_auto_window_update(options, true);
         nghttp2_option_set_no_closed_streams(options, true);
         nghttp2_option_set_stream_reset_rate_limit(options, RESET_BURST, RESETS_PER_SECOND);
-        s->channel.http2 = bd_http2_new_in_nest(&s->nest, callbacks, s, options);
+        nghttp2_session *http2;
+        if (nghttp2_session_server_new2(&http2, callbacks, s, options) == 0)
+            s->channel.http2 = http2;
     }
     nghttp2_session_callbacks_del(callbacks);
     nghttp2_option_del(options);
@@ -149,10 +148,8 @@ static void drop_streams(session *s)
 static void close_session(void *context)
 {
     session *s = context;
-    bd_nest_unpack(&s->nest);
     drop_streams(s);
     nghttp2_session_del(s->channel.http2);
-    bd_nest_release(&s->nest);
     bd_bytes_release(&s->out);
     free(s);
 }
@@ -181,8 +178,6 @@ static size_t receive(void *context, const char *data, size_t size)
 {
     session *s = context;
     bd_grpc_channel *channel = &s->channel;
-    bd_nest_unpack(&s->nest);
-    s->is_quiet = false;
     bd_connection_wake(channel->connection);
     if (nghttp2_session_get_outbound_queue_size(channel->http2) > MOST_QUEUED_FRAMES)
         return 0;
@@ -226,11 +221,9 @@ static void notify(void *context, bd_event event)
 {
     session *s = context;
     bd_grpc_channel *channel = &s->channel;
-    if (s->is_broken || event == BD_EVENT_QUIET)
+    if (s->is_broken)
         return;
-    bd_nest_unpack(&s->nest);
     if (event == BD_EVENT_TIMEOUT) {
-        s->is_quiet = true;
         check_time(s);
     } else if (event != BD_EVENT_SHUTDOWN) {
         bd_connection_close(channel->connection);
@@ -271,25 +264,10 @@ static void gather_frames(session *s)
     bd_connection_wake(channel->connection);
 }
 
-/* For a connection with no call and nothing to write. */
-static void rest(session *s)
-{
-    bd_grpc_channel *channel = &s->channel;
-    if (!s->is_quiet) {
-        bd_grpc_channel_watch(channel, uv_now(channel->service->loop) + BD_QUIET_MS);
-    } else if (!nghttp2_session_want_write(channel->http2)) {
-        uv_buf_t spent = channel->payload;
-        if (spent.len && spent.len <= bd_nest_room_from(&s->nest, spent.base))
-            memset(spent.base, 0, spent.len);
-        bd_nest_pack(&s->nest);
-    }
-}
-
 static void flush(void *context)
 {
     session *s = context;
     bd_grpc_channel *channel = &s->channel;
-    bd_nest_unpack(&s->nest);
     while (channel->awake)
         bd_grpc_stream_advance(channel->awake);
     if (bd_connection_is_writing(channel->connection))
@@ -314,8 +292,6 @@ static void flush(void *context)
         !(nghttp2_session_want_read(channel->http2) || nghttp2_session_want_write(channel->http2))) {
         drop_streams(s);
         bd_connection_finish(channel->connection);
-    } else if (!channel->streams) {
-        rest(s);
     }
 }
 

@@ -388,8 +388,6 @@ static ssize_t give_replies(BD_UNUSED nghttp2_session *http2, BD_UNUSED int32_t 
     }
     if (given == 0)
         return NGHTTP2_ERR_DEFERRED;
-    if (given > stream->channel->payload.len)
-        stream->channel->payload = (uv_buf_t){.base = (char *)out, .len = given};
     stream->entry.sent += given;
     count_progress(stream, given);
     if (!stream->exchanges && !is_streamed(stream)) {

@@ -4,8 +4,6 @@
 #include "server/grpc/headers.h"
 #include "server/net/connection.h"
 
-#define BD_NEVER UINT64_MAX
-
 typedef struct bd_grpc_stream bd_grpc_stream;
 
 /* What the streams of a connection share. Times are the loop's. */
@@ -15,7 +13,6 @@ typedef struct bd_grpc_channel {
     nghttp2_session *http2;
     bd_grpc_stream *streams, *awake;
     size_t exchange_count;
-    uv_buf_t payload; /* the most of nghttp2's frame buffer that replies have filled */
     uint64_t due;     /* when the connection's timer fires */
     bool has_failed;  /* nghttp2 ran out of memory */
     bool is_stopping; /* no stream takes a message that has not begun */

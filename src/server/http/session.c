@@ -17,7 +17,7 @@ enum {
 struct bd_http_session {
     bd_connection *connection;
     bd_service *service;
-    bd_http_parser *parser; /* may be NULL between requests */
+    bd_http_parser *parser; /* NULL until the first bytes */
     bd_exchange *exchanges; /* oldest first */
     size_t count, sent_count;
 
@@ -262,9 +262,6 @@ static void notify(void *context, bd_event event)
         fail_stream(session, 408, "the request did not arrive within client_timeout");
     } else if (event == BD_EVENT_TIMEOUT) {
         bd_connection_close(session->connection);
-    } else if (event == BD_EVENT_QUIET) {
-        if (!session->is_in_request)
-            bd_http_parser_free(BD_TAKE(session->parser));
     } else if (event == BD_EVENT_HANGUP) {
         cancel_calls(session);
         if (session->is_in_request)

@@ -1,32 +1,17 @@
 /* A connection's life, its deadlines and its writes. */
 #include "server/net/connection_state.h"
 
-#include <malloc.h>
 #include <utlist.h>
 
 #include "base/util.h"
-#include "server/net/nest.h"
 
 enum {
     MOST_REFUSED = 32, /* clients being told that there is no room; any more are just closed */
-    MANY_HANDSHAKES = 32,
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
     DRAINING_HANDSHAKE_MS = 1000,
     LAST_LINES_MS = 2000, /* for the access log's reader, once no client is left */
 };
-
-#define NEVER UINT64_MAX
-
-void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
-{
-    /* Neither can fail: no descriptor is made yet. */
-    if (is_unix)
-        uv_pipe_init(loop, &socket->pipe, false);
-    else
-        uv_tcp_init(loop, &socket->tcp);
-    socket->handle.data = owner;
-}
 
 static void free_connection(uv_handle_t *timer)
 {
@@ -35,7 +20,6 @@ static void free_connection(uv_handle_t *timer)
     if (connection->is_awake)
         LL_DELETE2(connection->connections->awake, connection, next_awake);
     bd_bytes_release(&connection->unread);
-    bd_connection_set_shaking_hands(connection, false);
     bd_tls_free(connection->tls);
     free(connection);
 }
@@ -61,6 +45,7 @@ void bd_connection_close(bd_connection *connection)
         if (farewell.len)
             uv_try_write(&connection->socket.stream, &farewell, 1);
     }
+    bd_handshake_release(connection);
     uv_timer_stop(&connection->timer);
     uv_close(&connection->socket.handle, close_session);
 }
@@ -84,10 +69,10 @@ static uint64_t from_now(const bd_connection *connection, uint64_t milliseconds)
 
 static void check_deadlines(uv_timer_t *timer);
 
-static void arm_timer(bd_connection *connection)
+void bd_connection_arm_timer(bd_connection *connection)
 {
     uint64_t due = BD_MIN(connection->read_deadline, connection->write_deadline);
-    due = BD_MIN(due, connection->rest_deadline);
+    due = BD_MIN(due, connection->handshake_deadline);
     uint64_t now = from_now(connection, 0);
     if (due >= connection->timer_due || connection->is_closing)
         return;
@@ -101,58 +86,31 @@ static void watch_write(bd_connection *connection)
     connection->write_deadline = from_now(connection, connection->connections->client_timeout_ms);
 }
 
-void bd_connection_set_shaking_hands(bd_connection *connection, bool is_shaking_hands)
-{
-    if (connection->is_shaking_hands == is_shaking_hands)
-        return;
-    bd_connections *connections = connection->connections;
-    connection->is_shaking_hands = is_shaking_hands;
-    if (is_shaking_hands)
-        connections->handshake_count++;
-    else if (connections->handshake_count-- >= MANY_HANDSHAKES)
-        connections->trim_deadline = from_now(connection, BD_QUIET_MS);
-}
-
-/* A handshake borrows 40 kB. Many at once leave that as holes between blocks that last, where malloc
- * would keep it. */
-static void rest(bd_connection *connection, uint64_t now)
-{
-    bd_connections *connections = connection->connections;
-    connection->rest_deadline = NEVER;
-    bd_tls_rest(connection->tls);
-    if (connection->session)
-        bd_connection_notify(connection, BD_EVENT_QUIET);
-    if (connections->trim_deadline && now >= connections->trim_deadline) {
-        connections->trim_deadline = 0;
-        malloc_trim(0);
-    }
-}
-
 static void check_deadlines(uv_timer_t *timer)
 {
     bd_connection *connection = timer->data;
     uint64_t now = from_now(connection, 0);
-    connection->timer_due = NEVER;
+    connection->timer_due = BD_NEVER;
     if (now >= connection->write_deadline) {
         if (uv_stream_get_write_queue_size(&connection->socket.stream) == connection->unwritten)
             bd_connection_close(connection);
         watch_write(connection);
     }
     if (now >= connection->read_deadline) {
-        connection->read_deadline = NEVER;
+        connection->read_deadline = BD_NEVER;
         if (connection->is_finishing)
             bd_connection_close(connection);
         bd_connection_notify(connection, BD_EVENT_TIMEOUT);
     }
-    if (now >= connection->rest_deadline)
-        rest(connection, now);
-    arm_timer(connection);
+    if (now >= connection->handshake_deadline)
+        bd_handshake_end_turn(connection);
+    bd_connection_arm_timer(connection);
 }
 
 void bd_connection_wait(bd_connection *connection, uint64_t milliseconds)
 {
-    connection->read_deadline = milliseconds ? from_now(connection, milliseconds) : NEVER;
-    arm_timer(connection);
+    connection->read_deadline = milliseconds ? from_now(connection, milliseconds) : BD_NEVER;
+    bd_connection_arm_timer(connection);
 }
 
 /* Closing a socket with unread bytes resets it, and a reset can cost the client the reply that says why. */
@@ -161,7 +119,7 @@ void bd_connection_linger(bd_connection *connection)
     uint64_t quiet =
         from_now(connection, connection->connections->is_draining ? DRAINING_LINGER_MS : LINGER_MS);
     connection->read_deadline = BD_MIN(quiet, connection->linger_deadline);
-    arm_timer(connection);
+    bd_connection_arm_timer(connection);
 }
 
 static void end_shutdown(uv_shutdown_t *shutdown, BD_UNUSED int result)
@@ -207,7 +165,7 @@ static void end_write(uv_write_t *write, int result)
     bd_connection *connection = write->handle->data;
     free(write);
     connection->is_writing = false;
-    connection->write_deadline = NEVER;
+    connection->write_deadline = BD_NEVER;
     if (result < 0) {
         bd_connection_close(connection);
         return;
@@ -240,7 +198,7 @@ static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned co
     }
     connection->is_writing = true;
     watch_write(connection);
-    arm_timer(connection);
+    bd_connection_arm_timer(connection);
 }
 
 void bd_connection_write_tls(bd_connection *connection)
@@ -251,8 +209,6 @@ void bd_connection_write_tls(bd_connection *connection)
             break;
         write_socket(connection, &piece, 1);
     }
-    connection->rest_deadline = from_now(connection, BD_QUIET_MS); /* every use of TLS ends here */
-    arm_timer(connection);
     if (bd_tls_failure(connection->tls) && !connection->is_finishing)
         bd_connection_close(connection);
 }
@@ -280,10 +236,10 @@ bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
     *connection = (bd_connection){
         .connections = connections,
         .protocol = connections->protocol,
-        .read_deadline = NEVER,
-        .write_deadline = NEVER,
-        .rest_deadline = NEVER,
-        .timer_due = NEVER,
+        .read_deadline = BD_NEVER,
+        .write_deadline = BD_NEVER,
+        .handshake_deadline = BD_NEVER,
+        .timer_due = BD_NEVER,
         .is_refused = connections->admitted_count >= connections->limit,
     };
     bd_socket_init(&connection->socket, listener->loop, listener->type == UV_NAMED_PIPE, connection);

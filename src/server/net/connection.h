@@ -2,19 +2,11 @@
  * closing. What the bytes mean is up to a protocol. For the event loop's thread only. */
 #pragma once
 
-#include <uv.h>
-
 #include "server/net/access.h"
 #include "server/net/access_log.h"
+#include "server/net/socket.h"
 
-typedef union bd_socket {
-    uv_handle_t handle;
-    uv_stream_t stream;
-    uv_tcp_t tcp;
-    uv_pipe_t pipe;
-} bd_socket;
-
-void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner);
+#define BD_NEVER UINT64_MAX /* as a deadline */
 
 typedef struct bd_connection bd_connection;
 
@@ -22,7 +14,6 @@ typedef enum bd_event {
     BD_EVENT_REFUSED,  /* there are too many connections */
     BD_EVENT_TIMEOUT,  /* the time given to bd_connection_wait has passed */
     BD_EVENT_HANGUP,   /* the client will send no more */
-    BD_EVENT_QUIET,    /* TLS has had nothing to do for a while, and is saving memory */
     BD_EVENT_SHUTDOWN, /* the server wants to stop */
 } bd_event;
 
@@ -64,7 +55,7 @@ typedef struct bd_connections {
     bd_connection *all, *awake;
     size_t admitted_count, refused_count;
     size_t handshake_count;
-    uint64_t trim_deadline; /* in the loop's time; 0 if the heap needs none */
+    bd_connection *waiting; /* for a slot to shake hands in, oldest first */
     bool is_draining;
     bd_access_log log;
     char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];

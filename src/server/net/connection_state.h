@@ -1,7 +1,14 @@
-/* src/server/net/connection_state.h: what connection.c, intake.c and gate.c share. */
+/* src/server/net/connection_state.h: what the files that make up a connection share. */
 #pragma once
 
+#include "server/net/capacity.h"
 #include "server/net/connection.h"
+
+typedef enum bd_handshake_state {
+    BD_HANDSHAKE_NONE,
+    BD_HANDSHAKE_WAITING,
+    BD_HANDSHAKE_RUNNING,
+} bd_handshake_state;
 
 struct bd_connection {
     bd_socket socket;
@@ -12,16 +19,17 @@ struct bd_connection {
     bd_tls *tls;
     char client[INET6_ADDRSTRLEN + sizeof "[]:65535"]; /* empty until it is asked for */
     size_t preface_size; /* how much of the alternative's has come, until the protocol is known */
-    bd_connection *prev, *next, *next_awake;
+    bd_connection *prev, *next, *next_awake, *prev_waiting, *next_waiting;
+    bd_handshake_state handshake;
 
     bd_bytes unread; /* what `receive` left */
     size_t unwritten;
 
     /* In the loop's time. Deadlines move with every request, so the timer follows only when it must. */
-    uint64_t read_deadline, write_deadline, linger_deadline, rest_deadline, timer_due;
+    uint64_t read_deadline, write_deadline, linger_deadline, handshake_deadline, timer_due;
 
     bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
-    bool knows_protocol, expects_tls, is_shaking_hands;
+    bool knows_protocol, expects_tls;
 };
 
 /* connection.c */
@@ -34,8 +42,19 @@ void bd_connection_linger(bd_connection *connection);
 /* Writes what TLS has to say, as far as the socket takes it. */
 void bd_connection_write_tls(bd_connection *connection);
 
-/* Keeps count of the handshakes that are under way. */
-void bd_connection_set_shaking_hands(bd_connection *connection, bool is_shaking_hands);
+/* After a deadline has been brought forward. */
+void bd_connection_arm_timer(bd_connection *connection);
+
+/* handshakes.c */
+
+/* False if every slot is taken. The caller then stops reading, which starts again once it has one. */
+bool bd_handshake_acquire(bd_connection *connection);
+
+/* Gives up its slot or its place in line, if it has either. */
+void bd_handshake_release(bd_connection *connection);
+
+/* At handshake_deadline. Closes it if others are waiting. */
+void bd_handshake_end_turn(bd_connection *connection);
 
 /* intake.c */
 

@@ -10,6 +10,10 @@ static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_bu
 {
     bd_connection *connection = socket->data;
     bd_connections *connections = connection->connections;
+    if (!connection->session && !bd_handshake_acquire(connection)) {
+        *buffer = (uv_buf_t){0}; /* which libuv reports as UV_ENOBUFS */
+        return;
+    }
     bool is_direct = !connection->is_deaf && !connection->expects_tls;
     *buffer = is_direct ? connection->protocol->destination(connection->session) : (uv_buf_t){0};
     if (buffer->len == 0)
@@ -29,6 +33,7 @@ static void offer(bd_connection *connection, const char *data, size_t size)
 
 void bd_connection_open_session(bd_connection *connection)
 {
+    bd_handshake_release(connection);
     connection->session = connection->protocol->open(connection, connection->connections->context);
     if (!connection->session)
         bd_connection_close(connection);
@@ -100,7 +105,6 @@ static void take_tls(bd_connection *connection, nd_string arrived)
         (connection->session ? bd_connection_close : bd_connection_finish)(connection);
         return;
     }
-    bd_connection_set_shaking_hands(connection, !bd_tls_is_established(connection->tls));
     bd_connection_write_tls(connection);
     if (!connection->session && !connection->is_closing && bd_tls_is_established(connection->tls))
         bd_connection_open_session(connection);
@@ -124,6 +128,8 @@ static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer
     bd_connection *connection = socket->data;
     if (size == UV_EOF && !connection->is_finishing) {
         hang_up(connection);
+    } else if (size == UV_ENOBUFS && connection->handshake == BD_HANDSHAKE_WAITING) {
+        uv_read_stop(socket);
     } else if (size < 0) {
         bd_connection_close(connection);
     } else if (size > 0 && connection->is_finishing) {

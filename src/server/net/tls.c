@@ -5,7 +5,6 @@
 #include <openssl/x509v3.h>
 
 #include "base/util.h"
-#include "server/net/tls_allocator.h"
 
 enum {
     PIECE_SIZE = 7 * BD_TLS_RECORD_SIZE, /* so a large message is never held twice */
@@ -13,8 +12,7 @@ enum {
 };
 
 struct bd_tls {
-    SSL *ssl; /* in the nest, so only to be touched after `awake` */
-    bd_nest nest;
+    SSL *ssl;
     nd_string input;          /* during bd_tls_decrypt */
     bd_bytes output, on_wire; /* what OpenSSL has written, and the piece that was last handed out */
     bd_bytes parts;           /* an array of uv_buf_t, from `next_part` on still to be encrypted */
@@ -63,18 +61,6 @@ static bool define_buffers(void)
            BIO_meth_set_write_ex(buffers, take_output) && BIO_meth_set_ctrl(buffers, control);
 }
 
-/* Undoes bd_tls_rest. If there is no memory for a BIO, OpenSSL fails the next read or write. */
-static SSL *awake(bd_tls *tls)
-{
-    bd_nest_unpack(&tls->nest);
-    BIO *bio = SSL_get_rbio(tls->ssl) ? NULL : BIO_new(buffers);
-    if (bio) {
-        BIO_set_data(bio, tls);
-        SSL_set_bio(tls->ssl, bio, bio);
-    }
-    return tls->ssl;
-}
-
 static void note_failure(bd_tls *tls, int result)
 {
     int kind = SSL_get_error(tls->ssl, result);
@@ -97,8 +83,13 @@ static bool greet(bd_tls *tls, const char *host)
 bd_tls *bd_tls_new(SSL_CTX *context, const char *host)
 {
     BD_AUTO(bd_tls) tls = calloc(1, sizeof *tls);
-    if (!tls || !define_buffers() || !(tls->ssl = bd_ssl_new_in_nest(&tls->nest, context)))
+    if (!tls || !define_buffers() || !(tls->ssl = SSL_new(context)))
         return NULL;
+    BIO *bio = BIO_new(buffers);
+    if (!bio)
+        return NULL;
+    BIO_set_data(bio, tls);
+    SSL_set_bio(tls->ssl, bio, bio);
     if (!host)
         SSL_set_accept_state(tls->ssl);
     return !host || greet(tls, host) ? BD_TAKE(tls) : NULL;
@@ -108,44 +99,22 @@ void bd_tls_free(bd_tls *tls)
 {
     if (!tls)
         return;
-    bd_nest_unpack(&tls->nest);
-    bd_ssl_free_in_nest(&tls->nest, tls->ssl);
-    bd_nest_release(&tls->nest);
+    SSL_free(tls->ssl);
     bd_bytes_release(&tls->output);
     bd_bytes_release(&tls->on_wire);
     bd_bytes_release(&tls->parts);
     free(tls);
 }
 
-/* Takes a reference. Giving a key a type clears it. */
-static void clear_key(EVP_PKEY *key)
-{
-    EVP_PKEY_set_type(key, EVP_PKEY_EC);
-    EVP_PKEY_free(key);
-}
-
-/* OpenSSL keeps both halves of the key exchange, up to 6 kB, though only to be asked about them: no
- * connection of ours has a second handshake. */
-static void establish(bd_tls *tls)
-{
-    EVP_PKEY *key;
-    if (SSL_get_tmp_key(tls->ssl, &key))
-        clear_key(key);
-    if (SSL_get_peer_tmp_key(tls->ssl, &key))
-        clear_key(key);
-    tls->is_established = true;
-}
-
 size_t bd_tls_decrypt(bd_tls *tls, nd_string arrived, uv_buf_t plain)
 {
     size_t size = 0;
-    SSL *ssl = awake(tls);
+    SSL *ssl = tls->ssl;
     tls->input = arrived;
     ERR_clear_error();
     for (size_t more; !tls->failure; size += more) {
         int result = SSL_read_ex(ssl, plain.base + size, plain.len - size, &more);
-        if (!tls->is_established && SSL_is_init_finished(ssl))
-            establish(tls);
+        tls->is_established |= SSL_is_init_finished(ssl) != 0;
         if (!result) {
             note_failure(tls, result);
             break;
@@ -184,14 +153,14 @@ static void encrypt_record(bd_tls *tls)
         tls->next_part = 0;
     }
     ERR_clear_error();
-    if (size && SSL_write(awake(tls), record, (int)size) <= 0)
+    if (size && SSL_write(tls->ssl, record, (int)size) <= 0)
         tls->failure = bd_tls_reason();
 }
 
 void bd_tls_end(bd_tls *tls)
 {
     if (tls->is_established && !tls->failure && tls->parts.size == 0 &&
-        !(SSL_get_shutdown(awake(tls)) & SSL_SENT_SHUTDOWN))
+        !(SSL_get_shutdown(tls->ssl) & SSL_SENT_SHUTDOWN))
         SSL_shutdown(tls->ssl);
 }
 
@@ -203,13 +172,6 @@ uv_buf_t bd_tls_output(bd_tls *tls)
     tls->on_wire = tls->output;
     tls->output = (bd_bytes){0};
     return (uv_buf_t){.base = tls->on_wire.data, .len = tls->on_wire.size};
-}
-
-void bd_tls_rest(bd_tls *tls)
-{
-    bd_nest_unpack(&tls->nest);
-    SSL_set_bio(tls->ssl, NULL, NULL);
-    bd_nest_pack(&tls->nest);
 }
 
 bool bd_tls_is_established(const bd_tls *tls)

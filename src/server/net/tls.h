@@ -37,9 +37,6 @@ void bd_tls_end(bd_tls *tls);
 /* The next piece to put on the wire, which lasts until the next call; empty if there is none. */
 uv_buf_t bd_tls_output(bd_tls *tls);
 
-/* Takes less memory until it is next used. */
-void bd_tls_rest(bd_tls *tls);
-
 bool bd_tls_is_established(const bd_tls *tls);
 
 /* Whether the peer has said that it will send no more. */

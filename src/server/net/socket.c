@@ -1,0 +1,44 @@
+#include "server/net/socket.h"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include "base/util.h"
+
+enum {
+    /* A Unix socket has one queue for both ends. This much of it stands for the peer's receive buffer. */
+    UNIX_PEER_BUFFER = 64 << 10
+};
+
+void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner)
+{
+    /* Neither can fail: no descriptor is made yet. */
+    if (is_unix)
+        uv_pipe_init(loop, &socket->pipe, false);
+    else
+        uv_tcp_init(loop, &socket->tcp);
+    socket->handle.data = owner;
+}
+
+/* 0 for a socket that is closed. */
+static size_t queue_size(const bd_socket *socket, unsigned long request)
+{
+    int descriptor, size = 0;
+    return uv_fileno(&socket->handle, &descriptor) == 0 && ioctl(descriptor, request, &size) == 0
+               ? (size_t)size
+               : 0;
+}
+
+size_t bd_socket_unread_size(const bd_socket *socket)
+{
+    return queue_size(socket, SIOCINQ);
+}
+
+size_t bd_socket_unsent_size(const bd_socket *socket)
+{
+    size_t in_libuv = uv_stream_get_write_queue_size(&socket->stream);
+    if (socket->handle.type == UV_TCP)
+        return in_libuv + queue_size(socket, SIOCOUTQNSD);
+    size_t in_kernel = queue_size(socket, SIOCOUTQ);
+    return in_libuv + in_kernel - BD_MIN(in_kernel, UNIX_PEER_BUFFER);
+}
