@@ -53,6 +53,7 @@ class Peer(Connection):
     def frames(self):
         while start := self.stream.read(9):
             payload = self.stream.read(int.from_bytes(start[:3]))
+            self.stream_id = int.from_bytes(start[5:])  # of the frame last yielded
             yield start[3], start[4], dict(self.decoder.decode(payload)) if start[3] == HEADERS else payload
 
     def wait_for(self, kind, flag=0):

@@ -200,8 +200,10 @@ static void go_away(session *s)
     channel->has_failed |= nghttp2_submit_goaway(channel->http2, NGHTTP2_FLAG_NONE,
                                                  nghttp2_session_get_last_proc_stream_id(channel->http2),
                                                  NGHTTP2_NO_ERROR, NULL, 0) != 0;
-    for (bd_grpc_stream *stream = channel->streams; stream; stream = stream->next)
+    for (bd_grpc_stream *stream = channel->streams; stream; stream = stream->next) {
+        stream->owed_size = stream->backlog.size;
         bd_grpc_stream_wake(stream);
+    }
 }
 
 static void check_time(session *s)

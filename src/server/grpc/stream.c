@@ -292,7 +292,8 @@ static size_t take_messages(bd_grpc_stream *stream, nd_string data)
     size_t taken = 0;
     while (taken < data.size && !stream->is_ended && (stream->prefix_size || has_room(stream))) {
         nd_string rest = {data.bytes + taken, data.size - taken};
-        if (stream->prefix_size == 0 && stream->channel->is_stopping && is_streamed(stream))
+        if (stream->prefix_size == 0 && stream->channel->is_stopping && is_streamed(stream) &&
+            taken >= stream->owed_size)
             break;
         taken += stream->prefix_size < BD_GRPC_PREFIX_SIZE ? take_prefix(stream, rest)
                                                            : take_content(stream, rest);
@@ -302,6 +303,7 @@ static size_t take_messages(bd_grpc_stream *stream, nd_string data)
         if (stream->receiving && is_streamed(stream))
             start_exchange(stream);
     }
+    stream->owed_size -= BD_MIN(taken, stream->owed_size);
     stream->entry.received += taken;
     count_progress(stream, taken);
     stream->channel->has_failed |=
@@ -430,6 +432,9 @@ void bd_grpc_stream_advance(bd_grpc_stream *stream)
 void bd_grpc_stream_check_time(bd_grpc_stream *stream)
 {
     bd_grpc_channel *channel = stream->channel;
+    /* All streams share one socket, so a client that is still working through it has stalled none. */
+    uint64_t send_deadline = bd_connection_send_deadline(channel->connection);
+    stream->stall_deadline = BD_MAX(stream->stall_deadline, send_deadline);
     /* One that is awake may have a reply that the client has had no chance to take. */
     bool is_stalled = waits_for_client(stream) && !stream->is_awake && now(channel) >= stream->stall_deadline;
     if (is_stalled && (stream->is_ended || !stream->has_headers))

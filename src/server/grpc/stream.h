@@ -15,7 +15,7 @@ typedef struct bd_grpc_channel {
     size_t exchange_count;
     uint64_t due;     /* when the connection's timer fires */
     bool has_failed;  /* nghttp2 ran out of memory */
-    bool is_stopping; /* no stream takes a message that has not begun */
+    bool is_stopping; /* no stream takes a message that had not begun to arrive */
 } bd_grpc_channel;
 
 struct bd_grpc_stream {
@@ -35,6 +35,7 @@ struct bd_grpc_stream {
     uint8_t prefix[BD_GRPC_PREFIX_SIZE];
     size_t prefix_size, message_left;
     bd_bytes backlog; /* what arrived while there was no room for more exchanges */
+    size_t owed_size; /* how much of the backlog had arrived when the channel began to stop */
 
     uint64_t deadline, stall_deadline;
     size_t progress;

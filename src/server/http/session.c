@@ -260,6 +260,8 @@ static void notify(void *context, bd_event event)
         fail_stream(session, 503, "the server has as many connections as max_connections allows");
     } else if (event == BD_EVENT_TIMEOUT && session->is_in_request) {
         fail_stream(session, 408, "the request did not arrive within client_timeout");
+    } else if (event == BD_EVENT_TIMEOUT && bd_connection_is_behind(session->connection)) {
+        bd_connection_finish(session->connection);
     } else if (event == BD_EVENT_TIMEOUT) {
         bd_connection_close(session->connection);
     } else if (event == BD_EVENT_HANGUP) {

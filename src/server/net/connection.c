@@ -6,7 +6,8 @@
 #include "base/util.h"
 
 enum {
-    MOST_REFUSED = 32, /* clients being told that there is no room; any more are just closed */
+    MOST_REFUSED = 32,      /* clients being told that there is no room; any more are just closed */
+    CHECKS_PER_TIMEOUT = 8, /* of how much a client has taken */
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
     DRAINING_HANDSHAKE_MS = 1000,
@@ -71,7 +72,7 @@ static void check_deadlines(uv_timer_t *timer);
 
 void bd_connection_arm_timer(bd_connection *connection)
 {
-    uint64_t due = BD_MIN(connection->read_deadline, connection->write_deadline);
+    uint64_t due = BD_MIN(connection->read_deadline, connection->send_check_time);
     due = BD_MIN(due, connection->handshake_deadline);
     uint64_t now = from_now(connection, 0);
     if (due >= connection->timer_due || connection->is_closing)
@@ -80,10 +81,58 @@ void bd_connection_arm_timer(bd_connection *connection)
     uv_timer_start(&connection->timer, check_deadlines, due > now ? due - now : 1, 0);
 }
 
-static void watch_write(bd_connection *connection)
+static void watch_sending(bd_connection *connection)
 {
-    connection->unwritten = uv_stream_get_write_queue_size(&connection->socket.stream);
-    connection->write_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    if (connection->send_check_time != BD_NEVER)
+        return;
+    connection->send_check_time =
+        from_now(connection, connection->connections->client_timeout_ms / CHECKS_PER_TIMEOUT);
+    bd_connection_arm_timer(connection);
+}
+
+static void extend_send_deadline(bd_connection *connection)
+{
+    connection->send_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    watch_sending(connection);
+}
+
+/* The kernel takes megabytes and asks for more only when a third has gone, so its queue has to be polled. */
+static void check_sending(bd_connection *connection, uint64_t now)
+{
+    size_t unsent = bd_socket_unsent_size(&connection->socket);
+    uint64_t sent_before = connection->sent_size;
+    connection->sent_size = connection->written_size - unsent;
+    connection->send_check_time = BD_NEVER;
+    if (unsent == 0)
+        return;
+    if (connection->sent_size != sent_before)
+        extend_send_deadline(connection);
+    else if (now < connection->send_deadline)
+        watch_sending(connection);
+    else if (connection->is_writing || connection->is_finishing)
+        bd_connection_close(connection);
+}
+
+bool bd_connection_is_behind(const bd_connection *connection)
+{
+    return bd_socket_unsent_size(&connection->socket) > 0;
+}
+
+uint64_t bd_connection_send_deadline(const bd_connection *connection)
+{
+    return connection->send_deadline;
+}
+
+/* The kernel would go on sending after a close, but only until the client's next byte. */
+static void end_linger(bd_connection *connection)
+{
+    if (!bd_connection_is_behind(connection)) {
+        bd_connection_close(connection);
+        return;
+    }
+    connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    bd_connection_linger(connection);
+    watch_sending(connection);
 }
 
 static void check_deadlines(uv_timer_t *timer)
@@ -91,15 +140,12 @@ static void check_deadlines(uv_timer_t *timer)
     bd_connection *connection = timer->data;
     uint64_t now = from_now(connection, 0);
     connection->timer_due = BD_NEVER;
-    if (now >= connection->write_deadline) {
-        if (uv_stream_get_write_queue_size(&connection->socket.stream) == connection->unwritten)
-            bd_connection_close(connection);
-        watch_write(connection);
-    }
+    if (now >= connection->send_check_time)
+        check_sending(connection, now);
     if (now >= connection->read_deadline) {
         connection->read_deadline = BD_NEVER;
         if (connection->is_finishing)
-            bd_connection_close(connection);
+            end_linger(connection);
         bd_connection_notify(connection, BD_EVENT_TIMEOUT);
     }
     if (now >= connection->handshake_deadline)
@@ -147,6 +193,7 @@ void bd_connection_finish(bd_connection *connection)
         bd_connection_write_tls(connection);
     }
     connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    extend_send_deadline(connection);
     if (connection->has_hung_up || !shut_down(connection))
         bd_connection_close(connection);
     bd_connection_linger(connection);
@@ -165,7 +212,6 @@ static void end_write(uv_write_t *write, int result)
     bd_connection *connection = write->handle->data;
     free(write);
     connection->is_writing = false;
-    connection->write_deadline = BD_NEVER;
     if (result < 0) {
         bd_connection_close(connection);
         return;
@@ -177,6 +223,9 @@ static void end_write(uv_write_t *write, int result)
 
 static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned count)
 {
+    for (unsigned i = 0; i < count; i++)
+        connection->written_size += parts[i].len;
+    watch_sending(connection);
     int result = uv_try_write(&connection->socket.stream, parts, count);
     if (result < 0 && result != UV_EAGAIN) {
         bd_connection_close(connection);
@@ -197,8 +246,7 @@ static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned co
         return;
     }
     connection->is_writing = true;
-    watch_write(connection);
-    bd_connection_arm_timer(connection);
+    extend_send_deadline(connection);
 }
 
 void bd_connection_write_tls(bd_connection *connection)
@@ -237,7 +285,7 @@ bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
         .connections = connections,
         .protocol = connections->protocol,
         .read_deadline = BD_NEVER,
-        .write_deadline = BD_NEVER,
+        .send_check_time = BD_NEVER,
         .handshake_deadline = BD_NEVER,
         .timer_due = BD_NEVER,
         .is_refused = connections->admitted_count >= connections->limit,
@@ -288,5 +336,5 @@ void bd_connections_drain(bd_connections *connections)
 {
     connections->is_draining = true;
     for (bd_connection *connection = connections->all; connection; connection = connection->next)
-        bd_connection_notify(connection, BD_EVENT_SHUTDOWN);
+        bd_connection_drain(connection);
 }

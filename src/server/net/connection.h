@@ -14,7 +14,7 @@ typedef enum bd_event {
     BD_EVENT_REFUSED,  /* there are too many connections */
     BD_EVENT_TIMEOUT,  /* the time given to bd_connection_wait has passed */
     BD_EVENT_HANGUP,   /* the client will send no more */
-    BD_EVENT_SHUTDOWN, /* the server wants to stop */
+    BD_EVENT_SHUTDOWN, /* the server wants to stop, and what had arrived by then has been received */
 } bd_event;
 
 /* A session is a protocol's state for one connection. None of these is called from inside a
@@ -76,6 +76,12 @@ void bd_connection_wake(bd_connection *connection);
 /* Borrows the bytes for as long as the connection is writing, and may not be called until then. */
 void bd_connection_write(bd_connection *connection, uv_buf_t *parts, unsigned count);
 bool bd_connection_is_writing(const bd_connection *connection);
+
+/* Whether some of what was written still waits for the client to make room, if only in the kernel. */
+bool bd_connection_is_behind(const bd_connection *connection);
+
+/* The loop's time until which a client that is behind counts as reading. It is past for any other. */
+uint64_t bd_connection_send_deadline(const bd_connection *connection);
 
 /* Offers the bytes that `receive` left, once the current flush has returned, and reads on. */
 void bd_connection_resume(bd_connection *connection);

@@ -22,14 +22,16 @@ struct bd_connection {
     bd_connection *prev, *next, *next_awake, *prev_waiting, *next_waiting;
     bd_handshake_state handshake;
 
-    bd_bytes unread; /* what `receive` left */
-    size_t unwritten;
+    bd_bytes unread;                  /* what `receive` left */
+    size_t owed_size;                 /* of the bytes that were in the kernel when the server began to stop */
+    uint64_t written_size, sent_size; /* ever, and how much of that had left at the last check */
 
     /* In the loop's time. Deadlines move with every request, so the timer follows only when it must. */
-    uint64_t read_deadline, write_deadline, linger_deadline, handshake_deadline, timer_due;
+    uint64_t read_deadline, send_check_time, linger_deadline, handshake_deadline, timer_due;
+    uint64_t send_deadline; /* for a client that is behind to take some more */
 
     bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
-    bool knows_protocol, expects_tls;
+    bool knows_protocol, expects_tls, is_shutdown_due;
 };
 
 /* connection.c */
@@ -61,6 +63,9 @@ void bd_handshake_end_turn(bd_connection *connection);
 void bd_connection_open_session(bd_connection *connection);
 void bd_connection_start_reading(bd_connection *connection);
 void bd_connection_offer_unread(bd_connection *connection);
+
+/* Notifies it of BD_EVENT_SHUTDOWN once its session has taken all that has arrived by now. */
+void bd_connection_drain(bd_connection *connection);
 
 /* gate.c */
 

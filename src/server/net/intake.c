@@ -31,6 +31,27 @@ static void offer(bd_connection *connection, const char *data, size_t size)
         bd_connection_close(connection);
 }
 
+/* Not from inside `receive`. */
+static void heed_shutdown(bd_connection *connection)
+{
+    if (!connection->is_shutdown_due || connection->owed_size || connection->unread.size)
+        return;
+    connection->is_shutdown_due = false;
+    bd_connection_notify(connection, BD_EVENT_SHUTDOWN);
+}
+
+static void schedule_shutdown(bd_connection *connection)
+{
+    connection->is_shutdown_due = true;
+    connection->owed_size = connection->session ? bd_socket_unread_size(&connection->socket) : 0;
+}
+
+void bd_connection_drain(bd_connection *connection)
+{
+    schedule_shutdown(connection);
+    heed_shutdown(connection);
+}
+
 void bd_connection_open_session(bd_connection *connection)
 {
     bd_handshake_release(connection);
@@ -40,7 +61,7 @@ void bd_connection_open_session(bd_connection *connection)
     if (connection->is_refused)
         bd_connection_notify(connection, BD_EVENT_REFUSED);
     if (connection->connections->is_draining)
-        bd_connection_notify(connection, BD_EVENT_SHUTDOWN);
+        schedule_shutdown(connection); /* the bytes that opened it come first */
 }
 
 static void change_protocol(bd_connection *connection)
@@ -135,12 +156,14 @@ static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer
     } else if (size > 0 && connection->is_finishing) {
         bd_connection_linger(connection);
     } else if (size > 0) {
+        connection->owed_size -= BD_MIN(connection->owed_size, (size_t)size);
         if (!connection->session && !connection->tls)
             take_first_byte(connection, buffer->base[0]);
         if (connection->tls)
             take_tls(connection, (nd_string){buffer->base, (size_t)size});
         else
             take_plain(connection, buffer->base, (size_t)size);
+        heed_shutdown(connection);
     }
 }
 
@@ -164,6 +187,7 @@ void bd_connection_offer_unread(bd_connection *connection)
         offer(connection, unread.data, unread.size);
     if (unread.size && connection->unread.size == 0)
         bd_connection_start_reading(connection);
+    heed_shutdown(connection);
     heed_end_of_tls(connection);
 }
 
