@@ -107,6 +107,7 @@ CALLS = {
     "plain in a compressed call": (GZIP, GOOD, "0 "),
     "encoding": ({"grpc-encoding": "zstd"}, GOOD, '12 grpc-encoding "zstd"'),
     "timeout": ({"grpc-timeout": "123456789S"}, GOOD, "3 grpc-timeout"),
+    "spaces around values": ({"grpc-timeout": " 99S\t", "content-type": "application/grpc ", "a": " "}, GOOD, "0 "),
     "longest timeout": ({"grpc-timeout": "99999999H"}, GOOD, "0 "),
     "headers": ({"padding": "x" * 40_000}, GOOD, "8 the call's headers exceed"),
     "not grpc": ({"content-type": "application/json"}, b"{}", "12 HTTP/2 is for gRPC only"),
@@ -121,6 +122,29 @@ def test_a_bad_call_gets_its_status_and_spares_the_connection(server, name):
         assert peer.status().startswith(expected)
         peer.send(head(3), frame(DATA, 3, GOOD, END_STREAM))
         assert peer.status() == "0 "
+
+
+@pytest.mark.parametrize(
+    ("accepted", "expected"),
+    [
+        (None, "gzip"),
+        ("identity,deflate,gzip", "gzip"),
+        ("zstd , GZIP", "gzip"),
+        ("identity", None),
+        ("deflate,gzip2", None),
+        ("", None),
+    ],
+)
+def test_a_reply_is_compressed_only_in_a_way_that_the_client_accepts(server, accepted, expected):
+    x = normal(1000)
+    request = framed(gzip.compress(infer_request("echo", {"x": x}).SerializeToString()), 1)
+    extra = GZIP if accepted is None else GZIP | {"grpc-accept-encoding": accepted}
+    with Peer(server) as peer:
+        peer.send(head(1, extra=extra), frame(DATA, 1, request, END_STREAM))
+        headers, message = peer.wait_for(HEADERS), peer.wait_for(DATA)
+
+    assert (headers.get("grpc-encoding"), message[0]) == (expected, bool(expected))
+    assert x.tobytes() in (gzip.decompress(message[5:]) if expected else message)
 
 
 def resets():

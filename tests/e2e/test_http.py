@@ -113,10 +113,11 @@ def test_continue_comes_after_earlier_replies_and_before_the_body(server):
         (post(pair(), "Connection: close"), False),
         (post(pair()).replace(b"HTTP/1.1", b"HTTP/1.0"), False),
         (post(pair(), "Connection: keep-alive").replace(b"HTTP/1.1", b"HTTP/1.0"), True),
+        (head(CHUNKED, "Connection: keep-alive").replace(b"1.1", b"1.0") + chunks(pair(), 9), False),
         (post(pair(), "Connection: Upgrade", "Upgrade: h2c"), True),
         (b"\r\n" + post(pair(), "X-Empty:", "content-encoding: Identity "), True),
     ],
-    ids=["close", "1.0", "1.0 keep-alive", "upgrade", "odd headers"],
+    ids=["close", "1.0", "1.0 keep-alive", "1.0 chunked", "upgrade", "odd headers"],
 )
 def test_the_connection_stays_open_unless_the_client_says_otherwise(server, message, stays_open):
     with Wire(server, message + HEALTH) as wire:
@@ -165,6 +166,58 @@ def test_a_stream_that_cannot_go_on_gets_a_json_error_after_its_earlier_replies(
         assert words in reply.json()["error"]
         assert reply.headers["Connection"] == "close"
         assert wire.is_closed()
+
+
+SMUGGLED = b"GET /v2 HTTP/1.1\r\n\r\n"
+LENGTH = f"Content-Length: {len(SMUGGLED)}"
+LAST_CHUNK = head(CHUNKED) + b"0\r\n"
+AMBIGUOUS = {
+    "folded with a space": head(" " + LENGTH),
+    "folded with a tab": head("\t" + LENGTH),
+    "folded into an empty value": head("A:", " " + LENGTH),
+    "folded length": head("Content-Length:", f" {len(SMUGGLED)}"),
+    "blank line of spaces": head(" ", LENGTH),
+    "space before the first header": head().replace(b"Host: x", b" " + LENGTH.encode()),
+    "bare LF after the request line": head().replace(b"1.1\r\n", b"1.1\n"),
+    "bare LF in a value": head("A: b\n" + LENGTH),
+    "bare LF after an empty value": head("A:\n" + LENGTH),
+    "bare LF for the blank line": head()[:-2] + b"\n",
+    "bare CR in a value": head("A: b\r" + LENGTH),
+    "bare CR after an empty value": head("A:\rX" + LENGTH),
+    "bare CR for the blank line": head()[:-1] + b"X",
+    "bare LF in a chunk extension": head(CHUNKED) + b"1;a\nb\r\n{\r\n0\r\n\r\n",
+    "bare LF after a chunk": head(CHUNKED) + b"1\r\n{\n0\r\n\r\n",
+    "no colon": head("A", LENGTH),
+    "no name": head(":", LENGTH),
+    "space in a name": head("A B: c"),
+    "tab before the colon": head(LENGTH.replace(":", "\t:")),
+    "zero byte in a value": head("A: b\0c"),
+    "folded trailer": LAST_CHUNK + b"A: b\r\n c\r\n\r\n",
+    "space before the first trailer": LAST_CHUNK + b" A: b\r\n\r\n",
+    "nameless trailer": LAST_CHUNK + b": b\r\n\r\n",
+    "trailer without a colon": LAST_CHUNK + b"A\r\n\r\n",
+    "bare LF after a trailer": LAST_CHUNK + b"A:\n\r\n",
+    "length as a trailer": LAST_CHUNK + LENGTH.encode() + b"\r\n\r\n",
+    "coding as a trailer": LAST_CHUNK + CHUNKED.encode() + b"\r\n\r\n",
+}
+
+
+@pytest.mark.parametrize("name", AMBIGUOUS)
+def test_lines_that_a_proxy_could_read_otherwise_get_400_wherever_they_are_split(server, name):
+    message = AMBIGUOUS[name] + SMUGGLED
+    for split in [0, *(i + 1 for i, byte in enumerate(AMBIGUOUS[name]) if byte in b"\r\n")]:
+        with queued(server, message[:split]) as wire:
+            reply = wire.send(message[split:]).reply()
+            assert (reply.status, reply.headers["Connection"]) == (400, "close")
+            assert "malformed HTTP" in reply.json()["error"]
+            assert wire.is_closed()
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 999])
+def test_a_body_may_have_any_lines(server, size):
+    body = b"\n \r\n\t\r" + pair() + b"\r\n \n\r"
+    with Wire(server, post(body) + b"\n" + head(CHUNKED) + chunks(body, size) + HEALTH) as wire:
+        assert [wire.reply().status for _ in range(3)] == [200] * 3
 
 
 def test_a_reply_to_head_has_no_body(server):

@@ -41,13 +41,13 @@ static bd_status encode(bd_call *call, bd_error *err)
     bd_bytes *reply = bd_grpc_exchange_begin_reply(exchange);
     bd_grpc_write_reply(&call->infer, call->version->name, call->version->number,
                         exchange->method->is_streamed, reply);
-    if (exchange->encoding == BD_IDENTITY || reply->size < LEAST_COMPRESSED || reply->has_failed)
+    if (exchange->reply_encoding == BD_IDENTITY || reply->size < LEAST_COMPRESSED || reply->has_failed)
         return end_reply(reply, false, err);
 
     BD_AUTO_BYTES plain = *reply;
     *reply = (bd_bytes){.limit = plain.limit};
     BD_TRY(bd_deflate((nd_string){plain.data + BD_GRPC_PREFIX_SIZE, plain.size - BD_GRPC_PREFIX_SIZE},
-                      exchange->encoding, bd_grpc_exchange_begin_reply(exchange), err));
+                      exchange->reply_encoding, bd_grpc_exchange_begin_reply(exchange), err));
     return end_reply(reply, true, err);
 }
 

@@ -37,7 +37,8 @@ struct bd_grpc_exchange {
     bd_call call; /* first, so that a codec can cast it back */
     const bd_grpc_method *method;
     bd_grpc_stage stage;
-    bd_encoding encoding; /* of this request, and of its reply unless that is short */
+    bd_encoding encoding;
+    bd_encoding reply_encoding; /* unless it is short */
     bool is_keyless;
     bd_message request;
     size_t request_size; /* inflated */

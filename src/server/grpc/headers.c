@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "server/grpc/methods.h"
+#include "server/net/header_value.h"
 
 enum {
     MOST_TIMEOUT_DIGITS = 8,
@@ -17,13 +18,29 @@ static const char *const encodings[] = {
 static bd_status read_encoding(bd_grpc_head *head, nd_string value, bd_error *err)
 {
     for (size_t i = 0; i < BD_COUNT(encodings); i++) {
-        if (bd_string_is(value, encodings[i])) {
+        if (bd_header_is(value, encodings[i])) {
             head->encoding = (bd_encoding)i;
             return BD_OK;
         }
     }
     return bd_fail(err, BD_UNSUPPORTED, "grpc-encoding \"%s\" is not supported; use gzip or deflate",
                    bd_quote(value).text);
+}
+
+static void read_accepted(bd_grpc_head *head, nd_string list)
+{
+    head->accepted |= 1U << BD_IDENTITY;
+    while (list.size) {
+        nd_string name = bd_header_cut(&list, ',');
+        for (size_t i = 0; i < BD_COUNT(encodings); i++)
+            if (bd_header_is(name, encodings[i]))
+                head->accepted |= 1U << i;
+    }
+}
+
+bd_encoding bd_grpc_reply_encoding(const bd_grpc_head *head)
+{
+    return !head->accepted || head->accepted & 1U << head->encoding ? head->encoding : BD_IDENTITY;
 }
 
 static bd_status read_timeout(bd_grpc_head *head, nd_string value, bd_error *err)
@@ -56,7 +73,9 @@ bd_status bd_grpc_read_header(bd_grpc_head *head, nd_string name, nd_string valu
         return read_timeout(head, value, err);
     if (bd_string_is(name, "grpc-encoding"))
         return read_encoding(head, value, err);
-    if (bd_string_is(name, ":method"))
+    if (bd_string_is(name, "grpc-accept-encoding"))
+        read_accepted(head, value);
+    else if (bd_string_is(name, ":method"))
         head->is_post = bd_string_is(value, "POST");
     else if (bd_string_is(name, "content-type"))
         head->is_grpc = bd_string_is(value, "application/grpc") ||
@@ -77,8 +96,9 @@ static size_t list_head(const bd_grpc_head *head, nghttp2_nv *out)
     out[0] = header(":status", bd_grpc_is_foreign(head) ? "415" : "200", true);
     out[1] = header("content-type", "application/grpc", true);
     out[2] = header("grpc-accept-encoding", "identity,deflate,gzip", true);
-    out[3] = header("grpc-encoding", encodings[head->encoding], true);
-    return head->encoding == BD_IDENTITY ? 3 : 4;
+    bd_encoding encoding = bd_grpc_reply_encoding(head);
+    out[3] = header("grpc-encoding", encodings[encoding], true);
+    return encoding == BD_IDENTITY ? 3 : 4;
 }
 
 bool bd_grpc_send_head(nghttp2_session *http2, int32_t id, const bd_grpc_head *head,

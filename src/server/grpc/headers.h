@@ -14,6 +14,7 @@ enum {
 typedef struct bd_grpc_head {
     const bd_grpc_method *method;
     bd_encoding encoding;
+    unsigned accepted;   /* a bit for each bd_encoding in grpc-accept-encoding; 0 without that header */
     uint64_t timeout_ms; /* rounded up; 0 for none */
     size_t size;
     bool is_post, is_grpc;
@@ -21,6 +22,9 @@ typedef struct bd_grpc_head {
 
 /* A failure is the call's status. */
 BD_MUST_USE bd_status bd_grpc_read_header(bd_grpc_head *head, nd_string name, nd_string value, bd_error *err);
+
+/* That of the request, unless the client has listed those that it accepts and left it out. */
+bd_encoding bd_grpc_reply_encoding(const bd_grpc_head *head);
 
 /* Whether a whole head is that of some other use of HTTP/2. */
 static inline bool bd_grpc_is_foreign(const bd_grpc_head *head)

@@ -20,5 +20,5 @@ server_private_deps += declare_dependency(
     grpc_schemas,
   ],
   include_directories: include_directories('.', is_system: true),
-  dependencies: dependency('libnghttp2'),
+  dependencies: dependency('libnghttp2', version: '>=1.50'),
 )

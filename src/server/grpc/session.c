@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 
 #include "server/grpc/stream.h"
+#include "server/net/header_value.h"
 
 enum {
     MOST_STREAMS = 1024,
@@ -47,7 +48,7 @@ static int take_header(nghttp2_session *http2, const nghttp2_frame *frame, const
     bd_grpc_stream *stream = stream_of(http2, frame->hd.stream_id);
     if (stream)
         bd_grpc_stream_take_header(stream, (nd_string){(const char *)name, name_size},
-                                   (nd_string){(const char *)value, value_size});
+                                   bd_header_trim((nd_string){(const char *)value, value_size}));
     return 0;
 }
 
@@ -114,6 +115,8 @@ static bool start_http2(session *s)
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, close_stream);
         nghttp2_option_set_no_recv_client_magic(options, true);
         nghttp2_option_set_no_auto_window_update(options, true);
+        /* gRPC's clients send such values, and its specification lets a server trim them. */
+        nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, true);
         nghttp2_option_set_no_closed_streams(options, true);
         nghttp2_option_set_stream_reset_rate_limit(options, RESET_BURST, RESETS_PER_SECOND);
         nghttp2_session *http2;

@@ -217,6 +217,8 @@ static bd_status read_prefix(bd_grpc_stream *stream, bd_error *err)
                        "a message's compression flag is %d: expected 0, or 1 with a grpc-encoding",
                        stream->prefix[0]);
     stream->receiving->encoding = stream->prefix[0] ? stream->head.encoding : BD_IDENTITY;
+    stream->receiving->reply_encoding =
+        stream->prefix[0] ? bd_grpc_reply_encoding(&stream->head) : BD_IDENTITY;
     return bd_call_check_body(&stream->receiving->call, stream->message_left, err);
 }
 

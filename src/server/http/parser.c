@@ -4,9 +4,9 @@
 #include <llhttp.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <strings.h>
 
 #include "base/util.h"
+#include "server/net/header_value.h"
 
 enum {
     STOP = -1 /* what a callback returns to end the stream, once the handler knows why */
@@ -20,7 +20,9 @@ struct bd_http_parser {
     bd_bytes text; /* the target, then the name and value of the header being read */
     bd_bytes authorization;
     size_t name_size, head_size;
-    bool is_past_head, has_stopped;
+    uint64_t data_left; /* of a body or a chunk, whose bytes are not lines */
+    char last;          /* the byte before the next, where that is part of a line */
+    bool is_in_message, is_past_head, has_stopped;
 };
 
 static int stop(bd_http_parser *parser)
@@ -45,6 +47,7 @@ static int begin_message(llhttp_t *llhttp)
     bd_http_parser *parser = llhttp->data;
     parser->head = (bd_http_head){.json_size = BD_ALL_JSON};
     parser->head_size = parser->name_size = 0;
+    parser->is_in_message = true;
     parser->is_past_head = false;
     return parser->handler->begin(parser->context) ? 0 : stop(parser);
 }
@@ -81,11 +84,6 @@ static int end_name(llhttp_t *llhttp)
     return parser->name_size ? 0 : fail(parser, 400, "malformed HTTP: a header has no name");
 }
 
-static bool is_word(nd_string text, const char *word)
-{
-    return text.size == strlen(word) && strncasecmp(text.bytes, word, text.size) == 0;
-}
-
 static int read_json_size(bd_http_parser *parser, nd_string value)
 {
     size_t size = 0;
@@ -104,14 +102,14 @@ static int read_json_size(bd_http_parser *parser, nd_string value)
 
 static bd_encoding encoding_named(nd_string name)
 {
-    return is_word(name, "gzip") || is_word(name, "x-gzip") ? BD_GZIP
-           : is_word(name, "deflate")                       ? BD_DEFLATE
-                                                            : BD_IDENTITY;
+    return bd_header_is(name, "gzip") || bd_header_is(name, "x-gzip") ? BD_GZIP
+           : bd_header_is(name, "deflate")                            ? BD_DEFLATE
+                                                                      : BD_IDENTITY;
 }
 
 static int read_encoding(bd_http_parser *parser, nd_string value)
 {
-    if (value.size == 0 || is_word(value, "identity"))
+    if (value.size == 0 || bd_header_is(value, "identity"))
         return 0;
     if (parser->head.encoding || !encoding_named(value))
         return fail(parser, 501, "Content-Encoding \"%s\" is not supported; use gzip or deflate, once",
@@ -120,26 +118,13 @@ static int read_encoding(bd_http_parser *parser, nd_string value)
     return 0;
 }
 
-/* Cuts what comes before the first `separator` off *rest, and returns it without the spaces around it. */
-static nd_string cut(nd_string *rest, char separator)
-{
-    const char *found = memchr(rest->bytes, separator, rest->size);
-    nd_string part = {rest->bytes, found ? (size_t)(found - rest->bytes) : rest->size};
-    *rest = (nd_string){part.bytes + part.size + !!found, rest->size - part.size - !!found};
-    while (part.size && isblank((unsigned char)part.bytes[part.size - 1]))
-        part.size--;
-    for (; part.size && isblank((unsigned char)*part.bytes); part.size--)
-        part.bytes++;
-    return part;
-}
-
 /* Takes the first that is known and whose weight is not 0. */
 static void read_accepted(bd_http_head *head, nd_string list)
 {
     size_t count = 0;
     for (; list.size; count++) {
-        nd_string item = cut(&list, ',');
-        bd_encoding encoding = encoding_named(cut(&item, ';'));
+        nd_string item = bd_header_cut(&list, ',');
+        bd_encoding encoding = encoding_named(bd_header_cut(&item, ';'));
         bool has_weight = item.size == 0;
         for (size_t i = 0; i < item.size; i++)
             has_weight |= item.bytes[i] >= '1' && item.bytes[i] <= '9';
@@ -158,32 +143,39 @@ static int keep_authorization(bd_http_parser *parser, nd_string value)
     return kept->has_failed ? fail(parser, 503, "out of memory") : 0;
 }
 
+/* llhttp would act on these even here. */
+static int check_trailer(bd_http_parser *parser, nd_string name)
+{
+    if (bd_header_is(name, "content-length") || bd_header_is(name, "transfer-encoding"))
+        return fail(parser, 400, "malformed HTTP: %s may not be a trailer", bd_quote(name).text);
+    return 0;
+}
+
 static int end_header(llhttp_t *llhttp)
 {
     bd_http_parser *parser = llhttp->data;
     nd_string name = {parser->text.data + parser->head.target_size, parser->name_size};
     nd_string value = {name.bytes + name.size, parser->text.size - parser->head.target_size - name.size};
-    while (value.size && (value.bytes[value.size - 1] == ' ' || value.bytes[value.size - 1] == '\t'))
-        value.size--;
+    value = bd_header_trim(value);
     parser->text.size = parser->head.target_size;
     parser->name_size = 0;
 
     if (parser->is_past_head)
-        return 0;
-    if (is_word(name, "inference-header-content-length"))
+        return check_trailer(parser, name);
+    if (bd_header_is(name, "inference-header-content-length"))
         return read_json_size(parser, value);
-    if (is_word(name, "authorization"))
+    if (bd_header_is(name, "authorization"))
         return keep_authorization(parser, value);
-    if (is_word(name, "content-encoding"))
+    if (bd_header_is(name, "content-encoding"))
         return read_encoding(parser, value);
-    if (is_word(name, "accept-encoding"))
+    if (bd_header_is(name, "accept-encoding"))
         read_accepted(&parser->head, value);
-    if (is_word(name, "transfer-encoding") && !is_word(value, "chunked"))
+    if (bd_header_is(name, "transfer-encoding") && !bd_header_is(value, "chunked"))
         return fail(parser, 400, "Transfer-Encoding: expected chunked, but got \"%s\"", bd_quote(value).text);
-    if (is_word(name, "expect") && !is_word(value, "100-continue"))
+    if (bd_header_is(name, "expect") && !bd_header_is(value, "100-continue"))
         return fail(parser, 417, "Expect: only 100-continue is supported, but got \"%s\"",
                     bd_quote(value).text);
-    parser->head.expects_continue |= is_word(name, "expect");
+    parser->head.expects_continue |= bd_header_is(name, "expect");
     return 0;
 }
 
@@ -198,11 +190,19 @@ static int end_head(llhttp_t *llhttp)
     parser->is_past_head = true;
     head->is_chunked = llhttp->flags & F_CHUNKED;
     head->content_length = head->is_chunked ? 0 : llhttp->content_length;
-    head->keeps_alive = llhttp_should_keep_alive(llhttp);
+    parser->data_left = head->content_length;
     head->is_version_1_0 = llhttp->http_minor == 0;
+    /* HTTP/1.0 has no chunks, so a proxy may have seen the request end elsewhere (RFC 9112, 6.1). */
+    head->keeps_alive = llhttp_should_keep_alive(llhttp) && !(head->is_version_1_0 && head->is_chunked);
     head->expects_continue &= !head->is_version_1_0;
     head->target = parser->text.data;
     return parser->handler->head(parser->context, head) ? 0 : stop(parser);
+}
+
+static int begin_chunk(llhttp_t *llhttp)
+{
+    ((bd_http_parser *)llhttp->data)->data_left = llhttp->content_length;
+    return 0;
 }
 
 static int add_body(llhttp_t *llhttp, const char *data, size_t size)
@@ -217,6 +217,7 @@ static int end_message(llhttp_t *llhttp)
     parser->head.target = parser->text.data; /* trailers may have moved it */
     bool goes_on = parser->handler->end(parser->context, &parser->head);
     parser->head.method = NULL;
+    parser->is_in_message = false;
     bd_bytes_release(&parser->text);
     if (parser->authorization.buffer)
         bd_bytes_release(&parser->authorization);
@@ -234,6 +235,7 @@ bd_http_parser *bd_http_parser_new(const bd_http_handler *handler, void *context
         .on_header_value = add_text,
         .on_header_value_complete = end_header,
         .on_headers_complete = end_head,
+        .on_chunk_header = begin_chunk,
         .on_body = add_body,
         .on_message_complete = end_message,
     };
@@ -256,9 +258,55 @@ void bd_http_parser_free(bd_http_parser *parser)
     free(parser);
 }
 
+/* A proxy and a server that disagree on where a line ends can be made to disagree on where a request does.
+ * llhttp 8 lets some of these through, so it is given a line at a time. NULL if `next` may
+ * follow `last`. */
+static const char *line_fault(char last, char next)
+{
+    if (last == '\n' && isblank((unsigned char)next))
+        return "a line starts with a space or a tab";
+    if ((last == '\r') != (next == '\n'))
+        return "a line must end with CR and LF";
+    return NULL;
+}
+
+/* The rest of the line, or less, so that only its first byte can have a fault. */
+static size_t line_piece_size(const char *data, size_t size)
+{
+    const char *lf = memchr(data, '\n', size);
+    size_t before_lf = lf ? (size_t)(lf - data) : size;
+    const char *cr = memchr(data, '\r', before_lf);
+    if (cr)
+        return (size_t)(cr - data) + (cr + 1 == lf ? 2 : 1);
+    return before_lf ? before_lf : 1;
+}
+
+/* How much of `data` llhttp gets next. 0 once the stream has failed. */
+static size_t next_piece(bd_http_parser *parser, const char *data, size_t size)
+{
+    if (parser->data_left) {
+        size = BD_MIN(size, parser->data_left);
+        parser->data_left -= size;
+        return size;
+    }
+    const char *fault = parser->is_in_message ? line_fault(parser->last, *data) : NULL;
+    if (fault) {
+        fail(parser, 400, "malformed HTTP: %s", fault);
+        return 0;
+    }
+    size = line_piece_size(data, size);
+    parser->last = data[size - 1];
+    return size;
+}
+
 size_t bd_http_parse(bd_http_parser *parser, const char *data, size_t size)
 {
-    llhttp_errno_t result = llhttp_execute(&parser->llhttp, data, size);
+    llhttp_errno_t result = HPE_OK;
+    for (size_t done = 0, piece; done < size && result == HPE_OK && !parser->has_stopped; done += piece) {
+        piece = next_piece(parser, data + done, size - done);
+        if (piece)
+            result = llhttp_execute(&parser->llhttp, data + done, piece);
+    }
     if (result == HPE_OK || parser->has_stopped)
         return size;
     if (result == HPE_PAUSED) {

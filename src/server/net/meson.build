@@ -6,6 +6,7 @@ server_sources += files(
   'connection.c',
   'gate.c',
   'handshakes.c',
+  'header_value.c',
   'intake.c',
   'listener.c',
   'socket.c',
