@@ -1,6 +1,7 @@
 #include "base/log.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -10,13 +11,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/line_writer.h"
 #include "base/text.h"
+#include "base/util.h"
 
 static _Atomic bd_log_level threshold = BD_LOG_INFO;
 
 void bd_log_set_level(bd_log_level level)
 {
     threshold = level;
+}
+
+static void report_loss(BD_UNUSED int error, uint64_t dropped_lines)
+{
+    if (dropped_lines)
+        bd_log(BD_LOG_WARNING, "the log has lost %" PRIu64 " lines, as its reader fell behind",
+               dropped_lines);
+}
+
+bd_status bd_log_start_writer(bd_error *err)
+{
+    return bd_line_writer_start(STDERR_FILENO, report_loss, err);
 }
 
 /* Children inherit JOURNAL_STREAM even if their output goes elsewhere, so it names the stream. */
@@ -44,7 +59,9 @@ void bd_log(bd_log_level level, const char *format, ...)
     vsnprintf(raw, sizeof raw, format, args);
     va_end(args);
 
-    char line[2 * sizeof raw];
-    fprintf(stderr, "%s%s: %s\n", is_journal() ? priorities[level] : "", names[level],
-            bd_printable(raw, line, sizeof line));
+    char line[PIPE_BUF], text[sizeof line - sizeof "<4>warning: \n"];
+    int size = snprintf(line, sizeof line, "%s%s: %s\n", is_journal() ? priorities[level] : "", names[level],
+                        bd_printable(raw, text, sizeof text));
+    bd_line_writer_add(STDERR_FILENO, line, (size_t)size);
+    bd_line_writer_sync(STDERR_FILENO);
 }

@@ -110,6 +110,7 @@ def test_a_full_disk_is_one_warning_and_no_failed_request():
     prefix = ["sh", "-c", 'exec "$@" >/dev/full', "sh"]
     with Guarded(settings={"server.access_log": "json"}, prefix=prefix) as server:
         assert {server.client.get("/v2").status for _ in range(5)} == {200}
+        server.stop()
         assert server.log.count("the access log is losing lines: No space") == 1
 
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "server/config/keys.h"
+#include "server/net/access_log.h"
 
 static bd_status blame(const bd_config *config, bd_key key, bd_error *err)
 {
@@ -19,6 +20,8 @@ bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
     if (!access)
         return bd_no_memory(err);
     access->log_format = bd_config_number(config, BD_KEY_ACCESS_LOG);
+    if (access->log_format != BD_ACCESS_LOG_NONE)
+        BD_TRY(bd_access_log_start(err));
     if (keys && bd_api_keys_read(keys, &access->keys, err) != BD_OK)
         return blame(config, BD_KEY_API_KEY_FILE, err);
     if (!certificate != !key) {

@@ -1,21 +1,33 @@
 #include "server/net/access_log.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/line_writer.h"
 #include "base/log.h"
 #include "base/util.h"
 #include "server/codec/json_writer.h"
 
 enum {
     MOST_SHOWN = 256, /* of a path or a name; both fit a write even if every byte grows to six */
-    RETRY_MS = 20,
 };
+
+static void report_loss(int error, uint64_t dropped_lines)
+{
+    if (error)
+        bd_log(BD_LOG_WARNING, "the access log is losing lines: %s", strerror(error));
+    else
+        bd_log(BD_LOG_WARNING, "the access log has lost %" PRIu64 " lines, as its reader fell behind",
+               dropped_lines);
+}
+
+bd_status bd_access_log_start(bd_error *err)
+{
+    return bd_line_writer_start(STDOUT_FILENO, report_loss, err);
+}
 
 void bd_access_entry_begin(bd_access_entry *entry, bool is_json)
 {
@@ -42,11 +54,8 @@ static const char *quote(const bd_bytes *field, bd_bytes *out)
     "%s,"                                                                                                    \
     "\"status\":%d,\"received\":%" PRIu64 ",\"sent\":%" PRIu64 ",\"ms\":%.3f}\n"
 
-void bd_access_log_add(bd_access_log *log, uv_loop_t *loop, bd_access_entry *entry, const char *client,
-                       const char *protocol, int status)
+void bd_access_log_add(bd_access_entry *entry, const char *client, const char *protocol, int status)
 {
-    if (!log->retry.loop)
-        uv_timer_init(loop, &log->retry);
     struct timespec now;
     char date[32], line[PIPE_BUF];
     clock_gettime(CLOCK_REALTIME, &now);
@@ -56,59 +65,13 @@ void bd_access_log_add(bd_access_log *log, uv_loop_t *loop, bd_access_entry *ent
         line, sizeof line, entry->is_json ? JSON_LINE : TEXT_LINE, date, now.tv_nsec / (long)BD_NS_PER_MS,
         client, protocol, entry->method, quote(&entry->path, &path), quote(&entry->model, &model), status,
         entry->received, entry->sent, (double)(bd_now_ns() - entry->start_ns) / (double)BD_NS_PER_MS);
-    if (size > sizeof log->lines - log->size)
-        bd_access_log_flush(log, 0);
-    if (size <= sizeof log->lines - log->size) {
-        memcpy(log->lines + log->size, line, size);
-        log->size += size;
-    } else {
-        log->dropped_lines++;
-    }
+    bd_line_writer_add(STDOUT_FILENO, line, size);
     bd_bytes_release(&entry->path);
     bd_bytes_release(&entry->model);
     *entry = (bd_access_entry){0};
 }
 
-/* O_NONBLOCK would change standard output for every process that shares it. */
-static bool has_room_by(uint64_t deadline_ns)
+void bd_access_log_flush(void)
 {
-    int milliseconds = (int)((deadline_ns - BD_MIN(bd_now_ns(), deadline_ns)) / BD_NS_PER_MS);
-    return poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, milliseconds) > 0;
-}
-
-/* Returns how much is done with. Up to PIPE_BUF bytes fit a pipe that has any room, and are never mixed with
- * the other log's. */
-static size_t write_some(bd_access_log *log, const char *lines, size_t size)
-{
-    const char *last = memrchr(lines, '\n', BD_MIN(size, PIPE_BUF));
-    ssize_t result = TEMP_FAILURE_RETRY(write(STDOUT_FILENO, lines, (size_t)(last + 1 - lines)));
-    if (result < 0 && !log->has_warned)
-        bd_log(BD_LOG_WARNING, "the access log is losing lines: %s", strerror(errno));
-    log->has_warned = result < 0;
-    return result > 0 ? (size_t)result : size;
-}
-
-static void retry(uv_timer_t *timer)
-{
-    bd_access_log_flush(timer->data, 0);
-}
-
-void bd_access_log_flush(bd_access_log *log, uint64_t milliseconds)
-{
-    uint64_t deadline_ns = bd_now_ns() + milliseconds * BD_NS_PER_MS;
-    size_t done = 0;
-    while (done < log->size && has_room_by(deadline_ns))
-        done += write_some(log, log->lines + done, log->size - done);
-    log->size -= done;
-    if (done)
-        memmove(log->lines, log->lines + done, log->size);
-
-    log->retry.data = log;
-    if (log->size) {
-        uv_timer_start(&log->retry, retry, RETRY_MS, 0);
-    } else if (log->dropped_lines) { /* no sooner, as both logs may have the same reader */
-        bd_log(BD_LOG_WARNING, "the access log has lost %zu lines, as its reader fell behind",
-               log->dropped_lines);
-        log->dropped_lines = 0;
-    }
+    bd_line_writer_wake(STDOUT_FILENO);
 }

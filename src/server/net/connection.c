@@ -11,7 +11,6 @@ enum {
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
     DRAINING_HANDSHAKE_MS = 1000,
-    LAST_LINES_MS = 2000, /* for the access log's reader, once no client is left */
 };
 
 static void free_connection(uv_handle_t *timer)
@@ -326,9 +325,8 @@ bool bd_connections_flush(bd_connections *connections)
         if (connection->wants_unread)
             bd_connection_offer_unread(connection);
     }
-    if (!oldest && connections->log.size)
-        bd_access_log_flush(&connections->log,
-                            connections->is_draining && !connections->all ? LAST_LINES_MS : 0);
+    if (!oldest)
+        bd_access_log_flush();
     return oldest != NULL;
 }
 

@@ -57,7 +57,6 @@ typedef struct bd_connections {
     size_t handshake_count;
     bd_connection *waiting; /* for a slot to shake hands in, oldest first */
     bool is_draining;
-    bd_access_log log;
     char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];
 } bd_connections;
 

@@ -47,6 +47,5 @@ void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, 
                              int status)
 {
     if (entry->start_ns)
-        bd_access_log_add(&connection->connections->log, connection->timer.loop, entry,
-                          bd_connection_client(connection), protocol, status);
+        bd_access_log_add(entry, bd_connection_client(connection), protocol, status);
 }

@@ -137,8 +137,8 @@ static bool is_stale(const struct sockaddr_un *address)
     return is_refused;
 }
 
-/* The umask gives the file its mode, since a chmod that follows no link needs /proc. No other thread is
- * running yet. A `mode` of 0 leaves it to the umask as it is. */
+/* The umask gives the file its mode, since a chmod that follows no link needs /proc. No other thread
+ * makes files yet. A `mode` of 0 leaves it to the umask as it is. */
 static int bind_with_mode(const struct sockaddr_un *place, mode_t mode)
 {
     mode_t mask = umask(0777);
