@@ -6,8 +6,8 @@ enum {
     MEMORY_DIVISOR = 8, /* connections get an eighth */
 
     /* An idle gRPC connection, which is the larger kind, with its socket in the kernel. */
-    PLAIN_BYTES = 32 << 10,
-    TLS_BYTES = 64 << 10, /* with its part of a handshake's slot too */
+    PLAIN_BYTES = 40 << 10,
+    TLS_BYTES = 80 << 10, /* with its part of a handshake's slot too */
 
     LEAST_CONNECTIONS = 64,
     CONNECTIONS_PER_HANDSHAKE = 8,
