@@ -15,7 +15,10 @@ LEFT_OUT = {
         "it uses batch_input",
     ),
     "batch_output": (
-        {"x/1/model.onnx": adder(1), "x/config.pbtxt": 'batch_output [{ target_name: "y" source_input: "x" }]'},
+        {
+            "x/1/model.onnx": adder(1),
+            "x/config.pbtxt": 'batch_output [{ target_name: "y" source_input: "x" }]',
+        },
         "it uses batch_output",
     ),
 }

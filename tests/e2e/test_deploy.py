@@ -30,7 +30,9 @@ POD = DEPLOYMENT["spec"]["template"]["spec"]
 RUNTIME_POD = {"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [RUNTIME_CONTAINER]}}
 
 
-@pytest.mark.parametrize("manifest", [DEPLOYMENT, SERVICE, BUDGET, AUTOSCALER, RUNTIME_POD], ids=lambda m: m["kind"])
+@pytest.mark.parametrize(
+    "manifest", [DEPLOYMENT, SERVICE, BUDGET, AUTOSCALER, RUNTIME_POD], ids=lambda m: m["kind"]
+)
 def test_a_manifest_fits_the_kubernetes_schema_and_a_misspelt_one_does_not(manifest):
     kubernetes_validate.validate(manifest, KUBERNETES, strict=True)
 
@@ -70,7 +72,13 @@ def test_check_accepts_the_arguments_of_the_deployment_and_the_image():
 
 @pytest.mark.parametrize(
     ("file", "name"),
-    [("model.onnx", "shop"), ("0/model.onnx", "shop"), ("1/model.onnx", "shop"), ("digits/1/model.onnx", "digits"), ("a.onnx", "a")],
+    [
+        ("model.onnx", "shop"),
+        ("0/model.onnx", "shop"),
+        ("1/model.onnx", "shop"),
+        ("digits/1/model.onnx", "digits"),
+        ("a.onnx", "a"),
+    ],
 )
 def test_the_runtime_names_one_model_after_its_service_and_leaves_other_names(tmp_path, file, name):
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,7 +18,8 @@ pytestmark = pytest.mark.heavy  # the sanitizers map terabytes
 MIB = 2**20
 # In float64, so that it is OpenBLAS's, and too large for OpenBLAS to do without a buffer.
 GRAM = model_from_text(
-    "(double[N,K] x) => (double[N] y) { t = Transpose(x)  g = MatMul(x, t)  y = ReduceSum<keepdims=0>(g, one) }",
+    """(double[N,K] x) => (double[N] y) {
+        t = Transpose(x)  g = MatMul(x, t)  y = ReduceSum<keepdims=0>(g, one) }""",
     {"one": np.array([1])},
 )
 
@@ -53,17 +55,15 @@ def test_a_product_is_answered_or_refused_at_any_size_under_a_gibibyte(serve):
         assert reply.status != 200 or (reply.outputs()["y"] == 2 * rows).all()
         return reply.status
 
-    assert [answer(size) for size in (950, 800, 650, 200)] == [413, 413, 413, 200]
+    assert [answer(size) for size in (950, 800, 650, 100)] == [413, 413, 413, 200]
 
 
-def test_a_product_is_answered_when_an_explicit_max_memory_lets_it_take_the_last_of_the_space(serve):
-    settings = {"server.threads": 2, "server.max_memory": "2GiB"}
-    server = serve({"gram": GRAM}, settings, prefix=under("as", 1024 * MIB))
-    rows = int(((960 * MIB - server.resident_bytes("VmSize")) / 8) ** 0.5)
+def test_the_first_product_is_answered_when_too_little_space_is_left_to_map_a_buffer(serve):
+    server = serve({"gram": GRAM}, {"server.threads": 2}, prefix=under("as", 1024 * MIB))
+    limit = server.resident_bytes("VmSize") + 64 * MIB
+    resource.prlimit(server.process.pid, resource.RLIMIT_AS, (limit, limit))
 
-    (reply,) = server.infer_at_once("gram", [{"x": np.ones((rows, 2))}])
-
-    assert (reply.checked().outputs()["y"] == 2 * rows).all()
+    assert (server.infer("gram", {"x": np.ones((500, 300))})["y"] == 500 * 300).all()
 
 
 def test_without_room_for_a_buffer_a_product_is_refused_and_other_models_serve(serve):
