@@ -5,10 +5,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/line_writer.h"
 #include "base/log.h"
+#include "base/resources.h"
 #include "core/allocator.h"
 #include "server/grpc/session.h"
 #include "server/http/session.h"
+#include "server/net/capacity.h"
 #include "server/net/listener.h"
 #include "server/service/call.h"
 #include "server/service/check.h"
@@ -16,7 +19,7 @@
 #include "server/service/supervisor.h"
 
 enum {
-    AUTO_CONNECTIONS = 65536,
+    MOST_EARLY_DESCRIPTORS = 65536,
     SPARE_DESCRIPTORS = 96, /* for listeners, model files, and clients that are being refused */
 };
 
@@ -52,6 +55,13 @@ static void before_sleep(uv_prepare_t *handle)
         uv_stop(&s->loop);
 }
 
+/* Safe in a signal handler. */
+static _Noreturn void exit_without_cleanup(void)
+{
+    bd_line_writers_finish();
+    _exit(EXIT_SUCCESS);
+}
+
 /* A batch that is running cannot be interrupted, so there is no orderly way out. */
 static void give_up(uv_timer_t *timer)
 {
@@ -63,7 +73,7 @@ static void give_up(uv_timer_t *timer)
         bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->service.call_count);
     bd_repository_each_queue(&s->service.repository, bd_queue_abort);
     settle(s);
-    _exit(EXIT_SUCCESS);
+    exit_without_cleanup();
 }
 
 static void drain(uv_timer_t *timer)
@@ -93,10 +103,10 @@ static void take_signal(uv_signal_t *handle, int number)
 }
 
 /* Out of descriptors, libuv would drop waiting clients without a word, so the limit stays below that. */
-static size_t connection_limit(const bd_config *config)
+static size_t connection_limit(const bd_config *config, bool has_tls)
 {
     size_t asked = bd_config_number(config, BD_KEY_MAX_CONNECTIONS),
-           wanted = asked ? asked : AUTO_CONNECTIONS;
+           wanted = asked ? asked : bd_auto_connection_limit(bd_memory_measure().unused, has_tls);
     struct rlimit files = {0};
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
@@ -111,7 +121,8 @@ static size_t connection_limit(const bd_config *config)
  * milliseconds. Growing it once, here, keeps a burst of new clients from stalling the loop. */
 static void grow_descriptor_table(const uv_loop_t *loop, size_t connections)
 {
-    int descriptor = fcntl(uv_backend_fd(loop), F_DUPFD_CLOEXEC, (int)BD_MIN(connections, AUTO_CONNECTIONS));
+    int descriptor =
+        fcntl(uv_backend_fd(loop), F_DUPFD_CLOEXEC, (int)BD_MIN(connections, MOST_EARLY_DESCRIPTORS));
     if (descriptor >= 0)
         close(descriptor);
 }
@@ -136,7 +147,8 @@ static void configure_connections(bd_reload *reload)
 {
     server *s = reload->service->loop->data;
     s->connections.access = reload->access;
-    s->connections.limit = connection_limit(s->service.config);
+    s->connections.limit = connection_limit(s->service.config, reload->access->tls != NULL);
+    bd_log(BD_LOG_DEBUG, "max_connections is %zu", s->connections.limit);
     s->connections.client_timeout_ms = bd_config_milliseconds(s->service.config, BD_KEY_CLIENT_TIMEOUT);
     grow_descriptor_table(&s->loop, s->connections.limit);
     bd_listeners_warn_of_exposure(s->listeners, reload->access);
@@ -170,7 +182,7 @@ static void stop_starting(BD_UNUSED int number)
 {
     /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it calls only lstat and unlink */
     bd_listeners_unlink(listeners_at_start);
-    _exit(EXIT_SUCCESS);
+    exit_without_cleanup();
 }
 
 /* The sockets come first: a busy port is reported at once, and early clients wait instead of failing. */
@@ -207,7 +219,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
     uv_run(&s->loop, UV_RUN_DEFAULT);
     if (bd_service_is_busy(&s->service) || s->reload.is_reading)
-        _exit(EXIT_SUCCESS); /* a load cannot be interrupted, and nobody waits for it any more */
+        exit_without_cleanup(); /* a load cannot be interrupted, and nobody waits for it any more */
     return BD_OK;
 }
 
@@ -254,6 +266,7 @@ BD_DEFINE_AUTO(server)
 bd_status bd_server_run(const bd_config *config, bd_error *err)
 {
     BD_AUTO(server) s = NULL;
+    BD_TRY(bd_log_start_writer(err));
     BD_TRY(new_server(config, &s, err));
     return serve(s, config, err);
 }

@@ -143,7 +143,7 @@ def many_files():
 @pytest.mark.usefixtures("many_files")
 @pytest.mark.parametrize("protocol", SMALL)
 def test_idle_connections_take_no_cpu_and_no_more_memory_than_is_set_aside(identity, protocol):
-    """The bounds are what max_connections = auto allows for each, less the kernel's part and a handshake's."""
+    """The bounds are what max_connections = auto allows, less the kernel's part and a handshake's."""
     with Guarded(identity, settings={"server.client_timeout": "1h"}) as server, ExitStack() as stack:
         open_idle(server, protocol, 1, stack)
         before = server.resident_bytes()
@@ -211,6 +211,22 @@ def test_a_rush_of_handshakes_takes_bounded_memory(identity):
         begin_handshakes(server, 790, stack)
         wait_until(lambda: sleeps_for_a_second(server))
         assert server.resident_bytes() - before < 790 * 20e3
+
+
+@pytest.mark.heavy
+@pytest.mark.usefixtures("many_files")
+def test_max_connections_follows_the_memory(identity):
+    """Connections get an eighth of what the process has left."""
+    prefix = ["sh", "-c", 'ulimit -d 524288 && exec "$@"', "sh"]
+    settings = {"server.log_level": "debug", "server.threads": 1}
+    with Guarded(identity, settings=settings, prefix=prefix) as server, ExitStack() as stack:
+        limit = int(re.search(r"max_connections is (\d+)", server.log)[1])
+        assert 64 << 20 < limit * 8 * ((80 if identity else 40) << 10) < 512 << 20
+        server.client.get("/v2")
+        for _ in range(limit - 1):
+            stack.enter_context(connect(server.port))
+        with Wire(server) as extra:
+            assert "max_connections" in extra.reply().json()["error"]
 
 
 def test_a_grpc_client_past_max_connections_is_unavailable(serve):

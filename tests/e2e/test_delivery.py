@@ -142,12 +142,13 @@ def test_pings_do_not_keep_an_unread_reply_alive():
         pings = count()
         for kind, flags, payload in peer.frames():
             if kind == HEADERS and flags & END_STREAM:
-                break
+                assert payload["grpc-message"] == "the reply was not taken within client_timeout"
+                return
             if kind == PING:
                 assert next(pings) < 1000
                 time.sleep(0.02)
                 peer.send(frame(PING, 0, bytes(8)))
-        assert payload["grpc-message"] == "the reply was not taken within client_timeout"
+        pytest.fail("the connection was closed")
 
 
 def terminate_once_arrived(server, client):

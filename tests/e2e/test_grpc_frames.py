@@ -107,7 +107,11 @@ CALLS = {
     "plain in a compressed call": (GZIP, GOOD, "0 "),
     "encoding": ({"grpc-encoding": "zstd"}, GOOD, '12 grpc-encoding "zstd"'),
     "timeout": ({"grpc-timeout": "123456789S"}, GOOD, "3 grpc-timeout"),
-    "spaces around values": ({"grpc-timeout": " 99S\t", "content-type": "application/grpc ", "a": " "}, GOOD, "0 "),
+    "spaces around values": (
+        {"grpc-timeout": " 99S\t", "content-type": "application/grpc ", "a": " "},
+        GOOD,
+        "0 ",
+    ),
     "longest timeout": ({"grpc-timeout": "99999999H"}, GOOD, "0 "),
     "headers": ({"padding": "x" * 40_000}, GOOD, "8 the call's headers exceed"),
     "not grpc": ({"content-type": "application/json"}, b"{}", "12 HTTP/2 is for gRPC only"),

@@ -1,7 +1,10 @@
 #include "server/metrics/metrics.h"
 
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/float_text.h"
+#include "base/line_writer.h"
 #include "base/text.h"
 #include "core/device.h"
 
@@ -256,6 +259,10 @@ static void write_process(const bd_service *service, bd_bytes *out)
         {{"batchd_allocator_cached_bytes", "gauge", "Memory kept for reuse."}, allocator.cached_bytes},
         {{"batchd_allocator_hits_total", "counter", "Allocations met from the cache."}, allocator.hits},
         {{"batchd_allocator_misses_total", "counter", "Allocations met by the system."}, allocator.misses},
+        {{"batchd_log_lost_lines_total", "counter", "Lines that did not reach standard error."},
+         bd_line_writer_lost_lines(STDERR_FILENO)},
+        {{"batchd_access_log_lost_lines_total", "counter", "Lines that did not reach the access log."},
+         bd_line_writer_lost_lines(STDOUT_FILENO)},
         {{"process_resident_memory_bytes", "gauge", "Resident memory."}, resident},
     };
     for (size_t i = 0; i < BD_COUNT(figures); i++) {
