@@ -32,8 +32,25 @@ void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequenc
     }
 }
 
-bool bd_tokenizer_ends_with(const bd_tokenizer *tokenizer, int32_t id)
+bool bd_frame_has_types(const bd_tokenizer *tokenizer, bd_frame frame)
+{
+    const bd_template *template = &tokenizer->templates[frame];
+    for (size_t i = 0; i < template->count; i++)
+        if (template->pieces[i].type_id)
+            return true;
+    return false;
+}
+
+bd_special_ids bd_tokenizer_special_ids(const bd_tokenizer *tokenizer)
 {
     const bd_template *single = &tokenizer->templates[BD_FRAME_SINGLE];
-    return single->pieces[single->count - 1].id == id;
+    bd_special_ids specials = {0};
+    for (size_t i = 0, count = 0; i < single->count; i++) {
+        if (single->pieces[i].id == BD_FIRST_TEXT)
+            specials.before = i;
+        else
+            specials.ids[count++] = single->pieces[i].id;
+    }
+    specials.after = single->count - 1 - specials.before;
+    return specials;
 }

@@ -14,9 +14,9 @@ typedef enum bd_pooling {
     BD_POOLING_COUNT,
 } bd_pooling;
 
-/* `tokens` is [count, width] with count >= 1. Pools the first `kept` columns. */
-void bd_pool_tokens(bd_pooling pooling, const float *tokens, size_t count, size_t width, float *out,
-                    size_t kept);
+/* `tokens` is [count, width]. Pools the first `kept` columns of its rows from `first` on; first < count. */
+void bd_pool_tokens(bd_pooling pooling, const float *tokens, size_t first, size_t count, size_t width,
+                    float *out, size_t kept);
 
 /* A vector of zeros stays as it is. */
 void bd_scale_to_unit_length(float *vector, size_t size);

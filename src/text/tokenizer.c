@@ -12,7 +12,8 @@ enum {
 typedef struct encoding {
     const bd_tokenizer *tokenizer;
     int32_t *ids;
-    size_t count, room, enough;
+    size_t count, enough;
+    size_t first, room;            /* which of the ids are written */
     char *word;                    /* the one being read, as far as it could be in the vocabulary */
     size_t word_size, word_length; /* in bytes, and in characters */
 } encoding;
@@ -24,8 +25,8 @@ static bool is_full(const encoding *out)
 
 static void emit(encoding *out, int32_t id)
 {
-    if (out->count < out->room)
-        out->ids[out->count] = id;
+    if (out->count >= out->first && out->count - out->first < out->room)
+        out->ids[out->count - out->first] = id;
     out->count++;
 }
 
@@ -77,8 +78,10 @@ static void emit_added(encoding *out, const bd_lexeme *token)
 }
 
 /* Whether a token that `text` begins with counts, behind the character `before`. */
-static bool stands_apart(const bd_lexeme *token, int32_t before, nd_string text)
+static bool counts(const bd_lexeme *token, int32_t before, nd_string text)
 {
+    if (token->flags & BD_SPLIT)
+        return false;
     return !(token->flags & BD_SINGLE_WORD) ||
            !(bd_is_word_character(before) ||
              bd_is_word_character(bd_first_character(bd_text_after(text, token->size)).code));
@@ -89,7 +92,7 @@ static bool stands_apart(const bd_lexeme *token, int32_t before, nd_string text)
 static size_t read_normalized(encoding *out, nd_string text, int32_t *last)
 {
     const bd_lexeme *token = bd_lexicon_longest_prefix(&out->tokenizer->normalized_tokens, text);
-    if (token && stands_apart(token, *last, text)) {
+    if (token && counts(token, *last, text)) {
         emit_added(out, token);
         *last = bd_last_character((nd_string){text.bytes, token->size}).code;
         return token->size;
@@ -139,17 +142,19 @@ static const bd_lexeme *find_added(const bd_lexicon *tokens, nd_string text, siz
         nd_string rest = bd_text_after(text, *at);
         const bd_lexeme *token =
             tokens->longest[(uint8_t)*rest.bytes] ? bd_lexicon_longest_prefix(tokens, rest) : NULL;
-        if (token && stands_apart(token, bd_last_character((nd_string){text.bytes, *at}).code, rest))
+        if (token && counts(token, bd_last_character((nd_string){text.bytes, *at}).code, rest))
             return token;
         *at += token ? token->size : 1;
     }
     return NULL;
 }
 
-size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough)
+static size_t encode(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t first, size_t room,
+                     size_t enough)
 {
     char word[4 * BD_LONGEST_WORD];
-    encoding out = {.tokenizer = tokenizer, .ids = ids, .room = room, .enough = enough, .word = word};
+    encoding out = {
+        .tokenizer = tokenizer, .ids = ids, .enough = enough, .first = first, .room = room, .word = word};
     bool strips_start = false;
     for (size_t at = 0; at < text.size && !is_full(&out);) {
         size_t start = at;
@@ -165,4 +170,15 @@ size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, 
         }
     }
     return out.count;
+}
+
+size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough)
+{
+    return encode(tokenizer, text, ids, 0, room, enough);
+}
+
+size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room)
+{
+    size_t count = encode(tokenizer, text, ids, 0, room, SIZE_MAX);
+    return count <= room ? count : encode(tokenizer, text, ids, count - room, room, SIZE_MAX);
 }

@@ -8,10 +8,53 @@
 
 typedef struct bd_tokenizer bd_tokenizer;
 
+typedef enum bd_override {
+    BD_NO_OVERRIDE,
+    BD_OVERRIDE_OFF,
+    BD_OVERRIDE_ON,
+} bd_override;
+
+static inline bool bd_overridden(bd_override override, bool otherwise)
+{
+    return override == BD_NO_OVERRIDE ? otherwise : override == BD_OVERRIDE_ON;
+}
+
+/* transformers' classes for these models take only the vocabulary from tokenizer.json. */
+typedef enum bd_pipeline {
+    BD_PIPELINE_OF_FILE,
+    BD_PIPELINE_BERT,
+    BD_PIPELINE_MPNET,
+} bd_pipeline;
+
+typedef struct bd_added_token {
+    const char *content;
+    bool is_special, is_normalized, is_single_word, strips_left, strips_right;
+    bool is_fallback; /* it gives way to an earlier token of the same content, where others replace that */
+} bd_added_token;
+
+struct cJSON;
+
+/* Reads a token as Hugging Face's files write it. It points into `item`; its content is NULL if that has
+ * none. `is_special` holds unless the item says otherwise. */
+bd_added_token bd_added_token_read(const struct cJSON *item, bool is_special);
+
+/* What the other files of a folder lay over its tokenizer.json. All zeros changes nothing. */
+typedef struct bd_tokenizer_options {
+    bd_pipeline pipeline;
+    const char *unknown_token, *cls_token, *sep_token; /* for a pipeline that is not the file's */
+    bd_override lowers, strips_accents, isolates_chinese, truncates_left;
+    bool lowers_first;          /* before the normalizer, and so without stripping accents */
+    bool drops_added_tokens;    /* those of the file */
+    bool splits_special_tokens; /* in a text, they are read as ordinary words */
+    bool omits_type_ids;        /* they are all 0 */
+    const bd_added_token *added_tokens;
+    size_t added_token_count;
+} bd_tokenizer_options;
+
 /* Reads the text of a tokenizer.json, but for its length limit and padding. BD_UNSUPPORTED names the part
- * that is of another kind. If `lowers`, text is put in lower case whatever the file says. On BD_OK the
- * caller owns *out. */
-BD_MUST_USE bd_status bd_tokenizer_read(nd_string json, bool lowers, bd_tokenizer **out, bd_error *err);
+ * that is of another kind. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_tokenizer_read(nd_string json, const bd_tokenizer_options *options,
+                                        bd_tokenizer **out, bd_error *err);
 
 /* Accepts NULL. */
 void bd_tokenizer_free(bd_tokenizer *tokenizer);
@@ -23,6 +66,12 @@ size_t bd_tokenizer_size(const bd_tokenizer *tokenizer);
 /* Writes up to `room` ids of a text, without special tokens around them. It stops after the word that
  * brings their count to `enough`, and returns the count. */
 size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough);
+
+/* Writes the last `room` ids of a text, or all if there are fewer, and returns the count of all. */
+size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room);
+
+/* Whether a text that is too long should lose its start, and not its end. */
+bool bd_tokenizer_truncates_left(const bd_tokenizer *tokenizer);
 
 /* Which special tokens go around the ids. */
 typedef enum bd_frame {
@@ -42,7 +91,7 @@ typedef struct bd_sequence {
 /* With the special tokens. */
 size_t bd_sequence_length(const bd_tokenizer *tokenizer, const bd_sequence *sequence);
 
-/* Cuts the ends of the texts, the longer first, to leave a length of at most `limit`. That must have room
+/* Lowers the counts of the texts, the longer first, to leave a length of at most `limit`. That must have room
  * for the special tokens. */
 void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, size_t limit);
 
@@ -50,5 +99,17 @@ void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, 
 void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequence, int64_t *ids,
                        int64_t *type_ids);
 
-/* Whether `id` is the special token that ends a single text, such as [SEP]. */
-bool bd_tokenizer_ends_with(const bd_tokenizer *tokenizer, int32_t id);
+/* Whether some token in the frame has a type other than 0. */
+bool bd_frame_has_types(const bd_tokenizer *tokenizer, bd_frame frame);
+
+enum {
+    BD_LONGEST_TEMPLATE = 16
+};
+
+/* Those around a single text, such as [CLS] and [SEP]. */
+typedef struct bd_special_ids {
+    int32_t ids[BD_LONGEST_TEMPLATE];
+    size_t before, after; /* how many of them stand on each side */
+} bd_special_ids;
+
+bd_special_ids bd_tokenizer_special_ids(const bd_tokenizer *tokenizer);

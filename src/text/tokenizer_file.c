@@ -3,6 +3,10 @@
 
 #include "text/state.h"
 
+enum {
+    BERT_LONGEST_WORD = 100
+};
+
 static const cJSON *member(const cJSON *object, const char *key)
 {
     return cJSON_GetObjectItemCaseSensitive(object, key);
@@ -62,17 +66,17 @@ static bd_status expect_kind(const cJSON *root, const char *key, const char *kin
                    kind_of(member(root, key)), kind);
 }
 
-static bd_status read_vocabulary(bd_tokenizer *tokenizer, const cJSON *model, bd_error *err)
+static bd_status read_vocabulary(bd_tokenizer *tokenizer, const cJSON *vocabulary, const char *prefix,
+                                 bd_error *err)
 {
-    const cJSON *vocabulary = member(model, "vocab"), *prefix = member(model, "continuing_subword_prefix");
-    if (!cJSON_IsObject(vocabulary) || !cJSON_IsString(prefix))
+    if (!cJSON_IsObject(vocabulary) || !prefix)
         return bd_fail(err, BD_INVALID, "expected \"vocab\" and \"continuing_subword_prefix\" in its model");
-    size_t prefix_size = strlen(prefix->valuestring);
+    size_t prefix_size = strlen(prefix);
     for (const cJSON *entry = vocabulary->child; entry; entry = entry->next) {
         int32_t id;
         BD_TRY(read_whole(entry, entry->string, &id, err));
         BD_TRY(bd_lexicon_add(&tokenizer->vocabulary, counted(entry->string), id, 0, err));
-        if (strncmp(entry->string, prefix->valuestring, prefix_size) == 0)
+        if (strncmp(entry->string, prefix, prefix_size) == 0)
             BD_TRY(
                 bd_lexicon_add(&tokenizer->continuations, counted(entry->string + prefix_size), id, 0, err));
         tokenizer->size = BD_MAX(tokenizer->size, (size_t)id + 1);
@@ -80,18 +84,22 @@ static bd_status read_vocabulary(bd_tokenizer *tokenizer, const cJSON *model, bd
     return BD_OK;
 }
 
-static bd_status read_model(bd_tokenizer *tokenizer, const cJSON *model, bd_error *err)
+static bd_status read_model(bd_tokenizer *tokenizer, const cJSON *model, const bd_tokenizer_options *options,
+                            bd_error *err)
 {
-    BD_TRY(read_vocabulary(tokenizer, model, err));
-    const char *unknown = text_of(member(model, "unk_token"));
+    bool is_of_file = options->pipeline == BD_PIPELINE_OF_FILE;
+    const char *prefix = is_of_file ? cJSON_GetStringValue(member(model, "continuing_subword_prefix")) : "##";
+    BD_TRY(read_vocabulary(tokenizer, member(model, "vocab"), prefix, err));
+    const char *unknown = is_of_file ? text_of(member(model, "unk_token")) : options->unknown_token;
     const bd_lexeme *entry = bd_lexicon_find(&tokenizer->vocabulary, counted(unknown));
     if (!entry)
         return bd_fail(err, BD_INVALID, "its unk_token \"%s\" is not in the vocabulary", unknown);
     tokenizer->unknown_id = entry->id;
 
     static const char key[] = "max_input_chars_per_word";
-    int32_t longest;
-    BD_TRY(read_whole(member(model, key), key, &longest, err));
+    int32_t longest = BERT_LONGEST_WORD;
+    if (is_of_file)
+        BD_TRY(read_whole(member(model, key), key, &longest, err));
     if (longest > BD_LONGEST_WORD)
         return bd_fail(err, BD_UNSUPPORTED, "its %s is %d, and batchd supports up to %d", key, longest,
                        BD_LONGEST_WORD);
@@ -99,54 +107,54 @@ static bd_status read_model(bd_tokenizer *tokenizer, const cJSON *model, bd_erro
     return BD_OK;
 }
 
-static bd_status read_normalizer(bd_normal_form *form, const cJSON *root, bd_error *err)
+static bd_status read_normalizer(bd_normal_form *form, const cJSON *root, const bd_tokenizer_options *options,
+                                 bd_error *err)
 {
-    const cJSON *normalizer = member(root, "normalizer");
-    if (is_kind(normalizer, "null"))
-        return BD_OK;
-    BD_TRY(expect_kind(root, "normalizer", "BertNormalizer", err));
-    form->cleans = is_on(normalizer, "clean_text", true);
-    form->isolates_chinese = is_on(normalizer, "handle_chinese_chars", true);
-    form->lowers = is_on(normalizer, "lowercase", true);
-    form->strips_accents = is_on(normalizer, "strip_accents", form->lowers);
+    bool is_of_file = options->pipeline == BD_PIPELINE_OF_FILE;
+    const cJSON *normalizer = is_of_file ? member(root, "normalizer") : NULL;
+    bool has_one = !is_of_file || !is_kind(normalizer, "null");
+    if (is_of_file && has_one)
+        BD_TRY(expect_kind(root, "normalizer", "BertNormalizer", err));
+    form->cleans = is_on(normalizer, "clean_text", has_one);
+    form->isolates_chinese =
+        bd_overridden(options->isolates_chinese, is_on(normalizer, "handle_chinese_chars", has_one));
+    form->lowers = bd_overridden(options->lowers, is_on(normalizer, "lowercase", has_one));
+    form->strips_accents =
+        bd_overridden(options->strips_accents, is_on(normalizer, "strip_accents", form->lowers));
+    form->lowers |= options->lowers_first;
     return BD_OK;
 }
 
-static bd_status add_token(bd_tokenizer *tokenizer, const cJSON *token, nd_string content, int32_t id,
-                           bd_error *err)
+bd_added_token bd_added_token_read(const cJSON *item, bool is_special)
 {
-    bd_lexicon *lexicon = &tokenizer->raw_tokens;
-    char normalized[BD_LONGEST_ADDED_TOKEN + 2 * BD_NORMALIZER_SLACK];
-    if (is_on(token, "normalized", true)) {
-        bd_normalizer normalizer = {.form = tokenizer->form, .rest = content};
-        content = (nd_string){normalized, bd_normalize(&normalizer, normalized, sizeof normalized)};
-        lexicon = &tokenizer->normalized_tokens;
-    }
-    if (content.size > BD_LONGEST_ADDED_TOKEN)
-        return bd_fail(err, BD_UNSUPPORTED,
-                       "its added token %d is longer than the %d bytes that batchd supports", id,
-                       BD_LONGEST_ADDED_TOKEN);
-    unsigned flags = (is_on(token, "single_word", false) ? BD_SINGLE_WORD : 0U) |
-                     (is_on(token, "lstrip", false) ? BD_STRIPS_LEFT : 0U) |
-                     (is_on(token, "rstrip", false) ? BD_STRIPS_RIGHT : 0U);
-    tokenizer->size = BD_MAX(tokenizer->size, (size_t)id + 1);
-    return bd_lexicon_add(lexicon, content, id, flags, err);
+    is_special = is_on(item, "special", is_special);
+    return (bd_added_token){
+        .content = cJSON_GetStringValue(cJSON_IsString(item) ? item : member(item, "content")),
+        .is_special = is_special,
+        .is_normalized = is_on(item, "normalized", !is_special),
+        .is_single_word = is_on(item, "single_word", false),
+        .strips_left = is_on(item, "lstrip", false),
+        .strips_right = is_on(item, "rstrip", false),
+    };
 }
 
-/* Like `tokenizers`, it ignores the ids in the file: tokens that the vocabulary lacks are numbered on. */
-static bd_status read_added_tokens(bd_tokenizer *tokenizer, const cJSON *root, bd_error *err)
+static bd_status read_added_tokens(bd_tokenizer *tokenizer, const cJSON *root,
+                                   const bd_tokenizer_options *options, bd_error *err)
 {
-    const cJSON *tokens = member(root, "added_tokens");
-    int32_t next_id = cJSON_GetArraySize(member(member(root, "model"), "vocab"));
-    for (const cJSON *token = tokens ? tokens->child : NULL; token; token = token->next) {
-        if (!cJSON_IsString(member(token, "content")))
+    const cJSON *items = options->drops_added_tokens ? NULL : member(root, "added_tokens");
+    size_t count = 0, most = (size_t)cJSON_GetArraySize(items) + options->added_token_count;
+    BD_AUTO_FREE bd_added_token *tokens = calloc(most + 1, sizeof *tokens);
+    if (!tokens)
+        return bd_no_memory(err);
+    for (const cJSON *item = items ? items->child : NULL; item; item = item->next) {
+        tokens[count] = bd_added_token_read(item, false);
+        if (!tokens[count++].content)
             return bd_fail(err, BD_INVALID, "expected a \"content\" in each of its added_tokens");
-        nd_string content = counted(text_of(member(token, "content")));
-        const bd_lexeme *known = bd_lexicon_find(&tokenizer->vocabulary, content);
-        if (content.size)
-            BD_TRY(add_token(tokenizer, token, content, known ? known->id : next_id++, err));
     }
-    return BD_OK;
+    for (size_t i = 0; i < options->added_token_count; i++)
+        tokens[count++] = options->added_tokens[i];
+    int32_t next_id = cJSON_GetArraySize(member(member(root, "model"), "vocab"));
+    return bd_tokenizer_add_tokens(tokenizer, tokens, count, next_id, options->splits_special_tokens, err);
 }
 
 static bd_status add_piece(bd_template *template, bd_piece piece, bd_error *err)
@@ -198,12 +206,20 @@ static bd_status read_template(bd_tokenizer *tokenizer, const cJSON *processor, 
     return BD_OK;
 }
 
+/* MPNet frames a pair as RoBERTa does. */
+static void set_templates(bd_tokenizer *tokenizer, int32_t cls, int32_t sep, bool is_bert)
+{
+    tokenizer->templates[BD_FRAME_SINGLE] = (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}}, 3};
+    tokenizer->templates[BD_FRAME_PAIR] =
+        is_bert ? (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {BD_SECOND_TEXT, 1}, {sep, 1}}, 5}
+                : (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {sep}, {BD_SECOND_TEXT}, {sep}}, 6};
+}
+
 static bd_status read_post_processor(bd_tokenizer *tokenizer, const cJSON *root, bd_error *err)
 {
     const cJSON *processor = member(root, "post_processor");
-    tokenizer->templates[BD_FRAME_NONE] = (bd_template){{{BD_FIRST_TEXT}}, 1};
     bool is_bert = is_kind(processor, "BertProcessing");
-    if (!is_bert && !is_kind(processor, "RobertaProcessing")) { /* which MPNet puts on WordPiece */
+    if (!is_bert && !is_kind(processor, "RobertaProcessing")) {
         BD_TRY(expect_kind(root, "post_processor", "TemplateProcessing", err));
         BD_TRY(read_template(tokenizer, processor, false, err));
         return read_template(tokenizer, processor, true, err);
@@ -211,27 +227,53 @@ static bd_status read_post_processor(bd_tokenizer *tokenizer, const cJSON *root,
     int32_t cls, sep;
     BD_TRY(read_whole(cJSON_GetArrayItem(member(processor, "cls"), 1), "cls", &cls, err));
     BD_TRY(read_whole(cJSON_GetArrayItem(member(processor, "sep"), 1), "sep", &sep, err));
-    tokenizer->templates[BD_FRAME_SINGLE] = (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}}, 3};
-    tokenizer->templates[BD_FRAME_PAIR] =
-        is_bert ? (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {BD_SECOND_TEXT, 1}, {sep, 1}}, 5}
-                : (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {sep}, {BD_SECOND_TEXT}, {sep}}, 6};
+    set_templates(tokenizer, cls, sep, is_bert);
     return BD_OK;
 }
 
-static bd_status read_parts(bd_tokenizer *tokenizer, const cJSON *root, bool lowers, bd_error *err)
+static bd_status find_special(const bd_tokenizer *tokenizer, const char *content, int32_t *id, bd_error *err)
 {
-    BD_TRY(expect_kind(root, "model", "WordPiece", err));
-    BD_TRY(read_normalizer(&tokenizer->form, root, err));
-    tokenizer->form.lowers |= lowers;
-    BD_TRY(expect_kind(root, "pre_tokenizer", "BertPreTokenizer", err));
-    BD_TRY(read_post_processor(tokenizer, root, err));
-    if (strcmp(text_of(member(member(root, "truncation"), "direction")), "Left") == 0)
-        return bd_fail(err, BD_UNSUPPORTED, "its truncation direction is Left, and batchd supports Right");
-    BD_TRY(read_model(tokenizer, member(root, "model"), err));
-    return read_added_tokens(tokenizer, root, err);
+    const bd_lexeme *token = bd_lexicon_find(&tokenizer->added_tokens, counted(content));
+    if (!token)
+        return bd_fail(err, BD_INVALID, "it lacks the special token \"%s\"", content);
+    *id = token->id;
+    return BD_OK;
 }
 
-bd_status bd_tokenizer_read(nd_string json, bool lowers, bd_tokenizer **out, bd_error *err)
+static bd_status make_templates(bd_tokenizer *tokenizer, const cJSON *root,
+                                const bd_tokenizer_options *options, bd_error *err)
+{
+    tokenizer->templates[BD_FRAME_NONE] = (bd_template){{{BD_FIRST_TEXT}}, 1};
+    if (options->pipeline == BD_PIPELINE_OF_FILE) {
+        BD_TRY(read_post_processor(tokenizer, root, err));
+    } else {
+        int32_t cls, sep;
+        BD_TRY(find_special(tokenizer, options->cls_token, &cls, err));
+        BD_TRY(find_special(tokenizer, options->sep_token, &sep, err));
+        set_templates(tokenizer, cls, sep, options->pipeline == BD_PIPELINE_BERT);
+    }
+    for (bd_frame frame = 0; frame < BD_FRAME_COUNT && options->omits_type_ids; frame++)
+        for (size_t i = 0; i < tokenizer->templates[frame].count; i++)
+            tokenizer->templates[frame].pieces[i].type_id = 0;
+    return BD_OK;
+}
+
+static bd_status read_parts(bd_tokenizer *tokenizer, const cJSON *root, const bd_tokenizer_options *options,
+                            bd_error *err)
+{
+    BD_TRY(expect_kind(root, "model", "WordPiece", err));
+    BD_TRY(read_normalizer(&tokenizer->form, root, options, err));
+    if (options->pipeline == BD_PIPELINE_OF_FILE)
+        BD_TRY(expect_kind(root, "pre_tokenizer", "BertPreTokenizer", err));
+    const char *direction = text_of(member(member(root, "truncation"), "direction"));
+    tokenizer->truncates_left = bd_overridden(options->truncates_left, strcmp(direction, "Left") == 0);
+    BD_TRY(read_model(tokenizer, member(root, "model"), options, err));
+    BD_TRY(read_added_tokens(tokenizer, root, options, err));
+    return make_templates(tokenizer, root, options, err);
+}
+
+bd_status bd_tokenizer_read(nd_string json, const bd_tokenizer_options *options, bd_tokenizer **out,
+                            bd_error *err)
 {
     BD_AUTO(bd_tokenizer) tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer)
@@ -240,7 +282,7 @@ bd_status bd_tokenizer_read(nd_string json, bool lowers, bd_tokenizer **out, bd_
     cJSON *root = cJSON_ParseWithLengthOpts(json.bytes, json.size, &end, false);
     if (!root)
         return bd_fail(err, BD_INVALID, "it is not valid JSON at byte %td", end - json.bytes);
-    bd_status status = read_parts(tokenizer, root, lowers, err);
+    bd_status status = read_parts(tokenizer, root, options, err);
     cJSON_Delete(root);
     BD_TRY(status);
     /* cJSON would end the token there, and so put it in the place of another. */
@@ -256,12 +298,18 @@ size_t bd_tokenizer_size(const bd_tokenizer *tokenizer)
     return tokenizer->size;
 }
 
+bool bd_tokenizer_truncates_left(const bd_tokenizer *tokenizer)
+{
+    return tokenizer->truncates_left;
+}
+
 void bd_tokenizer_free(bd_tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
     bd_lexicon_release(&tokenizer->raw_tokens);
     bd_lexicon_release(&tokenizer->normalized_tokens);
+    bd_lexicon_release(&tokenizer->added_tokens);
     bd_lexicon_release(&tokenizer->vocabulary);
     bd_lexicon_release(&tokenizer->continuations);
     free(tokenizer);

@@ -77,12 +77,11 @@ def test_token_ids_are_read_as_they_are(client, vectors):
     lists = [whole.encode(text).ids for text in TEXTS]
 
     several = client.embeddings.create(model="vectors", input=lists)
-    bare = client.embeddings.create(model="vectors", input=[7592, 2088] * LIMIT)
+    lone = client.embeddings.create(model="vectors", input=lists[3])
 
     assert_near(rows(several), vectors.embed(TEXTS))
-    inputs = vectors.inputs("x " * LIMIT) | {"input_ids": np.array([[7592, 2088] * (LIMIT // 2)])}
-    assert_near(rows(bare), unit(vectors.oracle(inputs)["hidden"].mean(axis=1)))
-    assert bare.usage.total_tokens == LIMIT
+    assert_near(rows(lone), vectors.embed(TEXTS[3:4]))
+    assert lone.usage.total_tokens == LIMIT
 
 
 @pytest.mark.parametrize("dimensions", [1, 2, 3, WIDTH])
@@ -154,7 +153,7 @@ def test_equal_documents_keep_their_order_and_come_back_whole(server):
 
 def test_what_just_fits_needs_no_truncation(server):
     assert embed(server.client, "x " * (LIMIT - 2), truncate=False).shape == (1, WIDTH)
-    assert embed(server.client, [1] * LIMIT, truncate=False).shape == (1, WIDTH)
+    assert embed(server.client, [101, *[1] * (LIMIT - 2), 102], truncate=False).shape == (1, WIDTH)
     assert rerank(server.client, "x " * 9, ["x " * (LIMIT - 12)], truncate=False).shape == (1,)
 
 
@@ -172,15 +171,15 @@ EMBEDDING_REFUSALS = [
     ({"input": ["x", 5]}, 'a string in "input"'),
     ({"input": ["x", None]}, 'a string in "input"'),
     ({"input": [[1], "x"]}, "a list of token ids"),
-    ({"input": [[1], []]}, "input[1]: the list of token ids is empty"),
+    ({"input": [[101, 102], []]}, "input[1]: the list of token ids is empty"),
     ({"input": [1, "x"]}, "expected a token id"),
     ({"input": [1.5]}, "expected a token id"),
     ({"input": [-1]}, "token id -1 is not in the model's vocabulary of 30522"),
-    ({"input": [[1], [1] * 99 + [30522]]}, "input[1]: the token id 30522"),
+    ({"input": [[101, 102], [1] * 99 + [30522]]}, "input[1]: the token id 30522"),
     ({"input": ["x"] * 51}, "too many texts: max_texts allows 50"),
     ({"input": [[1]] * 51}, "too many texts"),
     ({"input": ["x", "x " * (LIMIT - 1)], "truncate": False}, "input[1]: it is too long"),
-    ({"input": [1] * (LIMIT + 1), "truncate": False}, f"at most {LIMIT} tokens"),
+    ({"input": [101, *[1] * (LIMIT - 1), 102], "truncate": False}, f"at most {LIMIT} tokens"),
     ({"input": "x", "truncate": "no"}, 'true or false for "truncate"'),
     ({"input": "x", "dimensions": 0}, 'above 0 for "dimensions"'),
     ({"input": "x", "dimensions": WIDTH + 1}, f"the model's vectors have {WIDTH}"),
@@ -194,7 +193,6 @@ RERANK_REFUSALS = [
     (b'{"query": "x", "documents": ["\xff"]}', "invalid UTF-8"),
     ({"documents": ["y"]}, '"query" is missing'),
     ({"query": "x"}, '"documents" is missing'),
-    (PAIR | {"documents": []}, '"documents" is empty'),
     (PAIR | {"documents": "y"}, 'a list for "documents"'),
     (PAIR | {"documents": ["y", {"title": "z"}]}, 'documents[1] has no "text"'),
     (PAIR | {"documents": ["y"] * 51}, "too many texts"),

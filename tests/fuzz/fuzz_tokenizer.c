@@ -62,6 +62,10 @@ static void check_ids(const bd_tokenizer *tokenizer, nd_string text, size_t spac
     require(start.count >= kept && start.count <= whole.count, "%zu of %zu", start.count, whole.count);
     require(memcmp(start.ids, whole.ids, kept * sizeof *whole.ids) == 0, "after %zu spaces", spaces);
     check_pair(tokenizer, start, whole, limit);
+    size_t count = bd_tokenize_end(tokenizer, text, start.ids, limit);
+    require(count == whole.count &&
+                memcmp(start.ids, whole.ids + count - kept, kept * sizeof *whole.ids) == 0,
+            "the last %zu of %zu", kept, count);
     free(start.ids);
     free(whole.ids);
 }
@@ -104,7 +108,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     BD_AUTO(bd_tokenizer) tokenizer = NULL;
     bd_error err;
-    if (bd_tokenizer_read(json, false, &tokenizer, &err) != BD_OK) {
+    if (bd_tokenizer_read(json, &(bd_tokenizer_options){0}, &tokenizer, &err) != BD_OK) {
         require(brings_own, "%s", err.message);
         fuzz_check_refusal(&err);
         return 0;

@@ -14,7 +14,9 @@ static int read_tokenizer(void **state)
         " \"max_input_chars_per_word\": 9, \"vocab\": {\"?\": 0, \"a\": 1, \"##b\": 2}}}";
     bd_tokenizer *tokenizer;
     bd_error err;
-    assert_ok(bd_tokenizer_read((nd_string){json, sizeof json - 1}, false, &tokenizer, &err), err);
+    assert_ok(
+        bd_tokenizer_read((nd_string){json, sizeof json - 1}, &(bd_tokenizer_options){0}, &tokenizer, &err),
+        err);
     *state = tokenizer;
     return 0;
 }

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,21 @@ def write_folder(folder: Path, files: Mapping[str, Any]) -> Path:
             path.write_bytes(content.SerializeToString())
         else:
             path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+    return folder
+
+
+def edit_folder(original: Path, folder: Path, edits: Mapping[str, Any]) -> Path:
+    """A copy in which an object is laid over the JSON file of its name. None removes a file or a key."""
+    shutil.copytree(original, folder)
+    for name, edit in edits.items():
+        path, content = folder / name, edit
+        if isinstance(edit, dict) and path.exists():
+            kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in edit}
+            content = kept | {key: value for key, value in edit.items() if value is not None}
+        if content is None:
+            path.unlink()
+        else:
+            write_folder(folder, {name: content})
     return folder
 
 

@@ -53,23 +53,39 @@ bd_status bd_text_member_new(const bd_version *version, const bd_sequence *seque
     return BD_OK;
 }
 
-bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model *model, float *out,
-                              size_t dimensions, bd_error *err)
+static void pool(const bd_text_model *model, const float *tokens, size_t first, size_t count, float *out,
+                 size_t dimensions)
+{
+    const bd_pooling *pooling = model->poolings.items;
+    for (size_t done = 0; done < dimensions; done += model->width)
+        bd_pool_tokens(model->poolings.count ? *pooling++ : BD_POOLING_FIRST, tokens, first, count,
+                       model->width, out + done, BD_MIN(model->width, dimensions - done));
+}
+
+bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model *model,
+                              const bd_readout *readout, float *out, bd_error *err)
 {
     const nd_array *output = &member->infer.outputs[model->output];
-    size_t rows = model->poolings ? member->length : 1;
+    size_t rows = model->poolings.count ? member->length : 1;
     if ((size_t)nd_count(output) != rows * model->width)
         return bd_fail(err, BD_INTERNAL,
                        "the model gave the shape %s for %zu tokens, but expected %zu by %zu",
                        nd_shape_text(&output->shape).text, member->length, rows, model->width);
     ND_AUTO floats = {0};
     BD_TRY(convert(output, ND_F32, &floats, err));
-    unsigned poolings = model->poolings ? model->poolings : 1U << BD_POOLING_FIRST;
-    for (size_t done = 0; done < dimensions; done += model->width, poolings &= poolings - 1)
-        bd_pool_tokens((bd_pooling)__builtin_ctz(poolings), floats.data, rows, model->width, out + done,
-                       BD_MIN(model->width, dimensions - done));
-    if (model->task == BD_TEXT_EMBED && model->normalizes)
-        bd_scale_to_unit_length(out, dimensions);
+    size_t first = BD_MIN(readout->skipped_tokens, rows - 1);
+    if (readout->scaling == BD_SCALE_BEFORE_CUT) {
+        ND_AUTO whole = {0};
+        BD_TRY(nd_empty(ND_F32, &(nd_shape){.rank = 1, .dims = {(int64_t)model->dimensions}}, ND_C, &whole,
+                        err));
+        pool(model, floats.data, first, rows, whole.data, model->dimensions);
+        bd_scale_to_unit_length(whole.data, model->dimensions);
+        memcpy(out, whole.data, readout->dimensions * sizeof *out);
+        return BD_OK;
+    }
+    pool(model, floats.data, first, rows, out, readout->dimensions);
+    if (model->task == BD_TEXT_EMBED && readout->scaling == BD_SCALE_UNIT)
+        bd_scale_to_unit_length(out, readout->dimensions);
     return BD_OK;
 }
 

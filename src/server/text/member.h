@@ -15,9 +15,9 @@ typedef struct bd_text_member {
 BD_MUST_USE bd_status bd_text_member_new(const bd_version *version, const bd_sequence *sequence,
                                          bd_text_member **out, bd_error *err);
 
-/* Once it has run: writes the first `dimensions` of its embedding, or its logit. */
+/* Once it has run: writes readout->dimensions of its embedding, or its logit. */
 BD_MUST_USE bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model *model,
-                                          float *out, size_t dimensions, bd_error *err);
+                                          const bd_readout *readout, float *out, bd_error *err);
 
 /* Accepts NULL. */
 void bd_text_member_free(bd_text_member *member);

@@ -1,3 +1,16 @@
-server_sources += files('member.c', 'model.c', 'reply.c', 'request.c', 'routes.c', 'settings.c')
+server_sources += files(
+  'description.c',
+  'fields.c',
+  'member.c',
+  'model.c',
+  'modules.c',
+  'prompts.c',
+  'reply.c',
+  'request.c',
+  'routes.c',
+  'settings.c',
+  'settings_file.c',
+  'tokenizer_config.c',
+)
 server_deps += text_dep
 server_private_deps += dependency('libcrypto')

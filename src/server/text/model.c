@@ -1,26 +1,16 @@
 #include "server/text/model.h"
 
-#include <errno.h>
 #include <stdio.h>
 
 #include "base/log.h"
+#include "server/text/description.h"
 #include "server/text/member.h"
-#include "server/text/settings.h"
-#include "text/pooling.h"
+#include "server/text/settings_file.h"
 
 enum {
-    LARGEST_TOKENIZER = 256 << 20,
     PROBE_LENGTH = 3,
+    BERT_LENGTH = 512,
 };
-
-static bd_status read_tokenizer(bd_text_model *model, const char *folder, bool lowers, bd_error *err)
-{
-    BD_AUTO_BYTES json = {0};
-    BD_TRY(bd_files_read_text(folder, BD_TOKENIZER_FILE, LARGEST_TOKENIZER, &json, err));
-    if (bd_tokenizer_read((nd_string){json.data, json.size}, lowers, &model->tokenizer, err) != BD_OK)
-        return bd_error_prefix(err, BD_TOKENIZER_FILE);
-    return BD_OK;
-}
 
 static bd_status bind_inputs(bd_text_model *model, const bd_signature *signature, bd_error *err)
 {
@@ -50,11 +40,12 @@ static bd_status bind_inputs(bd_text_model *model, const bd_signature *signature
 /* The output that has the earliest of the usual names, or else the first. */
 static size_t choose_output(const bd_signature *signature, bool wants_tokens)
 {
-    const char *names[] = {"logits", wants_tokens ? "last_hidden_state" : "sentence_embedding",
-                           "token_embeddings", "last_hidden_state"};
-    for (size_t name = 0; name < BD_COUNT(names); name++)
+    const char *const *names =
+        wants_tokens ? BD_NAMES("logits", "last_hidden_state", "token_embeddings", "sentence_embedding")
+                     : BD_NAMES("logits", "sentence_embedding", "token_embeddings", "last_hidden_state");
+    for (; *names; names++)
         for (size_t i = 0; i < signature->output_count; i++)
-            if (strcmp(signature->outputs[i].name, names[name]) == 0)
+            if (strcmp(signature->outputs[i].name, *names) == 0)
                 return i;
     return 0;
 }
@@ -104,31 +95,123 @@ static bd_status find_task(const bd_version *version, bool is_classifier, bool *
         port->name, nd_shape_text(&shape).text, PROBE_LENGTH);
 }
 
+/* For an output of a vector for each token. */
+static bd_status follow_pooling(bd_text_model *model, const bd_text_settings *settings, bd_error *err)
+{
+    const bd_modules *modules = &settings->modules;
+    if (modules->obstacle.status != BD_OK)
+        return bd_fail(
+            err, BD_UNSUPPORTED,
+            "%s; export the model with a sentence_embedding output, or set pooling to do without it",
+            modules->obstacle.message);
+    if (modules->is_pooling_missing)
+        return bd_fail(err, BD_INVALID,
+                       "the Pooling module in modules.json has no config.json; download it, or set pooling");
+    model->guesses.pooling = !modules->poolings.count;
+    model->poolings = modules->poolings;
+    if (model->guesses.pooling)
+        model->poolings = (bd_poolings){{settings->is_causal ? BD_POOLING_LAST : BD_POOLING_MEAN}, 1};
+    return BD_OK;
+}
+
+/* For an output that is one vector or one score already. */
+static bd_status check_pooled(const bd_text_model *model, const bd_text_settings *settings,
+                              const char *output, bd_error *err)
+{
+    const bd_modules *modules = &settings->modules;
+    if (strcmp(output, "pooler_output") == 0 && modules->poolings.count)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "its output is pooler_output, but its Pooling module needs last_hidden_state");
+    if (strcmp(output, "logits") == 0 && modules->obstacle.status != BD_OK)
+        return bd_fail(err, BD_UNSUPPORTED, "%s; export the model with it, and name the output scores",
+                       modules->obstacle.message);
+    for (size_t i = 0; i < model->prompts.count && !modules->pools_prompt; i++)
+        if (*model->prompts.items[i].text)
+            return bd_fail(
+                err, BD_UNSUPPORTED,
+                "its Pooling module sets include_prompt to false, but its output \"%s\" is pooled with the "
+                "prompt",
+                output);
+    return BD_OK;
+}
+
+static bd_status check_model_type(const bd_text_model *model, const char *type, bd_error *err)
+{
+    bool embeds = model->task == BD_TEXT_EMBED;
+    if (!*type || strcmp(type, embeds ? "SentenceTransformer" : "CrossEncoder") == 0)
+        return BD_OK;
+    return bd_fail(err, BD_UNSUPPORTED,
+                   "config_sentence_transformers.json has the model_type %s, but batchd would serve it as %s",
+                   type, embeds ? "a SentenceTransformer" : "a CrossEncoder");
+}
+
 static bd_status bind_output(const bd_version *version, const bd_text_settings *settings, uint64_t pooling,
                              bd_error *err)
 {
-    static const unsigned overrides[] = {
-        [BD_CONFIG_POOLING_MEAN] = 1U << BD_POOLING_MEAN,
-        [BD_CONFIG_POOLING_CLS] = 1U << BD_POOLING_FIRST,
-        [BD_CONFIG_POOLING_MAX] = 1U << BD_POOLING_MAX,
+    static const bd_pooling overrides[] = {
+        [BD_CONFIG_POOLING_MEAN] = BD_POOLING_MEAN,
+        [BD_CONFIG_POOLING_CLS] = BD_POOLING_FIRST,
+        [BD_CONFIG_POOLING_MAX] = BD_POOLING_MAX,
     };
     bd_text_model *model = version->text;
+    const bd_modules *modules = &settings->modules;
+    const bd_signature *signature = &version->contract.signature;
     bool is_overridden = pooling != BD_CONFIG_POOLING_AUTO, has_tokens = false;
-    model->output = choose_output(&version->contract.signature, is_overridden);
+    /* An exported pooling knows nothing of prompts, nor of what was changed in the folder since. */
+    bool can_run_modules =
+        modules->are_listed && modules->poolings.count && modules->obstacle.status == BD_OK;
+    model->output = choose_output(signature, is_overridden || can_run_modules);
     BD_TRY(find_task(version, settings->is_classifier, &has_tokens, err));
     if (is_overridden && !has_tokens)
         return bd_fail(err, BD_INVALID, "pooling is set, but the model gives no vectors of tokens to pool");
-    if (!is_overridden && has_tokens && *settings->unusable.text)
-        return bd_fail(err, BD_UNSUPPORTED,
-                       "modules.json has a %s module, which batchd cannot run; export the model with a "
-                       "sentence_embedding output, or set pooling to do without the module",
-                       settings->unusable.text);
-    if (!is_overridden && has_tokens && settings->is_pooling_missing)
-        return bd_fail(err, BD_INVALID,
-                       "the Pooling module in modules.json has no config.json; download it, or set pooling");
-    if (has_tokens)
-        model->poolings = is_overridden ? overrides[pooling] : settings->poolings;
-    model->dimensions = model->width * (has_tokens ? (size_t)__builtin_popcount(model->poolings) : 1);
+    if (is_overridden) {
+        model->poolings = (bd_poolings){{overrides[pooling]}, 1};
+    } else {
+        BD_TRY(check_model_type(model, settings->model_type.text, err));
+        BD_TRY(has_tokens ? follow_pooling(model, settings, err)
+                          : check_pooled(model, settings, signature->outputs[model->output].name, err));
+    }
+    model->pools_prompt = modules->pools_prompt || !has_tokens;
+    model->dimensions = model->width * (has_tokens ? model->poolings.count : 1);
+    return BD_OK;
+}
+
+static bd_frame frame_of(const bd_text_model *model)
+{
+    return model->task == BD_TEXT_RERANK ? BD_FRAME_PAIR : BD_FRAME_SINGLE;
+}
+
+/* A graph that was traced without token_type_ids reads both texts of a pair as the first. */
+static bd_status check_token_types(const bd_version *version, const bd_text_settings *settings, bd_error *err)
+{
+    const bd_text_model *model = version->text;
+    bool takes_types = false;
+    for (size_t i = 0; i < version->contract.signature.input_count; i++)
+        takes_types |= model->inputs[i] == BD_INPUT_TYPE_IDS;
+    if (takes_types || !settings->has_token_types || !bd_frame_has_types(model->tokenizer, frame_of(model)))
+        return BD_OK;
+    return bd_fail(
+        err, BD_UNSUPPORTED,
+        "its graph has no token_type_ids input, but its tokenizer gives token types and no config.json says "
+        "that the model has none; export it again with that input");
+}
+
+/* `normalize` is the model's key, or NULL if that is not given. */
+static bd_status choose_readout(bd_text_model *model, const bd_text_settings *settings, const bool *normalize,
+                                bd_error *err)
+{
+    bd_readout *readout = &model->readout;
+    readout->dimensions =
+        settings->truncate_dim ? BD_MIN(settings->truncate_dim, model->dimensions) : model->dimensions;
+    readout->scaling = !normalize || *normalize ? BD_SCALE_UNIT : BD_SCALE_NONE;
+    if (!normalize && model->task == BD_TEXT_EMBED && settings->compares_lengths)
+        readout->scaling = settings->modules.normalizes ? BD_SCALE_BEFORE_CUT : BD_SCALE_NONE;
+    if (!normalize && model->task == BD_TEXT_RERANK && *settings->activation.text)
+        return bd_fail(
+            err, BD_UNSUPPORTED,
+            "its activation_fn is %s, which batchd cannot apply; set normalize to true for the sigmoid, or "
+            "to false for logits",
+            settings->activation.text);
     return BD_OK;
 }
 
@@ -139,18 +222,39 @@ static bool takes_length(const bd_version *version, size_t length)
 }
 
 /* Where the files are silent or wrong, the model's shapes may still tell where its positions end. */
-static bd_status limit_length(const bd_version *version, size_t stated, bd_error *err)
+static size_t longest_taken(const bd_version *version, size_t stated)
 {
-    bd_text_model *model = version->text;
     size_t good = takes_length(version, stated) ? stated : PROBE_LENGTH;
     for (size_t bad = stated; good + 1 < bad;) {
         size_t middle = good + (bad - good) / 2;
         *(takes_length(version, middle) ? &good : &bad) = middle;
     }
-    model->length_limit = good;
-    bd_sequence empty = {model->task == BD_TEXT_RERANK ? BD_FRAME_PAIR : BD_FRAME_SINGLE};
-    if (good <= bd_sequence_length(model->tokenizer, &empty))
-        return bd_fail(err, BD_INVALID, "its length limit of %zu tokens leaves no room for text", good);
+    return good;
+}
+
+/* `max_length` is the model's key, or 0. */
+static bd_status limit_lengths(const bd_version *version, const bd_text_settings *settings, size_t max_length,
+                               bd_error *err)
+{
+    bd_text_model *model = version->text;
+    size_t positions = settings->positions, most = positions ? positions : BD_LONGEST_LENGTH;
+    for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++) {
+        size_t stated = max_length ? max_length : settings->length_limits[role];
+        if (!stated)
+            stated = positions ? positions : BERT_LENGTH;
+        size_t limit = model->length_limits[role] = longest_taken(version, BD_MIN(stated, most));
+        if (limit < max_length)
+            return bd_fail(err, BD_INVALID, "max_length is %zu, but the model takes at most %zu tokens",
+                           max_length, limit);
+        if (limit <= bd_sequence_length(model->tokenizer, &(bd_sequence){frame_of(model)}))
+            return bd_fail(err, BD_INVALID, "its length limit of %zu tokens leaves no room for text", limit);
+    }
+    /* Embedding models are often trained on less than their tokenizer allows, and only their own file tells.
+     */
+    bool is_told = (positions || settings->length_limits[BD_ROLE_NONE]) &&
+                   (settings->has_encoder_file || model->task == BD_TEXT_RERANK);
+    model->guesses.length = !max_length && !is_told;
+    model->truncation = settings->truncation;
     return BD_OK;
 }
 
@@ -158,20 +262,25 @@ static bd_status prepare(const bd_version *version, const char *folder, const bd
                          bd_error *err)
 {
     bd_text_model *model = version->text;
-    model->normalizes = bd_config_model_number(config, version->name, BD_KEY_NORMALIZE);
-    bd_text_settings settings;
+    const char *name = version->name;
+    __attribute__((cleanup(bd_text_settings_release))) bd_text_settings settings = {0};
     BD_TRY(bd_text_settings_read(folder, &settings, err));
-    BD_TRY(read_tokenizer(model, folder, settings.lowers, err));
-    BD_TRY(bind_inputs(model, &version->contract.signature, err));
-    BD_TRY(
-        bind_output(version, &settings, bd_config_model_number(config, version->name, BD_KEY_POOLING), err));
-    return limit_length(version, settings.length_limit, err);
-}
+    model->tokenizer = BD_TAKE(settings.tokenizer);
+    model->prompts = settings.prompts;
+    settings.prompts = (bd_prompts){0};
+    const char *prompt_name = bd_config_model_text(config, name, BD_KEY_PROMPT_NAME);
+    if (prompt_name &&
+        bd_prompts_find(&model->prompts, bd_string(prompt_name), &model->prompts.usual, err) != BD_OK)
+        return bd_error_prefix(err, "prompt_name");
 
-static bool has_tokenizer(const char *folder)
-{
-    char path[PATH_MAX];
-    return bd_files_look(folder, BD_TOKENIZER_FILE, path, &(struct stat){0}) != ENOENT;
+    BD_TRY(bind_inputs(model, &version->contract.signature, err));
+    BD_TRY(bind_output(version, &settings, bd_config_model_number(config, name, BD_KEY_POOLING), err));
+    BD_TRY(check_token_types(version, &settings, err));
+    bool normalize = bd_config_model_number(config, name, BD_KEY_NORMALIZE);
+    BD_TRY(choose_readout(model, &settings,
+                          bd_config_gives(config, name, BD_KEY_NORMALIZE) ? &normalize : NULL, err));
+    model->guesses.prompts = model->task == BD_TEXT_EMBED && !settings.has_model_file;
+    return limit_lengths(version, &settings, bd_config_model_number(config, name, BD_KEY_MAX_LENGTH), err);
 }
 
 bd_status bd_text_model_load(bd_version *version, const bd_survey *survey, const bd_version_file *file,
@@ -179,8 +288,8 @@ bd_status bd_text_model_load(bd_version *version, const bd_survey *survey, const
 {
     char own[PATH_MAX];
     snprintf(own, sizeof own, "%s/%s", survey->folder, file->number);
-    const char *folder = survey->versions.are_numbered && has_tokenizer(own) ? own : survey->folder;
-    if (!has_tokenizer(folder))
+    const char *folder = survey->versions.are_numbered && bd_text_settings_exist(own) ? own : survey->folder;
+    if (!bd_text_settings_exist(folder))
         return BD_OK;
     bd_text_model *model = version->text = calloc(1, sizeof *model);
     if (!model)
@@ -188,8 +297,7 @@ bd_status bd_text_model_load(bd_version *version, const bd_survey *survey, const
     struct stat status;
     model->created = stat(file->path, &status) == 0 ? status.st_mtime : 0;
     if (prepare(version, folder, config, err) == BD_OK) {
-        bd_log(BD_LOG_INFO, "model \"%s\": %s texts of up to %zu tokens", version->name,
-               model->task == BD_TEXT_EMBED ? "embeds" : "reranks", model->length_limit);
+        bd_text_model_log(version);
     } else if (err->status == BD_NO_MEMORY) {
         return BD_NO_MEMORY;
     } else {
@@ -201,8 +309,10 @@ bd_status bd_text_model_load(bd_version *version, const bd_survey *survey, const
 
 void bd_text_model_free(bd_text_model *model)
 {
-    if (model)
-        bd_tokenizer_free(model->tokenizer);
+    if (!model)
+        return;
+    bd_tokenizer_free(model->tokenizer);
+    bd_prompts_release(&model->prompts);
     free(model);
 }
 
@@ -220,5 +330,5 @@ bd_status bd_text_model_check(const bd_version *version, bd_error *err)
     if (bd_takes_text(version))
         return BD_OK;
     return bd_fail(err, BD_INVALID, "model \"%s\" takes tensors but not text: %s", version->name,
-                   model ? model->refusal.message : "serve a folder that holds its " BD_TOKENIZER_FILE);
+                   model ? model->refusal.message : "serve a folder that holds its tokenizer.json");
 }

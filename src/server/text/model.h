@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/models/version.h"
-#include "text/tokenizer.h"
+#include "server/text/settings.h"
 
 typedef enum bd_text_task {
     BD_TEXT_EMBED,
@@ -17,16 +17,35 @@ typedef enum bd_text_input {
     BD_INPUT_COUNT,
 } bd_text_input;
 
+typedef enum bd_scaling {
+    BD_SCALE_NONE,       /* a vector as it is pooled, or a logit */
+    BD_SCALE_UNIT,       /* to length 1 once it is cut to its dimensions; a score, to between 0 and 1 */
+    BD_SCALE_BEFORE_CUT, /* to length 1 while it is whole, as sentence-transformers' Normalize does */
+} bd_scaling;
+
+/* How the model's output becomes the answer for one text. */
+typedef struct bd_readout {
+    size_t dimensions;
+    size_t skipped_tokens; /* at the start, which are not pooled */
+    bd_scaling scaling;
+} bd_readout;
+
 typedef struct bd_text_model {
     bd_error refusal; /* why it cannot take text; the rest is set only if its status is BD_OK */
     bd_text_task task;
     bd_tokenizer *tokenizer;
-    size_t length_limit;                  /* in tokens, the special ones included */
+    bd_prompts prompts;
+    bool pools_prompt;
+    size_t length_limits[BD_ROLE_COUNT]; /* in tokens, the special ones included */
+    bd_truncation truncation;
     bd_text_input inputs[BD_INPUT_COUNT]; /* what each of the model's takes */
     size_t output, width;                 /* which to read, and its last extent */
-    unsigned poolings;                    /* a bit for each bd_pooling; 0 if the output needs none */
-    size_t dimensions;                    /* of the answer for one text */
-    bool normalizes;
+    bd_poolings poolings;                 /* none if the output needs none */
+    size_t dimensions;                    /* of the whole answer for one text */
+    bd_readout readout;                   /* unless a request asks for another */
+    struct {
+        bool length, pooling, prompts;
+    } guesses;       /* what neither a file nor a key tells */
     int64_t created; /* when its file was written, in seconds since the epoch */
 } bd_text_model;
 

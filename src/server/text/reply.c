@@ -14,8 +14,8 @@ enum {
 
 size_t bd_text_reply_size(const bd_text_request *request)
 {
-    size_t size = request->count *
-                  (ENTRY_BYTES + request->dimensions * (request->is_base64 ? BASE64_BYTES : DECIMAL_BYTES));
+    size_t size = request->count * (ENTRY_BYTES + request->readout.dimensions *
+                                                      (request->is_base64 ? BASE64_BYTES : DECIMAL_BYTES));
     for (size_t i = 0; i < request->count && request->returns_documents; i++)
         size += bd_text_at(request, i)->source.size;
     return size;
@@ -44,7 +44,8 @@ static void write_embeddings(const bd_text_request *request, float *vectors, bd_
         bd_bytes_text(out, "{\"object\":\"embedding\",\"index\":");
         bd_bytes_unsigned(out, i);
         bd_bytes_text(out, ",\"embedding\":");
-        write_vector(vectors + i * request->dimensions, request->dimensions, request->is_base64, out);
+        write_vector(vectors + i * request->readout.dimensions, request->readout.dimensions,
+                     request->is_base64, out);
         bd_bytes_text(out, "}");
     }
 }
@@ -62,12 +63,13 @@ static int compare_ranked(const void *first, const void *second)
     return left != right ? (left > right ? -1 : 1) : (a->index > b->index) - (a->index < b->index);
 }
 
-static void write_result(const bd_text_request *request, ranked result, bool normalizes, bd_bytes *out)
+static void write_result(const bd_text_request *request, ranked result, bd_bytes *out)
 {
     bd_bytes_text(out, "{\"index\":");
     bd_bytes_unsigned(out, result.index);
     bd_bytes_text(out, ",\"relevance_score\":");
-    float score = normalizes ? (float)(1 / (1 + exp(-(double)result.logit))) : result.logit;
+    float score = request->readout.scaling == BD_SCALE_UNIT ? (float)(1 / (1 + exp(-(double)result.logit)))
+                                                            : result.logit;
     char digits[BD_FLOAT_TEXT_SIZE];
     if (isfinite(score))
         bd_bytes_add(out, digits, bd_format_f32(score, digits));
@@ -81,8 +83,8 @@ static void write_result(const bd_text_request *request, ranked result, bool nor
     bd_bytes_text(out, "}");
 }
 
-static bd_status write_ranking(const bd_text_request *request, const float *logits, bool normalizes,
-                               bd_bytes *out, bd_error *err)
+static bd_status write_ranking(const bd_text_request *request, const float *logits, bd_bytes *out,
+                               bd_error *err)
 {
     nd_buffer *memory;
     BD_TRY(nd_buffer_new(request->count * sizeof(ranked), &memory, err));
@@ -93,7 +95,7 @@ static bd_status write_ranking(const bd_text_request *request, const float *logi
     bd_bytes_text(out, "{\"results\":[");
     for (size_t i = 0; i < request->count && (!request->top_n || i < request->top_n); i++) {
         bd_bytes_text(out, i ? "," : "");
-        write_result(request, ranking[i], normalizes, out);
+        write_result(request, ranking[i], out);
     }
     nd_buffer_release(memory);
     return BD_OK;
@@ -107,7 +109,7 @@ bd_status bd_text_reply_write(const bd_text_request *request, const bd_version *
     if (request->task == BD_TEXT_EMBED)
         write_embeddings(request, answers, out);
     else
-        BD_TRY(write_ranking(request, answers, version->text->normalizes, out, err));
+        BD_TRY(write_ranking(request, answers, out, err));
     bd_bytes_text(out, "],\"model\":");
     bd_json_write_string(out, bd_string(version->name));
     bd_bytes_text(out, ",\"usage\":{\"prompt_tokens\":");
@@ -116,13 +118,4 @@ bd_status bd_text_reply_write(const bd_text_request *request, const bd_version *
     bd_bytes_unsigned(out, request->token_count);
     bd_bytes_text(out, "}}");
     return out->has_failed ? bd_no_memory(err) : BD_OK;
-}
-
-void bd_text_reply_describe(const bd_version *version, bd_bytes *out)
-{
-    bd_bytes_text(out, "{\"id\":");
-    bd_json_write_string(out, bd_string(version->name));
-    bd_bytes_text(out, ",\"object\":\"model\",\"created\":");
-    bd_bytes_signed(out, version->text->created);
-    bd_bytes_text(out, ",\"owned_by\":\"batchd\"}");
 }

@@ -6,9 +6,6 @@
 /* About how many bytes the reply to a tokenized request will have. */
 size_t bd_text_reply_size(const bd_text_request *request);
 
-/* `answers` holds request->dimensions floats for each text. */
+/* `answers` holds request->readout.dimensions floats for each text. */
 BD_MUST_USE bd_status bd_text_reply_write(const bd_text_request *request, const bd_version *version,
                                           float *answers, bd_bytes *out, bd_error *err);
-
-/* One entry of the model list, for a version that takes text. */
-void bd_text_reply_describe(const bd_version *version, bd_bytes *out);

@@ -4,195 +4,117 @@
 
 #include "server/codec/json_reader.h"
 
-/* Each task's own keys follow those that both have. */
-enum {
-    KEY_TEXTS,
-    KEY_MODEL,
-    KEY_TRUNCATE,
-    KEY_ENCODING_FORMAT,
-    KEY_DIMENSIONS,
-    KEY_QUERY = KEY_ENCODING_FORMAT,
-    KEY_TOP_N,
-    KEY_RETURN_DOCUMENTS,
-    KEY_RANK_FIELDS,
-};
+#define OTHER_IDS_ADVICE                                                                                     \
+    "so the ids may be another tokenizer's; send text, as LangChain's OpenAIEmbeddings does with "           \
+    "check_embedding_ctx_length=False"
 
-static const char *const keys[][8] = {
-    [BD_TEXT_EMBED] = {"input", "model", "truncate", "encoding_format", "dimensions"},
-    [BD_TEXT_RERANK] = {"documents", "model", "truncate", "query", "top_n", "return_documents",
-                        "rank_fields"},
-};
+typedef struct tokenizing {
+    bd_text_request *request;
+    const bd_tokenizer *tokenizer;
+    bd_infer *account;
+    nd_string prompt;
+    bd_bytes prompted; /* the prompt and one text; as much as its size is reserved */
+} tokenizing;
 
-static void add_text(bd_text_request *request, bd_json *json, nd_string source)
-{
-    if (request->count++ == request->max_texts)
-        bd_json_fail(json, BD_INVALID, "\"%s\" has too many texts: max_texts allows %zu",
-                     keys[request->task][KEY_TEXTS], request->max_texts);
-    bd_bytes_add(&request->texts, &(bd_text){source}, sizeof(bd_text));
-}
-
-/* Ids are read once the model is known, so that no more are kept than it takes. */
-static void add_ids(bd_text_request *request, bd_json *json)
-{
-    if (bd_json_peek(json) != '[')
-        bd_json_expected(json, "a list of token ids");
-    const char *start = json->at;
-    bd_json_skip(json);
-    add_text(request, json, (nd_string){start, (size_t)(json->at - start)});
-}
-
-static void read_input(bd_text_request *request, bd_json *json)
-{
-    if (bd_json_peek(json) == '"') {
-        add_text(request, json, bd_json_string(json, "a string"));
-        return;
-    }
-    bd_json before = *json;
-    bd_json_enter(json, '[', "a string, a list of strings, or token ids for \"input\"");
-    char first = bd_json_peek(json);
-    if (first == '-' || (first >= '0' && first <= '9')) {
-        *json = before;
-        request->are_ids = true;
-        add_ids(request, json);
-        return;
-    }
-    request->are_ids = first == '[';
-    while (bd_json_next(json, ']')) {
-        if (request->are_ids)
-            add_ids(request, json);
-        else
-            add_text(request, json, bd_json_string(json, "a string in \"input\""));
-    }
-}
-
-static nd_string read_document(bd_json *json, size_t index)
-{
-    if (bd_json_peek(json) != '{')
-        return bd_json_string(json, "a string or an object in \"documents\"");
-    nd_string text = {0};
-    unsigned seen = 0;
-    for (bd_json_enter(json, '{', "an object"); bd_json_next(json, '}');) {
-        if (bd_json_key(json, (const char *const[]){"text", NULL}, &seen) == 0)
-            text = bd_json_string(json, "a string for a document's \"text\"");
-        else
-            bd_json_skip(json);
-    }
-    if (!seen)
-        bd_json_fail(json, BD_INVALID, "documents[%zu] has no \"text\"", index);
-    return text;
-}
-
-static uint64_t read_count(bd_json *json, const char *what)
-{
-    char *start = json->at;
-    bool is_negative;
-    uint64_t count;
-    if (bd_json_integer(json, &is_negative, &count) && !is_negative && count)
-        return count;
-    json->at = start;
-    bd_json_expected(json, what);
-    return 0;
-}
-
-static void read_embedding_value(bd_text_request *request, bd_json *json, int key)
-{
-    if (key == KEY_TEXTS) {
-        read_input(request, json);
-    } else if (key == KEY_DIMENSIONS) {
-        request->dimensions = read_count(json, "a whole number above 0 for \"dimensions\"");
-    } else {
-        nd_string format = bd_json_string(json, "a string for \"encoding_format\"");
-        request->is_base64 = bd_string_is(format, "base64");
-        if (!request->is_base64 && !bd_string_is(format, "float"))
-            bd_json_fail(json, BD_INVALID, "expected float or base64 for \"encoding_format\", but got \"%s\"",
-                         bd_quote(format).text);
-    }
-}
-
-static void read_rerank_value(bd_text_request *request, bd_json *json, int key)
-{
-    if (key == KEY_TEXTS) {
-        for (bd_json_enter(json, '[', "a list for \"documents\""); bd_json_next(json, ']');)
-            add_text(request, json, read_document(json, request->count));
-    } else if (key == KEY_QUERY) {
-        request->query.source = bd_json_string(json, "a string for \"query\"");
-    } else if (key == KEY_TOP_N) {
-        request->top_n = read_count(json, "a whole number above 0 for \"top_n\"");
-    } else if (key == KEY_RETURN_DOCUMENTS) {
-        request->returns_documents = bd_json_bool(json, "true or false for \"return_documents\"");
-    } else {
-        for (bd_json_enter(json, '[', "a list for \"rank_fields\""); bd_json_next(json, ']');)
-            if (!bd_string_is(bd_json_string(json, "a string in \"rank_fields\""), "text"))
-                bd_json_fail(json, BD_INVALID, "\"rank_fields\" may name only \"text\"");
-    }
-}
-
-bd_status bd_text_request_read(bd_text_request *request, bd_bytes *body, bd_error *err)
-{
-    request->body = body->data;
-    bd_json json = bd_json_open(body->size ? body->data : "", body->size, err);
-    unsigned seen = 0;
-    for (bd_json_enter(&json, '{', "an object"); bd_json_next(&json, '}');) {
-        int key = bd_json_key(&json, keys[request->task], &seen);
-        if (key < 0 || bd_json_peek(&json) == 'n') /* null leaves a field out */
-            bd_json_skip(&json);
-        else if (key == KEY_MODEL)
-            request->model = bd_json_string(&json, "a string for \"model\"");
-        else if (key == KEY_TRUNCATE)
-            request->forbids_truncation = !bd_json_bool(&json, "true or false for \"truncate\"");
-        else
-            (request->task == BD_TEXT_EMBED ? read_embedding_value : read_rerank_value)(request, &json, key);
-    }
-    BD_TRY(bd_json_close(&json));
-    if (request->task == BD_TEXT_RERANK && !request->query.source.bytes)
-        return bd_fail(err, BD_INVALID, "\"query\" is missing");
-    if (!request->count)
-        return bd_fail(err, BD_INVALID, "\"%s\" is %s, but expected at least one text",
-                       keys[request->task][KEY_TEXTS], seen & 1U << KEY_TEXTS ? "empty" : "missing");
-    return request->texts.has_failed ? bd_no_memory(err) : BD_OK;
-}
-
-/* A list that is too long keeps its last id if that is the special token which ends a text. */
-static bd_status read_ids(const bd_text_request *request, const bd_text_model *model, bd_text *text,
-                          int32_t *ids, bd_error *err)
+static bd_json open_ids(const bd_text_request *request, const bd_text *text, bd_error *err)
 {
     bd_json json = bd_json_open((char *)text->source.bytes, text->source.size, err);
     json.start = request->body;
-    size_t size = bd_tokenizer_size(model->tokenizer);
-    uint64_t id = 0;
-    for (bd_json_enter(&json, '[', "a list"); bd_json_next(&json, ']'); text->count++) {
-        bool is_negative = false;
-        if (!bd_json_integer(&json, &is_negative, &id))
-            bd_json_expected(&json, "a token id");
-        else if (id >= size || (is_negative && id))
-            bd_json_fail(&json, BD_INVALID,
-                         "the token id %s%" PRIu64 " is not in the model's vocabulary of %zu",
-                         is_negative ? "-" : "", id, size);
-        else if (text->count < model->length_limit)
-            ids[text->count] = (int32_t)id;
-    }
-    BD_TRY(json.status);
-    if (text->count > model->length_limit && bd_tokenizer_ends_with(model->tokenizer, (int32_t)id))
-        ids[model->length_limit - 1] = (int32_t)id;
-    return text->count ? BD_OK : bd_fail(err, BD_INVALID, "the list of token ids is empty");
+    bd_json_enter(&json, '[', "a list");
+    return json;
 }
 
-static bd_status make_ids(bd_text_request *request, const bd_text_model *model, bd_text *text,
-                          bd_infer *account, bd_error *err)
+static int32_t read_id(bd_json *json, size_t vocabulary_size)
 {
-    int32_t *ids = (int32_t *)bd_bytes_room(&request->ids, model->length_limit * sizeof *ids);
+    bool is_negative = false;
+    uint64_t id = 0;
+    if (!bd_json_integer(json, &is_negative, &id))
+        bd_json_expected(json, "a token id");
+    else if (id >= vocabulary_size || (is_negative && id))
+        bd_json_fail(json, BD_INVALID,
+                     "the token id %s%" PRIu64 " is not in the model's vocabulary of %zu, " OTHER_IDS_ADVICE,
+                     is_negative ? "-" : "", id, vocabulary_size);
+    return json->status == BD_OK ? (int32_t)id : 0;
+}
+
+static bd_status lacks_special_id(const bd_special_ids *specials, size_t index, bd_error *err)
+{
+    return bd_fail(err, BD_INVALID,
+                   "the list lacks the model's special token %d at its %s, " OTHER_IDS_ADVICE,
+                   specials->ids[index], index < specials->before ? "start" : "end");
+}
+
+/* Keeps the ids between the special tokens, as if they came from a text. */
+static bd_status read_ids(const tokenizing *self, bd_text *text, int32_t *ids, size_t room, bd_error *err)
+{
+    size_t size = bd_tokenizer_size(self->tokenizer), count = 0;
+    bd_json json = open_ids(self->request, text, err);
+    for (; bd_json_next(&json, ']'); count++)
+        read_id(&json, size);
+    BD_TRY(json.status);
+    if (!count)
+        return bd_fail(err, BD_INVALID, "the list of token ids is empty");
+
+    bd_special_ids specials = bd_tokenizer_special_ids(self->tokenizer);
+    size_t special_count = specials.before + specials.after;
+    text->count = count - BD_MIN(count, special_count);
+    size_t kept = BD_MIN(text->count, room), skipped = self->request->keeps_ends ? text->count - kept : 0;
+    json = open_ids(self->request, text, err);
+    for (size_t place = 0; bd_json_next(&json, ']'); place++) {
+        int32_t id = read_id(&json, size);
+        if (place < specials.before || place >= specials.before + text->count) {
+            size_t index = place < specials.before ? place : place - text->count;
+            if (id != specials.ids[index])
+                return lacks_special_id(&specials, index, err);
+        } else if (place >= specials.before + skipped && place < specials.before + skipped + kept) {
+            *ids++ = id;
+        }
+    }
+    return count < special_count ? lacks_special_id(&specials, count, err) : BD_OK;
+}
+
+/* A word may begin in the prompt and end in the text, so the two are tokenized as one. */
+static bd_status add_prompt(tokenizing *self, nd_string *text, bd_error *err)
+{
+    size_t size = self->prompt.size + text->size;
+    if (size > self->prompted.size) {
+        BD_TRY(bd_infer_reserve(self->account, size - self->prompted.size, err));
+        bd_bytes_release(&self->prompted);
+        if (!bd_bytes_room(&self->prompted, size))
+            return bd_no_memory(err);
+        self->prompted.size = size;
+    }
+    memcpy(self->prompted.data, self->prompt.bytes, self->prompt.size);
+    memcpy(self->prompted.data + self->prompt.size, text->bytes, text->size);
+    *text = (nd_string){self->prompted.data, size};
+    return BD_OK;
+}
+
+static bd_status make_ids(tokenizing *self, bd_text *text, bd_error *err)
+{
+    bd_text_request *request = self->request;
+    bool is_query = text == &request->query;
+    size_t most = !is_query && request->max_tokens_per_doc ? request->max_tokens_per_doc : SIZE_MAX;
+    size_t room = BD_MIN(request->length_limit, most);
+    int32_t *ids = (int32_t *)bd_bytes_room(&request->ids, room * sizeof *ids);
     if (!ids)
         return bd_no_memory(err);
     text->start = request->ids.size / sizeof *ids;
+    nd_string source = text->source;
+    if (self->prompt.size && (is_query || request->task == BD_TEXT_EMBED))
+        BD_TRY(add_prompt(self, &source, err));
     /* The longer of a pair keeps the odd token, so a query is counted to its end, and a document as far. */
-    size_t enough = text == &request->query ? SIZE_MAX : BD_MAX(model->length_limit, request->query.count);
+    size_t enough = is_query ? SIZE_MAX : BD_MAX(request->length_limit, request->query.count);
     if (request->are_ids)
-        BD_TRY(read_ids(request, model, text, ids, err));
+        BD_TRY(read_ids(self, text, ids, room, err));
+    else if (request->keeps_ends)
+        text->count = bd_tokenize_end(self->tokenizer, source, ids, room);
     else
-        text->count = bd_tokenize(model->tokenizer, text->source, ids, model->length_limit, enough);
-    size_t bytes = BD_MIN(text->count, model->length_limit) * sizeof *ids;
+        text->count = bd_tokenize(self->tokenizer, source, ids, room, enough);
+    text->count = BD_MIN(text->count, most);
+    size_t bytes = BD_MIN(text->count, room) * sizeof *ids;
     request->ids.size += bytes;
-    return bd_infer_reserve(account, bytes + sizeof *text, err);
+    return bd_infer_reserve(self->account, bytes + sizeof *text, err);
 }
 
 static bd_sequence whole_sequence(const bd_text_request *request, size_t index)
@@ -202,44 +124,123 @@ static bd_sequence whole_sequence(const bd_text_request *request, size_t index)
     if (request->task == BD_TEXT_RERANK)
         return (bd_sequence){
             BD_FRAME_PAIR, {ids + query->start, ids + text->start}, {query->count, text->count}};
-    return (bd_sequence){
-        request->are_ids ? BD_FRAME_NONE : BD_FRAME_SINGLE, {ids + text->start}, {text->count}};
+    return (bd_sequence){BD_FRAME_SINGLE, {ids + text->start, ids}, {text->count}};
 }
 
-static bd_status tokenize_text(bd_text_request *request, const bd_text_model *model, size_t index,
-                               bd_infer *account, bd_error *err)
+/* Lowers its counts to fit the limit. False if the kind of truncation does not allow that. */
+static bool shorten(const bd_text_request *request, const bd_tokenizer *tokenizer, bd_sequence *sequence)
 {
-    BD_TRY(make_ids(request, model, bd_text_at(request, index), account, err));
+    size_t length = bd_sequence_length(tokenizer, sequence), limit = request->length_limit;
+    if (length <= limit || request->truncation == BD_TRUNCATE_LONGEST_FIRST) {
+        bd_sequence_truncate(tokenizer, sequence, limit);
+        return true;
+    }
+    size_t *count = &sequence->counts[request->truncation == BD_TRUNCATE_ONLY_SECOND];
+    if (request->truncation == BD_TRUNCATE_NEVER || *count <= length - limit)
+        return false;
+    *count -= length - limit;
+    return true;
+}
+
+static bd_status tokenize_text(tokenizing *self, size_t index, bd_error *err)
+{
+    static const char *const reasons[] = {
+        [BD_TRUNCATE_ONLY_FIRST] = "its folder's truncation is only_first",
+        [BD_TRUNCATE_ONLY_SECOND] = "its folder's truncation is only_second",
+        [BD_TRUNCATE_NEVER] = "its folder turns truncation off",
+    };
+    bd_text_request *request = self->request;
+    BD_TRY(make_ids(self, bd_text_at(request, index), err));
     bd_sequence sequence = whole_sequence(request, index);
-    size_t length = bd_sequence_length(model->tokenizer, &sequence);
-    if (length > model->length_limit && request->forbids_truncation)
-        return bd_fail(err, BD_INVALID,
-                       "%sit is too long: the model takes at most %zu tokens, and \"truncate\" is false",
-                       request->task == BD_TEXT_RERANK ? "with the query, " : "", model->length_limit);
-    request->token_count += BD_MIN(length, model->length_limit);
+    if (!shorten(request, self->tokenizer, &sequence))
+        return bd_fail(err, BD_INVALID, "%sit is too long: the model takes at most %zu tokens, and %s",
+                       request->task == BD_TEXT_RERANK ? "with the query, " : "", request->length_limit,
+                       request->truncates == BD_OVERRIDE_OFF ? "\"truncate\" is false"
+                                                             : reasons[request->truncation]);
+    request->token_count += bd_sequence_length(self->tokenizer, &sequence);
     return BD_OK;
+}
+
+static bd_status settle_truncation(bd_text_request *request, const bd_text_model *model, bd_error *err)
+{
+    size_t limit = model->length_limits[bd_text_role_named(request->input_type)];
+    request->length_limit = request->max_tokens ? BD_MIN(request->max_tokens, limit) : limit;
+    bd_sequence empty = {request->task == BD_TEXT_RERANK ? BD_FRAME_PAIR : BD_FRAME_SINGLE};
+    if (request->length_limit <= bd_sequence_length(model->tokenizer, &empty))
+        return bd_fail(err, BD_INVALID, "a limit of %zu tokens leaves no room for text",
+                       request->length_limit);
+    request->truncation = request->truncates == BD_OVERRIDE_OFF ? BD_TRUNCATE_NEVER : model->truncation;
+    if (request->truncates == BD_OVERRIDE_ON && model->truncation == BD_TRUNCATE_NEVER)
+        request->truncation = BD_TRUNCATE_LONGEST_FIRST;
+    request->keeps_ends =
+        bd_overridden(request->truncates_left, bd_tokenizer_truncates_left(model->tokenizer));
+    return BD_OK;
+}
+
+static bd_status settle_readout(bd_text_request *request, const bd_text_model *model, bd_error *err)
+{
+    if (request->dimensions > model->dimensions)
+        return bd_fail(err, BD_INVALID, "\"dimensions\" is %" PRIu64 ", but the model's vectors have %zu",
+                       request->dimensions, model->dimensions);
+    request->readout = model->readout;
+    if (request->dimensions)
+        request->readout.dimensions = request->dimensions;
+    if (request->normalizes != BD_NO_OVERRIDE)
+        request->readout.scaling = request->normalizes == BD_OVERRIDE_ON ? BD_SCALE_UNIT : BD_SCALE_NONE;
+    return BD_OK;
+}
+
+static bd_status settle_prompt(tokenizing *self, const bd_text_model *model, bd_error *err)
+{
+    bd_text_request *request = self->request;
+    const bd_prompt *prompt = model->prompts.usual;
+    if (request->input_type.size &&
+        bd_prompts_find_for(&model->prompts, request->input_type, &prompt, err) != BD_OK)
+        return bd_error_prefix(err, "\"input_type\" or \"task\" must be query, document or a prompt's name");
+    if (request->prompt_name.bytes &&
+        bd_prompts_find(&model->prompts, request->prompt_name, &prompt, err) != BD_OK)
+        return bd_error_prefix(err, "\"prompt_name\"");
+    if (!prompt || !*prompt->text)
+        return BD_OK;
+    if (request->are_ids)
+        return bd_fail(
+            err, BD_INVALID,
+            "the prompt \"%s\" cannot be put before token ids; send text, as LangChain's OpenAIEmbeddings "
+            "does with check_embedding_ctx_length=False, or an empty \"prompt_name\"",
+            bd_quote(bd_string(prompt->name)).text);
+    self->prompt = bd_string(prompt->text);
+    if (!model->pools_prompt)
+        request->readout.skipped_tokens = bd_tokenizer_special_ids(self->tokenizer).before +
+                                          bd_tokenize(self->tokenizer, self->prompt, NULL, 0, SIZE_MAX);
+    return BD_OK;
+}
+
+static void release_tokenizing(tokenizing *self)
+{
+    bd_bytes_release(&self->prompted);
 }
 
 bd_status bd_text_request_tokenize(bd_text_request *request, const bd_text_model *model, bd_infer *account,
                                    bd_error *err)
 {
-    if (request->dimensions > model->dimensions)
-        return bd_fail(err, BD_INVALID, "\"dimensions\" is %" PRIu64 ", but the model's vectors have %zu",
-                       request->dimensions, model->dimensions);
-    if (!request->dimensions)
-        request->dimensions = model->dimensions;
+    __attribute__((cleanup(release_tokenizing))) tokenizing self = {request, model->tokenizer, account};
+    BD_TRY(settle_truncation(request, model, err));
+    BD_TRY(settle_readout(request, model, err));
+    BD_TRY(settle_prompt(&self, model, err));
     if (request->task == BD_TEXT_RERANK)
-        BD_TRY(make_ids(request, model, &request->query, account, err));
+        BD_TRY(make_ids(&self, &request->query, err));
     for (size_t i = 0; i < request->count; i++)
-        if (tokenize_text(request, model, i, account, err) != BD_OK)
-            return bd_error_prefix(err, "%s[%zu]", keys[request->task][KEY_TEXTS], i);
+        if (tokenize_text(&self, i, err) != BD_OK)
+            return bd_error_prefix(err, "%s[%zu]", bd_texts_field(request), i);
     return BD_OK;
 }
 
 bd_sequence bd_text_request_sequence(const bd_text_request *request, const bd_text_model *model, size_t index)
 {
-    bd_sequence sequence = whole_sequence(request, index);
-    bd_sequence_truncate(model->tokenizer, &sequence, model->length_limit);
+    bd_sequence whole = whole_sequence(request, index), sequence = whole;
+    shorten(request, model->tokenizer, &sequence);
+    for (size_t i = 0; i < BD_COUNT(whole.ids) && request->keeps_ends; i++)
+        sequence.ids[i] += BD_MIN(whole.counts[i], request->length_limit) - sequence.counts[i];
     return sequence;
 }
 

@@ -18,9 +18,17 @@ typedef struct bd_text_request {
     bd_text query;
     bd_bytes texts; /* an array of `count` */
     size_t count;
-    bool are_ids, is_base64, forbids_truncation, returns_documents;
-    uint64_t dimensions, top_n; /* 0 if not given */
+    bool are_ids, is_base64, returns_documents;
+    bd_override truncates, truncates_left, normalizes;
+    nd_string input_type, prompt_name;                          /* their bytes are NULL if not given */
+    uint64_t dimensions, top_n, max_tokens, max_tokens_per_doc; /* 0 if not given */
     char *body;
+
+    /* Settled against the model. */
+    bd_readout readout;
+    size_t length_limit;
+    bd_truncation truncation;
+    bool keeps_ends; /* of texts that are cut */
 
     bd_bytes ids;       /* an array of int32_t */
     size_t token_count; /* that the model will read */
@@ -29,14 +37,20 @@ typedef struct bd_text_request {
 /* Strings are unescaped where they lie, and the request points at them. */
 BD_MUST_USE bd_status bd_text_request_read(bd_text_request *request, bd_bytes *body, bd_error *err);
 
-/* Checks it against the model, settles `dimensions`, and makes the ids. Their memory is reserved through
- * `account`. Afterwards only a reply that returns documents needs the body. */
+/* Checks it against the model, settles what it leaves open, and makes the ids. Their memory is reserved
+ * through `account`. Afterwards only a reply that returns documents needs the body. */
 BD_MUST_USE bd_status bd_text_request_tokenize(bd_text_request *request, const bd_text_model *model,
                                                bd_infer *account, bd_error *err);
 
 static inline bd_text *bd_text_at(const bd_text_request *request, size_t index)
 {
     return (bd_text *)request->texts.data + index;
+}
+
+/* The field that holds them. */
+static inline const char *bd_texts_field(const bd_text_request *request)
+{
+    return request->task == BD_TEXT_EMBED ? "input" : "documents";
 }
 
 /* What the model reads for one of the texts. */

@@ -3,6 +3,7 @@
 #include "server/text/routes.h"
 
 #include "batching/group.h"
+#include "server/text/description.h"
 #include "server/text/member.h"
 #include "server/text/reply.h"
 
@@ -34,7 +35,7 @@ static void end(job *self)
     bd_status status = call->request.error.status;
     if (self->group.queue)
         bd_group_close(&self->group, status);
-    else if (call->version)
+    else if (call->version && status != BD_OK)
         bd_queue_count_refusal(call->version->queue, status);
     if (status != BD_OK)
         bd_bytes_release(&call->reply);
@@ -116,9 +117,9 @@ static bd_status take_member(bd_group *group, bd_request *request, bd_error *err
     BD_AUTO(bd_text_member) member = (bd_text_member *)request;
     if (request->error.status != BD_OK)
         return BD_OK;
-    size_t dimensions = self->request.dimensions;
-    float *row = (float *)self->answers.data + member->index * dimensions;
-    return bd_text_member_read(member, self->call->version->text, row, dimensions, err);
+    const bd_readout *readout = &self->request.readout;
+    float *row = (float *)self->answers.data + member->index * readout->dimensions;
+    return bd_text_member_read(member, self->call->version->text, readout, row, err);
 }
 
 /* The group may end before or after the step that started it. The later of the two moves the call on. */
@@ -149,10 +150,10 @@ static bd_status tokenize(job *self, bd_error *err)
         bd_budget_release(call->infer.budget, body_bytes);
         call->infer.reserved -= body_bytes;
     }
-    size_t answer_bytes = request->count * request->dimensions * sizeof(float);
+    size_t answer_bytes = request->count * request->readout.dimensions * sizeof(float);
     if (bd_infer_reserve(&call->infer, answer_bytes + bd_text_reply_size(request), err) != BD_OK)
         return bd_error_prefix(err, "%zu texts", request->count);
-    nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->dimensions}};
+    nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->readout.dimensions}};
     return nd_empty(ND_F32, &shape, ND_C, &self->answers, err);
 }
 
@@ -217,17 +218,25 @@ static bd_status take_place(job *self, bd_error *err)
                        request->task == BD_TEXT_EMBED ? "a cross-encoder; it serves /v1/rerank"
                                                       : "an embedding model; it serves /v1/embeddings");
     self->group = (bd_group){request->count, make_member, take_member, meet};
-    return bd_group_open(&self->group, call->version->queue, call->arrival_ns, err);
+    return request->count ? bd_group_open(&self->group, call->version->queue, call->arrival_ns, err) : BD_OK;
+}
+
+/* A list of no documents has nothing to run. */
+static void answer_at_once(job *self)
+{
+    answer(self->call);
 }
 
 static void admit(job *self)
 {
     bd_call *call = self->call;
     bool is_heavy = call->body.size > LIGHT_TO_TOKENIZE || self->request.count > LIGHT_TEXTS;
-    if (take_place(self, &call->request.error) == BD_OK)
+    if (take_place(self, &call->request.error) != BD_OK)
+        end(self);
+    else if (self->request.count)
         take_step(self, start, is_heavy, await_group);
     else
-        end(self);
+        take_step(self, tokenize, is_heavy, answer_at_once);
 }
 
 static bd_status read_request(job *self, bd_error *err)
@@ -277,7 +286,7 @@ static void list_models(const bd_repository *repository, bd_bytes *reply)
         const bd_version *version = text_version(&repository->entries[i]);
         if (version) {
             bd_bytes_text(reply, listed++ ? "," : "");
-            bd_text_reply_describe(version, reply);
+            bd_text_model_describe(version, reply);
         }
     }
     bd_bytes_text(reply, "]}");
@@ -289,7 +298,7 @@ bd_status bd_get_text_models(const bd_control_request *request, bd_error *err)
     bd_version *version = NULL;
     if (request->model.size) {
         BD_TRY(find_named(repository, request->model, &version, err));
-        bd_text_reply_describe(version, request->reply);
+        bd_text_model_describe(version, request->reply);
     } else {
         list_models(repository, request->reply);
     }
