@@ -4,8 +4,7 @@
 # debhelper writes all over the tree that it builds, so it gets a copy.
 dev_deb() {
     [[ $# == 0 || $* == --no-cuda ]] || { usage >&2 && exit 2; }
-    # shellcheck disable=SC2154 # dev sets it
-    need_packages "${build_packages[@]}" build-essential debhelper
+    need_build_packages build-essential debhelper
     local options=(--build=binary --no-sign)
     if [[ $# == 0 ]] && command -v nvcc >/dev/null; then
         options+=(--build-profiles=pkg.batchd.cuda)
@@ -27,13 +26,9 @@ dev_test_package() {
 
 dev_test_systemd() {
     local tree=$BATCHD_CACHE/debian
-    need_packages debootstrap systemd-container
+    need_packages systemd-container
     need_python test test
-    if [[ ! -d $tree ]]; then
-        as_root rm -rf "$tree.new"
-        as_root debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl,man-db bookworm "$tree.new" >&2
-        mv "$tree.new" "$tree"
-    fi
+    need_debian_tree "$tree" bookworm systemd,systemd-sysv,dbus,curl,man-db
     dev_deb "$@"
     as_root env DEBIAN_TREE="$tree" "$(command -v pytest)" -v -x -p no:cacheprovider tests/package/test_systemd.py
 }

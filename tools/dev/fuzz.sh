@@ -23,7 +23,7 @@ fuzz_target() {
     PYTHONPATH=.:tests/e2e python tests/fuzz/seeds.py "$runs" "$name" "${aims[@]}"
 
     local -x ASAN_OPTIONS=allocator_may_return_null=1:max_allocation_size_mb=256:quarantine_size_mb=32:malloc_context_size=12
-    local -x UBSAN_OPTIONS=print_stacktrace=1 ASAN_SYMBOLIZER_PATH=/usr/bin/llvm-symbolizer-14
+    local -x UBSAN_OPTIONS=print_stacktrace=1 ASAN_SYMBOLIZER_PATH=/usr/bin/llvm-symbolizer
     local -x LLVM_PROFILE_FILE=$name.profraw OPENBLAS_NUM_THREADS=1
     local TIMEFORMAT='cpu: %0U %0S'
     # Clang 14's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
@@ -38,8 +38,8 @@ fuzz_target() {
 
     awk -v name="$name" '/number_of_executed_units/ { runs = $2 } /^cpu:/ { seconds = $2 + $3 }
         END { printf "\n%s: %d inputs in %d CPU seconds. Lines reached:\n", name, runs, seconds }' "$runs/$name.log"
-    llvm-profdata-14 merge -sparse -o "$runs/$name.profdata" "$runs/$name.profraw"
-    llvm-cov-14 export -format=lcov -instr-profile="$runs/$name.profdata" "$program" | report_lines "${aims[@]}"
+    llvm-profdata merge -sparse -o "$runs/$name.profdata" "$runs/$name.profraw"
+    llvm-cov export -format=lcov -instr-profile="$runs/$name.profdata" "$program" | report_lines "${aims[@]}"
 }
 
 dev_fuzz() {
@@ -50,7 +50,7 @@ dev_fuzz() {
     for name in "${names[@]}"; do
         [[ -f tests/fuzz/fuzz_$name.c ]] || { echo "dev: there is no tests/fuzz/fuzz_$name.c" >&2 && exit 2; }
     done
-    need_packages clang-14 libclang-rt-14-dev llvm-14 libcmocka-dev
+    need_packages clang libclang-rt-dev llvm libcmocka-dev
     need_python test test
     configure build-fuzz --native-file tests/fuzz/clang.ini
     ninja -C build-fuzz "${names[@]/#/tests/fuzz/fuzz_}" >&2

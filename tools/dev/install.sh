@@ -22,6 +22,25 @@ need_packages() {
         apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "${missing[@]}" >&2
 }
 
+# Debian 12 has no libllhttp-dev, and ships llhttp's C sources in node-llhttp. Debian 13's node-llhttp has none.
+need_llhttp() {
+    ! pkg-config --exists libllhttp && [[ ! -f /usr/share/llhttp/llhttp.c ]] || return 0
+    ! command -v apt-get >/dev/null || as_root apt-get -qq update
+    if [[ $(apt-cache madison libllhttp-dev 2>/dev/null) ]]; then
+        need_packages libllhttp-dev
+    else
+        need_packages node-llhttp
+    fi
+}
+
+# need_build_packages [FURTHER PACKAGE]...
+need_build_packages() {
+    need_packages gcc g++ meson ninja-build pkgconf libuv1-dev libcjson-dev zlib1g-dev libinih-dev libopenblas-dev \
+        libprotobuf-c-dev protobuf-c-compiler libxxhash-dev uthash-dev libnghttp2-dev libssl-dev \
+        libsystemd-dev libutf8proc-dev scdoc "$@"
+    need_llhttp
+}
+
 # unpack_packages FOLDER PACKAGE...
 unpack_packages() {
     mkdir -p "$1"
@@ -39,4 +58,14 @@ need_python() {
         cp "$requirements" "$folder/$2.txt"
     fi
     PATH=$folder/bin:$PATH
+}
+
+# need_debian_tree FOLDER SUITE PACKAGE,...: a minimal Debian. The namespace takes debootstrap's mounts with it.
+need_debian_tree() {
+    [[ ! -d $1 ]] || return 0
+    need_packages debootstrap debian-archive-keyring
+    mkdir -p "$BATCHD_CACHE"
+    as_root rm -rf "$1.new"
+    as_root unshare --mount debootstrap --variant=minbase --include="$3" "$2" "$1.new" >&2
+    mv "$1.new" "$1"
 }

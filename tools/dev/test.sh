@@ -10,27 +10,34 @@ need_promtool() {
     unpack_packages "$folder" prometheus
 }
 
-# NVIDIA builds it for glibc 2.38, so it runs on Debian 13's C and C++ libraries, which are only unpacked.
+# unpack_debian13_libraries FOLDER: its C and C++ libraries, from the mirror that this system came from.
+unpack_debian13_libraries() {
+    local lists=$1/lists mirror
+    mkdir -p "$lists/partial"
+    as_root apt-get -qq update
+    mirror=$(apt-cache madison base-files | awk 'NR == 1 { print $5 }')
+    echo "deb [arch=amd64] $mirror trixie main" >"$1/sources.list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$1/sources.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$lists" -o "Dir::Cache=$lists")
+    "${apt[@]}" update
+    (cd "$lists" && "${apt[@]}" download {libc6,libstdc++6}/trixie)
+    find "$lists" -name '*.deb' -exec dpkg-deb -x {} "$1" ';'
+    rm -r "$lists"
+}
+
+# NVIDIA builds it for glibc 2.38. Debian 12 has an older one, so there it runs on Debian 13's libraries.
 need_perf_analyzer() {
-    local folder=$BATCHD_CACHE/perf_analyzer mirror
+    local folder=$BATCHD_CACHE/perf_analyzer
+    local libraries=$folder/usr/lib/x86_64-linux-gnu command=("$folder/wheel/perf_analyzer/bin/perf_analyzer")
     PATH=$PATH:$folder
     [[ $(uname -m) == x86_64 ]] && ! command -v perf_analyzer >/dev/null || return 0
-    mkdir -p "$folder/lists/partial"
     pip install --quiet --upgrade --no-deps --platform manylinux_2_38_x86_64 --target "$folder/wheel" \
         perf-analyzer==2.60.0 >&2
-    as_root apt-get -qq update
-    # shellcheck disable=SC2016 # the variable is apt's
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-    echo "deb [arch=amd64] $mirror trixie main" >"$folder/sources.list"
-    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$folder/sources.list" -o Dir::Etc::SourceParts=-
-        -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/lists")
-    "${apt[@]}" update
-    (cd "$folder/lists" && "${apt[@]}" download {libc6,libstdc++6}/trixie)
-    find "$folder/lists" -name '*.deb' -exec dpkg-deb -x {} "$folder" ';'
-    rm -r "$folder/lists"
-    local libraries=$folder/usr/lib/x86_64-linux-gnu
-    printf '#!/bin/bash\nexec %q --library-path %q %q "$@"\n' "$libraries/ld-linux-x86-64.so.2" "$libraries" \
-        "$folder/wheel/perf_analyzer/bin/perf_analyzer" >"$folder/perf_analyzer"
+    if ! printf '%s\n' 'glibc 2.38' "$(getconf GNU_LIBC_VERSION)" | sort --version-sort --check=quiet; then
+        unpack_debian13_libraries "$folder"
+        command=("$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "${command[@]}")
+    fi
+    printf '#!/bin/bash\nexec %s "$@"\n' "${command[*]@Q}" >"$folder/perf_analyzer"
     chmod +x "$folder/perf_analyzer"
 }
 
