@@ -17,15 +17,15 @@ from onnxruntime import quantization
 
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE
-from bench.report import Table, cosine, figure, ratio
+from bench.report import Table, figure, ratio
 from bench.rival import compare, onnx_runtime
+from bench.spread import Yardstick
 from bench.workloads import Workload, images, sentences, tables
 from tools.export import EXPORTS, exported
 from tools.harness import Oracle, Tensors, assert_close, hub
 
 MEGABYTE = 1e6
-LEAST_COSINE = 0.999
-TOO_FAR = f"**below {LEAST_COSINE}**"
+TOO_FAR = "**too far**"
 # From this many filters on, integers replace Winograd.
 INTEGER_FILTERS = 0 if "avx512_vnni" in Path("/proc/cpuinfo").read_text() else 512 * 512
 COLUMNS = [
@@ -109,21 +109,16 @@ def winograd_bytes(graph: onnx.GraphProto) -> int:
     return sum(4 * 36 * shape[0] * shape[1] for shape in filters if shape[2:] == [3, 3])
 
 
-def describe_cosines(answers: Sequence[Tensors], expected: Sequence[Tensors]) -> str:
-    least = min(cosine([a], [b]) for a, b in zip(answers, expected, strict=True))
-    return f"{cosine(answers, expected):.5f}, least {least:.3f}"
-
-
 def checked_error(server: LoadedServer) -> str:
     workload = server.workload
     answers = [reply.outputs() for reply in server.infer_at_once(workload.name, workload.requests)]
-    expected = list(map(Oracle(workload.model), workload.requests))
     if not workload.name.endswith("int8"):
-        return f"{max(map(assert_close, answers, expected)):.0e}"
-    unoptimised = list(map(Oracle(workload.model, optimise=False), workload.requests))
-    ours, its_own = (describe_cosines(side, expected) for side in (answers, unoptimised))
-    verdict = "" if cosine(answers, expected) >= LEAST_COSINE else f", {TOO_FAR}"
-    return f"cosine {ours}{verdict} (onnxruntime unoptimised: {its_own})"
+        return f"{max(map(assert_close, answers, map(Oracle(workload.model), workload.requests))):.0e}"
+    distances = Yardstick(workload.model, workload.requests)(answers)
+    verdict = "" if distances.is_within_spread else f", {TOO_FAR}"
+    return (
+        f"cosine {1 - distances.ours:.5f}{verdict} (onnxruntime unoptimised: {1 - distances.unoptimised:.5f})"
+    )
 
 
 def add_model(table: Table, name: str) -> float:
@@ -145,7 +140,7 @@ def add_model(table: Table, name: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev check-models", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS) + "; or recipes, alone")
     parser.add_argument("--write", action="store_true", help="update the table in the docs")
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):
@@ -163,7 +158,7 @@ def main() -> None:
     if options.write:
         table.write_to_docs()
     if any(TOO_FAR in line for line in table.lines):
-        raise SystemExit(f"a quantised model's cosine is below {LEAST_COSINE}")
+        raise SystemExit("a quantised model lies too far from onnxruntime")
 
 
 main()

@@ -1,0 +1,82 @@
+"""The recipes that export or download a text model."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from tools.harness import Server, assert_close
+from tools.harness.recipes import recipe
+from tools.harness.text import MINILM, MS_MARCO, embed, rerank
+
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+QUERY = "Where is Oslo?"
+TEXTS = ["Oslo is in Norway.", "Hello", "Où est Tromsø? 東京", "Bergen is a city on the coast. " * 8]
+TOO_LONG = " ".join(f"Ship {number} left Oslo." for number in range(150))
+
+
+def check_embeddings(folder, texts):
+    with Server(folder) as server:
+        vectors = embed(server.client, texts)
+
+    np.testing.assert_allclose(vectors, SentenceTransformer(MINILM).encode(texts), atol=1e-5)
+
+
+def check_scores(folder):
+    documents = [*TEXTS, TOO_LONG]
+    with Server(folder) as server:
+        scores = rerank(server.client, QUERY, documents)
+
+    pairs = [(QUERY, document) for document in documents]
+    expected = CrossEncoder(MS_MARCO).predict(pairs, activation_fn=torch.sigmoid)
+    np.testing.assert_allclose(scores, expected, rtol=1e-3)
+    assert scores[0] == pytest.approx(0.9998, abs=1e-4)
+
+
+def check_classifier(folder):
+    batch = AutoTokenizer.from_pretrained(SST2)(TEXTS, padding=True, return_tensors="pt")
+    with Server(folder) as server:
+        answer = server.infer(folder.name, {name: tensor.numpy() for name, tensor in batch.items()})
+
+    logits = AutoModelForSequenceClassification.from_pretrained(SST2)(**batch).logits
+    assert_close(answer, {"logits": logits.detach().numpy()})
+
+
+def test_an_embedding_model_a_cross_encoder_and_a_classifier_are_exported(run):
+    export = run(recipe("docs/models.md", "AutoTokenizer"))["export"]
+    export(SST2, AutoModelForSequenceClassification, "logits")  # it has no token types
+
+    check_embeddings(Path(Path(MINILM).name), [*TEXTS, TOO_LONG])
+    check_scores(Path(Path(MS_MARCO).name))
+    check_classifier(Path(Path(SST2).name))
+
+
+def download(shell_recipe, folder):
+    """Runs the lines that fetch models, and returns the path that the recipe goes on to serve."""
+    before, served = re.match(r"(?s)(.*?)^\S*batchd serve (\S+)", shell_recipe.code, re.MULTILINE).groups()
+    subprocess.run(["bash", "-ec", re.sub(r"(?m)^pip install .*", "", before)], cwd=folder, check=True)
+    return folder / served
+
+
+@pytest.mark.parametrize(
+    "shell_recipe",
+    [recipe("README.md", "hf download"), recipe("docs/text.md", "hf download")],
+    ids=lambda each: each.page,
+)
+def test_a_downloaded_folder_embeds_text(shell_recipe, tmp_path):
+    check_embeddings(download(shell_recipe, tmp_path), TEXTS)
+
+
+def test_the_search_example_gets_both_its_models(run, tmp_path, monkeypatch):
+    models = download(recipe("examples/search/README.md", "hf download"), tmp_path)
+    if len(list(models.glob("*/onnx/model.onnx"))) < 2:  # as its page says
+        monkeypatch.chdir(models)
+        run(recipe("docs/models.md", "AutoTokenizer"))
+
+    check_embeddings(models / Path(MINILM).name, [*TEXTS, TOO_LONG])
+    check_scores(models / Path(MS_MARCO).name)
