@@ -162,6 +162,13 @@ def test_every_method_but_health_needs_a_key(server):
             assert code_of(channel, path, bearer()) != grpc.StatusCode.UNAUTHENTICATED
 
 
+@pytest.mark.parametrize(("key", "is_valid"), [("", False), (KEY + " ", True)])
+def test_metadata_that_ends_in_a_space_is_trimmed(server, key, is_valid):
+    with grpc.insecure_channel(server.address) as channel:
+        code = code_of(channel, SERVICE + "ServerMetadata", bearer(key))
+    assert code == (grpc.StatusCode.OK if is_valid else grpc.StatusCode.UNAUTHENTICATED)
+
+
 def test_a_call_is_refused_before_its_message(server):
     with Peer(server) as peer:
         peer.send(grpc_head(1))
