@@ -90,11 +90,13 @@ bd_status conv_new(Stream &stream, const nd_array &given, const nd_window &windo
     auto conv = std::make_unique<Conv>();
     conv->groups = groups;
     bool is_narrow = weights.out_channels / groups < FEWEST_FOR_TILES;
-    if (is_narrow || (groups == 1 && is_dense_square(window, 1)))
+    bool suits_winograd =
+        groups == 1 && is_dense_square(window, 3) && BD_MIN(dims[0], dims[1]) >= FEWEST_FOR_WINOGRAD;
+    if (is_narrow || suits_winograd || (groups == 1 && is_dense_square(window, 1)))
         BD_TRY(keep(stream, plain_weights(weights), conv->plain, err));
     if (!is_narrow)
         BD_TRY(keep(stream, implicit_weights(weights), conv->implicit, err));
-    if (groups == 1 && is_dense_square(window, 3) && BD_MIN(dims[0], dims[1]) >= FEWEST_FOR_WINOGRAD)
+    if (suits_winograd)
         BD_TRY(keep(stream, winograd_weights(weights), conv->winograd, err));
     *out = conv.release();
     return BD_OK;
@@ -115,7 +117,7 @@ bd_status run_conv(Stream &stream, const nd_job &job, bd_error *err)
         return product(stream, job.operands[1].data, conv.plain.data(), scan.pixels(), scan.channels,
                        epilogue, err);
     if (conv.winograd.data() && winograd_suits(scan))
-        return convolve_by_winograd(stream, scan, conv.winograd.data(), epilogue, err);
+        return convolve_by_winograd(stream, scan, conv.winograd.data(), conv.plain.data(), epilogue, err);
     if (conv.implicit.data())
         return convolve_implicitly(stream, scan, conv.implicit.data(), conv.groups, epilogue, err);
     bool is_depthwise = scan.channels == conv.groups && epilogue.channels == conv.groups;

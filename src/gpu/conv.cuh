@@ -26,6 +26,7 @@ BD_MUST_USE bd_status convolve_implicitly(Stream &stream, const Scan &scan, cons
 /* For a dense window of 3 by 3, a stride of 1 and one group. */
 std::vector<float> winograd_weights(const Weights &weights);
 bool winograd_suits(const Scan &scan);
+/* `plain` is the same weights as [taps, channels, out channels]. */
 BD_MUST_USE bd_status convolve_by_winograd(Stream &stream, const Scan &scan, float *weights,
-                                           const Epilogue &epilogue, bd_error *err);
+                                           const float *plain, const Epilogue &epilogue, bd_error *err);
 } // namespace gpu

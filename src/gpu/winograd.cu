@@ -1,7 +1,10 @@
 /* src/gpu/winograd.cu: Winograd's F(4x4, 3x3), which needs a quarter of the multiplications. Tiles of 6 by 6
  * inputs become their values at 36 points, each point is one product of a batch, and the results become tiles
- * of 4 by 4 outputs. Along each axis the points are 0, +-A, +-B and infinity. */
+ * of 4 by 4 outputs. Along each axis the points are 0, +-A, +-B and infinity. The few outputs that this
+ * would spoil are summed directly: see winograd_range.h. */
 #include "gpu/conv.cuh"
+
+#include "core/nn/winograd_range.h"
 
 namespace gpu
 {
@@ -59,7 +62,7 @@ template <int step> __device__ __forceinline__ void from_points(float *m)
     m[3 * step] = A * A * A * odd_a + B * B * B * odd_b + m[5 * step];
 }
 
-/* In both kernels a thread has one channel of one tile, and `points` is [POINTS, tiles, channels]. */
+/* In both transforms a thread has one channel of one tile, and `points` is [POINTS, tiles, channels]. */
 __global__ void __launch_bounds__(THREADS)
     transform_inputs(const Scan scan, const Tiles tiles, const Divisor channels, float *const points)
 {
@@ -86,9 +89,73 @@ __global__ void __launch_bounds__(THREADS)
         store(points + i * tiles.count * channels.value + item, values[i]);
 }
 
+/* The largest magnitude(channel), shared out among a warp. Infinite for a NaN. */
+template <class Magnitude> __device__ __forceinline__ float largest_of(int64_t channels, Magnitude magnitude)
+{
+    float largest = 0;
+    for (int64_t channel = threadIdx.x % WARP; channel < channels; channel += WARP) {
+        float own = magnitude(channel);
+        largest = fmaxf(largest, isnan(own) ? INFINITY : own);
+    }
+    return across_lanes<WARP>(largest, [](float a, float b) { return fmaxf(a, b); });
+}
+
+/* A warp has one tile, and sets a bit for each of its outputs that needs a direct sum, row by row. */
+__global__ void __launch_bounds__(THREADS)
+    find_direct_outputs(const Scan scan, const Tiles tiles, const float *const points, unsigned *const direct)
+{
+    int64_t tile = thread_number() / WARP;
+    if (tile >= tiles.count)
+        return;
+    Tiles::Place place = tiles.place(tile);
+    const float *image = scan.x + place.image * scan.size[0] * scan.size[1] * scan.channels;
+    int top = place.row - scan.before[0], left = place.column - scan.before[1];
+    int rows = BD_MIN((int)scan.out_size[0].value - place.row, OUT_SIDE);
+    int columns = BD_MIN((int)scan.out_size[1].value - place.column, OUT_SIDE);
+    auto pixel_size = [&](int row, int column) {
+        return largest_of(scan.holds(row, column) ? scan.channels : 0, [&](int64_t channel) {
+            return fabsf(load(scan.pixel_at(image, row, column) + channel));
+        });
+    };
+    auto is_in_range = [](float largest, float own) {
+        return largest < ND_WINOGRAD_MAX_SIZE && largest <= own * ND_WINOGRAD_MAX_RATIO;
+    };
+
+    float corner_sum = largest_of(scan.channels, [&](int64_t channel) {
+        auto at = [&](int point) {
+            return fabsf(load(points + (point * tiles.count + tile) * scan.channels + channel));
+        };
+        return at(0) + at(SIDE - 1) + at(POINTS - SIDE) + at(POINTS - 1);
+    });
+    /* A tile with fewer outputs has its centre nearer to its start. */
+    float least = INFINITY;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        least = fminf(least, pixel_size(top + BD_MIN(2 + i / 2, rows), left + BD_MIN(2 + i % 2, columns)));
+
+    unsigned found = 0;
+    if (!is_in_range(corner_sum / ND_WINOGRAD_LEAST_FACTOR, least)) {
+        float largest = 0, windows[OUT_SIDE * OUT_SIDE] = {};
+        for (int i = 0; i < POINTS; i++) {
+            float size = pixel_size(top + i / SIDE, left + i % SIDE);
+            largest = fmaxf(largest, size);
+#pragma unroll
+            for (int j = 0; j < OUT_SIDE * OUT_SIDE; j++)
+                if ((unsigned)(i / SIDE - j / OUT_SIDE) < 3 && (unsigned)(i % SIDE - j % OUT_SIDE) < 3)
+                    windows[j] = fmaxf(windows[j], size);
+        }
+#pragma unroll
+        for (int j = 0; j < OUT_SIDE * OUT_SIDE; j++)
+            if (j / OUT_SIDE < rows && j % OUT_SIDE < columns && !is_in_range(largest, windows[j]))
+                found |= 1U << j;
+    }
+    if (threadIdx.x % WARP == 0)
+        store(direct + tile, found);
+}
+
 __global__ void __launch_bounds__(THREADS)
     transform_outputs(const Scan scan, const Tiles tiles, const Divisor channels, const float *const points,
-                      const Epilogue epilogue)
+                      const unsigned *const direct_outputs, const float *const plain, const Epilogue epilogue)
 {
     int64_t item = thread_number(), tile = item, channel = channels.split(tile);
     if (tile >= tiles.count)
@@ -106,16 +173,29 @@ __global__ void __launch_bounds__(THREADS)
     Tiles::Place place = tiles.place(tile);
     int height = (int)scan.out_size[0].value, width = (int)scan.out_size[1].value;
     int64_t corner = (place.image * height + place.row) * width + place.column;
+    unsigned direct = load(direct_outputs + tile);
     auto each_output = [&](auto visit) {
 #pragma unroll
         for (int i = 0; i < OUT_SIDE * OUT_SIDE; i++) {
             int row = i / OUT_SIDE, column = i % OUT_SIDE;
-            if (place.row + row < height && place.column + column < width)
+            if (place.row + row < height && place.column + column < width && !(direct >> i & 1))
                 visit(values[row * SIDE + column], corner + row * width + column);
         }
     };
     each_output([&](float &sum, int64_t pixel) { sum += epilogue.addends<1>(pixel, channel).at[0]; });
     each_output([&](float sum, int64_t pixel) { epilogue.finish<1>({{sum}}, pixel, channel); });
+    for (int i = 0; direct >> i; i++) {
+        if (!(direct >> i & 1))
+            continue;
+        int64_t pixel = corner + (int64_t)(i / OUT_SIDE) * width + i % OUT_SIDE;
+        Floats<1> sum = epilogue.addends<1>(pixel, channel);
+        scan.each_tap(scan.origin(pixel), [&](int64_t tap, const float *in) {
+            for (int64_t from = 0; from < scan.channels; from++)
+                sum.at[0] +=
+                    load(in + from) * load(plain + (tap * scan.channels + from) * channels.value + channel);
+        });
+        epilogue.finish(sum, pixel, channel);
+    }
 }
 
 /* What three weights, as a polynomial, contribute at each point. */
@@ -158,16 +238,20 @@ bool winograd_suits(const Scan &scan)
     return scan.pixels() > 8 * Tiles(scan).count;
 }
 
-bd_status convolve_by_winograd(Stream &stream, const Scan &scan, float *weights, const Epilogue &epilogue,
-                               bd_error *err)
+bd_status convolve_by_winograd(Stream &stream, const Scan &scan, float *weights, const float *plain,
+                               const Epilogue &epilogue, bd_error *err)
 {
     Tiles tiles(scan);
     const int64_t depth = scan.channels, columns = epilogue.channels;
     Memory<float> inputs, products;
+    Memory<unsigned> direct;
+    BD_TRY(direct.allocate(tiles.count, err));
     BD_TRY(inputs.allocate(POINTS * tiles.count * depth, err));
     BD_TRY(products.allocate(POINTS * tiles.count * columns, err));
     BD_TRY(launch(stream, "winograd_inputs", transform_inputs, grid_for(tiles.count * depth), err, scan,
                   tiles, Divisor(depth), inputs.data()));
+    BD_TRY(launch(stream, "winograd_range", find_direct_outputs, grid_for(tiles.count * WARP), err, scan,
+                  tiles, inputs.data(), direct.data()));
     Gemm gemm = {tiles.count,
                  columns,
                  depth,
@@ -178,6 +262,6 @@ bd_status convolve_by_winograd(Stream &stream, const Scan &scan, float *weights,
     gemm.forbids_tf32 = true; /* the transforms would magnify its rounding */
     BD_TRY(multiply(stream, gemm, err));
     return launch(stream, "winograd_outputs", transform_outputs, grid_for(tiles.count * columns), err, scan,
-                  tiles, Divisor(columns), products.data(), epilogue);
+                  tiles, Divisor(columns), products.data(), direct.data(), plain, epilogue);
 }
 } // namespace gpu

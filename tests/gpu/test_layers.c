@@ -135,6 +135,28 @@ static void convolutions_by_winograd_agree(BD_UNUSED void **state)
                       512, 64);
 }
 
+/* The weights are positive, so that a window which holds the outlier has no small sum of large terms. */
+static void an_outlier_spoils_no_more_of_a_winograd_tile_than_on_the_cpu(BD_UNUSED void **state)
+{
+    static const double outliers[] = {NAN, INFINITY, -INFINITY, 1e9, -99999, -1e34};
+    uint64_t seed = 9;
+    for (size_t round = 0; round < 4 * BD_COUNT(outliers); round++, release_kept()) {
+        geometry g = random_geometry(&seed, 3, 1);
+        int64_t channels = ONE_OF(&seed, 32, 35);
+        nd_array *weights = random_weights(&seed, ND_SHAPE(32, channels, 3, 3), 9 * channels);
+        OK(nd_unary(ND_ABS, weights, weights, &err));
+        OK(nd_scalar(ND_ADD, weights, 0.05, weights, &err));
+        nd_array *x = random_dense(&seed, ND_SHAPE(g.images, g.size[0], g.size[1], channels));
+        nd_array *out = random_dense(&seed, ND_SHAPE(g.images, g.out_size[0], g.out_size[1], 32));
+        put(x, random_int(&seed, 0, nd_count(x) - 1), outliers[round % BD_COUNT(outliers)]);
+        ON_BOTH (1e-4, "round %zu", round) {
+            BD_AUTO(nd_conv) conv = NULL;
+            OK(nd_conv_new(weights, &g.window, 1, &conv, &err));
+            OK(nd_conv_run(conv, twin(x), &g.pads, &(nd_epilogue){.residual = twin(out)}, twin(out), &err));
+        }
+    }
+}
+
 static void poolings_agree(BD_UNUSED void **state)
 {
     uint64_t seed = 6;
@@ -255,10 +277,15 @@ static void ragged_attention_agrees(BD_UNUSED void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TWIN_TEST(products_agree_with_every_epilogue),      TWIN_TEST(convolutions_of_any_window_agree),
-        TWIN_TEST(narrow_and_depthwise_convolutions_agree), TWIN_TEST(pointwise_convolutions_agree),
-        TWIN_TEST(convolutions_by_winograd_agree),          TWIN_TEST(poolings_agree),
-        TWIN_TEST(norms_agree_whichever_operands_coincide), TWIN_TEST(ragged_attention_agrees),
+        TWIN_TEST(products_agree_with_every_epilogue),
+        TWIN_TEST(convolutions_of_any_window_agree),
+        TWIN_TEST(narrow_and_depthwise_convolutions_agree),
+        TWIN_TEST(pointwise_convolutions_agree),
+        TWIN_TEST(convolutions_by_winograd_agree),
+        TWIN_TEST(poolings_agree),
+        TWIN_TEST(an_outlier_spoils_no_more_of_a_winograd_tile_than_on_the_cpu),
+        TWIN_TEST(norms_agree_whichever_operands_coincide),
+        TWIN_TEST(ragged_attention_agrees),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,12 +7,15 @@
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
 #include "core/nn/scan.h"
+#include "core/nn/unfold.h"
 #include "core/nn/winograd.h"
 #include "core/threads/pool.h"
 
 enum {
     DEPTHWISE_LINES = 14,   /* at a time; they stay in the cache until their activation */
     PADDED_BYTES = 1 << 20, /* images are padded a few at a time, so that the copy stays in the cache */
+    MOST_GROWTH = 4,        /* of an image by its padding, if the copy is larger than that */
+    UNFOLDED_ROWS = 8 * ND_TILE_ROWS, /* windows copied at a time; they share one reading of the weights */
 };
 
 struct nd_conv {
@@ -175,6 +178,39 @@ static void pad_lines(void *context, int64_t begin, int64_t end)
     }
 }
 
+typedef struct conv_job {
+    const nd_conv *conv;
+    const nd_scan *scan;
+} conv_job;
+
+static bd_status convolve_unfolded_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
+                                          bd_error *err)
+{
+    const conv_job *job = context;
+    const nd_scan *scan = job->scan;
+    int64_t last = BD_MIN(end * UNFOLDED_ROWS, scan->images * scan->out_size[0] * scan->out_size[1]);
+    for (int64_t first = begin * UNFOLDED_ROWS; first < last; first += UNFOLDED_ROWS) {
+        int64_t count = BD_MIN(last - first, UNFOLDED_ROWS);
+        for (int64_t i = 0; i < count; i++)
+            nd_unfold_window(scan, first + i, (float *)scratch + i * nd_window_floats(scan));
+        nd_output output = nd_output_at(&scan->output, first, 0);
+        BD_TRY(
+            nd_multiply_unfolded(job->conv->kernels, &job->conv->matrix, scan, scratch, count, &output, err));
+    }
+    return BD_OK;
+}
+
+/* For padding that dwarfs the image, as a widely dilated window has. */
+static bd_status convolve_unfolded(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    int64_t positions = scan->images * scan->out_size[0] * scan->out_size[1];
+    int64_t rows = BD_MIN(positions, UNFOLDED_ROWS);
+    return nd_parallel_with_scratch(bd_ceil_div(positions, rows),
+                                    rows * nd_conv_depth(conv) * scan->out_channels / 16,
+                                    (size_t)(rows * nd_window_floats(scan)) * sizeof(float),
+                                    convolve_unfolded_blocks, &(conv_job){conv, scan}, err);
+}
+
 static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_error *err)
 {
     nd_shape shape = *ND_SHAPE(1, nd_covered(scan, 0), nd_covered(scan, 1), scan->channels);
@@ -183,6 +219,11 @@ static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_er
     int64_t outputs = scan->out_size[0] * scan->out_size[1];
     int64_t most = BD_MAX((int64_t)(PADDED_BYTES / image_bytes), bd_ceil_div(ND_BLOCK_ROWS, outputs));
     shape.dims[0] = BD_MIN(most, scan->images);
+    int64_t pixels = shape.dims[1] * shape.dims[2];
+    if (image_bytes > PADDED_BYTES / (size_t)shape.dims[0] &&
+        pixels > MOST_GROWTH * scan->size[0] * scan->size[1] &&
+        pixels > UNFOLDED_ROWS * scan->window.size[0] * scan->window.size[1])
+        return convolve_unfolded(conv, scan, err);
     ND_AUTO padded = {0};
     BD_TRY(nd_empty(ND_F32, &shape, ND_C, &padded, err));
 
@@ -198,14 +239,9 @@ static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_er
     return BD_OK;
 }
 
-typedef struct depthwise_job {
-    const nd_conv *conv;
-    const nd_scan *scan;
-} depthwise_job;
-
 static void convolve_depthwise(void *context, int64_t begin, int64_t end)
 {
-    const depthwise_job *job = context;
+    const conv_job *job = context;
     int64_t height = job->scan->out_size[0];
     for (int64_t line = begin, count; line < end; line += count) {
         count = BD_MIN(BD_MIN(end - line, height - line % height), DEPTHWISE_LINES);
@@ -230,11 +266,11 @@ bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *e
     if (scan->images * scan->out_size[0] * scan->out_size[1] == 0)
         return BD_OK;
     if (conv->winograd.data && nd_winograd_suits_images(scan))
-        return nd_winograd_run(conv->kernels, &conv->winograd, scan, err);
+        return nd_winograd_run(conv->kernels, &conv->winograd, &conv->matrix, scan, err);
     if (conv->is_depthwise) {
         int64_t line_work = scan->out_size[1] * scan->channels * conv->matrix.depth / 8;
         nd_parallel_for(scan->images * scan->out_size[0], line_work, convolve_depthwise,
-                        &(depthwise_job){conv, scan});
+                        &(conv_job){conv, scan});
         return BD_OK;
     }
     for (int axis = 0; axis < 2; axis++)

@@ -120,11 +120,30 @@ static inline nd_reach nd_reach_within(const nd_scan *scan, int axis, int64_t po
     return r;
 }
 
+/* The first output of one of Winograd's tiles. */
+typedef struct nd_tile_corner {
+    int64_t image, y, x;
+} nd_tile_corner;
+
+static inline nd_tile_corner nd_tile_corner_of(const nd_scan *scan, int64_t tile)
+{
+    int64_t down = bd_ceil_div(scan->out_size[0], ND_WINOGRAD_TILE);
+    int64_t across = bd_ceil_div(scan->out_size[1], ND_WINOGRAD_TILE);
+    return (nd_tile_corner){tile / across / down, tile / across % down * ND_WINOGRAD_TILE,
+                            tile % across * ND_WINOGRAD_TILE};
+}
+
 /* One of a transformed tile's points for each channel, then the same `stride` further on for the next. */
 typedef struct nd_points {
     float *data;
     int64_t stride;
 } nd_points;
+
+/* Sets of a tile's outputs, with a bit for each, row by row. See winograd_range.h. */
+typedef struct nd_direct_outputs {
+    uint16_t all;   /* that need a direct sum */
+    uint16_t empty; /* those of them whose windows hold only zeros */
+} nd_direct_outputs;
 
 /* One row to normalise. The optional parts are as in nd_norm. */
 typedef struct nd_norm_row {
@@ -176,9 +195,11 @@ typedef struct nd_nn_kernels {
 
     /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
     void (*winograd_weights)(const float *taps, int64_t size, float *points);
-    /* Tiles are counted through all images. */
-    void (*winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
-    void (*winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
+    /* Tiles are counted through all images. `direct_sums` is NULL, or has for each of a tile's outputs NULL
+     * or the sums that replace those of the points. */
+    nd_direct_outputs (*winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
+    void (*winograd_output)(const nd_scan *scan, int64_t tile, nd_points points,
+                            const float *const *direct_sums);
 
     /* These make `count` lines of one image, and one line; lines are counted through all images. The weights
      * have a row for each place in the window, padded to whole panels. The scratch holds a line of input. */

@@ -13,5 +13,6 @@ bool nd_winograd_suits_images(const nd_scan *scan);
 BD_MUST_USE bd_status nd_winograd_pack(const nd_nn_kernels *kernels, const nd_array *weights,
                                        nd_matrix *first, bd_error *err);
 
+/* `direct` is the same weights as a direct convolution packs them. */
 BD_MUST_USE bd_status nd_winograd_run(const nd_nn_kernels *kernels, const nd_matrix *first,
-                                      const nd_scan *scan, bd_error *err);
+                                      const nd_matrix *direct, const nd_scan *scan, bd_error *err);

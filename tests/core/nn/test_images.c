@@ -170,16 +170,106 @@ static void winograd_matches_a_double_reference(BD_UNUSED void **state)
     check_conv(square_layer(1, 7, 530, 9, 1, 3, 1));
 }
 
+static const float outliers[] = {NAN, INFINITY, -INFINITY, 1e9F, -9999, -1e34F};
+
+/* Gives one channel or all, of one pixel or of a rectangle, the value. */
+static void add_outliers(const layer *l, const nd_array *x, float value)
+{
+    int64_t image = between(0, l->images - 1), top = between(0, l->size[0] - 1),
+            left = between(0, l->size[1] - 1);
+    int64_t bottom = between(0, 2) ? top : between(top, l->size[0] - 1);
+    int64_t right = between(0, 2) ? left : between(left, l->size[1] - 1);
+    int64_t only = between(0, 1) ? -1 : between(0, l->channels - 1);
+    for (int64_t y = top; y <= bottom; y++)
+        for (int64_t i = left * l->channels; i < (right + 1) * l->channels; i++)
+            if (only < 0 || i % l->channels == only)
+                floats(x)[(image * l->size[0] + y) * l->size[1] * l->channels + i] = value;
+}
+
+/* Every output is as near to the reference as the values in its own window allow. */
+static void check_outliers(layer l, float value, float background)
+{
+    nd_shape shapes[] = {input_shape(&l), weights_shape(&l), output_shape(&l, false)};
+    GUARDED x = noise(ND_F32, &shapes[0]);
+    GUARDED w = noise(ND_F32, &shapes[1]);
+    GUARDED residual = noise(ND_F32, &shapes[2]);
+    GUARDED out = blank(ND_F32, &shapes[2]);
+    for (int64_t i = 0, count = nd_count(&x); i < count; i++)
+        floats(&x)[i] *= background;
+    add_outliers(&l, &x, value);
+    nd_epilogue epilogue = {
+        NULL, between(0, 1) ? &residual : NULL, {between(0, 1) ? ND_ACT_RELU : ND_ACT_NONE}};
+    nd_epilogue given = in_place(epilogue, &out);
+    BD_AUTO(nd_conv) conv = NULL;
+    assert_ok(nd_conv_new(&w, &l.window, l.groups, &conv, &err), err);
+
+    assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
+
+    int64_t depth = nd_shape_span(&w.shape, 1, 4), inputs = l.channels / l.groups;
+    double tolerance = (nd_bf16_is_used() ? 2e-2 : 1e-5) * sqrt((double)depth);
+    for (int64_t i = 0, count = nd_count(&out); i < count; i++) {
+        int64_t first_input = i % l.out_channels / (l.out_channels / l.groups) * inputs;
+        double largest = background + (epilogue.residual ? 0.01 : 0);
+        for (int64_t tap = 0; tap < depth / inputs; tap++) {
+            const float *pixel = pixel_under(&l, &x, &out, i / l.out_channels, tap, &(bool){false});
+            for (int64_t channel = 0; pixel && channel < inputs; channel++)
+                largest = fmax(largest, fabsf(pixel[first_input + channel]));
+        }
+        double got = floats(&out)[i], want = finished(&epilogue, i, convolved(&l, &x, &w, &out, i));
+        if (isfinite(want) ? !(fabs(got - want) <= tolerance * largest)
+            : isnan(want)  ? !isnan(got)
+                           : got != want)
+            fail_msg("beside %g, output %d is %g and not %g", value, (int)i, got, want);
+    }
+}
+
+static void an_outlier_reaches_only_the_windows_that_hold_it(BD_UNUSED void **state)
+{
+    for (size_t round = 0; round < 6 * BD_COUNT(outliers); round++) {
+        float value = outliers[round % BD_COUNT(outliers)];
+        layer l = square_layer(between(1, 2), between(9, 12), between(8, 19), round % 5 ? between(8, 19) : 33,
+                               1, 3, 1);
+        l.size[1] = between(9, 12);
+        l.pads = (nd_pads){{between(0, 3), between(0, 3)}, {between(0, 3), between(0, 3)}};
+        check_outliers(l, value, (const float[]){1, 1, 1e-12F, 0}[between(0, 3)]);
+
+        int64_t groups = between(1, 3), channels = between(2, 20);
+        check_outliers(round % 5 ? random_layer(groups * between(1, 7), groups * between(1, 35), groups)
+                                 : random_layer(channels, channels, channels),
+                       value, 1);
+    }
+}
+
+/* Padded, one image would take 160 TB. */
+static void a_widely_dilated_window_needs_no_padded_copy(BD_UNUSED void **state)
+{
+    for (int64_t groups = 1; groups <= 2; groups++) {
+        check_conv((layer){2,
+                           {5, 7},
+                           10,
+                           34,
+                           groups,
+                           {{3, 3}, {1, 1}, {1000000, 1000000}},
+                           {{1000000, 1000000}, {1000000, 1000000}}});
+        check_conv((layer){1, {9, 6}, 10, 34, groups, {{3, 2}, {1, 2}, {2, 9000}}, {{1, 9000}, {2, 0}}});
+    }
+}
+
 static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)
 {
-    const layer layers[] = {square_layer(5, 7, 70, 72, 1, 3, 1), square_layer(7, 22, 24, 40, 1, 3, 1),
-                            square_layer(3, 33, 5, 40, 1, 5, 2), square_layer(3, 21, 43, 43, 43, 5, 1)};
+    const layer layers[] = {square_layer(5, 7, 70, 72, 1, 3, 1),
+                            square_layer(7, 22, 24, 40, 1, 3, 1),
+                            square_layer(3, 33, 5, 40, 1, 5, 2),
+                            square_layer(3, 21, 43, 43, 43, 5, 1),
+                            /* padded alone, and unfolded together */
+                            {9, {5, 5}, 70, 40, 1, {{3, 3}, {1, 1}, {20, 20}}, {{20, 20}, {20, 20}}}};
     for (const layer *l = layers; l < layers + BD_COUNT(layers); l++) {
         nd_shape shapes[] = {input_shape(l), weights_shape(l), output_shape(l, false)};
         GUARDED x = noise(ND_F32, &shapes[0]);
         GUARDED w = noise(ND_F32, &shapes[1]);
         GUARDED together = blank(ND_F32, &shapes[2]);
         GUARDED alone = blank(ND_F32, &shapes[2]);
+        add_outliers(l, &x, 1e9F);
         nd_epilogue epilogue = {.activation = {ND_ACT_SWISH, 1}};
         BD_AUTO(nd_conv) conv = NULL;
         assert_ok(nd_conv_new(&w, &l->window, l->groups, &conv, &err), err);
@@ -379,11 +469,15 @@ int main(int argc, char **argv)
         cmocka_unit_test(common_layers_match_a_double_reference),
         cmocka_unit_test(depthwise_matches_a_double_reference),
         cmocka_unit_test(winograd_matches_a_double_reference),
+        cmocka_unit_test(an_outlier_reaches_only_the_windows_that_hold_it),
+        cmocka_unit_test(a_widely_dilated_window_needs_no_padded_copy),
         cmocka_unit_test(an_image_has_the_same_bits_in_any_batch_and_on_any_threads),
         cmocka_unit_test(a_chain_has_the_bits_of_its_links_in_turn),
         cmocka_unit_test(bad_geometry_and_lack_of_memory_are_errors),
         cmocka_unit_test(a_chained_pool_has_the_bits_of_one_that_runs_apart),
         BF16_TEST(an_image_has_the_same_bits_in_any_batch_and_on_any_threads),
+        BF16_TEST(an_outlier_reaches_only_the_windows_that_hold_it),
+        BF16_TEST(a_widely_dilated_window_needs_no_padded_copy),
         BF16_TEST(a_chain_of_deep_sums_has_the_bits_of_its_links),
         BF16_TEST(wider_layers_match_a_double_reference),
         cmocka_unit_test(pooled_bytes_are_the_greatest_in_each_window),

@@ -21,8 +21,9 @@ void KERNEL(nd_nn_multiply)(const nd_block *block);
 void KERNEL(nd_nn_narrow_matrix)(const nd_matrix *floats, const nd_matrix *halves);
 void KERNEL(nd_nn_narrow_row)(const float *x, const nd_runs *runs, int64_t depth, void *out);
 void KERNEL(nd_nn_winograd_weights)(const float *taps, int64_t size, float *points);
-void KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
-void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points);
+nd_direct_outputs KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points);
+void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points,
+                                   const float *const *direct_sums);
 void KERNEL(nd_nn_depthwise)(const nd_scan *scan, int64_t line, int64_t count, const float *weights);
 void KERNEL(nd_nn_pool)(const nd_scan *scan, int64_t line, nd_pooling kind, float *scratch);
 void KERNEL(nd_nn_max_pool_bytes)(const nd_scan *scan, int64_t line, const uint8_t *x, uint8_t *out);

@@ -1,6 +1,7 @@
 /* The transforms of Winograd's F(4x4, 3x3), which evaluates polynomials at 0, A, -A, B, -B and
  * infinity. These A and B round several times less than the usual 1 and 2, at the same cost. */
 #include "core/nn/kernels/shared.h"
+#include "core/nn/winograd_range.h"
 
 #define A 0.625F
 #define B 1.5F
@@ -82,21 +83,10 @@ VEC_INLINE void fetch(const float *base, int64_t index)
                        2); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* The first output of a tile. */
-typedef struct corner {
-    int64_t image, y, x;
-} corner;
-
-static corner corner_of(const nd_scan *scan, int64_t tile)
-{
-    int64_t down = bd_ceil_div(scan->out_size[0], OUTPUTS);
-    int64_t across = bd_ceil_div(scan->out_size[1], OUTPUTS);
-    return (corner){tile / across / down, tile / across % down * OUTPUTS, tile % across * OUTPUTS};
-}
-
-/* Up to `left` channels of the tile whose first input is `at`. With `whole`, none of it is padding. */
-VEC_INLINE void input_channels(const nd_scan *scan, corner at, bool whole, int64_t channel, int64_t left,
-                               nd_points points)
+/* Up to `left` channels of the tile whose first input is `at`. With `whole`, none of it is padding.
+ * Returns the largest magnitude among the corner points. */
+VEC_INLINE vec input_channels(const nd_scan *scan, nd_tile_corner at, bool whole, int64_t channel,
+                              int64_t left, nd_points points)
 {
     int64_t height = scan->size[0];
     int64_t width = scan->size[1];
@@ -118,32 +108,118 @@ VEC_INLINE void input_channels(const nd_scan *scan, corner at, bool whole, int64
         }
         transform_inputs(line, half + y, SIDE);
     }
+    vec corners = vec_set(0);
     for (int64_t x = 0; x < SIDE; x++) {
         transform_inputs(half + x * SIDE, line, 1);
+        if (x == 0 || x == SIDE - 1)
+            corners = vec_max_nan(corners, vec_max_nan(vec_abs(line[0]), vec_abs(line[SIDE - 1])));
         UNROLLED
         for (int64_t y = 0; y < SIDE; y++)
             vec_store_up_to(points.data + (y * SIDE + x) * points.stride + channel, left, line[y]);
     }
+    return corners;
 }
 
-void KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points)
+VEC_INLINE const float *pixel_at(const nd_scan *scan, int64_t image, int64_t y, int64_t x)
 {
-    corner at = corner_of(scan, tile);
+    return scan->x + ((image * scan->size[0] + y) * scan->size[1] + x) * scan->channels;
+}
+
+/* Whether any channel has at least this magnitude. */
+VEC_INLINE bool reaches(const float *pixel, int64_t channels, float size)
+{
+    for (int64_t channel = 0; channel < channels; channel += VEC_LANES)
+        if (vec_any(vec_abs(vec_load_up_to(pixel + channel, channels - channel)) >= size))
+            return true;
+    return false;
+}
+
+/* Whether each of a tile's windows holds some of the image. */
+VEC_INLINE bool windows_meet_image(const nd_scan *scan, nd_tile_corner at)
+{
+    return at.y > -TAPS && at.x > -TAPS &&
+           BD_MIN(at.y + OUTPUTS, scan->out_size[0] - scan->pads.before[0]) <= scan->size[0] &&
+           BD_MIN(at.x + OUTPUTS, scan->out_size[1] - scan->pads.before[1]) <= scan->size[1];
+}
+
+/* The quick test of winograd_range.h, for such a tile. A window that holds a central pixel past the image's
+ * end also holds the image's last. */
+VEC_INLINE bool is_plainly_in_range(const nd_scan *scan, nd_tile_corner at, vec corners)
+{
+    if (vec_any(~(corners < ND_WINOGRAD_MAX_SIZE * ND_WINOGRAD_LEAST_FACTOR)))
+        return false;
+    float least = vec_reduce_numbers_max(corners) * (1 / ND_WINOGRAD_LEAST_FACTOR / ND_WINOGRAD_MAX_RATIO);
+    int64_t y = BD_MIN(at.y + 2, scan->size[0] - 1), x = BD_MIN(at.x + 2, scan->size[1] - 1);
+    int64_t channels = scan->channels;
+    int64_t down = y + 1 < scan->size[0] ? scan->size[1] * channels : 0,
+            right = x + 1 < scan->size[1] ? channels : 0;
+    const float *centre = pixel_at(scan, at.image, y, x);
+    return reaches(centre, channels, least) && reaches(centre + right, channels, least) &&
+           reaches(centre + down, channels, least) && reaches(centre + down + right, channels, least);
+}
+
+/* Infinite for a NaN, and 0 in the padding. */
+VEC_INLINE float pixel_size(const nd_scan *scan, int64_t image, int64_t y, int64_t x)
+{
+    if (y < 0 || y >= scan->size[0] || x < 0 || x >= scan->size[1])
+        return 0;
+    const float *pixel = pixel_at(scan, image, y, x);
+    vec sizes = vec_set(0);
+    for (int64_t channel = 0; channel < scan->channels; channel += VEC_LANES)
+        sizes = vec_max_nan(sizes, vec_abs(vec_load_up_to(pixel + channel, scan->channels - channel)));
+    return vec_reduce_numbers_max(vec_select(vec_is_nan(sizes), vec_set(INFINITY), sizes));
+}
+
+static __attribute__((noinline)) nd_direct_outputs find_direct_outputs(const nd_scan *scan, nd_tile_corner at)
+{
+    float sizes[SIDE][SIDE];
+    float largest = 0;
+    for (int y = 0; y < SIDE; y++) {
+        for (int x = 0; x < SIDE; x++) {
+            sizes[y][x] = pixel_size(scan, at.image, at.y + y, at.x + x);
+            largest = BD_MAX(largest, sizes[y][x]);
+        }
+    }
+    int64_t rows = BD_MIN(scan->out_size[0] - scan->pads.before[0] - at.y, OUTPUTS);
+    int64_t columns = BD_MIN(scan->out_size[1] - scan->pads.before[1] - at.x, OUTPUTS);
+    nd_direct_outputs found = {0};
+    for (int y = 0; y < rows; y++) {
+        for (int x = 0; x < columns; x++) {
+            float own = 0;
+            UNROLLED
+            for (int tap = 0; tap < TAPS * TAPS; tap++)
+                own = BD_MAX(own, sizes[y + tap / TAPS][x + tap % TAPS]);
+            if (largest < ND_WINOGRAD_MAX_SIZE && largest <= own * ND_WINOGRAD_MAX_RATIO)
+                continue;
+            found.all |= 1U << (y * OUTPUTS + x);
+            found.empty |= (own == 0) << (y * OUTPUTS + x);
+        }
+    }
+    return found;
+}
+
+nd_direct_outputs KERNEL(nd_nn_winograd_input)(const nd_scan *scan, int64_t tile, nd_points points)
+{
+    nd_tile_corner at = nd_tile_corner_of(scan, tile);
     at.y -= scan->pads.before[0];
     at.x -= scan->pads.before[1];
     bool whole = at.y >= 0 && at.x >= 0 && at.y + SIDE <= scan->size[0] && at.x + SIDE <= scan->size[1];
+    vec corners = vec_set(0);
     for (int64_t channel = 0; channel < scan->channels; channel += VEC_LANES) {
         int64_t left = scan->channels - channel;
-        if (whole && left >= VEC_LANES)
-            input_channels(scan, at, true, channel, VEC_LANES, points);
-        else
-            input_channels(scan, at, false, channel, left, points);
+        vec own = whole && left >= VEC_LANES ? input_channels(scan, at, true, channel, VEC_LANES, points)
+                                             : input_channels(scan, at, false, channel, left, points);
+        corners = vec_max_nan(corners, own);
     }
+    if ((whole || windows_meet_image(scan, at)) && is_plainly_in_range(scan, at, corners))
+        return (nd_direct_outputs){0};
+    return find_direct_outputs(scan, at);
 }
 
 /* Up to `left` channels of the `rows` by `columns` outputs of a tile, in an image `width` wide. */
 VEC_INLINE void output_channels(const nd_output *output, int64_t width, int64_t rows, int64_t columns,
-                                int64_t channel, int64_t left, nd_points points)
+                                int64_t channel, int64_t left, nd_points points,
+                                const float *const *direct_sums)
 {
     vec line[SIDE];
     vec half[OUTPUTS * SIDE];
@@ -163,25 +239,29 @@ VEC_INLINE void output_channels(const nd_output *output, int64_t width, int64_t 
             fetch(output->data, ahead);
             if (output->addend)
                 fetch(output->addend, ahead);
+            if (direct_sums && direct_sums[y * OUTPUTS + x])
+                line[x] = vec_load_up_to(direct_sums[y * OUTPUTS + x] + channel, left);
             if (x < columns)
                 store_sums(output, clip, y * width + x, channel, left, line[x] + bias);
         }
     }
 }
 
-void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points)
+void KERNEL(nd_nn_winograd_output)(const nd_scan *scan, int64_t tile, nd_points points,
+                                   const float *const *direct_sums)
 {
-    corner at = corner_of(scan, tile);
+    nd_tile_corner at = nd_tile_corner_of(scan, tile);
     int64_t width = scan->out_size[1];
     int64_t rows = BD_MIN(scan->out_size[0] - at.y, OUTPUTS);
     int64_t columns = BD_MIN(width - at.x, OUTPUTS);
     int64_t first = (at.image * scan->out_size[0] + at.y) * width + at.x;
     const nd_output output = nd_output_at(&scan->output, first, 0);
     int64_t channel = 0;
-    for (; scan->out_channels - channel >= VEC_LANES; channel += VEC_LANES)
-        output_channels(&output, width, rows, columns, channel, VEC_LANES, points);
-    if (channel < scan->out_channels)
-        output_channels(&output, width, rows, columns, channel, scan->out_channels - channel, points);
+    for (; !direct_sums && scan->out_channels - channel >= VEC_LANES; channel += VEC_LANES)
+        output_channels(&output, width, rows, columns, channel, VEC_LANES, points, NULL);
+    for (; channel < scan->out_channels; channel += VEC_LANES)
+        output_channels(&output, width, rows, columns, channel, scan->out_channels - channel, points,
+                        direct_sums);
     for (int64_t y = 0; y < rows && needs_second_pass(&output.activation); y++)
         KERNEL(nd_nn_activate)(&scan->output, first + y * width, columns, scan->out_channels);
 }
