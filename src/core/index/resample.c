@@ -15,7 +15,7 @@ enum {
         for (int i = 0; i < width; i++)                                                                      \
             sums[i] = 0;                                                                                     \
         for (int64_t tap = 0; tap < taps; tap++)                                                             \
-            for (int i = 0; i < width; i++)                                                                  \
+            for (int i = 0; ((const T *)weights)[tap] != 0 && i < width; i++)                                \
                 sums[i] += ((const T *)weights)[tap] * ((const T *)from)[sources[tap] * stride + i];         \
         for (int i = 0; i < width; i++)                                                                      \
             ((T *)to)[i] = sums[i]; /* NOLINT(bugprone-macro-parentheses) */                                 \
@@ -27,16 +27,16 @@ typedef void blender(void *to, const void *from, int64_t stride, const int64_t *
                      int64_t taps, int width);
 
 static inline __attribute__((always_inline)) bd_status
-resample_with(blender *blend, size_t size, const nd_array *x, int axis, const nd_array *sources,
-              const nd_array *weights, const nd_array *out)
+resample_with(blender *blend, size_t size, const nd_array *x, int axis, int64_t first,
+              const nd_array *sources, const nd_array *weights, const nd_array *out)
 {
     int64_t outer = nd_count(out) ? nd_shape_span(&x->shape, 0, axis) : 0;
     int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
     int64_t taps = weights->shape.dims[1];
-    char *to = out->data;
     for (int64_t block = 0; block < outer; block++) {
         const char *from = (const char *)x->data + block * x->shape.dims[axis] * inner * size;
-        for (int64_t index = 0; index < out->shape.dims[axis]; index++, to += inner * size) {
+        char *to = (char *)out->data + (block * out->shape.dims[axis] + first) * inner * size;
+        for (int64_t index = 0; index < weights->shape.dims[0]; index++, to += inner * size) {
             const int64_t *own_sources = (const int64_t *)sources->data + index * taps;
             const char *own_weights = (const char *)weights->data + index * taps * size;
             int64_t i = 0;
@@ -49,11 +49,11 @@ resample_with(blender *blend, size_t size, const nd_array *x, int axis, const nd
     return BD_OK;
 }
 
-bd_status nd_resample(const nd_array *x, int axis, const nd_array *sources, const nd_array *weights,
-                      const nd_array *out, bd_error *err)
+bd_status nd_resample(const nd_array *x, int axis, int64_t first, const nd_array *sources,
+                      const nd_array *weights, const nd_array *out, bd_error *err)
 {
     return ND_PROFILED(x->dtype == ND_F32
-                           ? resample_with(blend_f32, sizeof(float), x, axis, sources, weights, out)
-                           : resample_with(blend_f64, sizeof(double), x, axis, sources, weights, out),
+                           ? resample_with(blend_f32, sizeof(float), x, axis, first, sources, weights, out)
+                           : resample_with(blend_f64, sizeof(double), x, axis, first, sources, weights, out),
                        err, "index", "resample", .in = {x}, .out = out);
 }

@@ -1,5 +1,5 @@
-/* Resize and Upsample. Coordinates are worked out in float32, as onnxruntime does, so that a sample
- * that falls on the border of two pixels takes the same one. */
+/* Resize and Upsample. Scales are kept as fractions, and a coordinate is one division of whole numbers, so
+ * that a sample on the border of two pixels lands exactly there and nearest_mode decides which it takes. */
 #include <math.h>
 
 #include "core/index/index.h"
@@ -49,7 +49,8 @@ enum {
 };
 
 enum {
-    MAX_EXTENT = 1 << 24 /* past which a float32 cannot tell neighbouring indices apart */
+    MAX_EXTENT = 1 << 24, /* so that a double holds an index times a scale's denominator exactly */
+    TABLE_TAPS = 1 << 16, /* weights are worked out for about this many taps at a time */
 };
 
 typedef struct method {
@@ -78,10 +79,39 @@ static bd_status resize_prepare(bd_node *node, bd_error *err)
     return state->mode == NEAREST ? BD_OK : bd_expect_dtype(node, 0, ND_FLOATS, err);
 }
 
+/* Both are whole numbers. */
+typedef struct fraction {
+    double numerator, denominator;
+} fraction;
+
+static double value_of(fraction f)
+{
+    return f.numerator / f.denominator;
+}
+
+/* The first convergent of x's continued fraction that rounds to x: 0.6F stands for 3/5, and is not quite
+ * that. */
+static fraction fraction_of(float x)
+{
+    if (!isfinite(x))
+        return (fraction){x, 1};
+    fraction before = {0, 1}, best = {1, 0};
+    for (double dividend = fabsf(x), divisor = 1; divisor > 0 && (float)value_of(best) != fabsf(x);) {
+        double rest = fmod(dividend, divisor), term = round((dividend - rest) / divisor);
+        fraction next = {term * best.numerator + before.numerator,
+                         term * best.denominator + before.denominator};
+        before = best;
+        best = next;
+        dividend = divisor;
+        divisor = rest;
+    }
+    return (fraction){copysign(best.numerator, x), best.denominator};
+}
+
 typedef struct span {
     int64_t from, to; /* the extents of the input and the output */
-    float scale;
-    float start, end; /* the region of interest, as fractions of the input */
+    fraction scale;
+    fraction start, end; /* of the region of interest, as parts of the input */
 } span;
 
 typedef struct geometry {
@@ -101,13 +131,13 @@ static float float_at(const nd_array *a, int64_t index)
     return a->dtype == ND_F32 ? ((const float *)a->data)[index] : (float)((const double *)a->data)[index];
 }
 
-static bd_status scale_span(span *axis, float scale, float rounding, bd_error *err)
+static bd_status scale_span(span *axis, fraction scale, double extent, bd_error *err)
 {
-    float extent = scale * (float)axis->from + rounding;
-    if (!(scale > 0 && extent < 0x1p62F))
-        return bd_fail(err, BD_INVALID, "cannot scale an extent of %" PRId64 " by %g", axis->from, scale);
+    if (!(value_of(scale) > 0 && extent < 0x1p62))
+        return bd_fail(err, BD_INVALID, "cannot scale an extent of %" PRId64 " by %g", axis->from,
+                       value_of(scale));
     axis->scale = scale;
-    axis->to = scale == 1 ? axis->from : (int64_t)extent;
+    axis->to = value_of(scale) == 1 ? axis->from : (int64_t)extent;
     return BD_OK;
 }
 
@@ -116,18 +146,22 @@ static bd_status apply_sizes(const nd_array *list, const bd_ints *axes, geometry
     bd_ints sizes;
     BD_TRY(read_exactly(list, "sizes", axes->count, &sizes, err));
     int policy = g->method->policy;
-    float common = NAN;
+    fraction common = {1, 1};
     for (int i = 0; i < axes->count; i++) {
         span *axis = &g->spans[axes->at[i]];
         if (sizes.at[i] < 0 || (axis->from == 0 && sizes.at[i] > 0))
             return bd_fail(err, BD_INVALID, "cannot resize an extent of %" PRId64 " to %" PRId64, axis->from,
                            sizes.at[i]);
         axis->to = sizes.at[i];
-        axis->scale = axis->from ? (float)axis->to / (float)axis->from : 1;
-        common = policy == NOT_LARGER ? fminf(common, axis->scale) : fmaxf(common, axis->scale);
+        axis->scale = axis->from ? (fraction){(double)axis->to, (double)axis->from} : (fraction){1, 1};
+        if (i == 0 || (value_of(axis->scale) < value_of(common)) == (policy == NOT_LARGER))
+            common = axis->scale;
     }
-    for (int i = 0; i < axes->count && policy != STRETCH; i++)
-        BD_TRY(scale_span(&g->spans[axes->at[i]], common, 0.5F, err));
+    for (int i = 0; i < axes->count && policy != STRETCH; i++) {
+        span *axis = &g->spans[axes->at[i]];
+        BD_TRY(
+            scale_span(axis, common, round((double)axis->from * common.numerator / common.denominator), err));
+    }
     return BD_OK;
 }
 
@@ -136,8 +170,8 @@ static bd_status apply_region(const nd_array *region, const bd_ints *axes, geome
     BD_TRY(bd_expect_shape(region, "roi", ND_SHAPE(2L * axes->count), err));
     for (int i = 0; i < axes->count; i++) {
         span *axis = &g->spans[axes->at[i]];
-        axis->start = float_at(region, i);
-        axis->end = float_at(region, axes->count + i);
+        axis->start = fraction_of(float_at(region, i));
+        axis->end = fraction_of(float_at(region, axes->count + i));
     }
     return BD_OK;
 }
@@ -158,8 +192,13 @@ static bd_status apply_request(const bd_node *node, const nd_array *in, geometry
     if (sizes)
         return apply_sizes(sizes, &axes, g, err);
     BD_TRY(bd_expect_shape(scales, "scales", ND_SHAPE(axes.count), err));
-    for (int i = 0; i < axes.count; i++)
-        BD_TRY(scale_span(&g->spans[axes.at[i]], float_at(scales, i), 0, err));
+    for (int i = 0; i < axes.count; i++) {
+        span *axis = &g->spans[axes.at[i]];
+        float scale = float_at(scales, i);
+        /* The extent is a product of floats, as in onnxruntime, since the rest of the model expects that
+         * shape. */
+        BD_TRY(scale_span(axis, fraction_of(scale), scale * (float)axis->from, err));
+    }
     return BD_OK;
 }
 
@@ -170,13 +209,14 @@ static bd_status measure(const bd_node *node, const nd_array *in, const nd_array
 {
     *g = (geometry){.method = node->state};
     for (int i = 0; i < in[0].shape.rank; i++)
-        g->spans[i] = (span){in[0].shape.dims[i], in[0].shape.dims[i], 1, 0, 1};
+        g->spans[i] = (span){in[0].shape.dims[i], in[0].shape.dims[i], {1, 1}, {0, 1}, {1, 1}};
     BD_TRY(apply_request(node, in, g, err));
     for (int i = 0; i < in[0].shape.rank; i++) {
         span *axis = &g->spans[i];
         if (out && axis->to != out->shape.dims[i])
             continue;
-        if (axis->scale != 1 || axis->to != axis->from || axis->start != 0 || axis->end != 1)
+        if (value_of(axis->scale) != 1 || axis->to != axis->from || value_of(axis->start) != 0 ||
+            value_of(axis->end) != 1)
             g->changed |= ND_AXIS(i);
     }
     return BD_OK;
@@ -206,30 +246,39 @@ static void resize_stacking(const bd_node *node, const nd_array *in, const nd_ar
         stacking->leading = axes_before(g.changed, in[0].shape.rank);
 }
 
-/* Where in the input an index of the output lies. NaN if a region of interest leaves the input. */
-static float locate(const method *how, const span *axis, int64_t index)
+static double locate_in_region(const span *axis, double index)
 {
-    float at = (float)index;
-    float from = (float)axis->from;
-    float to = (float)axis->to;
-    float centred = (at + 0.5F) / axis->scale - 0.5F;
+    double last = (double)axis->from - 1, steps = (double)axis->to - 1;
+    double start = axis->start.numerator * axis->end.denominator,
+           end = axis->end.numerator * axis->start.denominator;
+    double denominator = axis->start.denominator * axis->end.denominator;
+    fraction part = steps > 0 ? (fraction){start * (steps - index) + end * index, denominator * steps}
+                              : (fraction){start + end, 2 * denominator};
+    bool is_inside = part.numerator >= 0 && part.numerator <= part.denominator;
+    return is_inside || last == 0 ? part.numerator * last / part.denominator : NAN;
+}
+
+/* Where in the input an index of the output lies. NaN if a region of interest leaves the input. */
+static double locate(const method *how, const span *axis, int64_t index)
+{
+    double at = (double)index, from = (double)axis->from, to = (double)axis->to;
+    double up = axis->scale.numerator, down = axis->scale.denominator;
+    double centred = (2 * at + 1) * down - up; /* over 2 * up */
     switch (how->transform) {
     case SYMMETRIC:
-        return from / 2 * (1 - to / (axis->scale * from)) + centred;
+        return (centred + from * up - to * down) / (2 * up);
     case PYTORCH_HALF_PIXEL:
-        return to > 1 ? centred : 0;
+        return to > 1 ? centred / (2 * up) : 0;
     case ALIGN_CORNERS:
         return to > 1 ? at * (from - 1) / (to - 1) : 0;
     case ASYMMETRIC:
-        return at / axis->scale;
+        return at * down / up;
     case TF_HALF_PIXEL:
-        return (at + 0.5F) / axis->scale;
+        return (centred + up) / (2 * up);
     case CROP:
-        at = to > 1 ? axis->start * (from - 1) + at * (axis->end - axis->start) * (from - 1) / (to - 1)
-                    : (axis->start + axis->end) / 2 * (from - 1);
-        return at >= 0 && at <= from - 1 ? at : NAN;
+        return locate_in_region(axis, at);
     default:
-        return centred;
+        return centred / (2 * up);
     }
 }
 
@@ -241,16 +290,16 @@ static int64_t clamp_source(const span *axis, int64_t source)
 static int64_t nearest_source(const void *context, int axis, int64_t index)
 {
     const geometry *g = context;
-    float at = locate(g->method, &g->spans[axis], index);
+    double at = locate(g->method, &g->spans[axis], index);
     if (isnan(at))
         return -1;
     int rounding = g->method->rounding;
     if (rounding == BY_SCALE)
-        rounding = g->spans[axis].scale < 1 ? UP : DOWN;
-    float below = floorf(at);
-    float excess = at - below;
-    bool goes_up = rounding == UP ? excess > 0 : rounding != DOWN && excess >= 0.5F;
-    if (rounding == HALF_DOWN && excess == 0.5F)
+        rounding = value_of(g->spans[axis].scale) < 1 ? UP : DOWN;
+    double below = floor(at);
+    double excess = at - below;
+    bool goes_up = rounding == UP ? excess > 0 : rounding != DOWN && excess >= 0.5;
+    if (rounding == HALF_DOWN && excess == 0.5)
         goes_up = false;
     return clamp_source(&g->spans[axis], (int64_t)below + goes_up);
 }
@@ -303,22 +352,26 @@ static bd_status interpolate_axis(const geometry *g, const nd_array *x, int inde
 {
     const method *how = g->method;
     const span *axis = &g->spans[index];
-    double squeeze = how->antialias ? fmin(axis->scale, 1) : 1;
+    double squeeze = how->antialias ? fmin(value_of(axis->scale), 1) : 1;
     int64_t reach = (int64_t)ceil((how->mode == CUBIC ? 2 : 1) / squeeze);
-    const nd_shape *table = ND_SHAPE(axis->to, 2 * reach);
-    ND_AUTO sources = {0};
-    ND_AUTO exact = {0};
-    ND_AUTO weights = {0};
-    BD_TRY(nd_empty(ND_I64, table, ND_C, &sources, err));
-    BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, err));
-    BD_TRY(nd_empty(x->dtype, table, ND_C, &weights, err));
-    for (int64_t i = 0; i < axis->to; i++) {
-        float at = locate(how, axis, i);
-        weigh(how, axis, isnan(at) ? 0 : at, squeeze, reach, (int64_t *)sources.data + i * 2 * reach,
-              (double *)exact.data + i * 2 * reach);
+    int64_t step = bd_ceil_div(TABLE_TAPS, 2 * reach);
+    for (int64_t first = 0; first < axis->to; first += step) {
+        const nd_shape *table = ND_SHAPE(BD_MIN(step, axis->to - first), 2 * reach);
+        ND_AUTO sources = {0};
+        ND_AUTO exact = {0};
+        ND_AUTO weights = {0};
+        BD_TRY(nd_empty(ND_I64, table, ND_C, &sources, err));
+        BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, err));
+        BD_TRY(nd_empty(x->dtype, table, ND_C, &weights, err));
+        for (int64_t i = 0; i < table->dims[0]; i++) {
+            double at = locate(how, axis, first + i);
+            weigh(how, axis, isnan(at) ? 0 : at, squeeze, reach, (int64_t *)sources.data + i * 2 * reach,
+                  (double *)exact.data + i * 2 * reach);
+        }
+        BD_TRY(nd_cast(&exact, &weights, err));
+        BD_TRY(nd_resample(x, index, first, &sources, &weights, out, err));
     }
-    BD_TRY(nd_cast(&exact, &weights, err));
-    return nd_resample(x, index, &sources, &weights, out, err);
+    return BD_OK;
 }
 
 /* Axes that shrink go first, so that no partial result is larger than both the input and the output.
