@@ -1,19 +1,25 @@
 #include "core/ml/scores.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
 
-/* Winitzki's closed form of the inverse error function. It is good to only 2e-3, but it is what
- * onnxruntime computes, and so what a model's author has seen. */
+/* The inverse of the normal distribution: Winitzki's closed form, which is good to 2e-3, and then Newton's
+ * method. */
 static double probit(double p)
 {
     const double a = 0.147;
-    double x = 2 * p - 1;
-    double log_rest = log((1 - x) * (1 + x));
+    double tail = fmin(p, 1 - p);
+    double log_rest = log(4 * tail * (1 - tail));
     double middle = 2 / (M_PI * a) + log_rest / 2;
-    return M_SQRT2 * copysign(sqrt(sqrt(middle * middle - log_rest / a) - middle), x);
+    double z = M_SQRT2 * sqrt(fmax(sqrt(middle * middle - log_rest / a) - middle, 0));
+    for (int step = 0; step < 4 && tail >= DBL_MIN; step++) {
+        double beyond = erfc(z * M_SQRT1_2) / 2;
+        z += log(beyond / tail) * beyond * sqrt(2 * M_PI) * exp(z * z / 2);
+    }
+    return tail > 0 ? copysign(z, p - 0.5) : tail == 0 ? copysign(INFINITY, p - 0.5) : NAN;
 }
 
 /* So that a softmax gives it 0. */

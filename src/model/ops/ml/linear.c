@@ -1,6 +1,7 @@
 /* Linear models and support vector machines. */
 #include "core/ml/svm.h"
 #include "core/nn/product.h"
+#include "core/ops/elementwise.h"
 #include "core/view.h"
 #include "model/ops/ml/ml.h"
 
@@ -55,6 +56,8 @@ static bd_status linear_classifier_prepare(bd_node *node, bd_error *err)
     if (state->targets != classes && !(state->targets == 1 && classes == 2))
         return bd_fail(err, BD_INVALID, "has %" PRId64 " intercepts for %" PRId64 " classes", state->targets,
                        classes);
+    state->head.is_single = state->targets < classes;
+    state->head.is_probability = state->head.transform == ND_SCORES_PROBIT;
     return count_features(node, "coefficients", state->targets, err);
 }
 
@@ -74,15 +77,11 @@ static void linear_release(bd_node *node)
 static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const linear_state *state = node->state;
-    const nd_array *scores = &out[node->output_count - 1];
-    bool is_single = state->targets < state->head.columns;
-    nd_array raw = is_single ? bd_ml_single_column(scores) : *scores;
+    nd_array raw = bd_ml_raw_scores(&state->head, &out[node->output_count - 1]);
     ND_AUTO x = {0};
     BD_TRY(bd_ml_table(in, ND_F32, &x, err));
     BD_TRY(nd_packed_product(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, err));
-    if (state->head.classes)
-        bd_ml_label(&state->head, &raw, 0, out);
-    return bd_ml_finish(&state->head, scores, is_single, 1, err);
+    return bd_ml_finish(node, out, err);
 }
 
 typedef struct svm_state {
@@ -156,6 +155,7 @@ static bd_status svm_classifier_prepare(bd_node *node, bd_error *err)
         svm->platt_b = data;
     } else {
         state->head.columns = BD_MAX(decisions, 2);
+        state->head.is_single = decisions == 1;
     }
     return svm_prepare(node, err);
 }
@@ -184,19 +184,26 @@ static bd_status svm_regressor_run(const bd_node *node, const nd_array *in, nd_a
     float *scores = out->data;
     for (int64_t row = 0; state->is_one_class && row < out->shape.dims[0]; row++)
         scores[row] = scores[row] > 0 ? 1 : -1;
-    return BD_OK;
+    return bd_ml_finish(node, out, err);
 }
 
+/* The label is the class with the most votes, as in libsvm. */
 static bd_status svm_classifier_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const svm_state *state = node->state;
-    bool is_single = state->svm.class_count == 2 && !state->svm.platt_a;
-    nd_array raw = is_single ? bd_ml_single_column(&out[1]) : out[1];
+    nd_array raw = bd_ml_raw_scores(&state->head, &out[1]);
     ND_AUTO x = {0};
     BD_TRY(bd_ml_table(in, ND_F32, &x, err));
     BD_TRY(nd_svm_predict(&state->svm, &x, &raw, out[0].data, err));
     bd_ml_name_winners(&state->head, &out[0]);
-    return bd_ml_finish(&state->head, &out[1], is_single, state->head.transform != ND_SCORES_NONE, err);
+    if (state->head.is_single) {
+        /* A positive decision is a vote for the first class, whose probability it must raise. Left as it is,
+         * it goes in the second column, where skl2onnx's calibrated classifiers expect it. */
+        if (state->head.transform != ND_SCORES_NONE)
+            BD_TRY(nd_unary(ND_NEG, &raw, &raw, err));
+        nd_scores_spread(&out[1], 0);
+    }
+    return nd_scores_transform(state->head.transform, &out[1], err);
 }
 
 #define LINEAR_ATTRIBUTES "coefficients:F! intercepts:F post_transform:s "
@@ -226,7 +233,8 @@ static const bd_operator operators[] = {
     {
         BD_ML_PREDICTOR("SVMClassifier", 1, 2, BD_ML_NUMBERS),
         .attributes = SVM_ATTRIBUTES CLASS_ATTRIBUTES "prob_a:F prob_b:F vectors_per_class:I",
-        .note = "needs support vectors",
+        .note = "needs support vectors; labels by votes, as libsvm does; of two classes' untransformed "
+                "scores, the first is scikit-learn's decision_function",
         .state_size = sizeof(svm_state),
         .prepare = svm_classifier_prepare,
         .pack = svm_pack,
@@ -236,7 +244,7 @@ static const bd_operator operators[] = {
     {
         BD_ML_PREDICTOR("SVMRegressor", 1, 1, BD_ML_NUMBERS),
         .attributes = SVM_ATTRIBUTES "n_supports:i one_class:i",
-        .note = "needs support vectors; ignores post_transform, as onnxruntime does",
+        .note = "needs support vectors",
         .state_size = sizeof(svm_state),
         .prepare = svm_regressor_prepare,
         .pack = svm_pack,

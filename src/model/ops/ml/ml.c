@@ -100,26 +100,19 @@ void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels)
     }
 }
 
-void bd_ml_label(const bd_ml_head *head, const nd_array *scores, float threshold, const nd_array *labels)
+bd_status bd_ml_finish(const bd_node *node, const nd_array *out, bd_error *err)
 {
-    int64_t *winners = labels->data;
-    if (scores->shape.dims[1] == head->columns)
-        nd_scores_best(scores, winners);
-    else
-        for (int64_t row = 0; row < scores->shape.dims[0]; row++)
-            winners[row] = ((const float *)scores->data)[row] > threshold;
-    bd_ml_name_winners(head, labels);
-}
-
-bd_status bd_ml_finish(const bd_ml_head *head, const nd_array *scores, bool is_single, float whole,
-                       bd_error *err)
-{
-    /* Of a lone score, onnxruntime takes no softmax, and the logistic only to make two columns. */
-    bool is_logistic = head->transform == ND_SCORES_LOGISTIC;
-    if (is_single)
-        nd_scores_spread(scores, is_logistic ? 0 : whole);
-    if ((is_single || head->columns == 1) && head->transform != ND_SCORES_PROBIT &&
-        !(is_single && is_logistic))
-        return BD_OK;
-    return nd_scores_transform(head->transform, scores, err);
+    const bd_ml_head *head = node->state;
+    const nd_array *scores = &out[node->output_count - 1];
+    if (head->is_single)
+        nd_scores_spread(scores, head->is_probability);
+    /* The other transforms keep the order of the scores, and can only round some of them to a tie. */
+    bool changes_order = head->transform == ND_SCORES_SOFTMAX_ZERO;
+    if (changes_order)
+        BD_TRY(nd_scores_transform(head->transform, scores, err));
+    if (head->classes) {
+        nd_scores_best(scores, out->data);
+        bd_ml_name_winners(head, out);
+    }
+    return changes_order ? BD_OK : nd_scores_transform(head->transform, scores, err);
 }

@@ -26,6 +26,9 @@ typedef struct bd_ml_head {
     int64_t features;        /* that a row must have */
     bool allows_more_features;
     int64_t columns; /* of the scores that are returned */
+    /* Of two classes only the second is scored: by a probability, or else by a margin, which is 0 at a tie.
+     */
+    bool is_single, is_probability;
     double row_work;
 } bd_ml_head;
 
@@ -39,22 +42,19 @@ double bd_ml_flops(const bd_node *node, const nd_array *in, const nd_array *out)
 /* Input 0 as [rows, features] of `dtype`. The caller releases it. */
 BD_MUST_USE bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *out, bd_error *err);
 
-/* The start of `scores`, seen as one column: room for a binary classifier's single score. */
-static inline nd_array bd_ml_single_column(const nd_array *scores)
+/* Where a predictor writes: all of `scores`, or their start as one column for a single score. */
+static inline nd_array bd_ml_raw_scores(const bd_ml_head *head, const nd_array *scores)
 {
-    return nd_borrow(scores->data, scores->dtype, ND_SHAPE(scores->shape.dims[0], 1));
+    return head->is_single ? nd_borrow(scores->data, scores->dtype, ND_SHAPE(scores->shape.dims[0], 1))
+                           : *scores;
 }
 
 /* Turns the positions of classes, written as int64_t to the start of `labels`, into those classes. */
 void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels);
 
-/* Labels each row by its highest score. With one score for two classes, the second wins above `threshold`. */
-void bd_ml_label(const bd_ml_head *head, const nd_array *scores, float threshold, const nd_array *labels);
-
-/* Applies the transform. With `is_single`, first spreads bd_ml_single_column over two columns, as a
- * probability if `whole` is 1 and as a margin if it is 0. */
-BD_MUST_USE bd_status bd_ml_finish(const bd_ml_head *head, const nd_array *scores, bool is_single,
-                                   float whole, bd_error *err);
+/* Turns bd_ml_raw_scores into the node's outputs. A classifier's label is the class with the highest score.
+ */
+BD_MUST_USE bd_status bd_ml_finish(const bd_node *node, const nd_array *out, bd_error *err);
 
 /* The fields that every predictor's entry shares. */
 #define BD_ML_PREDICTOR(op_name, opset, output_count, types)                                                 \

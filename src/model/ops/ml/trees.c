@@ -1,4 +1,6 @@
 /* Tree ensembles. */
+#include <math.h>
+
 #include "model/ops/ml/ml.h"
 #include "model/ops/ml/tree_lists.h"
 
@@ -11,8 +13,7 @@ enum {
 typedef struct trees_state {
     bd_ml_head head;
     nd_forest *forest;
-    /* Most binary classifiers keep one score: a probability, or a margin if a weight is negative. */
-    bool is_single, is_probability;
+    float rounding; /* the most by which a sum of probabilities misses one half */
 } trees_state;
 
 /* Integer features are compared as floats. */
@@ -25,12 +26,31 @@ static bd_status plant(bd_node *node, nd_forest_spec *spec, bd_error *err)
 {
     trees_state *state = node->state;
     spec->dtype = feature_type(node);
-    spec->target_count = state->is_single ? 1 : state->head.columns;
+    spec->target_count = state->head.is_single ? 1 : state->head.columns;
     BD_TRY(nd_forest_new(spec, &state->forest, err));
     state->head.features = nd_forest_features(state->forest);
     state->head.allows_more_features = true;
     state->head.row_work = FLOPS_PER_CYCLE * (double)nd_forest_row_work(state->forest);
     return BD_OK;
+}
+
+/* Most binary classifiers weigh one class only, and mean the second whichever they name. A forest's sum is a
+ * probability. A boosted one is a margin, even if all its leaves are positive. */
+static void read_single_score(bd_ml_head *head, nd_forest_spec *spec)
+{
+    bool is_single = head->columns == 2 && spec->base_count < 2, are_positive = true;
+    for (int64_t i = 0; i < spec->weight_count; i++) {
+        int64_t target = spec->weights[i].target;
+        is_single &= target == spec->weights[0].target && (target == 0 || target == 1);
+        are_positive &= spec->weights[i].value >= 0;
+    }
+    if (!is_single)
+        return;
+    for (int64_t i = 0; i < spec->weight_count; i++)
+        spec->weights[i].target = 0;
+    head->is_single = true;
+    head->is_probability = head->transform == ND_SCORES_PROBIT ||
+                           (head->transform == ND_SCORES_NONE && are_positive && spec->base_count == 0);
 }
 
 static bd_status classifier_prepare(bd_node *node, bd_error *err)
@@ -39,12 +59,8 @@ static bd_status classifier_prepare(bd_node *node, bd_error *err)
     BD_TRY(bd_ml_prepare_classifier(node, err));
     AUTO_TREES spec = {.aggregate = ND_AGGREGATE_SUM};
     BD_TRY(bd_read_trees_by_id(node, "class", &spec, err));
-    state->is_single = state->head.columns == 2 && spec.base_count < 2;
-    state->is_probability = true;
-    for (int64_t i = 0; i < spec.weight_count; i++) {
-        state->is_single &= spec.weights[i].target == 0;
-        state->is_probability &= spec.weights[i].value >= 0;
-    }
+    read_single_score(&state->head, &spec);
+    state->rounding = (float)spec.tree_count * 0x1p-26F;
     return plant(node, &spec, err);
 }
 
@@ -93,17 +109,24 @@ static void trees_release(bd_node *node)
     nd_forest_free(((trees_state *)node->state)->forest);
 }
 
+/* An even vote goes to the first class, whichever way the sum of the votes was rounded. */
+static void restore_ties(const trees_state *state, const nd_array *probabilities)
+{
+    float *p = probabilities->data;
+    for (int64_t row = 0; row < probabilities->shape.dims[0]; row++)
+        p[row] = fabsf(p[row] - 0.5F) <= state->rounding ? 0.5F : p[row];
+}
+
 static bd_status trees_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const trees_state *state = node->state;
-    const nd_array *scores = &out[node->output_count - 1];
-    nd_array raw = state->is_single ? bd_ml_single_column(scores) : *scores;
+    nd_array raw = bd_ml_raw_scores(&state->head, &out[node->output_count - 1]);
     ND_AUTO x = {0};
     BD_TRY(bd_ml_table(in, feature_type(node), &x, err));
     BD_TRY(nd_forest_predict(state->forest, &x, &raw, err));
-    if (state->head.classes)
-        bd_ml_label(&state->head, &raw, state->is_probability ? 0.5F : 0, out);
-    return bd_ml_finish(&state->head, scores, state->is_single, state->is_probability, err);
+    if (state->head.is_probability)
+        restore_ties(state, &raw);
+    return bd_ml_finish(node, out, err);
 }
 
 #define TREE_FUNCTIONS                                                                                       \
