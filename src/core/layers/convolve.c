@@ -2,6 +2,8 @@
  * reads at each position. The transposed one runs the same two steps backwards. */
 #include "core/layers/convolve.h"
 
+#include <math.h>
+
 #include "base/util.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
@@ -9,8 +11,8 @@
 #include "core/profiler.h"
 
 enum {
-    SLAB_ELEMENTS = 1 << 20,   /* columns are made for about this many at a time */
-    MAX_ROW_ELEMENTS = 1 << 28 /* or for one row of positions, up to this many */
+    SLAB_ELEMENTS = 1 << 20,    /* columns are made for about this many at a time */
+    MAX_ROW_ELEMENTS = 1 << 22, /* or for one row of positions; a longer row is cut along its next axis */
 };
 
 /* Some rows of one image's positions. */
@@ -55,28 +57,45 @@ static bd_status convolve_slab(const nd_convolution *c, const slab *s, bd_error 
     return nd_matmul(&weights, &columns, &positions, err);
 }
 
+/* Of the columns for one index of the positions' `axis`. */
+static double row_elements(const nd_shape *columns, int axis)
+{
+    return (double)nd_shape_span(columns, 0, 2) * (double)nd_shape_span(columns, axis + 1, columns->rank);
+}
+
+/* Narrows the slab's positions along one of their axes. */
+static void take_rows(slab *s, int axis, int64_t first, int64_t count)
+{
+    s->positions = nd_part(&s->positions, axis, first, count, 1);
+    s->sliding.before[axis - 2] -= first * s->sliding.stride[axis - 2];
+}
+
 static bd_status convolve_images(const nd_convolution *c, const nd_array *images, const nd_array *positions,
                                  bd_error *err)
 {
+    const int64_t *extents = positions->shape.dims;
     nd_shape shape = positions->shape;
-    int64_t rows = shape.dims[2];
     shape.dims[0] = images->shape.dims[1];
     shape.dims[1] = nd_sliding_taps(&c->sliding);
-    int64_t row_elements;
-    if (!bd_checked_mul(nd_shape_span(&shape, 0, 2), nd_shape_span(&shape, 3, shape.rank), &row_elements) ||
-        row_elements > MAX_ROW_ELEMENTS)
-        return bd_fail(err, BD_TOO_LARGE, "one row of the convolution reads more than %d values",
-                       MAX_ROW_ELEMENTS);
-    int64_t step = shape.dims[2] = BD_MIN(bd_ceil_div(SLAB_ELEMENTS, row_elements), rows);
+    int cut = 2;
+    for (; cut < shape.rank - 1 && row_elements(&shape, cut) > MAX_ROW_ELEMENTS; cut++)
+        shape.dims[cut] = 1;
+    int64_t step = shape.dims[cut] =
+        BD_MIN((int64_t)ceil(SLAB_ELEMENTS / row_elements(&shape, cut)), extents[cut]);
     ND_AUTO scratch = {0};
     BD_TRY(nd_empty(images->dtype, &shape, ND_C, &scratch, err));
-    for (int64_t index = 0; index < images->shape.dims[0]; index++) {
-        nd_array all_rows = nd_part(positions, 0, index, 1, 1);
-        for (int64_t row = 0; row < rows; row += step) {
-            shape.dims[2] = BD_MIN(step, rows - row);
-            slab s = {c->sliding, nd_part(images, 0, index, 1, 1),
-                      nd_part(&all_rows, 2, row, shape.dims[2], 1), nd_as(&scratch, &shape)};
-            s.sliding.before[0] -= row * s.sliding.stride[0];
+    int64_t per_image = nd_shape_span(&positions->shape, 2, cut);
+    for (int64_t index = 0; index < extents[0] * per_image; index++) {
+        slab all_rows = {c->sliding, nd_part(images, 0, index / per_image, 1, 1),
+                         nd_part(positions, 0, index / per_image, 1, 1)};
+        for (int axis = 2; axis < cut; axis++)
+            take_rows(&all_rows, axis,
+                      index / nd_shape_span(&positions->shape, axis + 1, cut) % extents[axis], 1);
+        for (int64_t row = 0; row < extents[cut]; row += step) {
+            slab s = all_rows;
+            shape.dims[cut] = BD_MIN(step, extents[cut] - row);
+            take_rows(&s, cut, row, shape.dims[cut]);
+            s.columns = nd_as(&scratch, &shape);
             BD_TRY(convolve_slab(c, &s, err));
         }
     }

@@ -85,7 +85,8 @@ static inline bool are_leaves(const nd_forest_step *steps, const size_t at[ND_FO
 }
 
 /* Takes one row down a group of trees, with no branch that depends on a single test. */
-static inline void walk(const nd_forest *forest, int64_t group, int64_t row, block *part)
+static inline __attribute__((always_inline)) void walk(const nd_forest *forest, const uint16_t *column_highs,
+                                                       int64_t group, int64_t row, block *part)
 {
     const nd_forest_step *steps = forest->steps;
     const uint16_t *ranks = part->ranks + row * forest->column_count;
@@ -100,7 +101,8 @@ static inline void walk(const nd_forest *forest, int64_t group, int64_t row, blo
             UNROLLED
             for (int lane = 0; lane < ND_FOREST_LANES; lane++) {
                 const nd_forest_step *step = &steps[at[lane]];
-                at[lane] = step->left + (uint32_t)(ranks[step->column] > step->rank);
+                size_t column = step->column | (column_highs ? (size_t)column_highs[at[lane]] << 16 : 0);
+                at[lane] = step->left + (uint32_t)(ranks[column] > step->rank);
             }
         }
         count = BD_MIN(left, STEPS_BETWEEN_LOOKS);
@@ -116,9 +118,12 @@ static void find_leaves(const nd_forest *forest, int64_t group, block *part)
         for (int lane = 0; lane < ND_FOREST_LANES; lane++)
             nd_forest_kernels()->sweep(forest, group * ND_FOREST_LANES + lane, part->planes,
                                        part->leaves[lane]);
+    else if (forest->column_highs)
+        for (int64_t row = 0; row < part->rows; row++)
+            walk(forest, forest->column_highs, group, row, part);
     else
         for (int64_t row = 0; row < part->rows; row++)
-            walk(forest, group, row, part);
+            walk(forest, NULL, group, row, part);
 }
 
 static void add_values(const float *values, block *part)

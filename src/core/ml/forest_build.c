@@ -15,7 +15,8 @@ typedef struct split {
     uint32_t first_step; /* of its children */
     uint32_t depth;      /* of what lies below; 0 for a leaf, and until that is known */
     nd_forest_span weights;
-    uint16_t column, rank;
+    uint32_t column;
+    uint16_t rank;
     bool is_leaf, is_reached, missing_goes_right;
 } split;
 
@@ -137,7 +138,11 @@ static bd_status make_columns(builder *build, bd_error *err)
         if (!build->splits[i].is_leaf)
             sorted[count++] = &build->splits[i];
     qsort(sorted, count, sizeof(split *), compare_splits);
-    forest->columns = malloc((BD_MIN(count, UINT16_MAX) + 1) * sizeof(nd_forest_column));
+    size_t most_columns = count / ND_COLUMN_CAPACITY + 1;
+    for (size_t i = 1; i < count; i++)
+        most_columns += sorted[i]->feature != sorted[i - 1]->feature ||
+                        sorted[i]->missing_goes_right != sorted[i - 1]->missing_goes_right;
+    forest->columns = malloc(most_columns * sizeof(nd_forest_column));
     forest->thresholds = malloc((count + 1) * sizeof(double));
     if (!forest->columns || !forest->thresholds)
         return bd_no_memory(err);
@@ -149,8 +154,6 @@ static bd_status make_columns(builder *build, bd_error *err)
         uint16_t missing_rank = node->missing_goes_right ? ND_RANK_MISSING_RIGHT : ND_RANK_MISSING_LEFT;
         if (!column || column->feature != node->feature || column->missing_rank != missing_rank ||
             column->count == ND_COLUMN_CAPACITY) {
-            if (forest->column_count > UINT16_MAX)
-                return bd_fail(err, BD_TOO_LARGE, "the trees test more than %d features", UINT16_MAX / 2);
             column = &forest->columns[forest->column_count++];
             *column = (nd_forest_column){node->feature, next, .missing_rank = missing_rank};
             forest->feature_count = node->feature + 1;
@@ -159,7 +162,7 @@ static bd_status make_columns(builder *build, bd_error *err)
             *next++ = node->threshold;
             column->count++;
         }
-        node->column = (uint16_t)(forest->column_count - 1);
+        node->column = (uint32_t)(forest->column_count - 1);
         node->rank = (uint16_t)column->count;
     }
     return BD_OK;
@@ -246,7 +249,9 @@ static bd_status explore_trees(builder *build, bd_error *err)
 static void write_step(nd_forest *forest, uint32_t at, const split *node)
 {
     if (!node->is_leaf) {
-        forest->steps[at] = (nd_forest_step){node->first_step, node->column, node->rank};
+        forest->steps[at] = (nd_forest_step){node->first_step, (uint16_t)node->column, node->rank};
+        if (forest->column_highs)
+            forest->column_highs[at] = (uint16_t)(node->column >> 16);
         return;
     }
     forest->steps[at] = (nd_forest_step){.left = at, .rank = ND_RANK_LEAF};
@@ -262,7 +267,10 @@ static bd_status write_steps(builder *build, bd_error *err)
     nd_forest *forest = build->forest;
     forest->steps = calloc(build->step_count + 1, sizeof(nd_forest_step));
     forest->weights = calloc((size_t)spec->weight_count + 1, sizeof(nd_forest_weight));
-    if (!forest->steps || !forest->weights)
+    bool is_wide = forest->column_count > UINT16_MAX;
+    if (is_wide)
+        forest->column_highs = calloc(build->step_count + 1, sizeof(uint16_t));
+    if (!forest->steps || !forest->weights || (is_wide && !forest->column_highs))
         return bd_no_memory(err);
     if (sort_weights(build) && spec->target_count == 1 && spec->dtype == ND_F32)
         forest->values = calloc(build->step_count + 1, sizeof(float));
@@ -324,6 +332,7 @@ void nd_forest_free(nd_forest *forest)
     if (!forest)
         return;
     free(forest->steps);
+    free(forest->column_highs);
     free(forest->roots);
     free(forest->depths);
     free(forest->probes);

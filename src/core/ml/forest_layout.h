@@ -61,6 +61,7 @@ typedef struct nd_forest_probe {
 struct nd_forest {
     /* Tree by tree, with each step after its children. Empty trees fill up the last group. */
     nd_forest_step *steps;
+    uint16_t *column_highs; /* by step, the upper half of its column's number; NULL if all would be 0 */
     uint32_t *roots;
     uint32_t *depths; /* of each group of ND_FOREST_LANES trees */
     nd_forest_column *columns;

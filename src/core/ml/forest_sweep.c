@@ -30,7 +30,7 @@ bd_status nd_forest_add_probes(nd_forest *forest, bd_error *err)
 {
     int64_t trees = forest->group_count * ND_FOREST_LANES;
     size_t count = 0;
-    if (!count_probes(forest, trees, &count))
+    if (forest->column_highs || !count_probes(forest, trees, &count))
         return BD_OK;
     for (nd_forest_column *column = forest->columns; column < forest->columns + forest->column_count;
          column++) {

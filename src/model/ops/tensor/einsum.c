@@ -13,7 +13,7 @@ enum {
     ELLIPSIS = sizeof letters - 1,
     LABEL_COUNT = ELLIPSIS + ND_MAX_RANK,
     MAX_OPERANDS = 16,
-    MAX_PARTIAL = 1 << 26, /* elements of a partial product that is larger than every input and the output */
+    MAX_PARTIAL = 1 << 28, /* elements of a partial product that is larger than every input and the output */
 };
 #define LABEL(label) (UINT64_C(1) << (label))
 
