@@ -71,6 +71,17 @@ def test_normalizes_as_onnxruntime_does(serve, attributes):
         assert_close(server.infer("m", request), Oracle(model)(request))
 
 
+def test_a_turkish_locale_keeps_the_dot_of_an_i(serve):
+    def turkish(change):
+        node = f'StringNormalizer<locale="tr_TR.UTF-8", case_change_action="{change}">(x)'
+        return model_from_text(f"(string[N] x) => (string[?] y) {{ y = {node} }}")
+
+    server = serve({"lower": turkish("LOWER"), "upper": turkish("UPPER")})
+
+    assert server.infer("lower", *texts(["DİYARBAKIR", "III"]))["y"].tolist() == ["diyarbakır", "ııı"]  # noqa: RUF001
+    assert server.infer("upper", *texts(["diyarbakır"]))["y"].tolist() == ["DİYARBAKIR"]  # noqa: RUF001
+
+
 def test_text_that_is_not_utf8_is_refused(serve):
     server = serve({"m": normalizer('case_change_action="LOWER"')})
     with pytest.raises(InferError, match=r"400: .*string 1 is not valid UTF-8"):

@@ -40,7 +40,7 @@ static bd_status number_elements(const nd_array *x, nd_order order, nd_array *ou
     return BD_OK;
 }
 
-/* Visits the taps backwards, so that the first of equal maxima is written last. */
+/* Visits the taps backwards, so that the first of equal maxima, or the first NaN, is written last. */
 static bd_status locate_maxima(const nd_array *x, const nd_sliding *sliding, const nd_array *maxima,
                                const nd_array *indices, nd_order order, bd_error *err)
 {
@@ -60,6 +60,10 @@ static bd_status locate_maxima(const nd_array *x, const nd_sliding *sliding, con
         nd_array is_best = nd_as(&flags, &best.shape);
         BD_TRY(nd_binary(ND_EQUAL, &image, &best, &is_best, err));
         BD_TRY(nd_where(&is_best, &places, &found, &found, err));
+        if (ND_TYPE(x->dtype) & ND_FLOATS) {
+            BD_TRY(nd_unary(ND_IS_NAN, &image, &is_best, err));
+            BD_TRY(nd_where(&is_best, &places, &found, &found, err));
+        }
     }
     return BD_OK;
 }

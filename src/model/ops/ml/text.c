@@ -1,12 +1,18 @@
 /* What scikit-learn's CountVectorizer and TfidfVectorizer are exported as. */
 #include <locale.h>
 #include <string.h>
+#include <strings.h>
 #include <wctype.h>
 
 #include "base/text.h"
 #include "core/ml/lookup.h"
 #include "core/ml/ngrams.h"
 #include "model/ops/ml/ml.h"
+
+enum {
+    DOTTED_CAPITAL_I = 0x130,
+    DOTLESS_SMALL_I = 0x131,
+};
 
 typedef enum letter_case {
     UNCHANGED,
@@ -16,6 +22,7 @@ typedef enum letter_case {
 
 typedef struct normalizer_state {
     locale_t unicode;
+    bool is_turkic;    /* where I and i are different letters, each with both cases */
     int change;        /* a letter_case */
     bool ignores_case; /* of stop words, which are then kept in lower case */
     nd_array stop_words;
@@ -39,18 +46,27 @@ static char *encode(wint_t code, char *out)
     return out;
 }
 
-/* Changing case makes UTF-8 longer by half at most. */
+static wint_t recase_letter(const normalizer_state *state, letter_case change, wint_t code)
+{
+    if (change == LOWER)
+        return state->is_turkic && code == 'I' ? DOTLESS_SMALL_I : towlower_l(code, state->unicode);
+    if (change == UPPER)
+        return state->is_turkic && code == 'i' ? DOTTED_CAPITAL_I : towupper_l(code, state->unicode);
+    return code;
+}
+
+/* Changing case makes UTF-8 twice as long at most. */
 static size_t recased_bytes(const nd_array *texts)
 {
     size_t bytes = 0;
     for (int64_t i = 0; i < nd_count(texts); i++)
-        bytes += sizeof(nd_string) + ((const nd_string *)texts->data)[i].size * 3 / 2;
+        bytes += sizeof(nd_string) + ((const nd_string *)texts->data)[i].size * 2;
     return bytes;
 }
 
 /* The caller releases *out, which owns its bytes, whatever happens. */
-static bd_status recase(const nd_array *texts, letter_case change, locale_t unicode, nd_array *out,
-                        bd_error *err)
+static bd_status recase(const nd_array *texts, letter_case change, const normalizer_state *state,
+                        nd_array *out, bd_error *err)
 {
     nd_buffer *buffer;
     BD_TRY(nd_buffer_new(recased_bytes(texts) + sizeof(nd_string), &buffer, err));
@@ -65,11 +81,7 @@ static bd_status recase(const nd_array *texts, letter_case change, locale_t unic
             length = bd_utf8_length(text.bytes + at, text.size - at);
             if (length == 0)
                 return bd_fail(err, BD_INVALID, "string %" PRId64 " is not valid UTF-8", i);
-            wint_t code = decode(text.bytes + at, length);
-            place = encode(change == LOWER   ? towlower_l(code, unicode)
-                           : change == UPPER ? towupper_l(code, unicode)
-                                             : code,
-                           place);
+            place = encode(recase_letter(state, change, decode(text.bytes + at, length)), place);
         }
         results[i].size = (size_t)(place - results[i].bytes);
     }
@@ -84,12 +96,14 @@ static bd_status normalizer_prepare(bd_node *node, bd_error *err)
     state->unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
     if (!state->unicode)
         return bd_fail(err, BD_UNSUPPORTED, "needs the C.UTF-8 locale, which is not installed");
+    const char *locale = bd_attr_string(node, "locale", "");
+    state->is_turkic = strcspn(locale, "_-.@") == 2 &&
+                       (strncasecmp(locale, "tr", 2) == 0 || strncasecmp(locale, "az", 2) == 0);
     const nd_array *stop_words = bd_ml_list(node, "stopwords");
     if (!stop_words)
         return BD_OK;
     state->ignores_case = !bd_attr_int(node, "is_case_sensitive", 0);
-    BD_TRY(
-        recase(stop_words, state->ignores_case ? LOWER : UNCHANGED, state->unicode, &state->stop_words, err));
+    BD_TRY(recase(stop_words, state->ignores_case ? LOWER : UNCHANGED, state, &state->stop_words, err));
     return nd_lookup_new(&state->stop_words, &state->stops, err);
 }
 
@@ -117,13 +131,13 @@ static bd_status normalizer_compute(const bd_node *node, const nd_array *in, nd_
     if (in->shape.rank == 2)
         BD_TRY(bd_expect_shape(in, "the input", ND_SHAPE(1, in->shape.dims[1]), err));
     BD_TRY(expect_room(allowance, 2.0 * (double)recased_bytes(in), err));
-    BD_TRY(recase(in, (letter_case)state->change, state->unicode, out, err));
+    BD_TRY(recase(in, (letter_case)state->change, state, out, err));
     if (!state->stops)
         return BD_OK;
 
     ND_AUTO lowered = {0};
     if (state->ignores_case)
-        BD_TRY(recase(in, LOWER, state->unicode, &lowered, err));
+        BD_TRY(recase(in, LOWER, state, &lowered, err));
     nd_string *results = out->data;
     int64_t kept = 0;
     for (int64_t i = 0; i < nd_count(in); i++)
@@ -283,7 +297,8 @@ static const bd_operator operators[] = {
         .outputs = {1, 1},
         .dtypes = ND_TYPE(ND_STRING),
         .attributes = "case_change_action:s is_case_sensitive:i locale:s stopwords:S",
-        .note = "changes case by Unicode's simple mapping, whatever the locale",
+        .note = "changes case letter by letter, by Unicode's simple mapping, with its Turkic rule for the "
+                "locales tr and az",
         .flags = BD_OP_KEEPS_RANK,
         .state_size = sizeof(normalizer_state),
         .prepare = normalizer_prepare,

@@ -1,4 +1,6 @@
 /* Arithmetic, comparisons and logic on inputs that broadcast together. */
+#include <string.h>
+
 #include "core/ops/elementwise.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -56,13 +58,51 @@ static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out
 /* Never in place: a later input may be the first one again. */
 #define VARIADIC(...) BROADCASTING(__VA_ARGS__), .inputs = {1, BD_VARIADIC}, .prepare = binary_prepare
 
+static bool has_zero(const nd_array *integers)
+{
+    size_t size = nd_dtype_size(integers->dtype);
+    for (int64_t i = 0, count = nd_count(integers); i < count; i++)
+        if (memcmp((const char *)integers->data + i * size, &(uint64_t){0}, size) == 0)
+            return true;
+    return false;
+}
+
+static bd_status checked_division_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    if (has_zero(&in[1]))
+        return bd_fail(err, BD_INVALID, "an integer is divided by 0");
+    return binary_run(node, in, out, err);
+}
+
+#define CHECKED_DIVISION(onnx_name, since, op)                                                               \
+    BROADCASTING(onnx_name, since, op, ND_INTEGERS), .inputs = {2, 2}, .host_inputs = BD_INPUT(1),           \
+                                                     .prepare = binary_prepare, .run = checked_division_run
+
+/* These take the place of Div and Mod where an integer divisor may be 0. */
+static const bd_operator checked_div = {CHECKED_DIVISION("Div", 1, ND_DIV)};
+static const bd_operator checked_mod = {CHECKED_DIVISION("Mod", 10, ND_MOD), .attributes = "fmod:i"};
+
+static bd_status division_prepare(bd_node *node, bd_error *err)
+{
+    BD_TRY(binary_prepare(node, err));
+    const nd_array *divisor = bd_node_constant(node, 1);
+    if ((ND_TYPE(node->inputs[1]->dtype) & ND_INTEGERS) && (!divisor || has_zero(divisor)))
+        node->op = node->op->variant == ND_DIV ? &checked_div : &checked_mod;
+    return BD_OK;
+}
+
+#define DIVISION(...)                                                                                        \
+    BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .in_place = BD_INPUT(0) | BD_INPUT(1),                      \
+                               .note = "refuses to divide an integer by 0", .prepare = division_prepare,     \
+                               .run = binary_run
+
 static const bd_operator operators[] = {
     {BINARY("Add", 1, ND_ADD, ND_NUMBERS)},
     {BINARY("Sub", 1, ND_SUB, ND_NUMBERS)},
     {BINARY("Mul", 1, ND_MUL, ND_NUMBERS)},
-    {BINARY("Div", 1, ND_DIV, ND_NUMBERS), .note = "an integer divided by 0 gives 0"},
+    {DIVISION("Div", 1, ND_DIV, ND_NUMBERS)},
     {BINARY("Pow", 1, ND_POW, ND_NUMBERS)},
-    {BINARY("Mod", 10, ND_MOD, ND_NUMBERS), .attributes = "fmod:i"},
+    {DIVISION("Mod", 10, ND_MOD, ND_NUMBERS), .attributes = "fmod:i"},
     {BINARY("PRelu", 7, ND_PRELU, ND_NUMBERS)},
     {BINARY("And", 1, ND_AND, ND_TYPE(ND_BOOL))},
     {BINARY("Or", 1, ND_OR, ND_TYPE(ND_BOOL))},

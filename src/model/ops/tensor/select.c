@@ -13,15 +13,22 @@ static bd_status clip_infer(const bd_node *node, const nd_array *in, nd_array *o
     return bd_infer_same(node, in, out, err);
 }
 
+/* A bound that is left out is the type's lowest or greatest finite value, so it clips an infinity. */
 static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
+    float narrow[] = {-FLT_MAX, FLT_MAX};
+    double wide[] = {-DBL_MAX, DBL_MAX};
     nd_array bounds[2];
     const nd_array *given[2] = {NULL, NULL};
     for (size_t i = 0; i < 2; i++) {
-        if (bd_node_input(node, i + 1)) {
+        if (bd_node_input(node, i + 1))
             bounds[i] = element_of(&in[i + 1], 0);
-            given[i] = &bounds[i];
-        }
+        else if (ND_TYPE(in[0].dtype) & ND_FLOATS)
+            bounds[i] =
+                nd_borrow(in[0].dtype == ND_F32 ? (void *)&narrow[i] : &wide[i], in[0].dtype, ND_SCALAR);
+        else
+            continue;
+        given[i] = &bounds[i];
     }
     return nd_clip(&in[0], given[0], given[1], &out[0], err);
 }
