@@ -81,7 +81,10 @@ def defined(transform):
         trees = stumps("class", SCORES, SCORES, target)
         case = make(f"trees_{target}", "TreeEnsembleClassifier", classlabels_int64s=[5, 9], **trees)
         yield case, probabilities if transform == "NONE" else single
-    yield make("linear", "LinearClassifier", classlabels_ints=[5, 9], coefficients=[1.0], intercepts=[0.0]), single
+    yield (
+        make("linear", "LinearClassifier", classlabels_ints=[5, 9], coefficients=[1.0], intercepts=[0.0]),
+        single,
+    )
     yield make("tree_regressor", "TreeEnsembleRegressor", n_targets=1, **stumps("target", SCORES, SCORES)), s
     yield make("linear_regressor", "LinearRegressor", coefficients=[1.0]), s
     yield make("svr", "SVMRegressor", n_supports=1, support_vectors=[1.0], coefficients=[1.0], **vector), s

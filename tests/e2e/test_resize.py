@@ -24,12 +24,12 @@ def cropped(i, size, resized, _):
 
 
 TRANSFORMS = {
-    "half_pixel": lambda i, size, resized, scale: (i + HALF) / scale - HALF,
+    "half_pixel": lambda i, _size, _resized, scale: (i + HALF) / scale - HALF,
     "half_pixel_symmetric": symmetric,
-    "pytorch_half_pixel": lambda i, size, resized, scale: (i + HALF) / scale - HALF if resized > 1 else 0,
-    "align_corners": lambda i, size, resized, scale: Fraction(i * (size - 1), max(resized - 1, 1)),
-    "asymmetric": lambda i, size, resized, scale: i / scale,
-    "tf_half_pixel_for_nn": lambda i, size, resized, scale: (i + HALF) / scale,
+    "pytorch_half_pixel": lambda i, _size, resized, scale: (i + HALF) / scale - HALF if resized > 1 else 0,
+    "align_corners": lambda i, size, resized, _scale: Fraction(i * (size - 1), max(resized - 1, 1)),
+    "asymmetric": lambda i, _size, _resized, scale: i / scale,
+    "tf_half_pixel_for_nn": lambda i, _size, _resized, scale: (i + HALF) / scale,
     "tf_crop_and_resize": cropped,
 }
 ROUNDINGS = {

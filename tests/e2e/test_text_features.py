@@ -78,8 +78,8 @@ def test_a_turkish_locale_keeps_the_dot_of_an_i(serve):
 
     server = serve({"lower": turkish("LOWER"), "upper": turkish("UPPER")})
 
-    assert server.infer("lower", *texts(["DİYARBAKIR", "III"]))["y"].tolist() == ["diyarbakır", "ııı"]  # noqa: RUF001
-    assert server.infer("upper", *texts(["diyarbakır"]))["y"].tolist() == ["DİYARBAKIR"]  # noqa: RUF001
+    assert server.infer("lower", *texts(["DİYARBAKIR", "III"]))["y"].tolist() == ["diyarbakır", "ııı"]
+    assert server.infer("upper", *texts(["diyarbakır"]))["y"].tolist() == ["DİYARBAKIR"]
 
 
 def test_text_that_is_not_utf8_is_refused(serve):

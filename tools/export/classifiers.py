@@ -27,7 +27,7 @@ FEATURES = 3
 _x = normal(60, FEATURES)
 _score = _x[:, 0] + _x[:, 1] * _x[:, 2] / 2
 TWO = (_score > 0).astype(np.int64)
-MOSTLY_ONES = ((_x[:, 0] > 0) | (_x[:, 1] > -0.9)).astype(np.int64)
+MOSTLY_ONES = ((_x[:, 0] > 0) | (np.arange(len(_x)) % 3 > 0)).astype(np.int64)
 THREE = np.digitize(_score, [-0.5, 0.5])
 NAMES = np.array(["no", "yes"])[TWO]
 QUERIES = normal(16, FEATURES, seed=1)
@@ -41,7 +41,11 @@ _catboost = {"verbose": False, "allow_writing_files": False}
 def recipes() -> Iterator[tuple[str, Any, Array]]:
     """A name that ends in `raw` is exported with its margins in place of probabilities."""
     # Every leaf of these is positive, and some margins lie between 0 and 0.5.
-    yield "xgboost_positive_leaves", xgboost.XGBClassifier(base_score=0.1, learning_rate=0.25, reg_lambda=0, **_stump), MOSTLY_ONES
+    yield (
+        "xgboost_positive_leaves",
+        xgboost.XGBClassifier(base_score=0.1, learning_rate=0.25, reg_lambda=0, **_stump),
+        MOSTLY_ONES,
+    )
     yield "lightgbm_positive_leaves", lightgbm.LGBMClassifier(**_stump, **_lightgbm), (_score > -0.3) * 1
     for name in ["boosting_positive_leaves", "boosting_positive_leaves_raw"]:
         yield name, ensemble.GradientBoostingClassifier(init="zero", **_stump), MOSTLY_ONES
@@ -71,8 +75,16 @@ def recipes() -> Iterator[tuple[str, Any, Array]]:
     yield "xgboost_softmax", xgboost.XGBClassifier(objective="multi:softprob", num_class=2, **_few), TWO
     yield "xgboost_forest", xgboost.XGBRFClassifier(**_few), TWO
     yield "lightgbm_names", lightgbm.LGBMClassifier(**_few, **_lightgbm), NAMES
-    yield "catboost_softmax", catboost.CatBoostClassifier(loss_function="MultiClass", **_few, **_catboost), TWO
-    yield "catboost_from_average", catboost.CatBoostClassifier(boost_from_average=True, **_few, **_catboost), MOSTLY_ONES
+    yield (
+        "catboost_softmax",
+        catboost.CatBoostClassifier(loss_function="MultiClass", **_few, **_catboost),
+        TWO,
+    )
+    yield (
+        "catboost_from_average",
+        catboost.CatBoostClassifier(boost_from_average=True, **_few, **_catboost),
+        MOSTLY_ONES,
+    )
     yield "boosting_names", ensemble.GradientBoostingClassifier(**_few), NAMES
     yield "one_class", ensemble.RandomForestClassifier(**_few), TWO * 0 + 7
 
@@ -105,7 +117,10 @@ def main() -> None:
         labels = model.predict(QUERIES)
         if labels.shape == (len(QUERIES), 2):  # XGBoost marks the class of a two-class softmax
             labels = labels.argmax(axis=1)
-        answers[name] = {"labels": labels.ravel().tolist(), "scores": scores_of(model, is_raw).round(6).tolist()}
+        answers[name] = {
+            "labels": labels.ravel().tolist(),
+            "scores": scores_of(model, is_raw).round(6).tolist(),
+        }
     lines = ",\n".join(f'"{name}": {json.dumps(answer)}' for name, answer in answers.items())
     (FOLDER / "answers.json").write_text(f'{{"x": {QUERIES.tolist()}, "models": {{\n{lines}\n}}}}\n')
 
