@@ -3,8 +3,10 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "core/profiler.h"
+#include "model/exec/evaluate.h"
 #include "model/graph_check.h"
-#include "model/plan.h"
+#include "model/load_memory.h"
 
 bd_status bd_graph_add_value(bd_graph *graph, const char *name, bd_value **out, bd_error *err)
 {
@@ -301,6 +303,16 @@ void bd_graph_remove_dead(bd_graph *graph)
             nd_release(&graph->values[i]->constant);
 }
 
+bool bd_transposes_weights(const bd_node *node)
+{
+    if (!node || node->op->domain || strcmp(node->op->name, "Transpose") != 0)
+        return false;
+    const nd_array *matrix = bd_node_constant(node, 0), *order = bd_attr_array(node, "perm");
+    const int64_t *axes = order ? order->data : (int64_t[]){1, 0};
+    return matrix && matrix->dtype == ND_F32 && matrix->shape.rank == 2 && nd_count(matrix) > 0 &&
+           (!order || nd_count(order) == 2) && axes[0] == 1 && axes[1] == 0;
+}
+
 static bool can_fold(const bd_node *node)
 {
     for (size_t i = 0; i < node->input_count; i++)
@@ -313,6 +325,42 @@ static bool can_fold(const bd_node *node)
         if (node->attributes[i].graph)
             return false;
     return !(node->op->flags & BD_OP_RANDOM);
+}
+
+/* An input that `result` may be written over, or NULL. The twin and its node each use it once. A panic mode
+ * may refuse the result, and the node then stays and needs its input. */
+static const nd_array *spare_input(const bd_node *twin, const nd_array *in, const nd_array *result)
+{
+    if (twin->output_count != 1 || result->dtype == ND_STRING || nd_count(result) == 0 ||
+        nd_profiler_panics())
+        return NULL;
+    for (size_t i = 0; i < twin->input_count; i++)
+        if (twin->inputs[i] && bd_input_in(twin->op->in_place, i) && bd_owns_constant(twin->inputs[i], 2) &&
+            in[i].dtype == result->dtype && nd_shape_equal(&in[i].shape, &result->shape))
+            return &in[i];
+    return NULL;
+}
+
+/* As bd_node_evaluate, but in place where it can be, and within the memory that there is. */
+static bd_status evaluate(const bd_node *twin, const nd_array *in, nd_array *out, bd_allowance *allowance,
+                          bool *folded, bd_error *err)
+{
+    bd_resolved resolved;
+    if (twin->op->compute || (twin->op->flags & BD_OP_RESHAPES) ||
+        bd_node_resolve(twin, in, out, &resolved, err) != BD_OK || resolved.out_bytes > allowance->bytes ||
+        resolved.work > allowance->work)
+        return bd_node_evaluate(twin, in, out, allowance, folded, err);
+    const nd_array *spare = spare_input(twin, in, &out[0]);
+    if (!spare) {
+        BD_TRY(bd_load_reserve(resolved.out_bytes, err));
+        return bd_node_evaluate(twin, in, out, allowance, folded, err);
+    }
+    allowance->work -= resolved.work;
+    out[0] = nd_retain(spare);
+    uint64_t started = nd_invocation_begin();
+    BD_TRY(nd_invocation_end(NULL, started, twin->op->run(twin, in, out, err), NULL));
+    *folded = true;
+    return BD_OK;
 }
 
 /* Packing cannot be undone and the node may have to stay, so a twin does the work. */
@@ -337,7 +385,7 @@ static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *i
     for (size_t i = 0; i < twin->input_count; i++)
         if (twin->inputs[i])
             in[i] = twin->inputs[i]->constant;
-    BD_TRY(bd_node_evaluate(twin, in, out, allowance, folded, err));
+    BD_TRY(evaluate(twin, in, out, allowance, folded, err));
 
     /* The results may borrow from the twin, as strings from its attributes do. */
     for (size_t i = 0; *folded && i < node->output_count; i++) {

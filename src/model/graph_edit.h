@@ -72,9 +72,20 @@ void bd_graph_remove_node(bd_graph *graph, bd_node *node);
 void bd_graph_remove_dead(bd_graph *graph);
 
 /* If the node's inputs are all constant and the allowance covers it, turns its outputs
- * into constants and removes the node. Otherwise, and on failure, the node stays as it was. */
+ * into constants and removes the node. Otherwise, and on any failure but BD_PANIC, the node stays as it was.
+ */
 BD_MUST_USE bd_status bd_graph_fold(bd_graph *graph, bd_node *node, bd_allowance *allowance, bool *folded,
                                     bd_error *err);
+
+/* Whether it is a Transpose that swaps the axes of a constant FP32 matrix with elements. Accepts NULL. */
+bool bd_transposes_weights(const bd_node *node);
+
+/* Whether a constant has only `uses` uses and shares its elements with nothing, so that whoever has those
+ * uses may overwrite them. */
+static inline bool bd_owns_constant(const bd_value *value, size_t uses)
+{
+    return value->uses == uses && value->constant.buffer && nd_buffer_is_unique(value->constant.buffer);
+}
 
 /* A use by nobody, which keeps a constant's elements while its readers come and go. */
 static inline void bd_value_hold(bd_value *value)

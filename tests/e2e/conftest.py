@@ -1,6 +1,8 @@
 """Fixtures of the black-box tests. tools/harness has the server, the client and the comparisons."""
 
+import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -32,3 +34,12 @@ def serve():
 def minilm():
     """The path of all-MiniLM-L6-v2."""
     return hub.minilm()
+
+
+@pytest.fixture(scope="session")
+def stall_library(tmp_path_factory):
+    """stall.c, built for LD_PRELOAD."""
+    library = tmp_path_factory.mktemp("stall") / "stall.so"
+    source = Path(__file__).with_name("stall.c")
+    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
+    return library

@@ -40,6 +40,13 @@ int lchown(const char *file, uid_t owner, gid_t group)
     return STALLED(lchown)(file, owner, group);
 }
 
+/* Only reads as large as a model's weights. */
+ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
+{
+    __typeof__(&pread64) real = nbytes >= 1 << 20 ? STALLED(pread64) : dlsym(RTLD_NEXT, "pread64");
+    return real(fd, buf, nbytes, offset);
+}
+
 /* A file called nvidiactl in $STALL stands for the GPU driver's. */
 int access(const char *name, int type)
 {

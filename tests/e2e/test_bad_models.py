@@ -115,7 +115,7 @@ BAD = {
         with_functions([f"y = my.F{i + 1}(x)" for i in range(99)] + ["y = Neg(x)"]),
         "nested too deeply",
     ),
-    "many_empty_messages": (WHOLE + field(7, field(1, field(5, b"") * 300_000)), "times its size"),
+    "merged_over_and_over": (WHOLE + field(7, field(1, b"")) * 100_000, "times its size"),
     "cycle": (graph("a = Add(x, b)  b = Neg(a)  y = Neg(b)"), "cycle"),
     "cycle_through_a_branch": (
         graph(f"{CONDITION} y = If(c) {BRANCHES.format('Neg(y)', 'Neg(x)')}"),

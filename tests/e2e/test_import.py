@@ -259,4 +259,5 @@ def test_the_schema_has_the_specifications_names_numbers_and_types(tmp_path):
             yield from ((place, v.name, v.number) for enum in message.enum_type for v in enum.value)
             yield from entries(message.nested_type, place)
 
-    assert set(entries(ours.message_type)) - set(entries(theirs.message_type)) == set()
+    own = set(entries(ours.message_type)) - set(entries(theirs.message_type))
+    assert {entry[:2] for entry in own} == {(".AttributeProto", "spans"), (".TensorProto", "spans")}

@@ -51,14 +51,6 @@ def start(own, tmp_path, listener):
     )
 
 
-@pytest.fixture(scope="module")
-def stall_library(tmp_path_factory):
-    library = tmp_path_factory.mktemp("stall") / "stall.so"
-    source = Path(__file__).with_name("stall.c")
-    subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
-
-
 @pytest.fixture
 def start_stalling(start, stall_library, tmp_path):
     return lambda *arguments, **options: start(

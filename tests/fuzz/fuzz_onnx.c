@@ -3,6 +3,7 @@
  * Aims at: src/model */
 #include "core/allocator.h"
 #include "fuzz.h"
+#include "model/load_memory.h"
 #include "model/model.h"
 #include "server/codec/sample.h"
 #include "server/codec/tensor_binary.h"
@@ -11,6 +12,7 @@ enum {
     MEMBERS = 2,
     MOST_PORTS = 16,
     INPUT_BYTES = 256 << 10,
+    LOAD_BYTES = 256 << 20,
     RUN_BYTES = 4 << 20,
     MOST_WORK = 20 * 1000 * 1000,
     LOOP_STEPS = 2000,
@@ -94,6 +96,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bd_model_options options = {.name = "model", .request_bytes = RUN_BYTES, .loop_steps = LOOP_STEPS};
     bd_model *model = NULL;
     bd_error err;
+    bd_load_limit_reservations(LOAD_BYTES);
     if (bd_model_load(fuzz_file(file), &options, &model, &err) != BD_OK)
         fuzz_check_refusal(&err);
     else if (bd_model_signature(model)->input_count <= MOST_PORTS &&

@@ -1,6 +1,6 @@
 core_sources += files(
-  'attention.c', 'bf16.c', 'blocks.c', 'chain.c', 'common.c', 'conv.c', 'norm.c', 'pooling.c', 'product.c',
-  'quantized.c', 'quantized_conv.c', 'unfold.c', 'winograd.c',
+  'attention.c', 'bands.c', 'bf16.c', 'blocks.c', 'chain.c', 'common.c', 'conv.c', 'norm.c', 'pooling.c',
+  'product.c', 'quantized.c', 'quantized_conv.c', 'unfold.c', 'winograd.c',
 )
 isa_sources += files(
   'kernels/activate.c', 'kernels/amx.c', 'kernels/bf16.c', 'kernels/depthwise.c', 'kernels/finish.c',

@@ -1,5 +1,6 @@
 #include "core/nn/product.h"
 
+#include "core/nn/bands.h"
 #include "core/nn/bf16.h"
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
@@ -12,7 +13,24 @@ struct nd_packed {
     nd_device_weights offloaded; /* in place of the matrix's data */
 };
 
+/* Some panels of one pass lie together, as a matrix of their own would. */
+static void pack_band(const void *context, const nd_array *weights, nd_band band)
+{
+    const nd_packed *packed = context;
+    nd_matrix_row at = nd_matrix_find_row(&packed->matrix, band.first_row, packed->kernels->panel_width);
+    nd_matrix part = {(float *)packed->matrix.data + at.start + band.first_column * band.rows, band.rows,
+                      band.columns};
+    nd_strided source = {weights->data, weights->strides[0], weights->strides[1]};
+    source.data += band.first_row * source.row_stride + band.first_column * source.column_stride;
+    packed->kernels->pack(&part, 0, band.rows, source, 1);
+}
+
 bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
+{
+    return nd_packed_from(weights, ND_PRESERVE, out, err);
+}
+
+bd_status nd_packed_from(const nd_array *weights, nd_source_use use, nd_packed **out, bd_error *err)
 {
     BD_TRY(nd_check_view("the weights", weights, ND_TYPE(ND_F32), 2, err));
     BD_AUTO(nd_packed) packed = malloc(sizeof *packed);
@@ -28,9 +46,7 @@ bd_status nd_packed_new(const nd_array *weights, nd_packed **out, bd_error *err)
     packed->matrix.data = nd_weights_alloc(nd_packed_bytes(packed));
     if (!packed->matrix.data)
         return bd_no_memory(err);
-    nd_strided source = {weights->data, weights->strides[0], weights->strides[1]};
-    if (nd_count(weights) > 0)
-        packed->kernels->pack(&packed->matrix, 0, packed->matrix.depth, source, 1);
+    nd_pack_in_bands(pack_band, packed, weights, nd_pass_depth(dims[0]), packed->kernels->panel_width, use);
     BD_TRY(nd_bf16_narrow(packed->kernels, &packed->matrix, err));
     *out = BD_TAKE(packed);
     return BD_OK;

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/nn/bands.h"
 #include "core/nn/common.h"
 #include "core/nn/int8_job.h"
 #include "core/threads/pool.h"
@@ -97,18 +98,21 @@ static nd_element element_for(const nd_array *weights)
     return ND_FOUR_BYTES;
 }
 
-static void pack_bytes(const nd_packed_int8 *packed, const nd_array *weights)
+static void pack_band(const void *context, const nd_array *weights, nd_band band)
 {
+    const nd_packed_int8 *packed = context;
     int width = packed->kernels->panel_width;
-    int64_t columns = packed->matrix.columns;
-    int64_t group = nd_rows_in(packed->matrix.element);
-    for (int64_t row = 0; columns > 0 && row < packed->depth; row++) {
-        nd_matrix_row at = nd_matrix_find_row(&packed->matrix, row / group, width);
-        int8_t *panel = (int8_t *)packed->matrix.data + group * at.start + row % group;
-        for (int64_t first = 0; first < columns; first += width, panel += group * at.panel_stride) {
-            for (int64_t i = 0; i < width && first + i < columns; i++) {
-                panel[group * i] =
-                    signed_byte(weights, row * weights->strides[0] + (first + i) * weights->strides[1]);
+    int64_t group = nd_rows_in(packed->matrix.element), end_column = band.first_column + band.columns;
+    nd_matrix_row at = nd_matrix_find_row(&packed->matrix, band.first_row / group, width);
+    int8_t *start = (int8_t *)packed->matrix.data + group * (at.start + band.first_column * at.rows_left);
+    memset(start, 0, (size_t)(group * at.rows_left * nd_padded(band.columns, width)));
+    for (int64_t row = 0; row < band.rows; row++) {
+        int8_t *panel = start + row / group * group * width + row % group;
+        int64_t line = (band.first_row + row) * weights->strides[0];
+        for (int64_t first = band.first_column; first < end_column;
+             first += width, panel += group * at.panel_stride) {
+            for (int64_t i = 0; i < width && first + i < end_column; i++) {
+                panel[group * i] = signed_byte(weights, line + (first + i) * weights->strides[1]);
                 packed->totals[first + i] =
                     (int32_t)((uint32_t)packed->totals[first + i] + (uint32_t)panel[group * i]);
             }
@@ -125,6 +129,12 @@ static bd_status check_per_column(const char *name, const nd_array *a, nd_dtype 
 bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_points, const nd_array *scales,
                              nd_packed_int8 **out, bd_error *err)
 {
+    return nd_packed_int8_from(weights, zero_points, scales, ND_PRESERVE, out, err);
+}
+
+bd_status nd_packed_int8_from(const nd_array *weights, const nd_array *zero_points, const nd_array *scales,
+                              nd_source_use use, nd_packed_int8 **out, bd_error *err)
+{
     BD_TRY(nd_check_view("the weights", weights, ND_BYTE_TYPES, 2, err));
     int64_t depth = weights->shape.dims[0];
     int64_t columns = weights->shape.dims[1];
@@ -139,14 +149,15 @@ bd_status nd_packed_int8_new(const nd_array *weights, const nd_array *zero_point
     packed->matrix.data = nd_weights_alloc(nd_packed_int8_bytes(packed));
     if (!packed->matrix.data)
         return bd_no_memory(err);
-    memset(packed->matrix.data, 0, nd_packed_int8_bytes(packed));
 
     int64_t padded = nd_padded(columns, packed->kernels->panel_width);
     packed->zero_points =
         (int32_t *)packed->matrix.data + packed->matrix.depth * nd_rows_in(element) * padded / 4;
     packed->totals = packed->zero_points + padded;
     packed->scales = (float *)packed->totals + padded;
-    pack_bytes(packed, weights);
+    memset(packed->zero_points, 0, (size_t)padded * (2 * sizeof(int32_t) + sizeof(float)));
+    nd_pack_in_bands(pack_band, packed, weights, nd_pass_depth(packed->matrix.depth) * nd_rows_in(element),
+                     packed->kernels->panel_width, use);
     int32_t no_zero_point = weights->dtype == ND_U8 ? INT8_MIN : 0;
     for (int64_t i = 0; i < columns; i++) {
         packed->zero_points[i] =

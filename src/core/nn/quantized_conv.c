@@ -6,6 +6,7 @@
 
 #include "core/nn/common.h"
 #include "core/nn/int8_job.h"
+#include "core/nn/packing.h"
 #include "core/nn/winograd.h"
 #include "core/threads/pool.h"
 
@@ -80,7 +81,7 @@ bd_status nd_int8_conv_new(const nd_array *weights, const nd_array *zero_points,
     BD_TRY(
         nd_empty(weights->dtype, ND_SHAPE(dims[2] * across * padded_run(conv), dims[0]), ND_C, &matrix, err));
     arrange_weights(conv, weights, &matrix);
-    BD_TRY(nd_packed_int8_new(&matrix, zero_points, scales, &conv->packed, err));
+    BD_TRY(nd_packed_int8_from(&matrix, zero_points, scales, ND_CONSUME, &conv->packed, err));
     *out = BD_TAKE(conv);
     return BD_OK;
 }

@@ -28,30 +28,23 @@ static const onnx_attribute *resolve(const onnx_attribute *attribute, const bd_f
                  : find(frame->function->attribute_proto, frame->function->n_attribute_proto, reference);
 }
 
-static bd_status copy_numbers(bd_onnx_store *store, const void *numbers, nd_dtype dtype,
-                              const nd_shape *shape, nd_array *out, bd_error *err)
-{
-    BD_TRY(bd_onnx_new_array(store, dtype, shape, out, err));
-    if (nd_count(out))
-        memcpy(out->data, numbers, nd_array_bytes(out));
-    return BD_OK;
-}
-
 static bd_status read_value(bd_onnx_store *store, const onnx_attribute *proto, nd_array *out, bd_error *err)
 {
+    bd_wire *wire = &store->files.model;
     switch (proto->type) {
     case KIND(FLOAT):
-        return copy_numbers(store, &proto->f, ND_F32, ND_SCALAR, out, err);
+        return bd_onnx_scalar(store, ND_F32, &proto->f, out, err);
     case KIND(INT):
-        return copy_numbers(store, &proto->i, ND_I64, ND_SCALAR, out, err);
+        return bd_onnx_scalar(store, ND_I64, &proto->i, out, err);
     case KIND(STRING):
-        return bd_onnx_strings(store, &proto->s, ND_SCALAR, out, err);
+        return bd_onnx_scalar(store, ND_STRING,
+                              &(nd_string){onnx_text((const char *)proto->s.data), proto->s.len}, out, err);
     case KIND(FLOATS):
-        return copy_numbers(store, proto->floats, ND_F32, ND_SHAPE((int64_t)proto->n_floats), out, err);
+        return bd_onnx_vector(store, ND_F32, BD_ONNX_LIST(wire, proto, "floats"), out, err);
     case KIND(INTS):
-        return copy_numbers(store, proto->ints, ND_I64, ND_SHAPE((int64_t)proto->n_ints), out, err);
+        return bd_onnx_vector(store, ND_I64, BD_ONNX_LIST(wire, proto, "ints"), out, err);
     case KIND(STRINGS):
-        return bd_onnx_strings(store, proto->strings, ND_SHAPE((int64_t)proto->n_strings), out, err);
+        return bd_onnx_vector(store, ND_STRING, BD_ONNX_LIST(wire, proto, "strings"), out, err);
     case KIND(TENSOR):
         return proto->t ? bd_onnx_tensor(store, proto->t, out, err) : bd_fail(err, BD_INVALID, "is empty");
     case KIND(SPARSE_TENSOR):

@@ -11,7 +11,7 @@ enum {
     NEWEST_ML_OPSET = 5,
     KEY_SIZE = 1024,
     NODE_BYTES = 256, /* what inlining a node costs beyond its size in the file */
-    BASE_INLINED_BYTES = 64 << 20,
+    BASE_INLINED_BYTES = 1 << 30,
     MISSING_TEXT_SIZE = 760, /* leaves room in a message for the file's name */
 };
 
@@ -162,8 +162,10 @@ static bd_status survey_call(survey walk, function_entry *entry, bd_error *err)
     }
     *walk.inlined_bytes += entry->inlined_bytes;
     if (*walk.inlined_bytes > walk.catalog->max_inlined_bytes)
-        return bd_fail(err, BD_TOO_LARGE, "inlining function '%s' makes the model too large",
-                       onnx_text(proto->name));
+        return bd_fail(err, BD_TOO_LARGE,
+                       "inlining function '%s' makes the model too large: the limit is %" PRIu64
+                       " MiB of nodes",
+                       onnx_text(proto->name), walk.catalog->max_inlined_bytes >> 20);
     return BD_OK;
 }
 

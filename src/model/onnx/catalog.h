@@ -6,8 +6,7 @@
 #include "model/operator.h"
 
 enum {
-    BD_ONNX_MAX_DEPTH = 64, /* of subgraphs and function calls within each other */
-    BD_ONNX_MAX_LIST = 256, /* a node's attributes, a function's defaults, imported domains */
+    BD_ONNX_MAX_LIST = 4096, /* a node's attributes, a function's defaults, imported domains */
 };
 
 typedef struct bd_onnx_catalog bd_onnx_catalog;

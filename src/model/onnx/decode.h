@@ -1,10 +1,14 @@
-/* src/model/onnx/decode.h: protobuf-c's decoder, held to limits on depth and memory. */
+/* src/model/onnx/decode.h: a model file's messages, decoded within limits on depth and memory. */
 #pragma once
 
 #include <onnx.pb-c.h>
 
-#include "base/status.h"
-#include "base/util.h"
+#include "model/onnx/wire.h"
+
+enum {
+    BD_ONNX_MAX_DEPTH = 64,     /* of subgraphs and function calls within each other */
+    BD_ONNX_SPANS_FIELD = 1000, /* as in onnx.proto */
+};
 
 typedef Onnx__AttributeProto onnx_attribute;
 typedef Onnx__FunctionProto onnx_function;
@@ -16,9 +20,9 @@ typedef Onnx__SparseTensorProto onnx_sparse_tensor;
 typedef Onnx__TensorProto onnx_tensor;
 typedef Onnx__ValueInfoProto onnx_value_info;
 
-/* The caller frees *out with protobuf_c_message_free_unpacked(*out, NULL). */
-BD_MUST_USE bd_status bd_onnx_decode(const ProtobufCMessageDescriptor *descriptor, const uint8_t *bytes,
-                                     size_t size, ProtobufCMessage **out, bd_error *err);
+/* The values of tensors and list attributes are left in the file: read them with lists.h. The caller frees
+ * *out with onnx__model_proto__free_unpacked(*out, NULL). */
+BD_MUST_USE bd_status bd_onnx_decode(bd_wire *wire, onnx_model **out, bd_error *err);
 
 /* A string field that is absent is NULL, and means the same as an empty one. */
 static inline const char *onnx_text(const char *field)

@@ -59,13 +59,19 @@ bool bd_scope_is_initializer(const bd_scope *scope, const char *name);
 /* A function's argument that is left out has a NULL value. */
 BD_MUST_USE bd_status bd_scope_define(bd_scope *scope, const char *name, bd_value *value, bd_error *err);
 
-/* Imports each node after those whose outputs it reads, whatever their order. Called once. */
-BD_MUST_USE bd_status bd_scope_import(bd_scope *scope, onnx_node *const *nodes, size_t count, bd_error *err);
+/* Imports the function's nodes and finds the first `count` of its outputs. */
+BD_MUST_USE bd_status bd_scope_import_function(bd_scope *scope, const onnx_function *proto, size_t count,
+                                               bd_value **outputs, bd_error *err);
+
+/* Call once for each node, when neither it nor its subgraphs will look up a name again. The scope lets go
+ * of a constant after its last reader, so that weights do not stay beside what is folded from them. */
+void bd_scope_finish_reading(bd_scope *scope, const onnx_node *proto);
 
 /* *out belongs to scope->graph. It is NULL for the empty name and for an argument that is left out. */
 BD_MUST_USE bd_status bd_scope_find(bd_scope *scope, const char *name, bd_value **out, bd_error *err);
 
-/* Imports the graph's nodes and finds each of its outputs. */
+/* Imports each node after those whose outputs it reads, whatever their order, and finds the graph's outputs.
+ */
 BD_MUST_USE bd_status bd_scope_import_graph(bd_scope *scope, const onnx_graph *proto, bd_value **outputs,
                                             bd_error *err);
 
@@ -74,8 +80,8 @@ BD_MUST_USE bd_status bd_scope_import_graph(bd_scope *scope, const onnx_graph *p
 BD_MUST_USE bd_status bd_import_node(bd_scope *scope, const onnx_node *proto, bd_value **outputs,
                                      bd_error *err);
 
-/* nodes.c. Dequantised weights are not folded at once, since the passes may multiply by their integers. This
- * folds them, if that is what the value is, for a reader that needs the floats. Accepts NULL. */
+/* nodes.c. Dequantised or transposed weights are not folded at once, since the passes may multiply by them
+ * as they are. This folds them, if that is what the value is, for any other reader. Accepts NULL. */
 BD_MUST_USE bd_status bd_fold_weights(bd_scope *scope, bd_value *value, bd_error *err);
 
 /* attributes.c. Fills spec->attributes with all but the subgraphs, and leaves room for those. Whatever

@@ -3,12 +3,16 @@ model_sources += files(
   'catalog.c',
   'decode.c',
   'file.c',
+  'lists.c',
+  'location.c',
   'nodes.c',
   'onnx.c',
+  'outline.c',
   'scope.c',
   'subgraphs.c',
   'tensor.c',
   'types.c',
+  'wire.c',
 )
 
 model_sources += custom_target(

@@ -2,15 +2,20 @@
 #include <string.h>
 
 #include "model/graph_check.h"
+#include "model/load_memory.h"
 #include "model/onnx/importer.h"
 #include "model/ops/quantized/quantized.h"
 
 enum {
     NAME_SIZE = 320,
+    NODE_BYTES = 1024,
+    OPERAND_BYTES = 256,
+    PREPARED_GROWTH = 2,
     /* A folded result may be this large, or this many times its inputs, as INT8 weights widen to FP64. */
     ALWAYS_FOLDED_BYTES = 1 << 20,
     FOLDED_GROWTH = 8,
-    FOLDED_WORK_PER_BYTE = 64, /* of the store's limit. What is left unfolded runs with each request */
+    FOLDED_WORK_PER_BYTE =
+        64, /* of the limit on folded bytes. What is left unfolded runs with each request */
 };
 
 static bool is_standard(const bd_operator *op, const char *name)
@@ -18,10 +23,17 @@ static bool is_standard(const bd_operator *op, const char *name)
     return !op->domain && strcmp(op->name, name) == 0;
 }
 
+/* Folding may add this much to the constants that are held. */
+static uint64_t folding_limit(const bd_importer *importer)
+{
+    return ((uint64_t)256 << 20) + FOLDED_GROWTH * importer->store.files.stored_bytes;
+}
+
+/* The spec lists the node's inputs and outputs, and outlives it. */
 static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, bd_error *err)
 {
     bd_importer *importer = scope->importer;
-    uint64_t limit = bd_onnx_store_limit(&importer->store);
+    uint64_t limit = folding_limit(importer);
     if (importer->folded_bytes >= limit || strcmp(node->op->name, "ZipMap") == 0)
         return BD_OK;
     size_t input_bytes = bd_constant_bytes(spec->inputs, spec->input_count);
@@ -31,42 +43,81 @@ static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, 
     bool folded;
     bd_status status = bd_graph_fold(scope->graph, node, &allowance, &folded, err);
     importer->folded_work += work - allowance.work;
-    if (folded && !(spec->op->flags & BD_OP_RESHAPES))
+    if (folded && !(spec->op->flags & BD_OP_RESHAPES)) {
+        size_t freed = input_bytes - bd_constant_bytes(spec->inputs, spec->input_count);
         importer->folded_bytes += bd_constant_bytes(spec->outputs, spec->output_count);
+        importer->folded_bytes -= BD_MIN(freed, importer->folded_bytes);
+    }
 
     /* A subgraph may never run, so its node is left to fail if it does. */
-    return scope->graph == importer->main_graph || status == BD_NO_MEMORY ? status : BD_OK;
+    bool is_fatal = scope->graph == importer->main_graph || status == BD_NO_MEMORY || status == BD_PANIC;
+    return is_fatal ? status : BD_OK;
+}
+
+static bool waits_for_reader(const bd_node *node)
+{
+    return bd_dequantizes_weights(node) || bd_transposes_weights(node);
 }
 
 bd_status bd_fold_weights(bd_scope *scope, bd_value *value, bd_error *err)
 {
-    if (!value || !bd_dequantizes_weights(value->producer))
+    if (!value || !waits_for_reader(value->producer))
         return BD_OK;
-    const bd_node *node = value->producer;
-    bd_node_spec spec = {node->op, .inputs = node->inputs, .input_count = node->input_count,
-                         .outputs = &value, .output_count = 1};
-    return fold(scope, value->producer, &spec, err);
+    bd_node *node = value->producer;
+    bd_value *inputs[] = {node->inputs[0], bd_node_input(node, 1), bd_node_input(node, 2)};
+    bd_node_spec spec = {node->op, .inputs = inputs, .input_count = BD_COUNT(inputs), .outputs = &value,
+                         .output_count = 1};
+    return fold(scope, node, &spec, err);
+}
+
+/* Whether the passes can give the operator, as its second input, the weights that `producer` reads. */
+static bool takes_unfolded(const bd_operator *op, const bd_node *producer)
+{
+    return is_standard(op, "MatMul") ||
+           (bd_dequantizes_weights(producer) && (is_standard(op, "Gemm") || is_standard(op, "Conv")));
 }
 
 static bd_status fold_other_weights(bd_scope *scope, const bd_operator *op, bd_value *const *inputs,
                                     size_t count, bd_error *err)
 {
-    bool multiplies = is_standard(op, "MatMul") || is_standard(op, "Gemm") || is_standard(op, "Conv");
     for (size_t i = 0; i < count; i++)
-        if (!multiplies || i != 1 || !inputs[0] || inputs[0]->is_constant)
+        if (i != 1 || !inputs[0] || inputs[0]->is_constant || !inputs[1] ||
+            !takes_unfolded(op, inputs[1]->producer))
             BD_TRY(bd_fold_weights(scope, inputs[i], err));
     return BD_OK;
+}
+
+/* The node, its values and its step, and what an operator such as a tree ensemble makes of its lists. */
+static size_t bytes_to_build(const bd_node_spec *spec)
+{
+    size_t bytes = NODE_BYTES + OPERAND_BYTES * (spec->input_count + spec->output_count);
+    for (size_t i = 0; i < spec->attribute_count; i++)
+        if (spec->attributes[i].value.data)
+            bytes += PREPARED_GROWTH * nd_array_bytes(&spec->attributes[i].value);
+    return bytes;
 }
 
 static bd_status add_node(bd_scope *scope, const onnx_node *proto, bd_node_spec *spec, bd_value **outputs,
                           bd_error *err)
 {
+    BD_TRY(bd_load_reserve(bytes_to_build(spec), err));
     for (size_t i = 0; i < spec->output_count; i++)
         if (*proto->output[i])
             BD_TRY(bd_graph_add_value(scope->graph, proto->output[i], &outputs[i], err));
     bd_node *node;
     BD_TRY(bd_graph_add_node(scope->graph, NULL, spec, &node, err));
-    return bd_dequantizes_weights(node) ? BD_OK : fold(scope, node, spec, err);
+    bd_hold_all(outputs, spec->output_count);
+    bd_scope_finish_reading(scope, proto);
+    return waits_for_reader(node) ? BD_OK : fold(scope, node, spec, err);
+}
+
+/* For a node that only gives a value another name. */
+static bd_status pass_on(bd_scope *scope, const onnx_node *proto, bd_value *value, bd_value **outputs)
+{
+    outputs[0] = value;
+    bd_value_hold(value);
+    bd_scope_finish_reading(scope, proto);
+    return BD_OK;
 }
 
 static bd_status add_constant(bd_scope *scope, const onnx_node *proto, const bd_node_spec *spec,
@@ -75,7 +126,10 @@ static bd_status add_constant(bd_scope *scope, const onnx_node *proto, const bd_
     BD_TRY(bd_node_spec_check(spec, err));
     if (spec->attribute_count != 1)
         return bd_fail(err, BD_INVALID, "needs exactly one value attribute, not %zu", spec->attribute_count);
-    return bd_graph_add_constant(scope->graph, proto->output[0], &spec->attributes[0].value, outputs, err);
+    bd_value *value;
+    BD_TRY(bd_load_reserve(OPERAND_BYTES, err));
+    BD_TRY(bd_graph_add_constant(scope->graph, proto->output[0], &spec->attributes[0].value, &value, err));
+    return pass_on(scope, proto, value, outputs);
 }
 
 /* Only the type of the second input matters. Reading it would make a constant depend on the request. */
@@ -83,10 +137,8 @@ static bd_status add_cast_like(bd_scope *scope, const onnx_node *proto, const bd
                                bd_value **outputs, bd_error *err)
 {
     BD_TRY(bd_node_spec_check(spec, err));
-    if (spec->inputs[0]->dtype == spec->inputs[1]->dtype) {
-        outputs[0] = spec->inputs[0];
-        return BD_OK;
-    }
+    if (spec->inputs[0]->dtype == spec->inputs[1]->dtype)
+        return pass_on(scope, proto, spec->inputs[0], outputs);
     bd_node_spec cast = *spec;
     cast.op = bd_operator_find("", "Cast", spec->opset);
     cast.input_count = 1;
@@ -107,18 +159,14 @@ static bd_status import_operator(bd_scope *scope, const onnx_node *proto, bd_nod
     BD_TRY(bd_import_attributes(scope, proto, spec, err));
     BD_TRY(bd_import_subgraphs(scope, proto, spec, inputs, err));
 
-    if (is_standard(spec->op, "Constant")) {
-        BD_TRY(add_constant(scope, proto, spec, outputs, err));
-    } else if (is_standard(spec->op, "CastLike")) {
-        BD_TRY(add_cast_like(scope, proto, spec, outputs, err));
-    } else if (is_standard(spec->op, "Identity")) {
-        BD_TRY(bd_node_spec_check(spec, err));
-        outputs[0] = spec->inputs[0];
-    } else {
-        BD_TRY(add_node(scope, proto, spec, outputs, err));
-    }
-    bd_hold_all(outputs, spec->output_count);
-    return BD_OK;
+    if (is_standard(spec->op, "Constant"))
+        return add_constant(scope, proto, spec, outputs, err);
+    if (is_standard(spec->op, "CastLike"))
+        return add_cast_like(scope, proto, spec, outputs, err);
+    if (!is_standard(spec->op, "Identity"))
+        return add_node(scope, proto, spec, outputs, err);
+    BD_TRY(bd_node_spec_check(spec, err));
+    return pass_on(scope, proto, spec->inputs[0], outputs);
 }
 
 static bd_status inline_function(bd_scope *scope, const bd_frame *frame, bd_value *const *inputs,
@@ -132,9 +180,8 @@ static bd_status inline_function(bd_scope *scope, const bd_frame *frame, bd_valu
     BD_AUTO_SCOPE body = {.importer = scope->importer, .graph = scope->graph, .frame = frame};
     for (size_t i = 0; i < function->n_input; i++)
         BD_TRY(bd_scope_define(&body, function->input[i], i < call->n_input ? inputs[i] : NULL, err));
-    BD_TRY(bd_scope_import(&body, function->node, function->n_node, err));
-    for (size_t i = 0; i < call->n_output; i++)
-        BD_TRY(bd_scope_find(&body, function->output[i], &outputs[i], err));
+    bd_scope_finish_reading(scope, call);
+    BD_TRY(bd_scope_import_function(&body, function, call->n_output, outputs, err));
     bd_hold_all(outputs, call->n_output);
     return BD_OK;
 }
@@ -166,8 +213,11 @@ static bd_status import_named(bd_scope *scope, const onnx_node *proto, const cha
                                outputs, err);
     BD_TRY(fold_other_weights(scope, callee.op, inputs, proto->n_input, err));
     const bool *condition = known_condition(callee.op, inputs, proto->n_input);
-    if (condition)
-        return bd_inline_branch(scope, proto, *condition, outputs, err);
+    if (condition) {
+        BD_TRY(bd_inline_branch(scope, proto, *condition, outputs, err));
+        bd_scope_finish_reading(scope, proto);
+        return BD_OK;
+    }
 
     bd_node_spec spec = {.op = callee.op,
                          .name = name,

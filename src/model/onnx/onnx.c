@@ -158,29 +158,32 @@ static bd_status import_model(bd_importer *importer, const onnx_model *model, bd
     BD_TRY(import_main_graph(importer, model->graph, signature, err));
     bd_graph_remove_dead(importer->main_graph);
     importer->main_graph->stored_bytes = importer->store.files.stored_bytes;
-    /* Quantised weights are widened, scaled and packed in turn. */
-    importer->main_graph->room = 4 * bd_onnx_store_limit(&importer->store);
+    importer->main_graph->room = UINT64_MAX;
     return BD_OK;
 }
 
-static bd_status decode_file(bd_onnx_files *files, ProtobufCMessage **model, bd_error *err)
+static bd_status import_file(bd_importer *importer, bd_signature *signature, bd_error *err)
 {
-    BD_AUTO_FREE uint8_t *bytes = NULL;
-    size_t size;
-    BD_TRY(bd_onnx_files_read_model(files, &bytes, &size, err));
-    return bd_onnx_decode(&onnx__model_proto__descriptor, bytes, size, model, err);
+    onnx_model *model;
+    BD_TRY(bd_onnx_decode(&importer->store.files.model, &model, err));
+    bd_status status = import_model(importer, model, signature, err);
+    bd_onnx_catalog_free(importer->catalog);
+    onnx__model_proto__free_unpacked(model, NULL);
+    return status;
 }
 
 bd_status bd_onnx_read(const char *path, bd_graph **graph, bd_signature *signature, bd_error *err)
 {
-    bd_importer importer = {.store.files.path = path};
-    ProtobufCMessage *model;
-    BD_TRY(decode_file(&importer.store.files, &model, err));
+    bd_importer importer = {0};
     bd_signature ports = {0};
-    bd_status status = import_model(&importer, (const onnx_model *)model, &ports, err);
-    bd_onnx_catalog_free(importer.catalog);
+    bd_status status = bd_onnx_files_open(&importer.store.files, path, err);
+    if (status == BD_OK) {
+        status = import_file(&importer, &ports, err);
+        /* A change is also the true cause of any other failure. */
+        if (bd_onnx_files_check_unchanged(&importer.store.files, err) != BD_OK)
+            status = err->status;
+    }
     bd_onnx_files_release(&importer.store.files);
-    protobuf_c_message_free_unpacked(model, NULL);
     if (status != BD_OK) {
         bd_graph_free(importer.main_graph);
         bd_signature_release(&ports);

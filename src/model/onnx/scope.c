@@ -23,6 +23,7 @@ typedef struct bd_binding {
     const onnx_tensor *initializer;
     const onnx_sparse_tensor *sparse_initializer;
     bd_visit *producer;
+    size_t lookups_left; /* by nodes not yet imported, and as an output. Not counted for a parent's name */
     UT_hash_handle hh;
 } bd_binding;
 
@@ -105,8 +106,9 @@ static bd_status import_ready(bd_scope *scope, const onnx_node *proto, bd_error 
         return bd_no_memory(err);
     BD_TRY(bd_import_node(scope, proto, outputs, err));
     for (size_t i = 0; i < proto->n_output; i++) {
-        if (*proto->output[i])
-            set_value(find_here(scope, proto->output[i]), outputs[i]);
+        bd_binding *binding = *proto->output[i] ? find_here(scope, proto->output[i]) : NULL;
+        if (binding && binding->lookups_left)
+            set_value(binding, outputs[i]);
         if (outputs[i])
             bd_value_drop(outputs[i]);
     }
@@ -138,7 +140,40 @@ static bd_status import_with_sources(bd_scope *scope, bd_visit *wanted, const ch
     return BD_OK;
 }
 
-bd_status bd_scope_import(bd_scope *scope, onnx_node *const *nodes, size_t count, bd_error *err)
+static void expect_lookup(bd_scope *scope, const char *name)
+{
+    bd_binding *binding = find_here(scope, name);
+    if (binding)
+        binding->lookups_left++;
+}
+
+static void finish_lookup(bd_scope *scope, const char *name)
+{
+    bd_binding *binding = find_here(scope, name);
+    if (binding && binding->lookups_left && --binding->lookups_left == 0 && binding->value)
+        bd_value_drop(BD_TAKE(binding->value));
+}
+
+/* Visits every name that the node or its subgraphs may look up. */
+static void visit_names(bd_scope *scope, const onnx_node *proto, void (*visit)(bd_scope *, const char *))
+{
+    for (size_t i = 0; i < proto->n_input; i++)
+        visit(scope, proto->input[i]);
+    for (size_t i = 0; i < proto->n_attribute; i++) {
+        const onnx_graph *graph = proto->attribute[i]->g;
+        for (size_t k = 0; graph && k < graph->n_node; k++)
+            visit_names(scope, graph->node[k], visit);
+        for (size_t k = 0; graph && k < graph->n_output; k++)
+            visit(scope, onnx_text(graph->output[k]->name));
+    }
+}
+
+void bd_scope_finish_reading(bd_scope *scope, const onnx_node *proto)
+{
+    visit_names(scope, proto, finish_lookup);
+}
+
+static bd_status declare_nodes(bd_scope *scope, onnx_node *const *nodes, size_t count, bd_error *err)
 {
     scope->visits = calloc(count + 1, sizeof(bd_visit));
     if (!scope->visits)
@@ -150,7 +185,16 @@ bd_status bd_scope_import(bd_scope *scope, onnx_node *const *nodes, size_t count
                 BD_TRY(declare(scope, nodes[i]->output[k], (bd_binding){.producer = &scope->visits[i]}, err));
     }
     for (size_t i = 0; i < count; i++)
-        BD_TRY(import_with_sources(scope, &scope->visits[i], "", err));
+        visit_names(scope, nodes[i], expect_lookup);
+    return BD_OK;
+}
+
+/* A Constant waits for its first reader, as an initializer does. */
+static bd_status import_nodes(bd_scope *scope, size_t count, bd_error *err)
+{
+    for (bd_visit *visit = scope->visits; visit < scope->visits + count; visit++)
+        if (strcmp(onnx_text(visit->proto->op_type), "Constant") != 0)
+            BD_TRY(import_with_sources(scope, visit, "", err));
     return BD_OK;
 }
 
@@ -194,7 +238,7 @@ bd_status bd_scope_find(bd_scope *scope, const char *name, bd_value **out, bd_er
     bd_binding *binding = find_here(scope, name);
     if (!binding)
         return find_outside(scope, name, out, err);
-    if (binding->producer) /* not yet imported only if a subgraph asks, in an unsorted graph */
+    if (binding->producer) /* not yet imported if it is a Constant, or the graph is unsorted */
         BD_TRY(import_with_sources(scope, binding->producer, name, err));
     else if (!binding->value && (binding->initializer || binding->sparse_initializer))
         BD_TRY(read_initializer(scope, name, binding, err));
@@ -204,13 +248,28 @@ bd_status bd_scope_find(bd_scope *scope, const char *name, bd_value **out, bd_er
 
 bd_status bd_scope_import_graph(bd_scope *scope, const onnx_graph *proto, bd_value **outputs, bd_error *err)
 {
-    BD_TRY(bd_scope_import(scope, proto->node, proto->n_node, err));
+    BD_TRY(declare_nodes(scope, proto->node, proto->n_node, err));
+    for (size_t i = 0; i < proto->n_output; i++)
+        expect_lookup(scope, onnx_text(proto->output[i]->name));
+    BD_TRY(import_nodes(scope, proto->n_node, err));
     for (size_t i = 0; i < proto->n_output; i++) {
         const char *name = onnx_text(proto->output[i]->name);
         BD_TRY(bd_scope_find(scope, name, &outputs[i], err));
         if (!outputs[i])
             return bd_fail(err, BD_INVALID, "output '%s' has no value", name);
     }
+    return BD_OK;
+}
+
+bd_status bd_scope_import_function(bd_scope *scope, const onnx_function *proto, size_t count,
+                                   bd_value **outputs, bd_error *err)
+{
+    BD_TRY(declare_nodes(scope, proto->node, proto->n_node, err));
+    for (size_t i = 0; i < count; i++)
+        expect_lookup(scope, proto->output[i]);
+    BD_TRY(import_nodes(scope, proto->n_node, err));
+    for (size_t i = 0; i < count; i++)
+        BD_TRY(bd_scope_find(scope, proto->output[i], &outputs[i], err));
     return BD_OK;
 }
 

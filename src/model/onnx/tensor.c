@@ -6,38 +6,82 @@
 #include <unistd.h>
 
 #include "core/ops/copy.h"
+#include "model/load_memory.h"
 #include "model/onnx/onnx.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's bytes are used as they are stored");
+enum {
+    WIDENED_AT_ONCE = 1 << 16
+};
 
+/* Memory limits what is held. This limits the time that a few bytes of a file can cost, when they stand for
+ * many through sparse or shared data, or through a function's constants. */
 static bd_status spend(bd_onnx_store *store, size_t bytes, bd_error *err)
 {
-    if (bytes > bd_onnx_store_limit(store) - store->decoded_bytes)
-        return bd_fail(err, BD_TOO_LARGE, "the model's tensors expand to far more than its files hold");
+    uint64_t limit = ((uint64_t)16 << 30) + 8 * store->files.stored_bytes;
+    if (bytes > limit - store->decoded_bytes)
+        return bd_fail(err, BD_TOO_LARGE,
+                       "the model's tensors expand to far more than its files hold: the limit is %" PRIu64
+                       " MiB",
+                       limit >> 20);
     store->decoded_bytes += bytes;
     return BD_OK;
 }
 
-bd_status bd_onnx_new_array(bd_onnx_store *store, nd_dtype dtype, const nd_shape *shape, nd_array *out,
-                            bd_error *err)
+static bd_status measure(bd_onnx_store *store, bd_onnx_list list, bd_onnx_list_size *out, bd_error *err)
+{
+    for (size_t i = 0; i < list.span_count; i++)
+        BD_TRY(spend(store, list.spans[2 * i + 1] - list.spans[2 * i], err));
+    return bd_onnx_list_measure(list, out, err);
+}
+
+/* Uninitialised, with `text_bytes` of room after its elements. */
+static bd_status new_array(bd_onnx_store *store, nd_dtype dtype, const nd_shape *shape, size_t text_bytes,
+                           nd_array *out, bd_error *err)
 {
     size_t bytes;
     BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));
-    BD_TRY(spend(store, bytes, err));
-    return nd_empty(dtype, shape, ND_C, out, err);
+    BD_TRY(spend(store, bytes + text_bytes, err));
+    BD_TRY(bd_load_reserve(bytes + text_bytes, err));
+    nd_buffer *buffer;
+    BD_TRY(nd_buffer_new(bytes + text_bytes, &buffer, err));
+    *out = nd_borrow(nd_buffer_data(buffer), dtype, shape);
+    out->buffer = buffer;
+    return BD_OK;
 }
 
-bd_status bd_onnx_strings(bd_onnx_store *store, const ProtobufCBinaryData *strings, const nd_shape *shape,
-                          nd_array *out, bd_error *err)
+bd_status bd_onnx_scalar(bd_onnx_store *store, nd_dtype dtype, const void *element, nd_array *out,
+                         bd_error *err)
 {
-    ND_AUTO borrowing = {0};
-    BD_TRY(bd_onnx_new_array(store, ND_STRING, shape, &borrowing, err));
-    nd_string *elements = borrowing.data;
-    for (int64_t i = 0; i < nd_shape_count(shape); i++) {
-        BD_TRY(spend(store, strings[i].len, err));
-        elements[i] = (nd_string){onnx_text((const char *)strings[i].data), strings[i].len};
-    }
-    return nd_dup(&borrowing, ND_C, out, err);
+    nd_array borrowed = nd_borrow((void *)element, dtype, ND_SCALAR);
+    size_t bytes = nd_array_bytes(&borrowed) + bd_text_bytes(&borrowed);
+    BD_TRY(spend(store, bytes, err));
+    BD_TRY(bd_load_reserve(bytes, err));
+    return nd_dup(&borrowed, ND_C, out, err);
+}
+
+static bd_status read_strings(bd_onnx_store *store, bd_onnx_list list, const nd_shape *shape,
+                              size_t text_bytes, nd_array *out, bd_error *err)
+{
+    ND_AUTO strings = {0};
+    BD_TRY(new_array(store, ND_STRING, shape, text_bytes, &strings, err));
+    char *text = (char *)strings.data + nd_array_bytes(&strings);
+    BD_TRY(bd_onnx_list_read_strings(list, &strings, text, text_bytes, err));
+    *out = nd_retain(&strings);
+    return BD_OK;
+}
+
+bd_status bd_onnx_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list, nd_array *out,
+                         bd_error *err)
+{
+    bd_onnx_list_size size;
+    BD_TRY(measure(store, list, &size, err));
+    if (dtype == ND_STRING)
+        return read_strings(store, list, ND_SHAPE((int64_t)size.count), size.text_bytes, out, err);
+    ND_AUTO numbers = {0};
+    BD_TRY(new_array(store, dtype, ND_SHAPE((int64_t)size.count), 0, &numbers, err));
+    BD_TRY(bd_onnx_list_read_numbers(list, &numbers, err));
+    *out = nd_retain(&numbers);
+    return BD_OK;
 }
 
 static bd_status read_shape(const int64_t *dims, size_t rank, nd_shape *out, bd_error *err)
@@ -83,113 +127,114 @@ static bd_status external_number(const onnx_tensor *tensor, const char *key, uin
     return BD_OK;
 }
 
-/* In the three readers, `layout` gives the type and shape, which take `bytes`. */
-static bd_status read_external(bd_onnx_store *store, const onnx_tensor *tensor, const nd_array *layout,
-                               size_t bytes, nd_array *out, bd_error *err)
+/* Makes the array of the computed type, and points `stored` at its end. What is read there is widened where
+ * it lies, so that FP16 weights are never held beside their FP32 form. */
+static bd_status make_room(bd_onnx_store *store, nd_array *stored, nd_array *out, bd_error *err)
+{
+    BD_TRY(new_array(store, bd_computed_dtype(stored->dtype), &stored->shape, 0, out, err));
+    stored->data = (char *)out->data + nd_array_bytes(out) - nd_array_bytes(stored);
+    return BD_OK;
+}
+
+static bd_status to_computed_type(const nd_array *stored, const nd_array *out, bd_error *err)
+{
+    int64_t count = nd_count(stored);
+    uint8_t *bools = stored->dtype == ND_BOOL ? stored->data : NULL;
+    for (int64_t i = 0; bools && i < count; i++)
+        bools[i] = bools[i] != 0;
+    for (int64_t done = 0; stored->dtype != out->dtype && done < count; done += WIDENED_AT_ONCE) {
+        const nd_shape *part = ND_SHAPE(BD_MIN(count - done, WIDENED_AT_ONCE));
+        nd_array halves = nd_borrow((uint16_t *)stored->data + done, stored->dtype, part);
+        nd_array floats = nd_borrow((float *)out->data + done, out->dtype, part);
+        BD_TRY(nd_cast(&halves, &floats, err));
+    }
+    return BD_OK;
+}
+
+/* In both readers `stored` comes with its type and shape, and is then as make_room leaves it. */
+static bd_status read_external(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *stored,
+                               nd_array *out, bd_error *err)
 {
     const char *location = external_entry(tensor, "location");
     if (!location || !*location)
         return bd_fail(err, BD_INVALID, "its external data has no location");
     uint64_t offset = 0;
-    uint64_t length = bytes;
+    uint64_t length = nd_array_bytes(stored);
     BD_TRY(external_number(tensor, "offset", &offset, err));
     BD_TRY(external_number(tensor, "length", &length, err));
-    BD_TRY(expect_size(layout, length, bytes, "bytes", err));
+    BD_TRY(expect_size(stored, length, nd_array_bytes(stored), "bytes", err));
 
     int fd = -1;
-    bd_status status = bd_onnx_files_open_data(&store->files, location, offset + bytes, &fd, err);
+    bd_span span = {offset, offset + length};
+    bd_status status = bd_onnx_files_open_data(&store->files, location, span.end, &fd, err);
     if (status == BD_OK) {
-        status = bd_onnx_new_array(store, layout->dtype, &layout->shape, out, err);
+        status = make_room(store, stored, out, err);
         if (status == BD_OK)
-            status = bd_read_exactly(fd, offset, out->data, bytes, err);
+            status = bd_onnx_files_read_data(&store->files, location, fd, span, stored->data, err);
         close(fd);
     }
     return status == BD_OK ? BD_OK : bd_error_prefix(err, "external data '%s'", location);
 }
 
-static bd_status read_raw(bd_onnx_store *store, const onnx_tensor *tensor, const nd_array *layout,
-                          size_t bytes, nd_array *out, bd_error *err)
-{
-    BD_TRY(expect_size(layout, tensor->raw_data.len, bytes, "bytes", err));
-    BD_TRY(bd_onnx_new_array(store, layout->dtype, &layout->shape, out, err));
-    if (bytes)
-        memcpy(out->data, tensor->raw_data.data, bytes);
-    return BD_OK;
-}
-
-/* A list of numbers. A narrower type, FP16 included, lies in the low bytes of each. */
-typedef struct typed_field {
-    const void *data;
-    size_t count, width;
-} typed_field;
-
-static typed_field field_for(const onnx_tensor *tensor, nd_dtype dtype)
+static const char *typed_field(nd_dtype dtype)
 {
     switch (dtype) {
     case ND_F32:
-        return (typed_field){tensor->float_data, tensor->n_float_data, sizeof(float)};
+        return "float_data";
     case ND_F64:
-        return (typed_field){tensor->double_data, tensor->n_double_data, sizeof(double)};
+        return "double_data";
     case ND_I64:
-        return (typed_field){tensor->int64_data, tensor->n_int64_data, sizeof(int64_t)};
+        return "int64_data";
     case ND_U32:
     case ND_U64:
-        return (typed_field){tensor->uint64_data, tensor->n_uint64_data, sizeof(uint64_t)};
+        return "uint64_data";
+    case ND_STRING:
+        return "string_data";
     default:
-        return (typed_field){tensor->int32_data, tensor->n_int32_data, sizeof(int32_t)};
+        return "int32_data";
     }
 }
 
-static bd_status read_typed(bd_onnx_store *store, const onnx_tensor *tensor, const nd_array *layout,
-                            nd_array *out, bd_error *err)
+static bd_status read_internal(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *stored,
+                               nd_array *out, bd_error *err)
 {
-    typed_field field = field_for(tensor, layout->dtype);
-    BD_TRY(expect_size(layout, field.count, (uint64_t)nd_count(layout), "values", err));
-    BD_TRY(bd_onnx_new_array(store, layout->dtype, &layout->shape, out, err));
-    size_t size = nd_dtype_size(layout->dtype);
-    for (size_t i = 0; i < field.count; i++)
-        memcpy((char *)out->data + i * size, (const char *)field.data + i * field.width, size);
-    return BD_OK;
-}
-
-static bd_status to_computed_type(const nd_array *stored, nd_array *out, bd_error *err)
-{
-    uint8_t *bools = stored->dtype == ND_BOOL ? stored->data : NULL;
-    for (int64_t i = 0, count = nd_count(stored); bools && i < count; i++)
-        bools[i] = bools[i] != 0;
-    if (bd_computed_dtype(stored->dtype) == stored->dtype) {
-        *out = nd_retain(stored);
-        return BD_OK;
+    bd_wire *wire = &store->files.model;
+    bd_onnx_list_size size = {0};
+    if (stored->dtype != ND_STRING)
+        BD_TRY(measure(store, BD_ONNX_LIST(wire, tensor, "raw_data"), &size, err));
+    if (size.count) {
+        BD_TRY(expect_size(stored, bd_span_size(size.last), nd_array_bytes(stored), "bytes", err));
+        BD_TRY(make_room(store, stored, out, err));
+        return bd_wire_copy(wire, size.last, stored->data, err);
     }
-    ND_AUTO widened = {0};
-    BD_TRY(nd_empty(ND_F32, &stored->shape, ND_C, &widened, err));
-    BD_TRY(nd_cast(stored, &widened, err));
-    *out = nd_retain(&widened);
-    return BD_OK;
+
+    bd_onnx_list list = BD_ONNX_LIST(wire, tensor, typed_field(stored->dtype));
+    BD_TRY(measure(store, list, &size, err));
+    BD_TRY(expect_size(stored, size.count, (uint64_t)nd_count(stored), "values", err));
+    if (stored->dtype == ND_STRING)
+        return read_strings(store, list, &stored->shape, size.text_bytes, out, err);
+    BD_TRY(make_room(store, stored, out, err));
+    return bd_onnx_list_read_numbers(list, stored, err);
 }
 
 bd_status bd_onnx_tensor(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out, bd_error *err)
 {
-    nd_array layout = {0};
-    size_t bytes;
-    BD_TRY(bd_onnx_dtype(tensor->data_type, &layout.dtype, err));
-    BD_TRY(read_shape(tensor->dims, tensor->n_dims, &layout.shape, err));
-    BD_TRY(nd_shape_bytes(&layout.shape, layout.dtype, &bytes, err));
+    nd_array stored = {0};
+    BD_TRY(bd_onnx_dtype(tensor->data_type, &stored.dtype, err));
+    BD_TRY(read_shape(tensor->dims, tensor->n_dims, &stored.shape, err));
+    BD_TRY(nd_shape_bytes(&stored.shape, stored.dtype, &(size_t){0}, err));
     if (tensor->segment)
         return bd_fail(err, BD_UNSUPPORTED, "tensors stored in segments are not supported");
-    if (layout.dtype == ND_STRING) {
-        BD_TRY(expect_size(&layout, tensor->n_string_data, (uint64_t)nd_count(&layout), "values", err));
-        return bd_onnx_strings(store, tensor->string_data, &layout.shape, out, err);
-    }
+    stored = nd_borrow(NULL, stored.dtype, &stored.shape);
 
-    ND_AUTO stored = {0};
-    if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
-        BD_TRY(read_external(store, tensor, &layout, bytes, &stored, err));
-    else if (tensor->has_raw_data)
-        BD_TRY(read_raw(store, tensor, &layout, bytes, &stored, err));
+    ND_AUTO computed = {0};
+    if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL && stored.dtype != ND_STRING)
+        BD_TRY(read_external(store, tensor, &stored, &computed, err));
     else
-        BD_TRY(read_typed(store, tensor, &layout, &stored, err));
-    return to_computed_type(&stored, out, err);
+        BD_TRY(read_internal(store, tensor, &stored, &computed, err));
+    BD_TRY(to_computed_type(&stored, &computed, err));
+    *out = nd_retain(&computed);
+    return BD_OK;
 }
 
 /* `indices` holds a flat position for each value, or a row of coordinates. */
@@ -229,7 +274,7 @@ bd_status bd_onnx_sparse_tensor(bd_onnx_store *store, const onnx_sparse_tensor *
         return bd_fail(err, BD_UNSUPPORTED, "sparse tensors of strings are not supported");
     BD_TRY(bd_onnx_tensor(store, sparse->indices, &indices, err));
     BD_TRY(read_shape(sparse->dims, sparse->n_dims, &shape, err));
-    BD_TRY(bd_onnx_new_array(store, values.dtype, &shape, &dense, err));
+    BD_TRY(new_array(store, values.dtype, &shape, 0, &dense, err));
     BD_TRY(scatter(&values, &indices, &dense, err));
     *out = nd_retain(&dense);
     return BD_OK;

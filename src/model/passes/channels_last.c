@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/layers/borrow.h"
+#include "model/load_memory.h"
 #include "model/ops/common.h"
 #include "model/passes/rewrite.h"
 
@@ -36,6 +37,7 @@ static bd_status transpose_constant(bd_graph *graph, const bd_value *value, int 
     nd_array view = nd_as(&value->constant, &padded);
     for (int axis = 1; axis < rank - 1; axis++)
         view = nd_swapped(&view, axis, axis + 1);
+    BD_TRY(bd_load_reserve(nd_array_bytes(&view), err));
     return bd_graph_add_constant(graph, value->name, &view, out, err);
 }
 

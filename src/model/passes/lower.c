@@ -7,20 +7,22 @@
 static bd_status scale_weights(bd_graph *graph, float factor, bd_value **weights, bd_error *err)
 {
     ND_AUTO scaled = {0};
-    BD_TRY(nd_empty(ND_F32, &(*weights)->constant.shape, ND_C, &scaled, err));
+    BD_TRY(bd_array_to_replace(*weights, &scaled, err));
     BD_TRY(nd_scalar(ND_MUL, &(*weights)->constant, factor, &scaled, err));
     return bd_graph_add_constant(graph, (*weights)->name, &scaled, weights, err);
 }
 
 static bd_status lower_product(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    bd_value *weights = node->inputs[1];
+    /* Packing transposes at no cost, and products that share the matrix then share its packed form. */
+    bool skips_transpose = bd_is(node, "MatMul") && bd_transposes_weights(node->inputs[1]->producer);
+    bd_value *weights = skips_transpose ? node->inputs[1]->producer->inputs[0] : node->inputs[1];
     bd_value *bias = bd_attr_float(node, "beta", 1) != 0 ? bd_input(node, 2) : NULL;
     if (!weights->is_constant || weights->dtype != ND_F32 || weights->rank != 2 ||
         nd_count(&weights->constant) == 0 || bd_attr_int(node, "transA", 0) ||
         bd_attr_int(node, "transBatchA", 0))
         return BD_OK;
-    bool is_transposed = bd_attr_int(node, "transB", 0);
+    bool is_transposed = skips_transpose || bd_attr_int(node, "transB", 0);
     int64_t channels = weights->constant.shape.dims[is_transposed ? 0 : 1];
     if (bias && (!bd_is_per_channel(bias, channels) || bias->rank > 2))
         return BD_OK;

@@ -1,13 +1,11 @@
 #include "model/passes/passes.h"
 
-#include "model/ops/nn/layer.h"
 #include "model/passes/rewrite.h"
 
 /* Each pass shows its rule every node, in running order or against it. */
 static const struct pass {
     bd_rule *rule;
     bool runs_backwards;
-    bool packs; /* the layers that it is shown */
 } passes[] = {
     {bd_simplify},
     {bd_expand_quantized},
@@ -23,24 +21,13 @@ static const struct pass {
     {bd_fuse_attention},
     {bd_drop_rounding},
     {bd_fold_scales},
-    {bd_fuse_epilogue, .packs = true},
+    {bd_fuse_epilogue},
     {bd_chain_convolutions},
     {bd_pass_bytes},
 };
 
-static bd_status apply_rule(bd_graph *main_graph, bd_graph *graph, const struct pass *pass, bd_node *node,
-                            bd_error *err)
-{
-    if (pass->packs && bd_as_layer(node))
-        BD_TRY(bd_graph_spend(main_graph, bd_constant_bytes(&node->inputs[BD_LAYER_WEIGHTS], 1), err));
-    size_t known = graph->value_count;
-    BD_TRY(pass->rule(graph, node, err));
-    return bd_graph_spend(main_graph, bd_constant_bytes(graph->values + known, graph->value_count - known),
-                          err);
-}
-
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */
-static bd_status run_pass(bd_graph *main_graph, bd_graph *graph, const struct pass *pass, bd_error *err)
+static bd_status run_pass(bd_graph *graph, const struct pass *pass, bd_error *err)
 {
     BD_AUTO_FREE bd_value **results = calloc(graph->value_count + 1, sizeof(bd_value *));
     if (!results)
@@ -52,26 +39,21 @@ static bd_status run_pass(bd_graph *main_graph, bd_graph *graph, const struct pa
     for (size_t i = 0; i < count; i++) {
         bd_node *node = results[pass->runs_backwards ? count - 1 - i : i]->producer;
         if (node)
-            BD_TRY(apply_rule(main_graph, graph, pass, node, err));
+            BD_TRY(pass->rule(graph, node, err));
     }
     bd_graph_remove_dead(graph);
     return BD_OK;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static bd_status optimize(bd_graph *main_graph, bd_graph *graph, bd_error *err)
+bd_status bd_graph_optimize(bd_graph *graph, bd_error *err)
 {
     bd_graph_remove_dead(graph);
     for (const bd_node *node = graph->nodes; node; node = node->next)
         for (size_t i = 0; i < node->attribute_count; i++)
             if (node->attributes[i].graph)
-                BD_TRY(optimize(main_graph, node->attributes[i].graph, err));
+                BD_TRY(bd_graph_optimize(node->attributes[i].graph, err));
     for (size_t i = 0; i < BD_COUNT(passes); i++)
-        BD_TRY(run_pass(main_graph, graph, &passes[i], err));
+        BD_TRY(run_pass(graph, &passes[i], err));
     return BD_OK;
-}
-
-bd_status bd_graph_optimize(bd_graph *graph, bd_error *err)
-{
-    return optimize(graph, graph, err);
 }

@@ -6,6 +6,7 @@
 
 #include "core/layers/borrow.h"
 #include "core/ops/elementwise.h"
+#include "model/load_memory.h"
 #include "model/ops/nn/stages.h"
 
 enum {
@@ -92,6 +93,16 @@ bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, fl
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(count), ND_C, &vector, err));
     BD_TRY(nd_binary(ND_MUL, &values, &scalar, &vector, err));
     return bd_graph_add_constant(graph, from->name, &vector, out, err);
+}
+
+bd_status bd_array_to_replace(const bd_value *constant, nd_array *out, bd_error *err)
+{
+    if (bd_owns_constant(constant, 1)) {
+        *out = nd_retain(&constant->constant);
+        return BD_OK;
+    }
+    BD_TRY(bd_load_reserve(nd_array_bytes(&constant->constant), err));
+    return nd_empty(ND_F32, &constant->constant.shape, ND_C, out, err);
 }
 
 bd_status bd_add_grid(bd_graph *graph, const char *name, nd_quantization grid, bd_value **out, bd_error *err)

@@ -39,6 +39,10 @@ BD_MUST_USE bd_status bd_replace_with(bd_graph *graph, bd_node *node, const char
 BD_MUST_USE bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, float factor,
                                     bd_value **out, bd_error *err);
 
+/* A float32 array of the constant's shape, for a result that takes its place. It is the constant's own if
+ * the caller has its only use. */
+BD_MUST_USE bd_status bd_array_to_replace(const bd_value *constant, nd_array *out, bd_error *err);
+
 /* A new constant for bd_grid_of to read. */
 BD_MUST_USE bd_status bd_add_grid(bd_graph *graph, const char *name, nd_quantization grid, bd_value **out,
                                   bd_error *err);

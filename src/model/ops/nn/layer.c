@@ -3,8 +3,11 @@
 
 #include <string.h>
 
+#include "core/nn/kernels.h"
 #include "core/ops/copy.h"
 #include "core/profiler.h"
+#include "model/graph_edit.h"
+#include "model/load_memory.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/stages.h"
 
@@ -49,11 +52,46 @@ static void drop_weights(bd_node *node)
             bd_node_set_input(node, i, NULL);
 }
 
+/* The weights may be consumed if every reader will take this layer's packed form instead. */
+static bd_status choose_use(bd_node *node, bd_error *err)
+{
+    const bd_value *weights = node->inputs[BD_LAYER_WEIGHTS];
+    bool alike = true;
+    size_t uses = 0;
+    for (const bd_use *use = weights->readers; use && alike; use = use->next) {
+        BD_TRY(packs_alike(node, use->node, &alike, err));
+        uses += alike && use->index == BD_LAYER_WEIGHTS;
+    }
+    ((bd_layer *)node->state)->use = bd_owns_constant(weights, uses) ? ND_CONSUME : ND_PRESERVE;
+    return BD_OK;
+}
+
+/* Channels are padded to whole panels. A convolution of bytes is rearranged first, and one of floats may be
+ * kept in Winograd form too, which is made from one more copy. */
+static bd_status reserve_to_pack(const bd_node *node, bd_error *err)
+{
+    const bd_layer *layer = node->state;
+    const nd_array *weights = bd_node_constant(node, BD_LAYER_WEIGHTS);
+    const int64_t *dims = weights->shape.dims;
+    int64_t channels = bd_layer_channels(layer), groups = bd_attr_int(node, "group", 1);
+    int64_t columns = groups == channels && dims[1] == 1 ? channels : channels / groups;
+    size_t bytes =
+        nd_array_bytes(weights) / (size_t)columns * (size_t)nd_padded(columns, nd_nn_current()->panel_width);
+    if (weights->shape.rank == 2)
+        return bd_load_reserve_to_pack(bytes, layer->use, err);
+    if (weights->dtype != ND_F32)
+        return bd_load_reserve(2 * bytes, err);
+    bool suits_winograd = groups == 1 && weights->shape.rank == 4 && dims[2] == 3 && dims[3] == 3;
+    return bd_load_reserve(suits_winograd ? 2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS : bytes, err);
+}
+
 bd_status bd_layer_pack(bd_node *node, bd_error *err)
 {
     bd_layer *layer = node->state;
     if (layer->packed)
         return BD_OK;
+    BD_TRY(choose_use(node, err));
+    BD_TRY(reserve_to_pack(node, err));
     void *packed;
     BD_TRY(layer->kind->pack(node, &packed, err));
     if (nd_buffer_adopt(packed, layer->kind->free, &layer->packed, err) != BD_OK) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/nn/epilogue.h"
+#include "core/nn/packing.h"
 #include "model/operator.h"
 
 /* A layer's inputs. All but the first are constant, and the bias is one value for each channel. */
@@ -47,11 +48,12 @@ typedef struct bd_layer_kind {
                        bd_error *err);
 } bd_layer_kind;
 
-/* How a layer's state begins. `prepare` fills all but the last. */
+/* How a layer's state begins. `prepare` fills all but the last two. */
 typedef struct bd_layer {
     const bd_layer_kind *kind;
     nd_shape weights;
     int channel_axis;  /* of the weights */
+    nd_source_use use; /* what kind->pack may do to the weights */
     nd_buffer *packed; /* adopts what kind->pack made; layers with the same weights share it */
 } bd_layer;
 

@@ -113,7 +113,7 @@ static bd_status pack_dense(const bd_node *node, void **packed, bd_error *err)
     nd_array weights =
         nd_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
     nd_packed *matrix;
-    BD_TRY(nd_packed_new(&weights, &matrix, err));
+    BD_TRY(nd_packed_from(&weights, bd_as_layer(node)->use, &matrix, err));
     *packed = matrix;
     return BD_OK;
 }

@@ -1,7 +1,9 @@
 /* Exact products and convolutions of 8-bit integers. */
 #include "core/layers/quantize.h"
-#include "core/nn/quantized.h"
+#include "core/nn/packing.h"
 #include "core/ops/blas.h"
+#include "model/graph_edit.h"
+#include "model/load_memory.h"
 #include "model/ops/nn/window.h"
 #include "model/ops/quantized/quantized.h"
 
@@ -41,8 +43,10 @@ static bd_status pack_product(bd_node *node, bd_error *err)
     if (!is_single || !bd_packs_with(node->inputs[RIGHT], bd_node_input(node, RIGHT_ZERO)))
         return BD_OK;
     state->right = node->inputs[RIGHT]->constant.shape;
-    BD_TRY(nd_packed_int8_new(bd_node_constant(node, RIGHT), bd_node_constant(node, RIGHT_ZERO), NULL,
-                              &state->packed, err));
+    const nd_array *weights = bd_node_constant(node, RIGHT);
+    nd_source_use use = bd_owns_constant(node->inputs[RIGHT], 1) ? ND_CONSUME : ND_PRESERVE;
+    BD_TRY(bd_load_reserve_to_pack(nd_array_bytes(weights), use, err));
+    BD_TRY(nd_packed_int8_from(weights, bd_node_constant(node, RIGHT_ZERO), NULL, use, &state->packed, err));
     bd_node_set_input(node, RIGHT, NULL);
     return BD_OK;
 }

@@ -52,8 +52,9 @@ bd_status bd_int8_matrix_pack(const bd_node *node, void **packed, bd_error *err)
     nd_array weights =
         nd_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
     nd_packed_int8 *matrix;
-    BD_TRY(nd_packed_int8_new(&weights, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
-                              bd_node_constant(node, BD_LAYER_SCALES), &matrix, err));
+    BD_TRY(nd_packed_int8_from(&weights, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
+                               bd_node_constant(node, BD_LAYER_SCALES), bd_as_layer(node)->use, &matrix,
+                               err));
     *packed = matrix;
     return BD_OK;
 }

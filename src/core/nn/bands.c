@@ -1,0 +1,60 @@
+#include "core/nn/bands.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/nn/common.h"
+
+enum {
+    BAND_COUNT = 12,
+    /* Either way of cutting keeps about 8 KiB for each index of the axis that is not cut: pages that are half
+     * read, or huge pages that are half written. From this length on that is little beside a line. */
+    LONG_AXIS = 8192,
+};
+
+/* Gives back the whole pages among the first `bytes`. */
+static void discard(void *start, size_t bytes)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)start % page;
+    if (bytes >= skipped + page)
+        madvise((char *)start + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
+/* Of weights that lie line after line along `line_axis`, discards all before index `end` of `axis`. */
+static void discard_before(const nd_array *weights, int line_axis, int axis, int64_t end)
+{
+    size_t size = nd_dtype_size(weights->dtype), line_bytes = (size_t)weights->strides[line_axis] * size;
+    if (axis == line_axis) {
+        discard(weights->data, (size_t)end * line_bytes);
+        return;
+    }
+    for (int64_t line = 0; line < weights->shape.dims[line_axis]; line++)
+        discard((char *)weights->data + (size_t)line * line_bytes, (size_t)end * size);
+}
+
+void nd_pack_in_bands(nd_band_packer *pack, const void *packed, const nd_array *weights, int64_t pass_rows,
+                      int panel_width, nd_source_use use)
+{
+    if (nd_count(weights) == 0)
+        return;
+    const int64_t *dims = weights->shape.dims, *strides = weights->strides;
+    int line_axis = strides[1] == 1 && strides[0] == dims[1] ? 0 : 1;
+    bool is_dense = strides[1 - line_axis] == 1 && strides[line_axis] == dims[1 - line_axis];
+    bool consumes = use == ND_CONSUME && is_dense && nd_array_bytes(weights) > ND_LEAST_CONSUMED_BYTES;
+    /* Whole lines are the cheaper to discard. */
+    int axis = dims[line_axis] >= BD_MIN(dims[1 - line_axis], LONG_AXIS) ? line_axis : 1 - line_axis;
+    int64_t step = dims[axis];
+    if (consumes)
+        step = nd_padded(bd_ceil_div(step, BAND_COUNT), axis == 0 ? (int)pass_rows : panel_width);
+
+    for (int64_t done = 0; done < dims[axis]; done += step) {
+        int64_t begin[2] = {0, 0}, end[2] = {dims[0], dims[1]};
+        begin[axis] = done;
+        end[axis] = BD_MIN(done + step, dims[axis]);
+        for (int64_t row = begin[0]; row < end[0]; row += pass_rows)
+            pack(packed, weights,
+                 (nd_band){row, BD_MIN(pass_rows, end[0] - row), begin[1], end[1] - begin[1]});
+        if (consumes)
+            discard_before(weights, line_axis, axis, end[axis]);
+    }
+}
