@@ -8,13 +8,14 @@
 #pragma once
 
 #include "core/nn/epilogue.h"
+#include "core/nn/key_window.h"
 #include "core/nn/pooling.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
 
 enum {
-    ND_BACKEND_VERSION = 2, /* goes up with any change to this file or to the types that it uses */
-    ND_JOB_OPERANDS = 6,
+    ND_BACKEND_VERSION = 3, /* goes up with any change to this file or to the types that it uses */
+    ND_JOB_OPERANDS = 8,
     ND_DEVICE_NAME_SIZE = 256,
 };
 
@@ -56,8 +57,9 @@ typedef enum nd_job_kind {
     ND_JOB_CONV,    /* x, nothing, [bias], [residual] */
     ND_JOB_POOL,    /* x. `op` is an nd_pooling. A global one is a window as large as the image */
     ND_JOB_NORM,    /* x [rows, length], [scale], [bias], [residual], [sum], which is written too */
-    /* q, k, v, [mask], [hidden]. The last two are broadcast to [batch, heads, queries, keys]. A score is beta
-     * where the bools `hidden` are true, and elsewhere alpha q k' + mask. `op` is an nd_zeroed_rows. */
+    /* q, k, v, [mask], [mask], [hidden], [key counts], as in nn/attention.h. The masks and `hidden` are
+     * broadcast to [batch, heads, queries, keys]. alpha is the scale, beta the fill, `op` an nd_zeroed_rows.
+     */
     ND_JOB_ATTENTION,
     ND_JOB_KIND_COUNT,
 } nd_job_kind;
@@ -96,6 +98,11 @@ typedef struct nd_job {
             nd_pads pads;
             const void *conv; /* from conv_new */
         } image;
+        struct {
+            nd_key_window window;
+            float softcap;
+            bool averages_masked_rows;
+        } attention;
     };
     nd_array operands[ND_JOB_OPERANDS]; /* `buffer`, `order` and `is_tad` mean nothing */
 } nd_job;

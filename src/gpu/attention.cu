@@ -3,6 +3,7 @@
  * A block has 64 queries of one head, and takes its keys 32 at a time. Each query keeps the largest score so
  * far, and rescales its sums when that grows. A thread has 4 queries, and for each 4 keys of a round and an
  * eighth of the values. Heads deeper than WIDTH take more than one pass over q and k, and more blocks for v.
+ * A block takes only the keys that one of its queries sees.
  */
 #include "core/nn/attention.h"
 #include "gpu/elements.cuh"
@@ -45,20 +46,94 @@ template <class T> struct View {
 };
 
 struct Task {
-    View<float> out, q, k, v, mask;
+    View<float> out, q, k, v, masks[ND_ATTENTION_MASKS];
     View<uint8_t> hidden;
+    const int64_t *key_counts;
+    nd_key_window window;
+    float softcap;
+    bool averages_masked_rows;
     int64_t queries, keys, depth, value_depth;
     Divisor query_blocks, value_blocks, heads;
 };
 
-/* Where a block stands among the scores of its task. */
+__device__ __forceinline__ int64_t clamped(int64_t value, int64_t low, int64_t high)
+{
+    return value < low ? low : value > high ? high : value;
+}
+
+/* Where a block stands among the scores of its task. Its query i sees those of the example's `keys` that are
+ * from i + first to i + last. */
 struct Place {
-    int64_t example, head, query, key;
+    int64_t example, head, query;
+    int64_t keys, first, last;
+
+    __device__ __forceinline__ Place(const Task &task, int64_t example, int64_t head, int64_t query)
+        : example(example), head(head), query(query), keys(task.keys), first(-ND_FAR_KEY), last(ND_FAR_KEY)
+    {
+        int64_t offset = 0;
+        if (task.key_counts) {
+            offset = clamped(load(task.key_counts + example), -ND_FAR_OFFSET, ND_FAR_OFFSET);
+            keys = clamped(offset, 0, keys);
+        }
+        if (task.window.is_set) {
+            first = query + offset + task.window.first;
+            last = query + offset + task.window.last;
+        }
+    }
+
+    __device__ __forceinline__ int64_t begin(int64_t row) const
+    {
+        return clamped(row + first, 0, keys);
+    }
+
+    __device__ __forceinline__ int64_t end(int64_t row) const
+    {
+        return clamped(row + last + 1, 0, keys);
+    }
 };
+
+/* The keys that a block takes at once. Its query i sees their key j if j - i is from `first` to `last`. */
+struct Round {
+    int64_t start;
+    int keys, first, last;
+
+    __device__ __forceinline__ Round(const Place &at, int64_t start, int64_t end)
+        : start(start), keys((int)clamped(end - start, 0, KEYS)),
+          first((int)clamped(at.first - start, -QUERIES, KEYS)),
+          last((int)clamped(at.last - start, -QUERIES, KEYS))
+    {
+    }
+
+    __device__ __forceinline__ bool sees(int row, int key) const
+    {
+        return key - row >= first && key - row <= last;
+    }
+
+    __device__ __forceinline__ bool hides_some() const
+    {
+        return !sees(QUERIES - 1, 0) || !sees(0, KEYS - 1);
+    }
+};
+
+/* Whether the masks add -infinity for every key that a query of the block sees. */
+__device__ __forceinline__ bool is_masked_out(const Task &task, const Place &at, int row)
+{
+#pragma unroll 1
+    for (int64_t key = at.begin(row); key < at.end(row); key++) {
+        float term = 0;
+        for (const View<float> &mask : task.masks)
+            if (mask.data)
+                term += load(mask.matrix(at.example, at.head) + (at.query + row) * mask.row_step +
+                             key * mask.column_step);
+        if (term != -INFINITY)
+            return false;
+    }
+    return true;
+}
 
 /* What the jobs of a launch agree on. */
 struct Options {
-    float scale, hidden_score;
+    float scale, fill;
     nd_zeroed_rows zeroed;
 };
 
@@ -143,33 +218,45 @@ template <int WIDTH> struct Queries {
 
     /* Calls visit(a score, its element of `view`) for each that exists, unless the view is absent. */
     template <class T, class Visit>
-    __device__ __forceinline__ void each_score(const Task &task, const View<T> &view, Place at, Visit visit)
+    __device__ __forceinline__ void each_score(const Task &task, const View<T> &view, const Place &at,
+                                               const Round &round, Visit visit)
     {
         if (!view.data)
             return;
         const int64_t row_step = view.row_step, key_step = view.column_step;
-        const int64_t queries = task.queries - at.query, keys = task.keys - at.key;
-        const T *corner = view.matrix(at.example, at.head) + at.query * row_step + at.key * key_step;
+        const int64_t queries = task.queries - at.query;
+        const T *corner = view.matrix(at.example, at.head) + at.query * row_step + round.start * key_step;
 #pragma unroll
         for (int n = 0; n < OWN * OWN; n++) {
             int row = query(n / OWN), key = share(n % OWN);
-            if (row < queries && key < keys)
+            if (row < queries && key < round.keys)
                 visit(scores[n / OWN][n % OWN], load(corner + row * row_step + key * key_step));
         }
     }
 
-    __device__ __forceinline__ void scale_and_mask(const Task &task, Place at, const Options &options)
+    __device__ __forceinline__ void scale_and_mask(const Task &task, const Place &at, const Round &round,
+                                                   const Options &options)
     {
-        const int64_t keys = task.keys - at.key;
+        const float softcap = task.softcap;
 #pragma unroll
-        for (int n = 0; n < OWN * OWN; n++) {
-            float &score = scores[n / OWN][n % OWN];
-            score = share(n % OWN) < keys ? score * options.scale : -INFINITY;
+        for (int n = 0; n < OWN * OWN; n++)
+            scores[n / OWN][n % OWN] *= options.scale;
+        if (softcap > 0) {
+#pragma unroll
+            for (int n = 0; n < OWN * OWN; n++)
+                scores[n / OWN][n % OWN] = softcap * tanhf(scores[n / OWN][n % OWN] / softcap);
         }
-        each_score(task, task.mask, at, [](float &score, float term) { score += term; });
-        each_score(task, task.hidden, at, [&](float &score, uint8_t is_hidden) {
-            score = is_hidden ? options.hidden_score : score;
-        });
+#pragma unroll 1
+        for (const View<float> &mask : task.masks)
+            each_score(task, mask, at, round, [](float &score, float term) { score += term; });
+        each_score(task, task.hidden, at, round,
+                   [&](float &score, uint8_t is_hidden) { score = is_hidden ? options.fill : score; });
+        if (round.keys == KEYS && !round.hides_some())
+            return;
+#pragma unroll
+        for (int n = 0; n < OWN * OWN; n++)
+            if (share(n % OWN) >= round.keys || !round.sees(query(n / OWN), share(n % OWN)))
+                scores[n / OWN][n % OWN] = -INFINITY;
     }
 
     /* A NaN is missed by the maximum, but it reaches the total. */
@@ -197,9 +284,12 @@ template <int WIDTH> struct Queries {
         __syncwarp();
     }
 
-    __device__ __forceinline__ void add_values(const Tiles<WIDTH> &tiles, int64_t keys)
+    /* A weight of 0 would not hide a value that is NaN or infinite, so at a window's edge those are skipped.
+     */
+    template <bool IS_EDGE>
+    __device__ __forceinline__ void add_values(const Tiles<WIDTH> &tiles, const Round &round)
     {
-        int quads = keys < KEYS ? ((int)keys + 3) / 4 : KEYS / 4;
+        int quads = (round.keys + 3) / 4;
 #pragma unroll 2
         for (int quad = 0; quad < quads; quad++) {
             Floats<4> weights[OWN];
@@ -212,24 +302,68 @@ template <int WIDTH> struct Queries {
                 Floats<4> v = tiles.v[quad * 4 + key][share(part)];
 #pragma unroll
                 for (int m = 0; m < 4 * OWN; m++)
-                    sums[m / 4][part].at[m % 4] += weights[m / 4].at[key] * v.at[m % 4];
+                    if (!IS_EDGE || round.sees(query(m / 4), quad * 4 + key))
+                        sums[m / 4][part].at[m % 4] += weights[m / 4].at[key] * v.at[m % 4];
             }
         }
     }
 
-    /* `corner` is the block's first output; the counts are from there. */
-    __device__ __forceinline__ void finish(const View<float> &view, float *corner, int64_t queries,
-                                           int64_t columns, nd_zeroed_rows zeroed)
+    /* Gives the mean of all the values to each query with no score above `fill`. `v` is at the block's first
+     * column. */
+    __device__ __forceinline__ void average_masked_rows(const View<float> &view, const float *v, int64_t keys,
+                                                        int64_t columns, float fill)
     {
+        auto is_closed = [&](int i) { return maxima[i] <= fill && totals[i] >= 0; };
+        if (!is_closed(0) && !is_closed(1) && !is_closed(2) && !is_closed(3))
+            return;
+        float all[4 * VALUE_QUADS] = {};
+#pragma unroll 2
+        for (int64_t key = 0; key < keys; key++) {
+#pragma unroll
+            for (int n = 0; n < 4 * VALUE_QUADS; n++) {
+                int column = share(n / 4) * 4 + n % 4;
+                if (column < columns)
+                    all[n] += load(v + key * view.row_step + column * view.column_step);
+            }
+        }
 #pragma unroll
         for (int i = 0; i < OWN; i++) {
-            float total = sum_of_lanes<TEAM>(totals[i]), factor = 1 / total;
+            if (!is_closed(i))
+                continue;
+            totals[i] = (float)keys;
+#pragma unroll
+            for (int n = 0; n < 4 * VALUE_QUADS; n++)
+                sums[i][n / 4].at[n % 4] = all[n];
+        }
+    }
+
+    __device__ __forceinline__ void finish(const Task &task, const Place &at, int64_t first_value,
+                                           const Options &options)
+    {
+        const View<float> &view = task.out;
+        const int64_t queries = task.queries - at.query, columns = task.value_depth - first_value;
+        float *corner =
+            view.matrix(at.example, at.head) + at.query * view.row_step + first_value * view.column_step;
+#pragma unroll
+        for (int i = 0; i < OWN; i++)
+            totals[i] = sum_of_lanes<TEAM>(totals[i]);
+        if (task.averages_masked_rows)
+            average_masked_rows(task.v, task.v.matrix(at.example, at.head) + first_value * task.v.column_step,
+                                at.keys, columns, options.fill);
+        const nd_zeroed_rows zeroed = options.zeroed;
+#pragma unroll
+        for (int i = 0; i < OWN; i++) {
+            if (query(i) >= queries)
+                continue;
+            float total = totals[i], factor = 1 / total;
             bool is_zero =
-                zeroed == ND_ZERO_NAN_ROWS ? !(total > 0) : zeroed == ND_ZERO_MASKED_ROWS && total == 0;
+                !(total > 0) &&
+                (zeroed == ND_ZERO_NAN_ROWS || at.begin(query(i)) == at.end(query(i)) ||
+                 (zeroed == ND_ZERO_MASKED_ROWS && (total == 0 || is_masked_out(task, at, query(i)))));
 #pragma unroll
             for (int part = 0; part < VALUE_QUADS; part++) {
                 int column = share(part) * 4;
-                if (query(i) >= queries || column >= columns)
+                if (column >= columns)
                     continue;
                 Floats<4> results = sums[i][part];
                 float *to = corner + query(i) * view.row_step + column * view.column_step;
@@ -260,16 +394,18 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     const float *v = task.v.matrix(example, head) + first_value * task.v.column_step;
     /* A warp that has none only helps to fetch. */
     const bool has_queries = threadIdx.x / WARP * WARP_QUERIES < queries;
+    const Place place(task, example, head, first_query);
+    const int64_t begin = place.begin(0), end = place.end((queries < QUERIES ? queries : QUERIES) - 1);
 
     Queries<WIDTH> own;
-    for (int64_t key = 0; key < task.keys; key += KEYS) {
-        const int64_t keys = task.keys - key;
+    for (int64_t key = begin; key < end; key += KEYS) {
+        const int64_t keys = end - key;
         auto fetch_keys = [&](int64_t at) {
             return Fetch<KEYS, WIDTH>(task.k, k + key * task.k.row_step + at * task.k.column_step, keys,
                                       task.depth - at);
         };
         auto multiply = [&](int64_t at) {
-            if (key == 0 || task.depth > WIDTH)
+            if (key == begin || task.depth > WIDTH)
                 Fetch<QUERIES, WIDTH>(task.q, q + at * task.q.column_step, queries, task.depth - at)
                     .deliver(tiles.q);
             __syncthreads();
@@ -289,15 +425,16 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
         }
         if (!has_queries)
             continue;
-        own.scale_and_mask(task, {example, head, first_query, key}, options);
+        const Round round(place, key, end);
+        own.scale_and_mask(task, place, round, options);
         own.weigh(tiles);
-        own.add_values(tiles, keys);
+        if (round.hides_some())
+            own.template add_values<true>(tiles, round);
+        else
+            own.template add_values<false>(tiles, round);
     }
-    float *out =
-        task.out.matrix(example, head) + first_query * task.out.row_step + first_value * task.out.column_step;
     if (has_queries)
-        own.finish(task.out, out, queries, task.value_depth - first_value,
-                   task.keys == 0 ? ND_ZERO_MASKED_ROWS : options.zeroed);
+        own.finish(task, place, first_value, options);
 }
 
 template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_error *err)
@@ -308,8 +445,23 @@ template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_erro
         const int64_t *out = operands[0].shape.dims, *k = operands[2].shape.dims, heads = out[1];
         auto view = [&](int i) { return View<float>(operands[i], heads); };
         Divisor query_blocks(bd_ceil_div(out[2], QUERIES)), value_blocks(bd_ceil_div(out[3], WIDTH));
-        Task task = {view(0), view(1), view(2), view(3),      view(4),      {operands[5], heads}, out[2],
-                     k[2],    k[3],    out[3],  query_blocks, value_blocks, Divisor(heads)};
+        Task task = {view(0),
+                     view(1),
+                     view(2),
+                     view(3),
+                     {view(4), view(5)},
+                     {operands[6], heads},
+                     static_cast<const int64_t *>(operands[7].data),
+                     job->attention.window,
+                     job->attention.softcap,
+                     job->attention.averages_masked_rows,
+                     out[2],
+                     k[2],
+                     k[3],
+                     out[3],
+                     query_blocks,
+                     value_blocks,
+                     Divisor(heads)};
         list.add(task, out[0] * heads * query_blocks.value * value_blocks.value);
     }
     const nd_job &job = jobs.first();

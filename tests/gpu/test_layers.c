@@ -1,6 +1,7 @@
 /* The device's layers against the CPU's, on seeded random shapes. */
 #include "twins.h"
 
+#include "core/layers/borrow.h"
 #include "core/nn/attention.h"
 #include "core/nn/conv.h"
 #include "core/nn/norm.h"
@@ -244,7 +245,7 @@ static nd_attention_member random_member(uint64_t *seed, int64_t depth, int64_t 
         m.v = *random_view(seed, ND_F32, &m.v.shape, -1, 1, NULL);
     }
     if (keys > 0 && random_int(seed, 0, 1))
-        m.mask = random_mask(seed, batch, heads, queries, keys);
+        m.masks[0] = random_mask(seed, batch, heads, queries, keys);
     if (random_int(seed, 0, 4) == 0)
         put(&m.q, 0, NAN);
     return m;
@@ -266,10 +267,52 @@ static void ragged_attention_agrees(BD_UNUSED void **state)
         ON_BOTH (1e-5, "round %d", round) {
             for (size_t i = 0; i < count; i++) {
                 const nd_attention_member *m = &members[i];
-                own[i] = (nd_attention_member){*twin(&m->q), *twin(&m->k), *twin(&m->v), *twin(&m->mask),
-                                               *twin(&m->out)};
+                own[i] = (nd_attention_member){
+                    *twin(&m->q), *twin(&m->k), *twin(&m->v), *twin(&m->out), {*twin(&m->masks[0])}};
             }
             OK(nd_attention(own, count, &(nd_attention_options){4 / sqrtf((float)depth), round % 3}, &err));
+        }
+    }
+}
+
+static void bounded_attention_agrees(BD_UNUSED void **state)
+{
+    uint64_t seed = 9;
+    for (int round = 0; round < 60; round++, release_kept()) {
+        int64_t depth = ONE_OF(&seed, 3, 32, 70), queries = ONE_OF(&seed, 1, 17, 64, 140),
+                keys = ONE_OF(&seed, 5, 33, 150);
+        nd_attention_member m = {heads_view(&seed, 2, 2, queries, depth),
+                                 heads_view(&seed, 2, 1, keys, depth), heads_view(&seed, 2, 1, keys, depth),
+                                 heads_view(&seed, 2, 2, queries, depth)};
+        nd_attention_options options = {2 / sqrtf((float)depth), round % 3, round % 4 ? 0 : 0.5F, -2,
+                                        round % 5 == 0};
+        m.window = nd_key_window_around(ONE_OF(&seed, -1, 0, 7, 100), ONE_OF(&seed, -1, 0, 0, 40),
+                                        ONE_OF(&seed, 0, 0, -9, 20));
+        if (random_int(&seed, 0, 2) == 0) {
+            m.key_counts = *random_view(&seed, ND_I64, ND_SHAPE(2), -1, (double)keys + 3, NULL);
+            m.key_counts = *KEEP(nd_converted, &m.key_counts, ND_I64);
+            m.window = nd_key_window_moved(m.window, -queries);
+        }
+        if (random_int(&seed, 0, 2) == 0)
+            m.hidden = *random_view(&seed, ND_BOOL, ND_SHAPE(queries, ONE_OF(&seed, 1, keys)), 0, 1, NULL);
+        if (random_int(&seed, 0, 2) == 0)
+            m.masks[1] = *random_dense(&seed, ND_SHAPE(queries, 1));
+        put(&m.k, random_int(&seed, 0, nd_count(&m.k) - 1), NAN);
+        /* Where a row's weights are zeroed, only the CPU multiplies them by the values. */
+        if (random_int(&seed, 0, 1))
+            m.masks[0] = random_mask(&seed, 2, 2, queries, keys);
+        else if (options.zeroed != ND_ZERO_NAN_ROWS)
+            put(&m.v, random_int(&seed, 0, nd_count(&m.v) - 1), NAN);
+        ON_BOTH (1e-5, "round %d", round) {
+            nd_attention_member own = {*twin(&m.q),
+                                       *twin(&m.k),
+                                       *twin(&m.v),
+                                       *twin(&m.out),
+                                       {*twin(&m.masks[0]), *twin(&m.masks[1])},
+                                       *twin(&m.hidden),
+                                       m.window,
+                                       *twin(&m.key_counts)};
+            OK(nd_attention(&own, 1, &options, &err));
         }
     }
 }
@@ -286,6 +329,7 @@ int main(void)
         TWIN_TEST(an_outlier_spoils_no_more_of_a_winograd_tile_than_on_the_cpu),
         TWIN_TEST(norms_agree_whichever_operands_coincide),
         TWIN_TEST(ragged_attention_agrees),
+        TWIN_TEST(bounded_attention_agrees),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

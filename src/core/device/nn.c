@@ -106,17 +106,23 @@ bd_status nd_device_norm(const nd_array *x, int64_t length, const nd_norm *norm,
     return nd_submit(&job, err);
 }
 
-bd_status nd_device_attend(const nd_attention_member *m, const nd_attention_options *options,
-                           const nd_array *hidden, float fill, bd_error *err)
+static nd_array spread_mask(const nd_array *mask, const nd_attention_member *m)
 {
-    nd_job job = {ND_JOB_ATTENTION, (int)options->zeroed, options->scale, fill,
-                  .operands = {m->out, m->q, m->k, m->v}};
     nd_shape scores = m->q.shape;
     scores.dims[3] = m->k.shape.dims[2];
-    if (m->mask.data)
-        job.operands[4] = nd_spread(&m->mask, &scores);
-    if (hidden)
-        job.operands[5] = nd_spread(hidden, &scores);
+    return mask->data ? nd_spread(mask, &scores) : (nd_array){0};
+}
+
+static bd_status submit_attention(const nd_attention_member *m, const nd_attention_options *options,
+                                  bd_error *err)
+{
+    nd_job job = {ND_JOB_ATTENTION,
+                  (int)options->zeroed,
+                  options->scale,
+                  options->fill,
+                  .attention = {m->window, options->softcap, options->averages_masked_rows},
+                  .operands = {m->out, m->q, m->k, m->v, spread_mask(&m->masks[0], m),
+                               spread_mask(&m->masks[1], m), spread_mask(&m->hidden, m), m->key_counts}};
     return nd_submit(&job, err);
 }
 
@@ -127,7 +133,7 @@ bd_status nd_device_attention(const nd_attention_member *members, size_t count,
     nd_lanes lanes = nd_lanes_open();
     for (size_t i = 0; i < count && status == BD_OK; i++) {
         nd_lanes_next(&lanes);
-        status = nd_device_attend(&members[i], options, NULL, 0, err);
+        status = submit_attention(&members[i], options, err);
     }
     nd_lanes_close(&lanes);
     return status;

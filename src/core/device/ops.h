@@ -77,7 +77,3 @@ BD_MUST_USE bd_status nd_device_norm(const nd_array *x, int64_t length, const nd
                                      const nd_array *out, bd_error *err);
 BD_MUST_USE bd_status nd_device_attention(const nd_attention_member *members, size_t count,
                                           const nd_attention_options *options, bd_error *err);
-
-/* One member, whose scores are `fill` where the bools `hidden` are true, unless that is NULL. */
-BD_MUST_USE bd_status nd_device_attend(const nd_attention_member *member, const nd_attention_options *options,
-                                       const nd_array *hidden, float fill, bd_error *err);

@@ -3,7 +3,8 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/device/ops.h"
+#include "core/device.h"
+#include "core/layout.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -11,7 +12,7 @@
 #include "core/profiler.h"
 
 enum {
-    MAX_SCORES = 1 << 28 /* of one head, or in a mask */
+    BLOCK_QUERIES = 256 /* whose scores the general form holds at once */
 };
 
 nd_shape nd_attention_scores(const nd_attention_member *member)
@@ -47,232 +48,308 @@ bool nd_attention_suits_kernel(const nd_attention_member *member)
            nd_shape_equal(&member->out.shape, ND_SHAPE(q[0], q[1], q[2], member->v.shape.dims[3]));
 }
 
-static bd_status new_scores(nd_dtype dtype, const nd_shape *shape, nd_array *out, bd_error *err)
+void nd_attention_keep_keys(nd_attention_member *member, int64_t count)
 {
-    size_t bytes;
-    BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));
-    if (nd_shape_count(shape) > MAX_SCORES)
-        return bd_fail(err, BD_TOO_LARGE, "attention scores of shape %s have more than %d values",
-                       nd_shape_text(shape).text, MAX_SCORES);
-    return nd_empty(dtype, shape, ND_C, out, err);
+    member->k.shape.dims[2] = member->v.shape.dims[2] = BD_MIN(count, member->k.shape.dims[2]);
 }
 
-static bd_status add_term(nd_array *mask, const nd_array *term, bd_error *err)
+bd_status nd_mask_from_flags(const nd_array *allowed, double penalty, nd_dtype dtype, nd_array *mask,
+                             bd_error *err)
 {
-    if (!mask->data) {
-        *mask = nd_retain(term);
-        return BD_OK;
-    }
-    ND_AUTO earlier = *mask;
-    nd_shape shape;
-    *mask = (nd_array){0};
-    BD_TRY(nd_shape_broadcast(&earlier.shape, &term->shape, &shape, err));
-    BD_TRY(new_scores(term->dtype, &shape, mask, err));
-    return nd_binary(ND_ADD, &earlier, term, mask, err);
-}
-
-bd_status nd_mask_restrict(nd_array *mask, const nd_array *allowed, double penalty, nd_dtype dtype,
-                           bd_error *err)
-{
-    ND_AUTO term = {0};
-    BD_TRY(new_scores(dtype, &allowed->shape, &term, err));
-    BD_TRY(nd_fill(&term, penalty, err));
     nd_array zero = nd_borrow(&(double){0}, dtype, ND_SCALAR);
-    BD_TRY(nd_where(allowed, &zero, &term, &term, err));
-    return add_term(mask, &term, err);
+    BD_TRY(nd_empty(dtype, &allowed->shape, ND_C, mask, err));
+    BD_TRY(nd_fill(mask, penalty, err));
+    return nd_where(allowed, &zero, mask, mask, err);
 }
 
-bd_status nd_mask_fill(nd_array *mask, const nd_array *hidden, float value, bd_error *err)
+bd_status nd_mask_from(const nd_array *given, nd_dtype dtype, nd_array *mask, bd_error *err)
 {
-    float zero = 0;
-    ND_AUTO earlier = mask->data ? *mask : nd_borrow(&zero, ND_F32, ND_SCALAR);
-    nd_array fill = nd_borrow(&value, ND_F32, ND_SCALAR);
-    nd_shape shape;
-    *mask = (nd_array){0};
-    BD_TRY(nd_shape_broadcast(&earlier.shape, &hidden->shape, &shape, err));
-    BD_TRY(new_scores(ND_F32, &shape, mask, err));
-    return nd_where(hidden, &fill, &earlier, mask, err);
+    if (given->dtype == ND_BOOL)
+        return nd_mask_from_flags(given, -INFINITY, dtype, mask, err);
+    *mask = nd_as(given, &given->shape);
+    return BD_OK;
 }
 
-bd_status nd_mask_add(nd_array *mask, const nd_array *term, nd_dtype dtype, bd_error *err)
-{
-    if (term->dtype == ND_BOOL)
-        return nd_mask_restrict(mask, term, -INFINITY, dtype, err);
-    nd_array borrowed = nd_as(term, &term->shape);
-    return add_term(mask, &borrowed, err);
-}
-
-/* Far beyond any extent that scores can have, and small enough to add up. */
-static int64_t bounded(int64_t value)
-{
-    return BD_MAX(BD_MIN(value, INT32_MAX), INT32_MIN);
-}
-
-/* first, first + 1 and so on, on the host. */
-static bd_status count_up(int64_t first, int64_t count, nd_array *out, bd_error *err)
+/* 0, 1 and so on, on the host. */
+static bd_status count_up(int64_t count, nd_array *out, bd_error *err)
 {
     ND_ON_HOST;
     BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, out, err));
     for (int64_t i = 0; i < count; i++)
-        ((int64_t *)out->data)[i] = first + i;
+        ((int64_t *)out->data)[i] = i;
     return BD_OK;
 }
 
-/* A list with an entry for each example, as bounded ND_I64 of shape [examples, 1, 1, 1]. The caller releases
+/* Bools [examples, 1, 1, keys]: how each key's number compares with its example's limit. The caller releases
  * *out, on failure too. */
-static bd_status per_example(const nd_array *list, int64_t examples, nd_array *out, bd_error *err)
-{
-    nd_array entries = nd_as(list, ND_SHAPE(examples, 1, 1, 1));
-    nd_array low = nd_borrow(&(int64_t){INT32_MIN}, ND_I64, ND_SCALAR);
-    nd_array high = nd_borrow(&(int64_t){INT32_MAX}, ND_I64, ND_SCALAR);
-    BD_TRY(nd_converted(&entries, ND_I64, out, err));
-    return nd_clip(out, &low, &high, out, err);
-}
-
-/* Keeps allowed only the keys whose number compares by `op` with limit + shift. */
-static bd_status allow_only(const nd_array *allowed, nd_binary_op op, const nd_array *limit, int64_t shift,
-                            bd_error *err)
-{
-    int64_t keys = allowed->shape.dims[3];
-    ND_AUTO numbers = {0};
-    ND_AUTO passes = {0};
-    BD_TRY(count_up(-shift, keys, &numbers, err));
-    BD_TRY(nd_empty(ND_BOOL, &allowed->shape, ND_C, &passes, err));
-    BD_TRY(nd_binary(op, &numbers, limit, &passes, err));
-    return nd_binary(ND_AND, allowed, &passes, allowed, err);
-}
-
-static bd_status allow_window(const nd_array *allowed, const nd_key_limits *limits, const nd_array *ends,
+static bd_status compare_keys(nd_binary_op op, const nd_array *limits, int64_t keys, nd_array *out,
                               bd_error *err)
 {
-    const int64_t *dims = allowed->shape.dims;
-    ND_AUTO queries = {0};
-    ND_AUTO own = {0};
-    BD_TRY(count_up(limits->offset, dims[2], &queries, err));
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(dims[0], 1, dims[2], 1), ND_C, &own, err));
-    nd_array column = nd_as(&queries, ND_SHAPE(dims[2], 1));
-    BD_TRY(limits->ends ? nd_binary(ND_ADD, &column, ends, &own, err) : nd_copy(&column, &own, err));
-    if (limits->left >= 0)
-        BD_TRY(allow_only(allowed, ND_GREATER_EQUAL, &own, -bounded(limits->left), err));
-    return limits->right >= 0 ? allow_only(allowed, ND_LESS_EQUAL, &own, bounded(limits->right), err) : BD_OK;
+    nd_array column = nd_as(limits, ND_SHAPE(nd_count(limits), 1, 1, 1));
+    ND_AUTO wide = {0};
+    ND_AUTO numbers = {0};
+    BD_TRY(nd_converted(&column, ND_I64, &wide, err));
+    BD_TRY(count_up(keys, &numbers, err));
+    BD_TRY(nd_empty(ND_BOOL, ND_SHAPE(nd_count(limits), 1, 1, keys), ND_C, out, err));
+    return nd_binary(op, &numbers, &wide, out, err);
 }
 
-bd_status nd_mask_limit(nd_array *mask, const nd_key_limits *limits, const nd_attention_member *member,
-                        bd_error *err)
+bd_status nd_mask_from_ranges(const nd_array *starts, const nd_array *ends, int64_t keys, float penalty,
+                              nd_array *mask, bd_error *err)
 {
-    nd_shape scores = nd_attention_scores(member);
-    bool has_window = limits->left >= 0 || limits->right >= 0;
-    if ((!has_window && !limits->ends) || nd_shape_count(&scores) == 0)
-        return BD_OK;
-    int64_t examples = limits->ends ? scores.dims[0] : 1;
     ND_AUTO allowed = {0};
-    ND_AUTO starts = {0};
-    ND_AUTO ends = {0};
-    BD_TRY(new_scores(ND_BOOL, ND_SHAPE(examples, 1, has_window ? scores.dims[2] : 1, scores.dims[3]),
-                      &allowed, err));
-    BD_TRY(nd_fill(&allowed, true, err));
-    if (limits->starts) {
-        BD_TRY(per_example(limits->starts, examples, &starts, err));
-        BD_TRY(allow_only(&allowed, ND_GREATER_EQUAL, &starts, 0, err));
+    ND_AUTO has_started = {0};
+    BD_TRY(compare_keys(ND_LESS, ends, keys, &allowed, err));
+    if (starts) {
+        BD_TRY(compare_keys(ND_GREATER_EQUAL, starts, keys, &has_started, err));
+        BD_TRY(nd_binary(ND_AND, &allowed, &has_started, &allowed, err));
     }
-    if (limits->ends) {
-        BD_TRY(per_example(limits->ends, examples, &ends, err));
-        BD_TRY(allow_only(&allowed, ND_LESS, &ends, 0, err));
-    }
-    if (has_window)
-        BD_TRY(allow_window(&allowed, limits, &ends, err));
-    return nd_mask_restrict(mask, &allowed, limits->penalty, member->q.dtype, err);
+    return nd_mask_from_flags(&allowed, penalty, ND_F32, mask, err);
 }
 
-/* One head of a rank-4 view, as [1, 1, rows, columns]. */
-static nd_array head_of(const nd_array *a, int64_t example, int64_t head)
+bd_status nd_window_flags(const nd_key_window *window, int64_t queries, int64_t keys, nd_array *flags,
+                          bd_error *err)
 {
-    nd_array heads = nd_part(a, 0, example, 1, 1);
-    return nd_part(&heads, 1, head, 1, 1);
+    ND_ON_HOST;
+    BD_TRY(nd_empty(ND_BOOL, ND_SHAPE(queries + keys), ND_C, flags, err));
+    bool *main_diagonal = (bool *)flags->data + queries;
+    for (int64_t i = -queries; i < keys; i++)
+        main_diagonal[i] = !window->is_set || (i >= window->first && i <= window->last);
+    flags->data = main_diagonal;
+    flags->shape = *ND_SHAPE(queries, keys);
+    flags->strides[0] = -1;
+    flags->strides[1] = 1;
+    return BD_OK;
 }
 
-static bd_status show(const nd_attend_options *options, nd_scores_stage stage, const nd_array *scores,
-                      bd_error *err)
+/* The general form: one head at a time, and a block of its queries at a time, over the keys that they see. */
+typedef struct walk {
+    const nd_attention_member *member;
+    const nd_attend_options *options;
+    const nd_array *shown; /* NULL, or gets the scores after `stage`, in place of any result */
+    nd_scores_stage stage;
+    int64_t block_queries;
+    /* Made once, since a device that shares launches frees nothing in between. */
+    nd_array scores, terms, greatest, is_masked;
+    /* Of the example in hand. */
+    int64_t example;
+    nd_array is_seen; /* from nd_window_flags; none without a window */
+    /* Of the block in hand. */
+    int64_t head, first, count;
+    nd_key_range keys;
+} walk;
+
+static void walk_release(walk *w)
 {
-    return options->scores && options->stage == stage ? nd_copy(scores, options->scores, err) : BD_OK;
+    nd_release(&w->scores);
+    nd_release(&w->terms);
+    nd_release(&w->greatest);
+    nd_release(&w->is_masked);
+    nd_release(&w->is_seen);
+}
+
+/* Some rows of the head in hand, or of the one that it shares, as a matrix. */
+static nd_array rows_of(const walk *w, const nd_array *a, int64_t first, int64_t count)
+{
+    nd_array heads = nd_part(a, 0, w->example, 1, 1);
+    nd_array own = nd_part(&heads, 1, w->head / (w->member->q.shape.dims[1] / a->shape.dims[1]), 1, 1);
+    nd_array rows = nd_part(&own, 2, first, count, 1);
+    return (nd_array){.data = rows.data,
+                      .dtype = a->dtype,
+                      .shape = {2, {count, a->shape.dims[3]}},
+                      .strides = {a->strides[2], a->strides[3]}};
+}
+
+/* The block's part of an array that lies like the scores. */
+static nd_array block_of(const walk *w, const nd_array *a)
+{
+    nd_array rows =
+        a->shape.rank == 2 ? nd_part(a, 0, w->first, w->count, 1) : rows_of(w, a, w->first, w->count);
+    return nd_part(&rows, 1, w->keys.begin, w->keys.end - w->keys.begin, 1);
+}
+
+/* Puts `value` wherever the window hides the key. */
+static bd_status hide(const walk *w, const nd_array *scores, double value, bd_error *err)
+{
+    if (!w->is_seen.data)
+        return BD_OK;
+    nd_array is_seen = block_of(w, &w->is_seen);
+    void *number = scores->dtype == ND_F32 ? (void *)&(float){(float)value} : &value;
+    nd_array fill = nd_borrow(number, scores->dtype, ND_SCALAR);
+    return nd_where(&is_seen, scores, &fill, scores, err);
+}
+
+/* Adds the masks and the window. The masks' own sum goes to `terms`, if there are any. */
+static bd_status mask_scores(const walk *w, const nd_array *scores, const nd_array *terms, bd_error *err)
+{
+    nd_shape all = nd_attention_scores(w->member);
+    bool is_first = true;
+    for (const nd_array *mask = w->member->masks; mask < w->member->masks + ND_ATTENTION_MASKS; mask++) {
+        if (!mask->data)
+            continue;
+        nd_array spread = nd_spread(mask, &all);
+        nd_array part = block_of(w, &spread);
+        BD_TRY(nd_binary(ND_ADD, scores, &part, scores, err));
+        BD_TRY(is_first ? nd_copy(&part, terms, err) : nd_binary(ND_ADD, terms, &part, terms, err));
+        is_first = false;
+    }
+    if (terms->data)
+        BD_TRY(hide(w, terms, -INFINITY, err));
+    return hide(w, scores, -INFINITY, err);
+}
+
+/* For each row of x, whether it is all -infinity. */
+static bd_status find_masked_rows(const walk *w, const nd_array *x, const nd_array *is_masked, bd_error *err)
+{
+    nd_array greatest = nd_as(&w->greatest, &is_masked->shape);
+    BD_TRY(nd_reduce(ND_REDUCE_MAX, x, ND_AXIS(1), &greatest, err));
+    return nd_scalar(ND_EQUAL, &greatest, -INFINITY, is_masked, err);
 }
 
 /* The softmax in place, with zeros for a query whose keys are all masked. */
-static bd_status weigh_keys(const nd_array *scores, bd_error *err)
+static bd_status weigh_keys(const walk *w, const nd_array *scores, const nd_array *terms, bd_error *err)
 {
-    const nd_shape *column = ND_SHAPE(1, 1, scores->shape.dims[2], 1);
     nd_array zero = nd_borrow(&(double){0}, scores->dtype, ND_SCALAR);
-    ND_AUTO greatest = {0};
-    ND_AUTO is_masked = {0};
-    BD_TRY(nd_empty(scores->dtype, column, ND_C, &greatest, err));
-    BD_TRY(nd_empty(ND_BOOL, column, ND_C, &is_masked, err));
-    BD_TRY(nd_reduce(ND_REDUCE_MAX, scores, ND_AXIS(3), &greatest, err));
-    BD_TRY(nd_scalar(ND_EQUAL, &greatest, -INFINITY, &is_masked, err));
+    nd_array is_masked = nd_as(&w->is_masked, ND_SHAPE(w->count, 1));
+    BD_TRY(find_masked_rows(w, scores, &is_masked, err));
     BD_TRY(nd_softmax_along(ND_SOFTMAX, scores, -1, scores, err));
+    BD_TRY(nd_where(&is_masked, &zero, scores, scores, err));
+    if (!terms->data)
+        return BD_OK;
+    BD_TRY(find_masked_rows(w, terms, &is_masked, err));
     return nd_where(&is_masked, &zero, scores, scores, err);
 }
 
-static bd_status attend_head(const nd_attention_member *head, const nd_attend_options *options,
-                             const nd_array *scores, bd_error *err)
+static bd_status score_keys(const walk *w, const nd_array *scores, bd_error *err)
 {
-    nd_array keys = nd_swapped(&head->k, 2, 3);
-    BD_TRY(nd_matmul(&head->q, &keys, scores, err));
+    const nd_attend_options *options = w->options;
+    nd_array q = rows_of(w, &w->member->q, w->first, w->count);
+    nd_array k = rows_of(w, &w->member->k, w->keys.begin, scores->shape.dims[1]);
+    nd_array terms = nd_as(&w->terms, &scores->shape);
+    BD_TRY(nd_gemm(&q, &k, false, true, 1, 0, scores, err));
     BD_TRY(nd_scalar(ND_MUL, scores, options->scale, scores, err));
-    BD_TRY(show(options, ND_SCORES_SCALED, scores, err));
-    if (options->softcap > 0) {
+    if (w->stage >= ND_SCORES_CAPPED && options->softcap > 0) {
         BD_TRY(nd_scalar(ND_DIV, scores, options->softcap, scores, err));
         BD_TRY(nd_unary(ND_TANH, scores, scores, err));
         BD_TRY(nd_scalar(ND_MUL, scores, options->softcap, scores, err));
     }
-    BD_TRY(show(options, ND_SCORES_CAPPED, scores, err));
-    if (head->mask.data)
-        BD_TRY(nd_binary(ND_ADD, scores, &head->mask, scores, err));
-    BD_TRY(show(options, ND_SCORES_MASKED, scores, err));
-    BD_TRY(weigh_keys(scores, err));
-    BD_TRY(show(options, ND_SCORES_SOFTMAX, scores, err));
-    return nd_matmul(scores, &head->v, &head->out, err);
+    if (w->stage >= ND_SCORES_MASKED)
+        BD_TRY(mask_scores(w, scores, &terms, err));
+    return w->stage == ND_SCORES_SOFTMAX ? weigh_keys(w, scores, &terms, err) : BD_OK;
 }
 
-static bd_status attend_heads(const nd_attention_member *member, const nd_attend_options *options,
-                              bd_error *err)
+static bd_status attend_block(const walk *w, bd_error *err)
 {
-    nd_shape all = nd_attention_scores(member);
-    ND_AUTO scores = {0};
-    ND_AUTO mask = {0};
-    BD_TRY(new_scores(member->q.dtype, ND_SHAPE(1, 1, all.dims[2], all.dims[3]), &scores, err));
-    if (member->mask.data)
-        BD_TRY(nd_broadcast(&member->mask, &all, &mask, err));
-    for (int64_t i = 0; i < all.dims[0] * all.dims[1]; i++) {
-        int64_t example = i / all.dims[1];
-        int64_t index = i % all.dims[1];
-        int64_t shared = index / (all.dims[1] / member->k.shape.dims[1]);
-        nd_attention_member head = {head_of(&member->q, example, index), head_of(&member->k, example, shared),
-                                    head_of(&member->v, example, shared),
-                                    mask.data ? head_of(&mask, example, index) : mask,
-                                    head_of(&member->out, example, index)};
-        nd_array shown = options->scores ? head_of(options->scores, example, index) : (nd_array){0};
-        nd_attend_options own = *options;
-        own.scores = options->scores ? &shown : NULL;
-        BD_TRY(attend_head(&head, &own, &scores, err));
+    int64_t keys = w->keys.end - w->keys.begin;
+    nd_array scores = nd_as(&w->scores, ND_SHAPE(w->count, keys));
+    if (keys > 0)
+        BD_TRY(score_keys(w, &scores, err));
+    if (w->shown) {
+        nd_array shown = block_of(w, w->shown);
+        if (w->stage == ND_SCORES_SOFTMAX) /* a NaN spreads over its whole row */
+            BD_TRY(hide(w, &scores, 0, err));
+        return nd_copy(&scores, &shown, err);
     }
+    nd_array v = rows_of(w, &w->member->v, w->keys.begin, keys);
+    nd_array out = rows_of(w, &w->member->out, w->first, w->count);
+    return keys > 0 ? nd_mmul(&scores, &v, &out, err) : nd_fill(&out, 0, err);
+}
+
+/* A weight of 0 does not hide a value that is NaN or infinite. Where there is one, a block is one query. */
+static bd_status choose_block(walk *w, int64_t keys, bd_error *err)
+{
+    double sum = 0;
+    if (w->is_seen.data && !w->shown) {
+        nd_array heads = nd_part(&w->member->v, 0, w->example, 1, 1);
+        nd_array values = nd_part(&heads, 2, 0, keys, 1);
+        nd_array total = nd_as(&w->greatest, ND_SCALAR);
+        nd_array on_host = nd_borrow(&sum, ND_F64, ND_SCALAR);
+        BD_TRY(nd_reduce(ND_REDUCE_SUM, &values, ND_ALL_AXES, &total, err));
+        BD_TRY(nd_cast(&total, &on_host, err));
+    }
+    w->block_queries = isfinite(sum) ? BLOCK_QUERIES : 1;
+    return BD_OK;
+}
+
+/* The window and the number of keys of the example in hand. */
+static bd_status find_bounds(const walk *w, nd_key_window *window, int64_t *keys, bd_error *err)
+{
+    const nd_attention_member *m = w->member;
+    bool is_bounded = w->stage >= ND_SCORES_MASKED;
+    *window = is_bounded ? m->window : (nd_key_window){0};
+    *keys = m->k.shape.dims[2];
+    if (!is_bounded || !m->key_counts.data)
+        return BD_OK;
+    int64_t count;
+    nd_array own = nd_part(&m->key_counts, 0, w->example, 1, 1);
+    nd_array on_host = nd_borrow(&count, ND_I64, &own.shape);
+    BD_TRY(nd_copy(&own, &on_host, err));
+    *window = nd_key_window_moved(*window, count);
+    *keys = BD_MAX(BD_MIN(count, *keys), 0);
+    return BD_OK;
+}
+
+static bd_status attend_example(walk *w, bd_error *err)
+{
+    const int64_t *dims = w->member->q.shape.dims;
+    nd_key_window window;
+    int64_t keys;
+    BD_TRY(find_bounds(w, &window, &keys, err));
+    nd_release(&w->is_seen);
+    if (window.is_set)
+        BD_TRY(nd_window_flags(&window, dims[2], keys, &w->is_seen, err));
+    BD_TRY(choose_block(w, keys, err));
+    for (w->head = 0; w->head < dims[1]; w->head++)
+        for (w->first = 0; w->first < dims[2]; w->first += w->count) {
+            w->count = BD_MIN(dims[2] - w->first, w->block_queries);
+            w->keys = nd_keys_seen(&window, w->first, w->count, keys);
+            BD_TRY(attend_block(w, err));
+        }
+    return BD_OK;
+}
+
+static bd_status attend_in_blocks(const nd_attention_member *m, const nd_attend_options *options,
+                                  nd_scores_stage stage, const nd_array *shown, bd_error *err)
+{
+    __attribute__((cleanup(walk_release))) walk w = {m, options, shown, stage};
+    int64_t rows = BD_MIN(m->q.shape.dims[2], BLOCK_QUERIES);
+    int64_t keys = m->k.shape.dims[2];
+    if (stage >= ND_SCORES_MASKED)
+        keys = nd_most_keys_seen(&m->window, rows, keys);
+    BD_TRY(nd_empty(m->q.dtype, ND_SHAPE(rows, keys), ND_C, &w.scores, err));
+    if (m->masks[0].data || m->masks[1].data)
+        BD_TRY(nd_empty(m->q.dtype, &w.scores.shape, ND_C, &w.terms, err));
+    BD_TRY(nd_empty(m->q.dtype, ND_SHAPE(rows), ND_C, &w.greatest, err));
+    BD_TRY(nd_empty(ND_BOOL, ND_SHAPE(rows), ND_C, &w.is_masked, err));
+    for (; w.example < m->q.shape.dims[0]; w.example++)
+        BD_TRY(attend_example(&w, err));
     return BD_OK;
 }
 
 bd_status nd_attend(const nd_attention_member *member, const nd_attend_options *options, bd_error *err)
 {
-    if (member->k.shape.dims[2] == 0 || member->q.shape.dims[2] == 0)
+    if (member->k.shape.dims[2] == 0 || nd_count(&member->out) == 0)
         return nd_fill(&member->out, 0, err);
-    if (options->softcap <= 0 && !options->scores && nd_attention_suits_kernel(member))
-        return nd_attention(member, 1, &(nd_attention_options){options->scale, ND_ZERO_MASKED_ROWS}, err);
-    return ND_PROFILED(attend_heads(member, options, err), err, "layers", "attend",
-                       .in = {&member->q, &member->k, &member->v}, .out = &member->out);
+    if (nd_attention_suits_kernel(member))
+        return nd_attention(
+            member, 1, &(nd_attention_options){options->scale, ND_ZERO_MASKED_ROWS, options->softcap}, err);
+    return ND_PROFILED(attend_in_blocks(member, options, ND_SCORES_SOFTMAX, NULL, err), err, "layers",
+                       "attend", .in = {&member->q, &member->k, &member->v}, .out = &member->out);
 }
 
-bd_status nd_attend_hiding(const nd_attention_member *member, const nd_attention_options *options,
-                           const nd_array *hidden, float fill, bd_error *err)
+static bd_status show_scores(const nd_attention_member *member, const nd_attend_options *options,
+                             nd_scores_stage stage, const nd_array *scores, bd_error *err)
 {
-    return ND_PROFILED(nd_device_attend(member, options, hidden, fill, err), err, "nn", "attention",
-                       .in = {&member->q, &member->k, &member->v}, .out = &member->out);
+    if (stage >= ND_SCORES_MASKED)
+        BD_TRY(nd_fill(scores, stage == ND_SCORES_MASKED ? -INFINITY : 0, err));
+    return nd_count(scores) ? attend_in_blocks(member, options, stage, scores, err) : BD_OK;
+}
+
+bd_status nd_attend_scores(const nd_attention_member *member, const nd_attend_options *options,
+                           nd_scores_stage stage, const nd_array *scores, bd_error *err)
+{
+    return ND_PROFILED(show_scores(member, options, stage, scores, err), err, "layers", "attention_scores",
+                       .in = {&member->q, &member->k}, .out = scores);
 }
 
 nd_array nd_split_heads(const nd_array *a, int64_t heads)

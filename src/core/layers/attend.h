@@ -13,28 +13,35 @@ BD_MUST_USE bd_status nd_attention_check(const nd_attention_member *member, bd_e
 /* Whether nd_attention takes these q, k, v and out, which have rank 4. */
 bool nd_attention_suits_kernel(const nd_attention_member *member);
 
-/* Adds `term` to *mask, with broadcasting. A bool term counts as 0 where it is true and as -infinity
- * elsewhere. *mask starts as no array, may borrow from the term, and is the caller's to release. */
-BD_MUST_USE bd_status nd_mask_add(nd_array *mask, const nd_array *term, nd_dtype dtype, bd_error *err);
+/* Keeps only the first `count` of the keys and values. */
+void nd_attention_keep_keys(nd_attention_member *member, int64_t count);
 
-/* Adds a term that is 0 where the bools `allowed` are true, and `penalty` elsewhere. */
-BD_MUST_USE bd_status nd_mask_restrict(nd_array *mask, const nd_array *allowed, double penalty,
-                                       nd_dtype dtype, bd_error *err);
+/* Each of these three makes a mask to be added to scores, which the caller releases, on failure too. */
 
-/* Puts `value` in place of a float32 mask's terms wherever the bools `hidden` are true. */
-BD_MUST_USE bd_status nd_mask_fill(nd_array *mask, const nd_array *hidden, float value, bd_error *err);
+/* 0 where the bools `allowed` are true, and `penalty` elsewhere. */
+BD_MUST_USE bd_status nd_mask_from_flags(const nd_array *allowed, double penalty, nd_dtype dtype,
+                                         nd_array *mask, bd_error *err);
 
-/* Which keys a query may see: those in its example's range that are also within its window. */
-typedef struct nd_key_limits {
-    const nd_array *starts, *ends; /* NULL, or ND_I32 or ND_I64 with an entry for each example */
-    int64_t left, right;           /* the window around the query's own key; negative for no limit */
-    int64_t offset; /* query i's own key is i + offset, plus the example's end if there is one */
-    double penalty;
-} nd_key_limits;
+/* Borrows floats. Bools count as 0 where they are true, and as -infinity elsewhere. */
+BD_MUST_USE bd_status nd_mask_from(const nd_array *given, nd_dtype dtype, nd_array *mask, bd_error *err);
 
-/* Adds the term that enforces them, unless they limit nothing. */
-BD_MUST_USE bd_status nd_mask_limit(nd_array *mask, const nd_key_limits *limits,
-                                    const nd_attention_member *member, bd_error *err);
+/* Float32 [examples, 1, 1, keys]: 0 from an example's start to before its end, and `penalty` elsewhere. The
+ * lists are of ND_I32, and `starts` may be NULL. */
+BD_MUST_USE bd_status nd_mask_from_ranges(const nd_array *starts, const nd_array *ends, int64_t keys,
+                                          float penalty, nd_array *mask, bd_error *err);
+
+/* Bools [queries, keys], true where the query sees the key. They are a view, on the host, of one bool for
+ * each diagonal. The caller releases them, on failure too. */
+BD_MUST_USE bd_status nd_window_flags(const nd_key_window *window, int64_t queries, int64_t keys,
+                                      nd_array *flags, bd_error *err);
+
+typedef struct nd_attend_options {
+    float scale, softcap; /* as in nd_attention_options */
+} nd_attend_options;
+
+/* nd_attention with ND_ZERO_MASKED_ROWS, for any float type and strides, and a member without `hidden`. */
+BD_MUST_USE bd_status nd_attend(const nd_attention_member *member, const nd_attend_options *options,
+                                bd_error *err);
 
 /* In the order in which they are computed. */
 typedef enum nd_scores_stage {
@@ -44,21 +51,10 @@ typedef enum nd_scores_stage {
     ND_SCORES_SOFTMAX,
 } nd_scores_stage;
 
-typedef struct nd_attend_options {
-    float scale;
-    float softcap;          /* if above 0, scores become softcap * tanh(score / softcap) */
-    const nd_array *scores; /* NULL, or gets them as they are after `stage` */
-    nd_scores_stage stage;
-} nd_attend_options;
-
-/* nd_attention for any float type and strides. A query whose keys are all masked gives zeros. */
-BD_MUST_USE bd_status nd_attend(const nd_attention_member *member, const nd_attend_options *options,
-                                bd_error *err);
-
-/* On a device only: nd_attention for a member that suits the kernel, with `fill` in place of its scores
- * wherever the bools `hidden`, which broadcast to them, are true. */
-BD_MUST_USE bd_status nd_attend_hiding(const nd_attention_member *member, const nd_attention_options *options,
-                                       const nd_array *hidden, float fill, bd_error *err);
+/* The scores of nd_attend as they are after `stage`. From ND_SCORES_MASKED on, `scores` may have further
+ * keys, which count as hidden. */
+BD_MUST_USE bd_status nd_attend_scores(const nd_attention_member *member, const nd_attend_options *options,
+                                       nd_scores_stage stage, const nd_array *scores, bd_error *err);
 
 /* Borrows [batch, positions, heads * depth], whose last axis is dense, as [batch, heads, positions, depth].
  */

@@ -1,10 +1,12 @@
 /* For each head: pack its keys and values, then take its queries a block at a time through both
- * products and the softmax between them, so that the scores never leave the cache. */
+ * products and the softmax between them, so that the scores never leave the cache. A block takes only
+ * the keys that one of its queries sees. */
 #include "core/nn/attention.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "core/nn/attention_kernels.h"
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
 #include "core/view.h"
@@ -16,17 +18,37 @@ enum {
 
 typedef struct job {
     const nd_nn_kernels *kernels;
+    const nd_score_kernels *score_kernels;
     const nd_attention_member *members;
     const nd_attention_options *options;
     int64_t most_heads; /* of any member, in all its batch */
 } job;
 
+/* Where one head's matrix lies in an array, in elements. */
+typedef struct place {
+    int64_t start, row_stride, column_stride;
+} place;
+
 typedef struct head {
-    nd_strided q, mask, out;
-    nd_matrix keys, values;
+    nd_strided q, v, out, masks[ND_ATTENTION_MASKS];
+    const uint8_t *hidden;
+    place hidden_at;
+    nd_key_window window;
+    nd_matrix keys;
+    /* The values are packed in strips of columns, each a matrix. Under a window a strip is one panel, whose
+     * rows follow each other, so that any range of them is a matrix too. */
+    float *values;
+    int64_t value_depth, strip_width;
     float *scores;
     int64_t score_stride;
+    const float *mean; /* of the values: the first row of the output that holds it, or NULL */
 } head;
+
+/* Some queries, and the keys that they have scores for. */
+typedef struct block {
+    int64_t first, count;
+    nd_key_range keys;
+} block;
 
 static nd_shape shape_of_scores(const nd_attention_member *m)
 {
@@ -35,7 +57,7 @@ static nd_shape shape_of_scores(const nd_attention_member *m)
 }
 
 /* The last two axes of a, for the head at `index` among those of `scores`; the others broadcast. */
-static nd_strided matrix_of(const nd_array *a, const nd_shape *scores, int64_t index)
+static place place_of(const nd_array *a, const nd_shape *scores, int64_t index)
 {
     int64_t strides[4] = {0};
     int missing = 4 - a->shape.rank;
@@ -43,79 +65,238 @@ static nd_strided matrix_of(const nd_array *a, const nd_shape *scores, int64_t i
         strides[missing + axis] = a->shape.dims[axis] > 1 ? a->strides[axis] : 0;
     int64_t heads = scores->dims[1];
     int64_t own_head = strides[1] ? index % heads * a->shape.dims[1 - missing] / heads : 0;
-    const float *start = (const float *)a->data + index / heads * strides[0] + own_head * strides[1];
-    return (nd_strided){start, strides[2], strides[3]};
+    return (place){index / heads * strides[0] + own_head * strides[1], strides[2], strides[3]};
+}
+
+static nd_strided matrix_of(const nd_array *a, const nd_shape *scores, int64_t index)
+{
+    place at = place_of(a, scores, index);
+    return (nd_strided){(const float *)a->data + at.start, at.row_stride, at.column_stride};
+}
+
+static const float *element_of(const nd_strided *matrix, int64_t row, int64_t column)
+{
+    return matrix->data + row * matrix->row_stride + column * matrix->column_stride;
+}
+
+static float *output_row(const head *h, int64_t query)
+{
+    return (float *)element_of(&h->out, query, 0);
+}
+
+static float *score_row(const head *h, int64_t row)
+{
+    return h->scores + row * h->score_stride;
+}
+
+static nd_key_range keys_of(const head *h, int64_t query)
+{
+    return nd_keys_seen(&h->window, query, 1, h->keys.columns);
 }
 
 /* Lays the head out in the scratch, if there is any, and returns how many floats it takes. */
 static int64_t lay_out(const nd_attention_member *m, int panel_width, float *scratch, head *h)
 {
     int64_t keys = m->k.shape.dims[2];
-    *h = (head){.keys = {scratch, m->k.shape.dims[3], keys},
-                .values = {NULL, keys, m->v.shape.dims[3]},
-                .score_stride = nd_padded(keys, panel_width)};
-    int64_t values_at = h->keys.depth * h->score_stride;
-    int64_t scores_at = values_at + keys * nd_padded(h->values.columns, panel_width);
+    int64_t value_depth = m->v.shape.dims[3];
+    /* A block's keys start with a whole panel. */
+    int64_t block_keys = nd_most_keys_seen(&m->window, BLOCK_QUERIES + panel_width, keys);
+    *h = (head){.window = m->window,
+                .keys = {scratch, m->k.shape.dims[3], keys},
+                .value_depth = value_depth,
+                .strip_width = m->window.is_set ? panel_width : value_depth,
+                .score_stride = nd_padded(block_keys, panel_width)};
+    int64_t values_at = h->keys.depth * nd_padded(keys, panel_width);
+    int64_t scores_at = values_at + keys * nd_padded(value_depth, panel_width);
     if (scratch) {
-        h->values.data = scratch + values_at;
+        h->values = scratch + values_at;
         h->scores = scratch + scores_at;
     }
-    return scores_at + BLOCK_QUERIES * h->score_stride;
+    return scores_at + BD_MIN(m->q.shape.dims[2], BLOCK_QUERIES) * h->score_stride;
 }
 
-static void multiply(const job *j, const nd_matrix *matrix, const float *x, int64_t stride, int64_t count,
-                     const nd_output *output)
+/* The values of some keys, in the strip that starts at `column`. */
+static nd_matrix strip_of(const head *h, int64_t column, nd_key_range keys)
+{
+    return (nd_matrix){h->values + column * h->keys.columns + keys.begin * h->strip_width,
+                       keys.end - keys.begin, BD_MIN(h->value_depth - column, h->strip_width)};
+}
+
+static void set_up_head(const job *j, const nd_attention_member *m, int64_t index, float *scratch, head *h)
+{
+    nd_shape scores = shape_of_scores(m);
+    lay_out(m, j->kernels->panel_width, scratch, h);
+    h->q = matrix_of(&m->q, &scores, index);
+    h->v = matrix_of(&m->v, &scores, index);
+    h->out = matrix_of(&m->out, &scores, index);
+    for (int i = 0; i < ND_ATTENTION_MASKS; i++)
+        if (m->masks[i].data)
+            h->masks[i] = matrix_of(&m->masks[i], &scores, index);
+    if (m->hidden.data) {
+        h->hidden = m->hidden.data;
+        h->hidden_at = place_of(&m->hidden, &scores, index);
+    }
+    if (m->key_counts.data) {
+        int64_t count = ((const int64_t *)m->key_counts.data)[index / scores.dims[1]];
+        h->keys.columns = BD_MAX(BD_MIN(count, h->keys.columns), 0);
+        h->window = nd_key_window_moved(h->window, count);
+    }
+
+    const nd_attention_options *options = j->options;
+    nd_strided k = matrix_of(&m->k, &scores, index);
+    j->kernels->pack(&h->keys, 0, h->keys.depth, (nd_strided){k.data, k.column_stride, k.row_stride},
+                     options->softcap > 0 ? options->scale / options->softcap : options->scale);
+    for (int64_t column = 0; column < h->value_depth; column += h->strip_width) {
+        nd_matrix strip = strip_of(h, column, (nd_key_range){0, h->keys.columns});
+        nd_strided source = {element_of(&h->v, 0, column), h->v.row_stride, h->v.column_stride};
+        j->kernels->pack(&strip, 0, strip.depth, source, 1);
+    }
+}
+
+/* Multiplies the block's row_count rows, which start at x. */
+static void multiply(const job *j, nd_block *product, const float *x, int64_t stride)
 {
     const float *rows[BLOCK_QUERIES];
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < product->row_count; i++)
         rows[i] = x + i * stride;
-    j->kernels->multiply(&(nd_block){*matrix, 0, matrix->columns, rows, count, .output = *output});
+    product->rows = rows;
+    j->kernels->multiply(product);
+    product->rows = NULL;
 }
 
-/* Makes the mask the addend of the scores, by way of a copy if its rows are not dense. */
-static void add_mask(const head *h, int64_t first, int64_t count, nd_output *scores)
+/* Adds the masks from `first_mask` on to one query's scores, and hides what is to be hidden. */
+static void mask_row(const job *j, const head *h, const block *b, int64_t row, int first_mask)
 {
-    scores->addend = h->mask.data + first * h->mask.row_stride;
-    scores->addend_stride = h->mask.row_stride;
-    if (h->mask.column_stride == 1)
-        return;
-    for (int64_t row = 0; row < count; row++)
-        for (int64_t key = 0; key < h->keys.columns; key++)
-            scores->data[row * scores->stride + key] =
-                scores->addend[row * h->mask.row_stride + key * h->mask.column_stride];
-    scores->addend = scores->data;
-    scores->addend_stride = scores->stride;
+    const nd_score_kernels *kernels = j->score_kernels;
+    float *scores = score_row(h, row);
+    int64_t query = b->first + row;
+    int64_t keys = b->keys.end - b->keys.begin;
+    if (j->options->softcap > 0)
+        kernels->cap(scores, keys, j->options->softcap);
+    for (const nd_strided *mask = h->masks + first_mask; mask < h->masks + ND_ATTENTION_MASKS; mask++)
+        if (mask->data)
+            kernels->add(scores, keys, element_of(mask, query, b->keys.begin), mask->column_stride);
+    if (h->hidden) {
+        const place *at = &h->hidden_at;
+        const uint8_t *flags = h->hidden + at->start + query * at->row_stride;
+        kernels->hide(scores, keys, flags + b->keys.begin * at->column_stride, at->column_stride,
+                      j->options->fill);
+    }
+    if (h->window.is_set) {
+        nd_key_range seen = keys_of(h, query);
+        kernels->fill(scores, seen.begin - b->keys.begin, -INFINITY);
+        kernels->fill(scores + (seen.end - b->keys.begin), b->keys.end - seen.end, -INFINITY);
+    }
 }
 
-static bool has_open_key(const float *scores, int64_t keys)
+static void score_keys(const job *j, const head *h, const block *b)
 {
-    while (keys > 0 && *scores == -INFINITY)
+    nd_block product = {h->keys, b->keys.begin, b->keys.end, .row_count = b->count,
+                        .output = {h->scores, h->score_stride}};
+    bool is_capped = j->options->softcap > 0;
+    int added = h->masks[0].column_stride == 1 && !is_capped; /* masks that the product adds itself */
+    if (added) {
+        product.output.addend = element_of(&h->masks[0], b->first, b->keys.begin);
+        product.output.addend_stride = h->masks[0].row_stride;
+    }
+    multiply(j, &product, element_of(&h->q, b->first, 0), h->q.row_stride);
+    bool has_more = is_capped || h->hidden || h->window.is_set;
+    for (int i = added; i < ND_ATTENTION_MASKS; i++)
+        has_more |= h->masks[i].data != NULL;
+    for (int64_t row = 0; has_more && row < b->count; row++)
+        mask_row(j, h, b, row, added);
+}
+
+static bool has_open_key(const float *scores, int64_t keys, float closed)
+{
+    while (keys > 0 && *scores <= closed)
         scores++, keys--;
     return keys > 0;
 }
 
-static void weigh_keys(const job *j, const head *h, int64_t count)
+/* Whether the masks add -infinity for every key that the query sees. */
+static bool is_masked_out(const head *h, int64_t query)
 {
-    int64_t keys = h->keys.columns;
-    nd_zeroed_rows zeroed = keys > 0 ? j->options->zeroed : ND_ZERO_NO_ROWS;
-    bool keeps_nan[BLOCK_QUERIES] = {0};
-    for (int64_t row = 0; row < count && zeroed == ND_ZERO_MASKED_ROWS; row++)
-        keeps_nan[row] = has_open_key(h->scores + row * h->score_stride, keys);
-    j->kernels->softmax(h->scores, h->score_stride, count, keys);
-    for (int64_t row = 0; row < count && zeroed != ND_ZERO_NO_ROWS; row++)
-        if (!keeps_nan[row] && isnan(h->scores[row * h->score_stride]))
-            memset(h->scores + row * h->score_stride, 0, (size_t)keys * sizeof(float));
+    nd_key_range seen = keys_of(h, query);
+    for (int64_t key = seen.begin; key < seen.end; key++) {
+        float term = 0;
+        for (int i = 0; i < ND_ATTENTION_MASKS; i++)
+            term += h->masks[i].data ? *element_of(&h->masks[i], query, key) : 0;
+        if (term != -INFINITY)
+            return false;
+    }
+    return true;
 }
 
-static void attend_block(const job *j, const head *h, int64_t first, int64_t count)
+/* Turns the scores into weights, and marks the rows that had no open key, if that matters. */
+static void weigh_keys(const job *j, const head *h, const block *b, bool is_closed[BLOCK_QUERIES])
 {
-    nd_output scores = {h->scores, h->score_stride};
-    if (h->mask.data)
-        add_mask(h, first, count, &scores);
-    multiply(j, &h->keys, h->q.data + first * h->q.row_stride, h->q.row_stride, count, &scores);
-    weigh_keys(j, h, count);
-    nd_output out = {(float *)h->out.data + first * h->out.row_stride, h->out.row_stride};
-    multiply(j, &h->values, h->scores, h->score_stride, count, &out);
+    int64_t keys = b->keys.end - b->keys.begin;
+    nd_zeroed_rows zeroed = j->options->zeroed;
+    bool marks_rows = zeroed == ND_ZERO_MASKED_ROWS || j->options->averages_masked_rows;
+    float closed = j->options->averages_masked_rows ? j->options->fill : -INFINITY;
+    for (int64_t row = 0; row < b->count && marks_rows; row++)
+        is_closed[row] = !has_open_key(score_row(h, row), keys, closed);
+    j->kernels->softmax(h->scores, h->score_stride, b->count, keys);
+    for (int64_t row = 0; row < b->count && keys > 0 && zeroed != ND_ZERO_NO_ROWS; row++)
+        if (isnan(*score_row(h, row)) &&
+            (zeroed == ND_ZERO_NAN_ROWS || is_closed[row] || is_masked_out(h, b->first + row)))
+            memset(score_row(h, row), 0, (size_t)keys * sizeof(float));
+}
+
+/* `weights` are those of the block's first query and first key. */
+static void sum_values(const job *j, const head *h, const block *b, const float *weights)
+{
+    for (int64_t column = 0; column < h->value_depth; column += h->strip_width) {
+        nd_matrix strip = strip_of(h, column, b->keys);
+        nd_block product = {strip, 0, strip.columns, .row_count = b->count,
+                            .output = {output_row(h, b->first) + column, h->out.row_stride}};
+        multiply(j, &product, weights, h->score_stride);
+    }
+}
+
+/* A weight of 0 does not hide a value that is NaN or infinite, so a result with a NaN is summed again, over
+ * no keys but its query's own. */
+static void exclude_hidden_values(const job *j, const head *h, const block *b)
+{
+    for (int64_t row = 0; row < b->count; row++) {
+        if (!j->score_kernels->has_nan(output_row(h, b->first + row), h->value_depth))
+            continue;
+        block own = {b->first + row, 1, keys_of(h, b->first + row)};
+        sum_values(j, h, &own, score_row(h, row) + (own.keys.begin - b->keys.begin));
+    }
+}
+
+static void give_mean_of_values(head *h, int64_t query)
+{
+    float *out = output_row(h, query);
+    if (h->mean) {
+        memcpy(out, h->mean, (size_t)h->value_depth * sizeof(float));
+        return;
+    }
+    for (int64_t column = 0; column < h->value_depth; column++) {
+        double sum = 0;
+        for (int64_t key = 0; key < h->keys.columns; key++)
+            sum += *element_of(&h->v, key, column);
+        out[column] = (float)(sum / (double)BD_MAX(h->keys.columns, 1));
+    }
+    h->mean = out;
+}
+
+static void attend_block(const job *j, head *h, int64_t first, int64_t count)
+{
+    block b = {first, count, nd_keys_seen(&h->window, first, count, h->keys.columns)};
+    block scored = b;
+    scored.keys.begin -= b.keys.begin % j->kernels->panel_width;
+    bool is_closed[BLOCK_QUERIES] = {0};
+    score_keys(j, h, &scored);
+    weigh_keys(j, h, &scored, is_closed);
+    sum_values(j, h, &b, h->scores + (b.keys.begin - scored.keys.begin));
+    if (h->window.is_set)
+        exclude_hidden_values(j, h, &scored);
+    for (int64_t row = 0; row < count && j->options->averages_masked_rows; row++)
+        if (is_closed[row])
+            give_mean_of_values(h, first + row);
 }
 
 static bd_status attend_heads(const void *context, int64_t begin, int64_t end, void *scratch,
@@ -124,22 +305,14 @@ static bd_status attend_heads(const void *context, int64_t begin, int64_t end, v
     const job *j = context;
     for (int64_t item = begin; item < end; item++) {
         const nd_attention_member *m = &j->members[item / j->most_heads];
+        const int64_t *dims = m->q.shape.dims;
         int64_t index = item % j->most_heads;
-        nd_shape scores = shape_of_scores(m);
-        if (index >= scores.dims[0] * scores.dims[1] || nd_count(&m->out) == 0)
+        if (index >= dims[0] * dims[1] || nd_count(&m->out) == 0)
             continue;
         head h;
-        lay_out(m, j->kernels->panel_width, scratch, &h);
-        h.q = matrix_of(&m->q, &scores, index);
-        h.out = matrix_of(&m->out, &scores, index);
-        if (m->mask.data)
-            h.mask = matrix_of(&m->mask, &scores, index);
-        nd_strided k = matrix_of(&m->k, &scores, index);
-        j->kernels->pack(&h.keys, 0, h.keys.depth, (nd_strided){k.data, k.column_stride, k.row_stride},
-                         j->options->scale);
-        j->kernels->pack(&h.values, 0, h.values.depth, matrix_of(&m->v, &scores, index), 1);
-        for (int64_t first = 0; first < scores.dims[2]; first += BLOCK_QUERIES)
-            attend_block(j, &h, first, BD_MIN(scores.dims[2] - first, BLOCK_QUERIES));
+        set_up_head(j, m, index, scratch, &h);
+        for (int64_t first = 0; first < dims[2]; first += BLOCK_QUERIES)
+            attend_block(j, &h, first, BD_MIN(dims[2] - first, BLOCK_QUERIES));
     }
     return BD_OK;
 }
@@ -153,6 +326,16 @@ static bool heads_suit(const nd_array *q, const nd_array *shared)
 static bool last_axis_is_dense(const nd_array *a)
 {
     return a->strides[3] == 1 || a->shape.dims[3] <= 1;
+}
+
+static bd_status check_mask(const nd_array *mask, nd_dtype dtype, const nd_shape *scores, bd_error *err)
+{
+    ND_AUTO spread = {0};
+    if (!mask->data)
+        return BD_OK;
+    if (nd_broadcast(mask, scores, &spread, err) != BD_OK)
+        return bd_error_prefix(err, "the mask");
+    return nd_check_view("the mask", &spread, ND_TYPE(dtype), 4, err);
 }
 
 static bd_status check_member(const nd_attention_member *m, bd_error *err)
@@ -170,19 +353,18 @@ static bd_status check_member(const nd_attention_member *m, bd_error *err)
                        nd_shape_text(&m->v.shape).text, nd_shape_text(&m->out.shape).text);
     if (!last_axis_is_dense(&m->q) || !last_axis_is_dense(&m->out))
         return bd_fail(err, BD_INVALID, "the last axis of the queries and of the output must be dense");
-    if (!m->mask.data)
-        return BD_OK;
     nd_shape scores = shape_of_scores(m);
-    ND_AUTO mask = {0};
-    if (nd_broadcast(&m->mask, &scores, &mask, err) != BD_OK)
-        return bd_error_prefix(err, "the mask");
-    return nd_check_view("the mask", &mask, ND_TYPE(ND_F32), 4, err);
+    for (int i = 0; i < ND_ATTENTION_MASKS; i++)
+        BD_TRY(check_mask(&m->masks[i], ND_F32, &scores, err));
+    BD_TRY(check_mask(&m->hidden, ND_BOOL, &scores, err));
+    return nd_check_dense("the list of key counts", m->key_counts.data ? &m->key_counts : NULL,
+                          ND_TYPE(ND_I64), q[0], err);
 }
 
 static bd_status attend(const nd_attention_member *members, size_t count, const nd_attention_options *options,
                         bd_error *err)
 {
-    job j = {nd_nn_current(), members, options};
+    job j = {nd_nn_current(), nd_score_current(), members, options};
     int64_t most_floats = 0;
     double work = 0;
     for (const nd_attention_member *m = members; m < members + count; m++) {
@@ -195,7 +377,7 @@ static bd_status attend(const nd_attention_member *members, size_t count, const 
         most_floats = BD_MAX(most_floats, floats);
         j.most_heads = BD_MAX(j.most_heads, heads);
         work += (double)(heads * m->q.shape.dims[2]) * (double)h.score_stride *
-                ((double)(h.keys.depth + h.values.columns) / 16 + SOFTMAX_CYCLES);
+                ((double)(h.keys.depth + h.value_depth) / 16 + SOFTMAX_CYCLES);
     }
     if (nd_device_is_active())
         return nd_device_attention(members, count, options, err);

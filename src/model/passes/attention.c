@@ -10,7 +10,7 @@ typedef struct attention {
     bd_match match;
     bd_value *inputs[BD_ATTENTION_INPUT_COUNT];
     bd_permutation orders[3];
-    int64_t divisors, axis;
+    int64_t divisors, axis, window[2];
     int factors, masks;
     bool swaps_keys;
     nd_zeroed_rows zeroed;
@@ -81,9 +81,12 @@ static void take_operand(attention *a, int which, bd_value *value)
 static bool take_scores(attention *a, bd_value *scores) /* NOLINT(misc-no-recursion) */
 {
     bd_node *sum = private_producer(scores);
-    for (size_t i = 0; bd_is(sum, "Add") && a->masks < BD_ATTENTION_MAX_MASKS && i < 2; i++) {
+    for (size_t i = 0; bd_is(sum, "Add") && a->masks < ND_ATTENTION_MASKS && i < 2; i++) {
         attention tried = *a;
-        tried.inputs[BD_ATTENTION_MASKS + tried.masks++] = bd_take(&tried.match, sum)->inputs[1 - i];
+        /* The masks are met in the reverse of the order in which they are added. */
+        for (int later = tried.masks++; later > 0; later--)
+            tried.inputs[BD_ATTENTION_MASKS + later] = tried.inputs[BD_ATTENTION_MASKS + later - 1];
+        tried.inputs[BD_ATTENTION_MASKS] = bd_take(&tried.match, sum)->inputs[1 - i];
         if (take_scores(&tried, sum->inputs[i])) {
             *a = tried;
             return true;
@@ -141,12 +144,13 @@ static bd_node *take_operator(attention *a, bd_node *node)
 {
     a->scale = bd_attr_float(node, "scale", 0);
     bool has_heads = node->inputs[0]->rank == 4 || bd_permutation_of(node->inputs[0]->producer).rank == 4;
-    if (!has_heads || node->input_count > 4 || bd_attr_int(node, "is_causal", 0) ||
-        bd_attr_float(node, "softcap", 0) > 0 || bd_attr_int(node, "left_window_size", -1) >= 0 ||
-        bd_attr_int(node, "right_window_size", -1) >= 0 || (bd_attr(node, "scale") && a->scale == 0))
+    if (!has_heads || node->input_count > 4 || bd_attr_float(node, "softcap", 0) > 0 ||
+        (bd_attr(node, "scale") && a->scale == 0))
         return NULL;
     a->zeroed = ND_ZERO_MASKED_ROWS;
-    a->inputs[BD_ATTENTION_MASKS] = bd_input(node, 3);
+    a->window[0] = bd_attr_int(node, "left_window_size", -1);
+    a->window[1] = bd_attr_int(node, "is_causal", 0) ? 0 : bd_attr_int(node, "right_window_size", -1);
+    a->inputs[BD_ATTENTION_OPERATOR_MASK] = bd_input(node, 3);
     for (int which = BD_ATTENTION_Q; which <= BD_ATTENTION_V; which++)
         take_operand(a, which, node->inputs[which]);
     return node;
@@ -156,7 +160,7 @@ bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
 {
     if (bd_result(node)->dtype != ND_F32)
         return BD_OK;
-    attention a = {.match = {1, {node}}, .axis = -1, .scale = 1};
+    attention a = {.match = {1, {node}}, .axis = -1, .window = {-1, -1}, .scale = 1};
     bd_node *last = bd_is(node, "Softmax")     ? take_spelled_out(&a, node)
                     : bd_is(node, "Attention") ? take_operator(&a, node)
                                                : NULL;
@@ -179,6 +183,7 @@ bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
         BD_ATTR_INT("zeroed", a.zeroed),
         BD_ATTR_FLOAT("scale", a.scale),
         BD_ATTR_FLOAT("fill", a.fill),
+        BD_ATTR_INTS("window", a.window, 2),
     };
     bd_node_spec spec = {.inputs = a.inputs,
                          .input_count = BD_COUNT(a.inputs),

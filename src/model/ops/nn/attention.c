@@ -25,6 +25,7 @@ typedef struct attention_state {
     int64_t heads[V + 1]; /* of inputs of rank 3 */
     int64_t left, right;
     nd_attend_options options; /* a scale of NaN stands for the default */
+    nd_scores_stage stage;
 } attention_state;
 
 static bd_status prepare_attention(bd_node *node, bd_error *err)
@@ -38,7 +39,8 @@ static bd_status prepare_attention(bd_node *node, bd_error *err)
         {bd_attr_int(node, "q_num_heads", 0), key_heads, key_heads},
         bd_attr_int(node, "left_window_size", -1),
         bd_attr_int(node, "is_causal", 0) ? 0 : bd_attr_int(node, "right_window_size", -1),
-        {bd_attr_float(node, "scale", NAN), bd_attr_float(node, "softcap", 0), NULL, (nd_scores_stage)mode},
+        {bd_attr_float(node, "scale", NAN), bd_attr_float(node, "softcap", 0)},
+        (nd_scores_stage)mode,
     };
     bool has_past = bd_node_input(node, PAST_KEY);
     if (has_past != (bd_node_input(node, PAST_VALUE) != NULL) ||
@@ -84,6 +86,13 @@ static bd_status infer_present(const nd_array *past, const char *what, nd_shape 
     return BD_OK;
 }
 
+/* A mask may stop short of the last keys, which are then hidden. */
+static int64_t unmasked_keys(const bd_node *node, const nd_array *in, int64_t keys)
+{
+    const nd_array *mask = bd_optional(node, in, MASK);
+    return mask && mask->shape.rank > 0 ? BD_MIN(keys, mask->shape.dims[mask->shape.rank - 1]) : keys;
+}
+
 static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     nd_attention_member member;
@@ -104,11 +113,8 @@ static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_arr
         if (node->outputs[i])
             out[i].shape = shapes[i];
 
-    /* A mask may stop short of the last keys, which are then masked. */
-    const nd_array *mask = bd_optional(node, in, MASK);
-    if (mask && mask->shape.rank > 0)
-        shapes[SCORES].dims[3] = BD_MIN(shapes[SCORES].dims[3], mask->shape.dims[mask->shape.rank - 1]);
-    BD_TRY(bd_expect_broadcast(mask, "attn_mask", &shapes[SCORES], err));
+    shapes[SCORES].dims[3] = unmasked_keys(node, in, shapes[SCORES].dims[3]);
+    BD_TRY(bd_expect_broadcast(bd_optional(node, in, MASK), "attn_mask", &shapes[SCORES], err));
     return bd_expect_vector(bd_optional(node, in, KEY_COUNTS), "nonpad_kv_seqlen", q[0], err);
 }
 
@@ -134,35 +140,16 @@ static bd_status extend(const nd_array *past, const nd_array *present, nd_array 
     return BD_OK;
 }
 
-static bd_status add_given_mask(nd_array *mask, const nd_array *given, const nd_attention_member *member,
-                                bd_error *err)
-{
-    int last = given->shape.rank - 1;
-    BD_TRY(nd_mask_add(mask, given, member->q.dtype, err));
-    if (last < 0 || given->shape.dims[last] == member->k.shape.dims[2])
-        return BD_OK;
-    ND_AUTO short_mask = *mask;
-    nd_shape shape = given->shape;
-    shape.dims[last] = member->k.shape.dims[2];
-    *mask = (nd_array){0};
-    BD_TRY(nd_empty(member->q.dtype, &shape, ND_C, mask, err));
-    BD_TRY(nd_fill(mask, -INFINITY, err));
-    nd_array start = nd_part(mask, last, 0, given->shape.dims[last], 1);
-    return nd_copy(&short_mask, &start, err);
-}
-
-static bd_status build_mask(const bd_node *node, const nd_array *in, const nd_attention_member *member,
-                            nd_array *mask, bd_error *err)
+/* With key counts, the last query's own key is its example's last. The kernel moves the window there. */
+static nd_key_window window_of(const bd_node *node, const nd_array *in)
 {
     const attention_state *state = node->state;
-    if (bd_node_input(node, MASK))
-        BD_TRY(add_given_mask(mask, &in[MASK], member, err));
-    nd_key_limits limits = {NULL, bd_optional(node, in, KEY_COUNTS), state->left, state->right, 0, -INFINITY};
-    if (limits.ends)
-        limits.offset = -member->q.shape.dims[2];
+    int64_t offset = 0;
+    if (bd_node_input(node, KEY_COUNTS))
+        offset = -in[Q].shape.dims[in[Q].shape.rank - 2];
     else if (bd_node_input(node, PAST_KEY))
-        limits.offset = in[PAST_KEY].shape.dims[2];
-    return nd_mask_limit(mask, &limits, member, err);
+        offset = in[PAST_KEY].shape.dims[2];
+    return nd_key_window_around(state->left, state->right, offset);
 }
 
 static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -177,20 +164,38 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
                   &keys, err));
     BD_TRY(extend(bd_optional(node, in, PAST_VALUE), bd_optional_output(node, out, PRESENT_VALUE), &member.v,
                   &values, err));
-    BD_TRY(build_mask(node, in, &member, &mask, err));
-    member.mask = mask;
-    nd_attend_options options = ((const attention_state *)node->state)->options;
-    options.scores = bd_optional_output(node, out, SCORES);
+    const attention_state *state = node->state;
+    nd_attend_options options = state->options;
     if (isnan(options.scale))
         options.scale = 1 / sqrtf((float)member.q.shape.dims[3]);
+    const nd_array *scores = bd_optional_output(node, out, SCORES);
+    if (scores && state->stage < ND_SCORES_MASKED)
+        BD_TRY(nd_attend_scores(&member, &options, state->stage, scores, err));
+
+    nd_attention_keep_keys(&member, unmasked_keys(node, in, member.k.shape.dims[2]));
+    if (bd_node_input(node, MASK))
+        BD_TRY(nd_mask_from(&in[MASK], member.q.dtype, &mask, err));
+    member.masks[0] = mask;
+    member.window = window_of(node, in);
+    if (bd_node_input(node, KEY_COUNTS))
+        member.key_counts = nd_as(&in[KEY_COUNTS], ND_SHAPE(member.q.shape.dims[0]));
+    if (scores && state->stage >= ND_SCORES_MASKED)
+        BD_TRY(nd_attend_scores(&member, &options, state->stage, scores, err));
     return nd_attend(&member, &options, err);
 }
 
+/* Key counts are not known from shapes, so with them it is the most that they can lead to. */
 static double attention_flops(const bd_node *node, const nd_array *in, const nd_array *out)
 {
     int64_t past = bd_node_input(node, PAST_KEY) ? in[PAST_KEY].shape.dims[2] : 0;
-    int64_t keys = past + in[K].shape.dims[in[K].shape.rank - 2];
-    return 2 * (double)keys * (double)(nd_count(&in[Q]) + nd_count(&out[RESULT]));
+    int64_t all_keys = past + in[K].shape.dims[in[K].shape.rank - 2];
+    int64_t keys = unmasked_keys(node, in, all_keys);
+    nd_key_window window = window_of(node, in);
+    double seen = bd_node_input(node, KEY_COUNTS)
+                      ? (double)nd_most_keys_seen(&window, 1, keys)
+                      : nd_mean_keys_seen(&window, in[Q].shape.dims[in[Q].shape.rank - 2], keys);
+    double shown = node->output_count > SCORES && node->outputs[SCORES] ? (double)all_keys : 0;
+    return 2 * ((seen + shown) * (double)nd_count(&in[Q]) + seen * (double)nd_count(&out[RESULT]));
 }
 
 enum {

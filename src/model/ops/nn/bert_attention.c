@@ -85,21 +85,29 @@ static bd_status infer_heads(const bd_node *node, const nd_array *in, const nd_a
 }
 
 /* A list holds each example's end, and then perhaps its start. A matrix or more has a flag for each key. */
-static bd_status add_key_mask(const nd_array *given, float penalty, const nd_attention_member *member,
-                              nd_array *mask, bd_error *err)
+static bd_status make_key_mask(const nd_array *given, float penalty, const nd_attention_member *member,
+                               nd_array *mask, bd_error *err)
 {
     int64_t examples = member->q.shape.dims[0];
     if (given->shape.rank == 1) {
         nd_array starts = nd_part(given, 0, nd_count(given) - examples, examples, 1);
-        nd_key_limits limits = {nd_count(given) > examples ? &starts : NULL, given, -1, -1, 0, penalty};
-        return nd_mask_limit(mask, &limits, member, err);
+        nd_array ends = nd_part(given, 0, 0, examples, 1);
+        return nd_mask_from_ranges(nd_count(given) > examples ? &starts : NULL, &ends,
+                                   member->k.shape.dims[2], penalty, mask, err);
     }
     int64_t rows = given->shape.rank == 3 ? given->shape.dims[1] : 1;
     nd_array flags = nd_as(given, ND_SHAPE(examples, 1, rows, member->k.shape.dims[2]));
     ND_AUTO allowed = {0};
     BD_TRY(nd_empty(ND_BOOL, &flags.shape, ND_C, &allowed, err));
     BD_TRY(nd_scalar(ND_GREATER, &flags, 0, &allowed, err));
-    return nd_mask_restrict(mask, &allowed, penalty, ND_F32, err);
+    return nd_mask_from_flags(&allowed, penalty, ND_F32, mask, err);
+}
+
+/* As in onnxruntime, a lone query sees every key. */
+static nd_key_window window_of(const bd_node *node, int64_t queries)
+{
+    bool is_causal = ((const bert_state *)node->state)->is_causal && queries > 1;
+    return nd_key_window_around(-1, is_causal ? 0 : -1, 0);
 }
 
 static bd_status run_heads(const bd_node *node, const nd_array *in, const nd_array operands[3], nd_array *out,
@@ -111,12 +119,11 @@ static bd_status run_heads(const bd_node *node, const nd_array *in, const nd_arr
     ND_AUTO mask = {0};
     BD_TRY(split_operands(node, operands, &member, err));
     if (given)
-        BD_TRY(add_key_mask(given, state->penalty, &member, &mask, err));
+        BD_TRY(make_key_mask(given, state->penalty, &member, &mask, err));
+    member.masks[0] = mask;
     if (bd_node_input(node, SCORE_BIAS))
-        BD_TRY(nd_mask_add(&mask, &in[SCORE_BIAS], ND_F32, err));
-    if (state->is_causal)
-        BD_TRY(nd_mask_limit(&mask, &(nd_key_limits){.left = -1, .penalty = -INFINITY}, &member, err));
-    member.mask = mask;
+        member.masks[given ? 1 : 0] = nd_as(&in[SCORE_BIAS], &in[SCORE_BIAS].shape);
+    member.window = window_of(node, member.q.shape.dims[2]);
     member.out = nd_split_heads(&out[0], state->heads);
     float scale = state->scale != 0 ? state->scale : 1 / sqrtf((float)member.q.shape.dims[3]);
     return nd_attend(&member, &(nd_attend_options){scale}, err);
@@ -202,10 +209,15 @@ static bd_status run_separate(const bd_node *node, const nd_array *in, nd_array 
     return status;
 }
 
-/* Without the projection, and as if there were as many keys as queries. */
-static double bert_flops(const bd_node *node BD_UNUSED, const nd_array *in BD_UNUSED, const nd_array *out)
+/* As if the queries were as wide as the values. */
+static double bert_flops(const bd_node *node, const nd_array *in, const nd_array *out)
 {
-    return 4 * (double)nd_count(&out[0]) * (double)out[0].shape.dims[1];
+    bool is_packed = node->op->variant == MASK;
+    int64_t queries = out[0].shape.dims[1];
+    nd_key_window window = window_of(node, queries);
+    double seen = nd_mean_keys_seen(&window, queries, is_packed ? queries : in[KEY].shape.dims[1]);
+    double columns = is_packed && bd_node_input(node, WEIGHTS) ? (double)in[WEIGHTS].shape.dims[1] : 0;
+    return 4 * (double)nd_count(&out[0]) * seen + 2 * (double)nd_count(&in[INPUT]) * columns;
 }
 
 #define BERT_ATTRIBUTES "mask_filter_value:f num_heads:i! scale:f unidirectional:i"

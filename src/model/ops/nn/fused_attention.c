@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "core/device.h"
 #include "core/layers/attend.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -18,7 +17,7 @@ typedef struct attention_state {
         int axes[ND_MAX_RANK];
     } orders[OUT + 1]; /* the last is the inverse of out_perm */
     int64_t axis, divisors;
-    float fill;
+    nd_key_window window;
     bool swaps_keys;
     nd_attention_options options;
 } attention_state;
@@ -27,12 +26,14 @@ static bd_status prepare_attention(bd_node *node, bd_error *err BD_UNUSED)
 {
     static const char *const names[] = {"q_perm", "k_perm", "v_perm", "out_perm"};
     attention_state *state = node->state;
+    const nd_array *window = bd_attr_array(node, "window");
     *state = (attention_state){
         .axis = bd_attr_int(node, "axis", -1),
         .divisors = bd_attr_int(node, "divisors", 0),
-        .fill = bd_attr_float(node, "fill", 0),
+        .window = nd_key_window_around(bd_int_at(window, 0), bd_int_at(window, 1), 0),
         .swaps_keys = bd_attr_int(node, "swap_keys", 0),
-        .options = {bd_attr_float(node, "scale", 1), (nd_zeroed_rows)bd_attr_int(node, "zeroed", 0)},
+        .options = {bd_attr_float(node, "scale", 1), (nd_zeroed_rows)bd_attr_int(node, "zeroed", 0),
+                    .fill = bd_attr_float(node, "fill", 0)},
     };
     for (int i = 0; i <= OUT; i++) {
         const nd_array *perm = bd_attr_array(node, names[i]);
@@ -55,10 +56,12 @@ static bool view_heads(const attention_state *state, int which, const nd_array *
         *view = nd_reordered(view, state->orders[which].axes);
     if (which == BD_ATTENTION_K && state->swaps_keys)
         *view = nd_swapped(view, rank - 2, rank - 1);
-    if (rank == 3) {
-        view->shape = (nd_shape){4, {1, view->shape.dims[0], view->shape.dims[1], view->shape.dims[2]}};
-        for (int axis = 3; axis > 0; axis--)
+    for (; view->shape.rank < 4; view->shape.rank++) {
+        for (int axis = view->shape.rank; axis > 0; axis--) {
+            view->shape.dims[axis] = view->shape.dims[axis - 1];
             view->strides[axis] = view->strides[axis - 1];
+        }
+        view->shape.dims[0] = 1;
     }
     return true;
 }
@@ -91,27 +94,28 @@ static bool multiply_factors(const bd_node *node, const nd_array *in, float *sca
     return isnormal(*scale);
 }
 
-static bool masks_fit(const bd_node *node, const nd_array *in, const nd_attention_member *member)
+/* False if a mask does not broadcast to the scores, but makes them larger. */
+static bool masks_fit(const bd_node *node, const nd_array *in, nd_attention_member *member)
 {
+    const nd_array *padded = bd_optional(node, in, BD_ATTENTION_OPERATOR_MASK);
+    if (padded && padded->shape.rank > 0)
+        nd_attention_keep_keys(member, padded->shape.dims[padded->shape.rank - 1]);
     nd_shape scores = nd_attention_scores(member);
-    for (size_t i = BD_ATTENTION_MASKS; i <= BD_ATTENTION_HIDDEN; i++) {
-        const nd_array *mask = bd_optional(node, in, i);
-        /* A mask of one key is repeated by an Add, and padded by ONNX's Attention. */
-        if (mask && (!bd_broadcasts_to(&mask->shape, &scores) || mask->shape.rank == 0 ||
-                     mask->shape.dims[mask->shape.rank - 1] != scores.dims[3]))
+    for (size_t i = BD_ATTENTION_MASKS; i <= BD_ATTENTION_OPERATOR_MASK; i++)
+        if (node->inputs[i] && !bd_broadcasts_to(&in[i].shape, &scores))
             return false;
-    }
     return true;
 }
 
-/* Sets up all but the mask. False if the kernel does not compute what the stages do for these shapes. */
+/* Sets up all but the masks. False if the kernel does not compute what the stages do for these shapes. */
 static bool describe(const bd_node *node, const bd_member_call *call, nd_attention_member *member,
                      float *scale)
 {
     const attention_state *state = node->state;
     const nd_array *in = call->in;
     int rank = in[0].shape.rank;
-    if (rank < 3 || rank > 4 || (state->axis != -1 && state->axis != rank - 1) ||
+    *member = (nd_attention_member){.window = state->window};
+    if (rank < 2 || rank > 4 || (state->axis != -1 && state->axis != rank - 1) ||
         !view_heads(state, BD_ATTENTION_Q, &in[BD_ATTENTION_Q], rank, &member->q) ||
         !view_heads(state, BD_ATTENTION_K, &in[BD_ATTENTION_K], rank, &member->k) ||
         !view_heads(state, BD_ATTENTION_V, &in[BD_ATTENTION_V], rank, &member->v) ||
@@ -122,26 +126,21 @@ static bool describe(const bd_node *node, const bd_member_call *call, nd_attenti
            multiply_factors(node, in, scale) && masks_fit(node, in, member);
 }
 
-static bd_status combine_masks(const bd_node *node, const nd_array *in, nd_array *mask, bd_error *err)
+static nd_array borrow_optional(const bd_node *node, const nd_array *in, size_t index)
 {
-    for (int i = 0; i < BD_ATTENTION_MAX_MASKS; i++)
-        if (node->inputs[BD_ATTENTION_MASKS + i])
-            BD_TRY(nd_mask_add(mask, &in[BD_ATTENTION_MASKS + i], ND_F32, err));
-    if (!node->inputs[BD_ATTENTION_HIDDEN] || nd_device_is_active())
-        return BD_OK;
-    return nd_mask_fill(mask, &in[BD_ATTENTION_HIDDEN], ((const attention_state *)node->state)->fill, err);
+    return node->inputs[index] ? nd_as(&in[index], &in[index].shape) : (nd_array){0};
 }
 
-/* The CPU's kernel adds the fill, which does not hide a score that is NaN or infinite. Its result then has a
- * NaN.
- */
-static bd_status redo_if_spoilt(const bd_node *node, const bd_member_call *call, bd_error *err)
+/* The caller releases the first mask, on failure too. */
+static bd_status set_masks(const bd_node *node, const nd_array *in, nd_attention_member *member,
+                           bd_error *err)
 {
-    const float *results = call->out->data;
-    bool has_nan = false;
-    for (int64_t i = node->inputs[BD_ATTENTION_HIDDEN] ? nd_count(call->out) : 0; i-- > 0;)
-        has_nan |= isnan(results[i]);
-    return has_nan ? bd_stages_run(node, call->in, call->out, false, err) : BD_OK;
+    for (size_t i = 0; i < ND_ATTENTION_MASKS; i++)
+        member->masks[i] = borrow_optional(node, in, BD_ATTENTION_MASKS + i);
+    member->hidden = borrow_optional(node, in, BD_ATTENTION_HIDDEN);
+    if (node->inputs[BD_ATTENTION_OPERATOR_MASK])
+        return nd_mask_from(&in[BD_ATTENTION_OPERATOR_MASK], ND_F32, &member->masks[0], err);
+    return BD_OK;
 }
 
 static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -152,14 +151,11 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
     BD_TRY(bd_stages_run(node, in, out, fits, err));
     if (!fits)
         return BD_OK;
-    ND_AUTO mask = {0};
-    BD_TRY(combine_masks(node, in, &mask, err));
-    member.mask = mask;
-    if (node->inputs[BD_ATTENTION_HIDDEN] && nd_device_is_active())
-        return nd_attend_hiding(&member, &options, &in[BD_ATTENTION_HIDDEN],
-                                ((const attention_state *)node->state)->fill, err);
-    BD_TRY(nd_attention(&member, 1, &options, err));
-    return redo_if_spoilt(node, &(bd_member_call){in, out}, err);
+    bd_status status = set_masks(node, in, &member, err);
+    if (status == BD_OK)
+        status = nd_attention(&member, 1, &options, err);
+    nd_release(&member.masks[0]);
+    return status;
 }
 
 /* Runs the first members that fit the kernel with one scale, and at least one. */
@@ -173,16 +169,12 @@ static bd_status run_some(const bd_node *node, const bd_member_call *calls, size
         if (!describe(node, &calls[taken], &members[taken], &scale) || (taken && scale != options.scale))
             break;
         options.scale = scale;
-        members[taken].mask = (nd_array){0};
-        status = combine_masks(node, calls[taken].in, &members[taken].mask, err);
+        status = set_masks(node, calls[taken].in, &members[taken], err);
     }
     if (status == BD_OK)
         status = taken ? nd_attention(members, taken, &options, err) : bd_run_each(node, calls, 1, err);
-    for (size_t i = 0; i < taken; i++) {
-        nd_release(&members[i].mask);
-        if (status == BD_OK)
-            status = redo_if_spoilt(node, &calls[i], err);
-    }
+    for (size_t i = 0; i < taken; i++)
+        nd_release(&members[i].masks[0]);
     *count = BD_MAX(taken, 1);
     return status;
 }
@@ -204,7 +196,7 @@ static const bd_operator operators[] = {
      .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32),
      .attributes = "q_perm:I! k_perm:I! v_perm:I! out_perm:I! swap_keys:i divisors:i axis:i zeroed:i scale:f "
-                   "fill:f stages:g!",
+                   "fill:f window:I! stages:g!",
      .shape_inputs = BD_INPUT(BD_ATTENTION_FLAT_KEYS) | BD_INPUT(BD_ATTENTION_SWAPPED_KEYS),
      .state_size = sizeof(attention_state),
      .prepare = prepare_attention,

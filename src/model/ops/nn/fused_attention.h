@@ -8,12 +8,14 @@
  *   axis                    the softmax's
  *   zeroed                  an nd_zeroed_rows
  *   scale                   one more factor; 0 stands for 1 / sqrt(depth)
- *   fill                    what the hidden scores become */
+ *   fill                    what the hidden scores become
+ *   window                  how many keys a query sees before and after its own; -1 for all */
 #pragma once
+
+#include "core/nn/attention.h"
 
 enum {
     BD_ATTENTION_MAX_FACTORS = 3,
-    BD_ATTENTION_MAX_MASKS = 2,
 };
 
 /* Its inputs. */
@@ -23,7 +25,9 @@ enum {
     BD_ATTENTION_V,
     BD_ATTENTION_FACTORS,
     BD_ATTENTION_MASKS = BD_ATTENTION_FACTORS + BD_ATTENTION_MAX_FACTORS,
-    BD_ATTENTION_HIDDEN = BD_ATTENTION_MASKS + BD_ATTENTION_MAX_MASKS, /* bools, applied after the masks */
+    BD_ATTENTION_HIDDEN = BD_ATTENTION_MASKS + ND_ATTENTION_MASKS, /* bools, applied after the masks */
+    BD_ATTENTION_OPERATOR_MASK, /* ONNX's attn_mask, in place of the masks. It may stop short of the last keys
+                                 */
     /* torch.export transposes the keys between two Reshapes, and these are their shapes. */
     BD_ATTENTION_FLAT_KEYS,
     BD_ATTENTION_SWAPPED_KEYS,

@@ -1,0 +1,20 @@
+/* src/core/nn/attention_kernels.h: what attention does to a row of scores before the softmax, for each ISA.
+ * The rules are those of kernels.h. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/simd/isa.h"
+
+typedef struct nd_score_kernels {
+    /* A score becomes factor * tanh(score). */
+    void (*cap)(float *scores, int64_t count, float factor);
+    void (*add)(float *scores, int64_t count, const float *terms, int64_t stride);
+    /* A score becomes `fill` where its flag is not 0. */
+    void (*hide)(float *scores, int64_t count, const uint8_t *flags, int64_t stride, float fill);
+    void (*fill)(float *scores, int64_t count, float fill);
+    bool (*has_nan)(const float *x, int64_t count);
+} nd_score_kernels;
+
+ND_ISA_TABLE(nd_score_kernels, nd_score_current)
