@@ -4,6 +4,7 @@ or agrees with onnxruntime."""
 import re
 
 import pytest
+import test_attention_windows
 import test_mixing_rows
 import test_nn_operators
 import test_passes
@@ -17,7 +18,14 @@ from tools.harness.tensors import datatype_of, to_binary
 
 pytestmark = pytest.mark.skipif(ON_HARDWARE, reason="needs onnxruntime")
 
-MODULES = [test_mixing_rows, test_nn_operators, test_passes, test_random_graphs, test_tensor_operators]
+MODULES = [
+    test_attention_windows,
+    test_mixing_rows,
+    test_nn_operators,
+    test_passes,
+    test_random_graphs,
+    test_tensor_operators,
+]
 REFUSAL = r'cuda:0: (node ".*(no GPU form|no strings|not its values)|.* is text|.*no product of integers)'
 
 

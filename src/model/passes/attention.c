@@ -3,7 +3,9 @@
 #include <math.h>
 
 #include "core/nn/attention.h"
+#include "model/ops/common.h"
 #include "model/ops/nn/fused_attention.h"
+#include "model/passes/attention_window.h"
 #include "model/passes/rewrite.h"
 
 typedef struct attention {
@@ -12,6 +14,8 @@ typedef struct attention {
     bd_permutation orders[3];
     int64_t divisors, axis, window[2];
     int factors, masks;
+    bd_node *masked; /* the node that reads the first mask, and as which input */
+    size_t mask_index;
     bool swaps_keys;
     nd_zeroed_rows zeroed;
     float scale, fill;
@@ -87,6 +91,8 @@ static bool take_scores(attention *a, bd_value *scores) /* NOLINT(misc-no-recurs
         for (int later = tried.masks++; later > 0; later--)
             tried.inputs[BD_ATTENTION_MASKS + later] = tried.inputs[BD_ATTENTION_MASKS + later - 1];
         tried.inputs[BD_ATTENTION_MASKS] = bd_take(&tried.match, sum)->inputs[1 - i];
+        tried.masked = sum;
+        tried.mask_index = 1 - i;
         if (take_scores(&tried, sum->inputs[i])) {
             *a = tried;
             return true;
@@ -151,9 +157,41 @@ static bd_node *take_operator(attention *a, bd_node *node)
     a->window[0] = bd_attr_int(node, "left_window_size", -1);
     a->window[1] = bd_attr_int(node, "is_causal", 0) ? 0 : bd_attr_int(node, "right_window_size", -1);
     a->inputs[BD_ATTENTION_OPERATOR_MASK] = bd_input(node, 3);
+    a->masked = node;
+    a->mask_index = 3;
     for (int which = BD_ATTENTION_Q; which <= BD_ATTENTION_V; which++)
         take_operand(a, which, node->inputs[which]);
     return node;
+}
+
+/* If the only mask is built from positions, a WindowMask of this attention's own joins the match. */
+static bd_status take_window_mask(bd_graph *graph, attention *a, bd_error *err)
+{
+    bd_value *mask = bd_input(a->masked, a->mask_index);
+    if (!mask || a->masks > 1 || a->inputs[BD_ATTENTION_HIDDEN] || a->window[0] >= 0 || a->window[1] >= 0)
+        return BD_OK;
+    for (int which = BD_ATTENTION_Q; which < BD_ATTENTION_MASKS; which++)
+        if (a->inputs[which] == mask) /* which is about to be replaced */
+            return BD_OK;
+    bd_node *shared;
+    BD_TRY(bd_find_window_mask(graph, a->masked, mask, &shared, err));
+    if (!shared)
+        return BD_OK;
+    bd_node_spec spec = {.name = shared->name,
+                         .inputs = shared->inputs,
+                         .input_count = shared->input_count,
+                         BD_ATTRIBUTES_OF(shared)};
+    BD_TRY(bd_insert(graph, a->masked, ".WindowMask", &spec, &mask, err));
+    bd_node_set_input(a->masked, a->mask_index, mask);
+    const bd_node *own = bd_take(&a->match, mask->producer);
+    a->inputs[BD_ATTENTION_OPERATOR_MASK] = NULL;
+    a->inputs[BD_ATTENTION_MASKS] = own->inputs[0];
+    a->inputs[BD_ATTENTION_QUERY_POSITIONS] = own->inputs[1];
+    a->inputs[BD_ATTENTION_KEY_POSITIONS] = bd_input(own, 2);
+    a->fill = bd_attr_float(own, "fill", 0);
+    for (int side = 0; side < 2; side++)
+        a->window[side] = bd_int_at(bd_attr_array(own, "window"), side);
+    return BD_OK;
 }
 
 bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
@@ -172,6 +210,7 @@ bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
         last = bd_take(&a.match, transpose);
     else
         after.rank = 0;
+    BD_TRY(take_window_mask(graph, &a, err));
     bd_attribute attributes[] = {
         BD_ATTR_INTS("q_perm", a.orders[BD_ATTENTION_Q].axes, a.orders[BD_ATTENTION_Q].rank),
         BD_ATTR_INTS("k_perm", a.orders[BD_ATTENTION_K].axes, a.orders[BD_ATTENTION_K].rank),

@@ -1,6 +1,7 @@
 model_sources += files(
   'activation.c',
   'attention.c',
+  'attention_window.c',
   'byte_values.c',
   'chain.c',
   'channels_last.c',

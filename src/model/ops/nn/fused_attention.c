@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/layers/attend.h"
+#include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
 
@@ -22,19 +23,26 @@ typedef struct attention_state {
     nd_attention_options options;
 } attention_state;
 
+static nd_key_window window_of(const bd_node *node)
+{
+    const nd_array *sizes = bd_attr_array(node, "window");
+    return nd_key_window_around(bd_int_at(sizes, 0), bd_int_at(sizes, 1), 0);
+}
+
 static bd_status prepare_attention(bd_node *node, bd_error *err BD_UNUSED)
 {
     static const char *const names[] = {"q_perm", "k_perm", "v_perm", "out_perm"};
     attention_state *state = node->state;
-    const nd_array *window = bd_attr_array(node, "window");
     *state = (attention_state){
         .axis = bd_attr_int(node, "axis", -1),
         .divisors = bd_attr_int(node, "divisors", 0),
-        .window = nd_key_window_around(bd_int_at(window, 0), bd_int_at(window, 1), 0),
+        .window = window_of(node),
         .swaps_keys = bd_attr_int(node, "swap_keys", 0),
         .options = {bd_attr_float(node, "scale", 1), (nd_zeroed_rows)bd_attr_int(node, "zeroed", 0),
                     .fill = bd_attr_float(node, "fill", 0)},
     };
+    state->options.averages_masked_rows =
+        state->window.is_set && node->inputs[BD_ATTENTION_QUERY_POSITIONS] && isfinite(state->options.fill);
     for (int i = 0; i <= OUT; i++) {
         const nd_array *perm = bd_attr_array(node, names[i]);
         state->orders[i].rank = (int)nd_count(perm);
@@ -107,6 +115,20 @@ static bool masks_fit(const bd_node *node, const nd_array *in, nd_attention_memb
     return true;
 }
 
+/* Whether a WindowMask has the extents of the scores, and leaves each query a key. */
+static bool positions_fit(const bd_node *node, const nd_array *in, const nd_attention_member *member)
+{
+    const nd_array *queries = bd_optional(node, in, BD_ATTENTION_QUERY_POSITIONS);
+    if (!queries)
+        return true;
+    const nd_array *keys =
+        &in[node->inputs[BD_ATTENTION_KEY_POSITIONS] ? BD_ATTENTION_KEY_POSITIONS : BD_ATTENTION_MASKS];
+    nd_shape scores = nd_attention_scores(member);
+    return queries->shape.rank <= 4 && nd_count(queries) == scores.dims[2] && keys->shape.rank > 0 &&
+           keys->shape.rank <= 4 && keys->shape.dims[keys->shape.rank - 1] == scores.dims[3] &&
+           (!member->window.is_set || scores.dims[2] <= scores.dims[3]);
+}
+
 /* Sets up all but the masks. False if the kernel does not compute what the stages do for these shapes. */
 static bool describe(const bd_node *node, const bd_member_call *call, nd_attention_member *member,
                      float *scale)
@@ -123,7 +145,8 @@ static bool describe(const bd_node *node, const bd_member_call *call, nd_attenti
         return false;
     *scale = state->options.scale != 0 ? state->options.scale : 1 / sqrtf((float)member->q.shape.dims[3]);
     return nd_attention_suits_kernel(member) && reshapes_only_transpose(node, in, &member->k, rank) &&
-           multiply_factors(node, in, scale) && masks_fit(node, in, member);
+           multiply_factors(node, in, scale) && masks_fit(node, in, member) &&
+           positions_fit(node, in, member);
 }
 
 static nd_array borrow_optional(const bd_node *node, const nd_array *in, size_t index)
@@ -189,6 +212,29 @@ static bd_status run_attention_ragged(const bd_node *node, const bd_member_call 
     return BD_OK;
 }
 
+/* The stages of ONNX's operator allow for its own window. */
+static double attention_flops(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    double flops = bd_stages_flops(node, in, out);
+    int64_t keys = node->inputs[BD_ATTENTION_KEY_POSITIONS] ? nd_count(&in[BD_ATTENTION_KEY_POSITIONS]) : 0;
+    if (keys == 0)
+        return flops;
+    const attention_state *state = node->state;
+    return flops * nd_mean_keys_seen(&state->window, nd_count(&in[BD_ATTENTION_QUERY_POSITIONS]), keys) /
+           (double)keys;
+}
+
+static bd_status run_window_mask(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_key_window window = window_of(node);
+    if (!window.is_set)
+        return nd_copy(&in[0], &out[0], err);
+    nd_array fill = nd_borrow(&(float){bd_attr_float(node, "fill", 0)}, ND_F32, ND_SCALAR);
+    ND_AUTO is_seen = {0};
+    BD_TRY(nd_window_flags(&window, nd_count(&in[1]), nd_count(&in[2]), &is_seen, err));
+    return nd_where(&is_seen, &in[0], &fill, &out[0], err);
+}
+
 static const bd_operator operators[] = {
     {.name = "Attention",
      .domain = BD_INTERNAL_DOMAIN,
@@ -201,10 +247,19 @@ static const bd_operator operators[] = {
      .state_size = sizeof(attention_state),
      .prepare = prepare_attention,
      .infer = bd_stages_infer,
-     .flops = bd_stages_flops,
+     .flops = attention_flops,
      .device = BD_DEVICE_LANES,
      .host_inputs = BD_INPUT(BD_ATTENTION_MASKS) - BD_INPUT(BD_ATTENTION_FACTORS),
      .run = run_attention,
      .run_ragged = run_attention_ragged},
+    {.name = "WindowMask",
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {2, 3},
+     .outputs = {1, 1},
+     .dtypes = ND_TYPE(ND_F32),
+     .attributes = "window:I! fill:f!",
+     .infer = bd_infer_broadcast,
+     .device = BD_DEVICE_LANES,
+     .run = run_window_mask},
 };
 BD_OPERATOR_FAMILY(bd_fused_attention_family, operators);

@@ -9,7 +9,11 @@
  *   zeroed                  an nd_zeroed_rows
  *   scale                   one more factor; 0 stands for 1 / sqrt(depth)
  *   fill                    what the hidden scores become
- *   window                  how many keys a query sees before and after its own; -1 for all */
+ *   window                  how many keys a query sees before and after its own; -1 for all
+ *
+ * The internal operator WindowMask is one of its stages. It takes a float mask, the queries' positions, which
+ * count from 0 along the second last axis, and perhaps the keys', which count along the last. It broadcasts
+ * the three, and gives the mask within its attribute `window`, and `fill` outside. */
 #pragma once
 
 #include "core/nn/attention.h"
@@ -18,7 +22,7 @@ enum {
     BD_ATTENTION_MAX_FACTORS = 3,
 };
 
-/* Its inputs. */
+/* The inputs of Attention. */
 enum {
     BD_ATTENTION_Q,
     BD_ATTENTION_K,
@@ -28,6 +32,9 @@ enum {
     BD_ATTENTION_HIDDEN = BD_ATTENTION_MASKS + ND_ATTENTION_MASKS, /* bools, applied after the masks */
     BD_ATTENTION_OPERATOR_MASK, /* ONNX's attn_mask, in place of the masks. It may stop short of the last keys
                                  */
+    /* Those of a WindowMask among the stages, whose mask is then the only one. */
+    BD_ATTENTION_QUERY_POSITIONS,
+    BD_ATTENTION_KEY_POSITIONS,
     /* torch.export transposes the keys between two Reshapes, and these are their shapes. */
     BD_ATTENTION_FLAT_KEYS,
     BD_ATTENTION_SWAPPED_KEYS,
