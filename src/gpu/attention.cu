@@ -61,9 +61,12 @@ __device__ __forceinline__ int64_t clamped(int64_t value, int64_t low, int64_t h
     return value < low ? low : value > high ? high : value;
 }
 
+/* IS_PLAIN marks the code for launches whose tasks have no window, key counts, softcap or second mask, and do
+ * not average. It needs fewer registers. */
+
 /* Where a block stands among the scores of its task. Its query i sees those of the example's `keys` that are
  * from i + first to i + last. */
-struct Place {
+template <bool IS_PLAIN> struct Place {
     int64_t example, head, query;
     int64_t keys, first, last;
 
@@ -71,11 +74,11 @@ struct Place {
         : example(example), head(head), query(query), keys(task.keys), first(-ND_FAR_KEY), last(ND_FAR_KEY)
     {
         int64_t offset = 0;
-        if (task.key_counts) {
+        if (!IS_PLAIN && task.key_counts) {
             offset = clamped(load(task.key_counts + example), -ND_FAR_OFFSET, ND_FAR_OFFSET);
             keys = clamped(offset, 0, keys);
         }
-        if (task.window.is_set) {
+        if (!IS_PLAIN && task.window.is_set) {
             first = query + offset + task.window.first;
             last = query + offset + task.window.last;
         }
@@ -83,21 +86,21 @@ struct Place {
 
     __device__ __forceinline__ int64_t begin(int64_t row) const
     {
-        return clamped(row + first, 0, keys);
+        return IS_PLAIN ? 0 : clamped(row + first, 0, keys);
     }
 
     __device__ __forceinline__ int64_t end(int64_t row) const
     {
-        return clamped(row + last + 1, 0, keys);
+        return IS_PLAIN ? keys : clamped(row + last + 1, 0, keys);
     }
 };
 
 /* The keys that a block takes at once. Its query i sees their key j if j - i is from `first` to `last`. */
-struct Round {
+template <bool IS_PLAIN> struct Round {
     int64_t start;
     int keys, first, last;
 
-    __device__ __forceinline__ Round(const Place &at, int64_t start, int64_t end)
+    __device__ __forceinline__ Round(const Place<IS_PLAIN> &at, int64_t start, int64_t end)
         : start(start), keys((int)clamped(end - start, 0, KEYS)),
           first((int)clamped(at.first - start, -QUERIES, KEYS)),
           last((int)clamped(at.last - start, -QUERIES, KEYS))
@@ -106,7 +109,7 @@ struct Round {
 
     __device__ __forceinline__ bool sees(int row, int key) const
     {
-        return key - row >= first && key - row <= last;
+        return IS_PLAIN || (key - row >= first && key - row <= last);
     }
 
     __device__ __forceinline__ bool hides_some() const
@@ -116,7 +119,8 @@ struct Round {
 };
 
 /* Whether the masks add -infinity for every key that a query of the block sees. */
-__device__ __forceinline__ bool is_masked_out(const Task &task, const Place &at, int row)
+template <bool IS_PLAIN>
+__device__ __forceinline__ bool is_masked_out(const Task &task, const Place<IS_PLAIN> &at, int row)
 {
 #pragma unroll 1
     for (int64_t key = at.begin(row); key < at.end(row); key++) {
@@ -177,7 +181,7 @@ template <int ROWS, int WIDTH> struct Fetch {
 };
 
 /* One thread's part. */
-template <int WIDTH> struct Queries {
+template <int WIDTH, bool IS_PLAIN> struct Queries {
     static constexpr int VALUE_QUADS = WIDTH / 4 / TEAM;
 
     float scores[OWN][OWN];
@@ -218,8 +222,9 @@ template <int WIDTH> struct Queries {
 
     /* Calls visit(a score, its element of `view`) for each that exists, unless the view is absent. */
     template <class T, class Visit>
-    __device__ __forceinline__ void each_score(const Task &task, const View<T> &view, const Place &at,
-                                               const Round &round, Visit visit)
+    __device__ __forceinline__ void each_score(const Task &task, const View<T> &view,
+                                               const Place<IS_PLAIN> &at, const Round<IS_PLAIN> &round,
+                                               Visit visit)
     {
         if (!view.data)
             return;
@@ -234,21 +239,21 @@ template <int WIDTH> struct Queries {
         }
     }
 
-    __device__ __forceinline__ void scale_and_mask(const Task &task, const Place &at, const Round &round,
-                                                   const Options &options)
+    __device__ __forceinline__ void scale_and_mask(const Task &task, const Place<IS_PLAIN> &at,
+                                                   const Round<IS_PLAIN> &round, const Options &options)
     {
         const float softcap = task.softcap;
 #pragma unroll
         for (int n = 0; n < OWN * OWN; n++)
             scores[n / OWN][n % OWN] *= options.scale;
-        if (softcap > 0) {
+        if (!IS_PLAIN && softcap > 0) {
 #pragma unroll
             for (int n = 0; n < OWN * OWN; n++)
                 scores[n / OWN][n % OWN] = softcap * tanhf(scores[n / OWN][n % OWN] / softcap);
         }
 #pragma unroll 1
-        for (const View<float> &mask : task.masks)
-            each_score(task, mask, at, round, [](float &score, float term) { score += term; });
+        for (int i = 0; i < (IS_PLAIN ? 1 : ND_ATTENTION_MASKS); i++)
+            each_score(task, task.masks[i], at, round, [](float &score, float term) { score += term; });
         each_score(task, task.hidden, at, round,
                    [&](float &score, uint8_t is_hidden) { score = is_hidden ? options.fill : score; });
         if (round.keys == KEYS && !round.hides_some())
@@ -287,7 +292,7 @@ template <int WIDTH> struct Queries {
     /* A weight of 0 would not hide a value that is NaN or infinite, so at a window's edge those are skipped.
      */
     template <bool IS_EDGE>
-    __device__ __forceinline__ void add_values(const Tiles<WIDTH> &tiles, const Round &round)
+    __device__ __forceinline__ void add_values(const Tiles<WIDTH> &tiles, const Round<IS_PLAIN> &round)
     {
         int quads = (round.keys + 3) / 4;
 #pragma unroll 2
@@ -337,7 +342,7 @@ template <int WIDTH> struct Queries {
         }
     }
 
-    __device__ __forceinline__ void finish(const Task &task, const Place &at, int64_t first_value,
+    __device__ __forceinline__ void finish(const Task &task, const Place<IS_PLAIN> &at, int64_t first_value,
                                            const Options &options)
     {
         const View<float> &view = task.out;
@@ -347,7 +352,7 @@ template <int WIDTH> struct Queries {
 #pragma unroll
         for (int i = 0; i < OWN; i++)
             totals[i] = sum_of_lanes<TEAM>(totals[i]);
-        if (task.averages_masked_rows)
+        if (!IS_PLAIN && task.averages_masked_rows)
             average_masked_rows(task.v, task.v.matrix(at.example, at.head) + first_value * task.v.column_step,
                                 at.keys, columns, options.fill);
         const nd_zeroed_rows zeroed = options.zeroed;
@@ -379,7 +384,7 @@ template <int WIDTH> struct Queries {
     }
 };
 
-template <int WIDTH>
+template <int WIDTH, bool IS_PLAIN>
 __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     attend(const __grid_constant__ Tasks<Task> tasks, const Options options)
 {
@@ -394,10 +399,10 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
     const float *v = task.v.matrix(example, head) + first_value * task.v.column_step;
     /* A warp that has none only helps to fetch. */
     const bool has_queries = threadIdx.x / WARP * WARP_QUERIES < queries;
-    const Place place(task, example, head, first_query);
+    const Place<IS_PLAIN> place(task, example, head, first_query);
     const int64_t begin = place.begin(0), end = place.end((queries < QUERIES ? queries : QUERIES) - 1);
 
-    Queries<WIDTH> own;
+    Queries<WIDTH, IS_PLAIN> own;
     for (int64_t key = begin; key < end; key += KEYS) {
         const int64_t keys = end - key;
         auto fetch_keys = [&](int64_t at) {
@@ -425,7 +430,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
         }
         if (!has_queries)
             continue;
-        const Round round(place, key, end);
+        const Round<IS_PLAIN> round(place, key, end);
         own.scale_and_mask(task, place, round, options);
         own.weigh(tiles);
         if (round.hides_some())
@@ -440,6 +445,7 @@ __global__ void __launch_bounds__(BLOCK_THREADS, 3)
 template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_error *err)
 {
     TaskList<Task> list;
+    bool is_plain = true;
     for (const nd_job *job : jobs) {
         const nd_array *operands = job->operands;
         const int64_t *out = operands[0].shape.dims, *k = operands[2].shape.dims, heads = out[1];
@@ -462,12 +468,14 @@ template <int WIDTH> bd_status run_with_width(Stream &stream, Jobs jobs, bd_erro
                      query_blocks,
                      value_blocks,
                      Divisor(heads)};
+        is_plain &= !task.window.is_set && !task.key_counts && !(task.softcap > 0) && !task.masks[1].data &&
+                    !task.averages_masked_rows;
         list.add(task, out[0] * heads * query_blocks.value * value_blocks.value);
     }
     const nd_job &job = jobs.first();
     Options options = {(float)job.alpha, (float)job.beta, (nd_zeroed_rows)job.op};
-    return list.template launch<Tiles<WIDTH>, BLOCK_THREADS>(stream, "attention", attend<WIDTH>, err,
-                                                             options);
+    return list.template launch<Tiles<WIDTH>, BLOCK_THREADS>(
+        stream, "attention", is_plain ? attend<WIDTH, true> : attend<WIDTH, false>, err, options);
 }
 } // namespace
 

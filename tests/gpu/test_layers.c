@@ -1,7 +1,6 @@
 /* The device's layers against the CPU's, on seeded random shapes. */
 #include "twins.h"
 
-#include "core/layers/borrow.h"
 #include "core/nn/attention.h"
 #include "core/nn/conv.h"
 #include "core/nn/norm.h"
@@ -289,8 +288,8 @@ static void bounded_attention_agrees(BD_UNUSED void **state)
         m.window = nd_key_window_around(ONE_OF(&seed, -1, 0, 7, 100), ONE_OF(&seed, -1, 0, 0, 40),
                                         ONE_OF(&seed, 0, 0, -9, 20));
         if (random_int(&seed, 0, 2) == 0) {
-            m.key_counts = *random_view(&seed, ND_I64, ND_SHAPE(2), -1, (double)keys + 3, NULL);
-            m.key_counts = *KEEP(nd_converted, &m.key_counts, ND_I64);
+            int64_t counts[] = {random_int(&seed, -1, keys + 2), random_int(&seed, 0, keys)};
+            m.key_counts = *KEEP(nd_from_values, counts, ND_I64, ND_SHAPE(2), ND_C);
             m.window = nd_key_window_moved(m.window, -queries);
         }
         if (random_int(&seed, 0, 2) == 0)

@@ -24,6 +24,11 @@ typedef struct job {
     int64_t most_heads; /* of any member, in all its batch */
 } job;
 
+typedef struct head_index {
+    int64_t example, head;
+    int64_t heads; /* of the queries */
+} head_index;
+
 /* Where one head's matrix lies in an array, in elements. */
 typedef struct place {
     int64_t start, row_stride, column_stride;
@@ -50,27 +55,27 @@ typedef struct block {
     nd_key_range keys;
 } block;
 
-static nd_shape shape_of_scores(const nd_attention_member *m)
+/* The stride of one of the scores' four axes in an array that broadcasts to them. */
+static int64_t stride_of(const nd_array *a, int axis)
 {
-    const int64_t *dims = m->q.shape.dims;
-    return *ND_SHAPE(dims[0], dims[1], dims[2], m->k.shape.dims[2]);
+    int own = axis + a->shape.rank - 4;
+    return own >= 0 && a->shape.dims[own] > 1 ? a->strides[own] : 0;
 }
 
-/* The last two axes of a, for the head at `index` among those of `scores`; the others broadcast. */
-static place place_of(const nd_array *a, const nd_shape *scores, int64_t index)
+/* The last two axes of a, for one head. */
+static inline place place_of(const nd_array *a, const head_index *at)
 {
-    int64_t strides[4] = {0};
-    int missing = 4 - a->shape.rank;
-    for (int axis = 0; axis < a->shape.rank; axis++)
-        strides[missing + axis] = a->shape.dims[axis] > 1 ? a->strides[axis] : 0;
-    int64_t heads = scores->dims[1];
-    int64_t own_head = strides[1] ? index % heads * a->shape.dims[1 - missing] / heads : 0;
-    return (place){index / heads * strides[0] + own_head * strides[1], strides[2], strides[3]};
+    int64_t start = at->example * stride_of(a, 0);
+    if (stride_of(a, 1)) {
+        int64_t heads = a->shape.dims[a->shape.rank - 3];
+        start += (heads == at->heads ? at->head : at->head * heads / at->heads) * stride_of(a, 1);
+    }
+    return (place){start, stride_of(a, 2), stride_of(a, 3)};
 }
 
-static nd_strided matrix_of(const nd_array *a, const nd_shape *scores, int64_t index)
+static nd_strided matrix_of(const nd_array *a, const head_index *index)
 {
-    place at = place_of(a, scores, index);
+    place at = place_of(a, index);
     return (nd_strided){(const float *)a->data + at.start, at.row_stride, at.column_stride};
 }
 
@@ -124,26 +129,27 @@ static nd_matrix strip_of(const head *h, int64_t column, nd_key_range keys)
 
 static void set_up_head(const job *j, const nd_attention_member *m, int64_t index, float *scratch, head *h)
 {
-    nd_shape scores = shape_of_scores(m);
+    int64_t heads = m->q.shape.dims[1];
+    head_index at = {index / heads, index % heads, heads};
     lay_out(m, j->kernels->panel_width, scratch, h);
-    h->q = matrix_of(&m->q, &scores, index);
-    h->v = matrix_of(&m->v, &scores, index);
-    h->out = matrix_of(&m->out, &scores, index);
+    h->q = matrix_of(&m->q, &at);
+    h->v = matrix_of(&m->v, &at);
+    h->out = matrix_of(&m->out, &at);
     for (int i = 0; i < ND_ATTENTION_MASKS; i++)
         if (m->masks[i].data)
-            h->masks[i] = matrix_of(&m->masks[i], &scores, index);
+            h->masks[i] = matrix_of(&m->masks[i], &at);
     if (m->hidden.data) {
         h->hidden = m->hidden.data;
-        h->hidden_at = place_of(&m->hidden, &scores, index);
+        h->hidden_at = place_of(&m->hidden, &at);
     }
     if (m->key_counts.data) {
-        int64_t count = ((const int64_t *)m->key_counts.data)[index / scores.dims[1]];
+        int64_t count = ((const int64_t *)m->key_counts.data)[at.example];
         h->keys.columns = BD_MAX(BD_MIN(count, h->keys.columns), 0);
         h->window = nd_key_window_moved(h->window, count);
     }
 
     const nd_attention_options *options = j->options;
-    nd_strided k = matrix_of(&m->k, &scores, index);
+    nd_strided k = matrix_of(&m->k, &at);
     j->kernels->pack(&h->keys, 0, h->keys.depth, (nd_strided){k.data, k.column_stride, k.row_stride},
                      options->softcap > 0 ? options->scale / options->softcap : options->scale);
     for (int64_t column = 0; column < h->value_depth; column += h->strip_width) {
@@ -182,11 +188,6 @@ static void mask_row(const job *j, const head *h, const block *b, int64_t row, i
         kernels->hide(scores, keys, flags + b->keys.begin * at->column_stride, at->column_stride,
                       j->options->fill);
     }
-    if (h->window.is_set) {
-        nd_key_range seen = keys_of(h, query);
-        kernels->fill(scores, seen.begin - b->keys.begin, -INFINITY);
-        kernels->fill(scores + (seen.end - b->keys.begin), b->keys.end - seen.end, -INFINITY);
-    }
 }
 
 static void score_keys(const job *j, const head *h, const block *b)
@@ -200,11 +201,15 @@ static void score_keys(const job *j, const head *h, const block *b)
         product.output.addend_stride = h->masks[0].row_stride;
     }
     multiply(j, &product, element_of(&h->q, b->first, 0), h->q.row_stride);
-    bool has_more = is_capped || h->hidden || h->window.is_set;
+    bool has_more = is_capped || h->hidden;
     for (int i = added; i < ND_ATTENTION_MASKS; i++)
         has_more |= h->masks[i].data != NULL;
     for (int64_t row = 0; has_more && row < b->count; row++)
         mask_row(j, h, b, row, added);
+    int64_t diagonal = b->first - b->keys.begin;
+    if (h->window.is_set)
+        j->score_kernels->keep_band(h->scores, b->keys.end - b->keys.begin, b->count, h->score_stride,
+                                    diagonal + h->window.first, diagonal + h->window.last);
 }
 
 static bool has_open_key(const float *scores, int64_t keys, float closed)
@@ -259,8 +264,10 @@ static void sum_values(const job *j, const head *h, const block *b, const float 
  * no keys but its query's own. */
 static void exclude_hidden_values(const job *j, const head *h, const block *b)
 {
+    if (!j->score_kernels->has_nan(output_row(h, b->first), h->value_depth, b->count, h->out.row_stride))
+        return;
     for (int64_t row = 0; row < b->count; row++) {
-        if (!j->score_kernels->has_nan(output_row(h, b->first + row), h->value_depth))
+        if (!j->score_kernels->has_nan(output_row(h, b->first + row), h->value_depth, 1, 0))
             continue;
         block own = {b->first + row, 1, keys_of(h, b->first + row)};
         sum_values(j, h, &own, score_row(h, row) + (own.keys.begin - b->keys.begin));
@@ -287,7 +294,7 @@ static void attend_block(const job *j, head *h, int64_t first, int64_t count)
 {
     block b = {first, count, nd_keys_seen(&h->window, first, count, h->keys.columns)};
     block scored = b;
-    scored.keys.begin -= b.keys.begin % j->kernels->panel_width;
+    scored.keys.begin &= -(int64_t)j->kernels->panel_width;
     bool is_closed[BLOCK_QUERIES] = {0};
     score_keys(j, h, &scored);
     weigh_keys(j, h, &scored, is_closed);
@@ -353,7 +360,7 @@ static bd_status check_member(const nd_attention_member *m, bd_error *err)
                        nd_shape_text(&m->v.shape).text, nd_shape_text(&m->out.shape).text);
     if (!last_axis_is_dense(&m->q) || !last_axis_is_dense(&m->out))
         return bd_fail(err, BD_INVALID, "the last axis of the queries and of the output must be dense");
-    nd_shape scores = shape_of_scores(m);
+    nd_shape scores = *ND_SHAPE(q[0], q[1], q[2], v[2]);
     for (int i = 0; i < ND_ATTENTION_MASKS; i++)
         BD_TRY(check_mask(&m->masks[i], ND_F32, &scores, err));
     BD_TRY(check_mask(&m->hidden, ND_BOOL, &scores, err));
