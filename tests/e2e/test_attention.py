@@ -239,11 +239,12 @@ LONG = {
     "with_past": "y, k, v = Attention<is_causal=1, left_window_size=99>(x, x, x, , x, x)",
     "with_counts": "n = Shape<start=2, end=3>(x) y = Attention<is_causal=1>(x, x, x, , , , n)",
     "short_mask": f"{ROW} y = Attention(x, x, x, r)",
-    "float64": "d = Cast<to=11>(x) e = Attention<is_causal=1, left_window_size=99>(d, d, d) y = Cast<to=1>(e)",
+    "float64": "d = Cast<to=11>(x) e = Attention<is_causal=1, left_window_size=9>(d, d, d) y = Cast<to=1>(e)",
     "float16": "d = Cast<to=10>(x) e = Attention<is_causal=1>(d, d, d) y = Cast<to=1>(e)",
     "mask_of_queries": f"{ROW} {SPELLED_OUT.format('s = Add(p, r)')}",
     "masks_that_cross": f"{ROW} {SPELLED_OUT.format('u = Add(p, r) s = Add(u, c)')}",
-    "fill_that_crosses": f"{ROW} h = Less(r, one) {SPELLED_OUT.format('u = Add(p, c) s = Where(h, lowest, u)')}",
+    "fill_that_crosses": f"{ROW} h = Less(r, one) "
+    + SPELLED_OUT.format("u = Add(p, c) s = Where(h, lowest, u)"),
     "nan_under_a_fill": "l = Log(x) t = Transpose<perm=[0,1,3,2]>(x) p = MatMul(l, t) "
     f"{ROW} h = Less(c, one) s = Where(h, lowest, p) a = Softmax(s) y = MatMul(a, x)",
     "no_heads": "z = Squeeze(x) t = Transpose(z) p = MatMul(z, t) a = Softmax(p) y = MatMul(a, z)",

@@ -1,5 +1,6 @@
 core_sources += files(
   'attend.c',
+  'attention_masks.c',
   'convolve.c',
   'normalize.c',
   'pool.c',

@@ -3,6 +3,7 @@
 
 #include "core/index/index.h"
 #include "core/layers/attend.h"
+#include "core/layers/attention_masks.h"
 #include "model/ops/nn/shapes.h"
 
 enum {

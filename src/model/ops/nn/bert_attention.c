@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/layers/attend.h"
+#include "core/layers/attention_masks.h"
 #include "core/ops/blas.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"

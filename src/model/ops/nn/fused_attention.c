@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "core/layers/attend.h"
+#include "core/layers/attention_masks.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
