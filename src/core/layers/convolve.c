@@ -78,7 +78,7 @@ static bd_status convolve_images(const nd_convolution *c, const nd_array *images
     shape.dims[0] = images->shape.dims[1];
     shape.dims[1] = nd_sliding_taps(&c->sliding);
     int cut = 2;
-    for (; cut < shape.rank - 1 && row_elements(&shape, cut) > MAX_ROW_ELEMENTS; cut++)
+    for (; cut + 1 < shape.rank && row_elements(&shape, cut) > MAX_ROW_ELEMENTS; cut++)
         shape.dims[cut] = 1;
     int64_t step = shape.dims[cut] =
         BD_MIN((int64_t)ceil(SLAB_ELEMENTS / row_elements(&shape, cut)), extents[cut]);
