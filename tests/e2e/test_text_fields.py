@@ -1,4 +1,4 @@
-"""A field that changes a result in OpenAI's, Cohere's, Jina's, Voyage's or TEI's API is honoured, or gets 400."""
+"""What changes a result in OpenAI's, Cohere's, Jina's, Voyage's or TEI's API is honoured, or gets 400."""
 
 import base64
 
@@ -21,7 +21,9 @@ PROMPTS = {"query": "query: ", "passage": "passage: ", "clustering": "topic: "}
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     settings = {"sentence_bert_config": {"max_seq_length": LIMIT}}
-    write_folder(folder / "vectors", files(encoder(), config_sentence_transformers={"prompts": PROMPTS}, **settings))
+    write_folder(
+        folder / "vectors", files(encoder(), config_sentence_transformers={"prompts": PROMPTS}, **settings)
+    )
     write_folder(folder / "scores", files(classifier(), **settings))
     with Server(folder, tcp=True) as started:
         yield started

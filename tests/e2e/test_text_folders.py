@@ -149,9 +149,13 @@ def test_an_output_that_is_pooled_already_is_preferred_and_covers_any_module(fol
 
 def test_the_folders_modules_are_preferred_to_an_exported_pooling(folder, plain):
     outputs = "float[B,D] sentence_embedding, float[B,N,W] token_embeddings"
-    model = encoder(outputs, MEAN + "token_embeddings = Identity(hidden)\nsentence_embedding = Identity(mean)")
+    model = encoder(
+        outputs, MEAN + "token_embeddings = Identity(hidden)\nsentence_embedding = Identity(mean)"
+    )
 
-    server = folder(files(model, modules=modules("Pooling")) | {"1_Pooling/config.json": {"pooling_mode": "max"}})
+    server = folder(
+        files(model, modules=modules("Pooling")) | {"1_Pooling/config.json": {"pooling_mode": "max"}}
+    )
 
     assert_near(embed(server.client, TEXTS), unit(np.stack([plain(text).max(axis=0) for text in TEXTS])))
 
@@ -165,7 +169,9 @@ def test_the_folders_modules_are_preferred_to_an_exported_pooling(folder, plain)
 )
 def test_an_exported_pooling_that_is_not_the_folders_is_refused(folder, output, pooling, cause):
     model = encoder(f"float[B,W] {output}", MEAN + f"{output} = Identity(mean)")
-    contents = files(model, modules=modules("Pooling"), config_sentence_transformers={"prompts": {"query": "q: "}})
+    contents = files(
+        model, modules=modules("Pooling"), config_sentence_transformers={"prompts": {"query": "q: "}}
+    )
 
     with pytest.raises(InferError, match=f"400: .*{cause}"):
         embed(folder(contents | {"1_Pooling/config.json": pooling}).client, "x", model="m")
@@ -184,7 +190,9 @@ def test_a_cross_encoder_with_token_types_needs_the_input(folder, config, has_ty
     steps = MEAN + "logits = MatMul(mean, head)"
     model = encoder("float[B,1] logits", steps, inputs="int64[B,N] input_ids", head=normal(WIDTH, 1))
 
-    reply = folder(files(model, config=config)).client.post("/v1/rerank", {"model": "m", "query": "x", "documents": ["y"]})
+    reply = folder(files(model, config=config)).client.post(
+        "/v1/rerank", {"model": "m", "query": "x", "documents": ["y"]}
+    )
 
     assert reply.status == (400 if has_types else 200)
     assert (b"no token_type_ids input" in reply.body) == has_types
@@ -291,7 +299,9 @@ UNUSABLE = {
     "tokenizer.json: .*UTF-16": lambda: files(encoder(), tokenizer="{}".encode("utf-16")),
     "modules.json: it is not valid JSON": lambda: files(encoder(), modules=b""),
     "a Dense module, which batchd cannot run": lambda: files(encoder(), modules=modules("Pooling", "Dense")),
-    'cannot follow "pooling_mode": "median"': lambda: files(encoder()) | {"1_Pooling/config.json": {"pooling_mode": "median"}},
+    'cannot follow "pooling_mode": "median"': lambda: (
+        files(encoder()) | {"1_Pooling/config.json": {"pooling_mode": "median"}}
+    ),
     "Pooling module in modules.json has no config": lambda: files(encoder(), modules=modules("Pooling")),
     'a number for "max_seq_length"': lambda: files(encoder(), sentence_bert_config={"max_seq_length": "n/a"}),
     'output "y" .* neither an embedding': lambda: files(

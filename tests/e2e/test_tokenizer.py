@@ -105,7 +105,7 @@ class Subject:
 
     def __init__(self, folder, file, limit=LIMIT):
         shared = {"tokenizer.json": file, "sentence_bert_config.json": {"max_seq_length": limit}}
-        write_folder(folder / "ids", shared | {"model.onnx": ECHO})
+        write_folder(folder / "ids", shared | {"model.onnx": ECHO, "config.json": {"type_vocab_size": 1}})
         write_folder(folder / "pairs", shared | {"model.onnx": CHECKSUM})
         self.reference = load_tokenizer(folder / "ids/tokenizer.json", limit)
         self.server = Server(folder, PLAIN | {"server.max_texts": 100_000})

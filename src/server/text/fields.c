@@ -27,6 +27,7 @@ typedef enum setting {
     TOP_N,
     RETURN_DOCUMENTS,
     RANK_FIELDS,
+    MAX_CHUNKS,
 } setting;
 
 enum {
@@ -70,10 +71,10 @@ static const field fields[] = {
     {"return_documents", RERANK, RETURN_DOCUMENTS},
     {"return_text", RERANK, RETURN_DOCUMENTS},
     {"rank_fields", RERANK, RANK_FIELDS},
+    {"max_chunks_per_doc", RERANK, MAX_CHUNKS},
 
     {"add_special_tokens", BOTH, FIXED, "true"},
     {"late_chunking", EMBED, FIXED, "false"},
-    {"max_chunks_per_doc", RERANK, FIXED, "1"},
     {"output_dtype", EMBED, FIXED, "\"float\""},
     {"return_embeddings", RERANK, FIXED, "false"},
     {"return_multivector", EMBED, FIXED, "false"},
@@ -339,6 +340,10 @@ static void read_value(bd_text_request *request, bd_json *json, const field *in)
         break;
     case RANK_FIELDS:
         read_rank_fields(json);
+        break;
+    case MAX_CHUNKS:
+        if (read_count(json, in) > 1)
+            bd_json_fail(json, BD_INVALID, "batchd supports only 1 for \"%s\"", in->name);
         break;
     }
 }

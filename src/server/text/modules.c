@@ -93,11 +93,12 @@ static bd_status read_normalize(const char *folder, const char *path, bool is_po
                                 bd_error *err)
 {
     BD_AUTO_SETTINGS settings = NULL;
-    BD_TRY(read_module_file(folder, path, &settings, err));
-    for (const char *const *key = BD_NAMES("module_input_name", "module_output_name"); *key; key++) {
-        const cJSON *item = bd_settings_get(settings, *key);
-        if (item && strcmp(bd_settings_text(settings, *key), "sentence_embedding") != 0 &&
-            bd_settings_refuse(item, &out->obstacle) != BD_OK)
+    if (*path)
+        BD_TRY(read_module_file(folder, path, &settings, err));
+    BD_FOR_EACH_SETTING (item, settings) {
+        bool is_usual = bd_is_listed(item->string, BD_NAMES("module_input_name", "module_output_name")) &&
+                        strcmp(bd_settings_text(settings, item->string), "sentence_embedding") == 0;
+        if (!is_usual && !cJSON_IsNull(item) && bd_settings_refuse(item, &out->obstacle) != BD_OK)
             bd_error_prefix(&out->obstacle, "%s/" BD_MODEL_SETTINGS, path);
     }
     out->normalizes |= is_pooled;

@@ -13,7 +13,8 @@ typedef struct tokenizing {
     const bd_tokenizer *tokenizer;
     bd_infer *account;
     nd_string prompt;
-    bd_bytes prompted; /* the prompt and one text; as much as its size is reserved */
+    bd_bytes prompted; /* room for the prompt and one text */
+    size_t reserved;   /* for the longest of those */
 } tokenizing;
 
 static bd_json open_ids(const bd_text_request *request, const bd_text *text, bd_error *err)
@@ -77,16 +78,17 @@ static bd_status read_ids(const tokenizing *self, bd_text *text, int32_t *ids, s
 static bd_status add_prompt(tokenizing *self, nd_string *text, bd_error *err)
 {
     size_t size = self->prompt.size + text->size;
-    if (size > self->prompted.size) {
-        BD_TRY(bd_infer_reserve(self->account, size - self->prompted.size, err));
+    if (size > self->reserved) {
+        BD_TRY(bd_infer_reserve(self->account, size - self->reserved, err));
+        self->reserved = size;
         bd_bytes_release(&self->prompted);
-        if (!bd_bytes_room(&self->prompted, size))
-            return bd_no_memory(err);
-        self->prompted.size = size;
     }
-    memcpy(self->prompted.data, self->prompt.bytes, self->prompt.size);
-    memcpy(self->prompted.data + self->prompt.size, text->bytes, text->size);
-    *text = (nd_string){self->prompted.data, size};
+    char *room = bd_bytes_room(&self->prompted, size);
+    if (!room)
+        return bd_no_memory(err);
+    memcpy(room, self->prompt.bytes, self->prompt.size);
+    memcpy(room + self->prompt.size, text->bytes, text->size);
+    *text = (nd_string){room, size};
     return BD_OK;
 }
 

@@ -177,8 +177,10 @@ static const char *home_of(const char *name, const char *own, const char *folder
 
 static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_error *err)
 {
-    char own[PATH_MAX];
-    bd_files_look(folder, out->modules.encoder, own, &(struct stat){0});
+    char path[PATH_MAX];
+    bool has_own =
+        *out->modules.encoder && bd_files_look(folder, out->modules.encoder, path, &(struct stat){0}) == 0;
+    const char *own = has_own ? path : folder;
     BD_AUTO_SETTINGS model = NULL;
     BD_AUTO_SETTINGS tokenizer = NULL;
     BD_AUTO_SETTINGS encoder = NULL;

@@ -13,7 +13,7 @@ enum {
 static const char *terminate(bd_json *json, nd_string text)
 {
     if (json->status == BD_OK && memchr(text.bytes, 0, text.size))
-        bd_json_fail(json, BD_INVALID, "a string has U+0000 in it");
+        bd_json_fail(json, BD_UNSUPPORTED, "a string has U+0000 in it, which batchd does not support");
     if (json->status != BD_OK)
         return "";
     ((char *)text.bytes)[text.size] = '\0';

@@ -27,9 +27,10 @@ BD_MUST_USE bd_status bd_settings_read(const char *folder, const char *name, int
 
 /* The rest accept a NULL object, and take null for a value that is left out. */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
 #define BD_FOR_EACH_SETTING(item, parent)                                                                    \
-    for (const cJSON *item = bd_settings_first(parent); (item);                                              \
-         (item) = (item)->next) /* NOLINT(bugprone-macro-parentheses) */
+    for (const cJSON *item = bd_settings_first(parent); item; item = item->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline const cJSON *bd_settings_first(const cJSON *parent)
 {
