@@ -1,6 +1,7 @@
 """The five workloads, served over TCP, against onnxruntime called directly and against other peers."""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -152,6 +153,12 @@ _HEADLINE = [
     Row("trees", _SAME, partial(in_process, workloads.trees, [1]), 4),
 ]
 
+_OTHER_SERVERS = [
+    Row("mlp, JSON", "MLServer 1.7", partial(other_server, workloads.mlp, servers.mlserver, False)),
+    Row("mlp, binary", _TRITON, partial(other_server, workloads.mlp, servers.triton, True)),
+    Row("resnet", _TRITON, partial(other_server, workloads.resnet, servers.triton, True)),
+]
+
 ROWS = [
     *_HEADLINE,
     Row("resnet, two cores", "batchd on one", partial(scaling, workloads.resnet), 1.6),
@@ -167,9 +174,7 @@ ROWS = [
         Row(make.__name__, "OpenVINO at its best", partial(in_process, make, sizes, rival=openvino))
         for make, sizes in _LARGE.items()
     ),
-    Row("mlp, JSON", "MLServer 1.7", partial(other_server, workloads.mlp, servers.mlserver, False)),
-    Row("mlp, binary", _TRITON, partial(other_server, workloads.mlp, servers.triton, True)),
-    Row("resnet", _TRITON, partial(other_server, workloads.resnet, servers.triton, True)),
+    *(_OTHER_SERVERS if sys.version_info < (3, 13) else []),  # see requirements/servers.txt
     Row("mlp, binary", "nginx's fixed reply", ceiling),
     Row("mlp, binary", "onnxruntime on ready-made batches", partial(in_process, many_rows, [256])),
 ]
