@@ -274,18 +274,19 @@ VEC_INLINE vec vec_add(vec a, vec b)
     return a + b;
 }
 
-/* Folds the lanes in one fixed order: the upper half onto the lower, again and again. */
+/* Folds the lanes in one fixed order: the upper half onto the lower, again and again. GCC 14 makes one
+ * shuffle of an array that is filled lane by lane, but not of a vector. */
 #define VEC_DEFINE_REDUCTION(name, combine)                                                                  \
     VEC_INLINE float name(vec x)                                                                             \
     {                                                                                                        \
         _Pragma("GCC unroll 4") for (int half = VEC_LANES / 2; half > 0; half /= 2)                          \
         {                                                                                                    \
-            vec other = x;                                                                                   \
+            float other[VEC_LANES];                                                                          \
             _Pragma("GCC unroll 16") for (int lane = 0; lane < VEC_LANES; lane++)                            \
             {                                                                                                \
                 other[lane] = x[lane ^ half];                                                                \
             }                                                                                                \
-            x = combine(x, other);                                                                           \
+            x = combine(x, vec_load(other));                                                                 \
         }                                                                                                    \
         return x[0];                                                                                         \
     }

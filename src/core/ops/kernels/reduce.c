@@ -383,7 +383,8 @@ VEC_INLINE void log_softmax_row(const float *x, float *out, int64_t length)
         others += vec_zero_where(offset == 0.0F, vec_exp(offset));
         ties += vec_zero_where(offset != 0.0F, vec_set(1));
     }
-    float log_sum = log1pf(vec_reduce_sum(others) + (vec_reduce_sum(ties) - 1));
+    /* In double, since log1pf rounds differently from one glibc to the next. */
+    float log_sum = (float)log1p((double)(vec_reduce_sum(others) + (vec_reduce_sum(ties) - 1)));
     for (int64_t i = 0; i < length; i += LANES)
         vec_store_up_to(out + i, length - i, (vec_load_up_to(x + i, length - i) - maximum) - log_sum);
 }
