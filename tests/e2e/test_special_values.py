@@ -34,6 +34,8 @@ CLIPS = [
     on_rows("no_max", "y = Clip(x, one)", ENDS, ONE),
     on_rows("no_bounds", "y = Clip(x)", ENDS),
     on_rows("doubles", "y = Clip(x)", ENDS.astype(np.float64), kind="double"),
+    on_rows("fused_no_min", "p = MatMul(x, w) y = Clip(p, , one)", ENDS, ONE),
+    on_rows("fused_no_max", "p = MatMul(x, w) y = Clip(p, one)", ENDS, ONE),
 ]
 DIVISIONS = [
     Case(

@@ -1,6 +1,7 @@
 #include "model/passes/match.h"
 
 #include <assert.h>
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -118,8 +119,8 @@ nd_activation bd_activation_of(const bd_node *node)
         {".HardSwish", {ND_ACT_HARD_SWISH, 1.0F / 6, 0.5F}},
     };
     if (bd_is(node, "Clip")) {
-        nd_activation clip = {ND_ACT_CLIP, clip_bound(node, 1, "min", -INFINITY),
-                              clip_bound(node, 2, "max", INFINITY)};
+        nd_activation clip = {ND_ACT_CLIP, clip_bound(node, 1, "min", -FLT_MAX),
+                              clip_bound(node, 2, "max", FLT_MAX)};
         return clip.alpha <= clip.beta ? clip : (nd_activation){0};
     }
     for (size_t i = 0; i < BD_COUNT(activations); i++) {
