@@ -43,13 +43,16 @@ def small_pieces():
     return side_by_side("y# = MatMul(x, w#)", width=112, count=2000)
 
 
+def as_packed_floats(number, raw):
+    """On the wire a packed list of floats differs from raw bytes only in its key."""
+    return bytes([number << 3 | 2]) + TensorProto(raw_data=raw).SerializeToString()[1:]
+
+
 def typed_fields():
     model, total = raw_data()
     for tensor in model.graph.initializer:
-        # On the wire a packed list of floats differs from raw bytes only in its key.
-        packed = b"\x22" + TensorProto(raw_data=tensor.raw_data).SerializeToString()[1:]
+        tensor.MergeFromString(as_packed_floats(4, tensor.raw_data))
         tensor.ClearField("raw_data")
-        tensor.MergeFromString(packed)
     return model, total
 
 
@@ -106,6 +109,28 @@ def one_matrix(depth, columns, nodes="y = MatMul(x, w)", dtype="f4", factor=1, *
     return make
 
 
+def one_convolution():
+    w = integers(2001, 401, 7, 7)
+    nodes = "image = Reshape(x, shape)  c = Conv(image, w)  y = Flatten(c)"
+    return product(nodes, {"w": w, "shape": np.array([-1, 401, 7, 7])}, w[0].size), w.reshape(2001, -1).T
+
+
+def one_recurrent_cell():
+    """Its one step starts from a state of zeros, so only the input's weights count."""
+    w, r = integers(1, 4001, 6007), integers(1, 4001, 4001)
+    nodes = """steps = Unsqueeze(x, first)  all, last = RNN<hidden_size=4001, activations=["Affine"],
+        activation_alpha=[1.0], activation_beta=[0.0]>(steps, w, r)  y = Squeeze(last, first)"""
+    return product(nodes, {"w": w, "r": r, "first": np.array([0])}, 6007), w[0].T
+
+
+def one_linear_model():
+    w = integers(401, 100_003)
+    model = product("y = ai.onnx.ml.LinearRegressor<targets=401>(x)", {}, w.shape[1])
+    coefficients = model.graph.node[0].attribute.add(name="coefficients", type=onnx.AttributeProto.FLOATS)
+    coefficients.MergeFromString(as_packed_floats(7, w.tobytes()))
+    return model, w.T
+
+
 GEMM = "y = Gemm<transB=1>(x, w)"
 BYTES = "q = Cast<to=3>(x)  s = MatMulInteger(q, w)  y = Cast<to=1>(s)"
 MODELS = {
@@ -120,6 +145,9 @@ MODELS = {
         folded_in_a_function,
         dequantized,
         quantized_at_load,
+        one_convolution,
+        one_recurrent_cell,
+        one_linear_model,
     ]
 } | {
     "external_data": raw_data,

@@ -32,28 +32,29 @@ static void discard_before(const nd_array *weights, int line_axis, int axis, int
         discard((char *)weights->data + (size_t)line * line_bytes, (size_t)end * size);
 }
 
-void nd_pack_in_bands(nd_band_packer *pack, const void *packed, const nd_array *weights, int64_t pass_rows,
-                      int panel_width, nd_source_use use)
+void nd_pack_in_bands(const nd_band_job *job, const nd_array *weights)
 {
     if (nd_count(weights) == 0)
         return;
     const int64_t *dims = weights->shape.dims, *strides = weights->strides;
     int line_axis = strides[1] == 1 && strides[0] == dims[1] ? 0 : 1;
     bool is_dense = strides[1 - line_axis] == 1 && strides[line_axis] == dims[1 - line_axis];
-    bool consumes = use == ND_CONSUME && is_dense && nd_array_bytes(weights) > ND_LEAST_CONSUMED_BYTES;
+    bool consumes = job->use == ND_CONSUME && is_dense && nd_array_bytes(weights) > ND_LEAST_CONSUMED_BYTES;
     /* Whole lines are the cheaper to discard. */
     int axis = dims[line_axis] >= BD_MIN(dims[1 - line_axis], LONG_AXIS) ? line_axis : 1 - line_axis;
+    if (job->reorders_rows)
+        axis = 1;
     int64_t step = dims[axis];
     if (consumes)
-        step = nd_padded(bd_ceil_div(step, BAND_COUNT), axis == 0 ? (int)pass_rows : panel_width);
+        step = nd_padded(bd_ceil_div(step, BAND_COUNT), axis == 0 ? (int)job->pass_rows : job->panel_width);
 
     for (int64_t done = 0; done < dims[axis]; done += step) {
         int64_t begin[2] = {0, 0}, end[2] = {dims[0], dims[1]};
         begin[axis] = done;
         end[axis] = BD_MIN(done + step, dims[axis]);
-        for (int64_t row = begin[0]; row < end[0]; row += pass_rows)
-            pack(packed, weights,
-                 (nd_band){row, BD_MIN(pass_rows, end[0] - row), begin[1], end[1] - begin[1]});
+        for (int64_t row = begin[0]; row < end[0]; row += job->pass_rows)
+            job->pack(job->packed, weights,
+                      (nd_band){row, BD_MIN(job->pass_rows, end[0] - row), begin[1], end[1] - begin[1]});
         if (consumes)
             discard_before(weights, line_axis, axis, end[axis]);
     }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/nn/bands.h"
 #include "core/nn/bf16.h"
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
@@ -10,6 +11,7 @@
 #include "core/nn/unfold.h"
 #include "core/nn/winograd.h"
 #include "core/threads/pool.h"
+#include "core/view.h"
 
 enum {
     DEPTHWISE_LINES = 14,   /* at a time; they stay in the cache until their activation */
@@ -58,6 +60,37 @@ static void pack_groups(const nd_conv *conv, const nd_array *weights)
     }
 }
 
+/* The weights' rows go channel by channel, and the packed ones tap by tap. */
+static void pack_band(const void *context, const nd_array *weights, nd_band band)
+{
+    const nd_conv *conv = context;
+    nd_matrix_row at = nd_matrix_find_row(&conv->matrix, band.first_row, conv->kernels->panel_width);
+    nd_matrix part = {(float *)conv->matrix.data + at.start + band.first_column * band.rows, band.rows,
+                      band.columns};
+    int64_t depth = conv->matrix.depth, taps = depth / conv->channels;
+    const float *filters = (const float *)weights->data + band.first_column * depth;
+    for (int64_t done = 0, count; done < band.rows; done += count) {
+        int64_t tap = (band.first_row + done) / conv->channels,
+                channel = (band.first_row + done) % conv->channels;
+        count = BD_MIN(conv->channels - channel, band.rows - done);
+        conv->kernels->pack(&part, done, count, (nd_strided){filters + channel * taps + tap, taps, depth}, 1);
+    }
+}
+
+/* For dense weights in one group. */
+static void pack_consuming(const nd_conv *conv, const nd_array *weights)
+{
+    nd_array filters = nd_borrow(weights->data, ND_F32, ND_SHAPE(conv->matrix.columns, conv->matrix.depth));
+    ND_AUTO columns = nd_transpose(&filters);
+    nd_band_job job = {pack_band,
+                       conv,
+                       nd_pass_depth(conv->matrix.depth),
+                       conv->kernels->panel_width,
+                       ND_CONSUME,
+                       .reorders_rows = true};
+    nd_pack_in_bands(&job, &columns);
+}
+
 static bd_status check_weights(const nd_array *weights, const nd_window *window, int64_t groups,
                                bd_error *err)
 {
@@ -76,7 +109,15 @@ static bd_status check_weights(const nd_array *weights, const nd_window *window,
 bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups, nd_conv **out,
                       bd_error *err)
 {
+    return nd_conv_from(weights, window, groups, ND_PRESERVE, out, err);
+}
+
+bd_status nd_conv_from(const nd_array *weights, const nd_window *window, int64_t groups, nd_source_use use,
+                       nd_conv **out, bd_error *err)
+{
     BD_TRY(check_weights(weights, window, groups, err));
+    if (use == ND_CONSUME)
+        BD_TRY(nd_check_floats("the weights", weights, nd_count(weights), err));
     BD_AUTO(nd_conv) conv = malloc(sizeof *conv);
     if (!conv)
         return bd_no_memory(err);
@@ -93,7 +134,10 @@ bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t 
     conv->matrix.data = nd_weights_alloc(nd_conv_bytes(conv));
     if (!conv->matrix.data)
         return bd_no_memory(err);
-    (conv->is_depthwise ? pack_depthwise : pack_groups)(conv, weights);
+    if (use == ND_CONSUME && groups == 1 && !nd_winograd_suits_weights(&weights->shape, window))
+        pack_consuming(conv, weights);
+    else
+        (conv->is_depthwise ? pack_depthwise : pack_groups)(conv, weights);
     if (groups == 1)
         BD_TRY(nd_bf16_narrow(conv->kernels, &conv->matrix, err));
     bool beats_winograd = conv->matrix.element == ND_TWO_HALVES && nd_isa_current() == ND_ISA_AMX;

@@ -1,6 +1,7 @@
 /* src/core/nn/packing.h: packing weights that the caller may have no more need of. */
 #pragma once
 
+#include "core/nn/conv.h"
 #include "core/nn/product.h"
 #include "core/nn/quantized.h"
 
@@ -21,7 +22,9 @@ static inline size_t nd_packing_bytes(size_t bytes, nd_source_use use)
                : bytes;
 }
 
-/* As nd_packed_new and nd_packed_int8_new. */
+/* As nd_conv_new, nd_packed_new and nd_packed_int8_new. */
+BD_MUST_USE bd_status nd_conv_from(const nd_array *weights, const nd_window *window, int64_t groups,
+                                   nd_source_use use, nd_conv **out, bd_error *err);
 BD_MUST_USE bd_status nd_packed_from(const nd_array *weights, nd_source_use use, nd_packed **out,
                                      bd_error *err);
 BD_MUST_USE bd_status nd_packed_int8_from(const nd_array *weights, const nd_array *zero_points,

@@ -46,7 +46,8 @@ bd_status nd_packed_from(const nd_array *weights, nd_source_use use, nd_packed *
     packed->matrix.data = nd_weights_alloc(nd_packed_bytes(packed));
     if (!packed->matrix.data)
         return bd_no_memory(err);
-    nd_pack_in_bands(pack_band, packed, weights, nd_pass_depth(dims[0]), packed->kernels->panel_width, use);
+    nd_band_job job = {pack_band, packed, nd_pass_depth(dims[0]), packed->kernels->panel_width, use};
+    nd_pack_in_bands(&job, weights);
     BD_TRY(nd_bf16_narrow(packed->kernels, &packed->matrix, err));
     *out = BD_TAKE(packed);
     return BD_OK;

@@ -156,8 +156,9 @@ bd_status nd_packed_int8_from(const nd_array *weights, const nd_array *zero_poin
     packed->totals = packed->zero_points + padded;
     packed->scales = (float *)packed->totals + padded;
     memset(packed->zero_points, 0, (size_t)padded * (2 * sizeof(int32_t) + sizeof(float)));
-    nd_pack_in_bands(pack_band, packed, weights, nd_pass_depth(packed->matrix.depth) * nd_rows_in(element),
-                     packed->kernels->panel_width, use);
+    int64_t pass_rows = nd_pass_depth(packed->matrix.depth) * nd_rows_in(element);
+    nd_pack_in_bands(&(nd_band_job){pack_band, packed, pass_rows, packed->kernels->panel_width, use},
+                     weights);
     int32_t no_zero_point = weights->dtype == ND_U8 ? INT8_MIN : 0;
     for (int64_t i = 0; i < columns; i++) {
         packed->zero_points[i] =

@@ -10,7 +10,7 @@ enum {
     NAME_SIZE = 320,
     NODE_BYTES = 1024,
     OPERAND_BYTES = 256,
-    PREPARED_GROWTH = 2,
+    TABLE_GROWTH = 2,
     /* A folded result may be this large, or this many times its inputs, as INT8 weights widen to FP64. */
     ALWAYS_FOLDED_BYTES = 1 << 20,
     FOLDED_GROWTH = 8,
@@ -87,13 +87,16 @@ static bd_status fold_other_weights(bd_scope *scope, const bd_operator *op, bd_v
     return BD_OK;
 }
 
-/* The node, its values and its step, and what an operator such as a tree ensemble makes of its lists. */
+/* The node, its values and its step, and the tables that an operator such as a tree ensemble builds from
+ * lists of integers and strings. Floats are weights, which are counted when they are packed. */
 static size_t bytes_to_build(const bd_node_spec *spec)
 {
     size_t bytes = NODE_BYTES + OPERAND_BYTES * (spec->input_count + spec->output_count);
-    for (size_t i = 0; i < spec->attribute_count; i++)
-        if (spec->attributes[i].value.data)
-            bytes += PREPARED_GROWTH * nd_array_bytes(&spec->attributes[i].value);
+    for (size_t i = 0; i < spec->attribute_count; i++) {
+        const nd_array *list = &spec->attributes[i].value;
+        if (list->data && list->dtype != ND_F32)
+            bytes += TABLE_GROWTH * nd_array_bytes(list);
+    }
     return bytes;
 }
 

@@ -1,8 +1,9 @@
 /* Linear models and support vector machines. */
 #include "core/ml/svm.h"
-#include "core/nn/product.h"
+#include "core/nn/packing.h"
 #include "core/ops/elementwise.h"
 #include "core/view.h"
+#include "model/load_memory.h"
 #include "model/ops/ml/ml.h"
 
 typedef struct linear_state {
@@ -64,7 +65,10 @@ static bd_status linear_classifier_prepare(bd_node *node, bd_error *err)
 static bd_status linear_pack(bd_node *node, bd_error *err)
 {
     nd_array weights = by_feature(node, "coefficients");
-    BD_TRY(nd_packed_new(&weights, &((linear_state *)node->state)->weights, err));
+    nd_source_use use =
+        nd_buffer_is_unique(bd_ml_list(node, "coefficients")->buffer) ? ND_CONSUME : ND_PRESERVE;
+    BD_TRY(bd_load_reserve_to_pack(nd_array_bytes(&weights), use, err));
+    BD_TRY(nd_packed_from(&weights, use, &((linear_state *)node->state)->weights, err));
     bd_ml_drop_attributes(node, "coefficients");
     return BD_OK;
 }
@@ -164,6 +168,7 @@ static bd_status svm_pack(bd_node *node, bd_error *err)
 {
     svm_state *state = node->state;
     nd_array vectors = by_feature(node, "support_vectors");
+    BD_TRY(bd_load_reserve(nd_array_bytes(&vectors), err));
     BD_TRY(nd_dup(&vectors, ND_C, &state->vectors, err));
     state->svm.vectors = state->vectors.data;
     bd_ml_drop_attributes(node, "support_vectors");

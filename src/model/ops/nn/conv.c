@@ -47,7 +47,7 @@ static bd_status pack_conv(const bd_node *node, void **packed, bd_error *err)
     nd_window window;
     nd_array weights = bd_conv_layer_weights(node, &window);
     nd_conv *conv;
-    BD_TRY(nd_conv_new(&weights, &window, state->groups, &conv, err));
+    BD_TRY(nd_conv_from(&weights, &window, state->groups, state->layer.use, &conv, err));
     *packed = conv;
     return BD_OK;
 }

@@ -77,12 +77,11 @@ static bd_status reserve_to_pack(const bd_node *node, bd_error *err)
     int64_t columns = groups == channels && dims[1] == 1 ? channels : channels / groups;
     size_t bytes =
         nd_array_bytes(weights) / (size_t)columns * (size_t)nd_padded(columns, nd_nn_current()->panel_width);
-    if (weights->shape.rank == 2)
-        return bd_load_reserve_to_pack(bytes, layer->use, err);
-    if (weights->dtype != ND_F32)
+    if (weights->shape.rank > 2 && weights->dtype != ND_F32)
         return bd_load_reserve(2 * bytes, err);
-    bool suits_winograd = groups == 1 && weights->shape.rank == 4 && dims[2] == 3 && dims[3] == 3;
-    return bd_load_reserve(suits_winograd ? 2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS : bytes, err);
+    if (groups == 1 && weights->shape.rank == 4 && dims[2] == 3 && dims[3] == 3)
+        return bd_load_reserve(2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS, err);
+    return bd_load_reserve_to_pack(bytes, groups == 1 ? layer->use : ND_PRESERVE, err);
 }
 
 bd_status bd_layer_pack(bd_node *node, bd_error *err)

@@ -12,25 +12,25 @@ enum {
 };
 
 /* Packs `count` of the rows of ONNX's [outputs, inputs] matrix. */
-static bd_status pack_rows(const nd_array *matrix, int64_t first, int64_t count, nd_packed **out,
-                           bd_error *err)
+static bd_status pack_rows(const nd_array *matrix, int64_t first, int64_t count, nd_source_use use,
+                           nd_packed **out, bd_error *err)
 {
     nd_array rows = nd_part(matrix, 0, first, count, 1);
     ND_AUTO columns = nd_transpose(&rows);
-    return nd_packed_new(&columns, out, err);
+    return nd_packed_from(&columns, use, out, err);
 }
 
 bd_status bd_cell_weights_pack(bd_cell_kind kind, const nd_array *w, const nd_array *r, const nd_array *b,
-                               const nd_array *p, bd_cell_weights *out, bd_error *err)
+                               const nd_array *p, nd_source_use use, bd_cell_weights *out, bd_error *err)
 {
     int64_t hidden = r->shape.dims[1];
     int64_t width = kind * hidden;
     int64_t plain = kind == BD_CELL_GRU ? 2 * hidden : width;
     *out = (bd_cell_weights){.input_size = w->shape.dims[1], .hidden_size = hidden};
-    BD_TRY(pack_rows(w, 0, width, &out->input, err));
-    BD_TRY(pack_rows(r, 0, plain, &out->hidden, err));
+    BD_TRY(pack_rows(w, 0, width, use, &out->input, err));
+    BD_TRY(pack_rows(r, 0, plain, use, &out->hidden, err));
     if (kind == BD_CELL_GRU)
-        BD_TRY(pack_rows(r, plain, hidden, &out->candidate, err));
+        BD_TRY(pack_rows(r, plain, hidden, use, &out->candidate, err));
     if (p->data)
         BD_TRY(nd_dup(p, ND_C, &out->peepholes, err));
 

@@ -2,7 +2,7 @@
  * Everything is float32. A sequence's bits do not depend on the others that it runs with. */
 #pragma once
 
-#include "core/nn/product.h"
+#include "core/nn/packing.h"
 #include "core/ops/elementwise.h"
 
 /* The value is how many gates the cell has. */
@@ -37,8 +37,8 @@ typedef struct bd_cell_weights {
 /* Copies ONNX's W, R, B and P for one direction; the last two may be "no array". The caller has checked
  * their shapes, and releases *out whatever happens. */
 BD_MUST_USE bd_status bd_cell_weights_pack(bd_cell_kind kind, const nd_array *w, const nd_array *r,
-                                           const nd_array *b, const nd_array *p, bd_cell_weights *out,
-                                           bd_error *err);
+                                           const nd_array *b, const nd_array *p, nd_source_use use,
+                                           bd_cell_weights *out, bd_error *err);
 void bd_cell_weights_release(bd_cell_weights *weights);
 
 /* One sequence in the order that the cell reads it. Any pointer but x may be NULL. */

@@ -2,6 +2,8 @@
 #include <strings.h>
 
 #include "core/view.h"
+#include "model/graph_edit.h"
+#include "model/load_memory.h"
 #include "model/ops/tensor/cells.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -150,8 +152,8 @@ static bd_status measure_weights(const bd_node *node, const nd_array *in, bd_cel
     return expect_optional(node, in, P, "P", ND_SHAPE(directions, 3 * hidden), err);
 }
 
-static bd_status pack_direction(const bd_node *node, const nd_array *in, int direction, bd_cell_weights *out,
-                                bd_error *err)
+static bd_status pack_direction(const bd_node *node, const nd_array *in, int direction, nd_source_use use,
+                                bd_cell_weights *out, bd_error *err)
 {
     nd_array own[BD_COUNT(weight_inputs)] = {0};
     for (size_t i = 0; i < BD_COUNT(own); i++) {
@@ -161,7 +163,7 @@ static bd_status pack_direction(const bd_node *node, const nd_array *in, int dir
         nd_array borrowed = nd_borrow(all->data, all->dtype, &all->shape);
         BD_TRY(nd_slice(&borrowed, direction, &own[i], err));
     }
-    return bd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], out, err);
+    return bd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], use, out, err);
 }
 
 static bd_status recurrent_pack(bd_node *node, bd_error *err)
@@ -176,8 +178,11 @@ static bd_status recurrent_pack(bd_node *node, bd_error *err)
             in[weight_inputs[i]] = value->constant;
     }
     BD_TRY(measure_weights(node, in, &state->weights[0], err));
+    bool is_own = bd_owns_constant(node->inputs[W], 1) && bd_owns_constant(node->inputs[R], 1);
+    nd_source_use use = is_own ? ND_CONSUME : ND_PRESERVE;
+    BD_TRY(bd_load_reserve_to_pack(nd_array_bytes(&in[W]) + nd_array_bytes(&in[R]), use, err));
     for (int direction = 0; direction < state->direction_count; direction++)
-        BD_TRY(pack_direction(node, in, direction, &state->weights[direction], err));
+        BD_TRY(pack_direction(node, in, direction, use, &state->weights[direction], err));
     state->is_packed = true;
     for (size_t i = 0; i < BD_COUNT(weight_inputs); i++)
         if (bd_node_input(node, weight_inputs[i]))
@@ -296,7 +301,7 @@ static bd_status run_direction(const bd_node *node, const bd_member_call *calls,
 static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, bd_error *err)
 {
     __attribute__((cleanup(bd_cell_weights_release))) bd_cell_weights weights = {0};
-    BD_TRY(pack_direction(node, call->in, direction, &weights, err));
+    BD_TRY(pack_direction(node, call->in, direction, ND_PRESERVE, &weights, err));
     return run_direction(node, call, 1, direction, &weights, err);
 }
 
