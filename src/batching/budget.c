@@ -1,38 +1,281 @@
 #include "batching/budget.h"
 
-bool bd_budget_try(bd_budget *budget, size_t bytes)
+#include <utlist.h>
+
+#include "base/util.h"
+
+enum {
+    SHARE_OF_SPARE = 2,
+    /* An account's oldest reservation leaves this part of what the others hold, for those that come next.
+     * Batches that run beside another leave this part of the limit. */
+    HEADROOM_PARTS = 16,
+    /* Accounts that hold no more than this are let in even while a large request waits for room, and do
+     * not keep one of their own from counting as the oldest. */
+    SMALL_BYTES = 64 << 10,
+};
+
+static size_t less_or_zero(size_t a, size_t b)
 {
-    size_t limit = budget->limit, used = budget->used;
-    do {
-        if (bytes > limit || used > limit - bytes)
-            return false;
-    } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
-    return true;
+    return a - BD_MIN(a, b);
 }
 
-bd_status bd_budget_refuse(const bd_budget *budget, size_t bytes, bd_error *err)
+/* All that are static need the lock. */
+
+/* What would be left if the running batches ended. */
+static size_t spare_bytes(const bd_budget *budget)
 {
-    size_t limit = budget->limit;
+    return less_or_zero(budget->usage.limit, budget->usage.used - budget->running);
+}
+
+static size_t free_bytes(const bd_budget *budget)
+{
+    return less_or_zero(budget->usage.limit, budget->usage.used);
+}
+
+/* The lock orders these, so they need not cost a fence each. */
+static void store(atomic_size_t *figure, size_t value)
+{
+    atomic_store_explicit(figure, value, memory_order_relaxed);
+}
+
+static void resize(bd_reservation *reservation, size_t bytes)
+{
+    size_t change = bytes - reservation->bytes; /* modulo its size */
+    store(&reservation->bytes, bytes);
+    store(&reservation->budget->usage.used, reservation->budget->usage.used + change);
+    for (int kind = 0; kind < BD_ACCOUNT_KINDS; kind++)
+        if (reservation->in[kind].account)
+            reservation->in[kind].account->held += change;
+}
+
+static void resize_run(bd_run_memory *run, size_t bytes)
+{
+    size_t change = bytes - run->bytes;
+    run->bytes = bytes;
+    run->budget->running += change;
+    store(&run->budget->usage.used, run->budget->usage.used + change);
+}
+
+static void leave(bd_reservation *reservation, bd_account_kind kind)
+{
+    bd_account *account = BD_TAKE(reservation->in[kind].account);
+    if (!account)
+        return;
+    account->held -= reservation->bytes;
+    DL_DELETE2(account->reservations, reservation, in[kind].prev, in[kind].next);
+}
+
+/* The first of its accounts that would be past its share with `more` bytes and `spare` left, or NULL. */
+static const bd_account *account_past_share(const bd_reservation *reservation, size_t more, size_t spare)
+{
+    const bd_budget *budget = reservation->budget;
+    for (int kind = 0; kind < BD_ACCOUNT_KINDS; kind++) {
+        const bd_account *account = reservation->in[kind].account;
+        if (!account)
+            continue;
+        size_t to_leave = (account->held + more) / SHARE_OF_SPARE;
+        size_t of_others = budget->usage.used - budget->running - account->held;
+        if (account->reservations == reservation || account->held - reservation->bytes <= SMALL_BYTES)
+            to_leave = BD_MIN(to_leave, of_others / HEADROOM_PARTS);
+        if (spare < to_leave)
+            return account;
+    }
+    return NULL;
+}
+
+static bd_status refuse(const bd_reservation *reservation, size_t more, bd_error *err)
+{
+    const bd_budget *budget = reservation->budget;
+    size_t limit = budget->usage.limit, bytes;
+    if (!bd_checked_add((size_t)reservation->bytes, more, &bytes))
+        bytes = SIZE_MAX;
     if (bytes > limit)
         return bd_fail(err, BD_TOO_LARGE, "the request needs %zu bytes of memory, but max_memory is %zu",
                        bytes, limit);
-    return bd_fail(err, BD_OVERLOADED,
-                   "the server is busy: the request needs %zu bytes, and work in flight holds %zu of the %zu "
-                   "that max_memory allows",
-                   bytes, atomic_load(&budget->used), limit);
+    return bd_fail(
+        err, BD_OVERLOADED,
+        "the server is busy: the request needs %zu bytes, and other work holds or waits for %zu of "
+        "the %zu that max_memory allows",
+        bytes, budget->usage.used - reservation->bytes + less_or_zero(budget->promised, budget->running),
+        limit);
 }
 
-bd_status bd_budget_reserve(bd_budget *budget, size_t bytes, bd_error *err)
+static bool is_small(const bd_reservation *reservation, size_t more)
 {
-    return bd_budget_try(budget, bytes) ? BD_OK : bd_budget_refuse(budget, bytes, err);
+    size_t most = reservation->bytes;
+    for (int kind = 0; kind < BD_ACCOUNT_KINDS; kind++)
+        if (reservation->in[kind].account)
+            most = BD_MAX(most, reservation->in[kind].account->held);
+    return most + more <= SMALL_BYTES;
 }
 
-void bd_budget_charge(bd_budget *budget, size_t bytes)
+static bd_status check(const bd_reservation *reservation, size_t more, bd_error *err)
 {
-    budget->used += bytes;
+    const bd_budget *budget = reservation->budget;
+    if (more > free_bytes(budget))
+        return refuse(reservation, more, err);
+    size_t spare = spare_bytes(budget) - more, promised = is_small(reservation, more) ? 0 : budget->promised;
+    if (spare < promised)
+        return refuse(reservation, more, err);
+    const bd_account *account = account_past_share(reservation, more, spare - promised);
+    if (!account)
+        return BD_OK;
+    return bd_fail(
+        err, BD_OVERLOADED,
+        "the server is busy: the requests of this %s hold %zu bytes, which is their share of the %zu "
+        "that max_memory allows",
+        account->kind == BD_MODEL_ACCOUNT ? "model" : "connection", account->held,
+        (size_t)budget->usage.limit);
 }
 
-void bd_budget_release(bd_budget *budget, size_t bytes)
+/* A request that has started is what room was promised for. */
+static bool has_share_for_reply(const bd_reservation *reservation, size_t more)
 {
-    budget->used -= bytes;
+    size_t spare = spare_bytes(reservation->budget);
+    return more <= spare && (more == 0 || !account_past_share(reservation, more, spare - more));
+}
+
+/* Only a request that runs alone, with nothing beside it, may take the last byte. */
+static bool has_room_to_run(const bd_run_memory *run, size_t members, size_t more)
+{
+    const bd_budget *budget = run->budget;
+    size_t free = free_bytes(budget);
+    if (more > free)
+        return false;
+    return (members == 1 && budget->running == run->bytes) ||
+           free - more >= BD_MIN(run->bytes + more, budget->usage.limit / HEADROOM_PARTS);
+}
+
+/* Holds the lock until the end of the block. */
+#define LOCK(budget) __attribute__((cleanup(unlock), unused)) bd_budget *locked_ = lock(budget)
+
+static bd_budget *lock(bd_budget *budget)
+{
+    pthread_mutex_lock(&budget->lock);
+    return budget;
+}
+
+static void unlock(bd_budget **budget)
+{
+    pthread_mutex_unlock(&(*budget)->lock);
+}
+
+void bd_account_close(bd_account *account, bd_budget *budget)
+{
+    LOCK(budget);
+    while (account->reservations)
+        leave(account->reservations, account->kind);
+}
+
+void bd_reservation_join(bd_reservation *reservation, bd_account *account)
+{
+    LOCK(reservation->budget);
+    bd_account_kind kind = account->kind;
+    if (reservation->in[kind].account == account)
+        return;
+    leave(reservation, kind);
+    reservation->in[kind].account = account;
+    account->held += reservation->bytes;
+    DL_APPEND2(account->reservations, reservation, in[kind].prev, in[kind].next);
+}
+
+bd_status bd_reservation_check(bd_reservation *reservation, size_t more, bd_error *err)
+{
+    LOCK(reservation->budget);
+    return check(reservation, more, err);
+}
+
+bd_status bd_reservation_grow(bd_reservation *reservation, size_t more, bd_error *err)
+{
+    LOCK(reservation->budget);
+    BD_TRY(check(reservation, more, err));
+    resize(reservation, reservation->bytes + more);
+    return BD_OK;
+}
+
+void bd_reservation_set(bd_reservation *reservation, size_t bytes)
+{
+    LOCK(reservation->budget);
+    resize(reservation, bytes);
+}
+
+void bd_reservation_charge(bd_reservation *reservation, size_t more)
+{
+    LOCK(reservation->budget);
+    resize(reservation, reservation->bytes + more);
+}
+
+void bd_reservation_shrink(bd_reservation *reservation, size_t less)
+{
+    LOCK(reservation->budget);
+    resize(reservation, reservation->bytes - less);
+}
+
+void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes)
+{
+    LOCK(reservation->budget);
+    leave(reservation, BD_MODEL_ACCOUNT);
+    resize(reservation, bytes);
+}
+
+void bd_reservation_release(bd_reservation *reservation)
+{
+    LOCK(reservation->budget);
+    for (bd_account_kind kind = 0; kind < BD_ACCOUNT_KINDS; kind++)
+        leave(reservation, kind);
+    resize(reservation, 0);
+}
+
+bd_status bd_budget_check_run(const bd_reservation *reservation, size_t bytes, bd_error *err)
+{
+    LOCK(reservation->budget);
+    return bytes <= spare_bytes(reservation->budget) ? BD_OK : refuse(reservation, bytes, err);
+}
+
+bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *reservation,
+                         size_t reply_bytes, uint64_t search)
+{
+    LOCK(run->budget);
+    /* HTTP sends replies in order, so a later one could hold for ever the memory that this one waits for. */
+    bd_account *connection = reservation->in[BD_CONNECTION_ACCOUNT].account;
+    if (connection && connection->blocked_search == search && connection->reservations != reservation)
+        return BD_BEHIND;
+    if (!has_share_for_reply(reservation, reply_bytes) ||
+        run_bytes > spare_bytes(run->budget) - reply_bytes) {
+        if (connection)
+            connection->blocked_search = search;
+        return BD_BLOCKED;
+    }
+    if (!has_room_to_run(run, run->members + 1, run_bytes + reply_bytes))
+        return BD_FITS_LATER;
+    resize(reservation, reservation->bytes + reply_bytes);
+    resize_run(run, run->bytes + run_bytes);
+    run->members++;
+    return BD_FITS;
+}
+
+bool bd_run_memory_extend(void *run, size_t more)
+{
+    bd_run_memory *self = run;
+    LOCK(self->budget);
+    bool fits = has_room_to_run(self, self->members, more);
+    if (fits)
+        resize_run(self, self->bytes + more);
+    return fits;
+}
+
+bool bd_reservation_extend(void *reservation, size_t more)
+{
+    bd_reservation *self = reservation;
+    LOCK(self->budget);
+    bool fits = more <= free_bytes(self->budget) && has_share_for_reply(self, more);
+    if (fits)
+        resize(self, self->bytes + more);
+    return fits;
+}
+
+void bd_run_memory_shrink_to(bd_run_memory *run, size_t bytes)
+{
+    LOCK(run->budget);
+    resize_run(run, bytes);
 }

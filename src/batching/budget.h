@@ -1,26 +1,103 @@
-/* src/batching/budget.h: the bytes that work in flight may hold. Safe from any thread. */
+/* src/batching/budget.h: the bytes that work in flight may hold, and how they are shared. Safe from any
+ * thread.
+ *
+ * A request holds a reservation for its body, inputs and reply, which counts in the accounts of its
+ * connection and its model. An account may hold up to twice what is then left, so one alone gets two thirds,
+ * several get equal parts, and a newcomer finds room. The oldest reservation of an account may go further,
+ * which lets one large request use all of a quiet server. Running batches hold the rest. */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stddef.h>
+#include <pthread.h>
 
 #include "base/status.h"
+#include "core/allocator.h"
 
-/* Begins as {.limit = bytes}; SIZE_MAX is no limit. Queues count the inputs of waiting requests and
- * the memory of running batches. Whoever holds bodies and replies counts those. */
+/* Begins as BD_BUDGET(bytes); SIZE_MAX is no limit. */
 typedef struct bd_budget {
-    atomic_size_t limit, used;
+    nd_usage usage;         /* by reservations and running batches together */
+    atomic_size_t promised; /* the most that one waiting request needs to start, which arrivals must leave */
+    size_t running;         /* held by running batches */
+    pthread_mutex_t lock;
 } bd_budget;
 
-/* Counts `bytes` if they fit. BD_OVERLOADED if they do not now, BD_TOO_LARGE if they never could. */
-BD_MUST_USE bd_status bd_budget_reserve(bd_budget *budget, size_t bytes, bd_error *err);
+#define BD_BUDGET(bytes) ((bd_budget){.usage.limit = (bytes), .lock = PTHREAD_MUTEX_INITIALIZER})
 
-/* Its two halves: the attempt, and the reason why `bytes` did not fit. */
-BD_MUST_USE bool bd_budget_try(bd_budget *budget, size_t bytes);
-bd_status bd_budget_refuse(const bd_budget *budget, size_t bytes, bd_error *err);
+typedef enum bd_account_kind {
+    BD_CONNECTION_ACCOUNT,
+    BD_MODEL_ACCOUNT,
+    BD_ACCOUNT_KINDS,
+} bd_account_kind;
 
-/* Counts bytes that are already spent or promised, even past the limit. */
-void bd_budget_charge(bd_budget *budget, size_t bytes);
+typedef struct bd_reservation bd_reservation;
 
-void bd_budget_release(bd_budget *budget, size_t bytes);
+/* Begins as {.kind = ...}. Close it before it goes away. */
+typedef struct bd_account {
+    bd_account_kind kind;
+    size_t held;
+    bd_reservation *reservations; /* oldest first */
+    uint64_t blocked_search;      /* the last search for a batch in which one of them was blocked */
+} bd_account;
+
+/* Begins as {.budget = ...}, and must not move while it is in an account. */
+struct bd_reservation {
+    bd_budget *budget;
+    atomic_size_t bytes;
+    struct {
+        bd_account *account;
+        bd_reservation *prev, *next;
+    } in[BD_ACCOUNT_KINDS];
+};
+
+/* Its reservations keep their bytes. */
+void bd_account_close(bd_account *account, bd_budget *budget);
+
+/* Counts the reservation in `account`, in place of any other of that kind. */
+void bd_reservation_join(bd_reservation *reservation, bd_account *account);
+
+/* BD_OVERLOADED if there is no room or no share for `more` bytes now, BD_TOO_LARGE if there never could be.
+ * The first only looks. */
+BD_MUST_USE bd_status bd_reservation_check(bd_reservation *reservation, size_t more, bd_error *err);
+BD_MUST_USE bd_status bd_reservation_grow(bd_reservation *reservation, size_t more, bd_error *err);
+
+/* These never fail, so they are for memory that is held already, or has been given back. */
+void bd_reservation_set(bd_reservation *reservation, size_t bytes);
+void bd_reservation_charge(bd_reservation *reservation, size_t more);
+void bd_reservation_shrink(bd_reservation *reservation, size_t less);
+
+/* Sets it to `bytes`, which from now on count for its connection only: a reply that a client leaves unread
+ * is not the model's doing. */
+void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes);
+
+/* Gives back its bytes and leaves its accounts. It may be used again. */
+void bd_reservation_release(bd_reservation *reservation);
+
+/* The rest is for the scheduler. */
+
+/* Fails as bd_reservation_grow does, unless a run of `bytes` would fit once the running batches end. */
+BD_MUST_USE bd_status bd_budget_check_run(const bd_reservation *reservation, size_t bytes, bd_error *err);
+
+typedef enum bd_fit {
+    BD_FITS,
+    BD_FITS_LATER, /* when running batches end, or in a batch of its own */
+    BD_BLOCKED,    /* by other reservations */
+    BD_BEHIND,     /* an earlier request of its connection is blocked, and must not be overtaken */
+} bd_fit;
+
+/* A batch's part of the budget. Begins as {.budget = ...}. */
+typedef struct bd_run_memory {
+    bd_budget *budget;
+    size_t bytes;
+    size_t members;
+} bd_run_memory;
+
+/* If both fit, adds a member's `run_bytes` to the batch and `reply_bytes` to its reservation. `search` is a
+ * new number for each walk along a queue. */
+bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *reservation,
+                         size_t reply_bytes, uint64_t search);
+
+/* Both have the form of an nd_meter_extend: for a bd_run_memory, and for the reservation of a request that
+ * has run. */
+bool bd_run_memory_extend(void *run, size_t more);
+bool bd_reservation_extend(void *reservation, size_t more);
+
+void bd_run_memory_shrink_to(bd_run_memory *run, size_t bytes);

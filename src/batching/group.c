@@ -24,8 +24,9 @@ static void fail(bd_group *group, const bd_error *err)
     bd_queue *queue = group->queue;
     bd_batch ended = {0};
     pthread_mutex_lock(&queue->scheduler->lock);
-    if (group->error.status == BD_OK && (group->unstarted || err->status != BD_CANCELLED)) {
+    if (group->error.status == BD_OK) {
         group->error = *err;
+        group->has_failed = true;
         uint64_t now_ns = bd_now_ns();
         for (bd_request *request = queue->line.first, *next; request; request = next) {
             next = request->ticket.next;
@@ -65,6 +66,7 @@ static bd_status submit_next(bd_group *group, bd_error *err)
     bd_request *member;
     BD_TRY(group->make(group, group->made, &member, err));
     member->group = group;
+    member->group_failed = &group->has_failed;
     member->done = member_ended;
     group->awaited++;
     uint64_t now_ns = group->made++ ? bd_now_ns() : group->arrival_ns;
@@ -113,7 +115,7 @@ void bd_group_start(bd_group *group)
 
 void bd_group_cancel(bd_group *group)
 {
-    fail(group, &(bd_error){BD_CANCELLED, "the client left before the request ran"});
+    fail(group, &(bd_error){BD_CANCELLED, "the client left before the request was done"});
 }
 
 void bd_group_count_run(bd_group *group, const bd_request *member, const bd_batch_times *times)

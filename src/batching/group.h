@@ -11,7 +11,7 @@
 struct bd_group {
     size_t count; /* at least 1 */
 
-    /* Makes each member in turn. The group sets its `group` and `done`. */
+    /* Makes each member in turn. The group sets its `group`, `group_failed` and `done`. */
     bd_status (*make)(bd_group *group, size_t index, bd_request **out, bd_error *err);
 
     /* Takes back each member that was made, whatever its outcome. Several calls may overlap. */
@@ -21,7 +21,8 @@ struct bd_group {
     void (*done)(bd_group *group);
 
     bd_queue *queue; /* NULL until it is open */
-    bd_error error;  /* the first failure, after which no more members run */
+    bd_error error;  /* the first failure, which stops the other members */
+    atomic_bool has_failed;
 
     /* Under the scheduler's lock. */
     size_t unstarted; /* the group waits, and has a place in the queue, while there are any */
@@ -41,7 +42,7 @@ BD_MUST_USE bd_status bd_group_open(bd_group *group, bd_queue *queue, uint64_t n
  * it joins the queue. */
 void bd_group_start(bd_group *group);
 
-/* Fails an open group with BD_CANCELLED, unless its last member has started. `done` may run inside. */
+/* Fails an open group with BD_CANCELLED. `done` may run inside. */
 void bd_group_cancel(bd_group *group);
 
 /* Counts it as a request that ended with `status`. It must be done, or never have been started. */

@@ -12,6 +12,12 @@ enum {
     OFFLOADED_BATCHES = 2,
 };
 
+/* Whoever frees the memory that a blocked request waits for does not know of it, so the queue looks again. */
+static const uint64_t RETRY_NS = 2 * BD_NS_PER_MS;
+
+/* Past this it is blocked by clients that neither send nor read, and its caller should go elsewhere. */
+static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
+
 bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const bd_batch_policy *policy,
                        bd_queue **out, bd_error *err)
 {
@@ -21,6 +27,8 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     queue->scheduler = scheduler;
     queue->runner = *runner;
     queue->policy = *policy;
+    queue->account.kind = BD_MODEL_ACCOUNT;
+    queue->most_members = SIZE_MAX;
     queue->pace =
         (bd_pace){.is_offloaded = policy->is_offloaded, .has_one_core = nd_pool_default_size() == 1};
     pthread_mutex_lock(&scheduler->lock);
@@ -28,6 +36,11 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     pthread_mutex_unlock(&scheduler->lock);
     *out = queue;
     return BD_OK;
+}
+
+bd_account *bd_queue_account(bd_queue *queue)
+{
+    return &queue->account;
 }
 
 static uint64_t later_by(uint64_t time_ns, uint64_t duration_ns)
@@ -56,7 +69,7 @@ static bd_ticket ticket_for(const bd_queue *queue, const bd_request *request, ui
         size_t count = (size_t)nd_count(input);
         ticket.input_bytes += count * nd_dtype_size(input->dtype);
         if (input->dtype == ND_STRING && input->buffer) /* the bytes lie beside the elements */
-            ticket.input_bytes += nd_buffer_capacity(input->buffer);
+            ticket.input_bytes += nd_buffer_size(input->buffer);
         /* An empty tensor can claim any number of rows, and sums of rows must not overflow. */
         if (i == 0 && input->shape.rank > 0)
             ticket.rows = BD_MIN(input->shape.dims[0], INT32_MAX);
@@ -64,23 +77,38 @@ static bd_ticket ticket_for(const bd_queue *queue, const bd_request *request, ui
     return ticket;
 }
 
-/* Counts the request's inputs, if there will also be room to run it once the running batches end. */
-static bd_status reserve_inputs(bd_scheduler *scheduler, const bd_request *request, bd_error *err)
+static bd_status check_room(const bd_request *request, bd_error *err)
 {
-    bd_budget *budget = scheduler->options.budget;
-    size_t input_bytes = request->ticket.input_bytes, total_bytes;
-    if (!bd_checked_add(input_bytes, request->peak_bytes, &total_bytes))
-        total_bytes = SIZE_MAX;
-    size_t room_bytes = request->peak_bytes - BD_MIN(request->peak_bytes, scheduler->running_bytes);
+    bd_status status = bd_budget_check_run(request->memory, request->peak_bytes, err);
     /* A group that has begun to run is not thrown away for what has arrived since. */
-    if (total_bytes <= budget->limit && request->group && request->group->made > 1) {
-        bd_budget_charge(budget, input_bytes);
-        return BD_OK;
-    }
-    if (total_bytes > budget->limit || !bd_budget_try(budget, input_bytes + room_bytes))
-        return bd_budget_refuse(budget, total_bytes, err);
-    bd_budget_release(budget, room_bytes);
-    return BD_OK;
+    return status == BD_OVERLOADED && request->group && request->group->made > 1 ? BD_OK : status;
+}
+
+/* Keeps arrivals from taking the memory that a waiting request needs, after the queue's line has changed. */
+static void update_promise(const bd_queue *queue, size_t need_before)
+{
+    bd_scheduler *scheduler = queue->scheduler;
+    size_t promised = scheduler->options.budget->promised, need = queue->line.largest_need;
+    if (need == need_before || (need <= promised && need_before < promised))
+        return;
+    for (const bd_queue *other = scheduler->queues; need < promised && other; other = other->next)
+        need = BD_MAX(need, other->line.largest_need);
+    atomic_store_explicit(&scheduler->options.budget->promised, need, memory_order_relaxed);
+}
+
+static void join_line(bd_queue *queue, bd_request *request)
+{
+    size_t need_before = queue->line.largest_need;
+    bd_line_join(&queue->line, request);
+    update_promise(queue, need_before);
+    queue->retry_ns = 0;
+}
+
+static void leave_line(bd_queue *queue, bd_request *request)
+{
+    size_t need_before = queue->line.largest_need;
+    bd_line_leave(&queue->line, request);
+    update_promise(queue, need_before);
 }
 
 static size_t count_waiting(const bd_queue *queue)
@@ -99,11 +127,12 @@ bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err)
     return BD_OK;
 }
 
-static bd_status admit(bd_queue *queue, const bd_request *request, bd_error *err)
+static bd_status admit(bd_queue *queue, bd_request *request, bd_error *err)
 {
     if (!request->group || queue->is_closed)
         BD_TRY(bd_queue_check_place(queue, err));
-    BD_TRY(reserve_inputs(queue->scheduler, request, err));
+    BD_TRY(check_room(request, err));
+    bd_request_limit_reply(request, request->peak_bytes);
     if (request->group)
         bd_load_add(&request->group->load, request);
     return BD_OK;
@@ -126,18 +155,45 @@ static void announce(bd_queue *queue, const bd_request *request)
     }
 }
 
-static void join_turn(bd_turn *turn, bd_request *request)
+static bd_turn new_turn(bd_queue *queue)
 {
+    queue->scheduler->search_count++;
+    return (bd_turn){
+        .queue = queue, .batch.runner = &queue->runner, .memory.budget = queue->scheduler->options.budget};
+}
+
+/* Has the request leave the line, if it waits there, and join the turn, if there is memory for it. */
+static bd_fit join_turn(bd_turn *turn, bd_request *request)
+{
+    bd_queue *queue = turn->queue;
+    bd_load grown = turn->load;
+    bd_load_add(&grown, request);
+    bd_fit fit = bd_run_memory_add(&turn->memory, bd_load_run_bytes(&grown) - bd_load_run_bytes(&turn->load),
+                                   request->memory, request->reply_bytes, queue->scheduler->search_count);
+    if (fit != BD_FITS)
+        return fit;
+    if (request->ticket.is_waiting)
+        leave_line(queue, request);
     bd_batch_add(&turn->batch, request);
-    bd_load_add(&turn->load, request);
+    turn->load = grown;
     if (request->group && --request->group->unstarted == 0)
-        turn->queue->waiting_groups--;
+        queue->waiting_groups--;
+    return BD_FITS;
+}
+
+/* False if it has to wait for memory, as in the other modes. */
+static bool run_in_place(bd_queue *queue, bd_request *request)
+{
+    bd_turn turn = new_turn(queue);
+    if (queue->line.first || join_turn(&turn, request) != BD_FITS)
+        return false;
+    bd_scheduler_run(queue->scheduler, &turn);
+    return true;
 }
 
 bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err)
 {
     bd_scheduler *scheduler = queue->scheduler;
-    bd_turn turn = {.queue = queue, .batch.runner = &queue->runner};
     request->ticket = ticket_for(queue, request, now_ns);
 
     pthread_mutex_lock(&scheduler->lock);
@@ -145,24 +201,35 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
     if (status != BD_OK) {
         if (!request->group)
             bd_stats_count_drop(&queue->stats, status, 0);
-    } else if (queue->policy.mode == BD_MODE_INPLACE) {
-        join_turn(&turn, request);
-        bd_budget_charge(scheduler->options.budget, bd_load_run_bytes(&turn.load));
-        bd_scheduler_run(scheduler, &turn);
-    } else {
+    } else if (queue->policy.mode != BD_MODE_INPLACE || !run_in_place(queue, request)) {
         /* A queue saves up no credit while it has nothing to run. */
         queue->served_ns = BD_MAX(queue->served_ns, scheduler->served_ns);
-        bd_line_join(&queue->line, request);
+        join_line(queue, request);
         announce(queue, request);
     }
     pthread_mutex_unlock(&scheduler->lock);
-    bd_batch_notify(&turn.batch);
     return status;
+}
+
+void bd_queue_run_again(bd_queue *queue, bd_request *request)
+{
+    request->ticket.reruns++;
+    request->ticket.deadline_ns = BD_NEVER; /* it has started in time */
+    if (request->group)
+        bd_load_remove(&request->group->load, request);
+    request->peak_bytes = request->ticket.next_peak_bytes;
+    request->is_complete = false;
+    if (request->group) {
+        queue->waiting_groups += request->group->unstarted++ == 0;
+        bd_load_add(&request->group->load, request);
+    }
+    join_line(queue, request);
+    bd_scheduler_post(queue->scheduler);
 }
 
 double bd_queue_fullness(const bd_queue *queue, const bd_load *load, uint64_t timeout_ns)
 {
-    size_t share_bytes = queue->scheduler->options.budget->limit / BUDGET_SHARES + 1;
+    size_t share_bytes = queue->scheduler->options.budget->usage.limit / BUDGET_SHARES + 1;
     double of_policy = bd_load_fullness(load, &queue->pace, &queue->policy, timeout_ns);
     double of_memory = (double)bd_load_run_bytes(load) / (double)share_bytes;
     return BD_MAX(of_policy, of_memory);
@@ -178,7 +245,12 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
     const bd_line *line = &queue->line;
     if (!line->first || (queue->policy.is_offloaded && queue->running_batches >= OFFLOADED_BATCHES))
         return false;
-    if (queue->policy.max_delay_ns == 0 || fullness(queue, &line->load, line->first) >= 1)
+    if (now_ns < queue->retry_ns) {
+        bd_scheduler_set_alarm(queue->scheduler, queue->retry_ns);
+        return false;
+    }
+    if (queue->policy.max_delay_ns == 0 || line->first->ticket.reruns > 0 ||
+        fullness(queue, &line->load, line->first) >= 1)
         return true;
     if (queue->policy.enough_rows && line->load.rows >= queue->policy.enough_rows)
         return true;
@@ -190,32 +262,50 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
     return false;
 }
 
-bool bd_queue_seal(bd_queue *queue, bd_turn *turn)
+static bool has_place(const bd_turn *turn, const bd_request *request)
 {
-    bd_scheduler *scheduler = queue->scheduler;
-    bd_budget *budget = scheduler->options.budget;
-    *turn = (bd_turn){.queue = queue, .batch.runner = &queue->runner};
-    const bd_request *first = queue->line.first;
-    for (bd_request *request; (request = queue->line.first);) {
-        bd_load grown = turn->load;
-        bd_load_add(&grown, request);
-        if (request != first && fullness(queue, &grown, first) > 1)
-            break;
-        size_t more_bytes = bd_load_run_bytes(&grown) - bd_load_run_bytes(&turn->load);
-        if (request == first && scheduler->running_bytes == 0)
-            bd_budget_charge(budget, more_bytes); /* it was promised room, and no batch will free any */
-        else if (!bd_budget_try(budget, more_bytes))
-            break;
-        bd_line_leave(&queue->line, request);
-        join_turn(turn, request);
+    const bd_request *first = turn->batch.members;
+    if (!first)
+        return true;
+    bd_load grown = turn->load;
+    bd_load_add(&grown, request);
+    return first->ticket.reruns == 0 && request->ticket.reruns == 0 &&
+           grown.count <= turn->queue->most_members && fullness(turn->queue, &grown, first) <= 1;
+}
+
+/* While a batch runs, the memory may be its members', so only the time without one counts. */
+static void count_blocked(bd_queue *queue, bd_request *request, uint64_t now_ns)
+{
+    if (queue->scheduler->running_batches == 0)
+        request->ticket.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * RETRY_NS);
+    if (request->ticket.blocked_ns < MOST_BLOCKED_NS)
+        return;
+    bd_line_set_deadline(&queue->line, request, now_ns);
+    bd_scheduler_set_alarm(queue->scheduler, now_ns);
+}
+
+bd_fit bd_queue_seal(bd_queue *queue, uint64_t now_ns, bd_turn *turn)
+{
+    *turn = new_turn(queue);
+    bd_fit fit = BD_BLOCKED;
+    for (bd_request *request = queue->line.first, *next;
+         request && fit != BD_FITS_LATER && has_place(turn, request); request = next) {
+        next = request->ticket.next;
+        fit = join_turn(turn, request);
+        if (fit == BD_BLOCKED && turn->batch.count == 0)
+            count_blocked(queue, request, now_ns);
+        else if (fit == BD_BLOCKED)
+            break; /* it may only lack the room that this batch has taken */
     }
-    return turn->batch.count > 0;
+    fit = turn->batch.count > 0 ? BD_FITS : fit == BD_FITS_LATER ? fit : BD_BLOCKED;
+    queue->search_ns = now_ns;
+    queue->retry_ns = fit == BD_BLOCKED ? now_ns + RETRY_NS : 0;
+    return fit;
 }
 
 void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
 {
-    bd_line_leave(&queue->line, request);
-    bd_budget_release(queue->scheduler->options.budget, request->ticket.input_bytes);
+    leave_line(queue, request);
     uint64_t waited_ns = now_ns - BD_MIN(request->ticket.arrival_ns, now_ns);
     if (request->group)
         bd_load_remove(&request->group->load, request);
@@ -228,9 +318,15 @@ void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
 {
     while (bd_line_first_deadline(&queue->line) <= now_ns) {
         bd_request *request = queue->line.first_due;
-        bd_error_set(&request->error, BD_EXPIRED,
-                     "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",
-                     timeout_of(queue, request) / BD_NS_PER_US);
+        if (request->ticket.blocked_ns >= MOST_BLOCKED_NS)
+            bd_error_set(&request->error, BD_OVERLOADED,
+                         "the server is busy: unread replies and unfinished uploads hold the %zu bytes of "
+                         "max_memory that the request needs",
+                         bd_request_need(request));
+        else
+            bd_error_set(&request->error, BD_EXPIRED,
+                         "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",
+                         timeout_of(queue, request) / BD_NS_PER_US);
         bd_queue_drop(queue, request, now_ns, ended);
     }
 }
@@ -239,6 +335,7 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
 {
     bd_batch ended = {0};
     pthread_mutex_lock(&queue->scheduler->lock);
+    request->ticket.is_cancelled = true;
     if (request->ticket.is_waiting) {
         bd_error_set(&request->error, BD_CANCELLED, "the client left before the request ran");
         bd_queue_drop(queue, request, bd_now_ns(), &ended);
@@ -296,5 +393,6 @@ void bd_queue_free(bd_queue *queue)
         pthread_cond_wait(&scheduler->finished, &scheduler->lock);
     DL_DELETE(scheduler->queues, queue);
     pthread_mutex_unlock(&scheduler->lock);
+    bd_account_close(&queue->account, scheduler->options.budget);
     free(queue);
 }

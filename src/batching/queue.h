@@ -32,6 +32,9 @@ typedef struct bd_batch_policy {
 BD_MUST_USE bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner,
                                    const bd_batch_policy *policy, bd_queue **out, bd_error *err);
 
+/* The model's share of the budget, for its requests' reservations to join. It closes with the queue. */
+bd_account *bd_queue_account(bd_queue *queue);
+
 /* On BD_OK the queue borrows the request and its inputs until it calls request->done: exactly once,
  * from any thread, and from inside this call only in BD_MODE_INPLACE. Follow it with
  * bd_scheduler_flush. The request's wait is counted from now_ns, a recent bd_now_ns().
@@ -40,8 +43,8 @@ BD_MUST_USE bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *run
  * request's own. */
 BD_MUST_USE bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err);
 
-/* Ends an accepted request with BD_CANCELLED, from inside this call, if it still waits. Otherwise
- * does nothing, and the request ends as it would have, or has ended. */
+/* Ends an accepted request with BD_CANCELLED, from inside this call, if it still waits. If it
+ * runs, it ends at the runner's next step. It may have ended already. */
 void bd_queue_cancel(bd_queue *queue, bd_request *request);
 
 /* From now on no request waits for company, as when little more can come. */

@@ -1,6 +1,7 @@
 /* src/batching/request.h: one caller's inputs on their way to a model, and the answer. */
 #pragma once
 
+#include "batching/budget.h"
 #include "core/array.h"
 
 typedef struct bd_request bd_request;
@@ -14,27 +15,54 @@ typedef struct bd_ticket {
     size_t input_bytes;
     int64_t rows;
     bool is_waiting;
+    atomic_bool is_cancelled; /* read by the run */
+    bool lacked_memory;       /* in the run that has just ended */
+    size_t next_peak_bytes;   /* and what to wait for before the next */
+    int reruns;               /* after the first, it runs alone */
+    uint64_t blocked_ns;      /* how long it has lacked memory while no batch ran */
 } bd_ticket;
 
 /* The caller owns it, wherever it likes, and sets every field above `error`. */
 struct bd_request {
     const nd_array *inputs; /* one for each input of the model, in the shapes that the model takes */
-    nd_array *outputs;      /* room for one for each output; the caller's to release if the status is BD_OK */
-    bool is_bare;           /* the caller added a leading 1: each output loses its axis 0 where that is 1 */
+    nd_array *outputs; /* room for one for each output; the caller's to release, in `done` at the latest */
+    bool is_bare;      /* the caller added a leading 1: each output loses its axis 0 where that is 1 */
 
     double work;          /* floating-point operations, or their equivalent */
     size_t peak_bytes;    /* intermediate values and outputs held at once */
     size_t largest_bytes; /* of any one value */
+    size_t reply_bytes;   /* a guess at what write_reply will hold */
     bool is_complete;     /* false if the data may make it take more than those say */
+
+    /* What its caller holds for it, the inputs included. The members of a group share one. */
+    bd_reservation *memory;
 
     uint64_t priority;   /* 1 goes first; 0 goes after every number */
     uint64_t timeout_ns; /* the longest wait in the queue; 0 for the queue's own */
 
+    /* May be NULL. Turns the outputs into a reply, on the thread that ran them. The buffers that it makes are
+     * added to `memory`, and on failure it must keep none. If one is refused, the request waits for room and
+     * runs again. */
+    bd_status (*write_reply)(bd_request *request, bd_error *err);
+
     /* The observer, which may be NULL. It runs with no lock held, and may free the request. */
     void (*done)(bd_request *request);
     void *context;
-    bd_group *group; /* NULL unless it is a member of one */
+    bd_group *group;                 /* NULL unless it is a member of one */
+    const atomic_bool *group_failed; /* its group's, set with it */
 
     bd_error error; /* its status is the outcome, and is always set before `done` runs */
     bd_ticket ticket;
 };
+
+/* Set once nobody wants its answer. */
+static inline const atomic_bool *bd_request_cancellation(const bd_request *request)
+{
+    return request->group ? request->group_failed : &request->ticket.is_cancelled;
+}
+
+/* The memory that it waits for before it starts. */
+static inline size_t bd_request_need(const bd_request *request)
+{
+    return request->peak_bytes + request->reply_bytes;
+}

@@ -26,67 +26,37 @@ void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns)
     pthread_cond_signal(&scheduler->alarm);
 }
 
-static bd_batch_times compute(bd_batch *batch)
-{
-    bd_batch_times times = {.start_ns = bd_now_ns()};
-    bool is_stacked = bd_batch_stack(batch) == BD_OK;
-    times.stacked_ns = bd_now_ns();
-    if (is_stacked)
-        bd_batch_run(batch);
-    times.ran_ns = bd_now_ns();
-    if (is_stacked)
-        bd_batch_tear(batch);
-    times.torn_ns = bd_now_ns();
-    return times;
-}
-
-void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
-{
-    bd_queue *queue = turn->queue;
-    size_t run_bytes = bd_load_run_bytes(&turn->load);
-    /* Charged in advance, or one queue would get every worker that comes free meanwhile. */
-    double predicted_ns = bd_pace_predict_ns(&queue->pace, &turn->load);
-    queue->served_ns += predicted_ns;
-    queue->running_batches++;
-    queue->stats.running += turn->batch.count;
-    scheduler->running_bytes += run_bytes;
-
-    pthread_mutex_unlock(&scheduler->lock);
-    bd_batch_times times = compute(&turn->batch);
-    pthread_mutex_lock(&scheduler->lock);
-
-    uint64_t took_ns = times.torn_ns - times.start_ns, executions = queue->stats.execution_count;
-    bd_stats_count_batch(&queue->stats, &turn->batch, &times);
-    for (const bd_request *member = turn->batch.members; member; member = member->ticket.next)
-        if (member->group)
-            bd_group_count_run(member->group, member, &times);
-    if (queue->stats.execution_count > executions) /* a batch that failed may have stopped at any step */
-        bd_pace_correct(&queue->pace, &turn->load, took_ns);
-    queue->served_ns += (double)took_ns - predicted_ns;
-    queue->running_batches--;
-    queue->stats.running -= turn->batch.count;
-    scheduler->running_bytes -= run_bytes;
-    bd_budget_release(scheduler->options.budget, run_bytes + turn->load.input_bytes);
-    if (scheduler->lacks_memory || (queue->policy.is_offloaded && queue->line.first)) {
-        scheduler->lacks_memory = false;
-        bd_scheduler_post(scheduler);
-    }
-    pthread_cond_broadcast(&scheduler->finished);
-}
-
 typedef enum thread_kind {
     CALLERS_THREAD,
     OWN_THREAD, /* a worker or the timer */
 } thread_kind;
 
-/* Calls the observers with the lock let go. Any queue may be gone afterwards. */
-static void notify(bd_scheduler *scheduler, bd_batch *ended, thread_kind thread)
+/* Calls the observers with the lock let go. Any queue may be gone afterwards. `outputs` is NULL, or the
+ * memory that they are done with by then. */
+static void notify(bd_scheduler *scheduler, bd_batch *ended, bd_run_memory *outputs, thread_kind thread)
 {
     pthread_mutex_unlock(&scheduler->lock);
     bd_batch_notify(ended);
+    if (outputs)
+        bd_run_memory_shrink_to(outputs, 0);
     if (thread == OWN_THREAD && scheduler->options.after_observers)
         scheduler->options.after_observers(scheduler->options.context);
     pthread_mutex_lock(&scheduler->lock);
+}
+
+static void run(bd_scheduler *scheduler, bd_turn *turn, thread_kind thread)
+{
+    bd_turn_run(turn);
+    notify(scheduler, &turn->batch, &turn->memory, thread);
+    if (scheduler->lacks_memory) {
+        scheduler->lacks_memory = false;
+        bd_scheduler_post(scheduler);
+    }
+}
+
+void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
+{
+    run(scheduler, turn, CALLERS_THREAD);
 }
 
 /* Ends the requests that are past their deadline, and returns a time at which none of the rest was. */
@@ -99,7 +69,7 @@ static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
             bd_queue_expire(queue, now_ns, &ended);
         if (ended.count == 0)
             return now_ns;
-        notify(scheduler, &ended, thread);
+        notify(scheduler, &ended, NULL, thread);
     }
 }
 
@@ -121,14 +91,16 @@ static void work(nd_task *task)
     uint64_t now_ns = expire(scheduler, OWN_THREAD);
     bd_queue *queue = next_queue(scheduler, now_ns);
     bd_turn turn;
-    if (queue && bd_queue_seal(queue, &turn)) {
-        scheduler->served_ns = BD_MAX(scheduler->served_ns, queue->served_ns);
-        if (next_queue(scheduler, now_ns))
+    if (queue) {
+        bd_fit fit = bd_queue_seal(queue, now_ns, &turn);
+        if (fit == BD_FITS_LATER)
+            scheduler->lacks_memory = true;
+        else if (next_queue(scheduler, now_ns))
             bd_scheduler_post(scheduler);
-        bd_scheduler_run(scheduler, &turn);
-        notify(scheduler, &turn.batch, OWN_THREAD);
-    } else if (queue) {
-        scheduler->lacks_memory = true;
+        if (fit == BD_FITS) {
+            scheduler->served_ns = BD_MAX(scheduler->served_ns, queue->served_ns);
+            run(scheduler, &turn, OWN_THREAD);
+        }
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
@@ -153,9 +125,8 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
         if (!bd_queue_is_ready(queue, now_ns)) {
             queue->is_held = false;
         } else if (now_ns < until_ns && bd_load_is_tiny(&queue->line.load, &queue->pace) &&
-                   bd_queue_seal(queue, &turn)) {
-            bd_scheduler_run(scheduler, &turn);
-            notify(scheduler, &turn.batch, CALLERS_THREAD);
+                   bd_queue_seal(queue, now_ns, &turn) == BD_FITS) {
+            run(scheduler, &turn, CALLERS_THREAD);
             now_ns = expire(scheduler, CALLERS_THREAD);
         } else {
             queue->is_held = false;
@@ -184,7 +155,7 @@ static void *keep_time(void *argument)
         scheduler->alarm_ns = BD_NEVER;
         for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
             bd_scheduler_set_alarm(scheduler, bd_line_first_deadline(&queue->line));
-            if (queue->policy.max_delay_ns > 0 && bd_queue_is_ready(queue, now_ns))
+            if ((queue->policy.max_delay_ns > 0 || queue->retry_ns) && bd_queue_is_ready(queue, now_ns))
                 bd_scheduler_post(scheduler);
         }
         sleep_until_alarm(scheduler);

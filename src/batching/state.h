@@ -1,4 +1,4 @@
-/* src/batching/state.h: what queue.c and scheduler.c share. Private to this folder.
+/* src/batching/state.h: what the queue, the scheduler and a turn share. Private to this folder.
  *
  * The scheduler's one lock covers every queue, so joining a batch and sealing it cannot cross. It is
  * never held while a batch runs or an observer is called. */
@@ -14,9 +14,10 @@ struct bd_scheduler {
     bd_scheduler_options options;
     pthread_mutex_t lock;
     bd_queue *queues;
-    double served_ns;     /* of the queue that was served last, before its turn */
-    size_t running_bytes; /* the share of the budget that running batches hold */
-    atomic_bool has_held; /* some queue holds requests back for bd_scheduler_flush */
+    double served_ns; /* of the queue that was served last, before its turn */
+    int running_batches;
+    uint64_t search_count; /* of walks along a queue for the members of a batch */
+    atomic_bool has_held;  /* some queue holds requests back for bd_scheduler_flush */
 
     /* One task stands for all ready queues. The worker that starts it posts it again if more is ready,
      * so a batch is sealed only when a worker is there to run it. */
@@ -40,8 +41,12 @@ struct bd_queue {
     bd_batch_policy policy;
     bd_line line;
     bd_pace pace;
-    double served_ns; /* worker time that it has had; the ready queue with the least goes next */
-    uint64_t ripe_ns; /* no request has waited max_delay before this */
+    double served_ns;    /* worker time that it has had; the ready queue with the least goes next */
+    uint64_t ripe_ns;    /* no request has waited max_delay before this */
+    uint64_t retry_ns;   /* 0, or when to look again at requests that are all blocked from memory */
+    uint64_t search_ns;  /* when they were last looked at */
+    size_t most_members; /* halved when a batch outgrows its memory, and then raised one by one */
+    bd_account account;
     int running_batches;
     bool is_held, is_closed;
     size_t waiting_groups;
@@ -54,6 +59,7 @@ typedef struct bd_turn {
     bd_queue *queue;
     bd_batch batch;
     bd_load load;
+    bd_run_memory memory;
 } bd_turn;
 
 /* All of these need the lock. */
@@ -76,9 +82,15 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns);
 /* Moves the requests that are past their deadline to *ended, for the caller to notify. */
 void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended);
 
-/* Takes a batch from the front of a queue that is not empty. False if even one request must wait for
- * the memory that running batches hold. */
-bool bd_queue_seal(bd_queue *queue, bd_turn *turn);
+/* Takes a batch from a queue that is not empty, passing over the requests that are blocked from memory. It
+ * has members only on BD_FITS. After BD_BLOCKED the queue is not ready for a moment. */
+bd_fit bd_queue_seal(bd_queue *queue, uint64_t now_ns, bd_turn *turn);
+
+/* Puts a request that lacked memory back at the front. */
+void bd_queue_run_again(bd_queue *queue, bd_request *request);
+
+/* Lowers a guess at a reply that would leave a request no room for a run of `peak_bytes`. */
+void bd_request_limit_reply(bd_request *request, size_t peak_bytes);
 
 /* Has the timer thread look at the queues no later than at_ns. */
 void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns);
@@ -86,5 +98,8 @@ void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns);
 /* Has the next free worker look at the queues. */
 void bd_scheduler_post(bd_scheduler *scheduler);
 
-/* Runs a sealed batch with the lock let go, and counts it. The caller notifies. */
+/* Runs a sealed batch and writes its replies with the lock let go, and counts it. */
+void bd_turn_run(bd_turn *turn);
+
+/* Runs a sealed batch on the caller's thread and calls its observers, after which its queue may be gone. */
 void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn);

@@ -59,7 +59,7 @@ void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, 
     arrival_ns = BD_MIN(arrival_ns, times->start_ns);
     if (status != BD_OK) {
         add(&stats->fail, times->torn_ns - arrival_ns);
-        stats->failures[BD_FAILURE_BACKEND]++;
+        stats->failures[status == BD_CANCELLED ? BD_FAILURE_CANCELLED : BD_FAILURE_BACKEND]++;
         return;
     }
     add(&stats->success, times->torn_ns - arrival_ns);

@@ -1,6 +1,7 @@
 /* src/core/allocator.h: settings and figures of the allocator behind nd_buffer. Safe from any thread. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -22,8 +23,24 @@ extern const char *const nd_allocation_names[ND_ALLOCATION_COUNT];
 void nd_allocator_set_model(nd_allocation model);
 void nd_allocator_set_caps(size_t cache_bytes, size_t block_bytes);
 
+/* A limit on memory, and how much of it is in use or set aside. */
+typedef struct nd_usage {
+    atomic_size_t limit, used;
+} nd_usage;
+
+/* From now on the host's cache shares the limit: it gives way before anything else takes more memory.
+ * Borrows *usage until it is called with NULL. */
+void nd_allocator_share(const nd_usage *usage);
+
 /* Gives every cached block back to the system, as after a model load. */
 void nd_allocator_trim(void);
+
+/* Gives back the host's blocks that have not been used since the sweep before, and with them the
+ * `freed_bytes` that the caller has just returned to malloc. */
+void nd_allocator_sweep(size_t freed_bytes);
+
+/* Whether sweeps have anything to give back. */
+bool nd_allocator_wants_sweep(void);
 
 typedef struct nd_allocator_stats {
     uint64_t hits, misses; /* requests met from the cache, and by the system */

@@ -14,8 +14,13 @@ enum {
 struct nd_buffer {
     atomic_size_t references;
     void *data;
-    size_t bytes;                /* as asked for */
-    int size_class;              /* unused if adopted */
+    size_t bytes;         /* in use */
+    size_t touched_bytes; /* of a mapped block: how far its pages may be resident */
+    int size_class;       /* unused if adopted */
+    union {
+        uint32_t meter_serial; /* in use: of the meter that counts it, or 0 */
+        uint32_t last_sweep;   /* cached: how many sweeps there had been when it was given back */
+    };
     void (*release)(void *data); /* NULL unless adopted */
     nd_buffer *next;             /* while cached */
     struct nd_device *device;    /* NULL unless it comes from a device's heap */

@@ -1,7 +1,7 @@
 # The folders add to these. isa_sources are compiled once for each entry of isas (name: flags).
 core_sources = files(
-  'array.c', 'buffer.c', 'dashboard.c', 'dtype.c', 'layout.c', 'penalty.c', 'profile.c',
-  'profiler.c', 'shape.c', 'stack.c', 'view.c',
+  'array.c', 'block_cache.c', 'buffer.c', 'dashboard.c', 'dtype.c', 'layout.c', 'meter.c', 'penalty.c',
+  'profile.c', 'profiler.c', 'shape.c', 'stack.c', 'view.c',
 )
 isa_sources = []
 isas = {}

@@ -48,7 +48,8 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
         return bd_no_memory(err);
     model->allowance.bytes = options->request_bytes ? options->request_bytes : DEFAULT_ALLOWANCE.bytes;
     model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
-    model->allowance.work = DEFAULT_ALLOWANCE.work;
+    model->allowance.step_limit = model->allowance.steps;
+    model->allowance.work = options->request_work > 0 ? options->request_work : DEFAULT_ALLOWANCE.work;
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
     uint64_t started = nd_invocation_begin();
@@ -86,7 +87,8 @@ bd_status bd_model_copy_to(const bd_model *model, const char *path, nd_device *d
                            bd_error *err)
 {
     BD_AUTO(bd_model) copy = NULL;
-    bd_model_options options = {model->name, model->allowance.bytes, model->allowance.steps};
+    bd_model_options options = {model->name, model->allowance.bytes, model->allowance.steps,
+                                model->allowance.work};
     BD_TRY(load(path, &options, device, &copy, err));
     const bd_graph *a = model->graph, *b = copy->graph;
     if (!have_same_types(a->inputs, a->input_count, b->inputs, b->input_count) ||
@@ -138,11 +140,11 @@ bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *co
     return bd_check_allowance(&model->allowance, cost->peak_bytes, cost->work, err);
 }
 
-void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
-                  bd_error *const *errors)
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+                  nd_stack *outputs, bd_error *const *errors)
 {
     (model->plan->device ? bd_plan_run_offloaded : bd_plan_run)(model->plan, inputs, count, &model->allowance,
-                                                                outputs, errors);
+                                                                cancelled, outputs, errors);
 }
 
 size_t bd_model_step_count(const bd_model *model)

@@ -1,6 +1,8 @@
 /* src/model/model.h: a loaded model. Every call but bd_model_free is safe from any thread. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/util.h"
 #include "core/device.h"
 #include "model/signature.h"
@@ -9,9 +11,10 @@ typedef struct bd_model bd_model;
 
 typedef struct bd_model_options {
     const char *name; /* for the profiler; copied. NULL takes the path */
-    /* What one request may use. Past either it fails with BD_TOO_LARGE. 0 selects the default. */
+    /* What one request may use. Past any of these it fails with BD_TOO_LARGE. 0 selects the default. */
     size_t request_bytes; /* intermediate values held at once; 2 GiB */
-    uint64_t loop_steps;  /* steps in subgraphs, plus one per 20,000 of their work; 10 million */
+    uint64_t loop_steps;  /* steps in subgraphs; 10 million */
+    double request_work;  /* as in a bd_cost, in loops or not; 10^14 */
 } bd_model_options;
 
 /* Reads an ONNX file, whole: the model never looks at its files again. Errors name the file. */
@@ -45,6 +48,7 @@ typedef struct bd_cost {
     double work;          /* floating-point operations, or their equivalent in memory traffic */
     size_t peak_bytes;    /* intermediate values and outputs held at once */
     size_t largest_bytes; /* of any one step's outputs */
+    size_t output_bytes;  /* what is still held at the end */
     bool is_complete;     /* false if a loop or a shape depends on the data, so that it may take more */
 } bd_cost;
 
@@ -55,9 +59,16 @@ BD_MUST_USE bd_status bd_model_estimate(bd_model *model, const nd_array *inputs,
 
 /* Runs `count` members: one stack per input, which is only read, and one per output, which the caller
  * releases whatever happens. Each member gets what it would get alone. errors[i]->status is always
- * set; if it is not BD_OK, member i of the outputs must not be touched. */
-void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
-                  bd_error *const *errors);
+ * set; if it is not BD_OK, member i of the outputs must not be touched. Unless `cancelled` is NULL, a
+ * member ends with BD_CANCELLED before the next step once *cancelled[i] is set. */
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+                  nd_stack *outputs, bd_error *const *errors);
+
+/* Each model keeps what follows from the request shapes that it has seen. These limit all models' entries
+ * together, tell their size, and drop those not used since the sweep before, returning their size. */
+void bd_shape_caches_set_limit(size_t bytes);
+size_t bd_shape_caches_bytes(void);
+size_t bd_shape_caches_sweep(void);
 
 /* One step of the plan. The strings live as long as the model. */
 typedef struct bd_step_info {

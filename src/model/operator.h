@@ -5,6 +5,8 @@
  * called from many threads at once and only reads the node. The caller adds the node's name to errors. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "model/graph.h"
 
 #define BD_INPUT(index) (1U << (index)) /* in a set of inputs, bit 31 stands for all from 31 on */
@@ -39,9 +41,12 @@ typedef struct bd_member_call {
 
 /* What one request may still use, so that no input can make it run or grow without limit. */
 typedef struct bd_allowance {
-    size_t bytes;   /* the most that its values may hold at once */
-    uint64_t steps; /* steps that subgraphs may still run for it; bd_plan_call counts them down */
-    double work;    /* operations that it may still take, as in a bd_cost; counted down likewise */
+    size_t bytes;        /* the most that its values may hold at once */
+    uint64_t steps;      /* steps that subgraphs may still run for it; bd_plan_call counts them down */
+    double work;         /* operations that it may still take, as in a bd_cost; counted down likewise */
+    uint64_t step_limit; /* what `steps` began as, for messages */
+    double spent_work;   /* what has been counted off `work`, for messages */
+    const atomic_bool *is_cancelled; /* NULL, or set by another thread once nobody wants the answer */
 } bd_allowance;
 
 enum {
@@ -114,6 +119,9 @@ struct bd_operator {
      * NULL: nd_dup such an input to keep it. */
     bd_status (*compute)(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
                          bd_error *err);
+    /* Optional, beside a `compute` that only runs one subgraph on the inputs after the first: which, given
+     * the elements of the first. It lets shapes and costs be worked out through the node. NULL if none. */
+    const bd_plan *(*branch)(const bd_node *node, const nd_array *in);
 };
 
 /* A file under src/model/ops defines one family, and the families.c beside it lists them. */

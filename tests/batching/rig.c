@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "core/allocator.h"
+#include "core/meter.h"
 #include "core/threads/pool.h"
 
 test_rig rig;
@@ -22,29 +23,40 @@ static void record_start(const nd_stack *input, const toy *model)
     pthread_mutex_unlock(&rig.lock);
 }
 
-static void run_toy(void *context, const nd_stack *input, size_t count, nd_stack *output,
-                    bd_error *const *errors)
+static void run_toy(void *context, const nd_stack *input, size_t count, const atomic_bool *const *cancelled,
+                    nd_stack *output, bd_error *const *errors)
 {
     const toy *model = context;
     record_start(input, model);
     if (model->member_ns)
         nanosleep(&(struct timespec){.tv_nsec = (long)(count * model->member_ns)}, NULL);
+    /* Outside the meter, so that tests can count in small numbers. */
+    nd_meter *meter = nd_meter_swap(NULL);
     if (nd_stack_new(ND_F32, count, output, errors[0]) != BD_OK ||
         nd_buffer_new(count * sizeof rig.calls[0].elements, &output->buffer, errors[0]) != BD_OK)
         abort();
+    nd_meter_swap(meter);
+    nd_buffer *scratch[CALLS] = {0};
     float *y = nd_buffer_data(output->buffer);
     for (size_t i = 0; i < count; i++) {
         const float *x = input->members[i].data;
         output->members[i] = (nd_member){y, input->members[i].shape};
         errors[i]->status = x[0] < 0 ? bd_fail(errors[i], BD_INVALID, "negative input") : BD_OK;
+        if (*cancelled[i])
+            bd_error_set(errors[i], BD_CANCELLED, "cancelled");
+        else if (errors[i]->status == BD_OK && model->scratch_bytes)
+            errors[i]->status = nd_buffer_new(model->scratch_bytes, &scratch[i], errors[i]);
         for (int64_t k = 0; k < nd_shape_count(&input->members[i].shape); k++)
             *y++ = x[k] + model->version;
     }
+    for (size_t i = 0; i < count; i++)
+        nd_buffer_release(scratch[i]);
 }
 
 static void observe(bd_request *request)
 {
     call *c = request->context;
+    bd_reservation_leave_model(&c->memory, nd_buffer_footprint(c->reply));
     pthread_mutex_lock(&rig.lock);
     c->done_calls++;
     c->done_on = pthread_self();
@@ -61,8 +73,9 @@ static void count_wake_up(BD_UNUSED void *context)
 
 static int start(int workers)
 {
-    rig = (test_rig){
-        .budget.limit = SIZE_MAX, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    rig = (test_rig){.budget = BD_BUDGET(SIZE_MAX),
+                     .lock = PTHREAD_MUTEX_INITIALIZER,
+                     .changed = PTHREAD_COND_INITIALIZER};
     bd_scheduler_options options = {.budget = &rig.budget, .after_observers = count_wake_up};
     assert_ok(nd_pool_start(workers, &rig.err), rig.err);
     assert_ok(bd_scheduler_new(&options, &rig.scheduler, &rig.err), rig.err);
@@ -90,8 +103,10 @@ int rig_stop(BD_UNUSED void **state)
     for (size_t i = 0; i < rig.call_count; i++) {
         assert_in_range(rig.calls[i].done_calls, 0, 1);
         nd_release(&rig.calls[i].output);
+        read_reply(&rig.calls[i]);
     }
-    assert_int_equal(rig.budget.used, 0);
+    assert_int_equal(rig.budget.usage.used, 0);
+    assert_int_equal(rig.budget.promised, 0);
     assert_int_equal(nd_allocator_read_stats().live_blocks, 0);
     return 0;
 }
@@ -114,8 +129,30 @@ call *new_call(toy *model, int64_t rows)
     rig.call_count++;
     c->model = model;
     c->input = nd_borrow(c->elements, ND_F32, ND_SHAPE(rows, 1));
-    c->request = (bd_request){.inputs = &c->input, .outputs = &c->output, .done = observe, .context = c};
+    c->memory.budget = &rig.budget;
+    c->request = (bd_request){
+        .inputs = &c->input, .outputs = &c->output, .memory = &c->memory, .done = observe, .context = c};
     return c;
+}
+
+static bd_status write_reply(bd_request *request, bd_error *err)
+{
+    call *c = request->context;
+    return nd_buffer_new(c->reply_bytes, &c->reply, err);
+}
+
+call *with_reply(call *c, size_t bytes, size_t guess)
+{
+    c->reply_bytes = bytes;
+    c->request.reply_bytes = guess;
+    c->request.write_reply = write_reply;
+    return c;
+}
+
+void read_reply(call *c)
+{
+    nd_buffer_release(BD_TAKE(c->reply));
+    bd_reservation_release(&c->memory);
 }
 
 bd_status try_submit(call *c)

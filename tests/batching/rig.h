@@ -19,8 +19,9 @@ enum {
 typedef struct toy {
     bd_queue *queue;
     float version;
-    uint64_t member_ns; /* how long each member takes */
-    bool is_shut;       /* its batches start, and do not end */
+    uint64_t member_ns;   /* how long each member takes */
+    bool is_shut;         /* its batches start, and do not end */
+    size_t scratch_bytes; /* that each member takes, unannounced, until its batch ends */
 } toy;
 
 /* Its input is `rows` copies of its own index. */
@@ -29,6 +30,9 @@ typedef struct call {
     nd_array input, output;
     float elements[16];
     toy *model;
+    bd_reservation memory; /* once it has ended, its reply until the test reads that */
+    size_t reply_bytes;    /* that write_reply takes */
+    nd_buffer *reply;
     int done_calls;
     pthread_t done_on;
 } call;
@@ -61,6 +65,10 @@ toy *new_model(bd_batch_policy policy);
 
 /* Its cost is unknown unless the test says otherwise, so it runs on a worker. */
 call *new_call(toy *model, int64_t rows);
+
+/* Gives it a reply of `bytes`, of which the queue is told `guess`. */
+call *with_reply(call *c, size_t bytes, size_t guess);
+void read_reply(call *c);
 
 /* The first two leave the flush to the test. */
 bd_status try_submit(call *c);

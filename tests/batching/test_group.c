@@ -122,7 +122,7 @@ static void a_cancelled_group_runs_nothing_more(BD_UNUSED void **state)
     assert_history("[0]");
 }
 
-static void cancelling_spares_a_group_whose_last_member_runs(BD_UNUSED void **state)
+static void cancelling_stops_a_group_whose_last_member_runs(BD_UNUSED void **state)
 {
     toy *model = new_model(pairs);
     test_group group;
@@ -133,7 +133,24 @@ static void cancelling_spares_a_group_whose_last_member_runs(BD_UNUSED void **st
     bd_group_cancel(&group.group);
     open_model(model);
 
+    assert_int_equal(finish_group(&group), BD_CANCELLED);
+    assert_int_equal(group.members[0].request.error.status, BD_CANCELLED);
+}
+
+static void members_that_outgrow_their_batch_run_again(BD_UNUSED void **state)
+{
+    rig.budget.usage.limit = 1 << 20;
+    toy *model = new_model(pairs);
+    model->scratch_bytes = 600 << 10;
+    test_group group;
+    occupy_worker(model);
+    start_group(&group, model, 5);
+
+    open_model(model);
+
     assert_int_equal(finish_group(&group), BD_OK);
+    assert_int_equal(stats_of(model).waiting, 0);
+    assert_int_equal(stats_of(model).inference_count, 6);
 }
 
 static void the_first_failure_ends_a_group(BD_UNUSED void **state)
@@ -187,7 +204,8 @@ int main(void)
         TEST(groups_share_the_batches_evenly),
         TEST(a_group_has_one_place_and_counts_as_one_request),
         TEST(a_cancelled_group_runs_nothing_more),
-        TEST(cancelling_spares_a_group_whose_last_member_runs),
+        TEST(cancelling_stops_a_group_whose_last_member_runs),
+        TEST(members_that_outgrow_their_batch_run_again),
         TEST(the_first_failure_ends_a_group),
         TEST(unloading_ends_a_group),
         THREADED_TEST(a_group_keeps_every_worker_busy),

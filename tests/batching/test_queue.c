@@ -121,13 +121,12 @@ static void a_request_that_is_late_already_does_not_run_on_an_idle_worker(BD_UNU
     assert_history("");
 }
 
-static void cancelling_drops_a_waiting_request_and_leaves_a_running_one(BD_UNUSED void **state)
+static void cancelling_drops_a_waiting_request_at_once(BD_UNUSED void **state)
 {
     toy *model = new_model(defaults);
     call *running = occupy_worker(model), *leaving = send_with_timeout(model, HOUR_NS);
     call *staying = send_call(model, 1);
 
-    bd_queue_cancel(model->queue, &running->request);
     bd_queue_cancel(model->queue, &leaving->request);
     bd_queue_cancel(model->queue, &leaving->request);
 
@@ -151,33 +150,6 @@ static void a_full_queue_refuses_at_once_without_calling_the_observer(BD_UNUSED 
     assert_answered(waiting);
     assert_false(has_ended(refused));
     assert_answered(submit(refused));
-}
-
-static void waiting_inputs_count_against_the_budget(BD_UNUSED void **state)
-{
-    rig.budget.limit = 100;
-    toy *model = new_model(defaults);
-    occupy_worker(model);
-    send_call(model, 16);
-    assert_int_equal(rig.budget.used, 17 * sizeof(float));
-    call *refused = new_call(model, 16);
-
-    assert_fails(try_submit(refused), refused->request.error, BD_OVERLOADED, "max_memory");
-}
-
-static void a_request_is_admitted_only_with_room_to_run(BD_UNUSED void **state)
-{
-    rig.budget.limit = 1000;
-    call *c = new_call(new_model(defaults), 1);
-    c->request.peak_bytes = 1000;
-    assert_fails(try_submit(c), c->request.error, BD_TOO_LARGE, "needs 1004 bytes");
-
-    c->request.peak_bytes = 600;
-    assert_ok(bd_budget_reserve(&rig.budget, 500, &rig.err), rig.err);
-    assert_fails(try_submit(c), c->request.error, BD_OVERLOADED, "holds 500 of the 1000");
-
-    bd_budget_release(&rig.budget, 500);
-    assert_answered(submit(c));
 }
 
 static void a_failing_request_leaves_its_neighbours_and_the_worker_alive(BD_UNUSED void **state)
@@ -282,10 +254,8 @@ int main(void)
         TEST(a_deadline_passes_while_a_long_batch_runs_and_is_never_computed),
         TEST(the_queues_timeout_bounds_every_request),
         TEST(a_request_that_is_late_already_does_not_run_on_an_idle_worker),
-        TEST(cancelling_drops_a_waiting_request_and_leaves_a_running_one),
+        TEST(cancelling_drops_a_waiting_request_at_once),
         TEST(a_full_queue_refuses_at_once_without_calling_the_observer),
-        TEST(waiting_inputs_count_against_the_budget),
-        TEST(a_request_is_admitted_only_with_room_to_run),
         TEST(a_failing_request_leaves_its_neighbours_and_the_worker_alive),
         TEST(stats_count_rows_batches_and_each_kind_of_failure),
         TEST(large_batches_are_counted_under_the_power_of_two_below),

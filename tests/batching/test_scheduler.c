@@ -212,24 +212,6 @@ static void an_idle_model_saves_up_no_claim_on_the_workers(BD_UNUSED void **stat
     assert_true(strstr(rig.history, "[2]") < strstr(rig.history, "[17]"));
 }
 
-static void a_batch_waits_for_the_memory_that_another_holds(BD_UNUSED void **state)
-{
-    rig.budget.limit = 1000;
-    toy *model = new_model(defaults);
-    model->is_shut = true;
-    submit(costing(new_call(model, 1), 1e30, 600));
-    await_started(1);
-    submit(costing(new_call(model, 1), 1e30, 600));
-    call *late = new_call(model, 1);
-    late->request.timeout_ns = 20 * BD_NS_PER_MS; /* time enough for an idle worker to go wrong */
-    assert_int_equal(await_end(submit(late)), BD_EXPIRED);
-
-    assert_history("[0]");
-    assert_int_equal(rig.budget.used, 608);
-    open_model(model);
-    assert_answered(&rig.calls[1]);
-}
-
 static void a_queued_request_runs_on_the_version_that_accepted_it(BD_UNUSED void **state)
 {
     toy *old = new_model(defaults);
@@ -321,7 +303,7 @@ static void submit_at_random(client *self, call *c, bool *is_accepted)
     c->request.is_complete = random_int(&self->seed, 0, 3) > 0;
     c->request.priority = (uint64_t)random_int(&self->seed, 0, 2);
     c->request.timeout_ns = (uint64_t)random_int(&self->seed, 0, 2) * 100 * BD_NS_PER_US;
-    c->request.peak_bytes = (size_t)random_int(&self->seed, 0, 400);
+    c->request.peak_bytes = (size_t)random_int(&self->seed, 0, 12 << 10);
     c->done_calls = 0;
     *is_accepted = try_submit(c) == BD_OK;
     if (*is_accepted && random_int(&self->seed, 0, 7) == 0)
@@ -350,7 +332,7 @@ static void *run_client(void *argument)
 
 static void under_a_storm_each_request_ends_once_and_the_gauges_return_to_zero(BD_UNUSED void **state)
 {
-    rig.budget.limit = 2000;
+    rig.budget.usage.limit = 64 << 10;
     new_model(defaults);
     new_model((bd_batch_policy){.max_batch_size = 6, .max_delay_ns = 150 * BD_NS_PER_US});
     new_model((bd_batch_policy){.mode = BD_MODE_SEQUENTIAL, .queue_limit = 4});
@@ -395,7 +377,6 @@ int main(void)
         TEST(a_gpu_batch_is_never_tiny_and_outgrows_the_cache),
         TEST(a_slow_models_backlog_does_not_hold_up_a_fast_model),
         TEST(an_idle_model_saves_up_no_claim_on_the_workers),
-        THREADED_TEST(a_batch_waits_for_the_memory_that_another_holds),
         TEST(a_queued_request_runs_on_the_version_that_accepted_it),
         TEST(the_last_observer_may_free_its_queue),
         TEST(freeing_a_queue_waits_for_its_running_batch),

@@ -12,6 +12,7 @@ static void use_once(size_t bytes)
     OK(nd_buffer_new(bytes, &buffer, &err));
     assert_int_equal((uintptr_t)nd_buffer_data(buffer) % 64, 0);
     assert_true(nd_buffer_capacity(buffer) >= bytes);
+    assert_true(nd_buffer_extend(buffer, nd_buffer_capacity(buffer)));
     memset(nd_buffer_data(buffer), 0xff, nd_buffer_capacity(buffer));
     nd_buffer_release(buffer);
 }

@@ -164,11 +164,11 @@ def test_appending_does_not_copy_the_sequence(suite):
 RUNAWAYS = {
     "empty_body": (
         "y = Loop(n, yes, x) <body = g (int64 i, bool c, float[?,4] v) => (bool c, float[?,4] v) {}>",
-        "steps",
+        "10000000 steps",
     ),
     "doubling": (
         "y = Loop(n, yes, x) " + body(", float[?,4] v", "float[?,4] next", "next = Concat<axis=0>(v, v)"),
-        "may use",
+        r"needs (over )?\d+ bytes",
     ),
     "yielding": ("y = Loop(n, yes) " + body("", "float[?,4] copy", "copy = Neg(x)"), "memory"),
     "appending": (

@@ -2,12 +2,12 @@
 
 import gzip
 import random
-import re
 import time
 from contextlib import suppress
 
 import hpack
 import pytest
+from memory_checks import work_bytes
 from pipelines import (
     CONTINUATION,
     DATA,
@@ -62,10 +62,6 @@ class Peer(Connection):
     def status(self):
         trailers = self.wait_for(HEADERS, END_STREAM)
         return f"{trailers['grpc-status']} {trailers.get('grpc-message', '')}"
-
-
-def work_bytes(server):
-    return int(re.search(rb"^batchd_work_memory_bytes (\d+)", server.client.get("/metrics").body, re.M)[1])
 
 
 def wait_until_nothing_is_held(server):

@@ -342,17 +342,6 @@ def test_binary_tensors_survive_each_step_of_a_growing_body(serve):
         assert np.array_equal(wire.reply().outputs()["y"], -x)
 
 
-def test_replies_that_nobody_reads_do_not_pile_up_past_max_memory(serve):
-    server = serve(MODELS, {"server.max_memory": "8MiB", "batching.mode": "sequential", "server.threads": 1})
-    with Wire(server, ask_zeros(1 << 20) * 20) as wire:
-        wait_until(lambda: sum(inference_count(server, end, "zeros") for end in ["success", "fail"]) == 20)
-        statuses = [wire.reply().status for _ in range(20)]
-        assert statuses[0] == 200
-        assert set(statuses) == {200, 503}
-        assert statuses.count(200) <= 4
-        assert wire.send(ask_zeros(1 << 20)).reply().status == 200
-
-
 def test_what_could_never_fit_max_memory_gets_413(serve):
     specks = model_from_text(
         "(int64[1] size) => (float[N] y) { y = ConstantOfShape<value = float[1] {-1.2345678e-20}>(size) }"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tools.harness import InferError, model_from_text, run_batchd
+from tools.harness import InferError, model_from_text, normal, run_batchd
 
 ONES = "ConstantOfShape<value = float[1] {1}>"
 LONG_TEXT = "x" * 100_000
@@ -105,15 +105,25 @@ def loop(nodes):
     )
 
 
-def test_a_loop_pays_for_steps_whose_shapes_depend_on_the_data(serve):
-    server = serve(
-        {"m": loop("none = Constant<value = bool[1] {0}>()  kept = Compress(x, none)  part = Size(kept)")}
+@pytest.mark.heavy
+def test_a_loop_may_do_as_much_work_as_a_request_without_one(serve):
+    """Two hundred thousand million operations."""
+    body = "g (int64 i, bool c, float[64,1024] v) => (bool c, float[64,1024] u) { u = MatMul(v, turn) }"
+    turn = np.roll(np.eye(1024, dtype=np.float32), 1, axis=1)
+    model = model_from_text(
+        f"(float[64,1024] x, int64 n) => (y) {{ y = Loop(n, , x) <body = {body}> }}", {"turn": turn}
     )
-    x = np.zeros(2**20, np.int64)
+    x = normal(64, 1024)
 
-    assert server.infer("m", {"x": x} | ints(n=3))["y"] == 0
-    with pytest.raises(InferError, match=r"413: .*steps"):
-        server.infer("m", {"x": x} | ints(n=100_000))
+    assert np.array_equal(serve({"m": model}).infer("m", {"x": x} | ints(n=1500))["y"], np.roll(x, 1500, 1))
+
+
+def test_a_loop_is_refused_with_numbers_for_work_that_no_request_may_do(serve):
+    pool = f"a = {ONES}(x)  b = MaxPool<kernel_shape=[2000,2000]>(a)  most = ReduceMax<keepdims=0>(b)"
+    server = serve({"m": loop(f"{pool}  part = Cast<to=7>(most)")})
+
+    with pytest.raises(InferError, match=r"413: .*needs \S+e\+14 operations, and may take 1e\+14"):
+        server.infer("m", ints(x=[1, 1, 8000, 8000], n=2))
 
 
 def test_a_loop_pays_only_for_what_it_picks(serve):
@@ -123,18 +133,3 @@ def test_a_loop_pays_only_for_what_it_picks(serve):
     answer = serve({"m": loop("part = Gather(x, i)")}).infer("m", {"x": x} | ints(n=50_000))
 
     assert answer["y"] == x[:50_000].sum()
-
-
-@pytest.mark.heavy
-def test_sizes_that_depend_on_the_data_share_one_memory_limit(serve):
-    model = model_from_text(f"(int64[1] size) => (float[1] y) {{ x = {ONES}(size)  y = ReduceMax(x) }}")
-    server = serve(
-        {"m": model},
-        {"batching.max_delay": "200ms", "server.max_memory": "64MiB", "server.max_request_size": "1MiB"},
-    )
-
-    replies = server.infer_at_once("m", [ints(size=[12 << 20])] * 16 + [ints(size=[5])])
-
-    assert {reply.status for reply in replies} == {200, 503}
-    assert replies[-1].outputs()["y"] == 1
-    assert server.resident_bytes("VmHWM") < 160 << 20

@@ -178,7 +178,7 @@ def test_classes_that_outgrow_max_memory_are_refused(serve):
         return server.client.post("/v2/models/zeros/infer", request)
 
     assert data_of(classify(100_000)) == ["0.000000:0"]
-    assert "classes are too large" in classify(1_000_000).json()["error"]
+    assert "the reply needs" in classify(1_000_000).json()["error"]
 
 
 def test_other_settings_are_named_and_other_backends_skipped(serve, tmp_path):

@@ -117,7 +117,7 @@ static void leave(int client)
     do
         take_turn();
     while (connections.all);
-    require(service.budget.used == 0, "%zu bytes are held", (size_t)service.budget.used);
+    require(service.budget.usage.used == 0, "%zu bytes are held", (size_t)service.budget.usage.used);
 }
 
 /* Half of the pieces are of a few bytes, to fall inside a token. */

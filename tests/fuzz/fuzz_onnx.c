@@ -19,12 +19,12 @@ enum {
 };
 
 /* False if the request would be too large, or the model does not take it. */
-static bool make_request(bd_model *model, int64_t extent, bd_budget *budget, bd_infer *infer)
+static bool make_request(bd_model *model, int64_t extent, bd_reservation *memory, bd_infer *infer)
 {
     bd_error err;
     bd_cost cost;
     bd_step_info *steps = calloc(bd_model_step_count(model) + 1, sizeof *steps);
-    require_ok(bd_infer_init(infer, bd_model_signature(model), budget, &err), err);
+    require_ok(bd_infer_init(infer, bd_model_signature(model), memory, &err), err);
     bool is_taken = bd_sample_fill(infer, extent, &err) == BD_OK &&
                     bd_model_estimate(model, infer->inputs, &cost, &err) == BD_OK &&
                     bd_model_describe(model, infer->inputs, steps, &err) == BD_OK;
@@ -44,7 +44,7 @@ static void run(bd_model *model, const bd_infer *requests, size_t count, bd_byte
         const nd_array *arrays[] = {&requests[0].inputs[i], &requests[count - 1].inputs[i]};
         require_ok(nd_stack_join(arrays, count, &inputs[i], errors), *errors);
     }
-    bd_model_run(model, inputs, count, outputs, (bd_error *[]){&errors[0], &errors[1]});
+    bd_model_run(model, inputs, count, NULL, outputs, (bd_error *[]){&errors[0], &errors[1]});
     for (size_t member = 0; member < count; member++) {
         bd_bytes_signed(&answers[member], errors[member].status);
         if (errors[member].status != BD_OK)
@@ -68,12 +68,13 @@ static void try_requests(bd_model *model, nd_string file)
     unsigned state = fuzz_hash(file);
     bool is_random = fuzz_contains(file, "Random") || fuzz_contains(file, "Bernoulli") ||
                      fuzz_contains(file, "Multinomial") || fuzz_contains(file, "Dropout");
-    bd_budget budget = {.limit = INPUT_BYTES};
+    bd_budget budget = BD_BUDGET(INPUT_BYTES);
+    bd_reservation memory = {&budget};
     bd_infer requests[MEMBERS] = {0};
     bd_bytes alone[MEMBERS] = {0}, together[MEMBERS] = {0};
     size_t count = 0;
     for (size_t tries = 0; count < MEMBERS && tries < 2 * MEMBERS; tries++) {
-        if (make_request(model, extents[fuzz_pick(&state, BD_COUNT(extents))], &budget, &requests[count]))
+        if (make_request(model, extents[fuzz_pick(&state, BD_COUNT(extents))], &memory, &requests[count]))
             count++;
         else
             bd_infer_release(&requests[count]);
@@ -93,7 +94,8 @@ static void try_requests(bd_model *model, nd_string file)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     nd_string file = {(const char *)data, size};
-    bd_model_options options = {.name = "model", .request_bytes = RUN_BYTES, .loop_steps = LOOP_STEPS};
+    bd_model_options options = {
+        .name = "model", .request_bytes = RUN_BYTES, .loop_steps = LOOP_STEPS, .request_work = 1e10};
     bd_model *model = NULL;
     bd_error err;
     bd_load_limit_reservations(LOAD_BYTES);

@@ -149,13 +149,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     const bd_version *version = versions[data[1] % version_count];
     nd_string body = {(const char *)data + HEAD_SIZE, size - HEAD_SIZE};
-    bd_budget budget = {.limit = MEMORY};
+    bd_budget budget = BD_BUDGET(MEMORY);
+    bd_reservation memory = {&budget};
     BD_AUTO_INFER infer = {0};
     bd_error err;
-    require_ok(bd_infer_init(&infer, &version->contract.signature, &budget, &err), err);
+    require_ok(bd_infer_init(&infer, &version->contract.signature, &memory, &err), err);
     if (answer(version, &infer, data[0] % FORMAT_COUNT, body, &err) != BD_OK)
         fuzz_check_refusal(&err);
-    require(budget.used == infer.reserved, "%zu against %zu", (size_t)budget.used, infer.reserved);
+    require(budget.usage.used == (size_t)memory.bytes, "%zu against %zu", (size_t)budget.usage.used,
+            (size_t)memory.bytes);
     return 0;
 }
 

@@ -170,7 +170,7 @@ static void run_stacked(const fixture *f, batch *b)
     for (size_t m = 0; m < b->count; m++)
         errors[m] = &b->errors[m];
     nd_stack_release(&b->output);
-    bd_plan_run(f->plan, b->inputs, b->count, &f->allowance, &b->output, errors);
+    bd_plan_run(f->plan, b->inputs, b->count, &f->allowance, NULL, &b->output, errors);
 }
 
 static void run(const fixture *f, batch *b)

@@ -28,7 +28,9 @@ static void finish(bd_call *call)
 static void start(test_call *started, bd_service *service)
 {
     static const bd_codec codec = {decode, encode, finish};
-    *started = (test_call){.call = {.service = service, .codec = &codec}};
+    static bd_account connection;
+    *started = (test_call){0};
+    bd_call_init(&started->call, service, &codec, &connection);
     bd_call_infer(&started->call, bd_string("digits"), bd_string(""), false);
 }
 
@@ -72,7 +74,7 @@ static void a_replaced_version_answers_the_calls_that_it_accepted(BD_UNUSED void
     assert_answered_by(&before, "1");
     assert_answered_by(&after, "2");
     bd_service_stop(&service);
-    assert_int_equal(service.budget.used, 0);
+    assert_int_equal(service.budget.usage.used, 0);
     uv_run(&loop, UV_RUN_DEFAULT);
     assert_int_equal(uv_loop_close(&loop), 0);
 }

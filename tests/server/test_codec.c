@@ -105,15 +105,16 @@ static void decoded_tensors_count_against_the_budget(BD_UNUSED void **state)
 {
     char text[sizeof request];
     bd_bytes body = {.data = memcpy(text, request, sizeof text), .size = sizeof text - 1};
-    bd_budget budget = {.limit = 40};
+    bd_budget budget = BD_BUDGET(40);
+    bd_reservation memory = {&budget};
     BD_AUTO_INFER infer = {0};
     bd_error err;
-    assert_ok(bd_infer_init(&infer, &signature, &budget, &err), err);
+    assert_ok(bd_infer_init(&infer, &signature, &memory, &err), err);
 
     assert_fails(bd_rest_read_request(&infer, &body, BD_ALL_JSON, &err), err, BD_TOO_LARGE, "words");
 
-    assert_int_equal(infer.reserved, 16);
-    assert_int_equal(budget.used, 16);
+    assert_int_equal((size_t)memory.bytes, 16);
+    assert_int_equal(budget.usage.used, 16);
 }
 
 static void made_up_requests_read_back_in_both_forms(BD_UNUSED void **state)

@@ -190,8 +190,9 @@ bd_status bd_messages_add_sample(bd_messages *messages, const bd_bytes *metadata
     size_t json_size;
     if (read_inputs(tree, &signature, err) != BD_OK)
         return bd_error_prefix(err, "the metadata at %s", messages->model_path);
-    bd_budget budget = {.limit = (size_t)1 << 30}; /* the shapes come from another program */
-    BD_TRY(bd_infer_init(&infer, &signature, &budget, err));
+    bd_budget budget = BD_BUDGET((size_t)1 << 30); /* the shapes come from another program */
+    bd_reservation memory = {&budget};
+    BD_TRY(bd_infer_init(&infer, &signature, &memory, err));
     if (bd_sample_fill(&infer, extent, err) != BD_OK)
         return bd_fail(err, BD_TOO_LARGE,
                        "cannot make up a request under 1 GiB; lower --extent or use --request");

@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "core/meter.h"
 
 enum {
     WORK_PER_THREAD = 40000, /* cycles; less does not repay handing it over */
@@ -23,6 +24,7 @@ typedef struct loop {
     nd_range_fn *fn;
     void *context;
     int64_t count, grain;
+    nd_meter *meter; /* the caller's, which counts its helpers' scratch too */
     _Atomic int64_t next_item;
     int seats; /* how many more workers may join */
     atomic_int helpers;
@@ -82,9 +84,11 @@ static void help(loop *l)
     l->helpers++;
     pool.helping++;
     pthread_mutex_unlock(&pool.lock);
+    nd_meter_swap(l->meter);
     /* A task that has no other worker to take it comes first. */
     while (run_one_range(l) && pool.tasks + pool.helping <= pool.size) {
     }
+    nd_meter_swap(NULL);
     pthread_mutex_lock(&pool.lock);
     pool.helping--;
     l->helpers--;
@@ -227,7 +231,11 @@ void nd_parallel_for(int64_t count, int64_t item_work, nd_range_fn *fn, void *co
         fn(context, 0, count);
         return;
     }
-    loop l = {fn, context, count, .grain = bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD),
+    loop l = {fn,
+              context,
+              count,
+              .grain = bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD),
+              .meter = nd_meter_current(),
               .seats = (int)BD_MIN(width, count) - 1};
     open_loop(&l);
     while (run_one_range(&l)) {

@@ -14,7 +14,8 @@ typedef struct nd_task {
     struct nd_task *next; /* the pool's */
 } nd_task;
 
-/* The cores of the affinity mask, lowered to the cgroup's CPU quota rounded up. At least 1. */
+/* The cores of the affinity mask, lowered to the cgroup's CPU quota rounded up and to what the address space
+ * has room for. At least 1. */
 int nd_pool_default_size(void);
 
 /* Starts workers >= 1 threads, with all signals blocked. The pool must not be running. */

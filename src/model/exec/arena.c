@@ -5,16 +5,18 @@
 
 enum {
     MAX_SLACK = 8, /* a small value must not take a large buffer that the next large value needs */
+    FREE_SPARE_BYTES = 1 << 20, /* may lie idle whatever the plan foresaw */
 };
 
 static nd_buffer *remove_spare(bd_arena *arena, size_t index)
 {
     nd_buffer *spare = arena->spares[index];
     memmove(&arena->spares[index], &arena->spares[index + 1], (--arena->count - index) * sizeof(nd_buffer *));
+    arena->spare_bytes -= nd_buffer_size(spare);
     return spare;
 }
 
-bd_status bd_arena_take(bd_arena *arena, size_t bytes, nd_buffer **out, bd_error *err)
+bd_status bd_arena_take(bd_arena *arena, size_t bytes, size_t room, nd_buffer **out, bd_error *err)
 {
     size_t best = arena->count, best_capacity = SIZE_MAX;
     for (size_t i = 0; i < arena->count; i++) {
@@ -24,10 +26,18 @@ bd_status bd_arena_take(bd_arena *arena, size_t bytes, nd_buffer **out, bd_error
             best_capacity = capacity;
         }
     }
-    if (best == arena->count)
-        return nd_buffer_place(bytes, out, err);
-    *out = remove_spare(arena, best);
-    return BD_OK;
+    if (best < arena->count) {
+        nd_buffer *spare = remove_spare(arena, best);
+        if (nd_buffer_extend(spare, bytes)) {
+            *out = spare;
+            return BD_OK;
+        }
+        nd_buffer_release(spare);
+    }
+    /* Values that only grow, as a DenseNet's do, would leave behind one buffer after another. */
+    while (arena->spare_bytes > FREE_SPARE_BYTES && arena->spare_bytes > room)
+        nd_buffer_release(remove_spare(arena, 0));
+    return nd_buffer_place(bytes, out, err);
 }
 
 void bd_arena_give(bd_arena *arena, nd_buffer *buffer)
@@ -39,10 +49,11 @@ void bd_arena_give(bd_arena *arena, nd_buffer *buffer)
     if (arena->count == BD_ARENA_SPARES)
         nd_buffer_release(remove_spare(arena, 0));
     arena->spares[arena->count++] = buffer;
+    arena->spare_bytes += nd_buffer_size(buffer);
 }
 
 void bd_arena_release(bd_arena *arena)
 {
     while (arena->count > 0)
-        nd_buffer_release(arena->spares[--arena->count]);
+        nd_buffer_release(remove_spare(arena, arena->count - 1));
 }

@@ -1,11 +1,8 @@
 /* The ways into a run and out of it: stacks for a model, and one member's arrays for a subgraph. */
 #include "model/exec/batch.h"
 
+#include <inttypes.h>
 #include <string.h>
-
-enum {
-    WORK_PER_STEP = 20000, /* a large step counts as many, so that the limit on steps bounds the time */
-};
 
 /* Whether the slot's buffer holds all that the members' results need. */
 static bool lies_in_slot(const bd_run *run, const bd_value *value)
@@ -87,7 +84,7 @@ void bd_unify_nans(const bd_value *value, const nd_stack *stack)
 }
 
 void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
-                   bd_error *const *errors)
+                   const atomic_bool *const *cancelled, bd_error *const *errors)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->input_count; i++)
@@ -97,6 +94,7 @@ void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allo
             run->operands[i] =
                 nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
         bd_run_admit(run, m, run->operands, allowance, errors[m]);
+        run->members[m].allowance.is_cancelled = cancelled ? cancelled[m] : NULL;
     }
     bd_run_steps(run);
 }
@@ -114,7 +112,7 @@ static bd_status collect_outputs(const bd_run *run, nd_stack *outputs, bd_error 
 }
 
 void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
-                 nd_stack *outputs, bd_error *const *errors)
+                 const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
 {
     for (size_t i = 0; i < plan->graph->output_count; i++)
         outputs[i] = (nd_stack){0};
@@ -125,7 +123,7 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_a
     bd_error err;
     bd_status status = bd_run_init(&run, plan, count, &err);
     if (status == BD_OK) {
-        bd_run_stacks(&run, inputs, allowance, errors);
+        bd_run_stacks(&run, inputs, allowance, cancelled, errors);
         status = collect_outputs(&run, outputs, &err);
         bd_run_release(&run);
     }
@@ -158,7 +156,10 @@ bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allo
                        bd_error *err)
 {
     if (allowance->steps <= plan->step_count)
-        return bd_fail(err, BD_TOO_LARGE, "the request's loops ran more steps than one request may");
+        return bd_fail(err, BD_TOO_LARGE,
+                       "the request's loops ran more than the %" PRIu64 " steps that one request may",
+                       allowance->step_limit);
+    BD_TRY(bd_check_cancelled(allowance, err));
     allowance->steps -= plan->step_count + 1; /* so that an empty body costs something too */
 
     bd_run run;
@@ -166,10 +167,8 @@ bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allo
     bd_run_admit(&run, 0, in, allowance, err);
     bd_run_steps(&run);
     bd_status status = err->status == BD_OK ? keep_outputs(&run, out, err) : err->status;
-    const bd_run_member *member = run.members;
-    double left = (double)member->allowance.steps - member->work / WORK_PER_STEP;
-    allowance->steps = (uint64_t)BD_MAX(BD_MIN(left, 0x1p63), 0);
-    allowance->work = BD_MAX(member->allowance.work - member->work, 0);
+    allowance->steps = run.members->allowance.steps;
+    bd_allowance_spend(allowance, run.members->work);
     bd_run_release(&run);
     return status;
 }

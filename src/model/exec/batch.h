@@ -5,15 +5,15 @@
 
 /* As bd_model_run, with each member getting `allowance`. */
 void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
-                 nd_stack *outputs, bd_error *const *errors);
+                 const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors);
 
 /* The same for a plan that has a device. In offload.c. */
 void bd_plan_run_offloaded(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
-                           nd_stack *outputs, bd_error *const *errors);
+                           const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors);
 
 /* What the two share. Admits the members of the stacks, and runs the steps. */
 void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
-                   bd_error *const *errors);
+                   const atomic_bool *const *cancelled, bd_error *const *errors);
 
 /* Gives every NaN of the output `value` the same bits. */
 void bd_unify_nans(const bd_value *value, const nd_stack *stack);

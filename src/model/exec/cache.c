@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
+#include "core/meter.h"
 
 enum {
     BUCKET_COUNT = 1024
@@ -15,24 +16,32 @@ typedef struct entry {
     bd_shapes shapes; /* first, so that a caller's pointer leads back here */
     _Atomic size_t references;
     size_t bucket;
-    struct entry *chain;       /* in its bucket */
-    struct entry *prev, *next; /* by last use, oldest first */
+    uint64_t last_sweep;               /* how many sweeps there had been when it was last used */
+    struct entry *chain;               /* in its bucket */
+    struct entry *prev, *next;         /* in its cache by last use, oldest first */
+    struct entry *all_prev, *all_next; /* likewise, in all caches */
 } entry;
 
 struct bd_shape_cache {
-    pthread_mutex_t lock;
     uint64_t seed; /* clients choose the keys, so they must not be able to choose the bucket */
     size_t bytes, max_bytes;
     entry *by_age;
     entry *buckets[BUCKET_COUNT];
 };
 
+/* The caches share a limit, so one's new entry may evict another's, and one lock covers them all. */
+static struct {
+    pthread_mutex_t lock;
+    entry *by_age;
+    atomic_size_t bytes, max_bytes;
+    uint64_t sweep_count;
+} all = {.lock = PTHREAD_MUTEX_INITIALIZER, .max_bytes = SIZE_MAX};
+
 bd_shape_cache *bd_shape_cache_new(size_t max_bytes)
 {
     bd_shape_cache *cache = calloc(1, sizeof *cache);
     if (!cache)
         return NULL;
-    pthread_mutex_init(&cache->lock, NULL);
     cache->seed = bd_now_ns() ^ (uintptr_t)cache;
     cache->max_bytes = max_bytes;
     return cache;
@@ -47,22 +56,58 @@ void bd_shape_cache_give_back(const bd_shapes *shapes)
     free(e);
 }
 
-static void evict_oldest(bd_shape_cache *cache)
+static size_t bytes_of(const entry *e)
 {
-    entry *oldest = cache->by_age;
-    DL_DELETE(cache->by_age, oldest);
-    LL_DELETE2(cache->buckets[oldest->bucket], oldest, chain);
-    cache->bytes -= sizeof *oldest + oldest->shapes.bytes;
-    bd_shape_cache_give_back(&oldest->shapes);
+    return sizeof *e + e->shapes.bytes;
+}
+
+/* The next four need the lock. */
+
+static void join_ages(bd_shape_cache *cache, entry *e)
+{
+    e->last_sweep = all.sweep_count;
+    DL_APPEND(cache->by_age, e);
+    DL_APPEND2(all.by_age, e, all_prev, all_next);
+}
+
+static void leave_ages(bd_shape_cache *cache, entry *e)
+{
+    DL_DELETE(cache->by_age, e);
+    DL_DELETE2(all.by_age, e, all_prev, all_next);
+}
+
+static void evict(entry *e)
+{
+    bd_shape_cache *cache = e->shapes.plan->cache;
+    leave_ages(cache, e);
+    LL_DELETE2(cache->buckets[e->bucket], e, chain);
+    cache->bytes -= bytes_of(e);
+    all.bytes -= bytes_of(e);
+    bd_shape_cache_give_back(&e->shapes);
+}
+
+/* Takes a reference for the caller. */
+static entry *find(bd_shape_cache *cache, size_t bucket, const nd_array *inputs)
+{
+    entry *e = cache->buckets[bucket];
+    while (e && !bd_shapes_match(&e->shapes, inputs))
+        e = e->chain;
+    if (e) {
+        e->references++;
+        leave_ages(cache, e);
+        join_ages(cache, e);
+    }
+    return e;
 }
 
 void bd_shape_cache_free(bd_shape_cache *cache)
 {
     if (!cache)
         return;
+    pthread_mutex_lock(&all.lock);
     while (cache->by_age)
-        evict_oldest(cache);
-    pthread_mutex_destroy(&cache->lock);
+        evict(cache->by_age);
+    pthread_mutex_unlock(&all.lock);
     free(cache);
 }
 
@@ -83,30 +128,19 @@ static size_t bucket_of(const bd_plan *plan, const nd_array *inputs)
     return hash % BUCKET_COUNT;
 }
 
-/* With the lock held. Takes a reference for the caller. */
-static entry *find(bd_shape_cache *cache, size_t bucket, const nd_array *inputs)
-{
-    entry *e = cache->buckets[bucket];
-    while (e && !bd_shapes_match(&e->shapes, inputs))
-        e = e->chain;
-    if (e) {
-        e->references++;
-        DL_DELETE(cache->by_age, e);
-        DL_APPEND(cache->by_age, e);
-    }
-    return e;
-}
-
 /* Two threads may add the same shapes at once. Both entries are right, and the unused one ages out. */
 static void add(bd_shape_cache *cache, entry *e)
 {
-    pthread_mutex_lock(&cache->lock);
-    cache->bytes += sizeof *e + e->shapes.bytes;
+    pthread_mutex_lock(&all.lock);
+    cache->bytes += bytes_of(e);
+    all.bytes += bytes_of(e);
     while (cache->by_age && cache->bytes > cache->max_bytes)
-        evict_oldest(cache);
+        evict(cache->by_age);
+    while (all.by_age && all.bytes > all.max_bytes)
+        evict(all.by_age);
     LL_PREPEND2(cache->buckets[e->bucket], e, chain);
-    DL_APPEND(cache->by_age, e);
-    pthread_mutex_unlock(&cache->lock);
+    join_ages(cache, e);
+    pthread_mutex_unlock(&all.lock);
 }
 
 bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const bd_shapes **out,
@@ -114,9 +148,9 @@ bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const 
 {
     bd_shape_cache *cache = plan->cache;
     size_t bucket = bucket_of(plan, inputs);
-    pthread_mutex_lock(&cache->lock);
+    pthread_mutex_lock(&all.lock);
     entry *found = find(cache, bucket, inputs);
-    pthread_mutex_unlock(&cache->lock);
+    pthread_mutex_unlock(&all.lock);
     if (found) {
         *out = &found->shapes;
         return BD_OK;
@@ -125,10 +159,35 @@ bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const 
     BD_AUTO_FREE entry *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
         return bd_no_memory(err);
-    BD_TRY(bd_shapes_work_out(plan, inputs, &fresh->shapes, err));
+    nd_meter *meter = nd_meter_swap(NULL); /* the entry is the cache's, whichever run has asked for it */
+    bd_status status = bd_shapes_work_out(plan, inputs, &fresh->shapes, err);
+    nd_meter_swap(meter);
+    BD_TRY(status);
     fresh->bucket = bucket;
     fresh->references = 2; /* the cache's and the caller's */
     *out = &fresh->shapes;
     add(cache, BD_TAKE(fresh));
     return BD_OK;
+}
+
+void bd_shape_caches_set_limit(size_t bytes)
+{
+    all.max_bytes = bytes;
+}
+
+size_t bd_shape_caches_bytes(void)
+{
+    return all.bytes;
+}
+
+size_t bd_shape_caches_sweep(void)
+{
+    pthread_mutex_lock(&all.lock);
+    size_t before = all.bytes;
+    all.sweep_count++;
+    while (all.by_age && all.sweep_count - all.by_age->last_sweep >= 2)
+        evict(all.by_age);
+    size_t freed = before - all.bytes;
+    pthread_mutex_unlock(&all.lock);
+    return freed;
 }

@@ -109,6 +109,12 @@ static bool can_take_over(const bd_run *run, const bd_node *node, size_t group_c
     return true;
 }
 
+static bd_status take_from_arena(bd_run *run, size_t bytes, nd_buffer **out, bd_error *err)
+{
+    size_t room = run->planned_bytes - BD_MIN(run->held_bytes, run->planned_bytes);
+    return bd_arena_take(&run->arena, bytes, room, out, err);
+}
+
 static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count, size_t output,
                            nd_buffer **room, bd_error *err)
 {
@@ -130,7 +136,7 @@ static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count,
     /* A result outlives the run, and should not keep a larger buffer from the next one. */
     if (run->plan->slots[bd_slot_of(run->plan, value)].is_output)
         return nd_buffer_place(bytes, room, err);
-    return bd_arena_take(&run->arena, bytes, room, err);
+    return take_from_arena(run, bytes, room, err);
 }
 
 static bd_status place_output(bd_run *run, const bd_step *step, size_t group_count, size_t output,
@@ -198,7 +204,7 @@ static bd_status join_members(bd_run *run, const bd_group *group, const bd_value
 {
     if (nd_array_bytes(stacked) == 0 || is_contiguous(run, group, value))
         return BD_OK;
-    BD_TRY(bd_arena_take(&run->arena, nd_array_bytes(stacked), &stacked->buffer, err));
+    BD_TRY(take_from_arena(run, nd_array_bytes(stacked), &stacked->buffer, err));
     char *place = stacked->data = nd_buffer_data(stacked->buffer);
     if (nd_device_is_active())
         return join_on_device(run, group, value, place, err);

@@ -11,7 +11,8 @@ typedef struct batch {
     const nd_stack *inputs;
     size_t first, count; /* which of their members */
     nd_stack *outputs;
-    bd_error *const *errors; /* of those members */
+    bd_error *const *errors;             /* of those members */
+    const atomic_bool *const *cancelled; /* of all members, or NULL */
 } batch;
 
 /* Makes the stack, on the host, that a value's members will arrive in. *source is where they lie on the
@@ -73,7 +74,7 @@ static bd_status queue_steps(const batch *b, const nd_stack *inputs, nd_fault *f
     bd_run run;
     BD_TRY(bd_run_init(&run, b->plan, b->count, err));
     run.faults = flags.data;
-    bd_run_stacks(&run, inputs, b->allowance, b->errors);
+    bd_run_stacks(&run, inputs, b->allowance, b->cancelled ? b->cancelled + b->first : NULL, b->errors);
 
     const bd_graph *graph = b->plan->graph;
     bd_status status = BD_OK;
@@ -163,9 +164,9 @@ static bd_status run_halves(const batch *b, bd_error *err)
     if (!stacks)
         return bd_no_memory(err);
     const batch halves[2] = {
-        {b->plan, b->allowance, b->inputs, b->first, split, stacks, b->errors},
+        {b->plan, b->allowance, b->inputs, b->first, split, stacks, b->errors, b->cancelled},
         {b->plan, b->allowance, b->inputs, b->first + split, b->count - split, stacks + outputs,
-         b->errors + split},
+         b->errors + split, b->cancelled},
     };
     run_batch(&halves[0]);
     run_batch(&halves[1]);
@@ -196,9 +197,9 @@ static void run_batch(const batch *b)
 }
 
 void bd_plan_run_offloaded(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
-                           nd_stack *outputs, bd_error *const *errors)
+                           const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
 {
     for (size_t i = 0; i < plan->graph->output_count; i++)
         outputs[i] = (nd_stack){0};
-    run_batch(&(batch){plan, allowance, inputs, 0, count, outputs, errors});
+    run_batch(&(batch){plan, allowance, inputs, 0, count, outputs, errors, cancelled});
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/meter.h"
 #include "core/profiler.h"
 
 bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
@@ -13,7 +14,9 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
     size_t bytes =
         cleared + count * (sizeof(bd_run_member) + sizeof(bd_group)) + operand_count * sizeof(nd_array);
 
-    *run = (bd_run){.plan = plan, .count = count, .arena.keeps_nothing = nd_device_is_active()};
+    const nd_meter *meter = nd_meter_current();
+    *run = (bd_run){.plan = plan, .count = count};
+    run->arena.keeps_nothing = nd_device_is_active() || (meter && meter->is_frugal);
     BD_TRY(nd_buffer_new(bytes, &run->tables, err));
     run->cells = memset(nd_buffer_data(run->tables), 0, cleared);
     run->buffers = (nd_buffer **)(run->cells + plan->slot_count * count);
@@ -59,8 +62,8 @@ bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, double
 {
     if (work > allowance->work)
         return bd_fail(err, BD_TOO_LARGE,
-                       "the request needs %.2g operations, and may take %.2g; send less at a time", work,
-                       allowance->work);
+                       "the request needs %.2g operations, and may take %.2g; send less at a time",
+                       allowance->spent_work + work, allowance->spent_work + allowance->work);
     if (bytes <= allowance->bytes)
         return BD_OK;
     return bd_fail(
@@ -81,7 +84,8 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
     }
     const bd_cost *cost = &member->shapes->cost;
     BD_TRY(bd_check_allowance(&member->allowance, cost->peak_bytes, cost->work, err));
-    if (!cost->is_complete && !run->dynamic_shapes)
+    run->planned_bytes += cost->peak_bytes;
+    if (member->shapes->has_dynamic_step && !run->dynamic_shapes)
         BD_TRY(nd_buffer_new(plan->slot_count * run->count * sizeof(nd_shape), &run->dynamic_shapes, err));
 
     for (size_t i = 0; i < plan->graph->input_count; i++)
@@ -138,26 +142,18 @@ static void open_outputs(bd_run *run, size_t m, const bd_node *node, const nd_ar
     }
 }
 
-/* The scheduler made room for what the shapes foretold. What the data adds must fit beside the others. */
-static bd_status check_room(const bd_run *run, const bd_run_member *member, bd_error *err)
-{
-    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->work, err));
-    if (run->count > 1 && member->held_bytes > member->shapes->cost.peak_bytes &&
-        run->held_bytes > member->allowance.bytes)
-        return bd_fail(err, BD_OVERLOADED,
-                       "the server is busy: other requests hold the memory that it needs");
-    return BD_OK;
-}
-
 static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_array *out)
 {
     bd_run_member *member = &run->members[m];
-    bd_allowance left = {member->allowance.bytes - member->held_bytes, member->allowance.steps,
-                         member->allowance.work - member->work};
+    bd_allowance left = member->allowance;
+    left.bytes -= member->held_bytes;
+    bd_allowance_spend(&left, member->work);
+    double work_before = left.work;
+    bd_arena_release(&run->arena); /* it makes its own outputs, and would only hold the spares idle */
     bd_node_blank_outputs(node, out);
     bd_status status = node->op->compute(node, run->operands, out, &left, member->error);
     member->allowance.steps = left.steps;
-    member->allowance.work = left.work + member->work; /* less what its subgraphs took */
+    member->work += work_before - left.work; /* what its subgraphs took */
     member->resolved_now.work = status == BD_OK ? bd_node_traffic(node, run->operands, out) : 0;
     for (size_t i = 0; i < node->output_count; i++)
         if (status != BD_OK || !node->outputs[i])
@@ -175,6 +171,7 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
     nd_array *found = NULL;
     if (fact->kind == BD_STEP_CACHED)
         return BD_OK;
+    BD_TRY(bd_check_cancelled(&member->allowance, member->error));
 
     if (fact->kind == BD_STEP_DYNAMIC) {
         bd_run_operands(run, m, node, node->input_count, run->operands);
@@ -188,7 +185,7 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
     }
     open_outputs(run, m, node, found);
     member->work += resolved->work;
-    BD_TRY(check_room(run, member, member->error));
+    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->work, member->error));
     member->resolved = resolved;
     return BD_OK;
 }

@@ -41,6 +41,7 @@ typedef struct bd_run {
     nd_buffer *tables;         /* holds all the above */
     nd_buffer *dynamic_shapes; /* [slot][member], if any shape depends on the data */
     size_t held_bytes;         /* by all members */
+    size_t planned_bytes;      /* the sum of their estimated peaks */
     bd_arena arena;
     nd_fault *faults; /* on the device, one for each member; NULL if there are none */
 } bd_run;
@@ -53,7 +54,8 @@ void bd_run_release(bd_run *run);
 void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const bd_allowance *allowance,
                   bd_error *error);
 
-/* Runs every step. A member that fails drops out with its error set, and the others carry on. */
+/* Runs every step. A member that fails or is cancelled drops out with its error set, and the others carry on.
+ */
 void bd_run_steps(bd_run *run);
 
 /* A member's part of a value, borrowed; all zeros for NULL. */
@@ -84,6 +86,19 @@ static inline size_t bd_cell_bytes(const bd_cell *cell, nd_dtype dtype)
 /* Places the outputs of the members that take part in the step, whose cells have their shapes, and
  * calls the operator as few times as it can. Returns the number of calls. In calls.c. */
 uint64_t bd_run_calls(bd_run *run, const bd_step *step);
+
+static inline bd_status bd_check_cancelled(const bd_allowance *allowance, bd_error *err)
+{
+    if (allowance->is_cancelled && atomic_load_explicit(allowance->is_cancelled, memory_order_relaxed))
+        return bd_fail(err, BD_CANCELLED, "the client left while the request ran");
+    return BD_OK;
+}
+
+static inline void bd_allowance_spend(bd_allowance *allowance, double work)
+{
+    allowance->spent_work += work;
+    allowance->work = BD_MAX(allowance->work - work, 0);
+}
 
 /* BD_TOO_LARGE if one request may not hold `bytes` at once, or take `work` in all. */
 BD_MUST_USE bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, double work,

@@ -21,11 +21,12 @@ static size_t fact_bytes(const bd_shapes *shapes, size_t slot)
 typedef struct input_knowledge {
     bool can_infer;
     bool can_run;
+    bool has_shapes;
 } input_knowledge;
 
 static input_knowledge gather_inputs(const bd_shapes *shapes, const bd_node *node, nd_array *in)
 {
-    input_knowledge known = {.can_infer = !node->op->compute, .can_run = true};
+    input_knowledge known = {.can_infer = !node->op->compute, .can_run = true, .has_shapes = true};
     for (size_t i = 0; i < node->input_count; i++) {
         const bd_value *value = node->inputs[i];
         if (!value || value->is_constant) {
@@ -53,6 +54,40 @@ static void record_outputs(bd_shapes *shapes, const bd_node *node, const nd_arra
         if (out[i].buffer && !(node->op->flags & BD_OP_RESHAPES))
             shapes->bytes += BUFFER_OVERHEAD + nd_buffer_capacity(out[i].buffer);
     }
+}
+
+static bd_status work_out(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
+                          bd_error *err);
+
+static const nd_shape *shape_of(const bd_shapes *shapes, const bd_value *value)
+{
+    return value->is_constant ? &value->constant.shape
+                              : &shapes->slots[bd_slot_of(shapes->plan, value)].shape;
+}
+
+/* Where the shapes decide which branch a step takes, they also tell its outputs' shapes and its cost. A
+ * branch that cannot be worked out is left to the run, which reports why. */
+static void look_into_branch(bd_shapes *shapes, size_t index, const nd_array *in)
+{
+    const bd_node *node = shapes->plan->steps[index].node;
+    const bd_plan *plan = in[0].data ? node->op->branch(node, in) : NULL;
+    bd_shapes branch;
+    bd_error ignored;
+    if (!plan || work_out(plan, in + 1, true, &branch, &ignored) != BD_OK)
+        return;
+    bd_step_fact *step = &shapes->steps[index];
+    step->resolved.work = branch.cost.work;
+    step->branch_bytes = branch.cost.peak_bytes;
+    step->is_foreseen = branch.cost.is_complete;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i] || node->outputs[i]->is_sequence)
+            continue;
+        size_t slot = bd_slot_of(shapes->plan, node->outputs[i]);
+        shapes->slots[slot].shape = *shape_of(&branch, plan->graph->outputs[i]);
+        if (!bd_checked_add(step->resolved.out_bytes, fact_bytes(shapes, slot), &step->resolved.out_bytes))
+            step->resolved.out_bytes = SIZE_MAX;
+    }
+    bd_shapes_release(&branch);
 }
 
 static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd_error *err)
@@ -83,6 +118,8 @@ static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd
     if (cached) {
         record_outputs(shapes, node, out, true);
         *step = (bd_step_fact){.kind = BD_STEP_CACHED};
+    } else if (op->branch && known.has_shapes) {
+        look_into_branch(shapes, index, in);
     }
     return BD_OK;
 }
@@ -103,18 +140,22 @@ static bd_status add_up_cost(bd_shapes *shapes, bd_error *err)
     size_t held = 0;
     for (size_t s = 0; s < plan->step_count; s++) {
         const bd_step_fact *step = &shapes->steps[s];
-        if (!bd_checked_add(held, step->resolved.out_bytes, &held))
+        size_t during;
+        if (!bd_checked_add(held, BD_MAX(step->resolved.out_bytes, step->branch_bytes), &during))
             return bd_fail(err, BD_TOO_LARGE, "the size of the intermediate values overflows");
-        cost->peak_bytes = BD_MAX(cost->peak_bytes, held);
+        held += step->resolved.out_bytes;
+        cost->peak_bytes = BD_MAX(cost->peak_bytes, during);
         cost->largest_bytes = BD_MAX(cost->largest_bytes, step->resolved.out_bytes);
         cost->work += step->resolved.work;
-        cost->is_complete &= step->kind != BD_STEP_DYNAMIC;
+        cost->is_complete &= step->kind != BD_STEP_DYNAMIC || step->is_foreseen;
+        shapes->has_dynamic_step |= step->kind == BD_STEP_DYNAMIC;
         held -= freed[s];
     }
+    cost->output_bytes = held;
     return BD_OK;
 }
 
-static bd_status work_out(bd_shapes *shapes, const nd_array *inputs, bd_error *err)
+static bd_status work_out_steps(bd_shapes *shapes, const nd_array *inputs, bool reads_data, bd_error *err)
 {
     ND_ON_HOST;
     const bd_plan *plan = shapes->plan;
@@ -125,13 +166,19 @@ static bd_status work_out(bd_shapes *shapes, const nd_array *inputs, bd_error *e
     for (size_t slot = 0; slot < plan->slot_count; slot++)
         shapes->slots[slot].shape =
             slot < plan->graph->input_count ? inputs[slot].shape : (nd_shape){.rank = -1};
+    for (size_t i = 0; reads_data && i < plan->graph->input_count; i++)
+        if (inputs[i].data)
+            shapes->slots[i] =
+                (bd_fact){inputs[i].shape, inputs[i].data, nd_buffer_retain(inputs[i].buffer), true};
     for (size_t s = 0; s < plan->step_count; s++)
         if (work_out_step(shapes, s, operands, err) != BD_OK)
             return bd_step_failed(&plan->steps[s], err);
     return add_up_cost(shapes, err);
 }
 
-bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_shapes *out, bd_error *err)
+/* If it `reads_data`, the elements of those inputs that have any count as known. */
+static bd_status work_out(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
+                          bd_error *err)
 {
     *out = (bd_shapes){
         .plan = plan,
@@ -139,10 +186,15 @@ bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_sha
         .steps = calloc(plan->step_count + 1, sizeof(bd_step_fact)),
         .bytes = plan->slot_count * sizeof(bd_fact) + plan->step_count * sizeof(bd_step_fact),
     };
-    bd_status status = work_out(out, inputs, err);
+    bd_status status = work_out_steps(out, inputs, reads_data, err);
     if (status != BD_OK)
         bd_shapes_release(out);
     return status;
+}
+
+bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_shapes *out, bd_error *err)
+{
+    return work_out(plan, inputs, false, out, err);
 }
 
 void bd_shapes_release(bd_shapes *shapes)

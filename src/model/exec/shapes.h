@@ -15,7 +15,9 @@ typedef struct bd_fact {
 
 typedef struct bd_step_fact {
     enum bd_step_kind kind;
-    bd_resolved resolved; /* unless it is cached or dynamic */
+    bd_resolved resolved; /* of a dynamic step, only what its branch tells */
+    size_t branch_bytes;  /* the peak of that branch */
+    bool is_foreseen;     /* the step is dynamic, but its branch tells all that it takes */
 } bd_step_fact;
 
 typedef struct bd_shapes {
@@ -23,6 +25,7 @@ typedef struct bd_shapes {
     bd_fact *slots;
     bd_step_fact *steps;
     bd_cost cost;
+    bool has_dynamic_step;
     size_t bytes; /* that it holds */
 } bd_shapes;
 

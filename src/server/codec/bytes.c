@@ -3,28 +3,39 @@
 #include "base/util.h"
 
 enum {
-    SMALLEST_CAPACITY = 512
+    LEAST_SPARE = 512,
+    SMALL_BYTES = 32 << 10, /* below this it doubles */
+    SPARE_PARTS = 32,       /* above it, room counts as memory in use, so little is asked for at a time */
 };
+
+static bool make_room(bd_bytes *bytes, size_t needed)
+{
+    bd_error ignored;
+    size_t spare = bytes->size < SMALL_BYTES ? bytes->size + LEAST_SPARE : bytes->size / SPARE_PARTS;
+    size_t size = BD_MAX(needed, bytes->size + spare);
+    if (!bytes->buffer) {
+        if (nd_buffer_new(size, &bytes->buffer, &ignored) != BD_OK)
+            return false;
+    } else {
+        size_t offset = (size_t)(bytes->data - (char *)nd_buffer_data(bytes->buffer));
+        if (offset == 0 && size <= nd_buffer_capacity(bytes->buffer)
+                ? !nd_buffer_extend(bytes->buffer, size)
+                : nd_buffer_move(&bytes->buffer, offset, bytes->size, size, &ignored) != BD_OK)
+            return false;
+    }
+    bytes->data = nd_buffer_data(bytes->buffer);
+    bytes->capacity = size;
+    return true;
+}
 
 char *bd_bytes_grow(bd_bytes *bytes, size_t more)
 {
     size_t needed;
-    nd_buffer *buffer;
-    bd_error err;
-    bytes->is_over_limit |= bytes->limit && bytes->size + more > bytes->limit;
-    if (bytes->has_failed || bytes->is_over_limit || !bd_checked_add(bytes->size, more, &needed) ||
-        nd_buffer_new(BD_MAX(needed, 2 * bytes->size + SMALLEST_CAPACITY), &buffer, &err) != BD_OK) {
-        bytes->has_failed = true;
-        bytes->capacity = bytes->size;
-        return NULL;
-    }
-    if (bytes->size)
-        memcpy(nd_buffer_data(buffer), bytes->data, bytes->size);
-    nd_buffer_release(bytes->buffer);
-    bytes->buffer = buffer;
-    bytes->data = nd_buffer_data(buffer);
-    bytes->capacity = BD_MIN(nd_buffer_capacity(buffer), bytes->limit ? bytes->limit : SIZE_MAX);
-    return bytes->data + bytes->size;
+    if (!bytes->has_failed && bd_checked_add(bytes->size, more, &needed) && make_room(bytes, needed))
+        return bytes->data + bytes->size;
+    bytes->has_failed = true;
+    bytes->capacity = bytes->size;
+    return NULL;
 }
 
 void bd_bytes_unsigned(bd_bytes *bytes, uint64_t value)

@@ -12,8 +12,7 @@ typedef struct bd_bytes {
     char *data;
     size_t size, capacity;
     nd_buffer *buffer;
-    size_t limit; /* past which it fails instead of growing; 0 for none */
-    bool has_failed, is_over_limit;
+    bool has_failed;
 } bd_bytes;
 
 /* The slow half of bd_bytes_room. */

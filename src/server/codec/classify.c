@@ -72,17 +72,13 @@ static void write_class(bd_bytes *text, const nd_array *wide, int64_t place, siz
     }
 }
 
-static bd_status refuse_size(size_t limit, bd_error *err)
-{
-    return bd_fail(err, BD_TOO_LARGE, "its classes are too large: max_memory allows %zu bytes", limit);
-}
-
 /* Writes the strings back to back, and their sizes to `strings`. */
 static bd_status write_rows(const nd_array *wide, int64_t classes, const nd_array *strings,
                             const bd_labels *labels, bd_bytes *text, bd_error *err)
 {
     ND_AUTO order = {0};
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(classes), ND_C, &order, err));
+    /* Twice the size, so that the copy which qsort_r takes from malloc is counted too. */
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(2, classes), ND_C, &order, err));
     int64_t *places = order.data, kept = strings->shape.dims[strings->shape.rank - 1];
     nd_string *string = strings->data;
     for (int64_t start = 0; start < nd_count(wide) && !text->has_failed; start += classes) {
@@ -95,13 +91,11 @@ static bd_status write_rows(const nd_array *wide, int64_t classes, const nd_arra
             string++->size = text->size - before;
         }
     }
-    if (text->is_over_limit)
-        return refuse_size(text->limit, err);
     return text->has_failed ? bd_no_memory(err) : BD_OK;
 }
 
 bd_status bd_classify(nd_array *scores, uint64_t count, bool has_batch_axis, const bd_labels *labels,
-                      size_t limit, bd_error *err)
+                      bd_error *err)
 {
     if (scores->dtype == ND_STRING || scores->dtype == ND_BOOL)
         return bd_fail(err, BD_INVALID, "classification needs numbers, but it is %s",
@@ -111,16 +105,9 @@ bd_status bd_classify(nd_array *scores, uint64_t count, bool has_batch_axis, con
     int64_t kept = (int64_t)BD_MIN(count, (uint64_t)classes);
     nd_dtype type = scores->dtype == ND_U64 ? ND_U64 : ND_TYPE(scores->dtype) & ND_INTEGERS ? ND_I64 : ND_F64;
 
-    /* Widened scores, one row's order, and the strings twice: many times the size of small scores. */
-    double rows = has_batch_axis ? (double)scores->shape.dims[0] : 1;
-    if (limit &&
-        (rows + 1) * (double)classes * sizeof(int64_t) + 2 * rows * (double)kept * sizeof(nd_string) >
-            (double)limit)
-        return refuse_size(limit, err);
-
     ND_AUTO wide = {0};
     ND_AUTO strings = {0};
-    BD_AUTO_BYTES text = {.limit = limit};
+    BD_AUTO_BYTES text = {0};
     BD_TRY(nd_empty(type, &scores->shape, ND_C, &wide, err));
     BD_TRY(nd_cast(scores, &wide, err));
     BD_TRY(nd_zeros(ND_STRING, has_batch_axis ? ND_SHAPE(scores->shape.dims[0], kept) : ND_SHAPE(kept), ND_C,

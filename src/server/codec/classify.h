@@ -16,7 +16,6 @@ BD_MUST_USE bd_status bd_labels_split(bd_labels *labels, bd_error *err);
 void bd_labels_release(bd_labels *labels);
 
 /* Replaces dense `scores` by strings of "value:index" or "value:index:label", best first: `count` for each
- * index of the first axis if `has_batch_axis`, else `count` in all. They may take `limit` bytes; 0 for any.
- */
+ * index of the first axis if `has_batch_axis`, else `count` in all. */
 BD_MUST_USE bd_status bd_classify(nd_array *scores, uint64_t count, bool has_batch_axis,
-                                  const bd_labels *labels, size_t limit, bd_error *err);
+                                  const bd_labels *labels, bd_error *err);

@@ -9,7 +9,7 @@ typedef enum bd_encoding {
     BD_DEFLATE, /* in zlib's wrapper */
 } bd_encoding;
 
-/* Adds either kind, inflated, to `out`, and counts it in infer->reserved as it appears. BD_TOO_LARGE past
+/* Adds either kind, inflated, to `out`, and counts it in infer->memory as it appears. BD_TOO_LARGE past
  * `limit` bytes. The caller releases *out whatever happens. */
 BD_MUST_USE bd_status bd_inflate(bd_infer *infer, nd_string bytes, size_t limit, bd_bytes *out,
                                  bd_error *err);

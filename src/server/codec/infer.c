@@ -3,15 +3,17 @@
 #include <strings.h>
 
 #include "base/util.h"
+#include "model/graph.h"
 
 enum {
     NOT_GIVEN = -1, /* the rank of an input that has not been added */
     NAMES_LISTED = 12,
+    TEXT_PER_BYTE = 3, /* a float32 takes about 12 characters */
 };
 
-bd_status bd_infer_init(bd_infer *infer, const bd_signature *signature, bd_budget *budget, bd_error *err)
+bd_status bd_infer_init(bd_infer *infer, const bd_signature *signature, bd_reservation *memory, bd_error *err)
 {
-    *infer = (bd_infer){.signature = signature, .budget = budget};
+    *infer = (bd_infer){.signature = signature, .memory = memory};
     size_t array_count = signature->input_count + signature->output_count;
     BD_TRY(nd_buffer_new(array_count * sizeof(nd_array) + signature->output_count * sizeof(bd_wanted_output),
                          &infer->table, err));
@@ -71,15 +73,43 @@ bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype
 
 bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err)
 {
-    if (infer->budget && infer->reserved + bytes > infer->budget->limit)
+    bd_status status = infer->memory ? bd_reservation_grow(infer->memory, bytes, err) : BD_OK;
+    if (status == BD_TOO_LARGE)
         return bd_fail(err, BD_TOO_LARGE,
                        "the body and its tensors need %zu bytes, but max_memory allows %zu",
-                       infer->reserved + bytes, (size_t)infer->budget->limit);
-    if (infer->budget) {
-        BD_TRY(bd_budget_reserve(infer->budget, bytes, err));
-        infer->reserved += bytes;
+                       infer->memory->bytes + bytes, (size_t)infer->memory->budget->usage.limit);
+    return status;
+}
+
+/* Inputs that are used where they lie in a body share its buffer. */
+static bool is_first_in_buffer(const nd_array *inputs, size_t index)
+{
+    for (size_t i = 0; i < index && !nd_buffer_is_unique(inputs[index].buffer); i++)
+        if (inputs[i].buffer == inputs[index].buffer)
+            return false;
+    return true;
+}
+
+size_t bd_infer_footprint(const bd_infer *infer)
+{
+    size_t bytes = nd_buffer_footprint(infer->id.buffer) + nd_buffer_footprint(infer->table);
+    for (size_t i = 0; i < infer->signature->input_count; i++)
+        if (infer->inputs[i].buffer && is_first_in_buffer(infer->inputs, i))
+            bytes += nd_buffer_footprint(infer->inputs[i].buffer);
+    return bytes;
+}
+
+size_t bd_infer_guess_reply(const bd_infer *infer, size_t output_bytes)
+{
+    bool has_text = false;
+    for (size_t i = 0; i < infer->wanted_count; i++) {
+        if (infer->wanted[i].class_count)
+            return 0;
+        has_text |= !infer->wanted[i].is_binary;
     }
-    return BD_OK;
+    if (infer->wanted_count < infer->signature->output_count)
+        return 0;
+    return has_text ? TEXT_PER_BYTE * output_bytes : output_bytes;
 }
 
 bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
@@ -91,8 +121,9 @@ bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err)
     return BD_OK;
 }
 
-bd_status bd_infer_keep_strings(nd_array *slot, bd_error *err)
+bd_status bd_infer_keep_strings(bd_infer *infer, nd_array *slot, bd_error *err)
 {
+    BD_TRY(bd_infer_reserve(infer, nd_array_bytes(slot) + bd_text_bytes(slot), err));
     nd_array copy;
     BD_TRY(nd_dup(slot, ND_C, &copy, err));
     nd_release(slot);

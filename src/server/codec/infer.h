@@ -23,13 +23,12 @@ typedef struct bd_infer {
     uint64_t priority, timeout_ns; /* 0 if not given */
     bool is_bare;                  /* every input was given a leading 1 */
 
-    bd_budget *budget;
-    size_t reserved; /* of the budget, for the inputs and their source; the caller gives it back */
+    bd_reservation *memory; /* grows by its inputs; the caller gives that back */
     nd_buffer *table;
 } bd_infer;
 
-/* `budget` may be NULL. The caller releases *infer whatever happens. */
-BD_MUST_USE bd_status bd_infer_init(bd_infer *infer, const bd_signature *signature, bd_budget *budget,
+/* `memory` may be NULL. The caller releases *infer whatever happens. */
+BD_MUST_USE bd_status bd_infer_init(bd_infer *infer, const bd_signature *signature, bd_reservation *memory,
                                     bd_error *err);
 void bd_infer_release(bd_infer *infer);
 
@@ -44,11 +43,17 @@ BD_MUST_USE bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_str
 /* Counts more memory against the budget, if it has room. */
 BD_MUST_USE bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err);
 
+/* The memory that its inputs and its id keep resident. */
+size_t bd_infer_footprint(const bd_infer *infer);
+
+/* About how large its reply will be, given the size of all the model's outputs; 0 if that does not tell. */
+size_t bd_infer_guess_reply(const bd_infer *infer, size_t output_bytes);
+
 /* Gives a slot uninitialised elements, if the budget has room. */
 BD_MUST_USE bd_status bd_infer_allocate(bd_infer *infer, nd_array *slot, bd_error *err);
 
 /* Makes a slot of strings own their bytes. */
-BD_MUST_USE bd_status bd_infer_keep_strings(nd_array *slot, bd_error *err);
+BD_MUST_USE bd_status bd_infer_keep_strings(bd_infer *infer, nd_array *slot, bd_error *err);
 
 BD_MUST_USE bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary,
                                           uint64_t class_count, bd_error *err);

@@ -368,7 +368,7 @@ static bd_status read_raw_input(bd_infer *infer, nd_string bytes, nd_buffer *own
         return bd_binary_read(infer, slot, bytes, owner, err);
     BD_TRY(bd_infer_allocate(infer, slot, err));
     *(nd_string *)slot->data = bytes;
-    return bd_infer_keep_strings(slot, err);
+    return bd_infer_keep_strings(infer, slot, err);
 }
 
 static bd_status read_raw(bd_infer *infer, const bd_bytes *body, bd_error *err)

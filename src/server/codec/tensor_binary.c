@@ -28,7 +28,7 @@ static bd_status read_strings(bd_infer *infer, nd_array *slot, nd_string bytes, 
                        (size_t)nd_count(slot), nd_shape_text(&slot->shape).text, count, rest);
     BD_TRY(bd_infer_allocate(infer, slot, err));
     split_strings(bytes, slot->data, &rest);
-    return bd_infer_keep_strings(slot, err);
+    return bd_infer_keep_strings(infer, slot, err);
 }
 
 bd_status bd_binary_read(bd_infer *infer, nd_array *slot, nd_string bytes, nd_buffer *owner, bd_error *err)

@@ -124,7 +124,7 @@ static bd_status read_tensor(bd_infer *infer, nd_array *slot, bd_json *json)
         return bd_fail(json->err, BD_INVALID, "expected %zu values for shape %s, but \"data\" has %zu",
                        expected, nd_shape_text(&slot->shape).text, r.count);
     if (slot->dtype == ND_STRING)
-        return bd_infer_keep_strings(slot, json->err);
+        return bd_infer_keep_strings(infer, slot, json->err);
     return wide.buffer ? bd_cast_quietly(&wide, slot, json->err) : BD_OK;
 }
 

@@ -45,7 +45,7 @@ static bd_status encode(bd_call *call, bd_error *err)
         return end_reply(reply, false, err);
 
     BD_AUTO_BYTES plain = *reply;
-    *reply = (bd_bytes){.limit = plain.limit};
+    *reply = (bd_bytes){0};
     BD_TRY(bd_deflate((nd_string){plain.data + BD_GRPC_PREFIX_SIZE, plain.size - BD_GRPC_PREFIX_SIZE},
                       exchange->reply_encoding, bd_grpc_exchange_begin_reply(exchange), err));
     return end_reply(reply, true, err);
@@ -64,7 +64,7 @@ static void answer(bd_grpc_exchange *exchange, bd_status status)
     bd_error *outcome = &exchange->call.request.error;
     bd_bytes *reply = &exchange->call.reply;
     if (status != BD_OK)
-        bd_call_release(&exchange->call);
+        bd_call_clear(&exchange->call);
     if (status != BD_OK && exchange->method->is_streamed) {
         bd_grpc_write_failure(outcome->message, (nd_string){exchange->id.data, exchange->id.size},
                               bd_grpc_exchange_begin_reply(exchange));
@@ -76,7 +76,7 @@ static void answer(bd_grpc_exchange *exchange, bd_status status)
     exchange->stage = BD_GRPC_ANSWERED;
     bd_message_release(&exchange->request);
     bd_bytes_release(&exchange->id);
-    bd_call_hold(&exchange->call, reply->size); /* for as long as the client leaves it unread */
+    bd_call_hold_reply(&exchange->call);
 }
 
 static void finish(bd_call *call)
@@ -94,7 +94,7 @@ static void finish(bd_call *call)
     exchange->answered(exchange->owner);
 }
 
-bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, const bd_grpc_method *method,
+bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, bd_account *account, const bd_grpc_method *method,
                                        void (*answered)(void *owner), void *owner)
 {
     static const bd_codec codec = {decode, encode, finish};
@@ -103,11 +103,8 @@ bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, const bd_grpc_method
     if (nd_buffer_new(sizeof(bd_grpc_exchange), &memory, &err) != BD_OK)
         return NULL;
     bd_grpc_exchange *exchange = nd_buffer_data(memory);
-    *exchange = (bd_grpc_exchange){.call = {.service = service, .codec = &codec},
-                                   .method = method,
-                                   .answered = answered,
-                                   .owner = owner,
-                                   .memory = memory};
+    *exchange = (bd_grpc_exchange){.method = method, .answered = answered, .owner = owner, .memory = memory};
+    bd_call_init(&exchange->call, service, &codec, account);
     return exchange;
 }
 
@@ -153,16 +150,14 @@ static void unpack(uv_work_t *work)
     bd_grpc_exchange *exchange = work->data;
     bd_call *call = &exchange->call;
     bd_error *err = &call->request.error;
-    bd_infer account = {.budget = &call->service->budget, .reserved = call->reserved};
+    bd_infer account = {.memory = &call->memory};
     bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(exchange, &account, err);
-    size_t wire_bytes = account.reserved;
+    call->body_bytes = call->memory.bytes; /* inflated too */
     exchange->request_size = call->body.size;
     if (status == BD_OK)
         status = bd_message_read(&exchange->request, exchange->method->request,
                                  (nd_string){call->body.data, call->body.size}, &account, err);
-    bd_bytes_release(&call->body);
-    bd_budget_release(account.budget, wire_bytes);
-    call->reserved = account.reserved - wire_bytes;
+    bd_call_drop_body(call);
     err->status = status;
 }
 

@@ -55,7 +55,7 @@ struct bd_grpc_exchange {
 
 /* NULL if there is no memory. `answered` is called for a reply that comes later than the function that
  * asked for it returns. */
-bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, const bd_grpc_method *method,
+bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, bd_account *account, const bd_grpc_method *method,
                                        void (*answered)(void *owner), void *owner);
 
 /* Frees it, now or when its work has ended. Work that still waits is dropped. */

@@ -11,7 +11,7 @@ typedef struct bd_message {
     struct bd_message_block *blocks;
 } bd_message;
 
-/* *message does not point into `wire`, and is counted in account->reserved. The caller releases it
+/* *message does not point into `wire`, and is counted in account->memory. The caller releases it
  * whatever happens. Any thread. */
 BD_MUST_USE bd_status bd_message_read(bd_message *message, const ProtobufCMessageDescriptor *descriptor,
                                       nd_string wire, bd_infer *account, bd_error *err);

@@ -153,6 +153,7 @@ static void close_session(void *context)
     session *s = context;
     drop_streams(s);
     nghttp2_session_del(s->channel.http2);
+    bd_account_close(&s->channel.account, &s->channel.service->budget);
     bd_bytes_release(&s->out);
     free(s);
 }
@@ -162,7 +163,8 @@ static void *open_session(bd_connection *connection, void *service)
     session *s = malloc(sizeof *s);
     if (!s)
         return NULL;
-    *s = (session){.channel = {connection, service, .due = BD_NEVER}, .stop_deadline = BD_NEVER};
+    *s = (session){.channel = {connection, service, .account.kind = BD_CONNECTION_ACCOUNT, .due = BD_NEVER},
+                   .stop_deadline = BD_NEVER};
     if (!start_http2(s)) {
         close_session(s);
         return NULL;

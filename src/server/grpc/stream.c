@@ -90,6 +90,7 @@ bd_grpc_stream *bd_grpc_stream_new(bd_grpc_channel *channel, int32_t id)
     *stream = (bd_grpc_stream){.channel = channel,
                                .id = id,
                                .memory = memory,
+                               .backlog_memory.budget = &channel->service->budget,
                                .deadline = BD_NEVER,
                                .code = bd_status_grpc(BD_CANCELLED)};
     bd_connection_begin_entry(channel->connection, &stream->entry);
@@ -108,15 +109,19 @@ static void drop_oldest(bd_grpc_stream *stream)
     bd_grpc_exchange_abandon(oldest);
 }
 
+static void drop_backlog(bd_grpc_stream *stream)
+{
+    bd_reservation_release(&stream->backlog_memory);
+    bd_bytes_release(&stream->backlog);
+}
+
 static void drop_work(bd_grpc_stream *stream)
 {
     while (stream->exchanges)
         drop_oldest(stream);
     stream->receiving = NULL;
     stream->prefix_size = 0;
-    if (stream->backlog.size)
-        bd_budget_release(&stream->channel->service->budget, stream->backlog.size);
-    bd_bytes_release(&stream->backlog);
+    drop_backlog(stream);
 }
 
 void bd_grpc_stream_free(bd_grpc_stream *stream)
@@ -231,7 +236,8 @@ static void begin_message(bd_grpc_stream *stream)
     }
     if (!waits_for_client(stream))
         restart_clock(stream);
-    stream->receiving = bd_grpc_exchange_new(channel->service, stream->head.method, wake_owner, stream);
+    stream->receiving =
+        bd_grpc_exchange_new(channel->service, &channel->account, stream->head.method, wake_owner, stream);
     if (!stream->receiving) {
         fail(stream, BD_NO_MEMORY, "out of memory");
         return;
@@ -270,10 +276,24 @@ static size_t take_prefix(bd_grpc_stream *stream, nd_string data)
     return size;
 }
 
+/* Encoders write fields by their numbers, so a request begins with its model's name. */
+static void expect_model(bd_grpc_exchange *exchange, nd_string start)
+{
+    enum {
+        FIRST_STRING_FIELD = 1 << 3 | 2
+    };
+    const uint8_t *bytes = (const uint8_t *)start.bytes;
+    if (exchange->encoding == BD_IDENTITY && start.size >= 2 && bytes[0] == FIRST_STRING_FIELD &&
+        bytes[1] <= BD_MIN(start.size - 2, INT8_MAX))
+        bd_call_expect_model(&exchange->call, (nd_string){start.bytes + 2, bytes[1]}, (nd_string){0});
+}
+
 /* Memory is counted as it arrives, so that a length that is only announced takes none from others. */
 static size_t take_content(bd_grpc_stream *stream, nd_string data)
 {
     size_t size = BD_MIN(data.size, stream->message_left);
+    if (stream->receiving && stream->receiving->call.body.size == 0 && stream->message_left > BD_READ_SIZE)
+        expect_model(stream->receiving, data);
     stream->message_left -= size;
     bd_error err;
     if (stream->receiving && bd_call_expect_body(&stream->receiving->call, size, &err) != BD_OK)
@@ -316,14 +336,14 @@ static size_t take_messages(bd_grpc_stream *stream, nd_string data)
 /* The backlog is at most one window long, since the client gets no credit for it. */
 void bd_grpc_stream_take_data(bd_grpc_stream *stream, nd_string data)
 {
-    bd_budget *budget = &stream->channel->service->budget;
     size_t taken = stream->backlog.size ? 0 : take_messages(stream, data), left = data.size - taken;
     if (stream->is_ended || left == 0)
         return;
     bd_error err;
+    bd_reservation_join(&stream->backlog_memory, &stream->channel->account);
     if (!bd_bytes_room(&stream->backlog, left))
         fail(stream, BD_NO_MEMORY, "out of memory");
-    else if (bd_budget_reserve(budget, left, &err) != BD_OK)
+    else if (bd_reservation_grow(&stream->backlog_memory, left, &err) != BD_OK)
         fail(stream, err.status, err.message);
     else
         bd_bytes_add(&stream->backlog, data.bytes + taken, left);
@@ -337,12 +357,12 @@ static void take_backlog(bd_grpc_stream *stream)
     nd_buffer_release(kept);
     if (stream->is_ended)
         return;
-    bd_budget_release(&stream->channel->service->budget, taken);
+    bd_reservation_shrink(&stream->backlog_memory, taken);
     backlog->data += taken;
     backlog->size -= taken;
     backlog->capacity -= taken;
     if (backlog->size == 0)
-        bd_bytes_release(backlog);
+        drop_backlog(stream);
 }
 
 void bd_grpc_stream_end_data(bd_grpc_stream *stream)

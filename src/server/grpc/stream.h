@@ -13,6 +13,7 @@ typedef struct bd_grpc_channel {
     nghttp2_session *http2;
     bd_grpc_stream *streams, *awake;
     size_t exchange_count;
+    bd_account account;
     uint64_t due;     /* when the connection's timer fires */
     bool has_failed;  /* nghttp2 ran out of memory */
     bool is_stopping; /* no stream takes a message that had not begun to arrive */
@@ -36,6 +37,7 @@ struct bd_grpc_stream {
     size_t prefix_size, message_left;
     bd_bytes backlog; /* what arrived while there was no room for more exchanges */
     size_t owed_size; /* how much of the backlog had arrived when the channel began to stop */
+    bd_reservation backlog_memory;
 
     uint64_t deadline, stall_deadline;
     size_t progress;

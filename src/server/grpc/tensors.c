@@ -136,7 +136,7 @@ static bd_status read_typed(bd_infer *infer, nd_array *slot, const Inference__Co
     if (slot->dtype == ND_STRING) {
         for (size_t i = 0; i < list.count; i++)
             ((nd_string *)slot->data)[i] = bd_field_text(contents->strings[i]);
-        return bd_infer_keep_strings(slot, err);
+        return bd_infer_keep_strings(infer, slot, err);
     }
     if (size < sizeof(uint32_t))
         return narrow(slot, list, err);

@@ -7,15 +7,14 @@ enum {
     LONG_TEXT = 4096
 };
 
-bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec)
+bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec, bd_account *account)
 {
     nd_buffer *memory;
     bd_error err;
     if (nd_buffer_new(sizeof(bd_exchange), &memory, &err) != BD_OK)
         return NULL;
     bd_exchange *exchange = memset(nd_buffer_data(memory), 0, sizeof *exchange);
-    exchange->call.service = service;
-    exchange->call.codec = codec;
+    bd_call_init(&exchange->call, service, codec, account);
     exchange->memory = memory;
     return exchange;
 }
@@ -78,7 +77,7 @@ static void write_openai_error(bd_exchange *exchange, int code, const char *mess
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
 {
     bd_log(code == 500 ? BD_LOG_ERROR : BD_LOG_DEBUG, "answered %d: %s", code, message);
-    bd_call_release(&exchange->call);
+    bd_call_clear(&exchange->call);
     if (exchange->is_openai)
         write_openai_error(exchange, code, message);
     else

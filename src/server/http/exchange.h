@@ -28,7 +28,7 @@ typedef struct bd_exchange {
 } bd_exchange;
 
 /* NULL if there is no memory. `codec` is for an infer call. */
-bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec);
+bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec, bd_account *account);
 void bd_exchange_free(bd_exchange *exchange);
 
 /* The halves of that codec that do not depend on the connection. */

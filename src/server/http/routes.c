@@ -244,6 +244,7 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
     if (exchange->is_pending)
         return;
     bd_call_drop_body(call);
+    bd_call_hold_reply(call);
     exchange->code = bd_status_http(status);
     exchange->content_type = status == BD_OK ? found->content_type : NULL;
     if (status != BD_OK && call->reply.size == 0)
@@ -257,6 +258,19 @@ void bd_route_preview(bd_exchange *exchange, const bd_http_head *head)
     exchange->is_openai = bd_has_prefix(whole, "/v1/") || bd_string_is(whole, "/v1");
     exchange->entry.method = head->method;
     bd_access_entry_note(&exchange->entry, &exchange->entry.path, whole);
+}
+
+void bd_route_expect_model(bd_exchange *exchange, const bd_http_head *head)
+{
+    nd_string whole = path_of(head);
+    if (memchr(whole.bytes, '%', whole.size))
+        return; /* splitting would decode it in place, which may happen only once */
+    path given;
+    bd_control_request request;
+    split_target(head, &given);
+    for (const route *candidate = routes; candidate < routes + BD_COUNT(routes); candidate++)
+        if (candidate->start == start_infer && matches(candidate, &given, &request))
+            bd_call_expect_model(&exchange->call, request.model, request.version);
 }
 
 bool bd_route_is_open(const bd_http_head *head)

@@ -11,3 +11,6 @@ void bd_route_preview(bd_exchange *exchange, const bd_http_head *head);
 
 /* Whether it is a health check, which needs no key. */
 bool bd_route_is_open(const bd_http_head *head);
+
+/* Tells the call which model an infer request is for, before its body arrives. */
+void bd_route_expect_model(bd_exchange *exchange, const bd_http_head *head);

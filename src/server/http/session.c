@@ -20,6 +20,7 @@ struct bd_http_session {
     bd_http_parser *parser; /* NULL until the first bytes */
     bd_exchange *exchanges; /* oldest first */
     size_t count, sent_count;
+    bd_account account;
 
     bd_exchange *receiving; /* NULL between requests, and while the body of a refused one passes */
     uint64_t body_left;     /* of its Content-Length */
@@ -74,7 +75,7 @@ static bool begin_request(void *context)
 {
     static const bd_codec codec = {bd_exchange_decode, bd_exchange_encode, finish_call};
     bd_http_session *session = context;
-    bd_exchange *exchange = bd_exchange_new(session->service, &codec);
+    bd_exchange *exchange = bd_exchange_new(session->service, &codec, &session->account);
     if (!exchange) {
         stop_receiving(session);
         return false;
@@ -143,6 +144,8 @@ static bool take_head(void *context, const bd_http_head *head)
         return refuse_body(session, &err,
                            err.status == BD_UNAUTHENTICATED && !head->is_chunked && !head->expects_continue &&
                                head->content_length <= session->service->max_request_size);
+    if (head->is_chunked || head->content_length > BD_READ_SIZE)
+        bd_route_expect_model(exchange, head);
     if (head->content_length && bd_call_check_body(&exchange->call, head->content_length, &err) != BD_OK)
         return refuse_body(session, &err, err.status != BD_TOO_LARGE && !head->expects_continue);
     exchange->owes_continue = head->expects_continue;
@@ -220,7 +223,7 @@ static void *open_session(bd_connection *connection, void *service)
     bd_http_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (bd_http_session){connection, service};
+    *session = (bd_http_session){connection, service, .account.kind = BD_CONNECTION_ACCOUNT};
     wait_for_request(session);
     return session;
 }
@@ -342,6 +345,7 @@ static void close_session(void *context)
         if (!exchange->is_pending)
             bd_exchange_free(exchange);
     }
+    bd_account_close(&session->account, &session->service->budget);
     bd_http_parser_free(session->parser);
     free(session);
 }

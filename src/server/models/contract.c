@@ -348,7 +348,7 @@ bd_status bd_contract_present(const bd_contract *contract, bd_infer *infer, bd_e
             status = reshape(output, &binding->inner, &port->shape, infer->is_bare, err);
         if (status == BD_OK && wanted->class_count)
             status = bd_classify(output, wanted->class_count, contract->has_batch_axis && !infer->is_bare,
-                                 &binding->labels, infer->budget ? infer->budget->limit : 0, err);
+                                 &binding->labels, err);
         if (status != BD_OK)
             return bd_error_prefix(err, "output \"%s\"", port->name);
     }

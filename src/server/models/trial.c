@@ -22,6 +22,7 @@ static const double TOLERANCE = 1e-3, COARSE_TOLERANCE = 3e-2, SMALLEST_DIFFEREN
 
 typedef struct samples {
     bd_budget budget;
+    bd_reservation memory;
     bd_infer items[MOST_SAMPLES];
     size_t count;
 } samples;
@@ -53,7 +54,7 @@ static bd_status make_sample(const bd_version *version, const char *folder, int6
     size_t index = all->count;
     bd_infer *infer = &all->items[index];
     bool is_given = version->contract.config->n_model_warmup > 0;
-    BD_TRY(is_given ? bd_warm_up_sample(version, index, folder, &all->budget, infer, err)
+    BD_TRY(is_given ? bd_warm_up_sample(version, index, folder, &all->memory, infer, err)
                     : bd_version_sample_near(version, extent - (int64_t)index * extent / 4, infer, err));
     for (size_t i = 0; !is_given && i < infer->signature->input_count; i++)
         if (ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS)
@@ -83,7 +84,7 @@ static bd_status count_members(const bd_version *version, const samples *all, si
 static bd_status make_batch(bd_trial *trial, const bd_version *version, const char *folder,
                             size_t request_bytes, bool is_full, int64_t extent, bd_error *err)
 {
-    __attribute__((cleanup(samples_release))) samples all = {.budget.limit = request_bytes};
+    __attribute__((cleanup(samples_release))) samples all = {BD_BUDGET(request_bytes), {&all.budget}};
     size_t given = version->contract.config->n_model_warmup;
     while (all.count < (given ? BD_MIN(given, MOST_SAMPLES) : MOST_SAMPLES))
         BD_TRY(make_sample(version, folder, extent, &all, err));
@@ -119,7 +120,7 @@ void bd_trial_release(bd_trial *trial)
 static bd_status run(const bd_trial *trial, bd_model *model, bd_stacks *out, bd_error *err)
 {
     BD_TRY(stacks_init(out, trial->signature->output_count, err));
-    bd_model_run(model, trial->inputs.items, trial->count, out->items, trial->error_list);
+    bd_model_run(model, trial->inputs.items, trial->count, NULL, out->items, trial->error_list);
     for (size_t m = 0; m < trial->count; m++)
         if (trial->errors[m].status != BD_OK) {
             *err = trial->errors[m];

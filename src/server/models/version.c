@@ -4,15 +4,15 @@
 #include "server/models/placement.h"
 #include "server/text/model.h"
 
-static void run_model(void *model, const nd_stack *inputs, size_t count, nd_stack *outputs,
-                      bd_error *const *errors)
+static void run_model(void *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+                      nd_stack *outputs, bd_error *const *errors)
 {
-    bd_model_run(model, inputs, count, outputs, errors);
+    bd_model_run(model, inputs, count, cancelled, outputs, errors);
 }
 
 /* Keeps the outputs that the config lists, in its order. */
-static void run_for_contract(void *context, const nd_stack *inputs, size_t count, nd_stack *outputs,
-                             bd_error *const *errors)
+static void run_for_contract(void *context, const nd_stack *inputs, size_t count,
+                             const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
 {
     const bd_version *version = context;
     const bd_contract *contract = &version->contract;
@@ -24,7 +24,7 @@ static void run_for_contract(void *context, const nd_stack *inputs, size_t count
         return;
     }
     nd_stack *all = memset(nd_buffer_data(memory), 0, size);
-    bd_model_run(version->model, inputs, count, all, errors);
+    bd_model_run(version->model, inputs, count, cancelled, all, errors);
     for (size_t i = 0; i < contract->signature.output_count; i++) {
         outputs[i] = all[contract->outputs[i].index];
         all[contract->outputs[i].index] = (nd_stack){0};
@@ -76,6 +76,7 @@ bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infe
     request->work = cost.work;
     request->peak_bytes = cost.peak_bytes;
     request->largest_bytes = cost.largest_bytes;
+    request->reply_bytes = request->write_reply ? bd_infer_guess_reply(infer, cost.output_bytes) : 0;
     request->is_complete = cost.is_complete;
     request->priority = infer->priority;
     request->timeout_ns = infer->timeout_ns;

@@ -14,7 +14,7 @@ static bd_status read_data(bd_infer *infer, nd_array *slot, const char *folder, 
     BD_AUTO_BYTES row = {0};
     BD_AUTO_BYTES all = {0};
     snprintf(name, sizeof name, "warmup/%s", filename);
-    BD_TRY(bd_files_read(folder, name, infer->budget->limit / (size_t)rows, &row, err));
+    BD_TRY(bd_files_read(folder, name, infer->memory->budget->usage.limit / (size_t)rows, &row, err));
     if (slot->dtype != ND_STRING)
         row.size = BD_MIN(row.size, bd_binary_size(slot) / (size_t)rows);
     for (int64_t i = 0; row.size && i < rows; i++)
@@ -46,12 +46,12 @@ static bd_status add_input(bd_infer *infer, const char *name, const Inference__W
     return BD_OK;
 }
 
-bd_status bd_warm_up_sample(const bd_version *version, size_t index, const char *folder, bd_budget *budget,
-                            bd_infer *infer, bd_error *err)
+bd_status bd_warm_up_sample(const bd_version *version, size_t index, const char *folder,
+                            bd_reservation *memory, bd_infer *infer, bd_error *err)
 {
     const Inference__Warmup *sample = version->contract.config->model_warmup[index];
     int64_t rows = version->contract.config->max_batch_size > 0 ? BD_MAX(sample->batch_size, 1) : 0;
-    BD_TRY(bd_infer_init(infer, &version->contract.signature, budget, err));
+    BD_TRY(bd_infer_init(infer, &version->contract.signature, memory, err));
     for (size_t i = 0; i < sample->n_inputs; i++)
         if (add_input(infer, sample->inputs[i]->key, sample->inputs[i]->value, folder, rows, err) != BD_OK)
             return bd_error_prefix(err, "input \"%s\"", sample->inputs[i]->key);
@@ -61,9 +61,10 @@ bd_status bd_warm_up_sample(const bd_version *version, size_t index, const char 
 static bd_status run_sample(const bd_version *version, size_t index, const char *folder, size_t limit,
                             bd_error *err)
 {
-    bd_budget budget = {.limit = limit};
+    bd_budget budget = BD_BUDGET(limit);
+    bd_reservation memory = {&budget};
     BD_AUTO_INFER infer = {0};
-    BD_TRY(bd_warm_up_sample(version, index, folder, &budget, &infer, err));
+    BD_TRY(bd_warm_up_sample(version, index, folder, &memory, &infer, err));
     return bd_version_run(version, &infer, err);
 }
 

@@ -19,4 +19,4 @@ BD_MUST_USE bd_status bd_version_sample_near(const bd_version *version, int64_t 
 
 /* Makes and seals the config's warm-up sample `index`. The caller releases *infer, on failure too. */
 BD_MUST_USE bd_status bd_warm_up_sample(const bd_version *version, size_t index, const char *folder,
-                                        bd_budget *budget, bd_infer *infer, bd_error *err);
+                                        bd_reservation *memory, bd_infer *infer, bd_error *err);

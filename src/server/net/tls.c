@@ -41,7 +41,10 @@ static int give_input(BIO *bio, char *out, size_t room, size_t *size)
 static int take_output(BIO *bio, const char *data, size_t size, size_t *taken)
 {
     bd_bytes *output = &((bd_tls *)BIO_get_data(bio))->output;
-    output->limit = MOST_OUTPUT;
+    if (output->size + size > MOST_OUTPUT)
+        output->has_failed = true;
+    if (output->has_failed)
+        return 0;
     bd_bytes_add(output, data, size);
     *taken = size;
     return !output->has_failed;

@@ -5,14 +5,30 @@
 #include "base/clock.h"
 
 enum {
-    BODY_SLACK = 64,        /* lets a protocol move the start of a body, to align what lies in it */
-    SMALL_REPLY = 64 << 10, /* costs too little to throw its work away */
+    BODY_SLACK = 64,                  /* lets a protocol move the start of a body, to align what lies in it */
+    CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */
 };
+
+void bd_call_init(bd_call *call, bd_service *service, const bd_codec *codec, bd_account *connection)
+{
+    call->service = service;
+    call->codec = codec;
+    call->memory.budget = &service->budget;
+    bd_reservation_join(&call->memory, connection);
+}
+
+void bd_call_expect_model(bd_call *call, nd_string model, nd_string version)
+{
+    bd_version *found;
+    bd_error ignored;
+    if (bd_repository_find(&call->service->repository, model, version, &found, &ignored) == BD_OK)
+        bd_reservation_join(&call->memory, bd_queue_account(found->queue));
+}
 
 static bd_status check_body_size(const bd_call *call, uint64_t more, bd_error *err)
 {
     uint64_t limit = bd_config_number(call->service->config, BD_KEY_MAX_REQUEST_SIZE),
-             memory = call->service->budget.limit;
+             memory = call->service->budget.usage.limit;
     uint64_t most = BD_MIN(limit, memory); /* which a reload may have lowered below what has arrived */
     if (call->body.size <= most && more <= most - call->body.size)
         return BD_OK;
@@ -20,50 +36,43 @@ static bd_status check_body_size(const bd_call *call, uint64_t more, bd_error *e
                    limit <= memory ? "max_request_size" : "max_memory", most);
 }
 
-bd_status bd_call_check_body(const bd_call *call, uint64_t size, bd_error *err)
+bd_status bd_call_check_body(bd_call *call, uint64_t size, bd_error *err)
 {
-    const bd_budget *budget = &call->service->budget;
     BD_TRY(check_body_size(call, size, err));
-    return budget->used <= budget->limit - size ? BD_OK : bd_budget_refuse(budget, size, err);
+    return bd_reservation_check(&call->memory, size, err);
 }
 
 bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err)
 {
     BD_TRY(check_body_size(call, more, err));
     size_t lacking = more - BD_MIN(more, bd_call_body_room(call));
-    BD_TRY(bd_budget_reserve(&call->service->budget, lacking, err));
-    call->reserved += lacking;
+    BD_TRY(bd_reservation_grow(&call->memory, lacking, err));
+    call->body_bytes += lacking;
     return bd_bytes_room(&call->body, more + BODY_SLACK) ? BD_OK : bd_no_memory(err);
 }
 
-void bd_call_hold(bd_call *call, size_t bytes)
+void bd_call_hold_reply(bd_call *call)
 {
-    size_t before = call->reserved + call->infer.reserved;
-    if (bytes > before)
-        bd_budget_charge(&call->service->budget, bytes - before);
-    else if (bytes < before)
-        bd_budget_release(&call->service->budget, before - bytes);
-    call->reserved = bytes;
-    call->infer.reserved = 0;
+    call->body_bytes = 0;
+    bd_reservation_leave_model(&call->memory, CALL_BYTES + nd_buffer_footprint(call->reply.buffer));
 }
 
 void bd_call_drop_body(bd_call *call)
 {
     bd_bytes_release(&call->body);
-    bd_call_hold(call, call->infer.id.size);
+    bd_reservation_shrink(&call->memory, call->body_bytes);
+    call->body_bytes = 0;
 }
 
-static bd_status encode(bd_call *call, bd_error *err)
+/* The thread that ran a call encodes its reply, so a large one never costs the loop anything. */
+static bd_status encode(bd_request *request, bd_error *err)
 {
-    const bd_budget *budget = &call->service->budget;
-    size_t limit = call->reply.limit = budget->limit;
-    BD_TRY(bd_contract_present(&call->version->contract, &call->infer, err));
-    bd_status status = call->codec->encode(call, err);
-    if (call->reply.is_over_limit)
-        return bd_fail(err, BD_TOO_LARGE, "the reply is too large: max_memory allows %zu bytes", limit);
-    /* Accepted requests run whatever the budget holds, so replies that nobody reads would pile up past it. */
-    if (status == BD_OK && call->reply.size > SMALL_REPLY && budget->used > limit)
-        return bd_budget_refuse(budget, call->reply.size, err);
+    bd_call *call = request->context;
+    bd_status status = bd_contract_present(&call->version->contract, &call->infer, err);
+    if (status == BD_OK)
+        status = call->codec->encode(call, err);
+    if (status != BD_OK)
+        bd_bytes_release(&call->reply);
     return status;
 }
 
@@ -82,31 +91,26 @@ void bd_call_hand_back(bd_call *call)
         continue;
 }
 
-/* Whatever thread a call ends on encodes its reply, so a large one never costs the loop anything. */
 static void conclude(bd_request *request)
 {
     bd_call *call = request->context;
-    if (request->error.status == BD_OK)
-        request->error.status = encode(call, &request->error);
-    if (request->error.status != BD_OK)
-        bd_bytes_release(&call->reply);
     bd_bytes_release(&call->body);
     bd_infer_release(&call->infer);
-    bd_call_hold(call, call->reply.size);
+    bd_call_hold_reply(call);
     bd_call_hand_back(call);
 }
 
 static bd_status decode(bd_call *call, bd_error *err)
 {
     const bd_version *version = call->version;
-    BD_TRY(bd_infer_init(&call->infer, &version->contract.signature, &call->service->budget, err));
-    call->infer.reserved = call->reserved;
-    call->reserved = 0;
+    BD_TRY(bd_infer_init(&call->infer, &version->contract.signature, &call->memory, err));
     bd_status status = call->codec->decode(call, err);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
     BD_TRY(status);
     BD_TRY(bd_version_admit(version, &call->infer, err));
-    return bd_request_prepare(&call->request, version->model, &call->infer, err);
+    BD_TRY(bd_request_prepare(&call->request, version->model, &call->infer, err));
+    bd_reservation_set(&call->memory, CALL_BYTES + bd_infer_footprint(&call->infer));
+    return BD_OK;
 }
 
 /* Takes the outcome of decoding. */
@@ -115,12 +119,10 @@ static void submit(bd_call *call, bd_status status)
     bd_request *request = &call->request;
     if (call->is_cancelled)
         status = bd_fail(&request->error, BD_CANCELLED, "the client closed the connection");
-    if (status == BD_OK) {
-        bd_call_drop_body(call); /* from here on the queue counts the inputs */
+    if (status == BD_OK)
         status = bd_queue_submit(call->version->queue, request, call->arrival_ns, &request->error);
-    } else {
+    else
         bd_queue_count_refusal(call->version->queue, status);
-    }
     call->is_queued = status == BD_OK;
     if (status != BD_OK)
         conclude(request);
@@ -160,6 +162,8 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
 {
     bd_error *err = &call->request.error;
     bd_call_begin(call);
+    call->request.memory = &call->memory;
+    call->request.write_reply = encode;
     call->request.done = conclude;
     call->request.context = call;
     if (bd_repository_find(&call->service->repository, model, version, &call->version, err) != BD_OK) {
@@ -167,7 +171,10 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
         return;
     }
     bd_version_retain(call->version);
-    if (!is_heavy)
+    bd_reservation_join(&call->memory, bd_queue_account(call->version->queue));
+    if (bd_reservation_grow(&call->memory, CALL_BYTES, err) != BD_OK)
+        submit(call, err->status);
+    else if (!is_heavy)
         submit(call, decode(call, err));
     else if (start_decoding(call, err) != BD_OK)
         submit(call, err->status);
@@ -215,11 +222,18 @@ void bd_call_cancel(bd_call *call)
         uv_cancel((uv_req_t *)&call->work);
 }
 
+void bd_call_clear(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    bd_bytes_release(&call->reply);
+    bd_call_hold_reply(call);
+}
+
 void bd_call_release(bd_call *call)
 {
     bd_bytes_release(&call->body);
     bd_bytes_release(&call->reply);
-    bd_call_hold(call, 0);
+    bd_reservation_release(&call->memory);
 }
 
 /* False if no call was resumed. */
@@ -253,4 +267,5 @@ void bd_calls_settle(bd_service *service)
     bd_scheduler_flush(service->scheduler);
     while (settle_answered(service))
         continue;
+    bd_sweeper_watch(&service->sweeper);
 }

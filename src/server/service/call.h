@@ -16,7 +16,7 @@ typedef struct bd_codec {
     void (*finish)(bd_call *call);
 } bd_codec;
 
-/* Begins as {.service = ..., .codec = ...}, wherever the protocol likes. */
+/* Lies wherever the protocol likes. */
 struct bd_call {
     bd_service *service;
     const bd_codec *codec;
@@ -25,7 +25,8 @@ struct bd_call {
     bd_infer infer;
     bd_request request; /* its error is the call's outcome */
 
-    size_t reserved; /* of the memory budget */
+    bd_reservation memory;
+    size_t body_bytes; /* of those, for the body */
     uint64_t arrival_ns;
     bool is_queued, is_cancelled;
     uv_work_t work;
@@ -36,8 +37,15 @@ struct bd_call {
     void (*cancel)(bd_call *call);
 };
 
+/* For a call that is all zeros. Its memory counts in the account of its connection, until that closes. */
+void bd_call_init(bd_call *call, bd_service *service, const bd_codec *codec, bd_account *connection);
+
+/* Counts a body in its model's share from the start, so that the uploads to a busy model leave room for
+ * others'. A model that is not there is reported later. */
+void bd_call_expect_model(bd_call *call, nd_string model, nd_string version);
+
 /* Fails as bd_call_expect_body would just now, but holds nothing: for a body that is only announced. */
-BD_MUST_USE bd_status bd_call_check_body(const bd_call *call, uint64_t size, bd_error *err);
+BD_MUST_USE bd_status bd_call_check_body(bd_call *call, uint64_t size, bd_error *err);
 
 /* Makes room for `more` bytes of body. BD_TOO_LARGE past max_request_size, and BD_OVERLOADED if the
  * memory budget is full. */
@@ -46,11 +54,11 @@ BD_MUST_USE bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error
 /* How much of that room the body has yet to fill. */
 static inline size_t bd_call_body_room(const bd_call *call)
 {
-    return call->reserved - call->body.size;
+    return call->body_bytes - call->body.size;
 }
 
-/* Sets the call's share of the budget to memory that it holds already. */
-void bd_call_hold(bd_call *call, size_t bytes);
+/* Has the call hold only its reply, for as long as the client leaves that unread. */
+void bd_call_hold_reply(bd_call *call);
 
 /* Gives the body's memory back. */
 void bd_call_drop_body(bd_call *call);
@@ -70,9 +78,11 @@ void bd_call_unload(bd_call *call, nd_string model);
 void bd_call_begin(bd_call *call);
 void bd_call_hand_back(bd_call *call);
 
-/* The client has left: the call finishes with BD_CANCELLED unless it has started to run. */
+/* The client has left: the call finishes with BD_CANCELLED, unless it is as good as done. */
 void bd_call_cancel(bd_call *call);
 
+/* The first drops its body and reply, to make way for an error. The second ends its use. */
+void bd_call_clear(bd_call *call);
 void bd_call_release(bd_call *call);
 
 /* Runs what is cheap enough to run here, and finishes the calls that have their answer. The loop calls

@@ -12,6 +12,10 @@
 
 #define MOST_REQUEST_BYTES ((size_t)2 << 30)
 
+enum {
+    SHAPE_CACHE_PARTS = 32 /* of max_memory, which all models' shape caches may hold beside it */
+};
+
 static bd_status start_engine(const bd_config *config, bd_error *err)
 {
     uint64_t isa = bd_config_number(config, BD_KEY_ISA), threads = bd_config_number(config, BD_KEY_THREADS);
@@ -42,9 +46,10 @@ static bd_version_options loading_options(const bd_service *service)
 void bd_service_measure_memory(bd_service *service)
 {
     nd_allocator_trim();
-    size_t spare = bd_memory_for_work() + service->budget.used / 2,
+    size_t spare = bd_memory_for_work() + service->budget.usage.used / 2,
            bytes = bd_config_number(service->config, BD_KEY_MAX_MEMORY);
-    service->budget.limit = bytes ? bytes : spare;
+    service->budget.usage.limit = bytes ? bytes : spare;
+    bd_shape_caches_set_limit(service->budget.usage.limit / SHAPE_CACHE_PARTS);
     nd_allocator_set_caps(BD_MIN(spare / 2, ND_DEFAULT_CACHE_BYTES), ND_DEFAULT_BLOCK_BYTES);
 }
 
@@ -67,6 +72,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
     *service = (bd_service){
         .config = bd_config_retain(config),
         .supervisor = supervisor,
+        .budget = BD_BUDGET(0),
         .max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE),
     };
     /* Waking is enough: the loop settles calls before it sleeps again. */
@@ -74,6 +80,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
     service->loop = loop;
+    bd_sweeper_init(&service->sweeper, loop);
 
     bd_scheduler_options options = {
         .budget = &service->budget, .after_observers = wake_loop, .context = service};
@@ -85,10 +92,11 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
 
     /* Only now, so that the weights are left out of the budget and loading is left out of the profile. */
     bd_service_measure_memory(service);
+    nd_allocator_share(&service->budget.usage);
     nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
     bd_log(BD_LOG_INFO, "engine: %s kernels, OpenBLAS for %s, %d thread%s, %.1f MiB for work in flight",
            nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_pool_size(), nd_pool_size() == 1 ? "" : "s",
-           (double)service->budget.limit / 0x1p20);
+           (double)service->budget.usage.limit / 0x1p20);
     mention_unused_gpu(config);
     return BD_OK;
 }
@@ -127,8 +135,11 @@ void bd_service_stop(bd_service *service)
     bd_scheduler_free(BD_TAKE(service->scheduler));
     nd_pool_stop();
     bd_config_free((bd_config *)BD_TAKE(service->config));
-    if (BD_TAKE(service->loop))
-        uv_close((uv_handle_t *)&service->wake, NULL);
+    nd_allocator_share(NULL);
+    if (!BD_TAKE(service->loop))
+        return;
+    uv_close((uv_handle_t *)&service->wake, NULL);
+    bd_sweeper_close(&service->sweeper);
 }
 
 /* A GPU that was lost while it was only being tried takes nothing away. */

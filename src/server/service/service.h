@@ -6,6 +6,7 @@
 
 #include "server/service/glance.h"
 #include "server/service/loader.h"
+#include "server/service/sweeper.h"
 
 typedef struct bd_call bd_call;
 
@@ -17,6 +18,7 @@ typedef struct bd_service {
     bd_loader *loader;
     bd_glance *stuck_glance;
     bd_budget budget;
+    bd_sweeper sweeper;
     atomic_size_t max_request_size; /* for other threads, which may not read `config` */
     bd_scheduler *scheduler;
     size_t auto_request_bytes; /* what max_memory = auto came to before any model had loaded */

@@ -44,7 +44,7 @@ static void end(job *self)
     nd_release(&self->answers);
     nd_buffer_release(self->memory);
     call->cancel = NULL;
-    bd_call_hold(call, call->reply.size);
+    bd_call_hold_reply(call);
     bd_call_hand_back(call);
 }
 
@@ -99,6 +99,11 @@ static void answer(bd_call *call)
     }
 }
 
+static size_t bytes_of(const bd_text_member *member)
+{
+    return nd_buffer_footprint(member->memory) + bd_infer_footprint(&member->infer);
+}
+
 static bd_status make_member(bd_group *group, size_t index, bd_request **out, bd_error *err)
 {
     const job *self = (job *)group;
@@ -107,6 +112,8 @@ static bd_status make_member(bd_group *group, size_t index, bd_request **out, bd
     bd_text_member *member;
     BD_TRY(bd_text_member_new(version, &sequence, &member, err));
     member->index = index;
+    member->request.memory = &self->call->memory;
+    bd_reservation_charge(member->request.memory, bytes_of(member));
     *out = &member->request;
     return BD_OK;
 }
@@ -115,6 +122,7 @@ static bd_status take_member(bd_group *group, bd_request *request, bd_error *err
 {
     const job *self = (job *)group;
     BD_AUTO(bd_text_member) member = (bd_text_member *)request;
+    bd_reservation_shrink(request->memory, bytes_of(member));
     if (request->error.status != BD_OK)
         return BD_OK;
     const bd_readout *readout = &self->request.readout;
@@ -141,15 +149,10 @@ static bd_status tokenize(job *self, bd_error *err)
 {
     bd_call *call = self->call;
     bd_text_request *request = &self->request;
-    size_t body_bytes = call->reserved;
-    call->infer = (bd_infer){.budget = &call->service->budget, .reserved = body_bytes};
-    call->reserved = 0;
+    call->infer = (bd_infer){.memory = &call->memory};
     BD_TRY(bd_text_request_tokenize(request, call->version->text, &call->infer, err));
-    if (!request->returns_documents) {
-        bd_bytes_release(&call->body);
-        bd_budget_release(call->infer.budget, body_bytes);
-        call->infer.reserved -= body_bytes;
-    }
+    if (!request->returns_documents)
+        bd_call_drop_body(call);
     size_t answer_bytes = request->count * request->readout.dimensions * sizeof(float);
     if (bd_infer_reserve(&call->infer, answer_bytes + bd_text_reply_size(request), err) != BD_OK)
         return bd_error_prefix(err, "%zu texts", request->count);
@@ -217,6 +220,7 @@ static bd_status take_place(job *self, bd_error *err)
         return bd_fail(err, BD_INVALID, "model \"%s\" is %s", call->version->name,
                        request->task == BD_TEXT_EMBED ? "a cross-encoder; it serves /v1/rerank"
                                                       : "an embedding model; it serves /v1/embeddings");
+    bd_reservation_join(&call->memory, bd_queue_account(call->version->queue));
     self->group = (bd_group){request->count, make_member, take_member, meet};
     return request->count ? bd_group_open(&self->group, call->version->queue, call->arrival_ns, err) : BD_OK;
 }

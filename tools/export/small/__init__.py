@@ -1,6 +1,6 @@
 """Tiny models of the families that people export, kept in tests/e2e/exports.
 
-tests/e2e/test_exports.py makes up their requests from the names and shapes of their inputs.
+tests/e2e/export_requests.py makes up their requests from the names and shapes of their inputs.
 """
 
 from collections.abc import Callable

@@ -68,6 +68,14 @@ static bd_status if_compute(const bd_node *node, const nd_array *in, nd_array *o
     return bd_plan_call(branches[condition]->plan, in + 1, out, allowance, err);
 }
 
+static const bd_plan *if_branch(const bd_node *node, const nd_array *in)
+{
+    const bd_attribute *const *branches = node->state;
+    bool condition;
+    bd_error ignored;
+    return read_condition(in, &condition, &ignored) == BD_OK ? branches[condition]->plan : NULL;
+}
+
 /* A body takes values that are carried from turn to turn, and returns their successors and then what
  * the turn yields. The node returns the last carried values, and then each yield's turns joined. */
 typedef struct loop_state {
@@ -317,6 +325,7 @@ static const bd_operator operators[] = {
         .state_size = 2 * sizeof(bd_attribute *),
         .prepare = if_prepare,
         .compute = if_compute,
+        .branch = if_branch,
     },
     {
         .name = "Loop",

@@ -18,7 +18,9 @@ size_t bd_list_item_bytes(const nd_array *item)
 bd_status bd_allowance_hold(const bd_allowance *allowance, size_t *held, size_t more, bd_error *err)
 {
     if (!bd_checked_add(*held, more, held) || *held > allowance->bytes)
-        return bd_fail(err, BD_TOO_LARGE, "its values grew past the memory that one request may use");
+        return bd_fail(err, BD_TOO_LARGE,
+                       "its values grew past the %zu bytes of memory that the request has left",
+                       allowance->bytes);
     return BD_OK;
 }
 
@@ -26,10 +28,10 @@ bd_status bd_list_append(bd_list *list, const nd_array *item, bd_error *err)
 {
     if (list->count == list->capacity) {
         size_t capacity = 2 * list->capacity + 4;
-        nd_array *items = reallocarray(list->items, capacity, sizeof *items);
-        if (!items)
-            return bd_no_memory(err);
-        list->items = items;
+        BD_TRY(list->memory ? nd_buffer_move(&list->memory, 0, list->count * sizeof *item,
+                                             capacity * sizeof *item, err)
+                            : nd_buffer_new(capacity * sizeof *item, &list->memory, err));
+        list->items = nd_buffer_data(list->memory);
         list->capacity = capacity;
     }
     /* A small part of a large buffer would keep more alive than it is counted for. */
@@ -72,9 +74,9 @@ bd_status bd_join_items(const nd_array *items, size_t count, int64_t axis, bool 
     BD_TRY(bd_set_rank(&shape, items->shape.rank + is_new_axis, err));
     BD_TRY(bd_axis(axis, shape.rank, &along, err));
     BD_TRY(joined_shape(items, count, along, is_new_axis, &shape, err));
-    BD_AUTO_FREE nd_array *views = calloc(count, sizeof *views);
-    if (!views)
-        return bd_no_memory(err);
+    ND_AUTO table = {0};
+    BD_TRY(nd_buffer_new(count * sizeof(nd_array), &table.buffer, err));
+    nd_array *views = nd_buffer_data(table.buffer);
     for (size_t i = 0; i < count; i++)
         views[i] = is_new_axis ? with_new_axis(&items[i], along) : items[i];
     ND_AUTO joined = {0};
@@ -100,6 +102,6 @@ void bd_list_release(bd_list *list)
 {
     for (size_t i = 0; i < list->count; i++)
         nd_release(&list->items[i]);
-    free(list->items);
+    nd_buffer_release(list->memory);
     *list = (bd_list){0};
 }

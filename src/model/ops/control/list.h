@@ -7,6 +7,7 @@
 typedef struct bd_list {
     nd_array *items;
     size_t count, capacity;
+    nd_buffer *memory;
 } bd_list;
 
 /* The memory that an item keeps in use. */

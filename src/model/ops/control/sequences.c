@@ -57,7 +57,9 @@ static bd_status start_sequence(const sequence *prefix, nd_array *out, bd_error 
 static bd_status spend_steps(bd_allowance *allowance, size_t count, bd_error *err)
 {
     if (count > allowance->steps)
-        return bd_fail(err, BD_TOO_LARGE, "the request's sequences took more steps than one request may");
+        return bd_fail(err, BD_TOO_LARGE,
+                       "the request's sequences took more than the %" PRIu64 " steps that one request may",
+                       allowance->step_limit);
     allowance->steps -= count;
     return BD_OK;
 }
