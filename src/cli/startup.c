@@ -44,9 +44,18 @@ static void limit_malloc_arenas(void)
         mallopt(M_ARENA_MAX, (int)BD_MIN(1 + mappable / 16 / arena_bytes, INT_MAX));
 }
 
+/* Once it has freed a large block, glibc keeps up to 64 MiB in each arena for the next, outside max_memory.
+ * Setting its thresholds turns that off. */
+static void return_large_blocks(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 512 << 10);
+    mallopt(M_TRIM_THRESHOLD, 512 << 10);
+}
+
 void bd_cli_set_up_libraries(char **argv)
 {
     choose_blas_kernels(argv);
     limit_malloc_arenas();
+    return_large_blocks();
     nd_blas_set_up();
 }

@@ -79,13 +79,15 @@ static void trim_heap(void)
     malloc_trim(0);
 }
 
-/* For blocks that have been taken off their shelf. */
+/* For blocks that have been taken off their shelf. They count until they are gone, or another thread would
+ * take their room meanwhile. */
 static void evict(nd_buffer *first)
 {
     for (nd_buffer *block = first, *next; block; block = next) {
         next = block->next;
-        cached_bytes -= nd_class_bytes(block->size_class);
+        size_t bytes = nd_class_bytes(block->size_class);
         return_to_system(block);
+        cached_bytes -= bytes;
     }
 }
 
@@ -127,6 +129,12 @@ void nd_block_drop_pages(nd_buffer *block, size_t begin, size_t end)
     end = (ND_BLOCK_HEADER + end) / page * page;
     if (nd_class_is_mapped(block->size_class) && begin < end)
         madvise((char *)block + begin, end - begin, MADV_DONTNEED);
+}
+
+void nd_block_avoid_huge_pages(nd_buffer *block, size_t end)
+{
+    if (nd_class_is_mapped(block->size_class))
+        madvise(block, ND_BLOCK_HEADER + end, MADV_NOHUGEPAGE);
 }
 
 static nd_buffer *take_cached(int size_class, size_t bytes)

@@ -40,3 +40,6 @@ bool nd_memory_is_scarce(size_t more);
 
 /* Gives the system the whole pages that a mapped block has between two places in its data. */
 void nd_block_drop_pages(nd_buffer *block, size_t begin, size_t end);
+
+/* Has a mapped block's data up to `end` become resident a small page at a time. */
+void nd_block_avoid_huge_pages(nd_buffer *block, size_t end);

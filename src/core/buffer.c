@@ -69,11 +69,12 @@ bool nd_buffer_extend(nd_buffer *buffer, size_t bytes)
 }
 
 /* Copies from a buffer that nobody will read again, and gives up its pages on the way. */
-static void move_pages(nd_buffer *from, size_t offset, size_t bytes, char *to)
+static void move_pages(nd_buffer *from, size_t offset, size_t bytes, nd_buffer *to)
 {
+    nd_block_avoid_huge_pages(to, bytes); /* each would be resident before its source was given up */
     for (size_t done = 0; done < bytes;) {
         size_t part = BD_MIN(bytes - done, MOVED_AT_ONCE);
-        memcpy(to + done, (char *)from->data + offset + done, part);
+        memcpy((char *)to->data + done, (char *)from->data + offset + done, part);
         nd_block_drop_pages(from, offset + done - BD_MIN(done, MOVED_AT_ONCE), offset + done + part);
         done += part;
     }
@@ -90,7 +91,7 @@ bd_status nd_buffer_move(nd_buffer **buffer, size_t offset, size_t kept, size_t 
     if (passes_count)
         old->meter_serial = 0;
     if (is_in_pieces) {
-        move_pages(old, offset, kept, (*buffer)->data);
+        move_pages(old, offset, kept, *buffer);
         nd_block_discard(old);
     } else {
         memcpy((*buffer)->data, (char *)old->data + offset, kept);

@@ -285,6 +285,8 @@ static void gemm_matches_the_reference_under_every_flag_and_layout(BD_UNUSED voi
         nd_dtype dtype = (nd_dtype[]){ND_F32, ND_F64, ND_I32}[round % (test_device ? 2 : 3)];
         bool flip_a = round & 1, flip_b = round & 2;
         int64_t m = random_int(&seed, 1, 12), k = random_int(&seed, 0, 12), n = random_int(&seed, 1, 12);
+        if (round < 48) /* more than one call takes */
+            *(round < 36 ? &m : &k) += round < 36 ? 1020 : 16384;
         nd_array *a = random_view(&seed, dtype, ND_SHAPE(m, k), -4, 4, NULL),
                  *b = random_view(&seed, dtype, ND_SHAPE(k, n), -4, 4, NULL);
         nd_array *out = random_view(&seed, dtype, ND_SHAPE(m, n), -4, 4, NULL),
@@ -296,7 +298,7 @@ static void gemm_matches_the_reference_under_every_flag_and_layout(BD_UNUSED voi
         OK(nd_gemm(flip_a ? transposed(a) : a, flip_b ? transposed(b) : b, flip_a, flip_b, 2, beta, out,
                    &err));
 
-        check_values(out, expected, (size_t)(m * n), 2e-5, HERE);
+        check_values(out, expected, (size_t)(m * n), k > 12 ? 2e-3 : 2e-5, HERE);
         check_same_bits(a, before, HERE);
     }
     nd_array *square = counting(ND_C, ND_SHAPE(2, 2), 1), *wide = counting(ND_C, ND_SHAPE(2, 3), 1);

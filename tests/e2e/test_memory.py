@@ -114,6 +114,39 @@ def test_the_stages_of_a_fused_step_count(watch):
     watched.assert_within_limit()
 
 
+PRODUCT = model_from_text("(float[M,K] a, float[K,N] b) => (y) { y = MatMul(a, b) }")
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns", "limit"), [(8000, 448, 700, 60), (1, 900_000, 1, 8)])
+def test_what_openblas_takes_stays_small(watch, rows, depth, columns, limit):
+    """It copies the rows of a tall operand, and the depth of a thin one, and keeps the memory."""
+    watched = watch(PRODUCT, {"a": normal(200, 200), "b": normal(200, 200)}, limit)
+    a, b = normal(rows, depth), normal(depth, columns, seed=1)
+
+    y = watched.server.infer("m", {"a": a, "b": b})["y"]
+
+    watched.assert_within_limit()
+    assert np.allclose(y, a.astype(float) @ b, atol=1e-4 * depth**0.5)
+
+
+def test_weights_that_come_with_a_request_count_as_they_are_packed(watch):
+    """One column is padded to a whole panel."""
+    model = model_from_text(
+        "(float[1,1,K] x, float[1,1,K] w, float[1,1,1] r) => (y) { y = RNN<hidden_size=1>(x, w, r) }"
+    )
+
+    def request(depth):
+        return {"x": normal(1, 1, depth), "w": normal(1, 1, depth), "r": normal(1, 1, 1)}
+
+    watched = watch(model, request(2), 32)
+
+    assert watched.server.infer("m", request(20_000))["y"].size == 1
+    with pytest.raises(InferError, match="413: .*max_memory"):
+        watched.server.infer("m", request(1_500_000))
+
+    watched.assert_within_limit()
+
+
 SQUEEZE_THEN_WIDEN = model_from_text(
     """(float[N,C,L,1] x) => (y) {
         channels = Shape<start=1, end=2>(x)

@@ -16,6 +16,10 @@
 enum {
     MOST_BLAS_CALLERS = 64,        /* OpenBLAS has a fixed table of work buffers, and may crash past it */
     BLAS_BUFFER_BYTES = 129 << 20, /* a bound on the size of one, on x86-64 and on Arm */
+    /* OpenBLAS takes memory that no meter sees: it copies a slice of every row of the left operand into its
+     * buffer, and a thin product's whole depth onto the heap. In calls of this size each is about 1 MiB. */
+    ROWS_AT_ONCE = 512,
+    DEPTH_AT_ONCE = 16384,
 };
 
 /* OpenBLAS exports these, but has no header for them. A buffer that is freed stays mapped for the next
@@ -241,23 +245,49 @@ static void multiply_integers(const product *p, const uint64_t *a, const uint64_
     }
 }
 
-static void multiply_range(void *context, int64_t begin, int64_t end)
+/* The address of an element of one of the matrices. */
+static void *element_at(const matrices *m, void *matrix, int64_t row, int64_t column)
 {
-    const product *p = context;
+    int64_t offset = m->is_transposed ? column * m->pitch + row : row * m->pitch + column;
+    return (char *)matrix + offset * (int64_t)nd_dtype_size(m->array.dtype);
+}
+
+/* Up to ROWS_AT_ONCE rows from `row` on, summed over up to DEPTH_AT_ONCE from `start` on. */
+static void multiply_part(const product *p, int64_t index, int64_t row, int64_t start)
+{
     CBLAS_TRANSPOSE a_op = p->a->is_transposed ? CblasTrans : CblasNoTrans;
     CBLAS_TRANSPOSE b_op = p->b->is_transposed ? CblasTrans : CblasNoTrans;
     int a_pitch = (int)p->a->pitch, b_pitch = (int)p->b->pitch;
+    int m = (int)BD_MIN(p->m - row, ROWS_AT_ONCE), k = (int)BD_MIN(p->k - start, DEPTH_AT_ONCE);
+    double beta = start == 0 ? p->beta : 1;
+    void *a = element_at(p->a, matrix_at(&p->a->array, index), row, start);
+    void *b = element_at(p->b, matrix_at(&p->b->array, index), start, 0);
+    void *out = matrix_at(p->out, index);
+    if (p->out->dtype == ND_F32)
+        cblas_sgemm(CblasRowMajor, a_op, b_op, m, p->n, k, (float)p->alpha, a, a_pitch, b, b_pitch,
+                    (float)beta, (float *)out + row * p->out_pitch, p->out_pitch);
+    else
+        cblas_dgemm(CblasRowMajor, a_op, b_op, m, p->n, k, p->alpha, a, a_pitch, b, b_pitch, beta,
+                    (double *)out + row * p->out_pitch, p->out_pitch);
+}
+
+static void multiply_floats(const product *p, int64_t index)
+{
+    for (int64_t row = 0; row < p->m; row += ROWS_AT_ONCE)
+        for (int64_t start = 0; start < BD_MAX(p->k, 1); start += DEPTH_AT_ONCE)
+            multiply_part(p, index, row, start);
+}
+
+static void multiply_range(void *context, int64_t begin, int64_t end)
+{
+    const product *p = context;
     enter_blas();
     for (int64_t i = begin; i < end; i++) {
-        void *a = matrix_at(&p->a->array, i), *b = matrix_at(&p->b->array, i), *out = matrix_at(p->out, i);
-        if (p->out->dtype == ND_F32)
-            cblas_sgemm(CblasRowMajor, a_op, b_op, p->m, p->n, p->k, (float)p->alpha, a, a_pitch, b, b_pitch,
-                        (float)p->beta, out, p->out_pitch);
-        else if (p->out->dtype == ND_F64)
-            cblas_dgemm(CblasRowMajor, a_op, b_op, p->m, p->n, p->k, p->alpha, a, a_pitch, b, b_pitch,
-                        p->beta, out, p->out_pitch);
+        if (p->out->dtype == ND_I64)
+            multiply_integers(p, matrix_at(&p->a->array, i), matrix_at(&p->b->array, i),
+                              matrix_at(p->out, i));
         else
-            multiply_integers(p, a, b, out);
+            multiply_floats(p, i);
     }
     leave_blas();
 }

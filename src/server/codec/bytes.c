@@ -18,9 +18,11 @@ static bool make_room(bd_bytes *bytes, size_t needed)
             return false;
     } else {
         size_t offset = (size_t)(bytes->data - (char *)nd_buffer_data(bytes->buffer));
-        if (offset == 0 && size <= nd_buffer_capacity(bytes->buffer)
-                ? !nd_buffer_extend(bytes->buffer, size)
-                : nd_buffer_move(&bytes->buffer, offset, bytes->size, size, &ignored) != BD_OK)
+        size_t capacity = nd_buffer_capacity(bytes->buffer);
+        bool stays = offset == 0 && needed <= capacity;
+        size = stays ? BD_MIN(size, capacity) : size;
+        if (stays ? !nd_buffer_extend(bytes->buffer, size)
+                  : nd_buffer_move(&bytes->buffer, offset, bytes->size, size, &ignored) != BD_OK)
             return false;
     }
     bytes->data = nd_buffer_data(bytes->buffer);

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/nn/kernels.h"
 #include "core/view.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -43,6 +44,15 @@ bd_status bd_cell_weights_pack(bd_cell_kind kind, const nd_array *w, const nd_ar
             ((float *)out->candidate_bias.data)[i - plain] = biases[width + i];
     }
     return BD_OK;
+}
+
+size_t bd_cell_weights_bytes(const nd_array *w, const nd_array *r)
+{
+    int panel_width = nd_nn_current()->panel_width;
+    int64_t width =
+        nd_padded(r->shape.dims[r->shape.rank - 2], panel_width) + panel_width; /* a GRU's are two */
+    int64_t depth = w->shape.dims[w->shape.rank - 1] + r->shape.dims[r->shape.rank - 1];
+    return (size_t)(depth * width) * sizeof(float);
 }
 
 void bd_cell_weights_release(bd_cell_weights *weights)

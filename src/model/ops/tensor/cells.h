@@ -41,6 +41,9 @@ BD_MUST_USE bd_status bd_cell_weights_pack(bd_cell_kind kind, const nd_array *w,
                                            bd_cell_weights *out, bd_error *err);
 void bd_cell_weights_release(bd_cell_weights *weights);
 
+/* At least what one direction of W and R takes once it is packed. */
+size_t bd_cell_weights_bytes(const nd_array *w, const nd_array *r);
+
 /* One sequence in the order that the cell reads it. Any pointer but x may be NULL. */
 typedef struct bd_lane {
     int64_t length;

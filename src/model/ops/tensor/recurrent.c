@@ -1,6 +1,7 @@
 /* RNN, GRU and LSTM: their attributes, shapes and layouts. cells.c has the arithmetic. */
 #include <strings.h>
 
+#include "core/meter.h"
 #include "core/view.h"
 #include "model/graph_edit.h"
 #include "model/load_memory.h"
@@ -297,12 +298,25 @@ static bd_status run_direction(const bd_node *node, const bd_member_call *calls,
     return bd_cells_run(&state->options[direction], weights, lanes, found, err);
 }
 
-/* For weights that come with the request. */
 static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, bd_error *err)
 {
     __attribute__((cleanup(bd_cell_weights_release))) bd_cell_weights weights = {0};
     BD_TRY(pack_direction(node, call->in, direction, ND_PRESERVE, &weights, err));
     return run_direction(node, call, 1, direction, &weights, err);
+}
+
+/* Packed weights are no buffers, so the meter has to be told of them. */
+static bd_status run_with_own_weights(const bd_node *node, const bd_member_call *call, int direction,
+                                      bd_error *err)
+{
+    nd_meter *meter = nd_meter_current();
+    size_t bytes = bd_cell_weights_bytes(&call->in[W], &call->in[R]);
+    if (meter && !nd_meter_add(meter, bytes))
+        return bd_no_memory(err);
+    bd_status status = pack_and_run(node, call, direction, err);
+    if (meter)
+        nd_meter_subtract(meter, bytes);
+    return status;
 }
 
 static bd_status recurrent_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
@@ -318,7 +332,7 @@ static bd_status recurrent_run_ragged(const bd_node *node, const bd_member_call 
         if (state->is_packed)
             BD_TRY(run_direction(node, calls, count, direction, &state->weights[direction], err));
         for (size_t i = 0; i < count && !state->is_packed; i++)
-            BD_TRY(pack_and_run(node, &calls[i], direction, err));
+            BD_TRY(run_with_own_weights(node, &calls[i], direction, err));
     }
     return BD_OK;
 }
