@@ -147,13 +147,53 @@ def test_a_version_that_leaves_stops_waiting_for_company(serve, tmp_path, action
         assert data_of(waiting.reply()) == [2, 5, 3]
 
 
-def test_a_load_call_sees_new_weights_beside_a_lone_file(serve, tmp_path):
-    weights = with_weights(1, tmp_path / "folder")
-    server = serve(weights.with_name("model.onnx").rename(weights.with_name("m.onnx")), CONTROL)
-    weights.write_bytes(np.float32([2] * 3).tobytes())
-    load(server).checked()
+def as_a_lone_file(model):
+    return model.rename(model.with_name("m.onnx"))
 
-    assert added_by(server.client, "m") == ("1", 2)
+
+def behind_a_link(model):
+    models = model.parent.with_name("models")
+    (models / "m/1").mkdir(parents=True)
+    (models / "m/1/model.onnx").symlink_to(model)
+    return models
+
+
+@pytest.mark.parametrize("place", [as_a_lone_file, behind_a_link])
+@pytest.mark.parametrize(
+    ("settings", "trigger"), [({}, hang_up), (CONTROL, load), (POLL, id)], ids=["SIGHUP", "call", "poll"]
+)
+def test_new_weights_are_seen_whatever_their_name(serve, tmp_path, place, settings, trigger):
+    weights = with_weights(1, tmp_path / "store")
+    server = serve(place(weights.with_name("model.onnx")), settings)
+    assert added_by(server.client, "m") == ("1", 1)
+
+    weights.write_bytes(np.float32([2] * 3).tobytes())
+    trigger(server)
+
+    wait_until(lambda: added_by(server.client, "m") == ("1", 2))
+
+
+def test_a_lone_file_is_loaded_once_the_weights_that_it_newly_names_arrive(serve, tmp_path):
+    models = lay_out(tmp_path / "models", {"m.onnx": adder(1)})
+    server = serve(models, POLL)
+    weights = with_weights(2, tmp_path / "store")
+    weights.with_name("model.onnx").rename(models / "m.onnx")
+    wait_until(lambda: "external data 'weights'" in server.log)
+
+    weights.rename(models / "weights")
+
+    wait_until(lambda: added_by(server.client, "m") == ("1", 2))
+
+
+def test_a_lone_file_is_not_loaded_again_for_its_neighbours(serve, tmp_path):
+    weights = with_weights(1, tmp_path / "models")
+    as_a_lone_file(weights.with_name("model.onnx"))
+    server = serve(weights.parent, POLL)
+
+    lay_out(weights.parent, {"notes": "", "other.onnx": adder(2)})
+    wait_until(lambda: 'model "other" version 1: loaded' in server.log)
+
+    assert server.log.count('model "m" version 1: loaded') == 1
 
 
 def test_unloading_needs_neither_the_files_nor_a_known_name(serve, tmp_path):

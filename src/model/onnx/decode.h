@@ -6,8 +6,9 @@
 #include "model/onnx/wire.h"
 
 enum {
-    BD_ONNX_MAX_DEPTH = 64,     /* of subgraphs and function calls within each other */
-    BD_ONNX_SPANS_FIELD = 1000, /* as in onnx.proto */
+    BD_ONNX_MAX_DEPTH = 64, /* of subgraphs and function calls within each other */
+    BD_ONNX_MAX_MESSAGE_DEPTH = 3 * BD_ONNX_MAX_DEPTH + 8, /* a subgraph lies in an attribute of a node */
+    BD_ONNX_SPANS_FIELD = 1000,                            /* as in onnx.proto */
 };
 
 typedef Onnx__AttributeProto onnx_attribute;

@@ -1,6 +1,7 @@
 model_sources += files(
   'attributes.c',
   'catalog.c',
+  'data_files.c',
   'decode.c',
   'file.c',
   'lists.c',

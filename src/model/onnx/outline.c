@@ -4,9 +4,8 @@
 #include "model/onnx/decode.h"
 
 enum {
-    MAX_MESSAGE_DEPTH = 3 * BD_ONNX_MAX_DEPTH + 8, /* a subgraph lies in an attribute of a node */
-    LENGTH_BYTES = 5,                              /* a length is padded, so that it can be written last */
-    FIELD_BYTES = 32,                              /* at least a key and two varints */
+    LENGTH_BYTES = 5, /* a length is padded, so that it can be written last */
+    FIELD_BYTES = 32, /* at least a key and two varints */
 };
 
 typedef enum treatment {
@@ -95,7 +94,7 @@ static bd_status put_fields(bd_wire *wire, const ProtobufCMessageDescriptor *des
 static bd_status put_message(bd_wire *wire, const ProtobufCMessageDescriptor *descriptor,
                              const bd_wire_field *field, int depth, bd_outline *out, bd_error *err)
 {
-    if (depth > MAX_MESSAGE_DEPTH)
+    if (depth > BD_ONNX_MAX_MESSAGE_DEPTH)
         return bd_fail(err, BD_TOO_LARGE, "is nested too deeply: the limit is %d subgraphs",
                        BD_ONNX_MAX_DEPTH);
     if (field->type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)

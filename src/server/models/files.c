@@ -142,6 +142,11 @@ uint64_t bd_files_stamp(const char *folder, const char *name)
     return stamp_below(folder, name, 0);
 }
 
+uint64_t bd_files_stamp_path(const char *path)
+{
+    return bd_files_stamp(*path == '/' ? "" : ".", path);
+}
+
 bd_status bd_files_read(const char *folder, const char *name, size_t limit, bd_bytes *out, bd_error *err)
 {
     char path[PATH_MAX];

@@ -48,6 +48,7 @@ nd_string bd_files_hub_name(const char *folder, char real[PATH_MAX]);
 
 /* A number that changes when the file does, or a file in the folder. 0 if there is none. */
 uint64_t bd_files_stamp(const char *folder, const char *name);
+uint64_t bd_files_stamp_path(const char *path);
 uint64_t bd_text_stamp(nd_string text);
 
 /* Read a file whole into the empty `out`; the second leaves out a byte order mark. Errors name the file. */

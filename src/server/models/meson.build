@@ -1,6 +1,7 @@
 server_sources += files(
   'catalog.c',
   'contract.c',
+  'data_watch.c',
   'files.c',
   'placement.c', 'queueing.c', 'trial.c',
   'repository.c',

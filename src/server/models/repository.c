@@ -51,6 +51,7 @@ void bd_repository_remove(bd_repository *repository, bd_entry *entry)
     free(entry->path);
     free(entry->reason);
     free(entry->override);
+    bd_data_watch_release(&entry->data_watch);
     memmove(entry, entry + 1, (--repository->count - (size_t)(entry - repository->entries)) * sizeof *entry);
 }
 

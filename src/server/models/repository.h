@@ -2,6 +2,7 @@
  * thread, and only while no update is being prepared, so both may read it without a lock. */
 #pragma once
 
+#include "server/models/data_watch.h"
 #include "server/models/version.h"
 
 typedef struct bd_entry {
@@ -17,6 +18,7 @@ typedef struct bd_entry {
     uint64_t tried_stamp;         /* of its files at the last attempt to load them */
     uint64_t seen_stamp, seen_ns; /* at the last look, and since when */
     bool is_watched;              /* a SIGHUP has not yet had its effect on it */
+    bd_data_watch data_watch;     /* the exception: only the update that is being prepared uses it */
 } bd_entry;
 
 /* All zeros is empty. The entries are sorted by name, and move when one is added or removed. */

@@ -154,19 +154,6 @@ static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, b
     return bd_tree_blame(tree, policy, err);
 }
 
-/* A lone file shares its folder with anything, so only the usual names for its weights are watched. */
-static uint64_t stamp_lone_file(const char *path)
-{
-    static const char *const endings[] = {"", ".data", "_data"};
-    uint64_t stamp = 0;
-    for (size_t i = 0; i < BD_COUNT(endings); i++) {
-        char name[PATH_MAX];
-        snprintf(name, sizeof name, "%s%s", path, endings[i]);
-        stamp += bd_files_stamp(*path == '/' ? "" : ".", name);
-    }
-    return stamp;
-}
-
 static void stamp_versions(bd_survey *survey, const bd_source *source, const bd_model_config *config)
 {
     uint64_t shared = bd_text_stamp((nd_string){survey->config.data, survey->config.size});
@@ -182,7 +169,7 @@ static void stamp_versions(bd_survey *survey, const bd_source *source, const bd_
         file->stamp = shared + bd_text_stamp(bd_string(file->path));
         file->stamp += source->is_folder ? bd_files_stamp(survey->folder,
                                                           survey->versions.are_numbered ? file->number : ".")
-                                         : stamp_lone_file(file->path);
+                                         : bd_files_stamp_path(file->path);
         survey->stamp += file->stamp;
     }
 }

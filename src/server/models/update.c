@@ -30,9 +30,11 @@ static bd_version *find_unchanged(const bd_versions *versions, const bd_version_
 static bd_status take_survey(const bd_update *update, bd_survey *survey, bd_error *err)
 {
     BD_TRY(bd_survey_take(survey, update->source, update->override, err));
+    uint64_t data;
+    BD_TRY(bd_data_watch_stamp(&update->entry->data_watch, &survey->versions, &data, err));
     const bd_version_options *options = update->options;
     uint64_t settings = bd_config_model_stamp(options->config, survey->name) + options->request_bytes;
-    survey->stamp += settings;
+    survey->stamp += data + settings;
     for (size_t i = 0; i < survey->versions.count; i++)
         survey->versions.items[i].stamp += settings;
     return BD_OK;
@@ -61,11 +63,9 @@ static bd_status load_versions(bd_update *update, const bd_survey *survey, bd_er
         return bd_no_memory(err);
     versions->count = survey->versions.count;
     size_t loaded = 0;
-    /* A lone file's weights may have any name, so its stamp can miss a change. */
-    bool trusts_stamps = update->source->is_folder || update->cause != BD_UPDATE_BY_CALL;
     for (size_t i = 0; i < versions->count; i++) {
         const bd_version_file *file = &survey->versions.items[i];
-        versions->items[i] = trusts_stamps ? find_unchanged(&update->entry->versions, file) : NULL;
+        versions->items[i] = find_unchanged(&update->entry->versions, file);
         if (!versions->items[i])
             BD_TRY(load_version(update, survey, file, loaded++ == 0, &versions->items[i], err));
     }
