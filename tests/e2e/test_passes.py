@@ -394,6 +394,20 @@ PICKS = [
            p = MatMul(same, w) y = Gather<axis=1>(p, first_index)""",
         "Gather MatMul",
     ),
+    graph(
+        "two_heads",
+        f"{ROWS}, float[N,S,8] r, float[N,S,8] u",
+        """s = Add(x, r) p = Mul(s, u) q = Neg(s)
+           y = Gather<axis=1>(p, first_index) z = Gather<axis=1>(q, first_index)""",
+        "Gather Gather Add Gather Mul Neg",
+        outputs="y, z",
+    ),
+    graph(
+        "scale_for_each_token",
+        f"{ROWS}, float[N,S,8] r",
+        "n = LayerNormalization(x, r) y = Gather<axis=1>(n, first_index)",
+        "LayerNormalization Gather",
+    ),
 ]
 
 BRANCHES = """total = ReduceSum<keepdims=0>(x) up = Greater(total, zero) y = If(up) <
@@ -424,6 +438,29 @@ def test_the_plan_has_the_expected_steps(case, tmp_path):
     listing = run_batchd("inspect", path).stdout
 
     assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == STEPS[case.name]
+
+
+@pytest.mark.parametrize(
+    ("name", "lengths"),
+    [
+        ("two_heads", {"x": 5, "r": 3, "u": 5}),
+        ("two_heads", {"x": 5, "r": 5, "u": 3}),
+        ("two_heads", {"x": 1, "r": 5, "u": 3}),
+        ("scale_for_each_token", {"x": 1, "r": 5}),
+    ],
+    ids=str,
+)
+def test_an_early_pick_refuses_lengths_that_disagree(suite, name, lengths):
+    with pytest.raises(InferError, match=r"400: .*broadcast"):
+        suite.infer(name, {key: normal(1, length, 8) for key, length in lengths.items()})
+
+
+def test_an_early_pick_lets_a_length_of_one_broadcast(suite):
+    x, r, u = normal(2, 1, 8), normal(2, 5, 8, seed=1), normal(2, 1, 8, seed=2)
+
+    answer = suite.infer("two_heads", {"x": x, "r": r, "u": u})
+
+    assert_same_bits(answer, {"y": ((x + r) * u)[:, 0], "z": -(x + r)[:, 0]})
 
 
 FINITE = [case for case in CASES if case.name != "whole_rows_masked" and not case.name.startswith("fill_")]

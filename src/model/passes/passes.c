@@ -16,6 +16,7 @@ static const struct pass {
     {bd_keep_channels_last},
     {bd_simplify},
     {bd_pick_early, .runs_backwards = true},
+    {bd_drop_idle_check},
     {bd_fuse_activation},
     {bd_fuse_normalization},
     {bd_fuse_attention},

@@ -60,6 +60,7 @@ BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *l
 /* A rule looks at one node, and may rewrite any part of the graph. passes.c gives their order. */
 typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
 
-bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_expand_quantized, bd_multiply_integers, bd_find_rounding,
-    bd_drop_rounding, bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization,
-    bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue, bd_chain_convolutions, bd_pass_bytes;
+bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_drop_idle_check, bd_expand_quantized,
+    bd_multiply_integers, bd_find_rounding, bd_drop_rounding, bd_lower, bd_keep_channels_last,
+    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue,
+    bd_chain_convolutions, bd_pass_bytes;

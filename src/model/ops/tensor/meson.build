@@ -14,6 +14,7 @@ model_sources += files(
   'reduce.c',
   'reshape.c',
   'resize.c',
+  'same_length.c',
   'search.c',
   'select.c',
   'softmax.c',
