@@ -1,7 +1,7 @@
 text_deps = [core_dep, dependency('libutf8proc'), dependency('libcjson', include_type: 'system')]
 text_lib = static_library(
   'text',
-  files('added_tokens.c', 'framing.c', 'lexicon.c', 'pooling.c', 'tokenizer.c', 'tokenizer_file.c', 'unicode.c'),
+  files('added_tokens.c', 'framing.c', 'lexicon.c', 'pooling.c', 'properties.c', 'tokenizer.c', 'tokenizer_file.c', 'unicode.c'),
   dependencies: text_deps,
   override_options: strict,
 )

@@ -1,27 +1,13 @@
 #include "text/unicode.h"
 
-#include <utf8proc.h>
-
 #include "base/util.h"
+#include "text/properties.h"
 
 enum {
     REPLACEMENT = 0xfffd,
     DOTTED_CAPITAL_I = 0x130,
     DOT_ABOVE = 0x307,
-    LONGEST_DECOMPOSITION = 4,
 };
-
-typedef struct range {
-    int32_t first, last;
-} range;
-
-static bool is_among(int32_t code, const range *ranges, size_t count)
-{
-    for (size_t i = 0; i < count && code >= ranges[i].first; i++)
-        if (code <= ranges[i].last)
-            return true;
-    return false;
-}
 
 /* Categories of one kind are neighbours in utf8proc's list. */
 static bool has_category(int32_t code, utf8proc_category_t first, utf8proc_category_t last)
@@ -59,34 +45,35 @@ bool bd_is_space(int32_t code)
 
 bool bd_is_punctuation(int32_t code)
 {
-    /* ASCII's symbols count too. */
-    return has_category(code, UTF8PROC_CATEGORY_PC,
-                        code < 0x80 ? UTF8PROC_CATEGORY_SO : UTF8PROC_CATEGORY_PO);
+    if (code < 0x80) /* ASCII's symbols count too */
+        return has_category(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_SO);
+    utf8proc_category_t category = bd_category(code);
+    return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO;
 }
 
 bool bd_is_word_character(int32_t code)
 {
     /* The joiners, and the letters in circles and squares. */
-    static const range others[] = {
+    static const bd_code_range others[] = {
         {0x200c, 0x200d}, {0x24b6, 0x24e9}, {0x1f130, 0x1f149}, {0x1f150, 0x1f169}, {0x1f170, 0x1f189}};
     return has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
-           utf8proc_category(code) == UTF8PROC_CATEGORY_PC || is_among(code, others, BD_COUNT(others));
+           utf8proc_category(code) == UTF8PROC_CATEGORY_PC || bd_is_among(code, others, BD_COUNT(others));
 }
 
 /* Hugging Face's ranges, which leave out U+2B820 to U+2B91F. */
 static bool is_chinese(int32_t code)
 {
-    static const range ranges[] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
-                                   {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
-                                   {0x2f800, 0x2fa1f}};
-    return is_among(code, ranges, BD_COUNT(ranges));
+    static const bd_code_range ranges[] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
+                                           {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
+                                           {0x2f800, 0x2fa1f}};
+    return bd_is_among(code, ranges, BD_COUNT(ranges));
 }
 
 static bool is_unclean(int32_t code)
 {
     if (code == '\t' || code == '\n' || code == '\r')
         return false;
-    utf8proc_category_t category = utf8proc_category(code);
+    utf8proc_category_t category = bd_category(code);
     return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
            category == UTF8PROC_CATEGORY_CO || code == REPLACEMENT;
 }
@@ -102,7 +89,7 @@ static char *put_cased(const bd_normalizer *normalizer, char *out, int32_t code)
 {
     if (!normalizer->form.lowers)
         return put(out, code);
-    return code == DOTTED_CAPITAL_I ? put(put(out, 'i'), DOT_ABOVE) : put(out, utf8proc_tolower(code));
+    return code == DOTTED_CAPITAL_I ? put(put(out, 'i'), DOT_ABOVE) : put(out, bd_to_lower(code));
 }
 
 static char *put_marks(bd_normalizer *normalizer, char *out)
@@ -117,8 +104,7 @@ static char *put_marks(bd_normalizer *normalizer, char *out)
 static void hold_mark(bd_normalizer *normalizer, int32_t code, int combining_class)
 {
     int32_t *place = &normalizer->marks[normalizer->mark_count++];
-    for (; place > normalizer->marks && utf8proc_get_property(place[-1])->combining_class > combining_class;
-         place--)
+    for (; place > normalizer->marks && bd_combining_class(place[-1]) > combining_class; place--)
         place[0] = place[-1];
     *place = code;
 }
@@ -126,16 +112,15 @@ static void hold_mark(bd_normalizer *normalizer, int32_t code, int combining_cla
 /* NFD without the nonspacing marks. */
 static char *put_stripped(bd_normalizer *normalizer, char *out, int32_t code)
 {
-    int32_t parts[LONGEST_DECOMPOSITION];
-    utf8proc_ssize_t count = utf8proc_decompose_char(code, parts, BD_COUNT(parts), UTF8PROC_DECOMPOSE, NULL);
-    for (utf8proc_ssize_t i = 0; i < BD_MIN(count, LONGEST_DECOMPOSITION); i++) {
-        const utf8proc_property_t *property = utf8proc_get_property(parts[i]);
-        if (!property->combining_class || normalizer->mark_count == BD_SORTED_MARKS)
+    int32_t parts[BD_LONGEST_DECOMPOSITION];
+    for (size_t i = 0, count = bd_decompose(code, parts); i < count; i++) {
+        int combining_class = bd_combining_class(parts[i]);
+        if (!combining_class || normalizer->mark_count == BD_SORTED_MARKS)
             out = put_marks(normalizer, out);
-        if (property->category == UTF8PROC_CATEGORY_MN)
+        if (bd_category(parts[i]) == UTF8PROC_CATEGORY_MN)
             continue;
-        if (property->combining_class)
-            hold_mark(normalizer, parts[i], property->combining_class);
+        if (combining_class)
+            hold_mark(normalizer, parts[i], combining_class);
         else
             out = put_cased(normalizer, out, parts[i]);
     }

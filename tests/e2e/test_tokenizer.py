@@ -6,7 +6,6 @@ import sys
 import unicodedata
 from functools import cache
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,17 +47,10 @@ CHECKSUM = model_from_text(
 
 
 @cache
-def disputed():
-    lines = Path(__file__).with_name("unicode_differences.txt").read_text().splitlines()
-    spans = [word.split("-") for line in lines if not line.startswith("#") for word in line.split()]
-    return {code for span in spans for code in range(int(span[0], 16), int(span[-1], 16) + 1)}
-
-
-@cache
 def characters():
     """By category. Of the unassigned code points, only those that Unicode promises never to assign."""
     groups = {"Cn": list("\ufdd0\ufffe\uffff\U0001fffe\U0010ffff")}
-    for code in sorted(set(range(sys.maxunicode + 1)) - disputed()):
+    for code in range(sys.maxunicode + 1):
         category = unicodedata.category(chr(code))
         if category not in {"Cs", "Cn"}:
             groups.setdefault(category, []).append(chr(code))
@@ -170,6 +162,22 @@ def test_every_code_point(subject):
     everything = [character for group in characters().values() for character in group]
 
     subject.check(["a" + "b a".join(everything[at : at + 64]) for at in range(0, len(everything), 64)])
+
+
+@pytest.mark.heavy
+def test_every_code_point_where_none_can_hide_in_an_unknown_word(tmp_path):
+    """Unassigned ones too, as `tokenizers` may know them. The two marks show whether one is reordered."""
+    alphabet = [chr(code) for code in (*range(1, 0xD800), *range(0xF900, 0x20000), *range(0xE0000, 0xE0200))]
+    file = json.loads(bert_tokenizer("uncased").read_text())
+    vocabulary = file["model"]["vocab"]
+    for character in alphabet:
+        vocabulary.setdefault(character, len(vocabulary))
+        vocabulary.setdefault(f"##{character}", len(vocabulary))
+    words = [f"a\U0001d16d{character}\U0001d165" for character in alphabet]
+
+    made = Subject(tmp_path, json.dumps(file).encode())
+    with made.server:
+        made.check([" ".join(words[at : at + 64]) for at in range(0, len(words), 64)])
 
 
 def test_long_texts_and_pairs_are_cut_alike(subject):
