@@ -29,6 +29,7 @@ from secure import Guarded, issue
 from test_grpc_frames import GOOD, Peer, head
 from wire import IN_PAIRS, Wire, ask_zeros, data_of, pair, post, queued, wait_until
 
+from tools.harness import model_from_text
 from tools.harness.client import connect
 from tools.harness.grpc import framed, infer_request
 
@@ -218,3 +219,25 @@ def test_sigterm_answers_every_grpc_message_that_had_arrived(transport, identity
 
         assert sorted(statuses) == ["0"] * len(calls) + ["14"]
         assert sum(stream.count(b"FP32") for stream in data.values()) == messages + len(calls)
+
+
+def test_sigterm_answers_a_request_that_waits_behind_one_whose_client_leaves(serve):
+    """The first would run for minutes, long past shutdown_timeout."""
+    nodes = " ".join(f"p{i} = MatMul(x{i}, unit)  x{i + 1} = Abs(p{i})" for i in range(3000))
+    slow = model_from_text(f"(float[N,512] x0) => (x3000) {{ {nodes} }}", {"unit": np.eye(512, dtype="f4")})
+    server = serve({"m": slow}, {"server.threads": 1, "server.shutdown_timeout": "20s"})
+    ones = np.ones((1, 512), np.float32)
+
+    def has_one(gauge):
+        return re.search(rf"\n{gauge}{{.*}} 1\n", server.client.get("/metrics").body.decode())
+
+    with server.connect() as leaving, server.connect() as staying:
+        leaving.send_infer("m", {"x0": ones.repeat(8000, axis=0)})
+        wait_until(lambda: has_one("batchd_running_requests"))
+        staying.send_infer("m", {"x0": ones})
+        wait_until(lambda: has_one("nv_inference_pending_request_count"))
+
+        server.process.terminate()
+        leaving.close()
+
+        np.testing.assert_array_equal(staying.receive().checked().outputs()["x3000"], ones)
