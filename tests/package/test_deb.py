@@ -62,6 +62,10 @@ def test_only_the_second_package_has_anything_of_cuda(deb, tree):
         assert "/batchd/libbatchd-cuda.so" in files and "/batchd.service.d/gpu.conf" in files
 
 
+def test_the_changelog_lies_where_the_readme_links_to_it(tree):
+    assert (tree / "usr/share/doc/batchd/CHANGELOG.md").read_text() == (ROOT / "CHANGELOG.md").read_text()
+
+
 def test_its_config_serves_the_example_from_the_models_folder(tree, use_package, tmp_path):
     examples = tree / "usr/share/doc/batchd/examples"
     shutil.copy(examples / "digits.onnx", tree / "var/lib/batchd/models")
