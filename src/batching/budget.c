@@ -12,6 +12,8 @@ enum {
     /* Accounts that hold no more than this are let in even while a large request waits for room, and do
      * not keep one of their own from counting as the oldest. */
     SMALL_BYTES = 64 << 10,
+    /* Replies that wait for an earlier one of their connection may hold this part of what is not promised. */
+    EARLY_REPLY_PARTS = 8,
 };
 
 static size_t less_or_zero(size_t a, size_t b)
@@ -43,9 +45,25 @@ static void resize(bd_reservation *reservation, size_t bytes)
     size_t change = bytes - reservation->bytes; /* modulo its size */
     store(&reservation->bytes, bytes);
     store(&reservation->budget->usage.used, reservation->budget->usage.used + change);
+    if (reservation->is_answered)
+        reservation->budget->unread += change;
     for (int kind = 0; kind < BD_ACCOUNT_KINDS; kind++)
         if (reservation->in[kind].account)
             reservation->in[kind].account->held += change;
+}
+
+static void grow_reply(bd_reservation *reservation, size_t more)
+{
+    resize(reservation, reservation->bytes + more);
+    reservation->reply_bytes += more;
+}
+
+static void set_answered(bd_reservation *reservation, bool is_answered)
+{
+    reservation->budget->unread -= reservation->is_answered ? reservation->bytes : 0;
+    reservation->budget->unread += is_answered ? reservation->bytes : 0;
+    reservation->is_answered = is_answered;
+    reservation->reply_bytes = 0;
 }
 
 static void resize_run(bd_run_memory *run, size_t bytes)
@@ -135,6 +153,34 @@ static bool has_share_for_reply(const bd_reservation *reservation, size_t more)
     return more <= spare && (more == 0 || !account_past_share(reservation, more, spare - more));
 }
 
+/* Replies that cannot be sent before an earlier one would hold for ever the memory that it waits for. */
+static bool is_too_early(const bd_reservation *reservation, size_t more)
+{
+    const bd_budget *budget = reservation->budget;
+    const bd_account *connection = reservation->in[BD_CONNECTION_ACCOUNT].account;
+    size_t most = less_or_zero(budget->usage.limit, budget->promised) / EARLY_REPLY_PARTS;
+    if (!connection || !connection->is_ordered || more == 0 || connection->held + more <= most)
+        return false;
+    const bd_reservation *other = connection->reservations;
+    while (other != reservation && other->is_answered)
+        other = other->in[BD_CONNECTION_ACCOUNT].next;
+    if (other == reservation)
+        return false;
+    while ((other = other->in[BD_CONNECTION_ACCOUNT].next))
+        more += other->is_answered ? other->bytes : other->reply_bytes;
+    return more > most;
+}
+
+/* For a request that has no room for `more` bytes. */
+static bd_fit blocked_by(const bd_reservation *reservation, size_t more)
+{
+    const bd_account *connection = reservation->in[BD_CONNECTION_ACCOUNT].account;
+    if (connection && connection->reservations != reservation &&
+        (connection->is_ordered || connection->reservations->is_answered))
+        return BD_BEHIND;
+    return bd_budget_could_fit(reservation, more, reservation->budget->unread) ? BD_BLOCKED : BD_STALLED;
+}
+
 /* Only a request that runs alone, with nothing beside it, may take the last byte. */
 static bool has_room_to_run(const bd_run_memory *run, size_t members, size_t more)
 {
@@ -174,6 +220,7 @@ void bd_reservation_join(bd_reservation *reservation, bd_account *account)
     if (reservation->in[kind].account == account)
         return;
     leave(reservation, kind);
+    set_answered(reservation, false);
     reservation->in[kind].account = account;
     account->held += reservation->bytes;
     DL_APPEND2(account->reservations, reservation, in[kind].prev, in[kind].next);
@@ -215,6 +262,7 @@ void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes)
 {
     LOCK(reservation->budget);
     leave(reservation, BD_MODEL_ACCOUNT);
+    set_answered(reservation, true);
     resize(reservation, bytes);
 }
 
@@ -223,6 +271,7 @@ void bd_reservation_release(bd_reservation *reservation)
     LOCK(reservation->budget);
     for (bd_account_kind kind = 0; kind < BD_ACCOUNT_KINDS; kind++)
         leave(reservation, kind);
+    set_answered(reservation, false);
     resize(reservation, 0);
 }
 
@@ -232,23 +281,30 @@ bd_status bd_budget_check_run(const bd_reservation *reservation, size_t bytes, b
     return bytes <= spare_bytes(reservation->budget) ? BD_OK : refuse(reservation, bytes, err);
 }
 
+bool bd_budget_could_fit(const bd_reservation *reservation, size_t more, size_t others_bytes)
+{
+    size_t taken = reservation->bytes + others_bytes + others_bytes / HEADROOM_PARTS;
+    return more <= less_or_zero(reservation->budget->usage.limit, taken);
+}
+
+size_t bd_budget_room_beside(bd_budget *budget, size_t bytes)
+{
+    LOCK(budget);
+    return less_or_zero(less_or_zero(spare_bytes(budget), bytes), budget->usage.limit / HEADROOM_PARTS);
+}
+
 bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *reservation,
-                         size_t reply_bytes, uint64_t search)
+                         size_t reply_bytes)
 {
     LOCK(run->budget);
-    /* HTTP sends replies in order, so a later one could hold for ever the memory that this one waits for. */
-    bd_account *connection = reservation->in[BD_CONNECTION_ACCOUNT].account;
-    if (connection && connection->blocked_search == search && connection->reservations != reservation)
+    size_t more = run_bytes + reply_bytes;
+    if (is_too_early(reservation, reply_bytes))
         return BD_BEHIND;
-    if (!has_share_for_reply(reservation, reply_bytes) ||
-        run_bytes > spare_bytes(run->budget) - reply_bytes) {
-        if (connection)
-            connection->blocked_search = search;
-        return BD_BLOCKED;
-    }
-    if (!has_room_to_run(run, run->members + 1, run_bytes + reply_bytes))
+    if (!has_share_for_reply(reservation, reply_bytes) || more > spare_bytes(run->budget))
+        return blocked_by(reservation, more);
+    if (run->bytes + more > run->most_at_start || !has_room_to_run(run, run->members + 1, more))
         return BD_FITS_LATER;
-    resize(reservation, reservation->bytes + reply_bytes);
+    grow_reply(reservation, reply_bytes);
     resize_run(run, run->bytes + run_bytes);
     run->members++;
     return BD_FITS;
@@ -268,10 +324,18 @@ bool bd_reservation_extend(void *reservation, size_t more)
 {
     bd_reservation *self = reservation;
     LOCK(self->budget);
-    bool fits = more <= free_bytes(self->budget) && has_share_for_reply(self, more);
+    bool fits =
+        more <= free_bytes(self->budget) && has_share_for_reply(self, more) && !is_too_early(self, more);
     if (fits)
-        resize(self, self->bytes + more);
+        grow_reply(self, more);
     return fits;
+}
+
+void bd_reservation_drop_reply(bd_reservation *reservation)
+{
+    LOCK(reservation->budget);
+    resize(reservation, reservation->bytes - reservation->reply_bytes);
+    reservation->reply_bytes = 0;
 }
 
 void bd_run_memory_shrink_to(bd_run_memory *run, size_t bytes)

@@ -17,6 +17,7 @@ typedef struct bd_budget {
     nd_usage usage;         /* by reservations and running batches together */
     atomic_size_t promised; /* the most that one waiting request needs to start, which arrivals must leave */
     size_t running;         /* held by running batches */
+    size_t unread;          /* held by replies that are written */
     pthread_mutex_t lock;
 } bd_budget;
 
@@ -30,18 +31,20 @@ typedef enum bd_account_kind {
 
 typedef struct bd_reservation bd_reservation;
 
-/* Begins as {.kind = ...}. Close it before it goes away. */
+/* Begins with its first two fields. Close it before it goes away. */
 typedef struct bd_account {
     bd_account_kind kind;
+    bool is_ordered; /* a connection that sends its replies in the order of their requests */
     size_t held;
     bd_reservation *reservations; /* oldest first */
-    uint64_t blocked_search;      /* the last search for a batch in which one of them was blocked */
 } bd_account;
 
 /* Begins as {.budget = ...}, and must not move while it is in an account. */
 struct bd_reservation {
     bd_budget *budget;
     atomic_size_t bytes;
+    size_t reply_bytes; /* of those, granted for a reply that is yet to be written */
+    bool is_answered;   /* all of them wait for the client to read */
     struct {
         bd_account *account;
         bd_reservation *prev, *next;
@@ -76,24 +79,34 @@ void bd_reservation_release(bd_reservation *reservation);
 /* Fails as bd_reservation_grow does, unless a run of `bytes` would fit once the running batches end. */
 BD_MUST_USE bd_status bd_budget_check_run(const bd_reservation *reservation, size_t bytes, bd_error *err);
 
+/* Whether a request could take `more` bytes if others held no more than `others_bytes`. */
+bool bd_budget_could_fit(const bd_reservation *reservation, size_t more, size_t others_bytes);
+
+/* What other batches may hold while one that needs `bytes` starts. */
+size_t bd_budget_room_beside(bd_budget *budget, size_t bytes);
+
 typedef enum bd_fit {
     BD_FITS,
     BD_FITS_LATER, /* when running batches end, or in a batch of its own */
-    BD_BLOCKED,    /* by other reservations */
-    BD_BEHIND,     /* an earlier request of its connection is blocked, and must not be overtaken */
+    BD_BLOCKED,    /* by other requests, which will end */
+    BD_STALLED,    /* by other connections' replies, until their clients read them */
+    BD_BEHIND,     /* it must wait for the earlier replies of its connection to be sent */
 } bd_fit;
 
-/* A batch's part of the budget. Begins as {.budget = ...}. */
+/* A batch's part of the budget. Begins with its first two fields. */
 typedef struct bd_run_memory {
     bd_budget *budget;
+    size_t most_at_start;
     size_t bytes;
     size_t members;
 } bd_run_memory;
 
-/* If both fit, adds a member's `run_bytes` to the batch and `reply_bytes` to its reservation. `search` is a
- * new number for each walk along a queue. */
+/* If both fit, adds a member's `run_bytes` to the batch and `reply_bytes` to its reservation. */
 bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *reservation,
-                         size_t reply_bytes, uint64_t search);
+                         size_t reply_bytes);
+
+/* Gives back what that and bd_reservation_extend have added for a reply. */
+void bd_reservation_drop_reply(bd_reservation *reservation);
 
 /* Both have the form of an nd_meter_extend: for a bd_run_memory, and for the reservation of a request that
  * has run. */

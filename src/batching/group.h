@@ -28,6 +28,7 @@ struct bd_group {
     size_t unstarted; /* the group waits, and has a place in the queue, while there are any */
     bd_load load;     /* of the members that wait or run */
     uint64_t arrival_ns;
+    uint64_t last_survey; /* of the waiting requests, in which it must count once */
     bd_batch_times times; /* from its first batch to its last */
     bool has_failed_running;
 

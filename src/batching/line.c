@@ -19,9 +19,14 @@ static bool goes_before(const bd_request *request, const bd_request *other)
     return own->reruns > 0 && (others->reruns == 0 || own->arrival_ns < others->arrival_ns);
 }
 
+static size_t need_of(const bd_request *request)
+{
+    return request->ticket.awaits_clients ? 0 : bd_request_need(request);
+}
+
 static void note_need(bd_line *line, const bd_request *request)
 {
-    size_t need = bd_request_need(request);
+    size_t need = need_of(request);
     if (need > line->largest_need) {
         line->largest_need = need;
         line->largest_count = 0;
@@ -29,9 +34,9 @@ static void note_need(bd_line *line, const bd_request *request)
     line->largest_count += need == line->largest_need;
 }
 
-static void forget_need(bd_line *line, const bd_request *request)
+static void forget_need(bd_line *line, size_t need)
 {
-    if (bd_request_need(request) != line->largest_need || --line->largest_count > 0)
+    if (need != line->largest_need || --line->largest_count > 0)
         return;
     line->largest_need = 0;
     for (const bd_request *other = line->first; other; other = other->ticket.next)
@@ -62,6 +67,7 @@ void bd_line_join(bd_line *line, bd_request *request)
     if (request->ticket.deadline_ns != BD_NEVER)
         join_by_deadline(line, request);
     request->ticket.is_waiting = true;
+    request->ticket.awaits_clients = false;
     line->grouped_count += request->group != NULL;
     bd_load_add(&line->load, request);
     note_need(line, request);
@@ -75,7 +81,15 @@ void bd_line_leave(bd_line *line, bd_request *request)
     request->ticket.is_waiting = false;
     line->grouped_count -= request->group != NULL;
     bd_load_remove(&line->load, request);
-    forget_need(line, request);
+    forget_need(line, need_of(request));
+}
+
+void bd_line_set_awaits_clients(bd_line *line, bd_request *request, bool awaits_clients)
+{
+    size_t before = need_of(request);
+    request->ticket.awaits_clients = awaits_clients;
+    note_need(line, request);
+    forget_need(line, before);
 }
 
 void bd_line_set_deadline(bd_line *line, bd_request *request, uint64_t deadline_ns)

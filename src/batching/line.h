@@ -12,14 +12,16 @@ typedef struct bd_line {
     bd_request *first_due; /* by deadline; those with none are left out */
     size_t grouped_count;  /* members of groups */
     bd_load load;
-    size_t largest_need, largest_count; /* the greatest bd_request_need, and how many have it */
+    /* The greatest bd_request_need of those that await no clients, and how many have it. */
+    size_t largest_need, largest_count;
 } bd_line;
 
 /* The ticket's times, rows and bytes must be set. */
 void bd_line_join(bd_line *line, bd_request *request);
 void bd_line_leave(bd_line *line, bd_request *request);
 
-/* Moves the deadline of a request in the line. */
+/* Both change the ticket of a request in the line. */
+void bd_line_set_awaits_clients(bd_line *line, bd_request *request, bool awaits_clients);
 void bd_line_set_deadline(bd_line *line, bd_request *request, uint64_t deadline_ns);
 
 /* Both are BD_NEVER if there is none. The second walks the whole line. */

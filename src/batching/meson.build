@@ -1,6 +1,8 @@
 batching_lib = static_library(
   'batching',
-  files('batch.c', 'budget.c', 'group.c', 'line.c', 'load.c', 'queue.c', 'scheduler.c', 'stats.c', 'turn.c'),
+  files(
+    'batch.c', 'blocked.c', 'budget.c', 'group.c', 'line.c', 'load.c', 'queue.c', 'scheduler.c', 'stats.c', 'turn.c',
+  ),
   dependencies: core_dep,
   override_options: strict,
 )

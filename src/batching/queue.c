@@ -12,12 +12,6 @@ enum {
     OFFLOADED_BATCHES = 2,
 };
 
-/* Whoever frees the memory that a blocked request waits for does not know of it, so the queue looks again. */
-static const uint64_t RETRY_NS = 2 * BD_NS_PER_MS;
-
-/* Past this it is blocked by clients that neither send nor read, and its caller should go elsewhere. */
-static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
-
 bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const bd_batch_policy *policy,
                        bd_queue **out, bd_error *err)
 {
@@ -155,11 +149,11 @@ static void announce(bd_queue *queue, const bd_request *request)
     }
 }
 
-static bd_turn new_turn(bd_queue *queue)
+static bd_turn new_turn(bd_queue *queue, size_t most_bytes)
 {
-    queue->scheduler->search_count++;
-    return (bd_turn){
-        .queue = queue, .batch.runner = &queue->runner, .memory.budget = queue->scheduler->options.budget};
+    return (bd_turn){.queue = queue,
+                     .batch.runner = &queue->runner,
+                     .memory = {.budget = queue->scheduler->options.budget, .most_at_start = most_bytes}};
 }
 
 /* Has the request leave the line, if it waits there, and join the turn, if there is memory for it. */
@@ -169,7 +163,7 @@ static bd_fit join_turn(bd_turn *turn, bd_request *request)
     bd_load grown = turn->load;
     bd_load_add(&grown, request);
     bd_fit fit = bd_run_memory_add(&turn->memory, bd_load_run_bytes(&grown) - bd_load_run_bytes(&turn->load),
-                                   request->memory, request->reply_bytes, queue->scheduler->search_count);
+                                   request->memory, request->reply_bytes);
     if (fit != BD_FITS)
         return fit;
     if (request->ticket.is_waiting)
@@ -184,7 +178,7 @@ static bd_fit join_turn(bd_turn *turn, bd_request *request)
 /* False if it has to wait for memory, as in the other modes. */
 static bool run_in_place(bd_queue *queue, bd_request *request)
 {
-    bd_turn turn = new_turn(queue);
+    bd_turn turn = new_turn(queue, SIZE_MAX);
     if (queue->line.first || join_turn(&turn, request) != BD_FITS)
         return false;
     bd_scheduler_run(queue->scheduler, &turn);
@@ -215,6 +209,7 @@ void bd_queue_run_again(bd_queue *queue, bd_request *request)
 {
     request->ticket.reruns++;
     request->ticket.deadline_ns = BD_NEVER; /* it has started in time */
+    request->ticket.blocked_by = NULL;
     if (request->group)
         bd_load_remove(&request->group->load, request);
     request->peak_bytes = request->ticket.next_peak_bytes;
@@ -273,33 +268,36 @@ static bool has_place(const bd_turn *turn, const bd_request *request)
            grown.count <= turn->queue->most_members && fullness(turn->queue, &grown, first) <= 1;
 }
 
-/* While a batch runs, the memory may be its members', so only the time without one counts. */
-static void count_blocked(bd_queue *queue, bd_request *request, uint64_t now_ns)
+/* Room that is kept for a request which waits for a client would be lost to everyone. */
+static void note_fit(bd_queue *queue, bd_request *request, bd_fit fit)
 {
-    if (queue->scheduler->running_batches == 0)
-        request->ticket.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * RETRY_NS);
-    if (request->ticket.blocked_ns < MOST_BLOCKED_NS)
+    bool awaits_clients = fit == BD_STALLED || fit == BD_BEHIND;
+    if (fit == BD_FITS || awaits_clients == request->ticket.awaits_clients)
         return;
-    bd_line_set_deadline(&queue->line, request, now_ns);
-    bd_scheduler_set_alarm(queue->scheduler, now_ns);
+    size_t need_before = queue->line.largest_need;
+    bd_line_set_awaits_clients(&queue->line, request, awaits_clients);
+    update_promise(queue, need_before);
 }
 
-bd_fit bd_queue_seal(bd_queue *queue, uint64_t now_ns, bd_turn *turn)
+bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_turn *turn)
 {
-    *turn = new_turn(queue);
+    *turn = new_turn(queue, most_bytes);
     bd_fit fit = BD_BLOCKED;
+    size_t blocked_count = 0;
     for (bd_request *request = queue->line.first, *next;
          request && fit != BD_FITS_LATER && has_place(turn, request); request = next) {
         next = request->ticket.next;
         fit = join_turn(turn, request);
-        if (fit == BD_BLOCKED && turn->batch.count == 0)
-            count_blocked(queue, request, now_ns);
-        else if (fit == BD_BLOCKED)
+        bool is_blocked = fit == BD_BLOCKED || fit == BD_STALLED;
+        if (is_blocked && turn->batch.count > 0)
             break; /* it may only lack the room that this batch has taken */
+        note_fit(queue, request, fit);
+        if (is_blocked)
+            bd_queue_note_blocked(queue, request, fit, blocked_count++ == 0, now_ns);
     }
     fit = turn->batch.count > 0 ? BD_FITS : fit == BD_FITS_LATER ? fit : BD_BLOCKED;
     queue->search_ns = now_ns;
-    queue->retry_ns = fit == BD_BLOCKED ? now_ns + RETRY_NS : 0;
+    queue->retry_ns = fit == BD_BLOCKED ? now_ns + BD_RETRY_NS : 0;
     return fit;
 }
 
@@ -318,11 +316,10 @@ void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
 {
     while (bd_line_first_deadline(&queue->line) <= now_ns) {
         bd_request *request = queue->line.first_due;
-        if (request->ticket.blocked_ns >= MOST_BLOCKED_NS)
+        if (request->ticket.blocked_by)
             bd_error_set(&request->error, BD_OVERLOADED,
-                         "the server is busy: unread replies and unfinished uploads hold the %zu bytes of "
-                         "max_memory that the request needs",
-                         bd_request_need(request));
+                         "the server is busy: %s hold the part of max_memory that the request needs",
+                         request->ticket.blocked_by);
         else
             bd_error_set(&request->error, BD_EXPIRED,
                          "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",

@@ -19,7 +19,9 @@ typedef struct bd_ticket {
     bool lacked_memory;       /* in the run that has just ended */
     size_t next_peak_bytes;   /* and what to wait for before the next */
     int reruns;               /* after the first, it runs alone */
-    uint64_t blocked_ns;      /* how long it has lacked memory while no batch ran */
+    uint64_t blocked_ns;      /* how long it has lacked memory that no running batch would free */
+    const char *blocked_by;   /* NULL, or who holds that memory, once it has been given up */
+    bool awaits_clients;      /* so that no room is kept for it */
 } bd_ticket;
 
 /* The caller owns it, wherever it likes, and sets every field above `error`. */

@@ -73,14 +73,33 @@ static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
     }
 }
 
-/* The ready queue that has had the least worker time, or NULL. */
+/* The ready queue that has had the least worker time, of those that this search has not passed, or NULL. */
 static bd_queue *next_queue(bd_scheduler *scheduler, uint64_t now_ns)
 {
     bd_queue *next = NULL;
     for (bd_queue *queue = scheduler->queues; queue; queue = queue->next)
-        if (bd_queue_is_ready(queue, now_ns) && (!next || queue->served_ns < next->served_ns))
+        if (queue->passed_in != scheduler->search_count && bd_queue_is_ready(queue, now_ns) &&
+            (!next || queue->served_ns < next->served_ns))
             next = queue;
     return next;
+}
+
+/* A queue that waits for running batches to end is passed, but only by batches that could not make it wait
+ * any longer, even if every worker ran one. */
+static bool find_batch(bd_scheduler *scheduler, uint64_t now_ns, bd_turn *turn)
+{
+    scheduler->search_count++;
+    size_t most_bytes = SIZE_MAX;
+    for (bd_queue *queue; (queue = next_queue(scheduler, now_ns));) {
+        bd_fit fit = bd_queue_seal(queue, most_bytes, now_ns, turn);
+        if (fit != BD_FITS_LATER)
+            return fit == BD_FITS;
+        scheduler->lacks_memory = true;
+        queue->passed_in = scheduler->search_count;
+        size_t beside = bd_budget_room_beside(scheduler->options.budget, queue->line.largest_need);
+        most_bytes = BD_MIN(most_bytes, beside / (size_t)nd_pool_size());
+    }
+    return false;
 }
 
 static void work(nd_task *task)
@@ -89,18 +108,13 @@ static void work(nd_task *task)
     pthread_mutex_lock(&scheduler->lock);
     scheduler->is_posted = false;
     uint64_t now_ns = expire(scheduler, OWN_THREAD);
-    bd_queue *queue = next_queue(scheduler, now_ns);
     bd_turn turn;
-    if (queue) {
-        bd_fit fit = bd_queue_seal(queue, now_ns, &turn);
-        if (fit == BD_FITS_LATER)
-            scheduler->lacks_memory = true;
-        else if (next_queue(scheduler, now_ns))
-            bd_scheduler_post(scheduler);
-        if (fit == BD_FITS) {
-            scheduler->served_ns = BD_MAX(scheduler->served_ns, queue->served_ns);
-            run(scheduler, &turn, OWN_THREAD);
-        }
+    bool is_found = find_batch(scheduler, now_ns, &turn);
+    if (next_queue(scheduler, now_ns))
+        bd_scheduler_post(scheduler);
+    if (is_found) {
+        scheduler->served_ns = BD_MAX(scheduler->served_ns, turn.queue->served_ns);
+        run(scheduler, &turn, OWN_THREAD);
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
@@ -125,7 +139,7 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
         if (!bd_queue_is_ready(queue, now_ns)) {
             queue->is_held = false;
         } else if (now_ns < until_ns && bd_load_is_tiny(&queue->line.load, &queue->pace) &&
-                   bd_queue_seal(queue, now_ns, &turn) == BD_FITS) {
+                   bd_queue_seal(queue, SIZE_MAX, now_ns, &turn) == BD_FITS) {
             run(scheduler, &turn, CALLERS_THREAD);
             now_ns = expire(scheduler, CALLERS_THREAD);
         } else {

@@ -16,7 +16,8 @@ struct bd_scheduler {
     bd_queue *queues;
     double served_ns; /* of the queue that was served last, before its turn */
     int running_batches;
-    uint64_t search_count; /* of walks along a queue for the members of a batch */
+    uint64_t search_count; /* of workers' searches for a batch */
+    uint64_t survey_count; /* of walks along all queues to add up what waits */
     atomic_bool has_held;  /* some queue holds requests back for bd_scheduler_flush */
 
     /* One task stands for all ready queues. The worker that starts it posts it again if more is ready,
@@ -45,6 +46,7 @@ struct bd_queue {
     uint64_t ripe_ns;    /* no request has waited max_delay before this */
     uint64_t retry_ns;   /* 0, or when to look again at requests that are all blocked from memory */
     uint64_t search_ns;  /* when they were last looked at */
+    uint64_t passed_in;  /* the last search in which it had to wait for running batches to end */
     size_t most_members; /* halved when a batch outgrows its memory, and then raised one by one */
     bd_account account;
     int running_batches;
@@ -83,8 +85,15 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns);
 void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended);
 
 /* Takes a batch from a queue that is not empty, passing over the requests that are blocked from memory. It
- * has members only on BD_FITS. After BD_BLOCKED the queue is not ready for a moment. */
-bd_fit bd_queue_seal(bd_queue *queue, uint64_t now_ns, bd_turn *turn);
+ * has members only on BD_FITS, and starts with no more than `most_bytes`. After BD_BLOCKED the queue is not
+ * ready for BD_RETRY_NS. */
+bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_turn *turn);
+
+extern const uint64_t BD_RETRY_NS;
+
+/* For a request that is BD_BLOCKED or BD_STALLED. In time it is refused; or, if it `is_first` of those in its
+ * queue, the waiting requests are that keep it out for good. */
+void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, bool is_first, uint64_t now_ns);
 
 /* Puts a request that lacked memory back at the front. */
 void bd_queue_run_again(bd_queue *queue, bd_request *request);

@@ -41,7 +41,7 @@ static void refuse_for_good(bd_request *member, const char *what, size_t bytes)
 /* A batch does not tell which member took the memory, so only one that ran alone learns what it needs. */
 static void recover_from_run(bd_request *member, const nd_meter *meter, bool ran_alone)
 {
-    bd_reservation_shrink(member->memory, member->reply_bytes);
+    bd_reservation_drop_reply(member->memory);
     size_t room = room_alone(member);
     if (ran_alone && meter->wanted > room && meter->is_frugal) {
         refuse_for_good(member, "the request", meter->wanted);
@@ -56,7 +56,7 @@ static void recover_from_run(bd_request *member, const nd_meter *meter, bool ran
 /* `output_bytes` are the member's own, or 0 if it shares them with others. */
 static void recover_from_reply(bd_request *member, const nd_meter *meter, size_t output_bytes)
 {
-    bd_reservation_shrink(member->memory, meter->granted);
+    bd_reservation_drop_reply(member->memory);
     size_t room = room_alone(member);
     if (meter->wanted + output_bytes > room) {
         refuse_for_good(member, "the reply", meter->wanted + output_bytes);

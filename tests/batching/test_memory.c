@@ -174,24 +174,77 @@ static void an_unforeseen_reply_waits_and_runs_again(BD_UNUSED void **state)
     assert_int_equal(stats_of(&rig.models[0]).success.count, 4);
 }
 
-static void no_request_overtakes_a_blocked_one_of_its_connection(BD_UNUSED void **state)
+static void only_small_replies_overtake_a_blocked_one_of_their_connection(BD_UNUSED void **state)
 {
-    static bd_account connection = {BD_CONNECTION_ACCOUNT};
+    static bd_account connection = {BD_CONNECTION_ACCOUNT, .is_ordered = true};
     rig.budget.usage.limit = 1000 * KIB;
-    toy *model = new_model(defaults);
-    call *other = new_call(NULL, 1), *large = new_call(model, 1), *small = new_call(model, 1);
+    toy *model = new_model(defaults), *another = new_model(defaults);
+    call *other = new_call(NULL, 1), *first = new_call(model, 1), *large = new_call(another, 1),
+         *small = new_call(another, 1);
     bd_reservation_set(&other->memory, 600 * KIB);
-    bd_reservation_join(&large->memory, &connection);
-    bd_reservation_join(&small->memory, &connection);
-    submit(with_reply(large, 500 * KIB, 500 * KIB));
-    submit(with_reply(small, KIB, KIB));
+    for (call *c = first; c <= small; c++)
+        bd_reservation_join(&c->memory, &connection);
+    submit(with_reply(first, 500 * KIB, 500 * KIB));
+    submit(with_reply(large, 200 * KIB, 200 * KIB));
 
-    assert_answered(send_call(model, 1));
+    assert_answered(submit(with_reply(small, KIB, KIB)));
     assert_history("[3]");
 
     bd_reservation_release(&other->memory);
+    assert_answered(first);
+    read_reply(first);
     assert_answered(large);
-    assert_answered(small);
+}
+
+static void no_room_is_kept_for_a_request_that_waits_for_a_reader(BD_UNUSED void **state)
+{
+    rig.budget.usage.limit = 1000 * KIB;
+    toy *model = new_model(defaults);
+    call *unread = submit(with_reply(new_call(model, 1), 600 * KIB, 600 * KIB));
+    assert_answered(unread);
+    call *stalled = submit(with_reply(new_call(model, 1), 600 * KIB, 600 * KIB));
+    assert_answered(send_call(model, 1)); /* so the queue has looked at it */
+
+    call *arrival = new_call(NULL, 1);
+    assert_ok(bd_reservation_grow(&arrival->memory, 200 * KIB, &rig.err), rig.err);
+
+    read_reply(unread);
+    assert_answered(stalled);
+}
+
+static void requests_whose_inputs_block_each_other_lose_the_fewest(BD_UNUSED void **state)
+{
+    rig.budget.usage.limit = 1000 * KIB;
+    toy *model = new_model(defaults);
+    for (int i = 0; i < 4; i++)
+        bd_reservation_set(&new_call(model, 1)->memory, 150 * KIB);
+
+    for (int i = 0; i < 4; i++)
+        submit(with_reply(&rig.calls[i], 500 * KIB, 500 * KIB));
+
+    assert_fails(await_end(&rig.calls[3]), rig.calls[3].request.error, BD_OVERLOADED,
+                 "other waiting requests");
+    for (int i = 0; i < 3; i++) {
+        assert_answered(&rig.calls[i]);
+        read_reply(&rig.calls[i]);
+    }
+}
+
+static void a_small_batch_passes_one_that_waits_for_memory(BD_UNUSED void **state)
+{
+    rig.budget.usage.limit = 1000 * KIB;
+    toy *model = new_model(defaults), *another = new_model(defaults);
+    model->is_shut = true;
+    submit(costing(new_call(model, 1), 600 * KIB));
+    await_started(1);
+    call *waiting = submit(costing(new_call(model, 1), 600 * KIB));
+
+    for (int i = 0; i < 3; i++) /* until it has had more time than the other model */
+        assert_answered(submit(costing(new_call(another, 1), 20 * KIB)));
+
+    assert_false(has_ended(waiting));
+    open_model(model);
+    assert_answered(waiting);
 }
 
 static void in_place_a_request_that_lacks_memory_waits_for_it(BD_UNUSED void **state)
@@ -234,7 +287,10 @@ int main(void)
         TEST(a_reply_that_could_never_fit_is_refused_for_good),
         TEST(a_foreseen_reply_waits_without_running),
         TEST(an_unforeseen_reply_waits_and_runs_again),
-        TEST(no_request_overtakes_a_blocked_one_of_its_connection),
+        TEST(only_small_replies_overtake_a_blocked_one_of_their_connection),
+        TEST(no_room_is_kept_for_a_request_that_waits_for_a_reader),
+        TEST(requests_whose_inputs_block_each_other_lose_the_fewest),
+        THREADED_TEST(a_small_batch_passes_one_that_waits_for_memory),
         TEST(in_place_a_request_that_lacks_memory_waits_for_it),
         TEST(a_running_request_is_told_that_its_client_left),
     };

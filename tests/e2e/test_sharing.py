@@ -18,10 +18,13 @@ from tools.harness.text import write_folder
 
 pytestmark = pytest.mark.threaded
 
-# Its reply's size follows from the request's shape, unlike that of ZEROS.
-SPREAD = model_from_text(
-    "(float[1] x) => (float[N] y) { y = Expand(x, size) }", {"size": np.array([1 << 18])}
-)
+
+def spread(mebibytes):
+    """Its reply's size follows from the request's shape, unlike that of ZEROS."""
+    size = np.array([mebibytes << 18])
+    return model_from_text("(float[1] x) => (float[N] y) { y = Expand(x, size) }", {"size": size})
+
+
 ASK_SPREAD = post(
     json.dumps({"inputs": [tensor([1])], "parameters": {"binary_data_output": True}}).encode(), model="spread"
 )
@@ -39,7 +42,7 @@ def settled(read):
 
 @pytest.mark.parametrize("name", MEGABYTE_REPLIES)
 def test_connections_that_read_nothing_leave_room_for_all_models(serve, name):
-    server = serve({"spread": SPREAD, "zeros": ZEROS, "negate": NEGATE}, {"server.max_memory": "64MiB"})
+    server = serve({"spread": spread(1), "zeros": ZEROS, "negate": NEGATE}, {"server.max_memory": "64MiB"})
     request = MEGABYTE_REPLIES[name]
     with Wire(server, request * 128) as first, Wire(server, request * 128) as second:
         wait_until(lambda: work_bytes(server) > 32 * MIB)
@@ -67,6 +70,25 @@ def test_a_request_that_unread_replies_keep_waiting_gets_503_in_the_end(serve):
 
 
 TOTAL = model_from_text("(float[N,2] x) => (float[1,1] y) { y = ReduceSum(x) }")
+
+
+@pytest.mark.parametrize(("connections", "mebibytes"), [(1, 22), (2, 12), (2, 4)])
+def test_no_room_is_kept_for_a_connection_that_reads_nothing(serve, connections, mebibytes):
+    server = serve({"spread": spread(mebibytes), "idle": TOTAL}, {"server.max_memory": "64MiB"})
+    with ExitStack() as stack:
+        for _ in range(connections):
+            stack.enter_context(Wire(server, ASK_SPREAD * 128))
+        wait_until(lambda: work_bytes(server) > 20 * MIB)
+        settled(lambda: (work_bytes(server), inference_count(server, "success", "spread")))
+
+        assert [server.infer("idle", IMAGE)["y"].size for _ in range(5)] == [1] * 5
+
+
+def test_later_replies_of_another_model_leave_room_for_the_first_of_a_connection(serve):
+    server = serve({"zeros": ZEROS, "spread": spread(8)}, {"server.max_memory": "64MiB"})
+
+    with Wire(server, ask_zeros(22 << 18) + ASK_SPREAD * 6) as wire:
+        assert [wire.reply().status for _ in range(7)] == [200] * 7
 
 
 def test_a_backlog_of_one_model_leaves_room_for_another(serve):

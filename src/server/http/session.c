@@ -223,7 +223,7 @@ static void *open_session(bd_connection *connection, void *service)
     bd_http_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (bd_http_session){connection, service, .account.kind = BD_CONNECTION_ACCOUNT};
+    *session = (bd_http_session){connection, service, .account = {BD_CONNECTION_ACCOUNT, .is_ordered = true}};
     wait_for_request(session);
     return session;
 }

@@ -1,0 +1,67 @@
+/* Requests that wait for memory which other requests hold: how long they may, and what ends a deadlock. */
+#include "base/clock.h"
+#include "base/util.h"
+#include "batching/state.h"
+
+/* Whoever frees the memory that a blocked request waits for does not know of it, so the queue looks again. */
+const uint64_t BD_RETRY_NS = 2 * BD_NS_PER_MS;
+
+/* By then any other request that could start has started. */
+static const uint64_t DEADLOCK_NS = 50 * BD_NS_PER_MS;
+
+/* Past this it is blocked by clients that neither send nor read, and its caller should go elsewhere. */
+static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
+
+static void refuse(bd_queue *queue, bd_request *request, const char *holders, uint64_t now_ns)
+{
+    request->ticket.blocked_by = holders;
+    bd_line_set_deadline(&queue->line, request, now_ns);
+    bd_scheduler_set_alarm(queue->scheduler, now_ns);
+}
+
+typedef struct waiters {
+    size_t bytes;        /* that they hold */
+    bd_request *largest; /* the one that holds most, and the latest of equals */
+    bd_queue *queue;     /* its queue */
+} waiters;
+
+/* Those in all queues, but for the members of one reservation. */
+static waiters survey_others(bd_scheduler *scheduler, const bd_reservation *own)
+{
+    waiters found = {0};
+    uint64_t survey = ++scheduler->survey_count;
+    for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
+        for (bd_request *request = queue->line.first; request; request = request->ticket.next) {
+            if (request->memory == own || (request->group && request->group->last_survey == survey))
+                continue;
+            if (request->group)
+                request->group->last_survey = survey;
+            found.bytes += request->memory->bytes;
+            if (!found.largest || request->memory->bytes >= found.largest->memory->bytes) {
+                found.largest = request;
+                found.queue = queue;
+            }
+        }
+    }
+    return found;
+}
+
+/* Requests that arrive together can each hold the inputs that leave the others no room to run. */
+static void break_deadlock(bd_scheduler *scheduler, const bd_request *request, uint64_t now_ns)
+{
+    waiters others = survey_others(scheduler, request->memory);
+    if (others.largest && !bd_budget_could_fit(request->memory, bd_request_need(request), others.bytes))
+        refuse(others.queue, others.largest, "other waiting requests", now_ns);
+}
+
+void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, bool is_first, uint64_t now_ns)
+{
+    /* While a batch runs, the memory may be its members'. */
+    bool is_idle = queue->scheduler->running_batches == 0;
+    if (is_idle || fit == BD_STALLED)
+        request->ticket.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * BD_RETRY_NS);
+    if (request->ticket.blocked_ns >= MOST_BLOCKED_NS)
+        refuse(queue, request, "unread replies and unfinished uploads", now_ns);
+    else if (is_first && is_idle && request->ticket.blocked_ns >= DEADLOCK_NS)
+        break_deadlock(queue->scheduler, request, now_ns);
+}
