@@ -2,12 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 from memory_checks import MIB, Watched
-from wire import ZEROS, wait_until
+from text_models import classifier, files
+from tritonclient.grpc import service_pb2_grpc
+from wire import NEGATE, ZEROS, tensor, wait_until
 
 from tools.harness import InferError, model_from_text, normal
+from tools.harness.grpc import infer_request
+from tools.harness.text import write_folder
 
 pytestmark = pytest.mark.heavy
 
@@ -144,6 +149,39 @@ def test_weights_that_come_with_a_request_count_as_they_are_packed(watch):
     with pytest.raises(InferError, match="413: .*max_memory"):
         watched.server.infer("m", request(1_500_000))
 
+    watched.assert_within_limit()
+
+
+@pytest.mark.parametrize("protocol", ["http", "stream"])
+def test_a_long_id_counts(watch, protocol):
+    watched = watch(NEGATE, {"x": normal(1, 2)}, 32)
+    server, x = watched.server, normal(1, 2)
+
+    def is_answered(size):
+        if protocol == "http":
+            request = {"id": "a" * size, "inputs": [tensor([1, 2], [1, 2])]}
+            return server.client.post("/v2/models/m/infer", request).status == 200
+        request = infer_request("m", {"x": x})
+        request.id = "a" * size
+        with grpc.insecure_channel(server.address, [("grpc.max_receive_message_length", -1)]) as channel:
+            stream = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request]))
+            return not next(stream).error_message
+
+    assert [is_answered(size * MIB) for size in (4, 24 if protocol == "http" else 14)] == [True, False]
+    watched.assert_within_limit()
+
+
+def test_documents_count_as_they_are_escaped(serve, tmp_path):
+    folder = write_folder(tmp_path / "m", files(classifier(), config={"id2label": {"0": "a"}}))
+    server = serve(folder, {"server.max_memory": 32 * MIB})
+
+    def rerank(document):
+        request = {"query": "a", "documents": [document] * 500, "return_documents": True}
+        return server.client.post("/v1/rerank", request).status
+
+    assert rerank("a") == 200
+    watched = Watched(server, 32 * MIB)
+    assert [rerank("\x01" * size) for size in (2000, 9000)] == [200, 413]
     watched.assert_within_limit()
 
 

@@ -81,6 +81,15 @@ bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err)
     return status;
 }
 
+bd_status bd_infer_set_id(bd_infer *infer, nd_string id, bd_error *err)
+{
+    if (id.size == 0)
+        return BD_OK;
+    BD_TRY(bd_infer_reserve(infer, id.size, err));
+    bd_bytes_add(&infer->id, id.bytes, id.size);
+    return infer->id.has_failed ? bd_no_memory(err) : BD_OK;
+}
+
 /* Inputs that are used where they lie in a body share its buffer. */
 static bool is_first_in_buffer(const nd_array *inputs, size_t index)
 {
@@ -197,5 +206,5 @@ bd_status bd_infer_seal(bd_infer *infer, bool is_binary, bd_error *err)
     if (infer->wanted_count == 0)
         for (size_t i = 0; i < signature->output_count; i++)
             infer->wanted[infer->wanted_count++] = (bd_wanted_output){i, is_binary};
-    return infer->id.has_failed ? bd_no_memory(err) : BD_OK;
+    return BD_OK;
 }

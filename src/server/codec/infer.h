@@ -43,6 +43,9 @@ BD_MUST_USE bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_str
 /* Counts more memory against the budget, if it has room. */
 BD_MUST_USE bd_status bd_infer_reserve(bd_infer *infer, size_t bytes, bd_error *err);
 
+/* Copies it. */
+BD_MUST_USE bd_status bd_infer_set_id(bd_infer *infer, nd_string id, bd_error *err);
+
 /* The memory that its inputs and its id keep resident. */
 size_t bd_infer_footprint(const bd_infer *infer);
 

@@ -7,10 +7,15 @@
 #include "base/text.h"
 #include "server/codec/halves.h"
 
+static bool has_short_escape(unsigned char character)
+{
+    return character == '"' || character == '\\' || character == '\n';
+}
+
 static void write_escape(bd_bytes *out, unsigned char character)
 {
     char escape[8] = {'\\', (char)(character == '\n' ? 'n' : character)};
-    if (character != '"' && character != '\\' && character != '\n')
+    if (!has_short_escape(character))
         snprintf(escape, sizeof escape, "\\u%04x", character);
     bd_bytes_text(out, escape);
 }
@@ -46,6 +51,19 @@ bool bd_json_write_string(bd_bytes *out, nd_string string)
         bd_bytes_add(out, bytes + written, string.size - written);
     bd_bytes_text(out, "\"");
     return is_text;
+}
+
+size_t bd_json_string_size(nd_string string)
+{
+    size_t size = sizeof "\"\"" + string.size;
+    for (size_t at = 0; at < string.size;) {
+        const unsigned char *character = (const unsigned char *)string.bytes + at;
+        size_t length = *character < 0x80 ? 1 : bd_utf8_length(string.bytes + at, string.size - at);
+        if (!length || needs_escape(character))
+            size += has_short_escape(*character) ? 1 : strlen("u0000");
+        at += length ? length : 1;
+    }
+    return size;
 }
 
 void bd_json_write_shape(bd_bytes *out, const nd_shape *shape)

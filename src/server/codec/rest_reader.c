@@ -317,7 +317,7 @@ static void read_envelope(reader *r)
             read_request_parameters(r);
         } else if (key == ID) {
             nd_string id = bd_json_string(json, "a string for \"id\"");
-            bd_bytes_add(&r->infer->id, id.bytes, id.size);
+            BD_JSON_TRY(json, bd_infer_set_id(r->infer, id, json->err));
         } else {
             bd_json_skip(json);
         }

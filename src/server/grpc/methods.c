@@ -56,11 +56,13 @@ static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
     return BD_OK;
 }
 
-static bd_status infer(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+static bd_status infer(bd_grpc_exchange *exchange, bd_error *err)
 {
     const Inference__InferRequest *request = (const Inference__InferRequest *)exchange->request.root;
-    if (exchange->method->is_streamed)
+    if (exchange->method->is_streamed) {
+        BD_TRY(bd_call_keep(&exchange->call, request->id.len, err));
         bd_bytes_add(&exchange->id, request->id.data, request->id.len);
+    }
     bd_call_infer(bd_grpc_exchange_await(exchange), note_model(exchange, bd_field_text(request->model_name)),
                   bd_field_text(request->model_version), exchange->request_size > BD_GRPC_LIGHT_SIZE);
     return BD_OK;

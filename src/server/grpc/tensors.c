@@ -183,7 +183,7 @@ static bd_status read_output(bd_infer *infer, const Inference__WantedOutput *out
 bd_status bd_grpc_read_request(bd_infer *infer, const Inference__InferRequest *request, bd_error *err)
 {
     size_t raw_count = request->n_raw_input_contents;
-    bd_bytes_add(&infer->id, request->id.data, request->id.len);
+    BD_TRY(bd_infer_set_id(infer, bd_field_text(request->id), err));
     for (size_t i = 0; i < request->n_parameters; i++)
         BD_TRY(read_request_parameter(infer, request->parameters[i], err));
     for (size_t i = 0; i < request->n_inputs; i++)

@@ -51,6 +51,15 @@ bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err)
     return bd_bytes_room(&call->body, more + BODY_SLACK) ? BD_OK : bd_no_memory(err);
 }
 
+bd_status bd_call_keep(bd_call *call, size_t bytes, bd_error *err)
+{
+    if (bytes <= sizeof(bd_call))
+        return BD_OK;
+    BD_TRY(bd_reservation_grow(&call->memory, bytes, err));
+    call->kept_bytes += bytes;
+    return BD_OK;
+}
+
 void bd_call_hold_reply(bd_call *call)
 {
     call->body_bytes = 0;
@@ -109,7 +118,7 @@ static bd_status decode(bd_call *call, bd_error *err)
     BD_TRY(status);
     BD_TRY(bd_version_admit(version, &call->infer, err));
     BD_TRY(bd_request_prepare(&call->request, version->model, &call->infer, err));
-    bd_reservation_set(&call->memory, CALL_BYTES + bd_infer_footprint(&call->infer));
+    bd_reservation_set(&call->memory, CALL_BYTES + call->kept_bytes + bd_infer_footprint(&call->infer));
     return BD_OK;
 }
 

@@ -27,6 +27,7 @@ struct bd_call {
 
     bd_reservation memory;
     size_t body_bytes; /* of those, for the body */
+    size_t kept_bytes; /* and for what the protocol keeps of the request until it is answered */
     uint64_t arrival_ns;
     bool is_queued, is_cancelled;
     uv_work_t work;
@@ -56,6 +57,9 @@ static inline size_t bd_call_body_room(const bd_call *call)
 {
     return call->body_bytes - call->body.size;
 }
+
+/* Makes room for a part of the request that the protocol keeps. Never fails for a small one. */
+BD_MUST_USE bd_status bd_call_keep(bd_call *call, size_t bytes, bd_error *err);
 
 /* Has the call hold only its reply, for as long as the client leaves that unread. */
 void bd_call_hold_reply(bd_call *call);

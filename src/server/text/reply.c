@@ -17,7 +17,7 @@ size_t bd_text_reply_size(const bd_text_request *request)
     size_t size = request->count * (ENTRY_BYTES + request->readout.dimensions *
                                                       (request->is_base64 ? BASE64_BYTES : DECIMAL_BYTES));
     for (size_t i = 0; i < request->count && request->returns_documents; i++)
-        size += bd_text_at(request, i)->source.size;
+        size += bd_json_string_size(bd_text_at(request, i)->source);
     return size;
 }
 
