@@ -2,15 +2,6 @@
 
 #include <string.h>
 
-bd_status bd_graph_spend(bd_graph *main_graph, size_t bytes, bd_error *err)
-{
-    if (bytes > main_graph->room)
-        return bd_fail(err, BD_TOO_LARGE,
-                       "copies of shared weights take far more than the model's files hold");
-    main_graph->room -= bytes;
-    return BD_OK;
-}
-
 size_t bd_constant_bytes(bd_value *const *values, size_t count)
 {
     size_t bytes = 0;

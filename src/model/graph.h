@@ -70,16 +70,12 @@ struct bd_graph {
     size_t value_capacity;
     bd_use *output_links;
     nd_shape *declared_shapes; /* of a subgraph's outputs, as in a bd_port. Files often get them wrong */
-    uint64_t room; /* of the main graph: the bytes that rewriting and packing may still make, at any depth */
-    uint64_t stored_bytes; /* of the main graph: the size of its files */
+    uint64_t stored_bytes;     /* of the main graph: the size of its files */
 };
 
 /* Frees its subgraphs too, but not their plans. Accepts NULL. */
 void bd_graph_free(bd_graph *graph);
 BD_DEFINE_AUTO(bd_graph)
-
-/* Counts bytes against the main graph's room. Many nodes may each want a copy of weights that they share. */
-BD_MUST_USE bd_status bd_graph_spend(bd_graph *main_graph, size_t bytes, bd_error *err);
 
 /* Of those values that are constants, with their text. Entries may be NULL. */
 size_t bd_constant_bytes(bd_value *const *values, size_t count);

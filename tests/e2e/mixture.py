@@ -50,6 +50,7 @@ TEXT_FILES = {
         {"vectors": TOKEN_VECTORS[:, :1], "axes": [1]},
     ),
     "ranker/tokenizer.json": TOKENIZER.to_str(),
+    "ranker/config.json": '{"type_vocab_size": 1}',
 }
 MODELS = {
     "adder": adder(1),

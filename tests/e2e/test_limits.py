@@ -10,10 +10,10 @@ ONES = "ConstantOfShape<value = float[1] {1}>"
 LONG_TEXT = "x" * 100_000
 
 
-def check(tmp_path, model):
+def check(tmp_path, model, **options):
     path = tmp_path / "m.onnx"
     path.write_bytes(model.SerializeToString())
-    return run_batchd("check", path)
+    return run_batchd("check", path, **options)
 
 
 def ints(**lists):
@@ -43,13 +43,16 @@ COPIES = {
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", COPIES)
-def test_shared_weights_are_not_copied_into_gigabytes(tmp_path, name):
+def test_copies_of_shared_weights_stop_at_the_memory_that_there_is(tmp_path, name):
     node, dims, size = COPIES[name]
     nodes = " ".join(f"c{i} = {node.format(i=i)}" for i in range(1200))
     total = ", ".join(f"c{i}" for i in range(1200))
     text = f"(float[{dims}] x) => (y) {{ w = {ONES}(size)  {nodes}  y = Sum({total}) }}"
 
-    assert "copies of shared weights" in check(tmp_path, model_from_text(text, ints(size=size))).stderr
+    result = check(tmp_path, model_from_text(text, ints(size=size)), prefix=["prlimit", f"--as={1 << 30}"])
+
+    assert result.returncode == 1
+    assert "does not fit in memory" in result.stderr
 
 
 def test_repeated_strings_are_not_folded_into_gigabytes(serve):

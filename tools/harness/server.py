@@ -21,10 +21,12 @@ BATCHD = Path(os.environ.get("BATCHD", ROOT / "build/batchd")).absolute()
 Model = onnx.ModelProto | Path
 
 
-def run_batchd(*arguments: object, stdin: str = "") -> subprocess.CompletedProcess[str]:
+def run_batchd(
+    *arguments: object, stdin: str = "", prefix: Sequence[str] = ()
+) -> subprocess.CompletedProcess[str]:
     """Runs a subcommand to its end. A crash or a sanitizer's report is an assertion failure."""
     result = subprocess.run(
-        [BATCHD, *map(str, arguments)],
+        [*prefix, BATCHD, *map(str, arguments)],
         input=stdin,
         capture_output=True,
         text=True,

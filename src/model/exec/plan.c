@@ -12,7 +12,7 @@ enum {
 /* A subgraph sees few shapes, or, in a loop that grows a value, never the same one twice. */
 static const size_t MODEL_CACHE_BYTES = (size_t)16 << 20, SUBGRAPH_CACHE_BYTES = (size_t)1 << 20;
 
-static bd_status plan_graph(bd_graph *main_graph, bd_graph *graph, const char *model_name, bd_plan **out,
+static bd_status plan_graph(bd_graph *graph, const char *model_name, size_t cache_bytes, bd_plan **out,
                             bd_error *err);
 
 BD_DEFINE_AUTO(bd_plan)
@@ -56,21 +56,17 @@ static char *make_label(const bd_node *node)
     return fclose(text) == 0 ? BD_TAKE(label) : NULL;
 }
 
-static bd_status finish_node(bd_graph *main_graph, bd_plan *plan, bd_node *node, bd_error *err)
+static bd_status finish_node(bd_plan *plan, bd_node *node, bd_error *err)
 {
     plan->is_random |= (node->op->flags & BD_OP_RANDOM) != 0;
     for (size_t i = 0; i < node->attribute_count; i++) {
         bd_attribute *attribute = &node->attributes[i];
         if (!attribute->graph)
             continue;
-        BD_TRY(plan_graph(main_graph, attribute->graph, plan->model_name, &attribute->plan, err));
+        BD_TRY(plan_graph(attribute->graph, plan->model_name, SUBGRAPH_CACHE_BYTES, &attribute->plan, err));
         plan->is_random |= attribute->plan->is_random;
     }
-    if (!node->op->pack)
-        return BD_OK;
-    size_t unpacked = bd_constant_bytes(node->inputs, node->input_count);
-    BD_TRY(node->op->pack(node, err));
-    return bd_graph_spend(main_graph, unpacked - bd_constant_bytes(node->inputs, node->input_count), err);
+    return node->op->pack ? node->op->pack(node, err) : BD_OK;
 }
 
 static void add_slot(bd_plan *plan, const bd_value *value, size_t last_step)
@@ -129,7 +125,7 @@ static bool may_overwrite(const bd_plan *plan, size_t step, size_t input)
     return true;
 }
 
-static bd_status add_steps(bd_graph *main_graph, bd_plan *plan, bd_graph *graph, bd_error *err)
+static bd_status add_steps(bd_plan *plan, bd_graph *graph, bd_error *err)
 {
     for (bd_node *node = graph->nodes; node; node = node->next) {
         bd_step *step = &plan->steps[plan->step_count++];
@@ -137,7 +133,7 @@ static bd_status add_steps(bd_graph *main_graph, bd_plan *plan, bd_graph *graph,
         step->label = make_label(node);
         if (!step->label)
             return bd_no_memory(err);
-        if (finish_node(main_graph, plan, node, err) != BD_OK)
+        if (finish_node(plan, node, err) != BD_OK)
             return bd_step_failed(step, err);
         for (size_t i = 0; i < bd_operand_count(node); i++)
             step->has_text |= bd_operand(node, i) && bd_operand(node, i)->dtype == ND_STRING;
@@ -146,7 +142,7 @@ static bd_status add_steps(bd_graph *main_graph, bd_plan *plan, bd_graph *graph,
     return BD_OK;
 }
 
-static bd_status plan_graph(bd_graph *main_graph, bd_graph *graph, const char *model_name, bd_plan **out,
+static bd_status plan_graph(bd_graph *graph, const char *model_name, size_t cache_bytes, bd_plan **out,
                             bd_error *err)
 {
     const bd_node *node;
@@ -161,11 +157,11 @@ static bd_status plan_graph(bd_graph *main_graph, bd_graph *graph, const char *m
     plan->steps = calloc(node_count + 1, sizeof *plan->steps);
     plan->slots = calloc(graph->value_count + 1, sizeof *plan->slots);
     plan->slot_of = calloc(graph->value_count + 1, sizeof *plan->slot_of);
-    plan->cache = bd_shape_cache_new(graph == main_graph ? MODEL_CACHE_BYTES : SUBGRAPH_CACHE_BYTES);
+    plan->cache = bd_shape_cache_new(cache_bytes);
     if (!plan->steps || !plan->slots || !plan->slot_of || !plan->cache)
         return bd_no_memory(err);
 
-    BD_TRY(add_steps(main_graph, plan, graph, err));
+    BD_TRY(add_steps(plan, graph, err));
     BD_TRY(assign_slots(plan, err));
     for (size_t s = 0; s < plan->step_count; s++)
         for (size_t i = 0; i < BD_MIN(plan->steps[s].node->input_count, 31); i++)
@@ -177,7 +173,7 @@ static bd_status plan_graph(bd_graph *main_graph, bd_graph *graph, const char *m
 
 bd_status bd_plan_new(bd_graph *graph, const char *model_name, bd_plan **out, bd_error *err)
 {
-    return plan_graph(graph, graph, model_name, out, err);
+    return plan_graph(graph, model_name, MODEL_CACHE_BYTES, out, err);
 }
 
 void bd_plan_free(bd_plan *plan)

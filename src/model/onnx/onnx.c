@@ -158,7 +158,6 @@ static bd_status import_model(bd_importer *importer, const onnx_model *model, bd
     BD_TRY(import_main_graph(importer, model->graph, signature, err));
     bd_graph_remove_dead(importer->main_graph);
     importer->main_graph->stored_bytes = importer->store.files.stored_bytes;
-    importer->main_graph->room = UINT64_MAX;
     return BD_OK;
 }
 
