@@ -22,13 +22,16 @@ static inline int64_t bd_ceil_div(int64_t a, int64_t b)
     return a / b + (a % b != 0);
 }
 
-/* `BD_AUTO(type) p = NULL;` calls type_free(p) when p leaves scope. BD_DEFINE_AUTO(type) enables it. */
+/* `BD_AUTO(type) p = NULL;` calls type_free(p) when p leaves scope. BD_DEFINE_AUTO(type) enables it,
+ * and BD_DEFINE_AUTO_UNREF(type) has it call type_unref(p) instead. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a type */
 #define BD_AUTO(type) __attribute__((cleanup(type##_cleanup))) type *
-#define BD_DEFINE_AUTO(type)                                                                                 \
+#define BD_DEFINE_AUTO(type) BD_DEFINE_CLEANUP(type, type##_free)
+#define BD_DEFINE_AUTO_UNREF(type) BD_DEFINE_CLEANUP(type, type##_unref)
+#define BD_DEFINE_CLEANUP(type, release)                                                                     \
     static inline void type##_cleanup(type **pointer) /* NOLINT(bugprone-macro-parentheses) */               \
     {                                                                                                        \
-        type##_free(*pointer);                                                                               \
+        release(*pointer);                                                                                   \
     }
 
 /* `BD_AUTO_FREE char *p = malloc(...);` is freed when p leaves scope. */

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "base/util.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
 
 void bd_batch_add(bd_batch *batch, bd_request *request)
 {

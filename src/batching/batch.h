@@ -3,7 +3,7 @@
 #pragma once
 
 #include "batching/request.h"
-#include "core/stack.h"
+#include "core/array/stack.h"
 
 /* What runs a batch. `run` is called from any thread, several at once, with one stack for each input.
  * It fills one stack for each output, which start as "no stack" and which the batch releases whatever

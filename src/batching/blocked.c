@@ -15,7 +15,7 @@ static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
 static void refuse(bd_queue *queue, bd_request *request, const char *holders, uint64_t now_ns)
 {
     request->ticket.blocked_by = holders;
-    bd_line_set_deadline(&queue->line, request, now_ns);
+    bd_wait_list_set_deadline(&queue->waiting, request, now_ns);
     bd_scheduler_set_alarm(queue->scheduler, now_ns);
 }
 
@@ -31,11 +31,11 @@ static waiters survey_others(bd_scheduler *scheduler, const bd_reservation *own)
     waiters found = {0};
     uint64_t survey = ++scheduler->survey_count;
     for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
-        for (bd_request *request = queue->line.first; request; request = request->ticket.next) {
-            if (request->memory == own || (request->group && request->group->last_survey == survey))
+        for (bd_request *request = queue->waiting.first; request; request = request->ticket.next) {
+            if (request->memory == own || (request->fanout && request->fanout->last_survey == survey))
                 continue;
-            if (request->group)
-                request->group->last_survey = survey;
+            if (request->fanout)
+                request->fanout->last_survey = survey;
             found.bytes += request->memory->bytes;
             if (!found.largest || request->memory->bytes >= found.largest->memory->bytes) {
                 found.largest = request;

@@ -10,7 +10,7 @@
 #include <pthread.h>
 
 #include "base/status.h"
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 
 /* Begins as BD_BUDGET(bytes); SIZE_MAX is no limit. */
 typedef struct bd_budget {

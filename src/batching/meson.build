@@ -1,7 +1,8 @@
 batching_lib = static_library(
   'batching',
   files(
-    'batch.c', 'blocked.c', 'budget.c', 'group.c', 'line.c', 'load.c', 'queue.c', 'scheduler.c', 'stats.c', 'turn.c',
+    'batch.c', 'batch_cost.c', 'blocked.c', 'budget.c', 'dispatch.c', 'fanout.c', 'queue.c', 'scheduler.c',
+    'stats.c', 'wait_list.c',
   ),
   dependencies: core_dep,
   override_options: strict,

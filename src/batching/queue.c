@@ -23,8 +23,8 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     queue->policy = *policy;
     queue->account.kind = BD_MODEL_ACCOUNT;
     queue->most_members = SIZE_MAX;
-    queue->pace =
-        (bd_pace){.is_offloaded = policy->is_offloaded, .has_one_core = nd_pool_default_size() == 1};
+    queue->speed = (bd_speed_estimate){.is_offloaded = policy->is_offloaded,
+                                       .has_one_core = nd_workers_default_count() == 1};
     pthread_mutex_lock(&scheduler->lock);
     DL_APPEND(scheduler->queues, queue);
     pthread_mutex_unlock(&scheduler->lock);
@@ -74,40 +74,40 @@ static bd_ticket ticket_for(const bd_queue *queue, const bd_request *request, ui
 static bd_status check_room(const bd_request *request, bd_error *err)
 {
     bd_status status = bd_budget_check_run(request->memory, request->peak_bytes, err);
-    /* A group that has begun to run is not thrown away for what has arrived since. */
-    return status == BD_OVERLOADED && request->group && request->group->made > 1 ? BD_OK : status;
+    /* A fan-out that has begun to run is not thrown away for what has arrived since. */
+    return status == BD_OVERLOADED && request->fanout && request->fanout->made > 1 ? BD_OK : status;
 }
 
-/* Keeps arrivals from taking the memory that a waiting request needs, after the queue's line has changed. */
+/* Keeps arrivals from taking the memory that a waiting request needs, after a wait list has changed. */
 static void update_promise(const bd_queue *queue, size_t need_before)
 {
     bd_scheduler *scheduler = queue->scheduler;
-    size_t promised = scheduler->options.budget->promised, need = queue->line.largest_need;
+    size_t promised = scheduler->options.budget->promised, need = queue->waiting.largest_need;
     if (need == need_before || (need <= promised && need_before < promised))
         return;
     for (const bd_queue *other = scheduler->queues; need < promised && other; other = other->next)
-        need = BD_MAX(need, other->line.largest_need);
+        need = BD_MAX(need, other->waiting.largest_need);
     atomic_store_explicit(&scheduler->options.budget->promised, need, memory_order_relaxed);
 }
 
-static void join_line(bd_queue *queue, bd_request *request)
+static void start_waiting(bd_queue *queue, bd_request *request)
 {
-    size_t need_before = queue->line.largest_need;
-    bd_line_join(&queue->line, request);
+    size_t need_before = queue->waiting.largest_need;
+    bd_wait_list_join(&queue->waiting, request);
     update_promise(queue, need_before);
     queue->retry_ns = 0;
 }
 
-static void leave_line(bd_queue *queue, bd_request *request)
+static void stop_waiting(bd_queue *queue, bd_request *request)
 {
-    size_t need_before = queue->line.largest_need;
-    bd_line_leave(&queue->line, request);
+    size_t need_before = queue->waiting.largest_need;
+    bd_wait_list_leave(&queue->waiting, request);
     update_promise(queue, need_before);
 }
 
 static size_t count_waiting(const bd_queue *queue)
 {
-    return queue->line.load.count - queue->line.grouped_count + queue->waiting_groups;
+    return queue->waiting.cost.count - queue->waiting.fanout_member_count + queue->waiting_fanouts;
 }
 
 bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err)
@@ -123,12 +123,12 @@ bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err)
 
 static bd_status admit(bd_queue *queue, bd_request *request, bd_error *err)
 {
-    if (!request->group || queue->is_closed)
+    if (!request->fanout || queue->is_closed)
         BD_TRY(bd_queue_check_place(queue, err));
     BD_TRY(check_room(request, err));
     bd_request_limit_reply(request, request->peak_bytes);
-    if (request->group)
-        bd_load_add(&request->group->load, request);
+    if (request->fanout)
+        bd_batch_cost_add(&request->fanout->cost, request);
     return BD_OK;
 }
 
@@ -139,9 +139,9 @@ static void announce(bd_queue *queue, const bd_request *request)
     bd_scheduler_set_alarm(scheduler, request->ticket.deadline_ns);
     if (!bd_queue_is_ready(queue, request->ticket.arrival_ns))
         return;
-    bd_load load = {0};
-    bd_load_add(&load, request);
-    if (queue->policy.mode == BD_MODE_BATCHED && bd_load_is_tiny(&load, &queue->pace)) {
+    bd_batch_cost cost = {0};
+    bd_batch_cost_add(&cost, request);
+    if (queue->policy.mode == BD_MODE_BATCHED && bd_batch_cost_is_tiny(&cost, &queue->speed)) {
         queue->is_held = true;
         atomic_store_explicit(&scheduler->has_held, true, memory_order_relaxed);
     } else {
@@ -149,39 +149,40 @@ static void announce(bd_queue *queue, const bd_request *request)
     }
 }
 
-static bd_turn new_turn(bd_queue *queue, size_t most_bytes)
+static bd_dispatch new_dispatch(bd_queue *queue, size_t most_bytes)
 {
-    return (bd_turn){.queue = queue,
-                     .batch.runner = &queue->runner,
-                     .memory = {.budget = queue->scheduler->options.budget, .most_at_start = most_bytes}};
+    return (bd_dispatch){.queue = queue,
+                         .batch.runner = &queue->runner,
+                         .memory = {.budget = queue->scheduler->options.budget, .most_at_start = most_bytes}};
 }
 
-/* Has the request leave the line, if it waits there, and join the turn, if there is memory for it. */
-static bd_fit join_turn(bd_turn *turn, bd_request *request)
+/* Has the request leave the wait list, if it is there, and join the batch, if there is memory for it. */
+static bd_fit join_dispatch(bd_dispatch *dispatch, bd_request *request)
 {
-    bd_queue *queue = turn->queue;
-    bd_load grown = turn->load;
-    bd_load_add(&grown, request);
-    bd_fit fit = bd_run_memory_add(&turn->memory, bd_load_run_bytes(&grown) - bd_load_run_bytes(&turn->load),
+    bd_queue *queue = dispatch->queue;
+    bd_batch_cost grown = dispatch->cost;
+    bd_batch_cost_add(&grown, request);
+    bd_fit fit = bd_run_memory_add(&dispatch->memory,
+                                   bd_batch_cost_run_bytes(&grown) - bd_batch_cost_run_bytes(&dispatch->cost),
                                    request->memory, request->reply_bytes);
     if (fit != BD_FITS)
         return fit;
     if (request->ticket.is_waiting)
-        leave_line(queue, request);
-    bd_batch_add(&turn->batch, request);
-    turn->load = grown;
-    if (request->group && --request->group->unstarted == 0)
-        queue->waiting_groups--;
+        stop_waiting(queue, request);
+    bd_batch_add(&dispatch->batch, request);
+    dispatch->cost = grown;
+    if (request->fanout && --request->fanout->unstarted == 0)
+        queue->waiting_fanouts--;
     return BD_FITS;
 }
 
 /* False if it has to wait for memory, as in the other modes. */
 static bool run_in_place(bd_queue *queue, bd_request *request)
 {
-    bd_turn turn = new_turn(queue, SIZE_MAX);
-    if (queue->line.first || join_turn(&turn, request) != BD_FITS)
+    bd_dispatch dispatch = new_dispatch(queue, SIZE_MAX);
+    if (queue->waiting.first || join_dispatch(&dispatch, request) != BD_FITS)
         return false;
-    bd_scheduler_run(queue->scheduler, &turn);
+    bd_scheduler_run(queue->scheduler, &dispatch);
     return true;
 }
 
@@ -193,12 +194,12 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
     pthread_mutex_lock(&scheduler->lock);
     bd_status status = admit(queue, request, err);
     if (status != BD_OK) {
-        if (!request->group)
+        if (!request->fanout)
             bd_stats_count_drop(&queue->stats, status, 0);
     } else if (queue->policy.mode != BD_MODE_INPLACE || !run_in_place(queue, request)) {
         /* A queue saves up no credit while it has nothing to run. */
         queue->served_ns = BD_MAX(queue->served_ns, scheduler->served_ns);
-        join_line(queue, request);
+        start_waiting(queue, request);
         announce(queue, request);
     }
     pthread_mutex_unlock(&scheduler->lock);
@@ -210,62 +211,62 @@ void bd_queue_run_again(bd_queue *queue, bd_request *request)
     request->ticket.reruns++;
     request->ticket.deadline_ns = BD_NEVER; /* it has started in time */
     request->ticket.blocked_by = NULL;
-    if (request->group)
-        bd_load_remove(&request->group->load, request);
+    if (request->fanout)
+        bd_batch_cost_remove(&request->fanout->cost, request);
     request->peak_bytes = request->ticket.next_peak_bytes;
     request->is_complete = false;
-    if (request->group) {
-        queue->waiting_groups += request->group->unstarted++ == 0;
-        bd_load_add(&request->group->load, request);
+    if (request->fanout) {
+        queue->waiting_fanouts += request->fanout->unstarted++ == 0;
+        bd_batch_cost_add(&request->fanout->cost, request);
     }
-    join_line(queue, request);
+    start_waiting(queue, request);
     bd_scheduler_post(queue->scheduler);
 }
 
-double bd_queue_fullness(const bd_queue *queue, const bd_load *load, uint64_t timeout_ns)
+double bd_queue_fullness(const bd_queue *queue, const bd_batch_cost *cost, uint64_t timeout_ns)
 {
     size_t share_bytes = queue->scheduler->options.budget->usage.limit / BUDGET_SHARES + 1;
-    double of_policy = bd_load_fullness(load, &queue->pace, &queue->policy, timeout_ns);
-    double of_memory = (double)bd_load_run_bytes(load) / (double)share_bytes;
+    double of_policy = bd_batch_cost_fullness(cost, &queue->speed, &queue->policy, timeout_ns);
+    double of_memory = (double)bd_batch_cost_run_bytes(cost) / (double)share_bytes;
     return BD_MAX(of_policy, of_memory);
 }
 
-static double fullness(const bd_queue *queue, const bd_load *load, const bd_request *first)
+static double fullness(const bd_queue *queue, const bd_batch_cost *cost, const bd_request *first)
 {
-    return bd_queue_fullness(queue, load, timeout_of(queue, first));
+    return bd_queue_fullness(queue, cost, timeout_of(queue, first));
 }
 
 bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
 {
-    const bd_line *line = &queue->line;
-    if (!line->first || (queue->policy.is_offloaded && queue->running_batches >= OFFLOADED_BATCHES))
+    const bd_wait_list *waiting = &queue->waiting;
+    if (!waiting->first || (queue->policy.is_offloaded && queue->running_batches >= OFFLOADED_BATCHES))
         return false;
     if (now_ns < queue->retry_ns) {
         bd_scheduler_set_alarm(queue->scheduler, queue->retry_ns);
         return false;
     }
-    if (queue->policy.max_delay_ns == 0 || line->first->ticket.reruns > 0 ||
-        fullness(queue, &line->load, line->first) >= 1)
+    if (queue->policy.max_delay_ns == 0 || waiting->first->ticket.reruns > 0 ||
+        fullness(queue, &waiting->cost, waiting->first) >= 1)
         return true;
-    if (queue->policy.enough_rows && line->load.rows >= queue->policy.enough_rows)
+    if (queue->policy.enough_rows && waiting->cost.rows >= queue->policy.enough_rows)
         return true;
     if (now_ns >= queue->ripe_ns)
-        queue->ripe_ns = later_by(bd_line_first_arrival(line), queue->policy.max_delay_ns);
+        queue->ripe_ns = later_by(bd_wait_list_first_arrival(waiting), queue->policy.max_delay_ns);
     if (now_ns >= queue->ripe_ns)
         return true;
     bd_scheduler_set_alarm(queue->scheduler, queue->ripe_ns);
     return false;
 }
 
-static bool has_place(const bd_turn *turn, const bd_request *request)
+static bool has_place(const bd_dispatch *dispatch, const bd_request *request)
 {
-    const bd_request *first = turn->batch.members;
+    const bd_request *first = dispatch->batch.members;
     if (!first)
         return true;
-    bd_load grown = turn->load;
-    bd_load_add(&grown, request);
+    bd_batch_cost grown = dispatch->cost;
+    bd_batch_cost_add(&grown, request);
     return first->ticket.reruns == 0 && request->ticket.reruns == 0 &&
-           grown.count <= turn->queue->most_members && fullness(turn->queue, &grown, first) <= 1;
+           grown.count <= dispatch->queue->most_members && fullness(dispatch->queue, &grown, first) <= 1;
 }
 
 /* Room that is kept for a request which waits for a client would be lost to everyone. */
@@ -274,28 +275,28 @@ static void note_fit(bd_queue *queue, bd_request *request, bd_fit fit)
     bool awaits_clients = fit == BD_STALLED || fit == BD_BEHIND;
     if (fit == BD_FITS || awaits_clients == request->ticket.awaits_clients)
         return;
-    size_t need_before = queue->line.largest_need;
-    bd_line_set_awaits_clients(&queue->line, request, awaits_clients);
+    size_t need_before = queue->waiting.largest_need;
+    bd_wait_list_set_awaits_clients(&queue->waiting, request, awaits_clients);
     update_promise(queue, need_before);
 }
 
-bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_turn *turn)
+bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dispatch *dispatch)
 {
-    *turn = new_turn(queue, most_bytes);
+    *dispatch = new_dispatch(queue, most_bytes);
     bd_fit fit = BD_BLOCKED;
     size_t blocked_count = 0;
-    for (bd_request *request = queue->line.first, *next;
-         request && fit != BD_FITS_LATER && has_place(turn, request); request = next) {
+    for (bd_request *request = queue->waiting.first, *next;
+         request && fit != BD_FITS_LATER && has_place(dispatch, request); request = next) {
         next = request->ticket.next;
-        fit = join_turn(turn, request);
+        fit = join_dispatch(dispatch, request);
         bool is_blocked = fit == BD_BLOCKED || fit == BD_STALLED;
-        if (is_blocked && turn->batch.count > 0)
+        if (is_blocked && dispatch->batch.count > 0)
             break; /* it may only lack the room that this batch has taken */
         note_fit(queue, request, fit);
         if (is_blocked)
             bd_queue_note_blocked(queue, request, fit, blocked_count++ == 0, now_ns);
     }
-    fit = turn->batch.count > 0 ? BD_FITS : fit == BD_FITS_LATER ? fit : BD_BLOCKED;
+    fit = dispatch->batch.count > 0 ? BD_FITS : fit == BD_FITS_LATER ? fit : BD_BLOCKED;
     queue->search_ns = now_ns;
     queue->retry_ns = fit == BD_BLOCKED ? now_ns + BD_RETRY_NS : 0;
     return fit;
@@ -303,10 +304,10 @@ bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_tur
 
 void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
 {
-    leave_line(queue, request);
+    stop_waiting(queue, request);
     uint64_t waited_ns = now_ns - BD_MIN(request->ticket.arrival_ns, now_ns);
-    if (request->group)
-        bd_load_remove(&request->group->load, request);
+    if (request->fanout)
+        bd_batch_cost_remove(&request->fanout->cost, request);
     else
         bd_stats_count_drop(&queue->stats, request->error.status, waited_ns);
     bd_batch_add(ended, request);
@@ -314,8 +315,8 @@ void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_bat
 
 void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
 {
-    while (bd_line_first_deadline(&queue->line) <= now_ns) {
-        bd_request *request = queue->line.first_due;
+    while (bd_wait_list_first_deadline(&queue->waiting) <= now_ns) {
+        bd_request *request = queue->waiting.first_due;
         if (request->ticket.blocked_by)
             bd_error_set(&request->error, BD_OVERLOADED,
                          "the server is busy: %s hold the part of max_memory that the request needs",
@@ -345,7 +346,7 @@ void bd_queue_hurry(bd_queue *queue)
 {
     pthread_mutex_lock(&queue->scheduler->lock);
     queue->policy.max_delay_ns = 0;
-    if (queue->line.first)
+    if (queue->waiting.first)
         bd_scheduler_post(queue->scheduler);
     pthread_mutex_unlock(&queue->scheduler->lock);
 }
@@ -356,7 +357,7 @@ void bd_queue_abort(bd_queue *queue)
     pthread_mutex_lock(&queue->scheduler->lock);
     queue->is_closed = true;
     uint64_t now_ns = bd_now_ns();
-    for (bd_request *request; (request = queue->line.first);) {
+    for (bd_request *request; (request = queue->waiting.first);) {
         bd_error_set(&request->error, BD_UNAVAILABLE, "the model was unloaded before the request ran");
         bd_queue_drop(queue, request, now_ns, &ended);
     }

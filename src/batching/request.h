@@ -2,10 +2,10 @@
 #pragma once
 
 #include "batching/budget.h"
-#include "core/array.h"
+#include "core/array/array.h"
 
 typedef struct bd_request bd_request;
-typedef struct bd_group bd_group;
+typedef struct bd_fanout bd_fanout;
 
 /* The queue's notes on a request that it has borrowed. Nobody else reads or sets them. */
 typedef struct bd_ticket {
@@ -36,7 +36,7 @@ struct bd_request {
     size_t reply_bytes;   /* a guess at what write_reply will hold */
     bool is_complete;     /* false if the data may make it take more than those say */
 
-    /* What its caller holds for it, the inputs included. The members of a group share one. */
+    /* What its caller holds for it, the inputs included. The members of a fan-out share one. */
     bd_reservation *memory;
 
     uint64_t priority;   /* 1 goes first; 0 goes after every number */
@@ -50,8 +50,8 @@ struct bd_request {
     /* The observer, which may be NULL. It runs with no lock held, and may free the request. */
     void (*done)(bd_request *request);
     void *context;
-    bd_group *group;                 /* NULL unless it is a member of one */
-    const atomic_bool *group_failed; /* its group's, set with it */
+    bd_fanout *fanout;                /* NULL unless it is a member of one */
+    const atomic_bool *fanout_failed; /* its fan-out's, set with it */
 
     bd_error error; /* its status is the outcome, and is always set before `done` runs */
     bd_ticket ticket;
@@ -60,7 +60,7 @@ struct bd_request {
 /* Set once nobody wants its answer. */
 static inline const atomic_bool *bd_request_cancellation(const bd_request *request)
 {
-    return request->group ? request->group_failed : &request->ticket.is_cancelled;
+    return request->fanout ? request->fanout_failed : &request->ticket.is_cancelled;
 }
 
 /* The memory that it waits for before it starts. */

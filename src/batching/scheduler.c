@@ -15,7 +15,7 @@ void bd_scheduler_post(bd_scheduler *scheduler)
         return;
     scheduler->is_posted = true;
     scheduler->task_count++;
-    nd_pool_submit(&scheduler->task);
+    nd_workers_submit(&scheduler->task);
 }
 
 void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns)
@@ -44,19 +44,19 @@ static void notify(bd_scheduler *scheduler, bd_batch *ended, bd_run_memory *outp
     pthread_mutex_lock(&scheduler->lock);
 }
 
-static void run(bd_scheduler *scheduler, bd_turn *turn, thread_kind thread)
+static void run(bd_scheduler *scheduler, bd_dispatch *dispatch, thread_kind thread)
 {
-    bd_turn_run(turn);
-    notify(scheduler, &turn->batch, &turn->memory, thread);
+    bd_dispatch_run(dispatch);
+    notify(scheduler, &dispatch->batch, &dispatch->memory, thread);
     if (scheduler->lacks_memory) {
         scheduler->lacks_memory = false;
         bd_scheduler_post(scheduler);
     }
 }
 
-void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn)
+void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch)
 {
-    run(scheduler, turn, CALLERS_THREAD);
+    run(scheduler, dispatch, CALLERS_THREAD);
 }
 
 /* Ends the requests that are past their deadline, and returns a time at which none of the rest was. */
@@ -86,18 +86,18 @@ static bd_queue *next_queue(bd_scheduler *scheduler, uint64_t now_ns)
 
 /* A queue that waits for running batches to end is passed, but only by batches that could not make it wait
  * any longer, even if every worker ran one. */
-static bool find_batch(bd_scheduler *scheduler, uint64_t now_ns, bd_turn *turn)
+static bool find_batch(bd_scheduler *scheduler, uint64_t now_ns, bd_dispatch *dispatch)
 {
     scheduler->search_count++;
     size_t most_bytes = SIZE_MAX;
     for (bd_queue *queue; (queue = next_queue(scheduler, now_ns));) {
-        bd_fit fit = bd_queue_seal(queue, most_bytes, now_ns, turn);
+        bd_fit fit = bd_queue_seal(queue, most_bytes, now_ns, dispatch);
         if (fit != BD_FITS_LATER)
             return fit == BD_FITS;
         scheduler->lacks_memory = true;
         queue->passed_in = scheduler->search_count;
-        size_t beside = bd_budget_room_beside(scheduler->options.budget, queue->line.largest_need);
-        most_bytes = BD_MIN(most_bytes, beside / (size_t)nd_pool_size());
+        size_t beside = bd_budget_room_beside(scheduler->options.budget, queue->waiting.largest_need);
+        most_bytes = BD_MIN(most_bytes, beside / (size_t)nd_workers_count());
     }
     return false;
 }
@@ -108,13 +108,13 @@ static void work(nd_task *task)
     pthread_mutex_lock(&scheduler->lock);
     scheduler->is_posted = false;
     uint64_t now_ns = expire(scheduler, OWN_THREAD);
-    bd_turn turn;
-    bool is_found = find_batch(scheduler, now_ns, &turn);
+    bd_dispatch dispatch;
+    bool is_found = find_batch(scheduler, now_ns, &dispatch);
     if (next_queue(scheduler, now_ns))
         bd_scheduler_post(scheduler);
     if (is_found) {
-        scheduler->served_ns = BD_MAX(scheduler->served_ns, turn.queue->served_ns);
-        run(scheduler, &turn, OWN_THREAD);
+        scheduler->served_ns = BD_MAX(scheduler->served_ns, dispatch.queue->served_ns);
+        run(scheduler, &dispatch, OWN_THREAD);
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
@@ -135,12 +135,12 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
     pthread_mutex_lock(&scheduler->lock);
     uint64_t now_ns = expire(scheduler, CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
     for (bd_queue *queue; (queue = first_held(scheduler));) {
-        bd_turn turn;
+        bd_dispatch dispatch;
         if (!bd_queue_is_ready(queue, now_ns)) {
             queue->is_held = false;
-        } else if (now_ns < until_ns && bd_load_is_tiny(&queue->line.load, &queue->pace) &&
-                   bd_queue_seal(queue, SIZE_MAX, now_ns, &turn) == BD_FITS) {
-            run(scheduler, &turn, CALLERS_THREAD);
+        } else if (now_ns < until_ns && bd_batch_cost_is_tiny(&queue->waiting.cost, &queue->speed) &&
+                   bd_queue_seal(queue, SIZE_MAX, now_ns, &dispatch) == BD_FITS) {
+            run(scheduler, &dispatch, CALLERS_THREAD);
             now_ns = expire(scheduler, CALLERS_THREAD);
         } else {
             queue->is_held = false;
@@ -168,7 +168,7 @@ static void *keep_time(void *argument)
     for (uint64_t now_ns; now_ns = expire(scheduler, OWN_THREAD), !scheduler->is_stopping;) {
         scheduler->alarm_ns = BD_NEVER;
         for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
-            bd_scheduler_set_alarm(scheduler, bd_line_first_deadline(&queue->line));
+            bd_scheduler_set_alarm(scheduler, bd_wait_list_first_deadline(&queue->waiting));
             if ((queue->policy.max_delay_ns > 0 || queue->retry_ns) && bd_queue_is_ready(queue, now_ns))
                 bd_scheduler_post(scheduler);
         }

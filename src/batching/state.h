@@ -1,4 +1,4 @@
-/* src/batching/state.h: what the queue, the scheduler and a turn share. Private to this folder.
+/* src/batching/state.h: what the queue, the scheduler and a dispatch share. Private to this folder.
  *
  * The scheduler's one lock covers every queue, so joining a batch and sealing it cannot cross. It is
  * never held while a batch runs or an observer is called. */
@@ -6,15 +6,15 @@
 
 #include <pthread.h>
 
-#include "batching/group.h"
-#include "batching/line.h"
-#include "core/threads/pool.h"
+#include "batching/fanout.h"
+#include "batching/wait_list.h"
+#include "core/threads/workers.h"
 
 struct bd_scheduler {
     bd_scheduler_options options;
     pthread_mutex_t lock;
     bd_queue *queues;
-    double served_ns; /* of the queue that was served last, before its turn */
+    double served_ns; /* of the queue that was served last, before its dispatch */
     int running_batches;
     uint64_t search_count; /* of workers' searches for a batch */
     uint64_t survey_count; /* of walks along all queues to add up what waits */
@@ -40,8 +40,8 @@ struct bd_queue {
     bd_queue *prev, *next;
     bd_runner runner;
     bd_batch_policy policy;
-    bd_line line;
-    bd_pace pace;
+    bd_wait_list waiting;
+    bd_speed_estimate speed;
     double served_ns;    /* worker time that it has had; the ready queue with the least goes next */
     uint64_t ripe_ns;    /* no request has waited max_delay before this */
     uint64_t retry_ns;   /* 0, or when to look again at requests that are all blocked from memory */
@@ -51,32 +51,32 @@ struct bd_queue {
     bd_account account;
     int running_batches;
     bool is_held, is_closed;
-    size_t waiting_groups;
-    int feeding_groups; /* started, and not yet done */
+    size_t waiting_fanouts;
+    int feeding_fanouts; /* started, and not yet done */
     bd_stats stats;
 };
 
 /* A batch from when it is sealed until it is counted. */
-typedef struct bd_turn {
+typedef struct bd_dispatch {
     bd_queue *queue;
     bd_batch batch;
-    bd_load load;
+    bd_batch_cost cost;
     bd_run_memory memory;
-} bd_turn;
+} bd_dispatch;
 
 /* All of these need the lock. */
 
 /* Fails if the queue is closed, or as many requests wait as it takes. */
 BD_MUST_USE bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err);
 
-/* How many batches a load would fill, for requests that may wait timeout_ns. */
-double bd_queue_fullness(const bd_queue *queue, const bd_load *load, uint64_t timeout_ns);
+/* How many batches a cost would fill, for requests that may wait timeout_ns. */
+double bd_queue_fullness(const bd_queue *queue, const bd_batch_cost *cost, uint64_t timeout_ns);
 
 /* Moves a waiting request, whose error is set, to *ended without running it. */
 void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended);
 
 /* Notes that a member has run. */
-void bd_group_count_run(bd_group *group, const bd_request *member, const bd_batch_times *times);
+void bd_fanout_count_run(bd_fanout *fanout, const bd_request *member, const bd_batch_times *times);
 
 /* Whether a batch should start now. If that is only a matter of time, sets the alarm. */
 bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns);
@@ -87,7 +87,7 @@ void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended);
 /* Takes a batch from a queue that is not empty, passing over the requests that are blocked from memory. It
  * has members only on BD_FITS, and starts with no more than `most_bytes`. After BD_BLOCKED the queue is not
  * ready for BD_RETRY_NS. */
-bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_turn *turn);
+bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dispatch *dispatch);
 
 extern const uint64_t BD_RETRY_NS;
 
@@ -108,7 +108,7 @@ void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns);
 void bd_scheduler_post(bd_scheduler *scheduler);
 
 /* Runs a sealed batch and writes its replies with the lock let go, and counts it. */
-void bd_turn_run(bd_turn *turn);
+void bd_dispatch_run(bd_dispatch *dispatch);
 
 /* Runs a sealed batch on the caller's thread and calls its observers, after which its queue may be gone. */
-void bd_scheduler_run(bd_scheduler *scheduler, bd_turn *turn);
+void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch);

@@ -73,7 +73,7 @@ void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch
 {
     uint64_t answered = 0, rows = 0;
     for (const bd_request *member = batch->members; member; member = member->ticket.next) {
-        if (!member->group)
+        if (!member->fanout)
             bd_stats_count_run(stats, member->error.status, member->ticket.arrival_ns, times);
         if (member->error.status == BD_OK) {
             answered++;

@@ -64,7 +64,7 @@ typedef struct bd_batch_times {
 /* Counts a request that ran. */
 void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, const bd_batch_times *times);
 
-/* Counts a batch that has been torn, and the requests in it that are not members of a group. */
+/* Counts a batch that has been torn, and the requests in it that are not members of a fan-out. */
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times);
 
 /* Counts a request that ended with `status` and never ran. */

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "cli/bench/client.h"
 #include "cli/cli.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 #include "server/codec/profile.h"
 #include "server/codec/rest.h"
 #include "server/config/keys.h"
@@ -89,12 +89,12 @@ static bd_status measure_model(const options *given, nd_profile *profile, bd_err
     BD_TRY(bd_cli_load(given->model, &version, err));
     BD_TRY(read_request(given->request, version, &infer, err));
     BD_TRY(bd_version_admit(version, &infer, err));
-    BD_TRY(nd_pool_start(nd_pool_default_size(), err));
+    BD_TRY(nd_workers_start(nd_workers_default_count(), err));
     bd_status status = run_copies(version, &infer, given->numbers[BATCH], err);
     nd_profiler_set_mode(ND_PROFILER_ALL);
     for (uint64_t i = 0; i < given->numbers[COUNT] && status == BD_OK; i++)
         status = run_copies(version, &infer, given->numbers[BATCH], err);
-    nd_pool_stop();
+    nd_workers_stop();
     return status == BD_OK ? nd_profile_take(profile, err) : status;
 }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 #include "server/codec/rest.h"
 
 static const char help[] =
@@ -17,9 +17,9 @@ static const char help[] =
 
 static bd_status run_alone(const bd_version *version, bd_infer *infer, bd_error *err)
 {
-    BD_TRY(nd_pool_start(nd_pool_default_size(), err));
+    BD_TRY(nd_workers_start(nd_workers_default_count(), err));
     bd_status status = bd_version_run(version, infer, err);
-    nd_pool_stop();
+    nd_workers_stop();
     return status;
 }
 

@@ -1,19 +1,12 @@
 # The folders add to these. isa_sources are compiled once for each entry of isas (name: flags).
-core_sources = files(
-  'array.c', 'block_cache.c', 'buffer.c', 'dashboard.c', 'dtype.c', 'layout.c', 'meter.c', 'penalty.c',
-  'profile.c', 'profiler.c', 'shape.c', 'stack.c', 'view.c',
-)
+core_sources = []
 isa_sources = []
 isas = {}
 core_deps = [base_dep, cc.find_library('dl'), dependency('openblas', include_type: 'system')]
 
-subdir('simd')
-subdir('ops')
-subdir('device')
-subdir('index')
-subdir('nn')
-subdir('layers')
-subdir('ml')
+foreach folder : ['simd', 'memory', 'threads', 'array', 'device', 'profiler', 'ops', 'nn', 'layers', 'ml']
+  subdir(folder)
+endforeach
 
 isa_libs = []
 foreach isa, flags : isas

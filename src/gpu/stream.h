@@ -6,7 +6,7 @@
 
 extern "C" {
 #include "base/util.h"
-#include "core/backend.h"
+#include "core/device/backend.h"
 }
 
 struct nd_backend_stream {

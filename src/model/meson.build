@@ -1,9 +1,10 @@
 # The folders add to these.
-model_sources = files('graph.c', 'graph_check.c', 'graph_edit.c', 'load_memory.c', 'model.c', 'ops/table.c', 'signature.c')
+model_sources = files('model.c', 'ops/table.c')
 model_deps = [core_dep]
 
+subdir('graph')
 subdir('exec')
-subdir('onnx')
+subdir('import/onnx')
 subdir('passes')
 foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor']
   subdir('ops' / group)

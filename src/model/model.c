@@ -3,11 +3,11 @@
 #include <malloc.h>
 #include <string.h>
 
-#include "core/allocator.h"
-#include "core/profiler.h"
+#include "core/memory/allocator.h"
+#include "core/profiler/record.h"
 #include "model/exec/batch.h"
 #include "model/exec/placement.h"
-#include "model/onnx/onnx.h"
+#include "model/import/onnx/onnx.h"
 #include "model/passes/passes.h"
 
 static const bd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};

@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "base/util.h"
-#include "core/device.h"
-#include "model/signature.h"
+#include "core/device/device.h"
+#include "model/graph/signature.h"
 
 typedef struct bd_model bd_model;
 

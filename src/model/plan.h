@@ -1,7 +1,7 @@
 /* src/model/plan.h: a finished graph, ready to run. Safe from any thread. */
 #pragma once
 
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 /* Packs the nodes' weights and plans their subgraphs, so rewrite the graph first. The graph and the name must
  * outlive the plan. */

@@ -8,7 +8,7 @@
 #include "base/line_writer.h"
 #include "base/log.h"
 #include "base/resources.h"
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "server/grpc/session.h"
 #include "server/http/session.h"
 #include "server/net/capacity.h"

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "base/status.h"
-#include "core/dtype.h"
+#include "core/array/dtype.h"
 
 typedef struct bd_lexeme {
     uint32_t offset, size; /* of its text; the size of an empty slot is 0 */

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 #include "base/util.h"
-#include "core/dtype.h"
+#include "core/array/dtype.h"
 
 typedef struct bd_tokenizer bd_tokenizer;
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "core/dtype.h"
+#include "core/array/dtype.h"
 
 /* A byte that is not UTF-8 reads as U+FFFD. */
 typedef struct bd_character {

@@ -4,7 +4,7 @@ test(
   suite: 'batching',
 )
 
-foreach name : ['group', 'memory', 'queue', 'scheduler']
+foreach name : ['fanout', 'memory', 'queue', 'scheduler']
   test(
     name,
     executable('test_' + name, 'test_' + name + '.c', 'rig.c', dependencies: [batching_dep, support_dep]),

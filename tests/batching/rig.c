@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "core/allocator.h"
-#include "core/meter.h"
-#include "core/threads/pool.h"
+#include "core/memory/allocator.h"
+#include "core/memory/meter.h"
+#include "core/threads/workers.h"
 
 test_rig rig;
 
@@ -77,7 +77,7 @@ static int start(int workers)
                      .lock = PTHREAD_MUTEX_INITIALIZER,
                      .changed = PTHREAD_COND_INITIALIZER};
     bd_scheduler_options options = {.budget = &rig.budget, .after_observers = count_wake_up};
-    assert_ok(nd_pool_start(workers, &rig.err), rig.err);
+    assert_ok(nd_workers_start(workers, &rig.err), rig.err);
     assert_ok(bd_scheduler_new(&options, &rig.scheduler, &rig.err), rig.err);
     return 0;
 }
@@ -99,7 +99,7 @@ int rig_stop(BD_UNUSED void **state)
         bd_queue_free(rig.models[i].queue);
     }
     bd_scheduler_free(rig.scheduler);
-    nd_pool_stop();
+    nd_workers_stop();
     for (size_t i = 0; i < rig.call_count; i++) {
         assert_in_range(rig.calls[i].done_calls, 0, 1);
         nd_release(&rig.calls[i].output);

@@ -3,8 +3,8 @@
 
 #include "base/util.h"
 #include "batching/batch.h"
-#include "core/allocator.h"
-#include "core/view.h"
+#include "core/array/view.h"
+#include "core/memory/allocator.h"
 
 enum {
     COUNT = 32

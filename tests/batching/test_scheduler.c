@@ -1,8 +1,8 @@
 /* Several queues, several workers, and sizing batches by their cost. */
 #include "batching/rig.h"
 
-#include "batching/load.h"
-#include "core/allocator.h"
+#include "batching/batch_cost.h"
+#include "core/memory/allocator.h"
 
 static const bd_batch_policy defaults = {0}, sequential = {.mode = BD_MODE_SEQUENTIAL};
 
@@ -57,72 +57,73 @@ static void work_that_is_untimed_unpredictable_or_large_stays_off_the_loop(BD_UN
 /* A model that only reshapes takes no time, but its reply does. */
 static void a_large_tensor_stays_off_the_loop_however_quick_its_model(BD_UNUSED void **state)
 {
-    bd_pace pace = {.ns_per_work = 1e-9};
+    bd_speed_estimate pace = {.ns_per_work = 1e-9};
 
-    assert_true(bd_load_is_tiny(&(bd_load){.count = 1, .input_bytes = 1000, .peak_bytes = 1000}, &pace));
-    assert_false(bd_load_is_tiny(&(bd_load){.count = 1, .input_bytes = 1 << 20}, &pace));
-    assert_false(bd_load_is_tiny(&(bd_load){.count = 1, .peak_bytes = 1 << 20}, &pace));
+    assert_true(
+        bd_batch_cost_is_tiny(&(bd_batch_cost){.count = 1, .input_bytes = 1000, .peak_bytes = 1000}, &pace));
+    assert_false(bd_batch_cost_is_tiny(&(bd_batch_cost){.count = 1, .input_bytes = 1 << 20}, &pace));
+    assert_false(bd_batch_cost_is_tiny(&(bd_batch_cost){.count = 1, .peak_bytes = 1 << 20}, &pace));
 }
 
 static void one_core_keeps_longer_batches_on_the_loop(BD_UNUSED void **state)
 {
-    bd_load load = {.count = 1, .work = 500e3};
+    bd_batch_cost load = {.count = 1, .work = 500e3};
 
-    assert_false(bd_load_is_tiny(&load, &(bd_pace){.ns_per_work = 1}));
-    assert_true(bd_load_is_tiny(&load, &(bd_pace){.ns_per_work = 1, .has_one_core = true}));
-    assert_false(bd_load_is_tiny(&load, &(bd_pace){.ns_per_work = 2, .has_one_core = true}));
+    assert_false(bd_batch_cost_is_tiny(&load, &(bd_speed_estimate){.ns_per_work = 1}));
+    assert_true(bd_batch_cost_is_tiny(&load, &(bd_speed_estimate){.ns_per_work = 1, .has_one_core = true}));
+    assert_false(bd_batch_cost_is_tiny(&load, &(bd_speed_estimate){.ns_per_work = 2, .has_one_core = true}));
 }
 
 static void the_pace_follows_measurements_and_shrugs_off_one_stall(BD_UNUSED void **state)
 {
-    bd_pace pace = {0};
-    bd_load load = {.count = 1, .work = 1e9};
-    bd_pace_correct(&pace, &load, 1000 * BD_NS_PER_MS);
-    assert_close(bd_pace_predict_ns(&pace, &load), 1e9, 1);
-    assert_false(bd_load_is_tiny(&load, &pace));
+    bd_speed_estimate pace = {0};
+    bd_batch_cost load = {.count = 1, .work = 1e9};
+    bd_speed_estimate_correct(&pace, &load, 1000 * BD_NS_PER_MS);
+    assert_close(bd_speed_estimate_predict_ns(&pace, &load), 1e9, 1);
+    assert_false(bd_batch_cost_is_tiny(&load, &pace));
 
     for (int i = 0; i < 40; i++)
-        bd_pace_correct(&pace, &load, 10 * BD_NS_PER_US);
-    assert_close(bd_pace_predict_ns(&pace, &load), 10e3, 100);
+        bd_speed_estimate_correct(&pace, &load, 10 * BD_NS_PER_US);
+    assert_close(bd_speed_estimate_predict_ns(&pace, &load), 10e3, 100);
 
-    bd_pace_correct(&pace, &load, 50 * BD_NS_PER_MS);
-    assert_true(bd_load_is_tiny(&load, &pace));
+    bd_speed_estimate_correct(&pace, &load, 50 * BD_NS_PER_MS);
+    assert_true(bd_batch_cost_is_tiny(&load, &pace));
 }
 
 static void an_automatic_batch_is_bounded_by_time_and_by_deadlines(BD_UNUSED void **state)
 {
-    bd_pace pace = {.ns_per_work = 1};
-    bd_load light = {.count = 500, .rows = 500, .work = 5e6}, slow = {.count = 2, .work = 1e9};
+    bd_speed_estimate pace = {.ns_per_work = 1};
+    bd_batch_cost light = {.count = 500, .rows = 500, .work = 5e6}, slow = {.count = 2, .work = 1e9};
 
-    assert_true(bd_load_fullness(&light, &pace, &defaults, 0) < 1);
-    assert_true(bd_load_fullness(&light, &pace, &defaults, 10 * BD_NS_PER_MS) > 1);
-    assert_true(bd_load_fullness(&slow, &pace, &defaults, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&light, &pace, &defaults, 0) < 1);
+    assert_true(bd_batch_cost_fullness(&light, &pace, &defaults, 10 * BD_NS_PER_MS) > 1);
+    assert_true(bd_batch_cost_fullness(&slow, &pace, &defaults, 0) > 1);
 }
 
 static void more_arithmetic_for_each_byte_earns_a_batch_more_bytes(BD_UNUSED void **state)
 {
-    bd_pace pace = {.ns_per_work = 1e-9};
-    bd_load streaming = {.count = 4, .work = 1e8, .peak_bytes = 20 << 20};
-    bd_load dense = {.count = 4, .work = 2e10, .peak_bytes = 20 << 20};
-    bd_load vast = {.count = 4, .work = 1e14, .peak_bytes = 1 << 30};
+    bd_speed_estimate pace = {.ns_per_work = 1e-9};
+    bd_batch_cost streaming = {.count = 4, .work = 1e8, .peak_bytes = 20 << 20};
+    bd_batch_cost dense = {.count = 4, .work = 2e10, .peak_bytes = 20 << 20};
+    bd_batch_cost vast = {.count = 4, .work = 1e14, .peak_bytes = 1 << 30};
 
-    assert_true(bd_load_fullness(&streaming, &pace, &defaults, 0) > 1);
-    assert_true(bd_load_fullness(&dense, &pace, &defaults, 0) < 1);
-    assert_true(bd_load_fullness(&vast, &pace, &defaults, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&streaming, &pace, &defaults, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&dense, &pace, &defaults, 0) < 1);
+    assert_true(bd_batch_cost_fullness(&vast, &pace, &defaults, 0) > 1);
 }
 
 static void a_batch_outgrows_the_cache_only_to_share_large_weights(BD_UNUSED void **state)
 {
-    bd_pace pace = {.ns_per_work = 1e-9};
-    bd_load dense = {.count = 4, .work = 2e10, .peak_bytes = 20 << 20};
-    bd_load cached = {.count = 4, .work = 2e10, .peak_bytes = 900 << 10};
+    bd_speed_estimate pace = {.ns_per_work = 1e-9};
+    bd_batch_cost dense = {.count = 4, .work = 2e10, .peak_bytes = 20 << 20};
+    bd_batch_cost cached = {.count = 4, .work = 2e10, .peak_bytes = 900 << 10};
     bd_batch_policy light = defaults, heavy = defaults;
     light.weight_bytes = 100 << 10;
     heavy.weight_bytes = 40 << 20;
 
-    assert_true(bd_load_fullness(&dense, &pace, &light, 0) > 1);
-    assert_true(bd_load_fullness(&cached, &pace, &light, 0) < 1);
-    assert_true(bd_load_fullness(&dense, &pace, &heavy, 0) < 1);
+    assert_true(bd_batch_cost_fullness(&dense, &pace, &light, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&cached, &pace, &light, 0) < 1);
+    assert_true(bd_batch_cost_fullness(&dense, &pace, &heavy, 0) < 1);
 }
 
 static void a_model_that_proves_slower_than_its_estimate_gets_smaller_batches(BD_UNUSED void **state)
@@ -169,16 +170,17 @@ static void a_gpu_runs_two_batches_at_a_time_and_the_rest_gather_for_the_next(BD
 
 static void a_gpu_batch_is_never_tiny_and_outgrows_the_cache(BD_UNUSED void **state)
 {
-    bd_pace pace = {.is_offloaded = true};
-    bd_load one = {.count = 1, .work = 1e6}, many = {.count = 150, .work = 1.5e8, .peak_bytes = 400 << 20};
-    bd_pace_correct(&pace, &one, 900 * BD_NS_PER_US);
+    bd_speed_estimate pace = {.is_offloaded = true};
+    bd_batch_cost one = {.count = 1, .work = 1e6},
+                  many = {.count = 150, .work = 1.5e8, .peak_bytes = 400 << 20};
+    bd_speed_estimate_correct(&pace, &one, 900 * BD_NS_PER_US);
 
-    assert_false(bd_load_is_tiny(&one, &pace));
-    assert_true(bd_load_fullness(&many, &pace, &defaults, 0) < 1);
-    assert_true(bd_load_fullness(&(bd_load){.count = 2, .largest_bytes = 100 << 20}, &pace, &defaults, 0) >
-                1);
+    assert_false(bd_batch_cost_is_tiny(&one, &pace));
+    assert_true(bd_batch_cost_fullness(&many, &pace, &defaults, 0) < 1);
+    assert_true(bd_batch_cost_fullness(&(bd_batch_cost){.count = 2, .largest_bytes = 100 << 20}, &pace,
+                                       &defaults, 0) > 1);
     many.work *= 2;
-    assert_true(bd_load_fullness(&many, &pace, &defaults, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&many, &pace, &defaults, 0) > 1);
 }
 
 static void a_slow_models_backlog_does_not_hold_up_a_fast_model(BD_UNUSED void **state)

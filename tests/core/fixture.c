@@ -5,9 +5,9 @@
 
 #include "core/device/ops.h"
 #include "core/ops/types.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 #include "core/simd/isa.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 bd_error err;
 nd_device *test_device;
@@ -50,7 +50,7 @@ void release_kept(void)
 int tear_down(BD_UNUSED void **state)
 {
     release_kept();
-    nd_pool_stop();
+    nd_workers_stop();
     nd_profiler_set_mode(ND_PROFILER_DISABLED);
     nd_profiler_reset();
     nd_allocator_inject_failures(0, 0);

@@ -7,8 +7,8 @@
 #include "support/check.h"
 
 #include "base/util.h"
-#include "core/device.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
+#include "core/device/device.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/stack.h"
+#include "core/array/stack.h"
 
 static void use_once(size_t bytes)
 {

@@ -1,6 +1,6 @@
 /* Arrays, views, joins and stacks. */
+#include "core/array/stack.h"
 #include "core/fixture.h"
-#include "core/stack.h"
 
 static void a_new_array_is_dense_in_its_order(BD_UNUSED void **state)
 {

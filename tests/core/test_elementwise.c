@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 #define ALPHA 0.75F
 #define BETA 0.25F
@@ -387,11 +387,11 @@ static void large_work_is_tiled_and_shared_without_changing_a_bit(BD_UNUSED void
         nd_array *x = random_view(&seed, ND_F32, &shape, -3, 3, NULL),
                  *out = random_view(&seed, ND_F32, &shape, 0, 1, NULL);
         nd_array *alone = unary(ND_TANH, x);
-        OK(nd_pool_start(3, &err));
+        OK(nd_workers_start(3, &err));
         OK(nd_copy(x, out, &err));
         check_same_bits(out, x, HERE);
         OK(nd_unary(ND_TANH, out, out, &err));
-        nd_pool_stop();
+        nd_workers_stop();
         check_same_bits(out, alone, HERE);
         check_same_bits(unary(ND_TANH, KEEP(nd_dup, x, ND_C)), alone, HERE);
     }

@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "core/penalty.h"
-#include "core/profile.h"
+#include "core/profiler/penalty.h"
+#include "core/profiler/snapshot.h"
 
 static nd_profile profile;
 

@@ -1,7 +1,7 @@
 /* Ops along axes, and products. */
 #include "core/reference.h"
 
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 static nd_axes random_axes(uint64_t *seed, const nd_shape *shape)
 {
@@ -151,7 +151,7 @@ static void a_rows_bits_depend_on_neither_the_other_rows_nor_the_layout(BD_UNUSE
 {
     ONLY_ON_CPU();
     uint64_t seed = 6;
-    OK(nd_pool_start(3, &err));
+    OK(nd_workers_start(3, &err));
     for (int isa = 0; next_isa(&isa);)
         for (int round = 0; round < 200; round++, release_kept()) {
             nd_shape shape = round % 25 ? random_shape(&seed, 2) : *ND_SHAPE(90, 70, 41);

@@ -247,7 +247,7 @@ def test_weights_in_many_small_pieces_are_held_once(serve):
 
 
 def test_the_schema_has_the_specifications_names_numbers_and_types(tmp_path):
-    schema = Path(__file__).parents[2] / "src/model/onnx/onnx.proto"
+    schema = Path(__file__).parents[2] / "src/model/import/onnx/onnx.proto"
     assert protoc.main(["", f"-I{schema.parent}", f"-o{tmp_path / 'schema'}", schema.name]) == 0
     (ours,) = descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "schema").read_bytes()).file
     theirs = descriptor_pb2.FileDescriptorProto.FromString(TensorProto.DESCRIPTOR.file.serialized_pb)

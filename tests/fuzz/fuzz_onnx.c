@@ -1,9 +1,9 @@
 /* An ONNX file: import, passes and plan. If the model loads and is small, two requests run, and each must
  * get the same bits alone as together.
  * Aims at: src/model */
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "fuzz.h"
-#include "model/load_memory.h"
+#include "model/graph/load_memory.h"
 #include "model/model.h"
 #include "server/codec/sample.h"
 #include "server/codec/tensor_binary.h"

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "core/device.h"
+#include "core/device/device.h"
 #include "emulation/control.h"
 
 static bd_error err;

@@ -1,7 +1,7 @@
 /* The device's ops against the CPU's, on seeded random views. */
 #include "twins.h"
 
-#include "core/index/index.h"
+#include "core/ops/index.h"
 
 #define EACH_DTYPE(dtype, set)                                                                               \
     for (nd_dtype dtype = 0; (dtype) < ND_STRING; (dtype)++)                                                 \

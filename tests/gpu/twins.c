@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/block.h"
+#include "core/memory/block.h"
 
 typedef enum side {
     BEFORE,

@@ -8,7 +8,7 @@
 
 #include "core/fixture.h"
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 /* Floats agree within tolerance * (1 + |the CPU's|), and everything else in its bits. The text names the
  * case. */

@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "model/exec/batch.h"
-#include "model/graph_edit.h"
+#include "model/graph/edit.h"
 
 enum {
     MAX_MEMBERS = 8

@@ -66,7 +66,7 @@ static void a_replaced_version_answers_the_calls_that_it_accepted(BD_UNUSED void
     start(&before, &service);
 
     bd_version **serving = service.repository.entries->versions.items;
-    bd_version_free(*serving);
+    bd_version_unref(*serving);
     *serving = second;
     start(&after, &service);
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "server/codec/json_reader.h"
 #include "server/codec/json_writer.h"
 #include "server/codec/rest.h"

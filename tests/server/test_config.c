@@ -16,7 +16,7 @@ static int make_config(void **state)
 
 static int free_config(void **state)
 {
-    bd_config_free(*state);
+    bd_config_unref(*state);
     return 0;
 }
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/util.h"
+#include "core/array/layout.h"
 #include "core/device/state.h"
-#include "core/layout.h"
 
 enum {
     MOST_BORROWED_BYTES = 256 << 20, /* before a thread that never waits is made to */

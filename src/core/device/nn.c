@@ -1,8 +1,8 @@
 /* src/core/device/nn.c: the ops of core/nn as jobs, and their weights. */
 #include "base/util.h"
+#include "core/array/layout.h"
 #include "core/device/ops.h"
 #include "core/device/state.h"
-#include "core/layout.h"
 #include "core/ops/move.h"
 
 bool nd_device_packs(void)

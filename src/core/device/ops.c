@@ -2,8 +2,8 @@
 #include "core/device/ops.h"
 
 #include "base/util.h"
+#include "core/array/layout.h"
 #include "core/device/state.h"
-#include "core/layout.h"
 #include "core/ops/copy.h"
 #include "core/ops/move.h"
 

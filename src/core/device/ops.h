@@ -2,7 +2,7 @@
  * Private to core. */
 #pragma once
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/nn/attention.h"
 #include "core/nn/norm.h"
 

@@ -7,8 +7,8 @@
 
 #include <pthread.h>
 
-#include "core/block.h"
-#include "core/device.h"
+#include "core/device/device.h"
+#include "core/memory/block.h"
 
 /* Blocks by whether they are pinned, and by size class. */
 typedef nd_buffer *nd_shelves[2][ND_CLASS_COUNT];

@@ -3,13 +3,13 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "core/array/layout.h"
 #include "core/layers/attention_masks.h"
-#include "core/layout.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 enum {
     BLOCK_QUERIES = 256 /* whose scores the general form holds at once */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/ops/elementwise.h"
 
 bd_status nd_mask_from_flags(const nd_array *allowed, double penalty, nd_dtype dtype, nd_array *mask,

@@ -8,7 +8,7 @@
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 enum {
     SLAB_ELEMENTS = 1 << 20,    /* columns are made for about this many at a time */

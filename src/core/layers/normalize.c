@@ -4,7 +4,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 bd_status nd_scale_shift(const nd_array *x, const nd_array *scale, const nd_array *shift, const nd_array *out,
                          bd_error *err)

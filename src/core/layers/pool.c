@@ -3,10 +3,10 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/device.h"
+#include "core/device/device.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 /* Combines each element of out with everything in its window. x may have any strides. */
 static bd_status accumulate(nd_binary_op op, const nd_array *x, const nd_sliding *sliding,

@@ -2,10 +2,10 @@
 
 #include <math.h>
 
-#include "core/index/index.h"
 #include "core/nn/quantized.h"
 #include "core/ops/copy.h"
-#include "core/profiler.h"
+#include "core/ops/index.h"
+#include "core/profiler/record.h"
 
 static int64_t block_of(const void *grid, int axis BD_UNUSED, int64_t index)
 {

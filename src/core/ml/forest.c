@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "core/ml/forest_layout.h"
-#include "core/profiler.h"
-#include "core/threads/pool.h"
+#include "core/profiler/record.h"
+#include "core/threads/workers.h"
 
 enum {
     BLOCK_BYTES = 1 << 20,    /* very wide rows make for smaller blocks */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/util.h"
-#include "core/array.h"
+#include "core/array/array.h"
 
 typedef enum nd_tree_test {
     ND_TREE_LEQ, /* feature <= threshold */

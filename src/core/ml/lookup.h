@@ -1,7 +1,7 @@
 /* src/core/ml/lookup.h: finds values among fixed keys. A built table is safe from any thread. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 #define ND_LOOKUP_TYPES (ND_FLOATS | ND_TYPE(ND_I16) | ND_TYPE(ND_I32) | ND_TYPE(ND_I64) | ND_TYPE(ND_STRING))
 

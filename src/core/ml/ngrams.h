@@ -1,7 +1,7 @@
 /* src/core/ml/ngrams.h: counts the n-grams of a vocabulary. A built one is safe from any thread. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 typedef struct nd_ngrams_spec {
     const nd_array *pool;   /* dense, of ND_LOOKUP_TYPES: the words of all 1-grams, then all 2-grams, ... */

@@ -2,7 +2,7 @@
  * `scores` is [rows, columns] of ND_F32, or ND_F64 where that is said; dense, and changed in place. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 typedef enum nd_score_transform {
     ND_SCORES_NONE,

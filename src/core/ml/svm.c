@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 typedef struct scratch {
     double *quadratic; /* [classes, classes] */

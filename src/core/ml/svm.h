@@ -2,7 +2,7 @@
  * has checked their sizes. A row's result does not depend on the other rows. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 #include "core/simd/isa.h"
 
 typedef struct nd_svm {

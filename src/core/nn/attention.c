@@ -6,10 +6,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/array/view.h"
 #include "core/nn/attention_kernels.h"
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
-#include "core/view.h"
 
 enum {
     BLOCK_QUERIES = 8 * ND_TILE_ROWS,

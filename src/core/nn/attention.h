@@ -2,7 +2,7 @@
  * epilogue.h for the rules. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 #include "core/nn/key_window.h"
 
 enum {

@@ -25,7 +25,7 @@ bd_status nd_bf16_narrow(const nd_nn_kernels *kernels, nd_matrix *matrix, bd_err
 {
     if (!nd_bf16_is_used() || matrix->depth < LEAST_DEPTH || matrix->columns < FEWEST_COLUMNS)
         return BD_OK;
-    nd_matrix halves = {NULL, bd_ceil_div(matrix->depth, 2), matrix->columns, ND_TWO_HALVES};
+    nd_matrix halves = {NULL, bd_ceil_div(matrix->depth, 2), matrix->columns, ND_BF16X2};
     halves.data = nd_weights_alloc(nd_matrix_bytes(&halves, kernels->panel_width));
     if (!halves.data)
         return bd_no_memory(err);

@@ -1,7 +1,7 @@
 #include "core/nn/blocks.h"
 
 #include "core/nn/common.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 enum {
     BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
@@ -54,16 +54,16 @@ int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block)
     return first_row;
 }
 
-nd_soon nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const void *addend,
-                       int64_t addend_row_bytes)
+nd_prefetch nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const void *addend,
+                           int64_t addend_row_bytes)
 {
     if (!blocks->has_light_weights || blocks->across > 1 || blocks->count == 1)
-        return (nd_soon){0};
+        return (nd_prefetch){0};
     uintptr_t first = (uintptr_t)block->rows[0], last = (uintptr_t)block->rows[block->row_count - 1];
     int64_t addend_bytes = block->row_count * addend_row_bytes;
     if (addend && (uintptr_t)addend_bytes > last - first)
-        return (nd_soon){(uintptr_t)addend + (uintptr_t)addend_bytes, addend_bytes};
-    return (nd_soon){last, (int64_t)(last - first)};
+        return (nd_prefetch){(uintptr_t)addend + (uintptr_t)addend_bytes, addend_bytes};
+    return (nd_prefetch){last, (int64_t)(last - first)};
 }
 
 typedef struct grid_job {
@@ -160,7 +160,7 @@ bd_status nd_grid_multiply(const nd_grid_product *product, bd_error *err)
         return BD_OK;
     grid_job job = {product, nd_blocks_for(&product->matrix, 1 + product->more_groups, rows,
                                            product->kernels->panel_width)};
-    if (product->matrix.element == ND_TWO_HALVES)
+    if (product->matrix.element == ND_BF16X2)
         return nd_parallel_with_scratch(job.blocks.count, job.blocks.block_work,
                                         (size_t)(job.blocks.block_rows * narrow_stride(product)) *
                                             sizeof(float),

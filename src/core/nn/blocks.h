@@ -22,13 +22,13 @@ int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block)
 
 /* What is best fetched during a block: the next one's rows or, if it is larger, its part of an array that
  * lies like the output. `addend` is this block's part of that, or NULL. */
-nd_soon nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const void *addend,
-                       int64_t addend_row_bytes);
+nd_prefetch nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const void *addend,
+                           int64_t addend_row_bytes);
 
 /* A float product whose rows start on a grid: the positions of a window in some images. */
 typedef struct nd_grid_product {
     const nd_nn_kernels *kernels;
-    nd_matrix matrix; /* of ND_ONE_FLOAT or, with no more groups, of ND_TWO_HALVES */
+    nd_matrix matrix; /* of ND_ONE_FLOAT or, with no more groups, of ND_BF16X2 */
     int64_t depth;    /* the floats in a row */
     const float *x;
     int64_t size[3], step[3]; /* of images, lines and the rows in a line */

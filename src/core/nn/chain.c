@@ -5,7 +5,7 @@
 
 #include "core/nn/common.h"
 #include "core/nn/scan.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 enum {
     BAND_FLOATS = 48 << 10, /* between the links; they stay in the second-level cache */
@@ -153,7 +153,7 @@ static bd_status run_chain(const nd_link *links, size_t count, const nd_array *x
         return BD_OK;
     cut_bands(&j);
     int64_t items = j.scans[0].images * j.bands;
-    bool enough = items >= (int64_t)BANDS_PER_THREAD * nd_pool_size();
+    bool enough = items >= (int64_t)BANDS_PER_THREAD * nd_workers_count();
     return nd_parallel_with_scratch(items, enough ? (int64_t)fmin(work / (double)items, INT32_MAX) : 0,
                                     (size_t)j.starts[j.last] * sizeof(float), make_bands, &j, err);
 }

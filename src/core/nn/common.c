@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-#include "core/layout.h"
-#include "core/threads/pool.h"
+#include "core/array/layout.h"
+#include "core/threads/workers.h"
 
 enum {
     LONGEST_SIDE = 1 << 30, /* of an image or a window, so that no position overflows */

@@ -3,7 +3,7 @@
 
 #include "core/device/ops.h"
 #include "core/nn/kernels.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 /* `a` is dense, in c order, and has `count` elements of a type in `dtypes`. Accepts NULL. */
 BD_MUST_USE bd_status nd_check_dense(const char *name, const nd_array *a, unsigned dtypes, int64_t count,

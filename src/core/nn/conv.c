@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/array/view.h"
 #include "core/nn/bands.h"
 #include "core/nn/bf16.h"
 #include "core/nn/blocks.h"
@@ -10,8 +11,7 @@
 #include "core/nn/scan.h"
 #include "core/nn/unfold.h"
 #include "core/nn/winograd.h"
-#include "core/threads/pool.h"
-#include "core/view.h"
+#include "core/threads/workers.h"
 
 enum {
     DEPTHWISE_LINES = 14,   /* at a time; they stay in the cache until their activation */
@@ -140,7 +140,7 @@ bd_status nd_conv_from(const nd_array *weights, const nd_window *window, int64_t
         (conv->is_depthwise ? pack_depthwise : pack_groups)(conv, weights);
     if (groups == 1)
         BD_TRY(nd_bf16_narrow(conv->kernels, &conv->matrix, err));
-    bool beats_winograd = conv->matrix.element == ND_TWO_HALVES && nd_isa_current() == ND_ISA_AMX;
+    bool beats_winograd = conv->matrix.element == ND_BF16X2 && nd_isa_current() == ND_ISA_AMX;
     if (groups == 1 && !beats_winograd && nd_winograd_suits_weights(&weights->shape, window))
         BD_TRY(nd_winograd_pack(conv->kernels, weights, &conv->winograd, err));
     *out = BD_TAKE(conv);

@@ -6,7 +6,7 @@
  * of the call, or on the number of threads. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 typedef enum nd_activation_kind {
     ND_ACT_NONE,

@@ -19,10 +19,10 @@ enum {
 /* What one element of a matrix holds of consecutive rows, and the 4 bytes of a row that it meets. */
 typedef enum nd_element {
     ND_ONE_FLOAT,
-    ND_TWO_BYTES,      /* two int8_t, times two int16_t */
-    ND_FOUR_BYTES,     /* four int8_t that suit ivec_dot_quads, times four uint8_t */
-    ND_ANY_FOUR_BYTES, /* the same for ivec_dot_any_quads, where the CPU has it */
-    ND_TWO_HALVES,     /* two bfloat16, times two more, where the CPU has vec_dot_halves */
+    ND_TWO_BYTES,  /* two int8_t, times two int16_t */
+    ND_FOUR_BYTES, /* four int8_t that suit ivec_dot_quads, times four uint8_t */
+    ND_I8X4_VNNI,  /* the same for ivec_dot_any_quads, where the CPU has it */
+    ND_BF16X2,     /* two bfloat16, times two more, where the CPU has vec_dot_halves */
     ND_ELEMENT_COUNT,
 } nd_element;
 
@@ -75,10 +75,10 @@ typedef struct nd_runs {
 } nd_runs;
 
 /* Memory that will soon be read, or none. Only its address is used, so it may run past an array. */
-typedef struct nd_soon {
+typedef struct nd_prefetch {
     uintptr_t start;
     int64_t bytes;
-} nd_soon;
+} nd_prefetch;
 
 /* Some rows times some of a matrix's columns. A matrix of bytes gives int32_t, and takes no epilogue. */
 typedef struct nd_block {
@@ -89,7 +89,7 @@ typedef struct nd_block {
     int64_t offset; /* added to each of rows */
     nd_runs runs;
     nd_output output; /* of the first row and first_column */
-    nd_soon soon;     /* fetched meanwhile, in place of the weights */
+    nd_prefetch soon; /* fetched meanwhile, in place of the weights */
 } nd_block;
 
 /* Channels-last images under a window, and where the results go: a row of `output` for each position. */
@@ -189,7 +189,7 @@ typedef struct nd_nn_kernels {
     void (*pack)(const nd_matrix *matrix, int64_t first_row, int64_t count, nd_strided source, float factor);
     void (*multiply)(const nd_block *block);
 
-    /* For ND_TWO_HALVES, and NULL in the variants without it. A row is written in whole vectors. */
+    /* For ND_BF16X2, and NULL in the variants without it. A row is written in whole vectors. */
     void (*narrow_matrix)(const nd_matrix *floats, const nd_matrix *halves);
     void (*narrow_row)(const float *x, const nd_runs *runs, int64_t depth, void *out);
 

@@ -1,7 +1,7 @@
 #include "core/nn/norm.h"
 
 #include "core/nn/common.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 static void normalize_rows(void *context, int64_t begin, int64_t end)
 {

@@ -1,7 +1,7 @@
 /* src/core/nn/norm.h: layer and RMS normalisation. See epilogue.h for the rules. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 typedef struct nd_norm {
     int axes; /* how many of the last axes make one row */

@@ -4,7 +4,7 @@
 
 #include "core/nn/common.h"
 #include "core/nn/scan.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 typedef struct job {
     const nd_nn_kernels *kernels;

@@ -1,7 +1,7 @@
 /* src/core/nn/pooling.h: pooling of channels-last images. See epilogue.h for the rules. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 #include "core/nn/window.h"
 
 typedef enum nd_pooling {

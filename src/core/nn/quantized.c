@@ -8,7 +8,7 @@
 #include "core/nn/bands.h"
 #include "core/nn/common.h"
 #include "core/nn/int8_job.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 enum {
     CHUNK_COLUMNS = 256, /* of integer sums at a time, which stay in the cache until they are finished */
@@ -86,7 +86,7 @@ static int8_t signed_byte(const nd_array *a, int64_t at)
 static nd_element element_for(const nd_array *weights)
 {
     if (nd_isa_has_vnni())
-        return ND_ANY_FOUR_BYTES;
+        return ND_I8X4_VNNI;
     const int64_t *strides = weights->strides;
     for (int64_t row = 1; nd_count(weights) > 0 && row < weights->shape.dims[0]; row += 2) {
         for (int64_t column = 0; column < weights->shape.dims[1]; column++) {

@@ -8,7 +8,7 @@
 #include "core/nn/int8_job.h"
 #include "core/nn/packing.h"
 #include "core/nn/winograd.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 enum {
     WORD_BYTES = 4,

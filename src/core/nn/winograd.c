@@ -8,7 +8,7 @@
 #include "core/nn/blocks.h"
 #include "core/nn/common.h"
 #include "core/nn/unfold.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 enum {
     FEWEST_CHANNELS = 8,

@@ -1,11 +1,11 @@
 /* src/core/ops/along.c: the ops of reduce.h that keep the shape, and work on dense rows. */
 #include <math.h>
 
-#include "core/layout.h"
+#include "core/array/layout.h"
 #include "core/ops/kernels/reduce.h"
 #include "core/ops/move.h"
-#include "core/profiler.h"
-#include "core/threads/pool.h"
+#include "core/profiler/record.h"
+#include "core/threads/workers.h"
 
 typedef struct rows {
     nd_dtype dtype;

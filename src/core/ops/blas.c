@@ -8,10 +8,10 @@
 
 #include "base/resources.h"
 #include "base/util.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
 #include "core/ops/move.h"
-#include "core/profiler.h"
-#include "core/threads/pool.h"
+#include "core/profiler/record.h"
+#include "core/threads/workers.h"
 
 enum {
     MOST_BLAS_CALLERS = 64,        /* OpenBLAS has a fixed table of work buffers, and may crash past it */
@@ -34,7 +34,7 @@ static int blas_buffer_count; /* those that are mapped, or that can be whenever 
  * fails. So they are all mapped now: a quarter of the address space at most, or half of it for the first. */
 static int claim_blas_buffers(size_t mappable)
 {
-    size_t fitting = mappable / BLAS_BUFFER_BYTES, cores = (size_t)nd_pool_default_size();
+    size_t fitting = mappable / BLAS_BUFFER_BYTES, cores = (size_t)nd_workers_default_count();
     size_t wanted = BD_MIN(cores, MOST_BLAS_CALLERS), allowed = fitting < 2 ? 0 : BD_MAX(fitting / 4, 1);
     int count = (int)BD_MIN(wanted, allowed);
     void *buffers[MOST_BLAS_CALLERS];

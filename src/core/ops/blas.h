@@ -3,7 +3,7 @@
  * matrix is one call on one thread, so they never depend on how many matrices there are. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 /* The sum of x y over floats of one shape. out holds one element. */
 BD_MUST_USE bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err);

@@ -4,7 +4,7 @@
 
 #include "core/ops/elementwise.h"
 #include "core/ops/move.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 static bd_status convert(const nd_array *x, const nd_array *out, bd_error *err)
 {

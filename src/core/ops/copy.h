@@ -6,7 +6,7 @@
  * depend neither on layouts nor on how many other elements or rows there are. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 /* Any type. x is broadcast to out's shape. */
 BD_MUST_USE bd_status nd_copy(const nd_array *x, const nd_array *out, bd_error *err);

@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
-#include "core/layout.h"
+#include "core/array/layout.h"
 #include "core/ops/functions.h"
 #include "core/ops/kernels/elementwise.h"
 #include "core/ops/move.h"
 #include "core/ops/scalar_kernels.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 /* clang-format off */
 #define NAME(op, name, expression) [ND_##op] = #name,

@@ -3,7 +3,7 @@
  * A type that an op does not take is BD_INVALID. Integers wrap. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 
 /* The output has the input's type, but for the last two. `alpha` and `beta` are named where used. */
 typedef enum nd_unary_op {

@@ -1,10 +1,10 @@
 #include "core/ops/join.h"
 
 #include "base/util.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
+#include "core/array/packing.h"
 #include "core/ops/move.h"
-#include "core/packing.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 /* Inputs, and how each of them is seen. */
 typedef struct joining {

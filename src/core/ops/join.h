@@ -2,7 +2,7 @@
  * views of one type in any orders. */
 #pragma once
 
-#include "core/view.h"
+#include "core/array/view.h"
 
 /* Joins along `axis` into the caller's `out`. The other extents must agree. */
 BD_MUST_USE bd_status nd_concat(const nd_array *arrays, size_t count, int axis, const nd_array *out,

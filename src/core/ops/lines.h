@@ -1,7 +1,7 @@
 /* src/core/ops/lines.h: a reduction's input as its kernels see it. Private to core. */
 #pragma once
 
-#include "core/dtype.h"
+#include "core/array/dtype.h"
 
 /* [outer, length, inner], reduced along the middle axis to outer * inner results of 8 bytes.
  * The order of a sum depends on `length` and on whether `inner` is 1, and on nothing else. */

@@ -1,9 +1,9 @@
 #include "core/ops/loop.h"
 
 #include "base/util.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
 #include "core/ops/move.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 enum {
     SHORTEST_VECTOR_ROW = 8,

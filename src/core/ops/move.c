@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
 #include "core/ops/cast.h"
 #include "core/ops/types.h"
 

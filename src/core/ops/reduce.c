@@ -5,11 +5,11 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/layout.h"
+#include "core/array/layout.h"
 #include "core/ops/kernels/reduce.h"
 #include "core/ops/move.h"
-#include "core/profiler.h"
-#include "core/threads/pool.h"
+#include "core/profiler/record.h"
+#include "core/threads/workers.h"
 
 bd_status nd_reduced_shape(const nd_shape *shape, nd_axes axes, bool keep_axes, nd_shape *out, bd_error *err)
 {

@@ -4,7 +4,7 @@
  * them with extent 1. With no axes each element is reduced alone. */
 #pragma once
 
-#include "core/view.h"
+#include "core/array/view.h"
 
 /* The output has the input's type. Floats are summed in double, and any NaN makes the result NaN. */
 typedef enum nd_reduce_op {

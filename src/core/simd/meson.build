@@ -1,4 +1,4 @@
-core_sources += files('isa.c', '../threads/cpu_count.c', '../threads/pool.c')
+core_sources += files('isa.c')
 
 # Tracking variables through unrolled kernels doubles the time to compile them, so keep only lines.
 lines_only = get_option('debug') ? ['-g1'] : []

@@ -2,7 +2,7 @@
  * that fits, while it is still in the processor's cache. */
 #pragma once
 
-#include "core/device.h"
+#include "core/device/device.h"
 
 enum {
     BD_ARENA_SPARES = 8

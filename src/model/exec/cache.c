@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 #include "base/clock.h"
-#include "core/meter.h"
+#include "core/memory/meter.h"
 
 enum {
     BUCKET_COUNT = 1024

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/ops/copy.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 #include "model/exec/run.h"
 
 enum {
@@ -79,10 +79,10 @@ static size_t form_groups(bd_run *run, const bd_node *node, bool may_stack)
         while (g > 0 && !can_share_call(run, node, run->groups[g - 1].last, m))
             g--;
         if (g == 0) {
-            run->groups[count++] = (bd_group){m, m, 1};
+            run->groups[count++] = (bd_call_group){m, m, 1};
             continue;
         }
-        bd_group *group = &run->groups[g - 1];
+        bd_call_group *group = &run->groups[g - 1];
         run->members[group->last].next = m;
         group->last = m;
         group->count++;
@@ -160,7 +160,7 @@ static bd_status place_output(bd_run *run, const bd_step *step, size_t group_cou
     return BD_OK;
 }
 
-static bool is_contiguous(const bd_run *run, const bd_group *group, const bd_value *value)
+static bool is_contiguous(const bd_run *run, const bd_call_group *group, const bd_value *value)
 {
     if (value->is_constant)
         return false;
@@ -182,7 +182,7 @@ bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, v
     return nd_invocation_end(NULL, started, nd_copy(&part, &copy, err), NULL);
 }
 
-__attribute__((noinline)) static bd_status join_on_device(const bd_run *run, const bd_group *group,
+__attribute__((noinline)) static bd_status join_on_device(const bd_run *run, const bd_call_group *group,
                                                           const bd_value *value, char *place, bd_error *err)
 {
     bd_status status = BD_OK;
@@ -199,8 +199,8 @@ __attribute__((noinline)) static bd_status join_on_device(const bd_run *run, con
 
 /* Makes *stacked, which has the group's shape and the first member's data, cover the whole group.
  * It gets a buffer of its own only if the members had to be copied together. */
-static bd_status join_members(bd_run *run, const bd_group *group, const bd_value *value, nd_array *stacked,
-                              bd_error *err)
+static bd_status join_members(bd_run *run, const bd_call_group *group, const bd_value *value,
+                              nd_array *stacked, bd_error *err)
 {
     if (nd_array_bytes(stacked) == 0 || is_contiguous(run, group, value))
         return BD_OK;
@@ -215,7 +215,7 @@ static bd_status join_members(bd_run *run, const bd_group *group, const bd_value
     return BD_OK;
 }
 
-static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_group *group, bd_error *err)
+static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_call_group *group, bd_error *err)
 {
     const bd_stacking *stacking = &run->members[group->first].resolved->stacking;
     int64_t rows = 0;
@@ -275,7 +275,7 @@ static void call_alone(bd_run *run, const bd_step *step, size_t m)
 }
 
 /* Only a member's own call can fail it: if the shared one fails, each tries alone. */
-static uint64_t call_group(bd_run *run, const bd_step *step, const bd_group *group)
+static uint64_t call_group(bd_run *run, const bd_step *step, const bd_call_group *group)
 {
     bd_error ignored;
     if (group->count > 1 && call_stacked(run, step->node, group, &ignored) == BD_OK)
@@ -321,7 +321,7 @@ static uint64_t call_without_stack(bd_run *run, const bd_step *step)
 }
 
 /* Whether a group's rows lie as one call takes them. */
-static bool needs_no_join(const bd_run *run, const bd_node *node, const bd_group *group)
+static bool needs_no_join(const bd_run *run, const bd_node *node, const bd_call_group *group)
 {
     for (size_t i = 0; i < node->input_count; i++)
         if (has_rows(node, &run->members[group->first].resolved->stacking, i) &&
@@ -352,7 +352,7 @@ __attribute__((noinline)) static uint64_t call_on_device(bd_run *run, const bd_s
 
     uint64_t calls = 0;
     nd_lanes lanes = nd_lanes_open();
-    for (const bd_group *group = run->groups; group < run->groups + group_count; group++) {
+    for (const bd_call_group *group = run->groups; group < run->groups + group_count; group++) {
         nd_lanes_next(&lanes);
         if (use == BD_DEVICE_INDEXES && run->faults)
             nd_device_report_faults(&run->faults[group->first], (int32_t)(step - run->plan->steps) + 1);

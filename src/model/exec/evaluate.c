@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 #include "model/exec/steps.h"
 
 enum {

@@ -4,15 +4,15 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/meter.h"
-#include "core/profiler.h"
+#include "core/memory/meter.h"
+#include "core/profiler/record.h"
 
 bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
 {
     size_t operand_count = BD_MAX(plan->max_operands, plan->graph->input_count);
     size_t cleared = plan->slot_count * (count * sizeof(bd_cell) + sizeof(nd_buffer *));
     size_t bytes =
-        cleared + count * (sizeof(bd_run_member) + sizeof(bd_group)) + operand_count * sizeof(nd_array);
+        cleared + count * (sizeof(bd_run_member) + sizeof(bd_call_group)) + operand_count * sizeof(nd_array);
 
     const nd_meter *meter = nd_meter_current();
     *run = (bd_run){.plan = plan, .count = count};
@@ -21,7 +21,7 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
     run->cells = memset(nd_buffer_data(run->tables), 0, cleared);
     run->buffers = (nd_buffer **)(run->cells + plan->slot_count * count);
     run->members = (bd_run_member *)(run->buffers + plan->slot_count);
-    run->groups = (bd_group *)(run->members + count);
+    run->groups = (bd_call_group *)(run->members + count);
     run->operands = (nd_array *)(run->groups + count);
     return BD_OK;
 }

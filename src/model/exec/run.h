@@ -26,9 +26,9 @@ typedef struct bd_run_member {
 } bd_run_member;
 
 /* Members that share a call. */
-typedef struct bd_group {
+typedef struct bd_call_group {
     size_t first, last, count;
-} bd_group;
+} bd_call_group;
 
 typedef struct bd_run {
     bd_plan *plan;
@@ -36,7 +36,7 @@ typedef struct bd_run {
     bd_run_member *members;
     bd_cell *cells;      /* [slot][member] */
     nd_buffer **buffers; /* [slot]: the stack of that value */
-    bd_group *groups;
+    bd_call_group *groups;
     nd_array *operands;        /* room for one call */
     nd_buffer *tables;         /* holds all the above */
     nd_buffer *dynamic_shapes; /* [slot][member], if any shape depends on the data */

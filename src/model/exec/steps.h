@@ -1,7 +1,7 @@
 /* src/model/exec/steps.h: what a plan holds. Nothing here changes after load but the cache. */
 #pragma once
 
-#include "core/device.h"
+#include "core/device/device.h"
 #include "model/plan.h"
 
 typedef struct bd_shape_cache bd_shape_cache;

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 #define BD_INDEX_TYPES (ND_TYPE(ND_I32) | ND_TYPE(ND_I64))
 

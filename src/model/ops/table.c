@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 /* Each folder's families, ending with NULL. */
 extern const bd_operator_family *const bd_tensor_families[],

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/layers/borrow.h"
-#include "model/load_memory.h"
+#include "model/graph/load_memory.h"
 #include "model/ops/common.h"
 #include "model/passes/rewrite.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/nn/epilogue.h"
-#include "model/graph_edit.h"
+#include "model/graph/edit.h"
 
 /* `op` is "Name" for ONNX's own, "ms.Name" for onnxruntime's, and ".Name" for an internal one. */
 bool bd_is(const bd_node *node, const char *op);

@@ -6,7 +6,7 @@
 
 #include "core/layers/borrow.h"
 #include "core/ops/elementwise.h"
-#include "model/load_memory.h"
+#include "model/graph/load_memory.h"
 #include "model/ops/nn/stages.h"
 
 enum {

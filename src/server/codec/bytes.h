@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "core/buffer.h"
-#include "core/dtype.h"
+#include "core/array/dtype.h"
+#include "core/memory/buffer.h"
 
 /* All zeros is empty. After an allocation fails nothing more is added, so a writer checks once, at the end.
  */

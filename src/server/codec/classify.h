@@ -1,7 +1,7 @@
 /* src/server/codec/classify.h: the classification extension, which names an output's largest values. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 #include "server/codec/bytes.h"
 
 /* All zeros is no labels. */

@@ -3,7 +3,7 @@
 
 #include <cJSON.h>
 
-#include "core/array.h"
+#include "core/array/array.h"
 #include "server/codec/bytes.h"
 
 /* Begins as all zeros. A failed allocation is remembered, so that only bd_document_write checks. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/ops/copy.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 
 static inline bool bd_is_half(nd_dtype dtype)
 {

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/util.h"
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
 enum {
     NOT_GIVEN = -1, /* the rank of an input that has not been added */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "batching/budget.h"
-#include "model/signature.h"
+#include "model/graph/signature.h"
 #include "server/codec/bytes.h"
 
 typedef struct bd_wanted_output {

@@ -1,7 +1,7 @@
 /* src/server/codec/json_writer.h: writes strictly valid JSON straight from tensors. */
 #pragma once
 
-#include "core/array.h"
+#include "core/array/array.h"
 #include "server/codec/bytes.h"
 
 /* Quoted and escaped. Each byte that is not UTF-8 becomes U+FFFD, and then the result is false. */

@@ -1,7 +1,7 @@
 /* src/server/codec/profile.h: a profile as the JSON of /v2/profile. */
 #pragma once
 
-#include "core/profile.h"
+#include "core/profiler/snapshot.h"
 #include "server/codec/bytes.h"
 
 BD_MUST_USE bd_status bd_profile_write(const nd_profile *profile, bd_bytes *out, bd_error *err);

@@ -37,14 +37,14 @@ static void clear_settings(bd_setting *settings)
         clear_texts(&settings[key].texts);
 }
 
-bd_config *bd_config_retain(const bd_config *config)
+bd_config *bd_config_ref(const bd_config *config)
 {
     bd_config *shared = (bd_config *)config;
     shared->references++;
     return shared;
 }
 
-void bd_config_free(bd_config *config)
+void bd_config_unref(bd_config *config)
 {
     if (!config || --config->references)
         return;
@@ -162,7 +162,7 @@ static bool has_flag(const bd_setting *settings)
 bd_status bd_config_reread(const bd_config *config, bd_config **out, bd_error *err)
 {
     if (!config->path) {
-        *out = bd_config_retain(config);
+        *out = bd_config_ref(config);
         return BD_OK;
     }
     BD_AUTO(bd_config) fresh = NULL;

@@ -123,11 +123,11 @@ typedef struct bd_config {
 /* The defaults. On BD_OK the caller owns *out. */
 BD_MUST_USE bd_status bd_config_new(bd_config **out, bd_error *err);
 
-bd_config *bd_config_retain(const bd_config *config);
+bd_config *bd_config_ref(const bd_config *config);
 
 /* Drops one reference. Accepts NULL. */
-void bd_config_free(bd_config *config);
-BD_DEFINE_AUTO(bd_config)
+void bd_config_unref(bd_config *config);
+BD_DEFINE_AUTO_UNREF(bd_config)
 
 /* Errors read "FILE:LINE: KEY: problem". Relative paths in it start from the file's folder. */
 BD_MUST_USE bd_status bd_config_read(bd_config *config, const char *path, bd_error *err);

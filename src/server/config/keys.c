@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "core/allocator.h"
-#include "core/profiler.h"
+#include "core/memory/allocator.h"
+#include "core/profiler/record.h"
 
 enum {
     LONGEST_NAME = 32

@@ -6,7 +6,7 @@
 #include "base/float_text.h"
 #include "base/line_writer.h"
 #include "base/text.h"
-#include "core/device.h"
+#include "core/device/device.h"
 
 /* One version's figures, read at one moment so that its series agree with each other. */
 typedef struct snapshot {

@@ -22,7 +22,7 @@ static bd_version *find_unchanged(const bd_versions *versions, const bd_version_
 {
     for (size_t i = 0; i < versions->count; i++)
         if (versions->items[i]->stamp == file->stamp && strcmp(versions->items[i]->number, file->number) == 0)
-            return bd_version_retain(versions->items[i]);
+            return bd_version_ref(versions->items[i]);
     return NULL;
 }
 

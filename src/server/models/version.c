@@ -1,6 +1,6 @@
 #include "server/models/version.h"
 
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "server/models/placement.h"
 #include "server/text/model.h"
 
@@ -100,7 +100,7 @@ bd_status bd_version_run(const bd_version *version, bd_infer *infer, bd_error *e
     return bd_contract_present(&version->contract, infer, err);
 }
 
-void bd_version_free(bd_version *version)
+void bd_version_unref(bd_version *version)
 {
     if (!version || atomic_fetch_sub(&version->references, 1) > 1)
         return;
@@ -115,7 +115,7 @@ void bd_version_free(bd_version *version)
 void bd_versions_release(bd_versions *versions)
 {
     for (size_t i = 0; i < versions->count; i++)
-        bd_version_free(versions->items[i]);
+        bd_version_unref(versions->items[i]);
     free(versions->items);
     *versions = (bd_versions){0};
 }

@@ -48,15 +48,15 @@ BD_MUST_USE bd_status bd_request_prepare(bd_request *request, bd_model *model, c
 /* Answers a sealed `infer` on this thread, with no queue. */
 BD_MUST_USE bd_status bd_version_run(const bd_version *version, bd_infer *infer, bd_error *err);
 
-static inline bd_version *bd_version_retain(bd_version *version)
+static inline bd_version *bd_version_ref(bd_version *version)
 {
     atomic_fetch_add_explicit(&version->references, 1, memory_order_relaxed);
     return version;
 }
 
 /* Drops one reference. Accepts NULL. */
-void bd_version_free(bd_version *version);
-BD_DEFINE_AUTO(bd_version)
+void bd_version_unref(bd_version *version);
+BD_DEFINE_AUTO_UNREF(bd_version)
 
 /* Holds a reference to each. All zeros is empty. */
 typedef struct bd_versions {

@@ -179,7 +179,7 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
         conclude(&call->request);
         return;
     }
-    bd_version_retain(call->version);
+    bd_version_ref(call->version);
     bd_reservation_join(&call->memory, bd_queue_account(call->version->queue));
     if (bd_reservation_grow(&call->memory, CALL_BYTES, err) != BD_OK)
         submit(call, err->status);
@@ -266,7 +266,7 @@ static bool settle_answered(bd_service *service)
         service->call_count--;
         bd_version *version = call->version;
         call->codec->finish(call);
-        bd_version_free(version);
+        bd_version_unref(version);
     }
     return has_resumed;
 }

@@ -17,7 +17,7 @@ static void bd_glance_free(bd_glance *glance)
     if (!glance)
         return;
     bd_catalog_release(&glance->catalog);
-    bd_config_free(glance->config);
+    bd_config_unref(glance->config);
     free(glance);
 }
 BD_DEFINE_AUTO(bd_glance)
@@ -44,7 +44,7 @@ bd_status bd_glance_take(bd_glance **stuck, const bd_config *config, bd_catalog 
     BD_AUTO(bd_glance) glance = calloc(1, sizeof *glance);
     if (!glance)
         return bd_no_memory(err);
-    glance->config = bd_config_retain(config);
+    glance->config = bd_config_ref(config);
     glance->catalog.is_quiet = true;
     int error = pthread_create(&glance->thread, NULL, scan, glance);
     if (error)

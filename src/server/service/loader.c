@@ -22,8 +22,8 @@ static void set_options(bd_version_options *options, const bd_version_options *f
     bd_config *old = (bd_config *)options->config;
     *options = *fresh;
     if (fresh->config)
-        bd_config_retain(fresh->config);
-    bd_config_free(old);
+        bd_config_ref(fresh->config);
+    bd_config_unref(old);
 }
 
 static void tell(job *ended, const bd_error *outcome)
@@ -241,7 +241,7 @@ void bd_loader_free(bd_loader *loader)
     }
     set_options(&loader->options, &(bd_version_options){0});
     set_options(&loader->next_options, &(bd_version_options){0});
-    bd_config_free(loader->selection);
+    bd_config_unref(loader->selection);
     uv_close((uv_handle_t *)&loader->poll_timer, count_closed);
     uv_close((uv_handle_t *)&loader->retry_timer, count_closed);
 }

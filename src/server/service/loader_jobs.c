@@ -46,8 +46,8 @@ static bd_status enter_sources(bd_loader *loader, bd_error *err)
         BD_TRY(bd_repository_add(loader->repository, source, !bd_selection_is_explicit(config), err));
         select_source(loader, source);
     }
-    bd_config_free(loader->selection);
-    loader->selection = bd_config_retain(config);
+    bd_config_unref(loader->selection);
+    loader->selection = bd_config_ref(config);
     return BD_OK;
 }
 

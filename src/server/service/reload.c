@@ -72,7 +72,7 @@ static void take_over(uv_work_t *work, BD_UNUSED int result)
             accept_config(reload, service->supervisor);
         bd_service_refresh(service, end_reload, reload);
     }
-    bd_config_free(BD_TAKE(reload->fresh));
+    bd_config_unref(BD_TAKE(reload->fresh));
     bd_access_free(BD_TAKE(reload->fresh_access));
     if (reload->is_asked_again)
         bd_reload_start(reload);

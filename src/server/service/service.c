@@ -1,13 +1,13 @@
 #include "server/service/service.h"
 
 #include "base/log.h"
-#include "core/allocator.h"
-#include "core/device.h"
+#include "core/device/device.h"
+#include "core/memory/allocator.h"
 #include "core/nn/bf16.h"
 #include "core/ops/blas.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 #include "core/simd/isa.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 #include "server/service/memory.h"
 
 #define MOST_REQUEST_BYTES ((size_t)2 << 30)
@@ -31,7 +31,7 @@ static bd_status start_engine(const bd_config *config, bd_error *err)
         .debug = bd_config_number(config, BD_KEY_DEBUG),
         .verbose = bd_config_number(config, BD_KEY_VERBOSE),
     });
-    return nd_pool_start(threads ? (int)threads : nd_pool_default_size(), err);
+    return nd_workers_start(threads ? (int)threads : nd_workers_default_count(), err);
 }
 
 static bd_version_options loading_options(const bd_service *service)
@@ -70,7 +70,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
                            bd_supervisor *supervisor, bd_error *err)
 {
     *service = (bd_service){
-        .config = bd_config_retain(config),
+        .config = bd_config_ref(config),
         .supervisor = supervisor,
         .budget = BD_BUDGET(0),
         .max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE),
@@ -95,8 +95,8 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
     nd_allocator_share(&service->budget.usage);
     nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
     bd_log(BD_LOG_INFO, "engine: %s kernels, OpenBLAS for %s, %d thread%s, %.1f MiB for work in flight",
-           nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_pool_size(), nd_pool_size() == 1 ? "" : "s",
-           (double)service->budget.usage.limit / 0x1p20);
+           nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_workers_count(),
+           nd_workers_count() == 1 ? "" : "s", (double)service->budget.usage.limit / 0x1p20);
     mention_unused_gpu(config);
     return BD_OK;
 }
@@ -104,7 +104,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, uv_loop
 void bd_service_configure(bd_service *service, const bd_config *config)
 {
     const bd_config *old = service->config;
-    service->config = bd_config_retain(config);
+    service->config = bd_config_ref(config);
     service->max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE);
     bd_log_set_level((bd_log_level)bd_config_number(config, BD_KEY_LOG_LEVEL));
     if (bd_config_differs(old, config, BD_KEY_MAX_MEMORY))
@@ -114,7 +114,7 @@ void bd_service_configure(bd_service *service, const bd_config *config)
     /* Otherwise a mode that a request has set stays. */
     if (bd_config_differs(old, config, BD_KEY_PROFILER))
         nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
-    bd_config_free((bd_config *)old);
+    bd_config_unref((bd_config *)old);
 }
 
 void bd_service_refresh(bd_service *service, bd_loader_done *done, void *context)
@@ -133,8 +133,8 @@ void bd_service_stop(bd_service *service)
     bd_loader_free(BD_TAKE(service->loader));
     bd_repository_release(&service->repository);
     bd_scheduler_free(BD_TAKE(service->scheduler));
-    nd_pool_stop();
-    bd_config_free((bd_config *)BD_TAKE(service->config));
+    nd_workers_stop();
+    bd_config_unref((bd_config *)BD_TAKE(service->config));
     nd_allocator_share(NULL);
     if (!BD_TAKE(service->loop))
         return;

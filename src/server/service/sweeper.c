@@ -1,6 +1,6 @@
 #include "server/service/sweeper.h"
 
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "model/model.h"
 
 /* Memory goes at the second sweep that finds it unused. Shapes hold buffers, which so take two more. */

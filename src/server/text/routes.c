@@ -1,8 +1,8 @@
-/* A text call is read, given its model, tokenized, run as a group and written. The steps that take time go
+/* A text call is read, given its model, tokenized, run as a fan-out and written. The steps that take time go
  * to libuv's threads when there is much to do, and the loop takes the call from each step to the next. */
 #include "server/text/routes.h"
 
-#include "batching/group.h"
+#include "batching/fanout.h"
 #include "server/text/description.h"
 #include "server/text/member.h"
 #include "server/text/reply.h"
@@ -19,7 +19,7 @@ typedef struct job job;
 typedef bd_status step(job *self, bd_error *err);
 
 struct job {
-    bd_group group; /* first, so that its observers can cast it back */
+    bd_fanout fanout; /* first, so that its observers can cast it back */
     bd_call *call;
     bd_text_request request;
     nd_array answers; /* a row for each text */
@@ -33,8 +33,8 @@ static void end(job *self)
 {
     bd_call *call = self->call;
     bd_status status = call->request.error.status;
-    if (self->group.queue)
-        bd_group_close(&self->group, status);
+    if (self->fanout.queue)
+        bd_fanout_close(&self->fanout, status);
     else if (call->version && status != BD_OK)
         bd_queue_count_refusal(call->version->queue, status);
     if (status != BD_OK)
@@ -59,7 +59,7 @@ static void after_step(uv_work_t *work, int result)
 {
     job *self = BD_TAKE(work->data);
     bd_error *err = &self->call->request.error;
-    if (result == UV_ECANCELED || (self->call->is_cancelled && !self->group.queue))
+    if (result == UV_ECANCELED || (self->call->is_cancelled && !self->fanout.queue))
         bd_error_set(err, BD_CANCELLED, "the client closed the connection");
     (err->status == BD_OK ? self->next : end)(self);
 }
@@ -91,10 +91,10 @@ static bd_status write_reply(job *self, bd_error *err)
 static void answer(bd_call *call)
 {
     job *self = call->request.context;
-    if (self->group.error.status == BD_OK) {
+    if (self->fanout.error.status == BD_OK) {
         take_step(self, write_reply, bd_text_reply_size(&self->request) > LIGHT_TO_WRITE, end);
     } else {
-        call->request.error = self->group.error;
+        call->request.error = self->fanout.error;
         end(self);
     }
 }
@@ -104,9 +104,9 @@ static size_t bytes_of(const bd_text_member *member)
     return nd_buffer_footprint(member->memory) + bd_infer_footprint(&member->infer);
 }
 
-static bd_status make_member(bd_group *group, size_t index, bd_request **out, bd_error *err)
+static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, bd_error *err)
 {
-    const job *self = (job *)group;
+    const job *self = (job *)fanout;
     const bd_version *version = self->call->version;
     bd_sequence sequence = bd_text_request_sequence(&self->request, version->text, index);
     bd_text_member *member;
@@ -118,9 +118,9 @@ static bd_status make_member(bd_group *group, size_t index, bd_request **out, bd
     return BD_OK;
 }
 
-static bd_status take_member(bd_group *group, bd_request *request, bd_error *err)
+static bd_status take_member(bd_fanout *fanout, bd_request *request, bd_error *err)
 {
-    const job *self = (job *)group;
+    const job *self = (job *)fanout;
     BD_AUTO(bd_text_member) member = (bd_text_member *)request;
     bd_reservation_shrink(request->memory, bytes_of(member));
     if (request->error.status != BD_OK)
@@ -130,18 +130,18 @@ static bd_status take_member(bd_group *group, bd_request *request, bd_error *err
     return bd_text_member_read(member, self->call->version->text, readout, row, err);
 }
 
-/* The group may end before or after the step that started it. The later of the two moves the call on. */
-static void meet(bd_group *group)
+/* The fan-out may end before or after the step that started it. The later of the two moves the call on. */
+static void meet(bd_fanout *fanout)
 {
-    job *self = (job *)group;
+    job *self = (job *)fanout;
     if (atomic_exchange(&self->has_met, true))
         bd_call_hand_back(self->call);
 }
 
-static void await_group(job *self)
+static void await_fanout(job *self)
 {
     self->call->resume = answer;
-    meet(&self->group);
+    meet(&self->fanout);
 }
 
 /* It also reserves all that the call will need, so that no work is done for a reply that cannot be held. */
@@ -163,7 +163,7 @@ static bd_status tokenize(job *self, bd_error *err)
 static bd_status start(job *self, bd_error *err)
 {
     BD_TRY(tokenize(self, err));
-    bd_group_start(&self->group);
+    bd_fanout_start(&self->fanout);
     return BD_OK;
 }
 
@@ -214,15 +214,16 @@ static bd_status take_place(job *self, bd_error *err)
                                            : find_only(repository, request->task, &call->version, err);
     if (!call->version)
         return status;
-    bd_version_retain(call->version);
+    bd_version_ref(call->version);
     BD_TRY(status);
     if (call->version->text->task != request->task)
         return bd_fail(err, BD_INVALID, "model \"%s\" is %s", call->version->name,
                        request->task == BD_TEXT_EMBED ? "a cross-encoder; it serves /v1/rerank"
                                                       : "an embedding model; it serves /v1/embeddings");
     bd_reservation_join(&call->memory, bd_queue_account(call->version->queue));
-    self->group = (bd_group){request->count, make_member, take_member, meet};
-    return request->count ? bd_group_open(&self->group, call->version->queue, call->arrival_ns, err) : BD_OK;
+    self->fanout = (bd_fanout){request->count, make_member, take_member, meet};
+    return request->count ? bd_fanout_open(&self->fanout, call->version->queue, call->arrival_ns, err)
+                          : BD_OK;
 }
 
 /* A list of no documents has nothing to run. */
@@ -238,7 +239,7 @@ static void admit(job *self)
     if (take_place(self, &call->request.error) != BD_OK)
         end(self);
     else if (self->request.count)
-        take_step(self, start, is_heavy, await_group);
+        take_step(self, start, is_heavy, await_fanout);
     else
         take_step(self, tokenize, is_heavy, answer_at_once);
 }
@@ -251,8 +252,8 @@ static bd_status read_request(job *self, bd_error *err)
 static void cancel(bd_call *call)
 {
     job *self = call->request.context;
-    if (self->group.queue)
-        bd_group_cancel(&self->group);
+    if (self->fanout.queue)
+        bd_fanout_cancel(&self->fanout);
 }
 
 static void begin(bd_call *call, bd_text_task task)

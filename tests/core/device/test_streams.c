@@ -5,7 +5,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "gpu/emulation/control.h"
 
 static void *emulation_function(const char *name)

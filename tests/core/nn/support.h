@@ -8,7 +8,7 @@
 #include "base/util.h"
 #include "core/nn/bf16.h"
 #include "core/simd/isa.h"
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 #include "support/check.h"
 
 enum {
@@ -191,9 +191,9 @@ static inline nd_epilogue in_place(nd_epilogue e, const nd_array *out)
 /* Evaluates a call with workers idle, who share it if it is big enough. */
 #define assert_ok_on_workers(call)                                                                           \
     do {                                                                                                     \
-        assert_ok(nd_pool_start((int)between(2, 5), &err), err);                                             \
+        assert_ok(nd_workers_start((int)between(2, 5), &err), err);                                          \
         bd_status shared_status = (call);                                                                    \
-        nd_pool_stop();                                                                                      \
+        nd_workers_stop();                                                                                   \
         assert_ok(shared_status, err);                                                                       \
     } while (0)
 

@@ -2,7 +2,7 @@
 #include "core/nn/chain.h"
 #include "core/nn/pooling.h"
 
-#include "core/allocator.h"
+#include "core/memory/allocator.h"
 #include "support.h"
 
 typedef struct layer {

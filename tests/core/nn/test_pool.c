@@ -1,4 +1,4 @@
-#include "core/threads/pool.h"
+#include "core/threads/workers.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -18,12 +18,12 @@ static bd_error err;
 
 static int start_pool(BD_UNUSED void **state)
 {
-    return nd_pool_start(WORKERS, &err) != BD_OK;
+    return nd_workers_start(WORKERS, &err) != BD_OK;
 }
 
 static int stop_pool(BD_UNUSED void **state)
 {
-    nd_pool_stop();
+    nd_workers_stop();
     return 0;
 }
 
@@ -54,7 +54,7 @@ static void visit_all_and_resubmit(nd_task *task)
     tally *t = (tally *)task;
     nd_parallel_for(ITEMS, HEAVY, visit, t);
     if (--t->rounds_left > 0)
-        nd_pool_submit(task);
+        nd_workers_submit(task);
 }
 
 static void stopping_finishes_every_task_and_each_loop_covers_its_items_once(BD_UNUSED void **state)
@@ -62,18 +62,18 @@ static void stopping_finishes_every_task_and_each_loop_covers_its_items_once(BD_
     static tally tallies[5];
     for (int i = 0; i < (int)BD_COUNT(tallies); i++) {
         tallies[i] = (tally){{visit_all_and_resubmit}, .rounds_left = 1 + 20 * i};
-        nd_pool_submit(&tallies[i].task);
+        nd_workers_submit(&tallies[i].task);
     }
-    while (nd_pool_idle() < WORKERS - 1)
+    while (nd_workers_idle() < WORKERS - 1)
         sched_yield();
 
-    nd_pool_stop();
+    nd_workers_stop();
 
     for (int i = 0; i < (int)BD_COUNT(tallies); i++)
         for (int item = 0; item < ITEMS; item++)
             assert_int_equal(tallies[i].visits[item], 1 + 20 * i);
     assert_false(was_crowded);
-    assert_int_equal(nd_pool_size(), 0);
+    assert_int_equal(nd_workers_count(), 0);
 }
 
 static void meet(void *barrier, BD_UNUSED int64_t begin, BD_UNUSED int64_t end)
@@ -114,14 +114,14 @@ static void a_loop_is_one_call_if_small_nested_or_without_idle_workers(BD_UNUSED
     nd_parallel_for(ITEMS, 1, visit, &t);
     nd_parallel_for(2, HEAVY, visit_from_inside, &t);
     for (int i = 0; i <= WORKERS; i++) {
-        assert_int_equal(nd_pool_idle(), WORKERS - i);
+        assert_int_equal(nd_workers_idle(), WORKERS - i);
         blockers[i].run = wait_at_gate;
-        nd_pool_submit(&blockers[i]);
+        nd_workers_submit(&blockers[i]);
     }
     nd_parallel_for(ITEMS, HEAVY, visit, &t);
     for (int i = 0; i <= WORKERS; i++)
         sem_post(&gate);
-    nd_pool_stop();
+    nd_workers_stop();
     nd_parallel_for(ITEMS, HEAVY, visit, &t);
 
     assert_int_equal(t.calls, 4);
@@ -134,11 +134,11 @@ static void the_default_size_follows_the_affinity_mask(BD_UNUSED void **state)
     cpu_set_t one = {0};
     assert_int_equal(sched_getaffinity(0, sizeof before, &before), 0);
     CPU_SET(sched_getcpu(), &one);
-    assert_in_range(nd_pool_default_size(), 1, CPU_COUNT(&before));
+    assert_in_range(nd_workers_default_count(), 1, CPU_COUNT(&before));
 
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
 
-    assert_int_equal(nd_pool_default_size(), 1);
+    assert_int_equal(nd_workers_default_count(), 1);
     assert_int_equal(sched_setaffinity(0, sizeof before, &before), 0);
 }
 

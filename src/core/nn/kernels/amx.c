@@ -76,7 +76,7 @@ VEC_INLINE void finish_rows(nd_element element, pass *p, int64_t count)
     for (int64_t i = 0; i < PANEL_WIDTH; i += VEC_LANES) {
         for (int64_t row = first; row < end && i < columns; row++) {
             vec sums = vec_load(&t->sums[row][i]);
-            if (element == ND_TWO_HALVES) {
+            if (element == ND_BF16X2) {
                 store_sums(&out, clip, row, i, columns - i, sums + load_bias(&out, i, columns - i));
                 continue;
             }
@@ -90,7 +90,7 @@ VEC_INLINE void finish_rows(nd_element element, pass *p, int64_t count)
 
 #define ADD_PRODUCTS(element, sums, rows, weights)                                                           \
     do {                                                                                                     \
-        if ((element) == ND_TWO_HALVES)                                                                      \
+        if ((element) == ND_BF16X2)                                                                          \
             AMX_DOT_HALVES(sums, rows, weights);                                                             \
         else                                                                                                 \
             AMX_DOT_QUADS(sums, rows, weights);                                                              \
@@ -145,7 +145,7 @@ VEC_INLINE void store_registers(bool is_tall, float *to, int64_t stride)
 
 VEC_INLINE void store_tile(nd_element element, pass *p, nd_output output, int64_t rows, int64_t columns)
 {
-    if (element != ND_TWO_HALVES && !output.addend && rows % AMX_SIDE == 0 && columns == PANEL_WIDTH) {
+    if (element != ND_BF16X2 && !output.addend && rows % AMX_SIDE == 0 && columns == PANEL_WIDTH) {
         store_registers(rows > AMX_SIDE, output.data, output.stride);
         return;
     }
@@ -210,10 +210,10 @@ void KERNEL(nd_nn_multiply_in_amx)(const nd_block *block)
     nd_output output = block->output;
     for (int64_t done = 0; done < block->matrix.depth;) {
         nd_matrix_row at = nd_matrix_find_row(&block->matrix, done, PANEL_WIDTH);
-        if (block->matrix.element == ND_TWO_HALVES)
-            multiply_pass(ND_TWO_HALVES, block, done, at, &output);
+        if (block->matrix.element == ND_BF16X2)
+            multiply_pass(ND_BF16X2, block, done, at, &output);
         else
-            multiply_pass(ND_ANY_FOUR_BYTES, block, done, at, &output);
+            multiply_pass(ND_I8X4_VNNI, block, done, at, &output);
         done += at.rows_left;
         output = next_pass_of(output);
     }

@@ -44,13 +44,12 @@ VEC_INLINE int64_t element_bytes(nd_element element)
 
 VEC_INLINE bool gives_floats(nd_element element)
 {
-    return element == ND_ONE_FLOAT || element == ND_TWO_HALVES;
+    return element == ND_ONE_FLOAT || element == ND_BF16X2;
 }
 
 VEC_INLINE bool is_built(nd_element element)
 {
-    return (element != ND_ANY_FOUR_BYTES || VEC_HAS_ANY_QUADS) &&
-           (element != ND_TWO_HALVES || VEC_HAS_HALVES);
+    return (element != ND_I8X4_VNNI || VEC_HAS_ANY_QUADS) && (element != ND_BF16X2 || VEC_HAS_HALVES);
 }
 
 VEC_INLINE vec add_product(nd_element element, vec sum, vec left, vec right)
@@ -58,11 +57,11 @@ VEC_INLINE vec add_product(nd_element element, vec sum, vec left, vec right)
     if (element == ND_ONE_FLOAT)
         return vec_add_product(sum, left, right);
 #if VEC_HAS_ANY_QUADS
-    if (element == ND_ANY_FOUR_BYTES)
+    if (element == ND_I8X4_VNNI)
         return (vec)ivec_dot_any_quads((ivec)left, (ivec)right, (ivec)sum);
 #endif
 #if VEC_HAS_HALVES
-    if (element == ND_TWO_HALVES)
+    if (element == ND_BF16X2)
         return vec_dot_halves(left, right, sum);
 #endif
     return vec_pinned((vec)(element == ND_TWO_BYTES ? ivec_dot_pairs((ivec)left, (ivec)right, (ivec)sum)
@@ -222,9 +221,9 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
     }
 #define DEFINE_ALL(rows, vectors)                                                                            \
     DEFINE_ONE(floats, rows, vectors, ND_ONE_FLOAT)                                                          \
-    DEFINE_ONE(halves, rows, vectors, ND_TWO_HALVES)                                                         \
+    DEFINE_ONE(halves, rows, vectors, ND_BF16X2)                                                             \
     DEFINE_ONE(pairs, rows, vectors, ND_TWO_BYTES)                                                           \
-    DEFINE_ONE(quads, rows, vectors, ND_FOUR_BYTES) DEFINE_ONE(any_quads, rows, vectors, ND_ANY_FOUR_BYTES)
+    DEFINE_ONE(quads, rows, vectors, ND_FOUR_BYTES) DEFINE_ONE(any_quads, rows, vectors, ND_I8X4_VNNI)
 #define NAME_ALL(rows, vectors)                                                                              \
     [rows][vectors] = {floats_##rows##x##vectors, pairs_##rows##x##vectors, quads_##rows##x##vectors,        \
                        any_quads_##rows##x##vectors, halves_##rows##x##vectors},
@@ -314,8 +313,8 @@ VEC_INLINE void multiply_in_vectors(const nd_block *block)
 VEC_INLINE bool suits_amx(const nd_block *block)
 {
     const nd_matrix *m = &block->matrix;
-    return m->element == ND_TWO_HALVES || (m->element == ND_ANY_FOUR_BYTES && m->depth >= AMX_LEAST_DEPTH &&
-                                           block->row_count >= AMX_FEWEST_ROWS);
+    return m->element == ND_BF16X2 ||
+           (m->element == ND_I8X4_VNNI && m->depth >= AMX_LEAST_DEPTH && block->row_count >= AMX_FEWEST_ROWS);
 }
 
 void KERNEL(nd_nn_multiply)(const nd_block *block)

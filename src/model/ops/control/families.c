@@ -1,4 +1,4 @@
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 extern const bd_operator_family bd_flow_family, bd_importer_family, bd_sequence_family;
 

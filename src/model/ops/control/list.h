@@ -1,7 +1,7 @@
 /* src/model/ops/control/list.h: a growing list of arrays: a sequence, or what a loop has yielded so far. */
 #pragma once
 
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 /* All zeros is an empty list. */
 typedef struct bd_list {

@@ -2,10 +2,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/device.h"
-#include "core/index/index.h"
+#include "core/device/device.h"
 #include "core/layers/borrow.h"
 #include "core/ops/elementwise.h"
+#include "core/ops/index.h"
 #include "model/ops/ml/ml.h"
 
 /* Attributes in the type that they are computed in. A list has one value, or one for each feature. */

@@ -1,9 +1,9 @@
 /* Linear models and support vector machines. */
+#include "core/array/view.h"
 #include "core/ml/svm.h"
 #include "core/nn/packing.h"
 #include "core/ops/elementwise.h"
-#include "core/view.h"
-#include "model/load_memory.h"
+#include "model/graph/load_memory.h"
 #include "model/ops/ml/ml.h"
 
 typedef struct linear_state {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/ml/forest.h"
-#include "model/graph.h"
+#include "model/graph/graph.h"
 
 /* Both fill the nodes, weights, roots and base values. Whatever happens the caller releases them. */
 

@@ -1,9 +1,9 @@
 /* ONNX's Attention and RotaryEmbedding. */
 #include <math.h>
 
-#include "core/index/index.h"
 #include "core/layers/attend.h"
 #include "core/layers/attention_masks.h"
+#include "core/ops/index.h"
 #include "model/ops/nn/shapes.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* The layer normalisations that onnxruntime's optimiser leaves in an encoder, fused with what they add up. */
-#include "core/index/index.h"
 #include "core/layers/normalize.h"
+#include "core/ops/index.h"
 #include "core/ops/reduce.h"
 #include "model/ops/nn/shapes.h"
 

@@ -1,4 +1,4 @@
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 extern const bd_operator_family bd_attention_family, bd_bert_attention_family, bd_bert_normalization_family,
     bd_conv_family, bd_fused_attention_family, bd_fused_layer_family, bd_gated_activation_family,

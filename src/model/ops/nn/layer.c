@@ -5,9 +5,9 @@
 
 #include "core/nn/kernels.h"
 #include "core/ops/copy.h"
-#include "core/profiler.h"
-#include "model/graph_edit.h"
-#include "model/load_memory.h"
+#include "core/profiler/record.h"
+#include "model/graph/edit.h"
+#include "model/graph/load_memory.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/stages.h"
 

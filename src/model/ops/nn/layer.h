@@ -4,7 +4,7 @@
 
 #include "core/nn/epilogue.h"
 #include "core/nn/packing.h"
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 /* A layer's inputs. All but the first are constant, and the bias is one value for each channel. */
 enum {

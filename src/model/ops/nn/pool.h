@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/nn/chain.h"
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 /* Whether it is a pool that slides over channels-last images. Accepts NULL. */
 bool bd_is_sliding_pool(const bd_node *node);

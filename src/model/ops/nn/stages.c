@@ -3,7 +3,7 @@
 #include <float.h>
 
 #include "core/ops/copy.h"
-#include "core/profiler.h"
+#include "core/profiler/record.h"
 #include "model/plan.h"
 
 enum {

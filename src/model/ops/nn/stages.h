@@ -6,7 +6,7 @@
  * first, so that the node which made a bad value is the one that gets named. */
 #pragma once
 
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 #define BD_STAGES "stages"
 

@@ -3,7 +3,7 @@
 
 #include "core/layers/convolve.h"
 #include "core/nn/window.h"
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 #define BD_WINDOW_ATTRIBUTES "auto_pad:s dilations:I pads:I strides:I"
 #define BD_CONV_ATTRIBUTES BD_WINDOW_ATTRIBUTES " group:i kernel_shape:I"

@@ -2,8 +2,8 @@
 #include "core/layers/quantize.h"
 #include "core/nn/packing.h"
 #include "core/ops/blas.h"
-#include "model/graph_edit.h"
-#include "model/load_memory.h"
+#include "model/graph/edit.h"
+#include "model/graph/load_memory.h"
 #include "model/ops/nn/window.h"
 #include "model/ops/quantized/quantized.h"
 

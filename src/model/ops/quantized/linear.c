@@ -1,7 +1,7 @@
 /* Conversions between floats and quantised integers. */
 #include "core/layers/quantize.h"
 #include "core/nn/quantized.h"
-#include "model/onnx/onnx.h"
+#include "model/import/onnx/onnx.h"
 #include "model/ops/quantized/quantized.h"
 
 #define QUANTIZED_TYPES (BD_BYTE_TYPES | ND_TYPE(ND_U16) | ND_TYPE(ND_I16))

@@ -1,5 +1,5 @@
 /* Operators that copy a view of their input: permuted, repeated or reversed. */
-#include "core/view.h"
+#include "core/array/view.h"
 #include "model/ops/tensor/tensor.h"
 
 /* The state is the permutation, which is empty if the attribute is absent. */

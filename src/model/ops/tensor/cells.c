@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "core/array/view.h"
 #include "core/nn/kernels.h"
-#include "core/view.h"
 #include "model/ops/tensor/tensor.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "model/operator.h"
+#include "model/graph/operator.h"
 
 extern const bd_operator_family bd_arrange_family, bd_binary_family, bd_cast_family, bd_einsum_family,
     bd_gather_family, bd_generate_family, bd_pad_family, bd_pieces_family, bd_recurrent_family,

@@ -1,5 +1,5 @@
 /* Operators that read or write where their second input points. */
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "model/ops/tensor/tensor.h"
 
 typedef struct indexing {

@@ -1,9 +1,9 @@
 /* Operators that make a tensor out of shapes and a few numbers. */
 #include <math.h>
 
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "core/ops/reduce.h"
-#include "model/onnx/onnx.h"
+#include "model/import/onnx/onnx.h"
 #include "model/ops/tensor/tensor.h"
 
 /* `variant` is the output's rank. */

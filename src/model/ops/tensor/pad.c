@@ -1,5 +1,5 @@
 /* Operators that extend or crop each axis on its own. */
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "model/ops/tensor/tensor.h"
 
 typedef enum pad_mode {

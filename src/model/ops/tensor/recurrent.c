@@ -1,10 +1,10 @@
 /* RNN, GRU and LSTM: their attributes, shapes and layouts. cells.c has the arithmetic. */
 #include <strings.h>
 
-#include "core/meter.h"
-#include "core/view.h"
-#include "model/graph_edit.h"
-#include "model/load_memory.h"
+#include "core/array/view.h"
+#include "core/memory/meter.h"
+#include "model/graph/edit.h"
+#include "model/graph/load_memory.h"
 #include "model/ops/tensor/cells.h"
 #include "model/ops/tensor/tensor.h"
 

@@ -2,7 +2,7 @@
  * that a sample on the border of two pixels lands exactly there and nearest_mode decides which it takes. */
 #include <math.h>
 
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "model/ops/tensor/tensor.h"
 
 /* Each enum follows its list of names, which begins with the default. */

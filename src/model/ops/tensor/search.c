@@ -1,5 +1,5 @@
 /* Operators that choose elements by their values. */
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "model/ops/tensor/tensor.h"
 
 typedef struct ranking {

@@ -1,7 +1,7 @@
 /* Operators that rescale each run of elements along an axis. */
 #include <float.h>
 
-#include "core/index/index.h"
+#include "core/ops/index.h"
 #include "core/ops/reduce.h"
 #include "model/ops/tensor/tensor.h"
 

@@ -1,0 +1,141 @@
+#include "batching/fanout.h"
+
+#include "base/clock.h"
+#include "base/util.h"
+#include "batching/state.h"
+
+bd_status bd_fanout_open(bd_fanout *fanout, bd_queue *queue, uint64_t now_ns, bd_error *err)
+{
+    pthread_mutex_lock(&queue->scheduler->lock);
+    bd_status status = bd_queue_check_place(queue, err);
+    if (status == BD_OK) {
+        fanout->queue = queue;
+        fanout->unstarted = fanout->count;
+        fanout->arrival_ns = now_ns;
+        queue->waiting_fanouts++;
+    }
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    return status;
+}
+
+/* Keeps the first failure, and ends the members that wait. */
+static void fail(bd_fanout *fanout, const bd_error *err)
+{
+    bd_queue *queue = fanout->queue;
+    bd_batch ended = {0};
+    pthread_mutex_lock(&queue->scheduler->lock);
+    if (fanout->error.status == BD_OK) {
+        fanout->error = *err;
+        fanout->has_failed = true;
+        uint64_t now_ns = bd_now_ns();
+        for (bd_request *request = queue->waiting.first, *next; request; request = next) {
+            next = request->ticket.next;
+            if (request->fanout == fanout) {
+                request->error = *err;
+                bd_queue_drop(queue, request, now_ns, &ended);
+            }
+        }
+    }
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    bd_batch_notify(&ended);
+}
+
+/* A queue's fan-outs share a batch for each worker among them, and each has at least one member out. */
+static bool wants_more(bd_fanout *fanout)
+{
+    bd_queue *queue = fanout->queue;
+    pthread_mutex_lock(&queue->scheduler->lock);
+    double batches = bd_queue_fullness(queue, &fanout->cost, queue->policy.timeout_ns);
+    bool wants = fanout->error.status == BD_OK &&
+                 (fanout->cost.count == 0 || batches * (double)queue->feeding_fanouts < nd_workers_count());
+    pthread_mutex_unlock(&queue->scheduler->lock);
+    return wants;
+}
+
+static void count_feeding(bd_queue *queue, int change)
+{
+    pthread_mutex_lock(&queue->scheduler->lock);
+    queue->feeding_fanouts += change;
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}
+
+static void member_ended(bd_request *member);
+
+static bd_status submit_next(bd_fanout *fanout, bd_error *err)
+{
+    bd_request *member;
+    BD_TRY(fanout->make(fanout, fanout->made, &member, err));
+    member->fanout = fanout;
+    member->fanout_failed = &fanout->has_failed;
+    member->done = member_ended;
+    fanout->awaited++;
+    uint64_t now_ns = fanout->made++ ? bd_now_ns() : fanout->arrival_ns;
+    if (bd_queue_submit(fanout->queue, member, now_ns, &member->error) != BD_OK)
+        member->done(member);
+    return BD_OK;
+}
+
+/* One thread feeds the queue at a time, and deals with what ends meanwhile. So members that end inside
+ * bd_queue_submit cause no recursion, and no thread touches the fan-out after the one that ends it. */
+static void advance(bd_fanout *fanout)
+{
+    if (atomic_fetch_add(&fanout->events, 1) > 0)
+        return;
+    for (size_t events = 1; events; events = atomic_fetch_sub(&fanout->events, events) - events) {
+        fanout->awaited -= events;
+        bd_error err;
+        while (fanout->made < fanout->count && wants_more(fanout))
+            if (submit_next(fanout, &err) != BD_OK)
+                fail(fanout, &err);
+        if (fanout->awaited == 0) {
+            count_feeding(fanout->queue, -1);
+            fanout->done(fanout);
+            return;
+        }
+    }
+}
+
+static void member_ended(bd_request *member)
+{
+    bd_fanout *fanout = member->fanout;
+    if (member->error.status != BD_OK)
+        fail(fanout, &member->error);
+    bd_error err;
+    if (fanout->take(fanout, member, &err) != BD_OK)
+        fail(fanout, &err);
+    advance(fanout);
+}
+
+void bd_fanout_start(bd_fanout *fanout)
+{
+    count_feeding(fanout->queue, 1);
+    fanout->awaited = 1; /* this call */
+    advance(fanout);
+}
+
+void bd_fanout_cancel(bd_fanout *fanout)
+{
+    fail(fanout, &(bd_error){BD_CANCELLED, "the client left before the request was done"});
+}
+
+void bd_fanout_count_run(bd_fanout *fanout, const bd_request *member, const bd_batch_times *times)
+{
+    bd_batch_cost_remove(&fanout->cost, member);
+    fanout->has_failed_running |= member->error.status != BD_OK;
+    if (!fanout->times.start_ns)
+        fanout->times = *times;
+    fanout->times.ran_ns = BD_MAX(fanout->times.ran_ns, times->ran_ns);
+    fanout->times.torn_ns = BD_MAX(fanout->times.torn_ns, times->torn_ns);
+}
+
+void bd_fanout_close(bd_fanout *fanout, bd_status status)
+{
+    bd_queue *queue = fanout->queue;
+    pthread_mutex_lock(&queue->scheduler->lock);
+    queue->waiting_fanouts -= fanout->unstarted > 0;
+    if (status == BD_OK || fanout->has_failed_running)
+        bd_stats_count_run(&queue->stats, status, fanout->arrival_ns, &fanout->times);
+    else
+        bd_stats_count_drop(&queue->stats, status, bd_now_ns() - fanout->arrival_ns);
+    pthread_mutex_unlock(&queue->scheduler->lock);
+}

@@ -1,0 +1,38 @@
+/* src/core/array/stack.h: several arrays back to back in one buffer, each with its own shape. */
+#pragma once
+
+#include "core/array/array.h"
+
+typedef struct nd_member {
+    void *data; /* dense, in c order, inside the stack's buffer */
+    nd_shape shape;
+} nd_member;
+
+/* All zeros is "no stack", which nd_stack_release accepts. */
+typedef struct nd_stack {
+    nd_dtype dtype;
+    size_t count;
+    nd_member *members; /* inside `table` */
+    nd_buffer *buffer;  /* the elements, and the bytes of strings */
+    nd_buffer *table;
+} nd_stack;
+
+/* Copies count >= 1 arrays of one type, in order, from any views. A lone array that is dense, in c
+ * order and has a buffer is shared instead. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status nd_stack_join(const nd_array *const *arrays, size_t count, nd_stack *out,
+                                    bd_error *err);
+
+/* A stack with room for `count` members and nothing else: the caller sets the members, and gives
+ * the stack a reference to the buffer that they lie in. */
+BD_MUST_USE bd_status nd_stack_new(nd_dtype dtype, size_t count, nd_stack *out, bd_error *err);
+
+/* Takes each index of a's first axis as a member. Shares a dense c-order array and copies any other. */
+BD_MUST_USE bd_status nd_stack_from_rows(const nd_array *a, nd_stack *out, bd_error *err);
+
+/* Views members of one shape as a single array with a new first axis. The caller owns *out. */
+BD_MUST_USE bd_status nd_stack_as_array(const nd_stack *stack, nd_array *out, bd_error *err);
+
+/* A view of one member that the caller owns and that outlives the stack. */
+nd_array nd_stack_member(const nd_stack *stack, size_t index);
+
+void nd_stack_release(nd_stack *stack);

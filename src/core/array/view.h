@@ -1,0 +1,54 @@
+/* src/core/array/view.h: other ways to look at an array's elements. Nothing here moves them, but nd_reshape.
+ *
+ * A view holds its own reference to the parent's buffer, so the caller releases it; the view of an
+ * array without a buffer needs no release. On failure *out is untouched. out may not be the parent. */
+#pragma once
+
+#include "core/array/array.h"
+
+/* A set of axes. */
+typedef uint32_t nd_axes;
+#define ND_AXIS(axis) (1U << (axis))
+#define ND_ALL_AXES UINT32_MAX /* whatever the rank */
+
+/* From a list in any order. A negative axis counts from the end. Duplicates are errors. */
+BD_MUST_USE bd_status nd_axes_from_list(const int64_t *list, size_t count, int rank, nd_axes *out,
+                                        bd_error *err);
+
+/* Spells out ND_ALL_AXES, and refuses axes that the rank does not have. */
+BD_MUST_USE bd_status nd_axes_resolve(nd_axes *axes, int rank, bd_error *err);
+
+/* Turns a negative axis, which counts from the end, into its number, and refuses one out of range. */
+BD_MUST_USE bd_status nd_axis_resolve(int *axis, int rank, bd_error *err);
+
+/* Reverses the axes and swaps c with f. */
+nd_array nd_transpose(const nd_array *a);
+
+/* Axis i of the view is axis permutation[i] of a. There is one entry for each axis. */
+BD_MUST_USE bd_status nd_permute(const nd_array *a, const int *permutation, nd_array *out, bd_error *err);
+
+/* Makes `axis` the last one. The others keep their order. */
+BD_MUST_USE bd_status nd_axis_to_end(const nd_array *a, int axis, nd_array *out, bd_error *err);
+
+/* Repeats a to fill `shape`, by numpy's rule. The view is for reading. */
+BD_MUST_USE bd_status nd_broadcast(const nd_array *a, const nd_shape *shape, nd_array *out, bd_error *err);
+
+/* Along `axis`, the `count` indices start, start + step, ... which must all exist. step may be negative. */
+BD_MUST_USE bd_status nd_range(const nd_array *a, int axis, int64_t start, int64_t count, int64_t step,
+                               nd_array *out, bd_error *err);
+
+/* Fixes the first axis at `index` and removes it. */
+BD_MUST_USE bd_status nd_slice(const nd_array *a, int64_t index, nd_array *out, bd_error *err);
+
+/* Reads a and fills the result in `order`. A view if a is a vector or has an element-wise stride in
+ * that order, and a copy otherwise. */
+BD_MUST_USE bd_status nd_reshape(const nd_array *a, nd_order order, const nd_shape *shape, nd_array *out,
+                                 bd_error *err);
+
+/* A tensor along dimensions (TAD) keeps `axes` and fixes the others. This gives what all of an
+ * array's TADs share, as an array without data or buffer, and how many there are. */
+BD_MUST_USE bd_status nd_tad_layout(const nd_array *a, nd_axes axes, nd_array *layout, int64_t *count,
+                                    bd_error *err);
+
+/* `index` runs over the fixed axes, last axis fastest whatever a's order. */
+BD_MUST_USE bd_status nd_tad(const nd_array *a, int64_t index, nd_axes axes, nd_array *out, bd_error *err);

@@ -1,1 +1,0 @@
-core_sources += files('gather.c', 'resample.c', 'search.c')

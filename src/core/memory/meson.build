@@ -1,0 +1,1 @@
+core_sources += files('block_cache.c', 'buffer.c', 'meter.c')

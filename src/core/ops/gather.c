@@ -1,0 +1,361 @@
+/* Every op here first turns its indices into picks, the checked numbers of the blocks to move, so
+ * that one loop moves elements of every type. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/util.h"
+#include "core/device/ops.h"
+#include "core/ops/copy.h"
+#include "core/ops/index.h"
+#include "core/profiler/record.h"
+
+enum {
+    NO_PICK = -1
+};
+
+/* Inlined for each common size, so that an element moves in one instruction and not through a call. */
+static inline __attribute__((always_inline)) void move_sized(char *to, const char *from, const int64_t *picks,
+                                                             int64_t count, size_t size)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (picks[i] != NO_PICK)
+            memcpy(to + i * size, from + picks[i] * size, size);
+}
+
+static void move_picked(char *to, const char *from, const int64_t *picks, int64_t count, size_t size)
+{
+    if (size == 1)
+        move_sized(to, from, picks, count, 1);
+    else if (size == 4)
+        move_sized(to, from, picks, count, 4);
+    else if (size == 8)
+        move_sized(to, from, picks, count, 8);
+    else
+        move_sized(to, from, picks, count, size);
+}
+
+/* The bytes under one index of the axes before `axis`. */
+static size_t block_size(const nd_array *a, int axis)
+{
+    return (size_t)nd_shape_span(&a->shape, axis, a->shape.rank) * nd_dtype_size(a->dtype);
+}
+
+static bd_status refuse_index(int64_t index, int axis, int64_t extent, bd_error *err)
+{
+    if (extent == 0)
+        return bd_fail(err, BD_INVALID, "index %" PRId64 " is out of range: axis %d is empty", index, axis);
+    return bd_fail(err, BD_INVALID,
+                   "index %" PRId64 " is out of range for axis %d; expected %" PRId64 " to %" PRId64, index,
+                   axis, -extent, extent - 1);
+}
+
+bd_status nd_fault_describe(const nd_fault *fault, bd_error *err)
+{
+    return refuse_index(fault->index, fault->axis, fault->extent, err);
+}
+
+static inline int64_t index_at(const nd_array *indices, int64_t at)
+{
+    return indices->dtype == ND_I32 ? ((const int32_t *)indices->data)[at]
+                                    : ((const int64_t *)indices->data)[at];
+}
+
+/* Turns an index into a position along an axis. */
+static inline bd_status resolve(int64_t *index, int axis, int64_t extent, bd_error *err)
+{
+    int64_t position = *index + (*index < 0) * extent;
+    if ((uint64_t)position >= (uint64_t)extent)
+        return refuse_index(*index, axis, extent, err);
+    *index = position;
+    return BD_OK;
+}
+
+static bd_status take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
+                      bd_error *err)
+{
+    if (nd_device_is_active())
+        return nd_device_take(ND_JOB_TAKE, x, axis, indices, out, err);
+    ND_AUTO picks = {0};
+    int64_t count = nd_count(indices);
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, &picks, err));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = index_at(indices, i);
+        BD_TRY(resolve(&index, axis, x->shape.dims[axis], err));
+        ((int64_t *)picks.data)[i] = index;
+    }
+    size_t size = block_size(x, axis + 1);
+    int64_t outer = nd_count(out) ? nd_shape_span(&x->shape, 0, axis) : 0;
+    for (int64_t i = 0; i < outer; i++)
+        move_picked((char *)out->data + i * count * size, (char *)x->data + i * x->shape.dims[axis] * size,
+                    picks.data, count, size);
+    return BD_OK;
+}
+
+bd_status nd_take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(take(x, axis, indices, out, err), err, "index", "take", .in = {x, indices},
+                       .out = out);
+}
+
+/* One element of x for each index. The caller releases *picks, on failure too. */
+static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices, nd_array *picks,
+                            bd_error *err)
+{
+    int64_t count = nd_count(indices);
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
+    nd_array walk = nd_borrow(NULL, x->dtype, &x->shape);
+    int64_t axis_stride = walk.strides[axis];
+    walk.strides[axis] = 0;
+    int last = x->shape.rank - 1;
+    int64_t extent = x->shape.dims[axis];
+    int64_t width = indices->shape.dims[last];
+    int64_t step = walk.strides[last];
+    int64_t *restrict found = picks->data;
+    int64_t place[ND_MAX_RANK] = {0};
+    int64_t offset = 0;
+    for (int64_t first = 0; first < count; first += width) {
+        for (int64_t i = 0; i < width; i++) {
+            int64_t index = index_at(indices, first + i);
+            BD_TRY(resolve(&index, axis, extent, err));
+            found[first + i] = offset + i * step + index * axis_stride;
+        }
+        for (int next = last - 1; next >= 0; next--) {
+            offset += walk.strides[next];
+            if (++place[next] < indices->shape.dims[next])
+                break;
+            offset -= place[next] * walk.strides[next];
+            place[next] = 0;
+        }
+    }
+    return BD_OK;
+}
+
+/* One block of x for each run along the last axis of the indices. Likewise. */
+static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices, nd_array *picks,
+                         bd_error *err)
+{
+    int last = indices->shape.rank - 1;
+    int depth = (int)indices->shape.dims[last];
+    int64_t count = nd_shape_span(&indices->shape, 0, last);
+    int64_t per_shared = nd_shape_span(&indices->shape, shared, last);
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t pick = i / per_shared;
+        for (int level = 0; level < depth; level++) {
+            int64_t index = index_at(indices, i * depth + level);
+            BD_TRY(resolve(&index, shared + level, x->shape.dims[shared + level], err));
+            pick = pick * x->shape.dims[shared + level] + index;
+        }
+        ((int64_t *)picks->data)[i] = pick;
+    }
+    return BD_OK;
+}
+
+typedef bd_status picker(const nd_array *x, int axis, const nd_array *indices, nd_array *picks,
+                         bd_error *err);
+
+static bd_status take_picked(picker *pick, const nd_array *x, int axis, const nd_array *indices,
+                             const nd_array *out, bd_error *err)
+{
+    if (nd_count(out) == 0)
+        return BD_OK;
+    if (nd_device_is_active())
+        return nd_device_take(pick == pick_at ? ND_JOB_TAKE_AT : ND_JOB_TAKE_ALONG, x, axis, indices, out,
+                              err);
+    ND_AUTO picks = {0};
+    BD_TRY(pick(x, axis, indices, &picks, err));
+    move_picked(out->data, x->data, picks.data, nd_count(&picks), block_size(out, 0) / nd_count(&picks));
+    return BD_OK;
+}
+
+bd_status nd_take_along(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
+                        bd_error *err)
+{
+    return ND_PROFILED(take_picked(pick_along, x, axis, indices, out, err), err, "index", "take_along",
+                       .in = {x, indices}, .out = out);
+}
+
+bd_status nd_take_at(const nd_array *x, int shared, const nd_array *indices, const nd_array *out,
+                     bd_error *err)
+{
+    return ND_PROFILED(take_picked(pick_at, x, shared, indices, out, err), err, "index", "take_at",
+                       .in = {x, indices}, .out = out);
+}
+
+static bd_status put_picked(picker *pick, const nd_array *target, int axis, const nd_array *indices,
+                            const nd_array *updates, const nd_binary_op *combine, bd_error *err)
+{
+    if (nd_count(updates) == 0)
+        return BD_OK;
+    ND_AUTO picks = {0};
+    BD_TRY(pick(target, axis, indices, &picks, err));
+    const int64_t *at = picks.data;
+    int64_t count = nd_count(&picks);
+    int64_t block = nd_count(updates) / count;
+    size_t size = block * nd_dtype_size(target->dtype);
+    /* Blocks that land side by side go in one call. */
+    for (int64_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && at[end] == at[end - 1] + 1)
+            end++;
+        const nd_shape *run = ND_SHAPE((end - first) * block);
+        nd_array to = nd_borrow((char *)target->data + at[first] * size, target->dtype, run);
+        nd_array from = nd_borrow((char *)updates->data + first * size, target->dtype, run);
+        if (combine)
+            BD_TRY(nd_binary(*combine, &to, &from, &to, err));
+        else
+            memcpy(to.data, from.data, (end - first) * size);
+    }
+    return BD_OK;
+}
+
+bd_status nd_put_along(const nd_array *target, int axis, const nd_array *indices, const nd_array *updates,
+                       const nd_binary_op *combine, bd_error *err)
+{
+    return ND_PROFILED(put_picked(pick_along, target, axis, indices, updates, combine, err), err, "index",
+                       "put_along", .in = {updates, indices}, .out = target);
+}
+
+bd_status nd_put_at(const nd_array *target, const nd_array *indices, const nd_array *updates,
+                    const nd_binary_op *combine, bd_error *err)
+{
+    return ND_PROFILED(put_picked(pick_at, target, 0, indices, updates, combine, err), err, "index", "put_at",
+                       .in = {updates, indices}, .out = target);
+}
+
+/* A NULL element is zero or the empty string. */
+static bd_status fill_with(const void *element, const nd_array *out, bd_error *err)
+{
+    static const nd_string empty = {"", 0};
+    if (!element && out->dtype != ND_STRING)
+        return nd_fill(out, 0, err);
+    nd_array one = nd_borrow((void *)(element ? element : &empty), out->dtype, ND_SCALAR);
+    return nd_copy(&one, out, err);
+}
+
+static bd_status one_hot(const nd_array *indices, int axis, const nd_array *values, const nd_array *out,
+                         bd_error *err)
+{
+    BD_TRY(fill_with(values->data, out, err));
+    size_t size = nd_dtype_size(out->dtype);
+    int64_t depth = out->shape.dims[axis];
+    int64_t inner = nd_shape_span(&out->shape, axis + 1, out->shape.rank);
+    for (int64_t i = 0, count = nd_count(indices); i < count; i++) {
+        int64_t index = ((const int64_t *)indices->data)[i];
+        if (index < 0)
+            index += depth;
+        if (index >= 0 && index < depth)
+            memcpy((char *)out->data + ((i / inner * depth + index) * inner + i % inner) * size,
+                   (char *)values->data + size, size);
+    }
+    return BD_OK;
+}
+
+bd_status nd_one_hot(const nd_array *indices, int axis, const nd_array *values, const nd_array *out,
+                     bd_error *err)
+{
+    return ND_PROFILED(one_hot(indices, axis, values, out, err), err, "index", "one_hot", .in = {indices},
+                       .out = out);
+}
+
+/* One pass of a remap, which covers a stretch of the last mapped axis, so that memory stays bounded. */
+typedef struct remap_pass {
+    const nd_array *x, *out;
+    const nd_mapping *mapping;
+    int last;
+    int64_t first, count;
+    int64_t picks[1024];
+} remap_pass;
+
+static int64_t mapped_pick(const nd_array *x, const nd_mapping *mapping, int axis, int64_t index)
+{
+    int64_t source = mapping->axes & ND_AXIS(axis) ? mapping->source(mapping->context, axis, index) : index;
+    return source >= 0 && source < x->shape.dims[axis] ? source : NO_PICK;
+}
+
+static bool has_gaps(const nd_array *x, const nd_mapping *mapping, const nd_array *out)
+{
+    for (int axis = 0; axis < out->shape.rank; axis++)
+        for (int64_t i = 0; (mapping->axes & ND_AXIS(axis)) && i < out->shape.dims[axis]; i++)
+            if (mapped_pick(x, mapping, axis, i) == NO_PICK)
+                return true;
+    return false;
+}
+
+static void remap_from(const remap_pass *pass, int axis, char *to, const char *from)
+{
+    size_t to_size = block_size(pass->out, axis + 1);
+    if (axis == pass->last) {
+        move_picked(to + pass->first * to_size, from, pass->picks, pass->count, to_size);
+        return;
+    }
+    size_t from_size = block_size(pass->x, axis + 1);
+    for (int64_t i = 0; i < pass->out->shape.dims[axis]; i++) {
+        int64_t pick = mapped_pick(pass->x, pass->mapping, axis, i);
+        if (pick != NO_PICK)
+            remap_from(pass, axis + 1, to + i * to_size, from + pick * from_size);
+    }
+}
+
+/* A device cannot ask the mapping, so the host lists the picks along one axis, and which of them are gaps. */
+static bd_status list_picks(const nd_array *x, const nd_mapping *mapping, int axis, const nd_array *out,
+                            nd_array *picks, nd_array *gaps, bd_error *err)
+{
+    ND_ON_HOST;
+    int64_t count = out->shape.dims[axis];
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
+    BD_TRY(
+        nd_empty(ND_BOOL, &(nd_shape){x->shape.rank - axis, {count, 1, 1, 1, 1, 1, 1, 1}}, ND_C, gaps, err));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t pick = mapped_pick(x, mapping, axis, i);
+        ((int64_t *)picks->data)[i] = BD_MAX(pick, 0);
+        ((bool *)gaps->data)[i] = pick == NO_PICK;
+    }
+    return BD_OK;
+}
+
+/* Takes along each of `axes` in turn. */
+static bd_status remap_on_device(const nd_array *x, const nd_mapping *mapping, nd_axes axes,
+                                 const nd_array *out, bd_error *err)
+{
+    int axis = __builtin_ctz(axes);
+    nd_axes rest = axes & (axes - 1);
+    nd_shape shape = x->shape;
+    shape.dims[axis] = out->shape.dims[axis];
+    ND_AUTO picks = {0};
+    ND_AUTO gaps = {0};
+    ND_AUTO between = {0};
+    BD_TRY(list_picks(x, mapping, axis, out, &picks, &gaps, err));
+    if (rest)
+        BD_TRY(nd_empty(x->dtype, &shape, ND_C, &between, err));
+    const nd_array *to = rest ? &between : out;
+    BD_TRY(take(x, axis, &picks, to, err));
+    nd_array fill = nd_borrow(mapping->fill ? (void *)mapping->fill : &(uint64_t){0}, x->dtype, ND_SCALAR);
+    if (memchr(gaps.data, true, (size_t)nd_count(&gaps)))
+        BD_TRY(nd_where(&gaps, &fill, to, to, err));
+    return rest ? remap_on_device(to, mapping, rest, out, err) : BD_OK;
+}
+
+static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, bd_error *err)
+{
+    if (nd_count(x) == 0 || nd_count(out) == 0)
+        return fill_with(mapping->fill, out, err);
+    if (!mapping->axes)
+        return nd_copy(x, out, err);
+    if (nd_device_is_active())
+        return remap_on_device(x, mapping, mapping->axes, out, err);
+    if (has_gaps(x, mapping, out))
+        BD_TRY(fill_with(mapping->fill, out, err));
+    remap_pass pass = {x, out, mapping, .last = 31 - __builtin_clz(mapping->axes)};
+    for (int64_t extent = out->shape.dims[pass.last]; pass.first < extent; pass.first += pass.count) {
+        pass.count = BD_MIN(extent - pass.first, (int64_t)BD_COUNT(pass.picks));
+        for (int64_t i = 0; i < pass.count; i++)
+            pass.picks[i] = mapped_pick(x, mapping, pass.last, pass.first + i);
+        remap_from(&pass, 0, out->data, x->data);
+    }
+    return BD_OK;
+}
+
+bd_status nd_remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(remap(x, mapping, out, err), err, "index", "remap", .in = {x}, .out = out);
+}

@@ -1,0 +1,129 @@
+#include <math.h>
+#include <string.h>
+
+#include "core/ops/copy.h"
+#include "core/ops/index.h"
+#include "core/profiler/record.h"
+
+#define SIGN_BIT (UINT64_C(1) << 63)
+
+typedef struct candidate {
+    uint64_t key; /* higher is better */
+    int64_t position;
+} candidate;
+
+/* The 64-bit type that holds every value of `dtype`. */
+static nd_dtype widened(nd_dtype dtype)
+{
+    if (ND_TYPE(dtype) & ND_FLOATS)
+        return ND_F64;
+    return ND_TYPE(dtype) & ND_SIGNED ? ND_I64 : ND_U64;
+}
+
+/* An unsigned number that sorts as the widened element does. */
+static inline uint64_t sort_key(const nd_array *wide, int64_t at)
+{
+    if (wide->dtype != ND_F64)
+        return ((const uint64_t *)wide->data)[at] ^ (wide->dtype == ND_I64 ? SIGN_BIT : 0);
+    double value = ((const double *)wide->data)[at] + 0.0; /* -0 ties with 0 */
+    if (isnan(value))
+        return UINT64_MAX;
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits ^ (-(bits >> 63) | SIGN_BIT); /* no branch on the sign, which would be mispredicted */
+}
+
+static bool is_worse(candidate a, candidate b)
+{
+    return a.key == b.key ? a.position > b.position : a.key < b.key;
+}
+
+/* Puts `entry` in place of the root of a heap that keeps its worst entry there. */
+static void replace_worst(candidate *heap, int64_t count, candidate entry)
+{
+    int64_t at = 0;
+    for (int64_t child = 1; child < count; at = child, child = 2 * child + 1) {
+        child += child + 1 < count && is_worse(heap[child + 1], heap[child]);
+        if (!is_worse(heap[child], entry))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = entry;
+}
+
+/* Writes the positions of the best `count` of `row` to every `stride`th element of `positions`. */
+static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t count, int64_t *positions,
+                     int64_t stride)
+{
+    for (int64_t i = 0; i < count; i++)
+        heap[i] = (candidate){0, INT64_MAX};
+    uint64_t flip = largest ? 0 : UINT64_MAX;
+    for (int64_t i = 0, length = row->shape.dims[0]; i < length; i++) {
+        uint64_t key = sort_key(row, i) ^ flip;
+        if (key > heap[0].key || i < count)
+            replace_worst(heap, count, (candidate){key, i});
+    }
+    while (count-- > 0) {
+        positions[count * stride] = heap[0].position;
+        replace_worst(heap, count, heap[count]);
+    }
+}
+
+static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *values,
+                     const nd_array *positions, bd_error *err)
+{
+    if (nd_count(values) == 0)
+        return BD_OK;
+    int64_t extent = x->shape.dims[axis];
+    int64_t count = values->shape.dims[axis];
+    int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
+    ND_AUTO wide = {0};
+    ND_AUTO heap = {0};
+    BD_TRY(nd_empty(widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, err));
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE(count, sizeof(candidate)), ND_C, &heap, err));
+    nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
+    row.strides[0] = inner;
+    for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
+        row.data = (char *)x->data + (i / inner * extent * inner + i % inner) * nd_dtype_size(x->dtype);
+        BD_TRY(nd_cast(&row, &wide, err));
+        rank_row(&wide, largest, heap.data, count,
+                 (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
+    }
+    return nd_take_along(x, axis, positions, values, err);
+}
+
+bd_status nd_top(const nd_array *x, int axis, bool largest, const nd_array *values, const nd_array *positions,
+                 bd_error *err)
+{
+    return ND_PROFILED(top(x, axis, largest, values, positions, err), err, "index", "top", .in = {x},
+                       .out = values);
+}
+
+int64_t nd_count_true(const nd_array *mask)
+{
+    int64_t found = 0;
+    for (int64_t i = 0, count = nd_count(mask); i < count; i++)
+        found += ((const uint8_t *)mask->data)[i] != 0;
+    return found;
+}
+
+static bd_status find_true(const nd_array *mask, const nd_array *out)
+{
+    int64_t found = 0;
+    for (int64_t i = 0, count = nd_count(mask); i < count; i++) {
+        if (!((const uint8_t *)mask->data)[i])
+            continue;
+        int64_t rest = i;
+        for (int axis = mask->shape.rank - 1; axis >= 0; axis--) {
+            ((int64_t *)out->data)[axis * out->shape.dims[1] + found] = rest % mask->shape.dims[axis];
+            rest /= mask->shape.dims[axis];
+        }
+        found++;
+    }
+    return BD_OK;
+}
+
+bd_status nd_find_true(const nd_array *mask, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(find_true(mask, out), err, "index", "find_true", .in = {mask}, .out = out);
+}

@@ -1,0 +1,1 @@
+core_sources += files('dashboard.c', 'penalty.c', 'record.c', 'snapshot.c')

@@ -1,0 +1,1 @@
+model_sources += files('check.c', 'edit.c', 'graph.c', 'load_memory.c', 'signature.c')

@@ -1,0 +1,142 @@
+/* src/model/graph/operator.h: one table entry holds all there is to know about an operator.
+ *
+ * `in` and `out` have node->input_count and node->output_count entries, dense and in c order. An
+ * entry whose value is left out (NULL in the node) is all zeros. Everything after `pack` may be
+ * called from many threads at once and only reads the node. The caller adds the node's name to errors. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "model/graph/graph.h"
+
+#define BD_INPUT(index) (1U << (index)) /* in a set of inputs, bit 31 stands for all from 31 on */
+#define BD_ALL_INPUTS UINT32_MAX
+#define BD_VARIADIC INT32_MAX
+
+static inline bool bd_input_in(uint32_t set, size_t index)
+{
+    return set & BD_INPUT(BD_MIN(index, 31));
+}
+
+/* How one member's step can join others' in a single call.
+ *
+ * The first `leading` axes of every row input and every output are equal, and each index of them
+ * is computed independently, to the same bits however many there are. Members that agree on the
+ * remaining axes, and whose other inputs are the very same (constants, or values worked out from
+ * equal request shapes), then run as one call. Ranks are kept, so axis attributes keep their
+ * meaning: the leading axes become [all rows, 1, ..., 1]. `run` must therefore take leading extents
+ * from its arrays, never from a parameter. The executor verifies that the leading axes are equal,
+ * and runs the member alone if not. */
+typedef struct bd_stacking {
+    int leading;         /* 0, the default, runs the member alone */
+    uint32_t row_inputs; /* the default is BD_INPUT(0) */
+    bool broadcasts;     /* row inputs of lower rank than output 0 first get leading 1s */
+} bd_stacking;
+
+/* One member of a ragged call. */
+typedef struct bd_member_call {
+    const nd_array *in;
+    nd_array *out;
+} bd_member_call;
+
+/* What one request may still use, so that no input can make it run or grow without limit. */
+typedef struct bd_allowance {
+    size_t bytes;        /* the most that its values may hold at once */
+    uint64_t steps;      /* steps that subgraphs may still run for it; bd_plan_call counts them down */
+    double work;         /* operations that it may still take, as in a bd_cost; counted down likewise */
+    uint64_t step_limit; /* what `steps` began as, for messages */
+    double spent_work;   /* what has been counted off `work`, for messages */
+    const atomic_bool *is_cancelled; /* NULL, or set by another thread once nobody wants the answer */
+} bd_allowance;
+
+enum {
+    BD_OP_RESHAPES = 1 << 0,    /* output 0 is input 0 under the inferred shape; there is no `run` */
+    BD_OP_READS_SHAPE = 1 << 1, /* `run` looks at its inputs' shapes, never at their elements */
+    BD_OP_RANDOM = 1 << 2,      /* never folded or cached */
+    BD_OP_SEQUENCES = 1 << 3,   /* its inputs may be sequences */
+    BD_OP_KEEPS_RANK = 1 << 4,  /* output 0 has the rank of input 0, which tells the passes */
+    BD_OP_PICKS = 1 << 5,       /* it reads no more of input 0 than it writes, however large that is */
+};
+
+/* Whether `run` reaches elements only through ops that core/device/device.h lists, and how members then share
+ * launches. */
+typedef enum bd_device_use {
+    BD_HOST_ONLY,
+    BD_DEVICE_LANES,   /* its ops join those of other members, whatever their shapes, with no copy */
+    BD_DEVICE_STACKS,  /* only a stacked call shares them */
+    BD_DEVICE_INDEXES, /* as lanes, and never stacked, so that a bad index is its own member's */
+    BD_DEVICE_UNFUSED, /* a device's copy of the model has its stages in its place */
+} bd_device_use;
+
+struct bd_operator {
+    const char *name;
+    const char *domain; /* NULL for ONNX's own */
+    int since_opset;    /* a node gets the entry with the highest since_opset that its opset reaches */
+    struct {
+        int min, max;
+    } inputs, outputs; /* the first `min` may not be left out */
+    uint32_t dtypes;   /* the types that input 0 may have; `prepare` checks the other inputs */
+    /* Every attribute that it understands, as "axis:i perm:I"; any other is refused by name. Kinds:
+     * i, f, s (one number or string), I, F, S (a list), t (tensor), g (graph). A ! after the kind
+     * makes it required. */
+    const char *attributes;
+    const char *note; /* for the docs: what it does not support; NULL if nothing */
+    unsigned flags;
+    uint32_t shape_inputs; /* inputs whose elements `infer` and `stacking` read; others may have no data */
+    uint32_t in_place;     /* inputs whose memory output 0 may take over, if type and shape are equal.
+                              Only for operators whose `run` cannot fail once it has written. */
+    bd_device_use device;
+    uint32_t host_inputs; /* beside shape_inputs, those whose elements `run` reads itself */
+    int variant;          /* lets the entries of one family share their functions */
+    size_t state_size;
+
+    /* Optional, at import. Checks attributes and input types, fills node->state, and sets the outputs'
+     * dtype (preset to input 0's) and, where it is plain, rank. Constant inputs are already known. */
+    bd_status (*prepare)(bd_node *node, bd_error *err);
+    /* Optional, once, after the passes (or before the node is folded). Turns constant inputs into
+     * packed state, and drops them with bd_node_set_input so that weights are held once. */
+    bd_status (*pack)(bd_node *node, bd_error *err);
+    /* Optional. Frees what the state points at, however far prepare and pack got. */
+    void (*release)(bd_node *node);
+
+    /* Checks the shapes and sets out[i].shape; the dtypes are already set. It runs once per distinct
+     * request shape. The caller checks the results for negative extents and overflow. */
+    bd_status (*infer)(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+    /* Optional, after `infer`. Declaring nothing is always correct, and only slower. */
+    void (*stacking)(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
+    /* Optional: floating-point operations, from shapes alone. Without it the operands' bytes are
+     * counted, and those of constants too. */
+    double (*flops)(const bd_node *node, const nd_array *in, const nd_array *out);
+
+    /* Fills the outputs, which the caller has allocated. Not called if they are all empty. An error
+     * that depends on the data, such as a bad index, is BD_INVALID. */
+    bd_status (*run)(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+    /* Optional: all members in one call, whatever their shapes, each to the bits that `run` gives. */
+    bd_status (*run_ragged)(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
+
+    /* Instead of infer and run, where only running tells the shapes. It makes its own outputs (dense,
+     * c order, holding a reference) and the caller releases them, on failure too. in[i].buffer may be
+     * NULL: nd_dup such an input to keep it. */
+    bd_status (*compute)(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
+                         bd_error *err);
+    /* Optional, beside a `compute` that only runs one subgraph on the inputs after the first: which, given
+     * the elements of the first. It lets shapes and costs be worked out through the node. NULL if none. */
+    const bd_plan *(*branch)(const bd_node *node, const nd_array *in);
+};
+
+/* A file under src/model/ops defines one family, and the families.c beside it lists them. */
+typedef struct bd_operator_family {
+    const bd_operator *operators;
+    size_t count;
+} bd_operator_family;
+
+#define BD_OPERATOR_FAMILY(name, entries) const bd_operator_family name = {entries, BD_COUNT(entries)}
+
+/* The domain of the steps that passes and the importer make. A model file cannot name it. */
+#define BD_INTERNAL_DOMAIN "batchd.internal"
+
+/* NULL if there is none. `domain` is "" for ONNX's own. */
+const bd_operator *bd_operator_find(const char *domain, const char *name, int opset);
+
+/* Walks the whole table; NULL past its end. */
+const bd_operator *bd_operator_at(size_t index);

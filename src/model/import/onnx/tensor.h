@@ -1,0 +1,25 @@
+/* src/model/import/onnx/tensor.h: a file's tensors and lists as arrays, which the caller owns on BD_OK. */
+#pragma once
+
+#include "model/import/onnx/decode.h"
+#include "model/import/onnx/file.h"
+#include "model/import/onnx/lists.h"
+
+typedef struct bd_onnx_store {
+    bd_onnx_files files;
+    uint64_t decoded_bytes;
+} bd_onnx_store;
+
+/* One number or string, copied. */
+BD_MUST_USE bd_status bd_onnx_scalar(bd_onnx_store *store, nd_dtype dtype, const void *element, nd_array *out,
+                                     bd_error *err);
+
+/* An array of rank 1. */
+BD_MUST_USE bd_status bd_onnx_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list, nd_array *out,
+                                     bd_error *err);
+
+/* FP16 and BF16 come back as ND_F32. */
+BD_MUST_USE bd_status bd_onnx_tensor(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out,
+                                     bd_error *err);
+BD_MUST_USE bd_status bd_onnx_sparse_tensor(bd_onnx_store *store, const onnx_sparse_tensor *sparse,
+                                            nd_array *out, bd_error *err);
