@@ -210,5 +210,5 @@ int main(void)
         TEST(unloading_ends_a_fanout),
         THREADED_TEST(a_fanout_keeps_every_worker_busy),
     };
-    return cmocka_run_fanout_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }
