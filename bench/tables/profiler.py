@@ -12,7 +12,10 @@ from bench.load import LoadedServer
 from bench.measure import Result, Row
 
 REQUESTS = 200
-_PROFILER = r"src/core/profiler/(record|snapshot)\.[ch]$", r"ND_PROFILED|nd_profiler_|nd_site|nd_invocation|nd_panic"
+_PROFILER = (
+    r"src/core/profiler/(record|snapshot)\.[ch]$",
+    r"ND_PROFILED|nd_profiler_|nd_site|nd_invocation|nd_panic",
+)
 # Every look at the clock is charged to the metrics, though the scheduler needs some of them.
 _METRICS = r"src/batching/stats\.[ch]$|src/base/clock\.h$|clock_gettime", r"stats|bd_now_ns"
 

@@ -2,7 +2,7 @@
  *
  * Its categories and decompositions are from older versions of Unicode than utf8proc's, and its lower case is
  * from a newer one. A model knows the ids that `tokenizers` gives, so these correct utf8proc wherever an id
- * could differ. tests/e2e/test_tokenizer.py compares each code point. */
+ * could differ. tests/e2e/text/test_tokenizer.py compares each code point. */
 #pragma once
 
 #include <stdbool.h>

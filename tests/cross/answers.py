@@ -9,17 +9,17 @@ from tools.harness import Server, text
 from tools.harness.tensors import to_binary
 
 MODULES = [
-    "test_classical",
-    "test_control_flow",
-    "test_exports",
-    "test_import",
-    "test_nn_operators",
-    "test_passes",
-    "test_quantized",
-    "test_random_graphs",
-    "test_static_quantization",
-    "test_tensor_operators",
-    "test_text_features",
+    "operators.test_classical",
+    "operators.test_control_flow",
+    "models.test_exports",
+    "models.test_import",
+    "operators.test_nn_operators",
+    "models.test_passes",
+    "operators.test_quantized",
+    "models.test_random_graphs",
+    "operators.test_static_quantization",
+    "operators.test_tensor_operators",
+    "operators.test_text_features",
 ]
 
 
@@ -32,7 +32,8 @@ for module in MODULES:
     with Server({case.name: case.model for case in cases}) as server:
         for case in cases:
             answers = [server.infer(case.name, inputs) for inputs in case.requests]
-            report(f"{module}/{case.name}", [tensor for answer in answers for tensor in answer.values()])
+            tensors = [tensor for answer in answers for tensor in answer.values()]
+            report(f"{module.partition('.')[2]}/{case.name}", tensors)
 
 with tempfile.TemporaryDirectory() as scratch:
     texts = ["Où est Tromsø?", "東京", "ΟΔΥΣΣΕΥΣ", "Oslo is in Norway.", "A longer text, with commas. " * 30]

@@ -2,10 +2,10 @@
 
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
+from support import SUPPORT
 from tools.harness import Server, Suite, hub
 
 
@@ -40,6 +40,6 @@ def minilm():
 def stall_library(tmp_path_factory):
     """stall.c, built for LD_PRELOAD."""
     library = tmp_path_factory.mktemp("stall") / "stall.so"
-    source = Path(__file__).with_name("stall.c")
+    source = SUPPORT / "stall.c"
     subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library, source], check=True)
     return library

@@ -14,9 +14,11 @@ import numpy as np
 import onnx
 import tokenizers
 from google.protobuf import json_format, text_format
-from mixture import AUTHORIZED, TEXT_FILES, embedding, ranking
 from onnx.helper import np_dtype_to_tensor_dtype
-from pipelines import (
+from tritonclient.grpc import model_config_pb2, service_pb2
+
+from support.mixture import AUTHORIZED, TEXT_FILES, embedding, ranking
+from support.pipelines import (
     CONTINUATION,
     DATA,
     END_HEADERS,
@@ -31,11 +33,9 @@ from pipelines import (
     header_block,
     http_request,
 )
-from repositories import lay_out
-from secure import KEY
-from tritonclient.grpc import model_config_pb2, service_pb2
-from wire import echo
-
+from support.repositories import lay_out
+from support.secure import KEY
+from support.wire import echo
 from tools.harness import DTYPES, ROOT, encode_request, model_from_text, normal
 from tools.harness.grpc import framed, infer_request
 from tools.harness.tensors import HEADER_LENGTH, datatype_of, to_binary
@@ -253,10 +253,11 @@ def with_fixed_rows(model, request):
 
 def onnx_seeds():
     """The models of the black-box tests."""
-    for path in sorted(ROOT.glob("tests/e2e/test_*.py")):
+    folder = ROOT / "tests/e2e"
+    for path in sorted(folder.glob("*/**/*.py")):
         if not re.search(r"^CASES\b", path.read_text(), re.M):
             continue
-        for case in importlib.import_module(path.stem).CASES:
+        for case in importlib.import_module(".".join(path.relative_to(folder).with_suffix("").parts)).CASES:
             model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
             if model.ByteSize() <= LARGEST_MODEL:
                 yield with_fixed_rows(model, case.requests[0]).SerializeToString()

@@ -80,7 +80,7 @@ def test_its_config_serves_the_example_from_the_models_folder(tree, use_package,
 
 
 def test_debians_compiler_flags_change_no_bit_of_an_answer(use_package):
-    models = sorted((ROOT / "tests/e2e/exports").glob("*.onnx"))
+    models = sorted((ROOT / "tests/e2e/support/exports").glob("*.onnx"))
     requests = [run_batchd("inspect", "--request", model).stdout for model in models]
 
     def answers():

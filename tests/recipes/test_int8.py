@@ -9,11 +9,11 @@ import onnx
 import pytest
 
 from bench.report import cosine
-from tests.e2e.test_exports import TOLERANCES, make_case
+from support.cases.exports import TOLERANCES, make_case
 from tools.harness import ROOT, Oracle, Server, assert_close
 from tools.harness.recipes import recipe
 
-EXPORTS = ROOT / "tests/e2e/exports"
+EXPORTS = ROOT / "tests/e2e/support/exports"
 SEQUENCES = ["bert_ts", "bert_dynamo", "bert_optimised", "gru_ts", "lstm_ts", "lstm_dynamo", "text_cnn_ts"]
 CONVOLUTIONAL = ["resnet_ts", "resnet_dynamo_batch1", "mobilenet_v2_dynamo"]
 

@@ -1,4 +1,5 @@
-/* What a request cannot reach or show. tests/e2e/test_tokenizer.py compares the ids with Hugging Face's. */
+/* What a request cannot reach or show. tests/e2e/text/test_tokenizer.py compares the ids with Hugging
+ * Face's. */
 #include "support/check.h"
 
 #include "text/pooling.h"

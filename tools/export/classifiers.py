@@ -1,6 +1,7 @@
-"""Tiny classifiers and their own libraries' answers, kept in tests/e2e/classifiers.
+"""Tiny classifiers and their own libraries' answers, kept in tests/e2e/support/classifiers.
 
-Run `python -m tools.export.classifiers` in the export environment. tests/e2e/test_classifiers.py serves them.
+Run `python -m tools.export.classifiers` in the export environment.
+tests/e2e/operators/test_classifiers.py serves them.
 """
 
 import json
@@ -21,7 +22,7 @@ from tools.export.exporters import export_booster
 from tools.harness import ROOT, normal
 from tools.harness.tensors import Array
 
-FOLDER = ROOT / "tests/e2e/classifiers"
+FOLDER = ROOT / "tests/e2e/support/classifiers"
 FEATURES = 3
 
 _x = normal(60, FEATURES)

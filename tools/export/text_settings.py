@@ -1,6 +1,7 @@
 """`./dev export text_settings`: what sentence-transformers answers under each setting that batchd follows.
 
-It leaves two tiny BERT folders and the answers in tests/e2e/text_settings, so that the tests need no PyTorch.
+It leaves two tiny BERT folders and the answers in tests/e2e/support/text_settings, so that the
+tests need no PyTorch.
 """
 
 import json
@@ -20,7 +21,7 @@ from tools.export.small import randomised
 from tools.harness import ROOT
 from tools.harness.text import edit_folder
 
-FOLDER = ROOT / "tests/e2e/text_settings"
+FOLDER = ROOT / "tests/e2e/support/text_settings"
 WORDS = "the of a query passage is oslo Oslo in norway Norway where creme crème Crème 東 京 東京"
 VOCABULARY = [
     *["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ":", "?", ".", "[", "]", "<", ">", "/"],

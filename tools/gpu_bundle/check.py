@@ -119,7 +119,7 @@ def main() -> None:
     if not options.emulation:
         soak = Check("soak", [soak.command[0], str(SOAK_REPEATS)], soak.variables)
     # -S hides the machine's packages, so that the bundle's own are shown to be enough.
-    models = Check("models", [sys.executable, "-S", "-m", "pytest", "-q", "tests/e2e/test_gpu_models.py"])
+    models = Check("models", [sys.executable, "-S", "-m", "pytest", "-q", "tests/e2e/gpu/test_gpu_models.py"])
     stages = [  # each with the most seconds that it may take
         (170, [models, *programs.values()]),
         (150, [Check("benchmark", [sys.executable, "-m", "tools.gpu_bundle.benchmark"])]),

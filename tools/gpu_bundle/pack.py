@@ -19,14 +19,17 @@ MOST_BYTES = 50_000_000
 
 SOURCES = [
     "examples/digits/digits.onnx",
-    "tests/e2e/exports/*",
-    "tests/e2e/test_gpu_models.py",
+    "tests/e2e/support/exports/*",
+    "tests/e2e/support/__init__.py",
+    "tests/e2e/support/gpu_models.py",
+    "tests/e2e/gpu/test_gpu_models.py",
     *(f"tools/gpu_bundle/{name}.py" for name in ("__init__", "benchmark", "check", "models")),
     *(f"tools/harness/{name}.py" for name in ("client", "gpu", "server", "tensors")),
 ]
 WRITTEN = {
     "check": "#!/usr/bin/env python3\nfrom tools.gpu_bundle.check import main\n\nmain()\n",
-    "pytest.ini": "[pytest]\naddopts = --tb=short -p no:cacheprovider\nmarkers =\n  heavy\n  threaded\n",
+    "pytest.ini": "[pytest]\npythonpath = tests/e2e\naddopts = --tb=short -p no:cacheprovider\n"
+    "markers =\n  heavy\n  threaded\n",
     "python/onnx.py": "class ModelProto: ...  # the harness names it, but here every model is a file\n",
     "tools/__init__.py": "",
     "tools/harness/__init__.py": "",

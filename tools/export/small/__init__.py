@@ -1,6 +1,6 @@
-"""Tiny models of the families that people export, kept in tests/e2e/exports.
+"""Tiny models of the families that people export, kept in tests/e2e/support/exports.
 
-tests/e2e/export_requests.py makes up their requests from the names and shapes of their inputs.
+tests/e2e/support/export_requests.py makes up their requests from the names and shapes of their inputs.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import torch
 
 from tools.harness import ROOT
 
-FOLDER = ROOT / "tests/e2e/exports"
+FOLDER = ROOT / "tests/e2e/support/exports"
 
 Recipes = dict[str, Callable[[Path], object]]
 
