@@ -106,21 +106,6 @@ static void no_break_spaces_and_quotes_within_a_value_are_part_of_it(void **stat
     assert_string_equal(config->models[1].name, "c\u00a0");
 }
 
-static void a_path_that_exists_as_written_is_taken_so(void **state)
-{
-    bd_config *config = *state;
-    char path[] = "/tmp/batchd-XXXXXX\u00a0#1\u00a0", text[100];
-    close(mkstemps(path, strlen("\u00a0#1\u00a0")));
-    snprintf(text, sizeof text, "[server]\nmodels = %s # ours\n", path);
-    bd_error err;
-
-    bd_status status = read_text(config, text, &err);
-
-    unlink(path);
-    assert_ok(status, err);
-    assert_string_equal(config->settings[BD_KEY_MODELS].texts.items[0], path);
-}
-
 static void long_names_and_paths_stay_whole(void **state)
 {
     bd_config *config = *state;
@@ -245,7 +230,6 @@ int main(void)
         config_test(defaults_are_the_documented_ones),
         config_test(a_file_may_be_written_as_people_write_them),
         config_test(no_break_spaces_and_quotes_within_a_value_are_part_of_it),
-        config_test(a_path_that_exists_as_written_is_taken_so),
         config_test(long_names_and_paths_stay_whole),
         config_test(flags_override_the_file_and_a_model_overrides_both),
         cmocka_unit_test(only_a_change_to_its_own_keys_changes_the_stamp_of_a_model),

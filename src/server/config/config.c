@@ -241,12 +241,6 @@ bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
     return config->settings[key].line != BD_FROM_DEFAULT || (own && own[key].line != BD_FROM_DEFAULT);
 }
 
-bool bd_config_names(const bd_config *config, const char *model)
-{
-    return find_model(config, model) ||
-           bd_text_list_has(&config->settings[BD_KEY_STARTUP_MODEL].texts, model);
-}
-
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model)
 {
     const bd_setting *own = find_model(config, model);

@@ -162,9 +162,6 @@ uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_k
 /* The path or name that the model's own section gives the key, or NULL. It lasts as long as the config. */
 const char *bd_config_model_text(const bd_config *config, const char *model, bd_key key);
 
-/* Whether it has a section for the model, or has it as a startup_model. */
-bool bd_config_names(const bd_config *config, const char *model);
-
 /* Whether a file or a flag gives the key a value, for all models or for this one. */
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key);
 

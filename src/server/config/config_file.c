@@ -1,12 +1,10 @@
 /* Reads the INI file. inih splits the lines; the reader that feeds it counts them, refuses long ones and
  * notes the sections, whose names inih would cut and which it hides when they are empty. */
-#include <ctype.h>
 #include <errno.h>
 #include <ini.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "server/config/keys.h"
 
@@ -140,16 +138,6 @@ static char *resolve(const reader *r, bd_value_kind kind, char *quoted)
     return joined;
 }
 
-/* The value if no-break spaces are letters like any other, and quotes hide no comment. It cuts the line. */
-static char *read_literally(reader *r)
-{
-    char *value = r->written + strcspn(r->written, "=:") + 1, *end = value;
-    while (*end && !(isspace((unsigned char)end[0]) && strchr(";#", end[1])))
-        end++;
-    *end = '\0';
-    return bd_trim(value);
-}
-
 static bd_status give(reader *r, const char *name, const char *found)
 {
     bd_key key;
@@ -159,12 +147,7 @@ static bd_status give(reader *r, const char *name, const char *found)
     bd_value_kind kind = bd_keys[key].kind;
     BD_AUTO_FREE char *copy = bd_value_is_text(kind) ? copy_value(r, found) : strdup(found);
     BD_AUTO_FREE char *value = copy ? resolve(r, kind, copy) : NULL;
-    BD_AUTO_FREE char *literal = resolve(r, kind, read_literally(r));
-    if (!value || !literal)
-        return bd_no_memory(r->err);
-    /* A file's name may begin or end in anything, so the disk has the last word. */
-    bool is_literal = kind == BD_VALUE_PATH && strcmp(literal, value) != 0 && access(literal, F_OK) == 0;
-    return bd_setting_give(r->settings, key, is_literal ? literal : value, r->line, r->err);
+    return value ? bd_setting_give(r->settings, key, value, r->line, r->err) : bd_no_memory(r->err);
 }
 
 static int take_pair(void *context, BD_UNUSED const char *section, const char *name, const char *value)

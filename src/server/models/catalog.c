@@ -56,13 +56,10 @@ static nd_string folder_name(const char *folder, const char *name)
     return has_versions ? bd_string(name) : stem(name);
 }
 
-/* A snapshot in the hub's cache is called by a hash, which would make a poor name, unless the config knows it
- * by that. A link to one is not. */
-static nd_string lone_folder_name(const bd_config *config, const char *folder, const char *name,
-                                  char hub[PATH_MAX])
+/* A snapshot in the hub's cache is called by a hash, which would make a poor name. A link to one is not. */
+static nd_string lone_folder_name(const char *folder, const char *name, char hub[PATH_MAX])
 {
-    bool is_poor = bd_is_revision(bd_string(name)) && !(config && bd_config_names(config, name));
-    nd_string model = is_poor ? bd_files_hub_name(folder, hub) : (nd_string){0};
+    nd_string model = bd_is_revision(bd_string(name)) ? bd_files_hub_name(folder, hub) : (nd_string){0};
     return model.size ? model : folder_name(folder, name);
 }
 
@@ -137,9 +134,7 @@ static bool is_one_model(const char *folder)
     return !has_other;
 }
 
-/* `config` may be NULL. */
-static bd_status add_path(bd_catalog *catalog, const bd_config *config, const char *path, const char *name,
-                          bd_error *err)
+bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)
 {
     char trimmed[PATH_MAX];
     struct stat status;
@@ -157,19 +152,13 @@ static bd_status add_path(bd_catalog *catalog, const bd_config *config, const ch
         return add_source(catalog, name ? bd_string(name) : stem(own_name), trimmed,
                           (bd_source){.is_named = true}, err);
     if (name || is_one_model(trimmed))
-        return add_folder(catalog, trimmed,
-                          name ? bd_string(name) : lone_folder_name(config, trimmed, own_name, hub), true,
-                          err);
+        return add_folder(catalog, trimmed, name ? bd_string(name) : lone_folder_name(trimmed, own_name, hub),
+                          true, err);
     size_t count = catalog->count;
     BD_TRY(add_repository(catalog, trimmed, err));
     if (catalog->count == count)
         catalog->empty_repository = path;
     return BD_OK;
-}
-
-bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)
-{
-    return add_path(catalog, NULL, path, name, err);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -228,7 +217,7 @@ bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error
 {
     const bd_text_list *paths = &config->settings[BD_KEY_MODELS].texts;
     for (size_t i = 0; i < paths->count; i++)
-        if (add_path(catalog, config, paths->items[i], NULL, err) != BD_OK)
+        if (bd_catalog_add(catalog, paths->items[i], NULL, err) != BD_OK)
             return bd_config_blame(config, config->settings, BD_KEY_MODELS, i, err);
     for (size_t i = 0; i < config->model_count; i++) {
         const bd_text_list *path = &config->models[i].settings[BD_KEY_PATH].texts;

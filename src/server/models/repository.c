@@ -55,15 +55,6 @@ void bd_repository_remove(bd_repository *repository, bd_entry *entry)
     memmove(entry, entry + 1, (--repository->count - (size_t)(entry - repository->entries)) * sizeof *entry);
 }
 
-/* A snapshot in the hub's cache answers to its folder's name as well as to its model's. */
-static const bd_entry *find_snapshot(const bd_repository *repository, nd_string revision)
-{
-    for (size_t i = 0; i < repository->count && bd_is_revision(revision); i++)
-        if (bd_string_is(revision, basename(repository->entries[i].path)))
-            return &repository->entries[i];
-    return NULL;
-}
-
 /* A name comes from a file or a folder, so a first guess at it is often wrong. */
 static bd_status fail_unknown(const bd_repository *repository, nd_string name, bd_error *err)
 {
@@ -78,8 +69,6 @@ bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd
                              bd_version **out, bd_error *err)
 {
     const bd_entry *entry = bd_repository_entry(repository, name);
-    if (!entry)
-        entry = find_snapshot(repository, name);
     if (!entry)
         return fail_unknown(repository, name, err);
     for (size_t i = 0; i < entry->versions.count; i++) {

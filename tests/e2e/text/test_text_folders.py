@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.text_models import WIDTH, bert_tokenizer, classifier, encoder, files, reference
-from tools.harness import InferError, assert_close, hub, normal
+from tools.harness import InferError, assert_close, hub, normal, run_batchd
 from tools.harness.text import embed, rerank, unit, write_folder
 
 TEXTS = ["One", "Two Words", "and then Some more of them"]
@@ -44,25 +44,21 @@ def test_a_snapshot_in_the_hubs_cache_is_named_after_its_model(serve, tmp_path, 
     links = {"onnx/model.onnx": blobs / "a", "onnx/model_O4.onnx": blobs / "b", "onnx/a.onnx": blobs / "b"}
     server = serve(write_folder(cache / "snapshots" / REVISION, links | {"tokenizer.json": bert_tokenizer()}))
 
-    for name in ["tiny-v1.5", "someone/tiny-v1.5", REVISION]:
+    for name in ["tiny-v1.5", "someone/tiny-v1.5"]:
         assert_near(embed(server.client, TEXTS, model=name), plain.embed(TEXTS))
-    for name in ["tiny-v1.5", REVISION]:
-        assert_close(server.infer(name, plain.inputs("x")), plain.oracle(plain.inputs("x")))
+    assert_close(server.infer("tiny-v1.5", plain.inputs("x")), plain.oracle(plain.inputs("x")))
     assert [model["id"] for model in server.client.get("/v1/models").json()["data"]] == ["tiny-v1.5"]
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {f"model.{REVISION}.queue_limit": 9},
-        {"server.model_control": "explicit", "server.startup_model": REVISION},
-    ],
-    ids=["section", "startup_model"],
-)
-def test_a_snapshot_keeps_its_hash_if_the_config_knows_it_by_that(serve, tmp_path, settings):
+def test_a_snapshot_is_named_by_its_hash_only_if_a_section_gives_its_path(serve, tmp_path):
     snapshot = write_folder(tmp_path / "models--someone--tiny/snapshots" / REVISION, files(encoder()))
 
-    assert serve(snapshot, settings).client.get(f"/v2/models/{REVISION}").json()["name"] == REVISION
+    refused = run_batchd("check", snapshot, "--set", f"model.{REVISION}.queue_limit=9")
+    server = serve(None, {f"model.{REVISION}.path": snapshot})
+
+    assert refused.returncode == 1
+    assert f"[model {REVISION}] has no path" in refused.stderr
+    assert server.client.get(f"/v2/models/{REVISION}").json()["name"] == REVISION
 
 
 def test_a_config_chooses_among_the_variants(folder, plain):
