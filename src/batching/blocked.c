@@ -30,7 +30,7 @@ static waiters survey_others(bd_scheduler *scheduler, const bd_reservation *own)
 {
     waiters found = {0};
     uint64_t survey = ++scheduler->survey_count;
-    for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
+    for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
         for (bd_request *request = queue->waiting.first; request; request = request->ticket.next) {
             if (request->memory == own || (request->fanout && request->fanout->last_survey == survey))
                 continue;

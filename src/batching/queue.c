@@ -25,9 +25,6 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     queue->most_members = SIZE_MAX;
     queue->speed = (bd_speed_estimate){.is_offloaded = policy->is_offloaded,
                                        .has_one_core = nd_workers_default_count() == 1};
-    pthread_mutex_lock(&scheduler->lock);
-    DL_APPEND(scheduler->queues, queue);
-    pthread_mutex_unlock(&scheduler->lock);
     *out = queue;
     return BD_OK;
 }
@@ -85,7 +82,7 @@ static void update_promise(const bd_queue *queue, size_t need_before)
     size_t promised = scheduler->options.budget->promised, need = queue->waiting.largest_need;
     if (need == need_before || (need <= promised && need_before < promised))
         return;
-    for (const bd_queue *other = scheduler->queues; need < promised && other; other = other->next)
+    for (const bd_queue *other = scheduler->active; need < promised && other; other = other->next)
         need = BD_MAX(need, other->waiting.largest_need);
     atomic_store_explicit(&scheduler->options.budget->promised, need, memory_order_relaxed);
 }
@@ -93,6 +90,8 @@ static void update_promise(const bd_queue *queue, size_t need_before)
 static void start_waiting(bd_queue *queue, bd_request *request)
 {
     size_t need_before = queue->waiting.largest_need;
+    if (!queue->waiting.first)
+        DL_APPEND(queue->scheduler->active, queue);
     bd_wait_list_join(&queue->waiting, request);
     update_promise(queue, need_before);
     queue->retry_ns = 0;
@@ -102,6 +101,10 @@ static void stop_waiting(bd_queue *queue, bd_request *request)
 {
     size_t need_before = queue->waiting.largest_need;
     bd_wait_list_leave(&queue->waiting, request);
+    if (!queue->waiting.first) {
+        DL_DELETE(queue->scheduler->active, queue);
+        queue->is_held = false;
+    }
     update_promise(queue, need_before);
 }
 
@@ -389,7 +392,6 @@ void bd_queue_free(bd_queue *queue)
     pthread_mutex_lock(&scheduler->lock);
     while (queue->stats.running > 0)
         pthread_cond_wait(&scheduler->finished, &scheduler->lock);
-    DL_DELETE(scheduler->queues, queue);
     pthread_mutex_unlock(&scheduler->lock);
     bd_account_close(&queue->account, scheduler->options.budget);
     free(queue);

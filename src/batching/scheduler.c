@@ -65,8 +65,10 @@ static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
     for (;;) {
         uint64_t now_ns = bd_now_ns();
         bd_batch ended = {0};
-        for (bd_queue *queue = scheduler->queues; queue; queue = queue->next)
+        for (bd_queue *queue = scheduler->active, *next; queue; queue = next) {
+            next = queue->next;
             bd_queue_expire(queue, now_ns, &ended);
+        }
         if (ended.count == 0)
             return now_ns;
         notify(scheduler, &ended, NULL, thread);
@@ -77,7 +79,7 @@ static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
 static bd_queue *next_queue(bd_scheduler *scheduler, uint64_t now_ns)
 {
     bd_queue *next = NULL;
-    for (bd_queue *queue = scheduler->queues; queue; queue = queue->next)
+    for (bd_queue *queue = scheduler->active; queue; queue = queue->next)
         if (queue->passed_in != scheduler->search_count && bd_queue_is_ready(queue, now_ns) &&
             (!next || queue->served_ns < next->served_ns))
             next = queue;
@@ -124,7 +126,7 @@ static void work(nd_task *task)
 static bd_queue *first_held(const bd_scheduler *scheduler)
 {
     bd_queue *queue;
-    DL_SEARCH_SCALAR(scheduler->queues, queue, is_held, true);
+    DL_SEARCH_SCALAR(scheduler->active, queue, is_held, true);
     return queue;
 }
 
@@ -167,7 +169,7 @@ static void *keep_time(void *argument)
     pthread_mutex_lock(&scheduler->lock);
     for (uint64_t now_ns; now_ns = expire(scheduler, OWN_THREAD), !scheduler->is_stopping;) {
         scheduler->alarm_ns = BD_NEVER;
-        for (bd_queue *queue = scheduler->queues; queue; queue = queue->next) {
+        for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
             bd_scheduler_set_alarm(scheduler, bd_wait_list_first_deadline(&queue->waiting));
             if ((queue->policy.max_delay_ns > 0 || queue->retry_ns) && bd_queue_is_ready(queue, now_ns))
                 bd_scheduler_post(scheduler);

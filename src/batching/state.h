@@ -13,7 +13,7 @@
 struct bd_scheduler {
     bd_scheduler_options options;
     pthread_mutex_t lock;
-    bd_queue *queues;
+    bd_queue *active; /* those in which requests wait; an idle model costs a search nothing */
     double served_ns; /* of the queue that was served last, before its dispatch */
     int running_batches;
     uint64_t search_count; /* of workers' searches for a batch */
@@ -37,7 +37,7 @@ struct bd_scheduler {
 
 struct bd_queue {
     bd_scheduler *scheduler;
-    bd_queue *prev, *next;
+    bd_queue *prev, *next; /* while it is active */
     bd_runner runner;
     bd_batch_policy policy;
     bd_wait_list waiting;
