@@ -113,8 +113,8 @@ static void decoded_tensors_count_against_the_budget(BD_UNUSED void **state)
 
     assert_fails(bd_rest_read_request(&infer, &body, BD_ALL_JSON, &err), err, BD_TOO_LARGE, "words");
 
-    assert_int_equal((size_t)memory.bytes, 16);
-    assert_int_equal(budget.usage.used, 16);
+    assert_int_equal((size_t)memory.bytes, 19); /* the id and the first tensor */
+    assert_int_equal(budget.usage.used, 19);
 }
 
 static void made_up_requests_read_back_in_both_forms(BD_UNUSED void **state)
