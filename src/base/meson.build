@@ -7,3 +7,15 @@ base_lib = static_library(
   override_options: strict,
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: src_include, dependencies: base_deps)
+
+# The engine needs neither JSON nor its libraries.
+if not get_option('engine_only')
+  json_deps = [base_dep, dependency('libutf8proc'), dependency('libcjson', include_type: 'system')]
+  json_lib = static_library(
+    'json',
+    files('json/escape.c', 'json/floats.c', 'json/number.c', 'json/reader.c', 'json/tree.c'),
+    dependencies: json_deps,
+    override_options: strict,
+  )
+  json_dep = declare_dependency(link_with: json_lib, dependencies: json_deps)
+endif

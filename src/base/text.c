@@ -1,9 +1,7 @@
 #include "base/text.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <string.h>
 
 size_t bd_utf8_length(const char *text, size_t size)
 {
@@ -51,4 +49,18 @@ const char *bd_printable(const char *text, char *out, size_t size)
     }
     out[used] = '\0';
     return out;
+}
+
+bd_quotation bd_quote(nd_string string)
+{
+    bd_quotation quotation = {0};
+    char *out = quotation.text;
+    for (size_t i = 0; i < string.size; i++) {
+        if (out > quotation.text + sizeof quotation.text - sizeof "\\x00...") {
+            stpcpy(out, "...");
+            break;
+        }
+        out = stpcpy(out, string.bytes[i] ? (char[]){string.bytes[i], '\0'} : "\\x00");
+    }
+    return quotation;
 }

@@ -1,7 +1,31 @@
-/* src/base/text.h: keeps users' bytes from being taken for anything but text. */
+/* src/base/text.h: compares strings, and makes users' bytes safe to show. */
 #pragma once
 
-#include <stddef.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/counted_string.h"
+
+static inline nd_string bd_string(const char *text)
+{
+    return (nd_string){text, strlen(text)};
+}
+
+static inline bool bd_string_is(nd_string string, const char *text)
+{
+    return string.size == strlen(text) && (string.size == 0 || memcmp(string.bytes, text, string.size) == 0);
+}
+
+static inline bool bd_has_prefix(nd_string string, const char *prefix)
+{
+    return string.size >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
+}
+
+/* For messages: a user's string with its zero bytes shown, and cut so that the rest still fits. */
+typedef struct bd_quotation {
+    char text[160];
+} bd_quotation;
+bd_quotation bd_quote(nd_string string);
 
 /* The length of the well-formed UTF-8 character that starts text[0..size), or 0 if there is none. */
 size_t bd_utf8_length(const char *text, size_t size);

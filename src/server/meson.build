@@ -1,5 +1,4 @@
 uv_dep = dependency('libuv')
-cjson_dep = dependency('libcjson', include_type: 'system')
 
 # Debian 12 ships llhttp only as the sources in node-llhttp.
 llhttp_dep = dependency('libllhttp', required: false)
@@ -29,7 +28,7 @@ schema_dep = declare_dependency(
 )
 
 server_sources = files('server.c')
-server_deps = [batching_dep, model_dep, uv_dep, cjson_dep, schema_dep]
+server_deps = [batching_dep, model_dep, uv_dep, json_dep, schema_dep]
 server_private_deps = []
 subdir('codec')
 subdir('config')

@@ -1,4 +1,4 @@
-text_deps = [core_dep, dependency('libutf8proc'), dependency('libcjson', include_type: 'system')]
+text_deps = [core_dep, json_dep]
 text_lib = static_library(
   'text',
   files('added_tokens.c', 'framing.c', 'lexicon.c', 'pooling.c', 'properties.c', 'tokenizer.c', 'tokenizer_file.c', 'unicode.c'),

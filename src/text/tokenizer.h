@@ -51,9 +51,9 @@ typedef struct bd_tokenizer_options {
     size_t added_token_count;
 } bd_tokenizer_options;
 
-/* Reads the text of a tokenizer.json, but for its length limit and padding. BD_UNSUPPORTED names the part
- * that is of another kind. On BD_OK the caller owns *out. */
-BD_MUST_USE bd_status bd_tokenizer_read(nd_string json, const bd_tokenizer_options *options,
+/* Reads the text of a tokenizer.json, which it overwrites, but for its length limit and padding.
+ * BD_UNSUPPORTED names the part that is of another kind. On BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_tokenizer_read(char *text, size_t size, const bd_tokenizer_options *options,
                                         bd_tokenizer **out, bd_error *err);
 
 /* Accepts NULL. */

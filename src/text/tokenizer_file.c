@@ -1,6 +1,4 @@
-#include <cJSON.h>
-#include <string.h>
-
+#include "base/json/tree.h"
 #include "text/state.h"
 
 enum {
@@ -16,11 +14,6 @@ static const cJSON *member(const cJSON *object, const char *key)
 static const char *text_of(const cJSON *item)
 {
     return cJSON_IsString(item) ? item->valuestring : "";
-}
-
-static nd_string counted(const char *text)
-{
-    return (nd_string){text, strlen(text)};
 }
 
 static bool is_on(const cJSON *object, const char *key, bool otherwise)
@@ -75,10 +68,10 @@ static bd_status read_vocabulary(bd_tokenizer *tokenizer, const cJSON *vocabular
     for (const cJSON *entry = vocabulary->child; entry; entry = entry->next) {
         int32_t id;
         BD_TRY(read_whole(entry, entry->string, &id, err));
-        BD_TRY(bd_lexicon_add(&tokenizer->vocabulary, counted(entry->string), id, 0, err));
+        BD_TRY(bd_lexicon_add(&tokenizer->vocabulary, bd_string(entry->string), id, 0, err));
         if (strncmp(entry->string, prefix, prefix_size) == 0)
-            BD_TRY(
-                bd_lexicon_add(&tokenizer->continuations, counted(entry->string + prefix_size), id, 0, err));
+            BD_TRY(bd_lexicon_add(&tokenizer->continuations, bd_string(entry->string + prefix_size), id, 0,
+                                  err));
         tokenizer->size = BD_MAX(tokenizer->size, (size_t)id + 1);
     }
     return BD_OK;
@@ -91,7 +84,7 @@ static bd_status read_model(bd_tokenizer *tokenizer, const cJSON *model, const b
     const char *prefix = is_of_file ? cJSON_GetStringValue(member(model, "continuing_subword_prefix")) : "##";
     BD_TRY(read_vocabulary(tokenizer, member(model, "vocab"), prefix, err));
     const char *unknown = is_of_file ? text_of(member(model, "unk_token")) : options->unknown_token;
-    const bd_lexeme *entry = bd_lexicon_find(&tokenizer->vocabulary, counted(unknown));
+    const bd_lexeme *entry = bd_lexicon_find(&tokenizer->vocabulary, bd_string(unknown));
     if (!entry)
         return bd_fail(err, BD_INVALID, "its unk_token \"%s\" is not in the vocabulary", unknown);
     tokenizer->unknown_id = entry->id;
@@ -233,7 +226,7 @@ static bd_status read_post_processor(bd_tokenizer *tokenizer, const cJSON *root,
 
 static bd_status find_special(const bd_tokenizer *tokenizer, const char *content, int32_t *id, bd_error *err)
 {
-    const bd_lexeme *token = bd_lexicon_find(&tokenizer->added_tokens, counted(content));
+    const bd_lexeme *token = bd_lexicon_find(&tokenizer->added_tokens, bd_string(content));
     if (!token)
         return bd_fail(err, BD_INVALID, "it lacks the special token \"%s\"", content);
     *id = token->id;
@@ -272,21 +265,18 @@ static bd_status read_parts(bd_tokenizer *tokenizer, const cJSON *root, const bd
     return make_templates(tokenizer, root, options, err);
 }
 
-bd_status bd_tokenizer_read(nd_string json, const bd_tokenizer_options *options, bd_tokenizer **out,
+bd_status bd_tokenizer_read(char *text, size_t size, const bd_tokenizer_options *options, bd_tokenizer **out,
                             bd_error *err)
 {
     BD_AUTO(bd_tokenizer) tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer)
         return bd_no_memory(err);
-    const char *end = json.bytes;
-    cJSON *root = cJSON_ParseWithLengthOpts(json.bytes, json.size, &end, false);
-    if (!root)
-        return bd_fail(err, BD_INVALID, "it is not valid JSON at byte %td", end - json.bytes);
-    bd_status status = read_parts(tokenizer, root, options, err);
-    cJSON_Delete(root);
-    BD_TRY(status);
-    /* cJSON would end the token there, and so put it in the place of another. */
-    if (memmem(json.bytes, json.size, "\\u0000", strlen("\\u0000")))
+    bd_json json = bd_json_open(text, size, err);
+    BD_AUTO(cJSON) root = bd_json_tree(&json);
+    if (bd_json_close(&json) != BD_OK)
+        return json.status == BD_INVALID ? bd_error_prefix(err, "it is not valid JSON") : json.status;
+    BD_TRY(read_parts(tokenizer, root, options, err));
+    if (json.tree_has_zero)
         return bd_fail(err, BD_UNSUPPORTED,
                        "it has a token with U+0000 in it, which batchd does not support");
     *out = BD_TAKE(tokenizer);

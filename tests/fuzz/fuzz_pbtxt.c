@@ -16,6 +16,13 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     return 0;
 }
 
+static void write_json(const ProtobufCMessage *config, bd_bytes *out)
+{
+    bd_document root = bd_document_object(BD_DOCUMENT(out, NULL), NULL);
+    bd_tree_write(config, &root);
+    bd_document_close(&root);
+}
+
 /* Clients send the config route's JSON back in load calls, so it must mean the same again. */
 static void check_round_trip(const bd_tree *tree)
 {
@@ -24,12 +31,12 @@ static void check_round_trip(const bd_tree *tree)
     BD_AUTO_BYTES again = {0};
     BD_AUTO_TREE copy = {0};
     bd_error err;
-    bd_tree_write_json(config, &json);
+    write_json(config, &json);
     nd_string text = fuzz_view(&json);
     require(fuzz_is_json(text), "%.*s", SHOW(text));
     require(bd_tree_read(&copy, config->descriptor, text, "copy", false, &err) == BD_OK, "%s\n%.*s",
             err.message, SHOW(text));
-    bd_tree_write_json(copy.root, &again);
+    write_json(copy.root, &again);
     bool has_bad_bytes = fuzz_contains(text, "\\ufffd"); /* which come back as that character, unescaped */
     require(has_bad_bytes || fuzz_equal(text, fuzz_view(&again)), "%.*s\n%.*s", SHOW(text),
             SHOW(fuzz_view(&again)));

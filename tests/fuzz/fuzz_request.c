@@ -1,7 +1,7 @@
 /* The infer request, from its bytes to its reply. An input is a byte for the format, a byte for the model,
  * and the body. In the formats of HTTP, a zero byte parts the JSON from the binary tensors.
  * Aims at: src/server/codec/json_* src/server/codec/rest_* src/server/codec/tensor_* src/server/codec/infer.c
- * Aims at: src/server/codec/classify.c src/server/codec/compression.c
+ * Aims at: src/server/codec/classify.c src/server/codec/compression.c src/base/json
  * Aims at: src/server/grpc/message.c src/server/grpc/tensors.c */
 #include <glob.h>
 

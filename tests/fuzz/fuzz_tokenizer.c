@@ -106,9 +106,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                  pick_switch(&state), pick_switch(&state));
         json = bd_string(built);
     }
+    BD_AUTO_FREE char *copy = malloc(json.size);
+    require(copy, "no memory");
+    memcpy(copy, json.bytes, json.size);
     BD_AUTO(bd_tokenizer) tokenizer = NULL;
     bd_error err;
-    if (bd_tokenizer_read(json, &(bd_tokenizer_options){0}, &tokenizer, &err) != BD_OK) {
+    if (bd_tokenizer_read(copy, json.size, &(bd_tokenizer_options){0}, &tokenizer, &err) != BD_OK) {
         require(brings_own, "%s", err.message);
         fuzz_check_refusal(&err);
         return 0;

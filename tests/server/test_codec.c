@@ -1,12 +1,14 @@
+#include <model_config.pb-c.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/json/reader.h"
 #include "base/util.h"
 #include "core/memory/allocator.h"
-#include "server/codec/json_reader.h"
 #include "server/codec/json_writer.h"
 #include "server/codec/rest.h"
 #include "server/codec/sample.h"
+#include "server/codec/tree.h"
 #include "support/check.h"
 
 static bd_port ports[] = {
@@ -199,6 +201,58 @@ static void strings_are_written_as_valid_json_whatever_they_hold(BD_UNUSED void 
     assert_string_equal(out.data, "\"a\\\"\\\\\\n\\u0000\\u001b\\u009b\\ufffd東\\ufffd\"");
 }
 
+static bd_status read_config(const char *text, bd_tree *tree, bd_error *err)
+{
+    return bd_tree_read(tree, &inference__model_config__descriptor, bd_string(text), "config", false, err);
+}
+
+static void a_mistake_in_a_json_config_is_given_its_line_and_column(BD_UNUSED void **state)
+{
+    static const char *const cases[][2] = {
+        {"{\"name\": \"\\n\\u00e9\",\n \"name\": \"b\"}", "config:2:2: name is given twice"},
+        {"{\"name\": \"é\" \"input\": []}", "config:1:14: expected ',' or '}'"},
+        {"{\"input\": [{\"dims\": [1,\n2.5]}]}", "config:2:1: dims: expected a whole number"},
+        {"{\"version_policy\": {\"all\": {}, \"latest\": {}}}", "config:1:42: expected only one of all"},
+        {"{} x", "config:1:4: expected the end"},
+    };
+    for (size_t i = 0; i < BD_COUNT(cases); i++) {
+        BD_AUTO_TREE tree = {0};
+        bd_error err;
+
+        assert_int_equal(read_config(cases[i][0], &tree, &err), BD_INVALID);
+
+        assert_memory_equal(err.message, cases[i][1], strlen(cases[i][1]));
+    }
+}
+
+static void a_document_in_protobuf_has_what_its_schema_has_and_only_utf8(BD_UNUSED void **state)
+{
+    BD_AUTO_TREE tree = {0};
+    BD_AUTO_BYTES out = {0};
+    bd_error err;
+    assert_ok(read_config("name: 'a\\xff' input { data_type: TYPE_FP32 dims: -1 } "
+                          "model_warmup { inputs { key: 'x' value { zero_data: false } } }",
+                          &tree, &err),
+              err);
+
+    bd_document root = bd_document_object(BD_DOCUMENT(&out, &inference__model_config__descriptor), NULL);
+    bd_document unknown = bd_document_object(&root, "unknown");
+    bd_document_text(&unknown, "backend", "left out");
+    bd_document_close(&unknown);
+    bd_tree_write(tree.root, &root);
+    assert_ok(bd_document_finish(&root, &err), err);
+
+    Inference__ModelConfig *config = inference__model_config__unpack(NULL, out.size, (uint8_t *)out.data);
+    assert_non_null(config);
+    assert_null(memmem(out.data, out.size, "left out", strlen("left out")));
+    assert_string_equal(config->name, "a\xef\xbf\xbd");
+    assert_int_equal(config->input[0]->data_type, INFERENCE__DATA_TYPE__TYPE_FP32);
+    assert_int_equal(config->input[0]->dims[0], -1);
+    assert_int_equal(config->model_warmup[0]->inputs[0]->value->source_case,
+                     INFERENCE__WARMUP_INPUT__SOURCE_ZERO_DATA);
+    inference__model_config__free_unpacked(config, NULL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -211,6 +265,8 @@ int main(void)
         cmocka_unit_test(floats_round_to_the_nearest_even_beside_a_tie),
         cmocka_unit_test(the_fast_reader_leaves_what_is_not_a_json_number),
         cmocka_unit_test(strings_are_written_as_valid_json_whatever_they_hold),
+        cmocka_unit_test(a_mistake_in_a_json_config_is_given_its_line_and_column),
+        cmocka_unit_test(a_document_in_protobuf_has_what_its_schema_has_and_only_utf8),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

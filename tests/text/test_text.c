@@ -7,7 +7,7 @@
 
 static int read_tokenizer(void **state)
 {
-    static const char json[] =
+    char json[] =
         "{\"normalizer\": {\"type\": \"BertNormalizer\"},"
         " \"pre_tokenizer\": {\"type\": \"BertPreTokenizer\"},"
         " \"post_processor\": {\"type\": \"BertProcessing\", \"cls\": [\"<\", 8], \"sep\": [\">\", 9]},"
@@ -15,9 +15,7 @@ static int read_tokenizer(void **state)
         " \"max_input_chars_per_word\": 9, \"vocab\": {\"?\": 0, \"a\": 1, \"##b\": 2}}}";
     bd_tokenizer *tokenizer;
     bd_error err;
-    assert_ok(
-        bd_tokenizer_read((nd_string){json, sizeof json - 1}, &(bd_tokenizer_options){0}, &tokenizer, &err),
-        err);
+    assert_ok(bd_tokenizer_read(json, sizeof json - 1, &(bd_tokenizer_options){0}, &tokenizer, &err), err);
     *state = tokenizer;
     return 0;
 }

@@ -2,8 +2,8 @@
 
 #include <cJSON.h>
 
+#include "base/json/reader.h"
 #include "cli/cli.h"
-#include "server/codec/json_reader.h"
 #include "server/codec/rest.h"
 #include "server/codec/sample.h"
 #include "server/codec/tensor_binary.h"

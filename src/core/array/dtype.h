@@ -4,11 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A string element: counted bytes, which may hold zeros. It does not own them; see nd_dup. */
-typedef struct nd_string {
-    const char *bytes;
-    size_t size;
-} nd_string;
+#include "base/counted_string.h"
 
 /* ND_F16 and ND_BF16 are for storage: they can be copied and cast, and nothing else. */
 typedef enum nd_dtype {

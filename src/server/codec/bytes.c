@@ -62,17 +62,3 @@ void bd_bytes_release(bd_bytes *bytes)
     nd_buffer_release(bytes->buffer);
     *bytes = (bd_bytes){0};
 }
-
-bd_quotation bd_quote(nd_string string)
-{
-    bd_quotation quotation = {0};
-    char *out = quotation.text;
-    for (size_t i = 0; i < string.size; i++) {
-        if (out > quotation.text + sizeof quotation.text - sizeof "\\x00...") {
-            stpcpy(out, "...");
-            break;
-        }
-        out = stpcpy(out, string.bytes[i] ? (char[]){string.bytes[i], '\0'} : "\\x00");
-    }
-    return quotation;
-}

@@ -1,8 +1,7 @@
 /* src/server/codec/bytes.h: a growing run of bytes in memory from the caching allocator. */
 #pragma once
 
-#include <string.h>
-
+#include "base/text.h"
 #include "core/array/dtype.h"
 #include "core/memory/buffer.h"
 
@@ -46,24 +45,3 @@ void bd_bytes_release(bd_bytes *bytes);
 
 /* `BD_AUTO_BYTES text = {0};` is released when it leaves scope. */
 #define BD_AUTO_BYTES __attribute__((cleanup(bd_bytes_release))) bd_bytes
-
-static inline nd_string bd_string(const char *text)
-{
-    return (nd_string){text, strlen(text)};
-}
-
-static inline bool bd_string_is(nd_string string, const char *text)
-{
-    return string.size == strlen(text) && (string.size == 0 || memcmp(string.bytes, text, string.size) == 0);
-}
-
-static inline bool bd_has_prefix(nd_string string, const char *prefix)
-{
-    return string.size >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
-}
-
-/* For messages: a user's string with its zero bytes shown, and cut so that the rest still fits. */
-typedef struct bd_quotation {
-    char text[160];
-} bd_quotation;
-bd_quotation bd_quote(nd_string string);

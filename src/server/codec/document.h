@@ -1,29 +1,47 @@
-/* src/server/codec/document.h: cJSON, for metadata and control messages, with exact integers and any text. */
+/* src/server/codec/document.h: control messages. One handler writes its reply as JSON or as protobuf, in one
+ * pass and with no tree. */
 #pragma once
 
-#include <cJSON.h>
+#include <protobuf-c/protobuf-c.h>
 
+#include "base/json/tree.h"
 #include "core/array/array.h"
 #include "server/codec/bytes.h"
 
-/* Begins as all zeros. A failed allocation is remembered, so that only bd_document_write checks. */
+/* An object or a list that is being written. */
 typedef struct bd_document {
-    cJSON *root;
-    bool has_failed;
+    bd_bytes *out;
+    bool is_protobuf;
+    const ProtobufCMessageDescriptor *schema; /* of an object */
+    const ProtobufCFieldDescriptor *field;    /* that it is the value of */
+    size_t start;                             /* of its content in `out` */
+    char closer;                              /* '}' or ']'; 0 for what holds the root */
 } bd_document;
 
-/* Takes `item` and returns it, or NULL. It goes under `key` in an object, or with a NULL key at the end
- * of an array. The first item of a document has no parent, and is its root. `key` is a literal. */
-cJSON *bd_document_add(bd_document *document, cJSON *parent, const char *key, cJSON *item);
+/* What holds the root of a reply. With a `schema` that is protobuf, where keys that it lacks are left out. */
+#define BD_DOCUMENT(out, schema) (&(const bd_document){(out), (schema) != NULL, (schema)})
 
-/* Items that cJSON's own constructors would get wrong. NULL if there is no memory. */
-cJSON *bd_item_text(const char *text);
-cJSON *bd_item_count(uint64_t count);
-cJSON *bd_item_shape(const nd_shape *shape);
-cJSON *bd_item_data(const nd_array *array);
+/* Each writes a value: under `key`, or with a NULL key at the end of a list. A key for the root names the
+ * protobuf field that wraps it, and JSON ignores it. */
+bd_document bd_document_object(const bd_document *parent, const char *key);
+bd_document bd_document_list(const bd_document *parent, const char *key);
+void bd_document_string(const bd_document *parent, const char *key, nd_string string);
+void bd_document_bool(const bd_document *parent, const char *key, bool value);
+void bd_document_unsigned(const bd_document *parent, const char *key, uint64_t value);
+void bd_document_signed(const bd_document *parent, const char *key, int64_t value);
+void bd_document_data(const bd_document *parent, const char *key, const nd_array *array); /* JSON only */
 
-/* Prints it to `out`, and frees it. */
-BD_MUST_USE bd_status bd_document_write(bd_document *document, bd_bytes *out, bd_error *err);
+static inline void bd_document_text(const bd_document *parent, const char *key, const char *text)
+{
+    bd_document_string(parent, key, bd_string(text));
+}
 
-/* Reads a control message: a small object, or nothing, which is {}. On BD_OK the caller deletes *out. */
+/* Ends an object or a list, before more is written to its parent. */
+void bd_document_close(const bd_document *document);
+
+/* Ends the root. If memory ran out on the way, it empties the reply and fails. */
+BD_MUST_USE bd_status bd_document_finish(const bd_document *root, bd_error *err);
+
+/* Reads a control message, which it overwrites: a small object, or nothing, which is {}. On BD_OK the caller
+ * deletes *out. */
 BD_MUST_USE bd_status bd_document_read(nd_string text, cJSON **out, bd_error *err);

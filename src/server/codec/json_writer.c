@@ -1,69 +1,24 @@
 #include "server/codec/json_writer.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "base/float_text.h"
-#include "base/text.h"
 #include "server/codec/halves.h"
-
-static bool has_short_escape(unsigned char character)
-{
-    return character == '"' || character == '\\' || character == '\n';
-}
-
-static void write_escape(bd_bytes *out, unsigned char character)
-{
-    char escape[8] = {'\\', (char)(character == '\n' ? 'n' : character)};
-    if (!has_short_escape(character))
-        snprintf(escape, sizeof escape, "\\u%04x", character);
-    bd_bytes_text(out, escape);
-}
-
-/* DEL and the C1 controls are legal in JSON, but a terminal that shows the reply would obey them. */
-static bool needs_escape(const unsigned char *character)
-{
-    return *character < ' ' || *character == '"' || *character == '\\' || *character == 0x7f ||
-           (*character == 0xc2 && character[1] < 0xa0);
-}
 
 bool bd_json_write_string(bd_bytes *out, nd_string string)
 {
-    const unsigned char *bytes = (const unsigned char *)string.bytes;
     bool is_text = true;
-    size_t written = 0;
     bd_bytes_text(out, "\"");
-    for (size_t at = 0; at < string.size;) {
-        size_t length = bytes[at] < 0x80 ? 1 : bd_utf8_length(string.bytes + at, string.size - at);
-        if (length && !needs_escape(bytes + at)) {
-            at += length;
-            continue;
-        }
-        bd_bytes_add(out, bytes + written, at - written);
-        if (length)
-            write_escape(out, bytes[at + length - 1]);
-        else
-            bd_bytes_text(out, "\\ufffd");
-        is_text &= length > 0;
-        written = at += length ? length : 1;
+    while (string.size) {
+        const char *start = string.bytes;
+        bd_json_run run = bd_json_next_run(&string);
+        bd_bytes_add(out, start, run.size);
+        if (*run.escape)
+            bd_bytes_text(out, run.escape);
+        is_text &= !run.is_invalid;
     }
-    if (written < string.size)
-        bd_bytes_add(out, bytes + written, string.size - written);
     bd_bytes_text(out, "\"");
     return is_text;
-}
-
-size_t bd_json_string_size(nd_string string)
-{
-    size_t size = sizeof "\"\"" + string.size;
-    for (size_t at = 0; at < string.size;) {
-        const unsigned char *character = (const unsigned char *)string.bytes + at;
-        size_t length = *character < 0x80 ? 1 : bd_utf8_length(string.bytes + at, string.size - at);
-        if (!length || needs_escape(character))
-            size += has_short_escape(*character) ? 1 : strlen("u0000");
-        at += length ? length : 1;
-    }
-    return size;
 }
 
 void bd_json_write_shape(bd_bytes *out, const nd_shape *shape)

@@ -1,14 +1,12 @@
 /* src/server/codec/json_writer.h: writes strictly valid JSON straight from tensors. */
 #pragma once
 
+#include "base/json/escape.h"
 #include "core/array/array.h"
 #include "server/codec/bytes.h"
 
 /* Quoted and escaped. Each byte that is not UTF-8 becomes U+FFFD, and then the result is false. */
 bool bd_json_write_string(bd_bytes *out, nd_string string);
-
-/* At least what that writes. */
-size_t bd_json_string_size(nd_string string);
 
 void bd_json_write_shape(bd_bytes *out, const nd_shape *shape);
 

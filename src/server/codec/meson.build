@@ -4,9 +4,6 @@ server_sources += files(
   'compression.c',
   'document.c',
   'infer.c',
-  'json_floats.c',
-  'json_number.c',
-  'json_reader.c',
   'json_writer.c',
   'profile.c',
   'rest_reader.c',
@@ -16,5 +13,6 @@ server_sources += files(
   'tensor_text.c',
   'tree.c',
   'tree_reader.c',
+  'wire.c',
 )
 server_private_deps += dependency('zlib')

@@ -33,33 +33,34 @@ static const counter allocator_counters[] = {
     MEMORY(hits), MEMORY(misses), MEMORY(live_bytes), MEMORY(live_blocks), MEMORY(cached_bytes), {NULL},
 };
 
-static void add_counters(bd_document *document, cJSON *object, const counter *counters, const void *from)
+static void add_counters(const bd_document *object, const counter *counters, const void *from)
 {
     for (const counter *each = counters; each->key; each++)
-        bd_document_add(document, object, each->key,
-                        bd_item_count(*(const uint64_t *)((const char *)from + each->offset)));
+        bd_document_unsigned(object, each->key, *(const uint64_t *)((const char *)from + each->offset));
 }
 
 bd_status bd_profile_write(const nd_profile *profile, bd_bytes *out, bd_error *err)
 {
-    bd_document document = {0};
-    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "mode", bd_item_text(nd_profiler_mode_names[profile->mode]));
-    bd_document_add(&document, root, "invocations", bd_item_count(profile->invocations));
+    bd_document root = bd_document_object(BD_DOCUMENT(out, NULL), NULL);
+    bd_document_text(&root, "mode", nd_profiler_mode_names[profile->mode]);
+    bd_document_unsigned(&root, "invocations", profile->invocations);
     for (nd_table table = 0; table < ND_TABLE_COUNT; table++) {
         const struct format *format = &formats[table];
-        cJSON *list = bd_document_add(&document, root, format->key, cJSON_CreateArray());
+        bd_document list = bd_document_list(&root, format->key);
         for (size_t i = 0; i < profile->tables[table].count; i++) {
             const nd_tally *row = &profile->tables[table].rows[i];
-            cJSON *item = bd_document_add(&document, list, NULL, cJSON_CreateObject());
+            bd_document item = bd_document_object(&list, NULL);
             for (int label = 0; label < ND_MAX_LABELS && format->labels[label]; label++)
-                bd_document_add(&document, item, format->labels[label], bd_item_text(row->labels[label]));
-            add_counters(&document, item, format->counters, row);
+                bd_document_text(&item, format->labels[label], row->labels[label]);
+            add_counters(&item, format->counters, row);
+            bd_document_close(&item);
         }
+        bd_document_close(&list);
     }
-    cJSON *allocator = bd_document_add(&document, root, "allocator", cJSON_CreateObject());
-    add_counters(&document, allocator, allocator_counters, &profile->allocator);
-    return bd_document_write(&document, out, err);
+    bd_document allocator = bd_document_object(&root, "allocator");
+    add_counters(&allocator, allocator_counters, &profile->allocator);
+    bd_document_close(&allocator);
+    return bd_document_finish(&root, err);
 }
 
 /* What is missing, or is no count, reads as 0. */
@@ -99,10 +100,8 @@ static bd_status read_tree(const cJSON *root, nd_profile *out, bd_error *err)
 
 bd_status bd_profile_read(const bd_bytes *json, nd_profile *out, bd_error *err)
 {
-    cJSON *root = cJSON_ParseWithLength(json->data, json->size);
-    bd_status status = read_tree(root, out, err);
-    cJSON_Delete(root);
-    return status;
+    BD_AUTO(cJSON) root = cJSON_ParseWithLength(json->data, json->size);
+    return read_tree(root, out, err);
 }
 
 bd_status bd_profile_parse_mode(const char *text, nd_profiler_mode *out, bd_error *err)

@@ -1,7 +1,7 @@
 #include "server/codec/tree.h"
 
-#include "base/util.h"
-#include "server/codec/json_writer.h"
+#include <inttypes.h>
+#include <stdio.h>
 
 typedef struct bd_tree_block {
     struct bd_tree_block *next;
@@ -111,80 +111,66 @@ bool bd_tree_settle_maps(bd_tree *tree, ProtobufCMessage *message)
 }
 
 /* NOLINTBEGIN(misc-no-recursion): as deep as the schema */
-static void write_value(const ProtobufCFieldDescriptor *field, const void *value, bd_bytes *out)
+static void write_value(const bd_document *parent, const char *key, const ProtobufCFieldDescriptor *field,
+                        const void *value)
 {
-    switch (field->type) {
-    case PROTOBUF_C_TYPE_MESSAGE:
-        bd_tree_write_json(*(ProtobufCMessage *const *)value, out);
-        break;
-    case PROTOBUF_C_TYPE_STRING:
-        bd_json_write_string(out, bd_string(*(char *const *)value));
-        break;
-    case PROTOBUF_C_TYPE_ENUM:
-        bd_json_write_string(
-            out,
-            bd_string(protobuf_c_enum_descriptor_get_value(field->descriptor, *(const int *)value)->name));
-        break;
-    case PROTOBUF_C_TYPE_BOOL:
-        bd_bytes_text(out, *(const protobuf_c_boolean *)value ? "true" : "false");
-        break;
-    case PROTOBUF_C_TYPE_UINT64:
-        bd_bytes_unsigned(out, *(const uint64_t *)value);
-        break;
-    case PROTOBUF_C_TYPE_UINT32:
-        bd_bytes_unsigned(out, *(const uint32_t *)value);
-        break;
-    default:
-        bd_bytes_signed(out, bd_field_size(field) == 8 ? *(const int64_t *)value : *(const int32_t *)value);
+    if (field->type == PROTOBUF_C_TYPE_MESSAGE) {
+        bd_document object = bd_document_object(parent, key);
+        bd_tree_write(*(ProtobufCMessage *const *)value, &object);
+        bd_document_close(&object);
+    } else if (field->type == PROTOBUF_C_TYPE_STRING) {
+        bd_document_text(parent, key, *(char *const *)value);
+    } else if (field->type == PROTOBUF_C_TYPE_ENUM && !parent->is_protobuf) {
+        bd_document_text(parent, key,
+                         protobuf_c_enum_descriptor_get_value(field->descriptor, *(const int *)value)->name);
+    } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
+        bd_document_bool(parent, key, *(const protobuf_c_boolean *)value);
+    } else if (field->type == PROTOBUF_C_TYPE_INT64) {
+        bd_document_signed(parent, key, *(const int64_t *)value);
+    } else {
+        bd_document_unsigned(parent, key,
+                             bd_field_size(field) == 8 ? *(const uint64_t *)value : *(const uint32_t *)value);
     }
 }
 
-static void write_entry(const ProtobufCMessage *entry, bd_bytes *out)
+static void write_json_entry(const bd_document *map, const ProtobufCMessage *entry)
 {
     const ProtobufCFieldDescriptor *key = entry->descriptor->fields, *value = key + 1;
-    const char *quote = key->type == PROTOBUF_C_TYPE_STRING ? "" : "\"";
-    bd_bytes_text(out, quote);
-    write_value(key, (const char *)entry + key->offset, out);
-    bd_bytes_text(out, quote);
-    bd_bytes_text(out, ":");
-    write_value(value, (const char *)entry + value->offset, out);
+    const void *name = (const char *)entry + key->offset;
+    char number[24];
+    if (key->type != PROTOBUF_C_TYPE_STRING)
+        snprintf(number, sizeof number, "%" PRIu64, *(const uint64_t *)name);
+    write_value(map, key->type == PROTOBUF_C_TYPE_STRING ? *(char *const *)name : number, value,
+                (const char *)entry + value->offset);
 }
 
-static void write_list(const ProtobufCFieldDescriptor *field, const char *items, size_t count, bd_bytes *out)
+static void write_list(const bd_document *object, const ProtobufCFieldDescriptor *field, const char *items,
+                       size_t count)
 {
-    bool is_map = bd_field_is_map(field);
-    bd_bytes_text(out, is_map ? "{" : "[");
+    bool is_json_map = bd_field_is_map(field) && !object->is_protobuf;
+    bd_document list =
+        is_json_map ? bd_document_object(object, field->name) : bd_document_list(object, field->name);
     for (size_t i = 0; i < count; i++, items += bd_field_size(field)) {
-        bd_bytes_text(out, i ? "," : "");
-        if (is_map)
-            write_entry(*(ProtobufCMessage *const *)items, out);
+        if (is_json_map)
+            write_json_entry(&list, *(ProtobufCMessage *const *)items);
         else
-            write_value(field, items, out);
+            write_value(&list, NULL, field, items);
     }
-    bd_bytes_text(out, is_map ? "}" : "]");
+    bd_document_close(&list);
 }
 
-void bd_tree_write_json(const ProtobufCMessage *message, bd_bytes *out)
+void bd_tree_write(const ProtobufCMessage *message, const bd_document *object)
 {
-    const char *separator = "\"", *base = (const char *)message;
-    bd_bytes_text(out, "{");
+    const char *base = (const char *)message;
     for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
-        const void *value = base + field->offset;
-        bool is_list = field->label == PROTOBUF_C_LABEL_REPEATED;
-        if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF
-                ? *(const uint32_t *)(base + field->quantifier_offset) != field->id
-                : !is_list && field->type == PROTOBUF_C_TYPE_MESSAGE && !*(void *const *)value)
-            continue;
-        bd_bytes_text(out, separator);
-        bd_bytes_text(out, field->name);
-        bd_bytes_text(out, "\":");
-        separator = ",\"";
-        if (is_list)
-            write_list(field, *(char *const *)value, *(const size_t *)(base + field->quantifier_offset), out);
-        else
-            write_value(field, value, out);
+        const void *value = base + field->offset, *quantifier = base + field->quantifier_offset;
+        if (field->label == PROTOBUF_C_LABEL_REPEATED)
+            write_list(object, field, *(char *const *)value, *(const size_t *)quantifier);
+        else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF
+                     ? *(const uint32_t *)quantifier == field->id
+                     : field->type != PROTOBUF_C_TYPE_MESSAGE || *(void *const *)value)
+            write_value(object, field->name, field, value);
     }
-    bd_bytes_text(out, "}");
 }
 /* NOLINTEND(misc-no-recursion) */

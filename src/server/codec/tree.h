@@ -1,11 +1,9 @@
 /* src/server/codec/tree.h: a protobuf message as text. It is read from protobuf's text format or from
- * JSON, and written as JSON. The schema is proto3, without floats or bytes, its int32 fields are sizes,
+ * JSON, and written as a document. The schema is proto3, without floats or bytes, its int32 fields are sizes,
  * and its maps lead from strings or uint64 to messages. */
 #pragma once
 
-#include <protobuf-c/protobuf-c.h>
-
-#include "server/codec/bytes.h"
+#include "server/codec/document.h"
 
 /* Owns a message and all that it points at. All zeros is empty. */
 typedef struct bd_tree {
@@ -27,8 +25,8 @@ void *bd_tree_new_message(bd_tree *tree, const ProtobufCMessageDescriptor *schem
  * Returns its status. */
 bd_status bd_tree_blame(const bd_tree *tree, const void *item, bd_error *err);
 
-/* Defaults are written out, enums by name, and absent messages and alternatives not at all. */
-void bd_tree_write_json(const ProtobufCMessage *message, bd_bytes *out);
+/* Writes its fields: defaults too, JSON's enums by name, and absent messages and alternatives not at all. */
+void bd_tree_write(const ProtobufCMessage *message, const bd_document *object);
 
 void bd_tree_release(bd_tree *tree);
 

@@ -1,12 +1,11 @@
-/* Reads protobuf's text format. JSON is nearly a dialect of it, so one reader takes both. */
+/* Fills a message from protobuf's text format, or from JSON through base's reader. */
 #include <ctype.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
 #include "base/log.h"
-#include "base/text.h"
-#include "base/util.h"
 #include "server/codec/tree.h"
 
 enum {
@@ -22,7 +21,8 @@ typedef struct reader {
     const char *at, *end;
     bd_text_place place, token_place; /* of `at`, and of the last thing looked at */
     bd_bytes token;                   /* the last word or string, with a zero behind it */
-    bool is_json, is_quoted;
+    bool is_quoted;
+    bd_json json; /* over a copy of the text, if that is JSON */
     int depth, warnings_left;
     bd_error *err;
 } reader;
@@ -94,14 +94,6 @@ static long read_digits(reader *r, int base, size_t most)
     return *digits ? strtol(digits, NULL, base) : -1;
 }
 
-static void add_code_point(bd_bytes *out, long code)
-{
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    bd_bytes_add(out, &(char){(char)(more ? 0xFF80 >> more | code >> 6 * more : code)}, 1);
-    while (more--)
-        bd_bytes_add(out, &(char){(char)(0x80 | (code >> 6 * more & 0x3F))}, 1);
-}
-
 static long read_code_point(reader *r)
 {
     long code = read_digits(r, 16, advance(r) == 'u' ? 4 : 8);
@@ -125,10 +117,8 @@ static bd_status read_escape(reader *r)
         code = is_one_of(current(r), "xX") && advance(r) ? read_digits(r, 16, 2) : read_digits(r, 8, 3);
     if (code < 0 || code > (is_unicode ? 0x10FFFF : 0xFF))
         return fail(r, "this string has a bad escape; write \\\\ for a backslash");
-    if (is_unicode)
-        add_code_point(&r->token, code);
-    else
-        bd_bytes_add(&r->token, &(char){(char)code}, 1);
+    uint8_t bytes[4] = {(uint8_t)code};
+    bd_bytes_add(&r->token, bytes, is_unicode ? (size_t)utf8proc_encode_char((int32_t)code, bytes) : 1);
     return BD_OK;
 }
 
@@ -146,6 +136,14 @@ static bd_status read_quoted(reader *r)
     return fail(r, "this string has no closing quote");
 }
 
+static bd_status end_token(reader *r)
+{
+    bd_bytes_add(&r->token, "", 1);
+    if (r->token.has_failed)
+        return bd_no_memory(r->err);
+    return strlen(r->token.data) + 1 == r->token.size ? BD_OK : fail(r, "this string holds a zero byte");
+}
+
 /* A word, a number, or strings side by side. */
 static bd_status read_token(reader *r, const char *what)
 {
@@ -159,10 +157,7 @@ static bd_status read_token(reader *r, const char *what)
     if (!r->is_quoted && r->token.size == 0)
         return unexpected(r, what);
     r->token_place = start;
-    bd_bytes_add(&r->token, "", 1);
-    if (r->token.has_failed)
-        return bd_no_memory(r->err);
-    return strlen(r->token.data) + 1 == r->token.size ? BD_OK : fail(r, "this string holds a zero byte");
+    return end_token(r);
 }
 
 /* Letter case and underscores aside, which also lets JSON's maxBatchSize in. */
@@ -264,86 +259,6 @@ static bd_status add_message(reader *r, char *parent, field_info *field, char **
     return BD_OK;
 }
 
-/* NOLINTBEGIN(misc-no-recursion): DEEPEST bounds it */
-
-/* In these, a NULL `field` or `message` reads what is being skipped. */
-static bd_status read_fields(reader *r, char *message, int closer);
-static bd_status read_value(reader *r, char *message, field_info *field);
-
-static bd_status read_json_map(reader *r, char *message, field_info *field)
-{
-    field_info *key = ((const ProtobufCMessageDescriptor *)field->descriptor)->fields;
-    while (!take(r, '}')) {
-        char *entry;
-        BD_TRY(add_message(r, message, field, &entry));
-        BD_TRY(read_value(r, entry, key));
-        if (!take(r, ':'))
-            return unexpected(r, "':'");
-        BD_TRY(read_value(r, entry, key + 1));
-        take(r, ',');
-    }
-    return BD_OK;
-}
-
-static bd_status read_message(reader *r, char *parent, field_info *field)
-{
-    int closer = advance(r) == '{' ? '}' : '>';
-    char *message = NULL;
-    if (field && r->is_json && bd_field_is_map(field))
-        return read_json_map(r, parent, field);
-    if (field)
-        BD_TRY(add_message(r, parent, field, &message));
-    if (++r->depth > DEEPEST)
-        return fail(r, "messages may be nested %d deep", DEEPEST);
-    BD_TRY(read_fields(r, message, closer));
-    r->depth--;
-    return BD_OK;
-}
-
-static bd_status read_value(reader *r, char *message, field_info *field)
-{
-    bool opens = is_one_of(peek(r), "{<");
-    if (field && opens != (field->type == PROTOBUF_C_TYPE_MESSAGE))
-        return fail(r, "%s: expected %s", field->name,
-                    opens ? "a value, and not a message" : "a message in { }");
-    if (opens)
-        return read_message(r, message, field);
-    BD_TRY(read_token(r, "a value"));
-    if (!field)
-        return BD_OK;
-    void *value = next_value(r, message, field);
-    return value ? store_token(r, field, value) : bd_no_memory(r->err);
-}
-
-static bd_status choose(reader *r, char *message, field_info *field)
-{
-    const ProtobufCMessageDescriptor *schema = ((ProtobufCMessage *)message)->descriptor;
-    uint32_t *chosen = (uint32_t *)(message + field->quantifier_offset);
-    if (*chosen)
-        return fail(r, "expected only one of %s and %s",
-                    protobuf_c_message_descriptor_get_field(schema, *chosen)->name, field->name);
-    *chosen = field->id;
-    return BD_OK;
-}
-
-static bd_status read_values(reader *r, char *message, field_info *field)
-{
-    if (r->is_json && peek(r) == 'n')
-        return read_token(r, "null");
-    if (field && field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF)
-        BD_TRY(choose(r, message, field));
-    if (!take(r, '['))
-        return read_value(r, message, field);
-    if (field && field->label != PROTOBUF_C_LABEL_REPEATED)
-        return fail(r, "%s: expected one value, and not a list", field->name);
-    while (!take(r, ']')) {
-        BD_TRY(read_value(r, message, field));
-        if (!take(r, ',') && peek(r) != ']')
-            return unexpected(r, "',' or ']'");
-    }
-    return BD_OK;
-}
-
 /* Of the name that has just been read; NULL if the schema lacks it. */
 static field_info *find_field(reader *r, const ProtobufCMessageDescriptor *schema)
 {
@@ -357,6 +272,101 @@ static field_info *find_field(reader *r, const ProtobufCMessageDescriptor *schem
     return NULL;
 }
 
+/* *seen has a bit for each of the message's single fields that has been given. */
+static bd_status mark_seen(reader *r, const char *message, field_info *field, uint64_t *seen)
+{
+    uint64_t bit = 1ULL << (field - ((const ProtobufCMessage *)message)->descriptor->fields);
+    if (*seen & bit)
+        return fail(r, "%s is given twice, but expected once", field->name);
+    *seen |= field->label == PROTOBUF_C_LABEL_REPEATED ? 0 : bit;
+    return BD_OK;
+}
+
+/* Refuses a second alternative of a oneof. */
+static bd_status choose(reader *r, char *message, field_info *field)
+{
+    if (!(field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF))
+        return BD_OK;
+    const ProtobufCMessageDescriptor *schema = ((ProtobufCMessage *)message)->descriptor;
+    uint32_t *chosen = (uint32_t *)(message + field->quantifier_offset);
+    if (*chosen)
+        return fail(r, "expected only one of %s and %s",
+                    protobuf_c_message_descriptor_get_field(schema, *chosen)->name, field->name);
+    *chosen = field->id;
+    return BD_OK;
+}
+
+static bd_status check_kind(reader *r, field_info *field, bool is_message)
+{
+    if (is_message == (field->type == PROTOBUF_C_TYPE_MESSAGE))
+        return BD_OK;
+    return fail(r, "%s: expected %s", field->name,
+                is_message ? "a value, and not a message" : "a message in { }");
+}
+
+static bd_status check_list(reader *r, field_info *field)
+{
+    if (field->label == PROTOBUF_C_LABEL_REPEATED)
+        return BD_OK;
+    return fail(r, "%s: expected one value, and not a list", field->name);
+}
+
+static bd_status add_token(reader *r, char *message, field_info *field)
+{
+    void *value = next_value(r, message, field);
+    return value ? store_token(r, field, value) : bd_no_memory(r->err);
+}
+
+static bd_status end_message(reader *r, char *message)
+{
+    return bd_tree_settle_maps(r->tree, (ProtobufCMessage *)message) ? BD_OK : bd_no_memory(r->err);
+}
+
+/* NOLINTBEGIN(misc-no-recursion): DEEPEST bounds the text format, and the schema bounds JSON */
+
+/* In these, a NULL `field` or `message` reads what is being skipped. */
+static bd_status read_fields(reader *r, char *message, int closer);
+
+static bd_status read_message(reader *r, char *parent, field_info *field)
+{
+    int closer = advance(r) == '{' ? '}' : '>';
+    char *message = NULL;
+    if (field)
+        BD_TRY(add_message(r, parent, field, &message));
+    if (++r->depth > DEEPEST)
+        return fail(r, "messages may be nested %d deep", DEEPEST);
+    BD_TRY(read_fields(r, message, closer));
+    r->depth--;
+    return BD_OK;
+}
+
+static bd_status read_value(reader *r, char *message, field_info *field)
+{
+    bool opens = is_one_of(peek(r), "{<");
+    if (field)
+        BD_TRY(check_kind(r, field, opens));
+    if (opens)
+        return read_message(r, message, field);
+    BD_TRY(read_token(r, "a value"));
+    return field ? add_token(r, message, field) : BD_OK;
+}
+
+static bd_status read_values(reader *r, char *message, field_info *field)
+{
+    if (field)
+        BD_TRY(choose(r, message, field));
+    if (!take(r, '['))
+        return read_value(r, message, field);
+    if (field)
+        BD_TRY(check_list(r, field));
+    while (!take(r, ']')) {
+        BD_TRY(read_value(r, message, field));
+        if (!take(r, ',') && peek(r) != ']')
+            return unexpected(r, "',' or ']'");
+    }
+    return BD_OK;
+}
+
 static bd_status read_fields(reader *r, char *message, int closer)
 {
     const ProtobufCMessageDescriptor *schema = message ? ((ProtobufCMessage *)message)->descriptor : NULL;
@@ -366,15 +376,11 @@ static bd_status read_fields(reader *r, char *message, int closer)
         if (current(r) == END)
             return fail(r, "expected '%c' to close the message at %d:%d", closer, opened.line, opened.column);
         BD_TRY(read_token(r, "a field's name"));
-        if (r->is_quoted != r->is_json || (!r->is_json && !isalpha((unsigned char)*r->token.data)))
-            return fail(r, "expected a field's name%s, but got \"%.100s\"", r->is_json ? " in quotes" : "",
-                        r->token.data);
+        if (r->is_quoted || !isalpha((unsigned char)*r->token.data))
+            return fail(r, "expected a field's name, but got \"%.100s\"", r->token.data);
         field_info *field = schema ? find_field(r, schema) : NULL;
-        uint64_t bit =
-            field && field->label != PROTOBUF_C_LABEL_REPEATED ? 1ULL << (field - schema->fields) : 0;
-        if (field && (seen & bit))
-            return fail(r, "%s is given twice, but expected once", field->name);
-        seen |= bit;
+        if (field)
+            BD_TRY(mark_seen(r, message, field, &seen));
         if (!take(r, ':') && !is_one_of(current(r), "{<["))
             return unexpected(r, "':'");
         BD_TRY(read_values(r, message, field));
@@ -383,10 +389,112 @@ static bd_status read_fields(reader *r, char *message, int closer)
     }
     if (closer != END)
         advance(r);
-    return !message || bd_tree_settle_maps(r->tree, (ProtobufCMessage *)message) ? BD_OK
-                                                                                 : bd_no_memory(r->err);
+    return message ? end_message(r, message) : BD_OK;
+}
+
+/* Like peek, and brings the place in the text up to the JSON reader's. */
+static char peek_json(reader *r)
+{
+    char next = bd_json_peek(&r->json);
+    while (r->json.status == BD_OK && r->end - r->at > r->json.end - r->json.at)
+        advance(r);
+    r->token_place = r->place;
+    return next;
+}
+
+static bool has_json_item(reader *r, char closer)
+{
+    peek_json(r);
+    return bd_json_next(&r->json, closer);
+}
+
+static bd_status read_json_token(reader *r, bool is_key)
+{
+    r->is_quoted = peek_json(r) == '"';
+    nd_string token = {r->json.at};
+    if (is_key || r->is_quoted) {
+        token = is_key ? bd_json_any_key(&r->json) : bd_json_string(&r->json, "a value");
+    } else {
+        bd_json_skip(&r->json);
+        token.size = (size_t)(r->json.at - token.bytes);
+    }
+    BD_TRY(r->json.status);
+    r->token.size = 0;
+    bd_bytes_add(&r->token, token.bytes, token.size);
+    return end_token(r);
+}
+
+static bd_status read_json_fields(reader *r, char *message);
+
+static bd_status read_json_value(reader *r, char *message, field_info *field)
+{
+    bool is_object = peek_json(r) == '{';
+    BD_TRY(check_kind(r, field, is_object));
+    if (!is_object) {
+        BD_TRY(read_json_token(r, false));
+        return add_token(r, message, field);
+    }
+    char *child;
+    if (!bd_field_is_map(field)) {
+        BD_TRY(add_message(r, message, field, &child));
+        return read_json_fields(r, child);
+    }
+    field_info *key = ((const ProtobufCMessageDescriptor *)field->descriptor)->fields;
+    for (bd_json_enter(&r->json, '{', "a map"); has_json_item(r, '}');) {
+        BD_TRY(read_json_token(r, true));
+        BD_TRY(add_message(r, message, field, &child));
+        BD_TRY(add_token(r, child, key));
+        BD_TRY(read_json_value(r, child, key + 1));
+    }
+    return r->json.status;
+}
+
+static bd_status read_json_values(reader *r, char *message, field_info *field)
+{
+    bool is_list = peek_json(r) == '[';
+    if (bd_json_take(&r->json, "null"))
+        return BD_OK;
+    BD_TRY(choose(r, message, field));
+    if (!is_list)
+        return read_json_value(r, message, field);
+    BD_TRY(check_list(r, field));
+    for (bd_json_enter(&r->json, '[', "a list"); has_json_item(r, ']');)
+        BD_TRY(read_json_value(r, message, field));
+    return r->json.status;
+}
+
+static bd_status read_json_fields(reader *r, char *message)
+{
+    uint64_t seen = 0;
+    for (bd_json_enter(&r->json, '{', "an object"); has_json_item(r, '}');) {
+        BD_TRY(read_json_token(r, true));
+        field_info *field = find_field(r, ((ProtobufCMessage *)message)->descriptor);
+        if (field) {
+            BD_TRY(mark_seen(r, message, field, &seen));
+            BD_TRY(read_json_values(r, message, field));
+        } else {
+            bd_json_skip(&r->json);
+        }
+    }
+    BD_TRY(r->json.status);
+    return end_message(r, message);
 }
 /* NOLINTEND(misc-no-recursion) */
+
+static bd_status read_json(reader *r)
+{
+    size_t size = (size_t)(r->end - r->at);
+    BD_AUTO_FREE char *copy = malloc(size);
+    if (!copy)
+        return bd_no_memory(r->err);
+    r->json = bd_json_open(memcpy(copy, r->at, size), size, r->err);
+    bd_status status = read_json_fields(r, r->tree->root);
+    if (status == BD_OK) {
+        peek_json(r);
+        status = bd_json_close(&r->json);
+    }
+    return r->json.status == BD_OK ? status : fail(r, "%s", r->err->message);
+}
 
 bd_status bd_tree_read(bd_tree *tree, const ProtobufCMessageDescriptor *schema, nd_string text,
                        const char *origin, bool warns, bd_error *err)
@@ -402,10 +510,7 @@ bd_status bd_tree_read(bd_tree *tree, const ProtobufCMessageDescriptor *schema, 
 
     reader r = {tree,      text.bytes, text.bytes + text.size, {1, 1}, .warnings_left = warns * MOST_WARNINGS,
                 .err = err};
-    r.is_json = take(&r, '{');
-    bd_status status = read_fields(&r, tree->root, r.is_json ? '}' : END);
-    if (status == BD_OK && peek(&r) != END)
-        status = unexpected(&r, "nothing more");
+    bd_status status = peek(&r) == '{' ? read_json(&r) : read_fields(&r, tree->root, END);
     bd_bytes_release(&r.token);
     return status;
 }

@@ -2,7 +2,7 @@
  * Loading and unloading end later, so they are in service/call.h. */
 #pragma once
 
-#include "server/codec/bytes.h"
+#include "server/codec/document.h"
 #include "server/service/service.h"
 
 typedef struct bd_control_request {
@@ -10,11 +10,13 @@ typedef struct bd_control_request {
     nd_string model, version; /* empty if the call names none */
     nd_string body;           /* JSON, or empty */
     bd_bytes *reply;
-    bool is_stranger; /* it lacks a key, and was let in only to check health */
+    const ProtobufCMessageDescriptor *schema; /* of the reply for gRPC; NULL for JSON */
+    bool only_ready;                          /* gRPC's index call has this in place of a body */
+    bool is_stranger;                         /* it lacks a key, and was let in only to check health */
 } bd_control_request;
 
-/* Runs on the event loop, and writes the JSON of the HTTP API to `reply`. The two that tell readiness
- * write it even as they fail with BD_UNAVAILABLE; the others write nothing if they fail. */
+/* Runs on the event loop, and writes `reply`. The two that tell readiness write it even as they fail with
+ * BD_UNAVAILABLE; the others write nothing if they fail. */
 typedef bd_status bd_control_handler(const bd_control_request *request, bd_error *err);
 
 /* metadata.c */

@@ -1,33 +1,31 @@
-#include "server/codec/document.h"
 #include "server/control/control.h"
 
 bd_status bd_get_live(const bd_control_request *request, bd_error *err)
 {
     BD_TRY(bd_service_check_live(request->service, err));
-    bd_bytes_text(request->reply, "{\"live\":true}");
-    return BD_OK;
+    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document_bool(&root, "live", true);
+    return bd_document_finish(&root, err);
 }
 
 /* Both readiness routes keep their shape when they fail, and add the reason. */
-static bd_status write_readiness(bd_document *document, bd_status status, bd_bytes *reply, bd_error *err)
+static bd_status write_readiness(const bd_document *root, bd_status status, bd_error *err)
 {
-    bd_document_add(document, document->root, "ready", cJSON_CreateBool(status == BD_OK));
+    bd_document_bool(root, "ready", status == BD_OK);
     if (status != BD_OK)
-        bd_document_add(document, document->root, "error", bd_item_text(err->message));
-    BD_TRY(bd_document_write(document, reply, err));
+        bd_document_text(root, "error", err->message);
+    BD_TRY(bd_document_finish(root, err));
     return status;
 }
 
 bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 {
-    bd_document document = {0};
-    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "live",
-                    cJSON_CreateBool(bd_service_check_live(request->service, err) == BD_OK));
+    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document_bool(&root, "live", bd_service_check_live(request->service, err) == BD_OK);
     bd_status status = bd_service_check_ready(request->service, err);
     if (status != BD_OK && request->is_stranger)
         bd_error_set(err, status, "the server is not ready; ask with a key to learn why");
-    return write_readiness(&document, status, request->reply, err);
+    return write_readiness(&root, status, err);
 }
 
 bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
@@ -40,11 +38,9 @@ bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
     if (status == BD_OK && request->service->is_stopping)
         status = bd_service_check_ready(request->service, err);
 
-    BD_AUTO_FREE char *name = strndup(request->model.bytes, request->model.size);
-    bd_document document = {0};
-    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "name", name ? bd_item_text(name) : NULL);
-    return write_readiness(&document, status, request->reply, err);
+    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document_string(&root, "name", request->model);
+    return write_readiness(&root, status, err);
 }
 
 bd_status bd_get_server(const bd_control_request *request, bd_error *err)
@@ -57,27 +53,34 @@ bd_status bd_get_server(const bd_control_request *request, bd_error *err)
                                              "parameters",
                                              "schedule_policy",
                                              "statistics"};
-    bd_document document = {0};
-    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "name", bd_item_text("batchd"));
-    bd_document_add(&document, root, "version", bd_item_text(BD_VERSION));
-    bd_document_add(&document, root, "extensions", cJSON_CreateStringArray(extensions, BD_COUNT(extensions)));
-    return bd_document_write(&document, request->reply, err);
+    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document_text(&root, "name", "batchd");
+    bd_document_text(&root, "version", BD_VERSION);
+    bd_document list = bd_document_list(&root, "extensions");
+    for (size_t i = 0; i < BD_COUNT(extensions); i++)
+        bd_document_text(&list, NULL, extensions[i]);
+    bd_document_close(&list);
+    return bd_document_finish(&root, err);
 }
 
-static void add_ports(bd_document *document, const char *key, const bd_port *ports, size_t count)
+static void add_ports(const bd_document *root, const char *key, const bd_port *ports, size_t count)
 {
-    cJSON *list = bd_document_add(document, document->root, key, cJSON_CreateArray());
+    bd_document list = bd_document_list(root, key);
     for (const bd_port *port = ports; port < ports + count; port++) {
-        cJSON *item = bd_document_add(document, list, NULL, cJSON_CreateObject());
-        bd_document_add(document, item, "name", bd_item_text(port->name));
-        bd_document_add(document, item, "datatype", bd_item_text(nd_dtype_name(port->dtype)));
+        bd_document item = bd_document_object(&list, NULL);
+        bd_document_text(&item, "name", port->name);
+        bd_document_text(&item, "datatype", nd_dtype_name(port->dtype));
         /* The protocol has no way to say "any rank". */
-        bd_document_add(document, item, "shape",
-                        bd_item_shape(port->shape.rank < 0 ? ND_SHAPE(-1) : &port->shape));
+        const nd_shape *shape = port->shape.rank < 0 ? ND_SHAPE(-1) : &port->shape;
+        bd_document dims = bd_document_list(&item, "shape");
+        for (int axis = 0; axis < shape->rank; axis++)
+            bd_document_signed(&dims, NULL, shape->dims[axis]);
+        bd_document_close(&dims);
         if (port->classes.data)
-            bd_document_add(document, item, "classes", bd_item_data(&port->classes));
+            bd_document_data(&item, "classes", &port->classes);
+        bd_document_close(&item);
     }
+    bd_document_close(&list);
 }
 
 bd_status bd_get_model(const bd_control_request *request, bd_error *err)
@@ -88,17 +91,17 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
     const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
     const bd_signature *signature = &version->contract.signature;
 
-    bd_document document = {0};
-    cJSON *root = bd_document_add(&document, NULL, NULL, cJSON_CreateObject());
-    bd_document_add(&document, root, "name", bd_item_text(version->name));
-    bd_document_add(&document, root, "platform", bd_item_text(BD_PLATFORM));
-    cJSON *numbers = bd_document_add(&document, root, "versions", cJSON_CreateArray());
+    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document_text(&root, "name", version->name);
+    bd_document_text(&root, "platform", BD_PLATFORM);
+    bd_document numbers = bd_document_list(&root, "versions");
     for (size_t i = all->count; i-- > 0;)
         if (!request->version.size || all->items[i] == version)
-            bd_document_add(&document, numbers, NULL, bd_item_text(all->items[i]->number));
-    add_ports(&document, "inputs", signature->inputs, signature->input_count);
-    add_ports(&document, "outputs", signature->outputs, signature->output_count);
-    return bd_document_write(&document, request->reply, err);
+            bd_document_text(&numbers, NULL, all->items[i]->number);
+    bd_document_close(&numbers);
+    add_ports(&root, "inputs", signature->inputs, signature->input_count);
+    add_ports(&root, "outputs", signature->outputs, signature->output_count);
+    return bd_document_finish(&root, err);
 }
 
 bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
@@ -106,59 +109,57 @@ bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
     bd_version *version;
     BD_TRY(
         bd_repository_find(&request->service->repository, request->model, request->version, &version, err));
-    bd_tree_write_json(&version->contract.config->base, request->reply);
-    if (!request->reply->has_failed)
-        return BD_OK;
-    bd_bytes_release(request->reply);
-    return bd_no_memory(err);
+    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), "config");
+    bd_tree_write(&version->contract.config->base, &root);
+    return bd_document_finish(&root, err);
 }
 
 /* A model that was never asked to load has no state. */
-static void add_state(bd_document *document, const char *name, const bd_version *version, const char *reason)
+static void add_state(const bd_document *list, const char *name, const bd_version *version,
+                      const char *reason)
 {
-    cJSON *item = bd_document_add(document, document->root, NULL, cJSON_CreateObject());
-    bd_document_add(document, item, "name", bd_item_text(name));
+    bd_document item = bd_document_object(list, NULL);
+    bd_document_text(&item, "name", name);
     if (version)
-        bd_document_add(document, item, "version", bd_item_text(version->number));
+        bd_document_text(&item, "version", version->number);
     if (version || reason)
-        bd_document_add(document, item, "state", bd_item_text(version ? "READY" : "UNAVAILABLE"));
+        bd_document_text(&item, "state", version ? "READY" : "UNAVAILABLE");
     if (reason)
-        bd_document_add(document, item, "reason", bd_item_text(reason));
+        bd_document_text(&item, "reason", reason);
+    bd_document_close(&item);
 }
 
 /* Clients copy a model in, and look for it here before they load it. If the folders cannot be read just
  * now, what is known already is still worth listing. */
-static void add_newcomers(bd_document *document, bd_service *service)
+static void add_newcomers(const bd_document *list, bd_service *service)
 {
     BD_AUTO_CATALOG catalog = {0};
     if (bd_glance_take(&service->stuck_glance, service->config, &catalog, &(bd_error){0}) != BD_OK)
         return;
     for (size_t i = 0; i < catalog.count; i++)
         if (!bd_repository_entry(&service->repository, bd_string(catalog.sources[i].name)))
-            add_state(document, catalog.sources[i].name, NULL, NULL);
+            add_state(list, catalog.sources[i].name, NULL, NULL);
 }
 
 bd_status bd_post_index(const bd_control_request *request, bd_error *err)
 {
-    cJSON *message;
+    BD_AUTO(cJSON) message = NULL;
     BD_TRY(bd_document_read(request->body, &message, err));
     const cJSON *ready = cJSON_GetObjectItemCaseSensitive(message, "ready");
-    bool is_valid = !ready || cJSON_IsBool(ready), only_ready = cJSON_IsTrue(ready);
-    cJSON_Delete(message);
-    if (!is_valid)
+    bool only_ready = request->only_ready || cJSON_IsTrue(ready);
+    if (ready && !cJSON_IsBool(ready))
         return bd_fail(err, BD_INVALID, "expected true or false for \"ready\"");
 
     const bd_repository *repository = &request->service->repository;
-    bd_document document = {0};
-    bd_document_add(&document, NULL, NULL, cJSON_CreateArray());
+    bd_document root = bd_document_list(BD_DOCUMENT(request->reply, request->schema), "models");
     for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
          entry++) {
         for (size_t i = entry->versions.count; i-- > 0;)
-            add_state(&document, entry->name, entry->versions.items[i], entry->reason);
+            add_state(&root, entry->name, entry->versions.items[i], entry->reason);
         if (!entry->versions.count && !only_ready)
-            add_state(&document, entry->name, NULL, entry->reason);
+            add_state(&root, entry->name, NULL, entry->reason);
     }
     if (!only_ready)
-        add_newcomers(&document, request->service);
-    return bd_document_write(&document, request->reply, err);
+        add_newcomers(&root, request->service);
+    return bd_document_finish(&root, err);
 }

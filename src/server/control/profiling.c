@@ -1,4 +1,3 @@
-#include "server/codec/document.h"
 #include "server/codec/profile.h"
 #include "server/control/control.h"
 
@@ -30,13 +29,11 @@ static bd_status read_change(const cJSON *message, nd_profiler_mode *mode, bool 
 
 bd_status bd_post_profile(const bd_control_request *request, bd_error *err)
 {
-    cJSON *message;
+    BD_AUTO(cJSON) message = NULL;
     BD_TRY(bd_document_read(request->body, &message, err));
     nd_profiler_mode mode = nd_profiler_get_mode();
     bool resets = false;
-    bd_status status = read_change(message, &mode, &resets, err);
-    cJSON_Delete(message);
-    BD_TRY(status);
+    BD_TRY(read_change(message, &mode, &resets, err));
 
     nd_profiler_set_mode(mode);
     if (resets)

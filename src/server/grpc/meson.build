@@ -16,7 +16,7 @@ grpc_schemas = custom_target(
 server_private_deps += declare_dependency(
   sources: [
     files('exchange.c', 'headers.c', 'message.c', 'methods.c', 'session.c', 'stream.c'),
-    files('tensors.c', 'wire.c'),
+    files('tensors.c'),
     grpc_schemas,
   ],
   include_directories: include_directories('.', is_system: true),

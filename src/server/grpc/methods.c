@@ -3,15 +3,14 @@
 #include <health.pb-c.h>
 #include <inference.pb-c.h>
 
+#include "server/codec/wire.h"
 #include "server/control/control.h"
-#include "server/grpc/wire.h"
 
-/* A method that is the HTTP API's handler, with its JSON turned into `response`. */
+/* A method that is the HTTP API's handler, writing a `response` in place of JSON. */
 typedef struct row {
     bd_grpc_method method; /* first, so that it can be cast back */
     bd_control_handler *handler;
     const ProtobufCMessageDescriptor *response;
-    bool is_wrapped; /* the JSON is the response's only field */
 } row;
 
 static nd_string note_model(bd_grpc_exchange *exchange, nd_string model)
@@ -24,26 +23,22 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
 {
     const row *found = (const row *)exchange->method;
     const ProtobufCMessage *message = exchange->request.root;
-    BD_AUTO_BYTES json = {0};
-    bd_control_request request = {.service = exchange->call.service, .reply = &json};
+    bd_control_request request = {.service = exchange->call.service,
+                                  .reply = bd_grpc_exchange_begin_reply(exchange),
+                                  .schema = found->response};
     if (message->descriptor == &inference__model_name__descriptor) {
         request.model = note_model(exchange, bd_field_text(((const Inference__ModelName *)message)->name));
         request.version = bd_field_text(((const Inference__ModelName *)message)->version);
     } else if (message->descriptor == &inference__index_request__descriptor) {
-        request.body = bd_string(((const Inference__IndexRequest *)message)->ready ? "{\"ready\":true}" : "");
+        request.only_ready = ((const Inference__IndexRequest *)message)->ready;
     }
 
     /* Not being ready is an answer here, even for a model that does not exist. */
     bd_status status = found->handler(&request, err);
-    bd_bytes *reply = bd_grpc_exchange_begin_reply(exchange);
     if (found->response == &inference__ready__descriptor &&
         (status == BD_UNAVAILABLE || status == BD_NOT_FOUND))
         return BD_OK;
-    BD_TRY(status);
-    if (json.has_failed)
-        return bd_no_memory(err);
-    return found->is_wrapped ? bd_wire_json_field(reply, found->response->fields, &json, err)
-                             : bd_wire_json(reply, found->response, &json, err);
+    return status;
 }
 
 static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
@@ -106,15 +101,9 @@ static const row rows[] = {
     {{PATH("ServerMetadata"), MESSAGE(empty), describe}, bd_get_server, MESSAGE(server_metadata)},
     {{PATH("ModelReady"), MESSAGE(model_name), describe}, bd_get_model_ready, MESSAGE(ready)},
     {{PATH("ModelMetadata"), MESSAGE(model_name), describe}, bd_get_model, MESSAGE(model_metadata)},
-    {{PATH("ModelConfig"), MESSAGE(model_name), describe},
-     bd_get_model_config,
-     MESSAGE(config_response),
-     true},
+    {{PATH("ModelConfig"), MESSAGE(model_name), describe}, bd_get_model_config, MESSAGE(config_response)},
     {{PATH("ModelStatistics"), MESSAGE(model_name), describe}, bd_get_stats, MESSAGE(statistics)},
-    {{PATH("RepositoryIndex"), MESSAGE(index_request), describe},
-     bd_post_index,
-     MESSAGE(index_response),
-     true},
+    {{PATH("RepositoryIndex"), MESSAGE(index_request), describe}, bd_post_index, MESSAGE(index_response)},
     {{PATH("RepositoryModelLoad"), MESSAGE(control_request), load}},
     {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},
     {{"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor, check_health}},

@@ -4,14 +4,13 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "server/codec/json_reader.h"
-#include "server/codec/json_writer.h"
 #include "server/codec/tensor_binary.h"
+#include "server/codec/wire.h"
 #include "server/grpc/message.h"
-#include "server/grpc/wire.h"
 
 /* The fields that are written by number, because their content is not in a struct. */
 enum {
+    ERROR_MESSAGE = 1,
     INFER_RESPONSE = 2,
     RAW_OUTPUT_CONTENTS = 6,
 };
@@ -255,18 +254,7 @@ void bd_grpc_write_reply(const bd_infer *infer, const char *model, const char *v
 
 void bd_grpc_write_failure(const char *message, nd_string id, bd_bytes *out)
 {
-    /* A client cannot decode a string that is not UTF-8, and a trip through JSON mends one. */
-    BD_AUTO_BYTES quoted = {0};
-    bd_error err;
-    bd_json_write_string(&quoted, bd_string(message));
-    out->has_failed |= quoted.has_failed;
-    if (out->has_failed)
-        return;
-    bd_json json = bd_json_open(quoted.data, quoted.size, &err);
-    Inference__StreamResponse response = INFERENCE__STREAM_RESPONSE__INIT;
-    response.error_message = bd_text_field(bd_json_string(&json, "a message"));
-    bd_wire_message(out, &response.base);
-
+    bd_wire_text(out, ERROR_MESSAGE, bd_string(message));
     size_t opened = bd_wire_open(out, INFER_RESPONSE);
     write_head(id, "", "", true, out);
     bd_wire_close(out, opened);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "server/codec/json_reader.h"
+#include "base/json/reader.h"
 #include "server/text/request.h"
 
 /* What a field sets. */
@@ -362,8 +362,7 @@ bd_status bd_text_request_read(bd_text_request *request, bd_bytes *body, bd_erro
     bd_json json = bd_json_open(body->size ? body->data : "", body->size, err);
     bool is_seen[BD_COUNT(fields)] = {0}, has_texts = false;
     for (bd_json_enter(&json, '{', "an object"); bd_json_next(&json, '}');) {
-        bd_json_key(&json, (const char *const[]){NULL}, &(unsigned){0});
-        const field *in = find_field(json.key, request->task);
+        const field *in = find_field(bd_json_any_key(&json), request->task);
         if (in && is_seen[in - fields])
             bd_json_fail(&json, BD_INVALID, "\"%s\" is given twice", in->name);
         if (in)

@@ -80,7 +80,7 @@ static bd_status read_module_file(const char *folder, const char *path, cJSON **
 /* `path` is the folder that modules.json names, or NULL. */
 static bd_status read_pooling(const char *folder, const char *path, bd_modules *out, bd_error *err)
 {
-    BD_AUTO_SETTINGS settings = NULL;
+    BD_AUTO(cJSON) settings = NULL;
     BD_TRY(read_module_file(folder, path ? path : POOLING_FOLDER, &settings, err));
     out->is_pooling_missing = path && !settings;
     if (settings && read_pooling_keys(settings, out, err) != BD_OK)
@@ -92,7 +92,7 @@ static bd_status read_pooling(const char *folder, const char *path, bd_modules *
 static bd_status read_normalize(const char *folder, const char *path, bool is_pooled, bd_modules *out,
                                 bd_error *err)
 {
-    BD_AUTO_SETTINGS settings = NULL;
+    BD_AUTO(cJSON) settings = NULL;
     if (*path)
         BD_TRY(read_module_file(folder, path, &settings, err));
     BD_FOR_EACH_SETTING (item, settings) {
@@ -114,7 +114,7 @@ static const char *kind_of(const cJSON *module)
 
 bd_status bd_modules_read(const char *folder, bd_modules *out, bd_error *err)
 {
-    BD_AUTO_SETTINGS modules = NULL;
+    BD_AUTO(cJSON) modules = NULL;
     BD_TRY(bd_settings_read(folder, MODULES, cJSON_Array, &modules, err));
     *out = (bd_modules){.are_listed = modules, .pools_prompt = true};
     const char *pooling = NULL;
@@ -142,7 +142,7 @@ bd_status bd_modules_read(const char *folder, bd_modules *out, bd_error *err)
 uint64_t bd_modules_stamp(const char *folder, uint64_t (*stamp)(const char *folder))
 {
     uint64_t sum = bd_files_stamp(folder, MODULES) + bd_files_stamp(folder, POOLING_FOLDER);
-    BD_AUTO_SETTINGS modules = NULL;
+    BD_AUTO(cJSON) modules = NULL;
     if (bd_settings_read(folder, MODULES, cJSON_Array, &modules, &(bd_error){0}) != BD_OK)
         return sum; /* loading reports it */
     BD_FOR_EACH_SETTING (module, modules) {

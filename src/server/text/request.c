@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "server/codec/json_reader.h"
+#include "base/json/reader.h"
 
 #define OTHER_IDS_ADVICE                                                                                     \
     "so the ids may be another tokenizer's; send text, as LangChain's OpenAIEmbeddings does with "           \

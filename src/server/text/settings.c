@@ -181,9 +181,9 @@ static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_
     bool has_own =
         *out->modules.encoder && bd_files_look(folder, out->modules.encoder, path, &(struct stat){0}) == 0;
     const char *own = has_own ? path : folder;
-    BD_AUTO_SETTINGS model = NULL;
-    BD_AUTO_SETTINGS tokenizer = NULL;
-    BD_AUTO_SETTINGS encoder = NULL;
+    BD_AUTO(cJSON) model = NULL;
+    BD_AUTO(cJSON) tokenizer = NULL;
+    BD_AUTO(cJSON) encoder = NULL;
     BD_TRY(bd_settings_read(home_of(BD_MODEL_SETTINGS, own, folder), BD_MODEL_SETTINGS, cJSON_Object, &model,
                             err));
     BD_TRY(bd_settings_read(home_of(BD_TOKENIZER_SETTINGS, own, folder), BD_TOKENIZER_SETTINGS, cJSON_Object,
@@ -246,7 +246,7 @@ bd_status bd_text_settings_read(const char *folder, bd_text_settings *out, bd_er
     *out = (bd_text_settings){0};
     BD_TRY(bd_modules_read(folder, &out->modules, err));
     BD_TRY(read_transformer(folder, out, err));
-    BD_AUTO_SETTINGS settings = NULL;
+    BD_AUTO(cJSON) settings = NULL;
     BD_TRY(bd_settings_read(folder, SENTENCE_MODEL_SETTINGS, cJSON_Object, &settings, err));
     out->has_model_file = settings;
     if (read_model_keys(settings, out, err) != BD_OK)

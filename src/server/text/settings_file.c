@@ -3,61 +3,9 @@
 #include <errno.h>
 #include <math.h>
 
-#include "server/codec/json_reader.h"
-
 enum {
     LARGEST_FILE = 16 << 20
 };
-
-/* Ends a string that was just read, in the place of its closing quote or before. */
-static const char *terminate(bd_json *json, nd_string text)
-{
-    if (json->status == BD_OK && memchr(text.bytes, 0, text.size))
-        bd_json_fail(json, BD_UNSUPPORTED, "a string has U+0000 in it, which batchd does not support");
-    if (json->status != BD_OK)
-        return "";
-    ((char *)text.bytes)[text.size] = '\0';
-    return text.bytes;
-}
-
-static cJSON *parse_scalar(bd_json *json)
-{
-    if (bd_json_peek(json) == '"')
-        return cJSON_CreateString(terminate(json, bd_json_string(json, "a string")));
-    if (bd_json_take(json, "null"))
-        return cJSON_CreateNull();
-    if (bd_json_peek(json) == 't' || bd_json_peek(json) == 'f')
-        return cJSON_CreateBool(bd_json_bool(json, "a value"));
-    double number = INFINITY; /* NaN too is no length, no count and no id */
-    if (!bd_json_f64(json, &number))
-        bd_json_skip(json);
-    return cJSON_CreateNumber(number);
-}
-
-/* cJSON's own parser refuses Python's NaN and Infinity. NOLINTNEXTLINE(misc-no-recursion) */
-static cJSON *parse(bd_json *json)
-{
-    char first = bd_json_peek(json);
-    bool is_object = first == '{', is_list = first == '[';
-    cJSON *value = is_object ? cJSON_CreateObject() : is_list ? cJSON_CreateArray() : parse_scalar(json);
-    if (!value)
-        bd_json_fail(json, BD_NO_MEMORY, "out of memory");
-    if (!is_object && !is_list)
-        return value;
-    for (bd_json_enter(json, first, "a value"); bd_json_next(json, is_object ? '}' : ']');) {
-        const char *key = NULL;
-        if (is_object) {
-            bd_json_key(json, (const char *const[]){NULL}, &(unsigned){0});
-            key = terminate(json, json->key);
-        }
-        cJSON *item = parse(json);
-        if (!(key ? cJSON_AddItemToObject(value, key, item) : cJSON_AddItemToArray(value, item))) {
-            cJSON_Delete(item);
-            bd_json_fail(json, BD_NO_MEMORY, "out of memory");
-        }
-    }
-    return value;
-}
 
 bd_status bd_settings_read(const char *folder, const char *name, int type, cJSON **out, bd_error *err)
 {
@@ -69,7 +17,9 @@ bd_status bd_settings_read(const char *folder, const char *name, int type, cJSON
     bd_json json = bd_json_open(text.size ? text.data : "", text.size, err);
     if (bd_json_peek(&json) != (type == cJSON_Array ? '[' : '{'))
         bd_json_expected(&json, type == cJSON_Array ? "a list" : "an object");
-    BD_AUTO_SETTINGS root = parse(&json);
+    BD_AUTO(cJSON) root = bd_json_tree(&json);
+    if (json.tree_has_zero)
+        bd_json_fail(&json, BD_UNSUPPORTED, "a string has U+0000 in it, which batchd does not support");
     if (bd_json_close(&json) != BD_OK)
         return bd_error_prefix(err, "%s%s", path, json.status == BD_INVALID ? ": it is not valid JSON" : "");
     *out = BD_TAKE(root);

@@ -2,9 +2,7 @@
  * does. Safe from any thread. */
 #pragma once
 
-#include <cJSON.h>
-
-#include "base/util.h"
+#include "base/json/tree.h"
 #include "server/models/files.h"
 
 #define BD_MODEL_SETTINGS "config.json"
@@ -12,13 +10,6 @@
 enum {
     BD_LONGEST_LENGTH = 1 << 17 /* transformers writes 1e30 for a length that it does not know */
 };
-
-static inline void bd_settings_cleanup(cJSON **json)
-{
-    cJSON_Delete(*json);
-}
-
-#define BD_AUTO_SETTINGS __attribute__((cleanup(bd_settings_cleanup))) cJSON *
 
 /* Leaves *out alone if there is no such file; otherwise the caller owns it. It must hold a cJSON_Object or a
  * cJSON_Array, as `type` says, and may have NaN and Infinity in it. Errors name the file. */

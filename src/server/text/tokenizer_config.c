@@ -279,8 +279,8 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
     __attribute__((cleanup(release))) loader self = {.options.lowers_first = sources->lowers_first};
     if (bd_settings_object(sources->config, "added_tokens_decoder", &self.decoder, err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
-    BD_AUTO_SETTINGS specials = NULL;
-    BD_AUTO_SETTINGS numbered = NULL;
+    BD_AUTO(cJSON) specials = NULL;
+    BD_AUTO(cJSON) numbered = NULL;
     if (!self.decoder) {
         BD_TRY(bd_settings_read(folder, BD_SPECIAL_TOKENS_FILE, cJSON_Object, &specials, err));
         BD_TRY(bd_settings_read(folder, BD_ADDED_TOKENS_FILE, cJSON_Object, &numbered, err));
@@ -298,7 +298,7 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
     BD_AUTO_BYTES json = {0};
     BD_TRY(bd_files_read_text(folder, BD_TOKENIZER_FILE, LARGEST_TOKENIZER, &json, err));
     BD_AUTO(bd_tokenizer) tokenizer = NULL;
-    if (bd_tokenizer_read((nd_string){json.data, json.size}, &self.options, &tokenizer, err) != BD_OK)
+    if (bd_tokenizer_read(json.size ? json.data : "", json.size, &self.options, &tokenizer, err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_FILE);
     if (check_keys(&self, name, err) != BD_OK) /* last, as the kind of tokenizer is the plainer reason */
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);

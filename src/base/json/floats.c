@@ -1,5 +1,5 @@
 /* The fast reader for lists of floats, where most of a JSON request's time goes. */
-#include "server/codec/json_reader.h"
+#include "base/json/reader.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>

@@ -1,11 +1,14 @@
-/* src/server/codec/json_reader.h: reads JSON in one pass, in place, with no tree and no allocation.
+/* src/base/json/reader.h: reads JSON in one pass, in place, with no tree and no allocation.
  *
  * Infer requests use it because cJSON rounds integers past 2^53, ends strings at \u0000 and allocates
  * for every value. The first error is kept and ends the text, so that every loop stops and a caller
  * checks json->status once. */
 #pragma once
 
-#include "server/codec/bytes.h"
+#include <stdint.h>
+
+#include "base/status.h"
+#include "base/text.h"
 
 enum {
     BD_JSON_MAX_DEPTH = 64
@@ -14,8 +17,9 @@ enum {
 typedef struct bd_json {
     char *start, *at, *end;
     int depth;
-    bool is_first; /* nothing has been read since the last opening bracket */
-    nd_string key; /* the one read last */
+    bool is_first;                    /* nothing has been read since the last opening bracket */
+    bool tree_has_zero, tree_has_nan; /* see bd_json_tree */
+    nd_string key;                    /* the one read last */
     bd_status status;
     bd_error *err;
 } bd_json;
@@ -80,7 +84,10 @@ static inline bool bd_json_next(bd_json *json, char bracket)
     return json->status == BD_OK;
 }
 
-/* Reads a key and its colon. Returns its place in the NULL-ended `keys`, or -1 for any other key.
+/* Reads a key and its colon. */
+nd_string bd_json_any_key(bd_json *json);
+
+/* The same, but returns its place in the NULL-ended `keys`, or -1 for any other key.
  * *seen has a bit for each of those met in this object: meeting one again is an error. */
 int bd_json_key(bd_json *json, const char *const *keys, unsigned *seen);
 

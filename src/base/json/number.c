@@ -1,7 +1,7 @@
-/* The numbers of json_reader.h, one at a time. */
+/* The numbers of reader.h, one at a time. */
 #include "base/float_text.h"
+#include "base/json/reader.h"
 #include "base/util.h"
-#include "server/codec/json_reader.h"
 
 enum {
     EXACT_DIGITS = 19, /* so many always fit 64 bits */

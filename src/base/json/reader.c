@@ -1,10 +1,10 @@
-#include "server/codec/json_reader.h"
+#include "base/json/reader.h"
 
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
-#include "base/text.h"
 #include "base/util.h"
 
 bd_json bd_json_open(char *text, size_t size, bd_error *err)
@@ -110,16 +110,6 @@ static int32_t read_escape(bd_json *json)
     return 0x10000 + (high - 0xd800) * 0x400 + (low - 0xdc00);
 }
 
-static size_t encode_utf8(uint32_t code, char *out)
-{
-    static const uint8_t leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
-    size_t length = 1U + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    for (size_t i = length - 1; i > 0; i--, code >>= 6)
-        out[i] = (char)(0x80 | (code & 0x3f));
-    out[0] = (char)(leads[length] | code);
-    return length;
-}
-
 /* Reads one character of a string into `out` and returns its length, or fails and returns 0. */
 static size_t read_character(bd_json *json, char out[4])
 {
@@ -127,7 +117,7 @@ static size_t read_character(bd_json *json, char out[4])
     if (*json->at == '\\') {
         int32_t code = read_escape(json);
         if (code >= 0)
-            return encode_utf8((uint32_t)code, out);
+            return (size_t)utf8proc_encode_char(code, (uint8_t *)out);
         bd_json_expected(json, "a valid escape or surrogate pair");
         return 0;
     }
@@ -179,6 +169,11 @@ static nd_string read_key(bd_json *json, bool unescape)
     else
         bd_json_expected(json, "':'");
     return key;
+}
+
+nd_string bd_json_any_key(bd_json *json)
+{
+    return read_key(json, true);
 }
 
 int bd_json_key(bd_json *json, const char *const *keys, unsigned *seen)
