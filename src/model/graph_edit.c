@@ -7,6 +7,7 @@
 #include "model/exec/evaluate.h"
 #include "model/graph_check.h"
 #include "model/load_memory.h"
+#include "model/stored_list.h"
 
 bd_status bd_graph_add_value(bd_graph *graph, const char *name, bd_value **out, bd_error *err)
 {
@@ -186,6 +187,10 @@ static bd_status copy_attribute(bd_attribute *from, bd_attribute *to, bd_error *
     to->graph = BD_TAKE(from->graph);
     if (to->graph)
         return BD_OK;
+    if (bd_stored_list_of(&from->value)) {
+        to->value = nd_retain(&from->value);
+        return BD_OK;
+    }
     if (from->value.dtype == ND_STRING)
         return copy_terminated(&from->value, &to->value, err);
     return bd_array_keep(&from->value, &to->value, err);

@@ -1,5 +1,14 @@
 # The folders add to these.
-model_sources = files('graph.c', 'graph_check.c', 'graph_edit.c', 'load_memory.c', 'model.c', 'ops/table.c', 'signature.c')
+model_sources = files(
+  'graph.c',
+  'graph_check.c',
+  'graph_edit.c',
+  'load_memory.c',
+  'model.c',
+  'ops/table.c',
+  'signature.c',
+  'stored_list.c',
+)
 model_deps = [core_dep]
 
 subdir('exec')

@@ -20,6 +20,11 @@ static ProtobufCWireType element_type(const bd_onnx_list *list)
     }
 }
 
+static size_t fixed_size(ProtobufCWireType type)
+{
+    return type == PROTOBUF_C_WIRE_TYPE_32BIT ? 4 : 8;
+}
+
 static inline bd_status visit_pieces(const bd_onnx_list *list, piece_visitor *visit, void *context,
                                      bd_error *err)
 {
@@ -46,6 +51,8 @@ static bd_status count_varints(bd_wire *wire, bd_span span, size_t *count, bd_er
         for (size_t i = 0; i < size; i++)
             ends += bytes[i] < 0x80;
         *count += ends;
+        if (size == bd_span_size(span) && bytes[size - 1] >= 0x80)
+            return bd_wire_damaged(wire, err);
     }
     return BD_OK;
 }
@@ -62,8 +69,8 @@ static bd_status measure_piece(const bd_onnx_list *list, const bd_wire_field *pi
     }
     if (type == PROTOBUF_C_WIRE_TYPE_VARINT)
         return count_varints(list->wire, piece->payload, &size->count, err);
-    size->count += bd_span_size(piece->payload) / (type == PROTOBUF_C_WIRE_TYPE_32BIT ? 4 : 8);
-    return BD_OK;
+    size->count += bd_span_size(piece->payload) / fixed_size(type);
+    return bd_span_size(piece->payload) % fixed_size(type) ? bd_wire_damaged(list->wire, err) : BD_OK;
 }
 
 bd_status bd_onnx_list_measure(bd_onnx_list list, bd_onnx_list_size *out, bd_error *err)
@@ -152,4 +159,43 @@ bd_status bd_onnx_list_read_strings(bd_onnx_list list, const nd_array *out, char
     to.text_bytes = text_bytes;
     BD_TRY(visit_pieces(&list, read_string, &to, err));
     return to.next == to.end ? BD_OK : bd_wire_damaged(list.wire, err);
+}
+
+static bd_status next_packed(const bd_onnx_list *list, bd_list_reader *reader, uint64_t *out, bd_error *err)
+{
+    ProtobufCWireType type = element_type(list);
+    bd_span rest = {reader->packed, reader->next};
+    if (type == PROTOBUF_C_WIRE_TYPE_VARINT) {
+        BD_TRY(bd_wire_take_varint(list->wire, &rest, out, err));
+        reader->packed = rest.begin;
+        return BD_OK;
+    }
+    if (bd_span_size(rest) < fixed_size(type))
+        return bd_wire_damaged(list->wire, err);
+    reader->packed += fixed_size(type);
+    return bd_wire_copy(list->wire, (bd_span){rest.begin, reader->packed}, out, err);
+}
+
+bd_status bd_onnx_list_next(const bd_onnx_list *list, bd_list_reader *reader, bd_wire_field *out,
+                            bd_error *err)
+{
+    while (reader->packed == reader->next) {
+        if (reader->span == list->span_count)
+            return bd_wire_damaged(list->wire, err);
+        const uint64_t *span = &list->spans[2 * reader->span];
+        bd_span rest = {BD_MAX(reader->next, span[0]), span[1]};
+        if (rest.begin >= rest.end) {
+            *reader = (bd_list_reader){reader->list, reader->taken, reader->span + 1};
+            continue;
+        }
+        BD_TRY(bd_wire_take_field(list->wire, &rest, out, err));
+        reader->packed = reader->next = rest.begin;
+        if (out->number != list->field->id)
+            continue;
+        if (out->type == element_type(list))
+            return BD_OK;
+        reader->packed = out->payload.begin;
+    }
+    *out = (bd_wire_field){0};
+    return next_packed(list, reader, &out->value, err);
 }

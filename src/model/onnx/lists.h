@@ -4,6 +4,7 @@
 
 #include "core/array.h"
 #include "model/onnx/wire.h"
+#include "model/stored_list.h"
 
 /* One field of a tensor or an attribute. */
 typedef struct bd_onnx_list {
@@ -32,3 +33,7 @@ BD_MUST_USE bd_status bd_onnx_list_read_numbers(bd_onnx_list list, const nd_arra
 /* Fills a dense array with strings whose bytes go to `text`, which has room for `text_bytes`. */
 BD_MUST_USE bd_status bd_onnx_list_read_strings(bd_onnx_list list, const nd_array *out, char *text,
                                                 size_t text_bytes, bd_error *err);
+
+/* Moves the reader's place past one element: a number's bits, or a string's payload. */
+BD_MUST_USE bd_status bd_onnx_list_next(const bd_onnx_list *list, bd_list_reader *reader, bd_wire_field *out,
+                                        bd_error *err);

@@ -84,6 +84,59 @@ bd_status bd_onnx_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list
     return BD_OK;
 }
 
+typedef struct stored_vector {
+    bd_stored_list base;
+    bd_onnx_store *store;
+    bd_onnx_list list;
+} stored_vector;
+
+static bd_status read_part(bd_list_reader *reader, int64_t count, nd_array *out, bd_error *err)
+{
+    const stored_vector *stored = (const stored_vector *)bd_stored_list_of(reader->list);
+    nd_dtype dtype = reader->list->dtype;
+    bd_wire_field element;
+    size_t text_bytes = 0;
+    bd_list_reader ahead = *reader;
+    for (int64_t i = 0; dtype == ND_STRING && i < count; i++) {
+        BD_TRY(bd_onnx_list_next(&stored->list, &ahead, &element, err));
+        text_bytes += bd_span_size(element.payload);
+    }
+    ND_AUTO part = {0};
+    BD_TRY(new_array(stored->store, dtype, ND_SHAPE(count), text_bytes, &part, err));
+    char *text = (char *)part.data + nd_array_bytes(&part);
+    for (int64_t i = 0; i < count; i++) {
+        BD_TRY(bd_onnx_list_next(&stored->list, reader, &element, err));
+        size_t size = bd_span_size(element.payload);
+        if (size > text_bytes)
+            return bd_wire_damaged(stored->list.wire, err);
+        if (dtype == ND_I64) {
+            ((uint64_t *)part.data)[i] = element.value;
+        } else if (dtype == ND_F32) {
+            memcpy((float *)part.data + i, &element.value, sizeof(float));
+        } else {
+            BD_TRY(bd_wire_copy(stored->list.wire, element.payload, text, err));
+            ((nd_string *)part.data)[i] = (nd_string){text, size};
+            text += size;
+            text_bytes -= size;
+        }
+    }
+    *out = nd_retain(&part);
+    return BD_OK;
+}
+
+bd_status bd_onnx_stored_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list, nd_array *out,
+                                bd_error *err)
+{
+    bd_onnx_list_size size;
+    BD_TRY(measure(store, list, &size, err));
+    nd_buffer *buffer;
+    BD_TRY(nd_buffer_new(sizeof(stored_vector), &buffer, err));
+    *(stored_vector *)nd_buffer_data(buffer) = (stored_vector){{read_part}, store, list};
+    *out = nd_borrow(NULL, dtype, ND_SHAPE((int64_t)size.count));
+    out->buffer = buffer;
+    return BD_OK;
+}
+
 static bd_status read_shape(const int64_t *dims, size_t rank, nd_shape *out, bd_error *err)
 {
     if (rank > ND_MAX_RANK)

@@ -18,6 +18,10 @@ BD_MUST_USE bd_status bd_onnx_scalar(bd_onnx_store *store, nd_dtype dtype, const
 BD_MUST_USE bd_status bd_onnx_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list, nd_array *out,
                                      bd_error *err);
 
+/* The same, but left in the file as stored_list.h describes. It borrows the store and the list's message. */
+BD_MUST_USE bd_status bd_onnx_stored_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list,
+                                            nd_array *out, bd_error *err);
+
 /* FP16 and BF16 come back as ND_F32. */
 BD_MUST_USE bd_status bd_onnx_tensor(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out,
                                      bd_error *err);
