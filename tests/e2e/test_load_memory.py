@@ -1,11 +1,13 @@
 """Loading takes little more memory than the model then holds, and is refused where it cannot fit."""
 
 import os
+import resource
 import signal
 
 import numpy as np
 import onnx
 import pytest
+from large_forests import FEATURES, Forest, length_prefixed
 from onnx import TensorProto, helper
 from wire import wait_until
 
@@ -43,15 +45,10 @@ def small_pieces():
     return side_by_side("y# = MatMul(x, w#)", width=112, count=2000)
 
 
-def as_packed_floats(number, raw):
-    """On the wire a packed list of floats differs from raw bytes only in its key."""
-    return bytes([number << 3 | 2]) + TensorProto(raw_data=raw).SerializeToString()[1:]
-
-
 def typed_fields():
     model, total = raw_data()
     for tensor in model.graph.initializer:
-        tensor.MergeFromString(as_packed_floats(4, tensor.raw_data))
+        tensor.MergeFromString(length_prefixed(4, tensor.raw_data))
         tensor.ClearField("raw_data")
     return model, total
 
@@ -127,8 +124,17 @@ def one_linear_model():
     w = integers(401, 100_003)
     model = product("y = ai.onnx.ml.LinearRegressor<targets=401>(x)", {}, w.shape[1])
     coefficients = model.graph.node[0].attribute.add(name="coefficients", type=onnx.AttributeProto.FLOATS)
-    coefficients.MergeFromString(as_packed_floats(7, w.tobytes()))
+    coefficients.MergeFromString(length_prefixed(7, w.tobytes()))
     return model, w.T
+
+
+def one_support_vector_machine():
+    vectors, coefficients = integers(10_001, 4003), integers(10_001, seed=1)
+    model = product("y = ai.onnx.ml.SVMRegressor<n_supports=10001, rho=[0.0]>(x)", {}, vectors.shape[1])
+    for name, values in {"support_vectors": vectors, "coefficients": coefficients}.items():
+        attribute = model.graph.node[0].attribute.add(name=name, type=onnx.AttributeProto.FLOATS)
+        attribute.MergeFromString(length_prefixed(7, values.tobytes()))
+    return model, (coefficients @ vectors)[:, None]
 
 
 GEMM = "y = Gemm<transB=1>(x, w)"
@@ -148,6 +154,7 @@ MODELS = {
         one_convolution,
         one_recurrent_cell,
         one_linear_model,
+        one_support_vector_machine,
     ]
 } | {
     "external_data": raw_data,
@@ -188,6 +195,46 @@ def test_loading_peaks_near_what_the_model_then_holds(serve, tmp_path, name):
     x = integers(1, len(matrix), seed=99)
     expected = sum(x[:, i : i + 512] @ matrix[i : i + 512] for i in range(0, len(matrix), 512))
     np.testing.assert_array_equal(server.infer("m", {"x": x})["y"], expected * np.prod(factor))
+
+
+ROWS = np.random.default_rng(1).random((200, FEATURES), "f4")
+FORESTS = {  # trees, depth and classes
+    "a_million_nodes": (122, 12),
+    "three_million_nodes": (92, 14),
+    "three_million_nodes_of_three_classes": (367, 12, 3),
+    "a_million_nodes_of_ten_classes": (122, 12, 10),
+    "a_million_nodes_in_small_trees": (7875, 6),
+}
+
+
+@pytest.mark.parametrize("name", FORESTS)
+def test_a_large_forest_peaks_near_what_it_then_holds(serve, tmp_path, name):
+    forest = Forest(*FORESTS[name])
+
+    server = serve(forest.save(tmp_path / "m.onnx"))
+
+    assert_peak_is_small(server)
+    os.truncate(tmp_path / "m.onnx", 0)
+    np.testing.assert_array_equal(server.infer("m", {"x": ROWS})["y"], forest.scores(ROWS))
+
+
+@pytest.mark.parametrize("layout", ["packed", "weights_reversed", "trees_interleaved", "last_tree_in_halves"])
+def test_a_forest_of_several_parts_may_be_listed_in_any_way(serve, tmp_path, layout):
+    forest = Forest(51, 9)
+    forest.weights = np.round(forest.weights * 8)  # sums are exact in any order
+    lists = forest.lists()
+    for name, values in lists.items():
+        if layout == "trees_interleaved" and name.startswith("nodes"):
+            lists[name] = values.reshape(51, -1).T.ravel()
+        if layout == "weights_reversed" and name.startswith("target"):
+            lists[name] = values[::-1].copy()
+        if layout == "last_tree_in_halves" and name.startswith("target"):
+            half = values[-512:] / 2 if name == "target_weights" else values[-512:]
+            lists[name] = np.concatenate([values[:-512], half, half])
+
+    server = serve(forest.save(tmp_path / "m.onnx", lists, is_packed=layout == "packed"))
+
+    np.testing.assert_array_equal(server.infer("m", {"x": ROWS})["y"], forest.scores(ROWS))
 
 
 def test_weights_that_something_else_reads_are_not_consumed(serve):
@@ -260,3 +307,19 @@ def test_a_reload_that_cannot_fit_is_refused_and_one_that_can_is_not(serve, tmp_
     publish(tmp_path, 3, 200)
     server.process.send_signal(signal.SIGHUP)
     wait_until(lambda: served_version(server) == 3)
+
+
+def test_a_forest_that_cannot_be_built_in_the_room_left_is_refused(serve, tmp_path):
+    publish(tmp_path, 1, 4)
+    server = serve(tmp_path, {"server.threads": 2})
+    limit = server.resident_bytes("VmData") + 48 * MIB
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (limit, limit))
+
+    (tmp_path / "next").mkdir()
+    Forest(92, 14).save(tmp_path / "next" / "model.onnx")
+    (tmp_path / "next").rename(tmp_path / "m" / "2")
+    server.process.send_signal(signal.SIGHUP)
+
+    wait_until(lambda: "goes on serving" in server.log)
+    assert "does not fit in memory" in server.log
+    assert served_version(server) == 1

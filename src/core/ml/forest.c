@@ -29,6 +29,11 @@ typedef struct block {
     uint32_t leaves[ND_FOREST_LANES][ND_FOREST_BLOCK];
 } block;
 
+int64_t nd_forest_trees(const nd_forest *forest)
+{
+    return forest->tree_count;
+}
+
 int64_t nd_forest_features(const nd_forest *forest)
 {
     return forest->feature_count;

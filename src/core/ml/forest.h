@@ -36,23 +36,36 @@ typedef enum nd_aggregate {
 } nd_aggregate;
 
 typedef struct nd_forest_spec {
+    const double *base; /* added to the first base_count targets, last of all */
+    int64_t base_count, target_count;
+    nd_aggregate aggregate;
+    nd_dtype dtype; /* of the features, and so of the sums: ND_F32 or ND_F64 */
+    bd_status (*reserve)(size_t bytes, bd_error *err); /* optional: may refuse each allocation beforehand */
+} nd_forest_spec;
+
+/* Some whole trees. */
+typedef struct nd_trees {
     nd_tree_node *nodes;
     nd_tree_weight *weights;
     int64_t *roots;
-    double *base; /* added to the first base_count targets, last of all */
-    int64_t node_count, weight_count, tree_count, base_count, target_count;
-    nd_aggregate aggregate;
-    nd_dtype dtype; /* of the features, and so of the sums: ND_F32 or ND_F64 */
-} nd_forest_spec;
+    int64_t node_count, weight_count, tree_count;
+} nd_trees;
 
 typedef struct nd_forest nd_forest;
 
-/* Copies what it needs. A position out of range or a cycle is BD_INVALID. */
+/* A forest is made empty, given its trees in any number of parts, and finished. Scratch memory goes by the
+ * size of a part. Each call copies what it needs; after one that fails the forest can only be freed. */
 BD_MUST_USE bd_status nd_forest_new(const nd_forest_spec *spec, nd_forest **out, bd_error *err);
+
+/* A position out of range or a cycle is BD_INVALID. */
+BD_MUST_USE bd_status nd_forest_add(nd_forest *forest, const nd_trees *trees, bd_error *err);
+BD_MUST_USE bd_status nd_forest_finish(nd_forest *forest, bd_error *err);
 
 /* Accepts NULL. */
 void nd_forest_free(nd_forest *forest);
 BD_DEFINE_AUTO(nd_forest)
+
+int64_t nd_forest_trees(const nd_forest *forest);
 
 /* How many features a row must have at least. */
 int64_t nd_forest_features(const nd_forest *forest);

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "core/ml/forest_layout.h"
 
@@ -7,26 +8,48 @@ enum {
     MAX_NODES = 1 << 29, /* an equality makes two splits, and a split two steps */
 };
 
-/* A node in the one form that is walked. The spec's nodes keep their positions. */
+/* A node in the one form that is walked. The given nodes keep their positions. */
 typedef struct split {
     double threshold; /* NaN if no number goes left */
-    int64_t feature;
+    uint32_t feature;
     uint32_t children[2];
     uint32_t first_step; /* of its children */
     uint32_t depth;      /* of what lies below; 0 for a leaf, and until that is known */
     nd_forest_span weights;
-    uint32_t column;
-    uint16_t rank;
     bool is_leaf, is_reached, missing_goes_right;
 } split;
 
+/* What a step tests, until all thresholds are known and it can be given a column and a rank. */
+typedef struct nd_forest_test {
+    double threshold;
+    uint32_t key; /* twice the feature, plus 1 if missing values go right */
+    uint32_t step;
+} nd_forest_test;
+
+/* For one part. */
 typedef struct builder {
-    const nd_forest_spec *spec;
+    const nd_trees *trees;
     nd_forest *forest;
     split *splits;
-    split empty_tree;
     uint32_t split_count, step_count;
 } builder;
+
+/* Gives the array that `pointer` points at room for `added` more elements, which are not initialised. The
+ * room is exact, since realloc moves a large block's pages without copying them. */
+static bd_status grow(const nd_forest *forest, void *pointer, size_t size, size_t count, size_t added,
+                      bd_error *err)
+{
+    BD_TRY(nd_forest_reserve(forest, added * size, err));
+    void *array;
+    memcpy((void *)&array, pointer, sizeof array);
+    array = reallocarray(array, count + added + 1, size);
+    if (!array)
+        return bd_no_memory(err);
+    memcpy(pointer, (void *)&array, sizeof array);
+    return BD_OK;
+}
+#define GROW(forest, array, count, added, err)                                                               \
+    grow(forest, (void *)&(array), sizeof *(array), count, added, err)
 
 static bd_status check_position(int64_t position, int64_t count, const char *what, bd_error *err)
 {
@@ -36,25 +59,24 @@ static bd_status check_position(int64_t position, int64_t count, const char *wha
     return BD_OK;
 }
 
-static bd_status check_spec(const nd_forest_spec *spec, bd_error *err)
+static bd_status check_trees(const nd_forest *forest, const nd_trees *trees, bd_error *err)
 {
-    if (spec->node_count > MAX_NODES || spec->weight_count > MAX_NODES || spec->tree_count > MAX_NODES)
+    if (trees->node_count > MAX_NODES - forest->building.given_nodes ||
+        trees->weight_count > MAX_NODES - forest->building.given_weights ||
+        trees->tree_count > MAX_NODES - forest->tree_count)
         return bd_fail(err, BD_TOO_LARGE, "the trees have more than %d nodes or weights", MAX_NODES);
-    if (spec->target_count < 1 || spec->target_count > INT32_MAX || spec->base_count > spec->target_count)
-        return bd_fail(err, BD_INVALID, "the trees have %" PRId64 " targets and %" PRId64 " base values",
-                       spec->target_count, spec->base_count);
-    for (int64_t i = 0; i < spec->tree_count; i++)
-        BD_TRY(check_position(spec->roots[i], spec->node_count, "node", err));
-    for (const nd_tree_node *node = spec->nodes; node < spec->nodes + spec->node_count; node++) {
+    for (int64_t i = 0; i < trees->tree_count; i++)
+        BD_TRY(check_position(trees->roots[i], trees->node_count, "node", err));
+    for (const nd_tree_node *node = trees->nodes; node < trees->nodes + trees->node_count; node++) {
         if (node->test == ND_TREE_LEAF)
             continue;
         BD_TRY(check_position(node->feature, INT32_MAX, "feature", err));
-        BD_TRY(check_position(node->if_true, spec->node_count, "node", err));
-        BD_TRY(check_position(node->if_false, spec->node_count, "node", err));
+        BD_TRY(check_position(node->if_true, trees->node_count, "node", err));
+        BD_TRY(check_position(node->if_false, trees->node_count, "node", err));
     }
-    for (int64_t i = 0; i < spec->weight_count; i++) {
-        BD_TRY(check_position(spec->weights[i].node, spec->node_count, "node", err));
-        BD_TRY(check_position(spec->weights[i].target, spec->target_count, "target", err));
+    for (int64_t i = 0; i < trees->weight_count; i++) {
+        BD_TRY(check_position(trees->weights[i].node, trees->node_count, "node", err));
+        BD_TRY(check_position(trees->weights[i].target, forest->target_count, "target", err));
     }
     return BD_OK;
 }
@@ -63,7 +85,7 @@ static split make_split(int64_t feature, double threshold, int64_t left, int64_t
                         bool missing_goes_right)
 {
     return (split){.threshold = threshold,
-                   .feature = feature,
+                   .feature = (uint32_t)feature,
                    .children = {(uint32_t)left, (uint32_t)right},
                    .missing_goes_right = missing_goes_right};
 }
@@ -100,97 +122,78 @@ static split normalise(builder *build, const nd_tree_node *node)
 
 static bd_status make_splits(builder *build, bd_error *err)
 {
-    const nd_forest_spec *spec = build->spec;
-    size_t count = (size_t)spec->node_count;
-    for (int64_t i = 0; i < spec->node_count; i++)
-        count += spec->nodes[i].test == ND_TREE_EQ || spec->nodes[i].test == ND_TREE_NEQ;
-    build->splits = calloc(count + 1, sizeof(split));
-    if (!build->splits)
-        return bd_no_memory(err);
-    build->split_count = (uint32_t)spec->node_count;
-    for (int64_t i = 0; i < spec->node_count; i++)
-        build->splits[i] = normalise(build, &spec->nodes[i]);
+    const nd_trees *trees = build->trees;
+    size_t count = (size_t)trees->node_count;
+    for (int64_t i = 0; i < trees->node_count; i++)
+        count += trees->nodes[i].test == ND_TREE_EQ || trees->nodes[i].test == ND_TREE_NEQ;
+    BD_TRY(GROW(build->forest, build->splits, 0, count, err));
+    build->split_count = (uint32_t)trees->node_count;
+    for (int64_t i = 0; i < trees->node_count; i++)
+        build->splits[i] = normalise(build, &trees->nodes[i]);
+    for (const split *node = build->splits; node < build->splits + build->split_count; node++)
+        if (!node->is_leaf)
+            build->forest->feature_count = BD_MAX(build->forest->feature_count, (int64_t)node->feature + 1);
     return BD_OK;
 }
 
-/* By column, then threshold, with NaN first. */
-static int compare_splits(const void *left, const void *right)
+static bool is_summed(const nd_forest *forest)
 {
-    const split *a = *(const split *const *)left;
-    const split *b = *(const split *const *)right;
-    if (a->feature != b->feature)
-        return a->feature < b->feature ? -1 : 1;
-    if (a->missing_goes_right != b->missing_goes_right)
-        return a->missing_goes_right - b->missing_goes_right;
-    if (isnan(a->threshold) || isnan(b->threshold))
-        return !isnan(a->threshold) - !isnan(b->threshold);
-    return (a->threshold > b->threshold) - (a->threshold < b->threshold);
+    return forest->aggregate == ND_AGGREGATE_SUM || forest->aggregate == ND_AGGREGATE_AVERAGE;
 }
 
-static bd_status make_columns(builder *build, bd_error *err)
+/* False for a zero that would only be added. */
+static bool read_weight(const nd_forest *forest, const nd_tree_weight *weight, nd_forest_weight *out)
 {
-    nd_forest *forest = build->forest;
-    BD_AUTO_FREE split **sorted = calloc(build->split_count + 1, sizeof(split *));
-    if (!sorted)
-        return bd_no_memory(err);
-    size_t count = 0;
-    for (uint32_t i = 0; i < build->split_count; i++)
-        if (!build->splits[i].is_leaf)
-            sorted[count++] = &build->splits[i];
-    qsort(sorted, count, sizeof(split *), compare_splits);
-    size_t most_columns = count / ND_COLUMN_CAPACITY + 1;
-    for (size_t i = 1; i < count; i++)
-        most_columns += sorted[i]->feature != sorted[i - 1]->feature ||
-                        sorted[i]->missing_goes_right != sorted[i - 1]->missing_goes_right;
-    forest->columns = malloc(most_columns * sizeof(nd_forest_column));
-    forest->thresholds = malloc((count + 1) * sizeof(double));
-    if (!forest->columns || !forest->thresholds)
-        return bd_no_memory(err);
+    *out = (nd_forest_weight){forest->dtype == ND_F32 ? (float)weight->value : weight->value, weight->target};
+    return out->value != 0 || !is_summed(forest);
+}
 
-    double *next = forest->thresholds;
-    nd_forest_column *column = NULL;
-    for (size_t i = 0; i < count; i++) {
-        split *node = sorted[i];
-        uint16_t missing_rank = node->missing_goes_right ? ND_RANK_MISSING_RIGHT : ND_RANK_MISSING_LEFT;
-        if (!column || column->feature != node->feature || column->missing_rank != missing_rank ||
-            column->count == ND_COLUMN_CAPACITY) {
-            column = &forest->columns[forest->column_count++];
-            *column = (nd_forest_column){node->feature, next, .missing_rank = missing_rank};
-            forest->feature_count = node->feature + 1;
-        }
-        if (!isnan(node->threshold) && (column->count == 0 || next[-1] != node->threshold)) {
-            *next++ = node->threshold;
-            column->count++;
-        }
-        node->column = (uint32_t)(forest->column_count - 1);
-        node->rank = (uint16_t)column->count;
+/* For when a leaf turns out to have several weights. */
+static bd_status replace_values(nd_forest *forest, bd_error *err)
+{
+    uint32_t steps = forest->building.step_count, count = 0;
+    BD_TRY(GROW(forest, forest->spans, 0, steps, err));
+    BD_TRY(GROW(forest, forest->weights, 0, steps, err));
+    for (uint32_t at = 0; at < steps; at++) {
+        forest->spans[at].begin = count;
+        if (forest->values[at] != 0)
+            forest->weights[count++] = (nd_forest_weight){forest->values[at], 0};
+        forest->spans[at].end = count;
     }
+    forest->building.weight_count = count;
+    free(BD_TAKE(forest->values));
     return BD_OK;
 }
 
-/* Groups the weights by leaf, in their order. Returns whether no leaf has more than one. */
-static bool sort_weights(builder *build)
+/* Appends the weights, grouped by leaf and in their order. With `values`, the next part's replace them. */
+static bd_status add_weights(builder *build, bd_error *err)
 {
-    const nd_forest_spec *spec = build->spec;
-    for (int64_t i = 0; i < spec->weight_count; i++)
-        build->splits[spec->weights[i].node].weights.end++;
-    uint32_t total = 0;
-    bool are_single = true;
-    for (split *node = build->splits; node < build->splits + spec->node_count; node++) {
+    const nd_trees *trees = build->trees;
+    nd_forest *forest = build->forest;
+    nd_forest_weight weight;
+    uint32_t most = 0, added = 0;
+    for (const nd_tree_weight *given = trees->weights; given < trees->weights + trees->weight_count;
+         given++) {
+        if (!read_weight(forest, given, &weight))
+            continue;
+        uint32_t count = ++build->splits[given->node].weights.end;
+        most = BD_MAX(most, count);
+        added++;
+    }
+    if (forest->values && most > 1)
+        BD_TRY(replace_values(forest, err));
+    uint32_t total = forest->building.weight_count;
+    BD_TRY(GROW(forest, forest->weights, total, added, err));
+    for (split *node = build->splits; node < build->splits + trees->node_count; node++) {
         uint32_t count = node->weights.end;
         node->weights = (nd_forest_span){total, total};
         total += count;
-        are_single &= count <= 1;
     }
-    bool is_summed = spec->aggregate == ND_AGGREGATE_SUM || spec->aggregate == ND_AGGREGATE_AVERAGE;
-    for (const nd_tree_weight *weight = spec->weights; weight < spec->weights + spec->weight_count;
-         weight++) {
-        double value = spec->dtype == ND_F32 ? (float)weight->value : weight->value;
-        if (value != 0 || !is_summed)
-            build->forest->weights[build->splits[weight->node].weights.end++] =
-                (nd_forest_weight){value, weight->target};
-    }
-    return are_single && is_summed;
+    for (const nd_tree_weight *given = trees->weights; given < trees->weights + trees->weight_count; given++)
+        if (read_weight(forest, given, &weight))
+            forest->weights[build->splits[given->node].weights.end++] = weight;
+    forest->building.weight_count = forest->values ? 0 : total;
+    return BD_OK;
 }
 
 /* Finds depths and gives out steps, depth first so that a path stays close in memory. `stack` has room
@@ -222,25 +225,20 @@ static bd_status explore(builder *build, split *root, split **stack, bd_error *e
     return BD_OK;
 }
 
-static split *root_of(builder *build, int64_t tree)
-{
-    return tree < build->spec->tree_count ? &build->splits[build->spec->roots[tree]] : &build->empty_tree;
-}
-
 static bd_status explore_trees(builder *build, bd_error *err)
 {
     nd_forest *forest = build->forest;
-    BD_AUTO_FREE split **stack = malloc((build->split_count + 1) * sizeof(split *));
-    forest->depths = calloc((size_t)forest->group_count + 1, sizeof(uint32_t));
-    forest->roots = calloc((size_t)forest->group_count * ND_FOREST_LANES + 1, sizeof(uint32_t));
-    if (!stack || !forest->depths || !forest->roots)
-        return bd_no_memory(err);
-    for (int64_t tree = 0; tree < forest->group_count * ND_FOREST_LANES; tree++) {
-        split *root = root_of(build, tree);
+    size_t first = (size_t)forest->tree_count, count = (size_t)build->trees->tree_count;
+    BD_AUTO_FREE split **stack = NULL;
+    BD_TRY(grow(forest, (void *)&stack, sizeof(split *), 0, build->split_count, err));
+    BD_TRY(GROW(forest, forest->roots, first, count, err));
+    BD_TRY(GROW(forest, forest->depths, first / ND_FOREST_LANES, count / ND_FOREST_LANES + 1, err));
+    for (size_t tree = first; tree < first + count; tree++) {
+        split *root = &build->splits[build->trees->roots[tree - first]];
         BD_TRY(explore(build, root, stack, err));
         forest->roots[tree] = build->step_count++;
         uint32_t *depth = &forest->depths[tree / ND_FOREST_LANES];
-        *depth = BD_MAX(*depth, root->depth);
+        *depth = tree % ND_FOREST_LANES ? BD_MAX(*depth, root->depth) : root->depth;
         forest->row_work += 2 + 2 * (int64_t)root->depth;
     }
     return BD_OK;
@@ -248,89 +246,164 @@ static bd_status explore_trees(builder *build, bd_error *err)
 
 static void write_step(nd_forest *forest, uint32_t at, const split *node)
 {
-    if (!node->is_leaf) {
-        forest->steps[at] = (nd_forest_step){node->first_step, (uint16_t)node->column, node->rank};
-        if (forest->column_highs)
-            forest->column_highs[at] = (uint16_t)(node->column >> 16);
+    nd_forest_span span = node->is_leaf ? node->weights : (nd_forest_span){0};
+    if (forest->values)
+        forest->values[at] = span.end > span.begin ? (float)forest->weights[span.begin].value : 0;
+    else
+        forest->spans[at] = span;
+    if (node->is_leaf) {
+        forest->steps[at] = (nd_forest_step){.left = at, .rank = ND_RANK_LEAF};
         return;
     }
-    forest->steps[at] = (nd_forest_step){.left = at, .rank = ND_RANK_LEAF};
-    if (forest->spans)
-        forest->spans[at] = node->weights;
-    else if (node->weights.end > node->weights.begin)
-        forest->values[at] = (float)forest->weights[node->weights.begin].value;
+    forest->steps[at] = (nd_forest_step){.left = node->first_step};
+    forest->building.tests[forest->building.test_count++] =
+        (nd_forest_test){node->threshold, 2 * node->feature + node->missing_goes_right, at};
+}
+
+static size_t count_tests(const builder *build)
+{
+    size_t count = (size_t)build->trees->tree_count;
+    for (const split *node = build->splits; node < build->splits + build->split_count; node++)
+        for (uint32_t side = 0; node->is_reached && side < 2; side++)
+            count += !build->splits[node->children[side]].is_leaf;
+    return count;
 }
 
 static bd_status write_steps(builder *build, bd_error *err)
 {
-    const nd_forest_spec *spec = build->spec;
     nd_forest *forest = build->forest;
-    forest->steps = calloc(build->step_count + 1, sizeof(nd_forest_step));
-    forest->weights = calloc((size_t)spec->weight_count + 1, sizeof(nd_forest_weight));
-    bool is_wide = forest->column_count > UINT16_MAX;
-    if (is_wide)
-        forest->column_highs = calloc(build->step_count + 1, sizeof(uint16_t));
-    if (!forest->steps || !forest->weights || (is_wide && !forest->column_highs))
-        return bd_no_memory(err);
-    if (sort_weights(build) && spec->target_count == 1 && spec->dtype == ND_F32)
-        forest->values = calloc(build->step_count + 1, sizeof(float));
-    else
-        forest->spans = calloc(build->step_count + 1, sizeof(nd_forest_span));
-    if (!forest->values && !forest->spans)
-        return bd_no_memory(err);
-
-    for (uint32_t tree = 0; tree < forest->group_count * ND_FOREST_LANES; tree++)
-        write_step(forest, forest->roots[tree], root_of(build, tree));
+    uint32_t first = forest->building.step_count, count = build->step_count - first;
+    BD_TRY(GROW(forest, forest->steps, first, count, err));
+    BD_TRY(forest->values ? GROW(forest, forest->values, first, count, err)
+                          : GROW(forest, forest->spans, first, count, err));
+    BD_TRY(GROW(forest, forest->building.tests, forest->building.test_count, count_tests(build), err));
+    for (int64_t i = 0; i < build->trees->tree_count; i++)
+        write_step(forest, forest->roots[forest->tree_count++], &build->splits[build->trees->roots[i]]);
     for (const split *node = build->splits; node < build->splits + build->split_count; node++)
         for (uint32_t side = 0; node->is_reached && side < 2; side++)
             write_step(forest, node->first_step + side, &build->splits[node->children[side]]);
-    if (forest->values)
-        free(BD_TAKE(forest->weights));
+    forest->building.step_count = build->step_count;
     return BD_OK;
 }
 
-static bd_status build_forest(builder *build, bd_error *err)
+static void release_builder(builder *build)
 {
-    BD_TRY(make_splits(build, err));
-    BD_TRY(explore_trees(build, err));
-    BD_TRY(make_columns(build, err));
-    build->forest->row_work += 16 * build->forest->column_count + build->forest->target_count;
-    BD_TRY(write_steps(build, err));
-    return nd_forest_add_probes(build->forest, err);
+    free(build->splits);
+}
+
+static bd_status add_trees(nd_forest *forest, const nd_trees *trees, bd_error *err)
+{
+    __attribute__((cleanup(release_builder)))
+    builder build = {trees, forest, .step_count = forest->building.step_count};
+    BD_TRY(make_splits(&build, err));
+    BD_TRY(explore_trees(&build, err));
+    BD_TRY(add_weights(&build, err));
+    return write_steps(&build, err);
+}
+
+bd_status nd_forest_add(nd_forest *forest, const nd_trees *trees, bd_error *err)
+{
+    BD_TRY(check_trees(forest, trees, err));
+    forest->building.given_nodes += trees->node_count;
+    forest->building.given_weights += trees->weight_count;
+    return add_trees(forest, trees, err);
+}
+
+/* By column, then threshold, with NaN first. */
+static int compare_tests(const void *left, const void *right)
+{
+    const nd_forest_test *a = left;
+    const nd_forest_test *b = right;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    if (isnan(a->threshold) || isnan(b->threshold))
+        return !isnan(a->threshold) - !isnan(b->threshold);
+    return (a->threshold > b->threshold) - (a->threshold < b->threshold);
+}
+
+static bd_status make_columns(nd_forest *forest, bd_error *err)
+{
+    nd_forest_test *tests = forest->building.tests;
+    size_t count = forest->building.test_count;
+    BD_TRY(nd_forest_reserve(forest, count * sizeof *tests, err)); /* qsort's own copy */
+    qsort(tests, count, sizeof *tests, compare_tests);
+    size_t most_columns = count / ND_COLUMN_CAPACITY + 1;
+    for (size_t i = 1; i < count; i++)
+        most_columns += tests[i].key != tests[i - 1].key;
+    BD_TRY(GROW(forest, forest->columns, 0, most_columns, err));
+    BD_TRY(GROW(forest, forest->thresholds, 0, count, err));
+    if (most_columns > UINT16_MAX) {
+        BD_TRY(GROW(forest, forest->column_highs, 0, forest->building.step_count, err));
+        memset(forest->column_highs, 0, forest->building.step_count * sizeof(uint16_t));
+    }
+
+    double *next = forest->thresholds;
+    nd_forest_column *column = NULL;
+    for (const nd_forest_test *test = tests; test < tests + count; test++) {
+        if (!column || test->key != test[-1].key || column->count == ND_COLUMN_CAPACITY) {
+            uint16_t missing_rank = test->key % 2 ? ND_RANK_MISSING_RIGHT : ND_RANK_MISSING_LEFT;
+            column = &forest->columns[forest->column_count++];
+            *column = (nd_forest_column){test->key / 2, next, .missing_rank = missing_rank};
+        }
+        if (!isnan(test->threshold) && (column->count == 0 || next[-1] != test->threshold)) {
+            *next++ = test->threshold;
+            column->count++;
+        }
+        forest->steps[test->step].column = (uint16_t)(forest->column_count - 1);
+        forest->steps[test->step].rank = (uint16_t)column->count;
+        if (forest->column_highs)
+            forest->column_highs[test->step] = (uint16_t)((forest->column_count - 1) >> 16);
+    }
+    if (forest->column_count <= UINT16_MAX)
+        free(BD_TAKE(forest->column_highs));
+    return BD_OK;
+}
+
+bd_status nd_forest_finish(nd_forest *forest, bd_error *err)
+{
+    int64_t count = forest->tree_count;
+    forest->group_count = bd_ceil_div(count, ND_FOREST_LANES);
+    nd_trees empty = {&(nd_tree_node){ND_TREE_LEAF}, &(nd_tree_weight){0}, (int64_t[ND_FOREST_LANES]){0},
+                      .node_count = 1, .tree_count = forest->group_count * ND_FOREST_LANES - count};
+    BD_TRY(add_trees(forest, &empty, err));
+    forest->tree_count = count;
+    if (forest->values)
+        free(BD_TAKE(forest->weights));
+    BD_TRY(make_columns(forest, err));
+    free(BD_TAKE(forest->building.tests));
+    forest->row_work += 16 * forest->column_count + forest->target_count;
+    return nd_forest_add_probes(forest, err);
 }
 
 bd_status nd_forest_new(const nd_forest_spec *spec, nd_forest **out, bd_error *err)
 {
-    BD_TRY(check_spec(spec, err));
+    if (spec->target_count < 1 || spec->target_count > INT32_MAX || spec->base_count > spec->target_count)
+        return bd_fail(err, BD_INVALID, "the trees have %" PRId64 " targets and %" PRId64 " base values",
+                       spec->target_count, spec->base_count);
     BD_AUTO(nd_forest) forest = malloc(sizeof *forest);
     if (!forest)
         return bd_no_memory(err);
     *forest = (nd_forest){
-        .base = calloc((size_t)spec->base_count + 1, sizeof(double)),
-        .tree_count = spec->tree_count,
-        .group_count = bd_ceil_div(spec->tree_count, ND_FOREST_LANES),
         .target_count = spec->target_count,
         .base_count = spec->base_count,
         .aggregate = spec->aggregate,
         .dtype = spec->dtype,
+        .building.reserve = spec->reserve,
     };
-    if (!forest->base)
-        return bd_no_memory(err);
+    BD_TRY(GROW(forest, forest->base, 0, (size_t)spec->base_count, err));
     for (int64_t i = 0; i < spec->base_count; i++)
         forest->base[i] = spec->base[i];
-
-    builder build = {.spec = spec, .forest = forest, .empty_tree.is_leaf = true};
-    bd_status status = build_forest(&build, err);
-    free(build.splits);
-    if (status == BD_OK)
-        *out = BD_TAKE(forest);
-    return status;
+    if (is_summed(forest) && spec->target_count == 1 && spec->dtype == ND_F32)
+        BD_TRY(GROW(forest, forest->values, 0, 0, err));
+    *out = BD_TAKE(forest);
+    return BD_OK;
 }
 
 void nd_forest_free(nd_forest *forest)
 {
     if (!forest)
         return;
+    free(forest->building.tests);
     free(forest->steps);
     free(forest->column_highs);
     free(forest->roots);

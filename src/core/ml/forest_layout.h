@@ -79,7 +79,19 @@ struct nd_forest {
     nd_forest_probe *probes;
     uint32_t *first_probes; /* by tree, and one more for the end */
     int64_t plane_count;
+
+    struct {
+        bd_status (*reserve)(size_t bytes, bd_error *err);
+        struct nd_forest_test *tests;
+        uint32_t test_count, step_count, weight_count;
+        int64_t given_nodes, given_weights;
+    } building;
 };
+
+static inline bd_status nd_forest_reserve(const nd_forest *forest, size_t bytes, bd_error *err)
+{
+    return forest->building.reserve ? forest->building.reserve(bytes, err) : BD_OK;
+}
 
 static inline uint32_t nd_forest_first_step(const nd_forest *forest, int64_t tree)
 {

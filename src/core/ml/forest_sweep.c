@@ -37,6 +37,8 @@ bd_status nd_forest_add_probes(nd_forest *forest, bd_error *err)
         column->first_plane = (uint32_t)forest->plane_count;
         forest->plane_count += nd_column_planes(column);
     }
+    BD_TRY(
+        nd_forest_reserve(forest, count * sizeof(nd_forest_probe) + (size_t)trees * sizeof(uint32_t), err));
     forest->probes = calloc(count + 1, sizeof(nd_forest_probe));
     forest->first_probes = calloc((size_t)trees + 1, sizeof(uint32_t));
     if (!forest->probes || !forest->first_probes)

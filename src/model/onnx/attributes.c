@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "model/onnx/importer.h"
+#include "model/ops/ml/ml.h"
 
 #define KIND(name) ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__##name
 
@@ -28,9 +29,11 @@ static const onnx_attribute *resolve(const onnx_attribute *attribute, const bd_f
                  : find(frame->function->attribute_proto, frame->function->n_attribute_proto, reference);
 }
 
-static bd_status read_value(bd_onnx_store *store, const onnx_attribute *proto, nd_array *out, bd_error *err)
+static bd_status read_value(bd_onnx_store *store, const onnx_attribute *proto, bool stays_stored,
+                            nd_array *out, bd_error *err)
 {
     bd_wire *wire = &store->files.model;
+    __auto_type vector = stays_stored ? bd_onnx_stored_vector : bd_onnx_vector;
     switch (proto->type) {
     case KIND(FLOAT):
         return bd_onnx_scalar(store, ND_F32, &proto->f, out, err);
@@ -40,11 +43,11 @@ static bd_status read_value(bd_onnx_store *store, const onnx_attribute *proto, n
         return bd_onnx_scalar(store, ND_STRING,
                               &(nd_string){onnx_text((const char *)proto->s.data), proto->s.len}, out, err);
     case KIND(FLOATS):
-        return bd_onnx_vector(store, ND_F32, BD_ONNX_LIST(wire, proto, "floats"), out, err);
+        return vector(store, ND_F32, BD_ONNX_LIST(wire, proto, "floats"), out, err);
     case KIND(INTS):
-        return bd_onnx_vector(store, ND_I64, BD_ONNX_LIST(wire, proto, "ints"), out, err);
+        return vector(store, ND_I64, BD_ONNX_LIST(wire, proto, "ints"), out, err);
     case KIND(STRINGS):
-        return bd_onnx_vector(store, ND_STRING, BD_ONNX_LIST(wire, proto, "strings"), out, err);
+        return vector(store, ND_STRING, BD_ONNX_LIST(wire, proto, "strings"), out, err);
     case KIND(TENSOR):
         return proto->t ? bd_onnx_tensor(store, proto->t, out, err) : bd_fail(err, BD_INVALID, "is empty");
     case KIND(SPARSE_TENSOR):
@@ -68,7 +71,8 @@ bd_status bd_import_attributes(bd_scope *scope, const onnx_node *proto, bd_node_
             continue;
         bd_attribute *attribute = &spec->attributes[spec->attribute_count++];
         attribute->name = (char *)onnx_text(proto->attribute[i]->name);
-        if (read_value(&scope->importer->store, source, &attribute->value, err) != BD_OK)
+        bool stays_stored = bd_ml_reads_in_parts(spec->op, attribute->name);
+        if (read_value(&scope->importer->store, source, stays_stored, &attribute->value, err) != BD_OK)
             return bd_error_prefix(err, "attribute '%s'", attribute->name);
     }
     return BD_OK;

@@ -87,7 +87,7 @@ static bd_status fold_other_weights(bd_scope *scope, const bd_operator *op, bd_v
     return BD_OK;
 }
 
-/* The node, its values and its step, and the tables that an operator such as a tree ensemble builds from
+/* The node, its values and its step, and the tables that an operator such as a label encoder builds from
  * lists of integers and strings. Floats are weights, which are counted when they are packed. */
 static size_t bytes_to_build(const bd_node_spec *spec)
 {

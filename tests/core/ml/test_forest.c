@@ -10,10 +10,32 @@ static nd_tree_node nodes[MAX_NODES];
 static nd_tree_weight weights[MAX_NODES];
 static int64_t roots[MAX_NODES];
 
-static nd_forest_spec empty_spec(nd_dtype dtype, int64_t targets)
+typedef struct whole_forest {
+    nd_dtype dtype;
+    int64_t target_count, node_count, weight_count, tree_count;
+} whole_forest;
+
+static whole_forest empty_spec(nd_dtype dtype, int64_t targets)
 {
-    return (nd_forest_spec){
-        nodes, weights, roots, .target_count = targets, .aggregate = ND_AGGREGATE_SUM, .dtype = dtype};
+    return (whole_forest){dtype, targets};
+}
+
+/* Each part is given all the nodes, and `part_size` of the roots. */
+static bd_status build(const whole_forest *whole, int64_t part_size, nd_forest **out)
+{
+    nd_forest_spec spec = {
+        .target_count = whole->target_count, .aggregate = ND_AGGREGATE_SUM, .dtype = whole->dtype};
+    BD_TRY(nd_forest_new(&spec, out, &err));
+    for (int64_t first = 0; first < whole->tree_count; first += part_size) {
+        nd_trees part = {nodes,
+                         weights,
+                         roots + first,
+                         whole->node_count,
+                         whole->weight_count,
+                         BD_MIN(part_size, whole->tree_count - first)};
+        BD_TRY(nd_forest_add(*out, &part, &err));
+    }
+    return nd_forest_finish(*out, &err);
 }
 
 /* One of 2 * `variety` floats, so that features often equal thresholds, or now and then a special one. */
@@ -25,7 +47,7 @@ static double some_number(int64_t variety)
     return (double)between(-variety, variety) / 8;
 }
 
-static int64_t add_leaf(nd_forest_spec *spec)
+static int64_t add_leaf(whole_forest *spec)
 {
     nodes[spec->node_count] = (nd_tree_node){.test = ND_TREE_LEAF};
     for (int64_t count = between(0, spec->target_count); count > 0; count--)
@@ -34,7 +56,7 @@ static int64_t add_leaf(nd_forest_spec *spec)
     return spec->node_count++;
 }
 
-static int64_t add_tree(nd_forest_spec *spec, int64_t depth, int64_t variety)
+static int64_t add_tree(whole_forest *spec, int64_t depth, int64_t variety)
 {
     if (depth == 0 || between(0, 5) == 0)
         return add_leaf(spec);
@@ -64,7 +86,7 @@ static int compare_to_weight(const void *leaf, const void *weight)
     return (difference > 0) - (difference < 0);
 }
 
-static double plain_prediction(const nd_forest_spec *spec, const double *row, int64_t target)
+static double plain_prediction(const whole_forest *spec, const double *row, int64_t target)
 {
     double sum = 0;
     for (int64_t tree = 0; tree < spec->tree_count; tree++) {
@@ -82,10 +104,10 @@ static double plain_prediction(const nd_forest_spec *spec, const double *row, in
     return sum;
 }
 
-static void assert_predicts_exactly(const nd_forest_spec *spec, int64_t rows, int64_t variety)
+static void assert_predicts_exactly(const whole_forest *spec, int64_t rows, int64_t variety)
 {
     BD_AUTO(nd_forest) forest = NULL;
-    assert_ok(nd_forest_new(spec, &forest, &err), err);
+    assert_ok(build(spec, between(spec->tree_count / 4, spec->tree_count) + 1, &forest), err);
     GUARDED wide = blank(ND_F64, ND_SHAPE(rows, FEATURES));
     GUARDED narrow = blank(ND_F32, &wide.shape);
     GUARDED out = blank(ND_F64, ND_SHAPE(rows, spec->target_count));
@@ -105,7 +127,7 @@ static void assert_predicts_exactly(const nd_forest_spec *spec, int64_t rows, in
 static void any_forest_gives_the_sum_of_a_plain_walk_to_the_bit(void **state BD_UNUSED)
 {
     for (int round = 0; round < 60; round++) {
-        nd_forest_spec spec = empty_spec(between(0, 2) ? ND_F32 : ND_F64, between(0, 1) ? 1 : 3);
+        whole_forest spec = empty_spec(between(0, 2) ? ND_F32 : ND_F64, between(0, 1) ? 1 : 3);
         int64_t variety = between(0, 1) ? 4 : 2000;
         int64_t depth = between(0, 3) ? 6 : 12;
         for (int64_t trees = between(0, depth == 6 ? 150 : 12); trees > 0; trees--)
@@ -116,7 +138,7 @@ static void any_forest_gives_the_sum_of_a_plain_walk_to_the_bit(void **state BD_
 }
 
 /* A test of feature 0 whose true side is a new leaf. */
-static int64_t add_test(nd_forest_spec *spec, int64_t eighths, int64_t if_false)
+static int64_t add_test(whole_forest *spec, int64_t eighths, int64_t if_false)
 {
     int64_t if_true = add_leaf(spec);
     nodes[spec->node_count] = (nd_tree_node){ND_TREE_LEQ, false, 0, (double)eighths / 8, if_true, if_false};
@@ -125,7 +147,7 @@ static int64_t add_test(nd_forest_spec *spec, int64_t eighths, int64_t if_false)
 
 static void a_feature_may_have_more_thresholds_than_a_rank_can_count(void **state BD_UNUSED)
 {
-    nd_forest_spec spec = empty_spec(ND_F32, 1);
+    whole_forest spec = empty_spec(ND_F32, 1);
     for (int64_t tree = 0; tree < 700; tree++) {
         roots[tree] = add_leaf(&spec);
         for (int64_t i = 0; i < 100; i++)
@@ -137,7 +159,7 @@ static void a_feature_may_have_more_thresholds_than_a_rank_can_count(void **stat
 
 static void a_very_deep_tree_is_built_without_recursion(void **state BD_UNUSED)
 {
-    nd_forest_spec spec = empty_spec(ND_F32, 1);
+    whole_forest spec = empty_spec(ND_F32, 1);
     roots[spec.tree_count++] = add_leaf(&spec);
     for (int64_t i = 0; i < 100000; i++)
         roots[0] = add_test(&spec, 50000 - i, roots[0]);
@@ -146,7 +168,7 @@ static void a_very_deep_tree_is_built_without_recursion(void **state BD_UNUSED)
 
 static void trees_may_share_a_subtree(void **state BD_UNUSED)
 {
-    nd_forest_spec spec = empty_spec(ND_F32, 1);
+    whole_forest spec = empty_spec(ND_F32, 1);
     roots[0] = add_test(&spec, 1, add_leaf(&spec));
     roots[1] = add_test(&spec, -1, roots[0]);
     roots[2] = roots[0];
@@ -156,11 +178,11 @@ static void trees_may_share_a_subtree(void **state BD_UNUSED)
 
 static void a_cycle_is_refused(void **state BD_UNUSED)
 {
-    nd_forest_spec spec = empty_spec(ND_F32, 1);
+    whole_forest spec = empty_spec(ND_F32, 1);
     int64_t inner = add_test(&spec, 1, 0);
     nodes[inner].if_false = roots[spec.tree_count++] = add_test(&spec, 0, inner);
-    nd_forest *forest;
-    assert_fails(nd_forest_new(&spec, &forest, &err), err, BD_INVALID, "cycle");
+    BD_AUTO(nd_forest) forest = NULL;
+    assert_fails(build(&spec, 1, &forest), err, BD_INVALID, "cycle");
 }
 
 int main(int argc, char **argv)

@@ -1,10 +1,16 @@
 /* Linear models and support vector machines. */
 #include "core/ml/svm.h"
 #include "core/nn/packing.h"
+#include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/view.h"
 #include "model/load_memory.h"
 #include "model/ops/ml/ml.h"
+#include "model/stored_list.h"
+
+enum {
+    FLOATS_AT_ONCE = 1 << 20
+};
 
 typedef struct linear_state {
     bd_ml_head head;
@@ -95,6 +101,28 @@ typedef struct svm_state {
     bool is_one_class;
 } svm_state;
 
+/* Into [features, vectors], a band of vectors at a time. */
+static bd_status read_vectors(bd_node *node, bd_error *err)
+{
+    svm_state *state = node->state;
+    int64_t features = state->svm.feature_count, count = state->svm.vector_count;
+    bd_list_reader reader = {bd_ml_list(node, "support_vectors")};
+    BD_TRY(bd_load_reserve(nd_array_bytes(reader.list), err));
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(features, count), ND_C, &state->vectors, err));
+    state->svm.vectors = state->vectors.data;
+    for (int64_t done = 0, rows; done < count; done += rows) {
+        rows = BD_MIN(bd_ceil_div(FLOATS_AT_ONCE, features), count - done);
+        ND_AUTO part = {0};
+        BD_TRY(bd_list_take(&reader, rows * features, &part, err));
+        nd_array from = nd_borrow(part.data, ND_F32, ND_SHAPE(rows, features));
+        ND_AUTO to = nd_transpose(&state->vectors);
+        to.data = (float *)to.data + done;
+        to.shape = from.shape;
+        BD_TRY(nd_copy(&from, &to, err));
+    }
+    return BD_OK;
+}
+
 /* Needs the counts of vectors and classes. */
 static bd_status svm_prepare(bd_node *node, bd_error *err)
 {
@@ -122,7 +150,7 @@ static bd_status svm_prepare(bd_node *node, bd_error *err)
     BD_TRY(bd_ml_sized_list(node, "rho", nd_svm_decision_count(svm), &data, err));
     svm->intercepts = data;
     state->head.row_work += 100.0 * (double)svm->vector_count;
-    return BD_OK;
+    return read_vectors(node, err);
 }
 
 static bd_status svm_regressor_prepare(bd_node *node, bd_error *err)
@@ -162,17 +190,6 @@ static bd_status svm_classifier_prepare(bd_node *node, bd_error *err)
         state->head.is_single = decisions == 1;
     }
     return svm_prepare(node, err);
-}
-
-static bd_status svm_pack(bd_node *node, bd_error *err)
-{
-    svm_state *state = node->state;
-    nd_array vectors = by_feature(node, "support_vectors");
-    BD_TRY(bd_load_reserve(nd_array_bytes(&vectors), err));
-    BD_TRY(nd_dup(&vectors, ND_C, &state->vectors, err));
-    state->svm.vectors = state->vectors.data;
-    bd_ml_drop_attributes(node, "support_vectors");
-    return BD_OK;
 }
 
 static void svm_release(bd_node *node)
@@ -242,7 +259,6 @@ static const bd_operator operators[] = {
                 "scores, the first is scikit-learn's decision_function",
         .state_size = sizeof(svm_state),
         .prepare = svm_classifier_prepare,
-        .pack = svm_pack,
         .release = svm_release,
         .run = svm_classifier_run,
     },
@@ -252,7 +268,6 @@ static const bd_operator operators[] = {
         .note = "needs support vectors",
         .state_size = sizeof(svm_state),
         .prepare = svm_regressor_prepare,
-        .pack = svm_pack,
         .release = svm_release,
         .run = svm_regressor_run,
     },

@@ -4,6 +4,13 @@
 
 #include "core/ops/copy.h"
 
+bool bd_ml_reads_in_parts(const bd_operator *op, const char *attribute)
+{
+    if (strstr(op->name, "TreeEnsemble"))
+        return !strstr(attribute, "classlabels");
+    return strstr(op->name, "SVM") && strcmp(attribute, "support_vectors") == 0;
+}
+
 const nd_array *bd_ml_list(const bd_node *node, const char *name)
 {
     const nd_array *list = bd_attr_array(node, name);

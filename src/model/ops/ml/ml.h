@@ -8,6 +8,10 @@
 #define BD_ML_DOMAIN "ai.onnx.ml"
 #define BD_ML_NUMBERS (ND_FLOATS | BD_INDEX_TYPES)
 
+/* Whether the operator reads this list a part at a time, so that it can stay in the file: see stored_list.h.
+ */
+bool bd_ml_reads_in_parts(const bd_operator *op, const char *attribute);
+
 /* A list or tensor attribute; NULL if it is absent or empty. */
 const nd_array *bd_ml_list(const bd_node *node, const char *name);
 

@@ -1,14 +1,13 @@
 /* Tree ensembles. */
 #include <math.h>
 
+#include "model/load_memory.h"
 #include "model/ops/ml/ml.h"
 #include "model/ops/ml/tree_lists.h"
 
 enum {
     FLOPS_PER_CYCLE = 16, /* what a product would get done in the time of a walk */
 };
-
-#define AUTO_TREES __attribute__((cleanup(bd_release_trees))) nd_forest_spec
 
 typedef struct trees_state {
     bd_ml_head head;
@@ -22,12 +21,23 @@ static nd_dtype feature_type(const bd_node *node)
     return node->inputs[0]->dtype == ND_F64 ? ND_F64 : ND_F32;
 }
 
-static bd_status plant(bd_node *node, nd_forest_spec *spec, bd_error *err)
+/* `prefix` is as for bd_add_trees_by_id, or NULL for TreeEnsemble. */
+static bd_status plant(bd_node *node, const char *prefix, nd_aggregate aggregate, bd_error *err)
 {
     trees_state *state = node->state;
-    spec->dtype = feature_type(node);
-    spec->target_count = state->head.is_single ? 1 : state->head.columns;
-    BD_TRY(nd_forest_new(spec, &state->forest, err));
+    ND_AUTO base = {0};
+    BD_TRY(bd_read_base_values(node, &base, err));
+    nd_forest_spec spec = {.base = base.data,
+                           .base_count = nd_count(&base),
+                           .target_count = state->head.is_single ? 1 : state->head.columns,
+                           .aggregate = aggregate,
+                           .dtype = feature_type(node),
+                           .reserve = bd_load_reserve};
+    BD_TRY(nd_forest_new(&spec, &state->forest, err));
+    BD_TRY(prefix ? bd_add_trees_by_id(node, prefix, state->head.is_single, state->forest, err)
+                  : bd_add_trees_by_position(node, state->forest, err));
+    BD_TRY(nd_forest_finish(state->forest, err));
+    state->rounding = (float)nd_forest_trees(state->forest) * 0x1p-26F;
     state->head.features = nd_forest_features(state->forest);
     state->head.allows_more_features = true;
     state->head.row_work = FLOPS_PER_CYCLE * (double)nd_forest_row_work(state->forest);
@@ -36,32 +46,26 @@ static bd_status plant(bd_node *node, nd_forest_spec *spec, bd_error *err)
 
 /* Most binary classifiers weigh one class only, and mean the second whichever they name. A forest's sum is a
  * probability. A boosted one is a margin, even if all its leaves are positive. */
-static void read_single_score(bd_ml_head *head, nd_forest_spec *spec)
+static bd_status read_single_score(bd_node *node, bd_error *err)
 {
-    bool is_single = head->columns == 2 && spec->base_count < 2, are_positive = true;
-    for (int64_t i = 0; i < spec->weight_count; i++) {
-        int64_t target = spec->weights[i].target;
-        is_single &= target == spec->weights[0].target && (target == 0 || target == 1);
-        are_positive &= spec->weights[i].value >= 0;
-    }
-    if (!is_single)
-        return;
-    for (int64_t i = 0; i < spec->weight_count; i++)
-        spec->weights[i].target = 0;
-    head->is_single = true;
-    head->is_probability = head->transform == ND_SCORES_PROBIT ||
-                           (head->transform == ND_SCORES_NONE && are_positive && spec->base_count == 0);
+    bd_ml_head *head = node->state;
+    ND_AUTO base = {0};
+    BD_TRY(bd_read_base_values(node, &base, err));
+    if (head->columns != 2 || nd_count(&base) >= 2)
+        return BD_OK;
+    bool are_positive;
+    BD_TRY(bd_inspect_class_weights(node, &head->is_single, &are_positive, err));
+    head->is_probability =
+        head->is_single && (head->transform == ND_SCORES_PROBIT ||
+                            (head->transform == ND_SCORES_NONE && are_positive && nd_count(&base) == 0));
+    return BD_OK;
 }
 
 static bd_status classifier_prepare(bd_node *node, bd_error *err)
 {
-    trees_state *state = node->state;
     BD_TRY(bd_ml_prepare_classifier(node, err));
-    AUTO_TREES spec = {.aggregate = ND_AGGREGATE_SUM};
-    BD_TRY(bd_read_trees_by_id(node, "class", &spec, err));
-    read_single_score(&state->head, &spec);
-    state->rounding = (float)spec.tree_count * 0x1p-26F;
-    return plant(node, &spec, err);
+    BD_TRY(read_single_score(node, err));
+    return plant(node, "class", ND_AGGREGATE_SUM, err);
 }
 
 static bd_status regressor_prepare(bd_node *node, bd_error *err)
@@ -73,9 +77,7 @@ static bd_status regressor_prepare(bd_node *node, bd_error *err)
     BD_TRY(bd_attr_choice(node, "aggregate_function", names, &choice, err));
     BD_TRY(bd_ml_prepare_regressor(node, err));
     ((bd_ml_head *)node->state)->columns = bd_attr_int(node, "n_targets", 1);
-    AUTO_TREES spec = {.aggregate = aggregates[choice]};
-    BD_TRY(bd_read_trees_by_id(node, "target", &spec, err));
-    return plant(node, &spec, err);
+    return plant(node, "target", aggregates[choice], err);
 }
 
 /* Its attributes number the choices as our enumerations do. */
@@ -91,14 +93,13 @@ static bd_status ensemble_prepare(bd_node *node, bd_error *err)
     head->transform = (nd_score_transform)transform;
     head->columns = bd_attr_int(node, "n_targets", 1);
     node->outputs[0]->rank = 2;
-    AUTO_TREES spec = {.aggregate = (nd_aggregate)aggregate};
-    BD_TRY(bd_read_trees_by_position(node, &spec, err));
-    return plant(node, &spec, err);
+    return plant(node, NULL, (nd_aggregate)aggregate, err);
 }
 
 static bd_status trees_pack(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const char *const lists[] = {"nodes_", "class_", "target_", "leaf_", "membership_"};
+    static const char *const lists[] = {"nodes_",      "class_", "target_", "leaf_",
+                                        "membership_", "tree_",  "base_"};
     for (size_t i = 0; i < BD_COUNT(lists); i++)
         bd_ml_drop_attributes(node, lists[i]);
     return BD_OK;
