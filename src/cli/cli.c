@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "serving/loader/kinds.h"
 
 enum {
     LARGEST_FILE = 1 << 30,
@@ -49,9 +50,9 @@ bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
     BD_TRY(bd_catalog_add(&catalog, path, NULL, err));
     if (catalog.count != 1)
         return bd_fail(err, BD_INVALID, "%s: expected one model, but it holds %zu", path, catalog.count);
-    BD_AUTO_SURVEY survey = {0};
-    BD_TRY(bd_survey_take(&survey, catalog.sources, NULL, err));
-    return bd_version_load(&survey, survey.versions.items, &(bd_version_options){0}, true, out, err);
+    BD_AUTO_MANIFEST manifest = {0};
+    BD_TRY(bd_manifest_read(&manifest, catalog.sources, NULL, err));
+    return bd_version_load(&(bd_load_options){&manifest, manifest.versions.items, .warns = true}, out, err);
 }
 
 static bd_status read_all(FILE *file, bd_bytes *out, bd_error *err)

@@ -1,8 +1,8 @@
 /* src/cli/cli.h: what the subcommands share. */
 #pragma once
 
-#include "server/codec/bytes.h"
-#include "server/models/version.h"
+#include "serving/format/bytes.h"
+#include "serving/model/served_model.h"
 
 enum {
     BD_EXIT_FAILURE = 1,
@@ -27,7 +27,8 @@ int bd_cli_bad_option(char **argv, int option);
 /* Reports the error if there is one, and returns the exit code. */
 int bd_cli_exit(bd_status status, const bd_error *err);
 
-/* Loads the one model that MODEL names. On BD_OK the caller owns *out. */
+/* Loads the one model that MODEL names. On BD_OK the caller owns *out, and bd_version_model finds it there.
+ */
 BD_MUST_USE bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err);
 
 /* Appends a file, or standard input for "-". The caller puts the path before any message. */

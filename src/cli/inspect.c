@@ -4,9 +4,9 @@
 
 #include "base/text.h"
 #include "cli/cli.h"
-#include "server/codec/json_writer.h"
 #include "server/codec/rest.h"
-#include "server/models/warmup.h"
+#include "serving/format/json_writer.h"
+#include "serving/model/warmup.h"
 
 enum {
     LONGEST_SHOWN_REQUEST = 16 << 10,
@@ -111,7 +111,8 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
 {
     BD_AUTO(bd_version) version = NULL;
     BD_TRY(bd_cli_load(path, &version, err));
-    const bd_signature *signature = &version->contract.signature;
+    const bd_served_model *served = bd_version_model(version);
+    const bd_signature *signature = &served->contract.signature;
     if (!only_request) {
         printf("Model ");
         print_text(version->name, 0);
@@ -123,11 +124,11 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
     BD_AUTO_INFER sample = {0};
     BD_AUTO_BYTES request = {0};
     size_t json_size;
-    BD_TRY(bd_version_sample(version, &sample, err));
+    BD_TRY(bd_served_model_sample(served, &sample, err));
     BD_TRY(bd_rest_write_request(signature, sample.inputs, false, &request, &json_size, err));
     if (!only_request) {
-        BD_TRY(bd_version_admit(version, &sample, err));
-        BD_TRY(print_plan(version->model, &sample, err));
+        BD_TRY(bd_served_model_admit(served, &sample, err));
+        BD_TRY(print_plan(served->model, &sample, err));
         printf("\nA request to try:\n");
     }
     if (only_request || request.size <= LONGEST_SHOWN_REQUEST)

@@ -5,12 +5,11 @@
 #include "base/clock.h"
 #include "cli/bench/client.h"
 #include "cli/cli.h"
+#include "config/keys.h"
 #include "core/threads/workers.h"
 #include "server/codec/profile.h"
 #include "server/codec/rest.h"
-#include "server/config/keys.h"
-#include "server/models/warmup.h"
-#include "server/service/call.h"
+#include "serving/model/warmup.h"
 
 static const char help[] =
     "Usage: batchd profile [--address ADDR] [--top N]\n"
@@ -52,12 +51,12 @@ static bd_status ask_server(const char *address, nd_profile *profile, bd_error *
     return bd_profile_read(&body, profile, err) == BD_OK ? BD_OK : bd_error_prefix(err, "%s", address);
 }
 
-static bd_status read_request(const char *path, const bd_version *version, bd_infer *infer, bd_error *err)
+static bd_status read_request(const char *path, const bd_served_model *served, bd_infer *infer, bd_error *err)
 {
     if (!path)
-        return bd_version_sample(version, infer, err);
+        return bd_served_model_sample(served, infer, err);
     BD_AUTO_BYTES body = {0};
-    BD_TRY(bd_infer_init(infer, &version->contract.signature, NULL, err));
+    BD_TRY(bd_infer_init(infer, &served->contract.signature, NULL, err));
     if (bd_cli_read_file(path, &body, err) != BD_OK ||
         bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
         return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
@@ -65,14 +64,15 @@ static bd_status read_request(const char *path, const bd_version *version, bd_in
 }
 
 /* Nobody wants the answers, so the batch is never torn. */
-static bd_status run_copies(const bd_version *version, const bd_infer *infer, size_t copies, bd_error *err)
+static bd_status run_copies(const bd_served_model *served, const bd_infer *infer, size_t copies,
+                            bd_error *err)
 {
     BD_AUTO_FREE bd_request *requests = calloc(copies, sizeof *requests);
     if (!requests)
         return bd_no_memory(err);
-    bd_batch batch = {.runner = &version->runner};
+    bd_batch batch = {.runner = &served->runner};
     for (size_t i = 0; i < copies; i++) {
-        BD_TRY(bd_request_prepare(&requests[i], version->model, infer, err));
+        BD_TRY(bd_request_prepare(&requests[i], served->model, infer, err));
         bd_batch_add(&batch, &requests[i]);
     }
     if (bd_batch_stack(&batch) == BD_OK)
@@ -87,13 +87,14 @@ static bd_status measure_model(const options *given, nd_profile *profile, bd_err
     BD_AUTO(bd_version) version = NULL;
     BD_AUTO_INFER infer = {0};
     BD_TRY(bd_cli_load(given->model, &version, err));
-    BD_TRY(read_request(given->request, version, &infer, err));
-    BD_TRY(bd_version_admit(version, &infer, err));
+    const bd_served_model *served = bd_version_model(version);
+    BD_TRY(read_request(given->request, served, &infer, err));
+    BD_TRY(bd_served_model_admit(served, &infer, err));
     BD_TRY(nd_workers_start(nd_workers_default_count(), err));
-    bd_status status = run_copies(version, &infer, given->numbers[BATCH], err);
+    bd_status status = run_copies(served, &infer, given->numbers[BATCH], err);
     nd_profiler_set_mode(ND_PROFILER_ALL);
     for (uint64_t i = 0; i < given->numbers[COUNT] && status == BD_OK; i++)
-        status = run_copies(version, &infer, given->numbers[BATCH], err);
+        status = run_copies(served, &infer, given->numbers[BATCH], err);
     nd_workers_stop();
     return status == BD_OK ? nd_profile_take(profile, err) : status;
 }

@@ -15,10 +15,10 @@ static const char help[] =
     "Example:\n"
     "  batchd inspect --request model.onnx | batchd run model.onnx -\n";
 
-static bd_status run_alone(const bd_version *version, bd_infer *infer, bd_error *err)
+static bd_status run_alone(const bd_served_model *served, bd_infer *infer, bd_error *err)
 {
     BD_TRY(nd_workers_start(nd_workers_default_count(), err));
-    bd_status status = bd_version_run(version, infer, err);
+    bd_status status = bd_served_model_run(served, infer, err);
     nd_workers_stop();
     return status;
 }
@@ -29,11 +29,12 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
     BD_AUTO_INFER infer = {0};
     BD_AUTO_BYTES body = {0};
     BD_TRY(bd_cli_load(model_path, &version, err));
-    BD_TRY(bd_infer_init(&infer, &version->contract.signature, NULL, err));
+    const bd_served_model *served = bd_version_model(version);
+    BD_TRY(bd_infer_init(&infer, &served->contract.signature, NULL, err));
     if (bd_cli_read_file(request_path, &body, err) != BD_OK ||
         bd_rest_read_request(&infer, &body, BD_ALL_JSON, err) != BD_OK)
         return bd_error_prefix(err, "%s", strcmp(request_path, "-") == 0 ? "standard input" : request_path);
-    BD_TRY(run_alone(version, &infer, err));
+    BD_TRY(run_alone(served, &infer, err));
 
     BD_AUTO_BYTES reply = {0};
     size_t json_size;

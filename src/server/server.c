@@ -13,10 +13,8 @@
 #include "server/http/session.h"
 #include "server/net/capacity.h"
 #include "server/net/listener.h"
-#include "server/service/call.h"
-#include "server/service/check.h"
-#include "server/service/reload.h"
-#include "server/service/supervisor.h"
+#include "server/reload.h"
+#include "server/sweeper.h"
 
 enum {
     MOST_EARLY_DESCRIPTORS = 65536,
@@ -24,35 +22,39 @@ enum {
 };
 
 typedef struct server {
-    uv_loop_t loop;
+    bd_loop loop; /* first, so that it can be cast back. It also takes the signals and tells systemd */
     bd_service service;
     bd_supervisor supervisor;
     bd_reload reload;
+    bd_sweeper sweeper;
     bd_listener *listeners;
-    bd_connections connections;
-    uv_prepare_t before_sleep;
     uv_work_t first_work;
     uv_timer_t shutdown_timer;
     uv_signal_t hangup, termination, interruption;
 } server;
 
-/* A flush may let pipelined requests in, and those may be answered at once. */
-static void settle(server *s)
+static void wake_loops(void *context)
 {
-    do
-        bd_calls_settle(&s->service);
-    while (bd_connections_flush(&s->connections));
+    bd_loop_wake(&((server *)context)->loop);
 }
 
-static void before_sleep(uv_prepare_t *handle)
+static void tell_loading(void *context, const char *model)
 {
-    server *s = handle->loop->data;
-    /* With few requests left to come, a batch has no company to wait for. */
-    if (s->connections.is_draining)
-        bd_repository_each_queue(&s->service.repository, bd_queue_hurry);
-    settle(s);
-    if (s->connections.is_draining && !s->connections.all && !s->service.call_count)
-        uv_stop(&s->loop);
+    bd_supervisor_loading(&((server *)context)->supervisor, model);
+}
+
+static bd_status start_service(server *s, const bd_config *config, bd_error *err)
+{
+    return bd_service_start(&s->service, config, &(bd_service_observer){wake_loops, tell_loading, s}, err);
+}
+
+static void after_turn(bd_loop *loop, bool has_new_models)
+{
+    server *s = (server *)loop;
+    if (has_new_models && !s->reload.is_under_way)
+        bd_supervisor_serving(&s->supervisor);
+    bd_reload_check(&s->reload);
+    bd_sweeper_watch(&s->sweeper);
 }
 
 /* Safe in a signal handler. */
@@ -62,27 +64,30 @@ static _Noreturn void exit_without_cleanup(void)
     _exit(EXIT_SUCCESS);
 }
 
+static void stop_accepting(server *s)
+{
+    bd_listeners_close(&s->listeners);
+    bd_connections_drain(&s->loop.connections);
+    bd_loader_stop(s->service.loader);
+}
+
 /* A batch that is running cannot be interrupted, so there is no orderly way out. */
 static void give_up(uv_timer_t *timer)
 {
     server *s = timer->loop->data;
-    bd_listeners_close(&s->listeners);
-    bd_connections_drain(&s->connections);
-    bd_loader_stop(s->service.loader);
-    if (s->service.call_count)
-        bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->service.call_count);
-    bd_repository_each_queue(&s->service.repository, bd_queue_abort);
-    settle(s);
+    stop_accepting(s);
+    if (s->loop.calls.count)
+        bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->loop.calls.count);
+    bd_repository_each_queue(s->loop.calls.repository, bd_queue_abort);
+    bd_loop_settle(&s->loop);
     exit_without_cleanup();
 }
 
 static void drain(uv_timer_t *timer)
 {
     server *s = timer->loop->data;
-    bd_listeners_close(&s->listeners);
-    bd_connections_drain(&s->connections);
-    bd_loader_stop(s->service.loader);
-    uv_timer_start(timer, give_up, bd_config_milliseconds(s->service.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
+    stop_accepting(s);
+    uv_timer_start(timer, give_up, bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
 }
 
 static void take_signal(uv_signal_t *handle, int number)
@@ -96,9 +101,9 @@ static void take_signal(uv_signal_t *handle, int number)
         bd_log(BD_LOG_INFO, "shutting down");
         s->service.is_stopping = true;
         bd_supervisor_stopping(&s->supervisor);
-        uv_update_time(&s->loop);
+        uv_update_time(&s->loop.uv);
         uv_timer_start(&s->shutdown_timer, drain,
-                       bd_config_milliseconds(s->service.config, BD_KEY_SHUTDOWN_DELAY), 0);
+                       bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_DELAY), 0);
     }
 }
 
@@ -143,26 +148,24 @@ static void do_nothing(BD_UNUSED uv_work_t *work)
 {
 }
 
-static void configure_connections(bd_reload *reload)
+static void configure(bd_loop *loop, const bd_config *config, const bd_access *access)
 {
-    server *s = reload->service->loop->data;
-    s->connections.access = reload->access;
-    s->connections.limit = connection_limit(s->service.config, reload->access->tls != NULL);
-    bd_log(BD_LOG_DEBUG, "max_connections is %zu", s->connections.limit);
-    s->connections.client_timeout_ms = bd_config_milliseconds(s->service.config, BD_KEY_CLIENT_TIMEOUT);
-    grow_descriptor_table(&s->loop, s->connections.limit);
-    bd_listeners_warn_of_exposure(s->listeners, reload->access);
+    size_t limit = connection_limit(config, access->tls != NULL);
+    bd_log(BD_LOG_DEBUG, "max_connections is %zu", limit);
+    bd_loop_configure(loop, config, access, limit);
+    grow_descriptor_table(&loop->uv, limit);
+    bd_listeners_warn_of_exposure(((server *)loop)->listeners, access);
 }
 
 static bd_status open_listeners(server *s, const bd_config *config, bd_error *err)
 {
     char *defaults[] = {"127.0.0.1:8000", "127.0.0.1:8001"};
     bd_text_list addresses = config->settings[BD_KEY_LISTEN].texts;
-    BD_TRY(bd_listeners_inherit(&s->listeners, &s->loop, err));
+    BD_TRY(bd_listeners_inherit(&s->listeners, &s->loop.uv, err));
     if (addresses.count == 0 && !s->listeners)
         addresses = (bd_text_list){defaults, BD_COUNT(defaults)};
     for (size_t i = 0; i < addresses.count; i++)
-        if (bd_listeners_open(&s->listeners, &s->loop, addresses.items[i], config, err) != BD_OK)
+        if (bd_listeners_open(&s->listeners, &s->loop.uv, addresses.items[i], config, err) != BD_OK)
             return bd_config_blame(config, config->settings, BD_KEY_LISTEN, i, err);
     return BD_OK;
 }
@@ -189,35 +192,35 @@ static void stop_starting(BD_UNUSED int number)
 static bd_status start(server *s, const bd_config *config, bd_error *err)
 {
     signal(SIGPIPE, SIG_IGN);
-    BD_TRY(watch_signal(&s->loop, &s->hangup, SIGHUP, err));
+    BD_TRY(watch_signal(&s->loop.uv, &s->hangup, SIGHUP, err));
     BD_TRY(open_listeners(s, config, err));
     listeners_at_start = s->listeners;
     signal(SIGTERM, stop_starting);
     signal(SIGINT, stop_starting);
-    bd_status status = bd_service_start(&s->service, config, &s->loop, &s->supervisor, err);
-    BD_TRY(watch_signal(&s->loop, &s->termination, SIGTERM, err));
-    BD_TRY(watch_signal(&s->loop, &s->interruption, SIGINT, err));
+    bd_status status = start_service(s, config, err);
+    BD_TRY(watch_signal(&s->loop.uv, &s->termination, SIGTERM, err));
+    BD_TRY(watch_signal(&s->loop.uv, &s->interruption, SIGINT, err));
     return status;
 }
 
 static bd_status serve(server *s, const bd_config *config, bd_error *err)
 {
     BD_TRY(start(s, config, err));
-    s->connections.protocol = &bd_http_protocol;
-    s->connections.alternative = &bd_grpc_protocol;
-    s->connections.context = &s->service;
-    configure_connections(&s->reload);
+    s->loop.connections.protocol = &bd_http_protocol;
+    s->loop.connections.alternative = &bd_grpc_protocol;
+    s->loop.after_turn = after_turn;
+    configure(&s->loop, config, s->reload.access);
     /* libuv starts its threads on first use, and aborts if it cannot. Better now than under load. */
-    uv_queue_work(&s->loop, &s->first_work, do_nothing, NULL);
-    uv_timer_init(&s->loop, &s->shutdown_timer);
-    uv_prepare_init(&s->loop, &s->before_sleep);
-    uv_prepare_start(&s->before_sleep, before_sleep);
-    BD_TRY(bd_listeners_accept(s->listeners, &s->connections, err));
+    uv_queue_work(&s->loop.uv, &s->first_work, do_nothing, NULL);
+    uv_timer_init(&s->loop.uv, &s->shutdown_timer);
+    bd_sweeper_init(&s->sweeper, &s->loop.uv);
+    BD_TRY(bd_listeners_accept(s->listeners, &s->loop.connections, err));
+    BD_TRY(bd_loader_start(s->service.loader, err));
 
-    bd_supervisor_watch(&s->supervisor, &s->loop);
+    bd_supervisor_watch(&s->supervisor);
     bd_supervisor_ready(&s->supervisor);
     bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
-    uv_run(&s->loop, UV_RUN_DEFAULT);
+    bd_loop_run(&s->loop);
     if (bd_service_is_busy(&s->service) || s->reload.is_reading)
         exit_without_cleanup(); /* a load cannot be interrupted, and nobody waits for it any more */
     return BD_OK;
@@ -233,20 +236,11 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
     BD_TRY(bd_access_new(config, &access, err));
     BD_TRY(bd_socket_group_find(config, &(gid_t){0}, err));
     uv_replace_allocator(malloc, reallocate_patiently, calloc, free);
-    int result = uv_loop_init(&s->loop);
-    if (result < 0)
-        return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
-    s->loop.data = s;
-    s->supervisor.service = &s->service;
-    s->reload = (bd_reload){&s->service, BD_TAKE(access), config, configure_connections};
+    BD_TRY(bd_loop_init(&s->loop, &s->service, err));
+    s->supervisor.loop = &s->loop;
+    s->reload = (bd_reload){{&s->loop, &s->supervisor, config, configure}, BD_TAKE(access)};
     *out = BD_TAKE(s);
     return BD_OK;
-}
-
-static void close_handle(uv_handle_t *handle, BD_UNUSED void *context)
-{
-    if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
 }
 
 static void server_free(server *s)
@@ -255,9 +249,7 @@ static void server_free(server *s)
         return;
     bd_listeners_close(&s->listeners);
     bd_service_stop(&s->service);
-    uv_walk(&s->loop, close_handle, NULL);
-    uv_run(&s->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&s->loop);
+    bd_loop_close(&s->loop);
     bd_access_free(s->reload.access);
     free(s);
 }
@@ -275,7 +267,7 @@ bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error
 {
     BD_AUTO(server) s = NULL;
     BD_TRY(new_server(config, &s, err));
-    BD_TRY(bd_service_start(&s->service, config, &s->loop, &s->supervisor, err));
-    *model_count = bd_repository_census(&s->service.repository).serving;
-    return bd_service_check_models(&s->service, err);
+    BD_TRY(start_service(s, config, err));
+    *model_count = bd_repository_count(s->service.publisher.latest).serving;
+    return bd_service_check_models(&s->service, config, err);
 }

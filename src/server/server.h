@@ -1,7 +1,7 @@
 /* src/server/server.h: the daemon, from its first socket to its last reply. */
 #pragma once
 
-#include "server/config/config.h"
+#include "config/config.h"
 
 /* Serves until SIGTERM or SIGINT, and drains. SIGHUP reloads the config and the models. If work is left
  * after shutdown_timeout, or at a second signal, it ends the process with status 0 instead of returning. */

@@ -8,30 +8,38 @@
 
 #include "server/grpc/session.h"
 #include "server/http/session.h"
+#include "server/loop/loop.h"
 #include "server/net/listener.h"
-#include "server/service/call.h"
-#include "server/service/supervisor.h"
 
 enum {
     MOST_PIECES = 12,
     READ_SIZE = 16 << 10,
 };
 
-static uv_loop_t loop;
+static bd_loop loop;
 static uv_prepare_t prepare;
 static bd_service service;
-static bd_supervisor supervisor = {.service = &service};
 static bd_access *guarded_access;
 static bd_listener *listeners;
-static bd_connections connections;
 static struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+static void wake(BD_UNUSED void *context)
+{
+    bd_loop_wake(&loop);
+}
+
+static void settle_calls(void)
+{
+    bd_scheduler_flush(service.scheduler);
+    bd_calls_settle(&loop.calls);
+}
 
 /* A timer may end a call without waking the loop, so as in the server, calls settle just before it sleeps. */
 static void before_sleep(BD_UNUSED uv_prepare_t *handle)
 {
-    bd_calls_settle(&service);
-    if (!service.call_count || connections.awake)
-        uv_stop(&loop);
+    settle_calls();
+    if (bd_calls_are_idle(&loop.calls) || loop.connections.awake)
+        uv_stop(&loop.uv);
 }
 
 /* Control stays off, so no input can make the server load or open anything. */
@@ -50,21 +58,19 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     snprintf(address.sun_path, sizeof address.sun_path, "scratch/%d.socket", getpid());
     snprintf(name, sizeof name, "unix:%s", address.sun_path);
     signal(SIGPIPE, SIG_IGN);
-    require(uv_loop_init(&loop) == 0, "no loop");
+    require_ok(bd_loop_init(&loop, &service, &err), err);
     require_ok(bd_config_new(&config, &err), err);
     for (size_t i = 0; i < BD_COUNT(settings); i++)
         require_ok(bd_config_assign(config, settings[i], &err), err);
-    require_ok(bd_listeners_open(&listeners, &loop, name, config, &err), err);
-    require_ok(bd_service_start(&service, config, &loop, &supervisor, &err), err);
+    require_ok(bd_listeners_open(&listeners, &loop.uv, name, config, &err), err);
+    require_ok(bd_service_start(&service, config, &(bd_service_observer){wake}, &err), err);
     require_ok(bd_access_new(config, &guarded_access, &err), err);
-    uv_prepare_init(&loop, &prepare);
+    uv_prepare_init(&loop.uv, &prepare);
     uv_prepare_start(&prepare, before_sleep);
-    connections.protocol = &bd_http_protocol;
-    connections.alternative = &bd_grpc_protocol;
-    connections.context = &service;
-    connections.limit = 1;
-    connections.client_timeout_ms = UINT32_MAX;
-    require_ok(bd_listeners_accept(listeners, &connections, &err), err);
+    loop.connections.protocol = &bd_http_protocol;
+    loop.connections.alternative = &bd_grpc_protocol;
+    bd_loop_configure(&loop, config, NULL, 1);
+    require_ok(bd_listeners_accept(listeners, &loop.connections, &err), err);
     return 0;
 }
 
@@ -72,13 +78,13 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
 static bool take_turn(void)
 {
     bool has_flushed = false;
-    uv_run(&loop, UV_RUN_NOWAIT);
+    uv_run(&loop.uv, UV_RUN_NOWAIT);
     for (;;) {
-        bd_calls_settle(&service);
-        if (bd_connections_flush(&connections))
+        settle_calls();
+        if (bd_connections_flush(&loop.connections))
             has_flushed = true;
-        else if (service.call_count)
-            uv_run(&loop, UV_RUN_ONCE);
+        else if (!bd_calls_are_idle(&loop.calls))
+            uv_run(&loop.uv, UV_RUN_ONCE);
         else
             return has_flushed;
     }
@@ -99,7 +105,7 @@ static int dial(void)
 {
     int client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     require(connect(client, (struct sockaddr *)&address, sizeof address) == 0, "%s", strerror(errno));
-    uv_run(&loop, UV_RUN_NOWAIT);
+    uv_run(&loop.uv, UV_RUN_NOWAIT);
     return client;
 }
 
@@ -116,7 +122,7 @@ static void leave(int client)
     close(client);
     do
         take_turn();
-    while (connections.all);
+    while (loop.connections.all);
     require(service.budget.usage.used == 0, "%zu bytes are held", (size_t)service.budget.usage.used);
 }
 
@@ -143,7 +149,7 @@ static void converse(nd_string rest, size_t pieces, unsigned *state, bd_bytes *h
 void fuzz_converse(nd_string input, bd_bytes *whole, bd_bytes *split)
 {
     static bd_access open_access;
-    connections.access = fuzz_contains(input, "uthorization") ? guarded_access : &open_access;
+    loop.connections.options.access = fuzz_contains(input, "uthorization") ? guarded_access : &open_access;
     unsigned state = fuzz_hash(input);
     converse(input, 1, &state, whole);
     converse(input, 2 + fuzz_pick(&state, MOST_PIECES - 1), &state, split);
@@ -152,6 +158,6 @@ void fuzz_converse(nd_string input, bd_bytes *whole, bd_bytes *split)
     send_piece(client, (nd_string){input.bytes,
                                    fuzz_pick(&state, 2) ? input.size : fuzz_pick(&state, input.size + 1)});
     if (fuzz_pick(&state, 4))
-        uv_run(&loop, UV_RUN_NOWAIT); /* it reads, and the calls are left in flight */
+        uv_run(&loop.uv, UV_RUN_NOWAIT); /* it reads, and the calls are left in flight */
     leave(client);
 }

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 /* libFuzzer's interface, which has no C header. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);

@@ -1,7 +1,7 @@
 /* batchd's own config, as a file and as --set flags. It is only read: nothing that it names is opened.
- * Aims at: src/server/config */
+ * Aims at: src/config */
+#include "config/keys.h"
 #include "fuzz.h"
-#include "server/config/keys.h"
 
 static void describe_settings(const bd_setting *settings, bd_bytes *out)
 {

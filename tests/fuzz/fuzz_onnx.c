@@ -5,8 +5,8 @@
 #include "fuzz.h"
 #include "model/graph/load_memory.h"
 #include "model/model.h"
-#include "server/codec/sample.h"
-#include "server/codec/tensor_binary.h"
+#include "serving/infer/sample.h"
+#include "serving/infer/tensor_binary.h"
 
 enum {
     MEMBERS = 2,

@@ -1,9 +1,11 @@
 /* config.pbtxt and its JSON form: read, written, and checked against a model. Nothing that it names is
  * opened.
- * Aims at: src/server/codec/tree* src/server/models/contract.c src/server/models/queueing.c */
+ * Aims at: src/serving/format/tree* src/server/codec/tree_writer.c
+ * Aims at: src/serving/model/contract.c src/serving/model/queueing.c */
 #include "fuzz.h"
 #include "model/model.h"
-#include "server/models/queueing.h"
+#include "server/codec/tree_writer.h"
+#include "serving/model/queueing.h"
 
 static bd_model *model;
 static bd_config *defaults;
@@ -50,15 +52,15 @@ static bool names_labels(const bd_model_config *config)
     return false;
 }
 
-static bd_status check(const bd_survey *survey, bd_contract *contract, bd_error *err)
+static bd_status check(const bd_manifest *manifest, bd_contract *contract, bd_error *err)
 {
     BD_AUTO_TREE tree = {0};
-    BD_TRY(bd_survey_read_config(survey, true, &tree, err));
+    BD_TRY(bd_manifest_parse_config(manifest, true, &tree, err));
     check_round_trip(&tree);
     if (names_labels(tree.root))
         return BD_OK;
     bd_queueing queueing;
-    BD_TRY(bd_contract_make(contract, survey, bd_model_signature(model), true, err));
+    BD_TRY(bd_contract_make(contract, manifest, bd_model_signature(model), true, err));
     BD_TRY(bd_queueing_make(&queueing, contract, defaults, true, err));
     check_round_trip(&contract->tree);
     for (uint64_t priority = 0; priority < 4; priority++)
@@ -68,11 +70,11 @@ static bd_status check(const bd_survey *survey, bd_contract *contract, bd_error 
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    bd_survey survey = {.name = "configured", .origin = "config.pbtxt"};
-    survey.config = (bd_bytes){.data = (char *)data, .size = size};
+    bd_manifest manifest = {.name = "configured", .origin = "config.pbtxt"};
+    manifest.config = (bd_bytes){.data = (char *)data, .size = size};
     bd_contract contract = {0};
     bd_error err;
-    if (check(&survey, &contract, &err) != BD_OK) {
+    if (check(&manifest, &contract, &err) != BD_OK) {
         fuzz_check_refusal(&err);
         require(bd_has_prefix(bd_string(err.message), "config.pbtxt:"), "%s", err.message);
     }

@@ -1,17 +1,19 @@
 /* The infer request, from its bytes to its reply. An input is a byte for the format, a byte for the model,
  * and the body. In the formats of HTTP, a zero byte parts the JSON from the binary tensors.
- * Aims at: src/server/codec/json_* src/server/codec/rest_* src/server/codec/tensor_* src/server/codec/infer.c
- * Aims at: src/server/codec/classify.c src/server/codec/compression.c src/base/json
+ * Aims at: src/serving/format/json_writer.c src/server/codec/rest_* src/server/codec/tensor_text.c
+ * Aims at: src/serving/infer/tensor_binary.c src/serving/infer/infer.c
+ * Aims at: src/serving/infer/classify.c src/server/codec/compression.c src/base/json
  * Aims at: src/server/grpc/message.c src/server/grpc/tensors.c */
 #include <glob.h>
 
 #include "fuzz.h"
 #include "server/codec/compression.h"
 #include "server/codec/rest.h"
-#include "server/codec/tensor_binary.h"
 #include "server/grpc/message.h"
 #include "server/grpc/tensors.h"
-#include "server/models/version.h"
+#include "serving/infer/tensor_binary.h"
+#include "serving/loader/kinds.h"
+#include "serving/model/served_model.h"
 
 enum {
     REST,
@@ -32,13 +34,11 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     require(glob("models/*", 0, NULL, &found) == 0 && found.gl_pathc <= BD_COUNT(versions), "run ./dev fuzz");
     for (; version_count < found.gl_pathc; version_count++) {
         char *path = found.gl_pathv[version_count];
-        BD_AUTO_SURVEY survey = {0};
+        BD_AUTO_MANIFEST manifest = {0};
         bd_source source = {.name = basename(path), .path = path, .is_folder = true};
-        bd_version_options options = {.request_bytes = MEMORY};
-        require_ok(bd_survey_take(&survey, &source, NULL, &err), err);
-        require_ok(
-            bd_version_load(&survey, survey.versions.items, &options, false, &versions[version_count], &err),
-            err);
+        require_ok(bd_manifest_read(&manifest, &source, NULL, &err), err);
+        bd_load_options options = {&manifest, manifest.versions.items, .request_bytes = MEMORY};
+        require_ok(bd_version_load(&options, &versions[version_count], &err), err);
     }
     globfree(&found);
     return 0;
@@ -95,11 +95,12 @@ static bd_status read_request(bd_infer *infer, int format, nd_string body, bd_er
         return read_rest(infer, body, err);
     if (format == COMPRESSED_REST) {
         BD_AUTO_BYTES inflated = {0};
-        BD_TRY(bd_inflate(infer, body, MEMORY / 8, &inflated, err));
+        BD_TRY(bd_inflate(infer->memory, body, MEMORY / 8, &inflated, err));
         return read_rest(infer, fuzz_view(&inflated), err);
     }
     bd_message message = {0};
-    bd_status status = bd_message_read(&message, &inference__infer_request__descriptor, body, infer, err);
+    bd_status status =
+        bd_message_read(&message, &inference__infer_request__descriptor, body, infer->memory, err);
     if (status == BD_OK)
         status = bd_grpc_read_request(infer, (const Inference__InferRequest *)message.root, err);
     bd_message_release(&message);
@@ -120,12 +121,13 @@ static void check_grpc_reply(const bd_infer *infer)
     inference__infer_response__free_unpacked(reply, NULL);
 }
 
-static bd_status answer(const bd_version *version, bd_infer *infer, int format, nd_string body, bd_error *err)
+static bd_status answer(const bd_served_model *served, bd_infer *infer, int format, nd_string body,
+                        bd_error *err)
 {
     BD_TRY(read_request(infer, format, body, err));
     check_round_trip(infer, true);
     check_round_trip(infer, false);
-    BD_TRY(bd_version_run(version, infer, err));
+    BD_TRY(bd_served_model_run(served, infer, err));
     check_grpc_reply(infer);
 
     BD_AUTO_BYTES reply = {0};
@@ -138,7 +140,7 @@ static bd_status answer(const bd_version *version, bd_infer *infer, int format, 
     BD_AUTO_BYTES packed = {0};
     BD_AUTO_BYTES unpacked = {0};
     require_ok(bd_deflate(json, body.size % 2 ? BD_GZIP : BD_DEFLATE, &packed, err), *err);
-    require_ok(bd_inflate(&(bd_infer){0}, fuzz_view(&packed), json.size, &unpacked, err), *err);
+    require_ok(bd_inflate(NULL, fuzz_view(&packed), json.size, &unpacked, err), *err);
     require(fuzz_equal(json, fuzz_view(&unpacked)), "%.*s", SHOW(json));
     return BD_OK;
 }
@@ -147,14 +149,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size < HEAD_SIZE)
         return 0;
-    const bd_version *version = versions[data[1] % version_count];
+    const bd_served_model *served = bd_version_model(versions[data[1] % version_count]);
     nd_string body = {(const char *)data + HEAD_SIZE, size - HEAD_SIZE};
     bd_budget budget = BD_BUDGET(MEMORY);
     bd_reservation memory = {&budget};
     BD_AUTO_INFER infer = {0};
     bd_error err;
-    require_ok(bd_infer_init(&infer, &version->contract.signature, &memory, &err), err);
-    if (answer(version, &infer, data[0] % FORMAT_COUNT, body, &err) != BD_OK)
+    require_ok(bd_infer_init(&infer, &served->contract.signature, &memory, &err), err);
+    if (answer(served, &infer, data[0] % FORMAT_COUNT, body, &err) != BD_OK)
         fuzz_check_refusal(&err);
     require(budget.usage.used == (size_t)memory.bytes, "%zu against %zu", (size_t)budget.usage.used,
             (size_t)memory.bytes);

@@ -5,10 +5,11 @@
 #include "base/json/reader.h"
 #include "base/util.h"
 #include "core/memory/allocator.h"
-#include "server/codec/json_writer.h"
 #include "server/codec/rest.h"
-#include "server/codec/sample.h"
-#include "server/codec/tree.h"
+#include "server/codec/tree_writer.h"
+#include "serving/format/json_writer.h"
+#include "serving/format/tree.h"
+#include "serving/infer/sample.h"
 #include "support/check.h"
 
 static bd_port ports[] = {

@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "server/config/address.h"
-#include "server/config/config.h"
+#include "config/address.h"
+#include "config/config.h"
 #include "support/check.h"
 
 #define MS BD_NS_PER_MS

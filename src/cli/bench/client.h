@@ -4,7 +4,7 @@
 #include <llhttp.h>
 #include <uv.h>
 
-#include "server/config/address.h"
+#include "config/address.h"
 #include "server/net/tls.h"
 
 /* The end of the help of each command that talks to a server. */

@@ -12,7 +12,7 @@
 #include "cli/bench/messages.h"
 #include "cli/bench/report.h"
 #include "cli/cli.h"
-#include "server/config/keys.h"
+#include "config/keys.h"
 
 static const char help[] =
     "Usage: batchd bench MODEL [OPTION]...\n"

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/bench/client.h"
-#include "server/config/address.h"
+#include "config/address.h"
 
 typedef struct fetch {
     bd_client client;

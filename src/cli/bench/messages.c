@@ -5,8 +5,8 @@
 #include "base/json/reader.h"
 #include "cli/cli.h"
 #include "server/codec/rest.h"
-#include "server/codec/sample.h"
-#include "server/codec/tensor_binary.h"
+#include "serving/infer/sample.h"
+#include "serving/infer/tensor_binary.h"
 
 static void delete_tree(cJSON **tree)
 {

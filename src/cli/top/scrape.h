@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batching/stats.h"
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 enum {
     BD_HISTORY = 12

@@ -9,7 +9,7 @@
 #include "cli/bench/client.h"
 #include "cli/cli.h"
 #include "cli/top/scrape.h"
-#include "server/config/keys.h"
+#include "config/keys.h"
 
 static const char help[] =
     "Usage: batchd top [--address ADDR] [--interval TIME] [--count N]\n\n"

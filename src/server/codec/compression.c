@@ -28,8 +28,8 @@ static int advance(z_stream *stream, int (*run)(z_stream *, int), int at_end, nd
     return result;
 }
 
-static bd_status inflate_all(z_stream *stream, bd_infer *infer, nd_string rest, size_t limit, bd_bytes *out,
-                             bd_error *err)
+static bd_status inflate_all(z_stream *stream, bd_reservation *memory, nd_string rest, size_t limit,
+                             bd_bytes *out, bd_error *err)
 {
     int result = Z_OK;
     while (result == Z_OK) {
@@ -39,7 +39,7 @@ static bd_status inflate_all(z_stream *stream, bd_infer *infer, nd_string rest, 
             return bd_fail(err, BD_TOO_LARGE,
                            "the request is too large once inflated: max_request_size allows %zu bytes",
                            limit);
-        BD_TRY(bd_infer_reserve(infer, out->size - before, err));
+        BD_TRY(bd_reserve(memory, out->size - before, err));
     }
     if (result == Z_MEM_ERROR)
         return bd_no_memory(err);
@@ -49,12 +49,12 @@ static bd_status inflate_all(z_stream *stream, bd_infer *infer, nd_string rest, 
     return rest.size ? bd_fail(err, BD_INVALID, "%zu bytes follow the compressed data", rest.size) : BD_OK;
 }
 
-bd_status bd_inflate(bd_infer *infer, nd_string bytes, size_t limit, bd_bytes *out, bd_error *err)
+bd_status bd_inflate(bd_reservation *memory, nd_string bytes, size_t limit, bd_bytes *out, bd_error *err)
 {
     z_stream stream = {0};
     if (inflateInit2(&stream, MAX_WBITS + WITH_EITHER_WRAPPER) != Z_OK)
         return bd_no_memory(err);
-    bd_status status = inflate_all(&stream, infer, bytes, limit, out, err);
+    bd_status status = inflate_all(&stream, memory, bytes, limit, out, err);
     inflateEnd(&stream);
     return status;
 }

@@ -1,7 +1,7 @@
 /* src/server/codec/compression.h: gzip and deflate, for HTTP's bodies and gRPC's messages. Any thread. */
 #pragma once
 
-#include "server/codec/infer.h"
+#include "serving/infer/infer.h"
 
 typedef enum bd_encoding {
     BD_IDENTITY,
@@ -9,9 +9,9 @@ typedef enum bd_encoding {
     BD_DEFLATE, /* in zlib's wrapper */
 } bd_encoding;
 
-/* Adds either kind, inflated, to `out`, and counts it in infer->memory as it appears. BD_TOO_LARGE past
+/* Adds either kind, inflated, to `out`, and counts it in `memory` as it appears. BD_TOO_LARGE past
  * `limit` bytes. The caller releases *out whatever happens. */
-BD_MUST_USE bd_status bd_inflate(bd_infer *infer, nd_string bytes, size_t limit, bd_bytes *out,
+BD_MUST_USE bd_status bd_inflate(bd_reservation *memory, nd_string bytes, size_t limit, bd_bytes *out,
                                  bd_error *err);
 
 /* Adds `bytes`, compressed, to `out`. */

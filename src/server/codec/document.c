@@ -1,7 +1,7 @@
 #include "server/codec/document.h"
 
-#include "server/codec/json_writer.h"
 #include "server/codec/wire.h"
+#include "serving/format/json_writer.h"
 
 enum {
     LONGEST_MESSAGE = 64 << 10

@@ -6,7 +6,7 @@
 
 #include "base/json/tree.h"
 #include "core/array/array.h"
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 /* An object or a list that is being written. */
 typedef struct bd_document {

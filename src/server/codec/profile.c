@@ -1,8 +1,8 @@
 #include "server/codec/profile.h"
 
 #include "base/util.h"
+#include "config/keys.h"
 #include "server/codec/document.h"
-#include "server/config/keys.h"
 
 /* A uint64_t within a struct, under its own name. A list of them ends with a NULL key. */
 typedef struct counter {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/profiler/snapshot.h"
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 BD_MUST_USE bd_status bd_profile_write(const nd_profile *profile, bd_bytes *out, bd_error *err);
 

@@ -1,7 +1,7 @@
 /* src/server/codec/rest.h: infer requests and replies as HTTP carries them: JSON, then binary tensors. */
 #pragma once
 
-#include "server/codec/infer.h"
+#include "serving/infer/infer.h"
 
 /* The value of Inference-Header-Content-Length when there is no such header. */
 #define BD_ALL_JSON SIZE_MAX

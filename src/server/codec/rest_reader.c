@@ -1,8 +1,8 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "server/codec/rest.h"
-#include "server/codec/tensor_binary.h"
 #include "server/codec/tensor_text.h"
+#include "serving/infer/tensor_binary.h"
 
 enum {
     /* Inputs share the body only behind JSON so short that keeping it alive costs nothing. */

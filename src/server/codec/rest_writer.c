@@ -1,6 +1,6 @@
-#include "server/codec/json_writer.h"
 #include "server/codec/rest.h"
-#include "server/codec/tensor_binary.h"
+#include "serving/format/json_writer.h"
+#include "serving/infer/tensor_binary.h"
 
 /* False if it has strings that JSON cannot hold. */
 static bool write_tensor(bd_bytes *out, const char *name, const nd_array *array, bool is_binary)

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "server/codec/halves.h"
+#include "serving/format/halves.h"
 
 typedef struct reader {
     bd_json *json;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/json/reader.h"
-#include "server/codec/infer.h"
+#include "serving/infer/infer.h"
 
 /* Fills a slot of `infer` from the value at the cursor: a list, flat or nested, or a lone element. */
 void bd_text_read(bd_infer *infer, nd_array *slot, bd_json *json);

@@ -4,7 +4,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 void bd_wire_message(bd_bytes *out, const ProtobufCMessage *message);
 

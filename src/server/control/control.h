@@ -1,17 +1,16 @@
 /* src/server/control/control.h: the calls that describe the server and its models, whatever the protocol.
- * Loading and unloading end later, so they are in service/call.h. */
+ * Loading and unloading are in serving/loader/loader.h. */
 #pragma once
 
 #include "server/codec/document.h"
-#include "server/service/service.h"
+#include "server/loop/loop.h"
 
 typedef struct bd_control_request {
-    bd_service *service;
+    bd_loop *loop;
     nd_string model, version; /* empty if the call names none */
     nd_string body;           /* JSON, or empty */
     bd_bytes *reply;
     const ProtobufCMessageDescriptor *schema; /* of the reply for gRPC; NULL for JSON */
-    bool only_ready;                          /* gRPC's index call has this in place of a body */
     bool is_stranger;                         /* it lacks a key, and was let in only to check health */
 } bd_control_request;
 
@@ -21,7 +20,7 @@ typedef bd_status bd_control_handler(const bd_control_request *request, bd_error
 
 /* metadata.c */
 bd_control_handler bd_get_live, bd_get_ready, bd_get_server;
-bd_control_handler bd_get_model, bd_get_model_ready, bd_get_model_config, bd_post_index;
+bd_control_handler bd_get_model, bd_get_model_ready, bd_get_model_config;
 
 /* statistics.c: of the model that is named, or of all. */
 bd_control_handler bd_get_stats;
@@ -29,3 +28,6 @@ bd_control_handler bd_get_metrics; /* always of all, and not JSON */
 
 /* profiling.c */
 bd_control_handler bd_get_profile, bd_post_profile;
+
+/* index.c: begins a call, since it looks at the disk. `schema` is as above. */
+void bd_call_index(bd_call *call, const ProtobufCMessageDescriptor *schema, bool only_ready);

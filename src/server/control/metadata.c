@@ -1,8 +1,9 @@
+#include "server/codec/tree_writer.h"
 #include "server/control/control.h"
 
 bd_status bd_get_live(const bd_control_request *request, bd_error *err)
 {
-    BD_TRY(bd_service_check_live(request->service, err));
+    BD_TRY(bd_repository_check_live(request->loop->calls.repository, err));
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
     bd_document_bool(&root, "live", true);
     return bd_document_finish(&root, err);
@@ -21,8 +22,8 @@ static bd_status write_readiness(const bd_document *root, bd_status status, bd_e
 bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 {
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
-    bd_document_bool(&root, "live", bd_service_check_live(request->service, err) == BD_OK);
-    bd_status status = bd_service_check_ready(request->service, err);
+    bd_document_bool(&root, "live", bd_repository_check_live(request->loop->calls.repository, err) == BD_OK);
+    bd_status status = bd_loop_check_ready(request->loop, err);
     if (status != BD_OK && request->is_stranger)
         bd_error_set(err, status, "the server is not ready; ask with a key to learn why");
     return write_readiness(&root, status, err);
@@ -32,11 +33,11 @@ bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
 {
     bd_version *version;
     bd_status status =
-        bd_repository_find(&request->service->repository, request->model, request->version, &version, err);
+        bd_repository_find(request->loop->calls.repository, request->model, request->version, &version, err);
     if (status == BD_NOT_FOUND)
         return status;
-    if (status == BD_OK && request->service->is_stopping)
-        status = bd_service_check_ready(request->service, err);
+    if (status == BD_OK && request->loop->service->is_stopping)
+        status = bd_loop_check_ready(request->loop, err);
 
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
     bd_document_string(&root, "name", request->model);
@@ -85,11 +86,11 @@ static void add_ports(const bd_document *root, const char *key, const bd_port *p
 
 bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 {
-    const bd_repository *repository = &request->service->repository;
+    const bd_repository *repository = request->loop->calls.repository;
     bd_version *version;
     BD_TRY(bd_repository_find(repository, request->model, request->version, &version, err));
     const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
-    const bd_signature *signature = &version->contract.signature;
+    const bd_signature *signature = bd_version_tensors(version)->signature;
 
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
     bd_document_text(&root, "name", version->name);
@@ -108,58 +109,8 @@ bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
 {
     bd_version *version;
     BD_TRY(
-        bd_repository_find(&request->service->repository, request->model, request->version, &version, err));
+        bd_repository_find(request->loop->calls.repository, request->model, request->version, &version, err));
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), "config");
-    bd_tree_write(&version->contract.config->base, &root);
-    return bd_document_finish(&root, err);
-}
-
-/* A model that was never asked to load has no state. */
-static void add_state(const bd_document *list, const char *name, const bd_version *version,
-                      const char *reason)
-{
-    bd_document item = bd_document_object(list, NULL);
-    bd_document_text(&item, "name", name);
-    if (version)
-        bd_document_text(&item, "version", version->number);
-    if (version || reason)
-        bd_document_text(&item, "state", version ? "READY" : "UNAVAILABLE");
-    if (reason)
-        bd_document_text(&item, "reason", reason);
-    bd_document_close(&item);
-}
-
-/* Clients copy a model in, and look for it here before they load it. If the folders cannot be read just
- * now, what is known already is still worth listing. */
-static void add_newcomers(const bd_document *list, bd_service *service)
-{
-    BD_AUTO_CATALOG catalog = {0};
-    if (bd_glance_take(&service->stuck_glance, service->config, &catalog, &(bd_error){0}) != BD_OK)
-        return;
-    for (size_t i = 0; i < catalog.count; i++)
-        if (!bd_repository_entry(&service->repository, bd_string(catalog.sources[i].name)))
-            add_state(list, catalog.sources[i].name, NULL, NULL);
-}
-
-bd_status bd_post_index(const bd_control_request *request, bd_error *err)
-{
-    BD_AUTO(cJSON) message = NULL;
-    BD_TRY(bd_document_read(request->body, &message, err));
-    const cJSON *ready = cJSON_GetObjectItemCaseSensitive(message, "ready");
-    bool only_ready = request->only_ready || cJSON_IsTrue(ready);
-    if (ready && !cJSON_IsBool(ready))
-        return bd_fail(err, BD_INVALID, "expected true or false for \"ready\"");
-
-    const bd_repository *repository = &request->service->repository;
-    bd_document root = bd_document_list(BD_DOCUMENT(request->reply, request->schema), "models");
-    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
-         entry++) {
-        for (size_t i = entry->versions.count; i-- > 0;)
-            add_state(&root, entry->name, entry->versions.items[i], entry->reason);
-        if (!entry->versions.count && !only_ready)
-            add_state(&root, entry->name, NULL, entry->reason);
-    }
-    if (!only_ready)
-        add_newcomers(&root, request->service);
+    bd_tree_write(&bd_version_tensors(version)->config->base, &root);
     return bd_document_finish(&root, err);
 }

@@ -19,7 +19,7 @@ static void add_compute(const bd_document *parent, const bd_compute_stats *compu
 static void add_model(const bd_document *list, const bd_version *version)
 {
     bd_stats stats;
-    bd_queue_stats(version->queue, &stats);
+    bd_queue_stats(bd_version_tensors(version)->queue, &stats);
     bd_document model = bd_document_object(list, NULL);
     bd_document_text(&model, "name", version->name);
     bd_document_text(&model, "version", version->number);
@@ -56,7 +56,7 @@ static void add_model(const bd_document *list, const bd_version *version)
 
 bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
 {
-    const bd_repository *repository = &request->service->repository;
+    const bd_repository *repository = request->loop->calls.repository;
     bd_version *named = NULL;
     if (request->model.size)
         BD_TRY(bd_repository_find(repository, request->model, request->version, &named, err));
@@ -77,5 +77,5 @@ bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
 
 bd_status bd_get_metrics(const bd_control_request *request, bd_error *err)
 {
-    return bd_metrics_write(request->service, request->reply, err);
+    return bd_metrics_write(request->loop, request->reply, err);
 }

@@ -63,14 +63,14 @@ static void answer(bd_grpc_exchange *exchange, bd_status status)
 {
     bd_error *outcome = &exchange->call.request.error;
     bd_bytes *reply = &exchange->call.reply;
+    if (status == BD_OK && !exchange->call.version) /* or it was ended as it was encoded */
+        status = end_reply(reply->size ? reply : bd_grpc_exchange_begin_reply(exchange), false, outcome);
     if (status != BD_OK)
         bd_call_clear(&exchange->call);
     if (status != BD_OK && exchange->method->is_streamed) {
         bd_grpc_write_failure(outcome->message, (nd_string){exchange->id.data, exchange->id.size},
                               bd_grpc_exchange_begin_reply(exchange));
         status = end_reply(reply, false, outcome);
-    } else if (status == BD_OK && reply->size == 0) { /* as after a load */
-        status = end_reply(bd_grpc_exchange_begin_reply(exchange), false, outcome);
     }
     outcome->status = status;
     exchange->stage = BD_GRPC_ANSWERED;
@@ -94,7 +94,7 @@ static void finish(bd_call *call)
     exchange->answered(exchange->owner);
 }
 
-bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, bd_account *account, const bd_grpc_method *method,
+bd_grpc_exchange *bd_grpc_exchange_new(bd_loop *loop, bd_account *account, const bd_grpc_method *method,
                                        void (*answered)(void *owner), void *owner)
 {
     static const bd_codec codec = {decode, encode, finish};
@@ -104,16 +104,14 @@ bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, bd_account *account,
         return NULL;
     bd_grpc_exchange *exchange = nd_buffer_data(memory);
     *exchange = (bd_grpc_exchange){.method = method, .answered = answered, .owner = owner, .memory = memory};
-    bd_call_init(&exchange->call, service, &codec, account);
+    bd_call_init(&exchange->call, &loop->calls, &codec, account);
     return exchange;
 }
 
 void bd_grpc_exchange_abandon(bd_grpc_exchange *exchange)
 {
     exchange->answered = NULL;
-    if (exchange->stage == BD_GRPC_UNPACKING)
-        uv_cancel((uv_req_t *)&exchange->work);
-    else if (exchange->stage == BD_GRPC_CALLING)
+    if (exchange->stage == BD_GRPC_UNPACKING || exchange->stage == BD_GRPC_CALLING)
         bd_call_cancel(&exchange->call);
     else
         free_exchange(exchange);
@@ -131,68 +129,51 @@ bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange)
     return &exchange->call;
 }
 
-static bd_status inflate_body(bd_grpc_exchange *exchange, bd_infer *account, bd_error *err)
+static bd_status inflate_body(bd_grpc_exchange *exchange, bd_error *err)
 {
     bd_call *call = &exchange->call;
-    size_t limit = exchange->is_keyless ? BD_GRPC_KEYLESS_SIZE : call->service->max_request_size;
+    size_t limit = exchange->is_keyless ? BD_GRPC_KEYLESS_SIZE : call->calls->max_request_size;
     BD_AUTO_BYTES compressed = call->body;
     call->body = (bd_bytes){0};
     bd_status status =
-        bd_inflate(account, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
+        bd_inflate(&call->memory, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
+    call->body_bytes = call->memory.bytes; /* both forms, and so far nothing else */
     if (status == BD_TOO_LARGE && exchange->is_keyless)
         return bd_fail(err, BD_UNAUTHENTICATED, "a health check of more than %zu bytes needs a key", limit);
     return status;
 }
 
-/* Any thread. The model is named inside the message, so this comes before the call. */
-static void unpack(uv_work_t *work)
+/* The model is named inside the message, so this step comes before the call begins. */
+static bd_status unpack(bd_call *call, bd_error *err)
 {
-    bd_grpc_exchange *exchange = work->data;
-    bd_call *call = &exchange->call;
-    bd_error *err = &call->request.error;
-    bd_infer account = {.memory = &call->memory};
-    bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(exchange, &account, err);
-    call->body_bytes = call->memory.bytes; /* inflated too */
+    bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
+    bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(exchange, err);
     exchange->request_size = call->body.size;
     if (status == BD_OK)
         status = bd_message_read(&exchange->request, exchange->method->request,
-                                 (nd_string){call->body.data, call->body.size}, &account, err);
+                                 (nd_string){call->body.data, call->body.size}, &call->memory, err);
     bd_call_drop_body(call);
-    err->status = status;
+    return status;
 }
 
-static void run(bd_grpc_exchange *exchange)
+static void run_method(bd_call *call)
 {
-    bd_error *err = &exchange->call.request.error;
-    bd_status status = err->status == BD_OK ? exchange->method->run(exchange, err) : err->status;
-    if (exchange->stage == BD_GRPC_CALLING)
-        return;
-    answer(exchange, status == BD_OK ? end_reply(&exchange->call.reply, false, err) : status);
-}
-
-static void run_unpacked(uv_work_t *work, BD_UNUSED int result)
-{
-    bd_grpc_exchange *exchange = work->data;
-    exchange->call.service->call_count--;
+    bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
     if (!exchange->answered) {
         free_exchange(exchange);
         return;
     }
-    run(exchange);
-    if (exchange->stage == BD_GRPC_ANSWERED)
-        exchange->answered(exchange->owner);
+    bd_error *err = &call->request.error;
+    bd_status status = err->status == BD_OK ? exchange->method->run(exchange, err) : err->status;
+    if (exchange->stage == BD_GRPC_CALLING)
+        return;
+    answer(exchange, status);
+    exchange->answered(exchange->owner);
 }
 
 void bd_grpc_exchange_start(bd_grpc_exchange *exchange)
 {
-    bd_service *service = exchange->call.service;
-    exchange->work.data = exchange;
-    if (exchange->encoding == BD_IDENTITY && exchange->call.body.size <= BD_GRPC_LIGHT_SIZE) {
-        unpack(&exchange->work);
-        run(exchange);
-        return;
-    }
+    bool is_heavy = exchange->encoding != BD_IDENTITY || exchange->call.body.size > BD_GRPC_LIGHT_SIZE;
     exchange->stage = BD_GRPC_UNPACKING;
-    service->call_count++;
-    uv_queue_work(service->loop, &exchange->work, unpack, run_unpacked);
+    bd_call_step(&exchange->call, unpack, is_heavy, run_method);
 }

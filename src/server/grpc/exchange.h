@@ -3,8 +3,8 @@
 
 #include "server/codec/compression.h"
 #include "server/grpc/message.h"
+#include "server/loop/loop.h"
 #include "server/net/access_log.h"
-#include "server/service/call.h"
 
 enum {
     BD_GRPC_PREFIX_SIZE = 5, /* whether a message is compressed, then its length */
@@ -26,7 +26,7 @@ typedef struct bd_grpc_method {
 
 typedef enum bd_grpc_stage {
     BD_GRPC_RECEIVING,
-    BD_GRPC_UNPACKING, /* on another thread */
+    BD_GRPC_UNPACKING,
     BD_GRPC_CALLING,
     BD_GRPC_ANSWERED,
 } bd_grpc_stage;
@@ -49,13 +49,12 @@ struct bd_grpc_exchange {
     void *owner;
     bd_access_entry *entry; /* the owner's, set by it */
     bd_grpc_exchange *prev, *next;
-    uv_work_t work;
     nd_buffer *memory;
 };
 
-/* NULL if there is no memory. `answered` is called for a reply that comes later than the function that
- * asked for it returns. */
-bd_grpc_exchange *bd_grpc_exchange_new(bd_service *service, bd_account *account, const bd_grpc_method *method,
+/* NULL if there is no memory. `answered` is called when one that was started has its reply, perhaps from
+ * inside bd_grpc_exchange_start. */
+bd_grpc_exchange *bd_grpc_exchange_new(bd_loop *loop, bd_account *account, const bd_grpc_method *method,
                                        void (*answered)(void *owner), void *owner);
 
 /* Frees it, now or when its work has ended. Work that still waits is dropped. */
@@ -67,7 +66,7 @@ void bd_grpc_exchange_start(bd_grpc_exchange *exchange);
 /* Answers one that has not been started. */
 void bd_grpc_exchange_fail(bd_grpc_exchange *exchange, const bd_error *err);
 
-/* For a method: the call to pass to bd_call_infer, bd_call_load or bd_call_unload. */
+/* For a method: the call that it is about to begin. */
 bd_call *bd_grpc_exchange_await(bd_grpc_exchange *exchange);
 
 /* For a method: makes call.reply ready for the fields of the reply, and returns it. */

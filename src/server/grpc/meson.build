@@ -2,11 +2,11 @@ grpc_schemas = custom_target(
   'grpc_schemas',
   input: ['inference.proto', 'health.proto'],
   output: ['inference.pb-c.c', 'inference.pb-c.h', 'health.pb-c.c', 'health.pb-c.h'],
-  depend_files: '../models/model_config.proto',
+  depend_files: '../../serving/catalog/model_config.proto',
   command: [
     protoc,
     ['--proto_path', meson.current_source_dir()],
-    ['--proto_path', meson.current_source_dir() / '../models'],
+    ['--proto_path', meson.current_source_dir() / '../../serving/catalog'],
     '--c_out=@OUTDIR@',
     'inference.proto',
     'health.proto',

@@ -20,7 +20,7 @@ typedef struct bd_message_block {
 
 typedef struct arena {
     bd_message *message;
-    bd_infer *account;
+    bd_reservation *reservation;
     size_t bytes_left;
     char *spare;
     size_t spare_size;
@@ -36,7 +36,7 @@ static bd_status add_block(arena *a, size_t size, char **out)
                        "the message would take over %d times its size in memory to decode; send tensors in "
                        "raw_input_contents",
                        BYTES_PER_WIRE_BYTE);
-    BD_TRY(bd_infer_reserve(a->account, size, a->err));
+    BD_TRY(bd_reserve(a->reservation, size, a->err));
     a->bytes_left -= size;
     nd_buffer *buffer;
     BD_TRY(nd_buffer_new(HEADER_SIZE + size, &buffer, a->err));
@@ -74,9 +74,9 @@ static void keep(BD_UNUSED void *context, BD_UNUSED void *memory)
 }
 
 bd_status bd_message_read(bd_message *message, const ProtobufCMessageDescriptor *descriptor, nd_string wire,
-                          bd_infer *account, bd_error *err)
+                          bd_reservation *reservation, bd_error *err)
 {
-    arena a = {message, account, BASE_BYTES + BYTES_PER_WIRE_BYTE * wire.size, .err = err};
+    arena a = {message, reservation, BASE_BYTES + BYTES_PER_WIRE_BYTE * wire.size, .err = err};
     message->root = protobuf_c_message_unpack(descriptor, &(ProtobufCAllocator){allocate, keep, &a},
                                               wire.size, (const uint8_t *)wire.bytes);
     if (a.status == BD_OK && !message->root)

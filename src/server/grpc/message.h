@@ -3,7 +3,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "server/codec/infer.h"
+#include "serving/infer/infer.h"
 
 /* All zeros is empty. */
 typedef struct bd_message {
@@ -11,10 +11,10 @@ typedef struct bd_message {
     struct bd_message_block *blocks;
 } bd_message;
 
-/* *message does not point into `wire`, and is counted in account->memory. The caller releases it
+/* *message does not point into `wire`, and is counted in `reservation`. The caller releases it
  * whatever happens. Any thread. */
 BD_MUST_USE bd_status bd_message_read(bd_message *message, const ProtobufCMessageDescriptor *descriptor,
-                                      nd_string wire, bd_infer *account, bd_error *err);
+                                      nd_string wire, bd_reservation *reservation, bd_error *err);
 void bd_message_release(bd_message *message);
 
 /* The buffer that holds this field of a message and nothing else, or NULL for a short field. */

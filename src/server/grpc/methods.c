@@ -23,14 +23,12 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
 {
     const row *found = (const row *)exchange->method;
     const ProtobufCMessage *message = exchange->request.root;
-    bd_control_request request = {.service = exchange->call.service,
+    bd_control_request request = {.loop = bd_loop_of(&exchange->call),
                                   .reply = bd_grpc_exchange_begin_reply(exchange),
                                   .schema = found->response};
     if (message->descriptor == &inference__model_name__descriptor) {
         request.model = note_model(exchange, bd_field_text(((const Inference__ModelName *)message)->name));
         request.version = bd_field_text(((const Inference__ModelName *)message)->version);
-    } else if (message->descriptor == &inference__index_request__descriptor) {
-        request.only_ready = ((const Inference__IndexRequest *)message)->ready;
     }
 
     /* Not being ready is an answer here, even for a model that does not exist. */
@@ -44,7 +42,7 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
 static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
 {
     Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-    response.status = bd_service_check_ready(exchange->call.service, err) == BD_OK
+    response.status = bd_loop_check_ready(bd_loop_of(&exchange->call), err) == BD_OK
                           ? GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING
                           : GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__NOT_SERVING;
     bd_wire_message(bd_grpc_exchange_begin_reply(exchange), &response.base);
@@ -63,10 +61,18 @@ static bd_status infer(bd_grpc_exchange *exchange, bd_error *err)
     return BD_OK;
 }
 
+static bd_status list_models(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+{
+    bd_grpc_exchange_begin_reply(exchange);
+    bd_call_index(bd_grpc_exchange_await(exchange), &inference__index_response__descriptor,
+                  ((const Inference__IndexRequest *)exchange->request.root)->ready);
+    return BD_OK;
+}
+
 static bd_status load(bd_grpc_exchange *exchange, bd_error *err)
 {
     const Inference__ControlRequest *request = (const Inference__ControlRequest *)exchange->request.root;
-    BD_TRY(bd_service_check_control(exchange->call.service, err));
+    BD_TRY(bd_loop_check_control(bd_loop_of(&exchange->call), err));
     nd_string config = {0};
     for (size_t i = 0; i < request->n_parameters; i++) {
         const Inference__ControlParameter *parameter = request->parameters[i];
@@ -77,16 +83,18 @@ static bd_status load(bd_grpc_exchange *exchange, bd_error *err)
         if (bd_string_is(key, "config") && parameter->value)
             config = bd_field_text(parameter->value->text);
     }
-    bd_call_load(bd_grpc_exchange_await(exchange), note_model(exchange, bd_field_text(request->model_name)),
-                 config);
+    bd_loader_load(bd_loop_of(&exchange->call)->service->loader, bd_grpc_exchange_await(exchange),
+                   note_model(exchange, bd_field_text(request->model_name)), config);
     return BD_OK;
 }
 
-static bd_status unload(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+static bd_status unload(bd_grpc_exchange *exchange, bd_error *err)
 {
     const Inference__ControlRequest *request = (const Inference__ControlRequest *)exchange->request.root;
-    bd_call_unload(bd_grpc_exchange_await(exchange),
-                   note_model(exchange, bd_field_text(request->model_name)));
+    bd_loop *loop = bd_loop_of(&exchange->call);
+    nd_string model = note_model(exchange, bd_field_text(request->model_name));
+    BD_TRY(bd_loop_check_control(loop, err));
+    bd_loader_unload(loop->service->loader, bd_grpc_exchange_await(exchange), model);
     return BD_OK;
 }
 
@@ -103,7 +111,7 @@ static const row rows[] = {
     {{PATH("ModelMetadata"), MESSAGE(model_name), describe}, bd_get_model, MESSAGE(model_metadata)},
     {{PATH("ModelConfig"), MESSAGE(model_name), describe}, bd_get_model_config, MESSAGE(config_response)},
     {{PATH("ModelStatistics"), MESSAGE(model_name), describe}, bd_get_stats, MESSAGE(statistics)},
-    {{PATH("RepositoryIndex"), MESSAGE(index_request), describe}, bd_post_index, MESSAGE(index_response)},
+    {{PATH("RepositoryIndex"), MESSAGE(index_request), list_models}},
     {{PATH("RepositoryModelLoad"), MESSAGE(control_request), load}},
     {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},
     {{"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor, check_health}},

@@ -153,17 +153,17 @@ static void close_session(void *context)
     session *s = context;
     drop_streams(s);
     nghttp2_session_del(s->channel.http2);
-    bd_account_close(&s->channel.account, &s->channel.service->budget);
+    bd_account_close(&s->channel.account, s->channel.loop->calls.budget);
     bd_bytes_release(&s->out);
     free(s);
 }
 
-static void *open_session(bd_connection *connection, void *service)
+static void *open_session(bd_connection *connection, void *loop)
 {
     session *s = malloc(sizeof *s);
     if (!s)
         return NULL;
-    *s = (session){.channel = {connection, service, .account.kind = BD_CONNECTION_ACCOUNT, .due = BD_NEVER},
+    *s = (session){.channel = {connection, loop, .account.kind = BD_CONNECTION_ACCOUNT, .due = BD_NEVER},
                    .stop_deadline = BD_NEVER};
     if (!start_http2(s)) {
         close_session(s);
@@ -216,7 +216,7 @@ static void check_time(session *s)
     bd_grpc_channel *channel = &s->channel;
     uint64_t due = BD_MIN(s->stop_deadline, channel->streams ? BD_NEVER : s->idle_deadline);
     channel->due = BD_NEVER;
-    if (!channel->is_stopping && uv_now(channel->service->loop) >= due)
+    if (!channel->is_stopping && uv_now(&channel->loop->uv) >= due)
         go_away(s);
     else if (!channel->is_stopping)
         bd_grpc_channel_watch(channel, due);
@@ -236,7 +236,7 @@ static void notify(void *context, bd_event event)
         bd_connection_close(channel->connection);
     } else if (s->stop_deadline == BD_NEVER) {
         channel->has_failed |= nghttp2_submit_shutdown_notice(channel->http2) != 0;
-        s->stop_deadline = uv_now(channel->service->loop) + DRAINING_MS;
+        s->stop_deadline = uv_now(&channel->loop->uv) + DRAINING_MS;
         bd_grpc_channel_watch(channel, s->stop_deadline);
     }
     bd_connection_wake(channel->connection);

@@ -13,7 +13,7 @@ enum {
 
 static uint64_t now(const bd_grpc_channel *channel)
 {
-    return uv_now(channel->service->loop);
+    return uv_now(&channel->loop->uv);
 }
 
 void bd_grpc_channel_watch(bd_grpc_channel *channel, uint64_t due)
@@ -26,7 +26,7 @@ void bd_grpc_channel_watch(bd_grpc_channel *channel, uint64_t due)
 
 uint64_t bd_grpc_channel_after(const bd_grpc_channel *channel, bd_key timeout)
 {
-    int64_t ns = (int64_t)bd_config_number(channel->service->config, timeout);
+    int64_t ns = (int64_t)bd_config_number(channel->loop->calls.config, timeout);
     return ns ? now(channel) + (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS) : BD_NEVER;
 }
 
@@ -90,7 +90,7 @@ bd_grpc_stream *bd_grpc_stream_new(bd_grpc_channel *channel, int32_t id)
     *stream = (bd_grpc_stream){.channel = channel,
                                .id = id,
                                .memory = memory,
-                               .backlog_memory.budget = &channel->service->budget,
+                               .backlog_memory.budget = channel->loop->calls.budget,
                                .deadline = BD_NEVER,
                                .code = bd_status_grpc(BD_CANCELLED)};
     bd_connection_begin_entry(channel->connection, &stream->entry);
@@ -237,7 +237,7 @@ static void begin_message(bd_grpc_stream *stream)
     if (!waits_for_client(stream))
         restart_clock(stream);
     stream->receiving =
-        bd_grpc_exchange_new(channel->service, &channel->account, stream->head.method, wake_owner, stream);
+        bd_grpc_exchange_new(channel->loop, &channel->account, stream->head.method, wake_owner, stream);
     if (!stream->receiving) {
         fail(stream, BD_NO_MEMORY, "out of memory");
         return;
@@ -245,14 +245,6 @@ static void begin_message(bd_grpc_stream *stream)
     stream->receiving->entry = &stream->entry;
     DL_APPEND(stream->exchanges, stream->receiving);
     channel->exchange_count++;
-}
-
-static void start_exchange(bd_grpc_stream *stream)
-{
-    bd_grpc_exchange *exchange = BD_TAKE(stream->receiving);
-    bd_grpc_exchange_start(exchange);
-    if (exchange->stage == BD_GRPC_ANSWERED)
-        bd_grpc_stream_wake(stream);
 }
 
 /* Each returns how many bytes it took. */
@@ -323,7 +315,7 @@ static size_t take_messages(bd_grpc_stream *stream, nd_string data)
             continue;
         stream->prefix_size = 0;
         if (stream->receiving && is_streamed(stream))
-            start_exchange(stream);
+            bd_grpc_exchange_start(BD_TAKE(stream->receiving));
     }
     stream->owed_size -= BD_MIN(taken, stream->owed_size);
     stream->entry.received += taken;
@@ -373,7 +365,7 @@ void bd_grpc_stream_end_data(bd_grpc_stream *stream)
     if (is_streamed(stream))
         bd_grpc_stream_wake(stream);
     else if (stream->receiving && stream->prefix_size == 0)
-        start_exchange(stream);
+        bd_grpc_exchange_start(BD_TAKE(stream->receiving));
     else
         fail(stream, BD_INVALID, "the call ended before a whole message had arrived");
 }

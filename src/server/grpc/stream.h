@@ -9,7 +9,7 @@ typedef struct bd_grpc_stream bd_grpc_stream;
 /* What the streams of a connection share. Times are the loop's. */
 typedef struct bd_grpc_channel {
     bd_connection *connection;
-    bd_service *service;
+    bd_loop *loop;
     nghttp2_session *http2;
     bd_grpc_stream *streams, *awake;
     size_t exchange_count;

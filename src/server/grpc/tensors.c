@@ -4,9 +4,9 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "server/codec/tensor_binary.h"
 #include "server/codec/wire.h"
 #include "server/grpc/message.h"
+#include "serving/infer/tensor_binary.h"
 
 /* The fields that are written by number, because their content is not in a struct. */
 enum {

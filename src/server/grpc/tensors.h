@@ -3,7 +3,7 @@
 
 #include <inference.pb-c.h>
 
-#include "server/codec/infer.h"
+#include "serving/infer/infer.h"
 
 /* Fills and seals `infer` from the root of a bd_message, whose large tensors it shares. */
 BD_MUST_USE bd_status bd_grpc_read_request(bd_infer *infer, const Inference__InferRequest *request,

@@ -1,20 +1,20 @@
 #include "server/http/exchange.h"
 
 #include "base/log.h"
-#include "server/codec/json_writer.h"
+#include "serving/format/json_writer.h"
 
 enum {
     LONG_TEXT = 4096
 };
 
-bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec, bd_account *account)
+bd_exchange *bd_exchange_new(bd_loop *loop, const bd_codec *codec, bd_account *account)
 {
     nd_buffer *memory;
     bd_error err;
     if (nd_buffer_new(sizeof(bd_exchange), &memory, &err) != BD_OK)
         return NULL;
     bd_exchange *exchange = memset(nd_buffer_data(memory), 0, sizeof *exchange);
-    bd_call_init(&exchange->call, service, codec, account);
+    bd_call_init(&exchange->call, &loop->calls, codec, account);
     exchange->memory = memory;
     return exchange;
 }
@@ -33,8 +33,8 @@ bd_status bd_exchange_decode(bd_call *call, bd_error *err)
         return bd_rest_read_request(&call->infer, &call->body, exchange->json_size, err);
     exchange->encoding = BD_IDENTITY;
     BD_AUTO_BYTES body = {0};
-    BD_TRY(bd_inflate(&call->infer, (nd_string){call->body.data, call->body.size},
-                      call->service->max_request_size, &body, err));
+    BD_TRY(bd_inflate(&call->memory, (nd_string){call->body.data, call->body.size},
+                      call->calls->max_request_size, &body, err));
     return bd_rest_read_request(&call->infer, &body, exchange->json_size, err);
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "server/http/parser.h"
+#include "server/loop/loop.h"
 #include "server/net/access_log.h"
-#include "server/service/call.h"
 
 typedef struct bd_http_session bd_http_session;
 
@@ -28,7 +28,7 @@ typedef struct bd_exchange {
 } bd_exchange;
 
 /* NULL if there is no memory. `codec` is for an infer call. */
-bd_exchange *bd_exchange_new(bd_service *service, const bd_codec *codec, bd_account *account);
+bd_exchange *bd_exchange_new(bd_loop *loop, const bd_codec *codec, bd_account *account);
 void bd_exchange_free(bd_exchange *exchange);
 
 /* The halves of that codec that do not depend on the connection. */

@@ -4,8 +4,8 @@
 
 #include "server/codec/document.h"
 #include "server/control/control.h"
+#include "server/http/text_routes.h"
 #include "server/metrics/metrics.h"
-#include "server/text/routes.h"
 
 enum {
     MOST_SEGMENTS = 8,
@@ -16,7 +16,7 @@ enum {
 
 typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
 
-static call_starter start_infer, start_embed, start_rerank, start_load, start_unload;
+static call_starter start_infer, start_embed, start_rerank, start_index, start_load, start_unload;
 
 typedef struct route {
     const char *method;              /* NULL for any */
@@ -48,7 +48,7 @@ static const route routes[] = {
     {"GET", {"metrics"}, bd_get_metrics, .content_type = BD_METRICS_CONTENT_TYPE},
     {"GET", {"v2", "profile"}, bd_get_profile},
     {"POST", {"v2", "profile"}, bd_post_profile, .changes_state = true},
-    {"POST", {"v2", "repository", "index"}, bd_post_index},
+    {"POST", {"v2", "repository", "index"}, .start = start_index},
     {"POST", {"v2", "repository", "models", MODEL, "load"}, .changes_state = true, .start = start_load},
     {"POST", {"v2", "repository", "models", MODEL, "unload"}, .changes_state = true, .start = start_unload},
     {NULL, {"v2", "systemsharedmemory", REST}, NULL, "shared memory"},
@@ -156,14 +156,25 @@ static bd_status start_infer(bd_exchange *exchange, const bd_control_request *re
 static bd_status start_embed(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
                              BD_UNUSED bd_error *err)
 {
-    bd_call_embed(&exchange->call);
+    bd_call_text(&exchange->call, BD_TASK_EMBED, &bd_v1_text_codec);
     return BD_OK;
 }
 
 static bd_status start_rerank(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
                               BD_UNUSED bd_error *err)
 {
-    bd_call_rerank(&exchange->call);
+    bd_call_text(&exchange->call, BD_TASK_RERANK, &bd_v1_text_codec);
+    return BD_OK;
+}
+
+static bd_status start_index(bd_exchange *exchange, const bd_control_request *request, bd_error *err)
+{
+    BD_AUTO(cJSON) message = NULL;
+    BD_TRY(bd_document_read(request->body, &message, err));
+    const cJSON *ready = cJSON_GetObjectItemCaseSensitive(message, "ready");
+    if (ready && !cJSON_IsBool(ready))
+        return bd_fail(err, BD_INVALID, "expected true or false for \"ready\"");
+    bd_call_index(&exchange->call, NULL, cJSON_IsTrue(ready));
     return BD_OK;
 }
 
@@ -200,7 +211,7 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
     nd_string config = {0};
     status = read_load_parameters(cJSON_GetObjectItemCaseSensitive(message, "parameters"), &config, err);
     if (status == BD_OK)
-        bd_call_load(&exchange->call, request->model, config);
+        bd_loader_load(request->loop->service->loader, &exchange->call, request->model, config);
     cJSON_Delete(message);
     return status;
 }
@@ -209,7 +220,7 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
 static bd_status start_unload(bd_exchange *exchange, const bd_control_request *request,
                               BD_UNUSED bd_error *err)
 {
-    bd_call_unload(&exchange->call, request->model);
+    bd_loader_unload(request->loop->service->loader, &exchange->call, request->model);
     return BD_OK;
 }
 
@@ -217,7 +228,7 @@ static bd_status follow(const route *found, bd_exchange *exchange, const bd_http
                         const bd_control_request *request, bd_error *err)
 {
     if (found->changes_state)
-        BD_TRY(bd_service_check_control(request->service, err));
+        BD_TRY(bd_loop_check_control(request->loop, err));
     if (found->missing)
         return bd_fail(err, BD_UNSUPPORTED, "%s is not supported", found->missing);
     if (found->start == start_infer) {
@@ -283,7 +294,7 @@ bool bd_route_is_open(const bd_http_head *head)
 void bd_route(bd_exchange *exchange, const bd_http_head *head)
 {
     bd_call *call = &exchange->call;
-    bd_control_request request = {.service = call->service,
+    bd_control_request request = {.loop = bd_loop_of(call),
                                   .body = {call->body.data, call->body.size},
                                   .reply = &call->reply,
                                   .is_stranger = exchange->is_stranger};

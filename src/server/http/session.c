@@ -16,7 +16,7 @@ enum {
 
 struct bd_http_session {
     bd_connection *connection;
-    bd_service *service;
+    bd_loop *loop;
     bd_http_parser *parser; /* NULL until the first bytes */
     bd_exchange *exchanges; /* oldest first */
     size_t count, sent_count;
@@ -31,7 +31,7 @@ struct bd_http_session {
 
 static void wait_for(bd_http_session *session, bd_key timeout)
 {
-    int64_t ns = (int64_t)bd_config_number(session->service->config, timeout);
+    int64_t ns = (int64_t)bd_config_number(session->loop->calls.config, timeout);
     bd_connection_wait(session->connection, (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS));
 }
 
@@ -75,7 +75,7 @@ static bool begin_request(void *context)
 {
     static const bd_codec codec = {bd_exchange_decode, bd_exchange_encode, finish_call};
     bd_http_session *session = context;
-    bd_exchange *exchange = bd_exchange_new(session->service, &codec, &session->account);
+    bd_exchange *exchange = bd_exchange_new(session->loop, &codec, &session->account);
     if (!exchange) {
         stop_receiving(session);
         return false;
@@ -143,7 +143,7 @@ static bool take_head(void *context, const bd_http_head *head)
     if (admit(session, head, &err) != BD_OK)
         return refuse_body(session, &err,
                            err.status == BD_UNAUTHENTICATED && !head->is_chunked && !head->expects_continue &&
-                               head->content_length <= session->service->max_request_size);
+                               head->content_length <= session->loop->calls.max_request_size);
     if (head->is_chunked || head->content_length > BD_READ_SIZE)
         bd_route_expect_model(exchange, head);
     if (head->content_length && bd_call_check_body(&exchange->call, head->content_length, &err) != BD_OK)
@@ -218,12 +218,12 @@ static bool end_request(void *context, const bd_http_head *head)
     return !session->is_ending && has_room(session);
 }
 
-static void *open_session(bd_connection *connection, void *service)
+static void *open_session(bd_connection *connection, void *loop)
 {
     bd_http_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (bd_http_session){connection, service, .account = {BD_CONNECTION_ACCOUNT, .is_ordered = true}};
+    *session = (bd_http_session){connection, loop, .account = {BD_CONNECTION_ACCOUNT, .is_ordered = true}};
     wait_for_request(session);
     return session;
 }
@@ -345,7 +345,7 @@ static void close_session(void *context)
         if (!exchange->is_pending)
             bd_exchange_free(exchange);
     }
-    bd_account_close(&session->account, &session->service->budget);
+    bd_account_close(&session->account, session->loop->calls.budget);
     bd_http_parser_free(session->parser);
     free(session);
 }

@@ -9,14 +9,14 @@
 #include "core/device/device.h"
 
 /* One version's figures, read at one moment so that its series agree with each other. */
-typedef struct snapshot {
+typedef struct model_stats {
     const bd_version *version;
     bd_stats stats;
-} snapshot;
+} model_stats;
 
 typedef struct page {
     bd_bytes *out;
-    snapshot *models;
+    model_stats *models;
     size_t model_count;
 } page;
 
@@ -85,7 +85,7 @@ static const histogram histograms[] = {
      1},
 };
 
-static const uint64_t *stat_at(const snapshot *model, size_t offset)
+static const uint64_t *stat_at(const model_stats *model, size_t offset)
 {
     return (const uint64_t *)((const char *)&model->stats + offset);
 }
@@ -118,7 +118,7 @@ static void write_label_value(bd_bytes *out, const char *text)
 }
 
 /* Up to the value. `label` is a further one, or NULL. */
-static void write_series(bd_bytes *out, const char *name, const char *suffix, const snapshot *model,
+static void write_series(bd_bytes *out, const char *name, const char *suffix, const model_stats *model,
                          const char *label, const char *value)
 {
     WRITE(out, name, suffix, "{model=\"");
@@ -146,7 +146,7 @@ static number_text in_units(uint64_t value, double unit)
     return number;
 }
 
-static void write_histogram(bd_bytes *out, const histogram *h, const snapshot *model)
+static void write_histogram(bd_bytes *out, const histogram *h, const model_stats *model)
 {
     uint64_t count = 0;
     for (size_t i = 0; i <= h->bound_count; i++) {
@@ -180,7 +180,7 @@ static void write_placements(const page *p)
                                       "1, for the device that runs the model."};
     write_family(p->out, &placements);
     for (size_t m = 0; m < p->model_count; m++) {
-        const nd_device *device = bd_model_device(p->models[m].version->model);
+        const nd_device *device = bd_version_tensors(p->models[m].version)->device;
         write_series(p->out, placements.name, "", &p->models[m], "device",
                      device ? nd_device_name(device) : "cpu");
         write_count(p->out, 1);
@@ -237,7 +237,7 @@ static void write_models(const page *p)
     }
 }
 
-static void write_process(const bd_service *service, bd_bytes *out)
+static void write_process(const bd_loop *loop, bd_bytes *out)
 {
     nd_allocator_stats allocator = nd_allocator_read_stats();
     size_t resident = 0;
@@ -248,14 +248,15 @@ static void write_process(const bd_service *service, bd_bytes *out)
         uint64_t value;
     } figures[] = {
         {{"batchd_ready", "gauge", "1 if the server is ready."},
-         bd_service_check_ready(service, &ignored) == BD_OK},
+         bd_loop_check_ready(loop, &ignored) == BD_OK},
         {{"batchd_repository_scan_failed", "gauge", "1 if the last look for changed models failed."},
-         bd_loader_has_failed_scan(service->loader)},
+         bd_loader_has_failed_scan(loop->service->loader)},
         {{"batchd_config_reload_failed", "gauge", "1 if the last reload kept the old settings."},
-         service->has_refused_config},
-        {{"batchd_work_memory_bytes", "gauge", "Memory held by work in flight."}, service->budget.usage.used},
+         loop->service->has_refused_config},
+        {{"batchd_work_memory_bytes", "gauge", "Memory held by work in flight."},
+         loop->calls.budget->usage.used},
         {{"batchd_work_memory_limit_bytes", "gauge", "The value of max_memory."},
-         service->budget.usage.limit},
+         loop->calls.budget->usage.limit},
         {{"batchd_allocator_live_bytes", "gauge", "Memory of arrays and buffers."}, allocator.live_bytes},
         {{"batchd_allocator_cached_bytes", "gauge", "Memory kept for reuse."}, allocator.cached_bytes},
         {{"batchd_allocator_hits_total", "counter", "Allocations met from the cache."}, allocator.hits},
@@ -273,13 +274,13 @@ static void write_process(const bd_service *service, bd_bytes *out)
     }
 }
 
-bd_status bd_metrics_write(const bd_service *service, bd_bytes *out, bd_error *err)
+bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err)
 {
-    const bd_repository *repository = &service->repository;
+    const bd_repository *repository = loop->calls.repository;
     size_t count = 0;
     for (size_t i = 0; i < repository->count; i++)
         count += repository->entries[i].versions.count;
-    BD_AUTO_FREE snapshot *models = calloc(count + 1, sizeof *models);
+    BD_AUTO_FREE model_stats *models = calloc(count + 1, sizeof *models);
     if (!models)
         return bd_no_memory(err);
     page p = {.out = out, .models = models};
@@ -287,13 +288,13 @@ bd_status bd_metrics_write(const bd_service *service, bd_bytes *out, bd_error *e
         for (size_t j = 0; j < repository->entries[i].versions.count; j++) {
             const bd_version *version = repository->entries[i].versions.items[j];
             models[p.model_count].version = version;
-            bd_queue_stats(version->queue, &models[p.model_count++].stats);
+            bd_queue_stats(bd_version_tensors(version)->queue, &models[p.model_count++].stats);
         }
     }
 
     write_models(&p);
     write_load_failures(repository, out);
-    write_process(service, out);
+    write_process(loop, out);
     write_devices(out);
     if (!out->has_failed)
         return BD_OK;

@@ -1,7 +1,7 @@
 #include "server/net/access.h"
 
 #include "base/log.h"
-#include "server/config/keys.h"
+#include "config/keys.h"
 #include "server/net/access_log.h"
 
 static bd_status blame(const bd_config *config, bd_key key, bd_error *err)

@@ -1,7 +1,7 @@
 /* src/server/net/access.h: the keys, certificate and kind of access log that a config asks for. */
 #pragma once
 
-#include "server/config/config.h"
+#include "config/config.h"
 #include "server/net/api_keys.h"
 #include "server/net/tls.h"
 

@@ -9,7 +9,7 @@
 #include "base/line_writer.h"
 #include "base/log.h"
 #include "base/util.h"
-#include "server/codec/json_writer.h"
+#include "serving/format/json_writer.h"
 
 enum {
     MOST_SHOWN = 256, /* of a path or a name; both fit a write even if every byte grows to six */

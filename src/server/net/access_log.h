@@ -1,7 +1,7 @@
 /* src/server/net/access_log.h: a line on standard output for each request. */
 #pragma once
 
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 /* What is gathered while a request lasts. All zeros is one that will get no line. */
 typedef struct bd_access_entry {

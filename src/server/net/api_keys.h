@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/util.h"
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 enum {
     BD_DIGEST_SIZE = 32

@@ -85,13 +85,13 @@ static void watch_sending(bd_connection *connection)
     if (connection->send_check_time != BD_NEVER)
         return;
     connection->send_check_time =
-        from_now(connection, connection->connections->client_timeout_ms / CHECKS_PER_TIMEOUT);
+        from_now(connection, connection->connections->options.client_timeout_ms / CHECKS_PER_TIMEOUT);
     bd_connection_arm_timer(connection);
 }
 
 static void extend_send_deadline(bd_connection *connection)
 {
-    connection->send_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    connection->send_deadline = from_now(connection, connection->connections->options.client_timeout_ms);
     watch_sending(connection);
 }
 
@@ -129,7 +129,7 @@ static void end_linger(bd_connection *connection)
         bd_connection_close(connection);
         return;
     }
-    connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    connection->linger_deadline = from_now(connection, connection->connections->options.client_timeout_ms);
     bd_connection_linger(connection);
     watch_sending(connection);
 }
@@ -191,7 +191,7 @@ void bd_connection_finish(bd_connection *connection)
         bd_tls_end(connection->tls);
         bd_connection_write_tls(connection);
     }
-    connection->linger_deadline = from_now(connection, connection->connections->client_timeout_ms);
+    connection->linger_deadline = from_now(connection, connection->connections->options.client_timeout_ms);
     extend_send_deadline(connection);
     if (connection->has_hung_up || !shut_down(connection))
         bd_connection_close(connection);
@@ -287,7 +287,7 @@ bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
         .send_check_time = BD_NEVER,
         .handshake_deadline = BD_NEVER,
         .timer_due = BD_NEVER,
-        .is_refused = connections->admitted_count >= connections->limit,
+        .is_refused = connections->admitted_count >= connections->options.limit,
     };
     bd_socket_init(&connection->socket, listener->loop, listener->type == UV_NAMED_PIPE, connection);
     uv_timer_init(listener->loop, &connection->timer);
@@ -300,7 +300,7 @@ bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
         (connection->is_refused && connections->refused_count > MOST_REFUSED))
         bd_connection_close(connection);
     else if (connection->expects_tls)
-        bd_connection_wait(connection, connections->client_timeout_ms);
+        bd_connection_wait(connection, connections->options.client_timeout_ms);
     else
         bd_connection_open_session(connection);
     bd_connection_start_reading(connection);

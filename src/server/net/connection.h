@@ -43,14 +43,18 @@ enum {
     BD_READ_SIZE = 64 << 10
 };
 
-/* The caller sets the first six fields and zeroes the rest. It may change the last three of them later. */
+typedef struct bd_connection_options {
+    size_t limit;
+    uint64_t client_timeout_ms; /* for a client to take some of its reply, or to finish a refused upload */
+    const bd_access *access;    /* NULL lets everyone in, in plain text */
+} bd_connection_options;
+
+/* The caller sets the protocols, their context and the options, and zeroes the rest. */
 typedef struct bd_connections {
     const bd_protocol *protocol;
     const bd_protocol *alternative; /* takes over a connection that begins with its preface */
     void *context;
-    size_t limit;
-    uint64_t client_timeout_ms; /* for a client to take some of its reply, or to finish a refused upload */
-    const bd_access *access;    /* NULL lets everyone in, in plain text */
+    bd_connection_options options; /* may change at any time */
 
     bd_connection *all, *awake;
     size_t admitted_count, refused_count;

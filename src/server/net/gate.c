@@ -4,7 +4,7 @@
 const bd_access *bd_connection_access(const bd_connection *connection)
 {
     static const bd_access none;
-    return connection->connections->access ? connection->connections->access : &none;
+    return connection->connections->options.access ? connection->connections->options.access : &none;
 }
 
 const char *bd_connection_client(bd_connection *connection)

@@ -11,14 +11,14 @@ enum {
 static void start_turn(bd_connection *connection)
 {
     uv_update_time(connection->timer.loop); /* a round of handshakes can take the loop a second */
-    connection->handshake_deadline =
-        uv_now(connection->timer.loop) + connection->connections->client_timeout_ms / TURNS_PER_TIMEOUT;
+    connection->handshake_deadline = uv_now(connection->timer.loop) +
+                                     connection->connections->options.client_timeout_ms / TURNS_PER_TIMEOUT;
     bd_connection_arm_timer(connection);
 }
 
 static bool has_free_slot(const bd_connections *connections)
 {
-    return connections->handshake_count < bd_handshake_limit(connections->limit);
+    return connections->handshake_count < bd_handshake_limit(connections->options.limit);
 }
 
 bool bd_handshake_acquire(bd_connection *connection)

@@ -3,7 +3,7 @@
 
 #include <strings.h>
 
-#include "server/codec/bytes.h"
+#include "serving/format/bytes.h"
 
 /* Without the spaces and tabs around it. */
 nd_string bd_header_trim(nd_string value);

@@ -1,7 +1,7 @@
 /* src/server/net/listener.h: listening sockets. Clients wait in the backlog until accepting starts. */
 #pragma once
 
-#include "server/config/address.h"
+#include "config/address.h"
 #include "server/net/access.h"
 #include "server/net/connection.h"
 

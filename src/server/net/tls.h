@@ -5,8 +5,8 @@
 #include <uv.h>
 
 #include "base/util.h"
-#include "server/codec/bytes.h"
 #include "server/net/tls_context.h"
+#include "serving/format/bytes.h"
 
 enum {
     BD_TLS_RECORD_SIZE = 16 << 10, /* the most plain text in one */

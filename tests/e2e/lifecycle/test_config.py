@@ -20,7 +20,7 @@ pytestmark = pytest.mark.threaded
 
 def table_of_keys():
     """(section, key) to its default, or None, and the keys that need a restart."""
-    source = (ROOT / "src/server/config/keys.c").read_text()
+    source = (ROOT / "src/config/keys.c").read_text()
     rows = re.findall(r'\[BD_KEY_\w+\] = \{(\w+)\("(\w+)", \w+\)(?:,\s+"([^"]*)")?([^}]*)\}', source)
     assert len(rows) == source.count("[BD_KEY_") - source.count("[BD_KEY_COUNT]")
     defaults = {(section.lower(), key): default or None for section, key, default, _ in rows}

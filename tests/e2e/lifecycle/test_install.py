@@ -16,7 +16,7 @@ DIGITS = ROOT / "examples/digits"
 KEYS = [
     (section.lower(), name)
     for section, name in re.findall(
-        r'= \{(?:BD_SECTION_)?([A-Z]+)(?:\(|, )"(\w+)"', (ROOT / "src/server/config/keys.c").read_text()
+        r'= \{(?:BD_SECTION_)?([A-Z]+)(?:\(|, )"(\w+)"', (ROOT / "src/config/keys.c").read_text()
     )
 ]
 

@@ -1,0 +1,98 @@
+#include "server/loop/loop.h"
+
+static void close_handle(uv_handle_t *handle, BD_UNUSED void *context)
+{
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+void bd_loop_close(bd_loop *loop)
+{
+    uv_walk(&loop->uv, close_handle, NULL);
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    uv_loop_close(&loop->uv);
+    bd_config_unref(loop->calls.config);
+}
+
+bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
+{
+    int result = uv_loop_init(&loop->uv);
+    /* Waking is enough, since it settles before it sleeps again. */
+    if (result == 0 && (result = uv_async_init(&loop->uv, &loop->wake, NULL)) < 0)
+        bd_loop_close(loop);
+    if (result < 0)
+        return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
+    loop->service = service;
+    loop->calls.uv = &loop->uv;
+    loop->calls.budget = &service->budget;
+    loop->uv.data = loop->connections.context = loop;
+    return BD_OK;
+}
+
+void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *access,
+                       size_t connection_limit)
+{
+    BD_AUTO(bd_config) old = loop->calls.config;
+    if (!old)
+        bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
+    loop->calls.config = bd_config_ref(config);
+    loop->calls.max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE);
+    loop->connections.options = (bd_connection_options){
+        connection_limit, bd_config_milliseconds(config, BD_KEY_CLIENT_TIMEOUT), access};
+}
+
+/* A flush may let pipelined requests in, and those may be answered at once. */
+void bd_loop_settle(bd_loop *loop)
+{
+    do {
+        bd_scheduler_flush(loop->service->scheduler);
+        bd_calls_settle(&loop->calls);
+    } while (bd_connections_flush(&loop->connections));
+}
+
+static void before_sleep(uv_prepare_t *handle)
+{
+    bd_loop *loop = handle->loop->data;
+    bool has_new_models = bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
+    /* With few requests left to come, a batch has no company to wait for. */
+    if (loop->connections.is_draining)
+        bd_repository_each_queue(loop->calls.repository, bd_queue_hurry);
+    bd_loop_settle(loop);
+    if (loop->after_turn)
+        loop->after_turn(loop, has_new_models);
+    if (loop->connections.is_draining && !loop->connections.all && bd_calls_are_idle(&loop->calls))
+        uv_stop(&loop->uv);
+}
+
+void bd_loop_run(bd_loop *loop)
+{
+    uv_prepare_init(&loop->uv, &loop->before_sleep);
+    uv_prepare_start(&loop->before_sleep, before_sleep);
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+}
+
+void bd_loop_wake(bd_loop *loop)
+{
+    uv_async_send(&loop->wake);
+}
+
+bd_status bd_loop_check_ready(const bd_loop *loop, bd_error *err)
+{
+    const bd_repository *repository = loop->calls.repository;
+    BD_TRY(bd_repository_check_live(repository, err));
+    if (loop->service->is_stopping)
+        return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
+    for (size_t i = 0; bd_config_number(loop->calls.config, BD_KEY_STRICT_READINESS) && i < repository->count;
+         i++)
+        if (repository->entries[i].is_down_since_start)
+            return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load", repository->entries[i].name);
+    return BD_OK;
+}
+
+bd_status bd_loop_check_control(const bd_loop *loop, bd_error *err)
+{
+    if (bd_config_number(loop->calls.config, BD_KEY_ALLOW_CONTROL))
+        return BD_OK;
+    return bd_fail(err, BD_FORBIDDEN,
+                   "this changes the server's state, which needs allow_control = true in [server]");
+}

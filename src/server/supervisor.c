@@ -1,0 +1,85 @@
+#include "server/supervisor.h"
+
+#include <inttypes.h>
+#include <systemd/sd-daemon.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+enum {
+    PINGS_PER_PERIOD = 3, /* so that one may be late */
+    EXIT_US = 5000000,    /* for the process to end, once its own time is up */
+};
+
+static void ping(uv_timer_t *timer)
+{
+    const bd_supervisor *supervisor = timer->data;
+    if (bd_repository_check_live(supervisor->loop->calls.repository, &(bd_error){0}) == BD_OK)
+        sd_notify(false, "WATCHDOG=1");
+}
+
+void bd_supervisor_watch(bd_supervisor *supervisor)
+{
+    uint64_t period_us;
+    if (sd_watchdog_enabled(false, &period_us) <= 0)
+        return;
+    uv_timer_init(&supervisor->loop->uv, &supervisor->watchdog);
+    supervisor->watchdog.data = supervisor;
+    uv_timer_start(&supervisor->watchdog, ping, 0, BD_MAX(period_us / 1000 / PINGS_PER_PERIOD, 1));
+}
+
+/* `news` is empty, or whole lines. A line break in a model's name must not pass for one of those. */
+static void tell(bd_supervisor *supervisor, const char *news, const char *status)
+{
+    char line[sizeof supervisor->status];
+    bd_printable(status, line, sizeof line);
+    if (*news || strcmp(line, supervisor->status) != 0)
+        sd_notifyf(false, "%sSTATUS=%s", news, line);
+    memcpy(supervisor->status, line, strlen(line) + 1);
+}
+
+static void tell_serving(bd_supervisor *supervisor, const char *news)
+{
+    bd_model_counts counts = bd_repository_count(supervisor->loop->calls.repository);
+    char failures[64] = "", status[sizeof supervisor->status];
+    if (counts.down)
+        snprintf(failures, sizeof failures, "; %zu failed to load", counts.down);
+    snprintf(status, sizeof status, "serving %zu model%s%s%s%s", counts.serving,
+             counts.serving == 1 ? "" : "s", failures, *supervisor->remark ? "; " : "", supervisor->remark);
+    if (!supervisor->loop->service->is_stopping)
+        tell(supervisor, news, status);
+}
+
+void bd_supervisor_loading(bd_supervisor *supervisor, const char *model)
+{
+    char status[sizeof supervisor->status];
+    snprintf(status, sizeof status, "loading model \"%s\"", model);
+    tell(supervisor, "", status);
+}
+
+void bd_supervisor_serving(bd_supervisor *supervisor)
+{
+    tell_serving(supervisor, "");
+}
+
+void bd_supervisor_ready(bd_supervisor *supervisor)
+{
+    tell_serving(supervisor, "READY=1\n");
+}
+
+void bd_supervisor_reloading(bd_supervisor *supervisor)
+{
+    char news[64];
+    snprintf(news, sizeof news, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64 "\n", bd_now_ns() / BD_NS_PER_US);
+    tell(supervisor, news, "reloading");
+}
+
+void bd_supervisor_stopping(bd_supervisor *supervisor)
+{
+    const bd_config *config = supervisor->loop->calls.config;
+    uint64_t ns =
+        bd_config_number(config, BD_KEY_SHUTDOWN_DELAY) + bd_config_number(config, BD_KEY_SHUTDOWN_TIMEOUT);
+    char news[64];
+    snprintf(news, sizeof news, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRIu64 "\n", ns / BD_NS_PER_US + EXIT_US);
+    tell(supervisor, news, "shutting down");
+}

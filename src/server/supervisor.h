@@ -1,0 +1,26 @@
+/* src/server/supervisor.h: what systemd is told. Without it, none of this does anything. For the thread of
+ * its loop. */
+#pragma once
+
+#include "server/loop/loop.h"
+
+/* Begins as {.loop = ...}. */
+typedef struct bd_supervisor {
+    bd_loop *loop;
+    char remark[BD_MESSAGE_SIZE + 64]; /* on the last reload; the status ends with it */
+    char status[2 * BD_MESSAGE_SIZE];  /* the last that was sent */
+    uv_timer_t watchdog;
+} bd_supervisor;
+
+/* Feeds the watchdog, if there is one, for as long as the loop turns and the service is alive. */
+void bd_supervisor_watch(bd_supervisor *supervisor);
+
+/* These two change the status only. */
+void bd_supervisor_loading(bd_supervisor *supervisor, const char *model);
+void bd_supervisor_serving(bd_supervisor *supervisor);
+
+void bd_supervisor_ready(bd_supervisor *supervisor);
+void bd_supervisor_reloading(bd_supervisor *supervisor);
+
+/* Asks for as long as shutdown_delay and shutdown_timeout may take. */
+void bd_supervisor_stopping(bd_supervisor *supervisor);

@@ -1,0 +1,258 @@
+#include "serving/call/call.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+
+enum {
+    BODY_SLACK = 64,                  /* lets a protocol move the start of a body, to align what lies in it */
+    CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */
+};
+
+void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection)
+{
+    call->calls = calls;
+    call->codec = codec;
+    call->memory.budget = calls->budget;
+    bd_reservation_join(&call->memory, connection);
+}
+
+void bd_call_expect_model(bd_call *call, nd_string model, nd_string version)
+{
+    bd_version *found;
+    bd_error ignored;
+    if (bd_repository_find(call->calls->repository, model, version, &found, &ignored) == BD_OK)
+        bd_reservation_join(&call->memory, bd_queue_account(bd_version_tensors(found)->queue));
+}
+
+static bd_status check_body_size(const bd_call *call, uint64_t more, bd_error *err)
+{
+    uint64_t limit = call->calls->max_request_size, memory = call->calls->budget->usage.limit;
+    uint64_t most = BD_MIN(limit, memory); /* which a reload may have lowered below what has arrived */
+    if (call->body.size <= most && more <= most - call->body.size)
+        return BD_OK;
+    return bd_fail(err, BD_TOO_LARGE, "the request's body is too large: %s allows %" PRIu64 " bytes",
+                   limit <= memory ? "max_request_size" : "max_memory", most);
+}
+
+bd_status bd_call_check_body(bd_call *call, uint64_t size, bd_error *err)
+{
+    BD_TRY(check_body_size(call, size, err));
+    return bd_reservation_check(&call->memory, size, err);
+}
+
+bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err)
+{
+    BD_TRY(check_body_size(call, more, err));
+    size_t lacking = more - BD_MIN(more, bd_call_body_room(call));
+    BD_TRY(bd_reservation_grow(&call->memory, lacking, err));
+    call->body_bytes += lacking;
+    return bd_bytes_room(&call->body, more + BODY_SLACK) ? BD_OK : bd_no_memory(err);
+}
+
+bd_status bd_call_keep(bd_call *call, size_t bytes, bd_error *err)
+{
+    if (bytes <= sizeof(bd_call))
+        return BD_OK;
+    BD_TRY(bd_reservation_grow(&call->memory, bytes, err));
+    call->kept_bytes += bytes;
+    return BD_OK;
+}
+
+void bd_call_hold_reply(bd_call *call)
+{
+    call->body_bytes = 0;
+    bd_reservation_leave_model(&call->memory, CALL_BYTES + nd_buffer_footprint(call->reply.buffer));
+}
+
+void bd_call_drop_body(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    bd_reservation_shrink(&call->memory, call->body_bytes);
+    call->body_bytes = 0;
+}
+
+void bd_call_begin(bd_call *call)
+{
+    call->calls->count++;
+    call->arrival_ns = bd_now_ns();
+}
+
+void bd_call_submit(bd_call *call, bd_task task)
+{
+    call->servable = call->version->servables[task];
+    bd_reservation_join(&call->memory, bd_queue_account(call->servable->queue));
+    if (task == BD_TASK_INFER &&
+        bd_reservation_grow(&call->memory, CALL_BYTES, &call->request.error) != BD_OK)
+        bd_call_refuse(call);
+    else
+        call->servable->kind->submit(call);
+}
+
+void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy)
+{
+    bd_call_begin(call);
+    call->is_heavy = is_heavy;
+    if (bd_repository_find(call->calls->repository, model, version, &call->version, &call->request.error) !=
+        BD_OK) {
+        bd_call_end(call);
+        return;
+    }
+    bd_version_ref(call->version);
+    bd_call_submit(call, BD_TASK_INFER);
+}
+
+bd_status bd_call_decode(bd_call *call, bd_error *err)
+{
+    BD_TRY(bd_infer_init(&call->infer, call->servable->signature, &call->memory, err));
+    bd_status status = call->codec->decode(call, err);
+    bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
+    return status;
+}
+
+void bd_call_hold_inputs(bd_call *call)
+{
+    bd_reservation_set(&call->memory, CALL_BYTES + call->kept_bytes + bd_infer_footprint(&call->infer));
+}
+
+static void run_step(uv_work_t *work)
+{
+    bd_call *call = work->data;
+    call->request.error.status = call->work(call, &call->request.error);
+}
+
+static void end_step(uv_work_t *work, int result)
+{
+    bd_call *call = BD_TAKE(work->data);
+    call->calls->work_count--;
+    if (result == UV_ECANCELED)
+        bd_error_set(&call->request.error, BD_CANCELLED, BD_CLIENT_LEFT);
+    BD_TAKE(call->then)(call);
+}
+
+/* libuv's threads do the work, and not the workers: behind a long batch a deadline would go unseen. */
+void bd_call_step(bd_call *call, bd_call_work *work, bool is_heavy, void (*then)(bd_call *call))
+{
+    if (!is_heavy) {
+        call->request.error.status = work(call, &call->request.error);
+        then(call);
+        return;
+    }
+    call->work = work;
+    call->then = then;
+    call->uv_work.data = call;
+    call->calls->work_count++;
+    uv_queue_work(call->calls->uv, &call->uv_work, run_step, end_step);
+}
+
+void bd_call_resume(bd_call *call, void (*then)(bd_call *call))
+{
+    _Atomic(bd_call *) *returned = &call->calls->returned;
+    call->then = then;
+    call->next = atomic_load_explicit(returned, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(returned, &call->next, call))
+        continue;
+}
+
+void bd_call_end(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    bd_infer_release(&call->infer);
+    bd_call_hold_reply(call);
+    bd_call_resume(call, NULL);
+}
+
+void bd_call_refuse(bd_call *call)
+{
+    if (call->version)
+        bd_queue_count_refusal(bd_version_tensors(call->version)->queue, call->request.error.status);
+    bd_call_end(call);
+}
+
+void bd_call_cancel(bd_call *call)
+{
+    if (call->is_cancelled || call->ignores_cancel)
+        return;
+    call->is_cancelled = true;
+    if (call->servable)
+        call->servable->kind->cancel(call);
+    if (call->uv_work.data)
+        uv_cancel((uv_req_t *)&call->uv_work);
+}
+
+void bd_call_clear(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    bd_bytes_release(&call->reply);
+    bd_call_hold_reply(call);
+}
+
+void bd_call_release(bd_call *call)
+{
+    bd_bytes_release(&call->body);
+    bd_bytes_release(&call->reply);
+    bd_reservation_release(&call->memory);
+}
+
+typedef struct last_reference {
+    uv_work_t work; /* first, so that it can be cast back */
+    bd_version *version;
+} last_reference;
+
+static void free_version(uv_work_t *work)
+{
+    bd_version_unref(((last_reference *)work)->version);
+}
+
+static void end_free(uv_work_t *work, BD_UNUSED int result)
+{
+    ((bd_calls *)work->data)->work_count--;
+    free(work);
+}
+
+/* The last call of a version that has been replaced leaves freeing it to another thread. */
+static void drop_version(bd_calls *calls, bd_version *version)
+{
+    if (!version || bd_version_unref_unless_last(version))
+        return;
+    last_reference *last = malloc(sizeof *last);
+    if (!last) {
+        bd_version_unref(version);
+        return;
+    }
+    *last = (last_reference){.work.data = calls, .version = version};
+    calls->work_count++;
+    uv_queue_work(calls->uv, &last->work, free_version, end_free);
+}
+
+/* False if no call was resumed. */
+static bool settle_returned(bd_calls *calls)
+{
+    bool has_resumed = false;
+    bd_call *oldest = NULL;
+    for (bd_call *call = atomic_exchange(&calls->returned, NULL), *next; call; call = next) {
+        next = call->next;
+        call->next = oldest;
+        oldest = call;
+    }
+    for (bd_call *call = oldest, *next; call; call = next) {
+        next = call->next;
+        if (call->then) {
+            BD_TAKE(call->then)(call);
+            has_resumed = true;
+            continue;
+        }
+        call->servable = NULL;
+        calls->count--;
+        bd_version *version = call->version;
+        call->codec->finish(call);
+        drop_version(calls, version);
+    }
+    return has_resumed;
+}
+
+void bd_calls_settle(bd_calls *calls)
+{
+    while (settle_returned(calls))
+        continue;
+}

@@ -1,0 +1,134 @@
+/* src/serving/call/call.h: one request from its body to its reply, whatever the protocol. A protocol fills
+ * the body and supplies a codec, and a servable does the work. A call belongs to one event loop, and these
+ * functions are for that loop's thread unless they say otherwise. */
+#pragma once
+
+#include <uv.h>
+
+#include "serving/infer/infer.h"
+#include "serving/repository/repository.h"
+
+#define BD_CLIENT_LEFT "the client closed the connection"
+
+/* What the calls of one event loop share. The loop replaces `config` and `repository` between its turns. */
+typedef struct bd_calls {
+    uv_loop_t *uv;
+    bd_budget *budget;
+    bd_config *config;
+    bd_repository *repository;
+    atomic_size_t max_request_size; /* for other threads, which may not read `config` */
+
+    size_t count;                /* of the calls that have begun and not finished */
+    size_t work_count;           /* of the jobs that libuv's threads have for them */
+    _Atomic(bd_call *) returned; /* by any thread, to be resumed or finished; newest first */
+} bd_calls;
+
+typedef struct bd_codec {
+    /* For an infer call: from call->body to call->infer, and from there to call->reply. On any thread. */
+    bd_status (*decode)(bd_call *call, bd_error *err);
+    bd_status (*encode)(bd_call *call, bd_error *err);
+
+    /* On the loop, once, and only from inside bd_calls_settle. It may release the call, whose version lasts
+     * only until it returns. */
+    void (*finish)(bd_call *call);
+} bd_codec;
+
+typedef bd_status bd_call_work(bd_call *call, bd_error *err);
+
+/* Lies wherever the protocol likes. */
+struct bd_call {
+    bd_calls *calls;
+    const bd_codec *codec;
+    bd_bytes body, reply;
+    bd_version *version;   /* a reference, once the model is known */
+    bd_servable *servable; /* once it is submitted */
+    bd_infer infer;
+    bd_request request; /* its error is the call's outcome, and its context is the servable's */
+
+    bd_reservation memory;
+    size_t body_bytes; /* of those, for the body */
+    size_t kept_bytes; /* and for what the protocol keeps of the request until it is answered */
+    uint64_t arrival_ns;
+    bool is_heavy; /* to decode */
+    bool ignores_cancel;
+    bool is_queued, is_cancelled;
+
+    bd_call_work *work;
+    void (*then)(bd_call *call);
+    uv_work_t uv_work; /* its data is NULL unless libuv's threads have it */
+    bd_call *next;
+};
+
+/* Runs what has been resumed, and finishes the calls that have ended. A loop calls it before it sleeps. */
+void bd_calls_settle(bd_calls *calls);
+
+static inline bool bd_calls_are_idle(const bd_calls *calls)
+{
+    return !calls->count && !calls->work_count;
+}
+
+/* For protocols. */
+
+/* For a call that is all zeros. Its memory counts in the account of its connection, until that closes. */
+void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection);
+
+/* Counts a body in its model's share from the start, so that the uploads to a busy model leave room for
+ * others'. A model that is not there is reported later. */
+void bd_call_expect_model(bd_call *call, nd_string model, nd_string version);
+
+/* Fails as bd_call_expect_body would just now, but holds nothing: for a body that is only announced. */
+BD_MUST_USE bd_status bd_call_check_body(bd_call *call, uint64_t size, bd_error *err);
+
+/* Makes room for `more` bytes of body. BD_TOO_LARGE past max_request_size, and BD_OVERLOADED if the
+ * memory budget is full. */
+BD_MUST_USE bd_status bd_call_expect_body(bd_call *call, uint64_t more, bd_error *err);
+
+/* How much of that room the body has yet to fill. */
+static inline size_t bd_call_body_room(const bd_call *call)
+{
+    return call->body_bytes - call->body.size;
+}
+
+/* Makes room for a part of the request that the protocol keeps. Never fails for a small one. */
+BD_MUST_USE bd_status bd_call_keep(bd_call *call, size_t bytes, bd_error *err);
+
+/* Has the call hold only its reply, for as long as the client leaves that unread. */
+void bd_call_hold_reply(bd_call *call);
+
+/* Gives the body's memory back. Also from a step. */
+void bd_call_drop_body(bd_call *call);
+
+/* Begins an infer call. A body that `is_heavy` to decode goes to another thread. */
+void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy);
+
+/* The client has left: the call finishes with BD_CANCELLED, unless it is as good as done. */
+void bd_call_cancel(bd_call *call);
+
+/* The first drops its body and reply, to make way for an error. The second ends its use. */
+void bd_call_clear(bd_call *call);
+void bd_call_release(bd_call *call);
+
+/* For whatever carries out a call. */
+
+/* From here on the call is borrowed until its codec's `finish`, and must reach bd_call_end. */
+void bd_call_begin(bd_call *call);
+
+/* Hands it to the servable that call->version has for the task, and counts it in that one's share. */
+void bd_call_submit(bd_call *call, bd_task task);
+
+/* The one way to leave the loop. Runs `work`, on libuv's threads if it `is_heavy` and otherwise at once, and
+ * then `then` on the loop, with the outcome in call->request.error. That is BD_CANCELLED if bd_call_cancel
+ * came before the work could start. What the work allocates it reserves in call->memory. */
+void bd_call_step(bd_call *call, bd_call_work *work, bool is_heavy, void (*then)(bd_call *call));
+
+/* For a step of an infer call. The first fills call->infer against the servable's signature, and frees the
+ * body. The second has the call hold only its inputs. */
+BD_MUST_USE bd_status bd_call_decode(bd_call *call, bd_error *err);
+void bd_call_hold_inputs(bd_call *call);
+
+/* These three are for any thread, and leave waking the loop to the caller: the scheduler does that after its
+ * observers. The first has the loop run `then`. The second has it finish the call, with the outcome in
+ * call->request.error. The third also counts the failure in its version's statistics. */
+void bd_call_resume(bd_call *call, void (*then)(bd_call *call));
+void bd_call_end(bd_call *call);
+void bd_call_refuse(bd_call *call);

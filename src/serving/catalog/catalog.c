@@ -1,0 +1,246 @@
+#include "serving/catalog/catalog.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "serving/catalog/files.h"
+
+#define SUFFIX ".onnx"
+
+static bool has_entry(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return bd_files_stat(folder, name, path, &(struct stat){0}) == 0;
+}
+
+/* Returns errno, with ENOENT if the folder holds no model. A config may name any file, or another backend. */
+static int find_model(const char *folder)
+{
+    BD_AUTO_VERSION_FILES files = {0};
+    return has_entry(folder, BD_CONFIG_FILE) ? 0 : bd_files_find_versions(folder, BD_MODEL_FILE, &files);
+}
+
+/* Copies `path`, and the other facts from `found`. */
+static bd_status add_source(bd_catalog *catalog, nd_string name, const char *path, bd_source found,
+                            bd_error *err)
+{
+    bd_source *sources = reallocarray(catalog->sources, catalog->count + 1, sizeof *sources);
+    if (!sources)
+        return bd_no_memory(err);
+    catalog->sources = sources;
+    found.name = strndup(name.bytes, name.size);
+    found.path = strdup(path);
+    sources[catalog->count++] = found;
+    return found.name && found.path ? BD_OK : bd_no_memory(err);
+}
+
+static nd_string stem(const char *file_name)
+{
+    size_t size = strlen(file_name), suffix = strlen(SUFFIX);
+    bool has_suffix = size > suffix && strcasecmp(file_name + size - suffix, SUFFIX) == 0;
+    return (nd_string){file_name, has_suffix ? size - suffix : size};
+}
+
+/* NAME.onnx may be a folder that stands for the file. One laid out for Triton keeps its whole name. */
+static nd_string folder_name(const char *folder, const char *name)
+{
+    if (stem(name).size == strlen(name) || has_entry(folder, BD_CONFIG_FILE))
+        return bd_string(name);
+    BD_AUTO_VERSION_FILES files = {0};
+    bool has_versions = bd_files_find_versions(folder, BD_MODEL_FILE, &files) == 0 && files.are_numbered;
+    return has_versions ? bd_string(name) : stem(name);
+}
+
+/* A snapshot in the hub's cache is called by a hash, which would make a poor name. A link to one is not. */
+static nd_string lone_folder_name(const char *folder, const char *name, char hub[PATH_MAX])
+{
+    nd_string model = bd_is_revision(bd_string(name)) ? bd_files_hub_name(folder, hub) : (nd_string){0};
+    return model.size ? model : folder_name(folder, name);
+}
+
+static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
+                            bd_error *err)
+{
+    int error = find_model(folder);
+    if (error != ENOENT)
+        return add_source(catalog, name, folder,
+                          (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err);
+    /* Many of the hub's models come without an export, and downloading one still succeeds. */
+    const char *lack =
+        has_entry(folder, "tokenizer.json")
+            ? "it has a tokenizer, but neither model.onnx nor onnx/model.onnx; export the model to ONNX"
+            : "it holds neither model.onnx nor VERSION/model.onnx";
+    if (is_named)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, lack);
+    catalog->skipped_count++;
+    if (!catalog->is_quiet)
+        bd_log(BD_LOG_WARNING, "%s: skipped, as %s", folder, lack);
+    return BD_OK;
+}
+
+static bd_status add_repository_entry(bd_catalog *catalog, const char *repository, const char *name,
+                                      bd_error *err)
+{
+    char path[PATH_MAX];
+    struct stat status = {0};
+    if (name[0] == '.' || strcmp(name, "lost+found") == 0)
+        return BD_OK;
+    int error = bd_files_stat(repository, name, path, &status);
+    if (S_ISDIR(status.st_mode))
+        return add_folder(catalog, path, folder_name(path, name), false, err);
+    /* A link that leads nowhere may have been a model, so it is reported as one. */
+    bool is_model = error || stem(name).size < strlen(name);
+    return is_model ? add_source(catalog, stem(name), path, (bd_source){.error = error}, err) : BD_OK;
+}
+
+static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_error *err)
+{
+    DIR *entries = opendir(folder);
+    if (!entries)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, strerror(errno));
+    catalog->has_repository = true;
+    bd_status status = BD_OK;
+    for (const struct dirent *entry; status == BD_OK && (entry = readdir(entries));)
+        status = add_repository_entry(catalog, folder, entry->d_name, err);
+    closedir(entries);
+    return status;
+}
+
+/* A text model's folder, or a repository's entry named by itself: versions, and no other folder. */
+static bool is_one_model(const char *folder)
+{
+    BD_AUTO_VERSION_FILES files = {0};
+    if (has_entry(folder, BD_CONFIG_FILE))
+        return true;
+    if (bd_files_find_versions(folder, BD_MODEL_FILE, &files) != 0 || !files.are_numbered)
+        return has_entry(folder, "tokenizer.json");
+
+    bool has_other = false;
+    DIR *entries = opendir(folder);
+    for (const struct dirent *entry; entries && !has_other && (entry = readdir(entries));) {
+        char path[PATH_MAX];
+        if (entry->d_name[0] == '.' || strspn(entry->d_name, "0123456789") == strlen(entry->d_name) ||
+            bd_files_stat(folder, entry->d_name, path, &(struct stat){0}) != 0)
+            continue;
+        has_other = find_model(path) == 0 || stem(entry->d_name).size < strlen(entry->d_name);
+    }
+    if (entries)
+        closedir(entries);
+    return !has_other;
+}
+
+bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)
+{
+    char trimmed[PATH_MAX];
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", path, strerror(errno));
+    snprintf(trimmed, sizeof trimmed, "%s", path);
+    for (size_t size = strlen(trimmed); size > 1 && trimmed[size - 1] == '/';)
+        trimmed[--size] = '\0';
+
+    char real[PATH_MAX], hub[PATH_MAX];
+    const char *own_name = basename(trimmed);
+    if (strspn(own_name, ".") == strlen(own_name) && realpath(path, real))
+        own_name = basename(real);
+    if (!S_ISDIR(status.st_mode))
+        return add_source(catalog, name ? bd_string(name) : stem(own_name), trimmed,
+                          (bd_source){.is_named = true}, err);
+    if (name || is_one_model(trimmed))
+        return add_folder(catalog, trimmed, name ? bd_string(name) : lone_folder_name(trimmed, own_name, hub),
+                          true, err);
+    size_t count = catalog->count;
+    BD_TRY(add_repository(catalog, trimmed, err));
+    if (catalog->count == count)
+        catalog->empty_repository = path;
+    return BD_OK;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const bd_source *)a)->name, ((const bd_source *)b)->name);
+}
+
+const bd_source *bd_catalog_find(const bd_catalog *catalog, const char *name)
+{
+    bd_source wanted = {.name = (char *)name};
+    return catalog->count ? bsearch(&wanted, catalog->sources, catalog->count, sizeof wanted, compare_names)
+                          : NULL;
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bd_status merge_repeats(bd_catalog *catalog, bd_error *err)
+{
+    for (size_t i = catalog->count - 1; i > 0; i--) {
+        bd_source *kept = &catalog->sources[i - 1], *repeat = kept + 1;
+        if (compare_names(kept, repeat) != 0)
+            continue;
+        if (!is_same_file(kept->path, repeat->path))
+            return bd_fail(
+                err, BD_INVALID,
+                "two models are named \"%s\": %s and %s; rename one, or give it a [model NAME] section",
+                kept->name, kept->path, repeat->path);
+        kept->is_named |= repeat->is_named;
+        free(repeat->name);
+        free(repeat->path);
+        memmove(repeat, repeat + 1, (--catalog->count - i) * sizeof *repeat);
+    }
+    return BD_OK;
+}
+
+/* A repository may gain the model later. Without one, such a section can only be a mistake. */
+static bd_status check_section(const bd_catalog *catalog, const bd_model_section *section, bd_error *err)
+{
+    if (bd_catalog_find(catalog, section->name))
+        return BD_OK;
+    bd_error_set(err, BD_INVALID, "[model %s] has no path, and there is no model of that name",
+                 section->name);
+    if (!catalog->has_repository)
+        return BD_INVALID;
+    if (!catalog->is_quiet)
+        bd_log(BD_LOG_WARNING, "%s", err->message);
+    return BD_OK;
+}
+
+bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error *err)
+{
+    const bd_text_list *paths = &config->settings[BD_KEY_MODELS].texts;
+    for (size_t i = 0; i < paths->count; i++)
+        if (bd_catalog_add(catalog, paths->items[i], NULL, err) != BD_OK)
+            return bd_config_blame(config, config->settings, BD_KEY_MODELS, i, err);
+    for (size_t i = 0; i < config->model_count; i++) {
+        const bd_text_list *path = &config->models[i].settings[BD_KEY_PATH].texts;
+        if (path->count && bd_catalog_add(catalog, path->items[0], config->models[i].name, err) != BD_OK) {
+            bd_error_prefix(err, "model \"%s\"", config->models[i].name);
+            return bd_config_blame(config, config->models[i].settings, BD_KEY_PATH, 0, err);
+        }
+    }
+    if (catalog->count) {
+        qsort(catalog->sources, catalog->count, sizeof *catalog->sources, compare_names);
+        BD_TRY(merge_repeats(catalog, err));
+    }
+    for (size_t i = 0; i < config->model_count; i++)
+        BD_TRY(check_section(catalog, &config->models[i], err));
+    return BD_OK;
+}
+
+void bd_catalog_release(bd_catalog *catalog)
+{
+    for (size_t i = 0; i < catalog->count; i++) {
+        free(catalog->sources[i].name);
+        free(catalog->sources[i].path);
+    }
+    free(catalog->sources);
+    *catalog = (bd_catalog){0};
+}

@@ -1,0 +1,67 @@
+#include "serving/catalog/data_watch.h"
+
+#include <argz.h>
+
+#include "base/util.h"
+#include "model/import/onnx/data_files.h"
+#include "model/import/onnx/location.h"
+
+typedef struct bd_data_names {
+    uint64_t model_stamp; /* of the file that they were read from; 0 if it could not be */
+    char *locations;      /* an argz vector */
+    size_t size;
+} bd_data_names;
+
+/* A file that cannot be read names nothing, and loading it says why. */
+static bd_status find_names(bd_data_watch *known, const char *path, bd_data_names *out, bd_error *err)
+{
+    uint64_t stamp = bd_files_stamp_path(path);
+    for (size_t i = 0; stamp && i < known->count; i++) {
+        if (known->items[i].model_stamp == stamp) {
+            *out = known->items[i];
+            known->items[i] = (bd_data_names){0};
+            return BD_OK;
+        }
+    }
+    bd_error failure;
+    bd_status status = bd_onnx_list_data_files(path, &out->locations, &out->size, &failure);
+    out->model_stamp = status == BD_OK ? stamp : 0;
+    return status == BD_NO_MEMORY ? bd_no_memory(err) : BD_OK;
+}
+
+static uint64_t stamp_data(const char *path, const bd_data_names *names)
+{
+    uint64_t stamp = 0;
+    char resolved[PATH_MAX];
+    bd_error ignored;
+    for (const char *location = NULL; (location = argz_next(names->locations, names->size, location));)
+        if (bd_onnx_locate(path, location, resolved, &ignored) == BD_OK)
+            stamp += bd_files_stamp_path(resolved);
+    return stamp;
+}
+
+bd_status bd_data_watch_stamp(bd_data_watch *watch, bd_version_files *versions, uint64_t *sum, bd_error *err)
+{
+    bd_data_names *items = calloc(versions->count + 1, sizeof *items);
+    if (!items)
+        return bd_no_memory(err);
+    __attribute__((cleanup(bd_data_watch_release))) bd_data_watch known = *watch;
+    *watch = (bd_data_watch){items, versions->count};
+    *sum = 0;
+    for (size_t i = 0; i < versions->count; i++) {
+        bd_version_file *file = &versions->items[i];
+        BD_TRY(find_names(&known, file->path, &items[i], err));
+        uint64_t stamp = stamp_data(file->path, &items[i]);
+        file->stamp += stamp;
+        *sum += stamp;
+    }
+    return BD_OK;
+}
+
+void bd_data_watch_release(bd_data_watch *watch)
+{
+    for (size_t i = 0; i < watch->count; i++)
+        free(watch->items[i].locations);
+    free(watch->items);
+    *watch = (bd_data_watch){0};
+}

@@ -1,0 +1,58 @@
+/* src/serving/catalog/files.h: looks into a model's folder. Safe from any thread. */
+#pragma once
+
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "serving/format/bytes.h"
+
+#define BD_MODEL_FILE "model.onnx"
+#define BD_CONFIG_FILE "config.pbtxt"
+
+enum {
+    BD_NUMBER_SIZE = 20 /* of a version's number, with its zero */
+};
+
+typedef struct bd_version_file {
+    char number[BD_NUMBER_SIZE];
+    char *path;
+    uint64_t stamp; /* changes with anything that the version is loaded from */
+} bd_version_file;
+
+/* All zeros is empty. */
+typedef struct bd_version_files {
+    bd_version_file *items; /* the highest first */
+    size_t count;
+    bool are_numbered; /* each lies in a folder named after its number */
+} bd_version_files;
+
+/* Joins `folder` and `name` in `path`. Returns errno, with ENOENT for whatever is simply not there. */
+int bd_files_stat(const char *folder, const char *name, char path[PATH_MAX], struct stat *status);
+
+/* Lists each VERSION/FILENAME, or else FILENAME as version 1. Returns errno, with ENOENT for none. */
+int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out);
+
+/* Returns errno. */
+int bd_files_add_version(bd_version_files *files, const char *number, const char *path);
+
+void bd_version_files_release(bd_version_files *files);
+
+#define BD_AUTO_VERSION_FILES __attribute__((cleanup(bd_version_files_release))) bd_version_files
+
+/* Whether it is a git commit's hash. */
+bool bd_is_revision(nd_string name);
+
+/* If `folder` is a snapshot in Hugging Face's cache, models--PUBLISHER--NAME/snapshots/REVISION, the NAME,
+ * which points into `real`. Otherwise empty. */
+nd_string bd_files_hub_name(const char *folder, char real[PATH_MAX]);
+
+/* A number that changes when the file does, or a file in the folder. 0 if there is none. */
+uint64_t bd_files_stamp(const char *folder, const char *name);
+uint64_t bd_files_stamp_path(const char *path);
+uint64_t bd_string_stamp(nd_string text);
+
+/* Read a file whole into the empty `out`; the second leaves out a byte order mark. Errors name the file. */
+BD_MUST_USE bd_status bd_files_read(const char *folder, const char *name, size_t limit, bd_bytes *out,
+                                    bd_error *err);
+BD_MUST_USE bd_status bd_files_read_text(const char *folder, const char *name, size_t limit, bd_bytes *out,
+                                         bd_error *err);

@@ -1,0 +1,208 @@
+#include "serving/catalog/manifest.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum {
+    LARGEST_CONFIG = 1 << 20
+};
+
+bd_status bd_manifest_parse_config(const bd_manifest *manifest, bool warns, bd_tree *out, bd_error *err)
+{
+    return bd_tree_read(out, &inference__model_config__descriptor,
+                        (nd_string){manifest->config.data, manifest->config.size}, manifest->origin, warns,
+                        err);
+}
+
+static bd_status find_config(bd_manifest *manifest, const bd_source *source, const char *override,
+                             bd_error *err)
+{
+    snprintf(manifest->origin, sizeof manifest->origin, "%s", source->path);
+    if (override && strlen(override) > LARGEST_CONFIG)
+        return bd_fail(err, BD_TOO_LARGE, "a config may have %d bytes", LARGEST_CONFIG);
+    if (override) {
+        snprintf(manifest->origin, sizeof manifest->origin, "the load call's config");
+        bd_bytes_text(&manifest->config, override);
+        return manifest->config.has_failed ? bd_no_memory(err) : BD_OK;
+    }
+    if (!source->is_folder ||
+        bd_files_stat(manifest->folder, BD_CONFIG_FILE, manifest->origin, &(struct stat){0}) == ENOENT)
+        return BD_OK;
+    return bd_files_read_text(manifest->folder, BD_CONFIG_FILE, LARGEST_CONFIG, &manifest->config, err);
+}
+
+static bd_status check_kind(const bd_model_config *config, bd_error *err)
+{
+    if (config->ensemble_scheduling)
+        return bd_fail(err, BD_UNSUPPORTED, "it is an ensemble, and batchd runs single ONNX models");
+    if (*config->backend && strcasecmp(config->backend, BD_BACKEND) != 0)
+        return bd_fail(err, BD_UNSUPPORTED, "its backend is \"%s\", and batchd runs ONNX models",
+                       config->backend);
+    if (*config->platform && strcasecmp(config->platform, BD_PLATFORM) != 0)
+        return bd_fail(err, BD_UNSUPPORTED, "its platform is \"%s\", and batchd runs ONNX models",
+                       config->platform);
+    if (config->sequence_batching)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it uses sequence_batching, and batchd keeps no state between requests");
+    if (config->n_batch_input)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it uses batch_input, and batchd gives a model only a request's inputs");
+    if (config->n_batch_output)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it uses batch_output, and batchd does not shape outputs after inputs");
+    return BD_OK;
+}
+
+static bool leaves_folder(const char *name)
+{
+    bool leaves = *name == '/';
+    for (const char *part = name; *part; part += strspn(part, "/")) {
+        size_t size = strcspn(part, "/");
+        leaves |= bd_string_is((nd_string){part, size}, "..");
+        part += size;
+    }
+    return leaves;
+}
+
+static bd_status check_file_name(const bd_tree *tree, const char *name, bool has_folder, bd_error *err)
+{
+    if (!*name || (has_folder && !leaves_folder(name)))
+        return BD_OK;
+    bd_error_set(err, BD_INVALID, "expected a file inside the model's folder, but got \"%s\"%s",
+                 bd_quote(bd_string(name)).text,
+                 has_folder ? "" : " for a model that has no folder of its own");
+    return bd_tree_blame(tree, name, err);
+}
+
+/* A load call may bring the config, so no file that it names is so much as looked at before this. */
+static bd_status check_file_names(const bd_source *source, const bd_tree *tree, bd_error *err)
+{
+    const bd_model_config *config = tree->root;
+    BD_TRY(check_file_name(tree, config->default_model_filename, true, err)); /* a lone file ignores it */
+    for (size_t i = 0; i < config->n_output; i++)
+        BD_TRY(check_file_name(tree, config->output[i]->label_filename, source->is_folder, err));
+    for (size_t i = 0; i < config->n_model_warmup; i++) {
+        for (size_t j = 0; j < config->model_warmup[i]->n_inputs; j++) {
+            const Inference__WarmupInput *input = config->model_warmup[i]->inputs[j]->value;
+            if (input && input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_INPUT_DATA_FILE)
+                BD_TRY(check_file_name(tree, input->input_data_file, source->is_folder, err));
+        }
+    }
+    return BD_OK;
+}
+
+/* Where a config names no backend, Triton goes by the name of the model's file. */
+static bd_status check_other_files(bd_manifest *manifest, bd_error *err)
+{
+    static const char *const others[] = {"model.plan",     "model.pt",  "model.py",
+                                         "model.graphdef", "model.xml", "model.savedmodel/saved_model.pb"};
+    for (size_t i = 0; i < BD_COUNT(others); i++) {
+        BD_AUTO_VERSION_FILES files = {0};
+        manifest->is_foreign = bd_files_find_versions(manifest->folder, others[i], &files) == 0;
+        if (manifest->is_foreign)
+            return bd_fail(err, BD_UNSUPPORTED, "it holds %s, and batchd runs ONNX models", others[i]);
+    }
+    return BD_OK;
+}
+
+static bd_status find_versions(bd_manifest *manifest, const bd_source *source, const bd_model_config *config,
+                               bd_error *err)
+{
+    const char *filename = *config->default_model_filename ? config->default_model_filename : BD_MODEL_FILE;
+    int error = source->is_folder ? bd_files_find_versions(source->path, filename, &manifest->versions)
+                                  : bd_files_add_version(&manifest->versions, "1", source->path);
+    if (error != ENOENT)
+        return error ? bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error)) : BD_OK;
+    if (!*config->backend && !*config->platform)
+        BD_TRY(check_other_files(manifest, err));
+    return bd_fail(err, BD_NOT_FOUND, "%s: expected %s or VERSION/%s in it", source->path, filename,
+                   filename);
+}
+
+/* `place` counts from the highest version. */
+static bool is_chosen(const Inference__VersionPolicy *policy, const bd_version_file *file, size_t place)
+{
+    switch (policy ? policy->choice_case : INFERENCE__VERSION_POLICY__CHOICE__NOT_SET) {
+    case INFERENCE__VERSION_POLICY__CHOICE_SPECIFIC:
+        for (size_t i = 0; i < policy->specific->n_versions; i++)
+            if (policy->specific->versions[i] == strtoll(file->number, NULL, 10))
+                return true;
+        return false;
+    case INFERENCE__VERSION_POLICY__CHOICE_ALL:
+        return true;
+    case INFERENCE__VERSION_POLICY__CHOICE_LATEST:
+        return place == 0 || place < policy->latest->num_versions;
+    default:
+        return place == 0;
+    }
+}
+
+static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, bd_error *err)
+{
+    const Inference__VersionPolicy *policy = ((const bd_model_config *)tree->root)->version_policy;
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        if (is_chosen(policy, &files->items[i], i))
+            files->items[kept++] = files->items[i];
+        else
+            free(files->items[i].path);
+    }
+    files->count = kept;
+    if (kept || !policy)
+        return BD_OK;
+    bd_error_set(err, BD_INVALID, "version_policy: none of the versions that it names is there");
+    return bd_tree_blame(tree, policy, err);
+}
+
+static void stamp_versions(bd_manifest *manifest, const bd_source *source, const bd_model_config *config)
+{
+    uint64_t shared = bd_string_stamp((nd_string){manifest->config.data, manifest->config.size});
+    for (size_t i = 0; i < config->n_output; i++)
+        if (*config->output[i]->label_filename)
+            shared += bd_files_stamp(manifest->folder, config->output[i]->label_filename);
+    if (config->n_model_warmup)
+        shared += bd_files_stamp(manifest->folder, "warmup");
+    for (size_t i = 0; i < manifest->versions.count; i++) {
+        bd_version_file *file = &manifest->versions.items[i];
+        file->stamp = shared + bd_string_stamp(bd_string(file->path));
+        file->stamp +=
+            source->is_folder
+                ? bd_files_stamp(manifest->folder, manifest->versions.are_numbered ? file->number : ".")
+                : bd_files_stamp_path(file->path);
+        manifest->stamp += file->stamp;
+    }
+}
+
+static bd_status read_files(bd_manifest *manifest, const bd_source *source, const char *override,
+                            bd_error *err)
+{
+    if (source->error)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(source->error));
+    BD_AUTO_TREE tree = {0};
+    BD_TRY(find_config(manifest, source, override, err));
+    BD_TRY(bd_manifest_parse_config(manifest, false, &tree, err));
+    manifest->is_foreign = check_kind(tree.root, err) != BD_OK;
+    if (manifest->is_foreign)
+        return BD_UNSUPPORTED;
+    BD_TRY(check_file_names(source, &tree, err));
+    BD_TRY(find_versions(manifest, source, tree.root, err));
+    BD_TRY(choose_versions(&manifest->versions, &tree, err));
+    stamp_versions(manifest, source, tree.root);
+    return BD_OK;
+}
+
+bd_status bd_manifest_read(bd_manifest *manifest, const bd_source *source, const char *override,
+                           bd_error *err)
+{
+    *manifest = (bd_manifest){.name = source->name, .folder = source->path};
+    bd_status status = read_files(manifest, source, override, err);
+    if (status != BD_OK)
+        manifest->stamp = bd_string_stamp(bd_string(err->message));
+    return status;
+}
+
+void bd_manifest_release(bd_manifest *manifest)
+{
+    bd_bytes_release(&manifest->config);
+    bd_version_files_release(&manifest->versions);
+}

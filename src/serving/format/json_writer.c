@@ -1,0 +1,118 @@
+#include "serving/format/json_writer.h"
+
+#include <math.h>
+
+#include "base/float_text.h"
+#include "serving/format/halves.h"
+
+bool bd_json_write_string(bd_bytes *out, nd_string string)
+{
+    bool is_text = true;
+    bd_bytes_text(out, "\"");
+    while (string.size) {
+        const char *start = string.bytes;
+        bd_json_run run = bd_json_next_run(&string);
+        bd_bytes_add(out, start, run.size);
+        if (*run.escape)
+            bd_bytes_text(out, run.escape);
+        is_text &= !run.is_invalid;
+    }
+    bd_bytes_text(out, "\"");
+    return is_text;
+}
+
+void bd_json_write_shape(bd_bytes *out, const nd_shape *shape)
+{
+    bd_bytes_text(out, "[");
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (axis)
+            bd_bytes_text(out, ",");
+        bd_bytes_signed(out, shape->dims[axis]);
+    }
+    bd_bytes_text(out, "]");
+}
+
+static void write_float(bd_bytes *out, double value, bool is_single)
+{
+    if (!isfinite(value)) {
+        bd_bytes_text(out, isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"");
+    } else if (value == 0 && signbit(value)) {
+        bd_bytes_text(out, "-0.0"); /* many parsers take -0 for the integer 0 */
+    } else {
+        char *room = bd_bytes_room(out, BD_FLOAT_TEXT_SIZE);
+        if (room)
+            out->size += is_single ? bd_format_f32((float)value, room) : bd_format_f64(value, room);
+    }
+}
+
+static void write_integer(bd_bytes *out, const void *element, nd_dtype dtype)
+{
+    size_t size = nd_dtype_size(dtype);
+    uint64_t bits = 0, sign = UINT64_C(1) << (8 * size - 1);
+    memcpy(&bits, element, size);
+    if (ND_TYPE(dtype) & ND_SIGNED)
+        bd_bytes_signed(out, (int64_t)((bits ^ sign) - sign));
+    else
+        bd_bytes_unsigned(out, bits);
+}
+
+static bool write_element(bd_bytes *out, const void *element, nd_dtype dtype)
+{
+    if (dtype == ND_F32)
+        write_float(out, *(const float *)element, true);
+    else if (dtype == ND_F64)
+        write_float(out, *(const double *)element, false);
+    else if (dtype == ND_BOOL)
+        bd_bytes_text(out, *(const uint8_t *)element ? "true" : "false");
+    else if (dtype == ND_STRING)
+        return bd_json_write_string(out, *(const nd_string *)element);
+    else
+        write_integer(out, element, dtype);
+    return true;
+}
+
+static void write_halves(bd_bytes *out, const nd_array *halves)
+{
+    ND_AUTO wide = {0};
+    bd_error err;
+    if (nd_empty(ND_F32, &halves->shape, ND_C, &wide, &err) == BD_OK &&
+        bd_cast_quietly(halves, &wide, &err) == BD_OK)
+        bd_json_write_data(out, &wide);
+    else
+        out->has_failed = true;
+}
+
+bool bd_json_write_data(bd_bytes *out, const nd_array *array)
+{
+    if (bd_is_half(array->dtype)) {
+        write_halves(out, array);
+        return true;
+    }
+    bool is_text = true;
+    size_t count = (size_t)nd_count(array), size = nd_dtype_size(array->dtype);
+    bd_bytes_text(out, "[");
+    for (size_t i = 0; i < count; i++) {
+        if (i)
+            bd_bytes_text(out, ",");
+        is_text &= write_element(out, (const char *)array->data + i * size, array->dtype);
+    }
+    bd_bytes_text(out, "]");
+    return is_text;
+}
+
+void bd_json_write_tensor_head(bd_bytes *out, const char *name, nd_dtype dtype, const nd_shape *shape)
+{
+    bd_bytes_text(out, "\"name\":");
+    bd_json_write_string(out, bd_string(name));
+    bd_bytes_text(out, ",\"datatype\":\"");
+    bd_bytes_text(out, nd_dtype_name(dtype));
+    bd_bytes_text(out, "\",\"shape\":");
+    bd_json_write_shape(out, shape);
+}
+
+void bd_json_write_error(bd_bytes *out, const char *message)
+{
+    bd_bytes_text(out, "{\"error\":");
+    bd_json_write_string(out, bd_string(message));
+    bd_bytes_text(out, "}");
+}

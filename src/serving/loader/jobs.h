@@ -1,0 +1,47 @@
+/* src/serving/loader/jobs.h: what each of the loader's jobs does to the models. A job reads files for as long
+ * as that takes, and publishes each change before it logs it. For the loader's thread. */
+#pragma once
+
+#include "serving/loader/record.h"
+
+/* The caller sets `publisher` and `options`, and zeroes the rest. */
+typedef struct bd_model_set {
+    bd_publisher *publisher;
+    bd_load_options options; /* as in a bd_update */
+
+    bd_record *records; /* sorted by name */
+    size_t count;
+    bd_config *selection;               /* the config that is_wanted last followed */
+    _Atomic(uint64_t) scan_error_stamp; /* of the message that was logged, or 0; any thread may read it */
+    atomic_bool is_stopped;             /* any thread may set it, to end a round early */
+} bd_model_set;
+
+typedef enum bd_round {
+    BD_ROUND_REFRESH, /* every model; those that fail or have not settled are then watched */
+    BD_ROUND_RETRY,   /* those that are watched */
+    BD_ROUND_POLL,    /* every model, once */
+    BD_ROUND_COUNT,
+} bd_round;
+
+/* Loads the models that are wanted from the start, and tells `loading` of each first. */
+BD_MUST_USE bd_status bd_job_start(bd_model_set *set, void (*loading)(void *context, const char *model),
+                                   void *context, bd_error *err);
+
+/* What has not settled, and so needs a second look. */
+typedef struct bd_round_outcome {
+    bool awaits_files, awaits_deletion;
+} bd_round_outcome;
+
+/* Brings models in line with their files. */
+bd_round_outcome bd_job_round(bd_model_set *set, bd_round round);
+
+/* Takes *override if the model loads. */
+BD_MUST_USE bd_status bd_job_load(bd_model_set *set, const char *name, char **override, bd_error *err);
+
+/* As in Triton, any name will do. */
+void bd_job_unload(bd_model_set *set, const char *name);
+
+/* BD_NOT_FOUND, for a name that is in no repository. */
+bd_status bd_job_fail_unknown(nd_string name, bd_error *err);
+
+void bd_model_set_release(bd_model_set *set);

@@ -1,0 +1,30 @@
+#include "serving/loader/kinds.h"
+
+#include "serving/tasks/text_model.h"
+
+/* Each comes after those that it builds on. */
+static const bd_servable_kind *const kinds[] = {&bd_model_kind, &bd_text_kind};
+
+bd_status bd_version_load(const bd_load_options *options, bd_version **out, bd_error *err)
+{
+    size_t name_size = strlen(options->manifest->name) + 1;
+    BD_AUTO(bd_version) version = calloc(1, sizeof *version + name_size);
+    if (!version)
+        return bd_no_memory(err);
+    version->references = 1;
+    version->stamp = options->file->stamp;
+    memcpy(version->number, options->file->number, sizeof version->number);
+    memcpy(version->name, options->manifest->name, name_size);
+    for (size_t i = 0; i < BD_COUNT(kinds); i++)
+        BD_TRY(kinds[i]->load(version, options, err));
+    *out = BD_TAKE(version);
+    return BD_OK;
+}
+
+uint64_t bd_kinds_stamp(const char *folder)
+{
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < BD_COUNT(kinds); i++)
+        stamp += kinds[i]->stamp ? kinds[i]->stamp(folder) : 0;
+    return stamp;
+}

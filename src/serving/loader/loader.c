@@ -1,0 +1,293 @@
+#include "serving/loader/loader.h"
+
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "serving/loader/jobs.h"
+#include "serving/loader/memory.h"
+
+#define MOST_REQUEST_BYTES ((size_t)2 << 30)
+#define NOT_DUE UINT64_MAX
+
+enum {
+    FIRST_RETRY_MS = BD_SETTLE_MS + 50,
+    LAST_RETRY_MS = 64000, /* the wait doubles while nothing changes, so that an idle server goes quiet */
+};
+
+static const bd_error STOPPED = {BD_UNAVAILABLE, "the server is shutting down"};
+
+/* One of the loader's rounds, or else a call's load or unload. */
+typedef struct job {
+    char *name, *override;
+    bool unloads;
+    bd_call *call;           /* NULL once it has ended */
+    struct job *prev, *next; /* `prev` is NULL unless it waits */
+} job;
+
+struct bd_loader {
+    bd_loader_options options;
+    size_t auto_request_bytes; /* what max_memory = auto came to before any model had loaded */
+    pthread_t thread;
+    bool has_thread;
+
+    /* The thread's own. */
+    bd_model_set models;
+    uint64_t due_ns[BD_ROUND_COUNT];
+    uint64_t retry_ms;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_news;
+    job rounds[BD_ROUND_COUNT];
+    job *waiting, *running;
+    bd_config *next_config; /* for the refresh that waits */
+    bool is_refreshing;
+};
+
+static void job_free(job *ended)
+{
+    if (ended) {
+        free(ended->name);
+        free(ended->override);
+    }
+    free(ended);
+}
+BD_DEFINE_AUTO(job)
+
+static void end_call(job *ended, const bd_error *outcome)
+{
+    if (!ended->call)
+        return;
+    ended->call->request.error = *outcome;
+    bd_call_end(BD_TAKE(ended->call));
+}
+
+static void add_job(bd_loader *loader, job *added)
+{
+    if (!added->prev)
+        DL_APPEND(loader->waiting, added);
+    pthread_cond_signal(&loader->has_news);
+}
+
+/* Takes over the reference. */
+static void use_config(bd_loader *loader, bd_config *config)
+{
+    bd_load_options *options = &loader->models.options;
+    bd_config_unref((bd_config *)options->config);
+    options->config = config;
+    size_t bytes = bd_config_number(config, BD_KEY_MAX_MEMORY);
+    options->request_bytes = BD_MIN(bytes ? bytes : loader->auto_request_bytes, MOST_REQUEST_BYTES);
+}
+
+static void plan_poll(bd_loader *loader)
+{
+    uint64_t interval_ns = bd_config_number(loader->models.options.config, BD_KEY_POLL_INTERVAL);
+    loader->due_ns[BD_ROUND_POLL] = interval_ns ? bd_now_ns() + BD_MAX(interval_ns, BD_NS_PER_MS) : NOT_DUE;
+}
+
+static void plan_retry(bd_loader *loader)
+{
+    bool retries = false;
+    for (size_t i = 0; i < loader->models.count && loader->retry_ms <= LAST_RETRY_MS; i++)
+        retries |= loader->models.records[i].is_watched;
+    loader->due_ns[BD_ROUND_RETRY] = retries ? bd_now_ns() + loader->retry_ms * BD_NS_PER_MS : NOT_DUE;
+    loader->retry_ms *= 2;
+}
+
+/* This and the next two are entered and left with the lock held. */
+static void run_round(bd_loader *loader, bd_round round)
+{
+    if (round == BD_ROUND_REFRESH)
+        use_config(loader, BD_TAKE(loader->next_config));
+    bool was_refreshing = loader->is_refreshing;
+    pthread_mutex_unlock(&loader->lock);
+    bd_round_outcome outcome = bd_job_round(&loader->models, round);
+    if (round == BD_ROUND_REFRESH || outcome.awaits_files)
+        loader->retry_ms = FIRST_RETRY_MS;
+    if (round != BD_ROUND_RETRY)
+        plan_poll(loader);
+    if (round != BD_ROUND_POLL)
+        plan_retry(loader);
+    bool is_settled = !outcome.awaits_files && !outcome.awaits_deletion;
+    bool ends_refresh =
+        was_refreshing && (round == BD_ROUND_RETRY || (round == BD_ROUND_REFRESH && is_settled));
+    pthread_mutex_lock(&loader->lock);
+    if (!ends_refresh || loader->next_config)
+        return;
+    pthread_mutex_unlock(&loader->lock);
+    bd_memory_size_budget(loader->options.budget, loader->models.options.config);
+    pthread_mutex_lock(&loader->lock);
+    loader->is_refreshing = loader->next_config;
+}
+
+static void run_call(bd_loader *loader, job *current)
+{
+    pthread_mutex_unlock(&loader->lock);
+    bd_error outcome = {0};
+    if (current->unloads)
+        bd_job_unload(&loader->models, current->name);
+    else
+        outcome.status = bd_job_load(&loader->models, current->name, &current->override, &outcome);
+    pthread_mutex_lock(&loader->lock);
+    end_call(current, &outcome);
+    job_free(current);
+}
+
+/* NULL once the loader has stopped. */
+static job *wait_for_job(bd_loader *loader)
+{
+    while (!loader->models.is_stopped) {
+        uint64_t now_ns = bd_now_ns(), next_ns = NOT_DUE;
+        for (bd_round round = BD_ROUND_RETRY; round < BD_ROUND_COUNT; round++) {
+            if (loader->due_ns[round] <= now_ns)
+                add_job(loader, &loader->rounds[round]);
+            next_ns = BD_MIN(next_ns, loader->due_ns[round]);
+        }
+        job *first = loader->waiting;
+        if (first) {
+            DL_DELETE(loader->waiting, first);
+            first->prev = NULL;
+            return first;
+        }
+        struct timespec due = {(time_t)(next_ns / BD_NS_PER_S), (long)(next_ns % BD_NS_PER_S)};
+        pthread_cond_clockwait(&loader->has_news, &loader->lock, CLOCK_MONOTONIC, &due);
+    }
+    return NULL;
+}
+
+static void *run_jobs(void *context)
+{
+    bd_loader *loader = context;
+    bd_publisher *publisher = loader->options.publisher;
+    plan_poll(loader);
+    pthread_mutex_lock(&loader->lock);
+    while ((loader->running = wait_for_job(loader))) {
+        if (loader->running->name)
+            run_call(loader, loader->running);
+        else
+            run_round(loader, (bd_round)(loader->running - loader->rounds));
+        loader->running = NULL;
+        publisher->wake(publisher->context);
+    }
+    pthread_mutex_unlock(&loader->lock);
+    return NULL;
+}
+
+bd_status bd_loader_new(const bd_loader_options *options, const bd_config *config, bd_loader **out,
+                        bd_error *err)
+{
+    bd_loader *loader = *out = malloc(sizeof *loader);
+    if (!loader)
+        return bd_no_memory(err);
+    *loader = (bd_loader){.options = *options,
+                          .auto_request_bytes = bd_memory_for_work(),
+                          .models = {options->publisher, {.scheduler = options->scheduler}},
+                          .due_ns[BD_ROUND_RETRY] = NOT_DUE,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .has_news = PTHREAD_COND_INITIALIZER};
+    use_config(loader, bd_config_ref(config));
+    return bd_job_start(&loader->models, options->loading, options->publisher->context, err);
+}
+
+bd_status bd_loader_start(bd_loader *loader, bd_error *err)
+{
+    int error = pthread_create(&loader->thread, NULL, run_jobs, loader);
+    loader->has_thread = !error;
+    return error ? bd_fail(err, BD_INTERNAL, "cannot start a thread: %s", strerror(error)) : BD_OK;
+}
+
+void bd_loader_refresh(bd_loader *loader, const bd_config *config)
+{
+    pthread_mutex_lock(&loader->lock);
+    bd_config_unref(loader->next_config);
+    loader->next_config = bd_config_ref(config);
+    loader->is_refreshing = true;
+    add_job(loader, &loader->rounds[BD_ROUND_REFRESH]);
+    pthread_mutex_unlock(&loader->lock);
+}
+
+bool bd_loader_is_refreshing(bd_loader *loader)
+{
+    pthread_mutex_lock(&loader->lock);
+    bool is_refreshing = loader->is_refreshing;
+    pthread_mutex_unlock(&loader->lock);
+    return is_refreshing;
+}
+
+static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_string config, bool unloads,
+                          bd_error *err)
+{
+    if (name.size == 0 || memchr(name.bytes, 0, name.size))
+        return bd_job_fail_unknown(name, err);
+    if (config.size && memchr(config.bytes, 0, config.size))
+        return bd_fail(err, BD_INVALID, "the config holds a zero byte");
+    BD_AUTO(job) fresh = malloc(sizeof *fresh);
+    if (!fresh)
+        return bd_no_memory(err);
+    *fresh = (job){strndup(name.bytes, name.size), config.size ? strndup(config.bytes, config.size) : NULL,
+                   unloads, call};
+    if (!fresh->name || (config.size && !fresh->override))
+        return bd_no_memory(err);
+    pthread_mutex_lock(&loader->lock);
+    if (loader->models.is_stopped)
+        end_call(fresh, &STOPPED);
+    else
+        add_job(loader, BD_TAKE(fresh));
+    pthread_mutex_unlock(&loader->lock);
+    return BD_OK;
+}
+
+void bd_loader_load(bd_loader *loader, bd_call *call, nd_string name, nd_string config)
+{
+    bd_call_begin(call);
+    if (add_call(loader, call, name, config, false, &call->request.error) != BD_OK)
+        bd_call_end(call);
+}
+
+void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name)
+{
+    bd_call_begin(call);
+    if (add_call(loader, call, name, (nd_string){0}, true, &call->request.error) != BD_OK)
+        bd_call_end(call);
+}
+
+void bd_loader_stop(bd_loader *loader)
+{
+    pthread_mutex_lock(&loader->lock);
+    loader->models.is_stopped = true;
+    if (loader->running)
+        end_call(loader->running, &STOPPED);
+    for (job *next; loader->waiting; loader->waiting = next) {
+        next = loader->waiting->next;
+        end_call(loader->waiting, &STOPPED);
+        if (loader->waiting->name)
+            job_free(loader->waiting);
+    }
+    pthread_cond_signal(&loader->has_news);
+    pthread_mutex_unlock(&loader->lock);
+}
+
+bool bd_loader_is_busy(bd_loader *loader)
+{
+    pthread_mutex_lock(&loader->lock);
+    bool is_busy = loader->running;
+    pthread_mutex_unlock(&loader->lock);
+    return is_busy;
+}
+
+bool bd_loader_has_failed_scan(const bd_loader *loader)
+{
+    return loader->models.scan_error_stamp != 0;
+}
+
+void bd_loader_free(bd_loader *loader)
+{
+    if (!loader)
+        return;
+    bd_loader_stop(loader);
+    if (loader->has_thread)
+        pthread_join(loader->thread, NULL);
+    bd_model_set_release(&loader->models);
+    bd_config_unref((bd_config *)loader->models.options.config);
+    bd_config_unref(loader->next_config);
+    free(loader);
+}

@@ -1,0 +1,50 @@
+/* src/serving/loader/loader.h: loads, replaces and unloads models, one job at a time, on a thread of its own.
+ * These functions are safe from any thread, and only the first and the last wait for anything. */
+#pragma once
+
+#include "serving/call/call.h"
+
+typedef struct bd_loader bd_loader;
+
+/* What they point at outlives the loader. */
+typedef struct bd_loader_options {
+    bd_publisher *publisher; /* whose loops are also woken after each job */
+    bd_scheduler *scheduler;
+    bd_budget *budget; /* sized again after each refresh */
+
+    /* May be NULL. Told before each model at the start, with the publisher's context. */
+    void (*loading)(void *context, const char *model);
+} bd_loader_options;
+
+/* Loads the models that are wanted from the start, on this thread. One that fails is logged and noted in
+ * the repository; it fails this call only if it was named by itself. Retains `config`. The caller frees *out
+ * whatever happens. */
+BD_MUST_USE bd_status bd_loader_new(const bd_loader_options *options, const bd_config *config,
+                                    bd_loader **out, bd_error *err);
+
+/* Starts its thread, and with that the polling and the jobs below. */
+BD_MUST_USE bd_status bd_loader_start(bd_loader *loader, bd_error *err);
+
+/* Takes on `config` after the jobs that it has, and brings every model in line with that and with its files,
+ * as soon as those have settled. */
+void bd_loader_refresh(bd_loader *loader, const bd_config *config);
+
+/* Whether the last refresh has yet to end. It does not wait for files that keep changing. */
+bool bd_loader_is_refreshing(bd_loader *loader);
+
+/* Begin calls, on their loop, that load a model again or stop serving it. They end with no reply. `config` is
+ * empty, or JSON to use in place of config.pbtxt. The strings are copied. */
+void bd_loader_load(bd_loader *loader, bd_call *call, nd_string name, nd_string config);
+void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name);
+
+/* Ends every call, and any later one, with BD_UNAVAILABLE, and starts no more jobs. */
+void bd_loader_stop(bd_loader *loader);
+
+/* Whether it is in a job, which cannot be interrupted. */
+bool bd_loader_is_busy(bd_loader *loader);
+
+/* Whether its last look for models failed, so that none of them was updated. */
+bool bd_loader_has_failed_scan(const bd_loader *loader);
+
+/* It must not be busy. Accepts NULL. */
+void bd_loader_free(bd_loader *loader);

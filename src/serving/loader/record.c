@@ -1,0 +1,122 @@
+#include "serving/loader/record.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "serving/loader/kinds.h"
+
+bool bd_record_see(bd_record *record, uint64_t stamp)
+{
+    if (stamp != record->seen_stamp)
+        record->seen_ns = bd_now_ns();
+    record->seen_stamp = stamp;
+    return bd_now_ns() - record->seen_ns >= BD_SETTLE_MS * BD_NS_PER_MS;
+}
+
+static bd_version *find_unchanged(const bd_versions *versions, const bd_version_file *file)
+{
+    for (size_t i = 0; i < versions->count; i++)
+        if (versions->items[i]->stamp == file->stamp && strcmp(versions->items[i]->number, file->number) == 0)
+            return bd_version_ref(versions->items[i]);
+    return NULL;
+}
+
+/* To a version, a change of its settings is like a change of its files. */
+static bd_status read_manifest(bd_record *record, const bd_update *update, bd_manifest *manifest,
+                               bd_error *err)
+{
+    BD_TRY(bd_manifest_read(manifest, update->source, update->override, err));
+    uint64_t data;
+    BD_TRY(bd_data_watch_stamp(&record->data_watch, &manifest->versions, &data, err));
+    uint64_t shared =
+        bd_config_model_stamp(update->options.config, manifest->name) + update->options.request_bytes;
+    if (manifest->versions.are_numbered)
+        shared += bd_kinds_stamp(manifest->folder);
+    manifest->stamp += data + shared;
+    for (size_t i = 0; i < manifest->versions.count; i++)
+        manifest->versions.items[i].stamp += shared;
+    return BD_OK;
+}
+
+static bd_status load_versions(bd_record *record, const bd_update *update, const bd_manifest *manifest,
+                               bd_versions *out, bd_error *err)
+{
+    out->items = calloc(manifest->versions.count, sizeof(bd_version *));
+    if (!out->items)
+        return bd_no_memory(err);
+    out->count = manifest->versions.count;
+    const bd_versions *serving = &record->entry.versions;
+    bd_load_options options = update->options;
+    options.manifest = manifest;
+    options.previous = serving->count ? serving->items[0] : NULL;
+    options.is_at_start = update->cause == BD_UPDATE_AT_START;
+    options.warns = true;
+    for (size_t i = 0; i < out->count; i++) {
+        const bd_version_file *file = options.file = &manifest->versions.items[i];
+        out->items[i] = find_unchanged(serving, file);
+        if (out->items[i])
+            continue;
+        uint64_t started_ns = bd_now_ns();
+        BD_TRY(bd_version_load(&options, &out->items[i], err));
+        bd_log(BD_LOG_INFO, "model \"%s\" version %s: loaded from %s in %.0f ms", manifest->name,
+               file->number, file->path, (double)(bd_now_ns() - started_ns) / (double)BD_NS_PER_MS);
+        options.warns = false; /* the versions share their config */
+    }
+    if (options.is_at_start)
+        return BD_OK;
+    BD_AUTO_MANIFEST again = {0};
+    if (read_manifest(record, update, &again, err) != BD_OK || again.stamp != manifest->stamp)
+        return bd_fail(err, BD_UNAVAILABLE, "%s: its files changed while they were being read",
+                       update->source->path);
+    return BD_OK;
+}
+
+bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, bd_error *err)
+{
+    BD_AUTO_MANIFEST manifest = {0};
+    bd_status status = read_manifest(record, update, &manifest, err);
+    bool has_settled = bd_record_see(record, manifest.stamp);
+    if (update->cause == BD_UPDATE_IF_CHANGED && manifest.stamp == record->tried_stamp)
+        return BD_UPDATE_UNCHANGED;
+    if (update->cause == BD_UPDATE_IF_CHANGED && !has_settled)
+        return BD_UPDATE_UNSETTLED;
+
+    bd_entry *entry = &record->entry;
+    bd_versions versions = {0};
+    bool has_loaded = status == BD_OK && load_versions(record, update, &manifest, &versions, err) == BD_OK;
+    if (has_loaded)
+        bd_record_serve(record, versions);
+    else
+        bd_versions_release(&versions);
+    record->tried_stamp = manifest.stamp;
+    free(entry->reason);
+    entry->reason = has_loaded ? NULL : strdup(err->message);
+    entry->is_wanted |= has_loaded;
+    entry->is_foreign = manifest.is_foreign;
+    bool has_failed = !has_loaded && !entry->is_foreign;
+    entry->has_failed = has_failed || (entry->is_foreign && entry->versions.count);
+    entry->is_down_since_start =
+        has_failed && (entry->is_down_since_start || update->cause == BD_UPDATE_AT_START);
+    return has_loaded ? BD_UPDATE_LOADED : has_failed ? BD_UPDATE_FAILED : BD_UPDATE_FOREIGN;
+}
+
+void bd_record_serve(bd_record *record, bd_versions fresh)
+{
+    bd_versions *serving = &record->entry.versions;
+    for (size_t i = 0; i < serving->count; i++) {
+        bool stays = false;
+        for (size_t j = 0; j < fresh.count; j++)
+            stays |= fresh.items[j] == serving->items[i];
+        if (!stays)
+            bd_queue_hurry(bd_version_tensors(serving->items[i])->queue);
+    }
+    bd_versions_release(serving);
+    *serving = fresh;
+}
+
+void bd_record_release(bd_record *record)
+{
+    bd_entry_release(&record->entry);
+    free(record->path);
+    free(record->override);
+    bd_data_watch_release(&record->data_watch);
+}

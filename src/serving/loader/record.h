@@ -1,0 +1,53 @@
+/* src/serving/loader/record.h: what the loader knows of one model, and how it brings that in line with the
+ * model's files. For the loader's thread. */
+#pragma once
+
+#include "serving/catalog/data_watch.h"
+#include "serving/repository/repository.h"
+
+enum {
+    BD_SETTLE_MS = 200 /* for which files must stay as they are, unless the update was asked for by name */
+};
+
+typedef struct bd_record {
+    bd_entry entry; /* the part that is published */
+    char *path;
+    char *override;               /* the config that a load call gave; else NULL */
+    uint64_t tried_stamp;         /* of its files at the last attempt to load them */
+    uint64_t seen_stamp, seen_ns; /* at the last look, and since when */
+    bool is_watched;              /* a SIGHUP has not yet had its effect on it */
+    bd_data_watch data_watch;
+} bd_record;
+
+typedef enum bd_update_cause {
+    BD_UPDATE_AT_START,
+    BD_UPDATE_BY_CALL,
+    BD_UPDATE_IF_CHANGED,
+} bd_update_cause;
+
+typedef struct bd_update {
+    const bd_source *source;
+    const char *override;    /* NULL, or what stands in for config.pbtxt */
+    bd_load_options options; /* with only the config, the scheduler and request_bytes set */
+    bd_update_cause cause;
+} bd_update;
+
+typedef enum bd_update_outcome {
+    BD_UPDATE_UNCHANGED,
+    BD_UPDATE_UNSETTLED,
+    BD_UPDATE_LOADED,
+    BD_UPDATE_FOREIGN,
+    BD_UPDATE_FAILED,
+} bd_update_outcome;
+
+/* Loads the versions whose files or settings have changed, and swaps all of them at once or leaves them all.
+ * *err says why it is foreign or has failed. */
+bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, bd_error *err);
+
+/* Notes a look at its files. Whether they have been as `stamp` says for long enough. */
+bool bd_record_see(bd_record *record, uint64_t stamp);
+
+/* Takes over `fresh`. Versions that it leaves out answer the calls that they have without delay. */
+void bd_record_serve(bd_record *record, bd_versions fresh);
+
+void bd_record_release(bd_record *record);

@@ -1,0 +1,54 @@
+#include "serving/loader/selection.h"
+
+#include <string.h>
+
+static bd_status check_startup_model(const bd_catalog *catalog, const bd_config *config, const char *name,
+                                     bd_error *err)
+{
+    if (!bd_selection_is_explicit(config))
+        return bd_fail(err, BD_INVALID, "startup_model needs model_control = explicit");
+    if (strcmp(name, "*") != 0 && !bd_catalog_find(catalog, name))
+        return bd_fail(err, BD_NOT_FOUND, "there is no model \"%s\" to load at the start", name);
+    return BD_OK;
+}
+
+bd_status bd_selection_scan(bd_catalog *catalog, const bd_config *config, bd_error *err)
+{
+    BD_TRY(bd_catalog_scan(catalog, config, err));
+    const bd_text_list *names = &config->settings[BD_KEY_STARTUP_MODEL].texts;
+    for (size_t i = 0; i < names->count; i++)
+        if (check_startup_model(catalog, config, names->items[i], err) != BD_OK)
+            return bd_config_blame(config, config->settings, BD_KEY_STARTUP_MODEL, i, err);
+    return BD_OK;
+}
+
+bool bd_selection_includes(const bd_config *config, const char *name)
+{
+    const bd_text_list *names = &config->settings[BD_KEY_STARTUP_MODEL].texts;
+    return !bd_selection_is_explicit(config) || bd_text_list_has(names, "*") || bd_text_list_has(names, name);
+}
+
+/* The path is `root` itself, or root/NAME or root/NAME.onnx. */
+static bool lies_at(const char *name, const char *path, const char *root)
+{
+    size_t size = strlen(root), name_size = strlen(name);
+    while (size && root[size - 1] == '/')
+        size--;
+    if (strncmp(path, root, size) != 0)
+        return false;
+    const char *rest = path + size;
+    if (*rest != '/')
+        return !*rest;
+    rest += strspn(rest, "/");
+    return strncmp(rest, name, name_size) == 0 &&
+           (!rest[name_size] || strcasecmp(rest + name_size, ".onnx") == 0);
+}
+
+bool bd_selection_reaches(const bd_config *config, const char *name, const char *path)
+{
+    const bd_text_list *roots = &config->settings[BD_KEY_MODELS].texts;
+    for (size_t i = 0; i < roots->count; i++)
+        if (lies_at(name, path, roots->items[i]))
+            return true;
+    return false;
+}

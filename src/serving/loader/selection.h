@@ -1,0 +1,18 @@
+/* src/serving/loader/selection.h: which models a config asks for. Any thread. */
+#pragma once
+
+#include "serving/catalog/catalog.h"
+
+/* Scans as bd_catalog_scan does, and checks that the models to load at the start exist. */
+BD_MUST_USE bd_status bd_selection_scan(bd_catalog *catalog, const bd_config *config, bd_error *err);
+
+static inline bool bd_selection_is_explicit(const bd_config *config)
+{
+    return bd_config_number(config, BD_KEY_MODEL_CONTROL) == BD_CONTROL_EXPLICIT;
+}
+
+/* Whether a repository's model of this name is loaded with no request for it. */
+bool bd_selection_includes(const bd_config *config, const char *name);
+
+/* Whether `models` leads to the place where a model was found, even if none is there now. */
+bool bd_selection_reaches(const bd_config *config, const char *name, const char *path);

@@ -1,0 +1,22 @@
+#include "serving/servable/servable.h"
+
+#include "core/memory/allocator.h"
+
+void bd_version_unref(bd_version *version)
+{
+    if (!version || atomic_fetch_sub(&version->references, 1) > 1)
+        return;
+    for (bd_task task = BD_TASK_COUNT; task-- > 0;)
+        if (version->servables[task])
+            version->servables[task]->kind->free(version->servables[task]);
+    free(version);
+    nd_allocator_trim(); /* or the cache would keep the weights */
+}
+
+bool bd_version_unref_unless_last(bd_version *version)
+{
+    size_t count = version->references;
+    while (count > 1 && !atomic_compare_exchange_weak(&version->references, &count, count - 1))
+        continue;
+    return count > 1;
+}

@@ -1,0 +1,107 @@
+#include "serving/service.h"
+
+#include "base/log.h"
+#include "core/device/device.h"
+#include "core/memory/allocator.h"
+#include "core/nn/bf16.h"
+#include "core/ops/blas.h"
+#include "core/profiler/record.h"
+#include "core/simd/isa.h"
+#include "core/threads/workers.h"
+#include "serving/loader/memory.h"
+
+static bd_status start_engine(const bd_config *config, bd_error *err)
+{
+    uint64_t isa = bd_config_number(config, BD_KEY_ISA), threads = bd_config_number(config, BD_KEY_THREADS);
+    BD_TRY(nd_isa_cap(isa ? nd_isa_name((nd_isa)(isa - 1)) : "auto", err));
+    nd_allocator_set_model((nd_allocation)bd_config_number(config, BD_KEY_ALLOCATION));
+    uint64_t precision = bd_config_number(config, BD_KEY_PRECISION);
+    nd_bf16_allow(precision == BD_CONFIG_PRECISION_BF16);
+    if (precision == BD_CONFIG_PRECISION_BF16 && !nd_bf16_is_used())
+        bd_log(BD_LOG_WARNING, "precision = bf16 needs the avx512 kernels on a CPU with AVX-512 BF16; "
+                               "this CPU's products stay float32");
+    nd_device_configure(&(nd_device_options){
+        .allows_tf32 = precision != BD_CONFIG_PRECISION_FP32,
+        .debug = bd_config_number(config, BD_KEY_DEBUG),
+        .verbose = bd_config_number(config, BD_KEY_VERBOSE),
+    });
+    return nd_workers_start(threads ? (int)threads : nd_workers_default_count(), err);
+}
+
+static void mention_unused_gpu(const bd_config *config)
+{
+    bool is_chosen = config->settings[BD_KEY_DEVICE].line != BD_FROM_DEFAULT || nd_device_next(NULL);
+    if (!is_chosen && nd_device_is_present())
+        bd_log(BD_LOG_INFO, "there is an NVIDIA GPU, which no model uses; to use it, set device = cuda or "
+                            "device = auto in [engine]");
+}
+
+bd_status bd_service_start(bd_service *service, const bd_config *config, const bd_service_observer *observer,
+                           bd_error *err)
+{
+    *service = (bd_service){.budget = BD_BUDGET(0),
+                            .publisher = BD_PUBLISHER(observer->wake, observer->context),
+                            .scanner.lock = PTHREAD_MUTEX_INITIALIZER};
+    bd_scheduler_options scheduling = {
+        .budget = &service->budget, .after_observers = observer->wake, .context = observer->context};
+    BD_TRY(start_engine(config, err));
+    BD_TRY(bd_scheduler_new(&scheduling, &service->scheduler, err));
+    bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget,
+                                 observer->loading};
+    BD_TRY(bd_loader_new(&loading, config, &service->loader, err));
+
+    /* Only now, so that the weights are left out of the budget and loading is left out of the profile. */
+    bd_memory_size_budget(&service->budget, config);
+    nd_allocator_share(&service->budget.usage);
+    nd_profiler_set_mode((nd_profiler_mode)bd_config_number(config, BD_KEY_PROFILER));
+    bd_log(BD_LOG_INFO, "engine: %s kernels, OpenBLAS for %s, %d thread%s, %.1f MiB for work in flight",
+           nd_isa_name(nd_isa_current()), nd_blas_core_name(), nd_workers_count(),
+           nd_workers_count() == 1 ? "" : "s", (double)service->budget.usage.limit / 0x1p20);
+    mention_unused_gpu(config);
+    return BD_OK;
+}
+
+bd_status bd_service_check_models(const bd_service *service, const bd_config *config, bd_error *err)
+{
+    BD_AUTO_CATALOG catalog = {.is_quiet = true};
+    BD_TRY(bd_catalog_scan(&catalog, config, err));
+    bd_model_counts counts = bd_repository_count(service->publisher.latest);
+    size_t skipped = counts.skipped + catalog.skipped_count, all = counts.serving + counts.down + skipped;
+    if (counts.down && skipped)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load, and %zu would be skipped",
+                       counts.down, all, skipped);
+    if (counts.down)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", counts.down, all);
+    if (skipped)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models would be skipped", skipped, all);
+    if (catalog.empty_repository)
+        return bd_fail(
+            err, BD_NOT_FOUND,
+            "%s: it holds no model; expected NAME.onnx, NAME/model.onnx or NAME/VERSION/model.onnx",
+            catalog.empty_repository);
+    return BD_OK;
+}
+
+void bd_engine_reconfigure(const bd_config *old, const bd_config *fresh)
+{
+    bd_log_set_level((bd_log_level)bd_config_number(fresh, BD_KEY_LOG_LEVEL));
+    if (bd_config_differs(old, fresh, BD_KEY_ALLOCATION))
+        nd_allocator_set_model((nd_allocation)bd_config_number(fresh, BD_KEY_ALLOCATION));
+    /* Otherwise a mode that a request has set stays. */
+    if (bd_config_differs(old, fresh, BD_KEY_PROFILER))
+        nd_profiler_set_mode((nd_profiler_mode)bd_config_number(fresh, BD_KEY_PROFILER));
+}
+
+bool bd_service_is_busy(bd_service *service)
+{
+    return bd_loader_is_busy(service->loader) || bd_directory_scanner_is_stuck(&service->scanner);
+}
+
+void bd_service_stop(bd_service *service)
+{
+    bd_loader_free(BD_TAKE(service->loader));
+    bd_repository_free(atomic_exchange(&service->publisher.latest, NULL));
+    bd_scheduler_free(BD_TAKE(service->scheduler));
+    nd_workers_stop();
+    nd_allocator_share(NULL);
+}

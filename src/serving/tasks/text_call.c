@@ -1,0 +1,190 @@
+/* A text call is read, given its model, tokenized, run as a fan-out and written. */
+#include "serving/tasks/text_call.h"
+
+#include "batching/fanout.h"
+#include "serving/tasks/text_member.h"
+
+/* What the loop takes on by itself, in at most a few hundred microseconds. */
+enum {
+    LIGHT_TO_READ = 32 << 10, /* bytes */
+    LIGHT_TO_TOKENIZE = 4 << 10,
+    LIGHT_TO_WRITE = 64 << 10,
+    LIGHT_TEXTS = 2, /* each new length has its shapes worked out */
+};
+
+/* The context of the call's request, until it ends. */
+typedef struct job {
+    bd_fanout fanout; /* first, so that its observers can cast it back */
+    bd_call *call;
+    const bd_text_codec *codec;
+    bd_text_request request;
+    nd_array answers; /* a row for each text */
+    atomic_bool is_half_done;
+    nd_buffer *memory;
+} job;
+
+static const bd_text_model *model_of(const job *self)
+{
+    return (const bd_text_model *)self->call->servable;
+}
+
+static void end(bd_call *call)
+{
+    job *self = BD_TAKE(call->request.context);
+    bd_status status = call->request.error.status;
+    bool is_counted = self->fanout.queue;
+    if (is_counted)
+        bd_fanout_close(&self->fanout, status);
+    if (status != BD_OK)
+        bd_bytes_release(&call->reply);
+    bd_text_request_release(&self->request);
+    nd_release(&self->answers);
+    nd_buffer_release(self->memory);
+    (status == BD_OK || is_counted ? bd_call_end : bd_call_refuse)(call);
+}
+
+static bd_status write_reply(bd_call *call, bd_error *err)
+{
+    job *self = call->request.context;
+    bd_status status =
+        self->codec->write(&self->request, call->version->name, self->answers.data, &call->reply, err);
+    bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
+    return status;
+}
+
+static void answer(bd_call *call)
+{
+    job *self = call->request.context;
+    if (self->fanout.error.status != BD_OK)
+        call->request.error = self->fanout.error;
+    if (call->request.error.status != BD_OK)
+        end(call);
+    else
+        bd_call_step(call, write_reply, self->codec->reply_size(&self->request) > LIGHT_TO_WRITE, end);
+}
+
+static size_t bytes_of(const bd_text_member *member)
+{
+    return nd_buffer_footprint(member->memory) + bd_infer_footprint(&member->infer);
+}
+
+static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, bd_error *err)
+{
+    const job *self = (job *)fanout;
+    bd_sequence sequence = bd_text_request_sequence(&self->request, model_of(self), index);
+    bd_text_member *member;
+    BD_TRY(bd_text_member_new(model_of(self), &sequence, &member, err));
+    member->index = index;
+    member->request.memory = &self->call->memory;
+    bd_reservation_charge(member->request.memory, bytes_of(member));
+    *out = &member->request;
+    return BD_OK;
+}
+
+static bd_status take_member(bd_fanout *fanout, bd_request *request, bd_error *err)
+{
+    const job *self = (job *)fanout;
+    BD_AUTO(bd_text_member) member = (bd_text_member *)request;
+    bd_reservation_shrink(request->memory, bytes_of(member));
+    if (request->error.status != BD_OK)
+        return BD_OK;
+    const bd_readout *readout = &self->request.readout;
+    float *row = (float *)self->answers.data + member->index * readout->dimensions;
+    return bd_text_member_read(member, model_of(self), readout, row, err);
+}
+
+/* The fan-out may end before or after the step that started it. The later of the two moves the call on. */
+static void join(bd_fanout *fanout)
+{
+    job *self = (job *)fanout;
+    if (atomic_exchange(&self->is_half_done, true))
+        bd_call_resume(self->call, answer);
+}
+
+static void after_start(bd_call *call)
+{
+    job *self = call->request.context;
+    if (call->request.error.status != BD_OK)
+        end(call);
+    else if (self->request.count)
+        join(&self->fanout);
+    else
+        answer(call);
+}
+
+/* It first reserves all that the call will need, so that no work is done for a reply that cannot be held. */
+static bd_status start(bd_call *call, bd_error *err)
+{
+    job *self = call->request.context;
+    bd_text_request *request = &self->request;
+    BD_TRY(bd_text_request_tokenize(request, model_of(self), &call->memory, err));
+    if (!request->returns_documents)
+        bd_call_drop_body(call);
+    size_t answer_bytes = request->count * request->readout.dimensions * sizeof(float);
+    if (bd_reserve(&call->memory, answer_bytes + self->codec->reply_size(request), err) != BD_OK)
+        return bd_error_prefix(err, "%zu texts", request->count);
+    nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->readout.dimensions}};
+    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &self->answers, err));
+    if (request->count) /* a list of no documents has nothing to run */
+        bd_fanout_start(&self->fanout);
+    return BD_OK;
+}
+
+void bd_text_call_submit(bd_call *call)
+{
+    job *self = call->request.context;
+    size_t count = self->request.count;
+    self->fanout = (bd_fanout){count, make_member, take_member, join};
+    if (count &&
+        bd_fanout_open(&self->fanout, call->servable->queue, call->arrival_ns, &call->request.error) != BD_OK)
+        end(call);
+    else
+        bd_call_step(call, start, call->body.size > LIGHT_TO_TOKENIZE || count > LIGHT_TEXTS, after_start);
+}
+
+void bd_text_call_cancel(bd_call *call)
+{
+    job *self = call->request.context;
+    if (self && self->fanout.queue)
+        bd_fanout_cancel(&self->fanout);
+}
+
+static bd_status read_request(bd_call *call, bd_error *err)
+{
+    job *self = call->request.context;
+    return self->codec->read(&self->request, &call->body, err);
+}
+
+static void find_model(bd_call *call)
+{
+    job *self = call->request.context;
+    bd_error *err = &call->request.error;
+    if (call->is_cancelled)
+        bd_error_set(err, BD_CANCELLED, BD_CLIENT_LEFT);
+    if (err->status == BD_OK)
+        err->status = self->codec->find(call->calls->repository, &self->request, &call->version, err);
+    if (call->version)
+        bd_version_ref(call->version);
+    if (err->status == BD_OK)
+        bd_call_submit(call, self->request.task);
+    else
+        end(call);
+}
+
+void bd_call_text(bd_call *call, bd_task task, const bd_text_codec *codec)
+{
+    bd_call_begin(call);
+    nd_buffer *memory;
+    if (nd_buffer_new(sizeof(job), &memory, &call->request.error) != BD_OK) {
+        bd_call_end(call);
+        return;
+    }
+    job *self = call->request.context = nd_buffer_data(memory);
+    *self = (job){
+        .call = call,
+        .codec = codec,
+        .request = {task, bd_config_number(call->calls->config, BD_KEY_MAX_TEXTS)},
+        .memory = memory,
+    };
+    bd_call_step(call, read_request, call->body.size > LIGHT_TO_READ, find_model);
+}

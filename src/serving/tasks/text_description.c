@@ -1,0 +1,56 @@
+#include "serving/tasks/text_description.h"
+
+#include "base/log.h"
+#include "serving/format/json_writer.h"
+
+void bd_text_model_write_pooling(const bd_text_model *model, bd_bytes *out)
+{
+    bd_bytes_text(out, model->poolings.count ? "" : "graph");
+    for (size_t i = 0; i < model->poolings.count; i++) {
+        bd_bytes_text(out, i ? "+" : "");
+        bd_bytes_text(out, bd_pooling_name(model->poolings.items[i]));
+    }
+}
+
+bool bd_text_model_has_own_length(const bd_text_model *model, bd_text_role role)
+{
+    return model->task == BD_TASK_EMBED && model->length_limits[role] != model->length_limits[BD_ROLE_NONE];
+}
+
+static void log_output(const bd_text_model *model, bd_bytes *line)
+{
+    bool normalizes = model->readout.scaling != BD_SCALE_NONE;
+    if (model->task == BD_TASK_RERANK) {
+        bd_bytes_text(line, normalizes ? "; scores are the sigmoid of its output" : "; scores are logits");
+        return;
+    }
+    bd_bytes_text(line, "; pooling ");
+    bd_text_model_write_pooling(model, line);
+    bd_bytes_text(line, model->guesses.pooling ? " (a guess); " : "; ");
+    bd_bytes_unsigned(line, model->readout.dimensions);
+    bd_bytes_text(line, normalizes ? " dimensions, normalized" : " dimensions, not normalized");
+}
+
+void bd_text_model_log(const bd_text_model *model)
+{
+    BD_AUTO_BYTES line = {0};
+    bd_bytes_text(&line, model->guesses.length ? " (a guess)" : "");
+    for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++) {
+        if (bd_text_model_has_own_length(model, role)) {
+            bd_bytes_text(&line, role == BD_ROLE_QUERY ? ", queries of " : ", documents of ");
+            bd_bytes_unsigned(&line, model->length_limits[role]);
+        }
+    }
+    log_output(model, &line);
+    if (model->prompts.usual) {
+        bd_bytes_text(&line, "; prompt_name ");
+        bd_json_write_string(&line, bd_string(model->prompts.usual->name));
+    }
+    bd_bytes_text(&line, model->prompts.count ? "; prompts " : "; no prompts");
+    if (model->prompts.count)
+        bd_prompts_write(&model->prompts, &line);
+    bd_bytes_text(&line, model->guesses.prompts ? " (a guess)" : "");
+    bd_log(BD_LOG_INFO, "model \"%s\": %s texts of up to %zu tokens%.*s", model->servable.name,
+           model->task == BD_TASK_EMBED ? "embeds" : "reranks", model->length_limits[BD_ROLE_NONE],
+           (int)line.size, line.size ? line.data : "");
+}

@@ -1,0 +1,57 @@
+/* src/serving/tasks/text_model.h: the servable that embeds or reranks texts with a model: how that takes
+ * text, and what its answer means. Once loaded, it is safe from any thread. */
+#pragma once
+
+#include "serving/model/served_model.h"
+#include "serving/text_settings/settings.h"
+
+typedef enum bd_text_input {
+    BD_INPUT_IDS,
+    BD_INPUT_MASK,
+    BD_INPUT_TYPE_IDS,
+    BD_INPUT_COUNT,
+} bd_text_input;
+
+typedef enum bd_scaling {
+    BD_SCALE_NONE,       /* a vector as it is pooled, or a logit */
+    BD_SCALE_UNIT,       /* to length 1 once it is cut to its dimensions; a score, to between 0 and 1 */
+    BD_SCALE_BEFORE_CUT, /* to length 1 while it is whole, as sentence-transformers' Normalize does */
+} bd_scaling;
+
+/* How the model's output becomes the answer for one text. */
+typedef struct bd_readout {
+    size_t dimensions;
+    size_t skipped_tokens; /* at the start, which are not pooled */
+    bd_scaling scaling;
+} bd_readout;
+
+typedef struct bd_text_model {
+    bd_servable servable; /* shares the queue of the model */
+    const bd_served_model *served;
+    bd_task task;
+    bd_tokenizer *tokenizer;
+    bd_prompts prompts;
+    bool pools_prompt;
+    size_t length_limits[BD_ROLE_COUNT]; /* in tokens, the special ones included */
+    bd_truncation truncation;
+    bd_text_input inputs[BD_INPUT_COUNT]; /* what each of the model's takes */
+    size_t output, width;                 /* which to read, and its last extent */
+    bd_poolings poolings;                 /* none if the output needs none */
+    size_t dimensions;                    /* of the whole answer for one text */
+    bd_readout readout;                   /* unless a request asks for another */
+    struct {
+        bool length, pooling, prompts;
+    } guesses;       /* what neither a file nor a key tells */
+    int64_t created; /* when its file was written, in seconds since the epoch */
+} bd_text_model;
+
+/* For a model whose folder holds a tokenizer. What keeps it from taking text is logged and kept as the
+ * version's task_refusal, so that it still serves tensors. */
+extern const bd_servable_kind bd_text_kind;
+
+/* NULL unless it takes text. */
+static inline const bd_text_model *bd_version_text(const bd_version *version)
+{
+    const bd_servable *embedder = version->servables[BD_TASK_EMBED];
+    return (const bd_text_model *)(embedder ? embedder : version->servables[BD_TASK_RERANK]);
+}
