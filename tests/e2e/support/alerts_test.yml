@@ -1,5 +1,5 @@
 # For `promtool test rules`: one instance in trouble, and one that is well.
-rule_files: [../../deploy/alerts.yml]
+rule_files: [../../../deploy/alerts.yml]
 tests:
   - interval: 1m
     input_series:
