@@ -15,13 +15,13 @@ from tools.harness import InferError, Server
 from tools.harness.text import edit_folder, embed, rerank, write_folder
 
 FOLDERS = SUPPORT / "text_settings"
-CASES = [json.loads(line) for line in (FOLDERS / "answers.jsonl").read_text().splitlines()]
+RECORDED = [json.loads(line) for line in (FOLDERS / "answers.jsonl").read_text().splitlines()]
 MODEL, ENCODER = "config_sentence_transformers.json", "sentence_bert_config.json"
 TOKENIZER, POOLING = "tokenizer_config.json", "1_Pooling/config.json"
 
 
 def case_named(folder, name):
-    return next(case for case in CASES if (case["folder"], case["name"]) == (folder, name))
+    return next(case for case in RECORDED if (case["folder"], case["name"]) == (folder, name))
 
 
 def ask(server, model, request):
@@ -94,7 +94,7 @@ ACTIVATIONS = [
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     repository = tmp_path_factory.mktemp("models")
-    for index, case in enumerate(CASES):
+    for index, case in enumerate(RECORDED):
         edit_folder(FOLDERS / case["folder"], repository / f"case{index}", case["edits"])
     for index, edits in enumerate(REFUSALS.values()):
         edit_folder(FOLDERS / "encoder", repository / f"refusal{index}", edits)
@@ -114,10 +114,10 @@ def folder(serve, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "index", range(len(CASES)), ids=[f"{case['folder']}: {case['name']}" for case in CASES]
+    "index", range(len(RECORDED)), ids=[f"{case['folder']}: {case['name']}" for case in RECORDED]
 )
 def test_the_answer_is_that_of_sentence_transformers(server, index):
-    assert_near(ask(server, f"case{index}", CASES[index]["request"]), CASES[index]["answer"])
+    assert_near(ask(server, f"case{index}", RECORDED[index]["request"]), RECORDED[index]["answer"])
 
 
 @pytest.mark.parametrize(("index", "cause"), list(enumerate(REFUSALS)))
