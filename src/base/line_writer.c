@@ -191,7 +191,7 @@ void bd_line_writers_finish(void)
 static const int crash_signals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV};
 static struct sigaction earlier_actions[NSIG];
 
-/* Then the signal takes its course. A fault comes again by itself, with its address intact. */
+/* Then restores the earlier action. A fault recurs by itself; a signal that was sent is raised again. */
 static void finish_at_crash(int number, siginfo_t *info, BD_UNUSED void *context)
 {
     bd_line_writers_finish();
@@ -200,7 +200,7 @@ static void finish_at_crash(int number, siginfo_t *info, BD_UNUSED void *context
         (void)raise(number);
 }
 
-static void watch_for_the_end(void)
+static void install_exit_handlers(void)
 {
     struct sigaction action = {.sa_sigaction = finish_at_crash, .sa_flags = SA_SIGINFO | SA_ONSTACK};
     for (size_t i = 0; i < BD_COUNT(crash_signals); i++)
@@ -237,7 +237,7 @@ bd_status bd_line_writer_start(int fd, bd_loss_handler *report, bd_error *err)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     writer *w = writer_of(fd);
     int error = 0;
-    pthread_once(&once, watch_for_the_end);
+    pthread_once(&once, install_exit_handlers);
     pthread_mutex_lock(&starting);
     if (!w->is_started) {
         w->fd = fd;

@@ -1,4 +1,4 @@
-base_deps = [cc.find_library('m'), dependency('threads')]
+base_deps = [cc.find_library('m'), dependency('threads'), dependency('libutf8proc')]
 base_lib = static_library(
   'base',
   files('float_text.cpp', 'line_writer.c', 'log.c', 'program.c', 'resources.c', 'status.c', 'text.c'),
@@ -8,9 +8,9 @@ base_lib = static_library(
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: src_include, dependencies: base_deps)
 
-# The engine needs neither JSON nor its libraries.
+# The engine needs no JSON.
 if not get_option('engine_only')
-  json_deps = [base_dep, dependency('libutf8proc'), dependency('libcjson', include_type: 'system')]
+  json_deps = [base_dep, dependency('libcjson', include_type: 'system')]
   json_lib = static_library(
     'json',
     files('json/escape.c', 'json/floats.c', 'json/number.c', 'json/reader.c', 'json/tree.c'),

@@ -7,8 +7,7 @@
 
 #include "base/util.h"
 
-/* Then the kernel has run the loader as the program, with no interpreter, and /proc/self/exe is the loader.
- */
+/* True under `ld.so PROGRAM`: there is no interpreter, and /proc/self/exe is the loader. */
 static bool is_run_by_loader(void)
 {
     return getauxval(AT_BASE) == 0;

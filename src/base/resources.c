@@ -108,7 +108,7 @@ typedef struct measurement {
     size_t resident;
 } measurement;
 
-static size_t less(size_t amount, size_t taken)
+static size_t minus(size_t amount, size_t taken)
 {
     return amount - BD_MIN(taken, amount);
 }
@@ -116,7 +116,7 @@ static size_t less(size_t amount, size_t taken)
 /* Of `limit`, this process uses `own`, and all processes together use `used`. */
 static void apply_limit(bd_memory_info *info, const char *name, size_t limit, size_t own, size_t used)
 {
-    size_t unused = less(limit, own), room = BD_MIN(less(limit, used), unused);
+    size_t unused = minus(limit, own), room = BD_MIN(minus(limit, used), unused);
     info->limit = BD_MIN(info->limit, limit);
     info->unused = BD_MIN(info->unused, unused);
     if (room < info->room) {
@@ -143,7 +143,7 @@ static void apply_cgroup_limits(const char *folder, void *context)
         /* Unlike "file" and "cache", these two leave out tmpfs, which cannot be dropped. */
         size_t cache = field(folder, "memory.stat", kinds[i].active_cache) +
                        field(folder, "memory.stat", kinds[i].inactive_cache);
-        apply_limit(&m->info, "the cgroup's memory limit", limit, m->resident, less(usage, cache));
+        apply_limit(&m->info, "the cgroup's memory limit", limit, m->resident, minus(usage, cache));
     }
 }
 
@@ -185,7 +185,7 @@ bd_memory_info bd_memory_measure_under(const char *root)
     read_number(root, "proc/meminfo", "MemAvailable:", 1, &available);
     /* Other processes can make way into swap. */
     available += field(root, "proc/meminfo", "SwapFree:");
-    apply_limit(&m.info, "the machine's memory", total, m.resident, less(total, available * KIB));
+    apply_limit(&m.info, "the machine's memory", total, m.resident, minus(total, available * KIB));
 
     visit_cgroups(root, "memory", apply_cgroup_limits, &m);
     return m.info;

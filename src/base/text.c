@@ -1,28 +1,15 @@
 #include "base/text.h"
 
-#include <stdint.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
 size_t bd_utf8_length(const char *text, size_t size)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *bytes = (const unsigned char *)text;
-    if (size == 0)
-        return 0;
-    if (bytes[0] < 0x80)
+    if (size && (signed char)*text >= 0)
         return 1;
-
-    size_t length = (size_t)__builtin_clz(~((uint32_t)bytes[0] << 24));
-    if (length < 2 || length > 4 || length > size)
-        return 0;
-    uint32_t code = bytes[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (bytes[i] & 0x3f);
-    }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
+    int32_t code;
+    utf8proc_ssize_t length = utf8proc_iterate((const uint8_t *)text, (utf8proc_ssize_t)size, &code);
+    return length > 0 ? (size_t)length : 0;
 }
 
 static bool is_control(const unsigned char *character)

@@ -1,10 +1,16 @@
-#include <string.h>
+#include "text/component.h"
 
-#include "text/state.h"
-
-static nd_string content_of(const bd_added_token *token)
+bd_added_token bd_added_token_read(const cJSON *item, bool is_special)
 {
-    return (nd_string){token->content, strlen(token->content)};
+    is_special = bd_json_flag(item, "special", is_special);
+    return (bd_added_token){
+        .content = cJSON_GetStringValue(cJSON_IsString(item) ? item : bd_json_member(item, "content")),
+        .is_special = is_special,
+        .is_normalized = bd_json_flag(item, "normalized", !is_special),
+        .is_single_word = bd_json_flag(item, "single_word", false),
+        .strips_left = bd_json_flag(item, "lstrip", false),
+        .strips_right = bd_json_flag(item, "rstrip", false),
+    };
 }
 
 static unsigned flags_of(const bd_added_token *token, bool splits_special)
@@ -14,39 +20,52 @@ static unsigned flags_of(const bd_added_token *token, bool splits_special)
            (token->is_special && splits_special ? BD_SPLIT : 0U);
 }
 
-static bd_status make_findable(bd_tokenizer *tokenizer, nd_string content, const bd_lexeme *token,
+static bd_status make_findable(bd_tokenizer *tokenizer, nd_string content, const bd_token *token,
                                bd_error *err)
 {
-    bd_lexicon *lexicon = &tokenizer->raw_tokens;
+    bd_vocab *vocab = &tokenizer->raw_tokens;
     char normalized[BD_LONGEST_ADDED_TOKEN + 2 * BD_NORMALIZER_SLACK];
     if (token->flags & BD_NORMALIZED) {
-        bd_normalizer normalizer = {.form = tokenizer->form, .rest = content};
-        content = (nd_string){normalized, bd_normalize(&normalizer, normalized, sizeof normalized)};
-        lexicon = &tokenizer->normalized_tokens;
+        bd_normalizer normalizer = {tokenizer->settings[BD_NORMALIZER], content};
+        content = (nd_string){normalized, tokenizer->types[BD_NORMALIZER]->normalize(&normalizer, normalized,
+                                                                                     sizeof normalized)};
+        vocab = &tokenizer->normalized_tokens;
     }
     if (content.size > BD_LONGEST_ADDED_TOKEN)
         return bd_fail(err, BD_UNSUPPORTED,
                        "its added token %d is longer than the %d bytes that batchd supports", token->id,
                        BD_LONGEST_ADDED_TOKEN);
     tokenizer->size = BD_MAX(tokenizer->size, (size_t)token->id + 1);
-    return bd_lexicon_add(lexicon, content, token->id, token->flags, err);
+    return bd_vocab_add(vocab, content, token->id, token->flags, err);
 }
 
-bd_status bd_tokenizer_add_tokens(bd_tokenizer *tokenizer, const bd_added_token *tokens, size_t count,
-                                  int32_t next_id, bool splits_special, bd_error *err)
+bd_status bd_added_tokens_read(bd_tokenizer *tokenizer, const cJSON *items,
+                               const bd_tokenizer_options *options, bd_error *err)
 {
+    size_t count = 0, most = (size_t)cJSON_GetArraySize(items) + options->added_token_count;
+    BD_AUTO_FREE bd_added_token *tokens = calloc(most + 1, sizeof *tokens);
+    if (!tokens)
+        return bd_no_memory(err);
+    for (const cJSON *item = items ? items->child : NULL; item; item = item->next) {
+        tokens[count] = bd_added_token_read(item, false);
+        if (!tokens[count++].content)
+            return bd_fail(err, BD_INVALID, "expected a \"content\" in each of its added_tokens");
+    }
+    for (size_t i = 0; i < options->added_token_count; i++)
+        tokens[count++] = options->added_tokens[i];
+
     for (const bd_added_token *token = tokens; token < tokens + count; token++) {
-        nd_string content = content_of(token);
-        const bd_lexeme *earlier = bd_lexicon_find(&tokenizer->added_tokens, content);
-        const bd_lexeme *known = earlier ? earlier : bd_lexicon_find(&tokenizer->vocabulary, content);
+        nd_string content = bd_string(token->content);
+        const bd_token *earlier = bd_vocab_find(&tokenizer->added_tokens, content);
+        const bd_token *known = earlier ? earlier : bd_vocab_find(&tokenizer->vocabulary, content);
         if (content.size && !(earlier && token->is_fallback))
-            BD_TRY(bd_lexicon_add(&tokenizer->added_tokens, content, known ? known->id : next_id++,
-                                  flags_of(token, splits_special), err));
+            BD_TRY(bd_vocab_add(&tokenizer->added_tokens, content, known ? known->id : tokenizer->next_id++,
+                                flags_of(token, options->splits_special_tokens), err));
     }
     for (const bd_added_token *token = tokens; token < tokens + count; token++) {
-        const bd_lexeme *settled = bd_lexicon_find(&tokenizer->added_tokens, content_of(token));
+        const bd_token *settled = bd_vocab_find(&tokenizer->added_tokens, bd_string(token->content));
         if (settled)
-            BD_TRY(make_findable(tokenizer, content_of(token), settled, err));
+            BD_TRY(make_findable(tokenizer, bd_string(token->content), settled, err));
     }
     return BD_OK;
 }

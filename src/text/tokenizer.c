@@ -1,124 +1,81 @@
-/* A text is cut at its added tokens. What lies between is normalized a window at a time, cut at the added
- * tokens that are sought in normalized text, then at spaces and punctuation, and each word into pieces. */
-#include <string.h>
-
-#include "text/state.h"
+#include "text/component.h"
 
 enum {
     LOOKAHEAD = BD_LONGEST_ADDED_TOKEN + 4, /* a token, and the character behind it */
     WINDOW = 2 * (LOOKAHEAD + BD_NORMALIZER_SLACK),
 };
 
-typedef struct encoding {
-    const bd_tokenizer *tokenizer;
-    int32_t *ids;
-    size_t count, enough;
-    size_t first, room;            /* which of the ids are written */
-    char *word;                    /* the one being read, as far as it could be in the vocabulary */
-    size_t word_size, word_length; /* in bytes, and in characters */
-} encoding;
-
-static bool is_full(const encoding *out)
+static bool is_full(const bd_encoder *out)
 {
     return out->count >= out->enough;
 }
 
-static void emit(encoding *out, int32_t id)
+void bd_end_word(bd_encoder *out)
 {
-    if (out->count >= out->first && out->count - out->first < out->room)
-        out->ids[out->count - out->first] = id;
-    out->count++;
-}
-
-/* False if some part of the word is in no piece. */
-static bool emit_pieces(encoding *out, nd_string word)
-{
-    for (const bd_lexicon *pieces = &out->tokenizer->vocabulary; word.size;) {
-        const bd_lexeme *piece = bd_lexicon_longest_prefix(pieces, word);
-        if (!piece)
-            return false;
-        emit(out, piece->id);
-        word = bd_text_after(word, piece->size);
-        pieces = &out->tokenizer->continuations;
-    }
-    return true;
-}
-
-static void end_word(encoding *out)
-{
-    if (out->word_length == 0 || is_full(out))
-        return;
-    size_t before = out->count;
-    if (out->word_length > out->tokenizer->longest_word ||
-        !emit_pieces(out, (nd_string){out->word, out->word_size})) {
-        out->count = before;
-        emit(out, out->tokenizer->unknown_id);
-    }
+    if (out->word_length && !is_full(out))
+        out->tokenizer->types[BD_MODEL]->tokenize(out);
     out->word_size = out->word_length = 0;
 }
 
-static void read_character(encoding *out, const char *bytes, bd_character character)
+static void emit_added(bd_encoder *out, const bd_token *token)
 {
-    bool is_space = bd_is_space(character.code), is_alone = bd_is_punctuation(character.code);
-    if (is_space || is_alone)
-        end_word(out);
-    if (!is_space && out->word_length++ < out->tokenizer->longest_word) {
-        memcpy(out->word + out->word_size, bytes, character.size);
-        out->word_size += character.size;
-    }
-    if (is_alone)
-        end_word(out);
-}
-
-static void emit_added(encoding *out, const bd_lexeme *token)
-{
-    end_word(out);
+    bd_end_word(out);
     if (!is_full(out))
-        emit(out, token->id);
+        bd_emit(out, token->id);
 }
 
-/* Whether a token that `text` begins with counts, behind the character `before`. */
-static bool counts(const bd_lexeme *token, int32_t before, nd_string text)
+/* Whether a token that is found at text[at] is to be read as one. */
+static bool is_match(const bd_token *token, nd_string text, size_t at)
 {
     if (token->flags & BD_SPLIT)
         return false;
     return !(token->flags & BD_SINGLE_WORD) ||
-           !(bd_is_word_character(before) ||
-             bd_is_word_character(bd_first_character(bd_text_after(text, token->size)).code));
+           !(bd_is_word_character(bd_last_character((nd_string){text.bytes, at}).code) ||
+             bd_is_word_character(bd_first_character(bd_text_after(text, at + token->size)).code));
 }
 
-/* Reads the added token or the character that `text` begins with, and returns its size. Stripping the spaces
- * beside such a token would change nothing, as they are dropped anyway. */
-static size_t read_normalized(encoding *out, nd_string text, int32_t *last)
+/* The first added token that begins from *at on and before `stop`, or NULL. *at becomes its place, or where
+ * the search ended. No token is sought inside one that did not match. */
+static const bd_token *find_added(const bd_vocab *tokens, nd_string text, size_t *at, size_t stop)
 {
-    const bd_lexeme *token = bd_lexicon_longest_prefix(&out->tokenizer->normalized_tokens, text);
-    if (token && counts(token, *last, text)) {
-        emit_added(out, token);
-        *last = bd_last_character((nd_string){text.bytes, token->size}).code;
-        return token->size;
+    while (*at < stop) {
+        nd_string rest = bd_text_after(text, *at);
+        const bd_token *token =
+            tokens->longest[(uint8_t)*rest.bytes] ? bd_vocab_longest_prefix(tokens, rest) : NULL;
+        if (token && is_match(token, text, *at))
+            return token;
+        *at += token ? token->size : 1;
     }
-    size_t size = 0;
-    do { /* no other token is sought inside one that did not count */
-        bd_character next = bd_first_character(bd_text_after(text, size));
-        read_character(out, text.bytes + size, next);
-        *last = next.code;
-        size += next.size;
-    } while (token && size < token->size);
-    return size;
+    return NULL;
 }
 
-static void read_stretch(encoding *out, nd_string text)
+/* Reads what lies between the added tokens of the raw text. The spaces beside a token of the normalized text
+ * are not stripped, since BERT's pre-tokenizer drops them anyway. */
+static void read_segment(bd_encoder *out, nd_string text)
 {
-    bd_normalizer normalizer = {.form = out->tokenizer->form, .rest = text};
+    const bd_tokenizer *tokenizer = out->tokenizer;
+    bd_normalizer normalizer = {tokenizer->settings[BD_NORMALIZER], text};
     char window[WINDOW];
-    nd_string unread = {window, 0};
-    for (int32_t last = 0; normalizer.rest.size && !is_full(out);) {
-        unread.bytes = memmove(window, unread.bytes, unread.size);
-        unread.size += bd_normalize(&normalizer, window + unread.size, sizeof window - unread.size);
-        while (unread.size > (normalizer.rest.size ? LOOKAHEAD : 0) && !is_full(out))
-            unread = bd_text_after(unread, read_normalized(out, unread, &last));
+    for (size_t at = 0, size = 0; normalizer.rest.size && !is_full(out);) {
+        size_t done = at - BD_MIN(at, 4); /* is_match looks one character back */
+        memmove(window, window + done, size -= done);
+        at -= done;
+        size += tokenizer->types[BD_NORMALIZER]->normalize(&normalizer, window + size, WINDOW - size);
+        size_t stop = normalizer.rest.size ? size - BD_MIN(size, LOOKAHEAD) : size;
+        while (stop > at && stop < size && !bd_utf8_length(window + stop, size - stop))
+            stop--;
+        while (at < stop && !is_full(out)) {
+            size_t start = at;
+            const bd_token *token =
+                find_added(&tokenizer->normalized_tokens, (nd_string){window, size}, &at, stop);
+            tokenizer->types[BD_PRE_TOKENIZER]->split(out, (nd_string){window + start, at - start});
+            if (token) {
+                emit_added(out, token);
+                at += token->size;
+            }
+        }
     }
-    end_word(out);
+    bd_end_word(out);
 }
 
 static nd_string strip_start(nd_string text)
@@ -135,34 +92,20 @@ static nd_string strip_end(nd_string text)
     return text;
 }
 
-/* The first added token that counts from *at on, or NULL. *at becomes its place, or the end of the text. */
-static const bd_lexeme *find_added(const bd_lexicon *tokens, nd_string text, size_t *at)
-{
-    while (*at < text.size) {
-        nd_string rest = bd_text_after(text, *at);
-        const bd_lexeme *token =
-            tokens->longest[(uint8_t)*rest.bytes] ? bd_lexicon_longest_prefix(tokens, rest) : NULL;
-        if (token && counts(token, bd_last_character((nd_string){text.bytes, *at}).code, rest))
-            return token;
-        *at += token ? token->size : 1;
-    }
-    return NULL;
-}
-
 static size_t encode(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t first, size_t room,
                      size_t enough)
 {
     char word[4 * BD_LONGEST_WORD];
-    encoding out = {
+    bd_encoder out = {
         .tokenizer = tokenizer, .ids = ids, .enough = enough, .first = first, .room = room, .word = word};
     bool strips_start = false;
     for (size_t at = 0; at < text.size && !is_full(&out);) {
         size_t start = at;
-        const bd_lexeme *token = find_added(&tokenizer->raw_tokens, text, &at);
-        nd_string stretch = {text.bytes + start, at - start};
+        const bd_token *token = find_added(&tokenizer->raw_tokens, text, &at, text.size);
+        nd_string segment = {text.bytes + start, at - start};
         if (strips_start)
-            stretch = strip_start(stretch);
-        read_stretch(&out, token && token->flags & BD_STRIPS_LEFT ? strip_end(stretch) : stretch);
+            segment = strip_start(segment);
+        read_segment(&out, token && token->flags & BD_STRIPS_LEFT ? strip_end(segment) : segment);
         if (token) {
             emit_added(&out, token);
             at += token->size;

@@ -1,10 +1,10 @@
-/* src/text/tokenizer.h: BERT's WordPiece tokenizer, with the ids that Hugging Face's `tokenizers` gives.
+/* src/text/tokenizer.h: turns text into the ids that Hugging Face's `tokenizers` gives. component.h says how.
  * Once read, it is safe from any thread, and allocates nothing. */
 #pragma once
 
 #include "base/status.h"
+#include "base/text.h"
 #include "base/util.h"
-#include "core/array/dtype.h"
 
 typedef struct bd_tokenizer bd_tokenizer;
 
@@ -29,7 +29,7 @@ typedef enum bd_pipeline {
 typedef struct bd_added_token {
     const char *content;
     bool is_special, is_normalized, is_single_word, strips_left, strips_right;
-    bool is_fallback; /* it gives way to an earlier token of the same content, where others replace that */
+    bool is_fallback; /* it does not replace an earlier token of the same content, as others do */
 } bd_added_token;
 
 struct cJSON;
@@ -38,7 +38,7 @@ struct cJSON;
  * none. `is_special` holds unless the item says otherwise. */
 bd_added_token bd_added_token_read(const struct cJSON *item, bool is_special);
 
-/* What the other files of a folder lay over its tokenizer.json. All zeros changes nothing. */
+/* What the other files of a folder override in its tokenizer.json. All zeros changes nothing. */
 typedef struct bd_tokenizer_options {
     bd_pipeline pipeline;
     const char *unknown_token, *cls_token, *sep_token; /* for a pipeline that is not the file's */

@@ -1,20 +1,6 @@
 #include "text/unicode.h"
 
 #include "base/util.h"
-#include "text/properties.h"
-
-enum {
-    REPLACEMENT = 0xfffd,
-    DOTTED_CAPITAL_I = 0x130,
-    DOT_ABOVE = 0x307,
-};
-
-/* Categories of one kind are neighbours in utf8proc's list. */
-static bool has_category(int32_t code, utf8proc_category_t first, utf8proc_category_t last)
-{
-    utf8proc_category_t category = utf8proc_category(code);
-    return category >= first && category <= last;
-}
 
 bd_character bd_first_character(nd_string text)
 {
@@ -24,7 +10,7 @@ bd_character bd_first_character(nd_string text)
         return (bd_character){text.bytes[0], 1};
     int32_t code;
     utf8proc_ssize_t size = utf8proc_iterate((const uint8_t *)text.bytes, (utf8proc_ssize_t)text.size, &code);
-    return size > 0 ? (bd_character){code, (size_t)size} : (bd_character){REPLACEMENT, 1};
+    return size > 0 ? (bd_character){code, (size_t)size} : (bd_character){BD_REPLACEMENT_CHARACTER, 1};
 }
 
 bd_character bd_last_character(nd_string text)
@@ -40,15 +26,7 @@ bd_character bd_last_character(nd_string text)
 bool bd_is_space(int32_t code)
 {
     return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           has_category(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
-}
-
-bool bd_is_punctuation(int32_t code)
-{
-    if (code < 0x80) /* ASCII's symbols count too */
-        return has_category(code, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_SO);
-    utf8proc_category_t category = bd_category(code);
-    return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO;
+           bd_category_is(utf8proc_category(code), UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
 bool bd_is_word_character(int32_t code)
@@ -56,100 +34,76 @@ bool bd_is_word_character(int32_t code)
     /* The joiners, and the letters in circles and squares. */
     static const bd_code_range others[] = {
         {0x200c, 0x200d}, {0x24b6, 0x24e9}, {0x1f130, 0x1f149}, {0x1f150, 0x1f169}, {0x1f170, 0x1f189}};
-    return has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
+    return bd_category_is(utf8proc_category(code), UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) ||
            utf8proc_category(code) == UTF8PROC_CATEGORY_PC || bd_is_among(code, others, BD_COUNT(others));
 }
 
-/* Hugging Face's ranges, which leave out U+2B820 to U+2B91F. */
-static bool is_chinese(int32_t code)
+bool bd_is_among(int32_t code, const bd_code_range *ranges, size_t count)
 {
-    static const bd_code_range ranges[] = {{0x3400, 0x4dbf},   {0x4e00, 0x9fff},   {0xf900, 0xfaff},
-                                           {0x20000, 0x2a6df}, {0x2a700, 0x2b81f}, {0x2b920, 0x2ceaf},
-                                           {0x2f800, 0x2fa1f}};
-    return bd_is_among(code, ranges, BD_COUNT(ranges));
+    for (size_t i = 0; i < count && code >= ranges[i].first; i++)
+        if (code <= ranges[i].last)
+            return true;
+    return false;
 }
 
-static bool is_unclean(int32_t code)
+/* Nothing in these is punctuation, a nonspacing mark or a format character to `tokenizers`. */
+static const bd_code_range later_categories[] = {
+    {0x61d, 0x61d},     {0x7fd, 0x7fd},     {0x890, 0x8e2},     {0x9fd, 0x9fe},     {0xa76, 0xa76},
+    {0xafa, 0xaff},     {0xb55, 0xb55},     {0xc04, 0xc3c},     {0xc77, 0xc77},     {0xc84, 0xc84},
+    {0xd00, 0xd00},     {0xd3b, 0xd3c},     {0xd81, 0xd81},     {0xeba, 0xeba},     {0xece, 0xece},
+    {0x180f, 0x1886},   {0x1abf, 0x1ace},   {0x1b7d, 0x1b7e},   {0x1df6, 0x1dfb},   {0x2e43, 0x2e5d},
+    {0xa82c, 0xa82c},   {0xa8c5, 0xa8c5},   {0xa8ff, 0xa8ff},   {0xa9bd, 0xa9bd},   {0x10d24, 0x10f89},
+    {0x11070, 0x11074}, {0x110c2, 0x110cd}, {0x111cf, 0x111cf}, {0x1123e, 0x11241}, {0x1133b, 0x1133b},
+    {0x11438, 0x1145e}, {0x11660, 0x1166c}, {0x116b9, 0x116b9}, {0x1182f, 0x11fff}, {0x12ff1, 0x13455},
+    {0x16e97, 0x16f4f}, {0x16fe2, 0x16fe4}, {0x1cf00, 0x1cf46}, {0x1e000, 0x1e4ef}, {0x1e944, 0x1e95f}};
+
+/* Nothing in these has a combining class there. */
+static const bd_code_range later_classes[] = {
+    {0x7fd, 0x7fd},     {0x898, 0x8d3},     {0x9fe, 0x9fe},     {0xc3c, 0xc3c},     {0xd3b, 0xd3c},
+    {0xeba, 0xeba},     {0x1715, 0x1715},   {0x1abf, 0x1ace},   {0x1df6, 0x1dfa},   {0xa82c, 0xa82c},
+    {0x10d24, 0x10f85}, {0x11070, 0x11070}, {0x1133b, 0x1133b}, {0x1145e, 0x1145e}, {0x11839, 0x11a99},
+    {0x11d42, 0x11f42}, {0x16ff0, 0x16ff1}, {0x1e08f, 0x1e4ef}};
+
+utf8proc_category_t bd_category(int32_t code)
 {
-    if (code == '\t' || code == '\n' || code == '\r')
-        return false;
-    utf8proc_category_t category = bd_category(code);
-    return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
-           category == UTF8PROC_CATEGORY_CO || code == REPLACEMENT;
+    if (code == 0x166d || code == 0x111c9)
+        return UTF8PROC_CATEGORY_PO;
+    if (code == 0x1734 || code == 0x1171e)
+        return UTF8PROC_CATEGORY_MN;
+    utf8proc_category_t category = utf8proc_category(code);
+    bool matters = category == UTF8PROC_CATEGORY_MN || category == UTF8PROC_CATEGORY_CF ||
+                   bd_category_is(category, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PO);
+    return matters && bd_is_among(code, later_categories, BD_COUNT(later_categories)) ? UTF8PROC_CATEGORY_CN
+                                                                                      : category;
 }
 
-/* Each of these returns the end of what it wrote. */
-
-static char *put(char *out, int32_t code)
+int bd_combining_class(int32_t code)
 {
-    return out + utf8proc_encode_char(code, (uint8_t *)out);
+    int number = utf8proc_get_property(code)->combining_class;
+    return number && bd_is_among(code, later_classes, BD_COUNT(later_classes)) ? 0 : number;
 }
 
-static char *put_cased(const bd_normalizer *normalizer, char *out, int32_t code)
+size_t bd_decompose(int32_t code, int32_t parts[BD_LONGEST_DECOMPOSITION])
 {
-    if (!normalizer->form.lowers)
-        return put(out, code);
-    return code == DOTTED_CAPITAL_I ? put(put(out, 'i'), DOT_ABOVE) : put(out, bd_to_lower(code));
+    parts[0] = code;
+    if (code == 0x11938)
+        return 1;
+    utf8proc_ssize_t count =
+        utf8proc_decompose_char(code, parts, BD_LONGEST_DECOMPOSITION, UTF8PROC_DECOMPOSE, NULL);
+    return count < 0 ? 0 : BD_MIN((size_t)count, BD_LONGEST_DECOMPOSITION);
 }
 
-static char *put_marks(bd_normalizer *normalizer, char *out)
+int32_t bd_to_lower(int32_t code)
 {
-    for (size_t i = 0; i < normalizer->mark_count; i++)
-        out = put(out, normalizer->marks[i]);
-    normalizer->mark_count = 0;
-    return out;
-}
-
-/* Keeps the marks in canonical order. */
-static void hold_mark(bd_normalizer *normalizer, int32_t code, int combining_class)
-{
-    int32_t *place = &normalizer->marks[normalizer->mark_count++];
-    for (; place > normalizer->marks && bd_combining_class(place[-1]) > combining_class; place--)
-        place[0] = place[-1];
-    *place = code;
-}
-
-/* NFD without the nonspacing marks. */
-static char *put_stripped(bd_normalizer *normalizer, char *out, int32_t code)
-{
-    int32_t parts[BD_LONGEST_DECOMPOSITION];
-    for (size_t i = 0, count = bd_decompose(code, parts); i < count; i++) {
-        int combining_class = bd_combining_class(parts[i]);
-        if (!combining_class || normalizer->mark_count == BD_SORTED_MARKS)
-            out = put_marks(normalizer, out);
-        if (bd_category(parts[i]) == UTF8PROC_CATEGORY_MN)
-            continue;
-        if (combining_class)
-            hold_mark(normalizer, parts[i], combining_class);
-        else
-            out = put_cased(normalizer, out, parts[i]);
-    }
-    return out;
-}
-
-static char *put_normalized(bd_normalizer *normalizer, char *out, int32_t code)
-{
-    const bd_normal_form *form = &normalizer->form;
-    if (form->cleans && is_unclean(code))
-        return out;
-    if (form->cleans && bd_is_space(code))
-        code = ' ';
-    bool is_isolated = form->isolates_chinese && is_chinese(code);
-    if (is_isolated)
-        out = put(put_marks(normalizer, out), ' ');
-    out = form->strips_accents ? put_stripped(normalizer, out, code) : put_cased(normalizer, out, code);
-    return is_isolated ? put(out, ' ') : out;
-}
-
-size_t bd_normalize(bd_normalizer *normalizer, char *out, size_t room)
-{
-    char *at = out;
-    while (normalizer->rest.size && (size_t)(at - out) + BD_NORMALIZER_SLACK <= room) {
-        bd_character next = bd_first_character(normalizer->rest);
-        normalizer->rest = bd_text_after(normalizer->rest, next.size);
-        at = put_normalized(normalizer, at, next.code);
-    }
-    if (normalizer->rest.size == 0)
-        at = put_marks(normalizer, at);
-    return (size_t)(at - out);
+    /* The capitals that came after Unicode 15. */
+    static const struct {
+        int32_t first, last, lower;
+    } later[] = {{0x1c89, 0x1c89, 0x1c8a},   {0xa7cb, 0xa7cb, 0x264},  {0xa7cc, 0xa7cc, 0xa7cd},
+                 {0xa7ce, 0xa7ce, 0xa7cf},   {0xa7d2, 0xa7d2, 0xa7d3}, {0xa7d4, 0xa7d4, 0xa7d5},
+                 {0xa7da, 0xa7da, 0xa7db},   {0xa7dc, 0xa7dc, 0x19b},  {0x10d50, 0x10d65, 0x10d70},
+                 {0x16ea0, 0x16eb8, 0x16ebb}};
+    for (size_t i = 0; i < BD_COUNT(later) && code >= later[i].first; i++)
+        if (code <= later[i].last)
+            return later[i].lower + code - later[i].first;
+    return utf8proc_tolower(code);
 }

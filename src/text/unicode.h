@@ -1,9 +1,18 @@
-/* src/text/unicode.h: BERT's classes of characters, and its normalizer. */
+/* src/text/unicode.h: characters and their properties, as Hugging Face's `tokenizers` sees them.
+ *
+ * Its categories and decompositions are from older versions of Unicode than utf8proc's, and its lower case is
+ * from a newer one. A model knows the ids that `tokenizers` gives, so these correct utf8proc wherever an id
+ * could differ. tests/e2e/text/test_tokenizer.py compares each code point. */
 #pragma once
 
-#include <stdbool.h>
+#include <utf8proc.h>
 
-#include "core/array/dtype.h"
+#include "base/text.h"
+
+enum {
+    BD_REPLACEMENT_CHARACTER = 0xfffd,
+    BD_LONGEST_DECOMPOSITION = 4,
+};
 
 /* A byte that is not UTF-8 reads as U+FFFD. */
 typedef struct bd_character {
@@ -20,28 +29,24 @@ static inline nd_string bd_text_after(nd_string text, size_t size)
 }
 
 bool bd_is_space(int32_t code);
-bool bd_is_punctuation(int32_t code);
 bool bd_is_word_character(int32_t code); /* as \w in a regular expression */
 
-typedef struct bd_normal_form {
-    bool cleans, isolates_chinese, strips_accents, lowers;
-} bd_normal_form;
+typedef struct bd_code_range {
+    int32_t first, last;
+} bd_code_range;
 
-enum {
-    /* Longer runs of spacing marks are sorted piecewise, which keeps the time linear. By then the word is
-     * too long for BERT to know. */
-    BD_SORTED_MARKS = 128,
-    BD_NORMALIZER_SLACK = 4 * BD_SORTED_MARKS + 64, /* bounds what one character makes it write */
-};
+/* The ranges are in ascending order. */
+bool bd_is_among(int32_t code, const bd_code_range *ranges, size_t count);
 
-/* Begins as {.form = ..., .rest = text}. */
-typedef struct bd_normalizer {
-    bd_normal_form form;
-    nd_string rest;
-    int32_t marks[BD_SORTED_MARKS]; /* held back, as the next may belong before them */
-    size_t mark_count;
-} bd_normalizer;
+/* Exact for punctuation, nonspacing marks and control and format characters. */
+utf8proc_category_t bd_category(int32_t code);
 
-/* Writes whole characters until the text ends or less than BD_NORMALIZER_SLACK of `room` is left, and
- * returns their size. All is written once normalizer->rest is empty. */
-size_t bd_normalize(bd_normalizer *normalizer, char *out, size_t room);
+/* Categories of one kind are neighbours in utf8proc's list. */
+#define bd_category_is(category, first, last) ((unsigned)((category) - (first)) <= (last) - (first))
+
+int bd_combining_class(int32_t code);
+
+/* Its NFD. Returns the number of parts. */
+size_t bd_decompose(int32_t code, int32_t parts[BD_LONGEST_DECOMPOSITION]);
+
+int32_t bd_to_lower(int32_t code);

@@ -3,8 +3,7 @@
 #include <utf8proc.h>
 
 #include "fuzz.h"
-#include "text/tokenizer.h"
-#include "text/unicode.h"
+#include "text/component.h"
 
 /* No added token begins with a space, so spaces before a text change nothing. */
 static const char TOKENIZER[] =
@@ -82,8 +81,13 @@ static void check_accents(nd_string text)
     for (utf8proc_ssize_t i = 0; i < count; i++)
         if (utf8proc_category(codes[i]) != UTF8PROC_CATEGORY_MN)
             size += (size_t)utf8proc_encode_char(codes[i], (uint8_t *)expected + size);
-    bd_normalizer normalizer = {.form.strips_accents = true, .rest = text};
-    nd_string stripped = {ours, bd_normalize(&normalizer, ours, sizeof ours)};
+    char json[sizeof TOKENIZER + 16];
+    snprintf(json, sizeof json, TOKENIZER, "false", "false", "true", "false");
+    BD_AUTO(bd_tokenizer) tokenizer = NULL;
+    bd_error err;
+    require_ok(bd_tokenizer_read(json, strlen(json), &(bd_tokenizer_options){0}, &tokenizer, &err), err);
+    bd_normalizer normalizer = {tokenizer->settings[BD_NORMALIZER], text};
+    nd_string stripped = {ours, tokenizer->types[BD_NORMALIZER]->normalize(&normalizer, ours, sizeof ours)};
     require(count < 0 || fuzz_equal(stripped, (nd_string){expected, size}), "%.*s", SHOW(text));
 }
 

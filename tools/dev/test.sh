@@ -60,7 +60,7 @@ test_thread_sanitizer() {
 test_neon() {
     [[ $(dpkg --print-foreign-architectures) == *arm64* ]] || as_root dpkg --add-architecture arm64
     need_packages gcc-aarch64-linux-gnu g++-aarch64-linux-gnu qemu-user \
-        {libcmocka-dev,libopenblas-dev,libstdc++6,pkgconf}:arm64
+        {libcmocka-dev,libopenblas-dev,libstdc++6,libutf8proc-dev,pkgconf}:arm64
     build_with_tests build-arm64 --cross-file tests/cross/aarch64.ini
     meson test -C build-arm64 --print-errorlogs --timeout-multiplier 10
 }

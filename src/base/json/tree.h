@@ -17,4 +17,29 @@ const char *bd_json_tree_key(bd_json *json);
 /* Takes `item`. It goes under `key` in an object, or with a NULL key at the end of an array. */
 void bd_json_tree_add(bd_json *json, cJSON *parent, const char *key, cJSON *item);
 
+/* NULL unless `object` is one and has the key. */
+#define bd_json_member cJSON_GetObjectItemCaseSensitive
+
+/* "" unless the member is a string. */
+static inline const char *bd_json_text(const cJSON *object, const char *key)
+{
+    const char *text = cJSON_GetStringValue(bd_json_member(object, key));
+    return text ? text : "";
+}
+
+static inline bool bd_json_flag(const cJSON *object, const char *key, bool otherwise)
+{
+    const cJSON *item = bd_json_member(object, key);
+    return cJSON_IsBool(item) ? cJSON_IsTrue(item) : otherwise;
+}
+
+/* `name` is for the error. */
+static inline bd_status bd_json_whole(const cJSON *item, const char *name, int32_t *out, bd_error *err)
+{
+    if (!cJSON_IsNumber(item) || item->valueint < 0 || item->valueint != item->valuedouble)
+        return bd_fail(err, BD_INVALID, "expected a whole number for \"%s\"", name);
+    *out = item->valueint;
+    return BD_OK;
+}
+
 BD_DEFINE_CLEANUP(cJSON, cJSON_Delete)

@@ -1,4 +1,4 @@
-#include "text/state.h"
+#include "text/component.h"
 
 size_t bd_sequence_length(const bd_tokenizer *tokenizer, const bd_sequence *sequence)
 {
