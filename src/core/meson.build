@@ -4,7 +4,7 @@ isa_sources = []
 isas = {}
 core_deps = [base_dep, cc.find_library('dl'), dependency('openblas', include_type: 'system')]
 
-foreach folder : ['simd', 'memory', 'threads', 'array', 'device', 'profiler', 'ops', 'nn', 'layers', 'ml']
+foreach folder : ['simd', 'memory', 'threads', 'array', 'device', 'profiler', 'ops', 'nn', 'ml']
   subdir(folder)
 endforeach
 

@@ -5,7 +5,7 @@
  * eighth of the values. Heads deeper than WIDTH take more than one pass over q and k, and more blocks for v.
  * A block takes only the keys that one of its queries sees.
  */
-#include "core/nn/attention.h"
+#include "core/nn/attention/attention.h"
 #include "gpu/elements.cuh"
 #include "gpu/launch.cuh"
 

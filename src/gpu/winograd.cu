@@ -4,7 +4,7 @@
  * would spoil are summed directly: see winograd_range.h. */
 #include "gpu/conv.cuh"
 
-#include "core/nn/winograd_range.h"
+#include "core/nn/conv/winograd_range.h"
 
 namespace gpu
 {

@@ -20,18 +20,19 @@ struct bd_model {
     bd_plan *plan;
 };
 
-static bd_status build(bd_model *model, const char *path, bd_error *err)
+static bd_status build(bd_model *model, const char *path, const bd_model_target *target, bd_error *err)
 {
     ND_ON_HOST;
-    BD_TRY(bd_onnx_read(path, &model->graph, &model->signature, err));
+    BD_TRY(bd_onnx_read(path, target, &model->graph, &model->signature, err));
     BD_TRY(bd_graph_optimize(model->graph, err));
     return bd_plan_new(model->graph, model->name, &model->plan, err);
 }
 
-static bd_status build_on(nd_device *device, bd_model *model, const char *path, bd_error *err)
+static bd_status build_on(nd_device *device, bd_model *model, const char *path, const bd_model_target *target,
+                          bd_error *err)
 {
     BD_TRY(nd_device_enter(device, err));
-    bd_status status = build(model, path, err);
+    bd_status status = build(model, path, target, err);
     if (status == BD_OK)
         status = bd_plan_offload(model->plan, device, err);
     BD_TRY(nd_device_leave(err));
@@ -50,10 +51,12 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
     model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
     model->allowance.step_limit = model->allowance.steps;
     model->allowance.work = options->request_work > 0 ? options->request_work : DEFAULT_ALLOWANCE.work;
+    bd_model_target target = {options->precision};
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
     uint64_t started = nd_invocation_begin();
-    bd_status status = device ? build_on(device, model, path, err) : build(model, path, err);
+    bd_status status =
+        device ? build_on(device, model, path, &target, err) : build(model, path, &target, err);
     nd_invocation_end(NULL, started, status, NULL);
     /* The file, its parse tree and the weights before packing are several times what stays. */
     nd_allocator_trim();
@@ -88,7 +91,7 @@ bd_status bd_model_copy_to(const bd_model *model, const char *path, nd_device *d
 {
     BD_AUTO(bd_model) copy = NULL;
     bd_model_options options = {model->name, model->allowance.bytes, model->allowance.steps,
-                                model->allowance.work};
+                                model->allowance.work, model->graph->target.precision};
     BD_TRY(load(path, &options, device, &copy, err));
     const bd_graph *a = model->graph, *b = copy->graph;
     if (!have_same_types(a->inputs, a->input_count, b->inputs, b->input_count) ||

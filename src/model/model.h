@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "core/device/device.h"
+#include "core/nn/weights/weights.h"
 #include "model/graph/signature.h"
 
 typedef struct bd_model bd_model;
@@ -12,9 +13,10 @@ typedef struct bd_model bd_model;
 typedef struct bd_model_options {
     const char *name; /* for the profiler; copied. NULL takes the path */
     /* What one request may use. Past any of these it fails with BD_TOO_LARGE. 0 selects the default. */
-    size_t request_bytes; /* intermediate values held at once; 2 GiB */
-    uint64_t loop_steps;  /* steps in subgraphs; 10 million */
-    double request_work;  /* as in a bd_cost, in loops or not; 10^14 */
+    size_t request_bytes;   /* intermediate values held at once; 2 GiB */
+    uint64_t loop_steps;    /* steps in subgraphs; 10 million */
+    double request_work;    /* as in a bd_cost, in loops or not; 10^14 */
+    nd_precision precision; /* of products on the CPU */
 } bd_model_options;
 
 /* Reads an ONNX file, whole: the model never looks at its files again. Errors name the file. */

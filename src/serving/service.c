@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "core/device/device.h"
 #include "core/memory/allocator.h"
-#include "core/nn/bf16.h"
 #include "core/ops/blas.h"
 #include "core/profiler/record.h"
 #include "core/simd/isa.h"
@@ -16,8 +15,7 @@ static bd_status start_engine(const bd_config *config, bd_error *err)
     BD_TRY(nd_isa_cap(isa ? nd_isa_name((nd_isa)(isa - 1)) : "auto", err));
     nd_allocator_set_model((nd_allocation)bd_config_number(config, BD_KEY_ALLOCATION));
     uint64_t precision = bd_config_number(config, BD_KEY_PRECISION);
-    nd_bf16_allow(precision == BD_CONFIG_PRECISION_BF16);
-    if (precision == BD_CONFIG_PRECISION_BF16 && !nd_bf16_is_used())
+    if (precision == BD_CONFIG_PRECISION_BF16 && !nd_isa_has_bf16())
         bd_log(BD_LOG_WARNING, "precision = bf16 needs the avx512 kernels on a CPU with AVX-512 BF16; "
                                "this CPU's products stay float32");
     nd_device_configure(&(nd_device_options){

@@ -1,11 +1,11 @@
 /* The device's layers against the CPU's, on seeded random shapes. */
 #include "twins.h"
 
-#include "core/nn/attention.h"
-#include "core/nn/conv.h"
-#include "core/nn/norm.h"
-#include "core/nn/pooling.h"
-#include "core/nn/product.h"
+#include "core/nn/attention/attention.h"
+#include "core/nn/conv/conv.h"
+#include "core/nn/matmul/matmul.h"
+#include "core/nn/norm/norm.h"
+#include "core/nn/pool/pool.h"
 
 static nd_array *maybe(uint64_t *seed, const nd_shape *shape)
 {
@@ -48,8 +48,8 @@ static void products_agree_with_every_epilogue(BD_UNUSED void **state)
         ON_BOTH (1e-5, "round %d", round) {
             BD_AUTO(nd_packed) packed = NULL;
             nd_epilogue own = twin_of(epilogue);
-            OK(nd_packed_new(weights, &packed, &err));
-            OK(nd_packed_product(packed, twin(x), &own, twin(out), &err));
+            OK(nd_packed_new(weights, &(nd_pack_options){0}, &packed, &err));
+            OK(nd_matmul_packed(packed, twin(x), &own, twin(out), &err));
         }
     }
 }
@@ -92,7 +92,7 @@ static void check_convolution(uint64_t *seed, geometry g, int64_t groups, int64_
     ON_BOTH (5e-5, "%s by %s", nd_shape_text(&x->shape).text, nd_shape_text(filters).text) {
         BD_AUTO(nd_conv) conv = NULL;
         nd_epilogue own = twin_of(epilogue);
-        OK(nd_conv_new(weights, &g.window, groups, &conv, &err));
+        OK(nd_conv_new(weights, &g.window, groups, &(nd_pack_options){0}, &conv, &err));
         OK(nd_conv_run(conv, twin(x), &g.pads, &own, twin(out), &err));
     }
     release_kept();
@@ -151,7 +151,7 @@ static void an_outlier_spoils_no_more_of_a_winograd_tile_than_on_the_cpu(BD_UNUS
         put(x, random_int(&seed, 0, nd_count(x) - 1), outliers[round % BD_COUNT(outliers)]);
         ON_BOTH (1e-4, "round %zu", round) {
             BD_AUTO(nd_conv) conv = NULL;
-            OK(nd_conv_new(weights, &g.window, 1, &conv, &err));
+            OK(nd_conv_new(weights, &g.window, 1, &(nd_pack_options){0}, &conv, &err));
             OK(nd_conv_run(conv, twin(x), &g.pads, &(nd_epilogue){.residual = twin(out)}, twin(out), &err));
         }
     }
@@ -169,8 +169,8 @@ static void poolings_agree(BD_UNUSED void **state)
         nd_array *global = random_dense(&seed, ND_SHAPE(g.images, channels));
         put(x, random_int(&seed, 0, nd_count(x) - 1), round % 2 ? NAN : -INFINITY);
         ON_BOTH (1e-6, "round %d", round) {
-            OK(nd_pool2d((nd_pooling)(round % 3), twin(x), &g.window, &g.pads, twin(out), &err));
-            OK(nd_global_pool2d((nd_pooling)(round % 3), twin(x), twin(global), &err));
+            OK(nd_pool2d((nd_pool_kind)(round % 3), twin(x), &g.window, &g.pads, twin(out), &err));
+            OK(nd_global_pool2d((nd_pool_kind)(round % 3), twin(x), twin(global), &err));
         }
     }
 }

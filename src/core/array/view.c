@@ -139,13 +139,11 @@ bd_status nd_range(const nd_array *a, int axis, int64_t start, int64_t count, in
                        "%" PRId64 " indices from %" PRId64 " in steps of %" PRId64
                        " do not fit axis %d of %s",
                        count, start, step, axis, nd_shape_text(&a->shape).text);
-    *out = nd_retain(a);
-    out->is_tad = false;
-    out->shape.dims[axis] = count;
+    nd_array view = nd_borrow_range(a, axis, 0, count, step);
+    view.is_tad = false;
     if (count > 0)
-        advance(out, start * a->strides[axis]);
-    if (count > 1)
-        out->strides[axis] *= step;
+        advance(&view, start * a->strides[axis]);
+    *out = nd_retain(&view);
     return BD_OK;
 }
 

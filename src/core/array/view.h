@@ -52,3 +52,51 @@ BD_MUST_USE bd_status nd_tad_layout(const nd_array *a, nd_axes axes, nd_array *l
 
 /* `index` runs over the fixed axes, last axis fastest whatever a's order. */
 BD_MUST_USE bd_status nd_tad(const nd_array *a, int64_t index, nd_axes axes, nd_array *out, bd_error *err);
+
+/* The rest check nothing and take no reference, so their results must not be released. They are for code that
+ * has checked its shapes and keeps the parent alive. */
+
+/* The `count` indices start, start + step, ... of an axis. */
+static inline nd_array nd_borrow_range(const nd_array *a, int axis, int64_t start, int64_t count,
+                                       int64_t step)
+{
+    nd_array part = *a;
+    if (start != 0) /* an empty array may have no data */
+        part.data = (char *)a->data + start * a->strides[axis] * (int64_t)nd_dtype_size(a->dtype);
+    part.shape.dims[axis] = count;
+    part.strides[axis] *= count > 1 ? step : 1;
+    return part;
+}
+
+/* A dense array's elements under another shape of the same count. */
+static inline nd_array nd_borrow_as(const nd_array *a, const nd_shape *shape)
+{
+    return nd_borrow(a->data, a->dtype, shape);
+}
+
+/* A view whose axis i is a's axis order[i], for a valid permutation. */
+static inline nd_array nd_borrow_permuted(const nd_array *a, const int *order)
+{
+    nd_array view = *a;
+    for (int axis = 0; axis < a->shape.rank; axis++) {
+        view.shape.dims[axis] = a->shape.dims[order[axis]];
+        view.strides[axis] = a->strides[order[axis]];
+    }
+    return view;
+}
+
+/* A view with two axes exchanged. */
+static inline nd_array nd_borrow_swapped(const nd_array *a, int first, int second)
+{
+    int order[ND_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    order[first] = second;
+    order[second] = first;
+    return nd_borrow_permuted(a, order);
+}
+
+/* A vector, shaped so that it broadcasts along `axis` of an array of the given rank. */
+static inline nd_array nd_borrow_along(const nd_array *vector, int axis, int rank)
+{
+    nd_shape shape = {rank - axis, {nd_count(vector), 1, 1, 1, 1, 1, 1, 1}};
+    return nd_borrow_as(vector, &shape);
+}

@@ -7,9 +7,9 @@
  * BD_UNAVAILABLE if the device is lost, and otherwise with BD_UNSUPPORTED or BD_INTERNAL. */
 #pragma once
 
-#include "core/nn/epilogue.h"
-#include "core/nn/key_window.h"
-#include "core/nn/pooling.h"
+#include "core/nn/attention/key_window.h"
+#include "core/nn/common/epilogue.h"
+#include "core/nn/pool/pool.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
 
@@ -55,7 +55,7 @@ typedef enum nd_job_kind {
     /* As in core/nn: float32, and dense but for attention. Epilogues end with `activation`. */
     ND_JOB_PRODUCT, /* x [rows, K], weights [K, N], [bias], [residual]. out is [rows, N] */
     ND_JOB_CONV,    /* x, nothing, [bias], [residual] */
-    ND_JOB_POOL,    /* x. `op` is an nd_pooling. A global one is a window as large as the image */
+    ND_JOB_POOL,    /* x. `op` is an nd_pool_kind. A global one is a window as large as the image */
     ND_JOB_NORM,    /* x [rows, length], [scale], [bias], [residual], [sum], which is written too */
     /* q, k, v, [mask], [mask], [hidden], [key counts], as in nn/attention.h. The masks and `hidden` are
      * broadcast to [batch, heads, queries, keys]. alpha is the scale, beta the fill, `op` an nd_zeroed_rows.

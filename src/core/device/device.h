@@ -6,7 +6,7 @@
  * entered an array's device may pass it to an op.
  *
  * The device has the ops of core/ops, but for strings and products of integers; the three nd_take ops and
- * nd_remap; core/layers; and core/nn, but for quantised products. */
+ * nd_remap; and core/nn, but for quantised products, rnn and resize. */
 #pragma once
 
 #include "core/array/stack.h"

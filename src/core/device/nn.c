@@ -80,15 +80,14 @@ bd_status nd_device_product(const nd_device_weights *weights, const nd_array *x,
     return submit_layer(&job, weights, epilogue, err);
 }
 
-bd_status nd_device_convolve(const nd_device_weights *weights, const nd_array *x, const nd_window *window,
-                             const nd_pads *pads, const nd_epilogue *epilogue, const nd_array *out,
-                             bd_error *err)
+bd_status nd_device_conv(const nd_device_weights *weights, const nd_array *x, const nd_window *window,
+                         const nd_pads *pads, const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
 {
     nd_job job = {ND_JOB_CONV, .image = {*window, *pads, weights->conv}, .operands = {*out, *x}};
     return submit_layer(&job, weights, epilogue, err);
 }
 
-bd_status nd_device_pool(nd_pooling kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
+bd_status nd_device_pool(nd_pool_kind kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
                          const nd_array *out, bd_error *err)
 {
     return nd_submit(&(nd_job){ND_JOB_POOL, (int)kind, .image = {*window, *pads}, .operands = {*out, *x}},

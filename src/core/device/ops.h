@@ -3,8 +3,8 @@
 #pragma once
 
 #include "core/device/device.h"
-#include "core/nn/attention.h"
-#include "core/nn/norm.h"
+#include "core/nn/attention/attention.h"
+#include "core/nn/norm/norm.h"
 
 /* Whether an element-wise op is the device's. One among host arrays is not worth the copies. */
 static inline bool nd_device_has_any(const nd_array *const *operands, int count)
@@ -67,11 +67,11 @@ void nd_device_weights_release(nd_device_weights *weights);
 /* These two are also for weights that lie elsewhere than the op would run, which they refuse. */
 BD_MUST_USE bd_status nd_device_product(const nd_device_weights *weights, const nd_array *x, int64_t rows,
                                         const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
-BD_MUST_USE bd_status nd_device_convolve(const nd_device_weights *weights, const nd_array *x,
-                                         const nd_window *window, const nd_pads *pads,
-                                         const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_device_conv(const nd_device_weights *weights, const nd_array *x,
+                                     const nd_window *window, const nd_pads *pads,
+                                     const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
 
-BD_MUST_USE bd_status nd_device_pool(nd_pooling kind, const nd_array *x, const nd_window *window,
+BD_MUST_USE bd_status nd_device_pool(nd_pool_kind kind, const nd_array *x, const nd_window *window,
                                      const nd_pads *pads, const nd_array *out, bd_error *err);
 BD_MUST_USE bd_status nd_device_norm(const nd_array *x, int64_t length, const nd_norm *norm,
                                      const nd_array *out, bd_error *err);

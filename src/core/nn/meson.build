@@ -1,9 +1,25 @@
+# A folder includes only those before it.
 core_sources += files(
-  'attention.c', 'bands.c', 'bf16.c', 'blocks.c', 'chain.c', 'common.c', 'conv.c', 'key_window.c', 'norm.c',
-  'pooling.c', 'product.c', 'quantized.c', 'quantized_conv.c', 'unfold.c', 'winograd.c',
+  'common/checks.c', 'common/scan.c', 'common/scratch.c', 'common/sliding.c',
+  'weights/bands.c', 'weights/weights.c',
+  'quantize/quantize.c',
+  'matmul/blocks.c', 'matmul/einsum.c', 'matmul/int8.c', 'matmul/matmul.c',
+  'pool/general.c', 'pool/pool.c',
+  'conv/chain.c', 'conv/conv.c', 'conv/general.c', 'conv/int8.c',
+  'conv/unfold.c', 'conv/winograd.c',
+  'norm/norm.c',
+  'attention/attention.c', 'attention/fused.c', 'attention/general.c', 'attention/key_window.c',
+  'attention/masks.c',
+  'rnn/rnn.c',
+  'resize/resize.c',
 )
 isa_sources += files(
-  'kernels/activate.c', 'kernels/amx.c', 'kernels/attention.c', 'kernels/bf16.c', 'kernels/depthwise.c',
-  'kernels/finish.c', 'kernels/multiply.c', 'kernels/norm.c', 'kernels/pack.c', 'kernels/pooling.c',
-  'kernels/quantize.c', 'kernels/table.c', 'kernels/winograd.c',
+  'common/activate_kernel.c',
+  'weights/amx_kernel.c', 'weights/format_bf16.c', 'weights/format_f32.c', 'weights/format_i8x2.c',
+  'weights/format_i8x4.c', 'weights/format_i8x4_vnni.c', 'weights/int8_finish_kernel.c',
+  'quantize/quantize_kernel.c',
+  'pool/pool_kernel.c',
+  'conv/depthwise_kernel.c', 'conv/winograd_kernel.c',
+  'norm/norm_kernel.c',
+  'attention/scores_kernel.c',
 )

@@ -33,3 +33,11 @@ BD_MUST_USE bd_status nd_linspace(nd_dtype dtype, double first, double last, int
 
 /* Whether types, shapes and values agree, whatever the layouts. NaN equals nothing. */
 BD_MUST_USE bd_status nd_equal(const nd_array *a, const nd_array *b, bool *equal, bd_error *err);
+
+/* A dense copy in another type. The caller releases *out, on failure too. */
+BD_MUST_USE static inline bd_status nd_converted(const nd_array *a, nd_dtype dtype, nd_array *out,
+                                                 bd_error *err)
+{
+    BD_TRY(nd_empty(dtype, &a->shape, ND_C, out, err));
+    return nd_cast(a, out, err);
+}

@@ -44,12 +44,6 @@ typedef struct nd_mapping {
 BD_MUST_USE bd_status nd_remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out,
                                bd_error *err);
 
-/* Floats. Index first + i of out's `axis` is the sum over t of weights[i,t] times index sources[i,t] of x's.
- * A weight of 0 takes nothing, even from a NaN. Weights have x's type, and sources are ND_I64 and in range.
- */
-BD_MUST_USE bd_status nd_resample(const nd_array *x, int axis, int64_t first, const nd_array *sources,
-                                  const nd_array *weights, const nd_array *out, bd_error *err);
-
 /* The largest or smallest numbers along `axis`, best first, as many as the outputs have room for,
  * and their ND_I64 positions. Ties go to the lowest position, and NaN is above every number. */
 BD_MUST_USE bd_status nd_top(const nd_array *x, int axis, bool largest, const nd_array *values,

@@ -66,7 +66,7 @@ static bd_status finish_node(bd_plan *plan, bd_node *node, bd_error *err)
         BD_TRY(plan_graph(attribute->graph, plan->model_name, SUBGRAPH_CACHE_BYTES, &attribute->plan, err));
         plan->is_random |= attribute->plan->is_random;
     }
-    return node->op->pack ? node->op->pack(node, err) : BD_OK;
+    return node->op->pack ? node->op->pack(node, &plan->graph->target, err) : BD_OK;
 }
 
 static void add_slot(bd_plan *plan, const bd_value *value, size_t last_step)

@@ -386,7 +386,7 @@ static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *i
         node->attributes, node->input_count, node->output_count, node->attribute_count};
     BD_TRY(build_node(graph, twin, &spec, err));
     if (twin->op->pack)
-        BD_TRY(twin->op->pack(twin, err));
+        BD_TRY(twin->op->pack(twin, &graph->target, err));
     for (size_t i = 0; i < twin->input_count; i++)
         if (twin->inputs[i])
             in[i] = twin->inputs[i]->constant;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/util.h"
-#include "core/array/array.h"
+#include "core/nn/weights/weights.h"
 
 typedef struct bd_operator bd_operator;
 typedef struct bd_node bd_node;
@@ -63,7 +63,13 @@ struct bd_node {
     bd_node *prev, *next; /* a utlist doubly linked list, in an order that can run */
 };
 
+/* What a model's weights are packed for. */
+typedef struct bd_model_target {
+    nd_precision precision;
+} bd_model_target;
+
 struct bd_graph {
+    bd_model_target target; /* the same in its subgraphs */
     bd_node *nodes;
     bd_value **values, **inputs, **outputs; /* an output may be an input, a constant or a repeat */
     size_t value_count, input_count, output_count;

@@ -2,7 +2,7 @@
  * thread. */
 #pragma once
 
-#include "core/nn/packing.h"
+#include "core/nn/weights/weights.h"
 
 /* Call before a load allocates about `bytes`. BD_NO_MEMORY if they do not fit beside all that the process
  * holds. Nothing is given back: the room is measured again every few megabytes, which counts whatever was

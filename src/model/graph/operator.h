@@ -95,7 +95,7 @@ struct bd_operator {
     bd_status (*prepare)(bd_node *node, bd_error *err);
     /* Optional, once, after the passes (or before the node is folded). Turns constant inputs into
      * packed state, and drops them with bd_node_set_input so that weights are held once. */
-    bd_status (*pack)(bd_node *node, bd_error *err);
+    bd_status (*pack)(bd_node *node, const bd_model_target *target, bd_error *err);
     /* Optional. Frees what the state points at, however far prepare and pack got. */
     void (*release)(bd_node *node);
 

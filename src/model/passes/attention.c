@@ -2,7 +2,7 @@
  * and masks that exporters put around them. The fused node checks the shapes when it runs. */
 #include <math.h>
 
-#include "core/nn/attention.h"
+#include "core/nn/attention/attention.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/fused_attention.h"
 #include "model/passes/attention_window.h"

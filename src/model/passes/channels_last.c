@@ -3,7 +3,7 @@
  * convolution's ChannelsLast both go, so a whole network is usually left with one transpose at its start. */
 #include <string.h>
 
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
 #include "model/graph/load_memory.h"
 #include "model/ops/common.h"
 #include "model/passes/rewrite.h"
@@ -34,9 +34,9 @@ static bd_status transpose_constant(bd_graph *graph, const bd_value *value, int 
     nd_shape padded = {rank, {1, 1, 1, 1}};
     memcpy(padded.dims + rank - value->rank, value->constant.shape.dims,
            sizeof(int64_t) * (size_t)value->rank);
-    nd_array view = nd_as(&value->constant, &padded);
+    nd_array view = nd_borrow_as(&value->constant, &padded);
     for (int axis = 1; axis < rank - 1; axis++)
-        view = nd_swapped(&view, axis, axis + 1);
+        view = nd_borrow_swapped(&view, axis, axis + 1);
     BD_TRY(bd_load_reserve(nd_array_bytes(&view), err));
     return bd_graph_add_constant(graph, value->name, &view, out, err);
 }

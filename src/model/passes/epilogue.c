@@ -32,7 +32,7 @@ bd_status bd_fuse_epilogue(bd_graph *graph, bd_node *node, bd_error *err)
     if (!layer)
         return BD_OK;
     /* Here, since a layer that has become a stage cannot see which others share its weights. */
-    if (bd_layer_pack(node, err) != BD_OK)
+    if (bd_layer_pack(node, &graph->target, err) != BD_OK)
         return bd_error_prefix(err, "node \"%s\"", node->name);
 
     bd_match match = {1, {node}};

@@ -1,7 +1,8 @@
 /* Folds constant per-channel scales and shifts, batch normalisation among them, into a layer's weights. */
 #include <math.h>
 
-#include "core/layers/normalize.h"
+#include "core/array/view.h"
+#include "core/nn/norm/norm.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/layer.h"
 #include "model/passes/rewrite.h"
@@ -56,7 +57,7 @@ static bd_status update(bd_graph *graph, bd_node *layer, size_t index, nd_binary
                         const bd_value *operand, int axis, bd_error *err)
 {
     const bd_value *input = layer->inputs[index];
-    nd_array along = nd_along(&operand->constant, axis, input->rank);
+    nd_array along = nd_borrow_along(&operand->constant, axis, input->rank);
     ND_AUTO updated = {0};
     bd_value *value;
     BD_TRY(bd_array_to_replace(input, &updated, err));

@@ -1,6 +1,6 @@
 /* Turns a product or a convolution of two dequantised operands, the second constant, into a layer that
  * multiplies the integers. It reads the dequantised input, from which it gets the same integers back. */
-#include "core/nn/quantized_conv.h"
+#include "core/nn/conv/conv.h"
 #include "model/ops/nn/layer.h"
 #include "model/ops/nn/window.h"
 #include "model/ops/quantized/quantized.h"
@@ -61,7 +61,7 @@ static bd_status convert_product(bd_graph *graph, bd_node *node, bd_error *err)
     integer_layer layer = {0};
     if (bd_attr_int(node, "transA", 0) || !find_operands(node, is_transposed ? 0 : 1, &layer) ||
         layer.weights->rank != 2 ||
-        !nd_int8_product_pays(layer.weights->dims[is_transposed], layer.channels) ||
+        !nd_matmul_int8_pays(layer.weights->dims[is_transposed], layer.channels) ||
         (bias && (!bd_is_per_channel(bias, layer.channels) || bias->rank > 2)))
         return BD_OK;
     bd_value **scales = &layer.inputs[BD_LAYER_SCALES];
@@ -88,7 +88,7 @@ static bool conv_pays(const bd_node *node, const nd_shape *weights)
         return false;
     nd_window flat;
     bd_window_as_2d(&window.sliding, &flat, &(nd_pads){0});
-    return nd_int8_conv_pays(ND_SHAPE(weights->dims[0], weights->dims[1], flat.size[0], flat.size[1]), &flat);
+    return nd_conv_int8_pays(ND_SHAPE(weights->dims[0], weights->dims[1], flat.size[0], flat.size[1]), &flat);
 }
 
 /* The transposes around it are left for channels_last.c to cancel. */

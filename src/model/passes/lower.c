@@ -1,5 +1,6 @@
 /* Gives operators with constant parameters the forms that the later passes work on. */
-#include "core/layers/normalize.h"
+#include "core/array/view.h"
+#include "core/nn/norm/norm.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
 #include "model/passes/rewrite.h"
@@ -54,7 +55,7 @@ static bd_status lower_batch_norm(bd_graph *graph, bd_node *node, bd_error *err)
                                  err));
     bd_value *inputs[] = {x, NULL, NULL};
     for (size_t i = 1; i < BD_COUNT(inputs); i++) {
-        nd_array per_channel = nd_along(i == 1 ? &scale : &shift, 1, x->rank);
+        nd_array per_channel = nd_borrow_along(i == 1 ? &scale : &shift, 1, x->rank);
         BD_TRY(bd_graph_add_constant(graph, node->inputs[i]->name, &per_channel, &inputs[i], err));
     }
     return bd_replace_with(graph, node, ".ScaleShift", &(bd_node_spec){.inputs = inputs, .input_count = 3},

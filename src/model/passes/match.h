@@ -2,7 +2,7 @@
  * which match nothing, so that steps of a pattern can be chained without a check between them. */
 #pragma once
 
-#include "core/nn/epilogue.h"
+#include "core/nn/common/epilogue.h"
 #include "model/graph/edit.h"
 
 /* `op` is "Name" for ONNX's own, "ms.Name" for onnxruntime's, and ".Name" for an internal one. */

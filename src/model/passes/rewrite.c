@@ -4,7 +4,7 @@
 #include <float.h>
 #include <utlist.h>
 
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
 #include "core/ops/elementwise.h"
 #include "model/graph/load_memory.h"
 #include "model/ops/nn/stages.h"
@@ -88,7 +88,7 @@ bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, fl
                         bd_error *err)
 {
     ND_AUTO vector = {0};
-    nd_array values = nd_as(&from->constant, ND_SHAPE(nd_count(&from->constant)));
+    nd_array values = nd_borrow_as(&from->constant, ND_SHAPE(nd_count(&from->constant)));
     nd_array scalar = nd_borrow(&factor, ND_F32, ND_SCALAR);
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(count), ND_C, &vector, err));
     BD_TRY(nd_binary(ND_MUL, &values, &scalar, &vector, err));
@@ -209,6 +209,7 @@ bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *last, const c
     bd_attribute attributes[MAX_ATTRIBUTES] = {{.name = BD_STAGES, .graph = calloc(1, sizeof(bd_graph))}};
     if (!attributes[0].graph)
         return bd_no_memory(err);
+    attributes[0].graph->target = graph->target;
     for (size_t i = 0; i < spec->attribute_count; i++)
         attributes[i + 1] = spec->attributes[i];
     bd_node_spec full = {.name = match->nodes[0]->name,

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
+#include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "serving/model/warmup.h"
 

@@ -94,7 +94,8 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     served->servable = (bd_servable){&bd_model_kind, version->name, &contract->signature};
     version->servables[BD_TASK_INFER] = &served->servable;
 
-    bd_model_options limits = {.name = version->name, .request_bytes = options->request_bytes};
+    bd_model_options limits = {
+        .name = version->name, .request_bytes = options->request_bytes, .precision = options->precision};
     BD_TRY(bd_model_load(options->file->path, &limits, &served->model, err));
     BD_TRY(bd_contract_make(contract, options->manifest, bd_model_signature(served->model), options->warns,
                             err));

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/device/device.h"
+#include "core/nn/weights/weights.h"
 #include "model/graph/signature.h"
 #include "serving/catalog/manifest.h"
 
@@ -35,7 +36,8 @@ typedef struct bd_load_options {
     const bd_version_file *file; /* one of the manifest's */
     const bd_config *config;     /* with `scheduler`; both NULL for a version that takes no calls */
     bd_scheduler *scheduler;
-    size_t request_bytes;       /* what one request may hold while it runs; 0 for the default */
+    size_t request_bytes; /* what one request may hold while it runs; 0 for the default */
+    nd_precision precision;
     const bd_version *previous; /* the highest version that serves now, or NULL */
     bool warns;                 /* logs the settings that have no effect */
     bool is_at_start;

@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include "base/util.h"
-#include "core/nn/bf16.h"
+#include "core/nn/common/epilogue.h"
+#include "core/nn/weights/weights.h"
 #include "core/simd/isa.h"
 #include "core/threads/workers.h"
 #include "support/check.h"
@@ -17,6 +18,12 @@ enum {
 
 static uint64_t seed = 1;
 static bd_error err;
+static nd_pack_options packing;
+
+static inline bool uses_bf16(void)
+{
+    return packing.precision == ND_PRECISION_BF16 && nd_isa_has_bf16();
+}
 
 static inline int64_t between(int64_t low, int64_t high)
 {
@@ -104,7 +111,7 @@ static inline void assert_same_bits(const nd_array *a, const nd_array *b)
 /* Rounds both operands as a product of this shape will have done, if it was allowed bfloat16. */
 static inline void round_as_multiplied(const nd_array *x, const nd_array *w, int64_t depth, int64_t columns)
 {
-    for (int side = 0; side < 2 && nd_bf16_is_used() && depth >= 32 && columns >= 32; side++) {
+    for (int side = 0; side < 2 && uses_bf16() && depth >= 32 && columns >= 32; side++) {
         const nd_array *a = side ? w : x;
         for (int64_t i = 0, count = nd_count(a); i < count; i++) {
             int exponent = 0;
@@ -116,13 +123,13 @@ static inline void round_as_multiplied(const nd_array *x, const nd_array *w, int
 
 static inline int allow_bf16(BD_UNUSED void **state)
 {
-    nd_bf16_allow(true);
+    packing.precision = ND_PRECISION_BF16;
     return 0;
 }
 
 static inline int forbid_bf16(BD_UNUSED void **state)
 {
-    nd_bf16_allow(false);
+    packing.precision = ND_PRECISION_FP32;
     return 0;
 }
 

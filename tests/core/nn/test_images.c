@@ -1,6 +1,6 @@
 /* Convolution and pooling. */
-#include "core/nn/chain.h"
-#include "core/nn/pooling.h"
+#include "core/nn/conv/chain.h"
+#include "core/nn/pool/pool.h"
 
 #include "core/memory/allocator.h"
 #include "support.h"
@@ -107,7 +107,7 @@ static size_t check_conv(layer l)
     nd_epilogue epilogue = random_epilogue(&bias, &residual);
     nd_epilogue given = between(0, 1) ? in_place(epilogue, &out) : epilogue;
     BD_AUTO(nd_conv) conv = NULL;
-    assert_ok(nd_conv_new(&w, &l.window, l.groups, &conv, &err), err);
+    assert_ok(nd_conv_new(&w, &l.window, l.groups, &packing, &conv, &err), err);
 
     assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
 
@@ -201,12 +201,12 @@ static void check_outliers(layer l, float value, float background)
         NULL, between(0, 1) ? &residual : NULL, {between(0, 1) ? ND_ACT_RELU : ND_ACT_NONE}};
     nd_epilogue given = in_place(epilogue, &out);
     BD_AUTO(nd_conv) conv = NULL;
-    assert_ok(nd_conv_new(&w, &l.window, l.groups, &conv, &err), err);
+    assert_ok(nd_conv_new(&w, &l.window, l.groups, &packing, &conv, &err), err);
 
     assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
 
     int64_t depth = nd_shape_span(&w.shape, 1, 4), inputs = l.channels / l.groups;
-    double tolerance = (nd_bf16_is_used() ? 2e-2 : 1e-5) * sqrt((double)depth);
+    double tolerance = (uses_bf16() ? 2e-2 : 1e-5) * sqrt((double)depth);
     for (int64_t i = 0, count = nd_count(&out); i < count; i++) {
         int64_t first_input = i % l.out_channels / (l.out_channels / l.groups) * inputs;
         double largest = background + (epilogue.residual ? 0.01 : 0);
@@ -272,7 +272,7 @@ static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
         add_outliers(l, &x, 1e9F);
         nd_epilogue epilogue = {.activation = {ND_ACT_SWISH, 1}};
         BD_AUTO(nd_conv) conv = NULL;
-        assert_ok(nd_conv_new(&w, &l->window, l->groups, &conv, &err), err);
+        assert_ok(nd_conv_new(&w, &l->window, l->groups, &packing, &conv, &err), err);
 
         assert_ok_on_workers(nd_conv_run(conv, &x, &l->pads, &epilogue, &together, &err));
         for (int64_t image = 0; image < l->images; image++) {
@@ -299,7 +299,7 @@ static void check_chain(layer *layers, size_t count)
         shape = weights_shape(l);
         GUARDED w = noise(ND_F32, &shape);
         nd_conv *conv;
-        assert_ok(nd_conv_new(&w, &l->window, l->groups, &conv, &err), err);
+        assert_ok(nd_conv_new(&w, &l->window, l->groups, &packing, &conv, &err), err);
         shape = output_shape(l, false);
         values[i + 1] = blank(ND_F32, &shape);
         biases[i] = noise(ND_F32, ND_SHAPE(l->out_channels));
@@ -365,9 +365,9 @@ static void a_chained_pool_has_the_bits_of_one_that_runs_apart(BD_UNUSED void **
         GUARDED alone = blank(ND_F32, &shapes[3]);
         GUARDED shared = blank(ND_F32, &shapes[3]);
         BD_AUTO(nd_conv) conv = NULL;
-        assert_ok(nd_conv_new(&w, &first.window, 1, &conv, &err), err);
+        assert_ok(nd_conv_new(&w, &first.window, 1, &packing, &conv, &err), err);
         nd_link links[] = {{conv, first.pads, random_epilogue(NULL, NULL), shapes[2]},
-                           {NULL, second.pads, .pooling = (nd_pooling)(round % 3), second.window}};
+                           {NULL, second.pads, .pooling = (nd_pool_kind)(round % 3), second.window}};
 
         assert_ok(nd_conv_chain(links, 2, &x, &alone, &err), err);
         assert_ok_on_workers(nd_conv_chain(links, 2, &x, &shared, &err));
@@ -389,10 +389,10 @@ static void bad_geometry_and_lack_of_memory_are_errors(BD_UNUSED void **state)
     const nd_epilogue none = {0};
     BD_AUTO(nd_conv) conv = NULL;
 
-    assert_fails(nd_conv_new(&w, &l.window, 3, &conv, &err), err, BD_INVALID, "3 groups");
-    assert_fails(nd_conv_new(&w, &(nd_window){{3, 3}, {0, 1}, {1, 1}}, 1, &conv, &err), err, BD_INVALID,
-                 "a stride of 0");
-    assert_ok(nd_conv_new(&w, &l.window, 1, &conv, &err), err);
+    assert_fails(nd_conv_new(&w, &l.window, 3, &packing, &conv, &err), err, BD_INVALID, "3 groups");
+    assert_fails(nd_conv_new(&w, &(nd_window){{3, 3}, {0, 1}, {1, 1}}, 1, &packing, &conv, &err), err,
+                 BD_INVALID, "a stride of 0");
+    assert_ok(nd_conv_new(&w, &l.window, 1, &packing, &conv, &err), err);
     assert_fails(nd_conv_run(conv, &thin, &l.pads, &none, &out, &err), err, BD_INVALID, "not 3 into 8");
     assert_fails(nd_conv_run(conv, &x, &(nd_pads){{INT64_MAX}}, &none, &out, &err), err, BD_INVALID, "a pad");
 
@@ -401,7 +401,7 @@ static void bad_geometry_and_lack_of_memory_are_errors(BD_UNUSED void **state)
     assert_int_equal(nd_conv_run(conv, &x, &l.pads, &none, &out, &err), BD_NO_MEMORY);
 }
 
-static double pooled(const layer *l, nd_pooling kind, const nd_array *x, const nd_array *out, int64_t index)
+static double pooled(const layer *l, nd_pool_kind kind, const nd_array *x, const nd_array *out, int64_t index)
 {
     double result = kind == ND_POOL_MAX ? -INFINITY : 0;
     int count = 0;
@@ -421,7 +421,7 @@ static double pooled(const layer *l, nd_pooling kind, const nd_array *x, const n
 static void pooling_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 150; round++) {
-        nd_pooling kind = (nd_pooling)(round % 3);
+        nd_pool_kind kind = (nd_pool_kind)(round % 3);
         bool global = round % 5 == 0;
         int64_t channels = between(1, 40);
         layer l = random_layer(channels, channels, 1);

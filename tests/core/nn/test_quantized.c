@@ -1,4 +1,5 @@
-#include "core/nn/quantized_conv.h"
+#include "core/nn/conv/conv.h"
+#include "core/nn/quantize/quantize.h"
 
 #include "support.h"
 
@@ -122,11 +123,12 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns, bool sev
         by_row[row] = random_quantization(x.dtype);
     nd_epilogue epilogue = random_epilogue(&bias, &residual);
     nd_epilogue given = in_place(epilogue, &reals);
-    BD_AUTO(nd_packed_int8) packed = NULL;
-    assert_ok(nd_packed_int8_new(&w, has_zero_points ? &zero_points : NULL, &scales, &packed, &err), err);
+    BD_AUTO(nd_packed) packed = NULL;
+    nd_pack_options options = {.zero_points = has_zero_points ? &zero_points : NULL, .scales = &scales};
+    assert_ok(nd_packed_new(&w, &options, &packed, &err), err);
 
-    assert_ok(nd_packed_int8_product(packed, &x, by_row, count, NULL, &sums, &err), err);
-    assert_ok_on_workers(nd_packed_int8_product(packed, &x, by_row, count, &given, &reals, &err));
+    assert_ok(nd_matmul_int8(packed, &x, by_row, count, NULL, &sums, &err), err);
+    assert_ok_on_workers(nd_matmul_int8(packed, &x, by_row, count, &given, &reals, &err));
 
     for (int64_t i = 0; i < rows * columns; i++) {
         int64_t column = i % columns;
@@ -165,10 +167,10 @@ static void the_largest_products_do_not_saturate(BD_UNUSED void **state)
     for (size_t which = 0; which < BD_COUNT(pairs); which++) {
         for (int i = 0; i < 3000; i++)
             ((int8_t *)w.data)[i] = pairs[which][i % 2];
-        BD_AUTO(nd_packed_int8) packed = NULL;
-        assert_ok(nd_packed_int8_new(&w, NULL, NULL, &packed, &err), err);
+        BD_AUTO(nd_packed) packed = NULL;
+        assert_ok(nd_packed_new(&w, &packing, &packed, &err), err);
 
-        assert_ok(nd_packed_int8_product(packed, &x, &(nd_quantization){1, 0}, 1, NULL, &out, &err), err);
+        assert_ok(nd_matmul_int8(packed, &x, &(nd_quantization){1, 0}, 1, NULL, &out, &err), err);
 
         assert_int_equal(*(const int32_t *)out.data, 255 * (pairs[which][0] + pairs[which][1]) * 1500);
     }
@@ -245,10 +247,11 @@ static void check_convolution(convolution c)
     nd_int8_layer layer = {{0x1p-7F, (int32_t)between(64, 192)}, &bias, maybe_rounding(8)};
     nd_epilogue epilogue = {
         &bias, &residual, {ND_ACT_LEAKY_RELU, 0.25F, 0, maybe_rounding(4), maybe_rounding(16)}};
-    BD_AUTO(nd_int8_conv) conv = NULL;
-    assert_ok(nd_int8_conv_new(&w, has_zero_points ? &zero_points : NULL, NULL, &c.window, &conv, &err), err);
+    BD_AUTO(nd_conv) conv = NULL;
+    nd_pack_options options = {.zero_points = has_zero_points ? &zero_points : NULL};
+    assert_ok(nd_conv_new(&w, &c.window, 1, &options, &conv, &err), err);
 
-    assert_ok_on_workers(nd_int8_conv_run(conv, &x, &c.pads, &layer, &epilogue, &out, &err));
+    assert_ok_on_workers(nd_conv_run_int8(conv, &x, &c.pads, &layer, &epilogue, &out, &err));
 
     for (int64_t i = 0; i < nd_count(&out); i++) {
         int64_t column = i % c.out.dims[3];
@@ -295,12 +298,13 @@ static void check_bytes_against_floats(convolution c)
     GUARDED out = blank(between(0, 3) ? ND_U8 : ND_F32, &c.out);
     nd_epilogue given = {epilogue.bias, epilogue.residual ? &given_residual : NULL, epilogue.activation};
     nd_array scale = nd_borrow(&(float){0x1p-8F}, ND_F32, ND_SCALAR);
-    BD_AUTO(nd_int8_conv) conv = NULL;
-    assert_ok(nd_int8_conv_new(&w, between(0, 3) ? NULL : &zero_points, &scale, &c.window, &conv, &err), err);
+    BD_AUTO(nd_conv) conv = NULL;
+    nd_pack_options options = {.zero_points = between(0, 3) ? NULL : &zero_points, .scales = &scale};
+    assert_ok(nd_conv_new(&w, &c.window, 1, &options, &conv, &err), err);
 
-    assert_ok_on_workers(nd_int8_conv_run(conv, &given_x, &c.pads, &layer, &given, &out, &err));
+    assert_ok_on_workers(nd_conv_run_int8(conv, &given_x, &c.pads, &layer, &given, &out, &err));
 
-    assert_ok(nd_int8_conv_run(conv, &x, &c.pads, &layer, &epilogue, &reals, &err), err);
+    assert_ok(nd_conv_run_int8(conv, &x, &c.pads, &layer, &epilogue, &reals, &err), err);
     GUARDED expected = stand_in(&reals, last, out.dtype == ND_U8);
     assert_same_bits(&out, &expected);
 }
@@ -327,8 +331,8 @@ static void convolutions_are_exact_for_any_window(BD_UNUSED void **state)
 
 static void a_product_that_could_overflow_is_left_to_floats(BD_UNUSED void **state)
 {
-    assert_int_equal(nd_int8_product_pays(33025, 64), nd_isa_current() >= ND_ISA_AVX2);
-    assert_false(nd_int8_product_pays(33026, 64));
+    assert_int_equal(nd_matmul_int8_pays(33025, 64), nd_isa_current() >= ND_ISA_AVX2);
+    assert_false(nd_matmul_int8_pays(33026, 64));
 }
 
 int main(int argc, char **argv)

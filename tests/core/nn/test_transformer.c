@@ -1,6 +1,6 @@
 /* Layer normalisation and attention. */
-#include "core/nn/attention.h"
-#include "core/nn/norm.h"
+#include "core/nn/attention/attention.h"
+#include "core/nn/norm/norm.h"
 
 #include "support.h"
 

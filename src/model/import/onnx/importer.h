@@ -9,6 +9,7 @@
 typedef struct bd_importer {
     bd_onnx_store store;
     bd_onnx_catalog *catalog;
+    const bd_model_target *target;
     bd_graph *main_graph;
     uint64_t folded_bytes;
     double folded_work;

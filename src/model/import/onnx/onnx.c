@@ -121,6 +121,7 @@ static bd_status import_main_graph(bd_importer *importer, const onnx_graph *prot
     BD_AUTO_FREE bd_value **values = calloc(BD_MAX(proto->n_input, proto->n_output), sizeof(bd_value *));
     if (!graph || !signature->inputs || !signature->outputs || !values)
         return bd_no_memory(err);
+    graph->target = *importer->target;
 
     BD_AUTO_SCOPE scope = {.importer = importer, .graph = graph};
     BD_TRY(bd_scope_declare_initializers(&scope, proto, err));
@@ -171,9 +172,10 @@ static bd_status import_file(bd_importer *importer, bd_signature *signature, bd_
     return status;
 }
 
-bd_status bd_onnx_read(const char *path, bd_graph **graph, bd_signature *signature, bd_error *err)
+bd_status bd_onnx_read(const char *path, const bd_model_target *target, bd_graph **graph,
+                       bd_signature *signature, bd_error *err)
 {
-    bd_importer importer = {0};
+    bd_importer importer = {.target = target};
     bd_signature ports = {0};
     bd_status status = bd_onnx_files_open(&importer.store.files, path, err);
     if (status == BD_OK) {

@@ -116,6 +116,8 @@ bd_status bd_import_subgraphs(bd_scope *scope, const onnx_node *proto, bd_node_s
             status = bd_fail(err, BD_INVALID, "has too many subgraphs");
         } else if (attribute->g) {
             bd_graph *graph = calloc(1, sizeof *graph);
+            if (graph)
+                graph->target = scope->graph->target;
             spec->attributes[spec->attribute_count++] =
                 (bd_attribute){.name = (char *)onnx_text(attribute->name), .graph = graph};
             bodies[count] = (subgraph){.scope = {scope->importer, graph, scope, scope->frame}};

@@ -2,8 +2,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "core/array/view.h"
 #include "core/device/device.h"
-#include "core/layers/borrow.h"
+#include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/index.h"
 #include "model/ops/ml/ml.h"
@@ -160,14 +161,16 @@ static bd_status extract_on_device(const nd_array *x, const nd_array *columns, c
                                    bd_error *err)
 {
     int64_t width = x->shape.dims[x->shape.rank - 1], count = nd_count(columns), rows = nd_count(out) / count;
-    nd_array listed = nd_as(columns, ND_SHAPE(count)), past_the_end = nd_borrow(&width, ND_I64, ND_SCALAR);
+    nd_array listed = nd_borrow_as(columns, ND_SHAPE(count)),
+             past_the_end = nd_borrow(&width, ND_I64, ND_SCALAR);
     ND_AUTO picks = {0};
     ND_AUTO is_negative = {0};
     BD_TRY(nd_converted(&listed, ND_I64, &picks, err));
     BD_TRY(nd_empty(ND_BOOL, &picks.shape, ND_C, &is_negative, err));
     BD_TRY(nd_scalar(ND_LESS, &picks, 0, &is_negative, err));
     BD_TRY(nd_where(&is_negative, &past_the_end, &picks, &picks, err));
-    nd_array table = nd_as(x, ND_SHAPE(rows, width)), picked = nd_as(out, ND_SHAPE(rows, count));
+    nd_array table = nd_borrow_as(x, ND_SHAPE(rows, width)),
+             picked = nd_borrow_as(out, ND_SHAPE(rows, count));
     return nd_take(&table, 1, &picks, &picked, err);
 }
 

@@ -1,7 +1,7 @@
 /* Linear models and support vector machines. */
 #include "core/array/view.h"
 #include "core/ml/svm.h"
-#include "core/nn/packing.h"
+#include "core/nn/matmul/matmul.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "model/graph/load_memory.h"
@@ -68,13 +68,14 @@ static bd_status linear_classifier_prepare(bd_node *node, bd_error *err)
     return count_features(node, "coefficients", state->targets, err);
 }
 
-static bd_status linear_pack(bd_node *node, bd_error *err)
+static bd_status linear_pack(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     nd_array weights = by_feature(node, "coefficients");
     nd_source_use use =
         nd_buffer_is_unique(bd_ml_list(node, "coefficients")->buffer) ? ND_CONSUME : ND_PRESERVE;
     BD_TRY(bd_load_reserve_to_pack(nd_array_bytes(&weights), use, err));
-    BD_TRY(nd_packed_from(&weights, use, &((linear_state *)node->state)->weights, err));
+    BD_TRY(nd_packed_new(&weights, &(nd_pack_options){target->precision, use},
+                         &((linear_state *)node->state)->weights, err));
     bd_ml_drop_attributes(node, "coefficients");
     return BD_OK;
 }
@@ -90,7 +91,7 @@ static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *o
     nd_array raw = bd_ml_raw_scores(&state->head, &out[node->output_count - 1]);
     ND_AUTO x = {0};
     BD_TRY(bd_ml_table(in, ND_F32, &x, err));
-    BD_TRY(nd_packed_product(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, err));
+    BD_TRY(nd_matmul_packed(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, err));
     return bd_ml_finish(node, out, err);
 }
 

@@ -96,7 +96,7 @@ static bd_status ensemble_prepare(bd_node *node, bd_error *err)
     return plant(node, NULL, (nd_aggregate)aggregate, err);
 }
 
-static bd_status trees_pack(bd_node *node, bd_error *err BD_UNUSED)
+static bd_status trees_pack(bd_node *node, const bd_model_target *target BD_UNUSED, bd_error *err BD_UNUSED)
 {
     static const char *const lists[] = {"nodes_",      "class_", "target_", "leaf_",
                                         "membership_", "tree_",  "base_"};

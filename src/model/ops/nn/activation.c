@@ -1,5 +1,5 @@
 /* Activations that stand for several nodes: onnxruntime's, and those that the passes recognise. */
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"

@@ -1,8 +1,10 @@
 /* ONNX's Attention and RotaryEmbedding. */
 #include <math.h>
 
-#include "core/layers/attend.h"
-#include "core/layers/attention_masks.h"
+#include "core/array/view.h"
+#include "core/nn/attention/attention.h"
+#include "core/nn/attention/masks.h"
+#include "core/ops/copy.h"
 #include "core/ops/index.h"
 #include "model/ops/nn/shapes.h"
 
@@ -25,7 +27,7 @@ enum {
 typedef struct attention_state {
     int64_t heads[V + 1]; /* of inputs of rank 3 */
     int64_t left, right;
-    nd_attend_options options; /* a scale of NaN stands for the default */
+    nd_attention_options options; /* a scale of NaN stands for the default */
     nd_scores_stage stage;
 } attention_state;
 
@@ -40,7 +42,7 @@ static bd_status prepare_attention(bd_node *node, bd_error *err)
         {bd_attr_int(node, "q_num_heads", 0), key_heads, key_heads},
         bd_attr_int(node, "left_window_size", -1),
         bd_attr_int(node, "is_causal", 0) ? 0 : bd_attr_int(node, "right_window_size", -1),
-        {bd_attr_float(node, "scale", NAN), bd_attr_float(node, "softcap", 0)},
+        {bd_attr_float(node, "scale", NAN), ND_ZERO_MASKED_ROWS, bd_attr_float(node, "softcap", 0)},
         (nd_scores_stage)mode,
     };
     bool has_past = bd_node_input(node, PAST_KEY);
@@ -57,7 +59,7 @@ static bd_status prepare_attention(bd_node *node, bd_error *err)
 static bd_status view_heads(const nd_array *a, const char *what, int64_t heads, nd_array *view, bd_error *err)
 {
     BD_TRY(bd_expect_rank(a, what, 3, 4, err));
-    *view = nd_as(a, &a->shape);
+    *view = nd_borrow_as(a, &a->shape);
     if (a->shape.rank == 4)
         return BD_OK;
     BD_TRY(bd_expect_heads(a, what, heads, err));
@@ -104,7 +106,7 @@ static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_arr
     const int64_t *q = member.q.shape.dims;
     int64_t depth = member.v.shape.dims[3];
     nd_shape shapes[] = {*ND_SHAPE(q[0], q[1], q[2], depth), member.k.shape, member.v.shape,
-                         nd_attention_scores(&member)};
+                         nd_attention_scores_shape(&member)};
     size_t bytes;
     BD_TRY(nd_shape_bytes(&shapes[RESULT], in[Q].dtype, &bytes, err));
     BD_TRY(nd_shape_bytes(&shapes[SCORES], in[Q].dtype, &bytes, err));
@@ -132,12 +134,12 @@ static bd_status extend(const nd_array *past, const nd_array *present, nd_array 
         BD_TRY(nd_empty(current->dtype, &shape, ND_C, scratch, err));
         present = scratch;
     }
-    nd_array earlier = nd_part(present, 2, 0, before, 1);
-    nd_array later = nd_part(present, 2, before, current->shape.dims[2], 1);
+    nd_array earlier = nd_borrow_range(present, 2, 0, before, 1);
+    nd_array later = nd_borrow_range(present, 2, before, current->shape.dims[2], 1);
     if (past)
         BD_TRY(nd_copy(past, &earlier, err));
     BD_TRY(nd_copy(current, &later, err));
-    *current = nd_as(present, &present->shape);
+    *current = nd_borrow_as(present, &present->shape);
     return BD_OK;
 }
 
@@ -166,12 +168,12 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
     BD_TRY(extend(bd_optional(node, in, PAST_VALUE), bd_optional_output(node, out, PRESENT_VALUE), &member.v,
                   &values, err));
     const attention_state *state = node->state;
-    nd_attend_options options = state->options;
+    nd_attention_options options = state->options;
     if (isnan(options.scale))
         options.scale = 1 / sqrtf((float)member.q.shape.dims[3]);
     const nd_array *scores = bd_optional_output(node, out, SCORES);
     if (scores && state->stage < ND_SCORES_MASKED)
-        BD_TRY(nd_attend_scores(&member, &options, state->stage, scores, err));
+        BD_TRY(nd_attention_scores(&member, &options, state->stage, scores, err));
 
     nd_attention_keep_keys(&member, unmasked_keys(node, in, member.k.shape.dims[2]));
     if (bd_node_input(node, MASK))
@@ -179,10 +181,10 @@ static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array
     member.masks[0] = mask;
     member.window = window_of(node, in);
     if (bd_node_input(node, KEY_COUNTS))
-        member.key_counts = nd_as(&in[KEY_COUNTS], ND_SHAPE(member.q.shape.dims[0]));
+        member.key_counts = nd_borrow_as(&in[KEY_COUNTS], ND_SHAPE(member.q.shape.dims[0]));
     if (scores && state->stage >= ND_SCORES_MASKED)
-        BD_TRY(nd_attend_scores(&member, &options, state->stage, scores, err));
-    return nd_attend(&member, &options, err);
+        BD_TRY(nd_attention_scores(&member, &options, state->stage, scores, err));
+    return nd_attention(&member, 1, &options, err);
 }
 
 /* Key counts are not known from shapes, so with them it is the most that they can lead to. */
@@ -255,10 +257,10 @@ static bd_status look_up_angles(const nd_array *cache, const nd_array *positions
 {
     const int64_t *dims = (positions ? positions : cache)->shape.dims;
     nd_shape shape = *ND_SHAPE(dims[0], 1, dims[1], cache->shape.dims[cache->shape.rank - 1]);
-    *angles = nd_as(cache, &shape);
+    *angles = nd_borrow_as(cache, &shape);
     if (!positions)
         return BD_OK;
-    nd_array indices = nd_as(positions, ND_SHAPE(dims[0], 1, dims[1]));
+    nd_array indices = nd_borrow_as(positions, ND_SHAPE(dims[0], 1, dims[1]));
     BD_TRY(nd_empty(cache->dtype, &shape, ND_C, angles, err));
     return nd_take(cache, 0, &indices, angles, err);
 }

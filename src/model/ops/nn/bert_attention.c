@@ -1,8 +1,9 @@
 /* The attention operators that onnxruntime's optimiser leaves in an encoder. */
 #include <math.h>
 
-#include "core/layers/attend.h"
-#include "core/layers/attention_masks.h"
+#include "core/array/view.h"
+#include "core/nn/attention/attention.h"
+#include "core/nn/attention/masks.h"
 #include "core/ops/blas.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
@@ -68,7 +69,7 @@ static bd_status infer_heads(const bd_node *node, const nd_array *in, const nd_a
 {
     nd_attention_member member;
     BD_TRY(split_operands(node, operands, &member, err));
-    nd_shape scores = nd_attention_scores(&member);
+    nd_shape scores = nd_attention_scores_shape(&member);
     const int64_t *dims = scores.dims;
     size_t bytes;
     BD_TRY(nd_shape_bytes(&scores, ND_F32, &bytes, err));
@@ -91,13 +92,13 @@ static bd_status make_key_mask(const nd_array *given, float penalty, const nd_at
 {
     int64_t examples = member->q.shape.dims[0];
     if (given->shape.rank == 1) {
-        nd_array starts = nd_part(given, 0, nd_count(given) - examples, examples, 1);
-        nd_array ends = nd_part(given, 0, 0, examples, 1);
+        nd_array starts = nd_borrow_range(given, 0, nd_count(given) - examples, examples, 1);
+        nd_array ends = nd_borrow_range(given, 0, 0, examples, 1);
         return nd_mask_from_ranges(nd_count(given) > examples ? &starts : NULL, &ends,
                                    member->k.shape.dims[2], penalty, mask, err);
     }
     int64_t rows = given->shape.rank == 3 ? given->shape.dims[1] : 1;
-    nd_array flags = nd_as(given, ND_SHAPE(examples, 1, rows, member->k.shape.dims[2]));
+    nd_array flags = nd_borrow_as(given, ND_SHAPE(examples, 1, rows, member->k.shape.dims[2]));
     ND_AUTO allowed = {0};
     BD_TRY(nd_empty(ND_BOOL, &flags.shape, ND_C, &allowed, err));
     BD_TRY(nd_scalar(ND_GREATER, &flags, 0, &allowed, err));
@@ -123,11 +124,11 @@ static bd_status run_heads(const bd_node *node, const nd_array *in, const nd_arr
         BD_TRY(make_key_mask(given, state->penalty, &member, &mask, err));
     member.masks[0] = mask;
     if (bd_node_input(node, SCORE_BIAS))
-        member.masks[given ? 1 : 0] = nd_as(&in[SCORE_BIAS], &in[SCORE_BIAS].shape);
+        member.masks[given ? 1 : 0] = nd_borrow_as(&in[SCORE_BIAS], &in[SCORE_BIAS].shape);
     member.window = window_of(node, member.q.shape.dims[2]);
     member.out = nd_split_heads(&out[0], state->heads);
     float scale = state->scale != 0 ? state->scale : 1 / sqrtf((float)member.q.shape.dims[3]);
-    return nd_attend(&member, &(nd_attend_options){scale}, err);
+    return nd_attention(&member, 1, &(nd_attention_options){scale, ND_ZERO_MASKED_ROWS}, err);
 }
 
 /* Views the queries, keys and values, which lie side by side. */
@@ -166,7 +167,7 @@ static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array 
 
 static bd_status run_packed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    ND_AUTO projection = nd_as(&in[INPUT], &in[INPUT].shape);
+    ND_AUTO projection = nd_borrow_as(&in[INPUT], &in[INPUT].shape);
     nd_array operands[3];
     if (bd_node_input(node, WEIGHTS)) {
         const int64_t *dims = in[INPUT].shape.dims;
@@ -190,7 +191,7 @@ static bd_status infer_separate(const bd_node *node, const nd_array *in, nd_arra
 static bd_status add_biases(const nd_array *in, nd_array biased[3], bd_error *err)
 {
     for (int64_t i = 0, start = 0; i < 3; start += in[i++].shape.dims[2]) {
-        nd_array bias = nd_part(&in[HEAD_BIAS], 0, start, in[i].shape.dims[2], 1);
+        nd_array bias = nd_borrow_range(&in[HEAD_BIAS], 0, start, in[i].shape.dims[2], 1);
         BD_TRY(nd_empty(ND_F32, &in[i].shape, ND_C, &biased[i], err));
         BD_TRY(nd_binary(ND_ADD, &in[i], &bias, &biased[i], err));
     }

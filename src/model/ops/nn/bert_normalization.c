@@ -1,5 +1,7 @@
 /* The layer normalisations that onnxruntime's optimiser leaves in an encoder, fused with what they add up. */
-#include "core/layers/normalize.h"
+#include "core/array/view.h"
+#include "core/nn/norm/norm.h"
+#include "core/ops/copy.h"
 #include "core/ops/index.h"
 #include "core/ops/reduce.h"
 #include "model/ops/nn/shapes.h"
@@ -8,7 +10,7 @@ static bd_status normalize(const bd_node *node, const nd_array *in, size_t gamma
                            const nd_array *out, bd_error *err)
 {
     nd_norm norm = {1, *(const float *)node->state, false, &in[gamma], bd_optional(node, in, gamma + 1)};
-    return nd_normalize(sum, &norm, out, NULL, NULL, err);
+    return nd_layer_norm(sum, &norm, out, err);
 }
 
 /* The sum is built in its own output if that is wanted, and else in the result. */
@@ -181,7 +183,7 @@ static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *ou
     if (bd_node_input(node, POSITION_IDS)) {
         BD_TRY(add_rows(&in[POSITIONS], &in[POSITION_IDS], sum, err));
     } else {
-        nd_array first = nd_part(&in[POSITIONS], 0, 0, sum->shape.dims[1], 1);
+        nd_array first = nd_borrow_range(&in[POSITIONS], 0, 0, sum->shape.dims[1], 1);
         BD_TRY(nd_binary(ND_ADD, sum, &first, sum, err));
     }
     if (bd_node_input(node, SEGMENTS))

@@ -20,39 +20,33 @@ static bd_status prepare_conv(bd_node *node, bd_error *err)
 
 static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &(nd_convolution){0}, &out[0].shape, err));
+    BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &(nd_general_conv){0}, &out[0].shape, err));
     return bd_expect_vector(bd_optional(node, in, 2), "the bias", out[0].shape.dims[1], err);
 }
 
 static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    nd_convolution convolution;
+    nd_general_conv convolution;
     BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &convolution, &(nd_shape){0}, err));
     convolution.bias = bd_optional(node, in, 2);
-    return nd_convolve(&convolution, &in[0], &out[0], err);
+    return nd_conv_general(&convolution, &in[0], &out[0], err);
 }
 
-nd_array bd_conv_layer_weights(const bd_node *node, nd_window *window)
-{
-    const bd_conv_layer *state = node->state;
-    bd_window_as_2d(&state->window.sliding, window, &(nd_pads){0});
-    const int64_t *dims = state->layer.weights.dims;
-    return nd_as(bd_node_constant(node, BD_LAYER_WEIGHTS),
-                 ND_SHAPE(dims[0], dims[1], window->size[0], window->size[1]));
-}
-
-static bd_status pack_conv(const bd_node *node, void **packed, bd_error *err)
+bd_status bd_conv_pack(const bd_node *node, const nd_pack_options *options, void **packed, bd_error *err)
 {
     const bd_conv_layer *state = node->state;
     nd_window window;
-    nd_array weights = bd_conv_layer_weights(node, &window);
+    bd_window_as_2d(&state->window.sliding, &window, &(nd_pads){0});
+    const int64_t *dims = state->layer.weights.dims;
+    nd_array weights = nd_borrow_as(bd_node_constant(node, BD_LAYER_WEIGHTS),
+                                    ND_SHAPE(dims[0], dims[1], window.size[0], window.size[1]));
     nd_conv *conv;
-    BD_TRY(nd_conv_from(&weights, &window, state->groups, state->layer.use, &conv, err));
+    BD_TRY(nd_conv_new(&weights, &window, state->groups, options, &conv, err));
     *packed = conv;
     return BD_OK;
 }
 
-static void free_conv(void *packed)
+void bd_conv_free(void *packed)
 {
     nd_conv_free(packed);
 }
@@ -89,7 +83,7 @@ bd_status bd_conv_layer_prepare(bd_node *node, const bd_layer_kind *kind, bd_err
 
 static bd_status prepare_packed(bd_node *node, bd_error *err)
 {
-    static const bd_layer_kind kind = {pack_conv, free_conv, apply_conv};
+    static const bd_layer_kind kind = {bd_conv_pack, bd_conv_free, apply_conv};
     return bd_conv_layer_prepare(node, &kind, err);
 }
 

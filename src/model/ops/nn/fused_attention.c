@@ -2,8 +2,10 @@
 
 #include <math.h>
 
-#include "core/layers/attend.h"
-#include "core/layers/attention_masks.h"
+#include "core/array/view.h"
+#include "core/nn/attention/attention.h"
+#include "core/nn/attention/masks.h"
+#include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -60,11 +62,11 @@ static bool view_heads(const attention_state *state, int which, const nd_array *
 {
     if (a->shape.rank != rank)
         return false;
-    *view = nd_as(a, &a->shape);
+    *view = nd_borrow_as(a, &a->shape);
     if (state->orders[which].rank)
-        *view = nd_reordered(view, state->orders[which].axes);
+        *view = nd_borrow_permuted(view, state->orders[which].axes);
     if (which == BD_ATTENTION_K && state->swaps_keys)
-        *view = nd_swapped(view, rank - 2, rank - 1);
+        *view = nd_borrow_swapped(view, rank - 2, rank - 1);
     for (; view->shape.rank < 4; view->shape.rank++) {
         for (int axis = view->shape.rank; axis > 0; axis--) {
             view->shape.dims[axis] = view->shape.dims[axis - 1];
@@ -82,7 +84,7 @@ static bool reshapes_only_transpose(const bd_node *node, const nd_array *in, con
         return true;
     const nd_array *flat = &in[BD_ATTENTION_FLAT_KEYS];
     const nd_array *swapped = &in[BD_ATTENTION_SWAPPED_KEYS];
-    nd_shape expected = nd_swapped(k, 2, 3).shape;
+    nd_shape expected = nd_borrow_swapped(k, 2, 3).shape;
     bool agrees = nd_count(flat) == 3 && nd_count(swapped) == rank &&
                   bd_int_at(flat, 1) == k->shape.dims[2] && bd_int_at(flat, 2) == k->shape.dims[3];
     for (int axis = 0; agrees && axis < rank; axis++)
@@ -109,7 +111,7 @@ static bool masks_fit(const bd_node *node, const nd_array *in, nd_attention_memb
     const nd_array *padded = bd_optional(node, in, BD_ATTENTION_OPERATOR_MASK);
     if (padded && padded->shape.rank > 0)
         nd_attention_keep_keys(member, padded->shape.dims[padded->shape.rank - 1]);
-    nd_shape scores = nd_attention_scores(member);
+    nd_shape scores = nd_attention_scores_shape(member);
     for (size_t i = BD_ATTENTION_MASKS; i <= BD_ATTENTION_OPERATOR_MASK; i++)
         if (node->inputs[i] && !bd_broadcasts_to(&in[i].shape, &scores))
             return false;
@@ -124,7 +126,7 @@ static bool positions_fit(const bd_node *node, const nd_array *in, const nd_atte
         return true;
     const nd_array *keys =
         &in[node->inputs[BD_ATTENTION_KEY_POSITIONS] ? BD_ATTENTION_KEY_POSITIONS : BD_ATTENTION_MASKS];
-    nd_shape scores = nd_attention_scores(member);
+    nd_shape scores = nd_attention_scores_shape(member);
     return queries->shape.rank <= 4 && nd_count(queries) == scores.dims[2] && keys->shape.rank > 0 &&
            keys->shape.rank <= 4 && keys->shape.dims[keys->shape.rank - 1] == scores.dims[3] &&
            (!member->window.is_set || scores.dims[2] <= scores.dims[3]);
@@ -152,7 +154,7 @@ static bool describe(const bd_node *node, const bd_member_call *call, nd_attenti
 
 static nd_array borrow_optional(const bd_node *node, const nd_array *in, size_t index)
 {
-    return node->inputs[index] ? nd_as(&in[index], &in[index].shape) : (nd_array){0};
+    return node->inputs[index] ? nd_borrow_as(&in[index], &in[index].shape) : (nd_array){0};
 }
 
 /* The caller releases the first mask, on failure too. */

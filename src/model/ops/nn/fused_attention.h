@@ -16,7 +16,7 @@
  * the three, and gives the mask within its attribute `window`, and `fill` outside. */
 #pragma once
 
-#include "core/nn/attention.h"
+#include "core/nn/attention/attention.h"
 
 enum {
     BD_ATTENTION_MAX_FACTORS = 3,

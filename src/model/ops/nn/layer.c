@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "core/nn/kernels.h"
+#include "core/array/view.h"
+#include "core/nn/conv/conv.h"
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
 #include "model/graph/edit.h"
@@ -15,6 +16,21 @@ void bd_layer_prepare(bd_node *node, const bd_layer_kind *kind, int channel_axis
 {
     *(bd_layer *)node->state =
         (bd_layer){kind, bd_node_constant(node, BD_LAYER_WEIGHTS)->shape, channel_axis};
+}
+
+bd_status bd_matrix_pack(const bd_node *node, const nd_pack_options *options, void **packed, bd_error *err)
+{
+    nd_array weights =
+        nd_borrow_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
+    nd_packed *matrix;
+    BD_TRY(nd_packed_new(&weights, options, &matrix, err));
+    *packed = matrix;
+    return BD_OK;
+}
+
+void bd_matrix_free(void *packed)
+{
+    nd_packed_free(packed);
 }
 
 bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -53,7 +69,7 @@ static void drop_weights(bd_node *node)
 }
 
 /* The weights may be consumed if every reader will take this layer's packed form instead. */
-static bd_status choose_use(bd_node *node, bd_error *err)
+static bd_status choose_use(const bd_node *node, nd_source_use *out, bd_error *err)
 {
     const bd_value *weights = node->inputs[BD_LAYER_WEIGHTS];
     bool alike = true;
@@ -62,37 +78,38 @@ static bd_status choose_use(bd_node *node, bd_error *err)
         BD_TRY(packs_alike(node, use->node, &alike, err));
         uses += alike && use->index == BD_LAYER_WEIGHTS;
     }
-    ((bd_layer *)node->state)->use = bd_owns_constant(weights, uses) ? ND_CONSUME : ND_PRESERVE;
+    *out = bd_owns_constant(weights, uses) ? ND_CONSUME : ND_PRESERVE;
     return BD_OK;
 }
 
 /* Channels are padded to whole panels. A convolution of bytes is rearranged first, and one of floats may be
  * kept in Winograd form too, which is made from one more copy. */
-static bd_status reserve_to_pack(const bd_node *node, bd_error *err)
+static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_error *err)
 {
     const bd_layer *layer = node->state;
     const nd_array *weights = bd_node_constant(node, BD_LAYER_WEIGHTS);
     const int64_t *dims = weights->shape.dims;
     int64_t channels = bd_layer_channels(layer), groups = bd_attr_int(node, "group", 1);
     int64_t columns = groups == channels && dims[1] == 1 ? channels : channels / groups;
-    size_t bytes =
-        nd_array_bytes(weights) / (size_t)columns * (size_t)nd_padded(columns, nd_nn_current()->panel_width);
+    size_t bytes = nd_array_bytes(weights) / (size_t)columns * (size_t)nd_packed_columns(columns);
     if (weights->shape.rank > 2 && weights->dtype != ND_F32)
         return bd_load_reserve(2 * bytes, err);
     if (groups == 1 && weights->shape.rank == 4 && dims[2] == 3 && dims[3] == 3)
         return bd_load_reserve(2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS, err);
-    return bd_load_reserve_to_pack(bytes, groups == 1 ? layer->use : ND_PRESERVE, err);
+    return bd_load_reserve_to_pack(bytes, groups == 1 ? use : ND_PRESERVE, err);
 }
 
-bd_status bd_layer_pack(bd_node *node, bd_error *err)
+bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     bd_layer *layer = node->state;
     if (layer->packed)
         return BD_OK;
-    BD_TRY(choose_use(node, err));
-    BD_TRY(reserve_to_pack(node, err));
+    nd_pack_options options = {target->precision, ND_PRESERVE, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
+                               bd_node_constant(node, BD_LAYER_SCALES)};
+    BD_TRY(choose_use(node, &options.use, err));
+    BD_TRY(reserve_to_pack(node, options.use, err));
     void *packed;
-    BD_TRY(layer->kind->pack(node, &packed, err));
+    BD_TRY(layer->kind->pack(node, &options, &packed, err));
     if (nd_buffer_adopt(packed, layer->kind->free, &layer->packed, err) != BD_OK) {
         layer->kind->free(packed);
         return err->status;

@@ -2,8 +2,8 @@
  * Their channels are the last axis of their output, and their kernels can take an epilogue. */
 #pragma once
 
-#include "core/nn/epilogue.h"
-#include "core/nn/packing.h"
+#include "core/nn/common/epilogue.h"
+#include "core/nn/weights/weights.h"
 #include "model/graph/operator.h"
 
 /* A layer's inputs. All but the first are constant, and the bias is one value for each channel. */
@@ -41,19 +41,18 @@ static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_member_
 }
 
 typedef struct bd_layer_kind {
-    bd_status (*pack)(const bd_node *node, void **packed, bd_error *err);
+    bd_status (*pack)(const bd_node *node, const nd_pack_options *options, void **packed, bd_error *err);
     void (*free)(void *packed);
     /* `count` is 1 unless the operator has a run_ragged. */
     bd_status (*apply)(const bd_node *node, const bd_member_call *calls, size_t count, const bd_tail *tail,
                        bd_error *err);
 } bd_layer_kind;
 
-/* How a layer's state begins. `prepare` fills all but the last two. */
+/* How a layer's state begins. `prepare` fills all but the last. */
 typedef struct bd_layer {
     const bd_layer_kind *kind;
     nd_shape weights;
     int channel_axis;  /* of the weights */
-    nd_source_use use; /* what kind->pack may do to the weights */
     nd_buffer *packed; /* adopts what kind->pack made; layers with the same weights share it */
 } bd_layer;
 
@@ -65,11 +64,14 @@ static inline int64_t bd_layer_channels(const bd_layer *layer)
 /* Fills the bd_layer of a node's state. */
 void bd_layer_prepare(bd_node *node, const bd_layer_kind *kind, int channel_axis);
 
-/* The `infer` of a layer whose weights are a matrix. */
+/* The `pack` and `free` of a kind whose weights are a matrix, and the `infer` of its layers. */
+BD_MUST_USE bd_status bd_matrix_pack(const bd_node *node, const nd_pack_options *options, void **packed,
+                                     bd_error *err);
+void bd_matrix_free(void *packed);
 bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
 
 /* These are the same for every layer. Packing a second time does nothing. */
-bd_status bd_layer_pack(bd_node *node, bd_error *err);
+bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err);
 void bd_layer_release(bd_node *node);
 double bd_layer_flops(const bd_node *node, const nd_array *in, const nd_array *out);
 bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);

@@ -1,7 +1,7 @@
 /* The transposes that the channels-last pass puts around the part of a graph that it converts. */
 #include "model/ops/nn/layout.h"
 
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
 
@@ -15,7 +15,7 @@ static nd_array reordered(const bd_node *node, const nd_array *x)
 {
     int order[ND_MAX_RANK];
     bd_layout_order(node->op->variant, x->shape.rank, order);
-    return nd_reordered(x, order);
+    return nd_borrow_permuted(x, order);
 }
 
 static bd_status infer_layout(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)

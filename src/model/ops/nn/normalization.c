@@ -1,5 +1,6 @@
 /* Batch, instance, group, layer and RMS normalisation. */
-#include "core/layers/normalize.h"
+#include "core/array/view.h"
+#include "core/nn/norm/norm.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
 
@@ -55,8 +56,8 @@ static bd_status infer_per_channel(const bd_node *node, const nd_array *in, nd_a
 static bd_status scale_channels(const nd_array *x, const nd_array *scale, const nd_array *shift,
                                 const nd_array *out, bd_error *err)
 {
-    nd_array scales = nd_along(scale, 1, x->shape.rank);
-    nd_array shifts = nd_along(shift, 1, x->shape.rank);
+    nd_array scales = nd_borrow_along(scale, 1, x->shape.rank);
+    nd_array shifts = nd_borrow_along(shift, 1, x->shape.rank);
     return nd_scale_shift(x, &scales, &shifts, out, err);
 }
 
@@ -103,9 +104,9 @@ static bd_status run_group(const bd_node *node, const nd_array *in, nd_array *ou
     const norm_state *state = node->state;
     int64_t images = in[0].shape.dims[0];
     int64_t groups = node->op->variant == EACH_CHANNEL ? in[0].shape.dims[1] : state->groups;
-    nd_array rows = nd_as(&in[0], ND_SHAPE(images, groups, nd_count(&in[0]) / images / groups));
-    nd_array results = nd_as(&out[0], &rows.shape);
-    BD_TRY(nd_normalize(&rows, &(nd_norm){1, state->epsilon}, &results, NULL, NULL, err));
+    nd_array rows = nd_borrow_as(&in[0], ND_SHAPE(images, groups, nd_count(&in[0]) / images / groups));
+    nd_array results = nd_borrow_as(&out[0], &rows.shape);
+    BD_TRY(nd_layer_norm(&rows, &(nd_norm){1, state->epsilon}, &results, err));
     const nd_array *scaled = node->op->variant == SCALED_BY_CHANNEL ? &out[0] : &results;
     return scale_channels(scaled, &in[1], &in[2], scaled, err);
 }
@@ -146,8 +147,9 @@ static void stack_layer(const bd_node *node, const nd_array *in, const nd_array 
 static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     nd_norm norm = describe(node, in);
-    return nd_normalize(&in[0], &norm, &out[0], bd_optional_output(node, out, 1),
-                        bd_optional_output(node, out, 2), err);
+    norm.mean = bd_optional_output(node, out, 1);
+    norm.inverse_deviation = bd_optional_output(node, out, 2);
+    return nd_layer_norm(&in[0], &norm, &out[0], err);
 }
 
 static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -155,7 +157,7 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
     nd_norm norm = describe(node, in);
     bool fits = nd_shape_equal(&in[0].shape, &out[0].shape);
     BD_TRY(bd_stages_run(node, in, out, fits, err));
-    return fits ? nd_normalize(&in[0], &norm, &out[0], NULL, NULL, err) : BD_OK;
+    return fits ? nd_layer_norm(&in[0], &norm, &out[0], err) : BD_OK;
 }
 
 #define NORM_FIELDS .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(norm_state)

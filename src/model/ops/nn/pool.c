@@ -1,7 +1,7 @@
 /* Pools. The passes turn those of channels-last images into the internal operators at the end. */
 #include "model/ops/nn/pool.h"
 
-#include "core/layers/pool.h"
+#include "core/nn/pool/pool.h"
 #include "core/ops/reduce.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/window.h"
@@ -80,7 +80,7 @@ static bd_status run_pool(const bd_node *node, const nd_array *in, nd_array *out
         return nd_max_pool(in, &sliding, out, bd_optional_output(node, out, 1), state->index_order, err);
     if (node->op->variant == POOL_AVERAGE)
         return nd_average_pool(in, &sliding, state->counts_padding, out, err);
-    return nd_norm_pool(in, &sliding, (double)state->p, out, err);
+    return nd_lp_pool(in, &sliding, (double)state->p, out, err);
 }
 
 static bd_status infer_global(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
@@ -99,10 +99,10 @@ static bd_status run_global(const bd_node *node, const nd_array *in, nd_array *o
 {
     const pool_state *state = node->state;
     int64_t length = nd_shape_span(&in[0].shape, 2, in[0].shape.rank);
-    nd_array rows = nd_as(&in[0], ND_SHAPE(nd_count(&out[0]), length));
-    nd_array results = nd_as(&out[0], ND_SHAPE(nd_count(&out[0]), 1));
+    nd_array rows = nd_borrow_as(&in[0], ND_SHAPE(nd_count(&out[0]), length));
+    nd_array results = nd_borrow_as(&out[0], ND_SHAPE(nd_count(&out[0]), 1));
     if (node->op->variant == POOL_NORM)
-        return nd_norm_pool(&rows, &(nd_sliding){1, {length}, {1}, {1}}, (double)state->p, &results, err);
+        return nd_lp_pool(&rows, &(nd_sliding){1, {length}, {1}, {1}}, (double)state->p, &results, err);
     return nd_reduce(reduction(node), &rows, ND_AXIS(1), &results, err);
 }
 
@@ -133,7 +133,7 @@ static bd_status run_lrn(const bd_node *node, const nd_array *in, nd_array *out,
     return nd_local_response_norm(&in[0], node->state, &out[0], err);
 }
 
-static nd_pooling kernel_kind(const bd_node *node)
+static nd_pool_kind kernel_kind(const bd_node *node)
 {
     if (node->op->variant == POOL_MAX)
         return ND_POOL_MAX;
@@ -182,7 +182,7 @@ static bd_status infer_last_global(const bd_node *node, const nd_array *in, nd_a
 static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     nd_array images = bd_image_as_2d(&in[0]);
-    nd_array results = nd_as(&out[0], ND_SHAPE(images.shape.dims[0], images.shape.dims[3]));
+    nd_array results = nd_borrow_as(&out[0], ND_SHAPE(images.shape.dims[0], images.shape.dims[3]));
     if (nd_count(&images) == 0)
         return nd_reduce(reduction(node), &images, ND_AXIS(1) | ND_AXIS(2), &results, err);
     return nd_global_pool2d(kernel_kind(node), &images, &out[0], err);

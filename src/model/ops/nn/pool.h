@@ -1,7 +1,7 @@
 /* src/model/ops/nn/pool.h: what a ConvChain needs of the pool that ends it. */
 #pragma once
 
-#include "core/nn/chain.h"
+#include "core/nn/conv/chain.h"
 #include "model/graph/operator.h"
 
 /* Whether it is a pool that slides over channels-last images. Accepts NULL. */

@@ -1,6 +1,6 @@
 /* Matrix products. The passes turn those with a constant float32 matrix on the right into Dense. */
-#include "core/nn/product.h"
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
+#include "core/nn/matmul/matmul.h"
 #include "core/ops/blas.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/common.h"
@@ -31,11 +31,11 @@ static bd_status prepare_product(bd_node *node, bd_error *err)
 static nd_array operand(const bd_node *node, const nd_array *in, int index)
 {
     const product_state *state = node->state;
-    nd_array view = nd_as(&in[index], &in[index].shape);
+    nd_array view = nd_borrow_as(&in[index], &in[index].shape);
     int rank = view.shape.rank;
     for (int axis = 0; state->moves_batch[index] && axis < rank - 2; axis++)
-        view = nd_swapped(&view, axis, axis + 1);
-    return state->transposes[index] && rank >= 2 ? nd_swapped(&view, rank - 2, rank - 1) : view;
+        view = nd_borrow_swapped(&view, axis, axis + 1);
+    return state->transposes[index] && rank >= 2 ? nd_borrow_swapped(&view, rank - 2, rank - 1) : view;
 }
 
 static bd_status infer_matmul(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -108,31 +108,16 @@ typedef struct dense_state {
     bool takes_matrix; /* it stands for a Gemm */
 } dense_state;
 
-static bd_status pack_dense(const bd_node *node, void **packed, bd_error *err)
-{
-    nd_array weights =
-        nd_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
-    nd_packed *matrix;
-    BD_TRY(nd_packed_from(&weights, bd_as_layer(node)->use, &matrix, err));
-    *packed = matrix;
-    return BD_OK;
-}
-
-static void free_dense(void *packed)
-{
-    nd_packed_free(packed);
-}
-
 static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                              const bd_tail *tail, bd_error *err)
 {
     nd_epilogue epilogue = bd_tail_epilogue(tail, call);
-    return nd_packed_product(nd_buffer_data(bd_as_layer(node)->packed), call->in, &epilogue, call->out, err);
+    return nd_matmul_packed(nd_buffer_data(bd_as_layer(node)->packed), call->in, &epilogue, call->out, err);
 }
 
 static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {pack_dense, free_dense, apply_dense};
+    static const bd_layer_kind kind = {bd_matrix_pack, bd_matrix_free, apply_dense};
     dense_state *state = node->state;
     bd_layer_prepare(node, &kind, bd_attr_int(node, "transB", 0) ? 0 : 1);
     state->takes_matrix = bd_attr_int(node, "matrix", 0);

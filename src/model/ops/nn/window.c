@@ -181,10 +181,10 @@ bd_status bd_expect_channels(int64_t channels, int64_t expected, bd_error *err)
 }
 
 bd_status bd_conv_geometry(const bd_node *node, const nd_shape *x, const nd_array *weights,
-                           nd_convolution *convolution, nd_shape *out, bd_error *err)
+                           nd_general_conv *convolution, nd_shape *out, bd_error *err)
 {
     bd_window window;
-    *convolution = (nd_convolution){.weights = weights, .is_transposed = node->op->variant};
+    *convolution = (nd_general_conv){.weights = weights, .is_transposed = node->op->variant};
     BD_TRY(bd_window_read(node, &weights->shape, &window, err));
     BD_TRY(bd_conv_groups(node, &weights->shape, &convolution->groups, err));
     int64_t channels[2] = {weights->shape.dims[0], weights->shape.dims[1] * convolution->groups};
@@ -216,6 +216,7 @@ void bd_window_as_2d(const nd_sliding *sliding, nd_window *window, nd_pads *pads
 nd_array bd_image_as_2d(const nd_array *channels_last)
 {
     const int64_t *dims = channels_last->shape.dims;
-    return channels_last->shape.rank == 4 ? *channels_last
-                                          : nd_as(channels_last, ND_SHAPE(dims[0], 1, dims[1], dims[2]));
+    return channels_last->shape.rank == 4
+               ? *channels_last
+               : nd_borrow_as(channels_last, ND_SHAPE(dims[0], 1, dims[1], dims[2]));
 }

@@ -1,8 +1,8 @@
 /* src/model/ops/nn/window.h: the attributes and shape rules of convolutions and pools. */
 #pragma once
 
-#include "core/layers/convolve.h"
-#include "core/nn/window.h"
+#include "core/nn/common/window.h"
+#include "core/nn/conv/conv.h"
 #include "model/graph/operator.h"
 
 #define BD_WINDOW_ATTRIBUTES "auto_pad:s dilations:I pads:I strides:I"
@@ -31,7 +31,7 @@ BD_MUST_USE bd_status bd_window_slide(const bd_window *window, const nd_shape *i
 /* Checks the shapes of a channels-first convolution against the node's attributes, and fills all of
  * *convolution but its bias. It is transposed if the operator's `variant` is set. */
 BD_MUST_USE bd_status bd_conv_geometry(const bd_node *node, const nd_shape *x, const nd_array *weights,
-                                       nd_convolution *convolution, nd_shape *out, bd_error *err);
+                                       nd_general_conv *convolution, nd_shape *out, bd_error *err);
 
 /* Checks that weights have the groups that the node names, and gives their number. */
 BD_MUST_USE bd_status bd_conv_groups(const bd_node *node, const nd_shape *weights, int64_t *groups,

@@ -1,5 +1,5 @@
 /* ByteLayer: a statically quantised layer that takes its input or its residual as bytes, or gives them. */
-#include "core/nn/quantized.h"
+#include "core/nn/quantize/quantize.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/layer.h"
 #include "model/ops/nn/stages.h"

@@ -1,6 +1,7 @@
 /* DynamicDense quantises each member by its own range, multiplies by integer weights, and scales back. */
-#include "core/layers/borrow.h"
-#include "core/nn/quantized.h"
+#include "core/array/view.h"
+#include "core/nn/matmul/matmul.h"
+#include "core/nn/quantize/quantize.h"
 #include "model/ops/nn/layer.h"
 #include "model/ops/quantized/quantized.h"
 
@@ -38,13 +39,12 @@ static bd_status multiply_adjacent(const bd_layer *layer, const bd_member_call *
         for (int64_t left = nd_count(calls[i].in) / depth; left > 0; left--)
             *row++ = chosen;
     }
-    nd_array x = nd_as(calls->in, ND_SHAPE(rows, depth));
-    nd_array out = nd_as(calls->out, ND_SHAPE(rows, bd_layer_channels(layer)));
+    nd_array x = nd_borrow_as(calls->in, ND_SHAPE(rows, depth));
+    nd_array out = nd_borrow_as(calls->out, ND_SHAPE(rows, bd_layer_channels(layer)));
     nd_epilogue epilogue = bd_tail_epilogue(tail, calls);
-    nd_array residual = nd_as(epilogue.residual ? epilogue.residual : &out, &out.shape);
+    nd_array residual = nd_borrow_as(epilogue.residual ? epilogue.residual : &out, &out.shape);
     epilogue.residual = epilogue.residual ? &residual : NULL;
-    return nd_packed_int8_product(nd_buffer_data(layer->packed), &x, table.data, (size_t)rows, &epilogue,
-                                  &out, err);
+    return nd_matmul_int8(nd_buffer_data(layer->packed), &x, table.data, (size_t)rows, &epilogue, &out, err);
 }
 
 static bd_status apply_weights(const bd_node *node, const bd_member_call *calls, size_t count,
@@ -59,7 +59,7 @@ static bd_status apply_weights(const bd_node *node, const bd_member_call *calls,
 
 static bd_status prepare_dynamic_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {bd_int8_matrix_pack, bd_int8_matrix_free, apply_weights};
+    static const bd_layer_kind kind = {bd_matrix_pack, bd_matrix_free, apply_weights};
     bd_layer_prepare(node, &kind, 1);
     return BD_OK;
 }

@@ -1,7 +1,8 @@
 /* Exact products and convolutions of 8-bit integers. */
-#include "core/layers/quantize.h"
-#include "core/nn/packing.h"
+#include "core/nn/quantize/quantize.h"
+#include "core/nn/weights/weights.h"
 #include "core/ops/blas.h"
+#include "core/ops/copy.h"
 #include "model/graph/edit.h"
 #include "model/graph/load_memory.h"
 #include "model/ops/nn/window.h"
@@ -15,8 +16,8 @@ enum {
 };
 
 typedef struct product_state {
-    nd_packed_int8 *packed; /* a constant right matrix with its zero points, or NULL */
-    nd_shape right;         /* its shape */
+    nd_packed *packed; /* a constant right matrix with its zero points, or NULL */
+    nd_shape right;    /* its shape */
 } product_state;
 
 static bd_status prepare_integer(bd_node *node, bd_error *err)
@@ -34,7 +35,7 @@ static bd_status prepare_product(bd_node *node, bd_error *err)
     return prepare_integer(node, err);
 }
 
-static bd_status pack_product(bd_node *node, bd_error *err)
+static bd_status pack_product(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     product_state *state = node->state;
     const bd_value *left_zero = bd_node_input(node, LEFT_ZERO);
@@ -46,14 +47,15 @@ static bd_status pack_product(bd_node *node, bd_error *err)
     const nd_array *weights = bd_node_constant(node, RIGHT);
     nd_source_use use = bd_owns_constant(node->inputs[RIGHT], 1) ? ND_CONSUME : ND_PRESERVE;
     BD_TRY(bd_load_reserve_to_pack(nd_array_bytes(weights), use, err));
-    BD_TRY(nd_packed_int8_from(weights, bd_node_constant(node, RIGHT_ZERO), NULL, use, &state->packed, err));
+    nd_pack_options options = {target->precision, use, bd_node_constant(node, RIGHT_ZERO)};
+    BD_TRY(nd_packed_new(weights, &options, &state->packed, err));
     bd_node_set_input(node, RIGHT, NULL);
     return BD_OK;
 }
 
 static void release_product(bd_node *node)
 {
-    nd_packed_int8_free(((product_state *)node->state)->packed);
+    nd_packed_free(((product_state *)node->state)->packed);
 }
 
 /* Borrows a zero point so that it broadcasts to its operand: a list runs along `axis`. NULL if there is none.
@@ -64,7 +66,8 @@ static const nd_array *zero_point_of(const bd_node *node, const nd_array *in, si
     const nd_array *given = bd_optional(node, in, LEFT_ZERO + operand);
     if (!given)
         return NULL;
-    *view = given->shape.rank == 1 && axis >= 0 ? nd_along(given, axis, in[operand].shape.rank) : *given;
+    *view =
+        given->shape.rank == 1 && axis >= 0 ? nd_borrow_along(given, axis, in[operand].shape.rank) : *given;
     return view;
 }
 
@@ -100,7 +103,7 @@ static double product_flops(const bd_node *node BD_UNUSED, const nd_array *in, c
 }
 
 /* Computes in float64: a convolution if there is one, and else a product. */
-static bd_status run_widened(const bd_node *node, const nd_array *in, const nd_convolution *convolution,
+static bd_status run_widened(const bd_node *node, const nd_array *in, const nd_general_conv *convolution,
                              const nd_array *out, bd_error *err)
 {
     ND_AUTO left = {0};
@@ -112,9 +115,9 @@ static bd_status run_widened(const bd_node *node, const nd_array *in, const nd_c
     BD_TRY(nd_centred(&in[RIGHT], zero_point_of(node, in, RIGHT, convolution ? 0 : -1, &view), &right, err));
     BD_TRY(nd_empty(ND_F64, &out->shape, ND_C, &sums, err));
     if (convolution) {
-        nd_convolution widened = *convolution;
+        nd_general_conv widened = *convolution;
         widened.weights = &right;
-        BD_TRY(nd_convolve(&widened, &left, &sums, err));
+        BD_TRY(nd_conv_general(&widened, &left, &sums, err));
     } else {
         BD_TRY(nd_matmul(&left, &right, &sums, err));
     }
@@ -127,7 +130,7 @@ static bd_status run_product(const bd_node *node, const nd_array *in, nd_array *
     if (!state->packed)
         return run_widened(node, in, NULL, &out[0], err);
     nd_quantization rows = {1, nd_zero_point_at(bd_optional(node, in, LEFT_ZERO), 0)};
-    return nd_packed_int8_product(state->packed, &in[LEFT], &rows, 1, &(nd_epilogue){0}, &out[0], err);
+    return nd_matmul_int8(state->packed, &in[LEFT], &rows, 1, &(nd_epilogue){0}, &out[0], err);
 }
 
 static bd_status prepare_conv(bd_node *node, bd_error *err)
@@ -138,7 +141,7 @@ static bd_status prepare_conv(bd_node *node, bd_error *err)
 
 static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    BD_TRY(bd_conv_geometry(node, &in[LEFT].shape, &in[RIGHT], &(nd_convolution){0}, &out[0].shape, err));
+    BD_TRY(bd_conv_geometry(node, &in[LEFT].shape, &in[RIGHT], &(nd_general_conv){0}, &out[0].shape, err));
     if (bd_node_input(node, LEFT_ZERO))
         BD_TRY(bd_expect_single(&in[LEFT_ZERO], "the first zero point", err));
     return check_zero_points(node, in, -1, 0, err);
@@ -146,7 +149,7 @@ static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *o
 
 static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    nd_convolution convolution;
+    nd_general_conv convolution;
     BD_TRY(bd_conv_geometry(node, &in[LEFT].shape, &in[RIGHT], &convolution, &(nd_shape){0}, err));
     return run_widened(node, in, &convolution, &out[0], err);
 }

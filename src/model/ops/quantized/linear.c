@@ -1,6 +1,5 @@
 /* Conversions between floats and quantised integers. */
-#include "core/layers/quantize.h"
-#include "core/nn/quantized.h"
+#include "core/nn/quantize/quantize.h"
 #include "model/import/onnx/onnx.h"
 #include "model/ops/quantized/quantized.h"
 

@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "core/layers/quantize.h"
-#include "core/nn/quantized.h"
+#include "core/nn/quantize/quantize.h"
 #include "model/ops/nn/layer.h"
 
 /* Within these, 255 steps are finite and a step's reciprocal is a normal number. */
@@ -45,21 +44,4 @@ nd_quantization bd_grid_of(const bd_value *pair)
 {
     const float *numbers = pair ? pair->constant.data : (float[2]){0};
     return (nd_quantization){numbers[0], (int32_t)numbers[1]};
-}
-
-bd_status bd_int8_matrix_pack(const bd_node *node, void **packed, bd_error *err)
-{
-    nd_array weights =
-        nd_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
-    nd_packed_int8 *matrix;
-    BD_TRY(nd_packed_int8_from(&weights, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
-                               bd_node_constant(node, BD_LAYER_SCALES), bd_as_layer(node)->use, &matrix,
-                               err));
-    *packed = matrix;
-    return BD_OK;
-}
-
-void bd_int8_matrix_free(void *packed)
-{
-    nd_packed_int8_free(packed);
 }

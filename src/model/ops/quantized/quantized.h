@@ -1,7 +1,7 @@
 /* src/model/ops/quantized/quantized.h: what the quantised operators share. */
 #pragma once
 
-#include "core/nn/epilogue.h"
+#include "core/nn/common/epilogue.h"
 #include "model/ops/nn/shapes.h"
 
 #define BD_BYTE_TYPES (ND_TYPE(ND_U8) | ND_TYPE(ND_I8))
@@ -31,7 +31,3 @@ static inline bool bd_grids_are_alike(nd_quantization a, nd_quantization b)
 {
     return a.scale == b.scale && a.zero_point == b.zero_point;
 }
-
-/* The `pack` and `free` of a layer whose weights are a matrix of bytes. */
-BD_MUST_USE bd_status bd_int8_matrix_pack(const bd_node *node, void **packed, bd_error *err);
-void bd_int8_matrix_free(void *packed);

@@ -1,6 +1,7 @@
 /* What the passes make of a statically quantised model. Values are float32 here; see byte_layer.c. */
-#include "core/layers/borrow.h"
-#include "core/nn/quantized_conv.h"
+#include "core/array/view.h"
+#include "core/nn/conv/conv.h"
+#include "core/nn/quantize/quantize.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/conv.h"
 #include "model/ops/quantized/quantized.h"
@@ -27,13 +28,13 @@ static bd_status apply_dense(const bd_node *node, const bd_member_call *call, si
 {
     nd_epilogue epilogue;
     nd_int8_layer layer = split_tail(node, call, tail, &epilogue);
-    return nd_int8_layer_product(nd_buffer_data(bd_as_layer(node)->packed), call->in, &layer, &epilogue,
-                                 call->out, err);
+    return nd_matmul_int8_layer(nd_buffer_data(bd_as_layer(node)->packed), call->in, &layer, &epilogue,
+                                call->out, err);
 }
 
 static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {bd_int8_matrix_pack, bd_int8_matrix_free, apply_dense};
+    static const bd_layer_kind kind = {bd_matrix_pack, bd_matrix_free, apply_dense};
     bd_layer_prepare(node, &kind, bd_attr_int(node, "transB", 0) ? 0 : 1);
     return BD_OK;
 }
@@ -45,22 +46,6 @@ static bd_status infer_dense(const bd_node *node, const nd_array *in, nd_array *
     return bd_layer_infer_rows(node, in, out, err);
 }
 
-static bd_status pack_conv(const bd_node *node, void **packed, bd_error *err)
-{
-    nd_window window;
-    nd_array weights = bd_conv_layer_weights(node, &window);
-    nd_int8_conv *conv;
-    BD_TRY(nd_int8_conv_new(&weights, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
-                            bd_node_constant(node, BD_LAYER_SCALES), &window, &conv, err));
-    *packed = conv;
-    return BD_OK;
-}
-
-static void free_conv(void *packed)
-{
-    nd_int8_conv_free(packed);
-}
-
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                             const bd_tail *tail, bd_error *err)
 {
@@ -70,13 +55,13 @@ static bd_status apply_conv(const bd_node *node, const bd_member_call *call, siz
     nd_array out = bd_image_as_2d(call->out);
     nd_epilogue epilogue;
     nd_int8_layer layer = split_tail(node, call, tail, &epilogue);
-    return nd_int8_conv_run(nd_buffer_data(bd_as_layer(node)->packed), &x, &pads, &layer, &epilogue, &out,
+    return nd_conv_run_int8(nd_buffer_data(bd_as_layer(node)->packed), &x, &pads, &layer, &epilogue, &out,
                             err);
 }
 
 static bd_status prepare_conv(bd_node *node, bd_error *err)
 {
-    static const bd_layer_kind kind = {pack_conv, free_conv, apply_conv};
+    static const bd_layer_kind kind = {bd_conv_pack, bd_conv_free, apply_conv};
     return bd_conv_layer_prepare(node, &kind, err);
 }
 

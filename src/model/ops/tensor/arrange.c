@@ -157,10 +157,10 @@ static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *
                            steps);
         if (length == 0)
             continue;
-        nd_array from = nd_part(&in[0], batch_axis, row, 1, 1);
-        nd_array to = nd_part(&out[0], batch_axis, row, 1, 1);
-        from = nd_part(&from, 1 - batch_axis, length - 1, length, -1);
-        to = nd_part(&to, 1 - batch_axis, 0, length, 1);
+        nd_array from = nd_borrow_range(&in[0], batch_axis, row, 1, 1);
+        nd_array to = nd_borrow_range(&out[0], batch_axis, row, 1, 1);
+        from = nd_borrow_range(&from, 1 - batch_axis, length - 1, length, -1);
+        to = nd_borrow_range(&to, 1 - batch_axis, 0, length, 1);
         BD_TRY(nd_copy(&from, &to, err));
     }
     return BD_OK;

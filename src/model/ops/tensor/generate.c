@@ -147,7 +147,7 @@ static bd_status eye_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_a
     int64_t column = BD_MAX(shift, 0);
     nd_array flat = nd_borrow(out[0].data, out[0].dtype, ND_SHAPE(height * width));
     nd_array diagonal =
-        nd_part(&flat, 0, row * width + column, BD_MIN(height - row, width - column), width + 1);
+        nd_borrow_range(&flat, 0, row * width + column, BD_MIN(height - row, width - column), width + 1);
     return nd_fill(&diagonal, 1, err);
 }
 

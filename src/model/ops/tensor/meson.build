@@ -3,7 +3,6 @@ model_sources += files(
   'arrange.c',
   'binary.c',
   'cast.c',
-  'cells.c',
   'einsum.c',
   'families.c',
   'gather.c',

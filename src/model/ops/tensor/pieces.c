@@ -93,7 +93,7 @@ static bd_status split_run(const bd_node *node, const nd_array *in, nd_array *ou
     int64_t start = 0;
     for (size_t i = 0; i < node->output_count; i++) {
         int64_t length = piece_length(node, lengths, i, extent, extent - start);
-        nd_array piece = nd_part(&in[0], axis, start, length, 1);
+        nd_array piece = nd_borrow_range(&in[0], axis, start, length, 1);
         if (node->outputs[i])
             BD_TRY(nd_copy(&piece, &out[i], err));
         start += length;
@@ -188,8 +188,8 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
     for (int i = 0; i < slice.axes.count; i++) {
         int axis = (int)slice.axes.at[i];
         if (!keeps_whole_axis(&slice, i, &in[0], &out[0]))
-            view = nd_part(&view, axis, first_index(&slice, i, in[0].shape.dims[axis]),
-                           out[0].shape.dims[axis], slice.steps.at[i]);
+            view = nd_borrow_range(&view, axis, first_index(&slice, i, in[0].shape.dims[axis]),
+                                   out[0].shape.dims[axis], slice.steps.at[i]);
     }
     return nd_copy(&view, &out[0], err);
 }

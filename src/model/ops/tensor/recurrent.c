@@ -1,11 +1,11 @@
-/* RNN, GRU and LSTM: their attributes, shapes and layouts. cells.c has the arithmetic. */
+/* RNN, GRU and LSTM: their attributes, shapes and layouts. core/nn/rnn has the arithmetic. */
 #include <strings.h>
 
 #include "core/array/view.h"
 #include "core/memory/meter.h"
+#include "core/nn/rnn/rnn.h"
 #include "model/graph/edit.h"
 #include "model/graph/load_memory.h"
-#include "model/ops/tensor/cells.h"
 #include "model/ops/tensor/tensor.h"
 
 enum {
@@ -30,7 +30,7 @@ enum {
     BIDIRECTIONAL
 };
 enum {
-    MAX_LANES = 128 /* sequences that run side by side */
+    MAX_SEQUENCES = 128 /* that run side by side */
 };
 
 static const size_t weight_inputs[] = {W, R, B, P};
@@ -39,8 +39,9 @@ typedef struct recurrent {
     int direction, direction_count;
     bool batch_leads; /* layout 1 */
     bool is_packed;
-    bd_cell_options options[2];
-    bd_cell_weights weights[2];
+    nd_precision precision;
+    nd_cell_options options[2];
+    nd_cell_weights weights[2];
 } recurrent;
 
 /* The values of activation_alpha or activation_beta, which go in turn to the functions that take one. */
@@ -55,13 +56,13 @@ static float next_parameter(parameter_list *list, float fallback)
     return has_more ? ((const float *)list->values->data)[list->used++] : fallback;
 }
 
-static bd_status find_activation(const char *name, parameter_list lists[2], bd_cell_activation *out,
+static bd_status find_activation(const char *name, parameter_list lists[2], nd_cell_activation *out,
                                  bd_error *err)
 {
     static const struct {
         const char *name;
         int parameter_count;
-        bd_cell_activation defaults;
+        nd_cell_activation defaults;
     } known[] = {
         {"Relu", 0, {ND_RELU}},
         {"Tanh", 0, {ND_TANH}},
@@ -90,18 +91,18 @@ static bd_status find_activation(const char *name, parameter_list lists[2], bd_c
 
 static bd_status read_activations(const bd_node *node, recurrent *state, bd_error *err)
 {
-    bd_cell_kind kind = node->op->variant;
-    int each = kind == BD_CELL_RNN ? 1 : (int)kind - 1;
+    nd_cell_kind kind = node->op->variant;
+    int each = kind == ND_CELL_RNN ? 1 : (int)kind - 1;
     int count = each * state->direction_count;
     const nd_array *names = bd_attr_array(node, "activations");
     /* RNN's default names two whatever the direction, and exporters write it out. */
-    if (names && nd_count(names) != count && !(kind == BD_CELL_RNN && nd_count(names) == 2))
+    if (names && nd_count(names) != count && !(kind == ND_CELL_RNN && nd_count(names) == 2))
         return bd_fail(err, BD_INVALID, "activations has %" PRId64 " names; expected %d", nd_count(names),
                        count);
     parameter_list lists[2] = {{bd_attr_array(node, "activation_alpha")},
                                {bd_attr_array(node, "activation_beta")}};
     for (int i = 0; i < count; i++) {
-        const char *fallback = kind != BD_CELL_RNN && i % each == 0 ? "Sigmoid" : "Tanh";
+        const char *fallback = kind != ND_CELL_RNN && i % each == 0 ? "Sigmoid" : "Tanh";
         BD_TRY(find_activation(names ? ((const nd_string *)names->data)[i].bytes : fallback, lists,
                                &state->options[i / each].activations[i % each], err));
     }
@@ -115,7 +116,7 @@ static bd_status recurrent_prepare(bd_node *node, bd_error *err)
     BD_TRY(bd_attr_choice(node, "direction", directions, &state->direction, err));
     state->direction_count = state->direction == BIDIRECTIONAL ? 2 : 1;
     state->batch_leads = bd_attr_int(node, "layout", 0) != 0;
-    state->options[0] = state->options[1] = (bd_cell_options){
+    state->options[0] = state->options[1] = (nd_cell_options){
         .kind = node->op->variant,
         .clip = bd_attr_float(node, "clip", 0),
         .couples_gates = bd_attr_int(node, "input_forget", 0) != 0,
@@ -136,7 +137,7 @@ static bd_status expect_optional(const bd_node *node, const nd_array *in, size_t
 }
 
 /* Checks the weights' shapes, and sets only the sizes in *out. */
-static bd_status measure_weights(const bd_node *node, const nd_array *in, bd_cell_weights *out, bd_error *err)
+static bd_status measure_weights(const bd_node *node, const nd_array *in, nd_cell_weights *out, bd_error *err)
 {
     BD_TRY(bd_expect_rank(&in[W], "W", 3, 3, err));
     BD_TRY(bd_expect_rank(&in[R], "R", 3, 3, err));
@@ -145,7 +146,7 @@ static bd_status measure_weights(const bd_node *node, const nd_array *in, bd_cel
     int64_t directions = ((const recurrent *)node->state)->direction_count;
     int64_t hidden = in[R].shape.dims[2];
     int64_t width = node->op->variant * hidden;
-    *out = (bd_cell_weights){.input_size = in[W].shape.dims[2], .hidden_size = hidden};
+    *out = (nd_cell_weights){.input_size = in[W].shape.dims[2], .hidden_size = hidden};
     BD_TRY(bd_expect_shape(&in[R], "R", ND_SHAPE(directions, width, bd_attr_int(node, "hidden_size", hidden)),
                            err));
     BD_TRY(bd_expect_shape(&in[W], "W", ND_SHAPE(directions, width, out->input_size), err));
@@ -154,7 +155,7 @@ static bd_status measure_weights(const bd_node *node, const nd_array *in, bd_cel
 }
 
 static bd_status pack_direction(const bd_node *node, const nd_array *in, int direction, nd_source_use use,
-                                bd_cell_weights *out, bd_error *err)
+                                nd_cell_weights *out, bd_error *err)
 {
     nd_array own[BD_COUNT(weight_inputs)] = {0};
     for (size_t i = 0; i < BD_COUNT(own); i++) {
@@ -164,12 +165,14 @@ static bd_status pack_direction(const bd_node *node, const nd_array *in, int dir
         nd_array borrowed = nd_borrow(all->data, all->dtype, &all->shape);
         BD_TRY(nd_slice(&borrowed, direction, &own[i], err));
     }
-    return bd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], use, out, err);
+    nd_pack_options options = {((const recurrent *)node->state)->precision, use};
+    return nd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], &options, out, err);
 }
 
-static bd_status recurrent_pack(bd_node *node, bd_error *err)
+static bd_status recurrent_pack(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     recurrent *state = node->state;
+    state->precision = target->precision;
     nd_array in[INPUT_COUNT] = {0};
     for (size_t i = 0; i < BD_COUNT(weight_inputs); i++) {
         const bd_value *value = bd_node_input(node, weight_inputs[i]);
@@ -194,14 +197,14 @@ static bd_status recurrent_pack(bd_node *node, bd_error *err)
 static void recurrent_release(bd_node *node)
 {
     recurrent *state = node->state;
-    bd_cell_weights_release(&state->weights[0]);
-    bd_cell_weights_release(&state->weights[1]);
+    nd_cell_weights_release(&state->weights[0]);
+    nd_cell_weights_release(&state->weights[1]);
 }
 
 static bd_status recurrent_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const recurrent *state = node->state;
-    bd_cell_weights sizes = state->weights[0];
+    nd_cell_weights sizes = state->weights[0];
     if (!state->is_packed)
         BD_TRY(measure_weights(node, in, &sizes, err));
     BD_TRY(bd_expect_rank(&in[X], "X", 3, 3, err));
@@ -245,8 +248,8 @@ static float *state_of(const nd_array *states, int direction_axis, int direction
 }
 
 /* Finds one sequence of a member, and where its results go. */
-static bd_status find_lane(const bd_node *node, const bd_member_call *call, int direction, int64_t row,
-                           bd_lane *out, bd_error *err)
+static bd_status find_sequence(const bd_node *node, const bd_member_call *call, int direction, int64_t row,
+                               nd_sequence *out, bd_error *err)
 {
     const recurrent *state = node->state;
     int time_axis = state->batch_leads;
@@ -256,7 +259,7 @@ static bd_status find_lane(const bd_node *node, const bd_member_call *call, int 
     if (length < 0 || length > steps)
         return bd_fail(err, BD_INVALID, "sequence_lens holds %" PRId64 "; expected 0 to %" PRId64, length,
                        steps);
-    *out = (bd_lane){.length = length};
+    *out = (nd_sequence){.length = length};
     if (length == 0)
         return BD_OK;
 
@@ -280,27 +283,27 @@ static bd_status find_lane(const bd_node *node, const bd_member_call *call, int 
 }
 
 static bd_status run_direction(const bd_node *node, const bd_member_call *calls, size_t count, int direction,
-                               const bd_cell_weights *weights, bd_error *err)
+                               const nd_cell_weights *weights, bd_error *err)
 {
     const recurrent *state = node->state;
-    bd_lane lanes[MAX_LANES];
+    nd_sequence sequences[MAX_SEQUENCES];
     int64_t found = 0;
     for (size_t i = 0; i < count; i++) {
         for (int64_t row = 0; row < calls[i].in[X].shape.dims[!state->batch_leads]; row++) {
-            BD_TRY(find_lane(node, &calls[i], direction, row, &lanes[found], err));
-            found += lanes[found].length > 0;
-            if (found < MAX_LANES)
+            BD_TRY(find_sequence(node, &calls[i], direction, row, &sequences[found], err));
+            found += sequences[found].length > 0;
+            if (found < MAX_SEQUENCES)
                 continue;
-            BD_TRY(bd_cells_run(&state->options[direction], weights, lanes, found, err));
+            BD_TRY(nd_rnn(&state->options[direction], weights, sequences, found, err));
             found = 0;
         }
     }
-    return bd_cells_run(&state->options[direction], weights, lanes, found, err);
+    return nd_rnn(&state->options[direction], weights, sequences, found, err);
 }
 
 static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, bd_error *err)
 {
-    __attribute__((cleanup(bd_cell_weights_release))) bd_cell_weights weights = {0};
+    __attribute__((cleanup(nd_cell_weights_release))) nd_cell_weights weights = {0};
     BD_TRY(pack_direction(node, call->in, direction, ND_PRESERVE, &weights, err));
     return run_direction(node, call, 1, direction, &weights, err);
 }
@@ -310,7 +313,7 @@ static bd_status run_with_own_weights(const bd_node *node, const bd_member_call 
                                       bd_error *err)
 {
     nd_meter *meter = nd_meter_current();
-    size_t bytes = bd_cell_weights_bytes(&call->in[W], &call->in[R]);
+    size_t bytes = nd_cell_weights_bytes(&call->in[W], &call->in[R]);
     if (meter && !nd_meter_add(meter, bytes))
         return bd_no_memory(err);
     bd_status status = pack_and_run(node, call, direction, err);
@@ -351,9 +354,9 @@ static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array
     .flops = recurrent_flops, .run = recurrent_run, .run_ragged = recurrent_run_ragged
 
 static const bd_operator operators[] = {
-    {RECURRENT("RNN", BD_CELL_RNN, ""), .inputs = {3, 6}, .outputs = {0, 2}},
-    {RECURRENT("GRU", BD_CELL_GRU, " linear_before_reset:i"), .inputs = {3, 6}, .outputs = {0, 2}},
-    {RECURRENT("LSTM", BD_CELL_LSTM, " input_forget:i"), .inputs = {3, 8}, .outputs = {0, 3}},
+    {RECURRENT("RNN", ND_CELL_RNN, ""), .inputs = {3, 6}, .outputs = {0, 2}},
+    {RECURRENT("GRU", ND_CELL_GRU, " linear_before_reset:i"), .inputs = {3, 6}, .outputs = {0, 2}},
+    {RECURRENT("LSTM", ND_CELL_LSTM, " input_forget:i"), .inputs = {3, 8}, .outputs = {0, 3}},
 };
 
 BD_OPERATOR_FAMILY(bd_recurrent_family, operators);

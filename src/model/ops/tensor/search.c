@@ -77,7 +77,7 @@ static bd_status compress_compute(const bd_node *node, const nd_array *in, nd_ar
     BD_TRY(bd_expect_rank(&in[1], "condition", 1, 1, err));
 
     /* Either may be the longer: what lies past the end of the other is dropped. */
-    nd_array mask = nd_part(&in[1], 0, 0, BD_MIN(in[1].shape.dims[0], x.shape.dims[axis]), 1);
+    nd_array mask = nd_borrow_range(&in[1], 0, 0, BD_MIN(in[1].shape.dims[0], x.shape.dims[axis]), 1);
     ND_AUTO chosen = {0};
     BD_TRY(find_true(&mask, allowance, &chosen, err));
     nd_shape shape = x.shape;

@@ -1,7 +1,7 @@
 /* src/model/ops/tensor/tensor.h: what the families of this folder share. */
 #pragma once
 
-#include "core/layers/borrow.h"
+#include "core/array/view.h"
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
 

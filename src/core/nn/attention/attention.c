@@ -1,0 +1,113 @@
+#include "core/nn/attention/attention.h"
+
+#include "base/util.h"
+#include "core/array/view.h"
+#include "core/nn/attention/kernels.h"
+#include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/profiler/record.h"
+
+nd_shape nd_attention_scores_shape(const nd_attention_member *member)
+{
+    nd_shape scores = member->q.shape;
+    scores.dims[3] = member->k.shape.dims[2];
+    return scores;
+}
+
+static bool operands_agree(const nd_attention_member *member)
+{
+    const int64_t *q = member->q.shape.dims;
+    const int64_t *k = member->k.shape.dims;
+    return q[0] == k[0] && q[1] > 0 && k[1] > 0 && q[1] % k[1] == 0 && q[3] == k[3] &&
+           nd_shape_equal(&member->v.shape, ND_SHAPE(k[0], k[1], k[2], member->v.shape.dims[3]));
+}
+
+bd_status nd_attention_check(const nd_attention_member *member, bd_error *err)
+{
+    if (operands_agree(member))
+        return BD_OK;
+    return bd_fail(err, BD_INVALID,
+                   "as [batch, heads, positions, depth], queries %s, keys %s and values %s do not agree",
+                   nd_shape_text(&member->q.shape).text, nd_shape_text(&member->k.shape).text,
+                   nd_shape_text(&member->v.shape).text);
+}
+
+bool nd_attention_suits_kernel(const nd_attention_member *member)
+{
+    const int64_t *q = member->q.shape.dims;
+    return member->q.dtype == ND_F32 && operands_agree(member) && nd_count(&member->k) > 0 &&
+           member->q.strides[3] == 1 && member->out.strides[3] == 1 &&
+           nd_shape_equal(&member->out.shape, ND_SHAPE(q[0], q[1], q[2], member->v.shape.dims[3]));
+}
+
+void nd_attention_keep_keys(nd_attention_member *member, int64_t count)
+{
+    member->k.shape.dims[2] = member->v.shape.dims[2] = BD_MIN(count, member->k.shape.dims[2]);
+}
+
+static bool needs_general_form(const nd_attention_member *m, const nd_attention_options *options)
+{
+    if (options->zeroed != ND_ZERO_MASKED_ROWS || options->averages_masked_rows || m->hidden.data)
+        return false;
+    return m->q.dtype != ND_F32 || m->q.strides[3] != 1 || m->out.strides[3] != 1 || nd_count(&m->k) == 0 ||
+           nd_count(&m->out) == 0;
+}
+
+static bd_status run_fused(const nd_attention_member *members, size_t count,
+                           const nd_attention_options *options, bd_error *err)
+{
+    return ND_PROFILED(nd_attention_fused(members, count, options, err), err, "nn", "attention",
+                       .in = {&members->q, &members->k, &members->v}, .out = &members->out);
+}
+
+bd_status nd_attention(const nd_attention_member *members, size_t count, const nd_attention_options *options,
+                       bd_error *err)
+{
+    size_t begin = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!needs_general_form(&members[i], options))
+            continue;
+        if (begin < i)
+            BD_TRY(run_fused(members + begin, i - begin, options, err));
+        BD_TRY(nd_attention_general(&members[i], options, err));
+        begin = i + 1;
+    }
+    return begin < count ? run_fused(members + begin, count - begin, options, err) : BD_OK;
+}
+
+nd_array nd_split_heads(const nd_array *a, int64_t heads)
+{
+    int64_t depth = a->shape.dims[2] / heads;
+    return (nd_array){.data = a->data,
+                      .dtype = a->dtype,
+                      .shape = {4, {a->shape.dims[0], heads, a->shape.dims[1], depth}},
+                      .strides = {a->strides[0], depth, a->strides[1], 1}};
+}
+
+static bd_status rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines,
+                              bool interleaved, const nd_array *out, bd_error *err)
+{
+    int last = x->shape.rank - 1;
+    int64_t count = cosines->shape.dims[cosines->shape.rank - 1];
+    int64_t step = interleaved ? 2 : 1;
+    int64_t starts[2] = {0, interleaved ? 1 : count};
+    nd_shape shape = nd_borrow_range(x, last, 0, count, step).shape;
+    ND_AUTO crossed = {0};
+    BD_TRY(nd_empty(x->dtype, &shape, ND_C, &crossed, err));
+    BD_TRY(nd_copy(x, out, err));
+    for (int half = 0; half < 2; half++) {
+        nd_array other = nd_borrow_range(x, last, starts[1 - half], count, step);
+        nd_array own = nd_borrow_range(out, last, starts[half], count, step);
+        BD_TRY(nd_binary(ND_MUL, &own, cosines, &own, err));
+        BD_TRY(nd_binary(ND_MUL, &other, sines, &crossed, err));
+        BD_TRY(nd_binary(half ? ND_ADD : ND_SUB, &own, &crossed, &own, err));
+    }
+    return BD_OK;
+}
+
+bd_status nd_rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines, bool interleaved,
+                          const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(rotate_pairs(x, cosines, sines, interleaved, out, err), err, "layers", "rotate_pairs",
+                       .in = {x}, .out = out);
+}

@@ -1,0 +1,286 @@
+#include "core/nn/conv/conv.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/nn/common/checks.h"
+#include "core/nn/common/scratch.h"
+#include "core/nn/conv/packed.h"
+#include "core/nn/conv/unfold.h"
+#include "core/nn/conv/winograd.h"
+#include "core/nn/matmul/jobs.h"
+#include "core/profiler/record.h"
+
+enum {
+    DEPTHWISE_LINES = 14,   /* at a time; they stay in the cache until their activation */
+    PADDED_BYTES = 1 << 20, /* images are padded a few at a time, so that the copy stays in the cache */
+    MOST_GROWTH = 4,        /* of an image by its padding, if the copy is larger than that */
+    UNFOLDED_ROWS = 8 * ND_TILE_ROWS, /* windows copied at a time; they share one reading of the weights */
+};
+
+static const float *weight_at(const nd_array *weights, int64_t out_channel, int64_t tap)
+{
+    int64_t width = weights->shape.dims[3];
+    return (const float *)weights->data + out_channel * weights->strides[0] +
+           tap / width * weights->strides[2] + tap % width * weights->strides[3];
+}
+
+static void pack_depthwise(const nd_matrix *matrix, const nd_array *weights)
+{
+    float *to = matrix->data;
+    int64_t padded = nd_packed_columns(matrix->columns);
+    for (int64_t tap = 0; tap < matrix->depth; tap++)
+        for (int64_t channel = 0; channel < padded; channel++)
+            *to++ = channel < matrix->columns ? *weight_at(weights, channel, tap) : 0;
+}
+
+static void pack_groups(const nd_conv *conv, const nd_array *weights)
+{
+    int64_t channels = weights->shape.dims[1];
+    for (int64_t group = 0; group < conv->groups; group++) {
+        nd_matrix matrix = nd_matrix_at(&conv->packed->matrix, group);
+        for (int64_t tap = 0; tap * channels < conv->packed->depth; tap++) {
+            nd_source source = {weight_at(weights, group * matrix.columns, tap), weights->strides[1],
+                                weights->strides[0], ND_F32, 1};
+            matrix.format->pack(&matrix, (nd_band){tap * channels, channels, 0, matrix.columns}, &source);
+        }
+    }
+}
+
+static bd_status pack_floats(nd_conv *conv, const nd_array *weights, const nd_pack_options *options,
+                             bd_error *err)
+{
+    bool consumes = options->use == ND_CONSUME;
+    if (consumes)
+        BD_TRY(nd_check_floats("the weights", weights, nd_count(weights), err));
+    int64_t groups = conv->groups, depth = nd_shape_span(&weights->shape, 1, 4);
+    int64_t matrices = conv->is_depthwise ? 1 : groups, columns = conv->out_channels / matrices;
+    nd_array filters = nd_borrow(consumes ? weights->data : NULL, ND_F32, ND_SHAPE(columns, depth));
+    nd_array by_column = nd_borrow_swapped(&filters, 0, 1);
+    const nd_format *format = groups == 1 ? nd_format_for(&by_column, options->precision) : nd_format_f32();
+    BD_TRY(nd_packed_alloc(format, depth, columns, matrices, &conv->packed, err));
+    const nd_matrix *matrix = &conv->packed->matrix;
+    if (!matrix->data)
+        return nd_device_pack_conv(weights, &conv->window, groups, &conv->packed->offloaded, err);
+    bool suits_winograd = groups == 1 && nd_winograd_suits_weights(&weights->shape, &conv->window);
+    if (conv->is_depthwise)
+        pack_depthwise(matrix, weights);
+    else if (consumes && groups == 1 && !suits_winograd)
+        nd_pack_in_bands(matrix, &by_column, depth / conv->channels, ND_CONSUME);
+    else
+        pack_groups(conv, weights);
+    bool beats_winograd = format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
+    return suits_winograd && !beats_winograd ? nd_winograd_pack(weights, &conv->winograd, err) : BD_OK;
+}
+
+static bd_status check_weights(const nd_array *weights, const nd_window *window, int64_t groups,
+                               bd_error *err)
+{
+    BD_TRY(
+        nd_check_view("the weights", weights, ND_TYPE(ND_F32) | (groups == 1 ? ND_BYTE_TYPES : 0), 4, err));
+    BD_TRY(nd_check_window(window, err));
+    const int64_t *dims = weights->shape.dims;
+    if (dims[2] != window->size[0] || dims[3] != window->size[1] || nd_count(weights) == 0)
+        return bd_fail(err, BD_INVALID, "weights %s do not suit a window of %" PRId64 " by %" PRId64,
+                       nd_shape_text(&weights->shape).text, window->size[0], window->size[1]);
+    if (groups < 1 || dims[0] % groups != 0)
+        return bd_fail(err, BD_INVALID, "%" PRId64 " output channels do not make %" PRId64 " groups", dims[0],
+                       groups);
+    return BD_OK;
+}
+
+bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups,
+                      const nd_pack_options *options, nd_conv **out, bd_error *err)
+{
+    BD_TRY(check_weights(weights, window, groups, err));
+    BD_AUTO(nd_conv) conv = malloc(sizeof *conv);
+    if (!conv)
+        return bd_no_memory(err);
+    const int64_t *dims = weights->shape.dims;
+    *conv = (nd_conv){NULL, *window, groups, dims[1] * groups, dims[0]};
+    conv->is_depthwise = groups > 1 && dims[0] == groups && dims[1] == 1;
+    BD_TRY((weights->dtype == ND_F32 ? pack_floats : nd_conv_pack_int8)(conv, weights, options, err));
+    *out = BD_TAKE(conv);
+    return BD_OK;
+}
+
+void nd_conv_free(nd_conv *conv)
+{
+    if (!conv)
+        return;
+    nd_packed_free(conv->packed);
+    free(conv->winograd.data);
+    free(conv);
+}
+
+size_t nd_conv_winograd_bytes(const nd_conv *conv)
+{
+    return conv->winograd.data ? ND_WINOGRAD_POINTS * nd_matrix_bytes(&conv->winograd) : 0;
+}
+
+/* For windows that lie wholly inside the images. Each is a row of a product, read where it is. */
+static bd_status convolve_inside(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    const nd_window *window = &scan->window;
+    int64_t line = scan->size[1] * scan->channels;
+    int64_t group_channels = scan->channels / conv->groups;
+    nd_float_job product = {
+        .matrix = conv->packed->matrix,
+        .depth = conv->packed->depth,
+        .x = scan->x,
+        .output = scan->output,
+        .more_groups = conv->groups - 1,
+        .group_step = group_channels,
+        .size = {scan->images, scan->out_size[0], scan->out_size[1]},
+        .step = {scan->size[0] * line, window->stride[0] * line, window->stride[1] * scan->channels},
+        .runs = {group_channels,
+                 window->size[1],
+                 {window->dilation[0] * line, window->dilation[1] * scan->channels}},
+    };
+    if (product.runs.step[1] == group_channels) { /* a line of the window is all one run */
+        product.runs.length *= product.runs.across;
+        product.runs.across = 1;
+    }
+    return nd_float_job_run(&product, err);
+}
+
+typedef struct padding {
+    const nd_scan *scan;
+    int64_t first_image;
+    const nd_array *to;
+} padding;
+
+static void pad_lines(void *context, int64_t begin, int64_t end)
+{
+    const padding *p = context;
+    const nd_scan *scan = p->scan;
+    int64_t height = p->to->shape.dims[1];
+    int64_t width = p->to->shape.dims[2];
+    size_t pixel_bytes = (size_t)scan->channels * sizeof(float);
+    for (int64_t line = begin; line < end; line++) {
+        char *to = (char *)p->to->data + (size_t)(line * width) * pixel_bytes;
+        int64_t y = line % height - scan->pads.before[0];
+        int64_t left = BD_MIN(scan->pads.before[1], width);
+        int64_t copied = y >= 0 && y < scan->size[0] ? BD_MIN(scan->size[1], width - left) : 0;
+        int64_t from = ((p->first_image + line / height) * scan->size[0] + y) * scan->size[1];
+        memset(to, 0, (size_t)left * pixel_bytes);
+        if (copied > 0)
+            memcpy(to + (size_t)left * pixel_bytes, scan->x + from * scan->channels,
+                   (size_t)copied * pixel_bytes);
+        memset(to + (size_t)(left + copied) * pixel_bytes, 0, (size_t)(width - left - copied) * pixel_bytes);
+    }
+}
+
+typedef struct conv_job {
+    const nd_conv *conv;
+    const nd_scan *scan;
+} conv_job;
+
+static bd_status convolve_unfolded_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
+                                          bd_error *err)
+{
+    const conv_job *job = context;
+    const nd_scan *scan = job->scan;
+    int64_t last = BD_MIN(end * UNFOLDED_ROWS, scan->images * scan->out_size[0] * scan->out_size[1]);
+    for (int64_t first = begin * UNFOLDED_ROWS; first < last; first += UNFOLDED_ROWS) {
+        int64_t count = BD_MIN(last - first, UNFOLDED_ROWS);
+        for (int64_t i = 0; i < count; i++)
+            nd_unfold_window(scan, first + i, (float *)scratch + i * nd_window_floats(scan));
+        nd_output output = nd_output_at(&scan->output, first, 0);
+        BD_TRY(nd_multiply_unfolded(&job->conv->packed->matrix, scan, scratch, count, &output, err));
+    }
+    return BD_OK;
+}
+
+/* For padding that dwarfs the image, as a widely dilated window has. */
+static bd_status convolve_unfolded(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    int64_t positions = scan->images * scan->out_size[0] * scan->out_size[1];
+    int64_t rows = BD_MIN(positions, UNFOLDED_ROWS);
+    return nd_parallel_with_scratch(bd_ceil_div(positions, rows),
+                                    rows * conv->packed->depth * scan->out_channels / 16,
+                                    (size_t)(rows * nd_window_floats(scan)) * sizeof(float),
+                                    convolve_unfolded_blocks, &(conv_job){conv, scan}, err);
+}
+
+static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    nd_shape shape = *ND_SHAPE(1, nd_covered(scan, 0), nd_covered(scan, 1), scan->channels);
+    size_t image_bytes = 0;
+    BD_TRY(nd_shape_bytes(&shape, ND_F32, &image_bytes, err));
+    int64_t outputs = scan->out_size[0] * scan->out_size[1];
+    int64_t most = BD_MAX((int64_t)(PADDED_BYTES / image_bytes), bd_ceil_div(ND_BLOCK_ROWS, outputs));
+    shape.dims[0] = BD_MIN(most, scan->images);
+    int64_t pixels = shape.dims[1] * shape.dims[2];
+    if (image_bytes > PADDED_BYTES / (size_t)shape.dims[0] &&
+        pixels > MOST_GROWTH * scan->size[0] * scan->size[1] &&
+        pixels > UNFOLDED_ROWS * scan->window.size[0] * scan->window.size[1])
+        return convolve_unfolded(conv, scan, err);
+    ND_AUTO padded = {0};
+    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &padded, err));
+
+    nd_scan part = *scan;
+    part.x = padded.data;
+    memcpy(part.size, shape.dims + 1, sizeof part.size);
+    for (padding p = {scan, 0, &padded}; p.first_image < scan->images; p.first_image += part.images) {
+        part.images = BD_MIN(most, scan->images - p.first_image);
+        part.output = nd_output_at(&scan->output, p.first_image * outputs, 0);
+        nd_parallel_for(part.images * part.size[0], part.size[1] * part.channels / 2, pad_lines, &p);
+        BD_TRY(convolve_inside(conv, &part, err));
+    }
+    return BD_OK;
+}
+
+static void convolve_depthwise(void *context, int64_t begin, int64_t end)
+{
+    const conv_job *job = context;
+    const nd_depthwise_kernels *kernels = nd_depthwise_current();
+    int64_t height = job->scan->out_size[0];
+    for (int64_t line = begin, count; line < end; line += count) {
+        count = BD_MIN(BD_MIN(end - line, height - line % height), DEPTHWISE_LINES);
+        kernels->run(job->scan, line, count, job->conv->packed->matrix.data);
+    }
+}
+
+bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                       const nd_epilogue *epilogue, const nd_array *out, nd_scan *scan, bd_error *err)
+{
+    assert(!conv->packed->matrix.format->finish);
+    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, scan, err));
+    return nd_check_channels(scan, conv->channels, conv->out_channels, err);
+}
+
+bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *err)
+{
+    if (scan->images * scan->out_size[0] * scan->out_size[1] == 0)
+        return BD_OK;
+    if (conv->winograd.data && nd_winograd_suits_images(scan))
+        return nd_winograd_run(&conv->winograd, &conv->packed->matrix, scan, err);
+    if (conv->is_depthwise) {
+        int64_t line_work = scan->out_size[1] * scan->channels * conv->packed->matrix.depth / 8;
+        nd_parallel_for(scan->images * scan->out_size[0], line_work, convolve_depthwise,
+                        &(conv_job){conv, scan});
+        return BD_OK;
+    }
+    for (int axis = 0; axis < 2; axis++)
+        if (scan->pads.before[axis] > 0 || nd_covered(scan, axis) > scan->size[axis])
+            return convolve_padded(conv, scan, err);
+    return convolve_inside(conv, scan, err);
+}
+
+static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                          const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    nd_scan scan;
+    BD_TRY(nd_conv_scan(conv, x, pads, epilogue, out, &scan, err));
+    if (nd_count(out) > 0 && (conv->packed->offloaded.device || nd_device_is_active()))
+        return nd_device_conv(&conv->packed->offloaded, x, &conv->window, pads, epilogue, out, err);
+    return nd_conv_run_scan(conv, &scan, err);
+}
+
+bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                      const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(convolve(conv, x, pads, epilogue, out, err), err, "nn", "conv", .in = {x}, .out = out);
+}

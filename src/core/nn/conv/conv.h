@@ -1,0 +1,56 @@
+/* src/core/nn/conv/conv.h: convolution. The tuned kernels take packed weights and 2-D channels-last images;
+ * the general form takes any weights and channels-first ones. */
+#pragma once
+
+#include "core/nn/common/sliding.h"
+#include "core/nn/common/window.h"
+#include "core/nn/matmul/matmul.h"
+
+enum {
+    ND_WINOGRAD_TILE = 4,    /* outputs along the side of one of Winograd's tiles */
+    ND_WINOGRAD_POINTS = 36, /* products for a tile, in place of 144 */
+};
+
+typedef struct nd_conv nd_conv;
+
+/* Whether integer weights of this shape, in one group, can be packed and then beat floats on the
+ * current instruction set. */
+bool nd_conv_int8_pays(const nd_shape *weights, const nd_window *window);
+
+/* Copies weights [out channels, in channels / groups, height, width], as ONNX has them, with which
+ * window->size must agree. Floats may have any strides, unless they are consumed. Bytes are dense and in one
+ * group, and if the window is dilated along the width they need a multiple of 4 input channels. On BD_OK the
+ * caller owns *out. */
+BD_MUST_USE bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups,
+                                  const nd_pack_options *options, nd_conv **out, bd_error *err);
+
+/* Accepts NULL. */
+void nd_conv_free(nd_conv *conv);
+BD_DEFINE_AUTO(nd_conv)
+
+/* Of the weights' Winograd copy; 0 if there is none. */
+size_t nd_conv_winograd_bytes(const nd_conv *conv);
+
+/* out [images, out height, out width, out channels] = epilogue(the convolution of
+ * x [images, height, width, in channels]). They must not overlap. */
+BD_MUST_USE bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                                  const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
+
+/* The same for integer weights, with the arithmetic of nd_matmul_int8_layer. */
+BD_MUST_USE bd_status nd_conv_run_int8(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
+                                       const nd_int8_layer *layer, const nd_epilogue *epilogue,
+                                       const nd_array *out, bd_error *err);
+
+typedef struct nd_general_conv {
+    nd_sliding sliding;
+    int64_t groups;
+    /* [out channels, in channels / groups, window...], or if transposed
+     * [in channels, out channels / groups, window...] */
+    const nd_array *weights;
+    const nd_array *bias; /* NULL, or [out channels] */
+    bool is_transposed;   /* then the window slides over `out`, and each element of x is a position */
+} nd_general_conv;
+
+/* Floats. x and out are [images, channels, extents...]. */
+BD_MUST_USE bd_status nd_conv_general(const nd_general_conv *convolution, const nd_array *x,
+                                      const nd_array *out, bd_error *err);

@@ -1,0 +1,121 @@
+/* A convolution is a product of the weights with "columns": for each channel and tap, what the tap
+ * reads at each position. The transposed one runs the same two steps backwards. */
+#include <math.h>
+
+#include "base/util.h"
+#include "core/nn/conv/conv.h"
+#include "core/ops/blas.h"
+#include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/profiler/record.h"
+
+enum {
+    SLAB_ELEMENTS = 1 << 20,    /* columns are made for about this many at a time */
+    MAX_ROW_ELEMENTS = 1 << 22, /* or for one row of positions; a longer row is cut along its next axis */
+};
+
+/* Some rows of one image's positions. */
+typedef struct slab {
+    nd_sliding sliding; /* shifted to the first of them */
+    nd_array image;     /* [1, channels, extents...] */
+    nd_array positions; /* [1, other channels, rows, extents...], dense but for the channels */
+    nd_array columns;   /* [channels, taps, rows, extents...] */
+} slab;
+
+static bd_status move_taps(const slab *s, bool adds_to_image, bd_error *err)
+{
+    for (int64_t tap = 0; tap < s->columns.shape.dims[1]; tap++) {
+        nd_array image = s->image;
+        nd_array column = nd_borrow_range(&s->columns, 1, tap, 1, 1);
+        column = nd_borrow_swapped(&column, 0, 1);
+        if (!nd_sliding_narrow(&s->sliding, tap, &image, &column))
+            continue;
+        BD_TRY(adds_to_image ? nd_binary(ND_ADD, &image, &column, &image, err)
+                             : nd_copy(&image, &column, err));
+    }
+    return BD_OK;
+}
+
+static bd_status convolve_slab(const nd_general_conv *c, const slab *s, bd_error *err)
+{
+    int64_t count = nd_shape_span(&s->positions.shape, 2, s->positions.shape.rank);
+    int64_t width = s->positions.shape.dims[1] / c->groups;
+    int64_t depth = nd_shape_span(&s->columns.shape, 0, 2) / c->groups;
+    nd_array weights = nd_borrow_as(c->weights, ND_SHAPE(c->groups, width, depth));
+    nd_array columns = nd_borrow_as(&s->columns, ND_SHAPE(c->groups, depth, count));
+    nd_array positions = nd_borrow_as(&s->positions, ND_SHAPE(c->groups, width, count));
+    positions.strides[1] = s->positions.strides[1];
+    positions.strides[0] = width * positions.strides[1];
+    if (c->is_transposed) {
+        weights = nd_borrow_swapped(&weights, 1, 2);
+        BD_TRY(nd_matmul(&weights, &positions, &columns, err));
+        return move_taps(s, true, err);
+    }
+    BD_TRY(nd_fill(&s->columns, 0, err));
+    BD_TRY(move_taps(s, false, err));
+    return nd_matmul(&weights, &columns, &positions, err);
+}
+
+/* Of the columns for one index of the positions' `axis`. */
+static double row_elements(const nd_shape *columns, int axis)
+{
+    return (double)nd_shape_span(columns, 0, 2) * (double)nd_shape_span(columns, axis + 1, columns->rank);
+}
+
+/* Narrows the slab's positions along one of their axes. */
+static void take_rows(slab *s, int axis, int64_t first, int64_t count)
+{
+    s->positions = nd_borrow_range(&s->positions, axis, first, count, 1);
+    s->sliding.before[axis - 2] -= first * s->sliding.stride[axis - 2];
+}
+
+static bd_status convolve_images(const nd_general_conv *c, const nd_array *images, const nd_array *positions,
+                                 bd_error *err)
+{
+    const int64_t *extents = positions->shape.dims;
+    nd_shape shape = positions->shape;
+    shape.dims[0] = images->shape.dims[1];
+    shape.dims[1] = nd_sliding_taps(&c->sliding);
+    int cut = 2;
+    for (; cut + 1 < shape.rank && row_elements(&shape, cut) > MAX_ROW_ELEMENTS; cut++)
+        shape.dims[cut] = 1;
+    int64_t step = shape.dims[cut] =
+        BD_MIN((int64_t)ceil(SLAB_ELEMENTS / row_elements(&shape, cut)), extents[cut]);
+    ND_AUTO scratch = {0};
+    BD_TRY(nd_empty(images->dtype, &shape, ND_C, &scratch, err));
+    int64_t per_image = nd_shape_span(&positions->shape, 2, cut);
+    for (int64_t index = 0; index < extents[0] * per_image; index++) {
+        slab all_rows = {c->sliding, nd_borrow_range(images, 0, index / per_image, 1, 1),
+                         nd_borrow_range(positions, 0, index / per_image, 1, 1)};
+        for (int axis = 2; axis < cut; axis++)
+            take_rows(&all_rows, axis,
+                      index / nd_shape_span(&positions->shape, axis + 1, cut) % extents[axis], 1);
+        for (int64_t row = 0; row < extents[cut]; row += step) {
+            slab s = all_rows;
+            shape.dims[cut] = BD_MIN(step, extents[cut] - row);
+            take_rows(&s, cut, row, shape.dims[cut]);
+            s.columns = nd_borrow_as(&scratch, &shape);
+            BD_TRY(convolve_slab(c, &s, err));
+        }
+    }
+    return BD_OK;
+}
+
+static bd_status convolve(const nd_general_conv *c, const nd_array *x, const nd_array *out, bd_error *err)
+{
+    bool is_empty = nd_count(x) == 0 || nd_count(out) == 0;
+    if (c->is_transposed || is_empty)
+        BD_TRY(nd_fill(out, 0, err));
+    if (!is_empty)
+        BD_TRY(c->is_transposed ? convolve_images(c, out, x, err) : convolve_images(c, x, out, err));
+    if (!c->bias)
+        return BD_OK;
+    nd_array bias = nd_borrow_along(c->bias, 1, out->shape.rank);
+    return nd_binary(ND_ADD, out, &bias, out, err);
+}
+
+bd_status nd_conv_general(const nd_general_conv *convolution, const nd_array *x, const nd_array *out,
+                          bd_error *err)
+{
+    return ND_PROFILED(convolve(convolution, x, out, err), err, "layers", "convolve", .in = {x}, .out = out);
+}

@@ -1,0 +1,49 @@
+/* src/core/nn/conv/kernels.h: the inner loops of the convolutions that are no plain product, for each ISA. */
+#pragma once
+
+#include "core/nn/common/scan.h"
+#include "core/nn/conv/conv.h"
+#include "core/simd/isa.h"
+
+/* The first output of one of Winograd's tiles. */
+typedef struct nd_tile_corner {
+    int64_t image, y, x;
+} nd_tile_corner;
+
+static inline nd_tile_corner nd_tile_corner_of(const nd_scan *scan, int64_t tile)
+{
+    int64_t down = bd_ceil_div(scan->out_size[0], ND_WINOGRAD_TILE);
+    int64_t across = bd_ceil_div(scan->out_size[1], ND_WINOGRAD_TILE);
+    return (nd_tile_corner){tile / across / down, tile / across % down * ND_WINOGRAD_TILE,
+                            tile % across * ND_WINOGRAD_TILE};
+}
+
+/* One of a transformed tile's points for each channel, then the same `stride` further on for the next. */
+typedef struct nd_points {
+    float *data;
+    int64_t stride;
+} nd_points;
+
+/* Sets of a tile's outputs, with a bit for each, row by row. See winograd_range.h. */
+typedef struct nd_direct_outputs {
+    uint16_t all;   /* that need a direct sum */
+    uint16_t empty; /* those of them whose windows hold only zeros */
+} nd_direct_outputs;
+
+typedef struct nd_winograd_kernels {
+    /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
+    void (*weights)(const float *taps, int64_t size, float *points);
+    /* Tiles are counted through all images. `direct_sums` is NULL, or has for each of a tile's outputs NULL
+     * or the sums that replace those of the points. */
+    nd_direct_outputs (*input)(const nd_scan *scan, int64_t tile, nd_points points);
+    void (*output)(const nd_scan *scan, int64_t tile, nd_points points, const float *const *direct_sums);
+} nd_winograd_kernels;
+
+typedef struct nd_depthwise_kernels {
+    /* Makes `count` lines of one image; lines are counted through all images. The weights have a row for each
+     * place in the window, padded to whole panels. */
+    void (*run)(const nd_scan *scan, int64_t line, int64_t count, const float *weights);
+} nd_depthwise_kernels;
+
+ND_ISA_TABLE(nd_winograd_kernels, nd_winograd_current)
+ND_ISA_TABLE(nd_depthwise_kernels, nd_depthwise_current)

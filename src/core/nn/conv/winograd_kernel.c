@@ -1,0 +1,270 @@
+/* The transforms of Winograd's F(4x4, 3x3), which evaluates polynomials at 0, A, -A, B, -B and
+ * infinity. These A and B round several times less than the usual 1 and 2, at the same cost. */
+#include "core/nn/common/kernel.h"
+#include "core/nn/conv/kernels.h"
+#include "core/nn/conv/winograd_range.h"
+
+#define A 0.625F
+#define B 1.5F
+
+enum {
+    TAPS = 3,
+    OUTPUTS = ND_WINOGRAD_TILE,
+    SIDE = OUTPUTS + TAPS - 1,
+    PIXELS_AHEAD = 2 * OUTPUTS,
+};
+
+VEC_INLINE vec scaled_add(float factor, vec x, vec y)
+{
+    return vec_fma(vec_set(factor), x, y);
+}
+
+/* Each of the three transforms works along one axis, and writes its results `step` apart. */
+
+VEC_INLINE void transform_taps(const vec *g, vec *out, int64_t step)
+{
+    const float at_a = (float)(1 / (2.0 * A * A * (A * A - B * B)));
+    const float at_b = (float)(1 / (2.0 * B * B * (B * B - A * A)));
+    out[0] = g[0] / (A * A * B * B);
+    out[step] = scaled_add(A, g[1], scaled_add(A * A, g[2], g[0])) * at_a;
+    out[2 * step] = scaled_add(-A, g[1], scaled_add(A * A, g[2], g[0])) * at_a;
+    out[3 * step] = scaled_add(B, g[1], scaled_add(B * B, g[2], g[0])) * at_b;
+    out[4 * step] = scaled_add(-B, g[1], scaled_add(B * B, g[2], g[0])) * at_b;
+    out[5 * step] = g[2];
+}
+
+VEC_INLINE void transform_inputs(const vec *d, vec *out, int64_t step)
+{
+    vec even_a = scaled_add(-B * B, d[2], d[4]);
+    vec odd_a = scaled_add(-B * B, d[1], d[3]);
+    vec even_b = scaled_add(-A * A, d[2], d[4]);
+    vec odd_b = scaled_add(-A * A, d[1], d[3]);
+    out[0] = scaled_add(-A * A, scaled_add(-B * B, d[0], d[2]), even_a);
+    out[step] = scaled_add(A, odd_a, even_a);
+    out[2 * step] = scaled_add(-A, odd_a, even_a);
+    out[3 * step] = scaled_add(B, odd_b, even_b);
+    out[4 * step] = scaled_add(-B, odd_b, even_b);
+    out[5 * step] = scaled_add(-A * A, odd_a, scaled_add(-B * B, d[3], d[5]));
+}
+
+VEC_INLINE void transform_products(const vec *m, vec *out, int64_t step)
+{
+    vec even_a = m[1] + m[2];
+    vec odd_a = m[1] - m[2];
+    vec even_b = m[3] + m[4];
+    vec odd_b = m[3] - m[4];
+    out[0] = m[0] + even_a + even_b;
+    out[step] = scaled_add(A, odd_a, odd_b * B);
+    out[2 * step] = scaled_add(A * A, even_a, even_b * (B * B));
+    out[3 * step] = scaled_add(A * A * A, odd_a, scaled_add(B * B * B, odd_b, m[5]));
+}
+
+static void winograd_weights(const float *taps, int64_t size, float *points)
+{
+    for (int64_t i = 0; i < size; i += VEC_LANES) {
+        vec line[SIDE];
+        vec half[SIDE * TAPS];
+        for (int64_t x = 0; x < TAPS; x++) {
+            for (int64_t y = 0; y < TAPS; y++)
+                line[y] = vec_load(taps + (y * TAPS + x) * size + i);
+            transform_taps(line, half + x, TAPS);
+        }
+        for (int64_t y = 0; y < SIDE; y++) {
+            transform_taps(half + y * TAPS, line, 1);
+            for (int64_t x = 0; x < SIDE; x++)
+                vec_store(points + (y * SIDE + x) * size + i, line[x]);
+        }
+    }
+}
+
+/* A tile lies in pieces too short for the CPU to foresee. The address may be outside the image. */
+VEC_INLINE void fetch(const float *base, int64_t index)
+{
+    __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)index * sizeof(float)), 0,
+                       2); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* Up to `left` channels of the tile whose first input is `at`. With `whole`, none of it is padding.
+ * Returns the largest magnitude among the corner points. */
+VEC_INLINE vec input_channels(const nd_scan *scan, nd_tile_corner at, bool whole, int64_t channel,
+                              int64_t left, nd_points points)
+{
+    int64_t height = scan->size[0];
+    int64_t width = scan->size[1];
+    int64_t channels = scan->channels;
+    vec line[SIDE];
+    vec half[SIDE * SIDE];
+    for (int64_t y = 0; y < SIDE; y++) {
+        int64_t start = ((at.image * height + at.y + y) * width + at.x) * channels + channel;
+        uint64_t inside = (uint64_t)(at.y + y) < (uint64_t)height ? (uint64_t)width : 0;
+        UNROLLED
+        for (int64_t x = 0; x < SIDE; x++)
+            line[x] = whole || (uint64_t)(at.x + x) < inside
+                          ? vec_load_up_to(scan->x + (start + x * channels), left)
+                          : vec_set(0);
+        if (y >= SIDE - OUTPUTS) { /* the tiles above have read the other lines */
+            UNROLLED
+            for (int64_t x = SIDE - OUTPUTS; x < SIDE; x++)
+                fetch(scan->x, start + (x + PIXELS_AHEAD) * channels);
+        }
+        transform_inputs(line, half + y, SIDE);
+    }
+    vec corners = vec_set(0);
+    for (int64_t x = 0; x < SIDE; x++) {
+        transform_inputs(half + x * SIDE, line, 1);
+        if (x == 0 || x == SIDE - 1)
+            corners = vec_max_nan(corners, vec_max_nan(vec_abs(line[0]), vec_abs(line[SIDE - 1])));
+        UNROLLED
+        for (int64_t y = 0; y < SIDE; y++)
+            vec_store_up_to(points.data + (y * SIDE + x) * points.stride + channel, left, line[y]);
+    }
+    return corners;
+}
+
+VEC_INLINE const float *pixel_at(const nd_scan *scan, int64_t image, int64_t y, int64_t x)
+{
+    return scan->x + ((image * scan->size[0] + y) * scan->size[1] + x) * scan->channels;
+}
+
+/* Whether any channel has at least this magnitude. */
+VEC_INLINE bool reaches(const float *pixel, int64_t channels, float size)
+{
+    for (int64_t channel = 0; channel < channels; channel += VEC_LANES)
+        if (vec_any(vec_abs(vec_load_up_to(pixel + channel, channels - channel)) >= size))
+            return true;
+    return false;
+}
+
+/* Whether each of a tile's windows holds some of the image. */
+VEC_INLINE bool windows_meet_image(const nd_scan *scan, nd_tile_corner at)
+{
+    return at.y > -TAPS && at.x > -TAPS &&
+           BD_MIN(at.y + OUTPUTS, scan->out_size[0] - scan->pads.before[0]) <= scan->size[0] &&
+           BD_MIN(at.x + OUTPUTS, scan->out_size[1] - scan->pads.before[1]) <= scan->size[1];
+}
+
+/* The quick test of winograd_range.h, for such a tile. A window that holds a central pixel past the image's
+ * end also holds the image's last. */
+VEC_INLINE bool is_plainly_in_range(const nd_scan *scan, nd_tile_corner at, vec corners)
+{
+    if (vec_any(~(corners < ND_WINOGRAD_MAX_SIZE * ND_WINOGRAD_LEAST_FACTOR)))
+        return false;
+    float least = vec_reduce_numbers_max(corners) * (1 / ND_WINOGRAD_LEAST_FACTOR / ND_WINOGRAD_MAX_RATIO);
+    int64_t y = BD_MIN(at.y + 2, scan->size[0] - 1), x = BD_MIN(at.x + 2, scan->size[1] - 1);
+    int64_t channels = scan->channels;
+    int64_t down = y + 1 < scan->size[0] ? scan->size[1] * channels : 0,
+            right = x + 1 < scan->size[1] ? channels : 0;
+    const float *centre = pixel_at(scan, at.image, y, x);
+    return reaches(centre, channels, least) && reaches(centre + right, channels, least) &&
+           reaches(centre + down, channels, least) && reaches(centre + down + right, channels, least);
+}
+
+/* Infinite for a NaN, and 0 in the padding. */
+VEC_INLINE float pixel_size(const nd_scan *scan, int64_t image, int64_t y, int64_t x)
+{
+    if (y < 0 || y >= scan->size[0] || x < 0 || x >= scan->size[1])
+        return 0;
+    const float *pixel = pixel_at(scan, image, y, x);
+    vec sizes = vec_set(0);
+    for (int64_t channel = 0; channel < scan->channels; channel += VEC_LANES)
+        sizes = vec_max_nan(sizes, vec_abs(vec_load_up_to(pixel + channel, scan->channels - channel)));
+    return vec_reduce_numbers_max(vec_select(vec_is_nan(sizes), vec_set(INFINITY), sizes));
+}
+
+static __attribute__((noinline)) nd_direct_outputs find_direct_outputs(const nd_scan *scan, nd_tile_corner at)
+{
+    float sizes[SIDE][SIDE];
+    float largest = 0;
+    for (int y = 0; y < SIDE; y++) {
+        for (int x = 0; x < SIDE; x++) {
+            sizes[y][x] = pixel_size(scan, at.image, at.y + y, at.x + x);
+            largest = BD_MAX(largest, sizes[y][x]);
+        }
+    }
+    int64_t rows = BD_MIN(scan->out_size[0] - scan->pads.before[0] - at.y, OUTPUTS);
+    int64_t columns = BD_MIN(scan->out_size[1] - scan->pads.before[1] - at.x, OUTPUTS);
+    nd_direct_outputs found = {0};
+    for (int y = 0; y < rows; y++) {
+        for (int x = 0; x < columns; x++) {
+            float own = 0;
+            UNROLLED
+            for (int tap = 0; tap < TAPS * TAPS; tap++)
+                own = BD_MAX(own, sizes[y + tap / TAPS][x + tap % TAPS]);
+            if (largest < ND_WINOGRAD_MAX_SIZE && largest <= own * ND_WINOGRAD_MAX_RATIO)
+                continue;
+            found.all |= 1U << (y * OUTPUTS + x);
+            found.empty |= (own == 0) << (y * OUTPUTS + x);
+        }
+    }
+    return found;
+}
+
+static nd_direct_outputs winograd_input(const nd_scan *scan, int64_t tile, nd_points points)
+{
+    nd_tile_corner at = nd_tile_corner_of(scan, tile);
+    at.y -= scan->pads.before[0];
+    at.x -= scan->pads.before[1];
+    bool whole = at.y >= 0 && at.x >= 0 && at.y + SIDE <= scan->size[0] && at.x + SIDE <= scan->size[1];
+    vec corners = vec_set(0);
+    for (int64_t channel = 0; channel < scan->channels; channel += VEC_LANES) {
+        int64_t left = scan->channels - channel;
+        vec own = whole && left >= VEC_LANES ? input_channels(scan, at, true, channel, VEC_LANES, points)
+                                             : input_channels(scan, at, false, channel, left, points);
+        corners = vec_max_nan(corners, own);
+    }
+    if ((whole || windows_meet_image(scan, at)) && is_plainly_in_range(scan, at, corners))
+        return (nd_direct_outputs){0};
+    return find_direct_outputs(scan, at);
+}
+
+/* Up to `left` channels of the `rows` by `columns` outputs of a tile, in an image `width` wide. */
+VEC_INLINE void output_channels(const nd_output *output, int64_t width, int64_t rows, int64_t columns,
+                                int64_t channel, int64_t left, nd_points points,
+                                const float *const *direct_sums)
+{
+    vec line[SIDE];
+    vec half[OUTPUTS * SIDE];
+    for (int64_t x = 0; x < SIDE; x++) {
+        UNROLLED
+        for (int64_t y = 0; y < SIDE; y++)
+            line[y] = vec_load_up_to(points.data + (y * SIDE + x) * points.stride + channel, left);
+        transform_products(line, half + x, SIDE);
+    }
+    vec bias = load_bias(output, channel, left);
+    limits clip = limits_of(&output->activation);
+    for (int64_t y = 0; y < rows; y++) {
+        transform_products(half + y * SIDE, line, 1);
+        UNROLLED
+        for (int64_t x = 0; x < OUTPUTS; x++) {
+            int64_t ahead = (y * width + x + PIXELS_AHEAD) * output->stride + channel;
+            fetch(output->data, ahead);
+            if (output->addend)
+                fetch(output->addend, ahead);
+            if (direct_sums && direct_sums[y * OUTPUTS + x])
+                line[x] = vec_load_up_to(direct_sums[y * OUTPUTS + x] + channel, left);
+            if (x < columns)
+                store_sums(output, clip, y * width + x, channel, left, line[x] + bias);
+        }
+    }
+}
+
+static void winograd_output(const nd_scan *scan, int64_t tile, nd_points points,
+                            const float *const *direct_sums)
+{
+    nd_tile_corner at = nd_tile_corner_of(scan, tile);
+    int64_t width = scan->out_size[1];
+    int64_t rows = BD_MIN(scan->out_size[0] - at.y, OUTPUTS);
+    int64_t columns = BD_MIN(width - at.x, OUTPUTS);
+    int64_t first = (at.image * scan->out_size[0] + at.y) * width + at.x;
+    const nd_output output = nd_output_at(&scan->output, first, 0);
+    int64_t channel = 0;
+    for (; !direct_sums && scan->out_channels - channel >= VEC_LANES; channel += VEC_LANES)
+        output_channels(&output, width, rows, columns, channel, VEC_LANES, points, NULL);
+    for (; channel < scan->out_channels; channel += VEC_LANES)
+        output_channels(&output, width, rows, columns, channel, scan->out_channels - channel, points,
+                        direct_sums);
+    for (int64_t y = 0; y < rows && needs_second_pass(&output.activation); y++)
+        KERNEL(nd_activate)(&scan->output, first + y * width, columns, scan->out_channels);
+}
+
+const nd_winograd_kernels KERNEL(nd_winograd_current) = {winograd_weights, winograd_input, winograd_output};

@@ -1,0 +1,153 @@
+#include "core/nn/norm/norm.h"
+
+#include "core/array/view.h"
+#include "core/device/ops.h"
+#include "core/nn/common/checks.h"
+#include "core/nn/norm/kernels.h"
+#include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/reduce.h"
+#include "core/profiler/record.h"
+#include "core/threads/workers.h"
+
+bd_status nd_scale_shift(const nd_array *x, const nd_array *scale, const nd_array *shift, const nd_array *out,
+                         bd_error *err)
+{
+    if (scale)
+        BD_TRY(nd_binary(ND_MUL, x, scale, out, err));
+    else if (out->data != x->data)
+        BD_TRY(nd_copy(x, out, err));
+    return shift ? nd_binary(ND_ADD, out, shift, out, err) : BD_OK;
+}
+
+bool nd_spans_row(const nd_array *parameter, const nd_array *x, int axes)
+{
+    if (!parameter)
+        return true;
+    for (int back = 1; back <= BD_MAX(axes, parameter->shape.rank); back++) {
+        int64_t extent =
+            back <= parameter->shape.rank ? parameter->shape.dims[parameter->shape.rank - back] : 1;
+        if (extent != (back <= axes ? x->shape.dims[x->shape.rank - back] : 1))
+            return false;
+    }
+    return true;
+}
+
+/* a = 1 / sqrt(a + epsilon). */
+static bd_status invert_deviation(const nd_array *a, float epsilon, bd_error *err)
+{
+    BD_TRY(nd_scalar(ND_ADD, a, epsilon, a, err));
+    BD_TRY(nd_unary(ND_SQRT, a, a, err));
+    return nd_unary(ND_RECIPROCAL, a, a, err);
+}
+
+static bd_status report(const nd_array *statistic, const nd_array *out, bd_error *err)
+{
+    if (!out)
+        return BD_OK;
+    nd_array rows = nd_borrow_as(out, &statistic->shape);
+    return nd_cast(statistic, &rows, err);
+}
+
+static bd_status standardize(const nd_array *x, const nd_norm *norm, const nd_array *out, bd_error *err)
+{
+    int first = x->shape.rank - norm->axes;
+    int64_t length = nd_shape_span(&x->shape, first, x->shape.rank);
+    nd_array rows = nd_borrow_as(x, ND_SHAPE(nd_shape_span(&x->shape, 0, first), length));
+    nd_array results = nd_borrow_as(out, &rows.shape);
+    ND_AUTO statistic = {0};
+    BD_TRY(nd_zeros(x->dtype, ND_SHAPE(rows.shape.dims[0], 1), ND_C, &statistic, err));
+    if (!norm->rms)
+        BD_TRY(nd_reduce(ND_REDUCE_MEAN, &rows, ND_AXIS(1), &statistic, err));
+    BD_TRY(report(&statistic, norm->mean, err));
+    BD_TRY(nd_binary(ND_SUB, &rows, &statistic, &results, err));
+    BD_TRY(nd_reduce(ND_REDUCE_SUM_SQUARE, &results, ND_AXIS(1), &statistic, err));
+    BD_TRY(nd_scalar(ND_DIV, &statistic, (double)length, &statistic, err));
+    BD_TRY(invert_deviation(&statistic, norm->epsilon, err));
+    BD_TRY(report(&statistic, norm->inverse_deviation, err));
+    return nd_binary(ND_MUL, &results, &statistic, &results, err);
+}
+
+static void normalize_rows(void *context, int64_t begin, int64_t end)
+{
+    const nd_norm_row *first = context;
+    const nd_norm_kernels *kernels = nd_norm_current();
+    nd_norm_row row = *first;
+    for (int64_t at = begin * row.length; at < end * row.length; at += row.length) {
+        row.x = first->x + at;
+        row.residual = first->residual ? first->residual + at : NULL;
+        row.sum = first->sum + at;
+        row.out = first->out + at;
+        kernels->normalize(&row);
+    }
+}
+
+static bd_status run_kernel(const nd_array *x, const nd_norm *norm, const nd_array *out, bd_error *err)
+{
+    int rank = x->shape.rank;
+    int64_t count = nd_count(x);
+    int64_t length = nd_shape_span(&x->shape, rank - norm->axes, rank);
+    BD_TRY(nd_check_floats("the input", x, count, err));
+    BD_TRY(nd_check_floats("the residual", norm->residual, count, err));
+    BD_TRY(nd_check_floats("the sum", norm->sum, count, err));
+    BD_TRY(nd_check_floats("the output", out, count, err));
+    BD_TRY(nd_check_floats("the scale", norm->scale, length, err));
+    BD_TRY(nd_check_floats("the bias", norm->bias, length, err));
+    if (nd_device_is_active())
+        return nd_device_norm(x, length, norm, out, err);
+    nd_norm_row first = {.length = length,
+                         .epsilon = norm->epsilon,
+                         .rms = norm->rms,
+                         .x = x->data,
+                         .residual = nd_floats_of(norm->residual),
+                         .scale = nd_floats_of(norm->scale),
+                         .bias = nd_floats_of(norm->bias),
+                         .sum = norm->sum ? norm->sum->data : out->data,
+                         .out = out->data};
+    if (count > 0)
+        nd_parallel_for(count / length, length, normalize_rows, &first);
+    return BD_OK;
+}
+
+static bd_status check_broadcasts(const char *name, const nd_array *parameter, const nd_array *x,
+                                  bd_error *err)
+{
+    ND_AUTO spread = {0};
+    return parameter && nd_broadcast(parameter, &x->shape, &spread, err) != BD_OK
+               ? bd_error_prefix(err, "%s", name)
+               : BD_OK;
+}
+
+bd_status nd_layer_norm(const nd_array *x, const nd_norm *norm, const nd_array *out, bd_error *err)
+{
+    if (norm->axes < 0 || norm->axes > x->shape.rank)
+        return bd_fail(err, BD_INVALID, "cannot normalise %d axes of %s", norm->axes,
+                       nd_shape_text(&x->shape).text);
+    bool is_tuned = x->dtype == ND_F32 && !norm->mean && !norm->inverse_deviation;
+    if (is_tuned && nd_spans_row(norm->scale, x, norm->axes) && nd_spans_row(norm->bias, x, norm->axes))
+        return ND_PROFILED(run_kernel(x, norm, out, err), err, "nn", "layer_norm", .in = {x}, .out = out);
+    BD_TRY(check_broadcasts("the scale", norm->scale, x, err));
+    BD_TRY(check_broadcasts("the bias", norm->bias, x, err));
+    nd_norm plain = *norm;
+    plain.scale = plain.bias = NULL;
+    BD_TRY(is_tuned
+               ? ND_PROFILED(run_kernel(x, &plain, out, err), err, "nn", "layer_norm", .in = {x}, .out = out)
+               : ND_PROFILED(standardize(x, norm, out, err), err, "layers", "standardize", .in = {x},
+                             .out = out));
+    return nd_scale_shift(out, norm->scale, norm->bias, out, err);
+}
+
+bd_status nd_batch_norm_factors(const nd_array statistics[4], float epsilon, nd_dtype dtype, nd_array *scale,
+                                nd_array *shift, bd_error *err)
+{
+    ND_AUTO gain = {0};
+    ND_AUTO mean = {0};
+    BD_TRY(nd_converted(&statistics[0], dtype, &gain, err));
+    BD_TRY(nd_converted(&statistics[1], dtype, shift, err));
+    BD_TRY(nd_converted(&statistics[2], dtype, &mean, err));
+    BD_TRY(nd_converted(&statistics[3], dtype, scale, err));
+    BD_TRY(invert_deviation(scale, epsilon, err));
+    BD_TRY(nd_binary(ND_MUL, scale, &gain, scale, err));
+    BD_TRY(nd_binary(ND_MUL, &mean, scale, &mean, err));
+    return nd_binary(ND_SUB, shift, &mean, shift, err);
+}

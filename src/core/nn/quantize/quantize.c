@@ -1,0 +1,139 @@
+#include "core/nn/quantize/quantize.h"
+
+#include <math.h>
+
+#include "core/array/view.h"
+#include "core/nn/common/checks.h"
+#include "core/nn/quantize/kernels.h"
+#include "core/ops/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/index.h"
+#include "core/profiler/record.h"
+#include "core/threads/workers.h"
+
+enum {
+    ROUNDED_AT_ONCE = 1024
+};
+
+bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_error *err)
+{
+    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
+    float least = 0;
+    float greatest = 0;
+    nd_quantize_current()->range(x->data, nd_count(x), &least, &greatest);
+    float scale = greatest == least ? 1 : (greatest - least) / UINT8_MAX;
+    *out = (nd_quantization){scale, (int32_t)nearbyintf(fminf(fmaxf(-least / scale, 0), UINT8_MAX))};
+    return BD_OK;
+}
+
+static bd_status quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
+    BD_TRY(nd_check_dense("the output", out, ND_BYTE_TYPES, nd_count(x), err));
+    nd_quantize_current()->quantize(x->data, nd_count(x), quantization, out->dtype, out->data);
+    return BD_OK;
+}
+
+bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(quantize(x, quantization, out, err), err, "nn", "quantize", .in = {x}, .out = out);
+}
+
+typedef struct rounding_job {
+    const nd_array *x, *out;
+    nd_quantization rounding;
+} rounding_job;
+
+static void round_pieces(void *context, int64_t begin, int64_t end)
+{
+    const rounding_job *job = context;
+    int64_t first = begin * ROUNDED_AT_ONCE;
+    nd_quantize_current()->round(nd_floats_of(job->x) + first,
+                                 BD_MIN(end * ROUNDED_AT_ONCE, nd_count(job->x)) - first, job->rounding,
+                                 nd_floats_of(job->out) + first);
+}
+
+static bd_status round_to(const nd_array *x, nd_quantization rounding, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
+    BD_TRY(nd_check_floats("the output", out, nd_count(x), err));
+    nd_parallel_for(bd_ceil_div(nd_count(x), ROUNDED_AT_ONCE), ROUNDED_AT_ONCE / 2, round_pieces,
+                    &(rounding_job){x, out, rounding});
+    return BD_OK;
+}
+
+bd_status nd_round_to(const nd_array *x, nd_quantization rounding, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(round_to(x, rounding, out, err), err, "nn", "round", .in = {x}, .out = out);
+}
+
+static int64_t block_of(const void *grid, int axis BD_UNUSED, int64_t index)
+{
+    return index / ((const nd_grid *)grid)->block_size;
+}
+
+/* out = out `op` a parameter of the grid. */
+static bd_status apply(nd_binary_op op, const nd_array *parameter, const nd_grid *grid, const nd_array *out,
+                       bd_error *err)
+{
+    if (!parameter)
+        return BD_OK;
+    ND_AUTO floats = nd_borrow_as(parameter, &parameter->shape);
+    if (parameter->dtype != ND_F32)
+        BD_TRY(nd_converted(parameter, ND_F32, &floats, err));
+    if (grid->block_size) {
+        ND_AUTO repeated = {0};
+        BD_TRY(nd_empty(ND_F32, &out->shape, ND_C, &repeated, err));
+        BD_TRY(nd_remap(&floats, &(nd_mapping){ND_AXIS(grid->axis), block_of, grid}, &repeated, err));
+        return nd_binary(op, out, &repeated, out, err);
+    }
+    nd_array view = nd_count(&floats) == 1 ? nd_borrow_as(&floats, ND_SCALAR)
+                                           : nd_borrow_along(&floats, grid->axis, out->shape.rank);
+    return nd_binary(op, out, &view, out, err);
+}
+
+static bd_status quantize_on_grid(const nd_array *x, const nd_grid *grid, const nd_array *out, bd_error *err)
+{
+    ND_AUTO steps = {0};
+    BD_TRY(nd_converted(x, ND_F32, &steps, err));
+    BD_TRY(apply(ND_DIV, grid->scale, grid, &steps, err));
+    BD_TRY(nd_unary(ND_ROUND, &steps, &steps, err));
+    BD_TRY(apply(ND_ADD, grid->zero_point, grid, &steps, err));
+    float levels = ldexpf(1, 8 * (int)nd_dtype_size(out->dtype));
+    float lowest = ND_TYPE(out->dtype) & ND_SIGNED ? -levels / 2 : 0;
+    nd_array low = nd_borrow(&lowest, ND_F32, ND_SCALAR);
+    nd_array high = nd_borrow(&(float){lowest + levels - 1}, ND_F32, ND_SCALAR);
+    BD_TRY(nd_clip(&steps, &low, &high, &steps, err));
+    return nd_cast(&steps, out, err);
+}
+
+bd_status nd_quantize_linear(const nd_array *x, const nd_grid *grid, const nd_array *out, bd_error *err)
+{
+    if (x->dtype == ND_F32 && nd_dtype_size(out->dtype) == 1 && nd_count(grid->scale) == 1) {
+        nd_quantization all = {*(const float *)grid->scale->data, nd_zero_point_at(grid->zero_point, 0)};
+        return nd_quantize(x, all, out, err);
+    }
+    return ND_PROFILED(quantize_on_grid(x, grid, out, err), err, "layers", "quantize", .in = {x}, .out = out);
+}
+
+static bd_status dequantize(const nd_array *x, const nd_grid *grid, const nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_cast(x, out, err));
+    BD_TRY(apply(ND_SUB, grid->zero_point, grid, out, err));
+    return apply(ND_MUL, grid->scale, grid, out, err);
+}
+
+bd_status nd_dequantize_linear(const nd_array *x, const nd_grid *grid, const nd_array *out, bd_error *err)
+{
+    return ND_PROFILED(dequantize(x, grid, out, err), err, "layers", "dequantize", .in = {x}, .out = out);
+}
+
+bd_status nd_centred(const nd_array *x, const nd_array *zero_point, nd_array *out, bd_error *err)
+{
+    BD_TRY(nd_converted(x, ND_F64, out, err));
+    if (!zero_point)
+        return BD_OK;
+    ND_AUTO centre = {0};
+    BD_TRY(nd_converted(zero_point, ND_F64, &centre, err));
+    return nd_binary(ND_SUB, out, &centre, out, err);
+}

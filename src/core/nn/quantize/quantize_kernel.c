@@ -1,0 +1,33 @@
+/* From floats to 8-bit integers. */
+#include "core/nn/common/bytes_kernel.h"
+#include "core/nn/quantize/kernels.h"
+
+VEC_INLINE void widen_range(vec x, vec *low, vec *high)
+{
+    x = vec_zero_where(vec_is_nan(x), x);
+    *low = vec_min(x, *low);
+    *high = vec_max(x, *high);
+}
+
+static void range(const float *x, int64_t count, float *least, float *greatest)
+{
+    vec low = {0};
+    vec high = {0};
+    int64_t whole = count / VEC_LANES * VEC_LANES;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < whole; i += VEC_LANES)
+        widen_range(vec_load(x + i), &low, &high);
+    widen_range(vec_load_first(x + whole, (size_t)(count - whole)), &low, &high);
+    *least = vec_reduce_min(low);
+    *greatest = vec_reduce_max(high);
+}
+
+static void quantize(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype, void *out)
+{
+    int32_t lowest = dtype == ND_I8 ? INT8_MIN : 0;
+    for (int64_t i = 0; i < count; i += VEC_LANES)
+        store_bytes_up_to((uint8_t *)out + i, count - i,
+                          vec_quantize(vec_load_up_to(x + i, count - i), quantization, lowest));
+}
+
+const nd_quantize_kernels KERNEL(nd_quantize_current) = {range, quantize, KERNEL(nd_round)};

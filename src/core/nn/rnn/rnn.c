@@ -1,0 +1,291 @@
+/* Sequences are sorted longest first, so those still running at any step are the first rows of each matrix.
+ */
+#include "core/nn/rnn/rnn.h"
+
+#include <string.h>
+
+#include "core/array/view.h"
+#include "core/nn/matmul/matmul.h"
+#include "core/ops/copy.h"
+
+enum {
+    WINDOW_ROWS =
+        512 /* inputs projected in one call: enough to amortise the weights, few enough to bound memory */
+};
+
+/* Packs `count` of the rows of ONNX's [outputs, inputs] matrix. */
+static bd_status pack_rows(const nd_array *matrix, int64_t first, int64_t count,
+                           const nd_pack_options *packing, nd_packed **out, bd_error *err)
+{
+    nd_array rows = nd_borrow_range(matrix, 0, first, count, 1);
+    ND_AUTO columns = nd_transpose(&rows);
+    return nd_packed_new(&columns, packing, out, err);
+}
+
+bd_status nd_cell_weights_pack(nd_cell_kind kind, const nd_array *w, const nd_array *r, const nd_array *b,
+                               const nd_array *p, const nd_pack_options *packing, nd_cell_weights *out,
+                               bd_error *err)
+{
+    int64_t hidden = r->shape.dims[1];
+    int64_t width = kind * hidden;
+    int64_t plain = kind == ND_CELL_GRU ? 2 * hidden : width;
+    *out = (nd_cell_weights){.input_size = w->shape.dims[1], .hidden_size = hidden};
+    BD_TRY(pack_rows(w, 0, width, packing, &out->input, err));
+    BD_TRY(pack_rows(r, 0, plain, packing, &out->hidden, err));
+    if (kind == ND_CELL_GRU)
+        BD_TRY(pack_rows(r, plain, hidden, packing, &out->candidate, err));
+    if (p->data)
+        BD_TRY(nd_dup(p, ND_C, &out->peepholes, err));
+
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(width), ND_C, &out->bias, err));
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(width - plain), ND_C, &out->candidate_bias, err));
+    const float *biases = b->data;
+    for (int64_t i = 0; biases && i < width; i++) {
+        ((float *)out->bias.data)[i] = biases[i] + (i < plain ? biases[width + i] : 0);
+        if (i >= plain)
+            ((float *)out->candidate_bias.data)[i - plain] = biases[width + i];
+    }
+    return BD_OK;
+}
+
+size_t nd_cell_weights_bytes(const nd_array *w, const nd_array *r)
+{
+    /* A GRU's are two matrices, which takes up to one more panel. */
+    int64_t width = nd_packed_columns(r->shape.dims[r->shape.rank - 2]) + nd_packed_columns(1);
+    int64_t depth = w->shape.dims[w->shape.rank - 1] + r->shape.dims[r->shape.rank - 1];
+    return (size_t)(depth * width) * sizeof(float);
+}
+
+void nd_cell_weights_release(nd_cell_weights *weights)
+{
+    nd_packed_free(weights->input);
+    nd_packed_free(weights->hidden);
+    nd_packed_free(weights->candidate);
+    nd_release(&weights->bias);
+    nd_release(&weights->candidate_bias);
+    nd_release(&weights->peepholes);
+    *weights = (nd_cell_weights){0};
+}
+
+/* One time step of the sequences that are still running. */
+typedef struct cell_step {
+    const nd_cell_options *options;
+    const nd_cell_weights *weights;
+    nd_array gates;          /* [sequences, gates * hidden], holding the projected input */
+    nd_array hidden, memory; /* [sequences, hidden] */
+    float *spare;            /* room for twice that */
+} cell_step;
+
+/* `count` gates' worth of the last axis. */
+static nd_array gates_of(const cell_step *s, const nd_array *a, int first, int count)
+{
+    int64_t size = s->weights->hidden_size;
+    return nd_borrow_range(a, a->shape.rank - 1, first * size, count * size, 1);
+}
+
+static nd_array spare(const cell_step *s, int first, int count)
+{
+    const int64_t *dims = s->hidden.shape.dims;
+    return nd_borrow(s->spare + first * dims[0] * dims[1], ND_F32, ND_SHAPE(dims[0], count * dims[1]));
+}
+
+static bd_status activate(const nd_cell_activation *f, const nd_array *x, const nd_array *out, bd_error *err)
+{
+    if (!f->is_scaled)
+        return nd_unary_with(f->op, f->alpha, f->beta, x, out, err);
+    BD_TRY(nd_scalar(ND_MUL, x, f->beta, out, err));
+    BD_TRY(nd_unary(f->op, out, out, err));
+    return nd_scalar(ND_MUL, out, f->alpha, out, err);
+}
+
+/* Clips a gate and applies activation `which` to it, in place. */
+static bd_status open_gate(const cell_step *s, int which, const nd_array *gate, bd_error *err)
+{
+    if (s->options->clip > 0) {
+        BD_TRY(nd_scalar(ND_MAX, gate, -s->options->clip, gate, err));
+        BD_TRY(nd_scalar(ND_MIN, gate, s->options->clip, gate, err));
+    }
+    return activate(&s->options->activations[which], gate, gate, err);
+}
+
+static bd_status add_hidden_product(const cell_step *s, bd_error *err)
+{
+    return nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){.residual = &s->gates}, &s->gates,
+                            err);
+}
+
+static bd_status step_rnn(const cell_step *s, bd_error *err)
+{
+    BD_TRY(add_hidden_product(s, err));
+    BD_TRY(open_gate(s, 0, &s->gates, err));
+    return nd_copy(&s->gates, &s->hidden, err);
+}
+
+static bd_status step_gru(const cell_step *s, bd_error *err)
+{
+    nd_array both = gates_of(s, &s->gates, 0, 2);
+    nd_array sums = spare(s, 0, 2);
+    BD_TRY(nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){0}, &sums, err));
+    BD_TRY(nd_binary(ND_ADD, &both, &sums, &both, err));
+    BD_TRY(open_gate(s, 0, &both, err));
+
+    nd_array update = gates_of(s, &s->gates, 0, 1);
+    nd_array reset = gates_of(s, &s->gates, 1, 1);
+    nd_array projected = gates_of(s, &s->gates, 2, 1);
+    nd_array candidate = spare(s, 0, 1);
+    nd_array source = s->options->resets_late ? s->hidden : spare(s, 1, 1);
+    if (!s->options->resets_late)
+        BD_TRY(nd_binary(ND_MUL, &s->hidden, &reset, &source, err));
+    BD_TRY(nd_matmul_packed(s->weights->candidate, &source,
+                            &(nd_epilogue){.bias = &s->weights->candidate_bias}, &candidate, err));
+    if (s->options->resets_late)
+        BD_TRY(nd_binary(ND_MUL, &candidate, &reset, &candidate, err));
+    BD_TRY(nd_binary(ND_ADD, &candidate, &projected, &candidate, err));
+    BD_TRY(open_gate(s, 1, &candidate, err));
+
+    BD_TRY(nd_binary(ND_SUB, &s->hidden, &candidate, &s->hidden, err));
+    BD_TRY(nd_binary(ND_MUL, &s->hidden, &update, &s->hidden, err));
+    return nd_binary(ND_ADD, &s->hidden, &candidate, &s->hidden, err);
+}
+
+enum {
+    INPUT_GATE,
+    OUTPUT_GATE,
+    FORGET_GATE,
+    CELL_GATE
+};
+
+/* Opens a gate that also looks at the cell's memory. */
+static bd_status open_peeping(const cell_step *s, int index, bd_error *err)
+{
+    nd_array gate = gates_of(s, &s->gates, index, 1);
+    nd_array peephole = gates_of(s, &s->weights->peepholes, index, 1);
+    nd_array seen = spare(s, 0, 1);
+    BD_TRY(nd_binary(ND_MUL, &s->memory, &peephole, &seen, err));
+    BD_TRY(nd_binary(ND_ADD, &gate, &seen, &gate, err));
+    return open_gate(s, 0, &gate, err);
+}
+
+static bd_status step_lstm(const cell_step *s, bd_error *err)
+{
+    bool peeps = s->weights->peepholes.data;
+    nd_array first_three = gates_of(s, &s->gates, INPUT_GATE, 3);
+    nd_array input = gates_of(s, &s->gates, INPUT_GATE, 1);
+    nd_array output = gates_of(s, &s->gates, OUTPUT_GATE, 1);
+    nd_array forget = gates_of(s, &s->gates, FORGET_GATE, 1);
+    nd_array candidate = gates_of(s, &s->gates, CELL_GATE, 1);
+    BD_TRY(add_hidden_product(s, err));
+    BD_TRY(peeps ? open_peeping(s, INPUT_GATE, err) : open_gate(s, 0, &first_three, err));
+    if (s->options->couples_gates)
+        BD_TRY(nd_unary_with(ND_AFFINE, -1, 1, &input, &forget, err));
+    else if (peeps)
+        BD_TRY(open_peeping(s, FORGET_GATE, err));
+    BD_TRY(open_gate(s, 1, &candidate, err));
+
+    BD_TRY(nd_binary(ND_MUL, &candidate, &input, &candidate, err));
+    BD_TRY(nd_binary(ND_MUL, &s->memory, &forget, &s->memory, err));
+    BD_TRY(nd_binary(ND_ADD, &s->memory, &candidate, &s->memory, err));
+    if (peeps)
+        BD_TRY(open_peeping(s, OUTPUT_GATE, err));
+    BD_TRY(activate(&s->options->activations[2], &s->memory, &s->hidden, err));
+    return nd_binary(ND_MUL, &s->hidden, &output, &s->hidden, err);
+}
+
+typedef struct recurrence {
+    const nd_cell_options *options;
+    const nd_cell_weights *weights;
+    const nd_sequence *sequences;
+    int64_t count;
+    float *inputs, *gates; /* a window of rows, step after step */
+    float *states[2], *spare;
+} recurrence;
+
+static int64_t running_at(const recurrence *r, int64_t time)
+{
+    int64_t count = r->count;
+    while (count > 0 && r->sequences[count - 1].length <= time)
+        count--;
+    return count;
+}
+
+static bd_status project_inputs(const recurrence *r, int64_t first, int64_t end, bd_error *err)
+{
+    int64_t size = r->weights->input_size;
+    int64_t rows = 0;
+    for (int64_t time = first; time < end; time++)
+        for (int64_t i = 0, count = running_at(r, time); i < count; i++)
+            memcpy(r->inputs + size * rows++, r->sequences[i].x + time * r->sequences[i].x_step,
+                   size * sizeof(float));
+    nd_array inputs = nd_borrow(r->inputs, ND_F32, ND_SHAPE(rows, size));
+    nd_array gates = nd_borrow(r->gates, ND_F32, ND_SHAPE(rows, r->options->kind * r->weights->hidden_size));
+    return nd_matmul_packed(r->weights->input, &inputs, &(nd_epilogue){.bias = &r->weights->bias}, &gates,
+                            err);
+}
+
+static bd_status run_window(const recurrence *r, int64_t first, int64_t end, bd_error *err)
+{
+    BD_TRY(project_inputs(r, first, end, err));
+    nd_cell_kind kind = r->options->kind;
+    int64_t size = r->weights->hidden_size;
+    float *gates = r->gates;
+    for (int64_t time = first; time < end; time++) {
+        int64_t count = running_at(r, time);
+        cell_step step = {r->options,
+                          r->weights,
+                          nd_borrow(gates, ND_F32, ND_SHAPE(count, kind * size)),
+                          nd_borrow(r->states[0], ND_F32, ND_SHAPE(count, size)),
+                          nd_borrow(r->states[1], ND_F32, ND_SHAPE(count, size)),
+                          r->spare};
+        BD_TRY((kind == ND_CELL_LSTM ? step_lstm : kind == ND_CELL_GRU ? step_gru : step_rnn)(&step, err));
+        for (int64_t i = 0; i < count; i++)
+            if (r->sequences[i].y)
+                memcpy(r->sequences[i].y + time * r->sequences[i].y_step, r->states[0] + i * size,
+                       size * sizeof(float));
+        gates += count * kind * size;
+    }
+    return BD_OK;
+}
+
+static int longest_first(const void *a, const void *b)
+{
+    int64_t left = ((const nd_sequence *)a)->length;
+    int64_t right = ((const nd_sequence *)b)->length;
+    return (left < right) - (left > right);
+}
+
+bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights, nd_sequence *sequences,
+                 int64_t count, bd_error *err)
+{
+    if (count == 0)
+        return BD_OK;
+    qsort(sequences, count, sizeof *sequences, longest_first);
+    int64_t size = weights->hidden_size;
+    int64_t window = BD_MIN(bd_ceil_div(WINDOW_ROWS, count), sequences[0].length);
+    ND_AUTO inputs = {0};
+    ND_AUTO gates = {0};
+    ND_AUTO states = {0};
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, weights->input_size), ND_C, &inputs, err));
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, options->kind, size), ND_C, &gates, err));
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(4, count, size), ND_C, &states, err));
+    float *state = states.data;
+    recurrence r = {options,
+                    weights,
+                    sequences,
+                    count,
+                    inputs.data,
+                    gates.data,
+                    {state, state + count * size},
+                    state + 2 * count * size};
+
+    for (int64_t i = 0; i < count; i++)
+        for (int which = 0; which < 2; which++)
+            if (sequences[i].initial[which])
+                memcpy(r.states[which] + i * size, sequences[i].initial[which], size * sizeof(float));
+    for (int64_t first = 0; first < sequences[0].length; first += window)
+        BD_TRY(run_window(&r, first, BD_MIN(first + window, sequences[0].length), err));
+    for (int64_t i = 0; i < count; i++)
+        for (int which = 0; which < 2; which++)
+            if (sequences[i].final[which])
+                memcpy(sequences[i].final[which], r.states[which] + i * size, size * sizeof(float));
+    return BD_OK;
+}
