@@ -2,6 +2,7 @@
 or agrees with onnxruntime."""
 
 import re
+from collections import Counter
 
 import pytest
 
@@ -13,6 +14,7 @@ from support.cases import (
     random_graphs,
     tensor_operators,
 )
+from support.refusals import assert_refused_as_listed
 from support.warm_up import write_warm_up
 from tools.harness import Oracle, assert_close, write_repository
 from tools.harness.gpu import ON_HARDWARE, GpuServer
@@ -31,7 +33,20 @@ MODULES = [
 REFUSAL = r'cuda:0: (node ".*(no GPU form|no strings|not its values)|.* is text|.*no product of integers)'
 
 
-@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__.rpartition(".")[2])
+def name_of(module):
+    return module.__name__.rpartition(".")[2]
+
+
+def listed_names(cases):
+    """One-node cases are numbered within their operator, so that a new case renames few others."""
+    seen = Counter()
+    for case in cases:
+        stem, is_numbered = re.subn(r"-\d+-\d+$", "", case.name)
+        seen[stem] += 1
+        yield f"{stem}-{seen[stem]}" if is_numbered else stem
+
+
+@pytest.mark.parametrize("module", MODULES, ids=name_of)
 def test_every_case_is_refused_by_name_or_right(module, tmp_path):
     write_repository(tmp_path, {case.name: case.model for case in module.CASES})
     settings = {"server.strict_readiness": False, "batching.max_delay": "2s"}
@@ -55,3 +70,6 @@ def test_every_case_is_refused_by_name_or_right(module, tmp_path):
             ran += 1
 
     assert ran > len(module.CASES) / 2
+    reasons = [refusals.get(case.name) for case in module.CASES]
+    named = dict(zip(listed_names(module.CASES), reasons, strict=True))
+    assert_refused_as_listed(f"gpu_{name_of(module)}", named)

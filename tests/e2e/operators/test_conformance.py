@@ -10,6 +10,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
+from support.refusals import assert_refused_as_listed
 from tools.harness import DTYPES, InferError, Server
 from tools.harness.tensors import datatype_of
 
@@ -93,6 +94,11 @@ def test_no_case_gives_a_wrong_answer(outcomes):
 def test_refusals_say_what_is_not_supported(outcomes):
     refusals = {name: result for name, result in outcomes.items() if isinstance(result, str)}
     assert {name: message for name, message in refusals.items() if not REFUSAL.search(message)} == {}
+
+
+def test_the_refused_cases_are_the_listed_ones(outcomes):
+    reasons = {name: result if isinstance(result, str) else None for name, result in outcomes.items()}
+    assert_refused_as_listed("conformance", {name.removeprefix("test_"): r for name, r in reasons.items()})
 
 
 def test_enough_cases_pass(outcomes):
