@@ -25,7 +25,7 @@ def measure_table(name: str, module: ModuleType, rows: list[Row], is_written: bo
             table.add_row([row.name, *result])
     table.add_caption(module.summary(results) if hasattr(module, "summary") else "")
     if is_written:
-        table.write_to_docs()
+        (module.for_docs(results) if hasattr(module, "for_docs") else table).write_to_docs()
         if hasattr(module, "write"):
             module.write(results)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bench.engine import Array, bind, wrap
 from bench.measure import Result, Row, alternate, calls_per_second
+from bench.report import Table, ratio
 
 ROWS_OF_X, COLUMNS_OF_X = SHAPE = 1024, 64
 ROUND_SECONDS = 0.02
@@ -138,6 +139,18 @@ def summary(results: Sequence[Result]) -> str:
         f"Against numpy {np.__version__}: geometric mean {statistics.geometric_mean(ratios):.2f}x, "
         f"lowest {min(ratios):.2f}x."
     )
+
+
+def for_docs(results: Sequence[Result]) -> Table:
+    """One row for each layout."""
+    table = Table("arrays", ["Layout", "Geometric mean", "Lowest", "Highest"], is_printed=False)
+    for index, layout in enumerate(LAYOUTS):
+        own = results[index * len(OPS) : (index + 1) * len(OPS)]
+        ratios = {op: result.ratio for op, result in zip(OPS, own, strict=True)}
+        ranked = [f"{ratios[op]:.2f}x ({op})" for op in sorted(ratios, key=ratios.__getitem__)]
+        table.add_row([layout.name, ratio(statistics.geometric_mean(ratios.values())), ranked[0], ranked[-1]])
+    table.add_caption(summary(results))
+    return table
 
 
 ROWS = [
