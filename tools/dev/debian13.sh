@@ -32,5 +32,5 @@ dev_test_debian13() {
     theirs=$(in_debian13 ./dev answers)
     diff --unified=0 --label here --label 'Debian 13' <(echo "$ours") <(echo "$theirs")
     echo "dev: $(wc -l <<<"$ours") models give the same bits on Debian 13"
-    in_debian13 ./dev test
+    in_debian13 ./dev test quick slow
 }

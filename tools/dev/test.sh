@@ -41,44 +41,74 @@ need_perf_analyzer() {
     chmod +x "$folder/perf_analyzer"
 }
 
-test_address_sanitizer() {
-    build_with_tests build-asan -Db_sanitize=address,undefined -Doptimization=1 -Dcuda=disabled
+# black_box_tests MARKS [COMMAND PREFIX]...: a file's tests share servers, so they stay with one worker. Tests often
+# wait, so there is one more worker than there are cores.
+black_box_tests() {
+    "${@:2}" pytest -q -m "($1) and not alone" -n "$(($(nproc) + 1))" --maxprocesses 8 --dist loadfile
+    "${@:2}" pytest -q -m "($1) and alone" || (($? == 5)) # 5: there is no such test
+}
+
+test_quick() {
+    build_with_tests build
+    meson test -C build --print-errorlogs --timeout-multiplier 3
+    black_box_tests 'not slow'
+}
+
+test_slow() {
+    build_with_tests build
+    black_box_tests slow
+}
+
+# build_with_sanitizer FOLDER SANITIZERS: a report needs only line numbers, and full debug information takes
+# almost half as long again to compile.
+build_with_sanitizer() {
+    build_with_tests "$1" "-Db_sanitize=$2" -Doptimization=1 -Ddebug=false -D{c,cpp}_args=-g1 -Dcuda=disabled
+}
+
+test_asan() {
+    build_with_sanitizer build-asan address,undefined
     local -x ASAN_OPTIONS=exitcode=99:allocator_may_return_null=1
     local -x UBSAN_OPTIONS=exitcode=99:halt_on_error=1:print_stacktrace=1
     meson test -C build-asan --print-errorlogs --timeout-multiplier 10
-    BATCHD=build-asan/batchd pytest -q -m 'not heavy'
+    BATCHD=build-asan/batchd black_box_tests 'not heavy'
 }
 
-test_thread_sanitizer() {
-    build_with_tests build-tsan -Db_sanitize=thread -Doptimization=1 -Dcuda=disabled
+test_tsan() {
+    build_with_sanitizer build-tsan thread
     local -x TSAN_OPTIONS=exitcode=99:halt_on_error=1:allocator_may_return_null=1:suppressions=$PWD/tests/tsan.supp
     # GCC 12's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
     setarch -R meson test -C build-tsan --print-errorlogs --timeout-multiplier 10 --suite threaded
-    BATCHD=build-tsan/batchd setarch -R pytest -q -m 'threaded and not heavy'
+    BATCHD=build-tsan/batchd black_box_tests 'threaded and not heavy' setarch -R
 }
 
 test_neon() {
+    [[ $(uname -m) != aarch64 ]] || return 0
     [[ $(dpkg --print-foreign-architectures) == *arm64* ]] || as_root dpkg --add-architecture arm64
     need_packages gcc-aarch64-linux-gnu g++-aarch64-linux-gnu qemu-user \
         {libcmocka-dev,libopenblas-dev,libstdc++6,libutf8proc-dev,pkgconf}:arm64
-    build_with_tests build-arm64 --cross-file tests/cross/aarch64.ini
+    build_with_tests build-arm64 --cross-file tests/cross/aarch64.ini -Ddebug=false
     meson test -C build-arm64 --print-errorlogs --timeout-multiplier 10
 }
 
 dev_test() {
-    [[ $# == 0 || $* == --all ]] || { usage >&2 && exit 2; }
+    local suite suites=("${@:-quick}")
+    [[ $* != --all ]] || suites=(quick slow asan tsan neon)
+    for suite in "${suites[@]}"; do
+        declare -F "test_$suite" >/dev/null || { usage >&2 && exit 2; }
+    done
     need_packages bash-completion curl fish fortunes-min haproxy man-db openssl systemd vim-runtime zsh
     need_python test test
     need_promtool
     need_perf_analyzer
+    for suite in "${suites[@]}"; do
+        "test_$suite"
+    done
+}
+
+dev_write_refusals() {
+    need_python test test
     build_with_tests build
-    meson test -C build --print-errorlogs --timeout-multiplier 3
-    pytest -q
-    if [[ $* == --all ]]; then
-        test_address_sanitizer
-        test_thread_sanitizer
-        [[ $(uname -m) == aarch64 ]] || test_neon
-    fi
+    BATCHD_WRITE_REFUSALS=1 pytest -q tests/e2e/{operators/test_conformance,gpu/test_gpu_operators}.py
 }
 
 # The kernel and busybox are only unpacked.

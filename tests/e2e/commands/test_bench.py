@@ -139,6 +139,7 @@ def test_a_request_larger_than_the_sockets_buffer_arrives_whole(serve):
 
 
 @pytest.mark.parametrize(("flags", "is_late"), [([], False), (["--rate", 200], True)])
+@pytest.mark.alone
 def test_at_a_fixed_rate_a_stall_counts_against_every_request_that_it_delays(other, flags, is_late):
     other.behave = lambda handler, number: (time.sleep(1 if number == 1 else 0), handler.reply(200))
 
@@ -148,6 +149,7 @@ def test_at_a_fixed_rate_a_stall_counts_against_every_request_that_it_delays(oth
     assert (latency["p50"] >= 800) == is_late
 
 
+@pytest.mark.alone
 def test_a_fixed_rate_is_not_exceeded_and_what_could_not_be_sent_is_reported(other):
     assert bench_other(other, "--rate", 100, "--count", 30)["seconds"] >= 0.3
     other.behave = lambda handler, _: (time.sleep(0.4), handler.reply(200))

@@ -28,6 +28,7 @@ def free_port():
 
 
 @pytest.mark.heavy
+@pytest.mark.alone
 def test_the_line_that_dev_run_prints_gets_a_right_answer(tmp_path):
     command = [ROOT / "dev", "run", f"127.0.0.1:{free_port()}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:

@@ -113,6 +113,7 @@ def test_one_batchs_upload_overlaps_anothers_compute_on_two_streams():
         assert server.counts()["streams"] == 2
 
 
+@pytest.mark.alone
 def test_health_is_answered_while_the_gpu_works():
     with GpuServer({"mlp": MLP}) as server, server.connect() as caller:
         for inputs in mlp_requests(20):  # enough for it to pass as a tiny model
@@ -136,6 +137,7 @@ def test_models_can_be_put_on_different_gpus():
 
 
 @pytest.mark.heavy
+@pytest.mark.alone
 def test_auto_takes_the_gpu_for_a_model_that_is_faster_there():
     """The emulation's products are OpenBLAS's, which are several times as fast as the baseline kernels."""
     weights = normal(2048, 2048) / 45

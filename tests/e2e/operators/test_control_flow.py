@@ -180,6 +180,7 @@ RUNAWAYS = {
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", RUNAWAYS)
+@pytest.mark.slow
 def test_a_runaway_loop_is_stopped_and_the_server_carries_on(serve, name):
     nodes, cause = RUNAWAYS[name]
     server = serve(

@@ -93,6 +93,7 @@ def as_lists(answer):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.slow
 def test_nearest_takes_the_exact_pixel_between_any_two_sizes(server, transform):
     for size, resized in itertools.product(range(1, 41), repeat=2):
         answer = server.infer(f"{transform}-sizes", pixels(size, resized))

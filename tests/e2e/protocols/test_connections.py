@@ -132,6 +132,7 @@ def many_files():
 @pytest.mark.heavy
 @pytest.mark.usefixtures("many_files")
 @pytest.mark.parametrize("protocol", SMALL)
+@pytest.mark.slow
 def test_idle_connections_take_no_cpu_and_no_more_memory_than_is_set_aside(identity, protocol):
     """The bounds are what max_connections = auto allows, less the kernel's part and a handshake's."""
     with Guarded(identity, settings={"server.client_timeout": "1h"}) as server, ExitStack() as stack:
@@ -192,6 +193,7 @@ def test_stalled_handshakes_give_way_to_clients_that_wait(identity):
 @pytest.mark.heavy
 @pytest.mark.usefixtures("many_files")
 @pytest.mark.parametrize("identity", ["tls"], indirect=True)
+@pytest.mark.slow
 def test_a_rush_of_handshakes_takes_bounded_memory(identity):
     """Each of the 100 that run takes over 40 kB."""
     settings = {"server.max_connections": 800, "server.client_timeout": "1h"}

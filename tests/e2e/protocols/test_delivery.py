@@ -114,6 +114,8 @@ def read_grpc_slowly(address, zeros, window):
     assert total > 4 * zeros
 
 
+@pytest.mark.slow
+@pytest.mark.alone
 def test_slow_readers_get_their_whole_replies(identity):
     """All at once, to save time. 32 MB overflow the kernel's queue, while 2 MB fit into it."""
     settings = {"server.client_timeout": f"{CLIENT_TIMEOUT}s"}
@@ -136,6 +138,7 @@ def test_slow_readers_get_their_whole_replies(identity):
         assert {case: repr(job.exception()) for case, job in readers.items() if job.exception()} == {}
 
 
+@pytest.mark.alone
 def test_pings_do_not_keep_an_unread_reply_alive():
     request = framed(infer_request("zeros", {"size": np.array([100_000])}).SerializeToString())
     with Guarded(settings={"server.client_timeout": "300ms"}) as server, Peer(server) as peer:

@@ -149,6 +149,7 @@ def test_the_protocol_is_found_a_byte_at_a_time(server, sent, answer):
         assert client.recv(2) == answer
 
 
+@pytest.mark.alone
 def test_time_limits(serve):
     settings = {"server.client_timeout": "300ms", "server.idle_timeout": "1s", "batching.max_delay": "60s"}
     with Peer(serve(ECHO, settings | {"batching.max_batch_size": 99})) as peer:

@@ -111,6 +111,8 @@ def running_cluster(delay):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
+@pytest.mark.alone
 def test_no_request_fails_while_each_instance_restarts_in_turn():
     with running_cluster("3s") as cluster, cluster.loaded():
         cluster.wait_until_both_serve()

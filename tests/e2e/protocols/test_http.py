@@ -252,6 +252,7 @@ def test_a_client_that_does_not_read_is_no_longer_read_from(serve):
         assert 0 < inference_count(server, "success") < 20_000
 
 
+@pytest.mark.alone
 def test_slow_and_idle_clients_are_let_go(serve):
     server = serve(MODELS, {"server.client_timeout": "200ms", "server.idle_timeout": "300ms"})
     server.client.get("/v2")
@@ -267,6 +268,7 @@ def test_slow_and_idle_clients_are_let_go(serve):
         wait_until(lambda: descriptor_count(server) <= before)
 
 
+@pytest.mark.alone
 def test_trickling_does_not_keep_a_request_alive(serve):
     server = serve(MODELS, {"server.client_timeout": "200ms"})
     with Wire(server, head("Content-Length: 1000")) as wire:

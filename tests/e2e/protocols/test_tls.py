@@ -234,6 +234,7 @@ def test_a_damaged_record_ends_the_connection(server):
         engine.read_all()
 
 
+@pytest.mark.alone
 def test_handshakes_idlers_and_clients_that_do_not_read_are_let_go(identity):
     with (
         Guarded(identity, settings={"server.client_timeout": "1s", "server.idle_timeout": "1s"}) as server,

@@ -135,6 +135,7 @@ def test_a_new_shape_survives_each_failure(server):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", ["json", "grpc"])
+@pytest.mark.slow
 def test_tls_survives_each_failure(tmp_path, name):
     """From the handshake on."""
     sample = SAMPLES[name]

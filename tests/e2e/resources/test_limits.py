@@ -109,6 +109,7 @@ def loop(nodes):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_a_loop_may_do_as_much_work_as_a_request_without_one(serve):
     """Two hundred thousand million operations."""
     body = "g (int64 i, bool c, float[64,1024] v) => (bool c, float[64,1024] u) { u = MatMul(v, turn) }"

@@ -13,7 +13,7 @@ from support.large_forests import FEATURES, Forest, length_prefixed
 from support.wire import wait_until
 from tools.harness import model_from_text
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.slow]
 
 MIB = 2**20
 WIDTH, LAYERS = 1024, 40  # 160 MiB: held twice, that is well past the bound

@@ -258,6 +258,7 @@ def test_many_shapes_do_not_fill_the_shape_cache_past_the_limit(watch):
     watched.assert_within_limit()
 
 
+@pytest.mark.slow
 def test_memory_goes_back_after_a_burst_though_probes_go_on(watch):
     watched = watch(UPSCALE, {"x": normal(1, 3, 2, 2)}, 512)
     server = watched.server

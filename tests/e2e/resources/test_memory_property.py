@@ -12,7 +12,7 @@ from support.memory_checks import MIB, Watched
 from support.random_graphs import grown_graph
 from tools.harness import Server, model_from_nodes, normal
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.slow]
 
 LIMIT = 24 * MIB
 GRAPHS = range(1000, 1060)

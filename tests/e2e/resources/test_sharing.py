@@ -57,6 +57,7 @@ def test_connections_that_read_nothing_leave_room_for_all_models(serve, name):
 
 
 @pytest.mark.heavy  # it waits for ten seconds
+@pytest.mark.slow
 def test_a_request_that_unread_replies_keep_waiting_gets_503_in_the_end(serve):
     server = serve({"zeros": ZEROS}, {"server.max_memory": "64MiB"})
     with Wire(server, ask_zeros(7 << 20)):

@@ -176,6 +176,7 @@ class Soak:
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_memory_and_descriptors_return_to_where_they_were(tmp_path):
     with MixedServer(tmp_path) as server:
         soak, started = Soak(server), time.monotonic()

@@ -158,6 +158,7 @@ def test_real_prose(subject):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_every_code_point(subject):
     everything = [character for group in characters().values() for character in group]
 
@@ -165,6 +166,7 @@ def test_every_code_point(subject):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_every_code_point_where_none_can_hide_in_an_unknown_word(tmp_path):
     """Unassigned ones too, as `tokenizers` may know them. The two marks show whether one is reordered."""
     alphabet = [chr(code) for code in (*range(1, 0xD800), *range(0xF900, 0x20000), *range(0xE0000, 0xE0200))]
@@ -199,6 +201,7 @@ def test_megabytes_that_make_few_tokens(subject):
 
 
 @pytest.mark.parametrize("switches", list(product([False, True], repeat=4)), ids=str)
+@pytest.mark.slow
 def test_the_normalizers_switches(altered, switches):
     altered(lambda tokenizer: setattr(tokenizer, "normalizer", normalizers.BertNormalizer(*switches)))
 
