@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/array/view.h"
 #include "core/device/ops.h"
 #include "core/nn/attention/kernels.h"
 #include "core/nn/common/checks.h"
@@ -351,12 +350,10 @@ static bool last_axis_is_dense(const nd_array *a)
 
 static bd_status check_mask(const nd_array *mask, nd_dtype dtype, const nd_shape *scores, bd_error *err)
 {
-    ND_AUTO spread = {0};
     if (!mask->data)
         return BD_OK;
-    if (nd_broadcast(mask, scores, &spread, err) != BD_OK)
-        return bd_error_prefix(err, "the mask");
-    return nd_check_view("the mask", &spread, ND_TYPE(dtype), 4, err);
+    BD_TRY(nd_check_broadcast(mask, "the mask", scores, err));
+    return nd_check_view("the mask", mask, ND_TYPE(dtype), mask->shape.rank, err);
 }
 
 static bd_status check_member(const nd_attention_member *m, bd_error *err)

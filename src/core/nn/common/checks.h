@@ -1,4 +1,4 @@
-/* src/core/nn/common/checks.h: checks of operands. Private to core/nn. */
+/* src/core/nn/common/checks.h: checks of operands. */
 #pragma once
 
 #include "base/util.h"
@@ -20,6 +20,27 @@ static inline BD_MUST_USE bd_status nd_check_floats(const char *name, const nd_a
 /* `a` has any strides, the given rank and a type in `dtypes`. */
 BD_MUST_USE bd_status nd_check_view(const char *name, const nd_array *a, unsigned dtypes, int rank,
                                     bd_error *err);
+
+/* Whether `from` broadcasts to `to` without making it larger. */
+static inline bool nd_broadcasts_to(const nd_shape *from, const nd_shape *to)
+{
+    for (int back = 1; back <= from->rank; back++) {
+        int64_t extent = from->dims[from->rank - back];
+        if (back > to->rank || (extent != 1 && extent != to->dims[to->rank - back]))
+            return false;
+    }
+    return true;
+}
+
+/* That `a` does. Accepts NULL. */
+BD_MUST_USE static inline bd_status nd_check_broadcast(const nd_array *a, const char *what,
+                                                       const nd_shape *shape, bd_error *err)
+{
+    if (!a || nd_broadcasts_to(&a->shape, shape))
+        return BD_OK;
+    return bd_fail(err, BD_INVALID, "%s has shape %s, which does not broadcast to %s", what,
+                   nd_shape_text(&a->shape).text, nd_shape_text(shape).text);
+}
 
 /* The elements of an optional array. */
 static inline float *nd_floats_of(const nd_array *a)

@@ -4,7 +4,6 @@
 
 #include "core/nn/common/checks.h"
 #include "core/nn/conv/packed.h"
-#include "core/nn/conv/winograd.h"
 #include "core/nn/matmul/jobs.h"
 #include "core/profiler/record.h"
 #include "core/threads/workers.h"

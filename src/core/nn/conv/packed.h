@@ -1,9 +1,7 @@
-/* src/core/nn/conv/packed.h: the inside of an nd_conv, and the two halves of nd_conv_run. Private to
- * this folder. */
+/* src/core/nn/conv/packed.h: what the files of this folder share of a packed convolution. */
 #pragma once
 
-#include "core/nn/common/scan.h"
-#include "core/nn/conv/conv.h"
+#include "core/nn/conv/kernels.h"
 #include "core/nn/weights/packed.h"
 
 struct nd_conv {
@@ -29,3 +27,34 @@ BD_MUST_USE bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const
 
 /* On the CPU. */
 BD_MUST_USE bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *err);
+
+/* unfold.c convolves at chosen positions from copies of their windows (im2col), to the bits of the
+ * convolution that reads each window where it lies. */
+
+/* The floats in one window, all groups together. */
+static inline int64_t nd_window_floats(const nd_scan *scan)
+{
+    return scan->window.size[0] * scan->window.size[1] * scan->channels;
+}
+
+/* Copies the window of one output, with zeros for its padding. Positions are counted through all images. */
+void nd_unfold_window(const nd_scan *scan, int64_t position, float *to);
+
+/* Multiplies `count` such copies, which lie one after another, by `first` and the other groups' matrices. */
+BD_MUST_USE bd_status nd_multiply_unfolded(const nd_matrix *first, const nd_scan *scan, const float *windows,
+                                           int64_t count, const nd_output *output, bd_error *err);
+
+/* winograd.c does a 3x3 convolution with a quarter of the multiplications. */
+
+/* Whether weights [out channels, in channels, height, width] in one group deserve a Winograd copy. */
+bool nd_winograd_suits_weights(const nd_shape *weights, const nd_window *window);
+
+/* Whether the copy is faster on images of this size, however many there are. */
+bool nd_winograd_suits_images(const nd_scan *scan);
+
+/* Makes ND_WINOGRAD_POINTS matrices, one after another. On BD_OK the caller frees first->data. */
+BD_MUST_USE bd_status nd_winograd_pack(const nd_array *weights, nd_matrix *first, bd_error *err);
+
+/* `direct` is the same weights as a direct convolution packs them. */
+BD_MUST_USE bd_status nd_winograd_run(const nd_matrix *first, const nd_matrix *direct, const nd_scan *scan,
+                                      bd_error *err);

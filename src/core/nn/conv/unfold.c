@@ -1,7 +1,6 @@
-#include "core/nn/conv/unfold.h"
-
 #include <string.h>
 
+#include "core/nn/conv/packed.h"
 #include "core/nn/matmul/jobs.h"
 
 void nd_unfold_window(const nd_scan *scan, int64_t position, float *to)

@@ -1,13 +1,10 @@
 /* A block of tiles goes through three stages: its inputs are transformed to 36 points, each point is a
  * product over the channels, and the results are transformed back. The few outputs that this would spoil
  * are summed directly: see winograd_range.h. */
-#include "core/nn/conv/winograd.h"
-
 #include <string.h>
 
 #include "core/nn/common/scratch.h"
-#include "core/nn/conv/unfold.h"
-#include "core/nn/weights/packed.h"
+#include "core/nn/conv/packed.h"
 
 enum {
     FEWEST_CHANNELS = 8,

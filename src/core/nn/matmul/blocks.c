@@ -1,5 +1,4 @@
-#include "core/nn/matmul/blocks.h"
-
+#include "core/nn/matmul/jobs.h"
 #include "core/threads/workers.h"
 
 enum {

@@ -1,5 +1,4 @@
-/* src/core/nn/matmul/einsum.h: Einstein summation, as a chain of batched matrix products from left to right.
- */
+/* src/core/nn/matmul/einsum.h: Einstein summation, as a chain of batched matrix products. */
 #pragma once
 
 #include "core/array/array.h"
@@ -52,6 +51,6 @@ static inline nd_shape nd_contraction_shape(const nd_contraction *c, const nd_te
     return shape;
 }
 
-/* Numbers of one type. No partial product may have more than ND_MAX_RANK labels. */
+/* From left to right, on numbers of one type. No partial product may have more than ND_MAX_RANK labels. */
 BD_MUST_USE bd_status nd_einsum(const nd_contraction *c, const nd_array *in, size_t count,
                                 const nd_array *out, bd_error *err);

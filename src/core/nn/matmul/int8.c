@@ -3,7 +3,6 @@
 
 #include "core/nn/common/checks.h"
 #include "core/nn/common/scratch.h"
-#include "core/nn/matmul/blocks.h"
 #include "core/nn/matmul/jobs.h"
 #include "core/profiler/record.h"
 

@@ -5,7 +5,6 @@
 
 #include "core/nn/common/checks.h"
 #include "core/nn/common/scratch.h"
-#include "core/nn/matmul/blocks.h"
 #include "core/nn/matmul/jobs.h"
 #include "core/profiler/record.h"
 
@@ -102,12 +101,12 @@ bd_status nd_float_job_run(const nd_float_job *product, bd_error *err)
     if (rows == 0 || product->matrix.columns == 0)
         return BD_OK;
     split_job job = {product, nd_blocks_for(&product->matrix, 1 + product->more_groups, rows)};
-    if (product->matrix.format->prepare_row)
-        return nd_parallel_with_scratch(
-            job.blocks.count, job.blocks.block_work,
-            (size_t)(job.blocks.block_rows * product->matrix.format->row_words(&product->matrix)) *
-                sizeof(float),
-            multiply_prepared_blocks, &job, err);
+    const nd_format *format = product->matrix.format;
+    if (format->prepare_row) {
+        size_t bytes = (size_t)(job.blocks.block_rows * format->row_words(&product->matrix)) * sizeof(float);
+        return nd_parallel_with_scratch(job.blocks.count, job.blocks.block_work, bytes,
+                                        multiply_prepared_blocks, &job, err);
+    }
     if (should_sweep_back(product, &job.blocks))
         sweep_back(&job);
     else

@@ -109,32 +109,24 @@ static bd_status run_kernel(const nd_array *x, const nd_norm *norm, const nd_arr
     return BD_OK;
 }
 
-static bd_status check_broadcasts(const char *name, const nd_array *parameter, const nd_array *x,
-                                  bd_error *err)
-{
-    ND_AUTO spread = {0};
-    return parameter && nd_broadcast(parameter, &x->shape, &spread, err) != BD_OK
-               ? bd_error_prefix(err, "%s", name)
-               : BD_OK;
-}
-
 bd_status nd_layer_norm(const nd_array *x, const nd_norm *norm, const nd_array *out, bd_error *err)
 {
     if (norm->axes < 0 || norm->axes > x->shape.rank)
         return bd_fail(err, BD_INVALID, "cannot normalise %d axes of %s", norm->axes,
                        nd_shape_text(&x->shape).text);
     bool is_tuned = x->dtype == ND_F32 && !norm->mean && !norm->inverse_deviation;
-    if (is_tuned && nd_spans_row(norm->scale, x, norm->axes) && nd_spans_row(norm->bias, x, norm->axes))
-        return ND_PROFILED(run_kernel(x, norm, out, err), err, "nn", "layer_norm", .in = {x}, .out = out);
-    BD_TRY(check_broadcasts("the scale", norm->scale, x, err));
-    BD_TRY(check_broadcasts("the bias", norm->bias, x, err));
-    nd_norm plain = *norm;
-    plain.scale = plain.bias = NULL;
-    BD_TRY(is_tuned
-               ? ND_PROFILED(run_kernel(x, &plain, out, err), err, "nn", "layer_norm", .in = {x}, .out = out)
-               : ND_PROFILED(standardize(x, norm, out, err), err, "layers", "standardize", .in = {x},
-                             .out = out));
-    return nd_scale_shift(out, norm->scale, norm->bias, out, err);
+    nd_norm fused = *norm;
+    if (!is_tuned || !nd_spans_row(norm->scale, x, norm->axes) || !nd_spans_row(norm->bias, x, norm->axes)) {
+        BD_TRY(nd_check_broadcast(norm->scale, "the scale", &x->shape, err));
+        BD_TRY(nd_check_broadcast(norm->bias, "the bias", &x->shape, err));
+        fused.scale = fused.bias = NULL;
+    }
+    if (is_tuned)
+        BD_TRY(ND_PROFILED(run_kernel(x, &fused, out, err), err, "nn", "layer_norm", .in = {x}, .out = out));
+    else
+        BD_TRY(
+            ND_PROFILED(standardize(x, norm, out, err), err, "layers", "standardize", .in = {x}, .out = out));
+    return fused.scale || fused.bias ? BD_OK : nd_scale_shift(out, norm->scale, norm->bias, out, err);
 }
 
 bd_status nd_batch_norm_factors(const nd_array statistics[4], float epsilon, nd_dtype dtype, nd_array *scale,

@@ -10,16 +10,8 @@ enum {
     GIVES_FLOATS = true,
 };
 
-VEC_INLINE vec load_elements(const void *p)
-{
-    return vec_load(p);
-}
-
-VEC_INLINE vec add_product(vec sum, vec row, vec elements)
-{
-    return vec_dot_halves(row, elements, sum);
-}
-
+#define LOAD_ELEMENTS(p) vec_load(p)
+#define ADD_PRODUCT(sum, row, elements) vec_dot_halves(row, elements, sum)
 #include "core/nn/weights/tiles_kernel.h"
 
 enum {

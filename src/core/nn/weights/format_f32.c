@@ -1,6 +1,5 @@
 /* Weights and rows as they are. */
-#include "core/nn/common/kernel.h"
-#include "core/nn/weights/format.h"
+#include <stdbool.h>
 
 enum {
     TERMS = 1,
@@ -8,16 +7,8 @@ enum {
     GIVES_FLOATS = true,
 };
 
-VEC_INLINE vec load_elements(const void *p)
-{
-    return vec_load(p);
-}
-
-VEC_INLINE vec add_product(vec sum, vec row, vec elements)
-{
-    return vec_add_product(sum, row, elements);
-}
-
+#define LOAD_ELEMENTS(p) vec_load(p)
+#define ADD_PRODUCT(sum, row, elements) vec_add_product(sum, row, elements)
 #include "core/nn/weights/tiles_kernel.h"
 
 typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));

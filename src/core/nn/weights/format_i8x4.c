@@ -1,6 +1,5 @@
 /* Four bytes in an element. The instructions add two products in 16 bits, which weights of 7 bits allow. */
-#include "core/nn/common/kernel.h"
-#include "core/nn/weights/format.h"
+#include <stdbool.h>
 
 enum {
     TERMS = 4,
@@ -8,16 +7,9 @@ enum {
     GIVES_FLOATS = false,
 };
 
-VEC_INLINE vec load_elements(const void *p)
-{
-    return vec_load(p);
-}
-
-VEC_INLINE vec add_product(vec sum, vec row, vec elements)
-{
-    return vec_pinned((vec)ivec_dot_quads((ivec)row, (ivec)elements, (ivec)sum));
-}
-
+#define LOAD_ELEMENTS(p) vec_load(p)
+#define ADD_PRODUCT(sum, row, elements)                                                                      \
+    vec_pinned((vec)ivec_dot_quads((ivec)(row), (ivec)(elements), (ivec)(sum)))
 #include "core/nn/weights/int8_kernel.h"
 
 static bool suits(const nd_array *weights, BD_UNUSED nd_precision precision)

@@ -10,16 +10,8 @@ enum {
     GIVES_FLOATS = false,
 };
 
-VEC_INLINE vec load_elements(const void *p)
-{
-    return vec_load(p);
-}
-
-VEC_INLINE vec add_product(vec sum, vec row, vec elements)
-{
-    return (vec)ivec_dot_any_quads((ivec)row, (ivec)elements, (ivec)sum);
-}
-
+#define LOAD_ELEMENTS(p) vec_load(p)
+#define ADD_PRODUCT(sum, row, elements) ((vec)ivec_dot_any_quads((ivec)(row), (ivec)(elements), (ivec)(sum)))
 #include "core/nn/weights/int8_kernel.h"
 
 enum {

@@ -2,9 +2,9 @@
  * Whatever the shape of its tile, a sum starts from its bias and takes its products in order, so its bits are
  * always the same.
  *
- * A format includes this once it has defined the constants TERMS, ELEMENT_BYTES and GIVES_FLOATS, and
- *   vec load_elements(const void *p)              a vector of a panel's elements, each widened to 4 bytes
- *   vec add_product(vec sum, vec row, vec elements) */
+ * A format includes this once it has defined the constants TERMS, ELEMENT_BYTES and GIVES_FLOATS, and two
+ * macros that give a vec: LOAD_ELEMENTS(p), which widens each element to 4 bytes, and ADD_PRODUCT(sum, row,
+ * elements). */
 #pragma once
 
 #include "core/nn/weights/passes_kernel.h"
@@ -48,14 +48,14 @@ VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows,
     UNROLLED
     for (int v = 0; v < t.vectors; v++) {
         const void *p = weights + v / 2 * panel_bytes + (int64_t)(v % 2) * ELEMENT_BYTES * VEC_LANES;
-        right[v] = load_elements(p);
+        right[v] = LOAD_ELEMENTS(p);
     }
     UNROLLED
     for (int r = 0; r < t.rows; r++) {
         vec left = TERMS == 1 ? vec_set(rows[r][at]) : vec_broadcast(rows[r] + at);
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            sums[r][v] = add_product(sums[r][v], left, right[v]);
+            sums[r][v] = ADD_PRODUCT(sums[r][v], left, right[v]);
     }
 }
 

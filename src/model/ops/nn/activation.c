@@ -17,7 +17,7 @@ static bd_status activate(const bd_node *node, const nd_array *x, const nd_array
 
 static bd_status infer_biased(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    BD_TRY(bd_expect_broadcast(bd_optional(node, in, 1), "the bias", &in[0].shape, err));
+    BD_TRY(nd_check_broadcast(bd_optional(node, in, 1), "the bias", &in[0].shape, err));
     return bd_infer_same(node, in, out, err);
 }
 

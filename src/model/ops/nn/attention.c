@@ -117,7 +117,7 @@ static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_arr
             out[i].shape = shapes[i];
 
     shapes[SCORES].dims[3] = unmasked_keys(node, in, shapes[SCORES].dims[3]);
-    BD_TRY(bd_expect_broadcast(bd_optional(node, in, MASK), "attn_mask", &shapes[SCORES], err));
+    BD_TRY(nd_check_broadcast(bd_optional(node, in, MASK), "attn_mask", &shapes[SCORES], err));
     return bd_expect_vector(bd_optional(node, in, KEY_COUNTS), "nonpad_kv_seqlen", q[0], err);
 }
 

@@ -83,7 +83,7 @@ static bd_status infer_heads(const bd_node *node, const nd_array *in, const nd_a
     if (!is_known)
         return bd_fail(err, BD_INVALID, "the mask has shape %s, which does not suit scores of shape %s",
                        nd_shape_text(&mask->shape).text, nd_shape_text(&scores).text);
-    return bd_expect_broadcast(bd_optional(node, in, SCORE_BIAS), "attention_bias", &scores, err);
+    return nd_check_broadcast(bd_optional(node, in, SCORE_BIAS), "attention_bias", &scores, err);
 }
 
 /* A list holds each example's end, and then perhaps its start. A matrix or more has a flag for each key. */

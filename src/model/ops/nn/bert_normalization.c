@@ -52,7 +52,7 @@ static bd_status infer_skip(const bd_node *node, const nd_array *in, nd_array *o
 {
     BD_TRY(bd_expect_rank(&in[INPUT], "the input", 1, ND_MAX_RANK, err));
     int64_t width = in[INPUT].shape.dims[in[INPUT].shape.rank - 1];
-    BD_TRY(bd_expect_broadcast(&in[SKIP], "skip", &in[INPUT].shape, err));
+    BD_TRY(nd_check_broadcast(&in[SKIP], "skip", &in[INPUT].shape, err));
     BD_TRY(check_gamma_and_beta(node, in, SKIP_GAMMA, width, err));
     BD_TRY(bd_expect_vector(bd_optional(node, in, SKIP_BIAS), "the bias", width, err));
     return bd_infer_same(node, in, out, err);

@@ -32,25 +32,6 @@ static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out
     return nd_conv_general(&convolution, &in[0], &out[0], err);
 }
 
-bd_status bd_conv_pack(const bd_node *node, const nd_pack_options *options, void **packed, bd_error *err)
-{
-    const bd_conv_layer *state = node->state;
-    nd_window window;
-    bd_window_as_2d(&state->window.sliding, &window, &(nd_pads){0});
-    const int64_t *dims = state->layer.weights.dims;
-    nd_array weights = nd_borrow_as(bd_node_constant(node, BD_LAYER_WEIGHTS),
-                                    ND_SHAPE(dims[0], dims[1], window.size[0], window.size[1]));
-    nd_conv *conv;
-    BD_TRY(nd_conv_new(&weights, &window, state->groups, options, &conv, err));
-    *packed = conv;
-    return BD_OK;
-}
-
-void bd_conv_free(void *packed)
-{
-    nd_conv_free(packed);
-}
-
 bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image, nd_pads *pads, nd_shape *out,
                               bd_error *err)
 {
@@ -73,18 +54,17 @@ static bd_status apply_conv(const bd_node *node, const bd_member_call *call, siz
     return nd_conv_run(nd_buffer_data(state->layer.packed), &x, &pads, &epilogue, &out, err);
 }
 
-bd_status bd_conv_layer_prepare(bd_node *node, const bd_layer_kind *kind, bd_error *err)
+bd_status bd_conv_layer_prepare(bd_node *node, bd_layer_apply *apply, bd_error *err)
 {
     bd_conv_layer *state = node->state;
-    bd_layer_prepare(node, kind, 0);
+    state->layer = (bd_layer){apply, bd_node_constant(node, BD_LAYER_WEIGHTS)->shape};
     BD_TRY(bd_window_read(node, &state->layer.weights, &state->window, err));
     return bd_conv_groups(node, &state->layer.weights, &state->groups, err);
 }
 
 static bd_status prepare_packed(bd_node *node, bd_error *err)
 {
-    static const bd_layer_kind kind = {bd_conv_pack, bd_conv_free, apply_conv};
-    return bd_conv_layer_prepare(node, &kind, err);
+    return bd_conv_layer_prepare(node, apply_conv, err);
 }
 
 bd_status bd_conv_layer_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)

@@ -12,13 +12,8 @@ typedef struct bd_conv_layer {
     int64_t groups;
 } bd_conv_layer;
 
-BD_MUST_USE bd_status bd_conv_layer_prepare(bd_node *node, const bd_layer_kind *kind, bd_error *err);
+BD_MUST_USE bd_status bd_conv_layer_prepare(bd_node *node, bd_layer_apply *apply, bd_error *err);
 bd_status bd_conv_layer_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
-
-/* The `pack` and `free` of their kinds. */
-BD_MUST_USE bd_status bd_conv_pack(const bd_node *node, const nd_pack_options *options, void **packed,
-                                   bd_error *err);
-void bd_conv_free(void *packed);
 
 /* Gives an image's padding and the shape of its result. */
 BD_MUST_USE bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image, nd_pads *pads,

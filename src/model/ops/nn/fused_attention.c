@@ -113,7 +113,7 @@ static bool masks_fit(const bd_node *node, const nd_array *in, nd_attention_memb
         nd_attention_keep_keys(member, padded->shape.dims[padded->shape.rank - 1]);
     nd_shape scores = nd_attention_scores_shape(member);
     for (size_t i = BD_ATTENTION_MASKS; i <= BD_ATTENTION_OPERATOR_MASK; i++)
-        if (node->inputs[i] && !bd_broadcasts_to(&in[i].shape, &scores))
+        if (node->inputs[i] && !nd_broadcasts_to(&in[i].shape, &scores))
             return false;
     return true;
 }

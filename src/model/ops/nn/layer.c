@@ -3,39 +3,27 @@
 
 #include <string.h>
 
-#include "core/array/view.h"
-#include "core/nn/conv/conv.h"
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
 #include "model/graph/edit.h"
 #include "model/graph/load_memory.h"
 #include "model/ops/common.h"
+#include "model/ops/nn/conv.h"
 #include "model/ops/nn/stages.h"
 
-void bd_layer_prepare(bd_node *node, const bd_layer_kind *kind, int channel_axis)
+bd_status bd_layer_prepare_rows(bd_node *node, bd_layer_apply *apply)
 {
     *(bd_layer *)node->state =
-        (bd_layer){kind, bd_node_constant(node, BD_LAYER_WEIGHTS)->shape, channel_axis};
-}
-
-bd_status bd_matrix_pack(const bd_node *node, const nd_pack_options *options, void **packed, bd_error *err)
-{
-    nd_array weights =
-        nd_borrow_swapped(bd_node_constant(node, BD_LAYER_WEIGHTS), bd_as_layer(node)->channel_axis, 1);
-    nd_packed *matrix;
-    BD_TRY(nd_packed_new(&weights, options, &matrix, err));
-    *packed = matrix;
+        (bd_layer){apply, bd_node_constant(node, BD_LAYER_WEIGHTS)->shape,
+                   bd_attr_int(node, "transB", 0) ? 0 : 1, bd_attr_int(node, "matrix", 0)};
     return BD_OK;
-}
-
-void bd_matrix_free(void *packed)
-{
-    nd_packed_free(packed);
 }
 
 bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const bd_layer *layer = node->state;
+    if (layer->takes_matrix)
+        BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
     const nd_shape *shape = &in[0].shape;
     int64_t depth = layer->weights.dims[1 - layer->channel_axis];
     if (shape->rank == 0 || shape->dims[shape->rank - 1] != depth)
@@ -99,6 +87,40 @@ static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_erro
     return bd_load_reserve_to_pack(bytes, groups == 1 ? use : ND_PRESERVE, err);
 }
 
+static void free_matrix(void *packed)
+{
+    nd_packed_free(packed);
+}
+
+static void free_conv(void *packed)
+{
+    nd_conv_free(packed);
+}
+
+static bd_status pack_weights(const bd_node *node, const nd_pack_options *options, bd_error *err)
+{
+    bd_layer *layer = node->state;
+    const nd_array *given = bd_node_constant(node, BD_LAYER_WEIGHTS);
+    if (given->shape.rank == 2) {
+        nd_array weights = nd_borrow_swapped(given, layer->channel_axis, 1);
+        BD_AUTO(nd_packed) matrix = NULL;
+        BD_TRY(nd_packed_new(&weights, options, &matrix, err));
+        BD_TRY(nd_buffer_adopt(matrix, free_matrix, &layer->packed, err));
+        matrix = NULL;
+        return BD_OK;
+    }
+    const bd_conv_layer *state = node->state;
+    nd_window window;
+    bd_window_as_2d(&state->window.sliding, &window, &(nd_pads){0});
+    const int64_t *dims = given->shape.dims;
+    nd_array weights = nd_borrow_as(given, ND_SHAPE(dims[0], dims[1], window.size[0], window.size[1]));
+    BD_AUTO(nd_conv) conv = NULL;
+    BD_TRY(nd_conv_new(&weights, &window, state->groups, options, &conv, err));
+    BD_TRY(nd_buffer_adopt(conv, free_conv, &layer->packed, err));
+    conv = NULL;
+    return BD_OK;
+}
+
 bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     bd_layer *layer = node->state;
@@ -108,12 +130,7 @@ bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *
                                bd_node_constant(node, BD_LAYER_SCALES)};
     BD_TRY(choose_use(node, &options.use, err));
     BD_TRY(reserve_to_pack(node, options.use, err));
-    void *packed;
-    BD_TRY(layer->kind->pack(node, &options, &packed, err));
-    if (nd_buffer_adopt(packed, layer->kind->free, &layer->packed, err) != BD_OK) {
-        layer->kind->free(packed);
-        return err->status;
-    }
+    BD_TRY(pack_weights(node, &options, err));
     for (bd_use *use = node->inputs[BD_LAYER_WEIGHTS]->readers, *next; use; use = next) {
         bd_node *other = use->node;
         bool alike;
@@ -144,7 +161,7 @@ double bd_layer_flops(const bd_node *node, const nd_array *in BD_UNUSED, const n
 bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
 {
     const bd_layer *layer = node->state;
-    return layer->kind->apply(node, calls, count, &(bd_tail){bd_node_constant(node, BD_LAYER_BIAS)}, err);
+    return layer->apply(node, calls, count, &(bd_tail){bd_node_constant(node, BD_LAYER_BIAS)}, err);
 }
 
 bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -217,7 +234,7 @@ static bd_status apply_fused(const bd_node *node, const bd_member_call *calls, s
 {
     bd_tail tail;
     const bd_node *layer = bd_layer_within(node, &tail);
-    return bd_as_layer(layer)->kind->apply(layer, calls, count, &tail, err);
+    return bd_as_layer(layer)->apply(layer, calls, count, &tail, err);
 }
 
 static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)

@@ -40,20 +40,17 @@ static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_member_
                          tail->activation};
 }
 
-typedef struct bd_layer_kind {
-    bd_status (*pack)(const bd_node *node, const nd_pack_options *options, void **packed, bd_error *err);
-    void (*free)(void *packed);
-    /* `count` is 1 unless the operator has a run_ragged. */
-    bd_status (*apply)(const bd_node *node, const bd_member_call *calls, size_t count, const bd_tail *tail,
-                       bd_error *err);
-} bd_layer_kind;
+/* Runs a layer's kernel. `count` is 1 unless the operator has a run_ragged. */
+typedef bd_status bd_layer_apply(const bd_node *node, const bd_member_call *calls, size_t count,
+                                 const bd_tail *tail, bd_error *err);
 
 /* How a layer's state begins. `prepare` fills all but the last. */
 typedef struct bd_layer {
-    const bd_layer_kind *kind;
+    bd_layer_apply *apply;
     nd_shape weights;
     int channel_axis;  /* of the weights */
-    nd_buffer *packed; /* adopts what kind->pack made; layers with the same weights share it */
+    bool takes_matrix; /* it stands for a Gemm, whose input has rank 2 */
+    nd_buffer *packed; /* adopts an nd_packed or an nd_conv; layers with the same weights share it */
 } bd_layer;
 
 static inline int64_t bd_layer_channels(const bd_layer *layer)
@@ -61,13 +58,8 @@ static inline int64_t bd_layer_channels(const bd_layer *layer)
     return layer->weights.dims[layer->channel_axis];
 }
 
-/* Fills the bd_layer of a node's state. */
-void bd_layer_prepare(bd_node *node, const bd_layer_kind *kind, int channel_axis);
-
-/* The `pack` and `free` of a kind whose weights are a matrix, and the `infer` of its layers. */
-BD_MUST_USE bd_status bd_matrix_pack(const bd_node *node, const nd_pack_options *options, void **packed,
-                                     bd_error *err);
-void bd_matrix_free(void *packed);
+/* The `prepare` and the `infer` of a layer whose weights are a matrix. */
+bd_status bd_layer_prepare_rows(bd_node *node, bd_layer_apply *apply);
 bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
 
 /* These are the same for every layer. Packing a second time does nothing. */

@@ -72,7 +72,7 @@ static bd_status run_batch(const bd_node *node, const nd_array *in, nd_array *ou
 
 static bd_status infer_scale_shift(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    BD_TRY(bd_expect_broadcast(&in[1], "the scale", &in[0].shape, err));
+    BD_TRY(nd_check_broadcast(&in[1], "the scale", &in[0].shape, err));
     return bd_infer_same(node, in, out, err);
 }
 
@@ -115,8 +115,8 @@ static bd_status infer_layer(const bd_node *node, const nd_array *in, nd_array *
 {
     int axis;
     BD_TRY(bd_axis(((const norm_state *)node->state)->axis, in[0].shape.rank, &axis, err));
-    BD_TRY(bd_expect_broadcast(&in[1], "the scale", &in[0].shape, err));
-    BD_TRY(bd_expect_broadcast(bd_optional(node, in, 2), "the bias", &in[0].shape, err));
+    BD_TRY(nd_check_broadcast(&in[1], "the scale", &in[0].shape, err));
+    BD_TRY(nd_check_broadcast(bd_optional(node, in, 2), "the bias", &in[0].shape, err));
     BD_TRY(bd_infer_same(node, in, out, err));
     for (size_t i = 1; i < node->output_count; i++)
         for (int reduced = axis; reduced < out[i].shape.rank; reduced++)

@@ -87,7 +87,7 @@ static bd_status infer_gemm(const bd_node *node, const nd_array *in, nd_array *o
         BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
     BD_TRY(bd_expect_rank(&in[1], "B", 2, 2, err));
     BD_TRY(infer_matmul(node, in, out, err));
-    return bd_expect_broadcast(bd_optional(node, in, 2), "C", &out[0].shape, err);
+    return nd_check_broadcast(bd_optional(node, in, 2), "C", &out[0].shape, err);
 }
 
 static bd_status run_gemm(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -103,11 +103,6 @@ static bd_status run_gemm(const bd_node *node, const nd_array *in, nd_array *out
     return nd_binary(ND_ADD, &out[0], &scaled, &out[0], err);
 }
 
-typedef struct dense_state {
-    bd_layer layer;
-    bool takes_matrix; /* it stands for a Gemm */
-} dense_state;
-
 static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                              const bd_tail *tail, bd_error *err)
 {
@@ -117,18 +112,7 @@ static bd_status apply_dense(const bd_node *node, const bd_member_call *call, si
 
 static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {bd_matrix_pack, bd_matrix_free, apply_dense};
-    dense_state *state = node->state;
-    bd_layer_prepare(node, &kind, bd_attr_int(node, "transB", 0) ? 0 : 1);
-    state->takes_matrix = bd_attr_int(node, "matrix", 0);
-    return BD_OK;
-}
-
-static bd_status infer_dense(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
-{
-    if (((const dense_state *)node->state)->takes_matrix)
-        BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
-    return bd_layer_infer_rows(node, in, out, err);
+    return bd_layer_prepare_rows(node, apply_dense);
 }
 
 #define PRODUCT_TYPES (ND_FLOATS | ND_TYPE(ND_I32) | ND_TYPE(ND_I64) | ND_TYPE(ND_U32) | ND_TYPE(ND_U64))
@@ -160,10 +144,10 @@ static const bd_operator operators[] = {
     {.name = "Dense",
      BD_LAYER_FIELDS,
      .attributes = "transB:i matrix:i",
-     .state_size = sizeof(dense_state),
+     .state_size = sizeof(bd_layer),
      .prepare = prepare_dense,
      .device = BD_DEVICE_STACKS,
-     .infer = infer_dense,
+     .infer = bd_layer_infer_rows,
      .stacking = bd_stack_rows},
 };
 BD_OPERATOR_FAMILY(bd_product_family, operators);

@@ -1,6 +1,7 @@
 /* src/model/ops/nn/shapes.h: shape checks that the neural-network operators share. */
 #pragma once
 
+#include "core/nn/common/checks.h"
 #include "model/ops/common.h"
 
 /* Where onnxruntime's optimiser and quantiser put the operators that they make. */
@@ -12,28 +13,7 @@ static inline bool bd_gemm_takes_matrix(const bd_node *gemm)
     return gemm->opset < 29;
 }
 
-/* Whether `from` broadcasts to `to` without making it larger. */
-static inline bool bd_broadcasts_to(const nd_shape *from, const nd_shape *to)
-{
-    for (int back = 1; back <= from->rank; back++) {
-        int64_t extent = from->dims[from->rank - back];
-        if (back > to->rank || (extent != 1 && extent != to->dims[to->rank - back]))
-            return false;
-    }
-    return true;
-}
-
-/* These two pass NULL, an input that is left out. */
-
-BD_MUST_USE static inline bd_status bd_expect_broadcast(const nd_array *a, const char *what,
-                                                        const nd_shape *shape, bd_error *err)
-{
-    if (!a || bd_broadcasts_to(&a->shape, shape))
-        return BD_OK;
-    return bd_fail(err, BD_INVALID, "%s has shape %s, which does not broadcast to %s", what,
-                   nd_shape_text(&a->shape).text, nd_shape_text(shape).text);
-}
-
+/* Accepts NULL, an input that is left out. */
 BD_MUST_USE static inline bd_status bd_expect_vector(const nd_array *a, const char *what, int64_t length,
                                                      bd_error *err)
 {

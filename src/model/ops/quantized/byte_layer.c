@@ -66,7 +66,7 @@ static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *ou
         tail.residual_grid = bd_grid_of(stage->inputs[BD_FUSED_RESIDUAL]->producer->inputs[1]);
     if (stage->next)
         tail.activation.after = bd_grid_of(stage->next->inputs[1]);
-    return bd_as_layer(layer)->kind->apply(layer, &(bd_member_call){in, out}, 1, &tail, err);
+    return bd_as_layer(layer)->apply(layer, &(bd_member_call){in, out}, 1, &tail, err);
 }
 
 #define CONVERSION_FIELDS                                                                                    \

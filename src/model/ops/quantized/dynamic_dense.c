@@ -59,9 +59,7 @@ static bd_status apply_weights(const bd_node *node, const bd_member_call *calls,
 
 static bd_status prepare_dynamic_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {bd_matrix_pack, bd_matrix_free, apply_weights};
-    bd_layer_prepare(node, &kind, 1);
-    return BD_OK;
+    return bd_layer_prepare_rows(node, apply_weights);
 }
 
 static const bd_operator operators[] = {

@@ -76,10 +76,10 @@ static bd_status check_zero_points(const bd_node *node, const nd_array *in, int 
                                    bd_error *err)
 {
     nd_array view;
-    BD_TRY(bd_expect_broadcast(zero_point_of(node, in, LEFT, left_axis, &view), "the first zero point",
-                               &in[LEFT].shape, err));
-    return bd_expect_broadcast(zero_point_of(node, in, RIGHT, right_axis, &view), "the second zero point",
-                               &in[RIGHT].shape, err);
+    BD_TRY(nd_check_broadcast(zero_point_of(node, in, LEFT, left_axis, &view), "the first zero point",
+                              &in[LEFT].shape, err));
+    return nd_check_broadcast(zero_point_of(node, in, RIGHT, right_axis, &view), "the second zero point",
+                              &in[RIGHT].shape, err);
 }
 
 static bd_status infer_product(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)

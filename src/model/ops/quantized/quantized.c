@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/nn/quantize/quantize.h"
-#include "model/ops/nn/layer.h"
 
 /* Within these, 255 steps are finite and a step's reciprocal is a normal number. */
 static const float least_scale = 1e-30F, greatest_scale = 1e30F;

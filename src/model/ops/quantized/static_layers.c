@@ -1,6 +1,4 @@
 /* What the passes make of a statically quantised model. Values are float32 here; see byte_layer.c. */
-#include "core/array/view.h"
-#include "core/nn/conv/conv.h"
 #include "core/nn/quantize/quantize.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/conv.h"
@@ -34,16 +32,7 @@ static bd_status apply_dense(const bd_node *node, const bd_member_call *call, si
 
 static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 {
-    static const bd_layer_kind kind = {bd_matrix_pack, bd_matrix_free, apply_dense};
-    bd_layer_prepare(node, &kind, bd_attr_int(node, "transB", 0) ? 0 : 1);
-    return BD_OK;
-}
-
-static bd_status infer_dense(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
-{
-    if (bd_attr_int(node, "matrix", 0))
-        BD_TRY(bd_expect_rank(&in[0], "A", 2, 2, err));
-    return bd_layer_infer_rows(node, in, out, err);
+    return bd_layer_prepare_rows(node, apply_dense);
 }
 
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
@@ -61,8 +50,7 @@ static bd_status apply_conv(const bd_node *node, const bd_member_call *call, siz
 
 static bd_status prepare_conv(bd_node *node, bd_error *err)
 {
-    static const bd_layer_kind kind = {bd_conv_pack, bd_conv_free, apply_conv};
-    return bd_conv_layer_prepare(node, &kind, err);
+    return bd_conv_layer_prepare(node, apply_conv, err);
 }
 
 static const bd_operator operators[] = {
@@ -81,7 +69,7 @@ static const bd_operator operators[] = {
      .attributes = "transB:i matrix:i",
      .state_size = sizeof(bd_layer),
      .prepare = prepare_dense,
-     .infer = infer_dense,
+     .infer = bd_layer_infer_rows,
      .stacking = bd_stack_rows},
     {.name = "QuantizedConv",
      BD_LAYER_FIELDS,

@@ -35,11 +35,6 @@ typedef struct resize_state {
     int policy;
 } resize_state;
 
-static int policy_of(const bd_node *node)
-{
-    return ((const resize_state *)node->state)->policy;
-}
-
 static bd_status resize_prepare(bd_node *node, bd_error *err)
 {
     nd_resize_method *state = node->state;
@@ -152,7 +147,7 @@ static bd_status apply_request(const bd_node *node, const nd_array *in, nd_resiz
     if (!scales == !sizes)
         return bd_fail(err, BD_INVALID, "expected either scales or sizes");
     if (sizes)
-        return apply_sizes(sizes, &axes, policy_of(node), g, err);
+        return apply_sizes(sizes, &axes, ((const resize_state *)node->state)->policy, g, err);
     BD_TRY(bd_expect_shape(scales, "scales", ND_SHAPE(axes.count), err));
     for (int i = 0; i < axes.count; i++) {
         nd_resize_span *axis = &g->spans[axes.at[i]];
@@ -204,7 +199,8 @@ static void resize_stacking(const bd_node *node, const nd_array *in, const nd_ar
     nd_resize_geometry g;
     bd_error unused;
     /* A common scale would be worked out from the stack's extents. */
-    if (measure(node, in, out, &g, &unused) == BD_OK && policy_of(node) == STRETCH)
+    if (measure(node, in, out, &g, &unused) == BD_OK &&
+        ((const resize_state *)node->state)->policy == STRETCH)
         stacking->leading = axes_before(g.changed, in[0].shape.rank);
 }
 
