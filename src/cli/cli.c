@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "server/codec/rest.h"
 #include "serving/loader/kinds.h"
 
 enum {
@@ -26,8 +27,12 @@ int bd_cli_misuse(const char *command, const char *format, ...)
     return BD_EXIT_USAGE;
 }
 
-int bd_cli_bad_option(char **argv, int option)
+int bd_cli_other_option(char **argv, int option, const char *help)
 {
+    if (option == 'h') {
+        fputs(help, stdout);
+        return EXIT_SUCCESS;
+    }
     const char *given = argv[optind - 1];
     if (option == ':')
         return bd_cli_misuse(argv[0], "%s needs a value", given);
@@ -80,4 +85,19 @@ bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err)
     bd_status status = read_all(file, out, err);
     fclose(file);
     return status;
+}
+
+bd_status bd_cli_blame_file(const char *path, bd_error *err)
+{
+    return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
+}
+
+bd_status bd_cli_read_request(const char *path, const bd_served_model *served, bd_infer *infer, bd_error *err)
+{
+    BD_AUTO_BYTES body = {0};
+    BD_TRY(bd_infer_init(infer, &served->contract.signature, NULL, err));
+    if (bd_cli_read_file(path, &body, err) != BD_OK ||
+        bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
+        return bd_cli_blame_file(path, err);
+    return BD_OK;
 }

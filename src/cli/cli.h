@@ -1,7 +1,6 @@
 /* src/cli/cli.h: what the subcommands share. */
 #pragma once
 
-#include "serving/format/bytes.h"
 #include "serving/model/served_model.h"
 
 enum {
@@ -21,8 +20,9 @@ int bd_cli_profile(int argc, char **argv);
 /* Says what is wrong and where the help is. Returns BD_EXIT_USAGE. `command` may be NULL. */
 int bd_cli_misuse(const char *command, const char *format, ...) BD_PRINTF(2, 3);
 
-/* The same, for the '?' or ':' of a getopt_long whose short options begin with ':'. */
-int bd_cli_bad_option(char **argv, int option);
+/* Ends a command at the 'h', '?' or ':' of a getopt_long whose short options begin with ":h": prints the
+ * help, or says what is wrong. Returns the exit code. */
+int bd_cli_other_option(char **argv, int option, const char *help);
 
 /* Reports the error if there is one, and returns the exit code. */
 int bd_cli_exit(bd_status status, const bd_error *err);
@@ -31,5 +31,11 @@ int bd_cli_exit(bd_status status, const bd_error *err);
  */
 BD_MUST_USE bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err);
 
-/* Appends a file, or standard input for "-". The caller puts the path before any message. */
+/* Appends a file, or standard input for "-". The second puts its name before an error, and returns the
+ * status. */
 BD_MUST_USE bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err);
+bd_status bd_cli_blame_file(const char *path, bd_error *err);
+
+/* Reads a JSON infer request from such a file. The caller releases *infer whatever happens. */
+BD_MUST_USE bd_status bd_cli_read_request(const char *path, const bd_served_model *served, bd_infer *infer,
+                                          bd_error *err);

@@ -124,7 +124,7 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
     BD_AUTO_INFER sample = {0};
     BD_AUTO_BYTES request = {0};
     size_t json_size;
-    BD_TRY(bd_served_model_sample(served, &sample, err));
+    BD_TRY(bd_served_model_sample(served, BD_SAMPLE_EXTENT, &sample, err));
     BD_TRY(bd_rest_write_request(signature, sample.inputs, false, &request, &json_size, err));
     if (!only_request) {
         BD_TRY(bd_served_model_admit(served, &sample, err));
@@ -145,12 +145,8 @@ int bd_cli_inspect(int argc, char **argv)
         {"request", no_argument, NULL, 'r'}, {"help", no_argument, NULL, 'h'}, {0}};
     bool only_request = false;
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (option == 'h') {
-            fputs(help, stdout);
-            return EXIT_SUCCESS;
-        }
         if (option != 'r')
-            return bd_cli_bad_option(argv, option);
+            return bd_cli_other_option(argv, option, help);
         only_request = true;
     }
     if (argc - optind != 1)

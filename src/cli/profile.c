@@ -8,7 +8,6 @@
 #include "config/keys.h"
 #include "core/threads/workers.h"
 #include "server/codec/profile.h"
-#include "server/codec/rest.h"
 #include "serving/model/warmup.h"
 
 static const char help[] =
@@ -51,18 +50,6 @@ static bd_status ask_server(const char *address, nd_profile *profile, bd_error *
     return bd_profile_read(&body, profile, err) == BD_OK ? BD_OK : bd_error_prefix(err, "%s", address);
 }
 
-static bd_status read_request(const char *path, const bd_served_model *served, bd_infer *infer, bd_error *err)
-{
-    if (!path)
-        return bd_served_model_sample(served, infer, err);
-    BD_AUTO_BYTES body = {0};
-    BD_TRY(bd_infer_init(infer, &served->contract.signature, NULL, err));
-    if (bd_cli_read_file(path, &body, err) != BD_OK ||
-        bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
-        return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
-    return BD_OK;
-}
-
 /* Nobody wants the answers, so the batch is never torn. */
 static bd_status run_copies(const bd_served_model *served, const bd_infer *infer, size_t copies,
                             bd_error *err)
@@ -88,7 +75,8 @@ static bd_status measure_model(const options *given, nd_profile *profile, bd_err
     BD_AUTO_INFER infer = {0};
     BD_TRY(bd_cli_load(given->model, &version, err));
     const bd_served_model *served = bd_version_model(version);
-    BD_TRY(read_request(given->request, served, &infer, err));
+    BD_TRY(given->request ? bd_cli_read_request(given->request, served, &infer, err)
+                          : bd_served_model_sample(served, BD_SAMPLE_EXTENT, &infer, err));
     BD_TRY(bd_served_model_admit(served, &infer, err));
     BD_TRY(nd_workers_start(nd_workers_default_count(), err));
     bd_status status = run_copies(served, &infer, given->numbers[BATCH], err);
@@ -122,14 +110,10 @@ int bd_cli_profile(int argc, char **argv)
     bool needs_model = false;
     bd_error err;
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag == 'h') {
-            fputs(help, stdout);
-            return EXIT_SUCCESS;
-        }
         if (flag == 'a')
             given.address = optarg;
         else if (flag >= NUMBER_COUNT)
-            return bd_cli_bad_option(argv, flag);
+            return bd_cli_other_option(argv, flag, help);
         else if (bd_value_parse(&number_flags[flag], optarg, &given.numbers[flag], &err) != BD_OK)
             return bd_cli_misuse(argv[0], "--%s: %s", number_flags[flag].name, err.message);
         needs_model |= flag == BATCH || flag == COUNT;

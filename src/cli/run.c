@@ -27,13 +27,9 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
 {
     BD_AUTO(bd_version) version = NULL;
     BD_AUTO_INFER infer = {0};
-    BD_AUTO_BYTES body = {0};
     BD_TRY(bd_cli_load(model_path, &version, err));
     const bd_served_model *served = bd_version_model(version);
-    BD_TRY(bd_infer_init(&infer, &served->contract.signature, NULL, err));
-    if (bd_cli_read_file(request_path, &body, err) != BD_OK ||
-        bd_rest_read_request(&infer, &body, BD_ALL_JSON, err) != BD_OK)
-        return bd_error_prefix(err, "%s", strcmp(request_path, "-") == 0 ? "standard input" : request_path);
+    BD_TRY(bd_cli_read_request(request_path, served, &infer, err));
     BD_TRY(run_alone(served, &infer, err));
 
     BD_AUTO_BYTES reply = {0};
@@ -50,12 +46,8 @@ int bd_cli_run(int argc, char **argv)
 {
     static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
     int option = getopt_long(argc, argv, ":h", options, NULL);
-    if (option == 'h') {
-        fputs(help, stdout);
-        return EXIT_SUCCESS;
-    }
     if (option != -1)
-        return bd_cli_bad_option(argv, option);
+        return bd_cli_other_option(argv, option, help);
     if (argc - optind != 2)
         return bd_cli_misuse(argv[0], "expected a MODEL and a REQUEST.json");
     bd_error err;

@@ -39,7 +39,7 @@ static int read_arguments(int argc, char **argv, const char *purpose, bd_config 
     bd_error err;
     for (int option; (option = getopt_long(argc, argv, ":c:h", options, NULL)) != -1;) {
         if (option == '?' || option == ':')
-            return bd_cli_bad_option(argv, option);
+            return bd_cli_other_option(argv, option, NULL);
         if (option == 'h') {
             print_help(argv[0], purpose);
             return EXIT_SUCCESS;

@@ -60,6 +60,7 @@ static void after_turn(bd_loop *loop, bool has_new_models)
 /* Safe in a signal handler. */
 static _Noreturn void exit_without_cleanup(void)
 {
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is written to be safe there */
     bd_line_writers_finish();
     _exit(EXIT_SUCCESS);
 }
@@ -134,7 +135,7 @@ static void grow_descriptor_table(const uv_loop_t *loop, size_t connections)
 
 /* libuv aborts if its table of descriptors cannot grow, which a new client may ask of it. Memory comes back
  * as the workers finish, so it is worth waiting for. */
-static void *reallocate_patiently(void *block, size_t size)
+static void *reallocate_or_wait(void *block, size_t size)
 {
     void *moved;
     while (!(moved = realloc(block, size))) {
@@ -235,7 +236,7 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
     BD_AUTO(bd_access) access = NULL;
     BD_TRY(bd_access_new(config, &access, err));
     BD_TRY(bd_socket_group_find(config, &(gid_t){0}, err));
-    uv_replace_allocator(malloc, reallocate_patiently, calloc, free);
+    uv_replace_allocator(malloc, reallocate_or_wait, calloc, free);
     BD_TRY(bd_loop_init(&s->loop, &s->service, err));
     s->supervisor.loop = &s->loop;
     s->reload = (bd_reload){{&s->loop, &s->supervisor, config, configure}, BD_TAKE(access)};

@@ -1,6 +1,6 @@
 /* What an HTTP/2 client sends after its preface. Replies must be well framed, and a call that succeeds
  * must get the same messages wherever the input was cut.
- * Aims at: src/server/grpc src/server/net/connection.c src/server/net/intake.c */
+ * Aims at: src/server/grpc src/server/net/connection.c src/server/net/reading.c */
 #include <nghttp2/nghttp2.h>
 
 #include "conversation.h"

@@ -1,5 +1,5 @@
 /* What an HTTP/1.1 client sends. Replies must be well framed, and the same wherever the input was cut.
- * Aims at: src/server/http src/server/net/connection.c src/server/net/intake.c src/serving/call/call.c */
+ * Aims at: src/server/http src/server/net/connection.c src/server/net/reading.c src/serving/call/call.c */
 #include "conversation.h"
 
 #define STATUS_LINE "HTTP/1.1 "

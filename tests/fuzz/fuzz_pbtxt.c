@@ -4,7 +4,7 @@
  * Aims at: src/serving/model/contract.c src/serving/model/queueing.c */
 #include "fuzz.h"
 #include "model/model.h"
-#include "server/codec/tree_writer.h"
+#include "server/codec/document.h"
 #include "serving/model/queueing.h"
 
 static bd_model *model;

@@ -228,14 +228,9 @@ const char *bd_client_explain(const bd_client *client, int outcome)
 void bd_client_write_head(bd_bytes *out, const bd_target *target, const char *method, const char *path,
                           const char *route)
 {
-    bd_bytes_text(out, method);
-    bd_bytes_text(out, " ");
-    bd_bytes_text(out, path);
-    bd_bytes_text(out, route);
-    bd_bytes_text(out, " HTTP/1.1\r\nHost: ");
-    bd_bytes_text(out, target->address.ss_family == AF_UNIX ? "localhost" : target->name);
+    bd_bytes_format(out, "%s %s%s HTTP/1.1\r\nHost: %s", method, path, route,
+                    target->address.ss_family == AF_UNIX ? "localhost" : target->name);
     if (target->key.size)
-        bd_bytes_text(out, "\r\nAuthorization: Bearer ");
-    bd_bytes_add(out, target->key.bytes, target->key.size);
+        bd_bytes_format(out, "\r\nAuthorization: Bearer %.*s", (int)target->key.size, target->key.bytes);
     bd_bytes_text(out, "\r\n");
 }

@@ -1,5 +1,4 @@
 /* batchd bench: loads any server of the Open Inference Protocol. */
-#include <cJSON.h>
 #include <ctype.h>
 #include <getopt.h>
 #include <math.h>
@@ -8,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/float_text.h"
+#include "base/json/tree.h"
 #include "base/log.h"
 #include "cli/bench/messages.h"
 #include "cli/bench/report.h"
@@ -107,11 +107,8 @@ static bd_status take_flag(options *given, int flag, bd_error *err)
 static void write_model_path(bd_bytes *out, const char *model)
 {
     bd_bytes_text(out, "/v2/models/");
-    for (const unsigned char *c = (const unsigned char *)model; *c; c++) {
-        char piece[4];
-        snprintf(piece, sizeof piece, isalnum(*c) || strchr("-._~/", *c) ? "%c" : "%%%02X", *c);
-        bd_bytes_text(out, piece);
-    }
+    for (const unsigned char *c = (const unsigned char *)model; *c; c++)
+        bd_bytes_format(out, isalnum(*c) || strchr("-._~/", *c) ? "%c" : "%%%02X", *c);
     bd_bytes_add(out, "", 1);
 }
 
@@ -138,45 +135,45 @@ static batch_counts read_counts(const bd_traffic *traffic, const char *path)
     bd_error ignored;
     if (bd_client_get(traffic->target, path, "/stats", traffic->timeout_ns, &body, &ignored) != BD_OK)
         return (batch_counts){NAN, NAN};
-    cJSON *tree = cJSON_ParseWithLength(body.data, body.size);
+    BD_AUTO(cJSON) tree = cJSON_ParseWithLength(body.data, body.size);
     const cJSON *versions = cJSON_GetObjectItem(tree, "model_stats");
     batch_counts counts = {0};
     for (const cJSON *each = versions ? versions->child : NULL; each; each = each->next) {
         counts.rows += cJSON_GetNumberValue(cJSON_GetObjectItem(each, "inference_count"));
         counts.batches += cJSON_GetNumberValue(cJSON_GetObjectItem(each, "execution_count"));
     }
-    cJSON_Delete(tree);
     return counts;
 }
 
-static bd_status measure(const options *given, const bd_traffic *traffic, bd_tally *tally, bd_error *err)
+static bd_status measure(const options *given, const bd_traffic *traffic, bd_traffic_stats *stats,
+                         bd_error *err)
 {
     bd_traffic warmup = *traffic;
     warmup.count = UINT64_MAX;
     warmup.duration_ns = number_or(given, WARMUP, given->numbers[COUNT] == NOT_GIVEN ? BD_NS_PER_S : 0);
     warmup.progress_label = "warming up";
     if (warmup.duration_ns > 0)
-        BD_TRY(bd_traffic_run(&warmup, tally, err));
-    if (tally->is_cut_short)
+        BD_TRY(bd_traffic_run(&warmup, stats, err));
+    if (stats->is_cut_short)
         return bd_fail(err, BD_UNAVAILABLE, "the warm-up was cut short");
 
     batch_counts before = read_counts(traffic, given->model_path);
-    BD_TRY(bd_traffic_run(traffic, tally, err));
+    BD_TRY(bd_traffic_run(traffic, stats, err));
     batch_counts after = read_counts(traffic, given->model_path);
     double batches = after.batches - before.batches, batch_size = (after.rows - before.rows) / batches;
     if (batches <= 0 || !isfinite(batch_size))
         batch_size = NAN;
     if (given->is_json)
-        bd_report_json(tally, batch_size);
+        bd_report_json(stats, batch_size);
     else
-        bd_report_table(tally, batch_size);
+        bd_report_table(stats, batch_size);
 
-    if (tally->answered.count == 0 && tally->first_failure[0])
+    if (stats->answered.count == 0 && stats->first_failure[0])
         return bd_fail(err, BD_INVALID, "no request was answered; the first failure: %s",
-                       tally->first_failure);
-    if (tally->first_failure[0])
-        bd_log(BD_LOG_WARNING, "the first failure: %s", tally->first_failure);
-    return tally->is_cut_short ? bd_fail(err, BD_UNAVAILABLE, "the run was cut short") : BD_OK;
+                       stats->first_failure);
+    if (stats->first_failure[0])
+        bd_log(BD_LOG_WARNING, "the first failure: %s", stats->first_failure);
+    return stats->is_cut_short ? bd_fail(err, BD_UNAVAILABLE, "the run was cut short") : BD_OK;
 }
 
 static bd_status bench(const options *given, bd_error *err)
@@ -201,8 +198,8 @@ static bd_status bench(const options *given, bd_error *err)
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-    BD_AUTO_FREE bd_tally *tally = calloc(1, sizeof *tally);
-    return tally ? measure(given, &traffic, tally, err) : bd_no_memory(err);
+    BD_AUTO_FREE bd_traffic_stats *stats = calloc(1, sizeof *stats);
+    return stats ? measure(given, &traffic, stats, err) : bd_no_memory(err);
 }
 
 int bd_cli_bench(int argc, char **argv)
@@ -227,12 +224,8 @@ int bd_cli_bench(int argc, char **argv)
     }
 
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag == 'h') {
-            fputs(help, stdout);
-            return EXIT_SUCCESS;
-        }
-        if (flag == '?' || flag == ':')
-            return bd_cli_bad_option(argv, flag);
+        if (flag == 'h' || flag == '?' || flag == ':')
+            return bd_cli_other_option(argv, flag, help);
         if (take_flag(&given, flag, &err) != BD_OK)
             return bd_cli_misuse(argv[0], "%s", err.message);
     }

@@ -1,18 +1,11 @@
 #include "cli/bench/messages.h"
 
-#include <cJSON.h>
-
-#include "base/json/reader.h"
+#include "base/json/tree.h"
 #include "cli/cli.h"
 #include "server/codec/rest.h"
 #include "serving/infer/sample.h"
 #include "serving/infer/tensor_binary.h"
 
-static void delete_tree(cJSON **tree)
-{
-    cJSON_Delete(*tree);
-}
-#define AUTO_TREE __attribute__((cleanup(delete_tree))) cJSON *
 #define AUTO_SIGNATURE __attribute__((cleanup(bd_signature_release))) bd_signature
 
 static bd_status add_message(bd_messages *messages, const char *body, size_t size, size_t json_size,
@@ -28,15 +21,11 @@ static bd_status add_message(bd_messages *messages, const char *body, size_t siz
     bd_bytes *out = &messages->items[messages->count++];
     *out = (bd_bytes){0};
     bd_client_write_head(out, messages->target, "POST", messages->model_path, "/infer");
-    if (json_size == BD_ALL_JSON) {
-        bd_bytes_text(out, "Content-Type: application/json");
-    } else {
-        bd_bytes_text(out, "Content-Type: application/octet-stream\r\nInference-Header-Content-Length: ");
-        bd_bytes_unsigned(out, json_size);
-    }
-    bd_bytes_text(out, "\r\nContent-Length: ");
-    bd_bytes_unsigned(out, size);
-    bd_bytes_text(out, "\r\n\r\n");
+    bd_bytes_format(out, "Content-Type: application/%s\r\n",
+                    json_size == BD_ALL_JSON ? "json" : "octet-stream");
+    if (json_size != BD_ALL_JSON)
+        bd_bytes_format(out, "Inference-Header-Content-Length: %zu\r\n", json_size);
+    bd_bytes_format(out, "Content-Length: %zu\r\n\r\n", size);
     bd_bytes_add(out, body, size);
     return out->has_failed ? bd_no_memory(err) : BD_OK;
 }
@@ -127,7 +116,7 @@ static bd_status read_data(bd_infer *infer, nd_string request, bd_error *err)
 
 static bd_status add_as_binary(bd_messages *messages, nd_string request, bd_error *err)
 {
-    AUTO_TREE tree = cJSON_ParseWithLength(request.bytes, request.size);
+    BD_AUTO(cJSON) tree = cJSON_ParseWithLength(request.bytes, request.size);
     AUTO_SIGNATURE signature = {0};
     BD_AUTO_INFER infer = {0};
     BD_TRY(read_inputs(tree, &signature, err));
@@ -177,13 +166,13 @@ bd_status bd_messages_add_file(bd_messages *messages, const char *path, bd_error
     BD_AUTO_BYTES text = {0};
     if (bd_cli_read_file(path, &text, err) == BD_OK && add_requests(messages, &text, err) == BD_OK)
         return BD_OK;
-    return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
+    return bd_cli_blame_file(path, err);
 }
 
 bd_status bd_messages_add_sample(bd_messages *messages, const bd_bytes *metadata, int64_t extent,
                                  bd_error *err)
 {
-    AUTO_TREE tree = cJSON_ParseWithLength(metadata->data, metadata->size);
+    BD_AUTO(cJSON) tree = cJSON_ParseWithLength(metadata->data, metadata->size);
     AUTO_SIGNATURE signature = {0};
     BD_AUTO_INFER infer = {0};
     BD_AUTO_BYTES body = {0};

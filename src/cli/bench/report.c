@@ -20,9 +20,9 @@ static double column_ms(const bd_latencies *latencies, size_t column)
     return ns / (double)BD_NS_PER_MS;
 }
 
-static double throughput(const bd_tally *tally)
+static double throughput(const bd_traffic_stats *stats)
 {
-    return tally->seconds > 0 ? (double)tally->answered.count / tally->seconds : 0;
+    return stats->seconds > 0 ? (double)stats->answered.count / stats->seconds : 0;
 }
 
 static void print_latency_row(const char *label, const bd_latencies *latencies)
@@ -35,27 +35,27 @@ static void print_latency_row(const char *label, const bd_latencies *latencies)
     putchar('\n');
 }
 
-void bd_report_table(const bd_tally *tally, double batch_size)
+void bd_report_table(const bd_traffic_stats *stats, double batch_size)
 {
-    printf("Requests         %" PRIu64 " in %.2f s\n", tally->sent, tally->seconds);
+    printf("Requests         %" PRIu64 " in %.2f s\n", stats->sent, stats->seconds);
     for (int status = 0; status < BD_HTTP_STATUSES; status++)
-        if (tally->statuses[status])
-            printf("  status %03d     %" PRIu64 "\n", status, tally->statuses[status]);
-    if (tally->errors)
-        printf("  no reply       %" PRIu64 "\n", tally->errors);
-    if (tally->unsent)
-        printf("Not sent         %" PRIu64 ", as every connection was busy\n", tally->unsent);
-    printf("Throughput       %.1f answers/s\n", throughput(tally));
+        if (stats->statuses[status])
+            printf("  status %03d     %" PRIu64 "\n", status, stats->statuses[status]);
+    if (stats->errors)
+        printf("  no reply       %" PRIu64 "\n", stats->errors);
+    if (stats->unsent)
+        printf("Not sent         %" PRIu64 ", as every connection was busy\n", stats->unsent);
+    printf("Throughput       %.1f answers/s\n", throughput(stats));
     if (!isnan(batch_size))
         printf("Mean batch size  %.1f rows\n", batch_size);
-    if (tally->answered.count + tally->refused.count == 0)
+    if (stats->answered.count + stats->refused.count == 0)
         return;
     printf("Latency in ms   ");
     for (size_t i = 0; i < BD_COUNT(columns); i++)
         printf(" %10s", columns[i].name);
     putchar('\n');
-    print_latency_row("answered", &tally->answered);
-    print_latency_row("refused", &tally->refused);
+    print_latency_row("answered", &stats->answered);
+    print_latency_row("refused", &stats->refused);
 }
 
 static void print_latency_member(const char *key, const bd_latencies *latencies)
@@ -66,18 +66,18 @@ static void print_latency_member(const char *key, const bd_latencies *latencies)
                i + 1 == BD_COUNT(columns) ? "}" : "");
 }
 
-void bd_report_json(const bd_tally *tally, double batch_size)
+void bd_report_json(const bd_traffic_stats *stats, double batch_size)
 {
     printf("{\"requests\":%" PRIu64 ",\"ok\":%" PRIu64 ",\"errors\":%" PRIu64 ",\"unsent\":%" PRIu64
            ",\"seconds\":%.6f,\"throughput\":%.3f,\"statuses\":{",
-           tally->sent, tally->answered.count, tally->errors, tally->unsent, tally->seconds,
-           throughput(tally));
+           stats->sent, stats->answered.count, stats->errors, stats->unsent, stats->seconds,
+           throughput(stats));
     for (int status = 0, printed = 0; status < BD_HTTP_STATUSES; status++)
-        if (tally->statuses[status])
-            printf("%s\"%d\":%" PRIu64, printed++ ? "," : "", status, tally->statuses[status]);
+        if (stats->statuses[status])
+            printf("%s\"%d\":%" PRIu64, printed++ ? "," : "", status, stats->statuses[status]);
     putchar('}');
-    print_latency_member("latency_ms", &tally->answered);
-    print_latency_member("refusal_latency_ms", &tally->refused);
+    print_latency_member("latency_ms", &stats->answered);
+    print_latency_member("refusal_latency_ms", &stats->refused);
     if (isnan(batch_size))
         puts(",\"mean_batch_size\":null}");
     else

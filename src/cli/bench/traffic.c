@@ -23,15 +23,15 @@ typedef struct sender {
 
 struct run {
     const bd_traffic *traffic;
-    bd_tally *tally;
+    bd_traffic_stats *stats;
     sender *senders, *idle; /* the one used last is used first, as a client's pool would */
     size_t connected, busy;
     int connect_failure;
     uint64_t start_ns, progress_ns; /* 0 until every connection is open */
 
-    int pace_fd; /* libuv's own timers count whole milliseconds */
+    int rate_timer_fd; /* libuv's own timers count whole milliseconds */
     uint64_t armed_ns;
-    uv_poll_t pace;
+    uv_poll_t rate_timer;
     uv_timer_t tick;
     uv_signal_t interrupt;
 };
@@ -49,38 +49,38 @@ static bool is_in_time(const run *self, uint64_t at_ns)
 static void end_run(run *self, uint64_t now_ns)
 {
     const bd_traffic *traffic = self->traffic;
-    bd_tally *tally = self->tally;
+    bd_traffic_stats *stats = self->stats;
     uint64_t elapsed_ns = self->start_ns ? now_ns - self->start_ns : 0;
-    if (traffic->rate > 0 && !tally->is_cut_short) {
+    if (traffic->rate > 0 && !stats->is_cut_short) {
         double due = ceil((double)traffic->duration_ns * traffic->rate / (double)BD_NS_PER_S);
-        tally->unsent = (uint64_t)fmax(fmin(due, (double)traffic->count) - (double)tally->sent, 0);
-        elapsed_ns = BD_MAX(elapsed_ns, due_after_ns(self, tally->sent)); /* n arrivals take n intervals */
+        stats->unsent = (uint64_t)fmax(fmin(due, (double)traffic->count) - (double)stats->sent, 0);
+        elapsed_ns = BD_MAX(elapsed_ns, due_after_ns(self, stats->sent)); /* n arrivals take n intervals */
     }
-    tally->seconds = (double)elapsed_ns / (double)BD_NS_PER_S;
+    stats->seconds = (double)elapsed_ns / (double)BD_NS_PER_S;
     for (size_t i = 0; i < traffic->connections; i++)
         bd_client_close(&self->senders[i].client);
-    uv_close((uv_handle_t *)&self->pace, NULL);
+    uv_close((uv_handle_t *)&self->rate_timer, NULL);
     uv_close((uv_handle_t *)&self->tick, NULL);
     uv_close((uv_handle_t *)&self->interrupt, NULL);
 }
 
 static void count_outcome(sender *from, int outcome, uint64_t now_ns)
 {
-    bd_tally *tally = from->run->tally;
+    bd_traffic_stats *stats = from->run->stats;
     const bd_bytes *body = &from->client.body;
     if (outcome < 0) {
-        tally->errors++;
+        stats->errors++;
     } else {
-        tally->statuses[outcome % BD_HTTP_STATUSES]++;
-        bd_latencies_add(outcome == 200 ? &tally->answered : &tally->refused, now_ns - from->due_ns);
+        stats->statuses[outcome % BD_HTTP_STATUSES]++;
+        bd_latencies_add(outcome == 200 ? &stats->answered : &stats->refused, now_ns - from->due_ns);
     }
-    if (outcome == 200 || tally->first_failure[0])
+    if (outcome == 200 || stats->first_failure[0])
         return;
     if (outcome < 0)
-        snprintf(tally->first_failure, sizeof tally->first_failure, "%s",
+        snprintf(stats->first_failure, sizeof stats->first_failure, "%s",
                  bd_client_explain(&from->client, outcome));
     else
-        snprintf(tally->first_failure, sizeof tally->first_failure, "%d %.*s", outcome, (int)body->size,
+        snprintf(stats->first_failure, sizeof stats->first_failure, "%d %.*s", outcome, (int)body->size,
                  body->size ? body->data : "");
 }
 
@@ -105,22 +105,22 @@ static void wake_at(run *self, uint64_t at_ns)
         return;
     self->armed_ns = at_ns;
     struct itimerspec when = {.it_value = {(time_t)(at_ns / BD_NS_PER_S), (long)(at_ns % BD_NS_PER_S)}};
-    timerfd_settime(self->pace_fd, TFD_TIMER_ABSTIME, &when, NULL);
+    timerfd_settime(self->rate_timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
 /* Sends what is due, and ends the run when nothing more is to be sent or awaited. */
 static void advance(run *self)
 {
     const bd_traffic *traffic = self->traffic;
-    bd_tally *tally = self->tally;
+    bd_traffic_stats *stats = self->stats;
     for (;;) {
         uint64_t now_ns = bd_now_ns();
-        uint64_t due_ns = traffic->rate > 0 ? self->start_ns + due_after_ns(self, tally->sent) : now_ns;
-        bool has_more = tally->sent < traffic->count && is_in_time(self, due_ns);
+        uint64_t due_ns = traffic->rate > 0 ? self->start_ns + due_after_ns(self, stats->sent) : now_ns;
+        bool has_more = stats->sent < traffic->count && is_in_time(self, due_ns);
         if (!has_more || !self->idle) {
             if (self->busy > 0)
                 return;
-            tally->is_cut_short = has_more && is_in_time(self, now_ns);
+            stats->is_cut_short = has_more && is_in_time(self, now_ns);
             end_run(self, now_ns);
             return;
         }
@@ -134,7 +134,7 @@ static void advance(run *self)
         next->sent_ns = now_ns;
         self->busy++;
         int failure =
-            bd_client_send(&next->client, &traffic->messages[tally->sent++ % traffic->message_count]);
+            bd_client_send(&next->client, &traffic->messages[stats->sent++ % traffic->message_count]);
         if (failure)
             end_request(next, failure, now_ns);
     }
@@ -170,9 +170,9 @@ static void on_done(bd_client *client, int outcome)
     advance(from->run);
 }
 
-static void on_pace(uv_poll_t *pace, BD_UNUSED int status, BD_UNUSED int events)
+static void on_rate_timer(uv_poll_t *rate_timer, BD_UNUSED int status, BD_UNUSED int events)
 {
-    run *self = pace->data;
+    run *self = rate_timer->data;
     uint64_t fired_ns = self->armed_ns;
     advance(self);
     if (self->armed_ns == fired_ns) /* setting a timer clears it, which saves a read on most wake-ups */
@@ -181,15 +181,15 @@ static void on_pace(uv_poll_t *pace, BD_UNUSED int status, BD_UNUSED int events)
 
 static void show_progress(run *self, uint64_t now_ns)
 {
-    const bd_tally *tally = self->tally;
+    const bd_traffic_stats *stats = self->stats;
     bool is_terminal = isatty(STDERR_FILENO);
     if (!is_terminal && now_ns - self->progress_ns < BD_NS_PER_S)
         return;
     self->progress_ns = now_ns;
     double seconds = (double)(now_ns - self->start_ns) / (double)BD_NS_PER_S;
     fprintf(stderr, "%s: %.1f s, %" PRIu64 " answered (%.0f/s), %" PRIu64 " failed%s",
-            self->traffic->progress_label, seconds, tally->answered.count,
-            (double)tally->answered.count / seconds, tally->refused.count + tally->errors,
+            self->traffic->progress_label, seconds, stats->answered.count,
+            (double)stats->answered.count / seconds, stats->refused.count + stats->errors,
             is_terminal ? "\033[K\r" : "\n");
 }
 
@@ -210,33 +210,34 @@ static void on_tick(uv_timer_t *tick)
 static void on_interrupt(uv_signal_t *interrupt, BD_UNUSED int number)
 {
     run *self = interrupt->data;
-    self->tally->is_cut_short = true;
+    self->stats->is_cut_short = true;
     end_run(self, bd_now_ns());
 }
 
 static bd_status watch_clocks(run *self, uv_loop_t *loop, bd_error *err)
 {
-    self->pace_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    int failure = self->pace_fd < 0 ? -errno : uv_poll_init(loop, &self->pace, self->pace_fd);
+    self->rate_timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    int failure =
+        self->rate_timer_fd < 0 ? -errno : uv_poll_init(loop, &self->rate_timer, self->rate_timer_fd);
     if (failure)
         return bd_fail(err, BD_INTERNAL, "cannot make a timer: %s", uv_strerror(failure));
     uv_timer_init(loop, &self->tick);
     uv_signal_init(loop, &self->interrupt);
-    self->pace.data = self->tick.data = self->interrupt.data = self;
-    uv_poll_start(&self->pace, UV_READABLE, on_pace);
+    self->rate_timer.data = self->tick.data = self->interrupt.data = self;
+    uv_poll_start(&self->rate_timer, UV_READABLE, on_rate_timer);
     uv_timer_start(&self->tick, on_tick, TICK_MS, TICK_MS);
     uv_signal_start(&self->interrupt, on_interrupt, SIGINT);
     return BD_OK;
 }
 
-bd_status bd_traffic_run(const bd_traffic *traffic, bd_tally *tally, bd_error *err)
+bd_status bd_traffic_run(const bd_traffic *traffic, bd_traffic_stats *stats, bd_error *err)
 {
     uv_loop_t *loop = uv_default_loop();
     BD_AUTO_FREE sender *senders = calloc(traffic->connections, sizeof *senders);
     if (!senders || !loop)
         return bd_no_memory(err);
-    memset(tally, 0, sizeof *tally);
-    run self = {.traffic = traffic, .tally = tally, .senders = senders};
+    memset(stats, 0, sizeof *stats);
+    run self = {.traffic = traffic, .stats = stats, .senders = senders};
     for (size_t i = 0; i < traffic->connections; i++)
         senders[i] = (sender){{.loop = loop, .target = traffic->target, .done = on_done}, .run = &self};
     BD_TRY(watch_clocks(&self, loop, err));
@@ -244,7 +245,7 @@ bd_status bd_traffic_run(const bd_traffic *traffic, bd_tally *tally, bd_error *e
     connect_next(&self, 0);
     uv_run(loop, UV_RUN_DEFAULT);
 
-    close(self.pace_fd);
+    close(self.rate_timer_fd);
     if (traffic->progress_label && isatty(STDERR_FILENO))
         fputs("\033[K", stderr);
     if (self.connect_failure)

@@ -19,7 +19,7 @@ enum {
     BD_HTTP_STATUSES = 1000
 };
 
-typedef struct bd_tally {
+typedef struct bd_traffic_stats {
     uint64_t sent;
     uint64_t unsent; /* their time had come, but no connection came free before the end */
     uint64_t errors; /* got no reply */
@@ -28,7 +28,7 @@ typedef struct bd_tally {
     bd_latencies answered, refused;      /* 200s, and other replies; from the time at which each was due */
     char first_failure[BD_MESSAGE_SIZE]; /* may hold the server's bytes */
     bool is_cut_short;                   /* by SIGINT, or because the server is gone */
-} bd_tally;
+} bd_traffic_stats;
 
 /* Returns when every request that was sent has ended. Fails only if it cannot start. */
-BD_MUST_USE bd_status bd_traffic_run(const bd_traffic *traffic, bd_tally *tally, bd_error *err);
+BD_MUST_USE bd_status bd_traffic_run(const bd_traffic *traffic, bd_traffic_stats *stats, bd_error *err);

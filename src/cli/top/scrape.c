@@ -45,7 +45,7 @@ static sample read_sample(char *line)
     return s;
 }
 
-bd_reading *bd_scrape_find(const bd_scrape *scrape, const char *name)
+bd_model_metrics *bd_scrape_find(const bd_scrape *scrape, const char *name)
 {
     for (size_t i = 0; i < scrape->count; i++)
         if (strcmp(scrape->readings[i].name, name) == 0)
@@ -54,23 +54,23 @@ bd_reading *bd_scrape_find(const bd_scrape *scrape, const char *name)
 }
 
 /* NULL if there is no memory. */
-static bd_reading *reading_of(bd_scrape *scrape, const sample *s)
+static bd_model_metrics *reading_of(bd_scrape *scrape, const sample *s)
 {
     char *name;
     if (asprintf(&name, "%s/%s", s->model, s->version) < 0)
         return NULL;
-    bd_reading *found = bd_scrape_find(scrape, name);
-    bd_reading *grown = found ? NULL : reallocarray(scrape->readings, scrape->count + 1, sizeof *grown);
+    bd_model_metrics *found = bd_scrape_find(scrape, name);
+    bd_model_metrics *grown = found ? NULL : reallocarray(scrape->readings, scrape->count + 1, sizeof *grown);
     if (!grown) {
         free(name);
         return found;
     }
     scrape->readings = grown;
-    grown[scrape->count] = (bd_reading){.name = name};
+    grown[scrape->count] = (bd_model_metrics){.name = name};
     return &grown[scrape->count++];
 }
 
-static void add_sample(bd_reading *reading, const sample *s)
+static void add_sample(bd_model_metrics *reading, const sample *s)
 {
     const struct {
         const char *metric;
@@ -106,7 +106,7 @@ bd_status bd_scrape_read(bd_bytes *page, bd_scrape *out, bd_error *err)
             out->is_ready = s.value != 0;
         if (!s.model || !s.version)
             continue;
-        bd_reading *reading = reading_of(out, &s);
+        bd_model_metrics *reading = reading_of(out, &s);
         if (!reading)
             return bd_no_memory(err);
         add_sample(reading, &s);

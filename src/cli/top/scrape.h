@@ -9,7 +9,7 @@ enum {
 };
 
 /* One version of a model. All but `waiting` only grow, until the version is loaded again. */
-typedef struct bd_reading {
+typedef struct bd_model_metrics {
     char *name; /* NAME/VERSION */
     double answered, failed, rows, batches, waiting;
     size_t bucket_count;
@@ -17,11 +17,11 @@ typedef struct bd_reading {
         double seconds, count; /* cumulative */
     } buckets[BD_TIME_BOUNDS + 1];
     double rates[BD_HISTORY], tails[BD_HISTORY]; /* the viewer's: requests a second and p99, oldest first */
-} bd_reading;
+} bd_model_metrics;
 
 /* All zeros is empty. */
 typedef struct bd_scrape {
-    bd_reading *readings;
+    bd_model_metrics *readings;
     size_t count;
     double resident_bytes;
     bool is_ready;
@@ -31,6 +31,6 @@ typedef struct bd_scrape {
 BD_MUST_USE bd_status bd_scrape_read(bd_bytes *page, bd_scrape *out, bd_error *err);
 
 /* NULL if there is none of that name. */
-bd_reading *bd_scrape_find(const bd_scrape *scrape, const char *name);
+bd_model_metrics *bd_scrape_find(const bd_scrape *scrape, const char *name);
 
 void bd_scrape_release(bd_scrape *scrape);

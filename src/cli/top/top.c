@@ -33,7 +33,7 @@ static const bd_key_info number_flags[NUMBER_COUNT] = {
 };
 
 /* Interpolated within its bucket, as Prometheus does. NaN if nothing was answered. */
-static double quantile(const bd_reading *now, const bd_reading *before, double share)
+static double quantile(const bd_model_metrics *now, const bd_model_metrics *before, double share)
 {
     double rank = share * (now->answered - before->answered), lower = 0, below = 0;
     for (size_t i = 0; i < now->bucket_count && rank > 0; i++) {
@@ -72,10 +72,10 @@ static void extend(double *history, const double *earlier, double latest)
     history[BD_HISTORY - 1] = latest;
 }
 
-static void print_model(bd_reading *now, const bd_reading *before, double seconds)
+static void print_model(bd_model_metrics *now, const bd_model_metrics *before, double seconds)
 {
     /* A version that was loaded since, or again, counts from zero. */
-    static const bd_reading nothing;
+    static const bd_model_metrics nothing;
     if (!before || now->answered < before->answered || now->failed < before->failed)
         before = &nothing;
     double rate = (now->answered - before->answered) / seconds, tail = quantile(now, before, 0.99);
@@ -145,14 +145,10 @@ int bd_cli_top(int argc, char **argv)
     uint64_t numbers[NUMBER_COUNT] = {[INTERVAL] = BD_NS_PER_S, [COUNT] = UINT64_MAX};
     bd_error err;
     for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag == 'h') {
-            fputs(help, stdout);
-            return EXIT_SUCCESS;
-        }
         if (flag == 'a')
             address = optarg;
         else if (flag >= NUMBER_COUNT)
-            return bd_cli_bad_option(argv, flag);
+            return bd_cli_other_option(argv, flag, help);
         else if (bd_value_parse(&number_flags[flag], optarg, &numbers[flag], &err) != BD_OK)
             return bd_cli_misuse(argv[0], "--%s: %s", number_flags[flag].name, err.message);
     }

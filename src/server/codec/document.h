@@ -36,6 +36,10 @@ static inline void bd_document_text(const bd_document *parent, const char *key, 
     bd_document_string(parent, key, bd_string(text));
 }
 
+/* Writes the fields of a bd_tree's message: defaults too, JSON's enums by name, and absent messages and
+ * alternatives not at all. */
+void bd_tree_write(const ProtobufCMessage *message, const bd_document *object);
+
 /* Ends an object or a list, before more is written to its parent. */
 void bd_document_close(const bd_document *document);
 

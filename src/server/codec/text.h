@@ -1,12 +1,12 @@
 /* src/server/codec/text.h: the JSON of the /v1 routes. Safe from any thread. */
 #pragma once
 
-#include "serving/tasks/text_request.h"
+#include "serving/tasks/text_call.h"
 
 /* These three are as in a bd_text_codec. Strings are unescaped where they lie in the body. */
 BD_MUST_USE bd_status bd_text_request_read(bd_text_request *request, bd_bytes *body, bd_error *err);
 size_t bd_text_reply_size(const bd_text_request *request);
-BD_MUST_USE bd_status bd_text_reply_write(const bd_text_request *request, const char *model, float *answers,
+BD_MUST_USE bd_status bd_text_reply_write(const bd_text_request *request, const bd_text_answer *answer,
                                           bd_bytes *out, bd_error *err);
 
 /* One entry of the model list. */

@@ -1,8 +1,8 @@
-#include "server/codec/tree_writer.h"
-
+/* A bd_tree's message as a document. */
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "server/codec/document.h"
 #include "serving/format/tree.h"
 
 /* NOLINTBEGIN(misc-no-recursion): as deep as the schema */

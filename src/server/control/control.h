@@ -11,7 +11,7 @@ typedef struct bd_control_request {
     nd_string body;           /* JSON, or empty */
     bd_bytes *reply;
     const ProtobufCMessageDescriptor *schema; /* of the reply for gRPC; NULL for JSON */
-    bool is_stranger;                         /* it lacks a key, and was let in only to check health */
+    bool is_keyless;                          /* it lacks a key, and was let in only to check health */
 } bd_control_request;
 
 /* Runs on the event loop, and writes `reply`. The two that tell readiness write it even as they fail with

@@ -1,4 +1,3 @@
-#include "server/codec/tree_writer.h"
 #include "server/control/control.h"
 
 bd_status bd_get_live(const bd_control_request *request, bd_error *err)
@@ -24,7 +23,7 @@ bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
     bd_document_bool(&root, "live", bd_repository_check_live(request->loop->calls.repository, err) == BD_OK);
     bd_status status = bd_loop_check_ready(request->loop, err);
-    if (status != BD_OK && request->is_stranger)
+    if (status != BD_OK && request->is_keyless)
         bd_error_set(err, status, "the server is not ready; ask with a key to learn why");
     return write_readiness(&root, status, err);
 }
@@ -88,7 +87,8 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 {
     const bd_repository *repository = request->loop->calls.repository;
     bd_version *version;
-    BD_TRY(bd_repository_find(repository, request->model, request->version, &version, err));
+    BD_TRY(
+        bd_repository_find(request->loop->calls.repository, request->model, request->version, &version, err));
     const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
     const bd_signature *signature = bd_version_tensors(version)->signature;
 

@@ -63,7 +63,7 @@ static void answer(bd_grpc_exchange *exchange, bd_status status)
 {
     bd_error *outcome = &exchange->call.request.error;
     bd_bytes *reply = &exchange->call.reply;
-    if (status == BD_OK && !exchange->call.version) /* or it was ended as it was encoded */
+    if (status == BD_OK && !exchange->call.version) /* an infer call has framed its own */
         status = end_reply(reply->size ? reply : bd_grpc_exchange_begin_reply(exchange), false, outcome);
     if (status != BD_OK)
         bd_call_clear(&exchange->call);

@@ -21,8 +21,8 @@ typedef struct session {
     bd_grpc_channel channel;
     bd_bytes out;
     uint64_t idle_deadline, stop_deadline;
-    bool is_broken; /* nghttp2 has given up, and `farewell` is all that is left to say */
-    uint32_t farewell;
+    bool is_broken; /* nghttp2 has given up, and a GOAWAY is all that is left to say */
+    uint32_t goaway_code;
 } session;
 
 static bd_grpc_stream *stream_of(nghttp2_session *http2, int32_t id)
@@ -190,7 +190,7 @@ static size_t receive(void *context, const char *data, size_t size)
     if (result < 0) {
         bool is_ours = result == NGHTTP2_ERR_NOMEM || result == NGHTTP2_ERR_CALLBACK_FAILURE;
         s->is_broken = true;
-        s->farewell = is_ours ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM;
+        s->goaway_code = is_ours ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_ENHANCE_YOUR_CALM;
         drop_streams(s);
         bd_connection_stop_receiving(channel->connection);
     }
@@ -244,13 +244,13 @@ static void notify(void *context, bd_event event)
 
 /* After a flood nghttp2 may only be freed, so this frame is our own. It claims every stream, so that the
  * client retries none that may have run. */
-static void add_farewell(session *s)
+static void add_goaway(session *s)
 {
-    const uint32_t payload[] = {htonl(INT32_MAX), htonl(s->farewell)};
+    const uint32_t payload[] = {htonl(INT32_MAX), htonl(s->goaway_code)};
     const uint8_t head[9] = {0, 0, sizeof payload, NGHTTP2_GOAWAY};
     bd_bytes_add(&s->out, head, sizeof head);
     bd_bytes_add(&s->out, payload, sizeof payload);
-    s->farewell = NGHTTP2_NO_ERROR;
+    s->goaway_code = NGHTTP2_NO_ERROR;
 }
 
 static void gather_frames(session *s)
@@ -282,8 +282,8 @@ static void flush(void *context)
     bd_bytes_release(&s->out);
     if (!s->is_broken)
         gather_frames(s);
-    else if (s->farewell != NGHTTP2_NO_ERROR)
-        add_farewell(s);
+    else if (s->goaway_code != NGHTTP2_NO_ERROR)
+        add_goaway(s);
     if (channel->has_failed || s->out.has_failed) {
         bd_connection_close(channel->connection);
         return;

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 #include <utlist.h>
 
-#include "base/clock.h"
 #include "server/grpc/methods.h"
 
 enum {
@@ -26,8 +25,8 @@ void bd_grpc_channel_watch(bd_grpc_channel *channel, uint64_t due)
 
 uint64_t bd_grpc_channel_after(const bd_grpc_channel *channel, bd_key timeout)
 {
-    int64_t ns = (int64_t)bd_config_number(channel->loop->calls.config, timeout);
-    return ns ? now(channel) + (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS) : BD_NEVER;
+    uint64_t milliseconds = bd_config_milliseconds(channel->loop->calls.config, timeout);
+    return milliseconds ? now(channel) + milliseconds : BD_NEVER;
 }
 
 void bd_grpc_stream_wake(bd_grpc_stream *stream)

@@ -41,7 +41,7 @@ bd_status bd_exchange_decode(bd_call *call, bd_error *err)
 /* Libraries accept compression unasked, and raw floats or a few lines of text do not repay it. */
 static bool is_worth_compressing(const bd_exchange *exchange)
 {
-    return exchange->insists ||
+    return exchange->requires_encoding ||
            (exchange->json_size == BD_ALL_JSON && exchange->call.reply.size >= LONG_TEXT);
 }
 
@@ -63,15 +63,11 @@ static void write_openai_error(bd_exchange *exchange, int code, const char *mess
     bd_bytes *out = &exchange->call.reply;
     bd_bytes_text(out, "{\"error\":{\"message\":");
     bd_json_write_string(out, bd_string(message));
-    bd_bytes_text(out, ",\"type\":\"");
-    bd_bytes_text(out, code == 401  ? "authentication_error"
-                       : code < 500 ? "invalid_request_error"
-                                    : "server_error");
-    bd_bytes_text(out, "\",\"param\":null,\"code\":");
-    bd_bytes_text(out, code == 401                          ? "\"invalid_api_key\""
+    const char *type = code == 401 ? "authentication" : code < 500 ? "invalid_request" : "server";
+    const char *name = code == 401                          ? "\"invalid_api_key\""
                        : code == 404 && exchange->has_route ? "\"model_not_found\""
-                                                            : "null");
-    bd_bytes_text(out, "}}");
+                                                            : "null";
+    bd_bytes_format(out, ",\"type\":\"%s_error\",\"param\":null,\"code\":%s}}", type, name);
 }
 
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
@@ -114,22 +110,13 @@ static const char *reason_phrase(int code)
     return "Internal Server Error";
 }
 
-static void write_status_line(bd_bytes *head, int code)
-{
-    if (code == 200) {
-        bd_bytes_text(head, "HTTP/1.1 200 OK");
-        return;
-    }
-    bd_bytes_text(head, "HTTP/1.1 ");
-    bd_bytes_signed(head, code);
-    bd_bytes_text(head, " ");
-    bd_bytes_text(head, reason_phrase(code));
-}
-
 bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
 {
     bd_bytes *head = &exchange->head;
-    write_status_line(head, exchange->code);
+    if (exchange->code == 200)
+        bd_bytes_text(head, "HTTP/1.1 200 OK");
+    else
+        bd_bytes_format(head, "HTTP/1.1 %d %s", exchange->code, reason_phrase(exchange->code));
     if (exchange->json_size == BD_ALL_JSON) {
         bd_bytes_text(head, "\r\nContent-Type: ");
         bd_bytes_text(head, exchange->content_type ? exchange->content_type : "application/json");
@@ -147,10 +134,8 @@ bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
         bd_bytes_text(head, "\r\nWWW-Authenticate: Bearer realm=\"batchd\"");
     if (exchange->code == 503)
         bd_bytes_text(head, "\r\nRetry-After: 1");
-    if (exchange->code == 405) {
-        bd_bytes_text(head, "\r\nAllow: ");
-        bd_bytes_text(head, exchange->allow);
-    }
+    if (exchange->code == 405)
+        bd_bytes_format(head, "\r\nAllow: %s", exchange->allow);
     if (is_last)
         bd_bytes_text(head, "\r\nConnection: close");
     else if (exchange->is_version_1_0)

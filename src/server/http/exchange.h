@@ -12,12 +12,12 @@ typedef struct bd_exchange {
     size_t json_size;     /* of the body, then of the reply */
     bd_encoding encoding; /* likewise */
     bd_encoding accepted;
-    bool insists; /* on what it accepts */
-    int code;     /* 0 until there is a reply */
+    bool requires_encoding; /* as in bd_http_head */
+    int code;               /* 0 until there is a reply */
     const char *allow;
     const char *content_type; /* NULL for JSON */
     bool is_pending, is_head, is_version_1_0, owes_continue;
-    bool is_stranger;          /* as in bd_control_request */
+    bool is_keyless;           /* as in bd_control_request */
     bool is_openai, has_route; /* which decide how an error is put */
     bd_access_entry entry;
 

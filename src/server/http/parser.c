@@ -131,7 +131,7 @@ static void read_accepted(bd_http_head *head, nd_string list)
         if (has_weight && !head->accepted)
             head->accepted = encoding;
     }
-    head->insists = count == 1;
+    head->requires_encoding = count == 1;
 }
 
 static int keep_authorization(bd_http_parser *parser, nd_string value)

@@ -16,9 +16,9 @@ typedef struct bd_http_head {
     uint64_t content_length; /* 0 if chunked */
     size_t json_size;        /* Inference-Header-Content-Length, or BD_ALL_JSON */
     nd_string authorization;
-    bd_encoding encoding; /* of the body */
-    bd_encoding accepted; /* for the reply */
-    bool insists;         /* it accepts no other compression, so it is not just a library's default */
+    bd_encoding encoding;   /* of the body */
+    bd_encoding accepted;   /* for the reply */
+    bool requires_encoding; /* it accepts no other compression, so it is not just a library's default */
     bool is_chunked, expects_continue, keeps_alive, is_version_1_0;
 } bd_http_head;
 

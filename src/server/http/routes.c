@@ -234,7 +234,7 @@ static bd_status follow(const route *found, bd_exchange *exchange, const bd_http
     if (found->start == start_infer) {
         exchange->encoding = head->encoding;
         exchange->accepted = head->accepted;
-        exchange->insists = head->insists;
+        exchange->requires_encoding = head->requires_encoding;
     } else if (head->encoding && request->body.size) {
         return bd_fail(err, BD_UNSUPPORTED, "only an infer request may have a Content-Encoding");
     }
@@ -297,7 +297,7 @@ void bd_route(bd_exchange *exchange, const bd_http_head *head)
     bd_control_request request = {.loop = bd_loop_of(call),
                                   .body = {call->body.data, call->body.size},
                                   .reply = &call->reply,
-                                  .is_stranger = exchange->is_stranger};
+                                  .is_keyless = exchange->is_keyless};
     path given;
     split_target(head, &given);
     exchange->is_openai = given.count && bd_string_is(given.segments[0], "v1");

@@ -2,7 +2,6 @@
 
 #include <utlist.h>
 
-#include "base/clock.h"
 #include "server/http/routes.h"
 
 enum {
@@ -31,8 +30,7 @@ struct bd_http_session {
 
 static void wait_for(bd_http_session *session, bd_key timeout)
 {
-    int64_t ns = (int64_t)bd_config_number(session->loop->calls.config, timeout);
-    bd_connection_wait(session->connection, (uint64_t)bd_ceil_div(ns, BD_NS_PER_MS));
+    bd_connection_wait(session->connection, bd_config_milliseconds(session->loop->calls.config, timeout));
 }
 
 static void wait_for_request(bd_http_session *session)
@@ -124,7 +122,7 @@ static bd_status admit(const bd_http_session *session, const bd_http_head *head,
     bd_credential credential = bd_connection_credential(session->connection, head->authorization);
     bd_status status = bd_connection_admit(session->connection, &credential, err);
     bool has_body = head->content_length || head->is_chunked;
-    session->receiving->is_stranger = status == BD_UNAUTHENTICATED;
+    session->receiving->is_keyless = status == BD_UNAUTHENTICATED;
     return status == BD_UNAUTHENTICATED && !has_body && bd_route_is_open(head) ? BD_OK : status;
 }
 

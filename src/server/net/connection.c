@@ -38,12 +38,12 @@ void bd_connection_close(bd_connection *connection)
         return;
     bd_connections *connections = connection->connections;
     --*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
-    connection->is_closing = connection->is_deaf = true;
+    connection->is_closing = connection->discards_input = true;
     if (connection->tls && !connection->is_writing) {
         bd_tls_end(connection->tls);
-        uv_buf_t farewell = bd_tls_output(connection->tls);
-        if (farewell.len)
-            uv_try_write(&connection->socket.stream, &farewell, 1);
+        uv_buf_t close_notify = bd_tls_output(connection->tls);
+        if (close_notify.len)
+            uv_try_write(&connection->socket.stream, &close_notify, 1);
     }
     bd_handshake_release(connection);
     uv_timer_stop(&connection->timer);

@@ -30,7 +30,8 @@ struct bd_connection {
     uint64_t read_deadline, send_check_time, linger_deadline, handshake_deadline, timer_due;
     uint64_t send_deadline; /* for a client that is behind to take some more */
 
-    bool is_refused, is_awake, is_writing, wants_unread, is_deaf, has_hung_up, is_finishing, is_closing;
+    bool is_refused, is_awake, is_writing, wants_unread, discards_input, has_hung_up, is_finishing,
+        is_closing;
     bool knows_protocol, expects_tls, is_shutdown_due;
 };
 
@@ -58,7 +59,7 @@ void bd_handshake_release(bd_connection *connection);
 /* At handshake_deadline. Closes it if others are waiting. */
 void bd_handshake_end_turn(bd_connection *connection);
 
-/* intake.c */
+/* reading.c */
 
 void bd_connection_open_session(bd_connection *connection);
 void bd_connection_start_reading(bd_connection *connection);
@@ -67,7 +68,7 @@ void bd_connection_offer_unread(bd_connection *connection);
 /* Notifies it of BD_EVENT_SHUTDOWN once its session has taken all that has arrived by now. */
 void bd_connection_drain(bd_connection *connection);
 
-/* gate.c */
+/* admission.c */
 
 /* Never NULL. It lasts for this turn of the loop. */
 const bd_access *bd_connection_access(const bd_connection *connection);

@@ -58,19 +58,6 @@ static int bind_to(const struct sockaddr *address, socklen_t size)
     return -error;
 }
 
-/* Writes it as an ADDR, or leaves `name` as it is. */
-static void name_address(const struct sockaddr *address, socklen_t size, char name[NAME_SIZE])
-{
-    char host[NI_MAXHOST], port[NI_MAXSERV];
-    if (address->sa_family == AF_UNIX) {
-        const char *path = ((const struct sockaddr_un *)address)->sun_path;
-        snprintf(name, NAME_SIZE, "unix:%s%s", *path ? "" : "@", path + !*path);
-    } else if (getnameinfo(address, size, host, sizeof host, port, sizeof port,
-                           NI_NUMERICHOST | NI_NUMERICSERV) == 0) {
-        snprintf(name, NAME_SIZE, address->sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
-    }
-}
-
 /* Takes `fd`, which is bound, whatever happens. */
 static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool is_inherited, bd_error *err)
 {
@@ -85,7 +72,7 @@ static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool 
     }
     *listener = (bd_listener){.descriptor = fd, .is_inherited = is_inherited};
     bool is_unix = bound.ss_family == AF_UNIX;
-    name_address((struct sockaddr *)&bound, size, listener->name);
+    bd_socket_address_name((struct sockaddr *)&bound, size, listener->name, NAME_SIZE);
     const char *path = listener->name + strlen("unix:");
     if (is_unix && lstat(path, &listener->file) == 0)
         listener->path = path;
@@ -194,7 +181,7 @@ static const bd_listener *find_inherited(const bd_listener *list, const char *na
 static bd_status open_one(bd_listener **list, uv_loop_t *loop, const struct addrinfo *address, bd_error *err)
 {
     char name[NAME_SIZE] = ":";
-    name_address(address->ai_addr, address->ai_addrlen, name);
+    bd_socket_address_name(address->ai_addr, address->ai_addrlen, name, NAME_SIZE);
     const bd_listener *inherited = find_inherited(*list, name);
     if (inherited && strcmp(inherited->name, name) == 0)
         return BD_OK;

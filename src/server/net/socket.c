@@ -2,6 +2,7 @@
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <sys/un.h>
 
 #include "base/util.h"
 
@@ -41,4 +42,16 @@ size_t bd_socket_unsent_size(const bd_socket *socket)
         return in_libuv + queue_size(socket, SIOCOUTQNSD);
     size_t in_kernel = queue_size(socket, SIOCOUTQ);
     return in_libuv + in_kernel - BD_MIN(in_kernel, UNIX_PEER_BUFFER);
+}
+
+void bd_socket_address_name(const struct sockaddr *address, socklen_t size, char *name, size_t room)
+{
+    char host[NI_MAXHOST], port[NI_MAXSERV];
+    if (address->sa_family == AF_UNIX) {
+        const char *path = ((const struct sockaddr_un *)address)->sun_path;
+        snprintf(name, room, "unix:%s%s", *path ? "" : "@", path + !*path);
+    } else if (getnameinfo(address, size, host, sizeof host, port, sizeof port,
+                           NI_NUMERICHOST | NI_NUMERICSERV) == 0) {
+        snprintf(name, room, address->sa_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+    }
 }

@@ -19,3 +19,6 @@ size_t bd_socket_unread_size(const bd_socket *socket);
 /* The bytes that wait, in libuv and in the kernel, for the peer to make room. A rough figure for a Unix
  * socket, but one that falls as the peer reads. */
 size_t bd_socket_unsent_size(const bd_socket *socket);
+
+/* Writes it as an ADDR, or leaves `name` as it is. */
+void bd_socket_address_name(const struct sockaddr *address, socklen_t size, char *name, size_t room);

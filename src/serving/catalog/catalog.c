@@ -2,7 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <limits.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,6 +11,7 @@
 #include "serving/catalog/files.h"
 
 #define SUFFIX ".onnx"
+#define REVISION_DIGITS 40
 
 static bool has_entry(const char *folder, const char *name)
 {
@@ -56,11 +57,22 @@ static nd_string folder_name(const char *folder, const char *name)
     return has_versions ? bd_string(name) : stem(name);
 }
 
-/* A snapshot in the hub's cache is called by a hash, which would make a poor name. A link to one is not. */
-static nd_string lone_folder_name(const char *folder, const char *name, char hub[PATH_MAX])
+/* A snapshot in Hugging Face's cache, models--PUBLISHER--NAME/snapshots/REVISION, is called NAME, which then
+ * points into `real`. A link to one keeps its own name. */
+static nd_string lone_folder_name(const char *folder, const char *name, char real[PATH_MAX])
 {
-    nd_string model = bd_is_revision(bd_string(name)) ? bd_files_hub_name(folder, hub) : (nd_string){0};
-    return model.size ? model : folder_name(folder, name);
+    bool is_revision =
+        strlen(name) == REVISION_DIGITS && strspn(name, "0123456789abcdefABCDEF") == REVISION_DIGITS;
+    if (!is_revision || !realpath(folder, real))
+        return folder_name(folder, name);
+    char *snapshots = dirname(real);
+    bool is_snapshot = strcmp(basename(snapshots), "snapshots") == 0;
+    const char *model = basename(dirname(snapshots));
+    if (!is_snapshot || !bd_has_prefix(bd_string(model), "models--"))
+        return folder_name(folder, name);
+    for (const char *dashes; (dashes = strstr(model, "--"));)
+        model = dashes + strlen("--");
+    return *model ? bd_string(model) : folder_name(folder, name);
 }
 
 static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,

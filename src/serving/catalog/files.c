@@ -1,9 +1,7 @@
 #include "serving/catalog/files.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <xxhash.h>
 
@@ -11,7 +9,6 @@
 
 enum {
     STAMPED_DEPTH = 3, /* of folders; it also ends a loop of links */
-    REVISION_DIGITS = 40,
 };
 
 int bd_files_stat(const char *folder, const char *name, char path[PATH_MAX], struct stat *status)
@@ -86,28 +83,6 @@ void bd_version_files_release(bd_version_files *files)
         free(files->items[i].path);
     free(files->items);
     *files = (bd_version_files){0};
-}
-
-bool bd_is_revision(nd_string name)
-{
-    size_t digits = 0;
-    while (digits < name.size && isxdigit((unsigned char)name.bytes[digits]))
-        digits++;
-    return digits == name.size && digits == REVISION_DIGITS;
-}
-
-nd_string bd_files_hub_name(const char *folder, char real[PATH_MAX])
-{
-    if (!realpath(folder, real))
-        return (nd_string){0};
-    char *snapshots = dirname(real);
-    bool is_snapshot = strcmp(basename(snapshots), "snapshots") == 0;
-    const char *name = basename(dirname(snapshots));
-    if (!is_snapshot || !bd_has_prefix(bd_string(name), "models--"))
-        return (nd_string){0};
-    for (const char *dashes; (dashes = strstr(name, "--"));)
-        name = dashes + strlen("--");
-    return bd_string(name);
 }
 
 uint64_t bd_string_stamp(nd_string text)

@@ -39,13 +39,6 @@ void bd_version_files_release(bd_version_files *files);
 
 #define BD_AUTO_VERSION_FILES __attribute__((cleanup(bd_version_files_release))) bd_version_files
 
-/* Whether it is a git commit's hash. */
-bool bd_is_revision(nd_string name);
-
-/* If `folder` is a snapshot in Hugging Face's cache, models--PUBLISHER--NAME/snapshots/REVISION, the NAME,
- * which points into `real`. Otherwise empty. */
-nd_string bd_files_hub_name(const char *folder, char real[PATH_MAX]);
-
 /* A number that changes when the file does, or a file in the folder. 0 if there is none. */
 uint64_t bd_files_stamp(const char *folder, const char *name);
 uint64_t bd_files_stamp_path(const char *path);

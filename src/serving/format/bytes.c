@@ -1,5 +1,8 @@
 #include "serving/format/bytes.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #include "base/util.h"
 
 enum {
@@ -55,6 +58,19 @@ void bd_bytes_signed(bd_bytes *bytes, int64_t value)
     if (value < 0)
         bd_bytes_text(bytes, "-");
     bd_bytes_unsigned(bytes, value < 0 ? 0 - (uint64_t)value : (uint64_t)value);
+}
+
+void bd_bytes_format(bd_bytes *bytes, const char *format, ...)
+{
+    va_list args, again;
+    va_start(args, format);
+    va_copy(again, args);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, args) + 1;
+    char *room = bd_bytes_room(bytes, size);
+    if (room)
+        bytes->size += (size_t)vsnprintf(room, size, format, again);
+    va_end(again);
+    va_end(args);
 }
 
 void bd_bytes_release(bd_bytes *bytes)

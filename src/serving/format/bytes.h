@@ -40,6 +40,9 @@ static inline void bd_bytes_text(bd_bytes *bytes, const char *text)
 void bd_bytes_unsigned(bd_bytes *bytes, uint64_t value);
 void bd_bytes_signed(bd_bytes *bytes, int64_t value);
 
+/* As printf, and as slow. */
+void bd_bytes_format(bd_bytes *bytes, const char *format, ...) BD_PRINTF(2, 3);
+
 /* Leaves it empty. */
 void bd_bytes_release(bd_bytes *bytes);
 

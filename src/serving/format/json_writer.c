@@ -21,7 +21,7 @@ bool bd_json_write_string(bd_bytes *out, nd_string string)
     return is_text;
 }
 
-void bd_json_write_shape(bd_bytes *out, const nd_shape *shape)
+static void write_shape(bd_bytes *out, const nd_shape *shape)
 {
     bd_bytes_text(out, "[");
     for (int axis = 0; axis < shape->rank; axis++) {
@@ -107,7 +107,7 @@ void bd_json_write_tensor_head(bd_bytes *out, const char *name, nd_dtype dtype, 
     bd_bytes_text(out, ",\"datatype\":\"");
     bd_bytes_text(out, nd_dtype_name(dtype));
     bd_bytes_text(out, "\",\"shape\":");
-    bd_json_write_shape(out, shape);
+    write_shape(out, shape);
 }
 
 void bd_json_write_error(bd_bytes *out, const char *message)

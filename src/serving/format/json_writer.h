@@ -8,8 +8,6 @@
 /* Quoted and escaped. Each byte that is not UTF-8 becomes U+FFFD, and then the result is false. */
 bool bd_json_write_string(bd_bytes *out, nd_string string);
 
-void bd_json_write_shape(bd_bytes *out, const nd_shape *shape);
-
 /* The elements of a dense c-order array, as a flat list. False if a string was not UTF-8. */
 bool bd_json_write_data(bd_bytes *out, const nd_array *array);
 

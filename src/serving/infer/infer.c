@@ -42,11 +42,8 @@ bd_status bd_port_find(const bd_port *ports, size_t count, nd_string name, const
             return BD_OK;
 
     BD_AUTO_BYTES names = {0};
-    for (size_t i = 0; i < BD_MIN(count, NAMES_LISTED); i++) {
-        bd_bytes_text(&names, i ? ", \"" : "\"");
-        bd_bytes_text(&names, ports[i].name);
-        bd_bytes_text(&names, "\"");
-    }
+    for (size_t i = 0; i < BD_MIN(count, NAMES_LISTED); i++)
+        bd_bytes_format(&names, "%s\"%s\"", i ? ", " : "", ports[i].name);
     bd_bytes_text(&names, count > NAMES_LISTED ? " and more" : count ? "" : "none");
     return bd_fail(err, BD_INVALID, "the model has no such %s; it has %.*s", kind, (int)names.size,
                    names.size ? names.data : "");

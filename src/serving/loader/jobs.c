@@ -182,7 +182,7 @@ bd_status bd_job_load(bd_model_set *set, const char *name, char **override, bd_e
 void bd_job_unload(bd_model_set *set, const char *name)
 {
     BD_AUTO_CATALOG catalog = {0};
-    (void)scan(set, &catalog, &(bd_error){0}); /* a model that is known can be unloaded without */
+    (void)scan(set, &catalog, &(bd_error){0}); /* a model that is known needs no scan */
     bd_record *record = find_record(set, name);
     if (record && (record->entry.is_wanted || record->entry.has_failed) && !set->is_stopped)
         unload(set, record);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/clock.h"
 #include "core/array/view.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -14,12 +15,28 @@ enum {
     SHORTEST_EXTENT = 4,
     MOST_MEMBERS = 256,
     MOST_BYTES = 256 << 20,
+    TIMED_RUNS = 3,
+    LONGEST_TIMING_NS = 1000000000,
 };
 
 static const double MOST_WORK = 5e10;
 
 /* Of an output's largest magnitude. TF32 and the 16-bit types round to about 3 digits. */
 static const double TOLERANCE = 1e-3, COARSE_TOLERANCE = 3e-2, SMALLEST_DIFFERENCE = 1e-5;
+
+typedef struct stack_list {
+    nd_stack *items;
+    size_t count;
+} stack_list;
+
+typedef struct gpu_check {
+    const bd_signature *signature; /* the model's own */
+    size_t count;
+    stack_list inputs;
+    stack_list expected; /* what the CPU gave */
+    bd_error *errors;
+    bd_error **error_list;
+} gpu_check;
 
 typedef struct samples {
     bd_budget budget;
@@ -28,17 +45,17 @@ typedef struct samples {
     size_t count;
 } samples;
 
-static void stacks_release(bd_stacks *stacks)
+static void stacks_release(stack_list *stacks)
 {
     for (size_t i = 0; stacks->items && i < stacks->count; i++)
         nd_stack_release(&stacks->items[i]);
     free(stacks->items);
 }
-#define STACKS_AUTO __attribute__((cleanup(stacks_release))) bd_stacks
+#define STACKS_AUTO __attribute__((cleanup(stacks_release))) stack_list
 
-static bd_status stacks_init(bd_stacks *stacks, size_t count, bd_error *err)
+static bd_status stacks_init(stack_list *stacks, size_t count, bd_error *err)
 {
-    *stacks = (bd_stacks){calloc(count + 1, sizeof(nd_stack)), count};
+    *stacks = (stack_list){calloc(count + 1, sizeof(nd_stack)), count};
     return stacks->items ? BD_OK : bd_no_memory(err);
 }
 
@@ -56,7 +73,7 @@ static bd_status make_sample(const bd_served_model *served, const char *folder, 
     bd_infer *infer = &all->items[index];
     bool is_given = served->contract.config->n_model_warmup > 0;
     BD_TRY(is_given ? bd_warm_up_request(served, index, folder, &all->memory, infer, err)
-                    : bd_served_model_sample_near(served, extent - (int64_t)index * extent / 4, infer, err));
+                    : bd_served_model_sample(served, extent - (int64_t)index * extent / 4, infer, err));
     for (size_t i = 0; !is_given && i < infer->signature->input_count; i++)
         if (ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS)
             BD_TRY(nd_scalar(ND_DIV, &infer->inputs[i], (double)index + 1, &infer->inputs[i], err));
@@ -83,14 +100,15 @@ static bd_status count_members(const bd_served_model *served, const samples *all
     return BD_OK;
 }
 
-static bd_status make_batch(bd_gpu_check *check, const bd_served_model *served, const char *folder,
-                            size_t request_bytes, bool is_full, int64_t extent, bd_error *err)
+static bd_status make_batch(gpu_check *check, const bd_served_model *served, const bd_load_options *options,
+                            bool is_full, int64_t extent, bd_error *err)
 {
-    __attribute__((cleanup(samples_release))) samples all = {BD_BUDGET(request_bytes), {&all.budget}};
+    __attribute__((cleanup(samples_release)))
+    samples all = {BD_BUDGET(options->request_bytes), {&all.budget}};
     size_t given = served->contract.config->n_model_warmup;
     while (all.count < (given ? BD_MIN(given, MOST_SAMPLES) : MOST_SAMPLES))
-        BD_TRY(make_sample(served, folder, extent, &all, err));
-    *check = (bd_gpu_check){served->contract.model, all.count};
+        BD_TRY(make_sample(served, options->manifest->folder, extent, &all, err));
+    *check = (gpu_check){served->contract.model, all.count};
     if (is_full)
         BD_TRY(count_members(served, &all, &check->count, err));
 
@@ -110,16 +128,16 @@ static bd_status make_batch(bd_gpu_check *check, const bd_served_model *served, 
     return BD_OK;
 }
 
-void bd_gpu_check_release(bd_gpu_check *check)
+static void release(gpu_check *check)
 {
     stacks_release(&check->inputs);
     stacks_release(&check->expected);
     free(check->errors);
     free(check->error_list);
-    *check = (bd_gpu_check){0};
+    *check = (gpu_check){0};
 }
 
-static bd_status run(const bd_gpu_check *check, bd_model *model, bd_stacks *out, bd_error *err)
+static bd_status run(const gpu_check *check, bd_model *model, stack_list *out, bd_error *err)
 {
     BD_TRY(stacks_init(out, check->signature->output_count, err));
     bd_model_run(model, check->inputs.items, check->count, NULL, out->items, check->error_list);
@@ -133,24 +151,21 @@ static bd_status run(const bd_gpu_check *check, bd_model *model, bd_stacks *out,
     return BD_OK;
 }
 
-bd_status bd_gpu_check_init(bd_gpu_check *check, const bd_served_model *served, const char *folder,
-                            size_t request_bytes, bool is_full, bd_error *err)
+/* Makes the batch and runs it on the CPU. It comes from the config's warm-up samples, or else from made-up
+ * requests of unlike sizes. If `is_full`, there are as many as in a full batch that the CPU takes a second or
+ * so for; otherwise each comes once. */
+static bd_status run_on_cpu(gpu_check *check, const bd_served_model *served, const bd_load_options *options,
+                            bool is_full, bd_error *err)
 {
     /* Only a run tells that a request is too long for a table of positions. */
     for (int64_t extent = LONGEST_EXTENT; extent >= SHORTEST_EXTENT; extent /= 4) {
-        bd_gpu_check_release(check);
-        if (make_batch(check, served, folder, request_bytes, is_full, extent, err) == BD_OK &&
+        release(check);
+        if (make_batch(check, served, options, is_full, extent, err) == BD_OK &&
             run(check, served->model, &check->expected, err) == BD_OK)
             return BD_OK;
     }
     return bd_error_prefix(err,
                            "a GPU is checked with a warm-up, and config.pbtxt has no model_warmup that runs");
-}
-
-bd_status bd_gpu_check_run(const bd_gpu_check *check, bd_model *model, bd_error *err)
-{
-    STACKS_AUTO ignored = {0};
-    return run(check, model, &ignored, err);
 }
 
 static double tolerance_for(nd_dtype dtype, const double *values, int64_t count)
@@ -184,7 +199,7 @@ static bd_status compare_member(const nd_stack *expected, const nd_stack *found,
     return BD_OK;
 }
 
-bd_status bd_gpu_check_compare(const bd_gpu_check *check, bd_model *on_device, bd_error *err)
+static bd_status compare(const gpu_check *check, bd_model *on_device, bd_error *err)
 {
     STACKS_AUTO found = {0};
     BD_TRY(run(check, on_device, &found, err));
@@ -194,5 +209,46 @@ bd_status bd_gpu_check_compare(const bd_gpu_check *check, bd_model *on_device, b
                 return bd_error_prefix(err, "%s disagrees with the CPU on the warm-up's output \"%s\"",
                                        nd_device_name(bd_model_device(on_device)),
                                        check->signature->outputs[i].name);
+    return BD_OK;
+}
+
+/* The best of a few runs. One has come before, so caches are warm and memory is at hand. */
+static bd_status time_runs(const gpu_check *check, bd_model *model, uint64_t *best_ns, bd_error *err)
+{
+    *best_ns = UINT64_MAX;
+    uint64_t first_ns = bd_now_ns();
+    for (int i = 0; i < TIMED_RUNS && bd_now_ns() - first_ns < LONGEST_TIMING_NS; i++) {
+        STACKS_AUTO ignored = {0};
+        uint64_t started_ns = bd_now_ns();
+        BD_TRY(run(check, model, &ignored, err));
+        uint64_t elapsed_ns = bd_now_ns() - started_ns;
+        *best_ns = BD_MIN(*best_ns, elapsed_ns);
+    }
+    return BD_OK;
+}
+
+static bd_status check_is_faster(const gpu_check *check, bd_model *model, bd_model *copy, bd_error *err)
+{
+    uint64_t cpu_ns, gpu_ns;
+    BD_TRY(time_runs(check, model, &cpu_ns, err));
+    BD_TRY(time_runs(check, copy, &gpu_ns, err));
+    if (gpu_ns < cpu_ns)
+        return BD_OK;
+    return bd_fail(err, BD_UNSUPPORTED, "a batch of %zu takes %.3g ms there, and %.3g ms on %s", check->count,
+                   (double)cpu_ns / 1e6, (double)gpu_ns / 1e6, nd_device_name(bd_model_device(copy)));
+}
+
+bd_status bd_gpu_check_and_move(bd_served_model *served, nd_device *device, bool must_be_faster,
+                                const bd_load_options *options, bd_error *err)
+{
+    BD_AUTO(bd_model) copy = NULL;
+    __attribute__((cleanup(release))) gpu_check check = {0};
+    BD_TRY(bd_model_check_device(served->model, err));
+    BD_TRY(run_on_cpu(&check, served, options, must_be_faster, err));
+    BD_TRY(bd_model_copy_to(served->model, options->file->path, device, &copy, err));
+    BD_TRY(compare(&check, copy, err));
+    if (must_be_faster)
+        BD_TRY(check_is_faster(&check, served->model, copy, err));
+    bd_model_trade_places(served->model, copy);
     return BD_OK;
 }

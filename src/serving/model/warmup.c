@@ -87,18 +87,13 @@ void bd_warm_up_with_sample(const bd_served_model *served)
 {
     BD_AUTO_INFER infer = {0};
     bd_error err;
-    if (bd_served_model_sample(served, &infer, &err) != BD_OK ||
+    if (bd_served_model_sample(served, BD_SAMPLE_EXTENT, &infer, &err) != BD_OK ||
         bd_served_model_run(served, &infer, &err) != BD_OK)
         bd_log(BD_LOG_DEBUG, "model \"%s\": not warmed up: %s", served->servable.name, err.message);
 }
 
-bd_status bd_served_model_sample(const bd_served_model *served, bd_infer *infer, bd_error *err)
-{
-    return bd_served_model_sample_near(served, 8, infer, err);
-}
-
-bd_status bd_served_model_sample_near(const bd_served_model *served, int64_t extent, bd_infer *infer,
-                                      bd_error *err)
+bd_status bd_served_model_sample(const bd_served_model *served, int64_t extent, bd_infer *infer,
+                                 bd_error *err)
 {
     const int64_t extents[] = {extent, 32, 224, 8, 1};
     for (size_t i = 0; i < BD_COUNT(extents); i++) {

@@ -3,6 +3,8 @@
 
 #include "serving/model/served_model.h"
 
+#define BD_SAMPLE_EXTENT 8
+
 /* Runs the samples of its model_warmup. The inputs of one may take `limit` bytes. */
 BD_MUST_USE bd_status bd_warm_up(const bd_served_model *served, const char *folder, size_t limit,
                                  bd_error *err);
@@ -10,13 +12,11 @@ BD_MUST_USE bd_status bd_warm_up(const bd_served_model *served, const char *fold
 /* Runs a made-up request, if the model takes one. */
 void bd_warm_up_with_sample(const bd_served_model *served);
 
-/* Makes up a request against the contract's signature, with the first of some common extents that the model
- * takes. *infer starts as all zeros, and the caller releases it whatever happens. */
-BD_MUST_USE bd_status bd_served_model_sample(const bd_served_model *served, bd_infer *infer, bd_error *err);
-
-/* The same, with free axes of `extent` if the model takes that. */
-BD_MUST_USE bd_status bd_served_model_sample_near(const bd_served_model *served, int64_t extent,
-                                                  bd_infer *infer, bd_error *err);
+/* Makes up a request against the contract's signature, with free axes of `extent`, or else of the first
+ * common extent that the model takes. *infer starts as all zeros, and the caller releases it whatever
+ * happens. */
+BD_MUST_USE bd_status bd_served_model_sample(const bd_served_model *served, int64_t extent, bd_infer *infer,
+                                             bd_error *err);
 
 /* Makes and seals the config's warm-up sample `index`. The caller releases *infer, on failure too. */
 BD_MUST_USE bd_status bd_warm_up_request(const bd_served_model *served, size_t index, const char *folder,

@@ -1,6 +1,8 @@
 /* A text call is read, given its model, tokenized, run as a fan-out and written. */
 #include "serving/tasks/text_call.h"
 
+#include <math.h>
+
 #include "batching/fanout.h"
 #include "serving/tasks/text_member.h"
 
@@ -43,16 +45,41 @@ static void end(bd_call *call)
     (status == BD_OK || is_counted ? bd_call_end : bd_call_refuse)(call);
 }
 
+/* The best first, and equals in the order given. Logits stay apart where their sigmoids would be equal. */
+static int compare_ranks(const void *first, const void *second)
+{
+    const bd_text_rank *a = first, *b = second;
+    float left = fmaxf(a->logit, -INFINITY), right = fmaxf(b->logit, -INFINITY); /* NaN goes last */
+    return left != right ? (left > right ? -1 : 1) : (a->index > b->index) - (a->index < b->index);
+}
+
+static bd_status rank(const bd_text_request *request, const float *logits, nd_buffer **out, bd_error *err)
+{
+    BD_TRY(nd_buffer_new(request->count * sizeof(bd_text_rank), out, err));
+    bd_text_rank *ranking = nd_buffer_data(*out);
+    bool is_scaled = request->readout.scaling == BD_SCALE_UNIT;
+    for (size_t i = 0; i < request->count; i++)
+        ranking[i] =
+            (bd_text_rank){i, logits[i], is_scaled ? (float)(1 / (1 + exp(-(double)logits[i]))) : logits[i]};
+    qsort(ranking, request->count, sizeof *ranking, compare_ranks);
+    return BD_OK;
+}
+
 static bd_status write_reply(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
-    bd_status status =
-        self->codec->write(&self->request, call->version->name, self->answers.data, &call->reply, err);
+    nd_buffer *ranking = NULL;
+    if (self->request.task == BD_TASK_RERANK)
+        BD_TRY(rank(&self->request, self->answers.data, &ranking, err));
+    bd_text_answer answer = {call->version->name, self->answers.data,
+                             ranking ? nd_buffer_data(ranking) : NULL};
+    bd_status status = self->codec->write(&self->request, &answer, &call->reply, err);
+    nd_buffer_release(ranking);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
     return status;
 }
 
-static void answer(bd_call *call)
+static void reply(bd_call *call)
 {
     job *self = call->request.context;
     if (self->fanout.error.status != BD_OK)
@@ -98,7 +125,7 @@ static void join(bd_fanout *fanout)
 {
     job *self = (job *)fanout;
     if (atomic_exchange(&self->is_half_done, true))
-        bd_call_resume(self->call, answer);
+        bd_call_resume(self->call, reply);
 }
 
 static void after_start(bd_call *call)
@@ -109,7 +136,7 @@ static void after_start(bd_call *call)
     else if (self->request.count)
         join(&self->fanout);
     else
-        answer(call);
+        reply(call);
 }
 
 /* It first reserves all that the call will need, so that no work is done for a reply that cannot be held. */

@@ -4,6 +4,17 @@
 #include "serving/call/call.h"
 #include "serving/tasks/text_request.h"
 
+typedef struct bd_text_rank {
+    size_t index; /* of the document */
+    float logit, score;
+} bd_text_rank;
+
+typedef struct bd_text_answer {
+    const char *model;
+    float *vectors;        /* to embed: request->readout.dimensions floats for each text */
+    bd_text_rank *ranking; /* to rerank: every document, the best first */
+} bd_text_answer;
+
 /* All that one API has of its own. Only `find` is sure to run on the loop. */
 typedef struct bd_text_codec {
     /* The request may point into the body. */
@@ -17,8 +28,7 @@ typedef struct bd_text_codec {
     /* About how many bytes the reply to a tokenized request will have. */
     size_t (*reply_size)(const bd_text_request *request);
 
-    /* `answers` holds request->readout.dimensions floats for each text. */
-    bd_status (*write)(const bd_text_request *request, const char *model, float *answers, bd_bytes *out,
+    bd_status (*write)(const bd_text_request *request, const bd_text_answer *answer, bd_bytes *out,
                        bd_error *err);
 } bd_text_codec;
 

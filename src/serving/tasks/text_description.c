@@ -6,10 +6,8 @@
 void bd_text_model_write_pooling(const bd_text_model *model, bd_bytes *out)
 {
     bd_bytes_text(out, model->poolings.count ? "" : "graph");
-    for (size_t i = 0; i < model->poolings.count; i++) {
-        bd_bytes_text(out, i ? "+" : "");
-        bd_bytes_text(out, bd_pooling_name(model->poolings.items[i]));
-    }
+    for (size_t i = 0; i < model->poolings.count; i++)
+        bd_bytes_format(out, "%s%s", i ? "+" : "", bd_pooling_name(model->poolings.items[i]));
 }
 
 bool bd_text_model_has_own_length(const bd_text_model *model, bd_text_role role)
@@ -26,25 +24,22 @@ static void log_output(const bd_text_model *model, bd_bytes *line)
     }
     bd_bytes_text(line, "; pooling ");
     bd_text_model_write_pooling(model, line);
-    bd_bytes_text(line, model->guesses.pooling ? " (a guess); " : "; ");
-    bd_bytes_unsigned(line, model->readout.dimensions);
-    bd_bytes_text(line, normalizes ? " dimensions, normalized" : " dimensions, not normalized");
+    bd_bytes_format(line, "%s; %zu dimensions, %snormalized", model->guesses.pooling ? " (a guess)" : "",
+                    model->readout.dimensions, normalizes ? "" : "not ");
 }
 
 void bd_text_model_log(const bd_text_model *model)
 {
     BD_AUTO_BYTES line = {0};
     bd_bytes_text(&line, model->guesses.length ? " (a guess)" : "");
-    for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++) {
-        if (bd_text_model_has_own_length(model, role)) {
-            bd_bytes_text(&line, role == BD_ROLE_QUERY ? ", queries of " : ", documents of ");
-            bd_bytes_unsigned(&line, model->length_limits[role]);
-        }
-    }
+    for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++)
+        if (bd_text_model_has_own_length(model, role))
+            bd_bytes_format(&line, ", %s of %zu", role == BD_ROLE_QUERY ? "queries" : "documents",
+                            model->length_limits[role]);
     log_output(model, &line);
-    if (model->prompts.usual) {
+    if (model->prompts.default_prompt) {
         bd_bytes_text(&line, "; prompt_name ");
-        bd_json_write_string(&line, bd_string(model->prompts.usual->name));
+        bd_json_write_string(&line, bd_string(model->prompts.default_prompt->name));
     }
     bd_bytes_text(&line, model->prompts.count ? "; prompts " : "; no prompts");
     if (model->prompts.count)

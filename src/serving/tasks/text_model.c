@@ -6,7 +6,7 @@
 #include "serving/tasks/text_call.h"
 #include "serving/tasks/text_description.h"
 #include "serving/tasks/text_member.h"
-#include "serving/text_settings/settings_file.h"
+#include "serving/text_settings/tokenizer_config.h"
 
 enum {
     PROBE_LENGTH = 3,
@@ -265,8 +265,8 @@ static bd_status prepare(bd_text_model *model, const char *folder, const bd_conf
     model->prompts = settings.prompts;
     settings.prompts = (bd_prompts){0};
     const char *prompt_name = bd_config_model_text(config, name, BD_KEY_PROMPT_NAME);
-    if (prompt_name &&
-        bd_prompts_find(&model->prompts, bd_string(prompt_name), &model->prompts.usual, err) != BD_OK)
+    if (prompt_name && bd_prompts_find(&model->prompts, bd_string(prompt_name),
+                                       &model->prompts.default_prompt, err) != BD_OK)
         return bd_error_prefix(err, "prompt_name");
 
     BD_TRY(bind_inputs(model, model->servable.signature, err));
@@ -318,7 +318,7 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     }
     struct stat status;
     model->created = stat(options->file->path, &status) == 0 ? status.st_mtime : 0;
-    bool is_there = bd_files_stat(folder, "tokenizer.json", (char[PATH_MAX]){0}, &status) == 0;
+    bool is_there = bd_files_stat(folder, BD_TOKENIZER_FILE, (char[PATH_MAX]){0}, &status) == 0;
     model->servable.resident_bytes = is_there ? (uint64_t)status.st_size : 0;
     version->servables[model->task] = &model->servable;
     bd_text_model_log(model);

@@ -195,7 +195,7 @@ static bd_status settle_readout(bd_text_request *request, const bd_text_model *m
 static bd_status settle_prompt(tokenizing *self, const bd_text_model *model, bd_error *err)
 {
     bd_text_request *request = self->request;
-    const bd_prompt *prompt = model->prompts.usual;
+    const bd_prompt *prompt = model->prompts.default_prompt;
     if (request->input_type.size &&
         bd_prompts_find_for(&model->prompts, request->input_type, &prompt, err) != BD_OK)
         return bd_error_prefix(err, "\"input_type\" or \"task\" must be query, document or a prompt's name");

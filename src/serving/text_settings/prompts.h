@@ -20,7 +20,7 @@ typedef struct bd_prompt {
 typedef struct bd_prompts {
     bd_prompt *items;
     size_t count;
-    const bd_prompt *usual; /* for a request that asks for none; may be NULL */
+    const bd_prompt *default_prompt; /* for a request that asks for none; may be NULL */
 } bd_prompts;
 
 struct cJSON;

@@ -222,7 +222,7 @@ static bd_status read_model_keys(const cJSON *settings, bd_text_settings *out, b
     if (bd_prompts_read(&out->prompts, prompts, err) != BD_OK)
         return bd_error_prefix(err, "prompts");
     BD_TRY(bd_settings_string(settings, "default_prompt_name", &usual, err));
-    if (bd_prompts_find(&out->prompts, bd_string(usual), &out->prompts.usual, err) != BD_OK)
+    if (bd_prompts_find(&out->prompts, bd_string(usual), &out->prompts.default_prompt, err) != BD_OK)
         return bd_error_prefix(err, "default_prompt_name");
     BD_TRY(bd_settings_length(settings, "truncate_dim", &out->truncate_dim, err));
     if (!out->truncate_dim && bd_settings_get(settings, "truncate_dim"))

@@ -97,14 +97,6 @@ bool bd_is_listed(const char *name, const char *const *names)
     return *names;
 }
 
-const char *bd_settings_other_key(const cJSON *object, const char *const *known)
-{
-    BD_FOR_EACH_SETTING (item, object)
-        if (item->string && !cJSON_IsNull(item) && !bd_is_listed(item->string, known))
-            return item->string;
-    return NULL;
-}
-
 bd_status bd_settings_refuse(const cJSON *item, bd_error *err)
 {
     BD_AUTO_FREE char *value = cJSON_PrintUnformatted(item);
@@ -116,6 +108,8 @@ bd_status bd_settings_refuse(const cJSON *item, bd_error *err)
 
 bd_status bd_settings_refuse_others(const cJSON *object, const char *const *known, bd_error *err)
 {
-    const char *key = bd_settings_other_key(object, known);
-    return key ? bd_settings_refuse(cJSON_GetObjectItemCaseSensitive(object, key), err) : BD_OK;
+    BD_FOR_EACH_SETTING (item, object)
+        if (item->string && !cJSON_IsNull(item) && !bd_is_listed(item->string, known))
+            return bd_settings_refuse(cJSON_GetObjectItemCaseSensitive(object, item->string), err);
+    return BD_OK;
 }

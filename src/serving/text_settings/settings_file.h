@@ -49,9 +49,7 @@ BD_MUST_USE bd_status bd_settings_length(const cJSON *object, const char *key, s
 /* Whether the NULL-ended `names` has it. */
 bool bd_is_listed(const char *name, const char *const *names);
 
-/* The first key that has a value and is not among the NULL-ended `known`, or NULL. */
-const char *bd_settings_other_key(const cJSON *object, const char *const *known);
-
-/* Both give BD_UNSUPPORTED. The second does so only if there is such a key. */
+/* Both give BD_UNSUPPORTED. The second does so for the first key with a value that is not among the
+ * NULL-ended `known`, if there is one. */
 BD_MUST_USE bd_status bd_settings_refuse(const cJSON *item, bd_error *err);
 BD_MUST_USE bd_status bd_settings_refuse_others(const cJSON *object, const char *const *known, bd_error *err);

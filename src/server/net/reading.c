@@ -14,7 +14,7 @@ static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_bu
         *buffer = (uv_buf_t){0}; /* which libuv reports as UV_ENOBUFS */
         return;
     }
-    bool is_direct = !connection->is_deaf && !connection->expects_tls;
+    bool is_direct = !connection->discards_input && !connection->expects_tls;
     *buffer = is_direct ? connection->protocol->destination(connection->session) : (uv_buf_t){0};
     if (buffer->len == 0)
         *buffer = uv_buf_init(connections->read_buffer, sizeof connections->read_buffer);
@@ -23,7 +23,7 @@ static void choose_buffer(uv_handle_t *socket, BD_UNUSED size_t suggested, uv_bu
 static void offer(bd_connection *connection, const char *data, size_t size)
 {
     size_t taken = connection->protocol->receive(connection->session, data, size);
-    if (taken == size || connection->is_deaf)
+    if (taken == size || connection->discards_input)
         return;
     bd_bytes_add(&connection->unread, data + taken, size - taken);
     uv_read_stop(&connection->socket.stream);
@@ -32,7 +32,7 @@ static void offer(bd_connection *connection, const char *data, size_t size)
 }
 
 /* Not from inside `receive`. */
-static void heed_shutdown(bd_connection *connection)
+static void check_shutdown(bd_connection *connection)
 {
     if (!connection->is_shutdown_due || connection->owed_size || connection->unread.size)
         return;
@@ -49,7 +49,7 @@ static void schedule_shutdown(bd_connection *connection)
 void bd_connection_drain(bd_connection *connection)
 {
     schedule_shutdown(connection);
-    heed_shutdown(connection);
+    check_shutdown(connection);
 }
 
 void bd_connection_open_session(bd_connection *connection)
@@ -90,13 +90,13 @@ static void find_protocol(bd_connection *connection, const char *data, size_t si
     else if (held)
         offer(connection, preface, held);
     size_t skipped = matches ? missing : 0;
-    if (!connection->is_deaf)
+    if (!connection->discards_input)
         offer(connection, data + skipped, size - skipped);
 }
 
 static void take_plain(bd_connection *connection, const char *data, size_t size)
 {
-    if (size && !connection->is_deaf)
+    if (size && !connection->discards_input)
         (connection->knows_protocol ? offer : find_protocol)(connection, data, size);
 }
 
@@ -109,7 +109,7 @@ static void hang_up(bd_connection *connection)
 }
 
 /* The end of a TLS stream counts only once all that came before it has been taken. */
-static void heed_end_of_tls(bd_connection *connection)
+static void check_end_of_tls(bd_connection *connection)
 {
     if (connection->tls && bd_tls_has_ended(connection->tls) && connection->unread.size == 0)
         hang_up(connection);
@@ -130,7 +130,7 @@ static void take_tls(bd_connection *connection, nd_string arrived)
     if (!connection->session && !connection->is_closing && bd_tls_is_established(connection->tls))
         bd_connection_open_session(connection);
     take_plain(connection, plain.base, size);
-    heed_end_of_tls(connection);
+    check_end_of_tls(connection);
 }
 
 /* A client that begins in plain text gets a session too, to be told of its mistake in its own protocol. */
@@ -163,7 +163,7 @@ static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer
             take_tls(connection, (nd_string){buffer->base, (size_t)size});
         else
             take_plain(connection, buffer->base, (size_t)size);
-        heed_shutdown(connection);
+        check_shutdown(connection);
     }
 }
 
@@ -183,17 +183,17 @@ void bd_connection_offer_unread(bd_connection *connection)
     BD_AUTO_BYTES unread = connection->unread;
     connection->unread = (bd_bytes){0};
     connection->wants_unread = false;
-    if (unread.size && !connection->is_deaf)
+    if (unread.size && !connection->discards_input)
         offer(connection, unread.data, unread.size);
     if (unread.size && connection->unread.size == 0)
         bd_connection_start_reading(connection);
-    heed_shutdown(connection);
-    heed_end_of_tls(connection);
+    check_shutdown(connection);
+    check_end_of_tls(connection);
 }
 
 void bd_connection_stop_receiving(bd_connection *connection)
 {
-    connection->is_deaf = true;
+    connection->discards_input = true;
     if (connection->unread.size) {
         bd_bytes_release(&connection->unread);
         bd_connection_start_reading(connection);

@@ -11,15 +11,12 @@ const char *bd_connection_client(bd_connection *connection)
 {
     struct sockaddr_storage address;
     int size = sizeof address;
-    char host[INET6_ADDRSTRLEN], port[sizeof "65535"];
     if (connection->socket.handle.type != UV_TCP)
         return "unix";
     if (!connection->client[0] &&
-        uv_tcp_getpeername(&connection->socket.tcp, (struct sockaddr *)&address, &size) == 0 &&
-        getnameinfo((struct sockaddr *)&address, (socklen_t)size, host, sizeof host, port, sizeof port,
-                    NI_NUMERICHOST | NI_NUMERICSERV) == 0)
-        snprintf(connection->client, sizeof connection->client,
-                 address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+        uv_tcp_getpeername(&connection->socket.tcp, (struct sockaddr *)&address, &size) == 0)
+        bd_socket_address_name((struct sockaddr *)&address, (socklen_t)size, connection->client,
+                               sizeof connection->client);
     return connection->client[0] ? connection->client : "unknown";
 }
 
