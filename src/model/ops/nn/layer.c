@@ -75,7 +75,7 @@ static bd_status choose_use(const bd_node *node, nd_source_use *out, bd_error *e
 static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_error *err)
 {
     const bd_layer *layer = node->state;
-    const nd_array *weights = bd_node_constant(node, BD_LAYER_WEIGHTS);
+    const nd_array *weights = &node->inputs[BD_LAYER_WEIGHTS]->constant;
     const int64_t *dims = weights->shape.dims;
     int64_t channels = bd_layer_channels(layer), groups = bd_attr_int(node, "group", 1);
     int64_t columns = groups == channels && dims[1] == 1 ? channels : channels / groups;
@@ -100,7 +100,7 @@ static void free_conv(void *packed)
 static bd_status pack_weights(const bd_node *node, const nd_pack_options *options, bd_error *err)
 {
     bd_layer *layer = node->state;
-    const nd_array *given = bd_node_constant(node, BD_LAYER_WEIGHTS);
+    const nd_array *given = &node->inputs[BD_LAYER_WEIGHTS]->constant;
     if (given->shape.rank == 2) {
         nd_array weights = nd_borrow_swapped(given, layer->channel_axis, 1);
         BD_AUTO(nd_packed) matrix = NULL;
