@@ -7,7 +7,7 @@
 #include "core/profiler/record.h"
 #include "model/exec/batch.h"
 #include "model/exec/placement.h"
-#include "model/import/onnx/onnx.h"
+#include "model/import/import.h"
 #include "model/passes/passes.h"
 
 static const bd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};
@@ -23,7 +23,7 @@ struct bd_model {
 static bd_status build(bd_model *model, const char *path, const bd_model_target *target, bd_error *err)
 {
     ND_ON_HOST;
-    BD_TRY(bd_onnx_read(path, target, &model->graph, &model->signature, err));
+    BD_TRY(bd_import(path, target, &model->graph, &model->signature, err));
     BD_TRY(bd_graph_optimize(model->graph, err));
     return bd_plan_new(model->graph, model->name, &model->plan, err);
 }

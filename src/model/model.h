@@ -6,6 +6,7 @@
 #include "base/util.h"
 #include "core/device/device.h"
 #include "core/nn/weights/weights.h"
+#include "model/exec/estimate.h"
 #include "model/graph/signature.h"
 
 typedef struct bd_model bd_model;
@@ -19,7 +20,7 @@ typedef struct bd_model_options {
     nd_precision precision; /* of products on the CPU */
 } bd_model_options;
 
-/* Reads an ONNX file, whole: the model never looks at its files again. Errors name the file. */
+/* Imports a graph and plans it for the CPU. The files are read whole, and errors name `path`. */
 BD_MUST_USE bd_status bd_model_load(const char *path, const bd_model_options *options, bd_model **out,
                                     bd_error *err);
 
@@ -45,15 +46,6 @@ const bd_signature *bd_model_signature(const bd_model *model);
 /* The size of its files, which is about that of its weights. */
 uint64_t bd_model_stored_bytes(const bd_model *model);
 
-/* What a request will take, as far as its shapes tell. */
-typedef struct bd_cost {
-    double work;          /* floating-point operations, or their equivalent in memory traffic */
-    size_t peak_bytes;    /* intermediate values and outputs held at once */
-    size_t largest_bytes; /* of any one step's outputs */
-    size_t output_bytes;  /* what is still held at the end */
-    bool is_complete;     /* false if a loop or a shape depends on the data, so that it may take more */
-} bd_cost;
-
 /* Looks at the shapes of one request's inputs, given in the signature's order with its types. A
  * shape that the model cannot run fails here. Cheap for a shape that was seen before. */
 BD_MUST_USE bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *cost,
@@ -66,23 +58,11 @@ BD_MUST_USE bd_status bd_model_estimate(bd_model *model, const nd_array *inputs,
 void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
                   nd_stack *outputs, bd_error *const *errors);
 
-/* Each model keeps what follows from the request shapes that it has seen. These limit all models' entries
- * together, tell their size, and drop those not used since the sweep before, returning their size. */
-void bd_shape_caches_set_limit(size_t bytes);
-size_t bd_shape_caches_bytes(void);
-size_t bd_shape_caches_sweep(void);
-
 /* One step of the plan. The strings live as long as the model. */
 typedef struct bd_step_info {
     const char *node;
     const char *op; /* with what was fused into it, as in "MatMul+Add+Relu" */
-    enum bd_step_kind {
-        BD_STEP_CACHED,     /* worked out once per request shape */
-        BD_STEP_VIEW,       /* moves nothing */
-        BD_STEP_STACKED,    /* one call for all members that agree on the trailing axes */
-        BD_STEP_PER_MEMBER, /* one call for each member */
-        BD_STEP_DYNAMIC,    /* its shapes depend on the data, so only a run tells */
-    } kind;
+    bd_step_kind kind;
     nd_shape shape; /* of its first output; rank -1 if dynamic */
 } bd_step_info;
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "model/graph/operator.h"
+#include "model/ops/table.h"
 
 static const char preface[] =
     "<!-- Generated: build/tools/operator_docs/operator_docs > docs/operators.md -->\n"

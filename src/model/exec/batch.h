@@ -11,7 +11,11 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_a
 void bd_plan_run_offloaded(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
                            const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors);
 
-/* What the two share. Admits the members of the stacks, and runs the steps. */
+/* As bd_subgraph_call. */
+BD_MUST_USE bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance,
+                                   bd_error *err);
+
+/* What the first two share. Admits the members of the stacks, and runs the steps. */
 void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
                    const atomic_bool *const *cancelled, bd_error *const *errors);
 

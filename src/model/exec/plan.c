@@ -3,7 +3,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "model/exec/cache.h"
+#include "model/exec/batch.h"
 
 enum {
     MAX_LABEL_PARTS = 4,
@@ -64,7 +64,9 @@ static bd_status finish_node(bd_plan *plan, bd_node *node, bd_error *err)
         if (!attribute->graph)
             continue;
         BD_TRY(plan_graph(attribute->graph, plan->model_name, SUBGRAPH_CACHE_BYTES, &attribute->plan, err));
-        plan->is_random |= attribute->plan->is_random;
+        attribute->call = bd_plan_call;
+        attribute->is_random = attribute->plan->is_random;
+        plan->is_random |= attribute->is_random;
     }
     return node->op->pack ? node->op->pack(node, &plan->graph->target, err) : BD_OK;
 }

@@ -1,9 +1,9 @@
 /* src/model/exec/shapes.h: all that follows from a request's input shapes alone. Read-only once made. */
 #pragma once
 
-#include "model/exec/evaluate.h"
-#include "model/exec/steps.h"
-#include "model/model.h"
+#include "model/exec/estimate.h"
+#include "model/exec/plan.h"
+#include "model/graph/evaluate.h"
 
 /* What is known of a slot: nothing (rank -1), its shape, or its elements too. */
 typedef struct bd_fact {
@@ -14,7 +14,7 @@ typedef struct bd_fact {
 } bd_fact;
 
 typedef struct bd_step_fact {
-    enum bd_step_kind kind;
+    bd_step_kind kind;
     bd_resolved resolved; /* of a dynamic step, only what its branch tells */
     size_t branch_bytes;  /* the peak of that branch */
     bool is_foreseen;     /* the step is dynamic, but its branch tells all that it takes */

@@ -4,8 +4,8 @@
 #include <utlist.h>
 
 #include "core/profiler/record.h"
-#include "model/exec/evaluate.h"
 #include "model/graph/check.h"
+#include "model/graph/evaluate.h"
 #include "model/graph/load_memory.h"
 #include "model/graph/stored_list.h"
 

@@ -9,6 +9,7 @@ typedef struct bd_operator bd_operator;
 typedef struct bd_node bd_node;
 typedef struct bd_graph bd_graph;
 typedef struct bd_plan bd_plan;
+typedef struct bd_allowance bd_allowance;
 
 /* One place that reads a value. */
 typedef struct bd_use {
@@ -38,7 +39,12 @@ typedef struct bd_attribute {
     char *name;
     nd_array value;
     bd_graph *graph; /* or a subgraph, whose inputs are its own and then the node's captures */
-    bd_plan *plan;   /* the subgraph's plan, once the outer graph is planned */
+
+    /* The executor sets these for a subgraph, when it plans the outer graph. */
+    bd_plan *plan;
+    bd_status (*call)(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance,
+                      bd_error *err);
+    bool is_random; /* it holds a BD_OP_RANDOM, at any depth */
 } bd_attribute;
 
 /* A node of the file that was fused into another. */

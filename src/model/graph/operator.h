@@ -42,12 +42,20 @@ typedef struct bd_member_call {
 /* What one request may still use, so that no input can make it run or grow without limit. */
 typedef struct bd_allowance {
     size_t bytes;        /* the most that its values may hold at once */
-    uint64_t steps;      /* steps that subgraphs may still run for it; bd_plan_call counts them down */
+    uint64_t steps;      /* steps that subgraphs may still run for it; each call counts them down */
     double work;         /* operations that it may still take, as in a bd_cost; counted down likewise */
     uint64_t step_limit; /* what `steps` began as, for messages */
     double spent_work;   /* what has been counted off `work`, for messages */
     const atomic_bool *is_cancelled; /* NULL, or set by another thread once nobody wants the answer */
 } bd_allowance;
+
+/* Runs a subgraph for one member. `in` is dense and in c order; so is `out`, which on BD_OK holds references
+ * that the caller releases. */
+BD_MUST_USE static inline bd_status bd_subgraph_call(const bd_attribute *subgraph, const nd_array *in,
+                                                     nd_array *out, bd_allowance *allowance, bd_error *err)
+{
+    return subgraph->call(subgraph->plan, in, out, allowance, err);
+}
 
 enum {
     BD_OP_RESHAPES = 1 << 0,    /* output 0 is input 0 under the inferred shape; there is no `run` */
@@ -134,9 +142,3 @@ typedef struct bd_operator_family {
 
 /* The domain of the steps that passes and the importer make. A model file cannot name it. */
 #define BD_INTERNAL_DOMAIN "batchd.internal"
-
-/* NULL if there is none. `domain` is "" for ONNX's own. */
-const bd_operator *bd_operator_find(const char *domain, const char *name, int opset);
-
-/* Walks the whole table; NULL past its end. */
-const bd_operator *bd_operator_at(size_t index);

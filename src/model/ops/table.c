@@ -1,6 +1,6 @@
-#include <string.h>
+#include "model/ops/table.h"
 
-#include "model/graph/operator.h"
+#include <string.h>
 
 /* Each folder's families, ending with NULL. */
 extern const bd_operator_family *const bd_tensor_families[],

@@ -7,6 +7,7 @@
 
 #include "model/ops/nn/layout.h"
 #include "model/ops/nn/shapes.h"
+#include "model/ops/table.h"
 
 /* Moves *op past its prefix. */
 static const char *domain_of(const char **op)

@@ -1,5 +1,5 @@
 /* Removes what does nothing, and what would only stand in the way of a fusion. */
-#include "model/import/onnx/onnx.h"
+#include "model/graph/types.h"
 #include "model/passes/rewrite.h"
 
 static bool changes_nothing(const bd_node *node)

@@ -2,8 +2,8 @@
  * functions. Making the catalog looks at every node that could run, before any weight is read. */
 #pragma once
 
-#include "model/graph/operator.h"
 #include "model/import/onnx/decode.h"
+#include "model/ops/table.h"
 
 enum {
     BD_ONNX_MAX_LIST = 4096, /* a node's attributes, a function's defaults, imported domains */

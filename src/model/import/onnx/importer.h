@@ -2,8 +2,8 @@
 #pragma once
 
 #include "model/graph/edit.h"
+#include "model/graph/types.h"
 #include "model/import/onnx/catalog.h"
-#include "model/import/onnx/onnx.h"
 #include "model/import/onnx/tensor.h"
 
 typedef struct bd_importer {

@@ -12,7 +12,6 @@ model_sources += files(
   'scope.c',
   'subgraphs.c',
   'tensor.c',
-  'types.c',
   'wire.c',
 )
 

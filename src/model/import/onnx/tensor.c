@@ -6,8 +6,9 @@
 #include <unistd.h>
 
 #include "core/ops/copy.h"
+#include "model/graph/graph.h"
 #include "model/graph/load_memory.h"
-#include "model/import/onnx/onnx.h"
+#include "model/graph/types.h"
 
 enum {
     WIDENED_AT_ONCE = 1 << 16

@@ -1,9 +1,8 @@
-/* If, Loop and Scan. bd_plan_call counts every turn against the request's steps. */
+/* If, Loop and Scan. bd_subgraph_call counts every turn against the request's steps. */
 #include <string.h>
 
 #include "model/ops/common.h"
 #include "model/ops/control/list.h"
-#include "model/plan.h"
 
 static size_t own_inputs(const bd_node *node)
 {
@@ -65,7 +64,7 @@ static bd_status if_compute(const bd_node *node, const nd_array *in, nd_array *o
     const bd_attribute *const *branches = node->state;
     bool condition;
     BD_TRY(read_condition(in, &condition, err));
-    return bd_plan_call(branches[condition]->plan, in + 1, out, allowance, err);
+    return bd_subgraph_call(branches[condition], in + 1, out, allowance, err);
 }
 
 static const bd_plan *if_branch(const bd_node *node, const nd_array *in)
@@ -166,7 +165,7 @@ static bd_status take_turn(turns *loop, bool *goes_on, bd_error *err)
     memcpy(loop->arguments + state->first_carried, loop->out, state->carried * sizeof(nd_array));
     size_t bytes = loop->allowance->bytes;
     loop->allowance->bytes -= loop->yielded_bytes / 2;
-    bd_status status = bd_plan_call(state->body->plan, loop->arguments, loop->results, loop->allowance, err);
+    bd_status status = bd_subgraph_call(state->body, loop->arguments, loop->results, loop->allowance, err);
     loop->allowance->bytes = bytes;
     if (status != BD_OK)
         return status;

@@ -1,6 +1,6 @@
 /* Sequences of tensors. A sequence never changes, and belongs to one request. It is the first so many
  * items of a list that it shares with the sequence it grew from, so that appending copies nothing. */
-#include "model/import/onnx/onnx.h"
+#include "model/graph/types.h"
 #include "model/ops/common.h"
 #include "model/ops/control/list.h"
 

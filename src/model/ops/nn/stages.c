@@ -4,7 +4,6 @@
 
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
-#include "model/plan.h"
 
 enum {
     MAX_OPERANDS = 12 /* of a fused node or of one of its stages */
@@ -76,7 +75,7 @@ bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, 
     list_operands(node, in, operands);
     bd_allowance allowance = {.bytes = stage_bytes, .steps = UINT32_MAX, .work = DBL_MAX};
     nd_array result;
-    BD_TRY(bd_plan_call(bd_attr(node, BD_STAGES)->plan, operands, &result, &allowance, err));
+    BD_TRY(bd_subgraph_call(bd_attr(node, BD_STAGES), operands, &result, &allowance, err));
     /* Where the kernel fits it runs all the same, so that a panic mode changes no answer's bits. */
     bd_status status = fits ? BD_OK : nd_copy(&result, &out[0], err);
     nd_release(&result);

@@ -1,6 +1,6 @@
 /* Conversions between floats and quantised integers. */
 #include "core/nn/quantize/quantize.h"
-#include "model/import/onnx/onnx.h"
+#include "model/graph/types.h"
 #include "model/ops/quantized/quantized.h"
 
 #define QUANTIZED_TYPES (BD_BYTE_TYPES | ND_TYPE(ND_U16) | ND_TYPE(ND_I16))

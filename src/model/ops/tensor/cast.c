@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/float_text.h"
-#include "model/import/onnx/onnx.h"
+#include "model/graph/types.h"
 #include "model/ops/tensor/tensor.h"
 
 /* Writes a number as onnxruntime does, since the text may be looked up among a model's categories. */

@@ -3,7 +3,7 @@
 
 #include "core/ops/index.h"
 #include "core/ops/reduce.h"
-#include "model/import/onnx/onnx.h"
+#include "model/graph/types.h"
 #include "model/ops/tensor/tensor.h"
 
 /* `variant` is the output's rank. */

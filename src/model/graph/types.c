@@ -1,6 +1,8 @@
+#include "model/graph/types.h"
+
 #include <inttypes.h>
 
-#include "model/import/onnx/onnx.h"
+#include "base/util.h"
 
 #define LACKING ND_DTYPE_COUNT
 

@@ -1,9 +1,8 @@
-#include "model/exec/evaluate.h"
+#include "model/graph/evaluate.h"
 
 #include <string.h>
 
 #include "core/profiler/record.h"
-#include "model/exec/steps.h"
 
 enum {
     FLOPS_PER_BYTE = 2,   /* what a core computes in the time that it takes to move a byte */
@@ -110,7 +109,7 @@ static bool can_run_ahead_of_time(const bd_node *node)
         return false;
     for (size_t i = 0; i < node->attribute_count; i++) {
         const bd_attribute *attribute = &node->attributes[i];
-        if (attribute->graph && (!attribute->plan || attribute->plan->is_random))
+        if (attribute->graph && (!attribute->plan || attribute->is_random))
             return false;
     }
     /* Sequences share storage as they grow, so they belong to one run. */

@@ -1,8 +1,9 @@
-/* src/model/exec/steps.h: what a plan holds. Nothing here changes after load but the cache. */
+/* src/model/exec/plan.h: a finished graph, ready to run. Safe from any thread: only its cache changes after
+ * load. */
 #pragma once
 
 #include "core/device/device.h"
-#include "model/plan.h"
+#include "model/graph/operator.h"
 
 typedef struct bd_shape_cache bd_shape_cache;
 
@@ -43,6 +44,13 @@ struct bd_plan {
     nd_mirrors mirrors;
     bool may_fault; /* the device may find a bad index */
 };
+
+/* Packs the nodes' weights and plans their subgraphs, so rewrite the graph first. The graph and the name must
+ * outlive the plan. */
+BD_MUST_USE bd_status bd_plan_new(bd_graph *graph, const char *model_name, bd_plan **out, bd_error *err);
+
+/* Accepts NULL. */
+void bd_plan_free(bd_plan *plan);
 
 static inline size_t bd_slot_of(const bd_plan *plan, const bd_value *value)
 {

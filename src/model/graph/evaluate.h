@@ -1,7 +1,7 @@
-/* src/model/exec/evaluate.h: what can be learnt of one node for one member, ahead of running it. */
+/* src/model/graph/evaluate.h: what can be learnt of one node for one member, ahead of running it. */
 #pragma once
 
-#include "model/plan.h"
+#include "model/graph/operator.h"
 
 typedef struct bd_resolved {
     bd_stacking stacking; /* verified against the shapes */
@@ -19,3 +19,9 @@ double bd_node_traffic(const bd_node *node, const nd_array *in, const nd_array *
 
 /* Clears `out` and sets its types. */
 void bd_node_blank_outputs(const bd_node *node, nd_array *out);
+
+/* Computes a packed node from inputs that are all known, for folding. *folded is false, with no
+ * outputs, if the allowance does not cover it or the node cannot run ahead of time. Otherwise the
+ * caller releases them. The allowance's work is counted down. */
+BD_MUST_USE bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out,
+                                       bd_allowance *allowance, bool *folded, bd_error *err);
