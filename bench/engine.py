@@ -30,6 +30,12 @@ class Array(ctypes.Structure):
     )
 
 
+class Context(ctypes.Structure):
+    """An nd_context."""
+
+    _fields_ = tuple((name, ctypes.c_void_p) for name in ("err", "stream", "allowance", "is_cancelled"))
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
     return ctypes.PyDLL(str(ROOT / "build/tests/core/libbench_arrays.so"))
@@ -71,9 +77,10 @@ def _argument(value: str | int | float | Array | Sequence[Array]) -> object:
 
 
 def bind(function: str, *arguments: str | int | float | Array | Sequence[Array]) -> Callable[[], None]:
-    """A call of one op. A string names an enumerator, and the error argument is added."""
+    """A call of one op. A string names an enumerator, and the context is added."""
     error = ctypes.create_string_buffer(ERROR_BYTES)
-    op, values = _library()[function], (*map(_argument, arguments), error)
+    context = Context(err=ctypes.addressof(error))
+    op, values = _library()[function], (*map(_argument, arguments), ctypes.byref(context))
 
     def call() -> None:
         if op(*values):

@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "core/array/layout.h"
+#include "core/ops/create.h"
 
 void bd_batch_add(bd_batch *batch, bd_request *request)
 {
@@ -31,7 +32,7 @@ static bd_status stack_input(const bd_batch *batch, const nd_array *const *array
     for (size_t i = 0; points && i < batch->count; i++)
         points = nd_is_dense(arrays[i], ND_C);
     if (!points)
-        return nd_stack_join(arrays, batch->count, out, err);
+        return nd_stack_join(arrays, batch->count, out, ND_HOST(err));
     BD_TRY(nd_stack_new(arrays[0]->dtype, batch->count, out, err));
     for (size_t i = 0; i < batch->count; i++)
         out->members[i] = (nd_member){arrays[i]->data, arrays[i]->shape};

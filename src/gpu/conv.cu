@@ -54,7 +54,7 @@ std::vector<float> plain_weights(const Weights &weights)
 /* The wait is for the sake of `values`. It happens only while a model loads. */
 bd_status keep(Stream &stream, const std::vector<float> &values, Memory<float> &memory, bd_error *err)
 {
-    BD_TRY(memory.allocate((int64_t)values.size(), err));
+    BD_TRY(memory.allocate(stream, (int64_t)values.size(), err));
     BD_TRY(check(cudaMemcpyAsync(memory.data(), values.data(), values.size() * sizeof(float),
                                  cudaMemcpyHostToDevice, stream.queue),
                  "an upload of weights", err));

@@ -96,7 +96,7 @@ template <class Task> class TaskList
     {
         void *table = nullptr;
         if (entries_.size() > 1)
-            BD_TRY(core->stage(entries_.data(), entries_.size() * sizeof(Entry), &table, err));
+            BD_TRY(core->stage(stream.owner, entries_.data(), entries_.size() * sizeof(Entry), &table, err));
         Tasks<Task> tasks = {entries_[0].task, static_cast<const Entry *>(table), (int)entries_.size()};
         Grid grid = {blocks_, threads};
         if constexpr (!std::is_void_v<Shared>)

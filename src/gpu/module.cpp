@@ -89,9 +89,10 @@ void stream_free(Stream *stream)
     delete stream;
 }
 
-bd_status stream_new(int device, const nd_device_options *options, Stream **out, bd_error *err)
+bd_status stream_new(int device, const nd_device_options *options, nd_stream *owner, Stream **out,
+                     bd_error *err)
 {
-    std::unique_ptr<Stream, void (*)(Stream *)> stream(new (std::nothrow) Stream{device, 0, *options},
+    std::unique_ptr<Stream, void (*)(Stream *)> stream(new (std::nothrow) Stream{device, 0, *options, owner},
                                                        stream_free);
     if (!stream)
         return gpu_fail(err, BD_NO_MEMORY, "out of memory");

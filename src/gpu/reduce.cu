@@ -283,7 +283,7 @@ bd_status run_fold(Stream &stream, const char *name, Jobs jobs, Fold fold, bd_er
     }
     Memory<typename Fold::State> states;
     if (state_count > 0)
-        BD_TRY(states.allocate(state_count, err));
+        BD_TRY(states.allocate(stream, state_count, err));
     TaskList<Task> first, second;
     typename Fold::State *next = states.data();
     for (Task &task : tasks) {

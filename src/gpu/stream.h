@@ -7,11 +7,14 @@
 extern "C" {
 #include "base/util.h"
 #include "core/device/backend.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/reduce.h"
 }
 
 struct nd_backend_stream {
     int device, multiprocessors;
     nd_device_options options;
+    nd_stream *owner;
     cudaStream_t queue;
     cudaEvent_t finished;
     cublasHandle_t blas;
@@ -46,9 +49,9 @@ template <class T> class Memory
         core->release(block_);
     }
 
-    BD_MUST_USE bd_status allocate(int64_t count, bd_error *err)
+    BD_MUST_USE bd_status allocate(Stream &stream, int64_t count, bd_error *err)
     {
-        return core->allocate((size_t)count * sizeof(T), &block_, &address_, err);
+        return core->allocate(stream.owner, (size_t)count * sizeof(T), &block_, &address_, err);
     }
 
     /* NULL before it is allocated. */

@@ -245,9 +245,9 @@ bd_status convolve_by_winograd(Stream &stream, const Scan &scan, float *weights,
     const int64_t depth = scan.channels, columns = epilogue.channels;
     Memory<float> inputs, products;
     Memory<unsigned> direct;
-    BD_TRY(direct.allocate(tiles.count, err));
-    BD_TRY(inputs.allocate(POINTS * tiles.count * depth, err));
-    BD_TRY(products.allocate(POINTS * tiles.count * columns, err));
+    BD_TRY(direct.allocate(stream, tiles.count, err));
+    BD_TRY(inputs.allocate(stream, POINTS * tiles.count * depth, err));
+    BD_TRY(products.allocate(stream, POINTS * tiles.count * columns, err));
     BD_TRY(launch(stream, "winograd_inputs", transform_inputs, grid_for(tiles.count * depth), err, scan,
                   tiles, Divisor(depth), inputs.data()));
     BD_TRY(launch(stream, "winograd_range", find_direct_outputs, grid_for(tiles.count * WARP), err, scan,

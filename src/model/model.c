@@ -10,32 +10,36 @@
 #include "model/import/import.h"
 #include "model/passes/passes.h"
 
-static const bd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};
+static const nd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};
 
 struct bd_model {
     char *name;
-    bd_allowance allowance;
+    nd_allowance allowance;
     bd_signature signature;
     bd_graph *graph;
     bd_plan *plan;
 };
 
-static bd_status build(bd_model *model, const char *path, const bd_model_target *target, bd_error *err)
+/* Makes a model of the graph that it was given. */
+static bd_status plan_model(bd_model *model, bd_error *err)
 {
-    ND_ON_HOST;
-    BD_TRY(bd_import(path, target, &model->graph, &model->signature, err));
     BD_TRY(bd_graph_optimize(model->graph, err));
-    return bd_plan_new(model->graph, model->name, &model->plan, err);
+    BD_TRY(bd_plan_new(model->graph, model->name, &model->plan, err));
+    nd_stream *stream = model->graph->target.stream;
+    return stream ? bd_plan_offload(model->plan, &(nd_context){err, stream}) : BD_OK;
 }
 
-static bd_status build_on(nd_device *device, bd_model *model, const char *path, const bd_model_target *target,
-                          bd_error *err)
+static bd_status build(bd_model *model, const char *path, nd_precision precision, nd_device *device,
+                       bd_error *err)
 {
-    BD_TRY(nd_device_enter(device, err));
-    bd_status status = build(model, path, target, err);
+    bd_model_target target = {precision};
+    if (device)
+        BD_TRY(nd_stream_open(device, &target.stream, err));
+    bd_status status = bd_import(path, &target, &model->graph, &model->signature, err);
     if (status == BD_OK)
-        status = bd_plan_offload(model->plan, device, err);
-    BD_TRY(nd_device_leave(err));
+        status = plan_model(model, err);
+    if (device)
+        BD_TRY(nd_stream_close(target.stream, err));
     return status;
 }
 
@@ -51,13 +55,9 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
     model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
     model->allowance.step_limit = model->allowance.steps;
     model->allowance.work = options->request_work > 0 ? options->request_work : DEFAULT_ALLOWANCE.work;
-    bd_model_target target = {options->precision};
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
-    uint64_t started = nd_invocation_begin();
-    bd_status status =
-        device ? build_on(device, model, path, &target, err) : build(model, path, &target, err);
-    nd_invocation_end(NULL, started, status, NULL);
+    bd_status status = ND_UNPROFILED(build(model, path, options->precision, device, err));
     /* The file, its parse tree and the weights before packing are several times what stays. */
     nd_allocator_trim();
     malloc_trim(0);
@@ -139,8 +139,8 @@ bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *co
     const bd_shapes *shapes;
     BD_TRY(bd_shape_cache_get(model->plan, inputs, &shapes, err));
     *cost = shapes->cost;
-    bd_shape_cache_give_back(shapes);
-    return bd_check_allowance(&model->allowance, cost->peak_bytes, cost->work, err);
+    bd_shapes_unref(shapes);
+    return bd_check_allowance(&model->allowance, cost->value_bytes, cost->work, err);
 }
 
 void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
@@ -170,6 +170,6 @@ bd_status bd_model_describe(bd_model *model, const nd_array *inputs, bd_step_inf
             .shape = first ? shapes->slots[bd_slot_of(plan, first)].shape : (nd_shape){.rank = -1},
         };
     }
-    bd_shape_cache_give_back(shapes);
+    bd_shapes_unref(shapes);
     return BD_OK;
 }

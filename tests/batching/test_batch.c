@@ -5,6 +5,7 @@
 #include "batching/batch.h"
 #include "core/array/view.h"
 #include "core/memory/allocator.h"
+#include "core/ops/create.h"
 
 enum {
     COUNT = 32
@@ -30,7 +31,7 @@ static void assert_filled(const nd_array *a, const nd_shape *shape, float value)
 {
     assert_string_equal(nd_shape_text(&a->shape).text, nd_shape_text(shape).text);
     ND_AUTO dense = {0};
-    assert_ok(nd_dup(a, ND_C, &dense, &err), err);
+    assert_ok(nd_dup(a, ND_C, &dense, ND_HOST(&err)), err);
     for (int64_t i = 0; i < nd_count(&dense); i++)
         assert_close(((float *)dense.data)[i], value, 0);
 }
@@ -49,7 +50,8 @@ static bd_batch gather(const bd_runner *runner, size_t count, const nd_shape *fi
     for (size_t i = 0; i < count; i++) {
         caller *self = &callers[i];
         for (size_t input = 0; input < runner->input_count; input++) {
-            assert_ok(nd_empty(ND_F32, input ? second : first, ND_C, &self->inputs[input], &err), err);
+            assert_ok(nd_empty(ND_F32, input ? second : first, ND_C, &self->inputs[input], ND_HOST(&err)),
+                      err);
             fill(&self->inputs[input], (float)(100 * input + i));
         }
         self->request =
@@ -135,14 +137,15 @@ static void number_rows(void *context, BD_UNUSED const nd_stack *inputs, size_t 
 {
     for (int64_t output = 0; output < 2; output++) {
         ND_AUTO rows = {0};
-        assert_ok(nd_empty(ND_F32, ND_SHAPE((int64_t)count, 10 + 5 * output), ND_C, &rows, &err), err);
+        assert_ok(nd_empty(ND_F32, ND_SHAPE((int64_t)count, 10 + 5 * output), ND_C, &rows, ND_HOST(&err)),
+                  err);
         for (size_t i = 0; i < count; i++) {
             ND_AUTO row = {0};
             assert_ok(nd_tad(&rows, (int64_t)i, ND_AXIS(1), &row, &err), err);
             fill(&row, (float)i);
             errors[i]->status = BD_OK;
         }
-        assert_ok(nd_stack_from_rows(&rows, &outputs[output], &err), err);
+        assert_ok(nd_stack_from_rows(&rows, &outputs[output], ND_HOST(&err)), err);
     }
     if (context)
         bd_error_set(errors[*(size_t *)context], BD_INVALID, "index out of range");

@@ -3,20 +3,20 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "core/device/ops.h"
 #include "core/ops/types.h"
 #include "core/profiler/record.h"
 #include "core/simd/isa.h"
 #include "core/threads/workers.h"
 
 bd_error err;
+nd_context ctx = {&err};
 nd_device *test_device;
 
-__attribute__((constructor)) static void enter_device(void)
+__attribute__((constructor)) static void open_stream(void)
 {
     const char *number = getenv("BATCHD_TEST_DEVICE");
     if (number && (nd_device_open((int)strtol(number, NULL, 10), &test_device, &err) != BD_OK ||
-                   nd_device_enter(test_device, &err) != BD_OK)) {
+                   nd_stream_open(test_device, &ctx.stream, &err) != BD_OK)) {
         fprintf(stderr, "%s\n", err.message);
         exit(EXIT_FAILURE);
     }
@@ -26,7 +26,7 @@ nd_allocator_stats memory_stats(void)
 {
     if (!test_device)
         return nd_allocator_read_stats();
-    OK(nd_device_wait(&err));
+    OK(nd_stream_wait(ctx.stream, &err));
     return nd_device_read_stats(test_device);
 }
 
@@ -76,7 +76,7 @@ static const nd_array *snapshot(const nd_array *a, nd_array *room)
     if (!nd_is_on_device(a->data))
         return a;
     nd_release(room);
-    OK(nd_device_read(a, room, &err));
+    OK(nd_device_read(a, room, &ctx));
     return room;
 }
 
@@ -91,15 +91,15 @@ nd_array *visible(const nd_array *a)
 void overwrite(const nd_array *a, const void *values, size_t bytes)
 {
     if (nd_is_on_device(a->data))
-        OK(nd_upload(a->data, values, bytes, &err));
+        OK(nd_upload(a->data, values, bytes, &ctx));
     else
         memcpy(a->data, values, bytes);
 }
 
 nd_array *blank_on_host(nd_dtype dtype, const nd_shape *shape, nd_order order)
 {
-    ND_ON_HOST;
-    nd_array *a = KEEP(nd_empty, dtype, shape, order);
+    nd_array *a = kept();
+    OK(nd_empty(dtype, shape, order, a, ND_HOST(&err)));
     memset(a->data, 0xff, nd_array_bytes(a)); /* NaN, if it is never written */
     return a;
 }
@@ -109,7 +109,7 @@ nd_array *placed(nd_array *a)
     if (!test_device)
         return a;
     ND_AUTO host = *a;
-    OK(nd_empty(host.dtype, &host.shape, host.order, a, &err));
+    OK(nd_empty(host.dtype, &host.shape, host.order, a, &ctx));
     overwrite(a, host.data, nd_array_bytes(a));
     return a;
 }
@@ -186,7 +186,7 @@ nd_array *counting(nd_order order, const nd_shape *shape, double first)
 
 nd_array *reshaped(const nd_array *a, const nd_shape *shape)
 {
-    return KEEP(nd_reshape, a, ND_C, shape);
+    return MAKE(nd_reshape, a, ND_C, shape);
 }
 
 nd_array *transposed(const nd_array *a)
@@ -308,20 +308,20 @@ static nd_array *blank_result(nd_dtype dtype, const nd_array *x, nd_axes axes)
 nd_array *reduced(nd_reduce_op op, const nd_array *x, nd_axes axes)
 {
     nd_array *out = blank_result(x->dtype, x, axes);
-    OK(nd_reduce(op, x, axes, out, &err));
+    OK(nd_reduce(op, x, axes, out, &ctx));
     return out;
 }
 
 nd_array *arg_reduced(nd_arg_op op, const nd_array *x, nd_axes axes)
 {
     nd_array *out = blank_result(ND_I64, x, axes);
-    OK(nd_arg_reduce(op, x, axes, out, &err));
+    OK(nd_arg_reduce(op, x, axes, out, &ctx));
     return out;
 }
 
 nd_array *pair_reduced(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes)
 {
     nd_array *out = blank_result(x->dtype, x, axes);
-    OK(nd_reduce_pair(op, x, y, axes, out, &err));
+    OK(nd_reduce_pair(op, x, y, axes, out, &ctx));
     return out;
 }

@@ -16,6 +16,7 @@
 #include "core/ops/reduce.h"
 
 extern bd_error err;
+extern nd_context ctx; /* of `err`, and of the test's device if it has one */
 #define OK(call) assert_ok(call, err)
 #define REFUSED(call, text) assert_fails(call, err, BD_INVALID, text)
 
@@ -39,13 +40,14 @@ bool next_isa(int *isa);
 nd_array *kept(void);
 void release_kept(void);
 
-/* KEEP(nd_slice, a, 1) is the array that nd_slice(a, 1, out, err) makes. */
-#define KEEP(function, ...) KEEP_NUMBERED(__COUNTER__, function, __VA_ARGS__)
+/* KEEP(nd_slice, a, 1) is the array that nd_slice(a, 1, out, &err) makes. MAKE passes &ctx instead. */
+#define KEEP(function, ...) KEEP_NUMBERED(__COUNTER__, &err, function, __VA_ARGS__)
+#define MAKE(function, ...) KEEP_NUMBERED(__COUNTER__, &ctx, function, __VA_ARGS__)
 #define KEEP_NUMBERED(number, ...) KEEP_AS(number, __VA_ARGS__)
-#define KEEP_AS(number, function, ...)                                                                       \
+#define KEEP_AS(number, last, function, ...)                                                                 \
     ({                                                                                                       \
         nd_array *made_##number = kept();                                                                    \
-        OK(function(__VA_ARGS__, made_##number, &err));                                                      \
+        OK(function(__VA_ARGS__, made_##number, last));                                                      \
         made_##number;                                                                                       \
     })
 

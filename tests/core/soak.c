@@ -37,14 +37,14 @@ static void expect_all(const nd_array *a, double expected)
 static void relu_in_place(arrays *a, int64_t round)
 {
     a->x = round ? a->x : ones(100, 100);
-    OK(nd_unary(ND_RELU, a->x, a->x, &err));
+    OK(nd_unary(ND_RELU, a->x, a->x, &ctx));
     expect_all(a->x, 1);
 }
 
 static void softmax_in_place(arrays *a, int64_t round)
 {
     a->x = round ? a->x : ones(100, 100);
-    OK(nd_softmax(ND_SOFTMAX, a->x, a->x, &err));
+    OK(nd_softmax(ND_SOFTMAX, a->x, a->x, &ctx));
     expect_all(a->x, 0.01);
 }
 
@@ -52,7 +52,7 @@ static void add_an_array(arrays *a, int64_t round)
 {
     if (round == 0)
         *a = (arrays){ones(100, 100), ones(100, 100)};
-    OK(nd_pairwise(ND_ADD, a->x, a->y, a->x, &err));
+    OK(nd_pairwise(ND_ADD, a->x, a->y, a->x, &ctx));
     expect_all(a->x, (double)round + 2);
 }
 
@@ -60,14 +60,14 @@ static void add_a_row(arrays *a, int64_t round)
 {
     if (round == 0)
         *a = (arrays){ones(100, 100), ones(1, 100)};
-    OK(nd_each_row(ND_ADD, a->x, a->y, a->x, &err));
+    OK(nd_each_row(ND_ADD, a->x, a->y, a->x, &ctx));
     expect_all(a->x, (double)round + 2);
 }
 
 static void add_a_number(arrays *a, int64_t round)
 {
     a->x = round ? a->x : filled(ND_C, ND_SHAPE(100, 100), 0);
-    OK(nd_scalar(ND_ADD, a->x, 1, a->x, &err));
+    OK(nd_scalar(ND_ADD, a->x, 1, a->x, &ctx));
     expect_all(a->x, (double)round + 1);
 }
 
@@ -84,14 +84,14 @@ static void reduce_ones(arrays *a, nd_reduce_op op, nd_axes axes, double expecte
 {
     a->x = a->x ? a->x : ones(100, 100);
     OK(nd_reduce(op, a->x, axes, fresh_output(a, ND_F32, axes == ND_ALL_AXES ? ND_SCALAR : ND_SHAPE(100)),
-                 &err));
+                 &ctx));
     expect_all(a->out, expected);
 }
 
 static void argmax_of(arrays *a, nd_axes axes, double expected)
 {
     OK(nd_arg_reduce(ND_ARGMAX, a->x, axes,
-                     fresh_output(a, ND_I64, axes == ND_ALL_AXES ? ND_SCALAR : ND_SHAPE(100)), &err));
+                     fresh_output(a, ND_I64, axes == ND_ALL_AXES ? ND_SCALAR : ND_SHAPE(100)), &ctx));
     assert_all(a->out, expected);
 }
 
@@ -130,7 +130,7 @@ static void argmax_of_columns(arrays *a, int64_t round)
 static void sum_on_two_axes(arrays *a, int64_t round)
 {
     a->x = round ? a->x : counting(ND_C, ND_SHAPE(10, 10, 100), 1);
-    OK(nd_reduce(ND_REDUCE_SUM, a->x, ND_AXIS(0) | ND_AXIS(1), fresh_output(a, ND_F32, ND_SHAPE(100)), &err));
+    OK(nd_reduce(ND_REDUCE_SUM, a->x, ND_AXIS(0) | ND_AXIS(1), fresh_output(a, ND_F32, ND_SHAPE(100)), &ctx));
     double sums[100];
     for (int k = 0; k < 100; k++)
         sums[k] = 495100 + 100 * k;
@@ -146,8 +146,8 @@ static void argmax_on_two_axes(arrays *a, int64_t round)
 static void max_of_a_fresh_array(arrays *a, int64_t round)
 {
     ND_AUTO x = {0};
-    OK(nd_ones(ND_F32, ND_SHAPE(random_int(&a->seed, 1, 499), random_int(&a->seed, 1, 499)), ND_C, &x, &err));
-    OK(nd_reduce(ND_REDUCE_MAX, &x, ND_ALL_AXES, fresh_output(a, ND_F32, ND_SCALAR), &err));
+    OK(nd_ones(ND_F32, ND_SHAPE(random_int(&a->seed, 1, 499), random_int(&a->seed, 1, 499)), ND_C, &x, &ctx));
+    OK(nd_reduce(ND_REDUCE_MAX, &x, ND_ALL_AXES, fresh_output(a, ND_F32, ND_SCALAR), &ctx));
     if (get(a->out, 0) != 1)
         fail_msg("the max of %s is %g in round %" PRId64, nd_shape_text(&x.shape).text, get(a->out, 0),
                  round);
@@ -158,7 +158,7 @@ static void cosine_of_ones(arrays *a, nd_axes axes, const nd_shape *result)
 {
     if (!a->x)
         *a = (arrays){ones(10, 10), ones(10, 10)};
-    OK(nd_reduce_pair(ND_COSINE, a->x, a->y, axes, fresh_output(a, ND_F32, result), &err));
+    OK(nd_reduce_pair(ND_COSINE, a->x, a->y, axes, fresh_output(a, ND_F32, result), &ctx));
     expect_all(a->out, 1);
 }
 
@@ -180,21 +180,21 @@ static arrays two_of_zeros(void)
 static void mmul_of_zeros(arrays *a, int64_t round)
 {
     *a = round ? *a : two_of_zeros();
-    OK(nd_mmul(a->x, a->y, fresh_output(a, ND_F32, ND_SHAPE(10, 10)), &err));
+    OK(nd_mmul(a->x, a->y, fresh_output(a, ND_F32, ND_SHAPE(10, 10)), &ctx));
     expect_all(a->out, 0);
 }
 
 static void axpy_of_zeros(arrays *a, int64_t round)
 {
     *a = round ? *a : two_of_zeros();
-    OK(nd_axpy(100, 1, a->x, a->y, &err));
+    OK(nd_axpy(100, 1, a->x, a->y, &ctx));
     expect_all(a->y, 0);
 }
 
 static void check_vstack(const nd_array *parts, size_t count, nd_order order, const nd_array *expected)
 {
     ND_AUTO joined = {0};
-    OK(nd_vstack(parts, count, order, &joined, &err));
+    OK(nd_vstack(parts, count, order, &joined, &ctx));
     assert_true(joined.order == order && nd_shape_equal(&joined.shape, &expected->shape));
     check_same_bits(&joined, expected, HERE);
 }

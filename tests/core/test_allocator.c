@@ -70,7 +70,7 @@ static void zeros_are_zeros_in_a_reused_block(BD_UNUSED void **state)
 {
     use_once(400000);
     uint64_t hits = nd_allocator_read_stats().hits;
-    assert_all(KEEP(nd_zeros, ND_F32, ND_SHAPE(100000), ND_C), 0);
+    assert_all(MAKE(nd_zeros, ND_F32, ND_SHAPE(100000), ND_C), 0);
     assert_int_equal(nd_allocator_read_stats().hits, hits + 1);
 }
 
@@ -106,7 +106,7 @@ static void a_failed_allocation_empties_the_cache_and_tries_once_more(BD_UNUSED 
     assert_int_equal(nd_allocator_read_stats().cached_bytes, 0);
 
     nd_allocator_inject_failures(0, 2);
-    assert_fails(nd_empty(ND_U8, ND_SHAPE(5000), ND_C, kept(), &err), err, BD_NO_MEMORY, "5000 bytes");
+    assert_fails(nd_empty(ND_U8, ND_SHAPE(5000), ND_C, kept(), &ctx), err, BD_NO_MEMORY, "5000 bytes");
 }
 
 /* Ops on a square that is awkward enough for each of them to need scratch memory. */
@@ -114,19 +114,19 @@ static bd_status use_scratch_memory(const nd_array *x, const nd_array *column)
 {
     ND_AUTO flipped = nd_transpose(x);
     ND_AUTO joined = {0};
-    BD_TRY(nd_binary(ND_MIN, &flipped, &flipped, x, &err));
-    BD_TRY(nd_reduce_pair(ND_COSINE, x, &flipped, ND_AXIS(1), column, &err));
-    BD_TRY(nd_reduce(ND_REDUCE_STD, x, ND_AXIS(1), column, &err));
-    BD_TRY(nd_softmax(ND_SOFTMAX, x, x, &err));
-    BD_TRY(nd_mmul(x, &flipped, x, &err));
-    BD_TRY(nd_axpy(nd_count(x), 1, &flipped, x, &err));
-    BD_TRY(nd_assign_if(x, &flipped, (nd_condition){ND_IF_NAN}, &err));
-    BD_TRY(nd_vstack((nd_array[]){*x, flipped}, 2, ND_C, &joined, &err));
+    BD_TRY(nd_binary(ND_MIN, &flipped, &flipped, x, &ctx));
+    BD_TRY(nd_reduce_pair(ND_COSINE, x, &flipped, ND_AXIS(1), column, &ctx));
+    BD_TRY(nd_reduce(ND_REDUCE_STD, x, ND_AXIS(1), column, &ctx));
+    BD_TRY(nd_softmax(ND_SOFTMAX, x, x, &ctx));
+    BD_TRY(nd_mmul(x, &flipped, x, &ctx));
+    BD_TRY(nd_axpy(nd_count(x), 1, &flipped, x, &ctx));
+    BD_TRY(nd_assign_if(x, &flipped, (nd_condition){ND_IF_NAN}, &ctx));
+    BD_TRY(nd_vstack((nd_array[]){*x, flipped}, 2, ND_C, &joined, &ctx));
     nd_stack stack;
-    BD_TRY(nd_stack_join((const nd_array *[]){x, column}, 2, &stack, &err));
+    BD_TRY(nd_stack_join((const nd_array *[]){x, column}, 2, &stack, &ctx));
     nd_stack_release(&stack);
     nd_array pieces[3];
-    BD_TRY(nd_tear(x, ND_AXIS(1), pieces, &err));
+    BD_TRY(nd_tear(x, ND_AXIS(1), pieces, &ctx));
     for (size_t i = 0; i < BD_COUNT(pieces); i++)
         nd_release(&pieces[i]);
     return BD_OK;
@@ -152,7 +152,7 @@ static void *churn(void *seed)
     for (int i = 0; i < 5000; i++) {
         bd_error own;
         ND_AUTO a = {0};
-        if (nd_empty(ND_U64, ND_SHAPE(random_int(seed, 1, 40)), ND_C, &a, &own) != BD_OK)
+        if (nd_empty(ND_U64, ND_SHAPE(random_int(seed, 1, 40)), ND_C, &a, ND_HOST(&own)) != BD_OK)
             return seed;
         *(void *volatile *)a.data = seed;
         if (i % 500 == 0)

@@ -34,7 +34,7 @@ static void check_flat(const nd_shape *shape, const char *orders, bool expected)
     double *sums = read_all(x);
     for (int64_t i = 0; i < nd_count(x); i++)
         sums[i] += get(y, i);
-    OK(nd_pairwise(ND_ADD, x, y, made.arrays[0], &err));
+    OK(nd_pairwise(ND_ADD, x, y, made.arrays[0], &ctx));
     check_values(made.arrays[0], sums, (size_t)nd_count(x), 0, orders);
 }
 

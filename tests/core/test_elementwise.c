@@ -97,7 +97,7 @@ static double tolerance_of(nd_dtype dtype)
 static nd_array *unary(nd_unary_op op, const nd_array *x)
 {
     nd_array *out = blank(op >= ND_IS_NAN ? ND_BOOL : x->dtype, &x->shape);
-    OK(nd_unary_with(op, ALPHA, BETA, x, out, &err));
+    OK(nd_unary_with(op, ALPHA, BETA, x, out, &ctx));
     return out;
 }
 
@@ -109,7 +109,7 @@ static nd_dtype result_type(nd_binary_op op, nd_dtype dtype)
 static nd_array *binary(nd_binary_op op, const nd_array *x, const nd_array *y)
 {
     nd_array *out = blank(result_type(op, x->dtype), &x->shape);
-    OK(nd_binary(op, x, y, out, &err));
+    OK(nd_binary(op, x, y, out, &ctx));
     return out;
 }
 
@@ -135,12 +135,12 @@ static void unary_ops_match_their_formulas_with_the_same_bits_on_any_view(BD_UNU
             float reach = (float[]){1.5F, 8, 60}[round % 3];
             nd_array *x = random_view(&seed, dtype, &shape, -reach, reach, NULL);
             nd_array *out = round % 5 ? random_view(&seed, dtype, &shape, 0, 1, NULL) : x;
-            nd_array *dense = unary(op, KEEP(nd_dup, x, ND_C));
+            nd_array *dense = unary(op, MAKE(nd_dup, x, ND_C));
             double *expected = read_all(x);
             for (int64_t i = 0; i < nd_count(x); i++)
                 expected[i] = expected_unary(op, expected[i]);
 
-            OK(nd_unary_with(op, ALPHA, BETA, x, out, &err));
+            OK(nd_unary_with(op, ALPHA, BETA, x, out, &ctx));
 
             check_values(out, expected, (size_t)nd_count(x), tolerance_of(dtype), HERE);
             check_same_bits(out, dense, HERE);
@@ -166,12 +166,12 @@ static void binary_ops_match_their_formulas_with_the_same_bits_however_they_broa
             for (int64_t i = 0; i < nd_count(out); i++)
                 expected[i] = expected_binary(op, expected[i], ys[i], ND_TYPE(dtype) & ND_INTEGERS);
 
-            OK(nd_binary(op, x, y, out, &err));
+            OK(nd_binary(op, x, y, out, &ctx));
 
             check_values(out, expected, (size_t)nd_count(out), tolerance_of(dtype), HERE);
             check_same_bits(out,
-                            binary(op, KEEP(nd_dup, KEEP(nd_broadcast, x, &shape), ND_C),
-                                   KEEP(nd_dup, KEEP(nd_broadcast, y, &shape), ND_C)),
+                            binary(op, MAKE(nd_dup, KEEP(nd_broadcast, x, &shape), ND_C),
+                                   MAKE(nd_dup, KEEP(nd_broadcast, y, &shape), ND_C)),
                             HERE);
         }
 }
@@ -197,9 +197,9 @@ static void clip_and_where_broadcast_all_their_inputs(BD_UNUSED void **state)
                     fmin(fmax(values[0][i], has_low ? values[1][i] : -99), has_high ? values[2][i] : 99);
                 values[3][i] = values[values[3][i] != 0 ? 1 : 2][i];
             }
-            OK(nd_clip(in[0], has_low ? in[1] : NULL, has_high ? in[2] : NULL, out, &err));
+            OK(nd_clip(in[0], has_low ? in[1] : NULL, has_high ? in[2] : NULL, out, &ctx));
             check_values(out, values[0], (size_t)nd_count(out), 0, HERE);
-            OK(nd_where(in[3], in[1], in[2], out, &err));
+            OK(nd_where(in[3], in[1], in[2], out, &ctx));
             check_values(out, values[3], (size_t)nd_count(out), 0, HERE);
         }
 }
@@ -223,9 +223,9 @@ static void nan_and_infinity_follow_ieee(BD_UNUSED void **state)
             assert_values(binary(ND_MIN, x, VECTOR_OF(dtype, 1, NAN, 1, 1, NAN)), NAN, NAN, 1, -4, NAN);
             assert_values(binary(ND_POW, VECTOR_OF(dtype, -2, -2, 4, 0), VECTOR_OF(dtype, 2, 3, 0.5, 0)), 4,
                           -8, 2, 1);
-            OK(nd_scalar(ND_DIV, x, 0, x, &err));
+            OK(nd_scalar(ND_DIV, x, 0, x, &ctx));
             assert_values(x, NAN, -INFINITY, INFINITY, -INFINITY, NAN);
-            OK(nd_clip(x, VECTOR_OF(dtype, -1), VECTOR_OF(dtype, 1), x, &err));
+            OK(nd_clip(x, VECTOR_OF(dtype, -1), VECTOR_OF(dtype, 1), x, &ctx));
             assert_values(x, NAN, -1, 1, -1, NAN);
         }
 }
@@ -273,7 +273,7 @@ static void strings_compare(BD_UNUSED void **state)
 static nd_array *cast(const nd_array *x, nd_dtype dtype)
 {
     nd_array *out = blank(dtype, &x->shape);
-    OK(nd_cast(x, out, &err));
+    OK(nd_cast(x, out, &ctx));
     return out;
 }
 
@@ -289,7 +289,7 @@ static void casts_join_every_pair_of_types(BD_UNUSED void **state)
     assert_values(cast(VECTOR_OF(ND_F64, 0x1.8p63), ND_U64), 0x1.8p63);
     assert_values(cast(VECTOR_OF(ND_I32, 200, -1), ND_I8), -56, -1);
     assert_values(cast(VECTOR(0.1, NAN, -0.0), ND_BOOL), 1, 1, 0);
-    REFUSED(nd_cast(VECTOR(1), blank(ND_STRING, ND_SHAPE(1)), &err), "FP32 cannot be cast to BYTES");
+    REFUSED(nd_cast(VECTOR(1), blank(ND_STRING, ND_SHAPE(1)), &ctx), "FP32 cannot be cast to BYTES");
 }
 
 static void narrow_floats_round_once_to_even(BD_UNUSED void **state)
@@ -313,69 +313,69 @@ static void the_strict_forms_broadcast_only_as_they_say(BD_UNUSED void **state)
 {
     nd_array *x = counting(ND_F, ND_SHAPE(2, 3), 0), *out = blank(ND_F32, &x->shape),
              *row = VECTOR(10, 20, 30);
-    OK(nd_scalar(ND_SUB, x, 1, out, &err));
+    OK(nd_scalar(ND_SUB, x, 1, out, &ctx));
     assert_values(out, -1, 0, 1, 2, 3, 4);
-    OK(nd_pairwise(ND_MUL, x, out, out, &err));
+    OK(nd_pairwise(ND_MUL, x, out, out, &ctx));
     assert_values(out, 0, 0, 2, 6, 12, 20);
-    OK(nd_each_row(ND_ADD, x, row, out, &err));
+    OK(nd_each_row(ND_ADD, x, row, out, &ctx));
     assert_values(out, 10, 21, 32, 13, 24, 35);
-    OK(nd_each_column(ND_ADD, x, reshaped(KEEP(nd_range, row, 0, 0, 2, 2), ND_SHAPE(2, 1)), out, &err));
+    OK(nd_each_column(ND_ADD, x, reshaped(KEEP(nd_range, row, 0, 0, 2, 2), ND_SHAPE(2, 1)), out, &ctx));
     assert_values(out, 10, 11, 12, 33, 34, 35);
 
-    REFUSED(nd_pairwise(ND_ADD, x, row, out, &err), "needs shape [2,3] here, not [3]");
-    REFUSED(nd_scalar(ND_ADD, row, 1, out, &err), "needs shape [3]");
-    REFUSED(nd_each_row(ND_ADD, x, VECTOR(1), out, &err), "row vector of length 3");
-    REFUSED(nd_each_column(ND_ADD, x, row, out, &err), "column vector of length 2");
-    REFUSED(nd_each_row(ND_ADD, row, row, row, &err), "needs a matrix");
+    REFUSED(nd_pairwise(ND_ADD, x, row, out, &ctx), "needs shape [2,3] here, not [3]");
+    REFUSED(nd_scalar(ND_ADD, row, 1, out, &ctx), "needs shape [3]");
+    REFUSED(nd_each_row(ND_ADD, x, VECTOR(1), out, &ctx), "row vector of length 3");
+    REFUSED(nd_each_column(ND_ADD, x, row, out, &ctx), "column vector of length 2");
+    REFUSED(nd_each_row(ND_ADD, row, row, row, &ctx), "needs a matrix");
 }
 
 static void bad_operands_are_refused(BD_UNUSED void **state)
 {
     nd_array *x = VECTOR(1, 2, 3), *whole = VECTOR_OF(ND_I32, 1, 2, 3);
-    REFUSED(nd_binary(ND_ADD, x, VECTOR(1, 2), x, &err), "[2] does not broadcast to [3]");
-    REFUSED(nd_binary(ND_ADD, x, whole, x, &err), "add needs FP32 here, not INT32");
-    REFUSED(nd_binary(ND_AND, x, x, x, &err), "and does not take FP32");
-    REFUSED(nd_unary(ND_EXP, whole, whole, &err), "exp does not take INT32");
-    REFUSED(nd_copy(x, whole, &err), "INT32");
-    REFUSED(nd_copy(x, KEEP(nd_broadcast, x, ND_SHAPE(2, 3)), &err), "repeats its elements");
+    REFUSED(nd_binary(ND_ADD, x, VECTOR(1, 2), x, &ctx), "[2] does not broadcast to [3]");
+    REFUSED(nd_binary(ND_ADD, x, whole, x, &ctx), "add needs FP32 here, not INT32");
+    REFUSED(nd_binary(ND_AND, x, x, x, &ctx), "and does not take FP32");
+    REFUSED(nd_unary(ND_EXP, whole, whole, &ctx), "exp does not take INT32");
+    REFUSED(nd_copy(x, whole, &ctx), "INT32");
+    REFUSED(nd_copy(x, KEEP(nd_broadcast, x, ND_SHAPE(2, 3)), &ctx), "repeats its elements");
     assert_values(x, 1, 2, 3);
 }
 
 static void conditions_test_the_target_or_the_source(BD_UNUSED void **state)
 {
     nd_array *x = VECTOR(1, 5, NAN, INFINITY, 9);
-    OK(nd_replace_where(x, reshaped(VECTOR(0), ND_SCALAR), (nd_condition){ND_IF_LESS, 5}, &err));
+    OK(nd_replace_where(x, reshaped(VECTOR(0), ND_SCALAR), (nd_condition){ND_IF_LESS, 5}, &ctx));
     assert_values(x, 0, 5, NAN, INFINITY, 9);
-    OK(nd_replace_where(x, VECTOR(1, 2, 3, 4, 5), (nd_condition){ND_IF_NAN}, &err));
+    OK(nd_replace_where(x, VECTOR(1, 2, 3, 4, 5), (nd_condition){ND_IF_NAN}, &ctx));
     assert_values(x, 0, 5, 3, INFINITY, 9);
-    OK(nd_assign_if(x, VECTOR(7, 6, NAN, 8, 0), (nd_condition){ND_IF_GREATER, 6}, &err));
+    OK(nd_assign_if(x, VECTOR(7, 6, NAN, 8, 0), (nd_condition){ND_IF_GREATER, 6}, &ctx));
     assert_values(x, 7, 5, 3, 8, 9);
-    OK(nd_assign_if(x, VECTOR(-INFINITY, 0, NAN, 0, 0), (nd_condition){ND_IF_INFINITE}, &err));
+    OK(nd_assign_if(x, VECTOR(-INFINITY, 0, NAN, 0, 0), (nd_condition){ND_IF_INFINITE}, &ctx));
     assert_values(x, -INFINITY, 5, 3, 8, 9);
-    REFUSED(nd_replace_where(x, VECTOR(1), (nd_condition){ND_IF_NAN}, &err), "needs shape [5]");
-    REFUSED(nd_assign_if(x, VECTOR(1), (nd_condition){ND_IF_NAN}, &err), "needs shape [5]");
+    REFUSED(nd_replace_where(x, VECTOR(1), (nd_condition){ND_IF_NAN}, &ctx), "needs shape [5]");
+    REFUSED(nd_assign_if(x, VECTOR(1), (nd_condition){ND_IF_NAN}, &ctx), "needs shape [5]");
 }
 
 static void overlap_behaves_as_if_the_inputs_were_copied(BD_UNUSED void **state)
 {
     nd_array *line = counting(ND_C, ND_SHAPE(41), 0);
-    OK(nd_scalar(ND_MUL, KEEP(nd_range, line, 0, 0, 40, 1), 1, KEEP(nd_range, line, 0, 1, 40, 1), &err));
+    OK(nd_scalar(ND_MUL, KEEP(nd_range, line, 0, 0, 40, 1), 1, KEEP(nd_range, line, 0, 1, 40, 1), &ctx));
     check_same_bits(KEEP(nd_range, line, 0, 1, 40, 1), counting(ND_C, ND_SHAPE(40), 0), HERE);
 
     nd_array *square = counting(ND_C, ND_SHAPE(2, 2), 1);
-    OK(nd_copy(transposed(square), square, &err));
+    OK(nd_copy(transposed(square), square, &ctx));
     assert_values(square, 1, 3, 2, 4);
-    OK(nd_each_row(ND_SUB, square, KEEP(nd_slice, square, 0), square, &err));
+    OK(nd_each_row(ND_SUB, square, KEEP(nd_slice, square, 0), square, &ctx));
     assert_values(square, 0, 0, 1, 1);
 }
 
 static void an_empty_array_takes_no_time_however_long_its_other_axes(BD_UNUSED void **state)
 {
     nd_array *x = blank(ND_F32, ND_SHAPE(1000000000000, 0));
-    OK(nd_binary(ND_ADD, x, VECTOR(1), x, &err));
-    OK(nd_softmax_along(ND_SOFTMAX, x, 0, x, &err));
+    OK(nd_binary(ND_ADD, x, VECTOR(1), x, &ctx));
+    OK(nd_softmax_along(ND_SOFTMAX, x, 0, x, &ctx));
     assert_shape(reduced(ND_REDUCE_SUM, x, ND_AXIS(0)), 0);
-    assert_shape(KEEP(nd_dup, x, ND_F), 1000000000000, 0);
+    assert_shape(MAKE(nd_dup, x, ND_F), 1000000000000, 0);
 }
 
 static void large_work_is_tiled_and_shared_without_changing_a_bit(BD_UNUSED void **state)
@@ -388,12 +388,12 @@ static void large_work_is_tiled_and_shared_without_changing_a_bit(BD_UNUSED void
                  *out = random_view(&seed, ND_F32, &shape, 0, 1, NULL);
         nd_array *alone = unary(ND_TANH, x);
         OK(nd_workers_start(3, &err));
-        OK(nd_copy(x, out, &err));
+        OK(nd_copy(x, out, &ctx));
         check_same_bits(out, x, HERE);
-        OK(nd_unary(ND_TANH, out, out, &err));
+        OK(nd_unary(ND_TANH, out, out, &ctx));
         nd_workers_stop();
         check_same_bits(out, alone, HERE);
-        check_same_bits(unary(ND_TANH, KEEP(nd_dup, x, ND_C)), alone, HERE);
+        check_same_bits(unary(ND_TANH, MAKE(nd_dup, x, ND_C)), alone, HERE);
     }
 }
 

@@ -38,9 +38,9 @@ static void check_dashboard(const nd_profile *shown, const char *text, bool is_t
 
 static void assign_and_halve(void)
 {
-    nd_array *x = KEEP(nd_empty, ND_F32, ND_SHAPE(100), ND_C);
-    OK(nd_fill(x, 10, &err));
-    OK(nd_scalar(ND_DIV, x, 2, x, &err));
+    nd_array *x = MAKE(nd_empty, ND_F32, ND_SHAPE(100), ND_C);
+    OK(nd_fill(x, 10, &ctx));
+    OK(nd_scalar(ND_DIV, x, 2, x, &ctx));
     assert_all(x, 5);
 }
 
@@ -64,9 +64,9 @@ static void three_assigns_are_three_and_a_reset_keeps_the_mode(BD_UNUSED void **
     assert_shows("Profiler: all, 0 invocations");
     assert_shows("Time by op: none");
 
-    nd_array *x = KEEP(nd_empty, ND_F32, ND_SHAPE(100), ND_C);
+    nd_array *x = MAKE(nd_empty, ND_F32, ND_SHAPE(100), ND_C);
     for (int value = 10; value <= 30; value += 10)
-        OK(nd_fill(x, value, &err));
+        OK(nd_fill(x, value, &ctx));
     assert_all(x, 30);
     assert_shows("Profiler: all, 3 invocations");
     assert_shows("####################         3  scalar / assign");
@@ -78,12 +78,12 @@ static void three_assigns_are_three_and_a_reset_keeps_the_mode(BD_UNUSED void **
 static void one_op_is_one_invocation_and_a_new_array_or_view_is_none(BD_UNUSED void **state)
 {
     nd_profiler_set_mode(ND_PROFILER_OPERATIONS);
-    nd_array *x = KEEP(nd_reshape, KEEP(nd_ones, ND_F32, ND_SHAPE(4, 4), ND_C), ND_F, ND_SHAPE(2, 8));
-    KEEP(nd_linspace, ND_F32, 0, 1, 5);
+    nd_array *x = MAKE(nd_reshape, MAKE(nd_ones, ND_F32, ND_SHAPE(4, 4), ND_C), ND_F, ND_SHAPE(2, 8));
+    MAKE(nd_linspace, ND_F32, 0, 1, 5);
     assert_int_equal(taken()->invocations, 0);
-    OK(nd_assign_if(x, KEEP(nd_dup, x, ND_C), (nd_condition){ND_IF_LESS, 1}, &err));
+    OK(nd_assign_if(x, MAKE(nd_dup, x, ND_C), (nd_condition){ND_IF_LESS, 1}, &ctx));
     reduced(ND_REDUCE_STD, x, ND_AXIS(1));
-    KEEP(nd_vstack, x, 1, ND_C);
+    MAKE(nd_vstack, x, 1, ND_C);
     assert_int_equal(taken()->invocations, 3);
 }
 
@@ -94,7 +94,7 @@ static void each_mode_records_only_its_own_figures(BD_UNUSED void **state)
         nd_site site = {"model", "node", "Op"};
         nd_site_enter(&site);
         assign_and_halve();
-        nd_site_leave(&site, 0, 1, 1);
+        nd_site_leave(&site, ctx.stream, 0, 1, 1);
         assert_int_equal(taken()->invocations,
                          mode == ND_PROFILER_OPERATIONS || mode == ND_PROFILER_ALL ? 2 : 0);
         assert_int_equal(row(ND_BY_SITE, "model", "node").runs,
@@ -109,12 +109,12 @@ static void a_site_gets_its_penalties_and_not_the_time_of_sites_within_it(BD_UNU
     nd_site outer = {"m", "loop", "Loop"}, inner = {"m", "flip\033[2J", "Transpose"};
     nd_site_enter(&outer);
     nd_site_enter(&inner);
-    OK(nd_copy(transposed(x), x, &err));
+    OK(nd_copy(transposed(x), x, &ctx));
     inner.started_ns -= 1000000000; /* as if both had begun a second earlier */
     outer.started_ns -= 1000000000;
-    nd_site_leave(&inner, 64, 4, 1);
+    nd_site_leave(&inner, ctx.stream, 64, 4, 1);
     reduced(ND_REDUCE_SUM, x, ND_AXIS(0));
-    nd_site_leave(&outer, 0, 4, 4);
+    nd_site_leave(&outer, ctx.stream, 0, 4, 4);
 
     assert_true(row(ND_BY_SITE, "m", "loop").ns < 1000000000);
     assert_true(row(ND_BY_SITE, "m", inner.node).ns >= 1000000000);
@@ -142,7 +142,7 @@ static void the_dashboard_shows_rates_stacking_and_slow_ops(BD_UNUSED void **sta
 
     nd_profiler_set_mode(ND_PROFILER_OPERATIONS);
     uint64_t started = nd_invocation_begin() - ND_SLOW_NS - 1;
-    OK(nd_invocation_end(&(nd_invocation){"nn", "conv"}, started, BD_OK, &err));
+    OK(nd_invocation_end(&(nd_invocation){"nn", "conv"}, started, BD_OK, &ctx));
     assert_shows("longest     calls  family / op");
     assert_int_equal(row(ND_BY_OP, "nn", "conv").slow_calls, 1);
 }
@@ -150,15 +150,15 @@ static void the_dashboard_shows_rates_stacking_and_slow_ops(BD_UNUSED void **sta
 static void order_strings_list_the_operands(BD_UNUSED void **state)
 {
     nd_array *plain = counting(ND_C, ND_SHAPE(10, 10), 0);
-    const nd_array *c = KEEP(nd_reshape, plain, ND_C, &plain->shape),
-                   *f = KEEP(nd_reshape, plain, ND_F, &plain->shape);
+    const nd_array *c = MAKE(nd_reshape, plain, ND_C, &plain->shape),
+                   *f = MAKE(nd_reshape, plain, ND_F, &plain->shape);
     assert_string_equal(nd_order_text((const nd_array *[]){f, c, f}, 3).text, "F x C x F");
     assert_string_equal(nd_order_text((const nd_array *[]){c, c, f}, 3).text, "C x C x F");
     assert_string_equal(nd_order_text((const nd_array *[]){c, c, c}, 3).text, "C x C x C");
 
     nd_profiler_set_mode(ND_PROFILER_ALL);
     nd_array *ones = filled(ND_F, ND_SHAPE(10, 10), 1);
-    OK(nd_mmul(ones, ones, plain, &err));
+    OK(nd_mmul(ones, ones, plain, &ctx));
     assert_all(plain, 10);
     assert_shows("1  F x F x C");
     assert_shows("1  blas / gemm");
@@ -168,7 +168,7 @@ static bd_status triple(nd_profiler_mode mode, double last)
 {
     nd_array *x = VECTOR(1, 2, 3, last);
     nd_profiler_set_mode(mode);
-    bd_status status = nd_scalar(ND_MUL, x, 3, x, &err);
+    bd_status status = nd_scalar(ND_MUL, x, 3, x, &ctx);
     assert_values(x, 3, 6, 9, 3 * last);
     return status;
 }
@@ -192,17 +192,17 @@ static void a_panic_counts_the_values_of_the_output_alone(BD_UNUSED void **state
 {
     nd_profiler_set_mode(ND_PROFILER_INF_PANIC);
     nd_array *parent = filled(ND_F, ND_SHAPE(3, 2, 2), INFINITY), *view = KEEP(nd_slice, parent, 1);
-    OK(nd_fill(view, 1, &err));
-    assert_int_equal(nd_panic_count(parent), 8);
-    assert_fails(nd_vstack(parent, 1, ND_C, kept(), &err), err, BD_PANIC,
+    OK(nd_fill(view, 1, &ctx));
+    assert_int_equal(nd_panic_count(parent, ctx.stream), 8);
+    assert_fails(nd_vstack(parent, 1, ND_C, kept(), &ctx), err, BD_PANIC,
                  "vstack produced 8 infinite values");
-    assert_fails(nd_cast(VECTOR(1, 1e6), blank(ND_F16, ND_SHAPE(2)), &err), err, BD_PANIC,
+    assert_fails(nd_cast(VECTOR(1, 1e6), blank(ND_F16, ND_SHAPE(2)), &ctx), err, BD_PANIC,
                  "cast produced 1 ");
 
     nd_site site = {"model", "node", "Op"};
     nd_site_enter(&site);
-    bd_status within_a_site = nd_fill(view, INFINITY, &err);
-    nd_site_leave(&site, 0, 1, 1);
+    bd_status within_a_site = nd_fill(view, INFINITY, &ctx);
+    nd_site_leave(&site, ctx.stream, 0, 1, 1);
     assert_int_equal(within_a_site, BD_OK);
 }
 
@@ -256,7 +256,7 @@ static void *assign_often(void *array)
 {
     bd_error own;
     for (int i = 0; i < 2000; i++)
-        if (nd_fill(array, i, &own) != BD_OK)
+        if (nd_fill(array, i, ND_HOST(&own)) != BD_OK)
             break;
     return NULL;
 }

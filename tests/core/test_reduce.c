@@ -32,11 +32,11 @@ static void reductions_match_the_reference_with_the_same_bits_on_any_view(BD_UNU
                 put(x, random_int(&seed, 0, nd_count(x) - 1), NAN);
             nd_array *out = random_result(&seed, dtype, x, axes);
 
-            OK(nd_reduce(op, x, axes, out, &err));
+            OK(nd_reduce(op, x, axes, out, &ctx));
 
             check_values(out, reference_reduce(op, x, axes), (size_t)nd_count(out),
                          dtype == ND_F32 ? 2e-7 : 1e-12, HERE);
-            check_same_sums(out, reduced(op, KEEP(nd_dup, x, ND_C), axes), HERE);
+            check_same_sums(out, reduced(op, MAKE(nd_dup, x, ND_C), axes), HERE);
         }
 }
 
@@ -79,7 +79,7 @@ static void positions_match_the_reference_among_ties_and_nans(BD_UNUSED void **s
                 if (random_int(&seed, 0, 1))
                     put(x, random_int(&seed, 0, nd_count(x) - 1), dtype == ND_I16 ? 50 : special);
             }
-            OK(nd_arg_reduce(op, x, axes, out, &err));
+            OK(nd_arg_reduce(op, x, axes, out, &ctx));
             check_values(out, reference_arg(op, x, axes), (size_t)nd_count(out), 0, HERE);
         }
 }
@@ -114,7 +114,7 @@ static void two_array_reductions_match_the_reference(BD_UNUSED void **state)
             nd_array *x = random_view(&seed, dtype, &shape, -2, 2, NULL),
                      *y = random_view(&seed, dtype, &shape, -2, 2, NULL);
             nd_array *out = random_result(&seed, dtype, x, axes);
-            OK(nd_reduce_pair(op, x, y, axes, out, &err));
+            OK(nd_reduce_pair(op, x, y, axes, out, &ctx));
             check_values(out, reference_pair(op, x, y, axes), (size_t)nd_count(out), 1e-7, HERE);
         }
 }
@@ -132,7 +132,7 @@ static void softmax_matches_the_reference_along_any_axis(BD_UNUSED void **state)
             nd_array *out = round % 5 ? random_view(&seed, dtype, &shape, 0, 1, NULL) : x;
             double *expected = reference_softmax(op, KEEP(nd_axis_to_end, x, axis));
 
-            OK(nd_softmax_along(op, x, axis, out, &err));
+            OK(nd_softmax_along(op, x, axis, out, &ctx));
 
             check_values(KEEP(nd_axis_to_end, out, axis), expected, (size_t)nd_count(x), 5e-7, HERE);
         }
@@ -160,12 +160,12 @@ static void a_rows_bits_depend_on_neither_the_other_rows_nor_the_layout(BD_UNUSE
             nd_array *x = ill_conditioned(&seed, &shape), *sums = reduced(ND_REDUCE_SUM, x, axes);
             check_same_bits(KEEP(nd_slice, sums, row),
                             reduced(ND_REDUCE_SUM, KEEP(nd_range, x, 0, row, 1, 1), axes), HERE);
-            check_same_bits(sums, reduced(ND_REDUCE_SUM, KEEP(nd_dup, x, ND_F), axes), HERE);
+            check_same_bits(sums, reduced(ND_REDUCE_SUM, MAKE(nd_dup, x, ND_F), axes), HERE);
 
             x = random_view(&seed, ND_F32, &shape, -3, 3, NULL);
-            nd_array *alone = KEEP(nd_dup, KEEP(nd_range, x, 0, row, 1, 1), ND_C);
-            OK(nd_softmax_along(ND_SOFTMAX, x, -1, x, &err));
-            OK(nd_softmax_along(ND_SOFTMAX, alone, -1, alone, &err));
+            nd_array *alone = MAKE(nd_dup, KEEP(nd_range, x, 0, row, 1, 1), ND_C);
+            OK(nd_softmax_along(ND_SOFTMAX, x, -1, x, &ctx));
+            OK(nd_softmax_along(ND_SOFTMAX, alone, -1, alone, &ctx));
             check_same_bits(KEEP(nd_slice, x, row), alone, HERE);
         }
 }
@@ -180,7 +180,7 @@ static void a_lone_elements_nan_comes_out_the_same_in_any_batch(BD_UNUSED void *
 
 static nd_array *softmax(nd_softmax_op op, nd_array *x)
 {
-    OK(nd_softmax(op, x, x, &err));
+    OK(nd_softmax(op, x, x, &ctx));
     return x;
 }
 
@@ -230,29 +230,29 @@ static void reducing_nothing_gives_the_identity(BD_UNUSED void **state)
     assert_values(reduced(ND_REDUCE_LOG_SUM_EXP, none, ND_ALL_AXES), -INFINITY);
     assert_values(reduced(ND_REDUCE_MAX, blank(ND_I8, ND_SHAPE(0)), ND_ALL_AXES), -128);
     assert_values(reduced(ND_REDUCE_MIN, blank(ND_U16, ND_SHAPE(0)), ND_ALL_AXES), 65535);
-    REFUSED(nd_arg_reduce(ND_ARGMAX, none, ND_AXIS(1), blank(ND_I64, ND_SHAPE(2)), &err), "no elements");
+    REFUSED(nd_arg_reduce(ND_ARGMAX, none, ND_AXIS(1), blank(ND_I64, ND_SHAPE(2)), &ctx), "no elements");
 }
 
 static void bad_axes_and_outputs_are_refused(BD_UNUSED void **state)
 {
     nd_array *x = counting(ND_C, ND_SHAPE(2, 3), 0), *out = VECTOR(0, 0);
-    REFUSED(nd_reduce(ND_REDUCE_SUM, x, ND_AXIS(2), out, &err), "axis 2 does not exist");
-    REFUSED(nd_reduce(ND_REDUCE_SUM, x, ND_AXIS(0), out, &err), "sum needs shape [3] here, not [2]");
-    REFUSED(nd_arg_reduce(ND_ARGMAX, x, ND_AXIS(1), out, &err), "needs INT64");
-    REFUSED(nd_reduce_pair(ND_COSINE, x, transposed(x), ND_AXIS(1), out, &err), "not [3,2]");
-    REFUSED(nd_softmax_along(ND_SOFTMAX, x, -3, x, &err), "axis -3 does not exist");
-    REFUSED(nd_softmax(ND_SOFTMAX, x, out, &err), "needs shape [2,3]");
+    REFUSED(nd_reduce(ND_REDUCE_SUM, x, ND_AXIS(2), out, &ctx), "axis 2 does not exist");
+    REFUSED(nd_reduce(ND_REDUCE_SUM, x, ND_AXIS(0), out, &ctx), "sum needs shape [3] here, not [2]");
+    REFUSED(nd_arg_reduce(ND_ARGMAX, x, ND_AXIS(1), out, &ctx), "needs INT64");
+    REFUSED(nd_reduce_pair(ND_COSINE, x, transposed(x), ND_AXIS(1), out, &ctx), "not [3,2]");
+    REFUSED(nd_softmax_along(ND_SOFTMAX, x, -3, x, &ctx), "axis -3 does not exist");
+    REFUSED(nd_softmax(ND_SOFTMAX, x, out, &ctx), "needs shape [2,3]");
 }
 
 static void cumulative_sums_run_either_way(BD_UNUSED void **state)
 {
     nd_array *x = counting(ND_F, ND_SHAPE(2, 3), 1), *out = blank(ND_F32, &x->shape),
              *whole = VECTOR_OF(ND_I64, 1, -2, 3);
-    OK(nd_cumsum(x, 0, false, false, out, &err));
+    OK(nd_cumsum(x, 0, false, false, out, &ctx));
     assert_values(out, 1, 2, 3, 5, 7, 9);
-    OK(nd_cumsum(x, -1, true, true, out, &err));
+    OK(nd_cumsum(x, -1, true, true, out, &ctx));
     assert_values(out, 5, 3, 0, 11, 6, 0);
-    OK(nd_cumsum(whole, 0, true, false, whole, &err));
+    OK(nd_cumsum(whole, 0, true, false, whole, &ctx));
     assert_values(whole, 0, 1, -1);
 }
 
@@ -269,13 +269,13 @@ static void dot_and_axpy_pair_elements_by_coordinates(BD_UNUSED void **state)
             sum += get(x, i) * expected[i];
             expected[i] += 0.5 * get(x, i);
         }
-        OK(nd_dot(x, y, out, &err));
+        OK(nd_dot(x, y, out, &ctx));
         assert_values_near(out, sum);
-        OK(nd_axpy(nd_count(x), 0.5, x, y, &err));
+        OK(nd_axpy(nd_count(x), 0.5, x, y, &ctx));
         check_values(y, expected, (size_t)nd_count(y), 1e-7, HERE);
     }
-    REFUSED(nd_axpy(3, 1, VECTOR(1, 2), VECTOR(1, 2), &err), "count of 3");
-    REFUSED(nd_dot(VECTOR(1, 2), VECTOR(1), VECTOR(0), &err), "needs shape [2]");
+    REFUSED(nd_axpy(3, 1, VECTOR(1, 2), VECTOR(1, 2), &ctx), "count of 3");
+    REFUSED(nd_dot(VECTOR(1, 2), VECTOR(1), VECTOR(0), &ctx), "needs shape [2]");
 }
 
 static void gemm_matches_the_reference_under_every_flag_and_layout(BD_UNUSED void **state)
@@ -290,22 +290,22 @@ static void gemm_matches_the_reference_under_every_flag_and_layout(BD_UNUSED voi
         nd_array *a = random_view(&seed, dtype, ND_SHAPE(m, k), -4, 4, NULL),
                  *b = random_view(&seed, dtype, ND_SHAPE(k, n), -4, 4, NULL);
         nd_array *out = random_view(&seed, dtype, ND_SHAPE(m, n), -4, 4, NULL),
-                 *before = KEEP(nd_dup, a, ND_C);
+                 *before = MAKE(nd_dup, a, ND_C);
         double *expected = reference_product(a, b), beta = round % 5 ? 0 : 3;
         for (int64_t i = 0; i < m * n; i++)
             expected[i] = 2 * expected[i] + beta * get(out, i);
 
         OK(nd_gemm(flip_a ? transposed(a) : a, flip_b ? transposed(b) : b, flip_a, flip_b, 2, beta, out,
-                   &err));
+                   &ctx));
 
         check_values(out, expected, (size_t)(m * n), k > 12 ? 2e-3 : 2e-5, HERE);
         check_same_bits(a, before, HERE);
     }
     nd_array *square = counting(ND_C, ND_SHAPE(2, 2), 1), *wide = counting(ND_C, ND_SHAPE(2, 3), 1);
-    OK(nd_mmul(square, square, square, &err));
+    OK(nd_mmul(square, square, square, &ctx));
     assert_values(square, 7, 10, 15, 22);
-    REFUSED(nd_mmul(wide, square, square, &err), "[2,3] and [2,2] cannot be multiplied");
-    REFUSED(nd_mmul(square, wide, square, &err), "needs shape [2,3]");
+    REFUSED(nd_mmul(wide, square, square, &ctx), "[2,3] and [2,2] cannot be multiplied");
+    REFUSED(nd_mmul(square, wide, square, &ctx), "needs shape [2,3]");
 }
 
 static nd_array *matmul(const nd_array *a, const nd_array *b)
@@ -313,22 +313,22 @@ static nd_array *matmul(const nd_array *a, const nd_array *b)
     nd_shape shape;
     OK(nd_matmul_shape(&a->shape, &b->shape, &shape, &err));
     nd_array *out = blank(a->dtype, &shape);
-    OK(nd_matmul(a, b, out, &err));
+    OK(nd_matmul(a, b, out, &ctx));
     return out;
 }
 
 static void matmul_broadcasts_and_gives_each_matrix_its_own_bits(BD_UNUSED void **state)
 {
     uint64_t seed = 9;
-    nd_array *a = KEEP(nd_dup, random_view(&seed, ND_F32, ND_SHAPE(3, 1, 9, 70), -1, 1, NULL), ND_C);
-    nd_array *b = KEEP(nd_dup, random_view(&seed, ND_F32, ND_SHAPE(2, 70, 5), -1, 1, NULL), ND_C),
+    nd_array *a = MAKE(nd_dup, random_view(&seed, ND_F32, ND_SHAPE(3, 1, 9, 70), -1, 1, NULL), ND_C);
+    nd_array *b = MAKE(nd_dup, random_view(&seed, ND_F32, ND_SHAPE(2, 70, 5), -1, 1, NULL), ND_C),
              *all = matmul(a, b);
     assert_shape(all, 3, 2, 9, 5);
     for (int i = 0; i < 6; i++) {
         nd_array *left = KEEP(nd_tad, a, i / 2, ND_AXIS(2) | ND_AXIS(3)), *right = KEEP(nd_slice, b, i % 2);
         nd_array *one = KEEP(nd_tad, all, i, ND_AXIS(2) | ND_AXIS(3));
         check_values(one, reference_product(left, right), 45, 1e-5, HERE);
-        check_same_sums(one, matmul(KEEP(nd_dup, left, ND_C), right), HERE);
+        check_same_sums(one, matmul(MAKE(nd_dup, left, ND_C), right), HERE);
     }
     nd_array *matrices = counting(ND_C, ND_SHAPE(2, 2, 2), 0), *vector = VECTOR(1, 10);
     assert_values(matmul(matrices, vector), 10, 32, 54, 76);

@@ -54,18 +54,18 @@ static bool is_known;
 static void add_and_take_the_root(const nd_array *x, int pass)
 {
     double *values = read_all(x);
-    OK(nd_each_row(ND_ADD, x, filled(ND_C, ND_SHAPE(COLUMNS), 1), x, &err));
+    OK(nd_each_row(ND_ADD, x, filled(ND_C, ND_SHAPE(COLUMNS), 1), x, &ctx));
     check_added(x, values, 1);
-    OK(nd_each_column(ND_ADD, x, filled(ND_C, ND_SHAPE(ROWS, 1), 1), x, &err));
+    OK(nd_each_column(ND_ADD, x, filled(ND_C, ND_SHAPE(ROWS, 1), 1), x, &ctx));
     check_added(x, values, 1);
-    OK(nd_scalar(ND_ADD, x, 2 * pass, x, &err));
+    OK(nd_scalar(ND_ADD, x, 2 * pass, x, &ctx));
     check_added(x, values, 2 * pass);
     check_reduce(ND_REDUCE_SUM, x, ND_ALL_AXES);
     check_argmax(x, ND_ALL_AXES);
     KNOWN(reduced(ND_REDUCE_SUM, x, ND_ALL_AXES), 131072);
     KNOWN(arg_reduced(ND_ARGMAX, x, ND_ALL_AXES), 0);
 
-    OK(nd_unary(ND_SQRT, x, x, &err));
+    OK(nd_unary(ND_SQRT, x, x, &ctx));
     for (int i = 0; i < COUNT; i++)
         values[i] = sqrt(values[i]);
     check(x, values, "sqrt");
@@ -74,10 +74,10 @@ static void add_and_take_the_root(const nd_array *x, int pass)
 /* Returns the first copy. */
 static nd_array *copy_and_join(const nd_array *x)
 {
-    nd_array *x1 = KEEP(nd_dup, x, x->order), *x2 = KEEP(nd_dup, x, x->order);
-    nd_array five[] = {*x, *x1, *x2, *KEEP(nd_dup, x, ND_C), *KEEP(nd_dup, x, ND_F)};
-    nd_array *tall = KEEP(nd_vstack, five, 5, ND_C), *wide = KEEP(nd_hstack, five, 5, ND_C),
-             *flat = KEEP(nd_flatten, five, 5, ND_C);
+    nd_array *x1 = MAKE(nd_dup, x, x->order), *x2 = MAKE(nd_dup, x, x->order);
+    nd_array five[] = {*x, *x1, *x2, *MAKE(nd_dup, x, ND_C), *MAKE(nd_dup, x, ND_F)};
+    nd_array *tall = MAKE(nd_vstack, five, 5, ND_C), *wide = MAKE(nd_hstack, five, 5, ND_C),
+             *flat = MAKE(nd_flatten, five, 5, ND_C);
     assert_shape(tall, 5120, 64);
     assert_shape(wide, 1024, 320);
     assert_shape(flat, 327680);
@@ -101,7 +101,7 @@ static void take_maxima_and_softmaxes(const nd_array *x)
     const nd_softmax_op ops[] = {ND_SOFTMAX, ND_SOFTMAX_DERIVATIVE, ND_LOG_SOFTMAX};
     for (int i = 0; i < 3; i++) {
         const double *expected = reference_softmax(ops[i], x);
-        OK(nd_softmax(ops[i], x, x, &err));
+        OK(nd_softmax(ops[i], x, x, &ctx));
         check_values(x, expected, COUNT, (ops[i] == ND_LOG_SOFTMAX ? 2e-7 : 2e-8) * (test_device ? 3 : 1),
                      "softmax");
         KNOWN(x, ((double[]){1.0 / 64, 63.0 / 4096, -4.158883})[i]);
@@ -110,9 +110,9 @@ static void take_maxima_and_softmaxes(const nd_array *x)
 
 static void replace_and_restore(const nd_array *x, const nd_array *x1)
 {
-    OK(nd_replace_where(x, filled(ND_C, ND_SCALAR, 5), (nd_condition){ND_IF_LESS, 8}, &err));
+    OK(nd_replace_where(x, filled(ND_C, ND_SCALAR, 5), (nd_condition){ND_IF_LESS, 8}, &ctx));
     assert_all(x, 5);
-    OK(nd_assign_if(x, x1, (nd_condition){ND_IF_GREATER, -1e9}, &err));
+    OK(nd_assign_if(x, x1, (nd_condition){ND_IF_GREATER, -1e9}, &ctx));
     check_same_bits(x, x1, "assign_if");
     KNOWN(x, M_SQRT2);
 }
@@ -123,7 +123,7 @@ static void take_deviations_and_dot(const nd_array *x, const nd_array *x1)
     check_reduce(ND_REDUCE_STD, x, ND_AXIS(0));
     check_reduce(ND_REDUCE_STD, x, ND_AXIS(1));
     nd_array *dot = blank(ND_F32, ND_SCALAR);
-    OK(nd_dot(x, x1, dot, &err));
+    OK(nd_dot(x, x1, dot, &ctx));
     check(dot, reference_reduce(ND_REDUCE_SUM_SQUARE, x, ND_ALL_AXES), "dot");
     KNOWN(reduced(ND_REDUCE_STD, x, ND_ALL_AXES), 0);
     KNOWN(dot, 131072);
@@ -132,17 +132,17 @@ static void take_deviations_and_dot(const nd_array *x, const nd_array *x1)
 static void multiply(const nd_array *x, const nd_array *y)
 {
     const double *expected = reference_product(y, x);
-    nd_array *x_copy = KEEP(nd_dup, x, x->order), *y_copy = KEEP(nd_dup, y, y->order);
+    nd_array *x_copy = MAKE(nd_dup, x, x->order), *y_copy = MAKE(nd_dup, y, y->order);
     for (int flags = 0; flags < 4; flags++) {
         nd_array *small = blank(ND_F32, ND_SHAPE(COLUMNS, COLUMNS));
         bool flip_x = flags & 1, flip_y = flags & 2;
         OK(nd_gemm(flip_x ? x_copy : transposed(x_copy), flip_y ? y_copy : transposed(y_copy), flip_x, flip_y,
-                   1, 0, small, &err));
+                   1, 0, small, &ctx));
         check_product(transposed(small), expected, "gemm with flags");
         KNOWN(small, 0);
     }
     nd_array *large = blank(ND_F32, ND_SHAPE(ROWS, ROWS));
-    OK(nd_gemm(x, y, false, false, 1, 0, large, &err));
+    OK(nd_gemm(x, y, false, false, 1, 0, large, &ctx));
     check_product(large, reference_product(x, y), "gemm on views");
     KNOWN(large, 0);
     check_same_bits(x, x_copy, "gemm's input");
@@ -191,7 +191,7 @@ static void run_pass(const view_kind *kind, int64_t index, int pass)
 static void make_parent(nd_array *parent, const nd_shape *shape, nd_order order, uint64_t *seed)
 {
     nd_release(parent);
-    OK(nd_zeros(ND_F32, shape, order, parent, &err));
+    OK(nd_zeros(ND_F32, shape, order, parent, &ctx));
     if (!seed)
         return;
     float *values = blank_on_host(ND_F32, shape, order)->data;
@@ -203,9 +203,8 @@ static void make_parent(nd_array *parent, const nd_shape *shape, nd_order order,
 static void remember_the_parent(void)
 {
     const nd_array *now = visible(&x_parent);
-    ND_ON_HOST;
     nd_release(&x_parent_before);
-    OK(nd_dup(now, now->order, &x_parent_before, &err));
+    OK(nd_dup(now, now->order, &x_parent_before, ND_HOST(&err)));
 }
 
 static void run_passes(view_kind kind)

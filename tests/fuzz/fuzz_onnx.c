@@ -2,6 +2,7 @@
  * get the same bits alone as together.
  * Aims at: src/model */
 #include "core/memory/allocator.h"
+#include "core/ops/create.h"
 #include "fuzz.h"
 #include "model/graph/load_memory.h"
 #include "model/model.h"
@@ -42,7 +43,7 @@ static void run(bd_model *model, const bd_infer *requests, size_t count, bd_byte
     bd_error errors[MEMBERS];
     for (size_t i = 0; i < signature->input_count; i++) {
         const nd_array *arrays[] = {&requests[0].inputs[i], &requests[count - 1].inputs[i]};
-        require_ok(nd_stack_join(arrays, count, &inputs[i], errors), *errors);
+        require_ok(nd_stack_join(arrays, count, &inputs[i], ND_HOST(errors)), *errors);
     }
     bd_model_run(model, inputs, count, NULL, outputs, (bd_error *[]){&errors[0], &errors[1]});
     for (size_t member = 0; member < count; member++) {

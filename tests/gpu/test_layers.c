@@ -16,7 +16,7 @@ static nd_array *maybe(uint64_t *seed, const nd_shape *shape)
 static nd_array *random_weights(uint64_t *seed, const nd_shape *shape, int64_t depth)
 {
     nd_array *weights = random_dense(seed, shape);
-    OK(nd_scalar(ND_MUL, weights, 3 / sqrt((double)BD_MAX(depth, 1)), weights, &err));
+    OK(nd_scalar(ND_MUL, weights, 3 / sqrt((double)BD_MAX(depth, 1)), weights, &ctx));
     return weights;
 }
 
@@ -48,8 +48,8 @@ static void products_agree_with_every_epilogue(BD_UNUSED void **state)
         ON_BOTH (1e-5, "round %d", round) {
             BD_AUTO(nd_packed) packed = NULL;
             nd_epilogue own = twin_of(epilogue);
-            OK(nd_packed_new(weights, &(nd_pack_options){0}, &packed, &err));
-            OK(nd_matmul_packed(packed, twin(x), &own, twin(out), &err));
+            OK(nd_packed_new(weights, &(nd_pack_options){.stream = ctx.stream}, &packed, &err));
+            OK(nd_matmul_packed(packed, twin(x), &own, twin(out), &ctx));
         }
     }
 }
@@ -92,8 +92,8 @@ static void check_convolution(uint64_t *seed, geometry g, int64_t groups, int64_
     ON_BOTH (5e-5, "%s by %s", nd_shape_text(&x->shape).text, nd_shape_text(filters).text) {
         BD_AUTO(nd_conv) conv = NULL;
         nd_epilogue own = twin_of(epilogue);
-        OK(nd_conv_new(weights, &g.window, groups, &(nd_pack_options){0}, &conv, &err));
-        OK(nd_conv_run(conv, twin(x), &g.pads, &own, twin(out), &err));
+        OK(nd_conv_new(weights, &g.window, groups, &(nd_pack_options){.stream = ctx.stream}, &conv, &err));
+        OK(nd_conv_run(conv, twin(x), &g.pads, &own, twin(out), &ctx));
     }
     release_kept();
 }
@@ -144,15 +144,15 @@ static void an_outlier_spoils_no_more_of_a_winograd_tile_than_on_the_cpu(BD_UNUS
         geometry g = random_geometry(&seed, 3, 1);
         int64_t channels = ONE_OF(&seed, 32, 35);
         nd_array *weights = random_weights(&seed, ND_SHAPE(32, channels, 3, 3), 9 * channels);
-        OK(nd_unary(ND_ABS, weights, weights, &err));
-        OK(nd_scalar(ND_ADD, weights, 0.05, weights, &err));
+        OK(nd_unary(ND_ABS, weights, weights, &ctx));
+        OK(nd_scalar(ND_ADD, weights, 0.05, weights, &ctx));
         nd_array *x = random_dense(&seed, ND_SHAPE(g.images, g.size[0], g.size[1], channels));
         nd_array *out = random_dense(&seed, ND_SHAPE(g.images, g.out_size[0], g.out_size[1], 32));
         put(x, random_int(&seed, 0, nd_count(x) - 1), outliers[round % BD_COUNT(outliers)]);
         ON_BOTH (1e-4, "round %zu", round) {
             BD_AUTO(nd_conv) conv = NULL;
-            OK(nd_conv_new(weights, &g.window, 1, &(nd_pack_options){0}, &conv, &err));
-            OK(nd_conv_run(conv, twin(x), &g.pads, &(nd_epilogue){.residual = twin(out)}, twin(out), &err));
+            OK(nd_conv_new(weights, &g.window, 1, &(nd_pack_options){.stream = ctx.stream}, &conv, &err));
+            OK(nd_conv_run(conv, twin(x), &g.pads, &(nd_epilogue){.residual = twin(out)}, twin(out), &ctx));
         }
     }
 }
@@ -169,8 +169,8 @@ static void poolings_agree(BD_UNUSED void **state)
         nd_array *global = random_dense(&seed, ND_SHAPE(g.images, channels));
         put(x, random_int(&seed, 0, nd_count(x) - 1), round % 2 ? NAN : -INFINITY);
         ON_BOTH (1e-6, "round %d", round) {
-            OK(nd_pool2d((nd_pool_kind)(round % 3), twin(x), &g.window, &g.pads, twin(out), &err));
-            OK(nd_global_pool2d((nd_pool_kind)(round % 3), twin(x), twin(global), &err));
+            OK(nd_pool2d((nd_pool_kind)(round % 3), twin(x), &g.window, &g.pads, twin(out), &ctx));
+            OK(nd_global_pool2d((nd_pool_kind)(round % 3), twin(x), twin(global), &ctx));
         }
     }
 }
@@ -207,7 +207,7 @@ static void norms_agree_whichever_operands_coincide(BD_UNUSED void **state)
                 nd_norm own = {
                     1, n->epsilon, n->rms, twin(n->scale), twin(n->bias), twin(n->residual), twin(n->sum)};
                 next_member();
-                OK(nd_layer_norm(twin(x[i]), &own, twin(out[i]), &err));
+                OK(nd_layer_norm(twin(x[i]), &own, twin(out[i]), &ctx));
             }
     }
 }
@@ -269,7 +269,7 @@ static void ragged_attention_agrees(BD_UNUSED void **state)
                 own[i] = (nd_attention_member){
                     *twin(&m->q), *twin(&m->k), *twin(&m->v), *twin(&m->out), {*twin(&m->masks[0])}};
             }
-            OK(nd_attention(own, count, &(nd_attention_options){4 / sqrtf((float)depth), round % 3}, &err));
+            OK(nd_attention(own, count, &(nd_attention_options){4 / sqrtf((float)depth), round % 3}, &ctx));
         }
     }
 }
@@ -289,7 +289,7 @@ static void bounded_attention_agrees(BD_UNUSED void **state)
                                         ONE_OF(&seed, 0, 0, -9, 20));
         if (random_int(&seed, 0, 2) == 0) {
             int64_t counts[] = {random_int(&seed, -1, keys + 2), random_int(&seed, 0, keys)};
-            m.key_counts = *KEEP(nd_from_values, counts, ND_I64, ND_SHAPE(2), ND_C);
+            m.key_counts = *MAKE(nd_from_values, counts, ND_I64, ND_SHAPE(2), ND_C);
             m.window = nd_key_window_moved(m.window, -queries);
         }
         if (random_int(&seed, 0, 2) == 0)
@@ -311,7 +311,7 @@ static void bounded_attention_agrees(BD_UNUSED void **state)
                                        *twin(&m.hidden),
                                        m.window,
                                        *twin(&m.key_counts)};
-            OK(nd_attention(&own, 1, &options, &err));
+            OK(nd_attention(&own, 1, &options, &ctx));
         }
     }
 }

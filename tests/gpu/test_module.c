@@ -7,6 +7,8 @@
 
 #include "base/util.h"
 #include "core/device/device.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/reduce.h"
 #include "emulation/control.h"
 
 static bd_error err;
@@ -22,7 +24,8 @@ static void *blocks[64]; /* freed after each test */
 static size_t block_count;
 static int logged_launches;
 
-static bd_status allocate(size_t bytes, nd_buffer **block, void **address, bd_error *error)
+static bd_status allocate(BD_UNUSED nd_stream *owner, size_t bytes, nd_buffer **block, void **address,
+                          bd_error *error)
 {
     assert_true(block_count < BD_COUNT(blocks));
     BD_TRY(backend->allocate(stream_device, false, bytes, address, error));
@@ -35,9 +38,9 @@ static void release(BD_UNUSED nd_buffer *block)
 {
 }
 
-static bd_status stage(const void *host, size_t bytes, void **address, bd_error *error)
+static bd_status stage(nd_stream *owner, const void *host, size_t bytes, void **address, bd_error *error)
 {
-    BD_TRY(allocate(bytes, &(nd_buffer *){NULL}, address, error));
+    BD_TRY(allocate(owner, bytes, &(nd_buffer *){NULL}, address, error));
     BD_TRY(backend->upload(stream, *address, host, bytes, error));
     return backend->wait(stream, error);
 }
@@ -72,7 +75,7 @@ static void open_stream(int device, nd_device_options options)
 {
     backend->stream_free(BD_TAKE(stream));
     stream_device = device;
-    OK(backend->stream_new(device, &options, &stream, &err));
+    OK(backend->stream_new(device, &options, NULL, &stream, &err));
 }
 
 static int clean_up(BD_UNUSED void **state)
@@ -91,7 +94,8 @@ static int clean_up(BD_UNUSED void **state)
 static nd_array blank(nd_dtype dtype, const nd_shape *shape)
 {
     void *address = NULL;
-    OK(allocate((size_t)nd_shape_count(shape) * nd_dtype_size(dtype), &(nd_buffer *){NULL}, &address, &err));
+    OK(allocate(NULL, (size_t)nd_shape_count(shape) * nd_dtype_size(dtype), &(nd_buffer *){NULL}, &address,
+                &err));
     return nd_borrow(address, dtype, shape);
 }
 
@@ -227,8 +231,9 @@ static void a_lost_device_fails_every_call_as_unavailable(BD_UNUSED void **state
     assert_int_equal(backend->download(stream, &host, a.data, sizeof host, &err), BD_UNAVAILABLE);
     assert_int_equal(backend->allocate(0, false, 4, &(void *){NULL}, &err), BD_UNAVAILABLE);
     assert_int_equal(backend->allocate(0, true, 4, &(void *){NULL}, &err), BD_UNAVAILABLE);
-    assert_int_equal(backend->stream_new(0, &(nd_device_options){0}, &(nd_backend_stream *){NULL}, &err),
-                     BD_UNAVAILABLE);
+    assert_int_equal(
+        backend->stream_new(0, &(nd_device_options){0}, NULL, &(nd_backend_stream *){NULL}, &err),
+        BD_UNAVAILABLE);
 }
 
 static void a_refused_launch_is_not_a_lost_device(BD_UNUSED void **state)

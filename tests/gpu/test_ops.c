@@ -50,7 +50,7 @@ static void every_unary_function_agrees(BD_UNUSED void **state)
                 nd_array *x = operand(&seed, dtype, shape);
                 nd_array *out = any_view(&seed, op >= ND_IS_NAN ? ND_BOOL : dtype, &shape);
                 ON_BOTH (tolerance_of(dtype), "unary op %d, round %d", op, round)
-                    OK(nd_unary_with(op, 0.75F, 0.5F, twin(x), twin(out), &err));
+                    OK(nd_unary_with(op, 0.75F, 0.5F, twin(x), twin(out), &ctx));
             }
 }
 
@@ -65,7 +65,7 @@ static void every_binary_function_agrees(BD_UNUSED void **state)
                 bool compares = op >= ND_EQUAL && op <= ND_GREATER_EQUAL;
                 nd_array *out = any_view(&seed, compares ? ND_BOOL : dtype, &shape);
                 ON_BOTH (op == ND_POW ? tolerance_of(dtype) : 0, "binary op %d, round %d", op, round)
-                    OK(nd_binary(op, twin(x), twin(y), twin(out), &err));
+                    OK(nd_binary(op, twin(x), twin(y), twin(out), &ctx));
             }
 }
 
@@ -83,7 +83,7 @@ static void every_cast_gives_the_same_bits(BD_UNUSED void **state)
                 else if (isnan(get(x, i)))
                     put(x, i, INFINITY);
             ON_BOTH (0, "cast of %s", nd_dtype_name(from))
-                OK(nd_cast(twin(x), twin(out), &err));
+                OK(nd_cast(twin(x), twin(out), &ctx));
             release_kept();
         }
 }
@@ -100,8 +100,8 @@ static void clip_and_where_agree(BD_UNUSED void **state)
             nd_array *clipped = any_view(&seed, dtype, &shape), *chosen = any_view(&seed, dtype, &shape);
             /* `high` stays on the host, and so arrives as a number. */
             ON_BOTH (0, "round %d", round) {
-                OK(nd_clip(twin(x), twin(low), high, twin(clipped), &err));
-                OK(nd_where(twin(condition), twin(x), round % 4 ? twin(low) : high, twin(chosen), &err));
+                OK(nd_clip(twin(x), twin(low), high, twin(clipped), &ctx));
+                OK(nd_where(twin(condition), twin(x), round % 4 ? twin(low) : high, twin(chosen), &ctx));
             }
         }
 }
@@ -115,12 +115,12 @@ static void wide_moves_respect_every_offset_and_length(BD_UNUSED void **state)
         nd_array *views[3];
         for (int i = 0; i < 3; i++) {
             nd_array *whole = blank(dtype, ND_SHAPE(rows, length + ONE_OF(&seed, 16, 16, 17, 18, 20)));
-            OK(nd_copy(any_view(&seed, dtype, &whole->shape), whole, &err));
+            OK(nd_copy(any_view(&seed, dtype, &whole->shape), whole, &ctx));
             views[i] = KEEP(nd_range, whole, 1, ONE_OF(&seed, 0, 0, 1, 2, 4, 16), length, 1);
         }
         ON_BOTH (0, "round %d", round) {
-            OK(nd_binary(ND_MUL, twin(views[0]), twin(views[1]), twin(views[1]), &err));
-            OK(nd_copy(twin(views[1]), twin(views[2]), &err));
+            OK(nd_binary(ND_MUL, twin(views[0]), twin(views[1]), twin(views[1]), &ctx));
+            OK(nd_copy(twin(views[1]), twin(views[2]), &ctx));
         }
     }
 }
@@ -169,7 +169,7 @@ static void reductions_agree(BD_UNUSED void **state)
                      *out = result_view(&seed, dtype, x, axes);
             ON_BOTH (dtype == ND_F32 ? 4e-6 : 1e-11, "reduction %d of %s on %#x", op,
                      nd_shape_text(&shape).text, axes)
-                OK(nd_reduce(op, twin(x), axes, twin(out), &err));
+                OK(nd_reduce(op, twin(x), axes, twin(out), &ctx));
         }
 }
 
@@ -186,7 +186,7 @@ static void positions_of_extremes_agree_on_ties_and_nan(BD_UNUSED void **state)
             add_special_values(&seed, x);
         nd_array *out = result_view(&seed, ND_I64, x, axes);
         ON_BOTH (0, "op %d of %s on %#x", op, nd_shape_text(&shape).text, axes)
-            OK(nd_arg_reduce(op, twin(x), axes, twin(out), &err));
+            OK(nd_arg_reduce(op, twin(x), axes, twin(out), &ctx));
     }
 }
 
@@ -202,9 +202,9 @@ static void reductions_of_pairs_agree(BD_UNUSED void **state)
         nd_array *cosine = result_view(&seed, dtype, x, axes), *distance = result_view(&seed, dtype, x, axes);
         nd_array *dot = blank(dtype, ND_SCALAR);
         ON_BOTH (dtype == ND_F32 ? 1e-4 : 1e-11, "%s on %#x", nd_shape_text(&shape).text, axes) {
-            OK(nd_reduce_pair(ND_COSINE, twin(x), twin(y), axes, twin(cosine), &err));
-            OK(nd_reduce_pair(ND_MANHATTAN, twin(x), twin(y), axes, twin(distance), &err));
-            OK(nd_dot(twin(x), twin(y), twin(dot), &err));
+            OK(nd_reduce_pair(ND_COSINE, twin(x), twin(y), axes, twin(cosine), &ctx));
+            OK(nd_reduce_pair(ND_MANHATTAN, twin(x), twin(y), axes, twin(distance), &ctx));
+            OK(nd_dot(twin(x), twin(y), twin(dot), &ctx));
         }
     }
 }
@@ -218,9 +218,9 @@ static void softmaxes_agree(BD_UNUSED void **state)
         int axis = (int)random_int(&seed, 0, shape.rank - 1);
         nd_array *x = view_to_reduce(&seed, dtype, &shape, round);
         nd_array *out = random_int(&seed, 0, 1) ? x : any_view(&seed, dtype, &shape);
-        OK(nd_scalar(ND_SUB, x, (double)ONE_OF(&seed, 0, 1000), x, &err));
+        OK(nd_scalar(ND_SUB, x, (double)ONE_OF(&seed, 0, 1000), x, &ctx));
         ON_BOTH (tolerance_of(dtype), "round %d of %s along %d", round, nd_shape_text(&shape).text, axis)
-            OK(nd_softmax_along((nd_softmax_op)(round % 3), twin(x), axis, twin(out), &err));
+            OK(nd_softmax_along((nd_softmax_op)(round % 3), twin(x), axis, twin(out), &ctx));
     }
 }
 
@@ -235,7 +235,7 @@ static void running_sums_agree(BD_UNUSED void **state)
                  *out = random_int(&seed, 0, 1) ? x : any_view(&seed, dtype, &shape);
         ON_BOTH (dtype == ND_F32 ? 2e-7 : 1e-11, "round %d of %s along %d", round, nd_shape_text(&shape).text,
                  axis)
-            OK(nd_cumsum(twin(x), axis, round & 1, round & 2, twin(out), &err));
+            OK(nd_cumsum(twin(x), axis, round & 1, round & 2, twin(out), &ctx));
     }
 }
 
@@ -259,16 +259,16 @@ static void gathers_agree(BD_UNUSED void **state)
         nd_dtype dtype = (nd_dtype)ONE_OF(&seed, ND_U8, ND_I16, ND_F32, ND_I64);
         int64_t a = random_int(&seed, 1, 3), b = random_int(&seed, 1, 9), c = random_int(&seed, 1, 4);
         int64_t d = ONE_OF(&seed, 1, 3, 4, 16), n = random_int(&seed, 1, 30);
-        nd_array *x = KEEP(nd_dup, any_view(&seed, dtype, ND_SHAPE(a, b, c, d)), ND_C);
+        nd_array *x = MAKE(nd_dup, any_view(&seed, dtype, ND_SHAPE(a, b, c, d)), ND_C);
         nd_array *indices[] = {indices_into(&seed, x, 1, 1, ND_SHAPE(2, n)),
                                indices_into(&seed, x, 1, 1, ND_SHAPE(a, n, (c + 1) / 2, d)),
                                indices_into(&seed, x, 1, 2, ND_SHAPE(a, n, 2))};
         nd_array *outs[] = {blank(dtype, ND_SHAPE(a, 2, n, c, d)), blank(dtype, &indices[1]->shape),
                             blank(dtype, ND_SHAPE(a, n, d))};
         ON_BOTH (0, "round %d", round) {
-            OK(nd_take(twin(x), 1, twin(indices[0]), twin(outs[0]), &err));
-            OK(nd_take_along(twin(x), 1, twin(indices[1]), twin(outs[1]), &err));
-            OK(nd_take_at(twin(x), 1, twin(indices[2]), twin(outs[2]), &err));
+            OK(nd_take(twin(x), 1, twin(indices[0]), twin(outs[0]), &ctx));
+            OK(nd_take_along(twin(x), 1, twin(indices[1]), twin(outs[1]), &ctx));
+            OK(nd_take_at(twin(x), 1, twin(indices[2]), twin(outs[2]), &ctx));
         }
     }
 }
@@ -281,8 +281,10 @@ static void a_bad_index_is_named_as_on_the_cpu(BD_UNUSED void **state)
         nd_array *indices = reshaped(VECTOR_OF(ND_I64, 1, -3, 0, bad[i]), ND_SHAPE(2, 2));
         bd_error errors[2], *next = errors;
         ON_BOTH (0, "index %g", bad[i]) {
-            assert_int_equal(nd_take_at(twin(x), 0, twin(indices), twin(out), next++), BD_INVALID);
-            OK(nd_fill(twin(out), 0, &err));
+            assert_int_equal(
+                nd_take_at(twin(x), 0, twin(indices), twin(out), &(nd_context){next++, ctx.stream}),
+                BD_INVALID);
+            OK(nd_fill(twin(out), 0, &ctx));
         }
         assert_string_equal(errors[1].message, errors[0].message);
     }
@@ -304,8 +306,8 @@ static void products_of_views_agree(BD_UNUSED void **state)
         double beta = round & 4 ? -0.5 : 0;
         put(out, 0, beta == 0 ? NAN : 1);
         ON_BOTH (50 * tolerance_of(dtype), "round %d", round) {
-            OK(nd_matmul(twin(a), twin(b), twin(stack), &err));
-            OK(nd_gemm(twin(left), twin(right), round & 1, round & 2, 1.5, beta, twin(out), &err));
+            OK(nd_matmul(twin(a), twin(b), twin(stack), &ctx));
+            OK(nd_gemm(twin(left), twin(right), round & 1, round & 2, 1.5, beta, twin(out), &ctx));
         }
     }
 }
@@ -316,7 +318,7 @@ static void a_batch_of_products_may_be_longer_than_a_grid(BD_UNUSED void **state
     nd_array *a = random_dense(&seed, ND_SHAPE(66000, 2, 2)), *b = random_dense(&seed, &a->shape);
     nd_array *out = blank(ND_F32, &a->shape);
     ON_BOTH (1e-6, "66000 products")
-        OK(nd_matmul(twin(a), twin(b), twin(out), &err));
+        OK(nd_matmul(twin(a), twin(b), twin(out), &ctx));
 }
 
 static void members_of_unlike_shapes_share_their_ops(BD_UNUSED void **state)
@@ -338,11 +340,11 @@ static void members_of_unlike_shapes_share_their_ops(BD_UNUSED void **state)
             for (int i = 0; i < members; i++) {
                 int member = members == 2 ? 6 * i : i;
                 next_member();
-                OK(nd_arg_reduce(ND_ARGMAX, twin(x[member]), ND_AXIS(0), twin(positions[member]), &err));
-                OK(nd_binary(ND_ADD, twin(x[member]), twin(y[member]), twin(y[member]), &err));
-                OK(nd_reduce(ND_REDUCE_MEAN, twin(y[member]), ND_AXIS(0), twin(sums[member]), &err));
-                OK(nd_softmax_along(ND_SOFTMAX, twin(y[member]), -1, twin(y[member]), &err));
-                OK(nd_cumsum(twin(y[member]), 0, false, false, twin(x[member]), &err));
+                OK(nd_arg_reduce(ND_ARGMAX, twin(x[member]), ND_AXIS(0), twin(positions[member]), &ctx));
+                OK(nd_binary(ND_ADD, twin(x[member]), twin(y[member]), twin(y[member]), &ctx));
+                OK(nd_reduce(ND_REDUCE_MEAN, twin(y[member]), ND_AXIS(0), twin(sums[member]), &ctx));
+                OK(nd_softmax_along(ND_SOFTMAX, twin(y[member]), -1, twin(y[member]), &ctx));
+                OK(nd_cumsum(twin(y[member]), 0, false, false, twin(x[member]), &ctx));
             }
 }
 
@@ -370,8 +372,8 @@ static void products_of_unlike_shapes_agree(BD_UNUSED void **state)
         ON_BOTH (50 * tolerance_of(dtype), "round %d", round)
             for (int i = 0; i < MEMBERS; i++) {
                 next_member();
-                OK(nd_matmul(twin(a[i]), twin(b[i]), twin(stack[i]), &err));
-                OK(nd_gemm(twin(c[i]), twin(c[i]), true, false, 1.5, beta, twin(square[i]), &err));
+                OK(nd_matmul(twin(a[i]), twin(b[i]), twin(stack[i]), &ctx));
+                OK(nd_gemm(twin(c[i]), twin(c[i]), true, false, 1.5, beta, twin(square[i]), &ctx));
             }
     }
 }

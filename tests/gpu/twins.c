@@ -57,7 +57,7 @@ const nd_array *twin(const nd_array *a)
         assert_true(trial.side == CPU && trial.count++ < BD_COUNT(trial.pairs));
         int64_t count = (int64_t)(a->buffer->bytes / nd_dtype_size(a->dtype));
         *p = (pair){nd_borrow(nd_buffer_data(a->buffer), a->dtype, ND_SHAPE(count))};
-        OK(nd_dup(&p->host, ND_C, &p->saved, &err));
+        OK(nd_dup(&p->host, ND_C, &p->saved, &ctx));
     }
     if (trial.side == CPU)
         return a;
@@ -73,7 +73,7 @@ void next_member(void)
     if (trial.side != DEVICE)
         return;
     if (!trial.has_lanes)
-        trial.lanes = nd_lanes_open();
+        trial.lanes = nd_lanes_open(ctx.stream);
     trial.has_lanes = true;
     nd_lanes_next(&trial.lanes);
 }
@@ -100,11 +100,11 @@ static bd_status leave_device(void)
     bd_status status = BD_OK;
     for (pair *p = trial.pairs; p < trial.pairs + trial.count; p++) {
         if (status == BD_OK && p->device.buffer)
-            status = nd_download(p->saved.data, p->device.data, nd_array_bytes(&p->saved), &err);
+            status = nd_download(p->saved.data, p->device.data, nd_array_bytes(&p->saved), &ctx);
         nd_release(&p->device);
     }
     trial.side = BEFORE;
-    bd_status left = nd_device_leave(&err);
+    bd_status left = nd_stream_close(BD_TAKE(ctx.stream), &err);
     return status == BD_OK ? left : status;
 }
 
@@ -119,11 +119,11 @@ static void end_trial(void)
  * block, as nearly as vectors allow. */
 static void upload(pair *p)
 {
-    OK(nd_empty(p->host.dtype, &p->host.shape, ND_C, &p->device, &err));
+    OK(nd_empty(p->host.dtype, &p->host.shape, ND_C, &p->device, &ctx));
     size_t bytes = nd_array_bytes(&p->saved), spare = nd_buffer_capacity(p->device.buffer) - bytes;
     if (trial.number % 2)
         p->device.data = (char *)p->device.data + spare / 16 * 16;
-    OK(nd_upload(p->device.data, p->saved.data, bytes, &err));
+    OK(nd_upload(p->device.data, p->saved.data, bytes, &ctx));
 }
 
 bool next_side(void)
@@ -136,7 +136,7 @@ bool next_side(void)
         return false;
     }
     if (trial.side == CPU) {
-        OK(nd_device_enter(tested_device(), &err));
+        OK(nd_stream_open(tested_device(), &ctx.stream, &err));
         trial.side = DEVICE;
         for (pair *p = trial.pairs; p < trial.pairs + trial.count; p++)
             upload(p);

@@ -2,7 +2,7 @@
  * touched. The device is that of $BATCHD_CUDA_MODULE, emulated or real.
  *
  *     ON_BOTH(1e-6, "relu of %d", n)
- *         OK(nd_unary(ND_RELU, twin(x), twin(out), &err));
+ *         OK(nd_unary(ND_RELU, twin(x), twin(out), &ctx));
  */
 #pragma once
 

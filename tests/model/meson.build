@@ -1,5 +1,4 @@
-test(
-  'executor',
-  executable('test_executor', 'test_executor.c', dependencies: [model_dep, support_dep]),
-  suite: ['model', 'threaded'],
-)
+foreach name, suites : {'executor': ['threaded'], 'scratch': []}
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: [model_dep, support_dep])
+  test(name, program, suite: ['model'] + suites)
+endforeach

@@ -13,6 +13,7 @@ enum {
 };
 
 static _Atomic int runs, inferences, overwrites;
+static const atomic_bool *seen_flags[MAX_MEMBERS];
 
 static bd_status same_shape(BD_UNUSED const bd_node *node, const nd_array *in, nd_array *out,
                             BD_UNUSED bd_error *err)
@@ -35,7 +36,8 @@ static void stack_elements(BD_UNUSED const bd_node *node, const nd_array *in, BD
 }
 
 /* Each element becomes the sum of its row up to it. A negative element is refused. */
-static bd_status running_sum(BD_UNUSED const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status running_sum(BD_UNUSED const bd_node *node, const nd_array *in, nd_array *out,
+                             nd_context *ctx)
 {
     const float *x = in[0].data;
     float *y = out[0].data;
@@ -43,7 +45,7 @@ static bd_status running_sum(BD_UNUSED const bd_node *node, const nd_array *in, 
     runs++;
     for (int64_t i = 0; i < nd_count(&in[0]); i++) {
         if (x[i] < 0)
-            return bd_fail(err, BD_INVALID, "%g is negative", x[i]);
+            return bd_fail(ctx->err, BD_INVALID, "%g is negative", x[i]);
         y[i] = x[i] + (i % width ? y[i - 1] : 0);
     }
     return BD_OK;
@@ -51,7 +53,7 @@ static bd_status running_sum(BD_UNUSED const bd_node *node, const nd_array *in, 
 
 /* Adds the first element of the second input to every element of the first. */
 static bd_status shift(BD_UNUSED const bd_node *node, const nd_array *in, nd_array *out,
-                       BD_UNUSED bd_error *err)
+                       BD_UNUSED nd_context *ctx)
 {
     runs++;
     overwrites += out[0].data == in[0].data;
@@ -60,6 +62,37 @@ static bd_status shift(BD_UNUSED const bd_node *node, const nd_array *in, nd_arr
     return BD_OK;
 }
 
+static double thrice_the_input(BD_UNUSED const bd_node *node, const nd_array *in,
+                               BD_UNUSED const nd_array *out)
+{
+    return 3.0 * (double)nd_array_bytes(in);
+}
+
+static bd_status note_context(BD_UNUSED const bd_node *node, BD_UNUSED const nd_array *in,
+                              BD_UNUSED nd_array *out, nd_context *ctx)
+{
+    seen_flags[runs++] = ctx->is_cancelled;
+    return ctx->allowance || !ctx->is_cancelled ? BD_OK : bd_fail(ctx->err, BD_INTERNAL, "no allowance");
+}
+
+static const bd_operator view_op = {
+    .name = "View",
+    .inputs = {1, 1},
+    .outputs = {1, 1},
+    .dtypes = ND_FLOATS,
+    .flags = BD_OP_RESHAPES,
+    .infer = same_shape,
+};
+static const bd_operator scratch_op = {
+    .name = "NeedsScratch",
+    .inputs = {1, 1},
+    .outputs = {1, 1},
+    .dtypes = ND_FLOATS,
+    .infer = same_shape,
+    .stacking = stack_rows,
+    .scratch = thrice_the_input,
+    .run = note_context,
+};
 static const bd_operator sum_op = {
     .name = "RunningSum",
     .inputs = {1, 1},
@@ -85,7 +118,7 @@ typedef struct fixture {
     bd_graph *graph;
     bd_plan *plan;
     bd_value *x, *by;
-    bd_allowance allowance;
+    nd_allowance allowance;
     bd_error err;
 } fixture;
 
@@ -100,7 +133,7 @@ static int set_up(void **state)
 {
     fixture *f = *state = calloc(1, sizeof *f);
     f->graph = calloc(1, sizeof *f->graph);
-    f->allowance = (bd_allowance){.bytes = SIZE_MAX, .work = 1e9};
+    f->allowance = (nd_allowance){.bytes = SIZE_MAX, .work = 1e9};
     assert_ok(bd_graph_add_value(f->graph, "x", &f->x, &f->err), f->err);
     assert_ok(bd_graph_add_value(f->graph, "by", &f->by, &f->err), f->err);
     f->x->dtype = f->by->dtype = ND_F32;
@@ -145,8 +178,8 @@ static void add(batch *b, int64_t rows, int64_t width, float value, float by)
 {
     bd_error err;
     size_t m = b->count++;
-    assert_ok(nd_empty(ND_F32, ND_SHAPE(rows, width), ND_C, &b->x[m], &err), err);
-    assert_ok(nd_empty(ND_F32, ND_SCALAR, ND_C, &b->by[m], &err), err);
+    assert_ok(nd_empty(ND_F32, ND_SHAPE(rows, width), ND_C, &b->x[m], ND_HOST(&err)), err);
+    assert_ok(nd_empty(ND_F32, ND_SCALAR, ND_C, &b->by[m], ND_HOST(&err)), err);
     for (int64_t i = 0; i < rows * width; i++)
         ((float *)b->x[m].data)[i] = value;
     *(float *)b->by[m].data = by;
@@ -160,8 +193,8 @@ static void stack(batch *b)
         x[m] = &b->x[m];
         by[m] = &b->by[m];
     }
-    assert_ok(nd_stack_join(x, b->count, &b->inputs[0], &err), err);
-    assert_ok(nd_stack_join(by, b->count, &b->inputs[1], &err), err);
+    assert_ok(nd_stack_join(x, b->count, &b->inputs[0], ND_HOST(&err)), err);
+    assert_ok(nd_stack_join(by, b->count, &b->inputs[1], ND_HOST(&err)), err);
 }
 
 static void run_stacked(const fixture *f, batch *b)
@@ -280,6 +313,49 @@ static void a_member_past_its_allowance_drops_out_alone(void **state)
 
     assert_fails(b.errors[0].status, b.errors[0], BD_TOO_LARGE, "needs 404 bytes");
     assert_true(has_rows(&b, 1, 1, 1));
+    release(&b);
+}
+
+static void the_peak_adds_scratch_to_buffers_and_the_allowance_limits_values_alone(void **state)
+{
+    fixture *f = *state;
+    bd_value *sums = apply(f, &sum_op, f->x, NULL);
+    bd_value *view = apply(f, &view_op, apply(f, &view_op, sums, NULL), NULL);
+    plan(f, apply(f, &scratch_op, view, NULL));
+    f->allowance.bytes = 800;
+    batch b = {0};
+    add(&b, 1, 100, 1, 0);
+    const bd_shapes *shapes = NULL;
+
+    assert_ok(bd_shape_cache_get(f->plan, (nd_array[]){b.x[0], b.by[0]}, &shapes, &f->err), f->err);
+    run(f, &b);
+
+    assert_int_equal(shapes->cost.value_bytes, 2 * 400);
+    assert_int_equal(shapes->cost.peak_bytes, 2 * 400 + 1200);
+    assert_ok(b.errors[0].status, b.errors[0]);
+    bd_shapes_unref(shapes);
+    release(&b);
+}
+
+static void only_a_call_for_one_member_sees_its_cancellation(void **state)
+{
+    fixture *f = *state;
+    plan(f, apply(f, &scratch_op, f->x, NULL));
+    batch b = {0};
+    add(&b, 1, 3, 1, 0);
+    add(&b, 1, 3, 1, 0);
+    add(&b, 1, 4, 1, 0);
+    stack(&b);
+    atomic_bool flags[3] = {false};
+
+    bd_plan_run(f->plan, b.inputs, b.count, &f->allowance,
+                (const atomic_bool *[]){flags, flags + 1, flags + 2}, &b.output,
+                (bd_error *[]){b.errors, b.errors + 1, b.errors + 2});
+
+    assert_int_equal(runs, 2);
+    assert_null(seen_flags[0]);
+    assert_ptr_equal(seen_flags[1], &flags[2]);
+    assert_ok(b.errors[2].status, b.errors[2]);
     release(&b);
 }
 
@@ -429,6 +505,8 @@ int main(void)
         TEST(members_share_a_call_only_if_their_parameters_are_equal),
         TEST(a_member_that_fails_drops_out_alone),
         TEST(a_member_past_its_allowance_drops_out_alone),
+        TEST(the_peak_adds_scratch_to_buffers_and_the_allowance_limits_values_alone),
+        TEST(only_a_call_for_one_member_sees_its_cancellation),
         TEST(only_a_value_that_dies_is_overwritten),
         TEST(a_long_chain_reuses_two_buffers),
         TEST(shapes_are_inferred_once_until_the_cache_overflows),

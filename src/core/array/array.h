@@ -4,6 +4,9 @@
 #include "core/array/shape.h"
 #include "core/memory/buffer.h"
 
+typedef struct nd_context nd_context; /* in context.h */
+typedef struct nd_stream nd_stream;   /* see device/device.h */
+
 typedef enum nd_order {
     ND_C, /* the last axis varies fastest */
     ND_F, /* the first does */
@@ -20,16 +23,6 @@ typedef struct nd_array {
     int64_t strides[ND_MAX_RANK]; /* in elements; 0 repeats an element, and negative walks back */
 } nd_array;
 
-/* Dense and uninitialised. On BD_OK the caller owns *out; otherwise *out is untouched. */
-BD_MUST_USE bd_status nd_empty(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_array *out,
-                               bd_error *err);
-BD_MUST_USE bd_status nd_zeros(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_array *out,
-                               bd_error *err);
-
-/* An independent dense copy. The bytes of strings are copied too, into the same buffer; every
- * other op moves only the nd_string, and relies on the bytes outliving its result. */
-BD_MUST_USE bd_status nd_dup(const nd_array *a, nd_order order, nd_array *out, bd_error *err);
-
 /* A dense c-order array over memory that the caller keeps alive. It needs no release. */
 static inline nd_array nd_borrow(void *data, nd_dtype dtype, const nd_shape *shape)
 {
@@ -41,6 +34,9 @@ static inline nd_array nd_borrow(void *data, nd_dtype dtype, const nd_shape *sha
     }
     return a;
 }
+
+/* The same in either order. */
+nd_array nd_borrow_in(nd_order order, void *data, nd_dtype dtype, const nd_shape *shape);
 
 /* The same array with a reference of its own. */
 static inline nd_array nd_retain(const nd_array *a)

@@ -17,17 +17,9 @@ typedef struct nd_stack {
     nd_buffer *table;
 } nd_stack;
 
-/* Copies count >= 1 arrays of one type, in order, from any views. A lone array that is dense, in c
- * order and has a buffer is shared instead. On BD_OK the caller owns *out. */
-BD_MUST_USE bd_status nd_stack_join(const nd_array *const *arrays, size_t count, nd_stack *out,
-                                    bd_error *err);
-
 /* A stack with room for `count` members and nothing else: the caller sets the members, and gives
  * the stack a reference to the buffer that they lie in. */
 BD_MUST_USE bd_status nd_stack_new(nd_dtype dtype, size_t count, nd_stack *out, bd_error *err);
-
-/* Takes each index of a's first axis as a member. Shares a dense c-order array and copies any other. */
-BD_MUST_USE bd_status nd_stack_from_rows(const nd_array *a, nd_stack *out, bd_error *err);
 
 /* Views members of one shape as a single array with a new first axis. The caller owns *out. */
 BD_MUST_USE bd_status nd_stack_as_array(const nd_stack *stack, nd_array *out, bd_error *err);

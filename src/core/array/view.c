@@ -4,7 +4,6 @@
 
 #include "base/util.h"
 #include "core/array/layout.h"
-#include "core/array/packing.h"
 
 static bd_status no_such_axis(int64_t axis, int rank, bd_error *err)
 {
@@ -155,29 +154,6 @@ bd_status nd_slice(const nd_array *a, int64_t index, nd_array *out, bd_error *er
     nd_array view = only_axes(a, ~ND_AXIS(0));
     advance(&view, index * a->strides[0]);
     *out = nd_retain(&view);
-    return BD_OK;
-}
-
-bd_status nd_reshape(const nd_array *a, nd_order order, const nd_shape *shape, nd_array *out, bd_error *err)
-{
-    size_t bytes;
-    BD_TRY(nd_shape_bytes(shape, a->dtype, &bytes, err));
-    if (nd_shape_count(shape) != nd_count(a))
-        return bd_fail(err, BD_INVALID, "shape %s cannot be reshaped to %s", nd_shape_text(&a->shape).text,
-                       nd_shape_text(shape).text);
-    nd_array source = *a;
-    source.order = order;
-    int64_t step = nd_ews(&source);
-    if (step || nd_is_vector(a)) {
-        nd_buffer_retain(a->buffer);
-    } else {
-        BD_TRY(nd_dup(a, order, &source, err));
-        step = 1;
-    }
-    *out = nd_borrow_in(order, source.data, a->dtype, shape);
-    out->buffer = source.buffer;
-    for (int axis = 0; axis < out->shape.rank; axis++)
-        out->strides[axis] *= step;
     return BD_OK;
 }
 

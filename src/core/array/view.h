@@ -40,11 +40,6 @@ BD_MUST_USE bd_status nd_range(const nd_array *a, int axis, int64_t start, int64
 /* Fixes the first axis at `index` and removes it. */
 BD_MUST_USE bd_status nd_slice(const nd_array *a, int64_t index, nd_array *out, bd_error *err);
 
-/* Reads a and fills the result in `order`. A view if a is a vector or has an element-wise stride in
- * that order, and a copy otherwise. */
-BD_MUST_USE bd_status nd_reshape(const nd_array *a, nd_order order, const nd_shape *shape, nd_array *out,
-                                 bd_error *err);
-
 /* A tensor along dimensions (TAD) keeps `axes` and fixes the others. This gives what all of an
  * array's TADs share, as an array without data or buffer, and how many there are. */
 BD_MUST_USE bd_status nd_tad_layout(const nd_array *a, nd_axes axes, nd_array *layout, int64_t *count,

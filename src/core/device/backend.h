@@ -7,14 +7,11 @@
  * BD_UNAVAILABLE if the device is lost, and otherwise with BD_UNSUPPORTED or BD_INTERNAL. */
 #pragma once
 
-#include "core/nn/attention/key_window.h"
-#include "core/nn/common/epilogue.h"
-#include "core/nn/pool/pool.h"
-#include "core/ops/elementwise.h"
-#include "core/ops/reduce.h"
+#include "core/array/view.h"
+#include "core/device/parameters.h"
 
 enum {
-    ND_BACKEND_VERSION = 3, /* goes up with any change to this file or to the types that it uses */
+    ND_BACKEND_VERSION = 4, /* goes up with any change to this file or to the types that it uses */
     ND_JOB_OPERANDS = 8,
     ND_DEVICE_NAME_SIZE = 256,
 };
@@ -42,7 +39,7 @@ typedef enum nd_job_kind {
     ND_JOB_SOFTMAX, /* x. `op` is an nd_softmax_op */
     ND_JOB_CUMSUM,  /* x. `op` is a set of ND_CUMSUM_ flags */
 
-    /* As in index/index.h, all dense. A bad index reports a fault, and what it would have picked is zeros. */
+    /* As in ops/index.h, all dense. A bad index reports a fault, and what it would have picked is zeros. */
     ND_JOB_TAKE,       /* x, indices */
     ND_JOB_TAKE_ALONG, /* x, indices */
     ND_JOB_TAKE_AT,    /* x, indices. index.axis is `shared` */
@@ -66,7 +63,6 @@ typedef enum nd_job_kind {
 
 /* Further values of `op`. */
 enum {
-    ND_PAIR_DOT = ND_MANHATTAN + 1,
     ND_CUMSUM_EXCLUSIVE = 1,
     ND_CUMSUM_REVERSE = 2,
     ND_NORM_RMS = 1, /* the norm's epsilon is alpha */
@@ -113,15 +109,15 @@ typedef struct nd_device_options {
     bool verbose;     /* log each launch */
 } nd_device_options;
 
-/* Core's functions. The first three work on the stream of the call that the module is serving. */
+/* Core's functions. `owner` is what stream_new was given for the stream that the module is serving. */
 typedef struct nd_core {
     /* From the caching allocator, aligned to 256 bytes. */
-    bd_status (*allocate)(size_t bytes, nd_buffer **block, void **address, bd_error *err);
+    bd_status (*allocate)(nd_stream *owner, size_t bytes, nd_buffer **block, void **address, bd_error *err);
     /* As soon as the work that uses the block is queued; also from conv_free. Accepts NULL. */
     void (*release)(nd_buffer *block);
     /* Queues an upload through pinned memory, for tables. `host` is free again on return, and *address,
      * which is aligned to 256 bytes, serves whatever the module queues before it returns to core. */
-    bd_status (*stage)(const void *host, size_t bytes, void **address, bd_error *err);
+    bd_status (*stage)(nd_stream *owner, const void *host, size_t bytes, void **address, bd_error *err);
     void (*set_error)(bd_error *err, bd_status status, const char *format, ...) BD_PRINTF(3, 4);
     void (*log)(const char *format, ...) BD_PRINTF(1, 2);
 } nd_core;
@@ -140,8 +136,8 @@ typedef struct nd_backend {
     bd_status (*allocate)(int device, bool is_pinned, size_t bytes, void **address, bd_error *err);
     bd_status (*free)(int device, bool is_pinned, void *address, bd_error *err);
 
-    bd_status (*stream_new)(int device, const nd_device_options *options, nd_backend_stream **out,
-                            bd_error *err);
+    bd_status (*stream_new)(int device, const nd_device_options *options, nd_stream *owner,
+                            nd_backend_stream **out, bd_error *err);
     void (*stream_free)(nd_backend_stream *stream);
     /* Returns once all that was queued is done. A long wait must not spin. */
     bd_status (*wait)(nd_backend_stream *stream, bd_error *err);

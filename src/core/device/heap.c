@@ -9,11 +9,6 @@ enum {
     SPARE_CLASSES = 4
 };
 
-static bool is_pinned_block(const nd_buffer *block)
-{
-    return ((const nd_heap_block *)block)->is_pinned;
-}
-
 static bool is_reused(bool is_pinned)
 {
     nd_allocation model = nd_cache_settings.model;
@@ -28,18 +23,13 @@ static void push(nd_buffer **list, nd_buffer *block)
 
 static void return_to_module(nd_buffer *block)
 {
-    nd_device *device = block->device;
+    nd_device *device = nd_heap_block_of(block)->device;
     bd_error err;
-    bd_status status =
-        device->backend->free(device->index, is_pinned_block(block), nd_raw_address(block->data), &err);
+    bd_status status = device->backend->free(device->index, nd_heap_block_of(block)->is_pinned,
+                                             nd_raw_address(block->data), &err);
     if (nd_device_check(device, status, &err) != BD_OK && !device->is_lost)
         bd_log(BD_LOG_WARNING, "%s cannot free memory: %s", device->name, err.message);
     free(block);
-}
-
-static uint64_t shelved_at(const nd_buffer *block)
-{
-    return ((const nd_heap_block *)block)->shelved_at;
 }
 
 /* With the lock held, and a cache that is not empty. */
@@ -48,7 +38,9 @@ static nd_buffer *take_oldest(nd_device *device)
     nd_buffer **oldest = NULL;
     for (int i = 0; i < 2 * ND_CLASS_COUNT; i++)
         for (nd_buffer **link = &device->cached[i % 2][i / 2]; *link; link = &(*link)->next)
-            oldest = !oldest || shelved_at(*link) < shelved_at(*oldest) ? link : oldest;
+            oldest = !oldest || nd_heap_block_of(*link)->shelved_at < nd_heap_block_of(*oldest)->shelved_at
+                         ? link
+                         : oldest;
     nd_buffer *block = *oldest; /* NOLINT(clang-analyzer-core.NullDereference) */
     *oldest = block->next;
     device->stats.cached_bytes -= nd_class_bytes(block->size_class);
@@ -72,15 +64,16 @@ static void shrink_cache(nd_device *device, size_t most_bytes)
 /* For a block that no work uses. */
 static void shelve(nd_buffer *block)
 {
-    nd_device *device = block->device;
+    nd_device *device = nd_heap_block_of(block)->device;
     size_t capacity = nd_class_bytes(block->size_class), cap = nd_cache_settings.cache_cap;
-    if (!is_reused(is_pinned_block(block)) || capacity > nd_cache_settings.block_cap || capacity > cap) {
+    if (!is_reused(nd_heap_block_of(block)->is_pinned) || capacity > nd_cache_settings.block_cap ||
+        capacity > cap) {
         return_to_module(block);
         return;
     }
     pthread_mutex_lock(&device->lock);
-    ((nd_heap_block *)block)->shelved_at = device->shelvings++;
-    push(&device->cached[is_pinned_block(block)][block->size_class], block);
+    nd_heap_block_of(block)->shelved_at = device->shelvings++;
+    push(&device->cached[nd_heap_block_of(block)->is_pinned][block->size_class], block);
     device->stats.cached_bytes += capacity;
     pthread_mutex_unlock(&device->lock);
     shrink_cache(device, cap);
@@ -114,17 +107,16 @@ void nd_heap_retire_held(nd_stream *stream)
         nd_heap_drain(stream);
 }
 
-void nd_heap_take_back(nd_buffer *block)
+static void recycle(nd_buffer *block)
 {
-    nd_device *device = block->device;
+    nd_device *device = nd_heap_block_of(block)->device;
     pthread_mutex_lock(&device->lock);
     device->stats.live_blocks--;
     device->stats.live_bytes -= block->bytes;
     pthread_mutex_unlock(&device->lock);
 
-    /* A stream keeps its pinned blocks until it has waited. */
-    nd_stream *stream = nd_entered_stream;
-    if (!stream || stream->device != device || is_pinned_block(block)) {
+    nd_stream *stream = nd_heap_block_of(block)->stream;
+    if (!stream || stream->closings != nd_heap_block_of(block)->closings) {
         shelve(block);
         return;
     }
@@ -182,7 +174,8 @@ static bd_status take_new(nd_stream *stream, bool is_pinned, int size_class, nd_
     BD_TRY(nd_device_check(device, status, err));
     if (!is_pinned)
         address = (void *)((uintptr_t)address | ND_DEVICE_BIT); /* NOLINT(performance-no-int-to-ptr) */
-    *block = (nd_heap_block){{.data = address, .size_class = size_class, .device = device}, is_pinned};
+    *block =
+        (nd_heap_block){{.data = address, .size_class = size_class, .recycle = recycle}, device, is_pinned};
     *out = &BD_TAKE(block)->buffer;
     return BD_OK;
 }
@@ -208,13 +201,16 @@ bd_status nd_heap_allocate(nd_stream *stream, bool is_pinned, size_t bytes, nd_b
     pthread_mutex_unlock(&device->lock);
     atomic_init(&block->references, 1);
     block->bytes = bytes;
+    nd_heap_block_of(block)->stream = stream;
+    nd_heap_block_of(block)->closings = stream->closings;
     *out = block;
     return BD_OK;
 }
 
-bd_status nd_device_buffer_new(size_t bytes, nd_buffer **out, bd_error *err)
+bd_status nd_buffer_place(size_t bytes, nd_buffer **out, nd_context *ctx)
 {
-    return nd_heap_allocate(nd_entered_stream, false, bytes, out, err);
+    return ctx->stream ? nd_heap_allocate(ctx->stream, false, bytes, out, ctx->err)
+                       : nd_buffer_new(bytes, out, ctx->err);
 }
 
 nd_allocator_stats nd_device_read_stats(nd_device *device)

@@ -1,5 +1,4 @@
-/* src/core/device/jobs.c: brings a job's operands to the device, and lets the jobs of lanes share launches.
- */
+/* src/core/device/jobs.c: brings a job's operands to the device, and lets lanes share launches. */
 #include <string.h>
 
 #include "base/util.h"
@@ -24,7 +23,7 @@ static size_t find_mirror(const nd_mirrors *mirrors, uintptr_t address)
     return low;
 }
 
-bd_status nd_mirrors_add(nd_mirrors *mirrors, const nd_array *constant, bd_error *err)
+bd_status nd_mirrors_add(nd_mirrors *mirrors, const nd_array *constant, nd_context *ctx)
 {
     nd_span span = nd_span_of(constant);
     size_t at = find_mirror(mirrors, span.start);
@@ -33,13 +32,13 @@ bd_status nd_mirrors_add(nd_mirrors *mirrors, const nd_array *constant, bd_error
         return BD_OK;
     struct nd_mirror *items = reallocarray(mirrors->items, mirrors->count + 1, sizeof *items);
     if (!items)
-        return bd_no_memory(err);
+        return bd_no_memory(ctx->err);
     mirrors->items = items;
     nd_buffer *copy;
-    BD_TRY(nd_device_buffer_new(span.end - span.start, &copy, err));
+    BD_TRY(nd_buffer_place(span.end - span.start, &copy, ctx));
     memmove(items + at + 1, items + at, (mirrors->count++ - at) * sizeof *items);
     items[at] = (struct nd_mirror){span.start, span.end, copy};
-    return nd_upload(copy->data, constant->data, copy->bytes, err);
+    return nd_upload(copy->data, constant->data, copy->bytes, ctx);
 }
 
 void nd_mirrors_release(nd_mirrors *mirrors)
@@ -50,9 +49,9 @@ void nd_mirrors_release(nd_mirrors *mirrors)
     *mirrors = (nd_mirrors){0};
 }
 
-void nd_device_use_mirrors(const nd_mirrors *mirrors)
+void nd_stream_use_mirrors(nd_stream *stream, const nd_mirrors *mirrors)
 {
-    nd_entered_stream->mirrors = mirrors;
+    stream->mirrors = mirrors;
 }
 
 /* NULL unless the device has a copy of the whole span. */
@@ -100,7 +99,7 @@ static bd_status make_room(nd_stream *stream, bd_error *err)
     if (stream->job_count < stream->job_capacity)
         return BD_OK;
     size_t capacity = BD_MAX(2 * stream->job_capacity, 16);
-    nd_noted_job *jobs = reallocarray(stream->jobs, capacity, sizeof *jobs);
+    nd_pending_job *jobs = reallocarray(stream->jobs, capacity, sizeof *jobs);
     stream->jobs = jobs ? jobs : stream->jobs;
     const nd_job **order = reallocarray(stream->order, capacity, sizeof(nd_job *));
     stream->order = order ? order : stream->order;
@@ -111,41 +110,42 @@ static bd_status make_room(nd_stream *stream, bd_error *err)
 }
 
 /* Brings back an operand that the job wrote, if it is the host's, and says so in *must_wait. */
-static bd_status fetch_result(const nd_array *a, void *placed, bool *must_wait, bd_error *err)
+static bd_status fetch_result(const nd_array *a, void *placed, bool *must_wait, nd_context *ctx)
 {
     if (!a->data || nd_is_on_device(a->data))
         return BD_OK;
     *must_wait = true;
     nd_span span = nd_span_of(a);
-    return nd_download(span_start(a, span, a->data), span_start(a, span, placed), span.end - span.start, err);
+    return nd_download(span_start(a, span, a->data), span_start(a, span, placed), span.end - span.start, ctx);
 }
 
-static bd_status submit(nd_stream *stream, const nd_job *job, bd_error *err)
+static bd_status submit(const nd_job *job, nd_context *ctx)
 {
+    nd_stream *stream = ctx->stream;
     if (stream->failure.status != BD_OK || stream->borrowed_bytes > MOST_BORROWED_BYTES)
-        BD_TRY(nd_stream_settle(stream, err));
-    BD_TRY(make_room(stream, err));
-    nd_noted_job *noted = &stream->jobs[stream->job_count];
-    *noted = (nd_noted_job){*job, stream->depth++};
+        BD_TRY(nd_stream_sync(stream, ctx->err));
+    BD_TRY(make_room(stream, ctx->err));
+    nd_pending_job *pending = &stream->jobs[stream->job_count];
+    *pending = (nd_pending_job){*job, stream->depth++};
     for (int i = 0; i < ND_JOB_OPERANDS; i++)
-        BD_TRY(place_operand(stream, &noted->job, i, err));
+        BD_TRY(place_operand(stream, &pending->job, i, ctx->err));
     stream->job_count++;
 
     bool must_wait = false;
-    const nd_array *placed = noted->job.operands;
-    BD_TRY(fetch_result(&job->operands[0], placed[0].data, &must_wait, err));
+    const nd_array *placed = pending->job.operands;
+    BD_TRY(fetch_result(&job->operands[0], placed[0].data, &must_wait, ctx));
     if (job->kind == ND_JOB_NORM)
-        BD_TRY(fetch_result(&job->operands[5], placed[5].data, &must_wait, err));
+        BD_TRY(fetch_result(&job->operands[5], placed[5].data, &must_wait, ctx));
     if (stream->open_lanes == 0)
         nd_stream_flush(stream);
-    return must_wait || stream->failure.status != BD_OK ? nd_stream_settle(stream, err) : BD_OK;
+    return must_wait || stream->failure.status != BD_OK ? nd_stream_sync(stream, ctx->err) : BD_OK;
 }
 
-bd_status nd_submit(const nd_job *job, bd_error *err)
+bd_status nd_submit(const nd_job *job, nd_context *ctx)
 {
     if (nd_count(&job->operands[0]) == 0)
         return BD_OK;
-    return nd_stream_check(nd_active_stream, submit(nd_active_stream, job, err), err);
+    return nd_stream_check(ctx->stream, submit(job, ctx), ctx->err);
 }
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -153,7 +153,7 @@ bd_status nd_submit(const nd_job *job, bd_error *err)
 /* 0 for jobs that may share a launch. */
 static int compare_launches(const nd_job *a, const nd_job *b)
 {
-    int order = COMPARE(((const nd_noted_job *)a)->depth, ((const nd_noted_job *)b)->depth);
+    int order = COMPARE(((const nd_pending_job *)a)->depth, ((const nd_pending_job *)b)->depth);
     order = order ? order : COMPARE(a->kind, b->kind);
     order = order ? order : COMPARE(a->op, b->op);
     for (int i = 0; i < ND_JOB_OPERANDS; i++)
@@ -198,22 +198,22 @@ void nd_stream_flush(nd_stream *stream)
     nd_heap_retire_held(stream);
 }
 
-nd_lanes nd_lanes_open(void)
+nd_lanes nd_lanes_open(nd_stream *stream)
 {
-    nd_active_stream->open_lanes++;
-    return (nd_lanes){nd_active_stream->depth, nd_active_stream->depth};
+    stream->open_lanes++;
+    return (nd_lanes){stream, stream->depth, stream->depth};
 }
 
 void nd_lanes_next(nd_lanes *lanes)
 {
-    lanes->deepest = BD_MAX(lanes->deepest, nd_active_stream->depth);
-    nd_active_stream->depth = lanes->start;
+    lanes->deepest = BD_MAX(lanes->deepest, lanes->stream->depth);
+    lanes->stream->depth = lanes->start;
 }
 
 void nd_lanes_close(nd_lanes *lanes)
 {
     nd_lanes_next(lanes);
-    nd_active_stream->depth = lanes->deepest;
-    if (--nd_active_stream->open_lanes == 0)
-        nd_stream_flush(nd_active_stream);
+    lanes->stream->depth = lanes->deepest;
+    if (--lanes->stream->open_lanes == 0)
+        nd_stream_flush(lanes->stream);
 }

@@ -1,1 +1,1 @@
-core_sources += files('heap.c', 'jobs.c', 'module.c', 'nn.c', 'ops.c', 'stream.c')
+core_sources += files('heap.c', 'jobs.c', 'module.c', 'stream.c')

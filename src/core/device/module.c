@@ -21,17 +21,19 @@ static int device_count;
 static bd_error refusal; /* why there is no backend; asking again would not help */
 static nd_device *_Atomic devices;
 
-static bd_status allocate_for_module(size_t bytes, nd_buffer **block, void **address, bd_error *err)
+static bd_status allocate_for_module(nd_stream *stream, size_t bytes, nd_buffer **block, void **address,
+                                     bd_error *err)
 {
-    BD_TRY(nd_heap_allocate(nd_entered_stream, false, bytes, block, err));
+    BD_TRY(nd_heap_allocate(stream, false, bytes, block, err));
     *address = nd_raw_address((*block)->data);
     return BD_OK;
 }
 
-static bd_status stage_for_module(const void *host, size_t bytes, void **address, bd_error *err)
+static bd_status stage_for_module(nd_stream *stream, const void *host, size_t bytes, void **address,
+                                  bd_error *err)
 {
-    BD_TRY(nd_stream_stage(nd_entered_stream, host, bytes, address, err));
-    return nd_stream_send_staged(nd_entered_stream, err);
+    BD_TRY(nd_stream_stage(stream, host, bytes, address, err));
+    return nd_stream_send_staged(stream, err);
 }
 
 BD_PRINTF(1, 2) static void log_for_module(const char *format, ...)
@@ -80,6 +82,7 @@ static bd_status load_module(bd_error *err)
         return bd_fail(err, BD_UNAVAILABLE, "the CUDA module %s is from another version of batchd", path);
     BD_TRY(table->count_devices(&device_count, err));
     backend = table;
+    nd_cache_settings.trim_devices = nd_heaps_trim;
     return BD_OK;
 }
 

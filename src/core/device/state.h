@@ -1,8 +1,7 @@
-/* src/core/device/state.h: devices and their streams. Private to this folder.
+/* src/core/device/state.h: devices and their streams. Private to core.
  *
- * Work is only ever queued on the stream of a thread that has entered the device, and leaving waits for it.
- * So a block that such a thread releases is safe for its own stream at once, and for all after its next wait.
- */
+ * Closing a stream waits for its work. So a block that is released before its stream is closed is safe for
+ * that stream at once, and for all after its next wait. */
 #pragma once
 
 #include <pthread.h>
@@ -32,22 +31,31 @@ struct nd_device {
 /* A buffer from a device's heap. */
 typedef struct nd_heap_block {
     nd_buffer buffer;
+    nd_device *device;
     bool is_pinned;
+    nd_stream *stream;   /* that allocated it; NULL if it is only released after a wait */
+    uint64_t closings;   /* that stream's, at the time */
     uint64_t shelved_at; /* in its device's shelvings */
     void *destination;   /* of a download that it receives */
 } nd_heap_block;
 
-typedef struct nd_noted_job {
+static inline nd_heap_block *nd_heap_block_of(nd_buffer *buffer)
+{
+    return (nd_heap_block *)buffer;
+}
+
+typedef struct nd_pending_job {
     nd_job job;
     size_t depth; /* its place in its lane */
-} nd_noted_job;
+} nd_pending_job;
 
 /* Lists of buffers are linked by `next`. */
 struct nd_stream {
     nd_device *device;
     nd_backend_stream *handle;
     nd_stream *next;
-    bd_error failure; /* the first since the last wait */
+    _Atomic uint64_t closings; /* how often it has been closed; it is then kept for reuse */
+    bd_error failure;          /* the first since the last wait */
 
     nd_buffer *held;      /* released, but jobs that are not yet queued may use them */
     nd_buffer *retired;   /* released, and only queued work may use them */
@@ -61,7 +69,7 @@ struct nd_stream {
         size_t sent, used, capacity;
     } staging;
 
-    nd_noted_job *jobs;
+    nd_pending_job *jobs;
     const nd_job **order; /* as much room as `jobs` has */
     size_t job_count, job_capacity;
     size_t depth;
@@ -76,9 +84,6 @@ struct nd_mirror {
     uintptr_t start, end;
     nd_buffer *copy;
 };
-
-/* As nd_active_stream, but also while ops are the host's. */
-extern _Thread_local nd_stream *nd_entered_stream;
 
 extern nd_device_options nd_device_settings;
 
@@ -96,10 +101,12 @@ bd_status nd_device_check(nd_device *device, bd_status status, bd_error *err);
 /* In heap.c. */
 BD_MUST_USE bd_status nd_heap_allocate(nd_stream *stream, bool is_pinned, size_t bytes, nd_buffer **out,
                                        bd_error *err);
-/* The noted jobs have been queued. */
+/* The pending jobs have been queued. */
 void nd_heap_retire_held(nd_stream *stream);
 /* Waits for the work that is queued, and gives the retired blocks back to the device. */
 void nd_heap_drain(nd_stream *stream);
+/* Empties every device's cache. */
+void nd_heaps_trim(void);
 
 /* In stream.c. Keeps the first failure of the stream's work, for the next wait, and passes the status on. */
 bd_status nd_stream_check(nd_stream *stream, bd_status status, bd_error *err);
@@ -108,10 +115,6 @@ bd_status nd_stream_check(nd_stream *stream, bd_status status, bd_error *err);
 BD_MUST_USE bd_status nd_stream_stage(nd_stream *stream, const void *host, size_t bytes, void **address,
                                       bd_error *err);
 BD_MUST_USE bd_status nd_stream_send_staged(nd_stream *stream, bd_error *err);
-/* Waits as nd_device_wait does, but leaves a failure to be reported again. */
-BD_MUST_USE bd_status nd_stream_settle(nd_stream *stream, bd_error *err);
 
-/* In jobs.c. Queues the noted jobs; a failure is the stream's. */
+/* In jobs.c. Queues the pending jobs; a failure is the stream's. */
 void nd_stream_flush(nd_stream *stream);
-/* Notes a job whose operands may lie anywhere, and queues it unless lanes are open. */
-BD_MUST_USE bd_status nd_submit(const nd_job *job, bd_error *err);

@@ -1,5 +1,4 @@
-/* src/core/memory/allocator.h: settings and figures of the allocator behind nd_buffer. Safe from any thread.
- */
+/* src/core/memory/allocator.h: settings and figures of nd_buffer's allocator. Safe from any thread. */
 #pragma once
 
 #include <stdatomic.h>

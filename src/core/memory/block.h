@@ -21,9 +21,9 @@ struct nd_buffer {
         uint32_t meter_serial; /* in use: of the meter that counts it, or 0 */
         uint32_t last_sweep;   /* cached: how many sweeps there had been when it was given back */
     };
-    void (*release)(void *data); /* NULL unless adopted */
-    nd_buffer *next;             /* while cached */
-    struct nd_device *device;    /* NULL unless it comes from a device's heap */
+    void (*release)(void *data);       /* NULL unless adopted */
+    nd_buffer *next;                   /* while cached */
+    void (*recycle)(nd_buffer *block); /* NULL unless it goes back to a device's heap */
 };
 
 /* Classes are 64, 128, 192 and 256 bytes, and from there four to each doubling. */
@@ -46,8 +46,5 @@ static inline size_t nd_class_bytes(int size_class)
 extern struct nd_cache_settings {
     _Atomic nd_allocation model;
     atomic_size_t cache_cap, block_cap;
+    void (*_Atomic trim_devices)(void); /* empties their caches; set when the first is opened */
 } nd_cache_settings;
-
-/* In device/heap.c: takes back a block whose last reference is gone, and empties every device's cache. */
-void nd_heap_take_back(nd_buffer *block);
-void nd_heaps_trim(void);

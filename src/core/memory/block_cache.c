@@ -267,7 +267,8 @@ void nd_allocator_trim(void)
 {
     for (shelf *each = shelves; each < shelves + ND_CLASS_COUNT; each++)
         evict(take_off_older(each, 0));
-    nd_heaps_trim();
+    if (nd_cache_settings.trim_devices)
+        nd_cache_settings.trim_devices();
     trim_heap();
 }
 

@@ -59,7 +59,7 @@ bool nd_buffer_extend(nd_buffer *buffer, size_t bytes)
 {
     if (bytes <= buffer->bytes)
         return true;
-    if (buffer->release || buffer->device || bytes > nd_class_bytes(buffer->size_class))
+    if (buffer->release || buffer->recycle || bytes > nd_class_bytes(buffer->size_class))
         return false;
     nd_meter *meter = meter_of(buffer);
     if (meter && !nd_meter_add(meter, footprint(buffer->size_class, bytes) - nd_buffer_footprint(buffer)))
@@ -152,8 +152,8 @@ void nd_buffer_release(nd_buffer *buffer)
     if (buffer->release) {
         buffer->release(buffer->data);
         free(buffer);
-    } else if (buffer->device) {
-        nd_heap_take_back(buffer);
+    } else if (buffer->recycle) {
+        buffer->recycle(buffer);
     } else {
         nd_meter *meter = meter_of(buffer);
         if (meter)

@@ -1,5 +1,5 @@
 /* src/core/memory/meter.h: counts the host buffers that a piece of work holds, and refuses those that it has
- * no room for. No operator can leave out its scratch, since the allocator itself does the counting. */
+ * no room for. The allocator does the counting, so it holds whatever scratch an operator declares. */
 #pragma once
 
 #include <pthread.h>

@@ -263,7 +263,7 @@ static bd_status predict(const nd_forest *forest, const nd_array *x, const nd_ar
     return work.lacks_memory ? bd_no_memory(err) : BD_OK;
 }
 
-bd_status nd_forest_predict(const nd_forest *forest, const nd_array *x, const nd_array *out, bd_error *err)
+bd_status nd_forest_predict(const nd_forest *forest, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(predict(forest, x, out, err), err, "ml", "forest", .in = {x}, .out = out);
+    return ND_PROFILED(predict(forest, x, out, ctx->err), ctx, "ml", "forest", .in = {x}, .out = out);
 }

@@ -76,4 +76,4 @@ int64_t nd_forest_row_work(const nd_forest *forest);
 /* out [rows, targets] from x [rows, features], both dense and in c order. x has the spec's type and
  * out is ND_F32 or ND_F64. A row's leaves are summed one by one in the order of the trees. */
 BD_MUST_USE bd_status nd_forest_predict(const nd_forest *forest, const nd_array *x, const nd_array *out,
-                                        bd_error *err);
+                                        nd_context *ctx);

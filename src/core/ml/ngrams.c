@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "core/ml/lookup.h"
+#include "core/ops/create.h"
 
 /* Words are numbered by their last place in the pool. */
 typedef struct gram {
@@ -118,12 +119,13 @@ static void count_row(const nd_ngrams *ngrams, const int64_t *words, int64_t siz
     }
 }
 
-bd_status nd_ngrams_count(const nd_ngrams *ngrams, const nd_array *words, const nd_array *out, bd_error *err)
+bd_status nd_ngrams_count(const nd_ngrams *ngrams, const nd_array *words, const nd_array *out,
+                          nd_context *ctx)
 {
     int last = words->shape.rank - 1;
     int64_t size = words->shape.dims[last];
     ND_AUTO numbered = {0};
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(size), ND_C, &numbered, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(size), ND_C, &numbered, ctx));
     memset(out->data, 0, (size_t)nd_count(out) * sizeof(float));
     for (int64_t row = 0; row < nd_shape_span(&words->shape, 0, last); row++) {
         for (int64_t i = 0; i < size; i++)

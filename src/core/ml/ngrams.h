@@ -26,4 +26,4 @@ int64_t nd_ngrams_width(const nd_ngrams *ngrams);
 
 /* out [..., width] of ND_F32 from words [..., length] of the pool's type. Both are dense. */
 BD_MUST_USE bd_status nd_ngrams_count(const nd_ngrams *ngrams, const nd_array *words, const nd_array *out,
-                                      bd_error *err);
+                                      nd_context *ctx);

@@ -40,16 +40,16 @@ static void apply(double (*function)(double), const nd_array *scores)
     }
 }
 
-bd_status nd_scores_transform(nd_score_transform transform, const nd_array *scores, bd_error *err)
+bd_status nd_scores_transform(nd_score_transform transform, const nd_array *scores, nd_context *ctx)
 {
     switch (transform) {
     case ND_SCORES_SOFTMAX_ZERO:
         apply(hide_zero, scores);
-        return nd_softmax_along(ND_SOFTMAX, scores, -1, scores, err);
+        return nd_softmax_along(ND_SOFTMAX, scores, -1, scores, ctx);
     case ND_SCORES_SOFTMAX:
-        return nd_softmax_along(ND_SOFTMAX, scores, -1, scores, err);
+        return nd_softmax_along(ND_SOFTMAX, scores, -1, scores, ctx);
     case ND_SCORES_LOGISTIC:
-        return nd_unary(ND_SIGMOID, scores, scores, err);
+        return nd_unary(ND_SIGMOID, scores, scores, ctx);
     case ND_SCORES_PROBIT:
         apply(probit, scores);
         break;

@@ -14,7 +14,7 @@ typedef enum nd_score_transform {
 
 /* Takes ND_F64 too. */
 BD_MUST_USE bd_status nd_scores_transform(nd_score_transform transform, const nd_array *scores,
-                                          bd_error *err);
+                                          nd_context *ctx);
 
 /* Each row's first highest column. NaN never overtakes, and is never overtaken. */
 void nd_scores_best(const nd_array *scores, int64_t *best);

@@ -142,7 +142,7 @@ static bd_status predict(const nd_svm *svm, const nd_array *x, const nd_array *o
 }
 
 bd_status nd_svm_predict(const nd_svm *svm, const nd_array *x, const nd_array *out, int64_t *winners,
-                         bd_error *err)
+                         nd_context *ctx)
 {
-    return ND_PROFILED(predict(svm, x, out, winners, err), err, "ml", "svm", .in = {x}, .out = out);
+    return ND_PROFILED(predict(svm, x, out, winners, ctx->err), ctx, "ml", "svm", .in = {x}, .out = out);
 }

@@ -32,7 +32,7 @@ static inline int64_t nd_svm_decision_count(const nd_svm *svm)
 /* For each row of x [rows, features], `out` gets the classes' probabilities if the machine has them, or
  * else its decisions. A classifier also gives the class with the most votes. */
 BD_MUST_USE bd_status nd_svm_predict(const nd_svm *svm, const nd_array *x, const nd_array *out,
-                                     int64_t *winners, bd_error *err);
+                                     int64_t *winners, nd_context *ctx);
 
 typedef struct nd_svm_kernel_table {
     /* The kernel's value for one row and each vector. */

@@ -1,7 +1,7 @@
 # A folder includes only those before it.
 core_sources += files(
   'common/checks.c', 'common/scan.c', 'common/scratch.c', 'common/sliding.c',
-  'weights/bands.c', 'weights/weights.c',
+  'weights/bands.c', 'weights/device.c', 'weights/weights.c',
   'quantize/quantize.c',
   'matmul/blocks.c', 'matmul/einsum.c', 'matmul/int8.c', 'matmul/matmul.c',
   'pool/general.c', 'pool/pool.c',

@@ -19,30 +19,30 @@ typedef struct rows {
 /* Runs `work` on the rows along `axis`, in a copy unless x and out already hold them densely as job->dtype.
  */
 static bd_status for_rows(const char *name, nd_range_fn *work, rows *job, const nd_array *x, int axis,
-                          const nd_array *out, bd_error *err)
+                          const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
-    BD_TRY(nd_check_shape(name, out, &x->shape, err));
-    BD_TRY(nd_check_writable(out, err));
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), ctx->err));
+    BD_TRY(nd_check_shape(name, out, &x->shape, ctx->err));
+    BD_TRY(nd_check_writable(out, ctx->err));
     ND_AUTO source = {0};
     ND_AUTO target = {0};
     ND_AUTO copy = {0};
-    BD_TRY(nd_axis_to_end(x, axis, &source, err));
-    BD_TRY(nd_axis_to_end(out, axis, &target, err));
+    BD_TRY(nd_axis_to_end(x, axis, &source, ctx->err));
+    BD_TRY(nd_axis_to_end(out, axis, &target, ctx->err));
     if (nd_count(x) == 0)
         return BD_OK;
-    if (nd_device_is_active())
-        return nd_device_along(job->kind, job->op, &source, &target, err);
+    if (ctx->stream)
+        return nd_device_along(job->kind, job->op, &source, &target, ctx);
     bool is_direct = x->dtype == job->dtype && nd_is_dense(&source, ND_C) && nd_is_dense(&target, ND_C) &&
                      !nd_clobbers(out, x);
     if (!is_direct)
-        BD_TRY(nd_scratch_copy(&source, job->dtype, &copy, err));
+        BD_TRY(nd_scratch_copy(&source, job->dtype, &copy, ctx));
     job->x = is_direct ? x->data : copy.data;
     job->out = is_direct ? out->data : copy.data;
     job->length = source.shape.dims[source.shape.rank - 1];
     nd_parallel_for(nd_count(x) / job->length, 2 * job->length + 32, work, job);
     if (!is_direct)
-        nd_move(&copy, &target);
+        nd_move(&copy, &target, ctx->stream);
     return BD_OK;
 }
 
@@ -77,22 +77,23 @@ static void softmax_rows(void *context, int64_t begin, int64_t end)
                                length);
 }
 
-bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const nd_array *out, bd_error *err)
+bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const nd_array *out,
+                           nd_context *ctx)
 {
     static const char *const names[] = {"softmax", "log_softmax", "softmax_derivative"};
-    BD_TRY(nd_check_dtype(names[op], x, ND_FLOATS, err));
-    BD_TRY(nd_axis_resolve(&axis, x->shape.rank, err));
+    BD_TRY(nd_check_dtype(names[op], x, ND_FLOATS, ctx->err));
+    BD_TRY(nd_axis_resolve(&axis, x->shape.rank, ctx->err));
     rows job = {x->dtype, .kind = ND_JOB_SOFTMAX, .op = (int)op};
-    return ND_PROFILED(for_rows(names[op], softmax_rows, &job, x, axis, out, err), err, "softmax", names[op],
+    return ND_PROFILED(for_rows(names[op], softmax_rows, &job, x, axis, out, ctx), ctx, "softmax", names[op],
                        .in = {x}, .out = out, .axes = ND_AXIS(axis));
 }
 
-bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, bd_error *err)
+bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
     int axis = x->shape.rank - 1;
     while (axis > 0 && x->shape.dims[axis] == 1 && nd_is_vector(x))
         axis--;
-    return nd_softmax_along(op, x, axis, out, err);
+    return nd_softmax_along(op, x, axis, out, ctx);
 }
 
 #define DEFINE_CUMSUM(name, type)                                                                            \
@@ -114,14 +115,14 @@ DEFINE_CUMSUM(cumsum_doubles, double)
 DEFINE_CUMSUM(cumsum_integers, uint64_t)
 
 bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse, const nd_array *out,
-                    bd_error *err)
+                    nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("cumsum", x, ND_NUMBERS, err));
-    BD_TRY(nd_axis_resolve(&axis, x->shape.rank, err));
+    BD_TRY(nd_check_dtype("cumsum", x, ND_NUMBERS, ctx->err));
+    BD_TRY(nd_axis_resolve(&axis, x->shape.rank, ctx->err));
     bool is_float = ND_TYPE(x->dtype) & ND_FLOATS;
     rows job = {is_float ? ND_F64 : ND_I64, .kind = ND_JOB_CUMSUM,
                 .op = (exclusive ? ND_CUMSUM_EXCLUSIVE : 0) | (reverse ? ND_CUMSUM_REVERSE : 0)};
     return ND_PROFILED(
-        for_rows("cumsum", is_float ? cumsum_doubles : cumsum_integers, &job, x, axis, out, err), err, "scan",
+        for_rows("cumsum", is_float ? cumsum_doubles : cumsum_integers, &job, x, axis, out, ctx), ctx, "scan",
         "cumsum", .in = {x}, .out = out, .axes = ND_AXIS(axis));
 }

@@ -9,7 +9,9 @@
 #include "base/resources.h"
 #include "base/util.h"
 #include "core/array/layout.h"
+#include "core/ops/elementwise.h"
 #include "core/ops/move.h"
+#include "core/ops/reduce.h"
 #include "core/profiler/record.h"
 #include "core/threads/workers.h"
 
@@ -98,27 +100,27 @@ static bd_status check_fits_blas(const char *name, int64_t extent, bd_error *err
 
 /* Gives two float arrays of one shape as dense vectors, which the caller releases. */
 static bd_status as_vectors(const char *name, const nd_array *x, const nd_array *y, nd_array *dense_x,
-                            nd_array *dense_y, bd_error *err)
+                            nd_array *dense_y, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, err));
-    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
-    BD_TRY(nd_check_shape(name, y, &x->shape, err));
-    BD_TRY(check_fits_blas(name, nd_count(x), err));
-    BD_TRY(nd_as_dense(x, x->dtype, dense_x, err));
-    return nd_as_dense(y, y->dtype, dense_y, err);
+    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, ctx->err));
+    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), ctx->err));
+    BD_TRY(nd_check_shape(name, y, &x->shape, ctx->err));
+    BD_TRY(check_fits_blas(name, nd_count(x), ctx->err));
+    BD_TRY(nd_as_dense(x, x->dtype, dense_x, ctx));
+    return nd_as_dense(y, y->dtype, dense_y, ctx);
 }
 
-static bd_status dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+static bd_status dot(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("dot", out, ND_TYPE(x->dtype), err));
+    BD_TRY(nd_check_dtype("dot", out, ND_TYPE(x->dtype), ctx->err));
     if (nd_count(out) != 1)
-        return bd_fail(err, BD_INVALID, "dot gives one element, not shape %s",
+        return bd_fail(ctx->err, BD_INVALID, "dot gives one element, not shape %s",
                        nd_shape_text(&out->shape).text);
     ND_AUTO left = {0};
     ND_AUTO right = {0};
-    BD_TRY(as_vectors("dot", x, y, &left, &right, err));
-    if (nd_device_is_active())
-        return nd_device_reduce(ND_JOB_PAIR, ND_PAIR_DOT, &left, &right, ND_ALL_AXES, out, err);
+    BD_TRY(as_vectors("dot", x, y, &left, &right, ctx));
+    if (ctx->stream)
+        return nd_device_reduce(ND_JOB_PAIR, ND_PAIR_DOT, &left, &right, ND_ALL_AXES, out, ctx);
     enter_blas();
     if (x->dtype == ND_F32)
         *(float *)out->data = (float)cblas_dsdot((int)nd_count(x), left.data, 1, right.data, 1);
@@ -128,32 +130,32 @@ static bd_status dot(const nd_array *x, const nd_array *y, const nd_array *out, 
     return BD_OK;
 }
 
-bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(dot(x, y, out, err), err, "blas", "dot", .in = {x, y}, .out = out);
+    return ND_PROFILED(dot(x, y, out, ctx), ctx, "blas", "dot", .in = {x, y}, .out = out);
 }
 
-static bd_status add_scaled(double alpha, const nd_array *x, const nd_array *y, bd_error *err)
+static bd_status add_scaled(double alpha, const nd_array *x, const nd_array *y, nd_context *ctx)
 {
     ND_AUTO scaled = {0};
-    BD_TRY(nd_empty(x->dtype, &x->shape, ND_C, &scaled, err));
-    BD_TRY(nd_scalar(ND_MUL, x, alpha, &scaled, err));
-    return nd_binary(ND_ADD, y, &scaled, y, err);
+    BD_TRY(nd_empty(x->dtype, &x->shape, ND_C, &scaled, ctx));
+    BD_TRY(nd_scalar(ND_MUL, x, alpha, &scaled, ctx));
+    return nd_binary(ND_ADD, y, &scaled, y, ctx);
 }
 
-static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, bd_error *err)
+static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, nd_context *ctx)
 {
     if (count != nd_count(x))
-        return bd_fail(err, BD_INVALID, "axpy was given a count of %" PRId64 " for shape %s", count,
+        return bd_fail(ctx->err, BD_INVALID, "axpy was given a count of %" PRId64 " for shape %s", count,
                        nd_shape_text(&x->shape).text);
-    BD_TRY(nd_check_writable(y, err));
+    BD_TRY(nd_check_writable(y, ctx->err));
     ND_AUTO source = {0};
     ND_AUTO target = {0};
-    BD_TRY(as_vectors("axpy", x, y, &source, &target, err));
-    if (nd_device_is_active())
-        return add_scaled(alpha, &source, y, err);
+    BD_TRY(as_vectors("axpy", x, y, &source, &target, ctx));
+    if (ctx->stream)
+        return add_scaled(alpha, &source, y, ctx);
     if (nd_may_overlap(&source, &target))
-        BD_TRY(nd_scratch_copy(x, x->dtype, &source, err));
+        BD_TRY(nd_scratch_copy(x, x->dtype, &source, ctx));
     enter_blas();
     if (x->dtype == ND_F32)
         cblas_saxpy((int)count, (float)alpha, source.data, 1, target.data, 1);
@@ -161,13 +163,13 @@ static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_a
         cblas_daxpy((int)count, alpha, source.data, 1, target.data, 1);
     leave_blas();
     if (target.buffer)
-        nd_move(&target, y);
+        nd_move(&target, y, ctx->stream);
     return BD_OK;
 }
 
-bd_status nd_axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, bd_error *err)
+bd_status nd_axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, nd_context *ctx)
 {
-    return ND_PROFILED(axpy(count, alpha, x, y, err), err, "blas", "axpy", .in = {x, y}, .out = y);
+    return ND_PROFILED(axpy(count, alpha, x, y, ctx), ctx, "blas", "axpy", .in = {x, y}, .out = y);
 }
 
 /* The matrices in an array's last two axes, as BLAS takes them. */
@@ -195,12 +197,12 @@ static int64_t pitch_of(const nd_array *a, int slow, int fast)
 
 /* Borrows a if BLAS can read it, and packs it if not. The leading axes are broadcast to out's. */
 static bd_status as_matrices(const nd_array *a, nd_dtype dtype, const nd_array *out, matrices *m,
-                             bd_error *err)
+                             nd_context *ctx)
 {
     int last = a->shape.rank - 1;
     ND_AUTO packed = {0};
     if (a->dtype != dtype || (!pitch_of(a, last - 1, last) && !pitch_of(a, last, last - 1))) {
-        BD_TRY(nd_scratch_copy(a, dtype, &packed, err));
+        BD_TRY(nd_scratch_copy(a, dtype, &packed, ctx));
         a = &packed;
     }
     m->is_transposed = !pitch_of(a, last - 1, last);
@@ -208,7 +210,7 @@ static bd_status as_matrices(const nd_array *a, nd_dtype dtype, const nd_array *
     nd_shape shape = out->shape;
     shape.dims[shape.rank - 2] = a->shape.dims[last - 1];
     shape.dims[shape.rank - 1] = a->shape.dims[last];
-    return nd_broadcast(a, &shape, &m->array, err);
+    return nd_broadcast(a, &shape, &m->array, ctx->err);
 }
 
 typedef struct product {
@@ -294,69 +296,69 @@ static void multiply_range(void *context, int64_t begin, int64_t end)
 
 /* For operands of rank 2 or more, whose shapes have been checked. */
 static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, double beta,
-                          const nd_array *out, bd_error *err)
+                          const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("a product", a, ND_NUMBERS, err));
-    BD_TRY(nd_check_dtype("a product", b, ND_TYPE(a->dtype), err));
-    BD_TRY(nd_check_dtype("a product", out, ND_TYPE(a->dtype), err));
-    BD_TRY(nd_check_writable(out, err));
+    BD_TRY(nd_check_dtype("a product", a, ND_NUMBERS, ctx->err));
+    BD_TRY(nd_check_dtype("a product", b, ND_TYPE(a->dtype), ctx->err));
+    BD_TRY(nd_check_dtype("a product", out, ND_TYPE(a->dtype), ctx->err));
+    BD_TRY(nd_check_writable(out, ctx->err));
     if (nd_count(out) == 0)
         return BD_OK;
     int last = out->shape.rank - 1;
     int64_t m = out->shape.dims[last - 1], n = out->shape.dims[last], k = a->shape.dims[a->shape.rank - 1];
-    BD_TRY(check_fits_blas("a product", BD_MAX(BD_MAX(m, n), k), err));
+    BD_TRY(check_fits_blas("a product", BD_MAX(BD_MAX(m, n), k), ctx->err));
 
     nd_dtype dtype = ND_TYPE(a->dtype) & ND_FLOATS ? a->dtype : ND_I64;
-    if (dtype != ND_I64 && !nd_device_is_active())
-        BD_TRY(check_has_blas_buffer(err));
+    if (dtype != ND_I64 && !ctx->stream)
+        BD_TRY(check_has_blas_buffer(ctx->err));
     MATRICES_AUTO left = {0};
     MATRICES_AUTO right = {0};
-    BD_TRY(as_matrices(a, dtype, out, &left, err));
-    BD_TRY(as_matrices(b, dtype, out, &right, err));
+    BD_TRY(as_matrices(a, dtype, out, &left, ctx));
+    BD_TRY(as_matrices(b, dtype, out, &right, ctx));
     ND_AUTO apart = {0};
     if (out->dtype != dtype || !pitch_of(out, last - 1, last) || nd_may_overlap(out, a) ||
         nd_may_overlap(out, b)) {
-        BD_TRY(nd_empty(dtype, &out->shape, ND_C, &apart, err));
+        BD_TRY(nd_empty(dtype, &out->shape, ND_C, &apart, ctx));
         if (beta != 0)
-            nd_move(out, &apart);
+            nd_move(out, &apart, ctx->stream);
     }
     const nd_array *target = apart.buffer ? &apart : out;
     product p = {&left, &right, target, (int)m, (int)n, (int)k, (int)pitch_of(target, last - 1, last),
                  alpha, beta};
     double cycles = BD_MIN((double)m * (double)n * (double)k / 8 + 200, 1e9);
-    if (nd_device_is_active())
-        BD_TRY(nd_device_gemm(&left.array, &right.array, alpha, beta, target, err));
+    if (ctx->stream)
+        BD_TRY(nd_device_gemm(&left.array, &right.array, alpha, beta, target, ctx));
     else
         nd_parallel_for(nd_shape_span(&out->shape, 0, last - 1), (int64_t)cycles, multiply_range, &p);
     if (apart.buffer)
-        nd_move(&apart, out);
+        nd_move(&apart, out, ctx->stream);
     return BD_OK;
 }
 
 static bd_status gemm(const nd_array *a, const nd_array *b, bool transpose_a, bool transpose_b, double alpha,
-                      double beta, const nd_array *out, bd_error *err)
+                      double beta, const nd_array *out, nd_context *ctx)
 {
     if (a->shape.rank != 2 || b->shape.rank != 2)
-        return bd_fail(err, BD_INVALID, "gemm needs two matrices, not shapes %s and %s",
+        return bd_fail(ctx->err, BD_INVALID, "gemm needs two matrices, not shapes %s and %s",
                        nd_shape_text(&a->shape).text, nd_shape_text(&b->shape).text);
     ND_AUTO left = transpose_a ? nd_transpose(a) : nd_retain(a);
     ND_AUTO right = transpose_b ? nd_transpose(b) : nd_retain(b);
     nd_shape shape;
-    BD_TRY(nd_matmul_shape(&left.shape, &right.shape, &shape, err));
-    BD_TRY(nd_check_shape("gemm", out, &shape, err));
-    return multiply(&left, &right, alpha, beta, out, err);
+    BD_TRY(nd_matmul_shape(&left.shape, &right.shape, &shape, ctx->err));
+    BD_TRY(nd_check_shape("gemm", out, &shape, ctx->err));
+    return multiply(&left, &right, alpha, beta, out, ctx);
 }
 
 bd_status nd_gemm(const nd_array *a, const nd_array *b, bool transpose_a, bool transpose_b, double alpha,
-                  double beta, const nd_array *out, bd_error *err)
+                  double beta, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(gemm(a, b, transpose_a, transpose_b, alpha, beta, out, err), err, "blas", "gemm",
+    return ND_PROFILED(gemm(a, b, transpose_a, transpose_b, alpha, beta, out, ctx), ctx, "blas", "gemm",
                        .in = {a, b}, .out = out, .is_product = true);
 }
 
-bd_status nd_mmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err)
+bd_status nd_mmul(const nd_array *a, const nd_array *b, const nd_array *out, nd_context *ctx)
 {
-    return nd_gemm(a, b, false, false, 1, 0, out, err);
+    return nd_gemm(a, b, false, false, 1, 0, out, ctx);
 }
 
 bd_status nd_matmul_shape(const nd_shape *a, const nd_shape *b, nd_shape *out, bd_error *err)
@@ -387,11 +389,11 @@ static void insert_axis(nd_array *a, int after)
     a->shape.dims[axis] = 1;
 }
 
-static bd_status matmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err)
+static bd_status matmul(const nd_array *a, const nd_array *b, const nd_array *out, nd_context *ctx)
 {
     nd_shape shape;
-    BD_TRY(nd_matmul_shape(&a->shape, &b->shape, &shape, err));
-    BD_TRY(nd_check_shape("matmul", out, &shape, err));
+    BD_TRY(nd_matmul_shape(&a->shape, &b->shape, &shape, ctx->err));
+    BD_TRY(nd_check_shape("matmul", out, &shape, ctx->err));
     nd_array left = *a, right = *b, result = *out;
     if (b->shape.rank == 1) {
         insert_axis(&right, 0);
@@ -401,11 +403,11 @@ static bd_status matmul(const nd_array *a, const nd_array *b, const nd_array *ou
         insert_axis(&left, 1);
         insert_axis(&result, 1);
     }
-    return multiply(&left, &right, 1, 0, &result, err);
+    return multiply(&left, &right, 1, 0, &result, ctx);
 }
 
-bd_status nd_matmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err)
+bd_status nd_matmul(const nd_array *a, const nd_array *b, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(matmul(a, b, out, err), err, "blas", "matmul", .in = {a, b}, .out = out,
+    return ND_PROFILED(matmul(a, b, out, ctx), ctx, "blas", "matmul", .in = {a, b}, .out = out,
                        .is_product = true);
 }

@@ -6,24 +6,24 @@
 #include "core/array/array.h"
 
 /* The sum of x y over floats of one shape. out holds one element. */
-BD_MUST_USE bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx);
 
 /* y += alpha x, for floats of one shape. `count` must be how many elements that is. */
 BD_MUST_USE bd_status nd_axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y,
-                              bd_error *err);
+                              nd_context *ctx);
 
 /* out = alpha op(a) op(b) + beta out, for matrices. A flag transposes the operand as the caller sees
  * it. With beta 0, out is not read. Integers wrap, and take whole alpha and beta. */
 BD_MUST_USE bd_status nd_gemm(const nd_array *a, const nd_array *b, bool transpose_a, bool transpose_b,
-                              double alpha, double beta, const nd_array *out, bd_error *err);
+                              double alpha, double beta, const nd_array *out, nd_context *ctx);
 
 /* out = a b, for matrices. */
-BD_MUST_USE bd_status nd_mmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_mmul(const nd_array *a, const nd_array *b, const nd_array *out, nd_context *ctx);
 
 /* numpy's matmul: leading axes broadcast, and a rank-1 operand is a row on the left or a column on
  * the right whose axis the result drops. */
 BD_MUST_USE bd_status nd_matmul_shape(const nd_shape *a, const nd_shape *b, nd_shape *out, bd_error *err);
-BD_MUST_USE bd_status nd_matmul(const nd_array *a, const nd_array *b, const nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_matmul(const nd_array *a, const nd_array *b, const nd_array *out, nd_context *ctx);
 
 /* Where address space is limited, claims OpenBLAS's work buffers, and no more products then run at once than
  * it got buffers. Call it before any thread starts, so that none takes that space meanwhile. Otherwise the

@@ -13,14 +13,14 @@ enum {
     BF16_FRACTION = 7,
 };
 
-ND_WORD float float_from_bits(uint32_t bits)
+ND_INLINE float float_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-ND_WORD float from_f16(uint16_t half)
+ND_INLINE float from_f16(uint16_t half)
 {
     uint32_t magnitude = half & 0x7fffU;
     float value = magnitude < 0x400U    ? (float)magnitude * 0x1p-24F
@@ -29,13 +29,13 @@ ND_WORD float from_f16(uint16_t half)
     return half & 0x8000U ? -value : value;
 }
 
-ND_WORD float from_bf16(uint16_t half)
+ND_INLINE float from_bf16(uint16_t half)
 {
     return float_from_bits((uint32_t)half << 16);
 }
 
 /* Rounds once, to nearest even. */
-ND_WORD uint16_t to_16_bits(double value, int fraction_bits)
+ND_INLINE uint16_t to_16_bits(double value, int fraction_bits)
 {
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
@@ -54,7 +54,7 @@ ND_WORD uint16_t to_16_bits(double value, int fraction_bits)
     return (uint16_t)(sign | BD_MIN(magnitude, infinity));
 }
 
-ND_WORD uint64_t truncate_float(double value, bool is_u64)
+ND_INLINE uint64_t truncate_float(double value, bool is_u64)
 {
     if (fabs(value) < 0x1p63)
         return (uint64_t)(int64_t)value;

@@ -48,72 +48,72 @@ uint32_t nd_binary_dtypes(nd_binary_op op)
 
 /* For operands that no kernel takes as they are: works on copies of type `dtype`, and casts the result. */
 static bd_status map_as(nd_dtype dtype, nd_kernel *kernel, const nd_function *function, const nd_array *x,
-                        const nd_array *y, const nd_array *out, bd_error *err)
+                        const nd_array *y, const nd_array *out, nd_context *ctx)
 {
     ND_AUTO left = {0};
     ND_AUTO right = {0};
     ND_AUTO result = {0};
-    BD_TRY(nd_check_writable(out, err));
-    BD_TRY(nd_as_dense(x, dtype, &left, err));
+    BD_TRY(nd_check_writable(out, ctx->err));
+    BD_TRY(nd_as_dense(x, dtype, &left, ctx));
     if (y)
-        BD_TRY(nd_as_dense(y, dtype, &right, err));
-    BD_TRY(nd_empty(dtype, &out->shape, ND_C, &result, err));
-    BD_TRY(nd_map(kernel, function, (const nd_array *[]){&result, &left, &right}, y ? 3 : 2, err));
-    nd_move(&result, out);
+        BD_TRY(nd_as_dense(y, dtype, &right, ctx));
+    BD_TRY(nd_empty(dtype, &out->shape, ND_C, &result, ctx));
+    BD_TRY(nd_map(kernel, function, (const nd_array *[]){&result, &left, &right}, y ? 3 : 2, ctx));
+    nd_move(&result, out, ctx->stream);
     return BD_OK;
 }
 
 static bd_status unary(nd_unary_op op, float alpha, float beta, const nd_array *x, const nd_array *out,
-                       bd_error *err)
+                       nd_context *ctx)
 {
     bool is_test = op == ND_IS_NAN || op == ND_IS_INF;
-    BD_TRY(nd_check_dtype(unary_names[op], out, ND_TYPE(is_test ? ND_BOOL : x->dtype), err));
+    BD_TRY(nd_check_dtype(unary_names[op], out, ND_TYPE(is_test ? ND_BOOL : x->dtype), ctx->err));
     nd_kernel *kernel = unary_kernel(op, x->dtype);
     nd_function function = {ND_JOB_UNARY, (int)op, alpha, beta};
     if (kernel)
-        return nd_map(kernel, &function, (const nd_array *[]){out, x}, 2, err);
-    BD_TRY(nd_check_dtype(unary_names[op], x, nd_unary_dtypes(op), err));
-    return map_as(ND_F64, unary_kernel(op, ND_F64), &function, x, NULL, out, err);
+        return nd_map(kernel, &function, (const nd_array *[]){out, x}, 2, ctx);
+    BD_TRY(nd_check_dtype(unary_names[op], x, nd_unary_dtypes(op), ctx->err));
+    return map_as(ND_F64, unary_kernel(op, ND_F64), &function, x, NULL, out, ctx);
 }
 
 bd_status nd_unary_with(nd_unary_op op, float alpha, float beta, const nd_array *x, const nd_array *out,
-                        bd_error *err)
+                        nd_context *ctx)
 {
-    return ND_PROFILED(unary(op, alpha, beta, x, out, err), err, "transform", unary_names[op], .in = {x},
+    return ND_PROFILED(unary(op, alpha, beta, x, out, ctx), ctx, "transform", unary_names[op], .in = {x},
                        .out = out);
 }
 
-bd_status nd_unary(nd_unary_op op, const nd_array *x, const nd_array *out, bd_error *err)
+bd_status nd_unary(nd_unary_op op, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
-    return nd_unary_with(op, 1, 1, x, out, err);
+    return nd_unary_with(op, 1, 1, x, out, ctx);
 }
 
-static bd_status mixed_power(const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+static bd_status mixed_power(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx)
 {
     static const nd_function power = {ND_JOB_BINARY, ND_POW};
-    BD_TRY(nd_check_dtype("pow", y, ND_NUMBERS, err));
+    BD_TRY(nd_check_dtype("pow", y, ND_NUMBERS, ctx->err));
     if (!(ND_TYPE(x->dtype) & ND_FLOATS)) {
         nd_dtype common = ND_TYPE(y->dtype) & ND_FLOATS ? ND_F64 : ND_I64;
-        return map_as(common, binary_kernel(ND_POW, common), &power, x, y, out, err);
+        return map_as(common, binary_kernel(ND_POW, common), &power, x, y, out, ctx);
     }
     ND_AUTO exponent = {0};
-    BD_TRY(nd_scratch_copy(y, x->dtype, &exponent, err));
-    return nd_map(binary_kernel(ND_POW, x->dtype), &power, (const nd_array *[]){out, x, &exponent}, 3, err);
+    BD_TRY(nd_scratch_copy(y, x->dtype, &exponent, ctx));
+    return nd_map(binary_kernel(ND_POW, x->dtype), &power, (const nd_array *[]){out, x, &exponent}, 3, ctx);
 }
 
 static bd_status binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
-                        bd_error *err)
+                        nd_context *ctx)
 {
     const char *name = binary_names[op];
     nd_kernel *kernel = binary_kernel(op, x->dtype);
     if (!kernel)
-        return bd_fail(err, BD_INVALID, "%s does not take %s", name, nd_dtype_name(x->dtype));
+        return bd_fail(ctx->err, BD_INVALID, "%s does not take %s", name, nd_dtype_name(x->dtype));
     bool is_comparison = op >= ND_EQUAL && op <= ND_GREATER_EQUAL;
-    BD_TRY(nd_check_dtype(name, out, ND_TYPE(is_comparison ? ND_BOOL : x->dtype), err));
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(is_comparison ? ND_BOOL : x->dtype), ctx->err));
     if (op == ND_POW && y->dtype != x->dtype)
-        return mixed_power(x, y, out, err);
-    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
-    return nd_map(kernel, &(nd_function){ND_JOB_BINARY, (int)op}, (const nd_array *[]){out, x, y}, 3, err);
+        return mixed_power(x, y, out, ctx);
+    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), ctx->err));
+    return nd_map(kernel, &(nd_function){ND_JOB_BINARY, (int)op}, (const nd_array *[]){out, x, y}, 3, ctx);
 }
 
 static const char *binary_family(const nd_array *x, const nd_array *y)
@@ -123,124 +123,125 @@ static const char *binary_family(const nd_array *x, const nd_array *y)
     return nd_count(x) == 1 || nd_count(y) == 1 ? "scalar" : "broadcast";
 }
 
-bd_status nd_binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out, bd_error *err)
+bd_status nd_binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
+                    nd_context *ctx)
 {
-    return ND_PROFILED(binary(op, x, y, out, err), err, binary_family(x, y), binary_names[op], .in = {x, y},
+    return ND_PROFILED(binary(op, x, y, out, ctx), ctx, binary_family(x, y), binary_names[op], .in = {x, y},
                        .out = out);
 }
 
-bd_status nd_scalar(nd_binary_op op, const nd_array *x, double y, const nd_array *out, bd_error *err)
+bd_status nd_scalar(nd_binary_op op, const nd_array *x, double y, const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype(binary_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), err));
-    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, err));
+    BD_TRY(nd_check_dtype(binary_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), ctx->err));
+    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, ctx->err));
     nd_number number;
-    return ND_PROFILED(binary(op, x, nd_number_as(x->dtype, y, &number), out, err), err, "scalar",
+    return ND_PROFILED(binary(op, x, nd_number_as(x->dtype, y, &number), out, ctx), ctx, "scalar",
                        binary_names[op], .in = {x}, .out = out);
 }
 
 bd_status nd_pairwise(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
-                      bd_error *err)
+                      nd_context *ctx)
 {
-    BD_TRY(nd_check_shape(binary_names[op], y, &x->shape, err));
-    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, err));
-    return nd_binary(op, x, y, out, err);
+    BD_TRY(nd_check_shape(binary_names[op], y, &x->shape, ctx->err));
+    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, ctx->err));
+    return nd_binary(op, x, y, out, ctx);
 }
 
 /* Applies a vector that runs along `axis` of the matrix x. */
 static bd_status each_line(nd_binary_op op, const nd_array *x, const nd_array *vector, int axis,
-                           const nd_array *out, bd_error *err)
+                           const nd_array *out, nd_context *ctx)
 {
     const char *name = binary_names[op];
     if (x->shape.rank != 2)
-        return bd_fail(err, BD_INVALID, "%s needs a matrix, not shape %s", name,
+        return bd_fail(ctx->err, BD_INVALID, "%s needs a matrix, not shape %s", name,
                        nd_shape_text(&x->shape).text);
     if (!nd_is_vector(vector) || nd_count(vector) != x->shape.dims[axis])
-        return bd_fail(err, BD_INVALID, "%s needs a %s vector of length %" PRId64 ", not shape %s", name,
+        return bd_fail(ctx->err, BD_INVALID, "%s needs a %s vector of length %" PRId64 ", not shape %s", name,
                        axis ? "row" : "column", x->shape.dims[axis], nd_shape_text(&vector->shape).text);
-    BD_TRY(nd_check_shape(name, out, &x->shape, err));
+    BD_TRY(nd_check_shape(name, out, &x->shape, ctx->err));
     nd_array line = {.data = vector->data, .dtype = vector->dtype, .shape = {2, {1, 1}}};
     line.shape.dims[axis] = x->shape.dims[axis];
     line.strides[axis] = nd_ews(vector);
-    return ND_PROFILED(binary(op, x, &line, out, err), err, "broadcast", name, .in = {x, vector}, .out = out);
+    return ND_PROFILED(binary(op, x, &line, out, ctx), ctx, "broadcast", name, .in = {x, vector}, .out = out);
 }
 
 bd_status nd_each_row(nd_binary_op op, const nd_array *x, const nd_array *row, const nd_array *out,
-                      bd_error *err)
+                      nd_context *ctx)
 {
-    return each_line(op, x, row, 1, out, err);
+    return each_line(op, x, row, 1, out, ctx);
 }
 
 bd_status nd_each_column(nd_binary_op op, const nd_array *x, const nd_array *column, const nd_array *out,
-                         bd_error *err)
+                         nd_context *ctx)
 {
-    return each_line(op, x, column, 0, out, err);
+    return each_line(op, x, column, 0, out, ctx);
 }
 
 static bd_status clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
-                      bd_error *err)
+                      nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("clip", x, ND_NUMBERS, err));
+    BD_TRY(nd_check_dtype("clip", x, ND_NUMBERS, ctx->err));
     /* x is its own lower bound, but as an upper bound it would undo the lower one. */
     if (!high)
-        return binary(ND_MAX, x, low ? low : x, out, err);
+        return binary(ND_MAX, x, low ? low : x, out, ctx);
     const nd_array *operands[] = {out, x, low ? low : x, high};
     for (int i = 0; i < 4; i++)
-        BD_TRY(nd_check_dtype("clip", operands[i], ND_TYPE(x->dtype), err));
+        BD_TRY(nd_check_dtype("clip", operands[i], ND_TYPE(x->dtype), ctx->err));
     nd_kernel *kernel =
         x->dtype == ND_F32 ? nd_elementwise_kernels()->clip : nd_scalar_clip_kernels[x->dtype];
-    return nd_map(kernel, &(nd_function){ND_JOB_CLIP}, operands, 4, err);
+    return nd_map(kernel, &(nd_function){ND_JOB_CLIP}, operands, 4, ctx);
 }
 
 bd_status nd_clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
-                  bd_error *err)
+                  nd_context *ctx)
 {
-    return ND_PROFILED(clip(x, low, high, out, err), err, "transform", "clip", .in = {x, low, high},
+    return ND_PROFILED(clip(x, low, high, out, ctx), ctx, "transform", "clip", .in = {x, low, high},
                        .out = out);
 }
 
 static bd_status where(const nd_array *condition, const nd_array *x, const nd_array *y, const nd_array *out,
-                       bd_error *err)
+                       nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("where", condition, ND_TYPE(ND_BOOL), err));
-    BD_TRY(nd_check_dtype("where", x, ND_TYPE(out->dtype), err));
-    BD_TRY(nd_check_dtype("where", y, ND_TYPE(out->dtype), err));
+    BD_TRY(nd_check_dtype("where", condition, ND_TYPE(ND_BOOL), ctx->err));
+    BD_TRY(nd_check_dtype("where", x, ND_TYPE(out->dtype), ctx->err));
+    BD_TRY(nd_check_dtype("where", y, ND_TYPE(out->dtype), ctx->err));
     return nd_map(nd_where_kernels[nd_dtype_size(out->dtype)], &(nd_function){ND_JOB_WHERE},
-                  (const nd_array *[]){out, condition, x, y}, 4, err);
+                  (const nd_array *[]){out, condition, x, y}, 4, ctx);
 }
 
 bd_status nd_where(const nd_array *condition, const nd_array *x, const nd_array *y, const nd_array *out,
-                   bd_error *err)
+                   nd_context *ctx)
 {
-    return ND_PROFILED(where(condition, x, y, out, err), err, "conditional", "where", .in = {condition, x, y},
+    return ND_PROFILED(where(condition, x, y, out, ctx), ctx, "conditional", "where", .in = {condition, x, y},
                        .out = out);
 }
 
 /* x takes `values` where the condition holds for `tested`. */
 static bd_status assign_where(const nd_array *x, const nd_array *values, const nd_array *tested,
-                              nd_condition condition, bd_error *err)
+                              nd_condition condition, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("a condition", tested, ND_FLOATS, err));
+    BD_TRY(nd_check_dtype("a condition", tested, ND_FLOATS, ctx->err));
     ND_AUTO holds = {0};
-    BD_TRY(nd_empty(ND_BOOL, &x->shape, x->order, &holds, err));
+    BD_TRY(nd_empty(ND_BOOL, &x->shape, x->order, &holds, ctx));
     if (condition.test == ND_IF_LESS || condition.test == ND_IF_GREATER)
         BD_TRY(nd_scalar(condition.test == ND_IF_LESS ? ND_LESS : ND_GREATER, tested, condition.bound, &holds,
-                         err));
+                         ctx));
     else
-        BD_TRY(nd_unary(condition.test == ND_IF_NAN ? ND_IS_NAN : ND_IS_INF, tested, &holds, err));
-    return where(&holds, values, x, x, err);
+        BD_TRY(nd_unary(condition.test == ND_IF_NAN ? ND_IS_NAN : ND_IS_INF, tested, &holds, ctx));
+    return where(&holds, values, x, x, ctx);
 }
 
-bd_status nd_replace_where(const nd_array *x, const nd_array *values, nd_condition condition, bd_error *err)
+bd_status nd_replace_where(const nd_array *x, const nd_array *values, nd_condition condition, nd_context *ctx)
 {
     if (values->shape.rank > 0)
-        BD_TRY(nd_check_shape("replace_where", values, &x->shape, err));
-    return ND_PROFILED(assign_where(x, values, x, condition, err), err, "conditional", "replace_where",
+        BD_TRY(nd_check_shape("replace_where", values, &x->shape, ctx->err));
+    return ND_PROFILED(assign_where(x, values, x, condition, ctx), ctx, "conditional", "replace_where",
                        .in = {x, values}, .out = x);
 }
 
-bd_status nd_assign_if(const nd_array *x, const nd_array *y, nd_condition condition, bd_error *err)
+bd_status nd_assign_if(const nd_array *x, const nd_array *y, nd_condition condition, nd_context *ctx)
 {
-    BD_TRY(nd_check_shape("assign_if", y, &x->shape, err));
-    return ND_PROFILED(assign_where(x, y, y, condition, err), err, "conditional", "assign_if", .in = {x, y},
+    BD_TRY(nd_check_shape("assign_if", y, &x->shape, ctx->err));
+    return ND_PROFILED(assign_where(x, y, y, condition, ctx), ctx, "conditional", "assign_if", .in = {x, y},
                        .out = x);
 }

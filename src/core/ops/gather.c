@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "core/device/ops.h"
 #include "core/ops/copy.h"
+#include "core/ops/device.h"
 #include "core/ops/index.h"
 #include "core/profiler/record.h"
 
@@ -71,16 +71,16 @@ static inline bd_status resolve(int64_t *index, int axis, int64_t extent, bd_err
 }
 
 static bd_status take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
-                      bd_error *err)
+                      nd_context *ctx)
 {
-    if (nd_device_is_active())
-        return nd_device_take(ND_JOB_TAKE, x, axis, indices, out, err);
+    if (ctx->stream)
+        return nd_device_take(ND_JOB_TAKE, x, axis, indices, out, ctx);
     ND_AUTO picks = {0};
     int64_t count = nd_count(indices);
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, &picks, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, &picks, ctx));
     for (int64_t i = 0; i < count; i++) {
         int64_t index = index_at(indices, i);
-        BD_TRY(resolve(&index, axis, x->shape.dims[axis], err));
+        BD_TRY(resolve(&index, axis, x->shape.dims[axis], ctx->err));
         ((int64_t *)picks.data)[i] = index;
     }
     size_t size = block_size(x, axis + 1);
@@ -91,18 +91,18 @@ static bd_status take(const nd_array *x, int axis, const nd_array *indices, cons
     return BD_OK;
 }
 
-bd_status nd_take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out, bd_error *err)
+bd_status nd_take(const nd_array *x, int axis, const nd_array *indices, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(take(x, axis, indices, out, err), err, "index", "take", .in = {x, indices},
+    return ND_PROFILED(take(x, axis, indices, out, ctx), ctx, "index", "take", .in = {x, indices},
                        .out = out);
 }
 
 /* One element of x for each index. The caller releases *picks, on failure too. */
 static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices, nd_array *picks,
-                            bd_error *err)
+                            nd_context *ctx)
 {
     int64_t count = nd_count(indices);
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, ctx));
     nd_array walk = nd_borrow(NULL, x->dtype, &x->shape);
     int64_t axis_stride = walk.strides[axis];
     walk.strides[axis] = 0;
@@ -116,7 +116,7 @@ static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices
     for (int64_t first = 0; first < count; first += width) {
         for (int64_t i = 0; i < width; i++) {
             int64_t index = index_at(indices, first + i);
-            BD_TRY(resolve(&index, axis, extent, err));
+            BD_TRY(resolve(&index, axis, extent, ctx->err));
             found[first + i] = offset + i * step + index * axis_stride;
         }
         for (int next = last - 1; next >= 0; next--) {
@@ -132,18 +132,18 @@ static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices
 
 /* One block of x for each run along the last axis of the indices. Likewise. */
 static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices, nd_array *picks,
-                         bd_error *err)
+                         nd_context *ctx)
 {
     int last = indices->shape.rank - 1;
     int depth = (int)indices->shape.dims[last];
     int64_t count = nd_shape_span(&indices->shape, 0, last);
     int64_t per_shared = nd_shape_span(&indices->shape, shared, last);
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, ctx));
     for (int64_t i = 0; i < count; i++) {
         int64_t pick = i / per_shared;
         for (int level = 0; level < depth; level++) {
             int64_t index = index_at(indices, i * depth + level);
-            BD_TRY(resolve(&index, shared + level, x->shape.dims[shared + level], err));
+            BD_TRY(resolve(&index, shared + level, x->shape.dims[shared + level], ctx->err));
             pick = pick * x->shape.dims[shared + level] + index;
         }
         ((int64_t *)picks->data)[i] = pick;
@@ -152,43 +152,43 @@ static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices,
 }
 
 typedef bd_status picker(const nd_array *x, int axis, const nd_array *indices, nd_array *picks,
-                         bd_error *err);
+                         nd_context *ctx);
 
 static bd_status take_picked(picker *pick, const nd_array *x, int axis, const nd_array *indices,
-                             const nd_array *out, bd_error *err)
+                             const nd_array *out, nd_context *ctx)
 {
     if (nd_count(out) == 0)
         return BD_OK;
-    if (nd_device_is_active())
+    if (ctx->stream)
         return nd_device_take(pick == pick_at ? ND_JOB_TAKE_AT : ND_JOB_TAKE_ALONG, x, axis, indices, out,
-                              err);
+                              ctx);
     ND_AUTO picks = {0};
-    BD_TRY(pick(x, axis, indices, &picks, err));
+    BD_TRY(pick(x, axis, indices, &picks, ctx));
     move_picked(out->data, x->data, picks.data, nd_count(&picks), block_size(out, 0) / nd_count(&picks));
     return BD_OK;
 }
 
 bd_status nd_take_along(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
-                        bd_error *err)
+                        nd_context *ctx)
 {
-    return ND_PROFILED(take_picked(pick_along, x, axis, indices, out, err), err, "index", "take_along",
+    return ND_PROFILED(take_picked(pick_along, x, axis, indices, out, ctx), ctx, "index", "take_along",
                        .in = {x, indices}, .out = out);
 }
 
 bd_status nd_take_at(const nd_array *x, int shared, const nd_array *indices, const nd_array *out,
-                     bd_error *err)
+                     nd_context *ctx)
 {
-    return ND_PROFILED(take_picked(pick_at, x, shared, indices, out, err), err, "index", "take_at",
+    return ND_PROFILED(take_picked(pick_at, x, shared, indices, out, ctx), ctx, "index", "take_at",
                        .in = {x, indices}, .out = out);
 }
 
 static bd_status put_picked(picker *pick, const nd_array *target, int axis, const nd_array *indices,
-                            const nd_array *updates, const nd_binary_op *combine, bd_error *err)
+                            const nd_array *updates, const nd_binary_op *combine, nd_context *ctx)
 {
     if (nd_count(updates) == 0)
         return BD_OK;
     ND_AUTO picks = {0};
-    BD_TRY(pick(target, axis, indices, &picks, err));
+    BD_TRY(pick(target, axis, indices, &picks, ctx));
     const int64_t *at = picks.data;
     int64_t count = nd_count(&picks);
     int64_t block = nd_count(updates) / count;
@@ -201,7 +201,7 @@ static bd_status put_picked(picker *pick, const nd_array *target, int axis, cons
         nd_array to = nd_borrow((char *)target->data + at[first] * size, target->dtype, run);
         nd_array from = nd_borrow((char *)updates->data + first * size, target->dtype, run);
         if (combine)
-            BD_TRY(nd_binary(*combine, &to, &from, &to, err));
+            BD_TRY(nd_binary(*combine, &to, &from, &to, ctx));
         else
             memcpy(to.data, from.data, (end - first) * size);
     }
@@ -209,33 +209,33 @@ static bd_status put_picked(picker *pick, const nd_array *target, int axis, cons
 }
 
 bd_status nd_put_along(const nd_array *target, int axis, const nd_array *indices, const nd_array *updates,
-                       const nd_binary_op *combine, bd_error *err)
+                       const nd_binary_op *combine, nd_context *ctx)
 {
-    return ND_PROFILED(put_picked(pick_along, target, axis, indices, updates, combine, err), err, "index",
+    return ND_PROFILED(put_picked(pick_along, target, axis, indices, updates, combine, ctx), ctx, "index",
                        "put_along", .in = {updates, indices}, .out = target);
 }
 
 bd_status nd_put_at(const nd_array *target, const nd_array *indices, const nd_array *updates,
-                    const nd_binary_op *combine, bd_error *err)
+                    const nd_binary_op *combine, nd_context *ctx)
 {
-    return ND_PROFILED(put_picked(pick_at, target, 0, indices, updates, combine, err), err, "index", "put_at",
+    return ND_PROFILED(put_picked(pick_at, target, 0, indices, updates, combine, ctx), ctx, "index", "put_at",
                        .in = {updates, indices}, .out = target);
 }
 
 /* A NULL element is zero or the empty string. */
-static bd_status fill_with(const void *element, const nd_array *out, bd_error *err)
+static bd_status fill_with(const void *element, const nd_array *out, nd_context *ctx)
 {
     static const nd_string empty = {"", 0};
     if (!element && out->dtype != ND_STRING)
-        return nd_fill(out, 0, err);
+        return nd_fill(out, 0, ctx);
     nd_array one = nd_borrow((void *)(element ? element : &empty), out->dtype, ND_SCALAR);
-    return nd_copy(&one, out, err);
+    return nd_copy(&one, out, ctx);
 }
 
 static bd_status one_hot(const nd_array *indices, int axis, const nd_array *values, const nd_array *out,
-                         bd_error *err)
+                         nd_context *ctx)
 {
-    BD_TRY(fill_with(values->data, out, err));
+    BD_TRY(fill_with(values->data, out, ctx));
     size_t size = nd_dtype_size(out->dtype);
     int64_t depth = out->shape.dims[axis];
     int64_t inner = nd_shape_span(&out->shape, axis + 1, out->shape.rank);
@@ -251,9 +251,9 @@ static bd_status one_hot(const nd_array *indices, int axis, const nd_array *valu
 }
 
 bd_status nd_one_hot(const nd_array *indices, int axis, const nd_array *values, const nd_array *out,
-                     bd_error *err)
+                     nd_context *ctx)
 {
-    return ND_PROFILED(one_hot(indices, axis, values, out, err), err, "index", "one_hot", .in = {indices},
+    return ND_PROFILED(one_hot(indices, axis, values, out, ctx), ctx, "index", "one_hot", .in = {indices},
                        .out = out);
 }
 
@@ -300,11 +300,10 @@ static void remap_from(const remap_pass *pass, int axis, char *to, const char *f
 static bd_status list_picks(const nd_array *x, const nd_mapping *mapping, int axis, const nd_array *out,
                             nd_array *picks, nd_array *gaps, bd_error *err)
 {
-    ND_ON_HOST;
     int64_t count = out->shape.dims[axis];
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, err));
-    BD_TRY(
-        nd_empty(ND_BOOL, &(nd_shape){x->shape.rank - axis, {count, 1, 1, 1, 1, 1, 1, 1}}, ND_C, gaps, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, ND_HOST(err)));
+    BD_TRY(nd_empty(ND_BOOL, &(nd_shape){x->shape.rank - axis, {count, 1, 1, 1, 1, 1, 1, 1}}, ND_C, gaps,
+                    ND_HOST(err)));
     for (int64_t i = 0; i < count; i++) {
         int64_t pick = mapped_pick(x, mapping, axis, i);
         ((int64_t *)picks->data)[i] = BD_MAX(pick, 0);
@@ -315,7 +314,7 @@ static bd_status list_picks(const nd_array *x, const nd_mapping *mapping, int ax
 
 /* Takes along each of `axes` in turn. */
 static bd_status remap_on_device(const nd_array *x, const nd_mapping *mapping, nd_axes axes,
-                                 const nd_array *out, bd_error *err)
+                                 const nd_array *out, nd_context *ctx)
 {
     int axis = __builtin_ctz(axes);
     nd_axes rest = axes & (axes - 1);
@@ -324,27 +323,27 @@ static bd_status remap_on_device(const nd_array *x, const nd_mapping *mapping, n
     ND_AUTO picks = {0};
     ND_AUTO gaps = {0};
     ND_AUTO between = {0};
-    BD_TRY(list_picks(x, mapping, axis, out, &picks, &gaps, err));
+    BD_TRY(list_picks(x, mapping, axis, out, &picks, &gaps, ctx->err));
     if (rest)
-        BD_TRY(nd_empty(x->dtype, &shape, ND_C, &between, err));
+        BD_TRY(nd_empty(x->dtype, &shape, ND_C, &between, ctx));
     const nd_array *to = rest ? &between : out;
-    BD_TRY(take(x, axis, &picks, to, err));
+    BD_TRY(take(x, axis, &picks, to, ctx));
     nd_array fill = nd_borrow(mapping->fill ? (void *)mapping->fill : &(uint64_t){0}, x->dtype, ND_SCALAR);
     if (memchr(gaps.data, true, (size_t)nd_count(&gaps)))
-        BD_TRY(nd_where(&gaps, &fill, to, to, err));
-    return rest ? remap_on_device(to, mapping, rest, out, err) : BD_OK;
+        BD_TRY(nd_where(&gaps, &fill, to, to, ctx));
+    return rest ? remap_on_device(to, mapping, rest, out, ctx) : BD_OK;
 }
 
-static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, bd_error *err)
+static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, nd_context *ctx)
 {
     if (nd_count(x) == 0 || nd_count(out) == 0)
-        return fill_with(mapping->fill, out, err);
+        return fill_with(mapping->fill, out, ctx);
     if (!mapping->axes)
-        return nd_copy(x, out, err);
-    if (nd_device_is_active())
-        return remap_on_device(x, mapping, mapping->axes, out, err);
+        return nd_copy(x, out, ctx);
+    if (ctx->stream)
+        return remap_on_device(x, mapping, mapping->axes, out, ctx);
     if (has_gaps(x, mapping, out))
-        BD_TRY(fill_with(mapping->fill, out, err));
+        BD_TRY(fill_with(mapping->fill, out, ctx));
     remap_pass pass = {x, out, mapping, .last = 31 - __builtin_clz(mapping->axes)};
     for (int64_t extent = out->shape.dims[pass.last]; pass.first < extent; pass.first += pass.count) {
         pass.count = BD_MIN(extent - pass.first, (int64_t)BD_COUNT(pass.picks));
@@ -355,7 +354,7 @@ static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_ar
     return BD_OK;
 }
 
-bd_status nd_remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, bd_error *err)
+bd_status nd_remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(remap(x, mapping, out, err), err, "index", "remap", .in = {x}, .out = out);
+    return ND_PROFILED(remap(x, mapping, out, ctx), ctx, "index", "remap", .in = {x}, .out = out);
 }

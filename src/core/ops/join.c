@@ -2,7 +2,6 @@
 
 #include "base/util.h"
 #include "core/array/layout.h"
-#include "core/array/packing.h"
 #include "core/ops/move.h"
 #include "core/profiler/record.h"
 
@@ -67,7 +66,7 @@ static bd_status joined_shape(joining *join, nd_shape *shape, bd_error *err)
     return BD_OK;
 }
 
-static void copy_parts(const joining *join, const nd_array *out)
+static void copy_parts(const joining *join, const nd_array *out, nd_stream *stream)
 {
     if (nd_count(out) == 0)
         return;
@@ -77,112 +76,117 @@ static void copy_parts(const joining *join, const nd_array *out)
         const nd_array *a = part(join, i, &room);
         place.data = (char *)out->data + position * stride_bytes;
         place.shape.dims[join->axis] = a->shape.dims[join->axis];
-        nd_move(a, &place);
+        nd_move(a, &place, stream);
         position += a->shape.dims[join->axis];
     }
 }
 
-static bd_status join_anew(joining *join, nd_order order, nd_array *out, bd_error *err)
+static bd_status join_into_new(joining *join, nd_order order, nd_array *out, nd_context *ctx)
 {
     nd_shape shape;
-    BD_TRY(joined_shape(join, &shape, err));
-    BD_TRY(nd_empty(join->arrays[0].dtype, &shape, order, out, err));
-    copy_parts(join, out);
+    BD_TRY(joined_shape(join, &shape, ctx->err));
+    BD_TRY(nd_empty(join->arrays[0].dtype, &shape, order, out, ctx));
+    copy_parts(join, out, ctx->stream);
     return BD_OK;
 }
 
-static bd_status concat(joining *join, const nd_array *out, bd_error *err)
+static bd_status concat(joining *join, const nd_array *out, nd_context *ctx)
 {
     nd_shape shape;
-    BD_TRY(joined_shape(join, &shape, err));
-    BD_TRY(nd_check_dtype(join->name, out, ND_TYPE(join->arrays[0].dtype), err));
-    BD_TRY(nd_check_shape(join->name, out, &shape, err));
-    BD_TRY(nd_check_writable(out, err));
+    BD_TRY(joined_shape(join, &shape, ctx->err));
+    BD_TRY(nd_check_dtype(join->name, out, ND_TYPE(join->arrays[0].dtype), ctx->err));
+    BD_TRY(nd_check_shape(join->name, out, &shape, ctx->err));
+    BD_TRY(nd_check_writable(out, ctx->err));
     for (size_t i = 0; i < join->count; i++)
         if (nd_may_overlap(&join->arrays[i], out)) {
             ND_AUTO apart = {0};
-            BD_TRY(join_anew(join, out->order, &apart, err));
-            nd_move(&apart, out);
+            BD_TRY(join_into_new(join, out->order, &apart, ctx));
+            nd_move(&apart, out, ctx->stream);
             return BD_OK;
         }
-    copy_parts(join, out);
+    copy_parts(join, out, ctx->stream);
     return BD_OK;
 }
 
-bd_status nd_concat(const nd_array *arrays, size_t count, int axis, const nd_array *out, bd_error *err)
+bd_status nd_concat(const nd_array *arrays, size_t count, int axis, const nd_array *out, nd_context *ctx)
 {
     joining join = {"concat", arrays, count, axis, AS_THEY_ARE};
-    return ND_PROFILED(concat(&join, out, err), err, "join", join.name, .list = arrays, .list_count = count,
+    return ND_PROFILED(concat(&join, out, ctx), ctx, "join", join.name, .list = arrays, .list_count = count,
                        .out = out);
 }
 
-static bd_status flatten(joining *join, nd_order order, nd_array *out, bd_error *err)
+static bd_status flatten(joining *join, nd_order order, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(check_inputs(join, err));
+    BD_TRY(check_inputs(join, ctx->err));
     int64_t total = 0;
     for (size_t i = 0; i < join->count; i++)
         if (!bd_checked_add(total, nd_count(&join->arrays[i]), &total))
-            return bd_fail(err, BD_INVALID, "the size of the result of %s overflows", join->name);
-    BD_TRY(nd_empty(join->arrays[0].dtype, ND_SHAPE(total), order, out, err));
+            return bd_fail(ctx->err, BD_INVALID, "the size of the result of %s overflows", join->name);
+    BD_TRY(nd_empty(join->arrays[0].dtype, ND_SHAPE(total), order, out, ctx));
     char *next = out->data;
     for (const nd_array *a = join->arrays; a < join->arrays + join->count; a++) {
         nd_array place = nd_borrow_in(order, next, a->dtype, &a->shape);
-        nd_move(a, &place);
+        nd_move(a, &place, ctx->stream);
         next += nd_array_bytes(a);
     }
     return BD_OK;
 }
 
-typedef bd_status maker(joining *join, nd_order order, nd_array *out, bd_error *err);
+typedef bd_status maker(joining *join, nd_order order, nd_array *out, nd_context *ctx);
 
 /* A panic comes after the result is made, and must not leak it. */
-static bd_status make_profiled(maker *make, joining *join, nd_order order, nd_array *out, bd_error *err)
+static bd_status make_profiled(maker *make, joining *join, nd_order order, nd_array *out, nd_context *ctx)
 {
     ND_AUTO result = {0};
-    BD_TRY(ND_PROFILED(make(join, order, &result, err), err, "join", join->name, .list = join->arrays,
+    BD_TRY(ND_PROFILED(make(join, order, &result, ctx), ctx, "join", join->name, .list = join->arrays,
                        .list_count = join->count, .out = &result));
     *out = result;
     result.buffer = NULL;
     return BD_OK;
 }
 
-bd_status nd_vstack(const nd_array *arrays, size_t count, nd_order order, nd_array *out, bd_error *err)
+bd_status nd_vstack(const nd_array *arrays, size_t count, nd_order order, nd_array *out, nd_context *ctx)
 {
-    return make_profiled(join_anew, &(joining){"vstack", arrays, count, 0, VECTORS_AS_ROWS}, order, out, err);
+    return make_profiled(join_into_new, &(joining){"vstack", arrays, count, 0, VECTORS_AS_ROWS}, order, out,
+                         ctx);
 }
 
-bd_status nd_hstack(const nd_array *arrays, size_t count, nd_order order, nd_array *out, bd_error *err)
+bd_status nd_hstack(const nd_array *arrays, size_t count, nd_order order, nd_array *out, nd_context *ctx)
 {
-    return make_profiled(join_anew, &(joining){"hstack", arrays, count, 1, VECTORS_AS_ROWS}, order, out, err);
+    return make_profiled(join_into_new, &(joining){"hstack", arrays, count, 1, VECTORS_AS_ROWS}, order, out,
+                         ctx);
 }
 
-bd_status nd_stack_arrays(const nd_array *arrays, size_t count, nd_order order, nd_array *out, bd_error *err)
+bd_status nd_stack_arrays(const nd_array *arrays, size_t count, nd_order order, nd_array *out,
+                          nd_context *ctx)
 {
-    return make_profiled(join_anew, &(joining){"stack", arrays, count, 0, WITH_NEW_AXIS}, order, out, err);
+    return make_profiled(join_into_new, &(joining){"stack", arrays, count, 0, WITH_NEW_AXIS}, order, out,
+                         ctx);
 }
 
-bd_status nd_flatten(const nd_array *arrays, size_t count, nd_order order, nd_array *out, bd_error *err)
+bd_status nd_flatten(const nd_array *arrays, size_t count, nd_order order, nd_array *out, nd_context *ctx)
 {
-    return make_profiled(flatten, &(joining){"flatten", arrays, count}, order, out, err);
+    return make_profiled(flatten, &(joining){"flatten", arrays, count}, order, out, ctx);
 }
 
-static bd_status tear(const nd_array *a, nd_axes axes, nd_array *pieces, bd_error *err)
+static bd_status tear(const nd_array *a, nd_axes axes, nd_array *pieces, nd_context *ctx)
 {
     nd_array layout;
     int64_t count;
-    BD_TRY(nd_tad_layout(a, axes, &layout, &count, err));
+    BD_TRY(nd_tad_layout(a, axes, &layout, &count, ctx->err));
     for (int64_t i = 0; i < count; i++) {
         ND_AUTO view = {0};
-        if (nd_tad(a, i, axes, &view, err) != BD_OK || nd_dup(&view, a->order, &pieces[i], err) != BD_OK) {
+        if (nd_tad(a, i, axes, &view, ctx->err) != BD_OK ||
+            nd_dup(&view, a->order, &pieces[i], ctx) != BD_OK) {
             while (i > 0)
                 nd_release(&pieces[--i]);
-            return err->status;
+            return ctx->err->status;
         }
     }
     return BD_OK;
 }
 
-bd_status nd_tear(const nd_array *a, nd_axes axes, nd_array *pieces, bd_error *err)
+bd_status nd_tear(const nd_array *a, nd_axes axes, nd_array *pieces, nd_context *ctx)
 {
-    return ND_PROFILED(tear(a, axes, pieces, err), err, "join", "tear", .in = {a}, .axes = axes);
+    return ND_PROFILED(tear(a, axes, pieces, ctx), ctx, "join", "tear", .in = {a}, .axes = axes);
 }

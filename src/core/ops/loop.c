@@ -205,13 +205,13 @@ static bool broadcasts_to(const nd_shape *shape, const nd_shape *target)
 }
 
 bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array *const *operands, int count,
-                 bd_error *err)
+                 nd_context *ctx)
 {
     const nd_array *out = operands[0];
-    BD_TRY(nd_check_writable(out, err));
+    BD_TRY(nd_check_writable(out, ctx->err));
     for (int i = 1; i < count; i++)
         if (!broadcasts_to(&operands[i]->shape, &out->shape))
-            return bd_fail(err, BD_INVALID, "shape %s does not broadcast to %s",
+            return bd_fail(ctx->err, BD_INVALID, "shape %s does not broadcast to %s",
                            nd_shape_text(&operands[i]->shape).text, nd_shape_text(&out->shape).text);
     if (nd_count(out) == 0)
         return BD_OK;
@@ -224,12 +224,12 @@ bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array 
         safe[i] = operands[i];
         if (!nd_clobbers(out, operands[i]))
             continue;
-        status = nd_scratch_copy(operands[i], operands[i]->dtype, &copies[copy_count], err);
+        status = nd_scratch_copy(operands[i], operands[i]->dtype, &copies[copy_count], ctx);
         if (status == BD_OK)
             safe[i] = &copies[copy_count++];
     }
-    if (status == BD_OK && nd_device_has_any(safe, count)) {
-        status = nd_device_map(function, safe, count, err);
+    if (status == BD_OK && ctx->stream && nd_any_on_device(safe, count)) {
+        status = nd_device_map(function, safe, count, ctx);
     } else if (status == BD_OK) {
         nd_loop loop;
         nd_loop_plan(safe, count, &loop);

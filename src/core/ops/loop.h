@@ -2,7 +2,7 @@
  * hands each to a kernel. Private to core. */
 #pragma once
 
-#include "core/device/ops.h"
+#include "core/ops/device.h"
 
 enum {
     ND_MAX_OPERANDS = 4 /* operand 0 is the output */
@@ -54,4 +54,4 @@ void nd_loop_run(const nd_loop *loop, nd_kernel *kernel);
 /* Checks that the inputs broadcast to the output, sets aside those that it overlaps, plans and runs.
  * `kernel` is the host's form of `function`. */
 BD_MUST_USE bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array *const *operands,
-                             int count, bd_error *err);
+                             int count, nd_context *ctx);

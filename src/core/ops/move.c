@@ -135,12 +135,12 @@ nd_kernel *nd_move_kernel(nd_dtype from, nd_dtype to)
     return from == to ? copies[nd_dtype_size(from)] : nd_cast_kernels[from][to];
 }
 
-void nd_move(const nd_array *x, const nd_array *out)
+void nd_move(const nd_array *x, const nd_array *out, nd_stream *stream)
 {
     if (nd_count(out) == 0)
         return;
-    if (nd_device_has_any((const nd_array *[]){out, x}, 2)) {
-        nd_device_move(x, out);
+    if (stream && nd_any_on_device((const nd_array *[]){out, x}, 2)) {
+        nd_device_move(x, out, stream);
         return;
     }
     nd_loop loop;
@@ -148,17 +148,17 @@ void nd_move(const nd_array *x, const nd_array *out)
     nd_loop_run(&loop, nd_move_kernel(x->dtype, out->dtype));
 }
 
-bd_status nd_scratch_copy(const nd_array *a, nd_dtype dtype, nd_array *out, bd_error *err)
+bd_status nd_scratch_copy(const nd_array *a, nd_dtype dtype, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_empty(dtype, &a->shape, ND_C, out, err));
-    nd_move(a, out);
+    BD_TRY(nd_empty(dtype, &a->shape, ND_C, out, ctx));
+    nd_move(a, out, ctx->stream);
     return BD_OK;
 }
 
-bd_status nd_as_dense(const nd_array *a, nd_dtype dtype, nd_array *out, bd_error *err)
+bd_status nd_as_dense(const nd_array *a, nd_dtype dtype, nd_array *out, nd_context *ctx)
 {
     if (a->dtype != dtype || !nd_is_dense(a, ND_C))
-        return nd_scratch_copy(a, dtype, out, err);
+        return nd_scratch_copy(a, dtype, out, ctx);
     *out = nd_borrow(a->data, dtype, &a->shape);
     return BD_OK;
 }

@@ -2,19 +2,20 @@
  * none of it. Private to core. */
 #pragma once
 
+#include "core/ops/create.h"
 #include "core/ops/loop.h"
 
 /* Copies or converts, as nd_cast does; NULL between strings and any other type. */
 nd_kernel *nd_move_kernel(nd_dtype from, nd_dtype to);
 
 /* The same with no checks: x broadcasts to out, and they do not overlap. */
-void nd_move(const nd_array *x, const nd_array *out);
+void nd_move(const nd_array *x, const nd_array *out, nd_stream *stream);
 
 /* A dense c-order copy of a as `dtype`, which the caller releases. Strings keep pointing at a's bytes. */
-BD_MUST_USE bd_status nd_scratch_copy(const nd_array *a, nd_dtype dtype, nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_scratch_copy(const nd_array *a, nd_dtype dtype, nd_array *out, nd_context *ctx);
 
 /* As above, but if a is already such an array, *out borrows its elements. */
-BD_MUST_USE bd_status nd_as_dense(const nd_array *a, nd_dtype dtype, nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_as_dense(const nd_array *a, nd_dtype dtype, nd_array *out, nd_context *ctx);
 
 /* Room for one number as a rank-0 array. */
 typedef struct nd_number {

@@ -72,11 +72,11 @@ static nd_array group_axes(const nd_array *x, nd_axes axes, nd_lines *lines, boo
     return view;
 }
 
-static bd_status copy_if_need_be(const nd_array *view, nd_lines *lines, const void **data, nd_buffer **held,
-                                 bd_error *err)
+static bd_status make_dense(const nd_array *view, nd_lines *lines, const void **data, nd_buffer **held,
+                            nd_context *ctx)
 {
     nd_array dense;
-    BD_TRY(nd_as_dense(view, lines->dtype, &dense, err));
+    BD_TRY(nd_as_dense(view, lines->dtype, &dense, ctx));
     *held = dense.buffer;
     *data = dense.data;
     lines->steps[0] = lines->length * lines->inner;
@@ -112,7 +112,7 @@ static void follow_memory(nd_lines *lines)
 
 /* Lays out x, and y unless it is NULL, as lines of `dtype`. */
 static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dtype dtype, reading how,
-                       reduction *r, bd_error *err)
+                       reduction *r, nd_context *ctx)
 {
     nd_lines *lines = &r->lines;
     bool has_steps;
@@ -125,15 +125,15 @@ static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dt
     if (may_stay && lines->inner > 1)
         lines->x = x->data;
     else
-        BD_TRY(copy_if_need_be(&view, lines, &lines->x, &r->held[0], err));
+        BD_TRY(make_dense(&view, lines, &lines->x, &r->held[0], ctx));
     if (y) {
         view = group_axes(y, axes, lines, &has_steps);
-        BD_TRY(copy_if_need_be(&view, lines, &lines->y, &r->held[1], err));
+        BD_TRY(make_dense(&view, lines, &lines->y, &r->held[1], ctx));
     }
     r->count = r->lines.outer * r->lines.inner;
     size_t bytes;
-    BD_TRY(nd_shape_bytes(ND_SHAPE(2, r->count), ND_F64, &bytes, err));
-    BD_TRY(nd_buffer_new(bytes, &r->held[2], err));
+    BD_TRY(nd_shape_bytes(ND_SHAPE(2, r->count), ND_F64, &bytes, ctx->err));
+    BD_TRY(nd_buffer_new(bytes, &r->held[2], ctx->err));
     r->results = nd_buffer_data(r->held[2]);
     return BD_OK;
 }
@@ -141,7 +141,7 @@ static bd_status begin(const nd_array *x, const nd_array *y, nd_axes axes, nd_dt
 static void finish(const reduction *r, nd_dtype dtype, const nd_array *out)
 {
     nd_array results = nd_borrow(r->results, dtype, &out->shape);
-    nd_move(&results, out);
+    nd_move(&results, out, NULL);
 }
 
 typedef struct folding {
@@ -266,7 +266,7 @@ static nd_dtype working_dtype(nd_dtype dtype, nd_fold fold, bool needs_floats)
 
 /* A float32 reduction over a large matrix folds its columns first, and then their results. Unlike one
  * long row, that order can follow memory whichever way the matrix lies. Returns the columns' axis, if so. */
-static nd_axes axis_for_last(const nd_array *x, nd_axes axes)
+static nd_axes axis_to_defer(const nd_array *x, nd_axes axes)
 {
     int last = last_long_axis(x, axes);
     if (last < 0 || x->shape.dims[last] < 32 || nd_shape_span(&x->shape, last + 1, x->shape.rank) != 1)
@@ -288,22 +288,23 @@ static void join_columns(reduction *r, nd_fold fold, int64_t columns)
                  r->results);
 }
 
-static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out,
+                        nd_context *ctx)
 {
     const char *name = reductions[op].name;
     nd_fold fold = reductions[op].fold;
     bool is_extreme = op == ND_REDUCE_MAX || op == ND_REDUCE_MIN;
-    BD_TRY(nd_check_dtype(name, x, ND_NUMBERS | (is_extreme ? ND_TYPE(ND_BOOL) : 0), err));
-    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
-    BD_TRY(check_output(name, x, axes, out, err));
-    if (nd_device_is_active())
-        return nd_device_reduce(ND_JOB_REDUCE, (int)op, x, NULL, axes, out, err);
+    BD_TRY(nd_check_dtype(name, x, ND_NUMBERS | (is_extreme ? ND_TYPE(ND_BOOL) : 0), ctx->err));
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), ctx->err));
+    BD_TRY(check_output(name, x, axes, out, ctx->err));
+    if (ctx->stream)
+        return nd_device_reduce(ND_JOB_REDUCE, (int)op, x, NULL, axes, out, ctx);
     REDUCTION_AUTO r = {0};
     nd_dtype dtype = working_dtype(x->dtype, fold, reductions[op].needs_floats);
     bool has_centers = fold == ND_SUM_SQUARED_OFFSET || fold == ND_SUM_EXP_OFFSET;
-    nd_axes put_off = dtype == ND_F32 && !has_centers ? axis_for_last(x, axes) : 0;
+    nd_axes deferred = dtype == ND_F32 && !has_centers ? axis_to_defer(x, axes) : 0;
     reading how = has_centers ? READ_AGAIN : is_extreme ? READ_ONCE_IN_ANY_ORDER : READ_ONCE;
-    BD_TRY(begin(x, NULL, axes & ~put_off, dtype, how, &r, err));
+    BD_TRY(begin(x, NULL, axes & ~deferred, dtype, how, &r, ctx));
 
     if (has_centers)
         find_centers(&r, fold == ND_SUM_SQUARED_OFFSET);
@@ -311,8 +312,8 @@ static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const 
         fill_with_limit(&r, x->dtype, op == ND_REDUCE_MIN);
     else
         fold_into(r.results, fold, &r.lines);
-    if (put_off)
-        join_columns(&r, is_extreme ? fold : ND_SUM_VALUE, x->shape.dims[__builtin_ctz(put_off)]);
+    if (deferred)
+        join_columns(&r, is_extreme ? fold : ND_SUM_VALUE, x->shape.dims[__builtin_ctz(deferred)]);
     bool is_float = ND_TYPE(r.lines.dtype) & ND_FLOATS;
     if (is_float)
         finish_floats(op, &r);
@@ -322,35 +323,36 @@ static bd_status reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const 
     return BD_OK;
 }
 
-bd_status nd_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+bd_status nd_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(reduce(op, x, axes, out, err), err, "reduce", reductions[op].name, .in = {x},
+    return ND_PROFILED(reduce(op, x, axes, out, ctx), ctx, "reduce", reductions[op].name, .in = {x},
                        .out = out, .axes = axes);
 }
 
 static const char *const arg_names[] = {"argmax", "argmin", "argmax_last", "argmin_last"};
 
-static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out,
+                            nd_context *ctx)
 {
     nd_fold fold = (nd_fold)(ND_FOLD_ARGMAX + (int)op);
-    BD_TRY(nd_check_dtype(arg_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), err));
-    BD_TRY(nd_check_dtype(arg_names[op], out, ND_TYPE(ND_I64), err));
-    BD_TRY(check_output(arg_names[op], x, axes, out, err));
+    BD_TRY(nd_check_dtype(arg_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), ctx->err));
+    BD_TRY(nd_check_dtype(arg_names[op], out, ND_TYPE(ND_I64), ctx->err));
+    BD_TRY(check_output(arg_names[op], x, axes, out, ctx->err));
     if (nd_count(x) == 0 && nd_count(out) > 0)
-        return bd_fail(err, BD_INVALID, "%s has no elements to choose from in shape %s", arg_names[op],
+        return bd_fail(ctx->err, BD_INVALID, "%s has no elements to choose from in shape %s", arg_names[op],
                        nd_shape_text(&x->shape).text);
-    if (nd_device_is_active())
-        return nd_device_reduce(ND_JOB_ARG_REDUCE, (int)op, x, NULL, axes, out, err);
+    if (ctx->stream)
+        return nd_device_reduce(ND_JOB_ARG_REDUCE, (int)op, x, NULL, axes, out, ctx);
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), READ_ONCE, &r, err));
+    BD_TRY(begin(x, NULL, axes, working_dtype(x->dtype, fold, false), READ_ONCE, &r, ctx));
     fold_into(r.results, fold, &r.lines);
     finish(&r, ND_I64, out);
     return BD_OK;
 }
 
-bd_status nd_arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out, bd_error *err)
+bd_status nd_arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(arg_reduce(op, x, axes, out, err), err, "index_reduce", arg_names[op], .in = {x},
+    return ND_PROFILED(arg_reduce(op, x, axes, out, ctx), ctx, "index_reduce", arg_names[op], .in = {x},
                        .out = out, .axes = axes);
 }
 
@@ -367,18 +369,18 @@ static void divide_by_norms(const reduction *r, const void *data)
 }
 
 static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes,
-                             const nd_array *out, bd_error *err)
+                             const nd_array *out, nd_context *ctx)
 {
     const char *name = pair_names[op];
-    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, err));
-    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), err));
-    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), err));
-    BD_TRY(nd_check_shape(name, y, &x->shape, err));
-    BD_TRY(check_output(name, x, axes, out, err));
-    if (nd_device_is_active())
-        return nd_device_reduce(ND_JOB_PAIR, (int)op, x, y, axes, out, err);
+    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, ctx->err));
+    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), ctx->err));
+    BD_TRY(nd_check_dtype(name, out, ND_TYPE(x->dtype), ctx->err));
+    BD_TRY(nd_check_shape(name, y, &x->shape, ctx->err));
+    BD_TRY(check_output(name, x, axes, out, ctx->err));
+    if (ctx->stream)
+        return nd_device_reduce(ND_JOB_PAIR, (int)op, x, y, axes, out, ctx);
     REDUCTION_AUTO r = {0};
-    BD_TRY(begin(x, y, axes, x->dtype, READ_AGAIN, &r, err));
+    BD_TRY(begin(x, y, axes, x->dtype, READ_AGAIN, &r, ctx));
     fold_into(r.results, op == ND_COSINE ? ND_SUM_PRODUCT : ND_SUM_DISTANCE, &r.lines);
     if (op == ND_COSINE) {
         divide_by_norms(&r, r.lines.x);
@@ -389,8 +391,8 @@ static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y
 }
 
 bd_status nd_reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes,
-                         const nd_array *out, bd_error *err)
+                         const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(reduce_pair(op, x, y, axes, out, err), err, "reduce_pair", pair_names[op],
+    return ND_PROFILED(reduce_pair(op, x, y, axes, out, ctx), ctx, "reduce_pair", pair_names[op],
                        .in = {x, y}, .out = out, .axes = axes);
 }

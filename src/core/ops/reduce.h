@@ -26,7 +26,7 @@ typedef enum nd_reduce_op {
 } nd_reduce_op;
 
 BD_MUST_USE bd_status nd_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out,
-                                bd_error *err);
+                                nd_context *ctx);
 
 /* Ties go to the lowest position, or with _LAST to the highest. NaN beats every number. */
 typedef enum nd_arg_op {
@@ -38,16 +38,20 @@ typedef enum nd_arg_op {
 
 /* The position within `axes`, last axis fastest, as ND_I64. An empty TAD is an error. */
 BD_MUST_USE bd_status nd_arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out,
-                                    bd_error *err);
+                                    nd_context *ctx);
 
 typedef enum nd_pair_op {
     ND_COSINE, /* similarity; NaN if a norm is 0 */
     ND_MANHATTAN,
 } nd_pair_op;
 
+enum {
+    ND_PAIR_DOT = ND_MANHATTAN + 1 /* only in a device's jobs */
+};
+
 /* x and y are floats of one type and shape. */
 BD_MUST_USE bd_status nd_reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes,
-                                     const nd_array *out, bd_error *err);
+                                     const nd_array *out, nd_context *ctx);
 
 /* The shape of a reduction's output. */
 BD_MUST_USE bd_status nd_reduced_shape(const nd_shape *shape, nd_axes axes, bool keep_axes, nd_shape *out,
@@ -61,12 +65,12 @@ typedef enum nd_softmax_op {
 
 /* Floats, along `axis`; -1 is the last. out has x's shape. */
 BD_MUST_USE bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const nd_array *out,
-                                       bd_error *err);
+                                       nd_context *ctx);
 
 /* Along the last axis of x, or over the whole of a vector: a column too. A batch of [n,1] rows is
  * such a column, so a model's operator calls nd_softmax_along. */
-BD_MUST_USE bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, nd_context *ctx);
 
 /* Running sums of numbers along `axis`. An exclusive sum leaves out the element itself. */
 BD_MUST_USE bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse,
-                                const nd_array *out, bd_error *err);
+                                const nd_array *out, nd_context *ctx);

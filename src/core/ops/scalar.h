@@ -1,5 +1,4 @@
-/* src/core/ops/scalar.h: the words of functions.h for one float or one integer at a time, in C and in CUDA.
- */
+/* src/core/ops/scalar.h: the primitives of functions.h for one number at a time, in C and in CUDA. */
 #pragma once
 
 #include <float.h>
@@ -9,11 +8,11 @@
 
 #include "core/ops/types.h"
 
-/* A word's floats are doubles in C, and of its arguments' type in a GPU's kernels. */
+/* A primitive's floats are doubles in C, and of its arguments' type in a GPU's kernels. */
 #ifdef __cplusplus
-#define ND_REAL_WORD template <class nd_real> ND_WORD
+#define ND_REAL_INLINE template <class nd_real> ND_INLINE
 #else
-#define ND_REAL_WORD ND_WORD
+#define ND_REAL_INLINE ND_INLINE
 typedef double nd_real;
 #endif
 
@@ -35,50 +34,50 @@ typedef double nd_real;
 #define scalar_tanh tanh
 #define scalar_pow pow
 
-ND_REAL_WORD nd_real scalar_min_nan(nd_real a, nd_real b)
+ND_REAL_INLINE nd_real scalar_min_nan(nd_real a, nd_real b)
 {
     return a < b || isnan(a) ? a : b;
 }
 
-ND_REAL_WORD nd_real scalar_max_nan(nd_real a, nd_real b)
+ND_REAL_INLINE nd_real scalar_max_nan(nd_real a, nd_real b)
 {
     return a > b || isnan(a) ? a : b;
 }
 
-ND_REAL_WORD nd_real scalar_clamp(nd_real x, nd_real low, nd_real high)
+ND_REAL_INLINE nd_real scalar_clamp(nd_real x, nd_real low, nd_real high)
 {
     nd_real raised = low > x ? low : x;
     return high < raised ? high : raised;
 }
 
-ND_REAL_WORD nd_real scalar_relu(nd_real x)
+ND_REAL_INLINE nd_real scalar_relu(nd_real x)
 {
     return x < 0 ? 0 : x;
 }
 
-ND_REAL_WORD nd_real scalar_sigmoid(nd_real x)
+ND_REAL_INLINE nd_real scalar_sigmoid(nd_real x)
 {
     nd_real small = exp(-fabs(x));
     return (x < 0 ? small : 1) / (small + 1);
 }
 
 /* x sigmoid(gate), which at x = -infinity is its limit. */
-ND_REAL_WORD nd_real scalar_gated(nd_real x, nd_real gate)
+ND_REAL_INLINE nd_real scalar_gated(nd_real x, nd_real gate)
 {
     return scalar_max_nan(x, scalar_lowest) * scalar_sigmoid(gate);
 }
 
-ND_REAL_WORD nd_real scalar_gelu(nd_real x)
+ND_REAL_INLINE nd_real scalar_gelu(nd_real x)
 {
     return scalar_max_nan(x, scalar_lowest) * (erfc(-x * scalar_set(M_SQRT1_2)) / 2);
 }
 
-ND_REAL_WORD nd_real scalar_gelu_tanh(nd_real x)
+ND_REAL_INLINE nd_real scalar_gelu_tanh(nd_real x)
 {
     return scalar_gated(x, scalar_set(M_2_SQRTPI * M_SQRT2) * x * (1 + scalar_set(0.044715) * x * x));
 }
 
-ND_REAL_WORD nd_real scalar_mod(nd_real x, nd_real y)
+ND_REAL_INLINE nd_real scalar_mod(nd_real x, nd_real y)
 {
     nd_real rest = fmod(x, y);
     if (rest == 0)
@@ -86,12 +85,12 @@ ND_REAL_WORD nd_real scalar_mod(nd_real x, nd_real y)
     return (rest < 0) != (y < 0) ? rest + y : rest;
 }
 
-ND_WORD bool integer_less(uint64_t x, uint64_t y, bool is_signed)
+ND_INLINE bool integer_less(uint64_t x, uint64_t y, bool is_signed)
 {
     return is_signed ? (int64_t)x < (int64_t)y : x < y;
 }
 
-ND_WORD uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
+ND_INLINE uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
 {
     if (y == 0)
         return 0;
@@ -100,19 +99,19 @@ ND_WORD uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
     return y == UINT64_MAX ? -x : (uint64_t)((int64_t)x / (int64_t)y); /* INT64_MIN / -1 would trap */
 }
 
-ND_WORD uint64_t integer_remainder(uint64_t x, uint64_t y, bool is_signed)
+ND_INLINE uint64_t integer_remainder(uint64_t x, uint64_t y, bool is_signed)
 {
     return y == 0 ? 0 : x - integer_divide(x, y, is_signed) * y;
 }
 
-ND_WORD uint64_t integer_mod(uint64_t x, uint64_t y, bool is_signed)
+ND_INLINE uint64_t integer_mod(uint64_t x, uint64_t y, bool is_signed)
 {
     uint64_t rest = integer_remainder(x, y, is_signed);
     return rest != 0 && integer_less(rest ^ y, 0, is_signed) ? rest + y : rest;
 }
 
 /* A negative power truncates to 0, but for that of 1 or -1. */
-ND_WORD uint64_t integer_power(uint64_t x, uint64_t y, bool is_signed)
+ND_INLINE uint64_t integer_power(uint64_t x, uint64_t y, bool is_signed)
 {
     if (integer_less(y, 0, is_signed) && x != 1 && x != UINT64_MAX)
         return 0;
@@ -122,7 +121,7 @@ ND_WORD uint64_t integer_power(uint64_t x, uint64_t y, bool is_signed)
     return result;
 }
 
-ND_WORD uint64_t integer_shift_right(uint64_t x, uint64_t y, bool is_signed)
+ND_INLINE uint64_t integer_shift_right(uint64_t x, uint64_t y, bool is_signed)
 {
     uint64_t sign = integer_less(x, 0, is_signed) ? UINT64_MAX : 0;
     return sign ^ (y < 64 ? (x ^ sign) >> y : 0);

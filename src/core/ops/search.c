@@ -70,7 +70,7 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
 }
 
 static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *values,
-                     const nd_array *positions, bd_error *err)
+                     const nd_array *positions, nd_context *ctx)
 {
     if (nd_count(values) == 0)
         return BD_OK;
@@ -79,23 +79,23 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
     ND_AUTO wide = {0};
     ND_AUTO heap = {0};
-    BD_TRY(nd_empty(widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, err));
-    BD_TRY(nd_empty(ND_U8, ND_SHAPE(count, sizeof(candidate)), ND_C, &heap, err));
+    BD_TRY(nd_empty(widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE(count, sizeof(candidate)), ND_C, &heap, ctx));
     nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
     row.strides[0] = inner;
     for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
         row.data = (char *)x->data + (i / inner * extent * inner + i % inner) * nd_dtype_size(x->dtype);
-        BD_TRY(nd_cast(&row, &wide, err));
+        BD_TRY(nd_cast(&row, &wide, ctx));
         rank_row(&wide, largest, heap.data, count,
                  (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
     }
-    return nd_take_along(x, axis, positions, values, err);
+    return nd_take_along(x, axis, positions, values, ctx);
 }
 
 bd_status nd_top(const nd_array *x, int axis, bool largest, const nd_array *values, const nd_array *positions,
-                 bd_error *err)
+                 nd_context *ctx)
 {
-    return ND_PROFILED(top(x, axis, largest, values, positions, err), err, "index", "top", .in = {x},
+    return ND_PROFILED(top(x, axis, largest, values, positions, ctx), ctx, "index", "top", .in = {x},
                        .out = values);
 }
 
@@ -123,7 +123,7 @@ static bd_status find_true(const nd_array *mask, const nd_array *out)
     return BD_OK;
 }
 
-bd_status nd_find_true(const nd_array *mask, const nd_array *out, bd_error *err)
+bd_status nd_find_true(const nd_array *mask, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(find_true(mask, out), err, "index", "find_true", .in = {mask}, .out = out);
+    return ND_PROFILED(find_true(mask, out), ctx, "index", "find_true", .in = {mask}, .out = out);
 }

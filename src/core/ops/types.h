@@ -5,9 +5,9 @@
 
 /* Begins a function of elements that the CPU's kernels and a GPU's share. */
 #ifdef __CUDACC__
-#define ND_WORD static inline __host__ __device__
+#define ND_INLINE static inline __host__ __device__
 #else
-#define ND_WORD static inline
+#define ND_INLINE static inline
 #endif
 
 /* X(name, C type, ...) */

@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "core/device/ops.h"
+#include "core/device/device.h"
 #include "core/profiler/penalty.h"
 #include "core/profiler/tally.h"
 
@@ -73,7 +73,7 @@ static void scan_axis(const nd_array *a, int axis, int64_t offset, scan *found)
     }
 }
 
-int64_t nd_panic_count(const nd_array *a)
+int64_t nd_panic_count(const nd_array *a, nd_stream *stream)
 {
     nd_profiler_mode mode = nd_profiler_get_mode();
     bool holds_floats = ND_TYPE(a->dtype) & (ND_FLOATS | ND_TYPE(ND_F16) | ND_TYPE(ND_BF16));
@@ -84,7 +84,7 @@ int64_t nd_panic_count(const nd_array *a)
     bd_error left_for_the_wait;
     if (!nd_is_on_device(a->data))
         scan_axis(a, 0, 0, &found);
-    else if (nd_device_read(a, &copy, &left_for_the_wait) == BD_OK)
+    else if (nd_device_read(a, &copy, &(nd_context){&left_for_the_wait, stream}) == BD_OK)
         scan_axis(&copy, 0, 0, &found);
     return found.count;
 }
@@ -97,6 +97,14 @@ const char *nd_panic_kind(void)
                                            : "NaN or infinite";
 }
 
+/* So that the ops so far can be timed. */
+static void wait_for_device(nd_stream *stream)
+{
+    bd_error left_for_the_wait;
+    if (stream)
+        nd_stream_sync(stream, &left_for_the_wait);
+}
+
 void nd_site_enter(nd_site *site)
 {
     site->outer = current_site;
@@ -105,10 +113,9 @@ void nd_site_enter(nd_site *site)
     current_site = site;
 }
 
-void nd_site_leave(nd_site *site, double flops, uint64_t members, uint64_t calls)
+void nd_site_leave(nd_site *site, nd_stream *stream, double flops, uint64_t members, uint64_t calls)
 {
-    if (nd_device_is_active())
-        nd_device_catch_up();
+    wait_for_device(stream);
     uint64_t elapsed = bd_now_ns() - site->started_ns;
     current_site = site->outer;
     if (current_site)
@@ -195,18 +202,17 @@ uint64_t nd_invocation_begin(void)
 }
 
 bd_status nd_invocation_end(const nd_invocation *invocation, uint64_t started_ns, bd_status status,
-                            bd_error *err)
+                            nd_context *ctx)
 {
     if (--depth > 0 || !invocation || status != BD_OK)
         return status;
     if (mode_includes(ND_PROFILER_OPERATIONS)) {
-        if (nd_device_is_active())
-            nd_device_catch_up();
+        wait_for_device(ctx ? ctx->stream : NULL);
         record(invocation, bd_now_ns() - started_ns);
     }
-    int64_t bad = err && invocation->out && !current_site ? nd_panic_count(invocation->out) : 0;
+    int64_t bad = ctx && invocation->out && !current_site ? nd_panic_count(invocation->out, ctx->stream) : 0;
     if (bad)
-        return bd_fail(err, BD_PANIC, "%s produced %" PRId64 " %s value%s", invocation->name, bad,
+        return bd_fail(ctx->err, BD_PANIC, "%s produced %" PRId64 " %s value%s", invocation->name, bad,
                        nd_panic_kind(), bad == 1 ? "" : "s");
     return BD_OK;
 }

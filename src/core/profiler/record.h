@@ -1,9 +1,10 @@
 /* src/core/profiler/record.h: counts and times ops, and finds NaN and infinity. Safe from any thread.
- * profile.h reads the figures. */
+ * snapshot.h reads the figures. */
 #pragma once
 
 #include <stdatomic.h>
 
+#include "core/array/context.h"
 #include "core/array/view.h"
 
 typedef enum nd_profiler_mode {
@@ -42,7 +43,7 @@ static inline bool nd_profiler_panics(void)
 void nd_profiler_reset(void);
 
 /* How many of a's values the current mode objects to: 0 unless it panics and a holds floats. */
-int64_t nd_panic_count(const nd_array *a);
+int64_t nd_panic_count(const nd_array *a, nd_stream *stream);
 
 /* What it objects to, for messages: "NaN", "infinite" or "NaN or infinite". */
 const char *nd_panic_kind(void);
@@ -58,7 +59,7 @@ typedef struct nd_site {
 /* Enter only if nd_profiler_is_on, and leave whatever the mode is by then. The step served `members`
  * requests with `calls` calls of its operator. `flops` is 0 but for products and convolutions. */
 void nd_site_enter(nd_site *site);
-void nd_site_leave(nd_site *site, double flops, uint64_t members, uint64_t calls);
+void nd_site_leave(nd_site *site, nd_stream *stream, double flops, uint64_t members, uint64_t calls);
 
 /* One invocation. Whatever does not apply is left out. */
 typedef struct nd_invocation {
@@ -73,16 +74,22 @@ typedef struct nd_invocation {
 
 /* Yields the status of `call`, a bd_status expression, and counts it as one invocation however many
  * ops it uses. The remaining arguments initialise an nd_invocation, and cost nothing while disabled:
- *     return ND_PROFILED(convolve(x, out, err), err, "nn", "conv", .in = {x}, .out = out); */
-#define ND_PROFILED(call, err, ...)                                                                          \
+ *     return ND_PROFILED(convolve(x, out, ctx), ctx, "nn", "conv", .in = {x}, .out = out); */
+#define ND_PROFILED(call, ctx, ...)                                                                          \
     ({                                                                                                       \
         uint64_t started_ = nd_profiler_is_on() ? nd_invocation_begin() : 0;                                 \
         bd_status status_ = (call);                                                                          \
-        started_ ? nd_invocation_end(&(nd_invocation){__VA_ARGS__}, started_, status_, (err)) : status_;     \
+        started_ ? nd_invocation_end(&(nd_invocation){__VA_ARGS__}, started_, status_, (ctx)) : status_;     \
     })
 
-/* The two halves of ND_PROFILED. A NULL invocation counts as none, and hides the ops inside it. With
- * a NULL err, as for a kernel that cannot fail, nothing panics. */
+/* The same for work that is no request's: the ops inside it are neither counted nor made to panic. */
+#define ND_UNPROFILED(call)                                                                                  \
+    ({                                                                                                       \
+        uint64_t started_ = nd_invocation_begin();                                                           \
+        nd_invocation_end(NULL, started_, (call), NULL);                                                     \
+    })
+
+/* The two halves of those. With a NULL ctx, as for a kernel that cannot fail, nothing panics. */
 uint64_t nd_invocation_begin(void);
 bd_status nd_invocation_end(const nd_invocation *invocation, uint64_t started_ns, bd_status status,
-                            bd_error *err);
+                            nd_context *ctx);

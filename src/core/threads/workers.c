@@ -14,8 +14,8 @@ enum {
     WORK_PER_THREAD = 40000, /* cycles; less does not repay handing it over */
     RANGES_PER_THREAD = 4,   /* so that one that starts late or runs slowly holds nobody up */
     /* The steps of a batch follow each other faster than a thread wakes, so a worker that has
-     * helped with one watches this long for the next before it sleeps. */
-    WATCH_NS = 200000,
+     * helped with one spins this long for the next before it sleeps. */
+    SPIN_NS = 200000,
     STACK_BYTES = 8 << 20,
 };
 
@@ -26,7 +26,7 @@ typedef struct loop {
     int64_t count, grain;
     nd_meter *meter; /* the caller's, which counts its helpers' scratch too */
     _Atomic int64_t next_item;
-    int seats; /* how many more workers may join */
+    int vacancies; /* how many more workers may join */
     atomic_int helpers;
     struct loop *next;
 } loop;
@@ -73,14 +73,14 @@ static void run_first_task(void)
 static loop *loop_that_wants_help(void)
 {
     loop *l = pool.loops;
-    while (l && (l->seats == 0 || l->next_item >= l->count))
+    while (l && (l->vacancies == 0 || l->next_item >= l->count))
         l = l->next;
     return l;
 }
 
 static void help(loop *l)
 {
-    l->seats--;
+    l->vacancies--;
     l->helpers++;
     pool.helping++;
     pthread_mutex_unlock(&pool.lock);
@@ -95,11 +95,11 @@ static void help(loop *l)
     pthread_cond_broadcast(&pool.helper_left);
 }
 
-static void watch_for_offer(void)
+static void spin_for_work(void)
 {
     unsigned seen = pool.offers;
     pthread_mutex_unlock(&pool.lock);
-    for (uint64_t end = bd_now_ns() + WATCH_NS; pool.offers == seen && bd_now_ns() < end;)
+    for (uint64_t end = bd_now_ns() + SPIN_NS; pool.offers == seen && bd_now_ns() < end;)
         sched_yield();
     pthread_mutex_lock(&pool.lock);
 }
@@ -116,7 +116,7 @@ static void *worker_main(BD_UNUSED void *unused)
         else if (l)
             help(l);
         else if (has_helped)
-            watch_for_offer();
+            spin_for_work();
         else
             pthread_cond_wait(&pool.work_arrived, &pool.lock);
         has_helped = l != NULL;
@@ -199,19 +199,19 @@ int nd_parallel_width(int64_t work)
 
 static void open_loop(loop *l)
 {
-    int seats = l->seats;
+    int vacancies = l->vacancies;
     pthread_mutex_lock(&pool.lock);
     l->next = pool.loops;
     pool.loops = l;
     pthread_mutex_unlock(&pool.lock);
-    pool.offers++; /* after the lock is free, as a watching worker takes it at once */
-    for (int i = 0; i < seats; i++)
+    pool.offers++; /* after the lock is free, as a spinning worker takes it at once */
+    for (int i = 0; i < vacancies; i++)
         pthread_cond_signal(&pool.work_arrived);
 }
 
 static void close_loop(loop *l)
 {
-    for (uint64_t end = bd_now_ns() + WATCH_NS; l->helpers > 0 && bd_now_ns() < end;)
+    for (uint64_t end = bd_now_ns() + SPIN_NS; l->helpers > 0 && bd_now_ns() < end;)
         sched_yield();
     pthread_mutex_lock(&pool.lock);
     loop **link = &pool.loops;
@@ -236,7 +236,7 @@ void nd_parallel_for(int64_t count, int64_t item_work, nd_range_fn *fn, void *co
               count,
               .grain = bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD),
               .meter = nd_meter_current(),
-              .seats = (int)BD_MIN(width, count) - 1};
+              .vacancies = (int)BD_MIN(width, count) - 1};
     open_loop(&l);
     while (run_one_range(&l)) {
     }

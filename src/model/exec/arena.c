@@ -16,7 +16,7 @@ static nd_buffer *remove_spare(bd_arena *arena, size_t index)
     return spare;
 }
 
-bd_status bd_arena_take(bd_arena *arena, size_t bytes, size_t room, nd_buffer **out, bd_error *err)
+bd_status bd_arena_take(bd_arena *arena, size_t bytes, size_t room, nd_buffer **out, nd_context *ctx)
 {
     size_t best = arena->count, best_capacity = SIZE_MAX;
     for (size_t i = 0; i < arena->count; i++) {
@@ -37,7 +37,7 @@ bd_status bd_arena_take(bd_arena *arena, size_t bytes, size_t room, nd_buffer **
     /* Values that only grow, as a DenseNet's do, would leave behind one buffer after another. */
     while (arena->spare_bytes > FREE_SPARE_BYTES && arena->spare_bytes > room)
         nd_buffer_release(remove_spare(arena, 0));
-    return nd_buffer_place(bytes, out, err);
+    return nd_buffer_place(bytes, out, ctx);
 }
 
 void bd_arena_give(bd_arena *arena, nd_buffer *buffer)

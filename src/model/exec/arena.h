@@ -18,7 +18,7 @@ typedef struct bd_arena {
 
 /* If no spare buffer fits, it keeps no more than `room` bytes of them beside the new one. */
 BD_MUST_USE bd_status bd_arena_take(bd_arena *arena, size_t bytes, size_t room, nd_buffer **out,
-                                    bd_error *err);
+                                    nd_context *ctx);
 
 /* Takes over the caller's reference. Accepts NULL. */
 void bd_arena_give(bd_arena *arena, nd_buffer *buffer);

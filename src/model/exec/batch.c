@@ -41,7 +41,7 @@ static bd_status copy_output(const bd_run *run, const bd_value *value, nd_stack 
         parts[m].buffer = NULL; /* or a lone member would be shared, and its strings left behind */
         pointers[m] = &parts[m];
     }
-    bd_status status = nd_stack_join(pointers, run->count, out, err);
+    bd_status status = nd_stack_join(pointers, run->count, out, ND_HOST(err));
     nd_buffer_release(table);
     return status;
 }
@@ -60,7 +60,7 @@ static inline __attribute__((always_inline)) void unify_sized(const nd_member *m
     }
 }
 
-/* Or else it is an input or a constant under another shape, which is not ours to change. */
+/* False for inputs, constants and their reshapes, which must not be modified. */
 static bool is_computed(const bd_value *value)
 {
     while (value->producer && (value->producer->op->flags & BD_OP_RESHAPES))
@@ -83,7 +83,7 @@ void bd_unify_nans(const bd_value *value, const nd_stack *stack)
     }
 }
 
-void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allowance,
+void bd_run_stacks(bd_run *run, const nd_stack *inputs, const nd_allowance *allowance,
                    const atomic_bool *const *cancelled, bd_error *const *errors)
 {
     const bd_graph *graph = run->plan->graph;
@@ -93,8 +93,7 @@ void bd_run_stacks(bd_run *run, const nd_stack *inputs, const bd_allowance *allo
         for (size_t i = 0; i < graph->input_count; i++)
             run->operands[i] =
                 nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
-        bd_run_admit(run, m, run->operands, allowance, errors[m]);
-        run->members[m].allowance.is_cancelled = cancelled ? cancelled[m] : NULL;
+        bd_run_admit(run, m, run->operands, allowance, cancelled ? cancelled[m] : NULL, errors[m]);
     }
     bd_run_steps(run);
 }
@@ -111,7 +110,7 @@ static bd_status collect_outputs(const bd_run *run, nd_stack *outputs, bd_error 
     return BD_OK;
 }
 
-void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
+void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const nd_allowance *allowance,
                  const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
 {
     for (size_t i = 0; i < plan->graph->output_count; i++)
@@ -121,7 +120,7 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_a
 
     bd_run run;
     bd_error err;
-    bd_status status = bd_run_init(&run, plan, count, &err);
+    bd_status status = bd_run_init(&run, plan, count, ND_HOST(&err));
     if (status == BD_OK) {
         bd_run_stacks(&run, inputs, allowance, cancelled, errors);
         status = collect_outputs(&run, outputs, &err);
@@ -132,7 +131,7 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_a
             *errors[m] = err;
 }
 
-static bd_status keep_outputs(bd_run *run, nd_array *out, bd_error *err)
+static bd_status keep_outputs(bd_run *run, nd_array *out, nd_context *ctx)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->output_count; i++) {
@@ -143,30 +142,30 @@ static bd_status keep_outputs(bd_run *run, nd_array *out, bd_error *err)
             continue;
         }
         run->members[0].work += (double)nd_array_bytes(&result) + (double)bd_text_bytes(&result);
-        if (nd_dup(&result, ND_C, &out[i], err) != BD_OK) {
+        if (nd_dup(&result, ND_C, &out[i], ctx) != BD_OK) {
             while (i > 0)
                 nd_release(&out[--i]);
-            return err->status;
+            return ctx->err->status;
         }
     }
     return BD_OK;
 }
 
-bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance,
-                       bd_error *err)
+bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, nd_context *ctx)
 {
+    nd_allowance *allowance = ctx->allowance;
     if (allowance->steps <= plan->step_count)
-        return bd_fail(err, BD_TOO_LARGE,
+        return bd_fail(ctx->err, BD_TOO_LARGE,
                        "the request's loops ran more than the %" PRIu64 " steps that one request may",
                        allowance->step_limit);
-    BD_TRY(bd_check_cancelled(allowance, err));
+    BD_TRY(nd_check_cancelled(ctx));
     allowance->steps -= plan->step_count + 1; /* so that an empty body costs something too */
 
     bd_run run;
-    BD_TRY(bd_run_init(&run, plan, 1, err));
-    bd_run_admit(&run, 0, in, allowance, err);
+    BD_TRY(bd_run_init(&run, plan, 1, ctx));
+    bd_run_admit(&run, 0, in, allowance, ctx->is_cancelled, ctx->err);
     bd_run_steps(&run);
-    bd_status status = err->status == BD_OK ? keep_outputs(&run, out, err) : err->status;
+    bd_status status = ctx->err->status == BD_OK ? keep_outputs(&run, out, ctx) : ctx->err->status;
     allowance->steps = run.members->allowance.steps;
     bd_allowance_spend(allowance, run.members->work);
     bd_run_release(&run);

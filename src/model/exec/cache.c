@@ -47,7 +47,7 @@ bd_shape_cache *bd_shape_cache_new(size_t max_bytes)
     return cache;
 }
 
-void bd_shape_cache_give_back(const bd_shapes *shapes)
+void bd_shapes_unref(const bd_shapes *shapes)
 {
     entry *e = (entry *)shapes;
     if (atomic_fetch_sub(&e->references, 1) > 1)
@@ -83,7 +83,7 @@ static void evict(entry *e)
     LL_DELETE2(cache->buckets[e->bucket], e, chain);
     cache->bytes -= bytes_of(e);
     all.bytes -= bytes_of(e);
-    bd_shape_cache_give_back(&e->shapes);
+    bd_shapes_unref(&e->shapes);
 }
 
 /* Takes a reference for the caller. */
@@ -160,7 +160,7 @@ bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const 
     if (!fresh)
         return bd_no_memory(err);
     nd_meter *meter = nd_meter_swap(NULL); /* the entry is the cache's, whichever run has asked for it */
-    bd_status status = bd_shapes_work_out(plan, inputs, &fresh->shapes, err);
+    bd_status status = bd_shapes_infer(plan, inputs, &fresh->shapes, err);
     nd_meter_swap(meter);
     BD_TRY(status);
     fresh->bucket = bucket;

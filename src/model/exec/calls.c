@@ -1,5 +1,5 @@
-/* Stacks where it pays and tears where it must: sorts a step's members into groups that can share
- * a call, lays their outputs out group by group, and makes the calls. */
+/* Sorts a step's members into groups that can share a call, lays their outputs out group by group, and makes
+ * the calls. */
 #include <string.h>
 
 #include "core/ops/copy.h"
@@ -109,14 +109,14 @@ static bool can_take_over(const bd_run *run, const bd_node *node, size_t group_c
     return true;
 }
 
-static bd_status take_from_arena(bd_run *run, size_t bytes, nd_buffer **out, bd_error *err)
+static bd_status take_from_arena(bd_run *run, size_t bytes, nd_buffer **out, nd_context *ctx)
 {
     size_t room = run->planned_bytes - BD_MIN(run->held_bytes, run->planned_bytes);
-    return bd_arena_take(&run->arena, bytes, room, out, err);
+    return bd_arena_take(&run->arena, bytes, room, out, ctx);
 }
 
 static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count, size_t output,
-                           nd_buffer **room, bd_error *err)
+                           nd_buffer **room, nd_context *ctx)
 {
     const bd_node *node = step->node;
     const bd_value *value = node->outputs[output];
@@ -135,16 +135,16 @@ static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count,
             bytes += bd_cell_bytes(bd_run_cell(run, m, value), value->dtype);
     /* A result outlives the run, and should not keep a larger buffer from the next one. */
     if (run->plan->slots[bd_slot_of(run->plan, value)].is_output)
-        return nd_buffer_place(bytes, room, err);
-    return take_from_arena(run, bytes, room, err);
+        return nd_buffer_place(bytes, room, ctx);
+    return take_from_arena(run, bytes, room, ctx);
 }
 
 static bd_status place_output(bd_run *run, const bd_step *step, size_t group_count, size_t output,
-                              bd_error *err)
+                              nd_context *ctx)
 {
     const bd_value *value = step->node->outputs[output];
     nd_buffer **room = &run->buffers[bd_slot_of(run->plan, value)];
-    BD_TRY(find_room(run, step, group_count, output, room, err));
+    BD_TRY(find_room(run, step, group_count, output, room, ctx));
 
     char *place = nd_buffer_data(*room);
     for (size_t m = 0; m < run->count; m++)
@@ -174,23 +174,22 @@ static bool is_contiguous(const bd_run *run, const bd_call_group *group, const b
     return true;
 }
 
-bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, void *to, bd_error *err)
+bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, void *to, nd_context *ctx)
 {
     nd_array part = bd_run_operand(run, member, value), copy = nd_borrow(to, part.dtype, &part.shape);
     /* It is no op of the model's, to count or to panic over. */
-    uint64_t started = nd_invocation_begin();
-    return nd_invocation_end(NULL, started, nd_copy(&part, &copy, err), NULL);
+    return ND_UNPROFILED(nd_copy(&part, &copy, ctx));
 }
 
 __attribute__((noinline)) static bd_status join_on_device(const bd_run *run, const bd_call_group *group,
-                                                          const bd_value *value, char *place, bd_error *err)
+                                                          const bd_value *value, char *place, nd_context *ctx)
 {
     bd_status status = BD_OK;
-    nd_lanes lanes = nd_lanes_open();
+    nd_lanes lanes = nd_lanes_open(ctx->stream);
     FOR_MEMBERS (m, run, group) {
         nd_array part = bd_run_operand(run, m, value);
         nd_lanes_next(&lanes);
-        status = status == BD_OK ? bd_run_copy(run, m, value, place, err) : status;
+        status = status == BD_OK ? bd_run_copy(run, m, value, place, ctx) : status;
         place += nd_array_bytes(&part);
     }
     nd_lanes_close(&lanes);
@@ -200,14 +199,14 @@ __attribute__((noinline)) static bd_status join_on_device(const bd_run *run, con
 /* Makes *stacked, which has the group's shape and the first member's data, cover the whole group.
  * It gets a buffer of its own only if the members had to be copied together. */
 static bd_status join_members(bd_run *run, const bd_call_group *group, const bd_value *value,
-                              nd_array *stacked, bd_error *err)
+                              nd_array *stacked, nd_context *ctx)
 {
     if (nd_array_bytes(stacked) == 0 || is_contiguous(run, group, value))
         return BD_OK;
-    BD_TRY(take_from_arena(run, nd_array_bytes(stacked), &stacked->buffer, err));
+    BD_TRY(take_from_arena(run, nd_array_bytes(stacked), &stacked->buffer, ctx));
     char *place = stacked->data = nd_buffer_data(stacked->buffer);
-    if (nd_device_is_active())
-        return join_on_device(run, group, value, place, err);
+    if (ctx->stream)
+        return join_on_device(run, group, value, place, ctx);
     FOR_MEMBERS (m, run, group) {
         nd_array part = bd_run_operand(run, m, value);
         place = mempcpy(place, part.data, nd_array_bytes(&part));
@@ -215,7 +214,7 @@ static bd_status join_members(bd_run *run, const bd_call_group *group, const bd_
     return BD_OK;
 }
 
-static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_call_group *group, bd_error *err)
+static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_call_group *group, nd_context *ctx)
 {
     const bd_stacking *stacking = &run->members[group->first].resolved->stacking;
     int64_t rows = 0;
@@ -233,22 +232,22 @@ static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_call_gr
             stacked_shape(&operands[i].shape, i < node->input_count ? out_rank : 0, stacking, rows);
         operands[i] = nd_borrow(operands[i].data, operands[i].dtype, &shape);
         if (status == BD_OK)
-            status = join_members(run, group, bd_operand(node, i), &operands[i], err);
+            status = join_members(run, group, bd_operand(node, i), &operands[i], ctx);
     }
 
     if (status == BD_OK)
-        status = node->op->run(node, operands, operands + node->input_count, err);
+        status = node->op->run(node, operands, operands + node->input_count, ctx);
     for (size_t i = 0; i < node->input_count; i++)
         if (has_rows(node, stacking, i))
             bd_arena_give(&run->arena, operands[i].buffer);
     return status;
 }
 
-static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_count, bd_error *err)
+static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_count, nd_context *ctx)
 {
     nd_buffer *table;
     BD_TRY(nd_buffer_new(run->count * (sizeof(bd_member_call) + bd_operand_count(node) * sizeof(nd_array)),
-                         &table, err));
+                         &table, ctx->err));
     bd_member_call *calls = nd_buffer_data(table);
     nd_array *operands = (nd_array *)(calls + run->count);
     size_t count = 0;
@@ -259,7 +258,7 @@ static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_coun
             operands += bd_operand_count(node);
         }
     }
-    bd_status status = node->op->run_ragged(node, calls, count, err);
+    bd_status status = node->op->run_ragged(node, calls, count, ctx);
     nd_buffer_release(table);
     return status;
 }
@@ -267,18 +266,19 @@ static bd_status call_ragged(bd_run *run, const bd_node *node, size_t group_coun
 static void call_alone(bd_run *run, const bd_step *step, size_t m)
 {
     const bd_node *node = step->node;
-    bd_error *err = run->members[m].error;
+    nd_context ctx = bd_run_context(run, m);
     bd_run_operands(run, m, node, bd_operand_count(node), run->operands);
-    err->status = node->op->run(node, run->operands, run->operands + node->input_count, err);
-    if (err->status != BD_OK)
-        bd_step_failed(step, err);
+    ctx.err->status = node->op->run(node, run->operands, run->operands + node->input_count, &ctx);
+    if (ctx.err->status != BD_OK)
+        bd_step_failed(step, ctx.err);
 }
 
 /* Only a member's own call can fail it: if the shared one fails, each tries alone. */
 static uint64_t call_group(bd_run *run, const bd_step *step, const bd_call_group *group)
 {
     bd_error ignored;
-    if (group->count > 1 && call_stacked(run, step->node, group, &ignored) == BD_OK)
+    if (group->count > 1 &&
+        call_stacked(run, step->node, group, &(nd_context){&ignored, run->step_stream}) == BD_OK)
         return 1;
     FOR_MEMBERS (m, run, group)
         call_alone(run, step, m);
@@ -342,7 +342,8 @@ __attribute__((noinline)) static uint64_t call_on_device(bd_run *run, const bd_s
 
     bd_error err;
     for (size_t i = 0; i < node->output_count; i++) {
-        if (!node->outputs[i] || place_output(run, step, group_count, i, &err) == BD_OK)
+        if (!node->outputs[i] ||
+            place_output(run, step, group_count, i, &(nd_context){&err, run->stream}) == BD_OK)
             continue;
         for (size_t m = 0; m < run->count; m++)
             if (run->members[m].resolved)
@@ -351,14 +352,15 @@ __attribute__((noinline)) static uint64_t call_on_device(bd_run *run, const bd_s
     }
 
     uint64_t calls = 0;
-    nd_lanes lanes = nd_lanes_open();
+    nd_lanes lanes = nd_lanes_open(run->stream);
     for (const bd_call_group *group = run->groups; group < run->groups + group_count; group++) {
         nd_lanes_next(&lanes);
         if (use == BD_DEVICE_INDEXES && run->faults)
-            nd_device_report_faults(&run->faults[group->first], (int32_t)(step - run->plan->steps) + 1);
+            nd_stream_report_faults(run->stream, &run->faults[group->first],
+                                    (int32_t)(step - run->plan->steps) + 1);
         calls += call_group(run, step, group);
     }
-    nd_device_report_faults(NULL, 0);
+    nd_stream_report_faults(run->stream, NULL, 0);
     nd_lanes_close(&lanes);
     return calls;
 }
@@ -370,17 +372,17 @@ __attribute__((flatten)) uint64_t bd_run_calls(bd_run *run, const bd_step *step)
     const bd_operator *op = node->op;
     /* In a panic mode a fused step checks its own stages, and so must know whose values they are. */
     bool may_stack = !(nd_profiler_panics() && op->domain && strcmp(op->domain, BD_INTERNAL_DOMAIN) == 0);
-    if (nd_device_is_active())
+    if (run->step_stream)
         return call_on_device(run, step, may_stack);
     size_t group_count = form_groups(run, node, may_stack);
 
     bd_error ignored;
     for (size_t i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && place_output(run, step, group_count, i, &ignored) != BD_OK)
+        if (node->outputs[i] && place_output(run, step, group_count, i, ND_HOST(&ignored)) != BD_OK)
             return call_without_stack(run, step);
 
     if (group_count > 1 && may_stack && op->run_ragged &&
-        call_ragged(run, node, group_count, &ignored) == BD_OK)
+        call_ragged(run, node, group_count, ND_HOST(&ignored)) == BD_OK)
         return 1;
     uint64_t calls = 0;
     for (size_t g = 0; g < group_count; g++)

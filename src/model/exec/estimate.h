@@ -7,7 +7,8 @@
 /* What a request will take, as far as its shapes tell. */
 typedef struct bd_cost {
     double work;          /* floating-point operations, or their equivalent in memory traffic */
-    size_t peak_bytes;    /* intermediate values and outputs held at once */
+    size_t value_bytes;   /* intermediate values and outputs held at once */
+    size_t peak_bytes;    /* the same with the operators' scratch */
     size_t largest_bytes; /* of any one step's outputs */
     size_t output_bytes;  /* what is still held at the end */
     bool is_complete;     /* false if a loop or a shape depends on the data, so that it may take more */

@@ -2,12 +2,12 @@
  * and a single wait. */
 #include <string.h>
 
-#include "core/ops/copy.h"
+#include "core/ops/index.h"
 #include "model/exec/batch.h"
 
 typedef struct batch {
     bd_plan *plan;
-    const bd_allowance *allowance;
+    const nd_allowance *allowance;
     const nd_stack *inputs;
     size_t first, count; /* which of their members */
     nd_stack *outputs;
@@ -41,73 +41,74 @@ static bd_status lay_out(const bd_run *run, const bd_value *value, nd_stack *out
     return BD_OK;
 }
 
-static bd_status fetch_output(const bd_run *run, const bd_value *value, nd_stack *out, bd_error *err)
+static bd_status fetch_output(const bd_run *run, const bd_value *value, nd_stack *out, nd_context *ctx)
 {
     size_t bytes = 0;
     const char *source = NULL;
-    BD_TRY(lay_out(run, value, out, &bytes, &source, err));
+    BD_TRY(lay_out(run, value, out, &bytes, &source, ctx->err));
     char *host = nd_buffer_data(out->buffer);
     if (source || bytes == 0)
-        return nd_download(host, source, bytes, err);
+        return nd_download(host, source, bytes, ctx);
 
     ND_AUTO joined = {0};
-    BD_TRY(nd_empty(ND_U8, ND_SHAPE((int64_t)bytes), ND_C, &joined, err));
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE((int64_t)bytes), ND_C, &joined, ctx));
     bd_status status = BD_OK;
-    nd_lanes lanes = nd_lanes_open();
+    nd_lanes lanes = nd_lanes_open(ctx->stream);
     for (size_t m = 0; m < run->count && status == BD_OK; m++) {
         nd_lanes_next(&lanes);
         if (bd_run_is_alive(run, m))
             status =
-                bd_run_copy(run, m, value, (char *)joined.data + ((char *)out->members[m].data - host), err);
+                bd_run_copy(run, m, value, (char *)joined.data + ((char *)out->members[m].data - host), ctx);
     }
     nd_lanes_close(&lanes);
     BD_TRY(status);
-    return nd_download(host, joined.data, bytes, err);
+    return nd_download(host, joined.data, bytes, ctx);
 }
 
-static bd_status queue_steps(const batch *b, const nd_stack *inputs, nd_fault *faults, bd_error *err)
+static bd_status queue_steps(const batch *b, const nd_stack *inputs, nd_fault *faults, nd_context *ctx)
 {
     ND_AUTO flags = {0};
     size_t flag_bytes = b->plan->may_fault ? b->count * sizeof(nd_fault) : 0;
     if (flag_bytes)
-        BD_TRY(nd_zeros(ND_I64, ND_SHAPE((int64_t)(flag_bytes / sizeof(int64_t))), ND_C, &flags, err));
+        BD_TRY(nd_zeros(ND_I64, ND_SHAPE((int64_t)(flag_bytes / sizeof(int64_t))), ND_C, &flags, ctx));
     bd_run run;
-    BD_TRY(bd_run_init(&run, b->plan, b->count, err));
+    BD_TRY(bd_run_init(&run, b->plan, b->count, ctx));
     run.faults = flags.data;
     bd_run_stacks(&run, inputs, b->allowance, b->cancelled ? b->cancelled + b->first : NULL, b->errors);
 
     const bd_graph *graph = b->plan->graph;
     bd_status status = BD_OK;
     for (size_t i = 0; i < graph->output_count && status == BD_OK; i++)
-        status = fetch_output(&run, graph->outputs[i], &b->outputs[i], err);
+        status = fetch_output(&run, graph->outputs[i], &b->outputs[i], ctx);
     bd_run_release(&run);
     BD_TRY(status);
-    return nd_download(faults, flags.data, flag_bytes, err);
+    return nd_download(faults, flags.data, flag_bytes, ctx);
 }
 
-static bd_status queue_batch(const batch *b, nd_stack *uploaded, nd_fault *faults, bd_error *err)
+static bd_status queue_batch(const batch *b, nd_stack *uploaded, nd_fault *faults, nd_context *ctx)
 {
     size_t done = 0;
     bd_status status = BD_OK;
     while (status == BD_OK && done < b->plan->graph->input_count) {
         nd_stack part = {b->inputs[done].dtype, b->count, b->inputs[done].members + b->first};
-        status = nd_stack_upload(&part, &uploaded[done], err);
+        status = nd_stack_upload(&part, &uploaded[done], ctx);
         done += status == BD_OK;
     }
     if (status == BD_OK)
-        status = queue_steps(b, uploaded, faults, err);
+        status = queue_steps(b, uploaded, faults, ctx);
     while (done > 0)
         nd_stack_release(&uploaded[--done]);
     return status;
 }
 
 /* What fails here fails the whole batch. */
-static bd_status visit_device(const batch *b, nd_stack *uploaded, nd_fault *faults, bd_error *err)
+static bd_status run_on_device(const batch *b, nd_stack *uploaded, nd_fault *faults, bd_error *err)
 {
-    BD_TRY(nd_device_enter(b->plan->device, err));
-    nd_device_use_mirrors(&b->plan->mirrors);
-    bd_status status = queue_batch(b, uploaded, faults, err);
-    BD_TRY(nd_device_leave(err));
+    nd_stream *stream;
+    BD_TRY(nd_stream_open(b->plan->device, &stream, err));
+    nd_stream_use_mirrors(stream, &b->plan->mirrors);
+    bd_status status = queue_batch(b, uploaded, faults, &(nd_context){err, stream});
+    BD_TRY(nd_stream_close(stream, err));
     BD_TRY(status);
     for (size_t m = 0; m < b->count; m++) {
         if (b->errors[m]->status == BD_NO_MEMORY) {
@@ -132,7 +133,7 @@ static bd_status run_whole(const batch *b, bd_error *err)
     size_t fault_bytes = b->count * sizeof(nd_fault);
     BD_TRY(nd_buffer_new(fault_bytes + b->plan->graph->input_count * sizeof(nd_stack), &table, err));
     nd_fault *faults = memset(nd_buffer_data(table), 0, fault_bytes);
-    bd_status status = visit_device(b, (nd_stack *)(faults + b->count), faults, err);
+    bd_status status = run_on_device(b, (nd_stack *)(faults + b->count), faults, err);
     nd_buffer_release(table);
     return status;
 }
@@ -152,7 +153,7 @@ static bd_status join_halves(const batch *b, const batch halves[2], size_t index
         parts[m] = nd_borrow(part.data, b->plan->graph->outputs[index]->dtype, &part.shape);
         pointers[m] = &parts[m];
     }
-    return nd_stack_join(pointers, b->count, &b->outputs[index], err);
+    return nd_stack_join(pointers, b->count, &b->outputs[index], ND_HOST(err));
 }
 
 static void run_batch(const batch *b);
@@ -196,7 +197,7 @@ static void run_batch(const batch *b)
         *b->errors[m] = err;
 }
 
-void bd_plan_run_offloaded(bd_plan *plan, const nd_stack *inputs, size_t count, const bd_allowance *allowance,
+void bd_plan_run_offloaded(bd_plan *plan, const nd_stack *inputs, size_t count, const nd_allowance *allowance,
                            const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
 {
     for (size_t i = 0; i < plan->graph->output_count; i++)

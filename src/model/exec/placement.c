@@ -66,7 +66,8 @@ static bd_step_place choose_place(const bd_plan *plan, const slot_needs *slots, 
     return stays ? BD_ON_HOST : BD_ON_EITHER;
 }
 
-/* Once all later steps have said what they need. `marked` is NULL, or the step itself, to be told. */
+/* Call it for the later steps first. `marked` is NULL to check only, or else the step, which gets its place.
+ */
 static bd_status place_step(const bd_plan *plan, slot_needs *slots, const bd_step *step, bd_step *marked,
                             bool is_stage, bd_error *err)
 {
@@ -135,16 +136,16 @@ bd_status bd_plan_check_device(const bd_plan *plan, bd_error *err)
 }
 
 /* A table that only a device's look-up reads, as an embedding is, leaves the host. */
-static bd_status move_table(bd_value *table, bd_error *err)
+static bd_status move_table(bd_value *table, nd_context *ctx)
 {
     nd_array moved;
-    BD_TRY(nd_dup(&table->constant, ND_C, &moved, err));
+    BD_TRY(nd_dup(&table->constant, ND_C, &moved, ctx));
     nd_release(&table->constant);
     table->constant = moved;
-    return nd_device_wait(err);
+    return nd_stream_wait(ctx->stream, ctx->err);
 }
 
-static bd_status upload_constants(bd_plan *main_plan, const bd_plan *plan, bd_error *err)
+static bd_status upload_constants(bd_plan *main_plan, const bd_plan *plan, nd_context *ctx)
 {
     for (const bd_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
         const bd_node *node = step->node;
@@ -157,19 +158,19 @@ static bd_status upload_constants(bd_plan *main_plan, const bd_plan *plan, bd_er
             if (!constant || nd_count(constant) < 2 || bd_input_in(host_inputs(node), i))
                 continue;
             bool moves = indexes && step->place == BD_ON_DEVICE && node->inputs[i]->uses == 1;
-            BD_TRY(moves ? move_table(node->inputs[i], err)
-                         : nd_mirrors_add(&main_plan->mirrors, constant, err));
+            BD_TRY(moves ? move_table(node->inputs[i], ctx)
+                         : nd_mirrors_add(&main_plan->mirrors, constant, ctx));
         }
         if (stages_of(node))
-            BD_TRY(upload_constants(main_plan, stages_of(node), err));
+            BD_TRY(upload_constants(main_plan, stages_of(node), ctx));
     }
     return BD_OK;
 }
 
-bd_status bd_plan_offload(bd_plan *plan, nd_device *device, bd_error *err)
+bd_status bd_plan_offload(bd_plan *plan, nd_context *ctx)
 {
-    BD_TRY(bd_plan_check_device(plan, err));
-    BD_TRY(place_steps(plan, plan->steps, NULL, err));
-    plan->device = device;
-    return upload_constants(plan, plan, err);
+    BD_TRY(bd_plan_check_device(plan, ctx->err));
+    BD_TRY(place_steps(plan, plan->steps, NULL, ctx->err));
+    plan->device = nd_stream_device(ctx->stream);
+    return upload_constants(plan, plan, ctx);
 }

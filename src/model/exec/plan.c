@@ -110,6 +110,15 @@ static bd_status assign_slots(bd_plan *plan, bd_error *err)
         slot->last_step = SIZE_MAX;
         slot->is_output = true;
     }
+    for (size_t i = plan->slot_count; i-- > graph->input_count;) {
+        bd_slot *slot = &plan->slots[i];
+        slot->last_viewed = BD_MAX(slot->last_viewed, slot->last_step);
+        const bd_node *node = slot->value->producer;
+        if ((node->op->flags & BD_OP_RESHAPES) && bd_slotted_operand(node, 0)) {
+            bd_slot *source = &plan->slots[bd_slot_of(plan, node->inputs[0])];
+            source->last_viewed = BD_MAX(source->last_viewed, slot->last_viewed);
+        }
+    }
     return BD_OK;
 }
 

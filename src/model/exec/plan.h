@@ -10,14 +10,14 @@ typedef struct bd_shape_cache bd_shape_cache;
 /* Every live value that is not a constant has a slot. The graph's inputs come first. */
 typedef struct bd_slot {
     const bd_value *value;
-    size_t last_step; /* freed after this step; SIZE_MAX keeps it to the end of the run */
+    size_t last_step;   /* freed after this step; SIZE_MAX keeps it to the end of the run */
+    size_t last_viewed; /* the same for its buffer, which reshapes of it keep alive */
     bool is_output;
 } bd_slot;
 
 typedef enum bd_step_place {
     BD_ON_HOST,
-    BD_ON_EITHER, /* it follows from shapes: small results are cached on the host, and the device makes others
-                   */
+    BD_ON_EITHER, /* it follows from shapes: the host caches small results, and the device makes others */
     BD_ON_DEVICE,
 } bd_step_place;
 

@@ -7,7 +7,7 @@
 #include "core/memory/meter.h"
 #include "core/profiler/record.h"
 
-bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
+bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, nd_context *ctx)
 {
     size_t operand_count = BD_MAX(plan->max_operands, plan->graph->input_count);
     size_t cleared = plan->slot_count * (count * sizeof(bd_cell) + sizeof(nd_buffer *));
@@ -15,9 +15,9 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err)
         cleared + count * (sizeof(bd_run_member) + sizeof(bd_call_group)) + operand_count * sizeof(nd_array);
 
     const nd_meter *meter = nd_meter_current();
-    *run = (bd_run){.plan = plan, .count = count};
-    run->arena.keeps_nothing = nd_device_is_active() || (meter && meter->is_frugal);
-    BD_TRY(nd_buffer_new(bytes, &run->tables, err));
+    *run = (bd_run){.plan = plan, .stream = ctx->stream, .count = count};
+    run->arena.keeps_nothing = ctx->stream || (meter && meter->is_frugal);
+    BD_TRY(nd_buffer_new(bytes, &run->tables, ctx->err));
     run->cells = memset(nd_buffer_data(run->tables), 0, cleared);
     run->buffers = (nd_buffer **)(run->cells + plan->slot_count * count);
     run->members = (bd_run_member *)(run->buffers + plan->slot_count);
@@ -52,13 +52,13 @@ void bd_run_release(bd_run *run)
             free_slot(run, slot);
     for (size_t m = 0; m < run->count; m++)
         if (run->members[m].holds_shapes)
-            bd_shape_cache_give_back(run->members[m].shapes);
+            bd_shapes_unref(run->members[m].shapes);
     bd_arena_release(&run->arena);
     nd_buffer_release(run->dynamic_shapes);
     nd_buffer_release(run->tables);
 }
 
-bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, double work, bd_error *err)
+bd_status bd_check_allowance(const nd_allowance *allowance, size_t bytes, double work, bd_error *err)
 {
     if (work > allowance->work)
         return bd_fail(err, BD_TOO_LARGE,
@@ -83,8 +83,8 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
         member->holds_shapes = true;
     }
     const bd_cost *cost = &member->shapes->cost;
-    BD_TRY(bd_check_allowance(&member->allowance, cost->peak_bytes, cost->work, err));
-    run->planned_bytes += cost->peak_bytes;
+    BD_TRY(bd_check_allowance(&member->allowance, cost->value_bytes, cost->work, err));
+    run->planned_bytes += cost->value_bytes;
     if (member->shapes->has_dynamic_step && !run->dynamic_shapes)
         BD_TRY(nd_buffer_new(plan->slot_count * run->count * sizeof(nd_shape), &run->dynamic_shapes, err));
 
@@ -94,10 +94,11 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
     return BD_OK;
 }
 
-void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const bd_allowance *allowance,
-                  bd_error *error)
+void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const nd_allowance *allowance,
+                  const atomic_bool *is_cancelled, bd_error *error)
 {
-    run->members[member] = (bd_run_member){.error = error, .allowance = *allowance};
+    run->members[member] =
+        (bd_run_member){.error = error, .allowance = *allowance, .is_cancelled = is_cancelled};
     error->status = admit(run, member, inputs, error);
 }
 
@@ -145,13 +146,15 @@ static void open_outputs(bd_run *run, size_t m, const bd_node *node, const nd_ar
 static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_array *out)
 {
     bd_run_member *member = &run->members[m];
-    bd_allowance left = member->allowance;
+    nd_allowance left = member->allowance;
     left.bytes -= member->held_bytes;
     bd_allowance_spend(&left, member->work);
     double work_before = left.work;
     bd_arena_release(&run->arena); /* it makes its own outputs, and would only hold the spares idle */
     bd_node_blank_outputs(node, out);
-    bd_status status = node->op->compute(node, run->operands, out, &left, member->error);
+    nd_context ctx = bd_run_context(run, m);
+    ctx.allowance = &left;
+    bd_status status = node->op->compute(node, run->operands, out, &ctx);
     member->allowance.steps = left.steps;
     member->work += work_before - left.work; /* what its subgraphs took */
     member->resolved_now.work = status == BD_OK ? bd_node_traffic(node, run->operands, out) : 0;
@@ -171,7 +174,7 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
     nd_array *found = NULL;
     if (fact->kind == BD_STEP_CACHED)
         return BD_OK;
-    BD_TRY(bd_check_cancelled(&member->allowance, member->error));
+    BD_TRY(nd_check_cancelled(&(nd_context){member->error, .is_cancelled = member->is_cancelled}));
 
     if (fact->kind == BD_STEP_DYNAMIC) {
         bd_run_operands(run, m, node, node->input_count, run->operands);
@@ -191,7 +194,7 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
 }
 
 /* For a member that could not enter the step. The room that it asked for goes back to the others. */
-static void turn_away(bd_run *run, const bd_step *step, size_t m)
+static void reject_member(bd_run *run, const bd_step *step, size_t m)
 {
     bd_step_failed(step, run->members[m].error);
     for (size_t i = 0; i < step->node->output_count; i++)
@@ -223,7 +226,7 @@ static void scan_outputs(bd_run *run, const bd_step *step)
             if (!node->outputs[i] || node->outputs[i]->is_sequence)
                 continue;
             nd_array output = bd_run_operand(run, m, node->outputs[i]);
-            int64_t bad = nd_panic_count(&output);
+            int64_t bad = nd_panic_count(&output, run->stream);
             if (bad > 0)
                 bd_error_set(run->members[m].error, BD_PANIC,
                              "node \"%s\" (%s) produced %" PRId64 " %s value%s of %" PRId64, node->name,
@@ -265,7 +268,7 @@ static step_totals run_step(bd_run *run, size_t index)
             continue;
         member->error->status = enter_member(run, m, index);
         if (!bd_run_is_alive(run, m)) {
-            turn_away(run, step, m);
+            reject_member(run, step, m);
         } else if (member->resolved) {
             totals.members++;
             totals.flops += member->resolved->flops;
@@ -292,15 +295,7 @@ static void run_profiled_step(bd_run *run, size_t index)
     step_totals totals = run_step(run, index);
     if (nd_profiler_panics())
         scan_outputs(run, step);
-    nd_site_leave(&site, totals.flops, totals.members, totals.calls);
-}
-
-static void take_step(bd_run *run, size_t index)
-{
-    if (nd_profiler_is_on() && !(run->plan->steps[index].node->op->flags & BD_OP_RESHAPES))
-        run_profiled_step(run, index);
-    else
-        run_step(run, index);
+    nd_site_leave(&site, run->step_stream, totals.flops, totals.members, totals.calls);
 }
 
 void bd_run_steps(bd_run *run)
@@ -308,12 +303,11 @@ void bd_run_steps(bd_run *run)
     const bd_plan *plan = run->plan;
     for (size_t s = 0; s < plan->step_count; s++) {
         const bd_step *step = &plan->steps[s];
-        if (nd_device_is_active() && step->place == BD_ON_HOST) {
-            ND_ON_HOST;
-            take_step(run, s);
-        } else {
-            take_step(run, s);
-        }
+        run->step_stream = step->place == BD_ON_HOST ? NULL : run->stream;
+        if (nd_profiler_is_on() && !(step->node->op->flags & BD_OP_RESHAPES))
+            run_profiled_step(run, s);
+        else
+            run_step(run, s);
         for (size_t i = 0; i < bd_operand_count(step->node); i++) {
             const bd_value *value = bd_slotted_operand(step->node, i);
             if (value && plan->slots[bd_slot_of(plan, value)].last_step == s)

@@ -13,9 +13,10 @@ typedef struct bd_cell {
 
 typedef struct bd_run_member {
     const bd_shapes *shapes;
-    bool holds_shapes; /* or it borrows them from the member before */
+    bool holds_shapes; /* false if it borrows them from the member before */
     bd_error *error;   /* its status says whether the member is still running */
-    bd_allowance allowance;
+    nd_allowance allowance;
+    const atomic_bool *is_cancelled;
     size_t held_bytes;
     double work; /* done so far */
 
@@ -32,6 +33,8 @@ typedef struct bd_call_group {
 
 typedef struct bd_run {
     bd_plan *plan;
+    nd_stream *stream;      /* NULL on the CPU */
+    nd_stream *step_stream; /* the same, but NULL while the step in hand is the host's */
     size_t count;
     bd_run_member *members;
     bd_cell *cells;      /* [slot][member] */
@@ -47,15 +50,14 @@ typedef struct bd_run {
 } bd_run;
 
 /* On BD_OK the caller admits each member in turn, runs the steps and releases *run. */
-BD_MUST_USE bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, bd_error *err);
+BD_MUST_USE bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, nd_context *ctx);
 void bd_run_release(bd_run *run);
 
 /* Gives the next member its inputs, which stay the caller's. Sets error->status. */
-void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const bd_allowance *allowance,
-                  bd_error *error);
+void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const nd_allowance *allowance,
+                  const atomic_bool *is_cancelled, bd_error *error);
 
-/* Runs every step. A member that fails or is cancelled drops out with its error set, and the others carry on.
- */
+/* Runs every step. A member that fails or is cancelled drops out alone, with its error set. */
 void bd_run_steps(bd_run *run);
 
 /* A member's part of a value, borrowed; all zeros for NULL. */
@@ -66,11 +68,18 @@ void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size
 
 /* Copies a member's part of a value, on the device. In calls.c. */
 BD_MUST_USE bd_status bd_run_copy(const bd_run *run, size_t member, const bd_value *value, void *to,
-                                  bd_error *err);
+                                  nd_context *ctx);
 
 static inline bool bd_run_is_alive(const bd_run *run, size_t member)
 {
     return run->members[member].error->status == BD_OK;
+}
+
+/* For a call of the step in hand that serves this member alone. */
+static inline nd_context bd_run_context(const bd_run *run, size_t m)
+{
+    bd_run_member *member = &run->members[m];
+    return (nd_context){member->error, run->step_stream, &member->allowance, member->is_cancelled};
 }
 
 static inline bd_cell *bd_run_cell(const bd_run *run, size_t member, const bd_value *value)
@@ -87,19 +96,12 @@ static inline size_t bd_cell_bytes(const bd_cell *cell, nd_dtype dtype)
  * calls the operator as few times as it can. Returns the number of calls. In calls.c. */
 uint64_t bd_run_calls(bd_run *run, const bd_step *step);
 
-static inline bd_status bd_check_cancelled(const bd_allowance *allowance, bd_error *err)
-{
-    if (allowance->is_cancelled && atomic_load_explicit(allowance->is_cancelled, memory_order_relaxed))
-        return bd_fail(err, BD_CANCELLED, "the client left while the request ran");
-    return BD_OK;
-}
-
-static inline void bd_allowance_spend(bd_allowance *allowance, double work)
+static inline void bd_allowance_spend(nd_allowance *allowance, double work)
 {
     allowance->spent_work += work;
     allowance->work = BD_MAX(allowance->work - work, 0);
 }
 
 /* BD_TOO_LARGE if one request may not hold `bytes` at once, or take `work` in all. */
-BD_MUST_USE bd_status bd_check_allowance(const bd_allowance *allowance, size_t bytes, double work,
+BD_MUST_USE bd_status bd_check_allowance(const nd_allowance *allowance, size_t bytes, double work,
                                          bd_error *err);

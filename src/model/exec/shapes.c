@@ -56,8 +56,8 @@ static void record_outputs(bd_shapes *shapes, const bd_node *node, const nd_arra
     }
 }
 
-static bd_status work_out(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
-                          bd_error *err);
+static bd_status infer_shapes(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
+                              bd_error *err);
 
 static const nd_shape *shape_of(const bd_shapes *shapes, const bd_value *value)
 {
@@ -73,12 +73,12 @@ static void look_into_branch(bd_shapes *shapes, size_t index, const nd_array *in
     const bd_plan *plan = in[0].data ? node->op->branch(node, in) : NULL;
     bd_shapes branch;
     bd_error ignored;
-    if (!plan || work_out(plan, in + 1, true, &branch, &ignored) != BD_OK)
+    if (!plan || infer_shapes(plan, in + 1, true, &branch, &ignored) != BD_OK)
         return;
     bd_step_fact *step = &shapes->steps[index];
     step->resolved.work = branch.cost.work;
-    step->branch_bytes = branch.cost.peak_bytes;
-    step->is_foreseen = branch.cost.is_complete;
+    step->branch_bytes = branch.cost.value_bytes;
+    step->is_estimated = branch.cost.is_complete;
     for (size_t i = 0; i < node->output_count; i++) {
         if (!node->outputs[i] || node->outputs[i]->is_sequence)
             continue;
@@ -90,7 +90,7 @@ static void look_into_branch(bd_shapes *shapes, size_t index, const nd_array *in
     bd_shapes_release(&branch);
 }
 
-static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd_error *err)
+static bd_status infer_step(bd_shapes *shapes, size_t index, nd_array *in, bd_error *err)
 {
     const bd_node *node = shapes->plan->steps[index].node;
     const bd_operator *op = node->op;
@@ -111,7 +111,7 @@ static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd
 
     bool cached = false;
     bd_step_place place = shapes->plan->steps[index].place;
-    bd_allowance allowance = {place == BD_ON_HOST ? MAX_CACHED_BYTES : MAX_UPLOADED_BYTES, MAX_CACHED_STEPS,
+    nd_allowance allowance = {place == BD_ON_HOST ? MAX_CACHED_BYTES : MAX_UPLOADED_BYTES, MAX_CACHED_STEPS,
                               MAX_CACHED_WORK};
     if (known.can_run && place != BD_ON_DEVICE)
         BD_TRY(bd_node_evaluate(node, in, out, &allowance, &cached, err));
@@ -124,40 +124,51 @@ static bd_status work_out_step(bd_shapes *shapes, size_t index, nd_array *in, bd
     return BD_OK;
 }
 
-/* Follows the values' lifetimes. A view counts as a copy, which errs on the safe side. */
+/* The bytes that a step frees. */
+typedef struct freed_bytes {
+    size_t of_values, of_buffers;
+} freed_bytes;
+
+/* Follows the values' lifetimes. Among values a view counts as a copy, which errs on the safe side. Scratch
+ * is added only to the buffers that are certain to be there, or a request that fits would be refused. */
 static bd_status add_up_cost(bd_shapes *shapes, bd_error *err)
 {
     const bd_plan *plan = shapes->plan;
-    BD_AUTO_FREE size_t *freed = calloc(plan->step_count + 1, sizeof *freed);
+    BD_AUTO_FREE freed_bytes *freed = calloc(plan->step_count + 1, sizeof *freed);
     if (!freed)
         return bd_no_memory(err);
-    for (size_t slot = 0; slot < plan->slot_count; slot++)
-        if (plan->slots[slot].last_step != SIZE_MAX)
-            freed[plan->slots[slot].last_step] += fact_bytes(shapes, slot);
+    for (size_t i = plan->graph->input_count; i < plan->slot_count; i++) {
+        const bd_slot *slot = &plan->slots[i];
+        freed[BD_MIN(slot->last_step, plan->step_count)].of_values += fact_bytes(shapes, i);
+        if (!(slot->value->producer->op->flags & BD_OP_RESHAPES))
+            freed[BD_MIN(slot->last_viewed, plan->step_count)].of_buffers += fact_bytes(shapes, i);
+    }
 
     bd_cost *cost = &shapes->cost;
     *cost = (bd_cost){.is_complete = true};
-    size_t held = 0;
+    size_t held = 0, buffers = 0;
     for (size_t s = 0; s < plan->step_count; s++) {
         const bd_step_fact *step = &shapes->steps[s];
-        size_t during;
-        if (!bd_checked_add(held, BD_MAX(step->resolved.out_bytes, step->branch_bytes), &during))
+        size_t made = step->resolved.out_bytes, during, with_scratch;
+        size_t scratch = plan->steps[s].place == BD_ON_HOST ? step->resolved.scratch_bytes : 0;
+        if (!bd_checked_add(held, BD_MAX(made, step->branch_bytes), &during) ||
+            !bd_checked_add(buffers + (plan->steps[s].in_place ? 0 : made), scratch, &with_scratch))
             return bd_fail(err, BD_TOO_LARGE, "the size of the intermediate values overflows");
-        held += step->resolved.out_bytes;
-        cost->peak_bytes = BD_MAX(cost->peak_bytes, during);
-        cost->largest_bytes = BD_MAX(cost->largest_bytes, step->resolved.out_bytes);
+        cost->value_bytes = BD_MAX(cost->value_bytes, during);
+        cost->peak_bytes = BD_MAX(cost->peak_bytes, BD_MAX(during, with_scratch));
+        cost->largest_bytes = BD_MAX(cost->largest_bytes, made);
         cost->work += step->resolved.work;
-        cost->is_complete &= step->kind != BD_STEP_DYNAMIC || step->is_foreseen;
+        cost->is_complete &= step->kind != BD_STEP_DYNAMIC || step->is_estimated;
         shapes->has_dynamic_step |= step->kind == BD_STEP_DYNAMIC;
-        held -= freed[s];
+        held += made - freed[s].of_values;
+        buffers += (plan->steps[s].node->op->flags & BD_OP_RESHAPES ? 0 : made) - freed[s].of_buffers;
     }
     cost->output_bytes = held;
     return BD_OK;
 }
 
-static bd_status work_out_steps(bd_shapes *shapes, const nd_array *inputs, bool reads_data, bd_error *err)
+static bd_status infer_steps(bd_shapes *shapes, const nd_array *inputs, bool reads_data, bd_error *err)
 {
-    ND_ON_HOST;
     const bd_plan *plan = shapes->plan;
     BD_AUTO_FREE nd_array *operands = calloc(plan->max_operands + 1, sizeof *operands);
     if (!operands || !shapes->slots || !shapes->steps)
@@ -171,14 +182,14 @@ static bd_status work_out_steps(bd_shapes *shapes, const nd_array *inputs, bool 
             shapes->slots[i] =
                 (bd_fact){inputs[i].shape, inputs[i].data, nd_buffer_retain(inputs[i].buffer), true};
     for (size_t s = 0; s < plan->step_count; s++)
-        if (work_out_step(shapes, s, operands, err) != BD_OK)
+        if (infer_step(shapes, s, operands, err) != BD_OK)
             return bd_step_failed(&plan->steps[s], err);
     return add_up_cost(shapes, err);
 }
 
 /* If it `reads_data`, the elements of those inputs that have any count as known. */
-static bd_status work_out(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
-                          bd_error *err)
+static bd_status infer_shapes(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
+                              bd_error *err)
 {
     *out = (bd_shapes){
         .plan = plan,
@@ -186,15 +197,15 @@ static bd_status work_out(const bd_plan *plan, const nd_array *inputs, bool read
         .steps = calloc(plan->step_count + 1, sizeof(bd_step_fact)),
         .bytes = plan->slot_count * sizeof(bd_fact) + plan->step_count * sizeof(bd_step_fact),
     };
-    bd_status status = work_out_steps(out, inputs, reads_data, err);
+    bd_status status = infer_steps(out, inputs, reads_data, err);
     if (status != BD_OK)
         bd_shapes_release(out);
     return status;
 }
 
-bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_shapes *out, bd_error *err)
+bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bd_shapes *out, bd_error *err)
 {
-    return work_out(plan, inputs, false, out, err);
+    return infer_shapes(plan, inputs, false, out, err);
 }
 
 void bd_shapes_release(bd_shapes *shapes)

@@ -17,7 +17,7 @@ typedef struct bd_step_fact {
     bd_step_kind kind;
     bd_resolved resolved; /* of a dynamic step, only what its branch tells */
     size_t branch_bytes;  /* the peak of that branch */
-    bool is_foreseen;     /* the step is dynamic, but its branch tells all that it takes */
+    bool is_estimated;    /* the step is dynamic, but its branch tells all that it takes */
 } bd_step_fact;
 
 typedef struct bd_shapes {
@@ -30,6 +30,6 @@ typedef struct bd_shapes {
 } bd_shapes;
 
 /* Looks only at the shapes of `inputs`. On BD_OK the caller releases *out. */
-BD_MUST_USE bd_status bd_shapes_work_out(const bd_plan *plan, const nd_array *inputs, bd_shapes *out,
-                                         bd_error *err);
+BD_MUST_USE bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bd_shapes *out,
+                                      bd_error *err);
 void bd_shapes_release(bd_shapes *shapes);

@@ -332,50 +332,50 @@ static bool can_fold(const bd_node *node)
     return !(node->op->flags & BD_OP_RANDOM);
 }
 
-/* An input that `result` may be written over, or NULL. The twin and its node each use it once. A panic mode
+/* An input that `result` may be written over, or NULL. The clone and its node each use it once. A panic mode
  * may refuse the result, and the node then stays and needs its input. */
-static const nd_array *spare_input(const bd_node *twin, const nd_array *in, const nd_array *result)
+static const nd_array *spare_input(const bd_node *clone, const nd_array *in, const nd_array *result)
 {
-    if (twin->output_count != 1 || result->dtype == ND_STRING || nd_count(result) == 0 ||
+    if (clone->output_count != 1 || result->dtype == ND_STRING || nd_count(result) == 0 ||
         nd_profiler_panics())
         return NULL;
-    for (size_t i = 0; i < twin->input_count; i++)
-        if (twin->inputs[i] && bd_input_in(twin->op->in_place, i) && bd_owns_constant(twin->inputs[i], 2) &&
-            in[i].dtype == result->dtype && nd_shape_equal(&in[i].shape, &result->shape))
+    for (size_t i = 0; i < clone->input_count; i++)
+        if (clone->inputs[i] && bd_input_in(clone->op->in_place, i) &&
+            bd_owns_constant(clone->inputs[i], 2) && in[i].dtype == result->dtype &&
+            nd_shape_equal(&in[i].shape, &result->shape))
             return &in[i];
     return NULL;
 }
 
 /* As bd_node_evaluate, but in place where it can be, and within the memory that there is. */
-static bd_status evaluate(const bd_node *twin, const nd_array *in, nd_array *out, bd_allowance *allowance,
+static bd_status evaluate(const bd_node *clone, const nd_array *in, nd_array *out, nd_allowance *allowance,
                           bool *folded, bd_error *err)
 {
     bd_resolved resolved;
-    if (twin->op->compute || (twin->op->flags & BD_OP_RESHAPES) ||
-        bd_node_resolve(twin, in, out, &resolved, err) != BD_OK || resolved.out_bytes > allowance->bytes ||
+    if (clone->op->compute || (clone->op->flags & BD_OP_RESHAPES) ||
+        bd_node_resolve(clone, in, out, &resolved, err) != BD_OK || resolved.out_bytes > allowance->bytes ||
         resolved.work > allowance->work)
-        return bd_node_evaluate(twin, in, out, allowance, folded, err);
-    const nd_array *spare = spare_input(twin, in, &out[0]);
+        return bd_node_evaluate(clone, in, out, allowance, folded, err);
+    const nd_array *spare = spare_input(clone, in, &out[0]);
     if (!spare) {
         BD_TRY(bd_load_reserve(resolved.out_bytes, err));
-        return bd_node_evaluate(twin, in, out, allowance, folded, err);
+        return bd_node_evaluate(clone, in, out, allowance, folded, err);
     }
     allowance->work -= resolved.work;
     out[0] = nd_retain(spare);
-    uint64_t started = nd_invocation_begin();
-    BD_TRY(nd_invocation_end(NULL, started, twin->op->run(twin, in, out, err), NULL));
+    BD_TRY(ND_UNPROFILED(clone->op->run(clone, in, out, ND_HOST(err))));
     *folded = true;
     return BD_OK;
 }
 
-/* Packing cannot be undone and the node may have to stay, so a twin does the work. */
-static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *in, nd_array *out,
-                               bd_allowance *allowance, bool *folded, bd_error *err)
+/* Packing cannot be undone and the node may have to stay, so a clone does the work. */
+static bd_status evaluate_clone(bd_graph *graph, const bd_node *node, nd_array *in, nd_array *out,
+                                nd_allowance *allowance, bool *folded, bd_error *err)
 {
     BD_AUTO_FREE bd_value *scratch = calloc(node->output_count + 1, sizeof *scratch);
     BD_AUTO_FREE bd_value **outputs = calloc(node->output_count + 1, sizeof(bd_value *));
-    BD_AUTO(bd_node) twin = calloc(1, sizeof *twin);
-    if (!scratch || !outputs || !twin)
+    BD_AUTO(bd_node) clone = calloc(1, sizeof *clone);
+    if (!scratch || !outputs || !clone)
         return bd_no_memory(err);
     for (size_t i = 0; i < node->output_count; i++) {
         scratch[i] = (bd_value){.name = node->name, .rank = -1};
@@ -384,15 +384,15 @@ static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *i
     bd_node_spec spec = {
         node->op,         node->name,        node->opset,        node->inputs,         outputs,
         node->attributes, node->input_count, node->output_count, node->attribute_count};
-    BD_TRY(build_node(graph, twin, &spec, err));
-    if (twin->op->pack)
-        BD_TRY(twin->op->pack(twin, &graph->target, err));
-    for (size_t i = 0; i < twin->input_count; i++)
-        if (twin->inputs[i])
-            in[i] = twin->inputs[i]->constant;
-    BD_TRY(evaluate(twin, in, out, allowance, folded, err));
+    BD_TRY(build_node(graph, clone, &spec, err));
+    if (clone->op->pack)
+        BD_TRY(clone->op->pack(clone, &(bd_model_target){graph->target.precision}, err));
+    for (size_t i = 0; i < clone->input_count; i++)
+        if (clone->inputs[i])
+            in[i] = clone->inputs[i]->constant;
+    BD_TRY(evaluate(clone, in, out, allowance, folded, err));
 
-    /* The results may borrow from the twin, as strings from its attributes do. */
+    /* The results may borrow from the clone, as strings from its attributes do. */
     for (size_t i = 0; *folded && i < node->output_count; i++) {
         ND_AUTO result = out[i];
         out[i] = (nd_array){0};
@@ -402,7 +402,7 @@ static bd_status evaluate_twin(bd_graph *graph, const bd_node *node, nd_array *i
     return BD_OK;
 }
 
-bd_status bd_graph_fold(bd_graph *graph, bd_node *node, bd_allowance *allowance, bool *folded, bd_error *err)
+bd_status bd_graph_fold(bd_graph *graph, bd_node *node, nd_allowance *allowance, bool *folded, bd_error *err)
 {
     *folded = false;
     if (!can_fold(node))
@@ -411,7 +411,7 @@ bd_status bd_graph_fold(bd_graph *graph, bd_node *node, bd_allowance *allowance,
     if (!in)
         return bd_no_memory(err);
     nd_array *out = in + node->input_count;
-    bd_status status = evaluate_twin(graph, node, in, out, allowance, folded, err);
+    bd_status status = evaluate_clone(graph, node, in, out, allowance, folded, err);
     *folded = *folded && status == BD_OK;
     for (size_t i = 0; i < node->output_count; i++) {
         if (*folded && node->outputs[i])

@@ -74,7 +74,7 @@ void bd_graph_remove_dead(bd_graph *graph);
 /* If the node's inputs are all constant and the allowance covers it, turns its outputs
  * into constants and removes the node. Otherwise, and on any failure but BD_PANIC, the node stays as it was.
  */
-BD_MUST_USE bd_status bd_graph_fold(bd_graph *graph, bd_node *node, bd_allowance *allowance, bool *folded,
+BD_MUST_USE bd_status bd_graph_fold(bd_graph *graph, bd_node *node, nd_allowance *allowance, bool *folded,
                                     bd_error *err);
 
 /* Whether it is a Transpose that swaps the axes of a constant FP32 matrix with elements. Accepts NULL. */

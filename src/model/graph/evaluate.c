@@ -98,6 +98,8 @@ bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out
         op->stacking(node, in, out, &resolved->stacking);
     if (!stacking_holds(node, in, out, &resolved->stacking))
         resolved->stacking.leading = 0;
+    double scratch = op->scratch && resolved->out_bytes ? op->scratch(node, in, out) : 0;
+    resolved->scratch_bytes = (size_t)BD_MIN(scratch, 0x1p62);
     resolved->flops = op->flops ? op->flops(node, in, out) : 0;
     resolved->work = resolved->flops + bd_node_traffic(node, in, out);
     return BD_OK;
@@ -119,7 +121,7 @@ static bool can_run_ahead_of_time(const bd_node *node)
     return true;
 }
 
-static bd_status spend_work(bd_allowance *allowance, double work)
+static bd_status spend_work(nd_allowance *allowance, double work)
 {
     if (work > allowance->work)
         return BD_TOO_LARGE;
@@ -128,12 +130,12 @@ static bd_status spend_work(bd_allowance *allowance, double work)
 }
 
 /* BD_TOO_LARGE, with no message, if the allowance does not cover it. */
-static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
+static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out, nd_allowance *allowance,
                           bd_error *err)
 {
     if (node->op->compute) {
         BD_TRY(spend_work(allowance, bd_node_traffic(node, in, out)));
-        return node->op->compute(node, in, out, allowance, err);
+        return node->op->compute(node, in, out, &(nd_context){err, .allowance = allowance});
     }
 
     bd_resolved resolved;
@@ -149,7 +151,7 @@ static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out
     for (size_t i = 0; i < node->output_count; i++) {
         nd_shape shape = out[i].shape;
         if (node->outputs[i])
-            BD_TRY(nd_empty(out[i].dtype, &shape, ND_C, &out[i], err));
+            BD_TRY(nd_empty(out[i].dtype, &shape, ND_C, &out[i], ND_HOST(err)));
     }
     if (resolved.out_bytes == 0)
         return BD_OK;
@@ -157,10 +159,10 @@ static bd_status evaluate(const bd_node *node, const nd_array *in, nd_array *out
         memcpy(out[0].data, in[0].data, resolved.out_bytes);
         return BD_OK;
     }
-    return node->op->run(node, in, out, err);
+    return node->op->run(node, in, out, ND_HOST(err));
 }
 
-static bool has_too_much_text(const bd_node *node, const nd_array *out, const bd_allowance *allowance)
+static bool has_too_much_text(const bd_node *node, const nd_array *out, const nd_allowance *allowance)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < node->output_count; i++)
@@ -168,7 +170,7 @@ static bool has_too_much_text(const bd_node *node, const nd_array *out, const bd
     return bytes > allowance->bytes;
 }
 
-bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
+bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out, nd_allowance *allowance,
                            bool *folded, bd_error *err)
 {
     *folded = false;
@@ -177,8 +179,7 @@ bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *ou
         return BD_OK;
 
     /* No request is running, so this is no invocation, and a run scans the values for a panic mode. */
-    uint64_t started = nd_invocation_begin();
-    bd_status status = nd_invocation_end(NULL, started, evaluate(node, in, out, allowance, err), NULL);
+    bd_status status = ND_UNPROFILED(evaluate(node, in, out, allowance, err));
 
     *folded = status == BD_OK && !has_too_much_text(node, out, allowance);
     for (size_t i = 0; i < node->output_count && !*folded; i++)

@@ -6,7 +6,8 @@
 typedef struct bd_resolved {
     bd_stacking stacking; /* verified against the shapes */
     size_t out_bytes;     /* of all outputs */
-    double flops;         /* 0 unless the operator counts them */
+    size_t scratch_bytes;
+    double flops; /* 0 unless the operator counts them */
     double work;
 } bd_resolved;
 
@@ -24,4 +25,4 @@ void bd_node_blank_outputs(const bd_node *node, nd_array *out);
  * outputs, if the allowance does not cover it or the node cannot run ahead of time. Otherwise the
  * caller releases them. The allowance's work is counted down. */
 BD_MUST_USE bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *out,
-                                       bd_allowance *allowance, bool *folded, bd_error *err);
+                                       nd_allowance *allowance, bool *folded, bd_error *err);

@@ -56,7 +56,7 @@ bd_status bd_array_keep(const nd_array *array, nd_array *out, bd_error *err)
     nd_array dense = nd_borrow(array->data, array->dtype, &array->shape);
     bool is_dense = memcmp(dense.strides, array->strides, sizeof(int64_t) * (size_t)dense.shape.rank) == 0;
     if (!array->buffer || !is_dense || array->dtype == ND_STRING)
-        return nd_dup(array, ND_C, out, err);
+        return nd_dup(array, ND_C, out, ND_HOST(err));
     dense.buffer = array->buffer;
     *out = nd_retain(&dense);
     return BD_OK;

@@ -4,12 +4,12 @@
 
 #include "base/util.h"
 #include "core/nn/weights/weights.h"
+#include "core/ops/create.h"
 
 typedef struct bd_operator bd_operator;
 typedef struct bd_node bd_node;
 typedef struct bd_graph bd_graph;
 typedef struct bd_plan bd_plan;
-typedef struct bd_allowance bd_allowance;
 
 /* One place that reads a value. */
 typedef struct bd_use {
@@ -42,8 +42,7 @@ typedef struct bd_attribute {
 
     /* The executor sets these for a subgraph, when it plans the outer graph. */
     bd_plan *plan;
-    bd_status (*call)(bd_plan *plan, const nd_array *in, nd_array *out, bd_allowance *allowance,
-                      bd_error *err);
+    bd_status (*call)(bd_plan *plan, const nd_array *in, nd_array *out, nd_context *ctx);
     bool is_random; /* it holds a BD_OP_RANDOM, at any depth */
 } bd_attribute;
 
@@ -69,9 +68,10 @@ struct bd_node {
     bd_node *prev, *next; /* a utlist doubly linked list, in an order that can run */
 };
 
-/* What a model's weights are packed for. */
+/* What the passes rewrite a model for, and what its weights are packed for. */
 typedef struct bd_model_target {
     nd_precision precision;
+    nd_stream *stream; /* on its device, and open only during the load; NULL for the CPU */
 } bd_model_target;
 
 struct bd_graph {
@@ -119,5 +119,6 @@ const nd_array *bd_attr_array(const bd_node *node, const char *name); /* a list 
 /* Of the text that a dense array of strings points at; 0 for any other type. */
 size_t bd_text_bytes(const nd_array *array);
 
-/* A dense c-order array that outlives `array` and the bytes of its strings. It shares where it can. */
+/* A dense c-order array on the host that outlives `array` and the bytes of its strings. It shares where it
+ * can. */
 BD_MUST_USE bd_status bd_array_keep(const nd_array *array, nd_array *out, bd_error *err);

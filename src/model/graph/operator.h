@@ -39,22 +39,12 @@ typedef struct bd_member_call {
     nd_array *out;
 } bd_member_call;
 
-/* What one request may still use, so that no input can make it run or grow without limit. */
-typedef struct bd_allowance {
-    size_t bytes;        /* the most that its values may hold at once */
-    uint64_t steps;      /* steps that subgraphs may still run for it; each call counts them down */
-    double work;         /* operations that it may still take, as in a bd_cost; counted down likewise */
-    uint64_t step_limit; /* what `steps` began as, for messages */
-    double spent_work;   /* what has been counted off `work`, for messages */
-    const atomic_bool *is_cancelled; /* NULL, or set by another thread once nobody wants the answer */
-} bd_allowance;
-
 /* Runs a subgraph for one member. `in` is dense and in c order; so is `out`, which on BD_OK holds references
  * that the caller releases. */
 BD_MUST_USE static inline bd_status bd_subgraph_call(const bd_attribute *subgraph, const nd_array *in,
-                                                     nd_array *out, bd_allowance *allowance, bd_error *err)
+                                                     nd_array *out, nd_context *ctx)
 {
-    return subgraph->call(subgraph->plan, in, out, allowance, err);
+    return subgraph->call(subgraph->plan, in, out, ctx);
 }
 
 enum {
@@ -76,6 +66,14 @@ typedef enum bd_device_use {
     BD_DEVICE_UNFUSED, /* a device's copy of the model has its stages in its place */
 } bd_device_use;
 
+/* Tells the passes that each element of output 0 depends only on the inputs' elements at its place. */
+typedef enum bd_elementwise {
+    BD_NOT_ELEMENTWISE,
+    BD_MAPS_INPUT,          /* of input 0; any others are settings */
+    BD_BROADCASTS_TO_INPUT, /* the others broadcast to input 0 */
+    BD_BROADCASTS_ALL,      /* all broadcast together */
+} bd_elementwise;
+
 struct bd_operator {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
@@ -90,7 +88,8 @@ struct bd_operator {
     const char *attributes;
     const char *note; /* for the docs: what it does not support; NULL if nothing */
     unsigned flags;
-    uint32_t shape_inputs; /* inputs whose elements `infer` and `stacking` read; others may have no data */
+    bd_elementwise elementwise;
+    uint32_t shape_inputs; /* inputs whose elements are read before `run`; others may have no data */
     uint32_t in_place;     /* inputs whose memory output 0 may take over, if type and shape are equal.
                               Only for operators whose `run` cannot fail once it has written. */
     bd_device_use device;
@@ -115,18 +114,20 @@ struct bd_operator {
     /* Optional: floating-point operations, from shapes alone. Without it the operands' bytes are
      * counted, and those of constants too. */
     double (*flops)(const bd_node *node, const nd_array *in, const nd_array *out);
+    /* Optional: bytes that `run` is certain to hold at once beside its operands, on the CPU. A batch reserves
+     * them. The meter catches what is left out, but too much would refuse a request that fits. */
+    double (*scratch)(const bd_node *node, const nd_array *in, const nd_array *out);
 
-    /* Fills the outputs, which the caller has allocated. Not called if they are all empty. An error
-     * that depends on the data, such as a bad index, is BD_INVALID. */
-    bd_status (*run)(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+    /* Fills the outputs, which the caller has allocated, and takes its scratch from the context. Not called
+     * if they are all empty. An error that depends on the data, such as a bad index, is BD_INVALID. */
+    bd_status (*run)(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
     /* Optional: all members in one call, whatever their shapes, each to the bits that `run` gives. */
-    bd_status (*run_ragged)(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
+    bd_status (*run_ragged)(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx);
 
-    /* Instead of infer and run, where only running tells the shapes. It makes its own outputs (dense,
-     * c order, holding a reference) and the caller releases them, on failure too. in[i].buffer may be
-     * NULL: nd_dup such an input to keep it. */
-    bd_status (*compute)(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
-                         bd_error *err);
+    /* Instead of infer and run, where only running tells the shapes. It makes its own outputs (dense, c
+     * order, holding a reference) within ctx->allowance, and the caller releases them, on failure too.
+     * in[i].buffer may be NULL: nd_dup such an input to keep it. */
+    bd_status (*compute)(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
     /* Optional, beside a `compute` that only runs one subgraph on the inputs after the first: which, given
      * the elements of the first. It lets shapes and costs be worked out through the node. NULL if none. */
     const bd_plan *(*branch)(const bd_node *node, const nd_array *in);

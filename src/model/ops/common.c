@@ -211,3 +211,8 @@ void bd_stack_broadcast(const bd_node *node, const nd_array *in, const nd_array 
     if (!stacking->row_inputs)
         stacking->leading = 0;
 }
+
+double bd_widened_scratch(const nd_array *in, const nd_array *out)
+{
+    return ((double)nd_count(&in[0]) + (double)nd_count(&in[1]) + (double)nd_count(out)) * sizeof(double);
+}

@@ -87,3 +87,10 @@ void bd_stack_examples(const bd_node *node, const nd_array *in, const nd_array *
 
 /* For an element-wise operator whose inputs all broadcast to output 0. */
 void bd_stack_broadcast(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
+
+/* For the entries of element-wise operators. */
+#define BD_MAPPING_FIELDS .elementwise = BD_MAPS_INPUT, .stacking = bd_stack_elements
+#define BD_BROADCASTING_FIELDS(how) .elementwise = BD_BROADCASTS_##how, .stacking = bd_stack_broadcast
+
+/* The `scratch` of 64-bit copies of the first two inputs and of output 0. */
+double bd_widened_scratch(const nd_array *in, const nd_array *out);

@@ -1,7 +1,6 @@
 /* Chains a depthwise convolution to the convolutions on either side, and a pool to the one before. They do so
  * little with each value that they would otherwise wait on memory, and a network's widest images are those
  * around them. */
-#include "core/device/ops.h"
 #include "model/ops/nn/conv.h"
 #include "model/ops/nn/pool.h"
 #include "model/passes/rewrite.h"
@@ -25,7 +24,7 @@ static bool is_depthwise(const bd_node *node)
 
 bd_status bd_chain_convolutions(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    if (nd_device_packs() || !(is_depthwise(node) || bd_is_sliding_pool(node)))
+    if (graph->target.stream || !(is_depthwise(node) || bd_is_sliding_pool(node)))
         return BD_OK;
     bd_match match = {0};
     bd_node *before = bd_input(node, 0)->producer, *after = bd_value_only_reader(bd_result(node));

@@ -219,7 +219,7 @@ static bool maps_elements(const bd_node *node)
     if (bd_is(node, "QuantizeLinear") || bd_is(node, "DequantizeLinear"))
         return bd_node_constant(node, 1) && nd_count(bd_node_constant(node, 1)) == 1 &&
                !bd_attr_int(node, "block_size", 0);
-    return node->op->stacking == bd_stack_elements && (node->op->flags & BD_OP_KEEPS_RANK) &&
+    return node->op->elementwise == BD_MAPS_INPUT && (node->op->flags & BD_OP_KEEPS_RANK) &&
            node->output_count == 1;
 }
 
@@ -242,7 +242,7 @@ bd_status bd_keep_channels_last(bd_graph *graph, bd_node *node, bd_error *err)
         return convert_conv(graph, node, err);
     if (bd_is(node, "Concat"))
         return convert_along_axis(graph, node, node->input_count, common_rank(node, false), err);
-    if (node->op->stacking == bd_stack_broadcast) {
+    if (node->op->elementwise >= BD_BROADCASTS_TO_INPUT) {
         int rank = common_rank(node, true);
         return rank ? convert(graph, node, &same, node->input_count, rank, err) : BD_OK;
     }

@@ -61,7 +61,7 @@ static bd_status update(bd_graph *graph, bd_node *layer, size_t index, nd_binary
     ND_AUTO updated = {0};
     bd_value *value;
     BD_TRY(bd_array_to_replace(input, &updated, err));
-    BD_TRY(nd_binary(op, &input->constant, &along, &updated, err));
+    BD_TRY(nd_binary(op, &input->constant, &along, &updated, ND_HOST(err)));
     BD_TRY(bd_graph_add_constant(graph, input->name, &updated, &value, err));
     bd_node_set_input(layer, index, value);
     return BD_OK;

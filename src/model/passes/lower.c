@@ -9,7 +9,7 @@ static bd_status scale_weights(bd_graph *graph, float factor, bd_value **weights
 {
     ND_AUTO scaled = {0};
     BD_TRY(bd_array_to_replace(*weights, &scaled, err));
-    BD_TRY(nd_scalar(ND_MUL, &(*weights)->constant, factor, &scaled, err));
+    BD_TRY(nd_scalar(ND_MUL, &(*weights)->constant, factor, &scaled, ND_HOST(err)));
     return bd_graph_add_constant(graph, (*weights)->name, &scaled, weights, err);
 }
 
@@ -52,7 +52,7 @@ static bd_status lower_batch_norm(bd_graph *graph, bd_node *node, bd_error *err)
     ND_AUTO scale = {0};
     ND_AUTO shift = {0};
     BD_TRY(nd_batch_norm_factors(statistics, bd_attr_float(node, "epsilon", 1e-5F), x->dtype, &scale, &shift,
-                                 err));
+                                 ND_HOST(err)));
     bd_value *inputs[] = {x, NULL, NULL};
     for (size_t i = 1; i < BD_COUNT(inputs); i++) {
         nd_array per_channel = nd_borrow_along(i == 1 ? &scale : &shift, 1, x->rank);

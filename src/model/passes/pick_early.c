@@ -61,8 +61,7 @@ static bool works_on_rows(const bd_node *node)
         const nd_array *axes = bd_reduced_axes(node);
         return axes && nd_count(axes) == 1 && bd_int_at(axes, 0) == -1 && bd_attr_int(node, "keepdims", 1);
     }
-    return bd_is(node, ".Dense") || bd_is(node, ".QuantizedDense") ||
-           node->op->stacking == bd_stack_elements || node->op->stacking == bd_stack_broadcast;
+    return bd_is(node, ".Dense") || bd_is(node, ".QuantizedDense") || node->op->elementwise;
 }
 
 /* The others are the same for every row. */
@@ -102,7 +101,7 @@ static bool can_pick_before(const bd_node *node)
         if (rows.items[i]->rank != node->outputs[0]->rank || rows.items[i]->is_constant)
             return false;
     /* A check knows only the rule by which any operand may broadcast. */
-    return rows.count == 1 || node->op->infer == bd_infer_broadcast;
+    return rows.count == 1 || node->op->elementwise == BD_BROADCASTS_ALL;
 }
 
 static bd_status insert_check(bd_graph *graph, bd_node *at, value_set *inputs, int axis, bd_value **result,

@@ -46,7 +46,7 @@ bd_status bd_find_rank(bd_graph *graph BD_UNUSED, bd_node *node, bd_error *err B
         result->rank = reshaped_rank(node);
     else if (keeps_axes || (node->op->flags & BD_OP_KEEPS_RANK))
         result->rank = node->inputs[0]->rank;
-    else if (node->op->stacking == bd_stack_broadcast)
+    else if (node->op->elementwise >= BD_BROADCASTS_TO_INPUT)
         result->rank = broadcast_rank(node);
     return BD_OK;
 }

@@ -49,7 +49,7 @@ bd_status bd_insert_folded(bd_graph *graph, bd_node *at, const char *op, const b
 {
     bool folded;
     BD_TRY(bd_insert(graph, at, op, spec, out, err));
-    bd_allowance unlimited = {.bytes = SIZE_MAX, .work = DBL_MAX};
+    nd_allowance unlimited = {.bytes = SIZE_MAX, .work = DBL_MAX};
     if (bd_graph_fold(graph, (*out)->producer, &unlimited, &folded, err) != BD_OK)
         return bd_error_prefix(err, "node \"%s\" (%s)", at->name, at->op->name);
     return BD_OK;
@@ -90,8 +90,8 @@ bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, fl
     ND_AUTO vector = {0};
     nd_array values = nd_borrow_as(&from->constant, ND_SHAPE(nd_count(&from->constant)));
     nd_array scalar = nd_borrow(&factor, ND_F32, ND_SCALAR);
-    BD_TRY(nd_empty(ND_F32, ND_SHAPE(count), ND_C, &vector, err));
-    BD_TRY(nd_binary(ND_MUL, &values, &scalar, &vector, err));
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(count), ND_C, &vector, ND_HOST(err)));
+    BD_TRY(nd_binary(ND_MUL, &values, &scalar, &vector, ND_HOST(err)));
     return bd_graph_add_constant(graph, from->name, &vector, out, err);
 }
 
@@ -102,7 +102,7 @@ bd_status bd_array_to_replace(const bd_value *constant, nd_array *out, bd_error 
         return BD_OK;
     }
     BD_TRY(bd_load_reserve(nd_array_bytes(&constant->constant), err));
-    return nd_empty(ND_F32, &constant->constant.shape, ND_C, out, err);
+    return nd_empty(ND_F32, &constant->constant.shape, ND_C, out, ND_HOST(err));
 }
 
 bd_status bd_add_grid(bd_graph *graph, const char *name, nd_quantization grid, bd_value **out, bd_error *err)

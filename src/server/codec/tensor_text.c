@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "core/ops/create.h"
 #include "serving/format/halves.h"
 
 typedef struct reader {
@@ -110,7 +111,7 @@ static bd_status read_tensor(bd_infer *infer, nd_array *slot, bd_json *json)
     if (expected <= (size_t)(json->end - json->at + 1) / 2) {
         BD_TRY(bd_infer_allocate(infer, slot, json->err));
         if (bd_is_half(slot->dtype))
-            BD_TRY(nd_empty(ND_F32, &slot->shape, ND_C, &wide, json->err));
+            BD_TRY(nd_empty(ND_F32, &slot->shape, ND_C, &wide, ND_HOST(json->err)));
         const nd_array *target = wide.buffer ? &wide : slot;
         r = (reader){json, slot->dtype, target->data, nd_dtype_size(target->dtype), expected, 0};
     }

@@ -12,6 +12,5 @@ static inline bool bd_is_half(nd_dtype dtype)
 /* nd_cast, hidden from the profiler: it is no part of a model, and a client's NaN is no cause for panic. */
 BD_MUST_USE static inline bd_status bd_cast_quietly(const nd_array *x, const nd_array *out, bd_error *err)
 {
-    uint64_t started_ns = nd_invocation_begin();
-    return nd_invocation_end(NULL, started_ns, nd_cast(x, out, err), err);
+    return ND_UNPROFILED(nd_cast(x, out, ND_HOST(err)));
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/float_text.h"
+#include "core/ops/create.h"
 #include "serving/format/halves.h"
 
 bool bd_json_write_string(bd_bytes *out, nd_string string)
@@ -75,7 +76,7 @@ static void write_halves(bd_bytes *out, const nd_array *halves)
 {
     ND_AUTO wide = {0};
     bd_error err;
-    if (nd_empty(ND_F32, &halves->shape, ND_C, &wide, &err) == BD_OK &&
+    if (nd_empty(ND_F32, &halves->shape, ND_C, &wide, ND_HOST(&err)) == BD_OK &&
         bd_cast_quietly(halves, &wide, &err) == BD_OK)
         bd_json_write_data(out, &wide);
     else

@@ -78,7 +78,7 @@ static bd_status write_rows(const nd_array *wide, int64_t classes, const nd_arra
 {
     ND_AUTO order = {0};
     /* Twice the size, so that the copy which qsort_r takes from malloc is counted too. */
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(2, classes), ND_C, &order, err));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(2, classes), ND_C, &order, ND_HOST(err)));
     int64_t *places = order.data, kept = strings->shape.dims[strings->shape.rank - 1];
     nd_string *string = strings->data;
     for (int64_t start = 0; start < nd_count(wide) && !text->has_failed; start += classes) {
@@ -108,14 +108,14 @@ bd_status bd_classify(nd_array *scores, uint64_t count, bool has_batch_axis, con
     ND_AUTO wide = {0};
     ND_AUTO strings = {0};
     BD_AUTO_BYTES text = {0};
-    BD_TRY(nd_empty(type, &scores->shape, ND_C, &wide, err));
-    BD_TRY(nd_cast(scores, &wide, err));
+    BD_TRY(nd_empty(type, &scores->shape, ND_C, &wide, ND_HOST(err)));
+    BD_TRY(nd_cast(scores, &wide, ND_HOST(err)));
     BD_TRY(nd_zeros(ND_STRING, has_batch_axis ? ND_SHAPE(scores->shape.dims[0], kept) : ND_SHAPE(kept), ND_C,
-                    &strings, err));
+                    &strings, ND_HOST(err)));
     BD_TRY(write_rows(&wide, classes, &strings, labels, &text, err));
     nd_string *string = strings.data;
     for (size_t at = 0; at < text.size; at += string++->size)
         string->bytes = text.data + at;
     nd_release(scores);
-    return nd_dup(&strings, ND_C, scores, err);
+    return nd_dup(&strings, ND_C, scores, ND_HOST(err));
 }

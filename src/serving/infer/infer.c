@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/util.h"
+#include "core/ops/create.h"
 #include "model/graph/graph.h"
 
 enum {
@@ -131,7 +132,7 @@ bd_status bd_infer_keep_strings(bd_infer *infer, nd_array *slot, bd_error *err)
 {
     BD_TRY(bd_reserve(infer->memory, nd_array_bytes(slot) + bd_text_bytes(slot), err));
     nd_array copy;
-    BD_TRY(nd_dup(slot, ND_C, &copy, err));
+    BD_TRY(nd_dup(slot, ND_C, &copy, ND_HOST(err)));
     nd_release(slot);
     *slot = copy;
     return BD_OK;

@@ -13,13 +13,13 @@ bd_status bd_sample_values(const char *name, const nd_array *array, bd_error *er
     }
     /* 0 is an index into anything, but a mask or a length of 0 leaves nothing to compute. */
     if (ND_TYPE(array->dtype) & (ND_INTEGERS | ND_TYPE(ND_BOOL)))
-        return nd_fill(array, strcasestr(name, "mask") || strcasestr(name, "len"), err);
+        return nd_fill(array, strcasestr(name, "mask") || strcasestr(name, "len"), ND_HOST(err));
 
     ND_AUTO hundredths = {0};
-    BD_TRY(nd_empty(ND_F64, &array->shape, ND_C, &hundredths, err));
+    BD_TRY(nd_empty(ND_F64, &array->shape, ND_C, &hundredths, ND_HOST(err)));
     for (int64_t i = 0; i < count; i++)
         ((double *)hundredths.data)[i] = (double)((i * 37 + 11) % 101) / 100;
-    return nd_cast(&hundredths, array, err);
+    return nd_cast(&hundredths, array, ND_HOST(err));
 }
 
 bd_status bd_sample_fill(bd_infer *infer, int64_t extent, bd_error *err)

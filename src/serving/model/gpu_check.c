@@ -76,7 +76,7 @@ static bd_status make_sample(const bd_served_model *served, const char *folder, 
                     : bd_served_model_sample(served, extent - (int64_t)index * extent / 4, infer, err));
     for (size_t i = 0; !is_given && i < infer->signature->input_count; i++)
         if (ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS)
-            BD_TRY(nd_scalar(ND_DIV, &infer->inputs[i], (double)index + 1, &infer->inputs[i], err));
+            BD_TRY(nd_scalar(ND_DIV, &infer->inputs[i], (double)index + 1, &infer->inputs[i], ND_HOST(err)));
     all->count++;
     return bd_served_model_admit(served, infer, err);
 }
@@ -123,7 +123,7 @@ static bd_status make_batch(gpu_check *check, const bd_served_model *served, con
         const nd_array *members[MOST_MEMBERS];
         for (size_t m = 0; m < check->count; m++)
             members[m] = &all.items[m % all.count].inputs[i];
-        BD_TRY(nd_stack_join(members, check->count, &check->inputs.items[i], err));
+        BD_TRY(nd_stack_join(members, check->count, &check->inputs.items[i], ND_HOST(err)));
     }
     return BD_OK;
 }
@@ -189,8 +189,8 @@ static bd_status compare_member(const nd_stack *expected, const nd_stack *found,
                        nd_shape_text(&cpu.shape).text);
     ND_AUTO wide_cpu = {0};
     ND_AUTO wide_gpu = {0};
-    BD_TRY(nd_converted(&cpu, ND_F64, &wide_cpu, err));
-    BD_TRY(nd_converted(&gpu, ND_F64, &wide_gpu, err));
+    BD_TRY(nd_converted(&cpu, ND_F64, &wide_cpu, ND_HOST(err)));
+    BD_TRY(nd_converted(&gpu, ND_F64, &wide_gpu, ND_HOST(err)));
     const double *a = wide_cpu.data, *b = wide_gpu.data;
     double tolerance = tolerance_for(cpu.dtype, a, nd_count(&cpu));
     for (int64_t i = 0, count = nd_count(&cpu); i < count; i++)

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "batching/fanout.h"
+#include "core/ops/create.h"
 #include "serving/tasks/text_member.h"
 
 /* What the loop takes on by itself, in at most a few hundred microseconds. */
@@ -151,7 +152,7 @@ static bd_status start(bd_call *call, bd_error *err)
     if (bd_reserve(&call->memory, answer_bytes + self->codec->reply_size(request), err) != BD_OK)
         return bd_error_prefix(err, "%zu texts", request->count);
     nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->readout.dimensions}};
-    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &self->answers, err));
+    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &self->answers, ND_HOST(err)));
     if (request->count) /* a list of no documents has nothing to run */
         bd_fanout_start(&self->fanout);
     return BD_OK;

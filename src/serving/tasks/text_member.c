@@ -10,8 +10,8 @@ static bd_status convert(const nd_array *array, nd_dtype dtype, nd_array *out, b
         *out = nd_retain(array);
         return BD_OK;
     }
-    BD_TRY(nd_empty(dtype, &array->shape, ND_C, out, err));
-    return nd_cast(array, out, err);
+    BD_TRY(nd_empty(dtype, &array->shape, ND_C, out, ND_HOST(err)));
+    return nd_cast(array, out, ND_HOST(err));
 }
 
 static bd_status write_inputs(bd_text_member *member, const bd_text_model *model, const bd_sequence *sequence,
@@ -19,7 +19,8 @@ static bd_status write_inputs(bd_text_member *member, const bd_text_model *model
 {
     int64_t length = (int64_t)member->length;
     ND_AUTO table = {0};
-    BD_TRY(nd_empty(ND_I64, &(nd_shape){.rank = 2, .dims = {BD_INPUT_COUNT, length}}, ND_C, &table, err));
+    BD_TRY(nd_empty(ND_I64, &(nd_shape){.rank = 2, .dims = {BD_INPUT_COUNT, length}}, ND_C, &table,
+                    ND_HOST(err)));
     int64_t *rows = table.data;
     bd_sequence_write(model->tokenizer, sequence, rows + BD_INPUT_IDS * length,
                       rows + BD_INPUT_TYPE_IDS * length);
@@ -76,7 +77,7 @@ bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model 
     if (readout->scaling == BD_SCALE_BEFORE_CUT) {
         ND_AUTO whole = {0};
         BD_TRY(nd_empty(ND_F32, &(nd_shape){.rank = 1, .dims = {(int64_t)model->dimensions}}, ND_C, &whole,
-                        err));
+                        ND_HOST(err)));
         pool(model, floats.data, first, rows, whole.data, model->dimensions);
         bd_scale_to_unit_length(whole.data, model->dimensions);
         memcpy(out, whole.data, readout->dimensions * sizeof *out);

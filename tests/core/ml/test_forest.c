@@ -115,7 +115,8 @@ static void assert_predicts_exactly(const whole_forest *spec, int64_t rows, int6
     for (int64_t i = 0; i < nd_count(&wide); i++)
         x[i] = floats(&narrow)[i] = (float)some_number(variety);
 
-    assert_ok_on_workers(nd_forest_predict(forest, spec->dtype == ND_F32 ? &narrow : &wide, &out, &err));
+    assert_ok_on_workers(
+        nd_forest_predict(forest, spec->dtype == ND_F32 ? &narrow : &wide, &out, ND_HOST(&err)));
 
     for (int64_t i = 0; i < nd_count(&out); i++)
         assert_close(((double *)out.data)[i],

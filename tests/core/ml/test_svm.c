@@ -34,7 +34,7 @@ static void a_regression_is_the_weighted_sum_of_its_kernels(void **state BD_UNUS
             .intercepts = &(float){2},
         };
 
-        assert_ok(nd_svm_predict(&svm, &x, &out, NULL, &err), err);
+        assert_ok(nd_svm_predict(&svm, &x, &out, NULL, ND_HOST(&err)), err);
 
         for (int64_t row = 0; row < x.shape.dims[0]; row++) {
             double expected = 2;

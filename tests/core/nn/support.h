@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/util.h"
+#include "core/array/context.h"
 #include "core/nn/common/epilogue.h"
 #include "core/nn/weights/weights.h"
 #include "core/simd/isa.h"

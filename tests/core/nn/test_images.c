@@ -109,7 +109,7 @@ static size_t check_conv(layer l)
     BD_AUTO(nd_conv) conv = NULL;
     assert_ok(nd_conv_new(&w, &l.window, l.groups, &packing, &conv, &err), err);
 
-    assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
+    assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, ND_HOST(&err)), err);
 
     if (l.groups == 1 && nd_conv_winograd_bytes(conv) == 0)
         round_as_multiplied(&x, &w, nd_shape_span(&w.shape, 1, 4), l.out_channels);
@@ -203,7 +203,7 @@ static void check_outliers(layer l, float value, float background)
     BD_AUTO(nd_conv) conv = NULL;
     assert_ok(nd_conv_new(&w, &l.window, l.groups, &packing, &conv, &err), err);
 
-    assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, &err), err);
+    assert_ok(nd_conv_run(conv, &x, &l.pads, &given, &out, ND_HOST(&err)), err);
 
     int64_t depth = nd_shape_span(&w.shape, 1, 4), inputs = l.channels / l.groups;
     double tolerance = (uses_bf16() ? 2e-2 : 1e-5) * sqrt((double)depth);
@@ -274,11 +274,11 @@ static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
         BD_AUTO(nd_conv) conv = NULL;
         assert_ok(nd_conv_new(&w, &l->window, l->groups, &packing, &conv, &err), err);
 
-        assert_ok_on_workers(nd_conv_run(conv, &x, &l->pads, &epilogue, &together, &err));
+        assert_ok_on_workers(nd_conv_run(conv, &x, &l->pads, &epilogue, &together, ND_HOST(&err)));
         for (int64_t image = 0; image < l->images; image++) {
             nd_array one = part_of(&x, image, 1);
             nd_array out = part_of(&alone, image, 1);
-            assert_ok(nd_conv_run(conv, &one, &l->pads, &epilogue, &out, &err), err);
+            assert_ok(nd_conv_run(conv, &one, &l->pads, &epilogue, &out, ND_HOST(&err)), err);
         }
 
         assert_same_bits(&together, &alone);
@@ -310,13 +310,13 @@ static void check_chain(layer *layers, size_t count)
     GUARDED shared = blank(ND_F32, &shape);
     links[count - 1].epilogue = random_epilogue(&biases[count - 1], &residual);
 
-    assert_ok(nd_conv_chain(links, count, values, &alone, &err), err);
-    assert_ok_on_workers(nd_conv_chain(links, count, values, &shared, &err));
+    assert_ok(nd_conv_chain(links, count, values, &alone, ND_HOST(&err)), err);
+    assert_ok_on_workers(nd_conv_chain(links, count, values, &shared, ND_HOST(&err)));
 
     for (size_t i = 0; i < count; i++) {
-        assert_ok(
-            nd_conv_run(links[i].conv, &values[i], &links[i].pads, &links[i].epilogue, &values[i + 1], &err),
-            err);
+        assert_ok(nd_conv_run(links[i].conv, &values[i], &links[i].pads, &links[i].epilogue, &values[i + 1],
+                              ND_HOST(&err)),
+                  err);
         nd_conv_free((nd_conv *)links[i].conv);
         check_and_unmap(&biases[i]);
         check_and_unmap(&values[i]);
@@ -369,11 +369,12 @@ static void a_chained_pool_has_the_bits_of_one_that_runs_apart(BD_UNUSED void **
         nd_link links[] = {{conv, first.pads, random_epilogue(NULL, NULL), shapes[2]},
                            {NULL, second.pads, .pooling = (nd_pool_kind)(round % 3), second.window}};
 
-        assert_ok(nd_conv_chain(links, 2, &x, &alone, &err), err);
-        assert_ok_on_workers(nd_conv_chain(links, 2, &x, &shared, &err));
+        assert_ok(nd_conv_chain(links, 2, &x, &alone, ND_HOST(&err)), err);
+        assert_ok_on_workers(nd_conv_chain(links, 2, &x, &shared, ND_HOST(&err)));
 
-        assert_ok(nd_conv_run(conv, &x, &first.pads, &links[0].epilogue, &inner, &err), err);
-        assert_ok(nd_pool2d(links[1].pooling, &inner, &second.window, &second.pads, &apart, &err), err);
+        assert_ok(nd_conv_run(conv, &x, &first.pads, &links[0].epilogue, &inner, ND_HOST(&err)), err);
+        assert_ok(nd_pool2d(links[1].pooling, &inner, &second.window, &second.pads, &apart, ND_HOST(&err)),
+                  err);
         assert_same_bits(&alone, &apart);
         assert_same_bits(&shared, &apart);
     }
@@ -393,12 +394,14 @@ static void bad_geometry_and_lack_of_memory_are_errors(BD_UNUSED void **state)
     assert_fails(nd_conv_new(&w, &(nd_window){{3, 3}, {0, 1}, {1, 1}}, 1, &packing, &conv, &err), err,
                  BD_INVALID, "a stride of 0");
     assert_ok(nd_conv_new(&w, &l.window, 1, &packing, &conv, &err), err);
-    assert_fails(nd_conv_run(conv, &thin, &l.pads, &none, &out, &err), err, BD_INVALID, "not 3 into 8");
-    assert_fails(nd_conv_run(conv, &x, &(nd_pads){{INT64_MAX}}, &none, &out, &err), err, BD_INVALID, "a pad");
+    assert_fails(nd_conv_run(conv, &thin, &l.pads, &none, &out, ND_HOST(&err)), err, BD_INVALID,
+                 "not 3 into 8");
+    assert_fails(nd_conv_run(conv, &x, &(nd_pads){{INT64_MAX}}, &none, &out, ND_HOST(&err)), err, BD_INVALID,
+                 "a pad");
 
     nd_allocator_trim();
     nd_allocator_inject_failures(0, 2);
-    assert_int_equal(nd_conv_run(conv, &x, &l.pads, &none, &out, &err), BD_NO_MEMORY);
+    assert_int_equal(nd_conv_run(conv, &x, &l.pads, &none, &out, ND_HOST(&err)), BD_NO_MEMORY);
 }
 
 static double pooled(const layer *l, nd_pool_kind kind, const nd_array *x, const nd_array *out, int64_t index)
@@ -433,8 +436,8 @@ static void pooling_matches_a_double_reference(BD_UNUSED void **state)
         GUARDED out = blank(ND_F32, &shapes[1]);
         floats(&x)[between(0, nd_count(&x) - 1)] = NAN;
 
-        assert_ok(global ? nd_global_pool2d(kind, &x, &out, &err)
-                         : nd_pool2d(kind, &x, &l.window, &l.pads, &out, &err),
+        assert_ok(global ? nd_global_pool2d(kind, &x, &out, ND_HOST(&err))
+                         : nd_pool2d(kind, &x, &l.window, &l.pads, &out, ND_HOST(&err)),
                   err);
 
         for (int64_t i = 0, count = nd_count(&out); i < count; i++)
@@ -454,7 +457,7 @@ static void pooled_bytes_are_the_greatest_in_each_window(BD_UNUSED void **state)
         for (int64_t i = 0, count = nd_count(&x); i < count; i++)
             floats(&reals)[i] = ((const uint8_t *)x.data)[i];
 
-        assert_ok(nd_pool2d(ND_POOL_MAX, &x, &l.window, &l.pads, &out, &err), err);
+        assert_ok(nd_pool2d(ND_POOL_MAX, &x, &l.window, &l.pads, &out, ND_HOST(&err)), err);
 
         for (int64_t i = 0, count = nd_count(&out); i < count; i++)
             assert_close(((const uint8_t *)out.data)[i], fmax(pooled(&l, ND_POOL_MAX, &reals, &out, i), 0),

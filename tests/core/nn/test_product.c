@@ -16,7 +16,7 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns)
     BD_AUTO(nd_packed) packed = NULL;
     assert_ok(nd_packed_new(&w, &packing, &packed, &err), err);
 
-    assert_ok(nd_matmul_packed(packed, &x, &given, &out, &err), err);
+    assert_ok(nd_matmul_packed(packed, &x, &given, &out, ND_HOST(&err)), err);
 
     round_as_multiplied(&x, &stored, depth, columns);
     for (int64_t i = 0; i < rows * columns; i++) {
@@ -64,11 +64,11 @@ static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED vo
         BD_AUTO(nd_packed) packed = NULL;
         assert_ok(nd_packed_new(&w, &packing, &packed, &err), err);
 
-        assert_ok_on_workers(nd_matmul_packed(packed, &x, &epilogue, &together, &err));
+        assert_ok_on_workers(nd_matmul_packed(packed, &x, &epilogue, &together, ND_HOST(&err)));
         for (int64_t row = 0, count = 1; row < sizes[i][0]; row += count++) {
             nd_array some = part_of(&x, row, BD_MIN(count, sizes[i][0] - row));
             nd_array out = part_of(&apart, row, some.shape.dims[0]);
-            assert_ok(nd_matmul_packed(packed, &some, &epilogue, &out, &err), err);
+            assert_ok(nd_matmul_packed(packed, &some, &epilogue, &out, ND_HOST(&err)), err);
         }
 
         assert_same_bits(&together, &apart);
@@ -84,7 +84,9 @@ static void nan_survives_every_activation_and_stays_in_its_row(BD_UNUSED void **
     BD_AUTO(nd_packed) packed = NULL;
     assert_ok(nd_packed_new(&w, &packing, &packed, &err), err);
     for (nd_activation_kind kind = ND_ACT_NONE; kind <= ND_ACT_HARD_SWISH; kind++) {
-        assert_ok(nd_matmul_packed(packed, &x, &(nd_epilogue){.activation = {kind, 1, 2}}, &out, &err), err);
+        assert_ok(
+            nd_matmul_packed(packed, &x, &(nd_epilogue){.activation = {kind, 1, 2}}, &out, ND_HOST(&err)),
+            err);
 
         for (int i = 0; i < 3 * 35; i++)
             assert_int_equal(!!isnan(floats(&out)[i]), i / 35 == 1);
@@ -99,12 +101,12 @@ static void shapes_that_do_not_fit_are_refused(BD_UNUSED void **state)
     BD_AUTO(nd_packed) packed = NULL;
     assert_ok(nd_packed_new(&wide, &packing, &packed, &err), err);
 
-    assert_fails(nd_matmul_packed(packed, &wide, &(nd_epilogue){0}, &wide, &err), err, BD_INVALID,
+    assert_fails(nd_matmul_packed(packed, &wide, &(nd_epilogue){0}, &wide, ND_HOST(&err)), err, BD_INVALID,
                  "[4,5] times weights [4,5]");
-    assert_fails(nd_matmul_packed(packed, &transposed, &(nd_epilogue){0}, &wide, &err), err, BD_INVALID,
-                 "dense");
-    assert_fails(nd_matmul_packed(packed, &square, &(nd_epilogue){&square}, &wide, &err), err, BD_INVALID,
-                 "the bias");
+    assert_fails(nd_matmul_packed(packed, &transposed, &(nd_epilogue){0}, &wide, ND_HOST(&err)), err,
+                 BD_INVALID, "dense");
+    assert_fails(nd_matmul_packed(packed, &square, &(nd_epilogue){&square}, &wide, ND_HOST(&err)), err,
+                 BD_INVALID, "the bias");
 }
 
 int main(int argc, char **argv)

@@ -34,7 +34,7 @@ static void quantizing_rounds_to_even_and_saturates(BD_UNUSED void **state)
         nd_quantization q = {0x1p-8F, random_quantization(out.dtype).zero_point};
         floats(&x)[between(0, count - 1)] = edges[count % (int64_t)BD_COUNT(edges)] * q.scale;
 
-        assert_ok(nd_quantize(&x, q, &out, &err), err);
+        assert_ok(nd_quantize(&x, q, &out, ND_HOST(&err)), err);
 
         for (int64_t i = 0; i < count; i++)
             assert_int_equal(integer(&out, i), quantized(floats(&x)[i], q, out.dtype));
@@ -55,7 +55,7 @@ static void rounding_gives_the_real_value_of_the_nearest_byte(BD_UNUSED void **s
         nd_quantization q = random_quantization(ND_U8);
         floats(&x)[between(0, count - 1)] = edges[count % (int64_t)BD_COUNT(edges)] * q.scale;
 
-        assert_ok_on_workers(nd_round_to(&x, q, &out, &err));
+        assert_ok_on_workers(nd_round_to(&x, q, &out, ND_HOST(&err)));
 
         for (int64_t i = 0; i < count; i++)
             assert_close(floats(&out)[i], (float)rounded(floats(&x)[i], q), 0);
@@ -127,8 +127,8 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns, bool sev
     nd_pack_options options = {.zero_points = has_zero_points ? &zero_points : NULL, .scales = &scales};
     assert_ok(nd_packed_new(&w, &options, &packed, &err), err);
 
-    assert_ok(nd_matmul_int8(packed, &x, by_row, count, NULL, &sums, &err), err);
-    assert_ok_on_workers(nd_matmul_int8(packed, &x, by_row, count, &given, &reals, &err));
+    assert_ok(nd_matmul_int8(packed, &x, by_row, count, NULL, &sums, ND_HOST(&err)), err);
+    assert_ok_on_workers(nd_matmul_int8(packed, &x, by_row, count, &given, &reals, ND_HOST(&err)));
 
     for (int64_t i = 0; i < rows * columns; i++) {
         int64_t column = i % columns;
@@ -170,7 +170,7 @@ static void the_largest_products_do_not_saturate(BD_UNUSED void **state)
         BD_AUTO(nd_packed) packed = NULL;
         assert_ok(nd_packed_new(&w, &packing, &packed, &err), err);
 
-        assert_ok(nd_matmul_int8(packed, &x, &(nd_quantization){1, 0}, 1, NULL, &out, &err), err);
+        assert_ok(nd_matmul_int8(packed, &x, &(nd_quantization){1, 0}, 1, NULL, &out, ND_HOST(&err)), err);
 
         assert_int_equal(*(const int32_t *)out.data, 255 * (pairs[which][0] + pairs[which][1]) * 1500);
     }
@@ -241,8 +241,8 @@ static void check_convolution(convolution c)
     GUARDED bias = noise(ND_F32, &zero_points.shape);
     GUARDED residual = noise(ND_F32, &c.out);
     GUARDED out = blank(ND_F32, &c.out);
-    assert_ok(nd_round_to(&bias, (nd_quantization){0x1p-7F, 128}, &bias, &err), err);
-    assert_ok(nd_round_to(&residual, (nd_quantization){0x1p-7F, 128}, &residual, &err), err);
+    assert_ok(nd_round_to(&bias, (nd_quantization){0x1p-7F, 128}, &bias, ND_HOST(&err)), err);
+    assert_ok(nd_round_to(&residual, (nd_quantization){0x1p-7F, 128}, &residual, ND_HOST(&err)), err);
     bool has_zero_points = between(0, 1);
     nd_int8_layer layer = {{0x1p-7F, (int32_t)between(64, 192)}, &bias, maybe_rounding(8)};
     nd_epilogue epilogue = {
@@ -251,7 +251,7 @@ static void check_convolution(convolution c)
     nd_pack_options options = {.zero_points = has_zero_points ? &zero_points : NULL};
     assert_ok(nd_conv_new(&w, &c.window, 1, &options, &conv, &err), err);
 
-    assert_ok_on_workers(nd_conv_run_int8(conv, &x, &c.pads, &layer, &epilogue, &out, &err));
+    assert_ok_on_workers(nd_conv_run_int8(conv, &x, &c.pads, &layer, &epilogue, &out, ND_HOST(&err)));
 
     for (int64_t i = 0; i < nd_count(&out); i++) {
         int64_t column = i % c.out.dims[3];
@@ -268,8 +268,10 @@ static void check_convolution(convolution c)
 static nd_array stand_in(const nd_array *a, nd_quantization grid, bool wanted)
 {
     nd_array other = blank(wanted ? ND_U8 : ND_F32, &a->shape);
-    assert_ok(nd_round_to(a, grid, a, &err), err);
-    assert_ok(wanted ? nd_quantize(a, grid, &other, &err) : nd_round_to(a, grid, &other, &err), err);
+    assert_ok(nd_round_to(a, grid, a, ND_HOST(&err)), err);
+    assert_ok(wanted ? nd_quantize(a, grid, &other, ND_HOST(&err))
+                     : nd_round_to(a, grid, &other, ND_HOST(&err)),
+              err);
     return other;
 }
 
@@ -283,7 +285,7 @@ static void check_bytes_against_floats(convolution c)
     GUARDED bias = noise(ND_F32, &zero_points.shape);
     GUARDED residual = noise(ND_F32, &c.out);
     GUARDED reals = blank(ND_F32, &c.out);
-    assert_ok(nd_round_to(&bias, (nd_quantization){0x1p-7F, 128}, &bias, &err), err);
+    assert_ok(nd_round_to(&bias, (nd_quantization){0x1p-7F, 128}, &bias, ND_HOST(&err)), err);
     nd_quantization last = {0x1p-6F, (int32_t)between(0, 255)};
     nd_int8_layer layer = {{0x1p-7F, (int32_t)between(64, 192)},
                            &bias,
@@ -302,9 +304,9 @@ static void check_bytes_against_floats(convolution c)
     nd_pack_options options = {.zero_points = between(0, 3) ? NULL : &zero_points, .scales = &scale};
     assert_ok(nd_conv_new(&w, &c.window, 1, &options, &conv, &err), err);
 
-    assert_ok_on_workers(nd_conv_run_int8(conv, &given_x, &c.pads, &layer, &given, &out, &err));
+    assert_ok_on_workers(nd_conv_run_int8(conv, &given_x, &c.pads, &layer, &given, &out, ND_HOST(&err)));
 
-    assert_ok(nd_conv_run_int8(conv, &x, &c.pads, &layer, &epilogue, &reals, &err), err);
+    assert_ok(nd_conv_run_int8(conv, &x, &c.pads, &layer, &epilogue, &reals, ND_HOST(&err)), err);
     GUARDED expected = stand_in(&reals, last, out.dtype == ND_U8);
     assert_same_bits(&out, &expected);
 }

@@ -42,11 +42,11 @@ static void norms_match_a_double_reference_also_in_place(BD_UNUSED void **state)
                         between(0, 1) ? &residual : NULL};
         norm.sum = norm.residual && between(0, 1) ? &sum : NULL;
 
-        assert_ok(nd_layer_norm(&x, &norm, &out, &err), err);
+        assert_ok(nd_layer_norm(&x, &norm, &out, ND_HOST(&err)), err);
 
         for (int64_t row = 0; row < 3; row++)
             check_norm_row(&norm, &x, &out, row);
-        assert_ok(nd_layer_norm(&x, &norm, &x, &err), err);
+        assert_ok(nd_layer_norm(&x, &norm, &x, ND_HOST(&err)), err);
         assert_same_bits(&x, &out);
     }
 }
@@ -57,7 +57,7 @@ static void a_large_mean_does_not_swamp_the_variance(BD_UNUSED void **state)
     for (int64_t i = 0; i < nd_count(&x); i++)
         floats(&x)[i] = i % 2 ? 10001 : 9999;
 
-    assert_ok_on_workers(nd_layer_norm(&x, &(nd_norm){.axes = 1}, &x, &err));
+    assert_ok_on_workers(nd_layer_norm(&x, &(nd_norm){.axes = 1}, &x, ND_HOST(&err)));
 
     for (int64_t i = 0; i < nd_count(&x); i++)
         assert_close(floats(&x)[i], i % 2 ? 1 : -1, 1e-6);
@@ -191,7 +191,7 @@ static void check_attention(int64_t batch, int64_t queries, int64_t keys, int64_
     spoil_one(&k, NAN);
     spoil_one(&v, between(0, 1) ? NAN : INFINITY);
 
-    assert_ok(nd_attention(&m, 1, &options, &err), err);
+    assert_ok(nd_attention(&m, 1, &options, ND_HOST(&err)), err);
 
     for (int64_t i = 0; i < batch * heads * queries; i++)
         check_query(&m, &options, i / queries / heads, i / queries % heads, i % queries);
@@ -247,11 +247,11 @@ static void a_member_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
         nd_array x = swapped(swapped(part_of(&tokens, first, lengths[i]), 0, 1), 1, 2);
         members[i] = (nd_attention_member){x, x, x, x, .window = nd_key_window_around(i % 2 ? 9 : -1, -1, 0)};
         members[i].out.data = part_of(&alone, first, lengths[i]).data;
-        assert_ok(nd_attention(&members[i], 1, &options, &err), err);
+        assert_ok(nd_attention(&members[i], 1, &options, ND_HOST(&err)), err);
         members[i].out.data = part_of(&together, first, lengths[i]).data;
     }
 
-    assert_ok_on_workers(nd_attention(members, BD_COUNT(members), &options, &err));
+    assert_ok_on_workers(nd_attention(members, BD_COUNT(members), &options, ND_HOST(&err)));
 
     assert_same_bits(&together, &alone);
 }
@@ -262,11 +262,12 @@ static void shapes_that_do_not_fit_are_refused(BD_UNUSED void **state)
     GUARDED other = noise(ND_F32, ND_SHAPE(1, 2, 5, 4));
     nd_attention_options options = {1};
 
-    assert_fails(nd_attention(&(nd_attention_member){x, other, x, .out = x}, 1, &options, &err), err,
+    assert_fails(nd_attention(&(nd_attention_member){x, other, x, .out = x}, 1, &options, ND_HOST(&err)), err,
                  BD_INVALID, "keys [1,2,5,4]");
-    assert_fails(nd_attention(&(nd_attention_member){x, x, x, x, {other}}, 1, &options, &err), err,
+    assert_fails(nd_attention(&(nd_attention_member){x, x, x, x, {other}}, 1, &options, ND_HOST(&err)), err,
                  BD_INVALID, "the mask");
-    assert_fails(nd_layer_norm(&x, &(nd_norm){1, .scale = &other}, &x, &err), err, BD_INVALID, "the scale");
+    assert_fails(nd_layer_norm(&x, &(nd_norm){1, .scale = &other}, &x, ND_HOST(&err)), err, BD_INVALID,
+                 "the scale");
 }
 
 int main(int argc, char **argv)

@@ -54,25 +54,25 @@ static bool needs_general_form(const nd_attention_member *m, const nd_attention_
 }
 
 static bd_status run_fused(const nd_attention_member *members, size_t count,
-                           const nd_attention_options *options, bd_error *err)
+                           const nd_attention_options *options, nd_context *ctx)
 {
-    return ND_PROFILED(nd_attention_fused(members, count, options, err), err, "nn", "attention",
+    return ND_PROFILED(nd_attention_fused(members, count, options, ctx), ctx, "nn", "attention",
                        .in = {&members->q, &members->k, &members->v}, .out = &members->out);
 }
 
 bd_status nd_attention(const nd_attention_member *members, size_t count, const nd_attention_options *options,
-                       bd_error *err)
+                       nd_context *ctx)
 {
     size_t begin = 0;
     for (size_t i = 0; i < count; i++) {
         if (!needs_general_form(&members[i], options))
             continue;
         if (begin < i)
-            BD_TRY(run_fused(members + begin, i - begin, options, err));
-        BD_TRY(nd_attention_general(&members[i], options, err));
+            BD_TRY(run_fused(members + begin, i - begin, options, ctx));
+        BD_TRY(nd_attention_general(&members[i], options, ctx));
         begin = i + 1;
     }
-    return begin < count ? run_fused(members + begin, count - begin, options, err) : BD_OK;
+    return begin < count ? run_fused(members + begin, count - begin, options, ctx) : BD_OK;
 }
 
 nd_array nd_split_heads(const nd_array *a, int64_t heads)
@@ -85,7 +85,7 @@ nd_array nd_split_heads(const nd_array *a, int64_t heads)
 }
 
 static bd_status rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines,
-                              bool interleaved, const nd_array *out, bd_error *err)
+                              bool interleaved, const nd_array *out, nd_context *ctx)
 {
     int last = x->shape.rank - 1;
     int64_t count = cosines->shape.dims[cosines->shape.rank - 1];
@@ -93,21 +93,21 @@ static bd_status rotate_pairs(const nd_array *x, const nd_array *cosines, const 
     int64_t starts[2] = {0, interleaved ? 1 : count};
     nd_shape shape = nd_borrow_range(x, last, 0, count, step).shape;
     ND_AUTO crossed = {0};
-    BD_TRY(nd_empty(x->dtype, &shape, ND_C, &crossed, err));
-    BD_TRY(nd_copy(x, out, err));
+    BD_TRY(nd_empty(x->dtype, &shape, ND_C, &crossed, ctx));
+    BD_TRY(nd_copy(x, out, ctx));
     for (int half = 0; half < 2; half++) {
         nd_array other = nd_borrow_range(x, last, starts[1 - half], count, step);
         nd_array own = nd_borrow_range(out, last, starts[half], count, step);
-        BD_TRY(nd_binary(ND_MUL, &own, cosines, &own, err));
-        BD_TRY(nd_binary(ND_MUL, &other, sines, &crossed, err));
-        BD_TRY(nd_binary(half ? ND_ADD : ND_SUB, &own, &crossed, &own, err));
+        BD_TRY(nd_binary(ND_MUL, &own, cosines, &own, ctx));
+        BD_TRY(nd_binary(ND_MUL, &other, sines, &crossed, ctx));
+        BD_TRY(nd_binary(half ? ND_ADD : ND_SUB, &own, &crossed, &own, ctx));
     }
     return BD_OK;
 }
 
 bd_status nd_rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines, bool interleaved,
-                          const nd_array *out, bd_error *err)
+                          const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(rotate_pairs(x, cosines, sines, interleaved, out, err), err, "layers", "rotate_pairs",
+    return ND_PROFILED(rotate_pairs(x, cosines, sines, interleaved, out, ctx), ctx, "layers", "rotate_pairs",
                        .in = {x}, .out = out);
 }

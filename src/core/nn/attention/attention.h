@@ -50,7 +50,7 @@ typedef struct nd_attention_options {
  * whose q and out have a dense last axis. The general form takes any floats and strides, but only
  * ND_ZERO_MASKED_ROWS, without `hidden` or `averages_masked_rows`. */
 BD_MUST_USE bd_status nd_attention(const nd_attention_member *members, size_t count,
-                                   const nd_attention_options *options, bd_error *err);
+                                   const nd_attention_options *options, nd_context *ctx);
 
 /* [batch, heads, queries, keys]. */
 nd_shape nd_attention_scores_shape(const nd_attention_member *member);
@@ -76,7 +76,10 @@ typedef enum nd_scores_stage {
  * further keys, which count as hidden. */
 BD_MUST_USE bd_status nd_attention_scores(const nd_attention_member *member,
                                           const nd_attention_options *options, nd_scores_stage stage,
-                                          const nd_array *scores, bd_error *err);
+                                          const nd_array *scores, nd_context *ctx);
+
+/* The bytes that the general form takes as scratch, at least. */
+double nd_attention_general_scratch(const nd_attention_member *member, bool has_masks);
 
 /* Borrows [batch, positions, heads * depth], whose last axis is dense, as [batch, heads, positions, depth].
  */
@@ -85,4 +88,4 @@ nd_array nd_split_heads(const nd_array *a, int64_t heads);
 /* Turns pairs of the first 2 * n elements along x's last axis by angles whose n cosines and sines
  * broadcast to them. A pair is two neighbours if `interleaved`, or else n apart. Any strides. */
 BD_MUST_USE bd_status nd_rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines,
-                                      bool interleaved, const nd_array *out, bd_error *err);
+                                      bool interleaved, const nd_array *out, nd_context *ctx);

@@ -4,7 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/device/ops.h"
+#include "core/array/layout.h"
+#include "core/device/device.h"
 #include "core/nn/attention/kernels.h"
 #include "core/nn/common/checks.h"
 #include "core/nn/common/scratch.h"
@@ -379,14 +380,47 @@ static bd_status check_member(const nd_attention_member *m, bd_error *err)
                           ND_TYPE(ND_I64), q[0], err);
 }
 
+static nd_array spread_mask(const nd_array *mask, const nd_attention_member *m)
+{
+    nd_shape scores = nd_attention_scores_shape(m);
+    return mask->data ? nd_spread(mask, &scores) : (nd_array){0};
+}
+
+static bd_status submit_attention(const nd_attention_member *m, const nd_attention_options *options,
+                                  nd_context *ctx)
+{
+    nd_job attention = {ND_JOB_ATTENTION,
+                        (int)options->zeroed,
+                        options->scale,
+                        options->fill,
+                        .attention = {m->window, options->softcap, options->averages_masked_rows},
+                        .operands = {m->out, m->q, m->k, m->v, spread_mask(&m->masks[0], m),
+                                     spread_mask(&m->masks[1], m), spread_mask(&m->hidden, m),
+                                     m->key_counts}};
+    return nd_submit(&attention, ctx);
+}
+
+static bd_status run_on_device(const nd_attention_member *members, size_t count,
+                               const nd_attention_options *options, nd_context *ctx)
+{
+    bd_status status = BD_OK;
+    nd_lanes lanes = nd_lanes_open(ctx->stream);
+    for (size_t i = 0; i < count && status == BD_OK; i++) {
+        nd_lanes_next(&lanes);
+        status = submit_attention(&members[i], options, ctx);
+    }
+    nd_lanes_close(&lanes);
+    return status;
+}
+
 bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
-                             const nd_attention_options *options, bd_error *err)
+                             const nd_attention_options *options, nd_context *ctx)
 {
     job j = {nd_format_f32(), nd_score_current(), members, options};
     int64_t most_floats = 0;
     double work = 0;
     for (const nd_attention_member *m = members; m < members + count; m++) {
-        BD_TRY(check_member(m, err));
+        BD_TRY(check_member(m, ctx->err));
         if (nd_count(&m->out) == 0)
             continue;
         head h;
@@ -397,11 +431,11 @@ bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
         work += (double)(heads * m->q.shape.dims[2]) * (double)h.score_stride *
                 ((double)(h.keys.depth + h.value_depth) / 16 + SOFTMAX_CYCLES);
     }
-    if (nd_device_is_active())
-        return nd_device_attention(members, count, options, err);
+    if (ctx->stream)
+        return run_on_device(members, count, options, ctx);
     int64_t items = (int64_t)count * j.most_heads;
     if (items == 0)
         return BD_OK;
     return nd_parallel_with_scratch(items, (int64_t)fmin(work / (double)items, INT32_MAX),
-                                    (size_t)most_floats * sizeof(float), attend_heads, &j, err);
+                                    (size_t)most_floats * sizeof(float), attend_heads, &j, ctx->err);
 }

@@ -23,7 +23,7 @@ typedef struct nd_score_kernels {
 ND_ISA_TABLE(nd_score_kernels, nd_score_current)
 
 BD_MUST_USE bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
-                                         const nd_attention_options *options, bd_error *err);
+                                         const nd_attention_options *options, nd_context *ctx);
 
 BD_MUST_USE bd_status nd_attention_general(const nd_attention_member *member,
-                                           const nd_attention_options *options, bd_error *err);
+                                           const nd_attention_options *options, nd_context *ctx);

@@ -1,18 +1,11 @@
 /* src/core/nn/attention/key_window.h: which keys a query sees in causal or sliding-window attention. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "core/device/parameters.h"
 
 /* Beyond any position, and small enough that sums of bounds and offsets do not overflow. */
 #define ND_FAR_KEY (INT64_C(1) << 61)
 #define ND_FAR_OFFSET (ND_FAR_KEY / 4)
-
-/* Query i sees the keys from i + first to i + last, where first <= last. All zeros lets it see every key. */
-typedef struct nd_key_window {
-    bool is_set;
-    int64_t first, last;
-} nd_key_window;
 
 /* `left` keys before and `right` keys after the query's own, which is key i + offset. A negative size leaves
  * that side open, so causal attention has -1 and 0. */

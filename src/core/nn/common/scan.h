@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/util.h"
+#include "core/device/parameters.h"
 #include "core/nn/common/output.h"
-#include "core/nn/common/window.h"
 
 /* Channels-last images under a window, and where the results go: a row of `output` for each position. */
 typedef struct nd_scan {

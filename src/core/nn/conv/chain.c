@@ -160,7 +160,8 @@ static bd_status run_chain(const nd_link *links, size_t count, const nd_array *x
 }
 
 bd_status nd_conv_chain(const nd_link *links, size_t count, const nd_array *x, const nd_array *out,
-                        bd_error *err)
+                        nd_context *ctx)
 {
-    return ND_PROFILED(run_chain(links, count, x, out, err), err, "nn", "conv_chain", .in = {x}, .out = out);
+    return ND_PROFILED(run_chain(links, count, x, out, ctx->err), ctx, "nn", "conv_chain", .in = {x},
+                       .out = out);
 }

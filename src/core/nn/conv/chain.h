@@ -21,4 +21,4 @@ typedef struct nd_link {
 
 /* Gives `out` the bits that those would, for each of 1 to ND_MAX_LINKS links in turn. */
 BD_MUST_USE bd_status nd_conv_chain(const nd_link *links, size_t count, const nd_array *x,
-                                    const nd_array *out, bd_error *err);
+                                    const nd_array *out, nd_context *ctx);

@@ -8,6 +8,7 @@
 #include "core/nn/common/scratch.h"
 #include "core/nn/conv/packed.h"
 #include "core/nn/matmul/jobs.h"
+#include "core/ops/create.h"
 #include "core/profiler/record.h"
 
 enum {
@@ -57,10 +58,11 @@ static bd_status pack_floats(nd_conv *conv, const nd_array *weights, const nd_pa
     nd_array filters = nd_borrow(consumes ? weights->data : NULL, ND_F32, ND_SHAPE(columns, depth));
     nd_array by_column = nd_borrow_swapped(&filters, 0, 1);
     const nd_format *format = groups == 1 ? nd_format_for(&by_column, options->precision) : nd_format_f32();
-    BD_TRY(nd_packed_alloc(format, depth, columns, matrices, &conv->packed, err));
+    BD_TRY(nd_packed_alloc(format, depth, columns, matrices, options->stream, &conv->packed, err));
     const nd_matrix *matrix = &conv->packed->matrix;
     if (!matrix->data)
-        return nd_device_pack_conv(weights, &conv->window, groups, &conv->packed->offloaded, err);
+        return nd_device_pack_conv(weights, &conv->window, groups, &conv->packed->offloaded,
+                                   &(nd_context){err, options->stream});
     bool suits_winograd = groups == 1 && nd_winograd_suits_weights(&weights->shape, &conv->window);
     if (conv->is_depthwise)
         pack_depthwise(matrix, weights);
@@ -216,7 +218,7 @@ static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_er
         pixels > UNFOLDED_ROWS * scan->window.size[0] * scan->window.size[1])
         return convolve_unfolded(conv, scan, err);
     ND_AUTO padded = {0};
-    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &padded, err));
+    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &padded, ND_HOST(err)));
 
     nd_scan part = *scan;
     part.x = padded.data;
@@ -268,17 +270,17 @@ bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *e
 }
 
 static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
-                          const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+                          const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
 {
     nd_scan scan;
-    BD_TRY(nd_conv_scan(conv, x, pads, epilogue, out, &scan, err));
-    if (nd_count(out) > 0 && (conv->packed->offloaded.device || nd_device_is_active()))
-        return nd_device_conv(&conv->packed->offloaded, x, &conv->window, pads, epilogue, out, err);
-    return nd_conv_run_scan(conv, &scan, err);
+    BD_TRY(nd_conv_scan(conv, x, pads, epilogue, out, &scan, ctx->err));
+    if (nd_count(out) > 0 && (conv->packed->offloaded.device || ctx->stream))
+        return nd_device_conv(&conv->packed->offloaded, x, &conv->window, pads, epilogue, out, ctx);
+    return nd_conv_run_scan(conv, &scan, ctx->err);
 }
 
 bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
-                      const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+                      const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(convolve(conv, x, pads, epilogue, out, err), err, "nn", "conv", .in = {x}, .out = out);
+    return ND_PROFILED(convolve(conv, x, pads, epilogue, out, ctx), ctx, "nn", "conv", .in = {x}, .out = out);
 }

@@ -2,8 +2,8 @@
  * the general form takes any weights and channels-first ones. */
 #pragma once
 
+#include "core/device/parameters.h"
 #include "core/nn/common/sliding.h"
-#include "core/nn/common/window.h"
 #include "core/nn/matmul/matmul.h"
 
 enum {
@@ -34,12 +34,15 @@ size_t nd_conv_winograd_bytes(const nd_conv *conv);
 /* out [images, out height, out width, out channels] = epilogue(the convolution of
  * x [images, height, width, in channels]). They must not overlap. */
 BD_MUST_USE bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
-                                  const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
+                                  const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx);
 
 /* The same for integer weights, with the arithmetic of nd_matmul_int8_layer. */
 BD_MUST_USE bd_status nd_conv_run_int8(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
                                        const nd_int8_layer *layer, const nd_epilogue *epilogue,
-                                       const nd_array *out, bd_error *err);
+                                       const nd_array *out, nd_context *ctx);
+
+/* The bytes that it takes as scratch, at least. */
+double nd_conv_int8_scratch(const nd_conv *conv, const nd_array *x, const nd_pads *pads, const nd_array *out);
 
 typedef struct nd_general_conv {
     nd_sliding sliding;
@@ -53,4 +56,7 @@ typedef struct nd_general_conv {
 
 /* Floats. x and out are [images, channels, extents...]. */
 BD_MUST_USE bd_status nd_conv_general(const nd_general_conv *convolution, const nd_array *x,
-                                      const nd_array *out, bd_error *err);
+                                      const nd_array *out, nd_context *ctx);
+
+/* The elements, of x's type, that it takes as scratch. */
+double nd_conv_general_scratch(const nd_general_conv *c, const nd_array *x, const nd_array *out);

@@ -22,7 +22,7 @@ typedef struct slab {
     nd_array columns;   /* [channels, taps, rows, extents...] */
 } slab;
 
-static bd_status move_taps(const slab *s, bool adds_to_image, bd_error *err)
+static bd_status move_taps(const slab *s, bool adds_to_image, nd_context *ctx)
 {
     for (int64_t tap = 0; tap < s->columns.shape.dims[1]; tap++) {
         nd_array image = s->image;
@@ -30,13 +30,13 @@ static bd_status move_taps(const slab *s, bool adds_to_image, bd_error *err)
         column = nd_borrow_swapped(&column, 0, 1);
         if (!nd_sliding_narrow(&s->sliding, tap, &image, &column))
             continue;
-        BD_TRY(adds_to_image ? nd_binary(ND_ADD, &image, &column, &image, err)
-                             : nd_copy(&image, &column, err));
+        BD_TRY(adds_to_image ? nd_binary(ND_ADD, &image, &column, &image, ctx)
+                             : nd_copy(&image, &column, ctx));
     }
     return BD_OK;
 }
 
-static bd_status convolve_slab(const nd_general_conv *c, const slab *s, bd_error *err)
+static bd_status convolve_slab(const nd_general_conv *c, const slab *s, nd_context *ctx)
 {
     int64_t count = nd_shape_span(&s->positions.shape, 2, s->positions.shape.rank);
     int64_t width = s->positions.shape.dims[1] / c->groups;
@@ -48,12 +48,12 @@ static bd_status convolve_slab(const nd_general_conv *c, const slab *s, bd_error
     positions.strides[0] = width * positions.strides[1];
     if (c->is_transposed) {
         weights = nd_borrow_swapped(&weights, 1, 2);
-        BD_TRY(nd_matmul(&weights, &positions, &columns, err));
-        return move_taps(s, true, err);
+        BD_TRY(nd_matmul(&weights, &positions, &columns, ctx));
+        return move_taps(s, true, ctx);
     }
-    BD_TRY(nd_fill(&s->columns, 0, err));
-    BD_TRY(move_taps(s, false, err));
-    return nd_matmul(&weights, &columns, &positions, err);
+    BD_TRY(nd_fill(&s->columns, 0, ctx));
+    BD_TRY(move_taps(s, false, ctx));
+    return nd_matmul(&weights, &columns, &positions, ctx);
 }
 
 /* Of the columns for one index of the positions' `axis`. */
@@ -69,20 +69,37 @@ static void take_rows(slab *s, int axis, int64_t first, int64_t count)
     s->sliding.before[axis - 2] -= first * s->sliding.stride[axis - 2];
 }
 
-static bd_status convolve_images(const nd_general_conv *c, const nd_array *images, const nd_array *positions,
-                                 bd_error *err)
+/* Of a whole slab's columns. Slabs follow each other along the axis *cut. */
+static nd_shape columns_shape(const nd_general_conv *c, const nd_array *images, const nd_array *positions,
+                              int *cut)
 {
-    const int64_t *extents = positions->shape.dims;
     nd_shape shape = positions->shape;
     shape.dims[0] = images->shape.dims[1];
     shape.dims[1] = nd_sliding_taps(&c->sliding);
-    int cut = 2;
-    for (; cut + 1 < shape.rank && row_elements(&shape, cut) > MAX_ROW_ELEMENTS; cut++)
-        shape.dims[cut] = 1;
-    int64_t step = shape.dims[cut] =
-        BD_MIN((int64_t)ceil(SLAB_ELEMENTS / row_elements(&shape, cut)), extents[cut]);
+    for (*cut = 2; *cut + 1 < shape.rank && row_elements(&shape, *cut) > MAX_ROW_ELEMENTS; ++*cut)
+        shape.dims[*cut] = 1;
+    shape.dims[*cut] = BD_MIN((int64_t)ceil(SLAB_ELEMENTS / row_elements(&shape, *cut)), shape.dims[*cut]);
+    return shape;
+}
+
+double nd_conv_general_scratch(const nd_general_conv *c, const nd_array *x, const nd_array *out)
+{
+    if (nd_count(x) == 0 || nd_count(out) == 0)
+        return 0;
+    int cut;
+    nd_shape shape = c->is_transposed ? columns_shape(c, out, x, &cut) : columns_shape(c, x, out, &cut);
+    return row_elements(&shape, cut) * (double)shape.dims[cut];
+}
+
+static bd_status convolve_images(const nd_general_conv *c, const nd_array *images, const nd_array *positions,
+                                 nd_context *ctx)
+{
+    const int64_t *extents = positions->shape.dims;
+    int cut;
+    nd_shape shape = columns_shape(c, images, positions, &cut);
+    int64_t step = shape.dims[cut];
     ND_AUTO scratch = {0};
-    BD_TRY(nd_empty(images->dtype, &shape, ND_C, &scratch, err));
+    BD_TRY(nd_empty(images->dtype, &shape, ND_C, &scratch, ctx));
     int64_t per_image = nd_shape_span(&positions->shape, 2, cut);
     for (int64_t index = 0; index < extents[0] * per_image; index++) {
         slab all_rows = {c->sliding, nd_borrow_range(images, 0, index / per_image, 1, 1),
@@ -95,27 +112,27 @@ static bd_status convolve_images(const nd_general_conv *c, const nd_array *image
             shape.dims[cut] = BD_MIN(step, extents[cut] - row);
             take_rows(&s, cut, row, shape.dims[cut]);
             s.columns = nd_borrow_as(&scratch, &shape);
-            BD_TRY(convolve_slab(c, &s, err));
+            BD_TRY(convolve_slab(c, &s, ctx));
         }
     }
     return BD_OK;
 }
 
-static bd_status convolve(const nd_general_conv *c, const nd_array *x, const nd_array *out, bd_error *err)
+static bd_status convolve(const nd_general_conv *c, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
     bool is_empty = nd_count(x) == 0 || nd_count(out) == 0;
     if (c->is_transposed || is_empty)
-        BD_TRY(nd_fill(out, 0, err));
+        BD_TRY(nd_fill(out, 0, ctx));
     if (!is_empty)
-        BD_TRY(c->is_transposed ? convolve_images(c, out, x, err) : convolve_images(c, x, out, err));
+        BD_TRY(c->is_transposed ? convolve_images(c, out, x, ctx) : convolve_images(c, x, out, ctx));
     if (!c->bias)
         return BD_OK;
     nd_array bias = nd_borrow_along(c->bias, 1, out->shape.rank);
-    return nd_binary(ND_ADD, out, &bias, out, err);
+    return nd_binary(ND_ADD, out, &bias, out, ctx);
 }
 
 bd_status nd_conv_general(const nd_general_conv *convolution, const nd_array *x, const nd_array *out,
-                          bd_error *err)
+                          nd_context *ctx)
 {
-    return ND_PROFILED(convolve(convolution, x, out, err), err, "layers", "convolve", .in = {x}, .out = out);
+    return ND_PROFILED(convolve(convolution, x, out, ctx), ctx, "layers", "convolve", .in = {x}, .out = out);
 }

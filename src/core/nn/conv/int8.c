@@ -5,6 +5,7 @@
 #include "core/nn/common/checks.h"
 #include "core/nn/conv/packed.h"
 #include "core/nn/matmul/jobs.h"
+#include "core/ops/create.h"
 #include "core/profiler/record.h"
 #include "core/threads/workers.h"
 
@@ -64,7 +65,7 @@ bd_status nd_conv_pack_int8(nd_conv *conv, const nd_array *weights, const nd_pac
     conv->run_length = dims[1] * dims[3] / conv->runs_across;
     ND_AUTO matrix = {0};
     BD_TRY(nd_empty(weights->dtype, ND_SHAPE(dims[2] * conv->runs_across * padded_run(conv), dims[0]), ND_C,
-                    &matrix, err));
+                    &matrix, ND_HOST(err)));
     arrange_weights(conv, weights, &matrix);
     nd_pack_options own = *options;
     own.use = ND_CONSUME;
@@ -158,7 +159,7 @@ static bool is_ready(const images *m)
            m->conv->channels % WORD_BYTES == 0;
 }
 
-static bd_status make_images(images *m, bd_error *err)
+static bd_status make_images(images *m, nd_context *ctx)
 {
     const nd_scan *scan = m->scan;
     if (is_ready(m)) {
@@ -171,14 +172,14 @@ static bd_status make_images(images *m, bd_error *err)
     int width = format->panel_width;
     int64_t height = nd_covered(scan, 0),
             line = nd_padded(nd_covered(scan, 1) * scan->channels + width, width);
-    BD_TRY(nd_empty(format->row_dtype, ND_SHAPE(scan->images, height, line), ND_C, &m->lines, err));
+    BD_TRY(nd_empty(format->row_dtype, ND_SHAPE(scan->images, height, line), ND_C, &m->lines, ctx));
     nd_parallel_for(scan->images * height, line / 2, quantize_lines, m);
     return BD_OK;
 }
 
-static bd_status convolve_windows(nd_int8_job *job, images *m, bd_error *err)
+static bd_status convolve_windows(nd_int8_job *job, images *m, nd_context *ctx)
 {
-    BD_TRY(make_images(m, err));
+    BD_TRY(make_images(m, ctx));
     const nd_scan *scan = m->scan;
     const int64_t *dilation = scan->window.dilation;
     int64_t in_word = job->weights->matrix.format->terms;
@@ -187,7 +188,7 @@ static bd_status convolve_windows(nd_int8_job *job, images *m, bd_error *err)
         (nd_runs){padded_run(m->conv) / in_word,
                   m->conv->runs_across,
                   {dilation[0] * m->lines.shape.dims[2] / in_word, dilation[1] * scan->channels / in_word}};
-    bd_status status = nd_int8_job_run(job, scan->images * scan->out_size[0] * scan->out_size[1], err);
+    bd_status status = nd_int8_job_run(job, scan->images * scan->out_size[0] * scan->out_size[1], ctx->err);
     nd_release(&m->lines);
     return status;
 }
@@ -202,28 +203,41 @@ static bool is_pointwise(const nd_conv *conv, const nd_scan *scan)
     return conv->packed->depth == conv->channels;
 }
 
+double nd_conv_int8_scratch(const nd_conv *conv, const nd_array *x, const nd_pads *pads, const nd_array *out)
+{
+    nd_scan scan;
+    bd_error ignored;
+    nd_array shapes[] = {nd_shape_as_floats(x), nd_shape_as_floats(out)};
+    if (nd_scan_from(&shapes[0], &conv->window, pads, &(nd_epilogue){0}, &shapes[1], &scan, &ignored) !=
+            BD_OK ||
+        is_pointwise(conv, &scan) || is_ready(&(images){conv, &scan, x}))
+        return 0;
+    return (double)(scan.images * scan.channels) * (double)nd_covered(&scan, 0) *
+           (double)nd_covered(&scan, 1) * (double)nd_dtype_size(conv->packed->matrix.format->row_dtype);
+}
+
 static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
                           const nd_int8_layer *layer, const nd_epilogue *epilogue, const nd_array *out,
-                          bd_error *err)
+                          nd_context *ctx)
 {
     nd_scan scan;
     nd_array shapes[] = {nd_shape_as_floats(x), nd_shape_as_floats(out)};
-    BD_TRY(nd_scan_from(&shapes[0], &conv->window, pads, &(nd_epilogue){0}, &shapes[1], &scan, err));
-    BD_TRY(nd_check_channels(&scan, conv->channels, conv->packed->matrix.columns, err));
+    BD_TRY(nd_scan_from(&shapes[0], &conv->window, pads, &(nd_epilogue){0}, &shapes[1], &scan, ctx->err));
+    BD_TRY(nd_check_channels(&scan, conv->channels, conv->packed->matrix.columns, ctx->err));
     if (nd_count(out) == 0)
         return BD_OK;
     if (is_pointwise(conv, &scan))
-        return nd_matmul_int8_layer(conv->packed, x, layer, epilogue, out, err);
+        return nd_matmul_int8_layer(conv->packed, x, layer, epilogue, out, ctx);
     nd_int8_job job = {conv->packed, find_windows};
-    BD_TRY(nd_check_dense("the input", x, ND_LAYER_TYPES, nd_count(x), err));
-    BD_TRY(nd_int8_job_describe(&job, layer, epilogue, out, err));
-    return convolve_windows(&job, &(images){conv, &scan, x, layer->input}, err);
+    BD_TRY(nd_check_dense("the input", x, ND_LAYER_TYPES, nd_count(x), ctx->err));
+    BD_TRY(nd_int8_job_describe(&job, layer, epilogue, out, ctx->err));
+    return convolve_windows(&job, &(images){conv, &scan, x, layer->input}, ctx);
 }
 
 bd_status nd_conv_run_int8(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
                            const nd_int8_layer *layer, const nd_epilogue *epilogue, const nd_array *out,
-                           bd_error *err)
+                           nd_context *ctx)
 {
-    return ND_PROFILED(convolve(conv, x, pads, layer, epilogue, out, err), err, "nn", "int8_conv", .in = {x},
+    return ND_PROFILED(convolve(conv, x, pads, layer, epilogue, out, ctx), ctx, "nn", "int8_conv", .in = {x},
                        .out = out);
 }

@@ -1,5 +1,6 @@
 #include "core/nn/matmul/einsum.h"
 
+#include "base/util.h"
 #include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -15,7 +16,7 @@ static void append_set(nd_term *to, uint64_t labels)
 /* Fills `out` with x's elements in the order of `wanted`, summed over x's other labels. A label that
  * x has twice walks the diagonal. */
 static bd_status collect(const nd_contraction *c, const nd_array *x, const nd_term *axes, nd_term wanted,
-                         const nd_array *out, bd_error *err)
+                         const nd_array *out, nd_context *ctx)
 {
     nd_shape shape = nd_contraction_shape(c, &wanted);
     nd_array target = nd_borrow(out->data, out->dtype, &shape);
@@ -26,12 +27,12 @@ static bd_status collect(const nd_contraction *c, const nd_array *x, const nd_te
             if (axes->labels[own] == wanted.labels[axis] && x->shape.dims[own] != 1)
                 view.strides[axis] += x->strides[own];
     nd_axes summed = ND_AXIS(wanted.count) - ND_AXIS(shape.rank);
-    return summed ? nd_reduce(ND_REDUCE_SUM, &view, summed, &target, err) : nd_copy(&view, &target, err);
+    return summed ? nd_reduce(ND_REDUCE_SUM, &view, summed, &target, ctx) : nd_copy(&view, &target, ctx);
 }
 
 /* Makes a stack of matrices, each of whose three axes covers a set of labels. */
 static bd_status new_matrices(const nd_contraction *c, nd_dtype dtype, const uint64_t sets[3], nd_term *axes,
-                              nd_array *out, bd_error *err)
+                              nd_array *out, nd_context *ctx)
 {
     nd_shape shape = {.rank = 3};
     *axes = (nd_term){0};
@@ -39,12 +40,12 @@ static bd_status new_matrices(const nd_contraction *c, nd_dtype dtype, const uin
         append_set(axes, sets[i]);
         shape.dims[i] = (int64_t)nd_contraction_volume(c, sets[i]);
     }
-    return nd_empty(dtype, &shape, ND_C, out, err);
+    return nd_empty(dtype, &shape, ND_C, out, ctx);
 }
 
 /* Multiplies *held, whose axes are *axes, by input `index`, and replaces both with the result's. */
 static bd_status multiply(const nd_contraction *c, const nd_array *in, size_t index, nd_array *held,
-                          nd_term *axes, bd_error *err)
+                          nd_term *axes, nd_context *ctx)
 {
     const nd_term *own = &c->terms.inputs[index];
     uint64_t needed = c->needed_after[index];
@@ -57,14 +58,14 @@ static bd_status multiply(const nd_contraction *c, const nd_array *in, size_t in
     ND_AUTO left = {0};
     ND_AUTO right = {0};
     nd_term order;
-    BD_TRY(new_matrices(c, held->dtype, (uint64_t[]){batch, rows, inner}, &order, &left, err));
-    BD_TRY(collect(c, held, axes, order, &left, err));
-    BD_TRY(new_matrices(c, held->dtype, (uint64_t[]){batch, inner, columns}, &order, &right, err));
-    BD_TRY(collect(c, &in[index], own, order, &right, err));
+    BD_TRY(new_matrices(c, held->dtype, (uint64_t[]){batch, rows, inner}, &order, &left, ctx));
+    BD_TRY(collect(c, held, axes, order, &left, ctx));
+    BD_TRY(new_matrices(c, held->dtype, (uint64_t[]){batch, inner, columns}, &order, &right, ctx));
+    BD_TRY(collect(c, &in[index], own, order, &right, ctx));
 
     nd_release(held);
-    BD_TRY(new_matrices(c, left.dtype, (uint64_t[]){batch, rows, columns}, axes, held, err));
-    BD_TRY(inner ? nd_matmul(&left, &right, held, err) : nd_binary(ND_MUL, &left, &right, held, err));
+    BD_TRY(new_matrices(c, left.dtype, (uint64_t[]){batch, rows, columns}, axes, held, ctx));
+    BD_TRY(inner ? nd_matmul(&left, &right, held, ctx) : nd_binary(ND_MUL, &left, &right, held, ctx));
     nd_shape shape = nd_contraction_shape(c, axes);
     nd_buffer *buffer = held->buffer;
     *held = nd_borrow(held->data, held->dtype, &shape);
@@ -72,15 +73,28 @@ static bd_status multiply(const nd_contraction *c, const nd_array *in, size_t in
     return BD_OK;
 }
 
+double nd_einsum_scratch(const nd_contraction *c, size_t count)
+{
+    double most = 0;
+    uint64_t held = nd_term_labels(&c->terms.inputs[0]);
+    for (size_t i = 1; i < count; i++) {
+        uint64_t own = nd_term_labels(&c->terms.inputs[i]), kept = c->needed_after[i] | (held & own);
+        double operands = nd_contraction_volume(c, held & kept) + nd_contraction_volume(c, own & kept);
+        held = (held | own) & c->needed_after[i];
+        most = BD_MAX(most, operands + nd_contraction_volume(c, held));
+    }
+    return most;
+}
+
 bd_status nd_einsum(const nd_contraction *c, const nd_array *in, size_t count, const nd_array *out,
-                    bd_error *err)
+                    nd_context *ctx)
 {
     for (size_t i = 0; i < count; i++)
         if (nd_count(&in[i]) == 0)
-            return nd_fill(out, 0, err);
+            return nd_fill(out, 0, ctx);
     ND_AUTO held = nd_borrow_as(&in[0], &in[0].shape);
     nd_term axes = c->terms.inputs[0];
     for (size_t i = 1; i < count; i++)
-        BD_TRY(multiply(c, in, i, &held, &axes, err));
-    return collect(c, &held, &axes, c->terms.output, out, err);
+        BD_TRY(multiply(c, in, i, &held, &axes, ctx));
+    return collect(c, &held, &axes, c->terms.output, out, ctx);
 }

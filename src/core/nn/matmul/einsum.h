@@ -53,4 +53,7 @@ static inline nd_shape nd_contraction_shape(const nd_contraction *c, const nd_te
 
 /* From left to right, on numbers of one type. No partial product may have more than ND_MAX_RANK labels. */
 BD_MUST_USE bd_status nd_einsum(const nd_contraction *c, const nd_array *in, size_t count,
-                                const nd_array *out, bd_error *err);
+                                const nd_array *out, nd_context *ctx);
+
+/* The elements that it takes as scratch at least, if no input is empty. */
+double nd_einsum_scratch(const nd_contraction *c, size_t count);

@@ -156,10 +156,10 @@ static bd_status multiply(const nd_packed *w, const nd_array *x, const nd_quanti
 }
 
 bd_status nd_matmul_int8(const nd_packed *weights, const nd_array *x, const nd_quantization *rows,
-                         size_t row_count, const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+                         size_t row_count, const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(multiply(weights, x, rows, row_count, epilogue, out, err), err, "nn", "int8_product",
-                       .in = {x}, .out = out);
+    return ND_PROFILED(multiply(weights, x, rows, row_count, epilogue, out, ctx->err), ctx, "nn",
+                       "int8_product", .in = {x}, .out = out);
 }
 
 bd_status nd_int8_job_describe(nd_int8_job *job, const nd_int8_layer *layer, const nd_epilogue *epilogue,
@@ -193,8 +193,8 @@ static bd_status run_layer(const nd_packed *weights, const nd_array *x, const nd
 }
 
 bd_status nd_matmul_int8_layer(const nd_packed *weights, const nd_array *x, const nd_int8_layer *layer,
-                               const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+                               const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(run_layer(weights, x, layer, epilogue, out, err), err, "nn", "int8_product", .in = {x},
-                       .out = out);
+    return ND_PROFILED(run_layer(weights, x, layer, epilogue, out, ctx->err), ctx, "nn", "int8_product",
+                       .in = {x}, .out = out);
 }

@@ -115,24 +115,24 @@ bd_status nd_float_job_run(const nd_float_job *product, bd_error *err)
 }
 
 static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_epilogue *epilogue,
-                          const nd_array *out, bd_error *err)
+                          const nd_array *out, nd_context *ctx)
 {
     const nd_matrix *matrix = &weights->matrix;
     assert(!matrix->format->finish);
     int64_t rows = 0;
-    BD_TRY(nd_count_rows(x, weights->depth, out, matrix->columns, &rows, err));
-    BD_TRY(nd_check_floats("the input", x, rows * weights->depth, err));
+    BD_TRY(nd_count_rows(x, weights->depth, out, matrix->columns, &rows, ctx->err));
+    BD_TRY(nd_check_floats("the input", x, rows * weights->depth, ctx->err));
     nd_float_job product = {*matrix, weights->depth, x->data, {1, 1, rows}, {0, 0, weights->depth}};
-    BD_TRY(nd_output_from(out, epilogue, &product.output, err));
-    if (weights->offloaded.device || nd_device_is_active())
-        return nd_device_product(&weights->offloaded, x, rows, epilogue, out, err);
+    BD_TRY(nd_output_from(out, epilogue, &product.output, ctx->err));
+    if (weights->offloaded.device || ctx->stream)
+        return nd_device_product(&weights->offloaded, x, rows, epilogue, out, ctx);
     product.sweeps_back = (atomic_bool *)&weights->sweeps_back;
-    return nd_float_job_run(&product, err);
+    return nd_float_job_run(&product, ctx->err);
 }
 
 bd_status nd_matmul_packed(const nd_packed *weights, const nd_array *x, const nd_epilogue *epilogue,
-                           const nd_array *out, bd_error *err)
+                           const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(multiply(weights, x, epilogue, out, err), err, "nn", "packed_product", .in = {x},
+    return ND_PROFILED(multiply(weights, x, epilogue, out, ctx), ctx, "nn", "packed_product", .in = {x},
                        .out = out);
 }

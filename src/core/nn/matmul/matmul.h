@@ -6,7 +6,7 @@
 
 /* out [..., N] = epilogue(x [..., K] times float weights). They must not overlap. */
 BD_MUST_USE bd_status nd_matmul_packed(const nd_packed *weights, const nd_array *x,
-                                       const nd_epilogue *epilogue, const nd_array *out, bd_error *err);
+                                       const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx);
 
 /* Whether, on the current instruction set, integer weights [depth, columns] beat floats and cannot overflow.
  */
@@ -19,7 +19,7 @@ bool nd_matmul_int8_pays(int64_t depth, int64_t columns);
  * not read. If it is float32 it gets epilogue(sum * (the row's scale * the column's)). */
 BD_MUST_USE bd_status nd_matmul_int8(const nd_packed *weights, const nd_array *x, const nd_quantization *rows,
                                      size_t row_count, const nd_epilogue *epilogue, const nd_array *out,
-                                     bd_error *err);
+                                     nd_context *ctx);
 
 /* What a statically quantised model fixes around its weights. */
 typedef struct nd_int8_layer {
@@ -34,4 +34,4 @@ typedef struct nd_int8_layer {
  * activation's `after`, and the activation may only clip. */
 BD_MUST_USE bd_status nd_matmul_int8_layer(const nd_packed *weights, const nd_array *x,
                                            const nd_int8_layer *layer, const nd_epilogue *epilogue,
-                                           const nd_array *out, bd_error *err);
+                                           const nd_array *out, nd_context *ctx);

@@ -1,7 +1,6 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/device/device.h"
 #include "core/nn/pool/pool.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
@@ -9,28 +8,28 @@
 
 /* Combines each element of out with everything in its window. x may have any strides. */
 static bd_status accumulate(nd_binary_op op, const nd_array *x, const nd_sliding *sliding,
-                            const nd_array *out, bd_error *err)
+                            const nd_array *out, nd_context *ctx)
 {
     for (int64_t tap = 0, taps = nd_sliding_taps(sliding); tap < taps; tap++) {
         nd_array image = *x;
         nd_array positions = *out;
         if (nd_sliding_narrow(sliding, tap, &image, &positions))
-            BD_TRY(nd_binary(op, &positions, &image, &positions, err));
+            BD_TRY(nd_binary(op, &positions, &image, &positions, ctx));
     }
     return BD_OK;
 }
 
-static bd_status sum_windows(const nd_array *x, const nd_sliding *sliding, const nd_array *out, bd_error *err)
+static bd_status sum_windows(const nd_array *x, const nd_sliding *sliding, const nd_array *out,
+                             nd_context *ctx)
 {
-    BD_TRY(nd_fill(out, 0, err));
-    return accumulate(ND_ADD, x, sliding, out, err);
+    BD_TRY(nd_fill(out, 0, ctx));
+    return accumulate(ND_ADD, x, sliding, out, ctx);
 }
 
 /* An array shaped as x in which each element is its own index. */
 static bd_status number_elements(const nd_array *x, nd_order order, nd_array *out, bd_error *err)
 {
-    ND_ON_HOST;
-    BD_TRY(nd_empty(ND_I64, &x->shape, ND_C, out, err));
+    BD_TRY(nd_empty(ND_I64, &x->shape, ND_C, out, ND_HOST(err)));
     int64_t *numbers = out->data;
     for (int64_t i = 0, count = nd_count(x); i < count; i++)
         numbers[i] = i;
@@ -41,13 +40,13 @@ static bd_status number_elements(const nd_array *x, nd_order order, nd_array *ou
 
 /* Visits the taps backwards, so that the first of equal maxima, or the first NaN, is written last. */
 static bd_status locate_maxima(const nd_array *x, const nd_sliding *sliding, const nd_array *maxima,
-                               const nd_array *indices, nd_order order, bd_error *err)
+                               const nd_array *indices, nd_order order, nd_context *ctx)
 {
     ND_AUTO numbers = {0};
     ND_AUTO flags = {0};
-    BD_TRY(number_elements(x, order, &numbers, err));
-    BD_TRY(nd_empty(ND_BOOL, &maxima->shape, ND_C, &flags, err));
-    BD_TRY(nd_fill(indices, -1, err));
+    BD_TRY(number_elements(x, order, &numbers, ctx->err));
+    BD_TRY(nd_empty(ND_BOOL, &maxima->shape, ND_C, &flags, ctx));
+    BD_TRY(nd_fill(indices, -1, ctx));
     for (int64_t tap = nd_sliding_taps(sliding) - 1; tap >= 0; tap--) {
         nd_array image = *x;
         nd_array best = *maxima;
@@ -57,37 +56,37 @@ static bd_status locate_maxima(const nd_array *x, const nd_sliding *sliding, con
             !nd_sliding_narrow(sliding, tap, &places, &found))
             continue;
         nd_array is_best = nd_borrow_as(&flags, &best.shape);
-        BD_TRY(nd_binary(ND_EQUAL, &image, &best, &is_best, err));
-        BD_TRY(nd_where(&is_best, &places, &found, &found, err));
+        BD_TRY(nd_binary(ND_EQUAL, &image, &best, &is_best, ctx));
+        BD_TRY(nd_where(&is_best, &places, &found, &found, ctx));
         if (ND_TYPE(x->dtype) & ND_FLOATS) {
-            BD_TRY(nd_unary(ND_IS_NAN, &image, &is_best, err));
-            BD_TRY(nd_where(&is_best, &places, &found, &found, err));
+            BD_TRY(nd_unary(ND_IS_NAN, &image, &is_best, ctx));
+            BD_TRY(nd_where(&is_best, &places, &found, &found, ctx));
         }
     }
     return BD_OK;
 }
 
 static bd_status max_pool(const nd_array *x, const nd_sliding *sliding, const nd_array *out,
-                          const nd_array *indices, nd_order order, bd_error *err)
+                          const nd_array *indices, nd_order order, nd_context *ctx)
 {
     double lowest = -INFINITY;
     if (ND_TYPE(x->dtype) & ND_INTEGERS)
         lowest = ND_TYPE(x->dtype) & ND_SIGNED ? -ldexp(1, 8 * (int)nd_dtype_size(x->dtype) - 1) : 0;
-    BD_TRY(nd_fill(out, lowest, err));
-    BD_TRY(accumulate(ND_MAX, x, sliding, out, err));
-    return indices ? locate_maxima(x, sliding, out, indices, order, err) : BD_OK;
+    BD_TRY(nd_fill(out, lowest, ctx));
+    BD_TRY(accumulate(ND_MAX, x, sliding, out, ctx));
+    return indices ? locate_maxima(x, sliding, out, indices, order, ctx) : BD_OK;
 }
 
 bd_status nd_max_pool(const nd_array *x, const nd_sliding *sliding, const nd_array *out,
-                      const nd_array *indices, nd_order order, bd_error *err)
+                      const nd_array *indices, nd_order order, nd_context *ctx)
 {
-    return ND_PROFILED(max_pool(x, sliding, out, indices, order, err), err, "layers", "max_pool", .in = {x},
+    return ND_PROFILED(max_pool(x, sliding, out, indices, order, ctx), ctx, "layers", "max_pool", .in = {x},
                        .out = out);
 }
 
 /* The divisors are the sums over an image of ones, which may take in the padding. */
 static bd_status average_pool(const nd_array *x, const nd_sliding *sliding, bool counts_padding,
-                              const nd_array *out, bd_error *err)
+                              const nd_array *out, nd_context *ctx)
 {
     nd_sliding counting = *sliding;
     nd_array ones = {.data = x->dtype == ND_F32 ? (void *)&(float){1} : &(double){1}, .dtype = x->dtype};
@@ -101,59 +100,59 @@ static bd_status average_pool(const nd_array *x, const nd_sliding *sliding, bool
         }
     }
     ND_AUTO counts = {0};
-    BD_TRY(nd_empty(x->dtype, &positions, ND_C, &counts, err));
-    BD_TRY(sum_windows(&ones, &counting, &counts, err));
-    BD_TRY(sum_windows(x, sliding, out, err));
-    return nd_binary(ND_DIV, out, &counts, out, err);
+    BD_TRY(nd_empty(x->dtype, &positions, ND_C, &counts, ctx));
+    BD_TRY(sum_windows(&ones, &counting, &counts, ctx));
+    BD_TRY(sum_windows(x, sliding, out, ctx));
+    return nd_binary(ND_DIV, out, &counts, out, ctx);
 }
 
 bd_status nd_average_pool(const nd_array *x, const nd_sliding *sliding, bool counts_padding,
-                          const nd_array *out, bd_error *err)
+                          const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(average_pool(x, sliding, counts_padding, out, err), err, "layers", "average_pool",
+    return ND_PROFILED(average_pool(x, sliding, counts_padding, out, ctx), ctx, "layers", "average_pool",
                        .in = {x}, .out = out);
 }
 
 /* Sums |x| ^ p over each window. */
 static bd_status sum_powers(const nd_array *x, const nd_sliding *sliding, double p, const nd_array *out,
-                            bd_error *err)
+                            nd_context *ctx)
 {
     ND_AUTO powers = {0};
-    BD_TRY(nd_empty(x->dtype, &x->shape, ND_C, &powers, err));
-    BD_TRY(nd_unary(ND_ABS, x, &powers, err));
-    BD_TRY(nd_scalar(ND_POW, &powers, p, &powers, err));
-    return sum_windows(&powers, sliding, out, err);
+    BD_TRY(nd_empty(x->dtype, &x->shape, ND_C, &powers, ctx));
+    BD_TRY(nd_unary(ND_ABS, x, &powers, ctx));
+    BD_TRY(nd_scalar(ND_POW, &powers, p, &powers, ctx));
+    return sum_windows(&powers, sliding, out, ctx);
 }
 
 static bd_status lp_pool(const nd_array *x, const nd_sliding *sliding, double p, const nd_array *out,
-                         bd_error *err)
+                         nd_context *ctx)
 {
-    BD_TRY(sum_powers(x, sliding, p, out, err));
-    return nd_scalar(ND_POW, out, 1 / p, out, err);
+    BD_TRY(sum_powers(x, sliding, p, out, ctx));
+    return nd_scalar(ND_POW, out, 1 / p, out, ctx);
 }
 
 bd_status nd_lp_pool(const nd_array *x, const nd_sliding *sliding, double p, const nd_array *out,
-                     bd_error *err)
+                     nd_context *ctx)
 {
-    return ND_PROFILED(lp_pool(x, sliding, p, out, err), err, "layers", "norm_pool", .in = {x}, .out = out);
+    return ND_PROFILED(lp_pool(x, sliding, p, out, ctx), ctx, "layers", "norm_pool", .in = {x}, .out = out);
 }
 
 static bd_status local_response_norm(const nd_array *x, const nd_response_norm *norm, const nd_array *out,
-                                     bd_error *err)
+                                     nd_context *ctx)
 {
     nd_shape shape = {3, {x->shape.dims[0], x->shape.dims[1], nd_shape_span(&x->shape, 2, x->shape.rank)}};
     nd_array planes = nd_borrow_as(x, &shape);
     nd_array sums = nd_borrow_as(out, &shape);
     nd_sliding channels = {2, {norm->size, 1}, {1, 1}, {1, 1}, {(norm->size - 1) / 2}};
-    BD_TRY(sum_powers(&planes, &channels, 2, &sums, err));
-    BD_TRY(nd_unary_with(ND_AFFINE, norm->alpha / (float)norm->size, norm->bias, out, out, err));
-    BD_TRY(nd_scalar(ND_POW, out, norm->beta, out, err));
-    return nd_binary(ND_DIV, x, out, out, err);
+    BD_TRY(sum_powers(&planes, &channels, 2, &sums, ctx));
+    BD_TRY(nd_unary_with(ND_AFFINE, norm->alpha / (float)norm->size, norm->bias, out, out, ctx));
+    BD_TRY(nd_scalar(ND_POW, out, norm->beta, out, ctx));
+    return nd_binary(ND_DIV, x, out, out, ctx);
 }
 
 bd_status nd_local_response_norm(const nd_array *x, const nd_response_norm *norm, const nd_array *out,
-                                 bd_error *err)
+                                 nd_context *ctx)
 {
-    return ND_PROFILED(local_response_norm(x, norm, out, err), err, "layers", "local_response_norm",
+    return ND_PROFILED(local_response_norm(x, norm, out, ctx), ctx, "layers", "local_response_norm",
                        .in = {x}, .out = out);
 }

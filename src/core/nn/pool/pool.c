@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "core/device/ops.h"
+#include "core/device/device.h"
 #include "core/nn/common/checks.h"
 #include "core/nn/common/scratch.h"
 #include "core/nn/pool/kernels.h"
@@ -70,30 +70,31 @@ static bd_status pool_bytes(const nd_array *x, const nd_window *window, const nd
 }
 
 static bd_status pool(nd_pool_kind kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
-                      const nd_array *out, bd_error *err)
+                      const nd_array *out, nd_context *ctx)
 {
     if (x->dtype == ND_U8 && kind == ND_POOL_MAX)
-        return pool_bytes(x, window, pads, out, err);
+        return pool_bytes(x, window, pads, out, ctx->err);
     nd_scan scan;
-    BD_TRY(nd_pool_scan(x, window, pads, out, &scan, err));
+    BD_TRY(nd_pool_scan(x, window, pads, out, &scan, ctx->err));
     if (nd_count(out) == 0)
         return BD_OK;
-    if (nd_device_is_active())
-        return nd_device_pool(kind, x, window, pads, out, err);
-    return nd_pool_run_scan(kind, &scan, err);
+    if (ctx->stream)
+        return nd_submit(&(nd_job){ND_JOB_POOL, (int)kind, .image = {*window, *pads}, .operands = {*out, *x}},
+                         ctx);
+    return nd_pool_run_scan(kind, &scan, ctx->err);
 }
 
 bd_status nd_pool2d(nd_pool_kind kind, const nd_array *x, const nd_window *window, const nd_pads *pads,
-                    const nd_array *out, bd_error *err)
+                    const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(pool(kind, x, window, pads, out, err), err, "nn", "pool", .in = {x}, .out = out);
+    return ND_PROFILED(pool(kind, x, window, pads, out, ctx), ctx, "nn", "pool", .in = {x}, .out = out);
 }
 
-bd_status nd_global_pool2d(nd_pool_kind kind, const nd_array *x, const nd_array *out, bd_error *err)
+bd_status nd_global_pool2d(nd_pool_kind kind, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_view("the input", x, ND_TYPE(ND_F32), 4, err));
+    BD_TRY(nd_check_view("the input", x, ND_TYPE(ND_F32), 4, ctx->err));
     const int64_t *dims = x->shape.dims;
-    BD_TRY(nd_check_floats("the output", out, dims[0] * dims[3], err));
+    BD_TRY(nd_check_floats("the output", out, dims[0] * dims[3], ctx->err));
     nd_array pixels = nd_borrow(out->data, ND_F32, ND_SHAPE(dims[0], 1, 1, dims[3]));
-    return nd_pool2d(kind, x, &(nd_window){{dims[1], dims[2]}, {1, 1}, {1, 1}}, &(nd_pads){0}, &pixels, err);
+    return nd_pool2d(kind, x, &(nd_window){{dims[1], dims[2]}, {1, 1}, {1, 1}}, &(nd_pads){0}, &pixels, ctx);
 }

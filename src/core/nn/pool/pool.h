@@ -2,38 +2,32 @@
  * images, and the general form channels-first ones. */
 #pragma once
 
+#include "core/device/parameters.h"
 #include "core/nn/common/sliding.h"
-#include "core/nn/common/window.h"
-
-typedef enum nd_pool_kind {
-    ND_POOL_MAX,            /* NaN if the window holds one */
-    ND_POOL_AVERAGE,        /* of the elements inside the image */
-    ND_POOL_AVERAGE_PADDED, /* the padding counts too, but not what lies beyond it */
-} nd_pool_kind;
 
 /* x is [images, height, width, channels] and out [images, out height, out width, channels].
  * On the CPU, ND_POOL_MAX also takes and gives ND_U8. */
 BD_MUST_USE bd_status nd_pool2d(nd_pool_kind kind, const nd_array *x, const nd_window *window,
-                                const nd_pads *pads, const nd_array *out, bd_error *err);
+                                const nd_pads *pads, const nd_array *out, nd_context *ctx);
 
 /* Pools each whole image. out has images * channels elements, in any shape. */
 BD_MUST_USE bd_status nd_global_pool2d(nd_pool_kind kind, const nd_array *x, const nd_array *out,
-                                       bd_error *err);
+                                       nd_context *ctx);
 
 /* The general form. x and out are [images, channels, extents...]. */
 
 /* Numbers. `indices` is NULL, or gets where in x the first maximum of each window is. Within a channel
  * they count in `order`. */
 BD_MUST_USE bd_status nd_max_pool(const nd_array *x, const nd_sliding *sliding, const nd_array *out,
-                                  const nd_array *indices, nd_order order, bd_error *err);
+                                  const nd_array *indices, nd_order order, nd_context *ctx);
 
 /* Floats. */
 BD_MUST_USE bd_status nd_average_pool(const nd_array *x, const nd_sliding *sliding, bool counts_padding,
-                                      const nd_array *out, bd_error *err);
+                                      const nd_array *out, nd_context *ctx);
 
 /* Floats: the p-norm of each window. */
 BD_MUST_USE bd_status nd_lp_pool(const nd_array *x, const nd_sliding *sliding, double p, const nd_array *out,
-                                 bd_error *err);
+                                 nd_context *ctx);
 
 typedef struct nd_response_norm {
     int64_t size;
@@ -42,4 +36,4 @@ typedef struct nd_response_norm {
 
 /* Floats: x / (bias + alpha * the mean square of `size` neighbouring channels) ^ beta. */
 BD_MUST_USE bd_status nd_local_response_norm(const nd_array *x, const nd_response_norm *norm,
-                                             const nd_array *out, bd_error *err);
+                                             const nd_array *out, nd_context *ctx);

@@ -8,11 +8,11 @@ BD_MUST_USE bd_status nd_quantization_choose(const nd_array *x, nd_quantization 
 
 /* out, of ND_U8 or ND_I8, = round(x / scale) + zero_point, with ties to even, saturated. */
 BD_MUST_USE bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_array *out,
-                                  bd_error *err);
+                                  nd_context *ctx);
 
 /* out = x, quantised to ND_U8 and made real again. It may be x itself. */
 BD_MUST_USE bd_status nd_round_to(const nd_array *x, nd_quantization rounding, const nd_array *out,
-                                  bd_error *err);
+                                  nd_context *ctx);
 
 /* A real value is scale * (its integer - zero point). */
 typedef struct nd_grid {
@@ -26,9 +26,9 @@ typedef struct nd_grid {
 
 /* To integers of 8 or 16 bits, rounding halves to even and saturating. x may also be ND_I32. */
 BD_MUST_USE bd_status nd_quantize_linear(const nd_array *x, const nd_grid *grid, const nd_array *out,
-                                         bd_error *err);
+                                         nd_context *ctx);
 BD_MUST_USE bd_status nd_dequantize_linear(const nd_array *x, const nd_grid *grid, const nd_array *out,
-                                           bd_error *err);
+                                           nd_context *ctx);
 
 /* Element `index` of a zero point of 8 bits; 0 for NULL. */
 static inline int32_t nd_zero_point_at(const nd_array *zero_point, int64_t index)
@@ -41,4 +41,5 @@ static inline int32_t nd_zero_point_at(const nd_array *zero_point, int64_t index
 
 /* Integers less their zero point (NULL, or broadcast) as float64, in which their sums of products are
  * exact. The caller releases *out, on failure too. */
-BD_MUST_USE bd_status nd_centred(const nd_array *x, const nd_array *zero_point, nd_array *out, bd_error *err);
+BD_MUST_USE bd_status nd_centred(const nd_array *x, const nd_array *zero_point, nd_array *out,
+                                 nd_context *ctx);

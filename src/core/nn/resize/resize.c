@@ -60,12 +60,12 @@ resample_with(blender *blend, size_t size, const nd_array *x, int axis, int64_t 
  * A weight of 0 takes nothing, even from a NaN. Weights have x's type, and sources are ND_I64 and in range.
  */
 static bd_status resample(const nd_array *x, int axis, int64_t first, const nd_array *sources,
-                          const nd_array *weights, const nd_array *out, bd_error *err)
+                          const nd_array *weights, const nd_array *out, nd_context *ctx)
 {
     return ND_PROFILED(x->dtype == ND_F32
                            ? resample_with(blend_f32, sizeof(float), x, axis, first, sources, weights, out)
                            : resample_with(blend_f64, sizeof(double), x, axis, first, sources, weights, out),
-                       err, "index", "resample", .in = {x}, .out = out);
+                       ctx, "index", "resample", .in = {x}, .out = out);
 }
 
 static double locate_in_region(const nd_resize_span *axis, double index)
@@ -133,14 +133,14 @@ static int64_t inside_source(const void *context, int axis, int64_t index)
 }
 
 static bd_status remap(const nd_resize_geometry *g, const nd_array *x,
-                       int64_t (*source)(const void *, int, int64_t), const nd_array *out, bd_error *err)
+                       int64_t (*source)(const void *, int, int64_t), const nd_array *out, nd_context *ctx)
 {
     float value = g->method->outside_value;
     uint64_t element;
     nd_array narrow = nd_borrow(&value, ND_F32, ND_SCALAR);
     nd_array converted = nd_borrow(&element, x->dtype, ND_SCALAR);
-    BD_TRY(nd_cast(&narrow, &converted, err));
-    return nd_remap(x, &(nd_mapping){g->changed, source, g, &element}, out, err);
+    BD_TRY(nd_cast(&narrow, &converted, ctx));
+    return nd_remap(x, &(nd_mapping){g->changed, source, g, &element}, out, ctx);
 }
 
 static double filter(const nd_resize_method *how, double distance)
@@ -171,7 +171,7 @@ static void weigh(const nd_resize_method *how, const nd_resize_span *axis, doubl
 }
 
 static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x, int index,
-                                  const nd_array *out, bd_error *err)
+                                  const nd_array *out, nd_context *ctx)
 {
     const nd_resize_method *how = g->method;
     const nd_resize_span *axis = &g->spans[index];
@@ -183,16 +183,16 @@ static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x
         ND_AUTO sources = {0};
         ND_AUTO exact = {0};
         ND_AUTO weights = {0};
-        BD_TRY(nd_empty(ND_I64, table, ND_C, &sources, err));
-        BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, err));
-        BD_TRY(nd_empty(x->dtype, table, ND_C, &weights, err));
+        BD_TRY(nd_empty(ND_I64, table, ND_C, &sources, ctx));
+        BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, ctx));
+        BD_TRY(nd_empty(x->dtype, table, ND_C, &weights, ctx));
         for (int64_t i = 0; i < table->dims[0]; i++) {
             double at = locate(how, axis, first + i);
             weigh(how, axis, isnan(at) ? 0 : at, squeeze, reach, (int64_t *)sources.data + i * 2 * reach,
                   (double *)exact.data + i * 2 * reach);
         }
-        BD_TRY(nd_cast(&exact, &weights, err));
-        BD_TRY(resample(x, index, first, &sources, &weights, out, err));
+        BD_TRY(nd_cast(&exact, &weights, ctx));
+        BD_TRY(resample(x, index, first, &sources, &weights, out, ctx));
     }
     return BD_OK;
 }
@@ -207,10 +207,10 @@ static int next_axis(const nd_resize_geometry *g, nd_axes left)
     return 31 - __builtin_clz(left);
 }
 
-bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_array *out, bd_error *err)
+bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
     if (g->method->mode == ND_RESIZE_NEAREST || !g->changed)
-        return remap(g, x, nearest_source, out, err);
+        return remap(g, x, nearest_source, out, ctx);
 
     bool crops = g->method->transform == ND_COORDINATES_CROP;
     ND_AUTO partial = nd_borrow(x->data, x->dtype, &x->shape);
@@ -218,13 +218,13 @@ bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_arr
         int axis = next_axis(g, left);
         left &= ~ND_AXIS(axis);
         if (!left && !crops)
-            return interpolate_axis(g, &partial, axis, out, err);
+            return interpolate_axis(g, &partial, axis, out, ctx);
         nd_shape shape = partial.shape;
         shape.dims[axis] = g->spans[axis].to;
         ND_AUTO source = partial;
         partial = (nd_array){0};
-        BD_TRY(nd_empty(source.dtype, &shape, ND_C, &partial, err));
-        BD_TRY(interpolate_axis(g, &source, axis, &partial, err));
+        BD_TRY(nd_empty(source.dtype, &shape, ND_C, &partial, ctx));
+        BD_TRY(interpolate_axis(g, &source, axis, &partial, ctx));
     }
-    return remap(g, &partial, inside_source, out, err);
+    return remap(g, &partial, inside_source, out, ctx);
 }

@@ -60,4 +60,4 @@ typedef struct nd_resize_geometry {
 
 /* Any numbers or bools for ND_RESIZE_NEAREST, and otherwise floats. */
 BD_MUST_USE bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_array *out,
-                                bd_error *err);
+                                nd_context *ctx);

@@ -35,10 +35,10 @@ bd_status nd_cell_weights_pack(nd_cell_kind kind, const nd_array *w, const nd_ar
     if (kind == ND_CELL_GRU)
         BD_TRY(pack_rows(r, plain, hidden, packing, &out->candidate, err));
     if (p->data)
-        BD_TRY(nd_dup(p, ND_C, &out->peepholes, err));
+        BD_TRY(nd_dup(p, ND_C, &out->peepholes, ND_HOST(err)));
 
-    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(width), ND_C, &out->bias, err));
-    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(width - plain), ND_C, &out->candidate_bias, err));
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(width), ND_C, &out->bias, ND_HOST(err)));
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(width - plain), ND_C, &out->candidate_bias, ND_HOST(err)));
     const float *biases = b->data;
     for (int64_t i = 0; biases && i < width; i++) {
         ((float *)out->bias.data)[i] = biases[i] + (i < plain ? biases[width + i] : 0);
@@ -89,45 +89,46 @@ static nd_array spare(const cell_step *s, int first, int count)
     return nd_borrow(s->spare + first * dims[0] * dims[1], ND_F32, ND_SHAPE(dims[0], count * dims[1]));
 }
 
-static bd_status activate(const nd_cell_activation *f, const nd_array *x, const nd_array *out, bd_error *err)
+static bd_status activate(const nd_cell_activation *f, const nd_array *x, const nd_array *out,
+                          nd_context *ctx)
 {
     if (!f->is_scaled)
-        return nd_unary_with(f->op, f->alpha, f->beta, x, out, err);
-    BD_TRY(nd_scalar(ND_MUL, x, f->beta, out, err));
-    BD_TRY(nd_unary(f->op, out, out, err));
-    return nd_scalar(ND_MUL, out, f->alpha, out, err);
+        return nd_unary_with(f->op, f->alpha, f->beta, x, out, ctx);
+    BD_TRY(nd_scalar(ND_MUL, x, f->beta, out, ctx));
+    BD_TRY(nd_unary(f->op, out, out, ctx));
+    return nd_scalar(ND_MUL, out, f->alpha, out, ctx);
 }
 
 /* Clips a gate and applies activation `which` to it, in place. */
-static bd_status open_gate(const cell_step *s, int which, const nd_array *gate, bd_error *err)
+static bd_status open_gate(const cell_step *s, int which, const nd_array *gate, nd_context *ctx)
 {
     if (s->options->clip > 0) {
-        BD_TRY(nd_scalar(ND_MAX, gate, -s->options->clip, gate, err));
-        BD_TRY(nd_scalar(ND_MIN, gate, s->options->clip, gate, err));
+        BD_TRY(nd_scalar(ND_MAX, gate, -s->options->clip, gate, ctx));
+        BD_TRY(nd_scalar(ND_MIN, gate, s->options->clip, gate, ctx));
     }
-    return activate(&s->options->activations[which], gate, gate, err);
+    return activate(&s->options->activations[which], gate, gate, ctx);
 }
 
-static bd_status add_hidden_product(const cell_step *s, bd_error *err)
+static bd_status add_hidden_product(const cell_step *s, nd_context *ctx)
 {
     return nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){.residual = &s->gates}, &s->gates,
-                            err);
+                            ctx);
 }
 
-static bd_status step_rnn(const cell_step *s, bd_error *err)
+static bd_status step_rnn(const cell_step *s, nd_context *ctx)
 {
-    BD_TRY(add_hidden_product(s, err));
-    BD_TRY(open_gate(s, 0, &s->gates, err));
-    return nd_copy(&s->gates, &s->hidden, err);
+    BD_TRY(add_hidden_product(s, ctx));
+    BD_TRY(open_gate(s, 0, &s->gates, ctx));
+    return nd_copy(&s->gates, &s->hidden, ctx);
 }
 
-static bd_status step_gru(const cell_step *s, bd_error *err)
+static bd_status step_gru(const cell_step *s, nd_context *ctx)
 {
     nd_array both = gates_of(s, &s->gates, 0, 2);
     nd_array sums = spare(s, 0, 2);
-    BD_TRY(nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){0}, &sums, err));
-    BD_TRY(nd_binary(ND_ADD, &both, &sums, &both, err));
-    BD_TRY(open_gate(s, 0, &both, err));
+    BD_TRY(nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){0}, &sums, ctx));
+    BD_TRY(nd_binary(ND_ADD, &both, &sums, &both, ctx));
+    BD_TRY(open_gate(s, 0, &both, ctx));
 
     nd_array update = gates_of(s, &s->gates, 0, 1);
     nd_array reset = gates_of(s, &s->gates, 1, 1);
@@ -135,17 +136,17 @@ static bd_status step_gru(const cell_step *s, bd_error *err)
     nd_array candidate = spare(s, 0, 1);
     nd_array source = s->options->resets_late ? s->hidden : spare(s, 1, 1);
     if (!s->options->resets_late)
-        BD_TRY(nd_binary(ND_MUL, &s->hidden, &reset, &source, err));
+        BD_TRY(nd_binary(ND_MUL, &s->hidden, &reset, &source, ctx));
     BD_TRY(nd_matmul_packed(s->weights->candidate, &source,
-                            &(nd_epilogue){.bias = &s->weights->candidate_bias}, &candidate, err));
+                            &(nd_epilogue){.bias = &s->weights->candidate_bias}, &candidate, ctx));
     if (s->options->resets_late)
-        BD_TRY(nd_binary(ND_MUL, &candidate, &reset, &candidate, err));
-    BD_TRY(nd_binary(ND_ADD, &candidate, &projected, &candidate, err));
-    BD_TRY(open_gate(s, 1, &candidate, err));
+        BD_TRY(nd_binary(ND_MUL, &candidate, &reset, &candidate, ctx));
+    BD_TRY(nd_binary(ND_ADD, &candidate, &projected, &candidate, ctx));
+    BD_TRY(open_gate(s, 1, &candidate, ctx));
 
-    BD_TRY(nd_binary(ND_SUB, &s->hidden, &candidate, &s->hidden, err));
-    BD_TRY(nd_binary(ND_MUL, &s->hidden, &update, &s->hidden, err));
-    return nd_binary(ND_ADD, &s->hidden, &candidate, &s->hidden, err);
+    BD_TRY(nd_binary(ND_SUB, &s->hidden, &candidate, &s->hidden, ctx));
+    BD_TRY(nd_binary(ND_MUL, &s->hidden, &update, &s->hidden, ctx));
+    return nd_binary(ND_ADD, &s->hidden, &candidate, &s->hidden, ctx);
 }
 
 enum {
@@ -156,17 +157,17 @@ enum {
 };
 
 /* Opens a gate that also looks at the cell's memory. */
-static bd_status open_peeping(const cell_step *s, int index, bd_error *err)
+static bd_status open_peeping(const cell_step *s, int index, nd_context *ctx)
 {
     nd_array gate = gates_of(s, &s->gates, index, 1);
     nd_array peephole = gates_of(s, &s->weights->peepholes, index, 1);
     nd_array seen = spare(s, 0, 1);
-    BD_TRY(nd_binary(ND_MUL, &s->memory, &peephole, &seen, err));
-    BD_TRY(nd_binary(ND_ADD, &gate, &seen, &gate, err));
-    return open_gate(s, 0, &gate, err);
+    BD_TRY(nd_binary(ND_MUL, &s->memory, &peephole, &seen, ctx));
+    BD_TRY(nd_binary(ND_ADD, &gate, &seen, &gate, ctx));
+    return open_gate(s, 0, &gate, ctx);
 }
 
-static bd_status step_lstm(const cell_step *s, bd_error *err)
+static bd_status step_lstm(const cell_step *s, nd_context *ctx)
 {
     bool peeps = s->weights->peepholes.data;
     nd_array first_three = gates_of(s, &s->gates, INPUT_GATE, 3);
@@ -174,21 +175,21 @@ static bd_status step_lstm(const cell_step *s, bd_error *err)
     nd_array output = gates_of(s, &s->gates, OUTPUT_GATE, 1);
     nd_array forget = gates_of(s, &s->gates, FORGET_GATE, 1);
     nd_array candidate = gates_of(s, &s->gates, CELL_GATE, 1);
-    BD_TRY(add_hidden_product(s, err));
-    BD_TRY(peeps ? open_peeping(s, INPUT_GATE, err) : open_gate(s, 0, &first_three, err));
+    BD_TRY(add_hidden_product(s, ctx));
+    BD_TRY(peeps ? open_peeping(s, INPUT_GATE, ctx) : open_gate(s, 0, &first_three, ctx));
     if (s->options->couples_gates)
-        BD_TRY(nd_unary_with(ND_AFFINE, -1, 1, &input, &forget, err));
+        BD_TRY(nd_unary_with(ND_AFFINE, -1, 1, &input, &forget, ctx));
     else if (peeps)
-        BD_TRY(open_peeping(s, FORGET_GATE, err));
-    BD_TRY(open_gate(s, 1, &candidate, err));
+        BD_TRY(open_peeping(s, FORGET_GATE, ctx));
+    BD_TRY(open_gate(s, 1, &candidate, ctx));
 
-    BD_TRY(nd_binary(ND_MUL, &candidate, &input, &candidate, err));
-    BD_TRY(nd_binary(ND_MUL, &s->memory, &forget, &s->memory, err));
-    BD_TRY(nd_binary(ND_ADD, &s->memory, &candidate, &s->memory, err));
+    BD_TRY(nd_binary(ND_MUL, &candidate, &input, &candidate, ctx));
+    BD_TRY(nd_binary(ND_MUL, &s->memory, &forget, &s->memory, ctx));
+    BD_TRY(nd_binary(ND_ADD, &s->memory, &candidate, &s->memory, ctx));
     if (peeps)
-        BD_TRY(open_peeping(s, OUTPUT_GATE, err));
-    BD_TRY(activate(&s->options->activations[2], &s->memory, &s->hidden, err));
-    return nd_binary(ND_MUL, &s->hidden, &output, &s->hidden, err);
+        BD_TRY(open_peeping(s, OUTPUT_GATE, ctx));
+    BD_TRY(activate(&s->options->activations[2], &s->memory, &s->hidden, ctx));
+    return nd_binary(ND_MUL, &s->hidden, &output, &s->hidden, ctx);
 }
 
 typedef struct recurrence {
@@ -208,7 +209,7 @@ static int64_t running_at(const recurrence *r, int64_t time)
     return count;
 }
 
-static bd_status project_inputs(const recurrence *r, int64_t first, int64_t end, bd_error *err)
+static bd_status project_inputs(const recurrence *r, int64_t first, int64_t end, nd_context *ctx)
 {
     int64_t size = r->weights->input_size;
     int64_t rows = 0;
@@ -219,12 +220,13 @@ static bd_status project_inputs(const recurrence *r, int64_t first, int64_t end,
     nd_array inputs = nd_borrow(r->inputs, ND_F32, ND_SHAPE(rows, size));
     nd_array gates = nd_borrow(r->gates, ND_F32, ND_SHAPE(rows, r->options->kind * r->weights->hidden_size));
     return nd_matmul_packed(r->weights->input, &inputs, &(nd_epilogue){.bias = &r->weights->bias}, &gates,
-                            err);
+                            ctx);
 }
 
-static bd_status run_window(const recurrence *r, int64_t first, int64_t end, bd_error *err)
+static bd_status run_window(const recurrence *r, int64_t first, int64_t end, nd_context *ctx)
 {
-    BD_TRY(project_inputs(r, first, end, err));
+    BD_TRY(nd_check_cancelled(ctx));
+    BD_TRY(project_inputs(r, first, end, ctx));
     nd_cell_kind kind = r->options->kind;
     int64_t size = r->weights->hidden_size;
     float *gates = r->gates;
@@ -236,7 +238,7 @@ static bd_status run_window(const recurrence *r, int64_t first, int64_t end, bd_
                           nd_borrow(r->states[0], ND_F32, ND_SHAPE(count, size)),
                           nd_borrow(r->states[1], ND_F32, ND_SHAPE(count, size)),
                           r->spare};
-        BD_TRY((kind == ND_CELL_LSTM ? step_lstm : kind == ND_CELL_GRU ? step_gru : step_rnn)(&step, err));
+        BD_TRY((kind == ND_CELL_LSTM ? step_lstm : kind == ND_CELL_GRU ? step_gru : step_rnn)(&step, ctx));
         for (int64_t i = 0; i < count; i++)
             if (r->sequences[i].y)
                 memcpy(r->sequences[i].y + time * r->sequences[i].y_step, r->states[0] + i * size,
@@ -253,8 +255,15 @@ static int longest_first(const void *a, const void *b)
     return (left < right) - (left > right);
 }
 
+double nd_rnn_scratch(nd_cell_kind kind, int64_t input_size, int64_t hidden_size, int64_t count,
+                      int64_t length)
+{
+    double window = (double)BD_MIN(bd_ceil_div(WINDOW_ROWS, count), length), hidden = (double)hidden_size;
+    return (window * ((double)input_size + kind * hidden) + 4 * hidden) * (double)count * sizeof(float);
+}
+
 bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights, nd_sequence *sequences,
-                 int64_t count, bd_error *err)
+                 int64_t count, nd_context *ctx)
 {
     if (count == 0)
         return BD_OK;
@@ -264,9 +273,9 @@ bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights,
     ND_AUTO inputs = {0};
     ND_AUTO gates = {0};
     ND_AUTO states = {0};
-    BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, weights->input_size), ND_C, &inputs, err));
-    BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, options->kind, size), ND_C, &gates, err));
-    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(4, count, size), ND_C, &states, err));
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, weights->input_size), ND_C, &inputs, ctx));
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, options->kind, size), ND_C, &gates, ctx));
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(4, count, size), ND_C, &states, ctx));
     float *state = states.data;
     recurrence r = {options,
                     weights,
@@ -282,7 +291,7 @@ bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights,
             if (sequences[i].initial[which])
                 memcpy(r.states[which] + i * size, sequences[i].initial[which], size * sizeof(float));
     for (int64_t first = 0; first < sequences[0].length; first += window)
-        BD_TRY(run_window(&r, first, BD_MIN(first + window, sequences[0].length), err));
+        BD_TRY(run_window(&r, first, BD_MIN(first + window, sequences[0].length), ctx));
     for (int64_t i = 0; i < count; i++)
         for (int which = 0; which < 2; which++)
             if (sequences[i].final[which])

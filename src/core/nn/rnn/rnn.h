@@ -58,4 +58,8 @@ typedef struct nd_sequence {
 /* Reorders the `count` sequences, none of which is empty. It needs memory in proportion to their number,
  * but not to their lengths. */
 BD_MUST_USE bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights,
-                             nd_sequence *sequences, int64_t count, bd_error *err);
+                             nd_sequence *sequences, int64_t count, nd_context *ctx);
+
+/* Those bytes, for count >= 1 sequences of which the longest has `length`. */
+double nd_rnn_scratch(nd_cell_kind kind, int64_t input_size, int64_t hidden_size, int64_t count,
+                      int64_t length);

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "core/device/ops.h"
+#include "core/nn/weights/device.h"
 #include "core/nn/weights/format.h"
 
 struct nd_packed {
@@ -17,10 +17,10 @@ struct nd_packed {
 /* The fastest for weights [K, N] of float32, ND_U8 or ND_I8. */
 const nd_format *nd_format_for(const nd_array *weights, nd_precision precision);
 
-/* With room for `count` matrices, still to be packed. Float weights get none if this thread packs for a
+/* With room for `count` matrices, still to be packed. Float weights get none if they are for a
  * device. On BD_OK the caller owns *out. */
 BD_MUST_USE bd_status nd_packed_alloc(const nd_format *format, int64_t depth, int64_t columns, int64_t count,
-                                      nd_packed **out, bd_error *err);
+                                      bool is_for_device, nd_packed **out, bd_error *err);
 
 /* Uninitialised, aligned memory for weights, to be passed to free(); NULL if there is none. */
 void *nd_weights_alloc(size_t bytes);

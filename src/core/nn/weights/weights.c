@@ -37,13 +37,13 @@ void *nd_weights_alloc(size_t bytes)
 }
 
 bd_status nd_packed_alloc(const nd_format *format, int64_t depth, int64_t columns, int64_t count,
-                          nd_packed **out, bd_error *err)
+                          bool is_for_device, nd_packed **out, bd_error *err)
 {
     BD_AUTO(nd_packed) packed = malloc(sizeof *packed);
     if (!packed)
         return bd_no_memory(err);
     *packed = (nd_packed){{NULL, bd_ceil_div(depth, format->terms), columns, format}, depth};
-    if (format->finish || !nd_device_packs()) {
+    if (format->finish || !is_for_device) {
         packed->matrix.data = nd_weights_alloc((size_t)count * nd_matrix_bytes(&packed->matrix));
         if (!packed->matrix.data)
             return bd_no_memory(err);
@@ -83,13 +83,13 @@ bd_status nd_packed_new(const nd_array *weights, const nd_pack_options *options,
     BD_TRY(check_per_column("the weights' zero point", options->zero_points, weights->dtype, dims[1], err));
     BD_TRY(check_per_column("the weights' scale", options->scales, ND_F32, dims[1], err));
     BD_AUTO(nd_packed) packed = NULL;
-    BD_TRY(nd_packed_alloc(nd_format_for(weights, options->precision), dims[0], dims[1], 1, &packed, err));
+    BD_TRY(nd_packed_alloc(nd_format_for(weights, options->precision), dims[0], dims[1], 1, options->stream, &packed, err));
     if (packed->matrix.data) {
         if (packed->matrix.format->finish)
             fill_columns(packed, weights->dtype, options->zero_points, options->scales);
         nd_pack_in_bands(&packed->matrix, weights, 1, options->use);
     } else {
-        BD_TRY(nd_device_pack_matrix(weights, &packed->offloaded, err));
+        BD_TRY(nd_device_pack_matrix(weights, &packed->offloaded, &(nd_context){err, options->stream}));
     }
     *out = BD_TAKE(packed);
     return BD_OK;

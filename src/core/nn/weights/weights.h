@@ -35,6 +35,7 @@ typedef struct nd_pack_options {
     /* For integer weights: NULL, for 0 and 1, or one for all columns or for each. The zero points have the
      * weights' type. */
     const nd_array *zero_points, *scales;
+    nd_stream *stream; /* float weights go to its device; NULL for the host */
 } nd_pack_options;
 
 typedef struct nd_packed nd_packed;

@@ -39,7 +39,7 @@ static bd_status fold(bd_scope *scope, bd_node *node, const bd_node_spec *spec, 
     size_t input_bytes = bd_constant_bytes(spec->inputs, spec->input_count);
     size_t max_bytes = BD_MAX(ALWAYS_FOLDED_BYTES, FOLDED_GROWTH * input_bytes);
     double work = (double)limit * FOLDED_WORK_PER_BYTE - importer->folded_work;
-    bd_allowance allowance = {.bytes = BD_MIN(max_bytes, limit - importer->folded_bytes), .work = work};
+    nd_allowance allowance = {.bytes = BD_MIN(max_bytes, limit - importer->folded_bytes), .work = work};
     bool folded;
     bd_status status = bd_graph_fold(scope->graph, node, &allowance, &folded, err);
     importer->folded_work += work - allowance.work;

@@ -85,7 +85,7 @@ static bd_status describe_zip_map(const bd_node *node, bd_port *port, bd_error *
         strings && nd_count(strings) ? strings : bd_attr_array(node, "classlabels_int64s");
     port->dtype = node->outputs[0]->dtype;
     port->shape = *ND_SHAPE(-1, nd_count(classes));
-    return nd_dup(classes, ND_C, &port->classes, err);
+    return nd_dup(classes, ND_C, &port->classes, ND_HOST(err));
 }
 
 static bd_status add_output(bd_graph *graph, const onnx_value_info *info, bd_port *port, bd_value **value,

@@ -57,7 +57,7 @@ bd_status bd_onnx_scalar(bd_onnx_store *store, nd_dtype dtype, const void *eleme
     size_t bytes = nd_array_bytes(&borrowed) + bd_text_bytes(&borrowed);
     BD_TRY(spend(store, bytes, err));
     BD_TRY(bd_load_reserve(bytes, err));
-    return nd_dup(&borrowed, ND_C, out, err);
+    return nd_dup(&borrowed, ND_C, out, ND_HOST(err));
 }
 
 static bd_status read_strings(bd_onnx_store *store, bd_onnx_list list, const nd_shape *shape,
@@ -200,7 +200,7 @@ static bd_status to_computed_type(const nd_array *stored, const nd_array *out, b
         const nd_shape *part = ND_SHAPE(BD_MIN(count - done, WIDENED_AT_ONCE));
         nd_array halves = nd_borrow((uint16_t *)stored->data + done, stored->dtype, part);
         nd_array floats = nd_borrow((float *)out->data + done, out->dtype, part);
-        BD_TRY(nd_cast(&halves, &floats, err));
+        BD_TRY(nd_cast(&halves, &floats, ND_HOST(err)));
     }
     return BD_OK;
 }

@@ -1,4 +1,4 @@
-/* If, Loop and Scan. bd_subgraph_call counts every turn against the request's steps. */
+/* If, Loop and Scan. bd_subgraph_call counts every iteration against the request's steps. */
 #include <string.h>
 
 #include "model/ops/common.h"
@@ -58,13 +58,12 @@ static bd_status if_prepare(bd_node *node, bd_error *err)
     return BD_OK;
 }
 
-static bd_status if_compute(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
-                            bd_error *err)
+static bd_status if_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const bd_attribute *const *branches = node->state;
     bool condition;
-    BD_TRY(read_condition(in, &condition, err));
-    return bd_subgraph_call(branches[condition], in + 1, out, allowance, err);
+    BD_TRY(read_condition(in, &condition, ctx->err));
+    return bd_subgraph_call(branches[condition], in + 1, out, ctx);
 }
 
 static const bd_plan *if_branch(const bd_node *node, const nd_array *in)
@@ -75,8 +74,8 @@ static const bd_plan *if_branch(const bd_node *node, const nd_array *in)
     return read_condition(in, &condition, &ignored) == BD_OK ? branches[condition]->plan : NULL;
 }
 
-/* A body takes values that are carried from turn to turn, and returns their successors and then what
- * the turn yields. The node returns the last carried values, and then each yield's turns joined. */
+/* A body takes values that are carried between iterations, and returns their successors and then what
+ * the iteration yields. The node returns the last carried values, and then each yield's iterations joined. */
 typedef struct loop_state {
     const bd_attribute *body;
     size_t first_carried; /* among the node's inputs and the body's */
@@ -84,7 +83,7 @@ typedef struct loop_state {
     size_t carried;
 } loop_state;
 
-static bd_status prepare_turns(bd_node *node, size_t body_inputs, bd_error *err)
+static bd_status prepare_loop(bd_node *node, size_t body_inputs, bd_error *err)
 {
     loop_state *state = node->state;
     state->body = bd_attr(node, "body");
@@ -102,26 +101,25 @@ static bd_status prepare_turns(bd_node *node, size_t body_inputs, bd_error *err)
 }
 
 /* One request's way through a Loop or a Scan. The carried values are kept in the node's outputs. */
-typedef struct turns {
+typedef struct loop_run {
     const bd_node *node;
     const loop_state *state;
-    bd_allowance *allowance;
     nd_array *out;
     nd_array *arguments, *results; /* of the body; the arguments borrow */
     bd_list *yields;               /* by the node's output */
     size_t yielded_bytes;
-} turns;
+} loop_run;
 
-static void turns_release(turns *loop)
+static void loop_release(loop_run *loop)
 {
     for (size_t i = 0; loop->yields && i < loop->node->output_count; i++)
         bd_list_release(&loop->yields[i]);
     free(loop->yields);
     free(loop->arguments);
 }
-#define AUTO_TURNS __attribute__((cleanup(turns_release))) turns
+#define AUTO_LOOP __attribute__((cleanup(loop_release))) loop_run
 
-static bd_status start_turns(turns *loop, const nd_array *in, bd_error *err)
+static bd_status start_loop(loop_run *loop, const nd_array *in, bd_error *err)
 {
     const bd_node *node = loop->node;
     const bd_graph *body = loop->state->body->graph;
@@ -141,7 +139,7 @@ static bd_status start_turns(turns *loop, const nd_array *in, bd_error *err)
     return BD_OK;
 }
 
-static bd_status take_results(turns *loop, bool *goes_on, bd_error *err)
+static bd_status take_results(loop_run *loop, bool *continues, nd_context *ctx)
 {
     const loop_state *state = loop->state;
     const nd_array *results = loop->results + state->first_result;
@@ -150,26 +148,26 @@ static bd_status take_results(turns *loop, bool *goes_on, bd_error *err)
         loop->out[i] = nd_retain(&results[i]);
     }
     for (size_t i = state->carried; i < loop->node->output_count; i++) {
-        /* Twice, since joining the turns will take as much again. */
-        BD_TRY(bd_allowance_hold(loop->allowance, &loop->yielded_bytes, 2 * bd_list_item_bytes(&results[i]),
-                                 err));
-        BD_TRY(bd_list_append(&loop->yields[i], &results[i], err));
+        /* Twice, since joining the iterations will take as much again. */
+        BD_TRY(bd_allowance_hold(ctx->allowance, &loop->yielded_bytes, 2 * bd_list_item_bytes(&results[i]),
+                                 ctx->err));
+        BD_TRY(bd_list_append(&loop->yields[i], &results[i], ctx->err));
     }
-    return goes_on ? read_condition(loop->results, goes_on, err) : BD_OK;
+    return continues ? read_condition(loop->results, continues, ctx->err) : BD_OK;
 }
 
-/* `goes_on` is NULL for a body that returns no condition. */
-static bd_status take_turn(turns *loop, bool *goes_on, bd_error *err)
+/* `continues` is NULL for a body that returns no condition. */
+static bd_status iterate(loop_run *loop, bool *continues, nd_context *ctx)
 {
     const loop_state *state = loop->state;
     memcpy(loop->arguments + state->first_carried, loop->out, state->carried * sizeof(nd_array));
-    size_t bytes = loop->allowance->bytes;
-    loop->allowance->bytes -= loop->yielded_bytes / 2;
-    bd_status status = bd_subgraph_call(state->body, loop->arguments, loop->results, loop->allowance, err);
-    loop->allowance->bytes = bytes;
+    size_t bytes = ctx->allowance->bytes;
+    ctx->allowance->bytes -= loop->yielded_bytes / 2;
+    bd_status status = bd_subgraph_call(state->body, loop->arguments, loop->results, ctx);
+    ctx->allowance->bytes = bytes;
     if (status != BD_OK)
         return status;
-    status = take_results(loop, goes_on, err);
+    status = take_results(loop, continues, ctx);
     for (size_t i = 0; i < state->body->graph->output_count; i++)
         nd_release(&loop->results[i]);
     return status;
@@ -191,21 +189,22 @@ static void reverse(bd_list *list)
     }
 }
 
-/* After no turn at all, only the body's declared shape tells what a yield would have looked like. */
-static bd_status make_empty_yield(const bd_node *node, size_t index, nd_array *out, bd_error *err)
+/* After no iteration at all, only the body's declared shape tells what a yield would have looked like. */
+static bd_status make_empty_yield(const bd_node *node, size_t index, nd_array *out, nd_context *ctx)
 {
     const loop_state *state = node->state;
     const nd_shape *declared = &state->body->graph->declared_shapes[state->first_result + index];
     nd_shape shape = {0};
-    BD_TRY(bd_set_rank(&shape, BD_MAX(declared->rank, 0) + 1, err));
+    BD_TRY(bd_set_rank(&shape, BD_MAX(declared->rank, 0) + 1, ctx->err));
     int axis;
-    BD_TRY(bd_axis(list_entry(node, "scan_output_axes", index - state->carried), shape.rank, &axis, err));
+    BD_TRY(
+        bd_axis(list_entry(node, "scan_output_axes", index - state->carried), shape.rank, &axis, ctx->err));
     for (int i = 0; i < declared->rank; i++)
         shape.dims[i + (i >= axis)] = BD_MAX(declared->dims[i], 0);
-    return nd_empty(node->outputs[index]->dtype, &shape, ND_C, out, err);
+    return nd_empty(node->outputs[index]->dtype, &shape, ND_C, out, ctx);
 }
 
-static bd_status join_yields(turns *loop, bd_error *err)
+static bd_status join_yields(loop_run *loop, nd_context *ctx)
 {
     const bd_node *node = loop->node;
     for (size_t i = loop->state->carried, yield = 0; i < node->output_count; i++, yield++) {
@@ -213,10 +212,10 @@ static bd_status join_yields(turns *loop, bd_error *err)
         if (list_entry(node, "scan_output_directions", yield))
             reverse(list);
         if (list->count == 0)
-            BD_TRY(make_empty_yield(node, i, &loop->out[i], err));
+            BD_TRY(make_empty_yield(node, i, &loop->out[i], ctx));
         else
             BD_TRY(bd_join_items(list->items, list->count, list_entry(node, "scan_output_axes", yield), true,
-                                 &loop->out[i], err));
+                                 &loop->out[i], ctx->err));
     }
     return BD_OK;
 }
@@ -236,29 +235,28 @@ static bd_status loop_prepare(bd_node *node, bd_error *err)
             return bd_fail(err, BD_INVALID, "input %zu is left out, but it is not optional", i);
     BD_TRY(expect_type(loop_input(node, 0), ND_I64, false, err));
     BD_TRY(expect_type(loop_input(node, 1), ND_BOOL, false, err));
-    BD_TRY(prepare_turns(node, 2 + state->carried, err));
+    BD_TRY(prepare_loop(node, 2 + state->carried, err));
     return expect_type(bd_attr(node, "body")->graph->outputs[0], ND_BOOL, false, err);
 }
 
-static bd_status loop_compute(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
-                              bd_error *err)
+static bd_status loop_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     int64_t limit = INT64_MAX;
-    bool goes_on = true;
+    bool continues = true;
     if (loop_input(node, 0))
-        BD_TRY(bd_read_int(&in[0], "the trip count", &limit, err));
+        BD_TRY(bd_read_int(&in[0], "the trip count", &limit, ctx->err));
     if (loop_input(node, 1))
-        BD_TRY(read_condition(&in[1], &goes_on, err));
+        BD_TRY(read_condition(&in[1], &continues, ctx->err));
 
-    AUTO_TURNS loop = {node, node->state, allowance, out};
-    BD_TRY(start_turns(&loop, in, err));
+    AUTO_LOOP loop = {node, node->state, out};
+    BD_TRY(start_loop(&loop, in, ctx->err));
     bd_value *const *declared = loop.state->body->graph->inputs;
-    int64_t turn = 0;
-    loop.arguments[0] = nd_borrow(&turn, ND_I64, &(nd_shape){declared[0]->rank, {1}});
-    loop.arguments[1] = nd_borrow(&goes_on, ND_BOOL, &(nd_shape){declared[1]->rank, {1}});
-    for (; turn < limit && goes_on; turn++)
-        BD_TRY(take_turn(&loop, &goes_on, err));
-    return join_yields(&loop, err);
+    int64_t iteration = 0;
+    loop.arguments[0] = nd_borrow(&iteration, ND_I64, &(nd_shape){declared[0]->rank, {1}});
+    loop.arguments[1] = nd_borrow(&continues, ND_BOOL, &(nd_shape){declared[1]->rank, {1}});
+    for (; iteration < limit && continues; iteration++)
+        BD_TRY(iterate(&loop, &continues, ctx));
+    return join_yields(&loop, ctx);
 }
 
 static bd_status scan_prepare(bd_node *node, bd_error *err)
@@ -268,17 +266,19 @@ static bd_status scan_prepare(bd_node *node, bd_error *err)
         return bd_fail(err, BD_INVALID, "cannot scan %" PRId64 " of its %zu inputs", scanned,
                        own_inputs(node));
     ((loop_state *)node->state)->carried = own_inputs(node) - (size_t)scanned;
-    return prepare_turns(node, own_inputs(node), err);
+    return prepare_loop(node, own_inputs(node), err);
 }
 
 /* The scanned axis of the node's input `index`. */
-static bd_status scanned_axis(const turns *loop, const nd_array *in, size_t index, int *axis, bd_error *err)
+static bd_status scanned_axis(const loop_run *loop, const nd_array *in, size_t index, int *axis,
+                              bd_error *err)
 {
     int64_t given = list_entry(loop->node, "scan_input_axes", index - loop->state->carried);
     return bd_axis(given, in[index].shape.rank, axis, err);
 }
 
-static bd_status cut_arguments(turns *loop, const nd_array *in, int64_t turn, int64_t length, bd_error *err)
+static bd_status cut_arguments(loop_run *loop, const nd_array *in, int64_t iteration, int64_t length,
+                               bd_error *err)
 {
     for (size_t i = loop->state->carried; i < own_inputs(loop->node); i++) {
         int axis;
@@ -287,29 +287,28 @@ static bd_status cut_arguments(turns *loop, const nd_array *in, int64_t turn, in
             return bd_fail(err, BD_INVALID, "its inputs have lengths %" PRId64 " and %" PRId64, length,
                            in[i].shape.dims[axis]);
         bool is_reversed = list_entry(loop->node, "scan_input_directions", i - loop->state->carried);
-        BD_TRY(bd_cut_item(&in[i], axis, is_reversed ? length - 1 - turn : turn, 1, false,
+        BD_TRY(bd_cut_item(&in[i], axis, is_reversed ? length - 1 - iteration : iteration, 1, false,
                            &loop->arguments[i], err));
     }
     return BD_OK;
 }
 
-static bd_status scan_compute(const bd_node *node, const nd_array *in, nd_array *out, bd_allowance *allowance,
-                              bd_error *err)
+static bd_status scan_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    AUTO_TURNS loop = {node, node->state, allowance, out};
+    AUTO_LOOP loop = {node, node->state, out};
     size_t first = loop.state->carried;
     int axis;
-    BD_TRY(start_turns(&loop, in, err));
-    BD_TRY(scanned_axis(&loop, in, first, &axis, err));
-    for (int64_t turn = 0, length = in[first].shape.dims[axis]; turn < length; turn++) {
-        bd_status status = cut_arguments(&loop, in, turn, length, err);
+    BD_TRY(start_loop(&loop, in, ctx->err));
+    BD_TRY(scanned_axis(&loop, in, first, &axis, ctx->err));
+    for (int64_t iteration = 0, length = in[first].shape.dims[axis]; iteration < length; iteration++) {
+        bd_status status = cut_arguments(&loop, in, iteration, length, ctx->err);
         if (status == BD_OK)
-            status = take_turn(&loop, NULL, err);
+            status = iterate(&loop, NULL, ctx);
         for (size_t i = first; i < own_inputs(node); i++)
             nd_release(&loop.arguments[i]);
         BD_TRY(status);
     }
-    return join_yields(&loop, err);
+    return join_yields(&loop, ctx);
 }
 
 static const bd_operator operators[] = {

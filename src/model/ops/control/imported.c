@@ -9,9 +9,10 @@ static bd_status convert_prepare(bd_node *node, bd_error *err BD_UNUSED)
     return BD_OK;
 }
 
-static bd_status convert_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status convert_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
+                             nd_context *ctx)
 {
-    return nd_cast(in, out, err);
+    return nd_cast(in, out, ctx);
 }
 
 static const bd_operator operators[] = {
@@ -49,7 +50,7 @@ static const bd_operator operators[] = {
         .flags = BD_OP_KEEPS_RANK,
         .prepare = convert_prepare,
         .infer = bd_infer_same,
-        .stacking = bd_stack_elements,
+        BD_MAPPING_FIELDS,
         .device = BD_DEVICE_LANES,
         .run = convert_run,
     },

@@ -15,7 +15,7 @@ size_t bd_list_item_bytes(const nd_array *item)
     return ITEM_OVERHEAD + nd_array_bytes(item) + bd_text_bytes(item);
 }
 
-bd_status bd_allowance_hold(const bd_allowance *allowance, size_t *held, size_t more, bd_error *err)
+bd_status bd_allowance_hold(const nd_allowance *allowance, size_t *held, size_t more, bd_error *err)
 {
     if (!bd_checked_add(*held, more, held) || *held > allowance->bytes)
         return bd_fail(err, BD_TOO_LARGE,
@@ -37,7 +37,7 @@ bd_status bd_list_append(bd_list *list, const nd_array *item, bd_error *err)
     /* A small part of a large buffer would keep more alive than it is counted for. */
     bool is_part = item->buffer && nd_buffer_capacity(item->buffer) / 2 > bd_list_item_bytes(item);
     nd_array *place = &list->items[list->count];
-    BD_TRY(is_part ? nd_dup(item, ND_C, place, err) : bd_array_keep(item, place, err));
+    BD_TRY(is_part ? nd_dup(item, ND_C, place, ND_HOST(err)) : bd_array_keep(item, place, err));
     list->count++;
     return BD_OK;
 }
@@ -80,8 +80,8 @@ bd_status bd_join_items(const nd_array *items, size_t count, int64_t axis, bool 
     for (size_t i = 0; i < count; i++)
         views[i] = is_new_axis ? with_new_axis(&items[i], along) : items[i];
     ND_AUTO joined = {0};
-    BD_TRY(nd_empty(items->dtype, &shape, ND_C, &joined, err));
-    BD_TRY(nd_concat(views, count, along, &joined, err));
+    BD_TRY(nd_empty(items->dtype, &shape, ND_C, &joined, ND_HOST(err)));
+    BD_TRY(nd_concat(views, count, along, &joined, ND_HOST(err)));
     return bd_array_keep(&joined, out, err);
 }
 

@@ -14,7 +14,7 @@ typedef struct bd_list {
 size_t bd_list_item_bytes(const nd_array *item);
 
 /* Adds `more` to *held, unless that is more than the request has left. */
-BD_MUST_USE bd_status bd_allowance_hold(const bd_allowance *allowance, size_t *held, size_t more,
+BD_MUST_USE bd_status bd_allowance_hold(const nd_allowance *allowance, size_t *held, size_t more,
                                         bd_error *err);
 
 /* Appends a dense array that outlives `item`. */

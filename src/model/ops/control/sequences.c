@@ -54,10 +54,11 @@ static bd_status start_sequence(const sequence *prefix, nd_array *out, bd_error 
 }
 
 /* Each item counts as a step, or a loop could copy long sequences for next to nothing. */
-static bd_status spend_steps(bd_allowance *allowance, size_t count, bd_error *err)
+static bd_status spend_steps(size_t count, nd_context *ctx)
 {
+    nd_allowance *allowance = ctx->allowance;
     if (count > allowance->steps)
-        return bd_fail(err, BD_TOO_LARGE,
+        return bd_fail(ctx->err, BD_TOO_LARGE,
                        "the request's sequences took more than the %" PRIu64 " steps that one request may",
                        allowance->step_limit);
     allowance->steps -= count;
@@ -65,14 +66,13 @@ static bd_status spend_steps(bd_allowance *allowance, size_t count, bd_error *er
 }
 
 /* For a sequence that is being made, and ends where its list does. */
-static bd_status extend(const nd_array *out, const nd_array *items, size_t count, bd_allowance *allowance,
-                        bd_error *err)
+static bd_status extend(const nd_array *out, const nd_array *items, size_t count, nd_context *ctx)
 {
     sequence *self = sequence_of(out);
-    BD_TRY(spend_steps(allowance, count, err));
+    BD_TRY(spend_steps(count, ctx));
     for (size_t i = 0; i < count; i++, self->count++) {
-        BD_TRY(bd_allowance_hold(allowance, &self->bytes, bd_list_item_bytes(&items[i]), err));
-        BD_TRY(bd_list_append(&self->shared->list, &items[i], err));
+        BD_TRY(bd_allowance_hold(ctx->allowance, &self->bytes, bd_list_item_bytes(&items[i]), ctx->err));
+        BD_TRY(bd_list_append(&self->shared->list, &items[i], ctx->err));
     }
     return BD_OK;
 }
@@ -124,11 +124,10 @@ static bd_status construct_prepare(bd_node *node, bd_error *err)
     return sequence_prepare(node, err);
 }
 
-static bd_status construct_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                                   bd_allowance *allowance, bd_error *err)
+static bd_status construct_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(start_sequence(NULL, out, err));
-    return extend(out, in, node->input_count, allowance, err);
+    BD_TRY(start_sequence(NULL, out, ctx->err));
+    return extend(out, in, node->input_count, ctx);
 }
 
 static bd_status insert_prepare(bd_node *node, bd_error *err)
@@ -138,19 +137,18 @@ static bd_status insert_prepare(bd_node *node, bd_error *err)
     return sequence_prepare(node, err);
 }
 
-static bd_status insert_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                                bd_allowance *allowance, bd_error *err)
+static bd_status insert_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const sequence *source = sequence_of(in);
     size_t position;
-    BD_TRY(read_position(node, in, 2, source->count + 1, &position, err));
+    BD_TRY(read_position(node, in, 2, source->count + 1, &position, ctx->err));
     bool appends = position == source->shared->list.count;
-    BD_TRY(start_sequence(appends ? source : NULL, out, err));
+    BD_TRY(start_sequence(appends ? source : NULL, out, ctx->err));
     if (appends)
-        return extend(out, &in[1], 1, allowance, err);
-    BD_TRY(extend(out, items_of(in), position, allowance, err));
-    BD_TRY(extend(out, &in[1], 1, allowance, err));
-    return extend(out, items_of(in) + position, source->count - position, allowance, err);
+        return extend(out, &in[1], 1, ctx);
+    BD_TRY(extend(out, items_of(in), position, ctx));
+    BD_TRY(extend(out, &in[1], 1, ctx));
+    return extend(out, items_of(in) + position, source->count - position, ctx);
 }
 
 /* For the operators whose second input is a position or a size. */
@@ -160,22 +158,20 @@ static bd_status indexed_prepare(bd_node *node, bd_error *err)
     return sequence_prepare(node, err);
 }
 
-static bd_status erase_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                               bd_allowance *allowance, bd_error *err)
+static bd_status erase_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     size_t count = sequence_of(in)->count;
     size_t position;
-    BD_TRY(read_position(node, in, 1, count, &position, err));
-    BD_TRY(start_sequence(NULL, out, err));
-    BD_TRY(extend(out, items_of(in), position, allowance, err));
-    return extend(out, items_of(in) + position + 1, count - position - 1, allowance, err);
+    BD_TRY(read_position(node, in, 1, count, &position, ctx->err));
+    BD_TRY(start_sequence(NULL, out, ctx->err));
+    BD_TRY(extend(out, items_of(in), position, ctx));
+    return extend(out, items_of(in) + position + 1, count - position - 1, ctx);
 }
 
-static bd_status at_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                            bd_allowance *allowance BD_UNUSED, bd_error *err)
+static bd_status at_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     size_t position;
-    BD_TRY(read_position(node, in, 1, sequence_of(in)->count, &position, err));
+    BD_TRY(read_position(node, in, 1, sequence_of(in)->count, &position, ctx->err));
     *out = nd_retain(items_of(in) + position);
     return BD_OK;
 }
@@ -188,23 +184,22 @@ static bd_status length_prepare(bd_node *node, bd_error *err)
 }
 
 static bd_status length_compute(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
-                                bd_allowance *allowance BD_UNUSED, bd_error *err)
+                                nd_context *ctx)
 {
-    BD_TRY(nd_empty(ND_I64, ND_SCALAR, ND_C, out, err));
+    BD_TRY(nd_empty(ND_I64, ND_SCALAR, ND_C, out, ctx));
     *(int64_t *)out->data = (int64_t)sequence_of(in)->count;
     return BD_OK;
 }
 
-static bd_status concat_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                                bd_allowance *allowance, bd_error *err)
+static bd_status concat_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const sequence *source = sequence_of(in);
     if (source->count == 0)
-        return bd_fail(err, BD_INVALID, "cannot join an empty sequence");
-    BD_TRY(spend_steps(allowance, source->count, err));
-    BD_TRY(bd_allowance_hold(allowance, &(size_t){source->bytes}, source->bytes, err));
+        return bd_fail(ctx->err, BD_INVALID, "cannot join an empty sequence");
+    BD_TRY(spend_steps(source->count, ctx));
+    BD_TRY(bd_allowance_hold(ctx->allowance, &(size_t){source->bytes}, source->bytes, ctx->err));
     return bd_join_items(items_of(in), source->count, bd_attr_int(node, "axis", 0),
-                         bd_attr_int(node, "new_axis", 0), out, err);
+                         bd_attr_int(node, "new_axis", 0), out, ctx->err);
 }
 
 /* `split` is a list of sizes, or one size for all parts but the last. */
@@ -225,23 +220,22 @@ static bd_status count_parts(const nd_array *split, int64_t extent, int64_t *par
                      : bd_fail(err, BD_INVALID, "the sizes in 'split' do not add up to %" PRId64, extent);
 }
 
-static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                               bd_allowance *allowance, bd_error *err)
+static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array one = nd_borrow(&(int64_t){1}, ND_I64, ND_SCALAR);
     const nd_array *split = bd_node_input(node, 1) ? &in[1] : &one;
     bool keeps_axis = bd_node_input(node, 1) || bd_attr_int(node, "keepdims", 1);
     int axis;
     int64_t parts;
-    BD_TRY(bd_axis(bd_attr_int(node, "axis", 0), in->shape.rank, &axis, err));
-    BD_TRY(count_parts(split, in->shape.dims[axis], &parts, err));
-    BD_TRY(start_sequence(NULL, out, err));
+    BD_TRY(bd_axis(bd_attr_int(node, "axis", 0), in->shape.rank, &axis, ctx->err));
+    BD_TRY(count_parts(split, in->shape.dims[axis], &parts, ctx->err));
+    BD_TRY(start_sequence(NULL, out, ctx->err));
     for (int64_t i = 0, start = 0; i < parts; i++) {
         int64_t size = bd_int_at(split, split->shape.rank ? i : 0);
         size = BD_MIN(size, in->shape.dims[axis] - start);
         ND_AUTO part = {0};
-        BD_TRY(bd_cut_item(in, axis, start, size, keeps_axis, &part, err));
-        BD_TRY(extend(out, &part, 1, allowance, err));
+        BD_TRY(bd_cut_item(in, axis, start, size, keeps_axis, &part, ctx->err));
+        BD_TRY(extend(out, &part, 1, ctx));
         start += size;
     }
     return BD_OK;

@@ -50,10 +50,11 @@ static bd_status read_fallback(bd_node *node, nd_dtype dtype, bd_error *err)
     if (given) {
         BD_TRY(bd_expect_single(given, "the default", err));
         nd_array single = nd_borrow(given->data, given->dtype, ND_SCALAR);
-        return dtype == ND_STRING ? nd_copy(&single, &fallback, err) : nd_cast(&single, &fallback, err);
+        return dtype == ND_STRING ? nd_copy(&single, &fallback, ND_HOST(err))
+                                  : nd_cast(&single, &fallback, ND_HOST(err));
     }
     if (dtype != ND_STRING)
-        return nd_fill(&fallback, is_float ? -0.0 : -1, err);
+        return nd_fill(&fallback, is_float ? -0.0 : -1, ND_HOST(err));
     state->fallback.text = (nd_string){"_Unused", strlen("_Unused")};
     return BD_OK;
 }
@@ -85,7 +86,8 @@ static bd_status category_mapper_prepare(bd_node *node, bd_error *err)
     return prepare_mapping(node, takes_strings ? strings : numbers, takes_strings ? numbers : strings, err);
 }
 
-static bd_status mapping_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err BD_UNUSED)
+static bd_status mapping_run(const bd_node *node, const nd_array *in, nd_array *out,
+                             nd_context *ctx BD_UNUSED)
 {
     const category_state *state = node->state;
     size_t size = nd_dtype_size(out->dtype);
@@ -124,7 +126,7 @@ static bd_status refuse_unknown(const nd_array *x, int64_t index, bd_error *err)
                    text->size ? text->bytes : "");
 }
 
-static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const category_state *state = node->state;
     float *columns = out->data;
@@ -134,7 +136,7 @@ static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *
         if (found >= 0)
             columns[i * state->key_count + found] = 1;
         else if (!state->allows_unknown)
-            return refuse_unknown(in, i, err);
+            return refuse_unknown(in, i, ctx->err);
     }
     return BD_OK;
 }
@@ -164,7 +166,7 @@ static bd_status zip_map_infer(const bd_node *node, const nd_array *in, nd_array
 #define PER_ELEMENT(op_name, opset)                                                                          \
     .name = (op_name), .domain = BD_ML_DOMAIN, .since_opset = (opset), .inputs = {1, 1}, .outputs = {1, 1},  \
     .dtypes = ND_LOOKUP_TYPES, .state_size = sizeof(category_state), .release = category_release,            \
-    .stacking = bd_stack_elements
+    BD_MAPPING_FIELDS
 #define MAPPING .flags = BD_OP_KEEPS_RANK, .infer = bd_infer_same, .run = mapping_run
 
 static const bd_operator operators[] = {

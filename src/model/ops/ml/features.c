@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/array/view.h"
-#include "core/device/device.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/index.h"
@@ -19,8 +18,8 @@ static bd_status keep_parameter(bd_node *node, int index, const nd_array *given,
 {
     nd_array *kept = &((feature_state *)node->state)->parameters[index];
     nd_array flat = nd_borrow(given->data, given->dtype, nd_count(given) == 1 ? ND_SCALAR : &given->shape);
-    BD_TRY(nd_empty(dtype, &flat.shape, ND_C, kept, err));
-    return nd_cast(&flat, kept, err);
+    BD_TRY(nd_empty(dtype, &flat.shape, ND_C, kept, ND_HOST(err)));
+    return nd_cast(&flat, kept, ND_HOST(err));
 }
 
 /* A list or a number from the attributes, or else `fallback`. */
@@ -61,18 +60,18 @@ static bd_status scaler_prepare(bd_node *node, bd_error *err)
     return keep_attribute(node, 1, "scale", 1, dtype, err);
 }
 
-static bd_status scaler_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status scaler_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_array *parameters = ((const feature_state *)node->state)->parameters;
     ND_AUTO wide = {0};
     if (in->dtype == ND_F64)
-        BD_TRY(nd_empty(ND_F64, &in->shape, ND_C, &wide, err));
+        BD_TRY(nd_empty(ND_F64, &in->shape, ND_C, &wide, ctx));
     const nd_array *result = wide.data ? &wide : out;
     if (in->dtype != result->dtype)
-        BD_TRY(nd_cast(in, result, err));
-    BD_TRY(nd_binary(ND_SUB, in->dtype == result->dtype ? in : result, &parameters[0], result, err));
-    BD_TRY(nd_binary(ND_MUL, result, &parameters[1], result, err));
-    return wide.data ? nd_cast(&wide, out, err) : BD_OK;
+        BD_TRY(nd_cast(in, result, ctx));
+    BD_TRY(nd_binary(ND_SUB, in->dtype == result->dtype ? in : result, &parameters[0], result, ctx));
+    BD_TRY(nd_binary(ND_MUL, result, &parameters[1], result, ctx));
+    return wide.data ? nd_cast(&wide, out, ctx) : BD_OK;
 }
 
 static bd_status imputer_prepare(bd_node *node, bd_error *err)
@@ -88,17 +87,17 @@ static bd_status imputer_prepare(bd_node *node, bd_error *err)
     return keep_attribute(node, 1, name, 0, dtype, err);
 }
 
-static bd_status imputer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status imputer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_array *replaced = &((const feature_state *)node->state)->parameters[0];
     const nd_array *imputed = replaced + 1;
     bool replaces_nan = (in->dtype == ND_F32 && isnan(*(const float *)replaced->data)) ||
                         (in->dtype == ND_F64 && isnan(*(const double *)replaced->data));
     ND_AUTO is_missing = {0};
-    BD_TRY(nd_empty(ND_BOOL, &in->shape, ND_C, &is_missing, err));
-    BD_TRY(replaces_nan ? nd_unary(ND_IS_NAN, in, &is_missing, err)
-                        : nd_binary(ND_EQUAL, in, replaced, &is_missing, err));
-    return nd_where(&is_missing, imputed, in, out, err);
+    BD_TRY(nd_empty(ND_BOOL, &in->shape, ND_C, &is_missing, ctx));
+    BD_TRY(replaces_nan ? nd_unary(ND_IS_NAN, in, &is_missing, ctx)
+                        : nd_binary(ND_EQUAL, in, replaced, &is_missing, ctx));
+    return nd_where(&is_missing, imputed, in, out, ctx);
 }
 
 static bd_status binarizer_prepare(bd_node *node, bd_error *err)
@@ -110,12 +109,12 @@ static bd_status binarizer_prepare(bd_node *node, bd_error *err)
     return keep_parameter(node, 0, &given, dtype, err);
 }
 
-static bd_status binarizer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status binarizer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO is_above = {0};
-    BD_TRY(nd_empty(ND_BOOL, &in->shape, ND_C, &is_above, err));
-    BD_TRY(nd_binary(ND_GREATER, in, ((const feature_state *)node->state)->parameters, &is_above, err));
-    return nd_cast(&is_above, out, err);
+    BD_TRY(nd_empty(ND_BOOL, &in->shape, ND_C, &is_above, ctx));
+    BD_TRY(nd_binary(ND_GREATER, in, ((const feature_state *)node->state)->parameters, &is_above, ctx));
+    return nd_cast(&is_above, out, ctx);
 }
 
 static bd_status normalizer_prepare(bd_node *node, bd_error *err)
@@ -131,11 +130,11 @@ static bd_status normalizer_infer(const bd_node *node, const nd_array *in, nd_ar
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status normalizer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status normalizer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO table = {0};
-    BD_TRY(nd_cast(in, out, err));
-    BD_TRY(bd_ml_table(out, ND_F32, &table, err));
+    BD_TRY(nd_cast(in, out, ctx));
+    BD_TRY(bd_ml_table(out, ND_F32, &table, ctx->err));
     nd_scores_normalize((nd_row_norm) * (const int *)node->state, &table);
     return BD_OK;
 }
@@ -158,27 +157,27 @@ static bd_status extractor_infer(const bd_node *node BD_UNUSED, const nd_array *
 
 /* nd_take would count a negative column from the end, so it is given one past the end instead. */
 static bd_status extract_on_device(const nd_array *x, const nd_array *columns, const nd_array *out,
-                                   bd_error *err)
+                                   nd_context *ctx)
 {
     int64_t width = x->shape.dims[x->shape.rank - 1], count = nd_count(columns), rows = nd_count(out) / count;
     nd_array listed = nd_borrow_as(columns, ND_SHAPE(count)),
              past_the_end = nd_borrow(&width, ND_I64, ND_SCALAR);
     ND_AUTO picks = {0};
     ND_AUTO is_negative = {0};
-    BD_TRY(nd_converted(&listed, ND_I64, &picks, err));
-    BD_TRY(nd_empty(ND_BOOL, &picks.shape, ND_C, &is_negative, err));
-    BD_TRY(nd_scalar(ND_LESS, &picks, 0, &is_negative, err));
-    BD_TRY(nd_where(&is_negative, &past_the_end, &picks, &picks, err));
+    BD_TRY(nd_converted(&listed, ND_I64, &picks, ctx));
+    BD_TRY(nd_empty(ND_BOOL, &picks.shape, ND_C, &is_negative, ctx));
+    BD_TRY(nd_scalar(ND_LESS, &picks, 0, &is_negative, ctx));
+    BD_TRY(nd_where(&is_negative, &past_the_end, &picks, &picks, ctx));
     nd_array table = nd_borrow_as(x, ND_SHAPE(rows, width)),
              picked = nd_borrow_as(out, ND_SHAPE(rows, count));
-    return nd_take(&table, 1, &picks, &picked, err);
+    return nd_take(&table, 1, &picks, &picked, ctx);
 }
 
 static bd_status extractor_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
-                               bd_error *err)
+                               nd_context *ctx)
 {
-    if (nd_device_is_active())
-        return extract_on_device(in, &in[1], out, err);
+    if (ctx->stream)
+        return extract_on_device(in, &in[1], out, ctx);
     int64_t width = in->shape.dims[in->shape.rank - 1];
     int64_t count = nd_count(&in[1]);
     size_t size = nd_dtype_size(in->dtype);
@@ -187,8 +186,8 @@ static bd_status extractor_run(const bd_node *node BD_UNUSED, const nd_array *in
         for (int64_t i = 0; i < count; i++) {
             int64_t column = bd_int_at(&in[1], i);
             if (column < 0 || column >= width)
-                return bd_fail(err, BD_INVALID, "index %" PRId64 " is out of range for %" PRId64 " columns",
-                               column, width);
+                return bd_fail(ctx->err, BD_INVALID,
+                               "index %" PRId64 " is out of range for %" PRId64 " columns", column, width);
             place = mempcpy(place, (const char *)in->data + (row * width + column) * size, size);
         }
     }

@@ -85,14 +85,14 @@ static void linear_release(bd_node *node)
     nd_packed_free(((linear_state *)node->state)->weights);
 }
 
-static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const linear_state *state = node->state;
     nd_array raw = bd_ml_raw_scores(&state->head, &out[node->output_count - 1]);
     ND_AUTO x = {0};
-    BD_TRY(bd_ml_table(in, ND_F32, &x, err));
-    BD_TRY(nd_matmul_packed(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, err));
-    return bd_ml_finish(node, out, err);
+    BD_TRY(bd_ml_table(in, ND_F32, &x, ctx->err));
+    BD_TRY(nd_matmul_packed(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, ctx));
+    return bd_ml_finish(node, out, ctx);
 }
 
 typedef struct svm_state {
@@ -109,7 +109,7 @@ static bd_status read_vectors(bd_node *node, bd_error *err)
     int64_t features = state->svm.feature_count, count = state->svm.vector_count;
     bd_list_reader reader = {bd_ml_list(node, "support_vectors")};
     BD_TRY(bd_load_reserve(nd_array_bytes(reader.list), err));
-    BD_TRY(nd_empty(ND_F32, ND_SHAPE(features, count), ND_C, &state->vectors, err));
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(features, count), ND_C, &state->vectors, ND_HOST(err)));
     state->svm.vectors = state->vectors.data;
     for (int64_t done = 0, rows; done < count; done += rows) {
         rows = BD_MIN(bd_ceil_div(FLOATS_AT_ONCE, features), count - done);
@@ -119,7 +119,7 @@ static bd_status read_vectors(bd_node *node, bd_error *err)
         ND_AUTO to = nd_transpose(&state->vectors);
         to.data = (float *)to.data + done;
         to.shape = from.shape;
-        BD_TRY(nd_copy(&from, &to, err));
+        BD_TRY(nd_copy(&from, &to, ND_HOST(err)));
     }
     return BD_OK;
 }
@@ -198,35 +198,35 @@ static void svm_release(bd_node *node)
     nd_release(&((svm_state *)node->state)->vectors);
 }
 
-static bd_status svm_regressor_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status svm_regressor_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const svm_state *state = node->state;
     ND_AUTO x = {0};
-    BD_TRY(bd_ml_table(in, ND_F32, &x, err));
-    BD_TRY(nd_svm_predict(&state->svm, &x, out, NULL, err));
+    BD_TRY(bd_ml_table(in, ND_F32, &x, ctx->err));
+    BD_TRY(nd_svm_predict(&state->svm, &x, out, NULL, ctx));
     float *scores = out->data;
     for (int64_t row = 0; state->is_one_class && row < out->shape.dims[0]; row++)
         scores[row] = scores[row] > 0 ? 1 : -1;
-    return bd_ml_finish(node, out, err);
+    return bd_ml_finish(node, out, ctx);
 }
 
 /* The label is the class with the most votes, as in libsvm. */
-static bd_status svm_classifier_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status svm_classifier_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const svm_state *state = node->state;
     nd_array raw = bd_ml_raw_scores(&state->head, &out[1]);
     ND_AUTO x = {0};
-    BD_TRY(bd_ml_table(in, ND_F32, &x, err));
-    BD_TRY(nd_svm_predict(&state->svm, &x, &raw, out[0].data, err));
+    BD_TRY(bd_ml_table(in, ND_F32, &x, ctx->err));
+    BD_TRY(nd_svm_predict(&state->svm, &x, &raw, out[0].data, ctx));
     bd_ml_name_winners(&state->head, &out[0]);
     if (state->head.is_single) {
         /* A positive decision is a vote for the first class, whose probability it must raise. Left as it is,
          * it goes in the second column, where skl2onnx's calibrated classifiers expect it. */
         if (state->head.transform != ND_SCORES_NONE)
-            BD_TRY(nd_unary(ND_NEG, &raw, &raw, err));
+            BD_TRY(nd_unary(ND_NEG, &raw, &raw, ctx));
         nd_scores_spread(&out[1], 0);
     }
-    return nd_scores_transform(state->head.transform, &out[1], err);
+    return nd_scores_transform(state->head.transform, &out[1], ctx);
 }
 
 #define LINEAR_ATTRIBUTES "coefficients:F! intercepts:F post_transform:s "

@@ -93,8 +93,8 @@ bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *out, bd_error
         *out = table;
         return BD_OK;
     }
-    BD_TRY(nd_empty(dtype, &shape, ND_C, out, err));
-    return nd_cast(&table, out, err);
+    BD_TRY(nd_empty(dtype, &shape, ND_C, out, ND_HOST(err)));
+    return nd_cast(&table, out, ND_HOST(err));
 }
 
 void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels)
@@ -107,7 +107,7 @@ void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels)
     }
 }
 
-bd_status bd_ml_finish(const bd_node *node, const nd_array *out, bd_error *err)
+bd_status bd_ml_finish(const bd_node *node, const nd_array *out, nd_context *ctx)
 {
     const bd_ml_head *head = node->state;
     const nd_array *scores = &out[node->output_count - 1];
@@ -116,10 +116,10 @@ bd_status bd_ml_finish(const bd_node *node, const nd_array *out, bd_error *err)
     /* The other transforms keep the order of the scores, and can only round some of them to a tie. */
     bool changes_order = head->transform == ND_SCORES_SOFTMAX_ZERO;
     if (changes_order)
-        BD_TRY(nd_scores_transform(head->transform, scores, err));
+        BD_TRY(nd_scores_transform(head->transform, scores, ctx));
     if (head->classes) {
         nd_scores_best(scores, out->data);
         bd_ml_name_winners(head, out);
     }
-    return changes_order ? BD_OK : nd_scores_transform(head->transform, scores, err);
+    return changes_order ? BD_OK : nd_scores_transform(head->transform, scores, ctx);
 }

@@ -58,7 +58,7 @@ void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels);
 
 /* Turns bd_ml_raw_scores into the node's outputs. A classifier's label is the class with the highest score.
  */
-BD_MUST_USE bd_status bd_ml_finish(const bd_node *node, const nd_array *out, bd_error *err);
+BD_MUST_USE bd_status bd_ml_finish(const bd_node *node, const nd_array *out, nd_context *ctx);
 
 /* The fields that every predictor's entry shares. */
 #define BD_ML_PREDICTOR(op_name, opset, output_count, types)                                                 \

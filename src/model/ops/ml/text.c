@@ -116,28 +116,27 @@ static void normalizer_release(bd_node *node)
     nd_lookup_free(state->stops);
 }
 
-static bd_status expect_room(const bd_allowance *allowance, double bytes, bd_error *err)
+static bd_status expect_room(double bytes, nd_context *ctx)
 {
-    if (bytes > (double)allowance->bytes)
-        return bd_fail(err, BD_TOO_LARGE, "the text needs more memory than one request may use");
+    if (bytes > (double)ctx->allowance->bytes)
+        return bd_fail(ctx->err, BD_TOO_LARGE, "the text needs more memory than one request may use");
     return BD_OK;
 }
 
-static bd_status normalizer_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                                    bd_allowance *allowance, bd_error *err)
+static bd_status normalizer_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const normalizer_state *state = node->state;
-    BD_TRY(bd_expect_rank(in, "the input", 1, 2, err));
+    BD_TRY(bd_expect_rank(in, "the input", 1, 2, ctx->err));
     if (in->shape.rank == 2)
-        BD_TRY(bd_expect_shape(in, "the input", ND_SHAPE(1, in->shape.dims[1]), err));
-    BD_TRY(expect_room(allowance, 2.0 * (double)recased_bytes(in), err));
-    BD_TRY(recase(in, (letter_case)state->change, state, out, err));
+        BD_TRY(bd_expect_shape(in, "the input", ND_SHAPE(1, in->shape.dims[1]), ctx->err));
+    BD_TRY(expect_room(2.0 * (double)recased_bytes(in), ctx));
+    BD_TRY(recase(in, (letter_case)state->change, state, out, ctx->err));
     if (!state->stops)
         return BD_OK;
 
     ND_AUTO lowered = {0};
     if (state->ignores_case)
-        BD_TRY(recase(in, LOWER, state, &lowered, err));
+        BD_TRY(recase(in, LOWER, state, &lowered, ctx->err));
     nd_string *results = out->data;
     int64_t kept = 0;
     for (int64_t i = 0; i < nd_count(in); i++)
@@ -201,20 +200,19 @@ static int64_t find_tokens(const tokenizer_state *state, nd_string text, nd_stri
     return count;
 }
 
-static bd_status tokenizer_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                                   bd_allowance *allowance, bd_error *err)
+static bd_status tokenizer_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_string *texts = in->data;
-    BD_TRY(bd_expect_rank(in, "the input", 1, 2, err));
+    BD_TRY(bd_expect_rank(in, "the input", 1, 2, ctx->err));
     int64_t width = 0;
     for (int64_t i = 0; i < nd_count(in); i++) {
         int64_t count = find_tokens(node->state, texts[i], NULL);
         width = BD_MAX(width, count);
     }
-    BD_TRY(expect_room(allowance, (double)nd_count(in) * (double)width * sizeof(nd_string), err));
+    BD_TRY(expect_room((double)nd_count(in) * (double)width * sizeof(nd_string), ctx));
     nd_shape shape = in->shape;
     shape.dims[shape.rank++] = width;
-    BD_TRY(nd_empty(ND_STRING, &shape, ND_C, out, err));
+    BD_TRY(nd_empty(ND_STRING, &shape, ND_C, out, ctx));
     const nd_string *padding = bd_attr_array(node, "pad_value")->data;
     for (int64_t i = 0; i < nd_count(in); i++) {
         nd_string *row = (nd_string *)out->data + i * width;
@@ -284,9 +282,9 @@ static double vectorizer_flops(const bd_node *node, const nd_array *in, const nd
            (double)nd_count(out);
 }
 
-static bd_status vectorizer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status vectorizer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_ngrams_count(((const vectorizer_state *)node->state)->ngrams, in, out, err);
+    return nd_ngrams_count(((const vectorizer_state *)node->state)->ngrams, in, out, ctx);
 }
 
 static const bd_operator operators[] = {

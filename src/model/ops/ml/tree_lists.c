@@ -48,8 +48,8 @@ static bd_status take_doubles(bd_list_reader *reader, int64_t count, nd_array *o
     ND_AUTO part = {0};
     BD_TRY(bd_list_take(reader, count, &part, err));
     BD_TRY(bd_load_reserve((size_t)nd_count(&part) * sizeof(double), err));
-    BD_TRY(nd_empty(ND_F64, &part.shape, ND_C, out, err));
-    return nd_count(&part) ? nd_cast(&part, out, err) : BD_OK;
+    BD_TRY(nd_empty(ND_F64, &part.shape, ND_C, out, ND_HOST(err)));
+    return nd_count(&part) ? nd_cast(&part, out, ND_HOST(err)) : BD_OK;
 }
 
 /* Reads `count` integers, or numbers as doubles, into a field of as many structures, `stride` apart. */

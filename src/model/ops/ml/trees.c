@@ -118,16 +118,16 @@ static void restore_ties(const trees_state *state, const nd_array *probabilities
         p[row] = fabsf(p[row] - 0.5F) <= state->rounding ? 0.5F : p[row];
 }
 
-static bd_status trees_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status trees_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const trees_state *state = node->state;
     nd_array raw = bd_ml_raw_scores(&state->head, &out[node->output_count - 1]);
     ND_AUTO x = {0};
-    BD_TRY(bd_ml_table(in, feature_type(node), &x, err));
-    BD_TRY(nd_forest_predict(state->forest, &x, &raw, err));
+    BD_TRY(bd_ml_table(in, feature_type(node), &x, ctx->err));
+    BD_TRY(nd_forest_predict(state->forest, &x, &raw, ctx));
     if (state->head.is_probability)
         restore_ties(state, &raw);
-    return bd_ml_finish(node, out, err);
+    return bd_ml_finish(node, out, ctx);
 }
 
 #define TREE_FUNCTIONS                                                                                       \

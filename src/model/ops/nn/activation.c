@@ -10,9 +10,9 @@ static bd_status prepare_activation(bd_node *node, bd_error *err)
     return bd_prepare_alike(node, err);
 }
 
-static bd_status activate(const bd_node *node, const nd_array *x, const nd_array *out, bd_error *err)
+static bd_status activate(const bd_node *node, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
-    return nd_unary_with((nd_unary_op)node->op->variant, *(const float *)node->state, 0, x, out, err);
+    return nd_unary_with((nd_unary_op)node->op->variant, *(const float *)node->state, 0, x, out, ctx);
 }
 
 static bd_status infer_biased(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -21,12 +21,12 @@ static bd_status infer_biased(const bd_node *node, const nd_array *in, nd_array 
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status run_biased(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_biased(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_array *bias = bd_optional(node, in, 1);
     if (bias)
-        BD_TRY(nd_binary(ND_ADD, &in[0], bias, &out[0], err));
-    return activate(node, bias ? &out[0] : &in[0], &out[0], err);
+        BD_TRY(nd_binary(ND_ADD, &in[0], bias, &out[0], ctx));
+    return activate(node, bias ? &out[0] : &in[0], &out[0], ctx);
 }
 
 /* The stages' constants hold one value each, so at most they add leading axes to the result. */
@@ -36,10 +36,10 @@ static void stack_fused(const bd_node *node BD_UNUSED, const nd_array *in, const
     stacking->leading = in[0].shape.rank == out[0].shape.rank ? in[0].shape.rank : 0;
 }
 
-static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(bd_stages_run(node, in, out, true, err));
-    return activate(node, &in[0], &out[0], err);
+    BD_TRY(bd_stages_run(node, in, out, true, ctx));
+    return activate(node, &in[0], &out[0], ctx);
 }
 
 #define SHARED_FIELDS                                                                                        \
@@ -47,7 +47,7 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
     .prepare = prepare_activation
 #define MICROSOFT_FIELDS                                                                                     \
     SHARED_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .since_opset = 1, .flags = BD_OP_KEEPS_RANK,               \
-                   .in_place = BD_INPUT(0), .infer = infer_biased, .stacking = bd_stack_broadcast,           \
+                   .in_place = BD_INPUT(0), .infer = infer_biased, BD_BROADCASTING_FIELDS(TO_INPUT),         \
                    .run = run_biased
 #define FUSED_FIELDS                                                                                         \
     SHARED_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .attributes = "alpha:f stages:g!",        \

@@ -123,7 +123,7 @@ static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_arr
 
 /* Makes *current the past followed by itself: in `present` if that is wanted, and else in *scratch. */
 static bd_status extend(const nd_array *past, const nd_array *present, nd_array *current, nd_array *scratch,
-                        bd_error *err)
+                        nd_context *ctx)
 {
     if (!past && !present)
         return BD_OK;
@@ -131,67 +131,68 @@ static bd_status extend(const nd_array *past, const nd_array *present, nd_array 
     if (!present) {
         nd_shape shape = current->shape;
         shape.dims[2] += before;
-        BD_TRY(nd_empty(current->dtype, &shape, ND_C, scratch, err));
+        BD_TRY(nd_empty(current->dtype, &shape, ND_C, scratch, ctx));
         present = scratch;
     }
     nd_array earlier = nd_borrow_range(present, 2, 0, before, 1);
     nd_array later = nd_borrow_range(present, 2, before, current->shape.dims[2], 1);
     if (past)
-        BD_TRY(nd_copy(past, &earlier, err));
-    BD_TRY(nd_copy(current, &later, err));
+        BD_TRY(nd_copy(past, &earlier, ctx));
+    BD_TRY(nd_copy(current, &later, ctx));
     *current = nd_borrow_as(present, &present->shape);
     return BD_OK;
+}
+
+static int64_t past_keys(const bd_node *node, const nd_array *in)
+{
+    return bd_node_input(node, PAST_KEY) ? in[PAST_KEY].shape.dims[2] : 0;
 }
 
 /* With key counts, the last query's own key is its example's last. The kernel moves the window there. */
 static nd_key_window window_of(const bd_node *node, const nd_array *in)
 {
     const attention_state *state = node->state;
-    int64_t offset = 0;
-    if (bd_node_input(node, KEY_COUNTS))
-        offset = -in[Q].shape.dims[in[Q].shape.rank - 2];
-    else if (bd_node_input(node, PAST_KEY))
-        offset = in[PAST_KEY].shape.dims[2];
+    int64_t offset =
+        bd_node_input(node, KEY_COUNTS) ? -in[Q].shape.dims[in[Q].shape.rank - 2] : past_keys(node, in);
     return nd_key_window_around(state->left, state->right, offset);
 }
 
-static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO keys = {0};
     ND_AUTO values = {0};
     ND_AUTO mask = {0};
     nd_attention_member member;
-    BD_TRY(view_operands(node, in, &member, err));
-    BD_TRY(view_heads(&out[RESULT], "Y", member.q.shape.dims[1], &member.out, err));
+    BD_TRY(view_operands(node, in, &member, ctx->err));
+    BD_TRY(view_heads(&out[RESULT], "Y", member.q.shape.dims[1], &member.out, ctx->err));
     BD_TRY(extend(bd_optional(node, in, PAST_KEY), bd_optional_output(node, out, PRESENT_KEY), &member.k,
-                  &keys, err));
+                  &keys, ctx));
     BD_TRY(extend(bd_optional(node, in, PAST_VALUE), bd_optional_output(node, out, PRESENT_VALUE), &member.v,
-                  &values, err));
+                  &values, ctx));
     const attention_state *state = node->state;
     nd_attention_options options = state->options;
     if (isnan(options.scale))
         options.scale = 1 / sqrtf((float)member.q.shape.dims[3]);
     const nd_array *scores = bd_optional_output(node, out, SCORES);
     if (scores && state->stage < ND_SCORES_MASKED)
-        BD_TRY(nd_attention_scores(&member, &options, state->stage, scores, err));
+        BD_TRY(nd_attention_scores(&member, &options, state->stage, scores, ctx));
 
     nd_attention_keep_keys(&member, unmasked_keys(node, in, member.k.shape.dims[2]));
     if (bd_node_input(node, MASK))
-        BD_TRY(nd_mask_from(&in[MASK], member.q.dtype, &mask, err));
+        BD_TRY(nd_mask_from(&in[MASK], member.q.dtype, &mask, ctx));
     member.masks[0] = mask;
     member.window = window_of(node, in);
     if (bd_node_input(node, KEY_COUNTS))
         member.key_counts = nd_borrow_as(&in[KEY_COUNTS], ND_SHAPE(member.q.shape.dims[0]));
     if (scores && state->stage >= ND_SCORES_MASKED)
-        BD_TRY(nd_attention_scores(&member, &options, state->stage, scores, err));
-    return nd_attention(&member, 1, &options, err);
+        BD_TRY(nd_attention_scores(&member, &options, state->stage, scores, ctx));
+    return nd_attention(&member, 1, &options, ctx);
 }
 
 /* Key counts are not known from shapes, so with them it is the most that they can lead to. */
 static double attention_flops(const bd_node *node, const nd_array *in, const nd_array *out)
 {
-    int64_t past = bd_node_input(node, PAST_KEY) ? in[PAST_KEY].shape.dims[2] : 0;
-    int64_t all_keys = past + in[K].shape.dims[in[K].shape.rank - 2];
+    int64_t all_keys = past_keys(node, in) + in[K].shape.dims[in[K].shape.rank - 2];
     int64_t keys = unmasked_keys(node, in, all_keys);
     nd_key_window window = window_of(node, in);
     double seen = bd_node_input(node, KEY_COUNTS)
@@ -199,6 +200,25 @@ static double attention_flops(const bd_node *node, const nd_array *in, const nd_
                       : nd_mean_keys_seen(&window, in[Q].shape.dims[in[Q].shape.rank - 2], keys);
     double shown = node->output_count > SCORES && node->outputs[SCORES] ? (double)all_keys : 0;
     return 2 * ((seen + shown) * (double)nd_count(&in[Q]) + seen * (double)nd_count(&out[RESULT]));
+}
+
+/* Keys and values that are joined to their past, a mask of flags as numbers, and the general form's scores.
+ */
+static double attention_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    nd_attention_member member;
+    bd_error ignored;
+    if (view_operands(node, in, &member, &ignored) != BD_OK)
+        return 0;
+    const nd_array *mask = bd_optional(node, in, MASK);
+    double bytes = nd_mask_scratch(mask, in[Q].dtype);
+    for (size_t i = 0; i < 2 && bd_node_input(node, PAST_KEY); i++)
+        if (node->output_count <= PRESENT_KEY + i || !node->outputs[PRESENT_KEY + i])
+            bytes += (double)nd_array_bytes(&in[PAST_KEY + i]) + (double)nd_array_bytes(&in[K + i]);
+    member.k.shape.dims[2] = unmasked_keys(node, in, member.k.shape.dims[2] + past_keys(node, in));
+    member.window = window_of(node, in);
+    bool is_general = in[Q].dtype != ND_F32 && nd_count(&out[RESULT]) > 0;
+    return bytes + (is_general ? nd_attention_general_scratch(&member, mask) : 0);
 }
 
 enum {
@@ -253,7 +273,7 @@ static double rotary_flops(const bd_node *node BD_UNUSED, const nd_array *in BD_
 
 /* The cosines or sines as [batch, 1, positions, pairs]. The caller releases them, on failure too. */
 static bd_status look_up_angles(const nd_array *cache, const nd_array *positions, nd_array *angles,
-                                bd_error *err)
+                                nd_context *ctx)
 {
     const int64_t *dims = (positions ? positions : cache)->shape.dims;
     nd_shape shape = *ND_SHAPE(dims[0], 1, dims[1], cache->shape.dims[cache->shape.rank - 1]);
@@ -261,22 +281,22 @@ static bd_status look_up_angles(const nd_array *cache, const nd_array *positions
     if (!positions)
         return BD_OK;
     nd_array indices = nd_borrow_as(positions, ND_SHAPE(dims[0], 1, dims[1]));
-    BD_TRY(nd_empty(cache->dtype, &shape, ND_C, angles, err));
-    return nd_take(cache, 0, &indices, angles, err);
+    BD_TRY(nd_empty(cache->dtype, &shape, ND_C, angles, ctx));
+    return nd_take(cache, 0, &indices, angles, ctx);
 }
 
-static bd_status run_rotary(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_rotary(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const rotary_state *state = node->state;
     ND_AUTO cosines = {0};
     ND_AUTO sines = {0};
     nd_array x;
     nd_array result;
-    BD_TRY(view_heads(&in[ROTATED], "X", state->heads, &x, err));
-    BD_TRY(view_heads(&out[0], "Y", state->heads, &result, err));
-    BD_TRY(look_up_angles(&in[COSINES], bd_optional(node, in, POSITIONS), &cosines, err));
-    BD_TRY(look_up_angles(&in[SINES], bd_optional(node, in, POSITIONS), &sines, err));
-    return nd_rotate_pairs(&x, &cosines, &sines, state->is_interleaved, &result, err);
+    BD_TRY(view_heads(&in[ROTATED], "X", state->heads, &x, ctx->err));
+    BD_TRY(view_heads(&out[0], "Y", state->heads, &result, ctx->err));
+    BD_TRY(look_up_angles(&in[COSINES], bd_optional(node, in, POSITIONS), &cosines, ctx));
+    BD_TRY(look_up_angles(&in[SINES], bd_optional(node, in, POSITIONS), &sines, ctx));
+    return nd_rotate_pairs(&x, &cosines, &sines, state->is_interleaved, &result, ctx);
 }
 
 static const bd_operator operators[] = {
@@ -293,6 +313,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_attention,
      .infer = infer_attention,
      .flops = attention_flops,
+     .scratch = attention_scratch,
      .device = BD_DEVICE_LANES,
      .run = run_attention},
     {.name = "RotaryEmbedding",

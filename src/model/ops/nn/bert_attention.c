@@ -88,21 +88,21 @@ static bd_status infer_heads(const bd_node *node, const nd_array *in, const nd_a
 
 /* A list holds each example's end, and then perhaps its start. A matrix or more has a flag for each key. */
 static bd_status make_key_mask(const nd_array *given, float penalty, const nd_attention_member *member,
-                               nd_array *mask, bd_error *err)
+                               nd_array *mask, nd_context *ctx)
 {
     int64_t examples = member->q.shape.dims[0];
     if (given->shape.rank == 1) {
         nd_array starts = nd_borrow_range(given, 0, nd_count(given) - examples, examples, 1);
         nd_array ends = nd_borrow_range(given, 0, 0, examples, 1);
         return nd_mask_from_ranges(nd_count(given) > examples ? &starts : NULL, &ends,
-                                   member->k.shape.dims[2], penalty, mask, err);
+                                   member->k.shape.dims[2], penalty, mask, ctx);
     }
     int64_t rows = given->shape.rank == 3 ? given->shape.dims[1] : 1;
     nd_array flags = nd_borrow_as(given, ND_SHAPE(examples, 1, rows, member->k.shape.dims[2]));
     ND_AUTO allowed = {0};
-    BD_TRY(nd_empty(ND_BOOL, &flags.shape, ND_C, &allowed, err));
-    BD_TRY(nd_scalar(ND_GREATER, &flags, 0, &allowed, err));
-    return nd_mask_from_flags(&allowed, penalty, ND_F32, mask, err);
+    BD_TRY(nd_empty(ND_BOOL, &flags.shape, ND_C, &allowed, ctx));
+    BD_TRY(nd_scalar(ND_GREATER, &flags, 0, &allowed, ctx));
+    return nd_mask_from_flags(&allowed, penalty, ND_F32, mask, ctx);
 }
 
 /* As in onnxruntime, a lone query sees every key. */
@@ -113,22 +113,22 @@ static nd_key_window window_of(const bd_node *node, int64_t queries)
 }
 
 static bd_status run_heads(const bd_node *node, const nd_array *in, const nd_array operands[3], nd_array *out,
-                           bd_error *err)
+                           nd_context *ctx)
 {
     const bert_state *state = node->state;
     const nd_array *given = bd_optional(node, in, (size_t)node->op->variant);
     nd_attention_member member;
     ND_AUTO mask = {0};
-    BD_TRY(split_operands(node, operands, &member, err));
+    BD_TRY(split_operands(node, operands, &member, ctx->err));
     if (given)
-        BD_TRY(make_key_mask(given, state->penalty, &member, &mask, err));
+        BD_TRY(make_key_mask(given, state->penalty, &member, &mask, ctx));
     member.masks[0] = mask;
     if (bd_node_input(node, SCORE_BIAS))
         member.masks[given ? 1 : 0] = nd_borrow_as(&in[SCORE_BIAS], &in[SCORE_BIAS].shape);
     member.window = window_of(node, member.q.shape.dims[2]);
     member.out = nd_split_heads(&out[0], state->heads);
     float scale = state->scale != 0 ? state->scale : 1 / sqrtf((float)member.q.shape.dims[3]);
-    return nd_attention(&member, 1, &(nd_attention_options){scale, ND_ZERO_MASKED_ROWS}, err);
+    return nd_attention(&member, 1, &(nd_attention_options){scale, ND_ZERO_MASKED_ROWS}, ctx);
 }
 
 /* Views the queries, keys and values, which lie side by side. */
@@ -165,20 +165,20 @@ static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array 
     return infer_heads(node, in, operands, out, err);
 }
 
-static bd_status run_packed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_packed(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO projection = nd_borrow_as(&in[INPUT], &in[INPUT].shape);
     nd_array operands[3];
     if (bd_node_input(node, WEIGHTS)) {
         const int64_t *dims = in[INPUT].shape.dims;
         BD_TRY(
-            nd_empty(ND_F32, ND_SHAPE(dims[0], dims[1], in[WEIGHTS].shape.dims[1]), ND_C, &projection, err));
-        BD_TRY(nd_matmul(&in[INPUT], &in[WEIGHTS], &projection, err));
+            nd_empty(ND_F32, ND_SHAPE(dims[0], dims[1], in[WEIGHTS].shape.dims[1]), ND_C, &projection, ctx));
+        BD_TRY(nd_matmul(&in[INPUT], &in[WEIGHTS], &projection, ctx));
     }
     if (bd_node_input(node, BIAS))
-        BD_TRY(nd_binary(ND_ADD, &projection, &in[BIAS], &projection, err));
-    BD_TRY(cut_projection(node, &projection, operands, err));
-    return run_heads(node, in, operands, out, err);
+        BD_TRY(nd_binary(ND_ADD, &projection, &in[BIAS], &projection, ctx));
+    BD_TRY(cut_projection(node, &projection, operands, ctx->err));
+    return run_heads(node, in, operands, out, ctx);
 }
 
 static bd_status infer_separate(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -188,24 +188,24 @@ static bd_status infer_separate(const bd_node *node, const nd_array *in, nd_arra
     return bd_expect_vector(bd_optional(node, in, HEAD_BIAS), "the bias", total, err);
 }
 
-static bd_status add_biases(const nd_array *in, nd_array biased[3], bd_error *err)
+static bd_status add_biases(const nd_array *in, nd_array biased[3], nd_context *ctx)
 {
     for (int64_t i = 0, start = 0; i < 3; start += in[i++].shape.dims[2]) {
         nd_array bias = nd_borrow_range(&in[HEAD_BIAS], 0, start, in[i].shape.dims[2], 1);
-        BD_TRY(nd_empty(ND_F32, &in[i].shape, ND_C, &biased[i], err));
-        BD_TRY(nd_binary(ND_ADD, &in[i], &bias, &biased[i], err));
+        BD_TRY(nd_empty(ND_F32, &in[i].shape, ND_C, &biased[i], ctx));
+        BD_TRY(nd_binary(ND_ADD, &in[i], &bias, &biased[i], ctx));
     }
     return BD_OK;
 }
 
-static bd_status run_separate(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_separate(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     if (!bd_node_input(node, HEAD_BIAS))
-        return run_heads(node, in, in, out, err);
+        return run_heads(node, in, in, out, ctx);
     nd_array biased[3] = {0};
-    bd_status status = add_biases(in, biased, err);
+    bd_status status = add_biases(in, biased, ctx);
     if (status == BD_OK)
-        status = run_heads(node, in, biased, out, err);
+        status = run_heads(node, in, biased, out, ctx);
     for (int i = 0; i < 3; i++)
         nd_release(&biased[i]);
     return status;

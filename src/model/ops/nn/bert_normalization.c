@@ -7,10 +7,10 @@
 #include "model/ops/nn/shapes.h"
 
 static bd_status normalize(const bd_node *node, const nd_array *in, size_t gamma, const nd_array *sum,
-                           const nd_array *out, bd_error *err)
+                           const nd_array *out, nd_context *ctx)
 {
     nd_norm norm = {1, *(const float *)node->state, false, &in[gamma], bd_optional(node, in, gamma + 1)};
-    return nd_layer_norm(sum, &norm, out, err);
+    return nd_layer_norm(sum, &norm, out, ctx);
 }
 
 /* The sum is built in its own output if that is wanted, and else in the result. */
@@ -65,13 +65,13 @@ static void stack_skip(const bd_node *node BD_UNUSED, const nd_array *in, const 
         *stacking = (bd_stacking){in[INPUT].shape.rank - 1, BD_INPUT(INPUT) | BD_INPUT(SKIP)};
 }
 
-static bd_status run_skip(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_skip(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_array *sum = &out[sum_output(node, SKIP_SUM)];
-    BD_TRY(nd_binary(ND_ADD, &in[INPUT], &in[SKIP], sum, err));
+    BD_TRY(nd_binary(ND_ADD, &in[INPUT], &in[SKIP], sum, ctx));
     if (bd_node_input(node, SKIP_BIAS))
-        BD_TRY(nd_binary(ND_ADD, sum, &in[SKIP_BIAS], sum, err));
-    return normalize(node, in, SKIP_GAMMA, sum, &out[0], err);
+        BD_TRY(nd_binary(ND_ADD, sum, &in[SKIP_BIAS], sum, ctx));
+    return normalize(node, in, SKIP_GAMMA, sum, &out[0], ctx);
 }
 
 enum {
@@ -155,42 +155,42 @@ static double embed_flops(const bd_node *node BD_UNUSED, const nd_array *in BD_U
     return 8 * (double)nd_count(&out[0]);
 }
 
-static bd_status add_rows(const nd_array *table, const nd_array *ids, const nd_array *sum, bd_error *err)
+static bd_status add_rows(const nd_array *table, const nd_array *ids, const nd_array *sum, nd_context *ctx)
 {
     ND_AUTO rows = {0};
     const int64_t *dims = ids->shape.dims;
-    BD_TRY(nd_empty(ND_F32, ND_SHAPE(dims[0], dims[1], table->shape.dims[1]), ND_C, &rows, err));
-    BD_TRY(nd_take(table, 0, ids, &rows, err));
-    return nd_binary(ND_ADD, sum, &rows, sum, err);
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(dims[0], dims[1], table->shape.dims[1]), ND_C, &rows, ctx));
+    BD_TRY(nd_take(table, 0, ids, &rows, ctx));
+    return nd_binary(ND_ADD, sum, &rows, sum, ctx);
 }
 
-static bd_status count_tokens(const nd_array *mask, const nd_array *lengths, bd_error *err)
+static bd_status count_tokens(const nd_array *mask, const nd_array *lengths, nd_context *ctx)
 {
     if (!mask)
-        return nd_fill(lengths, 0, err);
+        return nd_fill(lengths, 0, ctx);
     ND_AUTO is_token = {0};
     ND_AUTO ones = {0};
-    BD_TRY(nd_empty(ND_BOOL, &mask->shape, ND_C, &is_token, err));
-    BD_TRY(nd_scalar(ND_EQUAL, mask, 1, &is_token, err));
-    BD_TRY(nd_converted(&is_token, ND_I32, &ones, err));
-    return nd_reduce(ND_REDUCE_SUM, &ones, ND_AXIS(1), lengths, err);
+    BD_TRY(nd_empty(ND_BOOL, &mask->shape, ND_C, &is_token, ctx));
+    BD_TRY(nd_scalar(ND_EQUAL, mask, 1, &is_token, ctx));
+    BD_TRY(nd_converted(&is_token, ND_I32, &ones, ctx));
+    return nd_reduce(ND_REDUCE_SUM, &ones, ND_AXIS(1), lengths, ctx);
 }
 
-static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_array *sum = &out[sum_output(node, EMBED_SUM)];
-    BD_TRY(nd_take(&in[WORDS], 0, &in[WORD_IDS], sum, err));
+    BD_TRY(nd_take(&in[WORDS], 0, &in[WORD_IDS], sum, ctx));
     if (bd_node_input(node, POSITION_IDS)) {
-        BD_TRY(add_rows(&in[POSITIONS], &in[POSITION_IDS], sum, err));
+        BD_TRY(add_rows(&in[POSITIONS], &in[POSITION_IDS], sum, ctx));
     } else {
         nd_array first = nd_borrow_range(&in[POSITIONS], 0, 0, sum->shape.dims[1], 1);
-        BD_TRY(nd_binary(ND_ADD, sum, &first, sum, err));
+        BD_TRY(nd_binary(ND_ADD, sum, &first, sum, ctx));
     }
     if (bd_node_input(node, SEGMENTS))
-        BD_TRY(add_rows(&in[SEGMENTS], &in[SEGMENT_IDS], sum, err));
+        BD_TRY(add_rows(&in[SEGMENTS], &in[SEGMENT_IDS], sum, ctx));
     if (bd_optional_output(node, out, EMBED_LENGTHS))
-        BD_TRY(count_tokens(bd_optional(node, in, MASK), &out[EMBED_LENGTHS], err));
-    return normalize(node, in, EMBED_GAMMA, sum, &out[0], err);
+        BD_TRY(count_tokens(bd_optional(node, in, MASK), &out[EMBED_LENGTHS], ctx));
+    return normalize(node, in, EMBED_GAMMA, sum, &out[0], ctx);
 }
 
 static const bd_operator operators[] = {

@@ -24,12 +24,22 @@ static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *o
     return bd_expect_vector(bd_optional(node, in, 2), "the bias", out[0].shape.dims[1], err);
 }
 
-static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+double bd_conv_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
 {
     nd_general_conv convolution;
-    BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &convolution, &(nd_shape){0}, err));
+    bd_error ignored;
+    if (bd_conv_geometry(node, &in[0].shape, &in[1], &convolution, &(nd_shape){0}, &ignored) != BD_OK)
+        return 0;
+    return nd_conv_general_scratch(&convolution, in, out) *
+           (in->dtype == ND_F32 ? sizeof(float) : sizeof(double));
+}
+
+static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+{
+    nd_general_conv convolution;
+    BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &convolution, &(nd_shape){0}, ctx->err));
     convolution.bias = bd_optional(node, in, 2);
-    return nd_conv_general(&convolution, &in[0], &out[0], err);
+    return nd_conv_general(&convolution, &in[0], &out[0], ctx);
 }
 
 bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image, nd_pads *pads, nd_shape *out,
@@ -43,15 +53,15 @@ bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image,
 }
 
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
-                            const bd_tail *tail, bd_error *err)
+                            const bd_tail *tail, nd_context *ctx)
 {
     const bd_conv_layer *state = node->state;
     nd_pads pads;
-    BD_TRY(bd_conv_layer_slide(state, &call->in->shape, &pads, &(nd_shape){0}, err));
+    BD_TRY(bd_conv_layer_slide(state, &call->in->shape, &pads, &(nd_shape){0}, ctx->err));
     nd_array x = bd_image_as_2d(call->in);
     nd_array out = bd_image_as_2d(call->out);
     nd_epilogue epilogue = bd_tail_epilogue(tail, call);
-    return nd_conv_run(nd_buffer_data(state->layer.packed), &x, &pads, &epilogue, &out, err);
+    return nd_conv_run(nd_buffer_data(state->layer.packed), &x, &pads, &epilogue, &out, ctx);
 }
 
 bd_status bd_conv_layer_prepare(bd_node *node, bd_layer_apply *apply, bd_error *err)
@@ -120,18 +130,25 @@ static void stack_chain(const bd_node *node, const nd_array *in, const nd_array 
         *stacking = (bd_stacking){1, BD_INPUT(BD_FUSED_INPUT) | BD_INPUT(BD_FUSED_RESIDUAL)};
 }
 
-static bd_status run_chain(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static double chain_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    nd_link links[ND_MAX_LINKS];
+    return find_links(node, in, out, links) > 0 ? 0 : bd_stages_scratch(node, in);
+}
+
+static bd_status run_chain(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_link links[ND_MAX_LINKS];
     size_t count = find_links(node, in, out, links);
-    BD_TRY(bd_stages_run(node, in, out, count > 0, err));
-    return count > 0 ? nd_conv_chain(links, count, &in[BD_FUSED_INPUT], out, err) : BD_OK;
+    BD_TRY(bd_stages_run(node, in, out, count > 0, ctx));
+    return count > 0 ? nd_conv_chain(links, count, &in[BD_FUSED_INPUT], out, ctx) : BD_OK;
 }
 
 #define CONV_FIELDS                                                                                          \
     .since_opset = 1, .inputs = {2, 3}, .outputs = {1, 1}, .dtypes = ND_FLOATS,                              \
     .note = "at most 3 spatial axes", .prepare = prepare_conv, .infer = infer_conv,                          \
-    .stacking = bd_stack_examples, .flops = bd_conv_flops, .device = BD_DEVICE_STACKS, .run = run_conv
+    .stacking = bd_stack_examples, .flops = bd_conv_flops, .scratch = bd_conv_scratch,                       \
+    .device = BD_DEVICE_STACKS, .run = run_conv
 
 static const bd_operator operators[] = {
     {.name = "Conv", CONV_FIELDS, .attributes = BD_CONV_ATTRIBUTES},
@@ -156,6 +173,7 @@ static const bd_operator operators[] = {
      .infer = bd_stages_infer,
      .stacking = stack_chain,
      .flops = bd_stages_flops,
+     .scratch = chain_scratch,
      .device = BD_DEVICE_UNFUSED,
      .run = run_chain},
 };

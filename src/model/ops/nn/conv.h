@@ -21,3 +21,6 @@ BD_MUST_USE bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_s
 
 /* Whether it is a packed 2-D convolution that a chain takes, with or without an epilogue. Accepts NULL. */
 bool bd_can_be_link(const bd_node *node);
+
+/* The `scratch` of the general form, which works in float32 or else in float64. */
+double bd_conv_scratch(const bd_node *node, const nd_array *in, const nd_array *out);

@@ -132,23 +132,24 @@ static bool positions_fit(const bd_node *node, const nd_array *in, const nd_atte
            (!member->window.is_set || scores.dims[2] <= scores.dims[3]);
 }
 
-/* Sets up all but the masks. False if the kernel does not compute what the stages do for these shapes. */
-static bool describe(const bd_node *node, const bd_member_call *call, nd_attention_member *member,
-                     float *scale)
+/* Sets up all but the masks. False if the kernel does not compute what the stages do for these shapes.
+ * `scale` is NULL where only the shapes are known. */
+static bool describe(const bd_node *node, const nd_array *in, const nd_array *out,
+                     nd_attention_member *member, float *scale)
 {
     const attention_state *state = node->state;
-    const nd_array *in = call->in;
     int rank = in[0].shape.rank;
     *member = (nd_attention_member){.window = state->window};
     if (rank < 2 || rank > 4 || (state->axis != -1 && state->axis != rank - 1) ||
         !view_heads(state, BD_ATTENTION_Q, &in[BD_ATTENTION_Q], rank, &member->q) ||
         !view_heads(state, BD_ATTENTION_K, &in[BD_ATTENTION_K], rank, &member->k) ||
         !view_heads(state, BD_ATTENTION_V, &in[BD_ATTENTION_V], rank, &member->v) ||
-        !view_heads(state, OUT, call->out, rank, &member->out))
+        !view_heads(state, OUT, out, rank, &member->out))
         return false;
-    *scale = state->options.scale != 0 ? state->options.scale : 1 / sqrtf((float)member->q.shape.dims[3]);
+    if (scale)
+        *scale = state->options.scale != 0 ? state->options.scale : 1 / sqrtf((float)member->q.shape.dims[3]);
     return nd_attention_suits_kernel(member) && reshapes_only_transpose(node, in, &member->k, rank) &&
-           multiply_factors(node, in, scale) && masks_fit(node, in, member) &&
+           (!scale || multiply_factors(node, in, scale)) && masks_fit(node, in, member) &&
            positions_fit(node, in, member);
 }
 
@@ -159,46 +160,47 @@ static nd_array borrow_optional(const bd_node *node, const nd_array *in, size_t 
 
 /* The caller releases the first mask, on failure too. */
 static bd_status set_masks(const bd_node *node, const nd_array *in, nd_attention_member *member,
-                           bd_error *err)
+                           nd_context *ctx)
 {
     for (size_t i = 0; i < ND_ATTENTION_MASKS; i++)
         member->masks[i] = borrow_optional(node, in, BD_ATTENTION_MASKS + i);
     member->hidden = borrow_optional(node, in, BD_ATTENTION_HIDDEN);
     if (node->inputs[BD_ATTENTION_OPERATOR_MASK])
-        return nd_mask_from(&in[BD_ATTENTION_OPERATOR_MASK], ND_F32, &member->masks[0], err);
+        return nd_mask_from(&in[BD_ATTENTION_OPERATOR_MASK], ND_F32, &member->masks[0], ctx);
     return BD_OK;
 }
 
-static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_attention(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_attention_member member;
     nd_attention_options options = ((const attention_state *)node->state)->options;
-    bool fits = describe(node, &(bd_member_call){in, out}, &member, &options.scale);
-    BD_TRY(bd_stages_run(node, in, out, fits, err));
+    bool fits = describe(node, in, out, &member, &options.scale);
+    BD_TRY(bd_stages_run(node, in, out, fits, ctx));
     if (!fits)
         return BD_OK;
-    bd_status status = set_masks(node, in, &member, err);
+    bd_status status = set_masks(node, in, &member, ctx);
     if (status == BD_OK)
-        status = nd_attention(&member, 1, &options, err);
+        status = nd_attention(&member, 1, &options, ctx);
     nd_release(&member.masks[0]);
     return status;
 }
 
 /* Runs the first members that fit the kernel with one scale, and at least one. */
-static bd_status run_some(const bd_node *node, const bd_member_call *calls, size_t *count, bd_error *err)
+static bd_status run_some(const bd_node *node, const bd_member_call *calls, size_t *count, nd_context *ctx)
 {
     nd_attention_member members[MEMBERS_AT_ONCE];
     nd_attention_options options = ((const attention_state *)node->state)->options;
     bd_status status = BD_OK;
     size_t taken = 0;
     for (float scale; status == BD_OK && taken < BD_MIN(*count, MEMBERS_AT_ONCE); taken++) {
-        if (!describe(node, &calls[taken], &members[taken], &scale) || (taken && scale != options.scale))
+        if (!describe(node, calls[taken].in, calls[taken].out, &members[taken], &scale) ||
+            (taken && scale != options.scale))
             break;
         options.scale = scale;
-        status = set_masks(node, calls[taken].in, &members[taken], err);
+        status = set_masks(node, calls[taken].in, &members[taken], ctx);
     }
     if (status == BD_OK)
-        status = taken ? nd_attention(members, taken, &options, err) : bd_run_each(node, calls, 1, err);
+        status = taken ? nd_attention(members, taken, &options, ctx) : bd_run_each(node, calls, 1, ctx);
     for (size_t i = 0; i < taken; i++)
         nd_release(&members[i].masks[0]);
     *count = BD_MAX(taken, 1);
@@ -206,11 +208,11 @@ static bd_status run_some(const bd_node *node, const bd_member_call *calls, size
 }
 
 static bd_status run_attention_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
-                                      bd_error *err)
+                                      nd_context *ctx)
 {
     for (size_t done = 0, taken; done < count; done += taken) {
         taken = count - done;
-        BD_TRY(run_some(node, calls + done, &taken, err));
+        BD_TRY(run_some(node, calls + done, &taken, ctx));
     }
     return BD_OK;
 }
@@ -227,15 +229,22 @@ static double attention_flops(const bd_node *node, const nd_array *in, const nd_
            (double)keys;
 }
 
-static bd_status run_window_mask(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static double attention_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    if (!describe(node, in, out, &(nd_attention_member){0}, NULL))
+        return bd_stages_scratch(node, in);
+    return nd_mask_scratch(bd_optional(node, in, BD_ATTENTION_OPERATOR_MASK), ND_F32);
+}
+
+static bd_status run_window_mask(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_key_window window = window_of(node);
     if (!window.is_set)
-        return nd_copy(&in[0], &out[0], err);
+        return nd_copy(&in[0], &out[0], ctx);
     nd_array fill = nd_borrow(&(float){bd_attr_float(node, "fill", 0)}, ND_F32, ND_SCALAR);
     ND_AUTO is_seen = {0};
-    BD_TRY(nd_window_flags(&window, nd_count(&in[1]), nd_count(&in[2]), &is_seen, err));
-    return nd_where(&is_seen, &in[0], &fill, &out[0], err);
+    BD_TRY(nd_window_flags(&window, nd_count(&in[1]), nd_count(&in[2]), &is_seen, ctx->err));
+    return nd_where(&is_seen, &in[0], &fill, &out[0], ctx);
 }
 
 static const bd_operator operators[] = {
@@ -251,6 +260,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_attention,
      .infer = bd_stages_infer,
      .flops = attention_flops,
+     .scratch = attention_scratch,
      .device = BD_DEVICE_LANES,
      .host_inputs = BD_INPUT(BD_ATTENTION_MASKS) - BD_INPUT(BD_ATTENTION_FACTORS),
      .run = run_attention,

@@ -44,7 +44,7 @@ static bd_status packs_alike(const bd_node *a, const bd_node *b, bool *alike, bd
         const nd_array *other = bd_attr_array(b, a->attributes[i].name);
         *alike = other != NULL;
         if (other)
-            BD_TRY(nd_equal(&a->attributes[i].value, other, alike, err));
+            BD_TRY(nd_equal(&a->attributes[i].value, other, alike, ND_HOST(err)));
     }
     return BD_OK;
 }
@@ -127,7 +127,7 @@ bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *
     if (layer->packed)
         return BD_OK;
     nd_pack_options options = {target->precision, ND_PRESERVE, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
-                               bd_node_constant(node, BD_LAYER_SCALES)};
+                               bd_node_constant(node, BD_LAYER_SCALES), target->stream};
     BD_TRY(choose_use(node, &options.use, err));
     BD_TRY(reserve_to_pack(node, options.use, err));
     BD_TRY(pack_weights(node, &options, err));
@@ -158,15 +158,15 @@ double bd_layer_flops(const bd_node *node, const nd_array *in BD_UNUSED, const n
     return 2 * (double)nd_count(&out[0]) * (double)depth;
 }
 
-bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
+bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx)
 {
     const bd_layer *layer = node->state;
-    return layer->apply(node, calls, count, &(bd_tail){bd_node_constant(node, BD_LAYER_BIAS)}, err);
+    return layer->apply(node, calls, count, &(bd_tail){bd_node_constant(node, BD_LAYER_BIAS)}, ctx);
 }
 
-bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return bd_layer_run_ragged(node, &(bd_member_call){in, out}, 1, err);
+    return bd_layer_run_ragged(node, &(bd_member_call){in, out}, 1, ctx);
 }
 
 typedef struct fused_state {
@@ -206,6 +206,14 @@ bool bd_layer_fits(const bd_node *node, const nd_array *in, const nd_array *out)
            (!residual || nd_shape_equal(&residual->shape, &out->shape));
 }
 
+static double fused_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    const bd_node *layer = layer_of(node);
+    if (!bd_layer_fits(node, in, out))
+        return bd_stages_scratch(node, in);
+    return layer->op->scratch ? layer->op->scratch(layer, in, out) : 0;
+}
+
 static void stack_fused(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking)
 {
     if (!bd_layer_fits(node, in, out))
@@ -230,27 +238,27 @@ const bd_node *bd_layer_within(const bd_node *node, bd_tail *tail)
     return layer;
 }
 
-static bd_status apply_fused(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
+static bd_status apply_fused(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx)
 {
     bd_tail tail;
     const bd_node *layer = bd_layer_within(node, &tail);
-    return bd_as_layer(layer)->apply(layer, calls, count, &tail, err);
+    return bd_as_layer(layer)->apply(layer, calls, count, &tail, ctx);
 }
 
-static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     bool is_fit = bd_layer_fits(node, in, out);
-    BD_TRY(bd_stages_run(node, in, out, is_fit, err));
-    return is_fit ? apply_fused(node, &(bd_member_call){in, out}, 1, err) : BD_OK;
+    BD_TRY(bd_stages_run(node, in, out, is_fit, ctx));
+    return is_fit ? apply_fused(node, &(bd_member_call){in, out}, 1, ctx) : BD_OK;
 }
 
 static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
-                                  bd_error *err)
+                                  nd_context *ctx)
 {
     bool all_fit = !nd_profiler_panics();
     for (size_t i = 0; all_fit && i < count; i++)
         all_fit = bd_layer_fits(node, calls[i].in, calls[i].out);
-    return all_fit ? apply_fused(node, calls, count, err) : bd_run_each(node, calls, count, err);
+    return all_fit ? apply_fused(node, calls, count, ctx) : bd_run_each(node, calls, count, ctx);
 }
 
 #define FUSED_FIELDS                                                                                         \
@@ -259,7 +267,7 @@ static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *cal
     .attributes =                                                                                            \
         "activation:i alpha:f beta:f scale_before:f zero_before:i scale_after:f zero_after:i stages:g!",     \
     .state_size = sizeof(fused_state), .prepare = prepare_fused, .infer = bd_stages_infer,                   \
-    .flops = bd_stages_flops, .device = BD_DEVICE_STACKS, .run = run_fused
+    .flops = bd_stages_flops, .scratch = fused_scratch, .device = BD_DEVICE_STACKS, .run = run_fused
 
 static const bd_operator operators[] = {
     {.name = "FusedLayer", FUSED_FIELDS, .stacking = stack_fused},

@@ -42,7 +42,7 @@ static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_member_
 
 /* Runs a layer's kernel. `count` is 1 unless the operator has a run_ragged. */
 typedef bd_status bd_layer_apply(const bd_node *node, const bd_member_call *calls, size_t count,
-                                 const bd_tail *tail, bd_error *err);
+                                 const bd_tail *tail, nd_context *ctx);
 
 /* How a layer's state begins. `prepare` fills all but the last. */
 typedef struct bd_layer {
@@ -66,8 +66,9 @@ bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array 
 bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err);
 void bd_layer_release(bd_node *node);
 double bd_layer_flops(const bd_node *node, const nd_array *in, const nd_array *out);
-bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
-bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
+bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
+bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
+                              nd_context *ctx);
 
 #define BD_LAYER_FIELDS                                                                                      \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {2, BD_LAYER_INPUT_COUNT}, .outputs = {1, 1},                    \

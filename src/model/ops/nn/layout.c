@@ -26,10 +26,10 @@ static bd_status infer_layout(const bd_node *node, const nd_array *in, nd_array 
     return BD_OK;
 }
 
-static bd_status run_layout(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_layout(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array view = reordered(node, &in[0]);
-    return nd_copy(&view, &out[0], err);
+    return nd_copy(&view, &out[0], ctx);
 }
 
 #define LAYOUT_FIELDS                                                                                        \

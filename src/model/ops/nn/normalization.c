@@ -54,20 +54,20 @@ static bd_status infer_per_channel(const bd_node *node, const nd_array *in, nd_a
 }
 
 static bd_status scale_channels(const nd_array *x, const nd_array *scale, const nd_array *shift,
-                                const nd_array *out, bd_error *err)
+                                const nd_array *out, nd_context *ctx)
 {
     nd_array scales = nd_borrow_along(scale, 1, x->shape.rank);
     nd_array shifts = nd_borrow_along(shift, 1, x->shape.rank);
-    return nd_scale_shift(x, &scales, &shifts, out, err);
+    return nd_scale_shift(x, &scales, &shifts, out, ctx);
 }
 
-static bd_status run_batch(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_batch(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO scale = {0};
     ND_AUTO shift = {0};
     float epsilon = ((const norm_state *)node->state)->epsilon;
-    BD_TRY(nd_batch_norm_factors(&in[1], epsilon, in[0].dtype, &scale, &shift, err));
-    return scale_channels(&in[0], &scale, &shift, &out[0], err);
+    BD_TRY(nd_batch_norm_factors(&in[1], epsilon, in[0].dtype, &scale, &shift, ctx));
+    return scale_channels(&in[0], &scale, &shift, &out[0], ctx);
 }
 
 static bd_status infer_scale_shift(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -77,9 +77,9 @@ static bd_status infer_scale_shift(const bd_node *node, const nd_array *in, nd_a
 }
 
 static bd_status run_scale_shift(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
-                                 bd_error *err)
+                                 nd_context *ctx)
 {
-    return nd_scale_shift(&in[0], &in[1], &in[2], &out[0], err);
+    return nd_scale_shift(&in[0], &in[1], &in[2], &out[0], ctx);
 }
 
 enum {
@@ -99,16 +99,16 @@ static bd_status infer_group(const bd_node *node, const nd_array *in, nd_array *
     return infer_with_vectors(node, in, out, node->op->variant == SCALED_BY_GROUP ? groups : channels, err);
 }
 
-static bd_status run_group(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_group(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const norm_state *state = node->state;
     int64_t images = in[0].shape.dims[0];
     int64_t groups = node->op->variant == EACH_CHANNEL ? in[0].shape.dims[1] : state->groups;
     nd_array rows = nd_borrow_as(&in[0], ND_SHAPE(images, groups, nd_count(&in[0]) / images / groups));
     nd_array results = nd_borrow_as(&out[0], &rows.shape);
-    BD_TRY(nd_layer_norm(&rows, &(nd_norm){1, state->epsilon}, &results, err));
+    BD_TRY(nd_layer_norm(&rows, &(nd_norm){1, state->epsilon}, &results, ctx));
     const nd_array *scaled = node->op->variant == SCALED_BY_CHANNEL ? &out[0] : &results;
-    return scale_channels(scaled, &in[1], &in[2], scaled, err);
+    return scale_channels(scaled, &in[1], &in[2], scaled, ctx);
 }
 
 static bd_status infer_layer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -144,20 +144,25 @@ static void stack_layer(const bd_node *node, const nd_array *in, const nd_array 
         stacking->leading = in[0].shape.rank - norm.axes;
 }
 
-static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_norm norm = describe(node, in);
     norm.mean = bd_optional_output(node, out, 1);
     norm.inverse_deviation = bd_optional_output(node, out, 2);
-    return nd_layer_norm(&in[0], &norm, &out[0], err);
+    return nd_layer_norm(&in[0], &norm, &out[0], ctx);
 }
 
-static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static double fused_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    return nd_shape_equal(&in[0].shape, &out[0].shape) ? 0 : bd_stages_scratch(node, in);
+}
+
+static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_norm norm = describe(node, in);
     bool fits = nd_shape_equal(&in[0].shape, &out[0].shape);
-    BD_TRY(bd_stages_run(node, in, out, fits, err));
-    return fits ? nd_layer_norm(&in[0], &norm, &out[0], err) : BD_OK;
+    BD_TRY(bd_stages_run(node, in, out, fits, ctx));
+    return fits ? nd_layer_norm(&in[0], &norm, &out[0], ctx) : BD_OK;
 }
 
 #define NORM_FIELDS .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(norm_state)
@@ -172,7 +177,7 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
     NORM_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 3}, .outputs = {1, 1},                          \
                  .attributes = "axis:i epsilon:f stages:g!", .prepare = prepare_norm,                        \
                  .infer = bd_stages_infer, .stacking = stack_layer, .device = BD_DEVICE_STACKS,              \
-                 .run = run_fused
+                 .scratch = fused_scratch, .run = run_fused
 
 static const bd_operator operators[] = {
     {.name = "BatchNormalization",
@@ -224,7 +229,7 @@ static const bd_operator operators[] = {
      .flags = BD_OP_KEEPS_RANK,
      .in_place = BD_INPUT(0),
      .infer = infer_scale_shift,
-     .stacking = bd_stack_broadcast,
+     BD_BROADCASTING_FIELDS(TO_INPUT),
      .device = BD_DEVICE_LANES,
      .run = run_scale_shift},
 };

@@ -71,16 +71,16 @@ static void stack_pool(const bd_node *node, const nd_array *in BD_UNUSED, const 
     stacking->leading = node->output_count < 2 || !node->outputs[1];
 }
 
-static bd_status run_pool(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_pool(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const pool_state *state = node->state;
     nd_sliding sliding;
-    BD_TRY(bd_window_slide(&state->window, &in[0].shape, 2, &sliding, &(nd_shape){0}, err));
+    BD_TRY(bd_window_slide(&state->window, &in[0].shape, 2, &sliding, &(nd_shape){0}, ctx->err));
     if (node->op->variant == POOL_MAX)
-        return nd_max_pool(in, &sliding, out, bd_optional_output(node, out, 1), state->index_order, err);
+        return nd_max_pool(in, &sliding, out, bd_optional_output(node, out, 1), state->index_order, ctx);
     if (node->op->variant == POOL_AVERAGE)
-        return nd_average_pool(in, &sliding, state->counts_padding, out, err);
-    return nd_lp_pool(in, &sliding, (double)state->p, out, err);
+        return nd_average_pool(in, &sliding, state->counts_padding, out, ctx);
+    return nd_lp_pool(in, &sliding, (double)state->p, out, ctx);
 }
 
 static bd_status infer_global(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
@@ -95,15 +95,15 @@ static nd_reduce_op reduction(const bd_node *node)
     return node->op->variant == POOL_MAX ? ND_REDUCE_MAX : ND_REDUCE_MEAN;
 }
 
-static bd_status run_global(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_global(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const pool_state *state = node->state;
     int64_t length = nd_shape_span(&in[0].shape, 2, in[0].shape.rank);
     nd_array rows = nd_borrow_as(&in[0], ND_SHAPE(nd_count(&out[0]), length));
     nd_array results = nd_borrow_as(&out[0], ND_SHAPE(nd_count(&out[0]), 1));
     if (node->op->variant == POOL_NORM)
-        return nd_lp_pool(&rows, &(nd_sliding){1, {length}, {1}, {1}}, (double)state->p, &results, err);
-    return nd_reduce(reduction(node), &rows, ND_AXIS(1), &results, err);
+        return nd_lp_pool(&rows, &(nd_sliding){1, {length}, {1}, {1}}, (double)state->p, &results, ctx);
+    return nd_reduce(reduction(node), &rows, ND_AXIS(1), &results, ctx);
 }
 
 static bd_status prepare_lrn(bd_node *node, bd_error *err)
@@ -128,9 +128,9 @@ static double lrn_flops(const bd_node *node, const nd_array *in BD_UNUSED, const
     return (double)nd_count(&out[0]) * (double)((const nd_response_norm *)node->state)->size;
 }
 
-static bd_status run_lrn(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_lrn(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_local_response_norm(&in[0], node->state, &out[0], err);
+    return nd_local_response_norm(&in[0], node->state, &out[0], ctx);
 }
 
 static nd_pool_kind kernel_kind(const bd_node *node)
@@ -156,13 +156,13 @@ bd_status bd_pool_link(const bd_node *node, const nd_shape *image, nd_link *link
     return BD_OK;
 }
 
-static bd_status run_last(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_last(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_link pool;
-    BD_TRY(bd_pool_link(node, &in[0].shape, &pool, err));
+    BD_TRY(bd_pool_link(node, &in[0].shape, &pool, ctx->err));
     nd_array images = bd_image_as_2d(&in[0]);
     nd_array results = bd_image_as_2d(&out[0]);
-    return nd_pool2d(pool.pooling, &images, &pool.window, &pool.pads, &results, err);
+    return nd_pool2d(pool.pooling, &images, &pool.window, &pool.pads, &results, ctx);
 }
 
 bool bd_is_sliding_pool(const bd_node *node)
@@ -179,13 +179,13 @@ static bd_status infer_last_global(const bd_node *node, const nd_array *in, nd_a
     return BD_OK;
 }
 
-static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array images = bd_image_as_2d(&in[0]);
     nd_array results = nd_borrow_as(&out[0], ND_SHAPE(images.shape.dims[0], images.shape.dims[3]));
     if (nd_count(&images) == 0)
-        return nd_reduce(reduction(node), &images, ND_AXIS(1) | ND_AXIS(2), &results, err);
-    return nd_global_pool2d(kernel_kind(node), &images, &out[0], err);
+        return nd_reduce(reduction(node), &images, ND_AXIS(1) | ND_AXIS(2), &results, ctx);
+    return nd_global_pool2d(kernel_kind(node), &images, &out[0], ctx);
 }
 
 #define POOL_ATTRIBUTES BD_WINDOW_ATTRIBUTES " ceil_mode:i kernel_shape:I!"

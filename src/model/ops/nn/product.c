@@ -65,13 +65,19 @@ static double product_flops(const bd_node *node, const nd_array *in, const nd_ar
     return 2 * (double)nd_count(&out[0]) * (double)a.shape.dims[a.shape.rank - 1];
 }
 
-static bd_status run_matmul(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+/* Integers are multiplied as ND_I64. */
+static double product_scratch(const bd_node *node BD_UNUSED, const nd_array *in, const nd_array *out)
+{
+    return ND_TYPE(in->dtype) & (ND_FLOATS | ND_TYPE(ND_I64)) ? 0 : bd_widened_scratch(in, out);
+}
+
+static bd_status run_matmul(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const product_state *state = node->state;
     nd_array a = operand(node, in, 0);
     nd_array b = operand(node, in, 1);
-    BD_TRY(nd_matmul(&a, &b, &out[0], err));
-    return state->alpha == 1 ? BD_OK : nd_scalar(ND_MUL, &out[0], state->alpha, &out[0], err);
+    BD_TRY(nd_matmul(&a, &b, &out[0], ctx));
+    return state->alpha == 1 ? BD_OK : nd_scalar(ND_MUL, &out[0], state->alpha, &out[0], ctx);
 }
 
 static bd_status prepare_gemm(bd_node *node, bd_error *err)
@@ -90,24 +96,24 @@ static bd_status infer_gemm(const bd_node *node, const nd_array *in, nd_array *o
     return nd_check_broadcast(bd_optional(node, in, 2), "C", &out[0].shape, err);
 }
 
-static bd_status run_gemm(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_gemm(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const product_state *state = node->state;
     const nd_array *c = bd_optional(node, in, 2);
-    BD_TRY(run_matmul(node, in, out, err));
+    BD_TRY(run_matmul(node, in, out, ctx));
     if (!c || state->beta == 0)
         return BD_OK;
     ND_AUTO scaled = {0};
-    BD_TRY(nd_empty(c->dtype, &c->shape, ND_C, &scaled, err));
-    BD_TRY(nd_scalar(ND_MUL, c, state->beta, &scaled, err));
-    return nd_binary(ND_ADD, &out[0], &scaled, &out[0], err);
+    BD_TRY(nd_empty(c->dtype, &c->shape, ND_C, &scaled, ctx));
+    BD_TRY(nd_scalar(ND_MUL, c, state->beta, &scaled, ctx));
+    return nd_binary(ND_ADD, &out[0], &scaled, &out[0], ctx);
 }
 
 static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
-                             const bd_tail *tail, bd_error *err)
+                             const bd_tail *tail, nd_context *ctx)
 {
     nd_epilogue epilogue = bd_tail_epilogue(tail, call);
-    return nd_matmul_packed(nd_buffer_data(bd_as_layer(node)->packed), call->in, &epilogue, call->out, err);
+    return nd_matmul_packed(nd_buffer_data(bd_as_layer(node)->packed), call->in, &epilogue, call->out, ctx);
 }
 
 static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
@@ -119,7 +125,7 @@ static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 #define MATMUL_FIELDS                                                                                        \
     .since_opset = 1, .inputs = {2, 2}, .outputs = {1, 1}, .state_size = sizeof(product_state),              \
     .prepare = prepare_product, .infer = infer_matmul, .stacking = stack_matmul, .flops = product_flops,     \
-    .device = BD_DEVICE_STACKS, .run = run_matmul
+    .scratch = product_scratch, .device = BD_DEVICE_STACKS, .run = run_matmul
 
 static const bd_operator operators[] = {
     {.name = "MatMul", .dtypes = PRODUCT_TYPES, MATMUL_FIELDS},
@@ -139,6 +145,7 @@ static const bd_operator operators[] = {
      .prepare = prepare_gemm,
      .infer = infer_gemm,
      .flops = product_flops,
+     .scratch = product_scratch,
      .device = BD_DEVICE_STACKS,
      .run = run_gemm},
     {.name = "Dense",

@@ -18,14 +18,22 @@ static void list_operands(const bd_node *node, const nd_array *in, nd_array *ope
             *operands++ = in[i];
 }
 
+typedef struct stages_cost {
+    double flops, scratch;
+} stages_cost;
+
 /* `values` has an entry for each value of the stages' graph. */
-static bd_status infer_stage(const bd_node *stage, nd_array *values, double *flops, bd_error *err)
+static bd_status infer_stage(const bd_node *stage, nd_array *values, stages_cost *cost, bd_error *err)
 {
     nd_array in[MAX_OPERANDS] = {0};
+    size_t held = 0; /* by the largest input that is certain to have its own buffer */
     for (size_t i = 0; i < stage->input_count; i++) {
         const bd_value *input = stage->inputs[i];
         if (input)
             in[i] = input->is_constant ? input->constant : values[input->id];
+        if (input && input->producer && !(input->producer->op->flags & BD_OP_RESHAPES) &&
+            !stage->op->in_place)
+            held = BD_MAX(held, nd_array_bytes(&in[i]));
     }
     nd_array *out = &values[stage->outputs[0]->id];
     size_t bytes;
@@ -34,11 +42,15 @@ static bd_status infer_stage(const bd_node *stage, nd_array *values, double *flo
     BD_TRY(nd_shape_bytes(&out->shape, out->dtype, &bytes, err));
     *out = nd_borrow(NULL, out->dtype, &out->shape);
     if (stage->op->flops)
-        *flops += stage->op->flops(stage, in, out);
+        cost->flops += stage->op->flops(stage, in, out);
+    double own = stage->op->scratch && bytes ? stage->op->scratch(stage, in, out) : 0;
+    if (!(stage->op->flags & BD_OP_RESHAPES))
+        cost->scratch = BD_MAX(cost->scratch, (double)held + (double)bytes + own);
     return BD_OK;
 }
 
-static bd_status walk(const bd_node *node, const nd_array *in, nd_shape *shape, double *flops, bd_error *err)
+static bd_status walk(const bd_node *node, const nd_array *in, nd_shape *shape, stages_cost *cost,
+                      bd_error *err)
 {
     const bd_graph *stages = bd_attr(node, BD_STAGES)->graph;
     BD_AUTO_FREE nd_array *values = calloc(stages->value_count, sizeof *values);
@@ -49,7 +61,7 @@ static bd_status walk(const bd_node *node, const nd_array *in, nd_shape *shape, 
     for (size_t i = 0; i < stages->input_count; i++)
         values[stages->inputs[i]->id] = operands[i];
     for (const bd_node *stage = stages->nodes; stage; stage = stage->next)
-        if (infer_stage(stage, values, flops, err) != BD_OK)
+        if (infer_stage(stage, values, cost, err) != BD_OK)
             return stage == stages->nodes ? err->status : bd_error_prefix(err, "in '%s'", stage->name);
     *shape = values[stages->outputs[0]->id].shape;
     return BD_OK;
@@ -57,35 +69,46 @@ static bd_status walk(const bd_node *node, const nd_array *in, nd_shape *shape, 
 
 bd_status bd_stages_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    return walk(node, in, &out[0].shape, &(double){0}, err);
+    return walk(node, in, &out[0].shape, &(stages_cost){0}, err);
+}
+
+static stages_cost cost_of(const bd_node *node, const nd_array *in)
+{
+    stages_cost cost = {0};
+    bd_error ignored;
+    return walk(node, in, &(nd_shape){0}, &cost, &ignored) == BD_OK ? cost : (stages_cost){0};
 }
 
 double bd_stages_flops(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
 {
-    double flops = 0;
-    bd_error ignored;
-    return walk(node, in, &(nd_shape){0}, &flops, &ignored) == BD_OK ? flops : 0;
+    return cost_of(node, in).flops;
 }
 
-bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, bool fits, bd_error *err)
+double bd_stages_scratch(const bd_node *node, const nd_array *in)
+{
+    return cost_of(node, in).scratch;
+}
+
+bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, bool fits, nd_context *ctx)
 {
     if (fits && !nd_profiler_panics())
         return BD_OK;
     nd_array operands[MAX_OPERANDS];
     list_operands(node, in, operands);
-    bd_allowance allowance = {.bytes = stage_bytes, .steps = UINT32_MAX, .work = DBL_MAX};
+    nd_allowance allowance = {.bytes = stage_bytes, .steps = UINT32_MAX, .work = DBL_MAX};
     nd_array result;
-    BD_TRY(bd_subgraph_call(bd_attr(node, BD_STAGES), operands, &result, &allowance, err));
+    BD_TRY(bd_subgraph_call(bd_attr(node, BD_STAGES), operands, &result,
+                            &(nd_context){ctx->err, ctx->stream, &allowance, ctx->is_cancelled}));
     /* Where the kernel fits it runs all the same, so that a panic mode changes no answer's bits. */
-    bd_status status = fits ? BD_OK : nd_copy(&result, &out[0], err);
+    bd_status status = fits ? BD_OK : nd_copy(&result, &out[0], ctx);
     nd_release(&result);
     return status;
 }
 
-bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err)
+bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx)
 {
     for (size_t i = 0; i < count; i++)
         if (nd_count(&calls[i].out[0]))
-            BD_TRY(node->op->run(node, calls[i].in, calls[i].out, err));
+            BD_TRY(node->op->run(node, calls[i].in, calls[i].out, ctx));
     return BD_OK;
 }

@@ -14,9 +14,12 @@
 bd_status bd_stages_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
 double bd_stages_flops(const bd_node *node, const nd_array *in, const nd_array *out);
 
+/* The scratch of operands that do not suit the kernel. */
+double bd_stages_scratch(const bd_node *node, const nd_array *in);
+
 /* Begins a fused operator's `run`. It fills `out` unless the kernel `fits`, and then the caller does. */
 BD_MUST_USE bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, bool fits,
-                                    bd_error *err);
+                                    nd_context *ctx);
 
 /* A `run_ragged` that calls `run` for one member after another. */
-bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, bd_error *err);
+bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx);

@@ -1,7 +1,7 @@
 /* src/model/ops/nn/window.h: the attributes and shape rules of convolutions and pools. */
 #pragma once
 
-#include "core/nn/common/window.h"
+#include "core/device/parameters.h"
 #include "core/nn/conv/conv.h"
 #include "model/graph/operator.h"
 

@@ -11,9 +11,9 @@ static bd_status prepare_to_bytes(bd_node *node, bd_error *err BD_UNUSED)
     return BD_OK;
 }
 
-static bd_status run_to_bytes(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_to_bytes(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_quantize(&in[0], bd_grid_of(node->inputs[1]), &out[0], err);
+    return nd_quantize(&in[0], bd_grid_of(node->inputs[1]), &out[0], ctx);
 }
 
 static bd_status prepare_from_bytes(bd_node *node, bd_error *err BD_UNUSED)
@@ -23,7 +23,7 @@ static bd_status prepare_from_bytes(bd_node *node, bd_error *err BD_UNUSED)
 }
 
 static bd_status run_from_bytes(const bd_node *node, const nd_array *in, nd_array *out,
-                                bd_error *err BD_UNUSED)
+                                nd_context *ctx BD_UNUSED)
 {
     nd_quantization grid = bd_grid_of(node->inputs[1]);
     const uint8_t *bytes = in[0].data;
@@ -53,11 +53,19 @@ static void stack_layer(const bd_node *node, const nd_array *in, const nd_array 
     main_stage(node)->op->stacking(main_stage(node), in, out, stacking);
 }
 
-static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static double layer_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    const bd_node *stage = main_stage(node);
+    if (!bd_layer_fits(stage, in, out))
+        return bd_stages_scratch(node, in);
+    return stage->op->scratch ? stage->op->scratch(stage, in, out) : 0;
+}
+
+static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const bd_node *stage = main_stage(node);
     bool fits = bd_layer_fits(stage, in, out);
-    BD_TRY(bd_stages_run(node, in, out, fits, err));
+    BD_TRY(bd_stages_run(node, in, out, fits, ctx));
     if (!fits)
         return BD_OK;
     bd_tail tail;
@@ -66,12 +74,12 @@ static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *ou
         tail.residual_grid = bd_grid_of(stage->inputs[BD_FUSED_RESIDUAL]->producer->inputs[1]);
     if (stage->next)
         tail.activation.after = bd_grid_of(stage->next->inputs[1]);
-    return bd_as_layer(layer)->apply(layer, &(bd_member_call){in, out}, 1, &tail, err);
+    return bd_as_layer(layer)->apply(layer, &(bd_member_call){in, out}, 1, &tail, ctx);
 }
 
 #define CONVERSION_FIELDS                                                                                    \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 2}, .outputs = {1, 1}, .flags = BD_OP_KEEPS_RANK,            \
-    .infer = bd_infer_same, .stacking = bd_stack_elements
+    .infer = bd_infer_same, BD_MAPPING_FIELDS
 
 static const bd_operator operators[] = {
     {.name = "ToBytes",
@@ -94,6 +102,7 @@ static const bd_operator operators[] = {
      .infer = bd_stages_infer,
      .stacking = stack_layer,
      .flops = bd_stages_flops,
+     .scratch = layer_scratch,
      .run = run_layer},
 };
 BD_OPERATOR_FAMILY(bd_byte_layer_family, operators);

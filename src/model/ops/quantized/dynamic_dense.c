@@ -22,7 +22,7 @@ static size_t count_adjacent(const bd_member_call *calls, size_t count, const bd
 }
 
 static bd_status multiply_adjacent(const bd_layer *layer, const bd_member_call *calls, size_t count,
-                                   const bd_tail *tail, bd_error *err)
+                                   const bd_tail *tail, nd_context *ctx)
 {
     int64_t depth = layer->weights.dims[0];
     int64_t rows = 0;
@@ -31,11 +31,11 @@ static bd_status multiply_adjacent(const bd_layer *layer, const bd_member_call *
     if (rows == 0)
         return BD_OK;
     ND_AUTO table = {0};
-    BD_TRY(nd_empty(ND_U8, ND_SHAPE(rows, sizeof(nd_quantization)), ND_C, &table, err));
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE(rows, sizeof(nd_quantization)), ND_C, &table, ctx));
     nd_quantization *row = table.data;
     for (size_t i = 0; i < count; i++) {
         nd_quantization chosen;
-        BD_TRY(nd_quantization_choose(calls[i].in, &chosen, err));
+        BD_TRY(nd_quantization_choose(calls[i].in, &chosen, ctx->err));
         for (int64_t left = nd_count(calls[i].in) / depth; left > 0; left--)
             *row++ = chosen;
     }
@@ -44,15 +44,15 @@ static bd_status multiply_adjacent(const bd_layer *layer, const bd_member_call *
     nd_epilogue epilogue = bd_tail_epilogue(tail, calls);
     nd_array residual = nd_borrow_as(epilogue.residual ? epilogue.residual : &out, &out.shape);
     epilogue.residual = epilogue.residual ? &residual : NULL;
-    return nd_matmul_int8(nd_buffer_data(layer->packed), &x, table.data, (size_t)rows, &epilogue, &out, err);
+    return nd_matmul_int8(nd_buffer_data(layer->packed), &x, table.data, (size_t)rows, &epilogue, &out, ctx);
 }
 
 static bd_status apply_weights(const bd_node *node, const bd_member_call *calls, size_t count,
-                               const bd_tail *tail, bd_error *err)
+                               const bd_tail *tail, nd_context *ctx)
 {
     for (size_t done = 0, taken; done < count; done += taken) {
         taken = count_adjacent(calls + done, count - done, tail);
-        BD_TRY(multiply_adjacent(bd_as_layer(node), calls + done, taken, tail, err));
+        BD_TRY(multiply_adjacent(bd_as_layer(node), calls + done, taken, tail, ctx));
     }
     return BD_OK;
 }

@@ -5,6 +5,7 @@
 #include "core/ops/copy.h"
 #include "model/graph/edit.h"
 #include "model/graph/load_memory.h"
+#include "model/ops/nn/conv.h"
 #include "model/ops/nn/window.h"
 #include "model/ops/quantized/quantized.h"
 
@@ -102,35 +103,40 @@ static double product_flops(const bd_node *node BD_UNUSED, const nd_array *in, c
     return 2 * (double)nd_count(&out[0]) * (double)in[LEFT].shape.dims[in[LEFT].shape.rank - 1];
 }
 
+static double product_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    return ((const product_state *)node->state)->packed ? 0 : bd_widened_scratch(in, out);
+}
+
 /* Computes in float64: a convolution if there is one, and else a product. */
 static bd_status run_widened(const bd_node *node, const nd_array *in, const nd_general_conv *convolution,
-                             const nd_array *out, bd_error *err)
+                             const nd_array *out, nd_context *ctx)
 {
     ND_AUTO left = {0};
     ND_AUTO right = {0};
     ND_AUTO sums = {0};
     nd_array view;
     int left_axis = convolution ? -1 : in[LEFT].shape.rank - 2;
-    BD_TRY(nd_centred(&in[LEFT], zero_point_of(node, in, LEFT, left_axis, &view), &left, err));
-    BD_TRY(nd_centred(&in[RIGHT], zero_point_of(node, in, RIGHT, convolution ? 0 : -1, &view), &right, err));
-    BD_TRY(nd_empty(ND_F64, &out->shape, ND_C, &sums, err));
+    BD_TRY(nd_centred(&in[LEFT], zero_point_of(node, in, LEFT, left_axis, &view), &left, ctx));
+    BD_TRY(nd_centred(&in[RIGHT], zero_point_of(node, in, RIGHT, convolution ? 0 : -1, &view), &right, ctx));
+    BD_TRY(nd_empty(ND_F64, &out->shape, ND_C, &sums, ctx));
     if (convolution) {
         nd_general_conv widened = *convolution;
         widened.weights = &right;
-        BD_TRY(nd_conv_general(&widened, &left, &sums, err));
+        BD_TRY(nd_conv_general(&widened, &left, &sums, ctx));
     } else {
-        BD_TRY(nd_matmul(&left, &right, &sums, err));
+        BD_TRY(nd_matmul(&left, &right, &sums, ctx));
     }
-    return nd_cast(&sums, out, err);
+    return nd_cast(&sums, out, ctx);
 }
 
-static bd_status run_product(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_product(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const product_state *state = node->state;
     if (!state->packed)
-        return run_widened(node, in, NULL, &out[0], err);
+        return run_widened(node, in, NULL, &out[0], ctx);
     nd_quantization rows = {1, nd_zero_point_at(bd_optional(node, in, LEFT_ZERO), 0)};
-    return nd_matmul_int8(state->packed, &in[LEFT], &rows, 1, &(nd_epilogue){0}, &out[0], err);
+    return nd_matmul_int8(state->packed, &in[LEFT], &rows, 1, &(nd_epilogue){0}, &out[0], ctx);
 }
 
 static bd_status prepare_conv(bd_node *node, bd_error *err)
@@ -147,11 +153,16 @@ static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *o
     return check_zero_points(node, in, -1, 0, err);
 }
 
-static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static double conv_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    return bd_widened_scratch(in, out) + bd_conv_scratch(node, in, out);
+}
+
+static bd_status run_conv(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_general_conv convolution;
-    BD_TRY(bd_conv_geometry(node, &in[LEFT].shape, &in[RIGHT], &convolution, &(nd_shape){0}, err));
-    return run_widened(node, in, &convolution, &out[0], err);
+    BD_TRY(bd_conv_geometry(node, &in[LEFT].shape, &in[RIGHT], &convolution, &(nd_shape){0}, ctx->err));
+    return run_widened(node, in, &convolution, &out[0], ctx);
 }
 
 static const bd_operator operators[] = {
@@ -167,6 +178,7 @@ static const bd_operator operators[] = {
      .infer = infer_product,
      .stacking = stack_product,
      .flops = product_flops,
+     .scratch = product_scratch,
      .run = run_product},
     {.name = "ConvInteger",
      .since_opset = 10,
@@ -179,6 +191,7 @@ static const bd_operator operators[] = {
      .infer = infer_conv,
      .stacking = bd_stack_examples,
      .flops = bd_conv_flops,
+     .scratch = conv_scratch,
      .run = run_conv},
 };
 BD_OPERATOR_FAMILY(bd_integer_family, operators);

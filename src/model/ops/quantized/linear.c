@@ -85,16 +85,16 @@ static void stack_linear(const bd_node *node, const nd_array *in, const nd_array
     stacking->leading = nd_count(grid.scale) == 1 ? in[0].shape.rank : grid.block_size ? 0 : grid.axis;
 }
 
-static bd_status run_quantize(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_quantize(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_grid grid = grid_of(node, in);
-    return nd_quantize_linear(&in[0], &grid, &out[0], err);
+    return nd_quantize_linear(&in[0], &grid, &out[0], ctx);
 }
 
-static bd_status run_dequantize(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_dequantize(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_grid grid = grid_of(node, in);
-    return nd_dequantize_linear(&in[0], &grid, &out[0], err);
+    return nd_dequantize_linear(&in[0], &grid, &out[0], ctx);
 }
 
 static bd_status prepare_dynamic(bd_node *node, bd_error *err BD_UNUSED)
@@ -113,13 +113,14 @@ static bd_status infer_dynamic(const bd_node *node BD_UNUSED, const nd_array *in
 }
 
 /* The scale covers a whole request, so this never stacks. */
-static bd_status run_dynamic(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_dynamic(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
+                             nd_context *ctx)
 {
     nd_quantization chosen;
-    BD_TRY(nd_quantization_choose(&in[0], &chosen, err));
+    BD_TRY(nd_quantization_choose(&in[0], &chosen, ctx->err));
     *(float *)out[1].data = chosen.scale;
     *(uint8_t *)out[2].data = (uint8_t)chosen.zero_point;
-    return nd_quantize(&in[0], chosen, &out[0], err);
+    return nd_quantize(&in[0], chosen, &out[0], ctx);
 }
 
 #define LINEAR_FIELDS                                                                                        \

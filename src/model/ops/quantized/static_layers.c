@@ -4,9 +4,9 @@
 #include "model/ops/nn/conv.h"
 #include "model/ops/quantized/quantized.h"
 
-static bd_status run_requantize(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status run_requantize(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_round_to(&in[0], bd_grid_of(node->inputs[1]), &out[0], err);
+    return nd_round_to(&in[0], bd_grid_of(node->inputs[1]), &out[0], ctx);
 }
 
 /* A layer's own bias comes before its rounding, so that one is taken out of the epilogue. */
@@ -22,12 +22,12 @@ static nd_int8_layer split_tail(const bd_node *node, const bd_member_call *call,
 }
 
 static bd_status apply_dense(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
-                             const bd_tail *tail, bd_error *err)
+                             const bd_tail *tail, nd_context *ctx)
 {
     nd_epilogue epilogue;
     nd_int8_layer layer = split_tail(node, call, tail, &epilogue);
     return nd_matmul_int8_layer(nd_buffer_data(bd_as_layer(node)->packed), call->in, &layer, &epilogue,
-                                call->out, err);
+                                call->out, ctx);
 }
 
 static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
@@ -36,16 +36,26 @@ static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 }
 
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
-                            const bd_tail *tail, bd_error *err)
+                            const bd_tail *tail, nd_context *ctx)
 {
     nd_pads pads;
-    BD_TRY(bd_conv_layer_slide(node->state, &call->in->shape, &pads, &(nd_shape){0}, err));
+    BD_TRY(bd_conv_layer_slide(node->state, &call->in->shape, &pads, &(nd_shape){0}, ctx->err));
     nd_array x = bd_image_as_2d(call->in);
     nd_array out = bd_image_as_2d(call->out);
     nd_epilogue epilogue;
     nd_int8_layer layer = split_tail(node, call, tail, &epilogue);
     return nd_conv_run_int8(nd_buffer_data(bd_as_layer(node)->packed), &x, &pads, &layer, &epilogue, &out,
-                            err);
+                            ctx);
+}
+
+static double conv_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    nd_pads pads;
+    bd_error ignored;
+    if (bd_conv_layer_slide(node->state, &in->shape, &pads, &(nd_shape){0}, &ignored) != BD_OK)
+        return 0;
+    nd_array x = bd_image_as_2d(in), result = bd_image_as_2d(out);
+    return nd_conv_int8_scratch(nd_buffer_data(bd_as_layer(node)->packed), &x, &pads, &result);
 }
 
 static bd_status prepare_conv(bd_node *node, bd_error *err)
@@ -62,7 +72,7 @@ static const bd_operator operators[] = {
      .flags = BD_OP_KEEPS_RANK,
      .in_place = BD_INPUT(0),
      .infer = bd_infer_same,
-     .stacking = bd_stack_elements,
+     BD_MAPPING_FIELDS,
      .run = run_requantize},
     {.name = "QuantizedDense",
      BD_LAYER_FIELDS,
@@ -77,6 +87,7 @@ static const bd_operator operators[] = {
      .state_size = sizeof(bd_conv_layer),
      .prepare = prepare_conv,
      .infer = bd_conv_layer_infer,
+     .scratch = conv_scratch,
      .stacking = bd_stack_examples},
 };
 BD_OPERATOR_FAMILY(bd_static_layer_family, operators);

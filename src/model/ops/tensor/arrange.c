@@ -37,14 +37,14 @@ static void transpose_stacking(const bd_node *node, const nd_array *in, const nd
         stacking->leading++;
 }
 
-static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     int permutation[ND_MAX_RANK] = {0};
     for (int axis = 0; axis < in[0].shape.rank; axis++)
         permutation[axis] = source_axis(node, in[0].shape.rank, axis);
     ND_AUTO view = {0};
-    BD_TRY(nd_permute(&in[0], permutation, &view, err));
-    return nd_copy(&view, &out[0], err);
+    BD_TRY(nd_permute(&in[0], permutation, &view, ctx->err));
+    return nd_copy(&view, &out[0], ctx);
 }
 
 static bd_status expand_infer(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
@@ -60,9 +60,9 @@ static void expand_stacking(const bd_node *node BD_UNUSED, const nd_array *in, c
         stacking->leading = equal_prefix(&in[0], &out[0], in[0].shape.rank);
 }
 
-static bd_status expand_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status expand_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_copy(&in[0], &out[0], err);
+    return nd_copy(&in[0], &out[0], ctx);
 }
 
 enum {
@@ -103,7 +103,7 @@ static bd_status blocks_infer(const bd_node *node, const nd_array *in, nd_array 
     return BD_OK;
 }
 
-static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const blocks *state = node->state;
     bool to_depth = node->op->variant == TO_DEPTH;
@@ -124,7 +124,7 @@ static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *o
     deep_view.strides[3] = block_stride * side;
     deep_view.strides[4] = 1;
     deep_view.strides[5] = block_stride;
-    return to_depth ? nd_copy(&wide_view, &deep_view, err) : nd_copy(&deep_view, &wide_view, err);
+    return to_depth ? nd_copy(&wide_view, &deep_view, ctx) : nd_copy(&deep_view, &wide_view, ctx);
 }
 
 /* The state is the batch axis. */
@@ -145,23 +145,23 @@ static bd_status reverse_infer(const bd_node *node, const nd_array *in, nd_array
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     int batch_axis = *(const int *)node->state;
     int64_t steps = in[0].shape.dims[1 - batch_axis];
-    BD_TRY(nd_copy(&in[0], &out[0], err));
+    BD_TRY(nd_copy(&in[0], &out[0], ctx));
     for (int64_t row = 0; row < in[0].shape.dims[batch_axis]; row++) {
         int64_t length = bd_int_at(&in[1], row);
         if (length < 0 || length > steps)
-            return bd_fail(err, BD_INVALID, "sequence_lens holds %" PRId64 "; expected 0 to %" PRId64, length,
-                           steps);
+            return bd_fail(ctx->err, BD_INVALID, "sequence_lens holds %" PRId64 "; expected 0 to %" PRId64,
+                           length, steps);
         if (length == 0)
             continue;
         nd_array from = nd_borrow_range(&in[0], batch_axis, row, 1, 1);
         nd_array to = nd_borrow_range(&out[0], batch_axis, row, 1, 1);
         from = nd_borrow_range(&from, 1 - batch_axis, length - 1, length, -1);
         to = nd_borrow_range(&to, 1 - batch_axis, 0, length, 1);
-        BD_TRY(nd_copy(&from, &to, err));
+        BD_TRY(nd_copy(&from, &to, ctx));
     }
     return BD_OK;
 }

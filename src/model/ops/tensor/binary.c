@@ -27,26 +27,26 @@ static bd_status comparison_prepare(bd_node *node, bd_error *err)
 }
 
 /* Folds any number of inputs from the left. */
-static bd_status binary_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status binary_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     if (node->input_count == 1)
-        return nd_copy(&in[0], &out[0], err);
+        return nd_copy(&in[0], &out[0], ctx);
     for (size_t i = 1; i < node->input_count; i++)
         BD_TRY(
-            nd_binary(*(const nd_binary_op *)node->state, i == 1 ? &in[0] : &out[0], &in[i], &out[0], err));
+            nd_binary(*(const nd_binary_op *)node->state, i == 1 ? &in[0] : &out[0], &in[i], &out[0], ctx));
     return BD_OK;
 }
 
-static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(binary_run(node, in, out, err));
-    return nd_scalar(ND_DIV, &out[0], (double)node->input_count, &out[0], err);
+    BD_TRY(binary_run(node, in, out, ctx));
+    return nd_scalar(ND_DIV, &out[0], (double)node->input_count, &out[0], ctx);
 }
 
 #define BROADCASTING(onnx_name, since, op, types)                                                            \
     .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types), .variant = (op),      \
     .state_size = sizeof(nd_binary_op), .device = BD_DEVICE_LANES, .infer = bd_infer_broadcast,              \
-    .stacking = bd_stack_broadcast
+    BD_BROADCASTING_FIELDS(ALL)
 
 #define BINARY(...)                                                                                          \
     BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .in_place = BD_INPUT(0) | BD_INPUT(1),                      \
@@ -67,11 +67,11 @@ static bool has_zero(const nd_array *integers)
     return false;
 }
 
-static bd_status checked_division_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status checked_division_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     if (has_zero(&in[1]))
-        return bd_fail(err, BD_INVALID, "an integer is divided by 0");
-    return binary_run(node, in, out, err);
+        return bd_fail(ctx->err, BD_INVALID, "an integer is divided by 0");
+    return binary_run(node, in, out, ctx);
 }
 
 #define CHECKED_DIVISION(onnx_name, since, op)                                                               \

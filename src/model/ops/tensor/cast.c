@@ -8,12 +8,12 @@
 #include "model/ops/tensor/tensor.h"
 
 /* Writes a number as onnxruntime does, since the text may be looked up among a model's categories. */
-static bd_status print_number(const nd_array *x, char *text, bd_error *err)
+static bd_status print_number(const nd_array *x, char *text, nd_context *ctx)
 {
     double real;
     int64_t whole;
-    BD_TRY(read_number(x, "the input", ND_F64, &real, err));
-    BD_TRY(read_number(x, "the input", ND_I64, &whole, err));
+    BD_TRY(read_number(x, "the input", ND_F64, &real, ctx->err));
+    BD_TRY(read_number(x, "the input", ND_I64, &whole, ctx->err));
     if (!isfinite(real))
         (void)snprintf(text, BD_FLOAT_TEXT_SIZE, "%s", isnan(real) ? "NaN" : real > 0 ? "INF" : "-INF");
     else if (ND_TYPE(x->dtype) & ND_FLOATS)
@@ -24,20 +24,20 @@ static bd_status print_number(const nd_array *x, char *text, bd_error *err)
 }
 
 static bd_status print_compute(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
-                               bd_allowance *allowance, bd_error *err)
+                               nd_context *ctx)
 {
     int64_t count = nd_count(&in[0]);
     ND_AUTO texts = {0};
     ND_AUTO strings = {0};
-    BD_TRY(allocate_within(ND_U8, ND_SHAPE(count, BD_FLOAT_TEXT_SIZE), allowance, &texts, err));
-    BD_TRY(nd_empty(ND_STRING, &in[0].shape, ND_C, &strings, err));
+    BD_TRY(allocate_within(ND_U8, ND_SHAPE(count, BD_FLOAT_TEXT_SIZE), &texts, ctx));
+    BD_TRY(nd_empty(ND_STRING, &in[0].shape, ND_C, &strings, ctx));
     for (int64_t i = 0; i < count; i++) {
         char *text = (char *)texts.data + i * BD_FLOAT_TEXT_SIZE;
         nd_array element = element_of(&in[0], i);
-        BD_TRY(print_number(&element, text, err));
+        BD_TRY(print_number(&element, text, ctx));
         ((nd_string *)strings.data)[i] = (nd_string){text, strlen(text)};
     }
-    return nd_dup(&strings, ND_C, &out[0], err);
+    return nd_dup(&strings, ND_C, &out[0], ctx);
 }
 
 /* Takes the place of a Cast from numbers to strings, since only running tells how many bytes they need. */
@@ -72,7 +72,7 @@ static bool parse_whole(const char *text, const char *end, uint64_t *out)
     return true;
 }
 
-static bd_status parse_number(nd_string string, const nd_array *out, bd_error *err)
+static bd_status parse_number(nd_string string, const nd_array *out, nd_context *ctx)
 {
     const char *text = string.size ? string.bytes : "";
     const char *end = text + string.size;
@@ -84,36 +84,37 @@ static bd_status parse_number(nd_string string, const nd_array *out, bd_error *e
     double real;
     uint64_t whole;
     if (bd_parse_f64(text, end, &real) != end)
-        return bd_fail(err, BD_INVALID, "'%.*s' is not a number", (int)BD_MIN(string.size, 64), string.bytes);
+        return bd_fail(ctx->err, BD_INVALID, "'%.*s' is not a number", (int)BD_MIN(string.size, 64),
+                       string.bytes);
     nd_array number = (ND_TYPE(out->dtype) & ND_INTEGERS) && parse_whole(text, end, &whole)
                           ? nd_borrow(&whole, ND_U64, ND_SCALAR)
                           : nd_borrow(&real, ND_F64, ND_SCALAR);
-    return nd_cast(&number, out, err);
+    return nd_cast(&number, out, ctx);
 }
 
-static bd_status convert(const nd_array *x, const nd_array *out, bd_error *err)
+static bd_status convert(const nd_array *x, const nd_array *out, nd_context *ctx)
 {
     if (x->dtype == out->dtype)
-        return nd_copy(x, out, err);
+        return nd_copy(x, out, ctx);
     if (x->dtype != ND_STRING)
-        return nd_cast(x, out, err);
+        return nd_cast(x, out, ctx);
     for (int64_t i = 0, count = nd_count(x); i < count; i++) {
         nd_array element = element_of(out, i);
-        BD_TRY(parse_number(((const nd_string *)x->data)[i], &element, err));
+        BD_TRY(parse_number(((const nd_string *)x->data)[i], &element, ctx));
     }
     return BD_OK;
 }
 
-static bd_status cast_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status cast_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_dtype target = *(const nd_dtype *)node->state;
     if (target == out[0].dtype)
-        return convert(&in[0], &out[0], err);
+        return convert(&in[0], &out[0], ctx);
     /* A 16-bit float is held as a 32-bit one, with the value that it rounds to. */
     ND_AUTO rounded = {0};
-    BD_TRY(nd_empty(target, &in[0].shape, ND_C, &rounded, err));
-    BD_TRY(convert(&in[0], &rounded, err));
-    return nd_cast(&rounded, &out[0], err);
+    BD_TRY(nd_empty(target, &in[0].shape, ND_C, &rounded, ctx));
+    BD_TRY(convert(&in[0], &rounded, ctx));
+    return nd_cast(&rounded, &out[0], ctx);
 }
 
 /* `saturate` and `round_mode` matter only to 8-bit floats, which bd_onnx_dtype refuses. */
@@ -129,7 +130,7 @@ static const bd_operator operators[] = {
      .state_size = sizeof(nd_dtype),
      .prepare = cast_prepare,
      .infer = bd_infer_same,
-     .stacking = bd_stack_elements,
+     BD_MAPPING_FIELDS,
      .device = BD_DEVICE_LANES,
      .run = cast_run},
 };

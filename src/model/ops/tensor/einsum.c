@@ -155,6 +155,15 @@ static double einsum_flops(const bd_node *node, const nd_array *in, const nd_arr
                : 0;
 }
 
+static double einsum_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    nd_contraction c;
+    bd_error unused;
+    if (bind(node, in, &c, &unused) != BD_OK || nd_contraction_volume(&c, UINT64_MAX) == 0)
+        return 0;
+    return nd_einsum_scratch(&c, node->input_count) * (double)nd_dtype_size(out->dtype);
+}
+
 /* Only an axis that leads every term stays out of the matrices, whose bits depend on their extents. */
 static void einsum_stacking(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED,
                             bd_stacking *stacking)
@@ -173,11 +182,11 @@ static void einsum_stacking(const bd_node *node, const nd_array *in, const nd_ar
     *stacking = (bd_stacking){.leading = 1, .row_inputs = BD_ALL_INPUTS};
 }
 
-static bd_status einsum_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status einsum_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_contraction c;
-    BD_TRY(bind(node, in, &c, err));
-    return nd_einsum(&c, in, node->input_count, &out[0], err);
+    BD_TRY(bind(node, in, &c, ctx->err));
+    return nd_einsum(&c, in, node->input_count, &out[0], ctx);
 }
 
 static const bd_operator operators[] = {
@@ -193,6 +202,7 @@ static const bd_operator operators[] = {
      .infer = einsum_infer,
      .stacking = einsum_stacking,
      .flops = einsum_flops,
+     .scratch = einsum_scratch,
      .device = BD_DEVICE_LANES,
      .run = einsum_run},
 };

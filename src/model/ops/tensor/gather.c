@@ -54,9 +54,9 @@ static void gather_stacking(const bd_node *node, const nd_array *in, const nd_ar
         *stacking = (bd_stacking){.leading = in[1].shape.rank, .row_inputs = BD_INPUT(1)};
 }
 
-static bd_status gather_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status gather_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_take(&in[0], axis_in(node, &in[0]), &in[1], &out[0], err);
+    return nd_take(&in[0], axis_in(node, &in[0]), &in[1], &out[0], ctx);
 }
 
 static bd_status elements_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -80,9 +80,9 @@ static void elements_stacking(const bd_node *node, const nd_array *in, const nd_
     stacking->row_inputs = BD_ALL_INPUTS;
 }
 
-static bd_status elements_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status elements_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_take_along(&in[0], axis_in(node, &in[0]), &in[1], &out[0], err);
+    return nd_take_along(&in[0], axis_in(node, &in[0]), &in[1], &out[0], ctx);
 }
 
 static bd_status blocks_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -111,9 +111,9 @@ static void blocks_stacking(const bd_node *node, const nd_array *in, const nd_ar
     stacking->row_inputs = shared ? BD_ALL_INPUTS : BD_INPUT(1);
 }
 
-static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_take_at(&in[0], axis_in(node, &in[0]), &in[1], &out[0], err);
+    return nd_take_at(&in[0], axis_in(node, &in[0]), &in[1], &out[0], ctx);
 }
 
 enum {
@@ -129,15 +129,15 @@ static bd_status scatter_infer(const bd_node *node, const nd_array *in, nd_array
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     static const nd_binary_op ops[] = {ND_ADD, ND_MUL, ND_MAX, ND_MIN};
     int reduction = ((const indexing *)node->state)->reduction;
     const nd_binary_op *combine = reduction ? &ops[reduction - 1] : NULL;
-    BD_TRY(nd_copy(&in[0], &out[0], err));
+    BD_TRY(nd_copy(&in[0], &out[0], ctx));
     if (node->op->variant == SCATTER_BLOCKS)
-        return nd_put_at(&out[0], &in[1], &in[2], combine, err);
-    return nd_put_along(&out[0], axis_in(node, &in[0]), &in[1], &in[2], combine, err);
+        return nd_put_at(&out[0], &in[1], &in[2], combine, ctx);
+    return nd_put_along(&out[0], axis_in(node, &in[0]), &in[1], &in[2], combine, ctx);
 }
 
 #define INDEXING(onnx_name, since, attribute_list)                                                           \

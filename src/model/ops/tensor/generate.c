@@ -29,7 +29,7 @@ static bd_status shape_infer(const bd_node *node, const nd_array *in, nd_array *
     return BD_OK;
 }
 
-static bd_status shape_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err BD_UNUSED)
+static bd_status shape_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx BD_UNUSED)
 {
     int64_t start = shape_bound(node, "start", 0, in[0].shape.rank);
     for (int64_t i = 0; i < out[0].shape.dims[0]; i++)
@@ -45,7 +45,7 @@ static bd_status size_infer(const bd_node *node BD_UNUSED, const nd_array *in BD
 }
 
 static bd_status size_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
-                          bd_error *err BD_UNUSED)
+                          nd_context *ctx BD_UNUSED)
 {
     *(int64_t *)out[0].data = nd_count(&in[0]);
     return BD_OK;
@@ -66,13 +66,14 @@ static bd_status constant_infer(const bd_node *node BD_UNUSED, const nd_array *i
     return read_shape(&in[0], &out[0].shape, err);
 }
 
-static bd_status constant_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_array *out, bd_error *err)
+static bd_status constant_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_array *out,
+                              nd_context *ctx)
 {
     const nd_array *value = bd_attr_array(node, "value");
     if (!value)
-        return nd_fill(&out[0], 0, err);
+        return nd_fill(&out[0], 0, ctx);
     nd_array element = element_of(value, 0);
-    return nd_cast(&element, &out[0], err);
+    return nd_cast(&element, &out[0], ctx);
 }
 
 static bd_status range_prepare(bd_node *node, bd_error *err)
@@ -111,14 +112,14 @@ static bd_status range_infer(const bd_node *node BD_UNUSED, const nd_array *in, 
 }
 
 /* start + i delta, where i is a running sum of ones. */
-static bd_status range_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status range_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array start = element_of(&in[0], 0);
     nd_array delta = element_of(&in[2], 0);
-    BD_TRY(nd_fill(&out[0], 1, err));
-    BD_TRY(nd_cumsum(&out[0], 0, true, false, &out[0], err));
-    BD_TRY(nd_binary(ND_MUL, &out[0], &delta, &out[0], err));
-    return nd_binary(ND_ADD, &out[0], &start, &out[0], err);
+    BD_TRY(nd_fill(&out[0], 1, ctx));
+    BD_TRY(nd_cumsum(&out[0], 0, true, false, &out[0], ctx));
+    BD_TRY(nd_binary(ND_MUL, &out[0], &delta, &out[0], ctx));
+    return nd_binary(ND_ADD, &out[0], &start, &out[0], ctx);
 }
 
 static bd_status eye_prepare(bd_node *node, bd_error *err)
@@ -135,12 +136,12 @@ static bd_status eye_infer(const bd_node *node, const nd_array *in, nd_array *ou
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status eye_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_array *out, bd_error *err)
+static bd_status eye_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_array *out, nd_context *ctx)
 {
     int64_t height = out[0].shape.dims[0];
     int64_t width = out[0].shape.dims[1];
     int64_t shift = bd_attr_int(node, "k", 0);
-    BD_TRY(nd_fill(&out[0], 0, err));
+    BD_TRY(nd_fill(&out[0], 0, ctx));
     if (shift <= -height || shift >= width)
         return BD_OK;
     int64_t row = BD_MAX(-shift, 0);
@@ -148,7 +149,7 @@ static bd_status eye_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_a
     nd_array flat = nd_borrow(out[0].data, out[0].dtype, ND_SHAPE(height * width));
     nd_array diagonal =
         nd_borrow_range(&flat, 0, row * width + column, BD_MIN(height - row, width - column), width + 1);
-    return nd_fill(&diagonal, 1, err);
+    return nd_fill(&diagonal, 1, ctx);
 }
 
 static bd_status one_hot_prepare(bd_node *node, bd_error *err)
@@ -179,12 +180,12 @@ static void one_hot_stacking(const bd_node *node, const nd_array *in BD_UNUSED, 
     stacking->leading = axis_in(node, &out[0]);
 }
 
-static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO indices = {0};
-    BD_TRY(nd_empty(ND_I64, &in[0].shape, ND_C, &indices, err));
-    BD_TRY(nd_cast(&in[0], &indices, err));
-    return nd_one_hot(&indices, axis_in(node, &out[0]), &in[2], &out[0], err);
+    BD_TRY(nd_empty(ND_I64, &in[0].shape, ND_C, &indices, ctx));
+    BD_TRY(nd_cast(&in[0], &indices, ctx));
+    return nd_one_hot(&indices, axis_in(node, &out[0]), &in[2], &out[0], ctx);
 }
 
 static const bd_operator operators[] = {

@@ -156,18 +156,18 @@ static int64_t padded_source(const void *context, int axis, int64_t index)
     return at - BD_MIN(pads->before[axis], 0);
 }
 
-static bd_status pad_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status pad_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const padding *state = node->state;
     margins pads;
-    BD_TRY(read_margins(node, in, &pads, err));
+    BD_TRY(read_margins(node, in, &pads, ctx->err));
     nd_mapping mapping = {changed_axes(&pads), padded_source, &pads};
     float narrow_value = (float)state->value;
     if (bd_node_input(node, 2) && nd_count(&in[2]) > 0)
         mapping.fill = in[2].data;
     else if (state->value != 0)
         mapping.fill = in[0].dtype == ND_F32 ? (const void *)&narrow_value : &state->value;
-    return nd_remap(&in[0], &mapping, &out[0], err);
+    return nd_remap(&in[0], &mapping, &out[0], ctx);
 }
 
 #define PADDING(onnx_name, since, types)                                                                     \

@@ -31,9 +31,9 @@ static void concat_stacking(const bd_node *node, const nd_array *in, const nd_ar
     *stacking = (bd_stacking){.leading = axis_in(node, &in[0]), .row_inputs = BD_ALL_INPUTS};
 }
 
-static bd_status concat_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status concat_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_concat(in, node->input_count, axis_in(node, &in[0]), &out[0], err);
+    return nd_concat(in, node->input_count, axis_in(node, &in[0]), &out[0], ctx);
 }
 
 static bd_status split_prepare(bd_node *node, bd_error *err)
@@ -85,7 +85,7 @@ static bd_status split_infer(const bd_node *node, const nd_array *in, nd_array *
     return BD_OK;
 }
 
-static bd_status split_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status split_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     int axis = axis_in(node, &in[0]);
     const nd_array *lengths = bd_input_or_attr(node, in, 1, "split");
@@ -95,7 +95,7 @@ static bd_status split_run(const bd_node *node, const nd_array *in, nd_array *ou
         int64_t length = piece_length(node, lengths, i, extent, extent - start);
         nd_array piece = nd_borrow_range(&in[0], axis, start, length, 1);
         if (node->outputs[i])
-            BD_TRY(nd_copy(&piece, &out[i], err));
+            BD_TRY(nd_copy(&piece, &out[i], ctx));
         start += length;
     }
     return BD_OK;
@@ -180,10 +180,10 @@ static void slice_stacking(const bd_node *node, const nd_array *in, const nd_arr
             stacking->leading = (int)BD_MIN(stacking->leading, slice.axes.at[i]);
 }
 
-static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ranges slice;
-    BD_TRY(read_ranges(node, in, &slice, err));
+    BD_TRY(read_ranges(node, in, &slice, ctx->err));
     nd_array view = in[0];
     for (int i = 0; i < slice.axes.count; i++) {
         int axis = (int)slice.axes.at[i];
@@ -191,7 +191,7 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
             view = nd_borrow_range(&view, axis, first_index(&slice, i, in[0].shape.dims[axis]),
                                    out[0].shape.dims[axis], slice.steps.at[i]);
     }
-    return nd_copy(&view, &out[0], err);
+    return nd_copy(&view, &out[0], ctx);
 }
 
 #define SLICE                                                                                                \

@@ -235,6 +235,20 @@ static double recurrent_flops(const bd_node *node, const nd_array *in, const nd_
     return 2 * steps * node->op->variant * hidden * (hidden + (double)in[X].shape.dims[2]);
 }
 
+/* Shapes do not tell how long sequences with lengths of their own are. */
+static double recurrent_scratch(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
+{
+    const recurrent *state = node->state;
+    const int64_t *dims = in[X].shape.dims;
+    double weights = state->is_packed ? 0 : (double)nd_cell_weights_bytes(&in[W], &in[R]);
+    if (nd_count(&in[X]) == 0 || bd_node_input(node, LENGTHS))
+        return weights;
+    int64_t hidden = state->is_packed ? state->weights[0].hidden_size : in[R].shape.dims[2];
+    return weights + nd_rnn_scratch(node->op->variant, dims[2], hidden,
+                                    BD_MIN(dims[!state->batch_leads], MAX_SEQUENCES),
+                                    dims[state->batch_leads]);
+}
+
 static bool has_output(const bd_node *node, size_t index)
 {
     return index < node->output_count && node->outputs[index];
@@ -283,66 +297,66 @@ static bd_status find_sequence(const bd_node *node, const bd_member_call *call, 
 }
 
 static bd_status run_direction(const bd_node *node, const bd_member_call *calls, size_t count, int direction,
-                               const nd_cell_weights *weights, bd_error *err)
+                               const nd_cell_weights *weights, nd_context *ctx)
 {
     const recurrent *state = node->state;
     nd_sequence sequences[MAX_SEQUENCES];
     int64_t found = 0;
     for (size_t i = 0; i < count; i++) {
         for (int64_t row = 0; row < calls[i].in[X].shape.dims[!state->batch_leads]; row++) {
-            BD_TRY(find_sequence(node, &calls[i], direction, row, &sequences[found], err));
+            BD_TRY(find_sequence(node, &calls[i], direction, row, &sequences[found], ctx->err));
             found += sequences[found].length > 0;
             if (found < MAX_SEQUENCES)
                 continue;
-            BD_TRY(nd_rnn(&state->options[direction], weights, sequences, found, err));
+            BD_TRY(nd_rnn(&state->options[direction], weights, sequences, found, ctx));
             found = 0;
         }
     }
-    return nd_rnn(&state->options[direction], weights, sequences, found, err);
+    return nd_rnn(&state->options[direction], weights, sequences, found, ctx);
 }
 
-static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, bd_error *err)
+static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, nd_context *ctx)
 {
     __attribute__((cleanup(nd_cell_weights_release))) nd_cell_weights weights = {0};
-    BD_TRY(pack_direction(node, call->in, direction, ND_PRESERVE, &weights, err));
-    return run_direction(node, call, 1, direction, &weights, err);
+    BD_TRY(pack_direction(node, call->in, direction, ND_PRESERVE, &weights, ctx->err));
+    return run_direction(node, call, 1, direction, &weights, ctx);
 }
 
 /* Packed weights are no buffers, so the meter has to be told of them. */
 static bd_status run_with_own_weights(const bd_node *node, const bd_member_call *call, int direction,
-                                      bd_error *err)
+                                      nd_context *ctx)
 {
     nd_meter *meter = nd_meter_current();
     size_t bytes = nd_cell_weights_bytes(&call->in[W], &call->in[R]);
     if (meter && !nd_meter_add(meter, bytes))
-        return bd_no_memory(err);
-    bd_status status = pack_and_run(node, call, direction, err);
+        return bd_no_memory(ctx->err);
+    bd_status status = pack_and_run(node, call, direction, ctx);
     if (meter)
         nd_meter_subtract(meter, bytes);
     return status;
 }
 
 static bd_status recurrent_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
-                                      bd_error *err)
+                                      nd_context *ctx)
 {
     const recurrent *state = node->state;
     /* What lies past a sequence's end is 0, and so is the final state of an empty one. */
     for (size_t i = 0; i < count; i++)
         for (size_t output = 0; output < node->output_count; output++)
             if (node->outputs[output])
-                BD_TRY(nd_fill(&calls[i].out[output], 0, err));
+                BD_TRY(nd_fill(&calls[i].out[output], 0, ctx));
     for (int direction = 0; direction < state->direction_count; direction++) {
         if (state->is_packed)
-            BD_TRY(run_direction(node, calls, count, direction, &state->weights[direction], err));
+            BD_TRY(run_direction(node, calls, count, direction, &state->weights[direction], ctx));
         for (size_t i = 0; i < count && !state->is_packed; i++)
-            BD_TRY(run_with_own_weights(node, &calls[i], direction, err));
+            BD_TRY(run_with_own_weights(node, &calls[i], direction, ctx));
     }
     return BD_OK;
 }
 
-static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return recurrent_run_ragged(node, &(bd_member_call){in, out}, 1, err);
+    return recurrent_run_ragged(node, &(bd_member_call){in, out}, 1, ctx);
 }
 
 #define RECURRENT(onnx_name, kind, own_attributes)                                                           \
@@ -351,7 +365,8 @@ static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array
                   "layout:i" own_attributes,                                                                 \
     .variant = (kind), .state_size = sizeof(recurrent), .prepare = recurrent_prepare,                        \
     .pack = recurrent_pack, .release = recurrent_release, .infer = recurrent_infer,                          \
-    .flops = recurrent_flops, .run = recurrent_run, .run_ragged = recurrent_run_ragged
+    .flops = recurrent_flops, .scratch = recurrent_scratch, .run = recurrent_run,                            \
+    .run_ragged = recurrent_run_ragged
 
 static const bd_operator operators[] = {
     {RECURRENT("RNN", ND_CELL_RNN, ""), .inputs = {3, 6}, .outputs = {0, 2}},

@@ -71,14 +71,14 @@ static void reduce_stacking(const bd_node *node, const nd_array *in, const nd_ar
     stacking->row_inputs = BD_INPUT(axes_input(node)) - 1;
 }
 
-static bd_status reduce_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status reduce_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const reduction *state = node->state;
     nd_axes axes;
-    BD_TRY(reduced_axes(node, in, &axes, err));
+    BD_TRY(reduced_axes(node, in, &axes, ctx->err));
     if (axes_input(node) == 2)
-        return nd_reduce_pair(state->op, &in[0], &in[1], axes, &out[0], err);
-    return nd_reduce(state->op, &in[0], axes, &out[0], err);
+        return nd_reduce_pair(state->op, &in[0], &in[1], axes, &out[0], ctx);
+    return nd_reduce(state->op, &in[0], axes, &out[0], ctx);
 }
 
 static bd_status arg_prepare(bd_node *node, bd_error *err)
@@ -101,10 +101,10 @@ static bd_status arg_infer(const bd_node *node, const nd_array *in, nd_array *ou
     return nd_reduced_shape(&in[0].shape, ND_AXIS(axis), state->keeps_axes, &out[0].shape, err);
 }
 
-static bd_status arg_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status arg_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const reduction *state = node->state;
-    return nd_arg_reduce(state->op, &in[0], ND_AXIS(axis_in(node, &in[0])), &out[0], err);
+    return nd_arg_reduce(state->op, &in[0], ND_AXIS(axis_in(node, &in[0])), &out[0], ctx);
 }
 
 typedef struct running_sum {
@@ -137,10 +137,10 @@ static void cumsum_stacking(const bd_node *node BD_UNUSED, const nd_array *in, c
     stacking->leading = cumsum_axis(in);
 }
 
-static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const running_sum *state = node->state;
-    return nd_cumsum(&in[0], cumsum_axis(in), state->is_exclusive, state->is_reversed, &out[0], err);
+    return nd_cumsum(&in[0], cumsum_axis(in), state->is_exclusive, state->is_reversed, &out[0], ctx);
 }
 
 #define REDUCING(onnx_name, op, types, count)                                                                \

@@ -204,11 +204,11 @@ static void resize_stacking(const bd_node *node, const nd_array *in, const nd_ar
         stacking->leading = axes_before(g.changed, in[0].shape.rank);
 }
 
-static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_resize_geometry g;
-    BD_TRY(measure(node, in, &out[0], &g, err));
-    return nd_resize(&g, &in[0], &out[0], err);
+    BD_TRY(measure(node, in, &out[0], &g, ctx->err));
+    return nd_resize(&g, &in[0], &out[0], ctx);
 }
 
 #define RESIZING(onnx_name, since)                                                                           \

@@ -32,17 +32,25 @@ static bd_status top_infer(const bd_node *node, const nd_array *in, nd_array *ou
     return BD_OK;
 }
 
-static bd_status top_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+/* A widened row, a heap of keys and positions, and a pick for each result. */
+static double top_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    int axis = axis_in(node, in);
+    return ((double)in->shape.dims[axis] + 2 * (double)out->shape.dims[axis] + (double)nd_count(out)) *
+           sizeof(int64_t);
+}
+
+static bd_status top_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const ranking *state = node->state;
-    return nd_top(&in[0], axis_in(node, &in[0]), state->largest, &out[0], &out[1], err);
+    return nd_top(&in[0], axis_in(node, &in[0]), state->largest, &out[0], &out[1], ctx);
 }
 
 /* The caller releases *out, on failure too. */
-static bd_status find_true(const nd_array *mask, const bd_allowance *allowance, nd_array *out, bd_error *err)
+static bd_status find_true(const nd_array *mask, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(allocate_within(ND_I64, ND_SHAPE(mask->shape.rank, nd_count_true(mask)), allowance, out, err));
-    return nd_find_true(mask, out, err);
+    BD_TRY(allocate_within(ND_I64, ND_SHAPE(mask->shape.rank, nd_count_true(mask)), out, ctx));
+    return nd_find_true(mask, out, ctx);
 }
 
 static bd_status nonzero_prepare(bd_node *node, bd_error *err BD_UNUSED)
@@ -53,12 +61,12 @@ static bd_status nonzero_prepare(bd_node *node, bd_error *err BD_UNUSED)
 }
 
 static bd_status nonzero_compute(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
-                                 bd_allowance *allowance, bd_error *err)
+                                 nd_context *ctx)
 {
     ND_AUTO mask = {0};
-    BD_TRY(nd_empty(ND_BOOL, &in[0].shape, ND_C, &mask, err));
-    BD_TRY(nd_cast(&in[0], &mask, err));
-    return find_true(&mask, allowance, &out[0], err);
+    BD_TRY(nd_empty(ND_BOOL, &in[0].shape, ND_C, &mask, ctx));
+    BD_TRY(nd_cast(&in[0], &mask, ctx));
+    return find_true(&mask, &out[0], ctx);
 }
 
 static bd_status compress_prepare(bd_node *node, bd_error *err)
@@ -67,29 +75,28 @@ static bd_status compress_prepare(bd_node *node, bd_error *err)
     return bd_expect_dtype(node, 1, ND_TYPE(ND_BOOL), err);
 }
 
-static bd_status compress_compute(const bd_node *node, const nd_array *in, nd_array *out,
-                                  bd_allowance *allowance, bd_error *err)
+static bd_status compress_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array x =
         bd_attr(node, "axis") ? in[0] : nd_borrow(in[0].data, in[0].dtype, ND_SHAPE(nd_count(&in[0])));
     int axis;
-    BD_TRY(check_axis(node, &x, &axis, err));
-    BD_TRY(bd_expect_rank(&in[1], "condition", 1, 1, err));
+    BD_TRY(check_axis(node, &x, &axis, ctx->err));
+    BD_TRY(bd_expect_rank(&in[1], "condition", 1, 1, ctx->err));
 
     /* Either may be the longer: what lies past the end of the other is dropped. */
     nd_array mask = nd_borrow_range(&in[1], 0, 0, BD_MIN(in[1].shape.dims[0], x.shape.dims[axis]), 1);
     ND_AUTO chosen = {0};
-    BD_TRY(find_true(&mask, allowance, &chosen, err));
+    BD_TRY(find_true(&mask, &chosen, ctx));
     nd_shape shape = x.shape;
     shape.dims[axis] = nd_count(&chosen);
-    BD_TRY(allocate_within(x.dtype, &shape, allowance, &out[0], err));
-    return nd_take(&x, axis, &chosen, &out[0], err);
+    BD_TRY(allocate_within(x.dtype, &shape, &out[0], ctx));
+    return nd_take(&x, axis, &chosen, &out[0], ctx);
 }
 
 #define TOP_K                                                                                                \
     .name = "TopK", .outputs = {2, 2}, .dtypes = ND_NUMBERS, .flags = BD_OP_KEEPS_RANK,                      \
     .state_size = sizeof(ranking), .prepare = top_prepare, .infer = top_infer,                               \
-    .stacking = stack_before_axis, .run = top_run
+    .stacking = stack_before_axis, .scratch = top_scratch, .run = top_run
 
 static const bd_operator operators[] = {
     {TOP_K, .since_opset = 1, .inputs = {1, 1}, .attributes = "axis:i k:i!"},

@@ -14,7 +14,7 @@ static bd_status clip_infer(const bd_node *node, const nd_array *in, nd_array *o
 }
 
 /* A bound that is left out is the type's lowest or greatest finite value, so it clips an infinity. */
-static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     float narrow[] = {-FLT_MAX, FLT_MAX};
     double wide[] = {-DBL_MAX, DBL_MAX};
@@ -30,7 +30,7 @@ static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out
             continue;
         given[i] = &bounds[i];
     }
-    return nd_clip(&in[0], given[0], given[1], &out[0], err);
+    return nd_clip(&in[0], given[0], given[1], &out[0], ctx);
 }
 
 /* Before opset 11 the bounds are attributes. */
@@ -47,14 +47,14 @@ static bd_status fixed_clip_prepare(bd_node *node, bd_error *err BD_UNUSED)
     return BD_OK;
 }
 
-static bd_status fixed_clip_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status fixed_clip_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     fixed_bounds *state = node->state;
     nd_array both =
         nd_borrow(in[0].dtype == ND_F32 ? (void *)state->narrow : state->wide, in[0].dtype, ND_SHAPE(2));
     nd_array low = element_of(&both, 0);
     nd_array high = element_of(&both, 1);
-    return nd_clip(&in[0], &low, &high, &out[0], err);
+    return nd_clip(&in[0], &low, &high, &out[0], ctx);
 }
 
 static bd_status where_prepare(bd_node *node, bd_error *err)
@@ -64,9 +64,9 @@ static bd_status where_prepare(bd_node *node, bd_error *err)
     return bd_expect_alike(node, BD_INPUT(1) | BD_INPUT(2), err);
 }
 
-static bd_status where_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status where_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    return nd_where(&in[0], &in[1], &in[2], &out[0], err);
+    return nd_where(&in[0], &in[1], &in[2], &out[0], ctx);
 }
 
 static bool has_mask(const bd_node *node)
@@ -95,10 +95,10 @@ static bd_status dropout_infer(const bd_node *node, const nd_array *in, nd_array
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status dropout_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status dropout_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_copy(&in[0], &out[0], err));
-    return has_mask(node) ? nd_fill(&out[1], 1, err) : BD_OK;
+    BD_TRY(nd_copy(&in[0], &out[0], ctx));
+    return has_mask(node) ? nd_fill(&out[1], 1, ctx) : BD_OK;
 }
 
 static bd_status trilu_prepare(bd_node *node, bd_error *err)
@@ -121,7 +121,7 @@ static void trilu_stacking(const bd_node *node BD_UNUSED, const nd_array *in, co
     stacking->leading = in[0].shape.rank - 2;
 }
 
-static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     bool is_upper = *(const bool *)node->state;
     int64_t height = in[0].shape.dims[in[0].shape.rank - 2];
@@ -129,7 +129,7 @@ static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *ou
     int64_t diagonal = bd_node_input(node, 1) ? bd_int_at(&in[1], 0) : 0;
     diagonal = BD_MAX(-height, BD_MIN(diagonal, width));
     size_t size = nd_dtype_size(in[0].dtype);
-    BD_TRY(nd_copy(&in[0], &out[0], err));
+    BD_TRY(nd_copy(&in[0], &out[0], ctx));
     for (int64_t row = 0, rows = nd_count(&in[0]) / width; row < rows; row++) {
         int64_t edge = row % height + diagonal + !is_upper;
         edge = BD_MAX(0, BD_MIN(edge, width));
@@ -151,7 +151,7 @@ static const bd_operator operators[] = {
      .state_size = sizeof(fixed_bounds),
      .prepare = fixed_clip_prepare,
      .infer = bd_infer_same,
-     .stacking = bd_stack_elements,
+     BD_MAPPING_FIELDS,
      .device = BD_DEVICE_LANES,
      .run = fixed_clip_run},
     {.name = "Clip",
@@ -163,7 +163,7 @@ static const bd_operator operators[] = {
      .in_place = BD_INPUT(0),
      .prepare = bd_prepare_alike,
      .infer = clip_infer,
-     .stacking = bd_stack_elements,
+     BD_MAPPING_FIELDS,
      .device = BD_DEVICE_LANES,
      .run = clip_run},
     {.name = "Where",
@@ -174,7 +174,7 @@ static const bd_operator operators[] = {
      .in_place = BD_INPUT(1) | BD_INPUT(2),
      .prepare = where_prepare,
      .infer = bd_infer_broadcast,
-     .stacking = bd_stack_broadcast,
+     BD_BROADCASTING_FIELDS(ALL),
      .device = BD_DEVICE_LANES,
      .run = where_run},
     {.name = "Dropout",
@@ -189,7 +189,7 @@ static const bd_operator operators[] = {
      .in_place = BD_INPUT(0),
      .prepare = dropout_prepare,
      .infer = dropout_infer,
-     .stacking = bd_stack_elements,
+     BD_MAPPING_FIELDS,
      .device = BD_DEVICE_LANES,
      .run = dropout_run},
     {.name = "Trilu",

@@ -38,32 +38,32 @@ static nd_array as_runs(const bd_node *node, const nd_array *a)
     return nd_borrow(a->data, a->dtype, &shape);
 }
 
-static bd_status softmax_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status softmax_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array x = as_runs(node, &in[0]);
     nd_array y = as_runs(node, &out[0]);
-    return nd_softmax_along(node->op->variant, &x, axis_in(node, &in[0]), &y, err);
+    return nd_softmax_along(node->op->variant, &x, axis_in(node, &in[0]), &y, ctx);
 }
 
 /* Room for one value for each of x's runs. */
-static bd_status per_run(const nd_array *x, int axis, nd_dtype dtype, nd_array *out, bd_error *err)
+static bd_status per_run(const nd_array *x, int axis, nd_dtype dtype, nd_array *out, nd_context *ctx)
 {
     nd_shape shape = x->shape;
     shape.dims[axis] = 1;
-    return nd_empty(dtype, &shape, ND_C, out, err);
+    return nd_empty(dtype, &shape, ND_C, out, ctx);
 }
 
-static bd_status hardmax_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status hardmax_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     int axis = axis_in(node, &in[0]);
     nd_array x = as_runs(node, &in[0]);
     nd_array y = as_runs(node, &out[0]);
     ND_AUTO positions = {0};
     ND_AUTO zero_and_one = {0};
-    BD_TRY(per_run(&x, axis, ND_I64, &positions, err));
-    BD_TRY(nd_linspace(x.dtype, 0, 1, 2, &zero_and_one, err));
-    BD_TRY(nd_arg_reduce(ND_ARGMAX, &x, ND_AXIS(axis), &positions, err));
-    return nd_one_hot(&positions, axis, &zero_and_one, &y, err);
+    BD_TRY(per_run(&x, axis, ND_I64, &positions, ctx));
+    BD_TRY(nd_linspace(x.dtype, 0, 1, 2, &zero_and_one, ctx));
+    BD_TRY(nd_arg_reduce(ND_ARGMAX, &x, ND_AXIS(axis), &positions, ctx));
+    return nd_one_hot(&positions, axis, &zero_and_one, &y, ctx);
 }
 
 static bd_status normalize_prepare(bd_node *node, bd_error *err)
@@ -76,15 +76,15 @@ static bd_status normalize_prepare(bd_node *node, bd_error *err)
     return BD_OK;
 }
 
-static bd_status normalize_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status normalize_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     int axis = axis_in(node, &in[0]);
     ND_AUTO norms = {0};
-    BD_TRY(per_run(&in[0], axis, in[0].dtype, &norms, err));
-    BD_TRY(nd_reduce(((const scaling *)node->state)->norm, &in[0], ND_AXIS(axis), &norms, err));
+    BD_TRY(per_run(&in[0], axis, in[0].dtype, &norms, ctx));
+    BD_TRY(nd_reduce(((const scaling *)node->state)->norm, &in[0], ND_AXIS(axis), &norms, ctx));
     /* No other norm is smaller than this, and it leaves a run of zeros as it is. */
-    BD_TRY(nd_scalar(ND_MAX, &norms, in[0].dtype == ND_F32 ? FLT_TRUE_MIN : DBL_TRUE_MIN, &norms, err));
-    return nd_binary(ND_DIV, &in[0], &norms, &out[0], err);
+    BD_TRY(nd_scalar(ND_MAX, &norms, in[0].dtype == ND_F32 ? FLT_TRUE_MIN : DBL_TRUE_MIN, &norms, ctx));
+    return nd_binary(ND_DIV, &in[0], &norms, &out[0], ctx);
 }
 
 #define SCALING(onnx_name)                                                                                   \

@@ -83,7 +83,7 @@ BD_MUST_USE static inline bd_status read_number(const nd_array *a, const char *w
     BD_TRY(bd_expect_single(a, what, err));
     nd_array from = element_of(a, 0);
     nd_array to = nd_borrow(out, dtype, ND_SCALAR);
-    return nd_cast(&from, &to, err);
+    return nd_cast(&from, &to, ND_HOST(err));
 }
 
 /* Reads a list of exactly `count` integers. */
@@ -118,14 +118,14 @@ BD_MUST_USE static inline bd_status read_shape(const nd_array *a, nd_shape *out,
 }
 
 /* Like nd_empty, for a `compute`, whose sizes the executor has not checked. */
-BD_MUST_USE static inline bd_status allocate_within(nd_dtype dtype, const nd_shape *shape,
-                                                    const bd_allowance *allowance, nd_array *out,
-                                                    bd_error *err)
+BD_MUST_USE static inline bd_status allocate_within(nd_dtype dtype, const nd_shape *shape, nd_array *out,
+                                                    nd_context *ctx)
 {
     size_t bytes;
-    BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));
-    if (bytes > allowance->bytes)
-        return bd_fail(err, BD_TOO_LARGE, "a result of shape %s would take more than the %zu bytes allowed",
-                       nd_shape_text(shape).text, allowance->bytes);
-    return nd_empty(dtype, shape, ND_C, out, err);
+    BD_TRY(nd_shape_bytes(shape, dtype, &bytes, ctx->err));
+    if (bytes > ctx->allowance->bytes)
+        return bd_fail(ctx->err, BD_TOO_LARGE,
+                       "a result of shape %s would take more than the %zu bytes allowed",
+                       nd_shape_text(shape).text, ctx->allowance->bytes);
+    return nd_empty(dtype, shape, ND_C, out, ctx);
 }

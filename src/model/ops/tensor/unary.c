@@ -45,10 +45,10 @@ static bd_status unary_prepare(bd_node *node, bd_error *err)
     return bd_prepare_alike(node, err);
 }
 
-static bd_status unary_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status unary_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const unary *state = node->state;
-    return nd_unary_with(state->op, state->alpha, state->beta, &in[0], &out[0], err);
+    return nd_unary_with(state->op, state->alpha, state->beta, &in[0], &out[0], ctx);
 }
 
 static bd_status gate_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -57,10 +57,10 @@ static bd_status gate_infer(const bd_node *node, const nd_array *in, nd_array *o
     return bd_infer_same(node, in, out, err);
 }
 
-static bd_status gate_run(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+static bd_status gate_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(unary_run(node, in, out, err));
-    return nd_binary(ND_MUL, &out[0], &in[1], &out[0], err);
+    BD_TRY(unary_run(node, in, out, ctx));
+    return nd_binary(ND_MUL, &out[0], &in[1], &out[0], ctx);
 }
 
 #define FUNCTION(onnx_name, since, op, types, attribute_list)                                                \
@@ -71,12 +71,12 @@ static bd_status gate_run(const bd_node *node, const nd_array *in, nd_array *out
 #define UNARY(...)                                                                                           \
     {                                                                                                        \
         FUNCTION(__VA_ARGS__), .inputs = {1, 1}, .in_place = BD_INPUT(0), .infer = bd_infer_same,            \
-                               .stacking = bd_stack_elements, .run = unary_run                               \
+                               BD_MAPPING_FIELDS, .run = unary_run                                           \
     }
 
 #define GATE(...)                                                                                            \
     {                                                                                                        \
-        FUNCTION(__VA_ARGS__), .inputs = {2, 2}, .infer = gate_infer, .stacking = bd_stack_broadcast,        \
+        FUNCTION(__VA_ARGS__), .inputs = {2, 2}, .infer = gate_infer, BD_BROADCASTING_FIELDS(TO_INPUT),      \
                                .run = gate_run                                                               \
     }
 
