@@ -33,10 +33,11 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
 
     /* Not being ready is an answer here, even for a model that does not exist. */
     bd_status status = found->handler(&request, err);
-    if (found->response == &inference__ready__descriptor &&
-        (status == BD_UNAVAILABLE || status == BD_NOT_FOUND))
-        return BD_OK;
-    return status;
+    if (found->response != &inference__ready__descriptor ||
+        (status != BD_UNAVAILABLE && status != BD_NOT_FOUND))
+        return status;
+    request.reply->size = BD_MIN(request.reply->size, BD_GRPC_PREFIX_SIZE); /* proto3 leaves false out */
+    return BD_OK;
 }
 
 static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
