@@ -193,6 +193,7 @@ static bool has_room_to_run(const bd_run_memory *run, size_t members, size_t mor
 }
 
 /* Holds the lock until the end of the block. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
 #define LOCK(budget) __attribute__((cleanup(unlock), unused)) bd_budget *locked_ = lock(budget)
 
 static bd_budget *lock(bd_budget *budget)

@@ -277,7 +277,8 @@ void nd_allocator_sweep(size_t freed_bytes)
     sweep_count++;
     for (shelf *each = shelves; each < shelves + ND_CLASS_COUNT; each++)
         evict(take_off_older(each, 2));
-    if ((untrimmed_bytes += freed_bytes) > WORTH_TRIMMING)
+    untrimmed_bytes += freed_bytes;
+    if (untrimmed_bytes > WORTH_TRIMMING)
         trim_heap();
 }
 

@@ -186,6 +186,7 @@ def test_a_run_stops_for_the_member_that_left_and_goes_on_for_the_other(serve):
     wait_until(lambda: work_bytes(server) == 0)
 
 
+@pytest.mark.heavy  # under a sanitizer one step takes longer than the test waits
 def test_a_long_chain_of_steps_stops_when_its_client_leaves(serve):
     """All of it would take some minutes."""
     nodes = " ".join(f"p{i} = MatMul(x{i}, unit)  x{i + 1} = Abs(p{i})" for i in range(3000))
@@ -198,6 +199,7 @@ def test_a_long_chain_of_steps_stops_when_its_client_leaves(serve):
     wait_until(lambda: cancelled(server, "m") == 1)
 
 
+@pytest.mark.heavy  # likewise
 def test_the_texts_of_a_request_stop_when_its_client_leaves(serve, tmp_path):
     settings = {"server.threads": 1, "batching.max_batch_size": 256}
     server = serve(write_folder(tmp_path / "m", files(slow_encoder())), settings)

@@ -135,7 +135,7 @@ bd_status bd_onnx_files_open_data(bd_onnx_files *files, const char *location, ui
     char resolved[PATH_MAX];
     BD_TRY(bd_onnx_locate(files->path, location, resolved, err));
     AUTO_FD opened = -1;
-    struct stat info;
+    struct stat info = {0};
     char head[HEAD_SIZE] = {0};
     BD_TRY(open_regular(resolved, &opened, &info, head, err));
     if ((uint64_t)info.st_size < end)
