@@ -1,5 +1,5 @@
 # The folders add to these.
-model_sources = files('import/import.c', 'model.c', 'ops/table.c')
+model_sources = files('import/import.c', 'model.c', 'ops/common.c', 'ops/table.c')
 model_deps = [core_dep]
 
 subdir('graph')

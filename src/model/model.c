@@ -1,6 +1,5 @@
 #include "model/model.h"
 
-#include <malloc.h>
 #include <string.h>
 
 #include "core/memory/allocator.h"
@@ -60,7 +59,6 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
     bd_status status = ND_UNPROFILED(build(model, path, options->precision, device, err));
     /* The file, its parse tree and the weights before packing are several times what stays. */
     nd_allocator_trim();
-    malloc_trim(0);
     if (status == BD_OK)
         *out = BD_TAKE(model);
     else

@@ -31,8 +31,13 @@ static bd_status for_rows(const char *name, nd_range_fn *work, rows *job, const 
     BD_TRY(nd_axis_to_end(out, axis, &target, ctx->err));
     if (nd_count(x) == 0)
         return BD_OK;
-    if (ctx->stream)
-        return nd_device_along(job->kind, job->op, &source, &target, ctx);
+    if (ctx->stream) {
+        if (nd_clobbers(&target, &source))
+            BD_TRY(nd_scratch_copy(&source, x->dtype, &copy, ctx));
+        return nd_submit(&(nd_job){job->kind, job->op, .axes = ND_AXIS(x->shape.rank - 1),
+                                   .operands = {target, copy.buffer ? copy : source}},
+                         ctx);
+    }
     bool is_direct = x->dtype == job->dtype && nd_is_dense(&source, ND_C) && nd_is_dense(&target, ND_C) &&
                      !nd_clobbers(out, x);
     if (!is_direct)

@@ -309,6 +309,8 @@ static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, do
     BD_TRY(check_fits_blas("a product", BD_MAX(BD_MAX(m, n), k), ctx->err));
 
     nd_dtype dtype = ND_TYPE(a->dtype) & ND_FLOATS ? a->dtype : ND_I64;
+    if (dtype == ND_I64 && ctx->stream)
+        return bd_fail(ctx->err, BD_UNSUPPORTED, "a GPU has no product of integers");
     if (dtype != ND_I64 && !ctx->stream)
         BD_TRY(check_has_blas_buffer(ctx->err));
     MATRICES_AUTO left = {0};
@@ -327,7 +329,8 @@ static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, do
                  alpha, beta};
     double cycles = BD_MIN((double)m * (double)n * (double)k / 8 + 200, 1e9);
     if (ctx->stream)
-        BD_TRY(nd_device_gemm(&left.array, &right.array, alpha, beta, target, ctx));
+        BD_TRY(nd_submit(
+            &(nd_job){ND_JOB_GEMM, 0, alpha, beta, .operands = {*target, left.array, right.array}}, ctx));
     else
         nd_parallel_for(nd_shape_span(&out->shape, 0, last - 1), (int64_t)cycles, multiply_range, &p);
     if (apart.buffer)

@@ -73,15 +73,6 @@ bd_status nd_device_reduce(nd_job_kind kind, int op, const nd_array *x, const nd
     return BD_OK;
 }
 
-bd_status nd_device_along(nd_job_kind kind, int op, const nd_array *x, const nd_array *out, nd_context *ctx)
-{
-    ND_AUTO copy = {0};
-    if (nd_clobbers(out, x))
-        BD_TRY(nd_scratch_copy(x, x->dtype, &copy, ctx));
-    nd_job job = {kind, op, .axes = ND_AXIS(x->shape.rank - 1), .operands = {*out, copy.buffer ? copy : *x}};
-    return nd_submit(&job, ctx);
-}
-
 bd_status nd_device_take(nd_job_kind kind, const nd_array *x, int axis, const nd_array *indices,
                          const nd_array *out, nd_context *ctx)
 {
@@ -100,12 +91,4 @@ bd_status nd_device_take(nd_job_kind kind, const nd_array *x, int axis, const nd
     nd_array on_host = nd_borrow(&fault, ND_U8, &flag.shape);
     BD_TRY(nd_stream_check(ctx->stream, transfer(&flag, &on_host, ctx), ctx->err));
     return fault.site ? nd_fault_describe(&fault, ctx->err) : BD_OK;
-}
-
-bd_status nd_device_gemm(const nd_array *a, const nd_array *b, double alpha, double beta, const nd_array *out,
-                         nd_context *ctx)
-{
-    if (!(ND_TYPE(out->dtype) & ND_FLOATS))
-        return bd_fail(ctx->err, BD_UNSUPPORTED, "a GPU has no product of integers");
-    return nd_submit(&(nd_job){ND_JOB_GEMM, 0, alpha, beta, .operands = {*out, *a, *b}}, ctx);
 }

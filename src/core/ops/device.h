@@ -31,12 +31,5 @@ void nd_device_move(const nd_array *x, const nd_array *out, nd_stream *stream);
 BD_MUST_USE bd_status nd_device_reduce(nd_job_kind kind, int op, const nd_array *x, const nd_array *y,
                                        nd_axes axes, const nd_array *out, nd_context *ctx);
 
-/* Along the last axis. */
-BD_MUST_USE bd_status nd_device_along(nd_job_kind kind, int op, const nd_array *x, const nd_array *out,
-                                      nd_context *ctx);
-
 BD_MUST_USE bd_status nd_device_take(nd_job_kind kind, const nd_array *x, int axis, const nd_array *indices,
-                                     const nd_array *out, nd_context *ctx);
-
-BD_MUST_USE bd_status nd_device_gemm(const nd_array *a, const nd_array *b, double alpha, double beta,
                                      const nd_array *out, nd_context *ctx);

@@ -86,7 +86,9 @@ typedef struct nd_invocation {
 #define ND_UNPROFILED(call)                                                                                  \
     ({                                                                                                       \
         uint64_t started_ = nd_invocation_begin();                                                           \
-        nd_invocation_end(NULL, started_, (call), NULL);                                                     \
+        bd_status status_ = (call);                                                                          \
+        nd_invocation_end(NULL, started_, status_, NULL);                                                    \
+        status_;                                                                                             \
     })
 
 /* The two halves of those. With a NULL ctx, as for a kernel that cannot fail, nothing panics. */

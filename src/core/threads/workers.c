@@ -169,12 +169,6 @@ int nd_workers_count(void)
     return pool.size;
 }
 
-int nd_workers_idle(void)
-{
-    int idle = pool.size - pool.tasks;
-    return BD_MAX(idle, 0);
-}
-
 void nd_workers_submit(nd_task *task)
 {
     task->next = NULL;

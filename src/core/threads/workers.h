@@ -30,9 +30,6 @@ void nd_workers_stop(void);
 /* How many workers there are: 0 if the pool is not running. */
 int nd_workers_count(void);
 
-/* How many workers have no task to run or to take. It may be out of date by the time it returns. */
-int nd_workers_idle(void);
-
 /* Has a worker call task->run once; tasks start in the order given. The pool must be running. */
 void nd_workers_submit(nd_task *task);
 

@@ -133,7 +133,7 @@ struct bd_operator {
     const bd_plan *(*branch)(const bd_node *node, const nd_array *in);
 };
 
-/* A file under src/model/ops defines one family, and the families.c beside it lists them. */
+/* A file under src/model/ops defines one family, and ops/table.c lists them. */
 typedef struct bd_operator_family {
     const bd_operator *operators;
     size_t count;

@@ -2,43 +2,40 @@
 
 #include <string.h>
 
-/* Each folder's families, ending with NULL. */
-extern const bd_operator_family *const bd_tensor_families[],
-    *const bd_nn_families[], *const bd_quantized_families[], *const bd_control_families[],
-                                                                 *const bd_ml_families[];
+/* clang-format off */
+#define FAMILIES(X)                                                                                          \
+    /* tensor */ X(arrange) X(binary) X(cast) X(einsum) X(gather) X(generate) X(pad) X(pieces)               \
+    X(recurrent) X(reduce) X(reshape) X(resize) X(same_length) X(search) X(select) X(softmax) X(unary)       \
+    /* nn */ X(attention) X(bert_attention) X(bert_normalization) X(conv) X(fused_attention)                 \
+    X(fused_layer) X(gated_activation) X(layout) X(normalization) X(pool) X(product)                         \
+    /* quantized */ X(byte_layer) X(dynamic_dense) X(expanded) X(integer) X(linear_quantization)             \
+    X(static_layer)                                                                                          \
+    /* control */ X(flow) X(importer) X(sequence)                                                            \
+    /* ml */ X(category) X(feature) X(linear_model) X(text) X(tree)
+/* clang-format on */
 
-static const bd_operator_family *const *const groups[] = {
-    bd_tensor_families, bd_nn_families, bd_quantized_families, bd_control_families, bd_ml_families,
-};
+#define DECLARE(name) extern const bd_operator_family bd_##name##_family;
+#define LIST(name) &bd_##name##_family,
+FAMILIES(DECLARE)
+static const bd_operator_family *const families[] = {FAMILIES(LIST)};
 
 const bd_operator *bd_operator_at(size_t index)
 {
-    for (size_t group = 0; group < BD_COUNT(groups); group++) {
-        for (const bd_operator_family *const *family = groups[group]; *family; family++) {
-            if (index < (*family)->count)
-                return &(*family)->operators[index];
-            index -= (*family)->count;
-        }
-    }
+    for (size_t f = 0; f < BD_COUNT(families); index -= families[f++]->count)
+        if (index < families[f]->count)
+            return &families[f]->operators[index];
     return NULL;
-}
-
-static bool serves(const bd_operator *op, const char *domain, const char *name, int opset)
-{
-    return op->since_opset <= opset && strcmp(op->name, name) == 0 &&
-           strcmp(op->domain ? op->domain : "", domain) == 0;
 }
 
 const bd_operator *bd_operator_find(const char *domain, const char *name, int opset)
 {
     const bd_operator *best = NULL;
-    for (size_t group = 0; group < BD_COUNT(groups); group++) {
-        for (const bd_operator_family *const *family = groups[group]; *family; family++) {
-            for (size_t i = 0; i < (*family)->count; i++) {
-                const bd_operator *op = &(*family)->operators[i];
-                if (serves(op, domain, name, opset) && (!best || op->since_opset > best->since_opset))
-                    best = op;
-            }
+    for (size_t f = 0; f < BD_COUNT(families); f++) {
+        for (size_t i = 0; i < families[f]->count; i++) {
+            const bd_operator *op = &families[f]->operators[i];
+            if (op->since_opset <= opset && (!best || op->since_opset > best->since_opset) &&
+                strcmp(op->name, name) == 0 && strcmp(op->domain ? op->domain : "", domain) == 0)
+                best = op;
         }
     }
     return best;

@@ -64,7 +64,7 @@ static void stopping_finishes_every_task_and_each_loop_covers_its_items_once(BD_
         tallies[i] = (tally){{visit_all_and_resubmit}, .rounds_left = 1 + 20 * i};
         nd_workers_submit(&tallies[i].task);
     }
-    while (nd_workers_idle() < WORKERS - 1)
+    while (nd_parallel_width(INT64_MAX) < WORKERS)
         sched_yield();
 
     nd_workers_stop();
@@ -114,7 +114,7 @@ static void a_loop_is_one_call_if_small_nested_or_without_idle_workers(BD_UNUSED
     nd_parallel_for(ITEMS, 1, visit, &t);
     nd_parallel_for(2, HEAVY, visit_from_inside, &t);
     for (int i = 0; i <= WORKERS; i++) {
-        assert_int_equal(nd_workers_idle(), WORKERS - i);
+        assert_int_equal(nd_parallel_width(INT64_MAX), BD_MIN(WORKERS - i + 1, WORKERS));
         blockers[i].run = wait_at_gate;
         nd_workers_submit(&blockers[i]);
     }

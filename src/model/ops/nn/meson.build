@@ -4,7 +4,6 @@ model_sources += files(
   'bert_attention.c',
   'bert_normalization.c',
   'conv.c',
-  'families.c',
   'fused_attention.c',
   'layer.c',
   'layout.c',

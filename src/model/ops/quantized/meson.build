@@ -2,7 +2,6 @@ model_sources += files(
   'byte_layer.c',
   'dynamic_dense.c',
   'expanded.c',
-  'families.c',
   'integer.c',
   'linear.c',
   'quantized.c',

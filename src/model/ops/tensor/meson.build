@@ -1,10 +1,8 @@
 model_sources += files(
-  '../common.c',
   'arrange.c',
   'binary.c',
   'cast.c',
   'einsum.c',
-  'families.c',
   'gather.c',
   'generate.c',
   'pad.c',
