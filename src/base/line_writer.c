@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/util.h"
 
 enum {
@@ -125,10 +126,9 @@ static void wait_briefly(writer *w)
         return;
     sem_post(&w->work);
     w->is_behind = !has_room(w->fd, 0);
-    uint64_t target = w->done_size + w->size, ns = bd_now_ns() + SYNC_MS * BD_NS_PER_MS;
-    struct timespec deadline = {(time_t)(ns / BD_NS_PER_S), (long)(ns % BD_NS_PER_S)};
+    uint64_t target = w->done_size + w->size, deadline_ns = bd_now_ns() + SYNC_MS * BD_NS_PER_MS;
     while (w->done_size < target && !w->is_behind)
-        if (pthread_cond_timedwait(&w->progress, &w->lock, &deadline) == ETIMEDOUT)
+        if (!bd_wait_until(&w->progress, &w->lock, deadline_ns))
             w->is_behind = w->done_size < target;
 }
 
@@ -139,7 +139,7 @@ void bd_line_writer_add(int fd, const char *line, size_t size)
         w->lost_lines += write_all(fd, line, size) != 0;
         return;
     }
-    pthread_mutex_lock(&w->lock);
+    BD_LOCK(&w->lock);
     if (size > QUEUE_SIZE - w->size)
         wait_briefly(w); /* it may be the thread that is late, and not the reader */
     if (size > QUEUE_SIZE - w->size) {
@@ -150,7 +150,6 @@ void bd_line_writer_add(int fd, const char *line, size_t size)
         w->size += size;
     }
     w->is_busy = true;
-    pthread_mutex_unlock(&w->lock);
 }
 
 void bd_line_writer_wake(int fd)
@@ -166,9 +165,8 @@ void bd_line_writer_sync(int fd)
     writer *w = writer_of(fd);
     if (!w->is_started)
         return;
-    pthread_mutex_lock(&w->lock);
+    BD_LOCK(&w->lock);
     wait_briefly(w);
-    pthread_mutex_unlock(&w->lock);
 }
 
 uint64_t bd_line_writer_lost_lines(int fd)
@@ -211,11 +209,7 @@ static void install_exit_handlers(void)
 /* Returns 0 or an errno. The thread takes no signal, since a handler may wait for it. */
 static int start_thread(writer *w)
 {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&w->progress, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    pthread_cond_init(&w->progress, NULL);
     pthread_mutex_init(&w->lock, NULL);
     sem_init(&w->work, false, 0);
 

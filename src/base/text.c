@@ -51,3 +51,10 @@ bd_quotation bd_quote(nd_string string)
     }
     return quotation;
 }
+
+bool bd_is_listed(const char *name, const char *const *names)
+{
+    while (*names && strcmp(name, *names) != 0)
+        names++;
+    return *names;
+}

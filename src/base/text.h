@@ -16,10 +16,20 @@ static inline bool bd_string_is(nd_string string, const char *text)
     return string.size == strlen(text) && (string.size == 0 || memcmp(string.bytes, text, string.size) == 0);
 }
 
+/* The same, in any letter case. */
+static inline bool bd_string_is_word(nd_string string, const char *text)
+{
+    return string.size == strlen(text) && strncasecmp(string.bytes, text, string.size) == 0;
+}
+
 static inline bool bd_has_prefix(nd_string string, const char *prefix)
 {
     return string.size >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
 }
+
+/* A NULL-ended list of strings, and whether one has a name. */
+#define BD_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+bool bd_is_listed(const char *name, const char *const *names);
 
 /* For messages: a user's string with its zero bytes shown, and cut so that the rest still fits. */
 typedef struct bd_quotation {

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "base/lock.h"
 #include "base/util.h"
 
 enum {
@@ -192,31 +193,16 @@ static bool has_room_to_run(const bd_run_memory *run, size_t members, size_t mor
            free - more >= BD_MIN(run->bytes + more, budget->usage.limit / HEADROOM_PARTS);
 }
 
-/* Holds the lock until the end of the block. */
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration */
-#define LOCK(budget) __attribute__((cleanup(unlock), unused)) bd_budget *locked_ = lock(budget)
-
-static bd_budget *lock(bd_budget *budget)
-{
-    pthread_mutex_lock(&budget->lock);
-    return budget;
-}
-
-static void unlock(bd_budget **budget)
-{
-    pthread_mutex_unlock(&(*budget)->lock);
-}
-
 void bd_account_close(bd_account *account, bd_budget *budget)
 {
-    LOCK(budget);
+    BD_LOCK(&budget->lock);
     while (account->reservations)
         leave(account->reservations, account->kind);
 }
 
 void bd_reservation_join(bd_reservation *reservation, bd_account *account)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     bd_account_kind kind = account->kind;
     if (reservation->in[kind].account == account)
         return;
@@ -229,13 +215,13 @@ void bd_reservation_join(bd_reservation *reservation, bd_account *account)
 
 bd_status bd_reservation_check(bd_reservation *reservation, size_t more, bd_error *err)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     return check(reservation, more, err);
 }
 
 bd_status bd_reservation_grow(bd_reservation *reservation, size_t more, bd_error *err)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     BD_TRY(check(reservation, more, err));
     resize(reservation, reservation->bytes + more);
     return BD_OK;
@@ -243,25 +229,25 @@ bd_status bd_reservation_grow(bd_reservation *reservation, size_t more, bd_error
 
 void bd_reservation_set(bd_reservation *reservation, size_t bytes)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     resize(reservation, bytes);
 }
 
 void bd_reservation_charge(bd_reservation *reservation, size_t more)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     resize(reservation, reservation->bytes + more);
 }
 
 void bd_reservation_shrink(bd_reservation *reservation, size_t less)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     resize(reservation, reservation->bytes - less);
 }
 
 void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     leave(reservation, BD_MODEL_ACCOUNT);
     set_answered(reservation, true);
     resize(reservation, bytes);
@@ -269,7 +255,7 @@ void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes)
 
 void bd_reservation_release(bd_reservation *reservation)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     for (bd_account_kind kind = 0; kind < BD_ACCOUNT_KINDS; kind++)
         leave(reservation, kind);
     set_answered(reservation, false);
@@ -278,7 +264,7 @@ void bd_reservation_release(bd_reservation *reservation)
 
 bd_status bd_budget_check_run(const bd_reservation *reservation, size_t bytes, bd_error *err)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     return bytes <= spare_bytes(reservation->budget) ? BD_OK : refuse(reservation, bytes, err);
 }
 
@@ -290,14 +276,14 @@ bool bd_budget_could_fit(const bd_reservation *reservation, size_t more, size_t 
 
 size_t bd_budget_room_beside(bd_budget *budget, size_t bytes)
 {
-    LOCK(budget);
+    BD_LOCK(&budget->lock);
     return less_or_zero(less_or_zero(spare_bytes(budget), bytes), budget->usage.limit / HEADROOM_PARTS);
 }
 
 bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *reservation,
                          size_t reply_bytes)
 {
-    LOCK(run->budget);
+    BD_LOCK(&run->budget->lock);
     size_t more = run_bytes + reply_bytes;
     if (is_too_early(reservation, reply_bytes))
         return BD_BEHIND;
@@ -314,7 +300,7 @@ bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *r
 bool bd_run_memory_extend(void *run, size_t more)
 {
     bd_run_memory *self = run;
-    LOCK(self->budget);
+    BD_LOCK(&self->budget->lock);
     bool fits = has_room_to_run(self, self->members, more);
     if (fits)
         resize_run(self, self->bytes + more);
@@ -324,7 +310,7 @@ bool bd_run_memory_extend(void *run, size_t more)
 bool bd_reservation_extend(void *reservation, size_t more)
 {
     bd_reservation *self = reservation;
-    LOCK(self->budget);
+    BD_LOCK(&self->budget->lock);
     bool fits =
         more <= free_bytes(self->budget) && has_share_for_reply(self, more) && !is_too_early(self, more);
     if (fits)
@@ -334,13 +320,13 @@ bool bd_reservation_extend(void *reservation, size_t more)
 
 void bd_reservation_drop_reply(bd_reservation *reservation)
 {
-    LOCK(reservation->budget);
+    BD_LOCK(&reservation->budget->lock);
     resize(reservation, reservation->bytes - reservation->reply_bytes);
     reservation->reply_bytes = 0;
 }
 
 void bd_run_memory_shrink_to(bd_run_memory *run, size_t bytes)
 {
-    LOCK(run->budget);
+    BD_LOCK(&run->budget->lock);
     resize_run(run, bytes);
 }

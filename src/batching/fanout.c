@@ -6,16 +6,13 @@
 
 bd_status bd_fanout_open(bd_fanout *fanout, bd_queue *queue, uint64_t now_ns, bd_error *err)
 {
-    pthread_mutex_lock(&queue->scheduler->lock);
-    bd_status status = bd_queue_check_place(queue, err);
-    if (status == BD_OK) {
-        fanout->queue = queue;
-        fanout->unstarted = fanout->count;
-        fanout->arrival_ns = now_ns;
-        queue->waiting_fanouts++;
-    }
-    pthread_mutex_unlock(&queue->scheduler->lock);
-    return status;
+    BD_LOCK(&queue->scheduler->lock);
+    BD_TRY(bd_queue_check_place(queue, err));
+    fanout->queue = queue;
+    fanout->unstarted = fanout->count;
+    fanout->arrival_ns = now_ns;
+    queue->waiting_fanouts++;
+    return BD_OK;
 }
 
 /* Keeps the first failure, and ends the members that wait. */
@@ -44,19 +41,16 @@ static void fail(bd_fanout *fanout, const bd_error *err)
 static bool wants_more(bd_fanout *fanout)
 {
     bd_queue *queue = fanout->queue;
-    pthread_mutex_lock(&queue->scheduler->lock);
+    BD_LOCK(&queue->scheduler->lock);
     double batches = bd_queue_fullness(queue, &fanout->cost, queue->policy.timeout_ns);
-    bool wants = fanout->error.status == BD_OK &&
-                 (fanout->cost.count == 0 || batches * (double)queue->feeding_fanouts < nd_workers_count());
-    pthread_mutex_unlock(&queue->scheduler->lock);
-    return wants;
+    return fanout->error.status == BD_OK &&
+           (fanout->cost.count == 0 || batches * (double)queue->feeding_fanouts < nd_workers_count());
 }
 
 static void count_feeding(bd_queue *queue, int change)
 {
-    pthread_mutex_lock(&queue->scheduler->lock);
+    BD_LOCK(&queue->scheduler->lock);
     queue->feeding_fanouts += change;
-    pthread_mutex_unlock(&queue->scheduler->lock);
 }
 
 static void member_ended(bd_request *member);
@@ -131,11 +125,10 @@ void bd_fanout_count_run(bd_fanout *fanout, const bd_request *member, const bd_b
 void bd_fanout_close(bd_fanout *fanout, bd_status status)
 {
     bd_queue *queue = fanout->queue;
-    pthread_mutex_lock(&queue->scheduler->lock);
+    BD_LOCK(&queue->scheduler->lock);
     queue->waiting_fanouts -= fanout->unstarted > 0;
     if (status == BD_OK || fanout->has_failed_running)
         bd_stats_count_run(&queue->stats, status, fanout->arrival_ns, &fanout->times);
     else
         bd_stats_count_drop(&queue->stats, status, bd_now_ns() - fanout->arrival_ns);
-    pthread_mutex_unlock(&queue->scheduler->lock);
 }

@@ -194,7 +194,7 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
     bd_scheduler *scheduler = queue->scheduler;
     request->ticket = ticket_for(queue, request, now_ns);
 
-    pthread_mutex_lock(&scheduler->lock);
+    BD_LOCK(&scheduler->lock);
     bd_status status = admit(queue, request, err);
     if (status != BD_OK) {
         if (!request->fanout)
@@ -205,7 +205,6 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
         start_waiting(queue, request);
         announce(queue, request);
     }
-    pthread_mutex_unlock(&scheduler->lock);
     return status;
 }
 
@@ -347,11 +346,10 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
 
 void bd_queue_hurry(bd_queue *queue)
 {
-    pthread_mutex_lock(&queue->scheduler->lock);
+    BD_LOCK(&queue->scheduler->lock);
     queue->policy.max_delay_ns = 0;
     if (queue->waiting.first)
         bd_scheduler_post(queue->scheduler);
-    pthread_mutex_unlock(&queue->scheduler->lock);
 }
 
 void bd_queue_abort(bd_queue *queue)
@@ -370,17 +368,15 @@ void bd_queue_abort(bd_queue *queue)
 
 void bd_queue_count_refusal(bd_queue *queue, bd_status status)
 {
-    pthread_mutex_lock(&queue->scheduler->lock);
+    BD_LOCK(&queue->scheduler->lock);
     bd_stats_count_drop(&queue->stats, status, 0);
-    pthread_mutex_unlock(&queue->scheduler->lock);
 }
 
 void bd_queue_stats(bd_queue *queue, bd_stats *out)
 {
-    pthread_mutex_lock(&queue->scheduler->lock);
+    BD_LOCK(&queue->scheduler->lock);
     *out = queue->stats;
     out->waiting = count_waiting(queue);
-    pthread_mutex_unlock(&queue->scheduler->lock);
 }
 
 void bd_queue_free(bd_queue *queue)

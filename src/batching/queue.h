@@ -13,10 +13,6 @@ typedef enum bd_batch_mode {
     BD_MODE_INPLACE,    /* each request alone, inside bd_queue_submit */
 } bd_batch_mode;
 
-enum {
-    BD_DEFAULT_QUEUE_LIMIT = 1024
-};
-
 typedef struct bd_batch_policy {
     bd_batch_mode mode;
     int64_t max_batch_size; /* in rows; 0 sizes batches by their cost. A larger request runs alone */

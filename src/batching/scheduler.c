@@ -107,7 +107,7 @@ static bool find_batch(bd_scheduler *scheduler, uint64_t now_ns, bd_dispatch *di
 static void work(nd_task *task)
 {
     bd_scheduler *scheduler = (bd_scheduler *)((char *)task - offsetof(bd_scheduler, task));
-    pthread_mutex_lock(&scheduler->lock);
+    BD_LOCK(&scheduler->lock);
     scheduler->is_posted = false;
     uint64_t now_ns = expire(scheduler, OWN_THREAD);
     bd_dispatch dispatch;
@@ -120,7 +120,6 @@ static void work(nd_task *task)
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
-    pthread_mutex_unlock(&scheduler->lock);
 }
 
 static bd_queue *first_held(const bd_scheduler *scheduler)
@@ -134,7 +133,7 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
 {
     if (!atomic_load_explicit(&scheduler->has_held, memory_order_relaxed))
         return;
-    pthread_mutex_lock(&scheduler->lock);
+    BD_LOCK(&scheduler->lock);
     uint64_t now_ns = expire(scheduler, CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
     for (bd_queue *queue; (queue = first_held(scheduler));) {
         bd_dispatch dispatch;
@@ -150,23 +149,12 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
         }
     }
     atomic_store_explicit(&scheduler->has_held, false, memory_order_relaxed);
-    pthread_mutex_unlock(&scheduler->lock);
-}
-
-static void sleep_until_alarm(bd_scheduler *scheduler)
-{
-    uint64_t at_ns = scheduler->alarm_ns;
-    struct timespec at = {.tv_sec = (time_t)(at_ns / BD_NS_PER_S), .tv_nsec = (long)(at_ns % BD_NS_PER_S)};
-    if (at_ns == BD_NEVER)
-        pthread_cond_wait(&scheduler->alarm, &scheduler->lock);
-    else
-        pthread_cond_timedwait(&scheduler->alarm, &scheduler->lock, &at);
 }
 
 static void *keep_time(void *argument)
 {
     bd_scheduler *scheduler = argument;
-    pthread_mutex_lock(&scheduler->lock);
+    BD_LOCK(&scheduler->lock);
     for (uint64_t now_ns; now_ns = expire(scheduler, OWN_THREAD), !scheduler->is_stopping;) {
         scheduler->alarm_ns = BD_NEVER;
         for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
@@ -174,21 +162,14 @@ static void *keep_time(void *argument)
             if ((queue->policy.max_delay_ns > 0 || queue->retry_ns) && bd_queue_is_ready(queue, now_ns))
                 bd_scheduler_post(scheduler);
         }
-        sleep_until_alarm(scheduler);
+        bd_wait_until(&scheduler->alarm, &scheduler->lock, scheduler->alarm_ns);
     }
-    pthread_mutex_unlock(&scheduler->lock);
     return NULL;
 }
 
 /* Returns an errno value. Signals are for the main thread, so the new one starts with all blocked. */
 static int start_timer(bd_scheduler *scheduler)
 {
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&scheduler->alarm, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -207,6 +188,7 @@ bd_status bd_scheduler_new(const bd_scheduler_options *options, bd_scheduler **o
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .task.run = work,
         .finished = PTHREAD_COND_INITIALIZER,
+        .alarm = PTHREAD_COND_INITIALIZER,
         .alarm_ns = BD_NEVER,
     };
     int failure = start_timer(scheduler);

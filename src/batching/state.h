@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 
+#include "base/lock.h"
 #include "batching/fanout.h"
 #include "batching/wait_list.h"
 #include "core/threads/workers.h"

@@ -2,9 +2,8 @@
  * the order that they expire. The caller locks. */
 #pragma once
 
+#include "base/clock.h"
 #include "batching/batch_cost.h"
-
-#define BD_NEVER UINT64_MAX
 
 /* All zeros is empty. */
 typedef struct bd_wait_list {

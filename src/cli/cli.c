@@ -13,6 +13,7 @@
 enum {
     LARGEST_FILE = 1 << 30,
     READ_SIZE = 64 << 10,
+    MOST_FLAGS = 31, /* so that no index is one of getopt's characters */
 };
 
 int bd_cli_misuse(const char *command, const char *format, ...)
@@ -39,6 +40,27 @@ int bd_cli_other_option(char **argv, int option, const char *help)
     if (optopt && strncmp(given, "--", 2) != 0)
         return bd_cli_misuse(argv[0], "unknown option -%c", optopt);
     return bd_cli_misuse(argv[0], "unknown option %s", given);
+}
+
+int bd_cli_read_flags(int argc, char **argv, const bd_flag *flags, const char *help)
+{
+    struct option options[MOST_FLAGS + 2] = {{"help", no_argument, NULL, 'h'}};
+    for (int i = 0; i < MOST_FLAGS && flags[i].info.name; i++)
+        options[i + 1] =
+            (struct option){flags[i].info.name, flags[i].is_on ? no_argument : required_argument, NULL, i};
+    bd_error err;
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        if (option >= MOST_FLAGS)
+            return bd_cli_other_option(argv, option, help);
+        const bd_flag *flag = &flags[option];
+        if (flag->is_on)
+            *flag->is_on = true;
+        else if (flag->text)
+            flag->text[flag->count ? (*flag->count)++ : 0] = optarg;
+        else if (bd_value_parse(&flag->info, optarg, flag->number, &err) != BD_OK)
+            return bd_cli_misuse(argv[0], "--%s: %s", flag->info.name, err.message);
+    }
+    return BD_GO_ON;
 }
 
 int bd_cli_exit(bd_status status, const bd_error *err)

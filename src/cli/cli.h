@@ -1,9 +1,11 @@
 /* src/cli/cli.h: what the subcommands share. */
 #pragma once
 
+#include "config/keys.h"
 #include "serving/model/served_model.h"
 
 enum {
+    BD_GO_ON = -1, /* not an exit code */
     BD_EXIT_FAILURE = 1,
     BD_EXIT_USAGE = 2,
 };
@@ -17,12 +19,36 @@ int bd_cli_bench(int argc, char **argv);
 int bd_cli_top(int argc, char **argv);
 int bd_cli_profile(int argc, char **argv);
 
+/* Sets up OpenBLAS and malloc, before any thread starts. It may start the program afresh. */
+void bd_cli_set_up_libraries(char **argv);
+
 /* Says what is wrong and where the help is. Returns BD_EXIT_USAGE. `command` may be NULL. */
 int bd_cli_misuse(const char *command, const char *format, ...) BD_PRINTF(2, 3);
 
 /* Ends a command at the 'h', '?' or ':' of a getopt_long whose short options begin with ":h": prints the
  * help, or says what is wrong. Returns the exit code. */
 int bd_cli_other_option(char **argv, int option, const char *help);
+
+/* A long option, whose value goes to one of three places. A list of them ends with no name. */
+typedef struct bd_flag {
+    bd_key_info info; /* its name. A number is read as the config file's are */
+    uint64_t *number;
+    const char **text;
+    bool *is_on;
+    size_t *count; /* if `text` is an array, with room for every argument */
+} bd_flag;
+
+#define BD_COUNT_FLAG(flag, limit)                                                                           \
+    {                                                                                                        \
+        .name = (flag), .kind = BD_VALUE_COUNT, .least = 1, .most = (limit)                                  \
+    }
+#define BD_TIME_FLAG(flag, shortest)                                                                         \
+    {                                                                                                        \
+        .name = (flag), .kind = BD_VALUE_DURATION, .least = (shortest)                                       \
+    }
+
+/* Reads the flags and --help, and leaves optind at the operands. Returns an exit code, or BD_GO_ON. */
+int bd_cli_read_flags(int argc, char **argv, const bd_flag *flags, const char *help);
 
 /* Reports the error if there is one, and returns the exit code. */
 int bd_cli_exit(bd_status status, const bd_error *err);

@@ -141,14 +141,11 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
 
 int bd_cli_inspect(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"request", no_argument, NULL, 'r'}, {"help", no_argument, NULL, 'h'}, {0}};
     bool only_request = false;
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (option != 'r')
-            return bd_cli_other_option(argv, option, help);
-        only_request = true;
-    }
+    const bd_flag flags[] = {{{.name = "request"}, .is_on = &only_request}, {{0}}};
+    int code = bd_cli_read_flags(argc, argv, flags, help);
+    if (code != BD_GO_ON)
+        return code;
     if (argc - optind != 1)
         return bd_cli_misuse(argv[0], "expected one MODEL");
     bd_error err;

@@ -6,7 +6,6 @@
 
 #include "base/log.h"
 #include "cli/cli.h"
-#include "cli/startup.h"
 
 static const struct {
     const char *name;

@@ -24,23 +24,9 @@ static const char help[] =
     "      --top N         the most rows to show in a table (20)\n"
     "  -h, --help          show this help\n" BD_CLIENT_HELP;
 
-enum {
-    BATCH,
-    COUNT,
-    TOP,
-    NUMBER_COUNT,
-};
-
-/* They are read as the config file's values are. */
-static const bd_key_info number_flags[NUMBER_COUNT] = {
-    [BATCH] = {.name = "batch", .kind = BD_VALUE_COUNT, .least = 1, .most = 4096},
-    [COUNT] = {.name = "count", .kind = BD_VALUE_COUNT, .least = 1, .most = 1000000},
-    [TOP] = {.name = "top", .kind = BD_VALUE_COUNT, .least = 1, .most = 1000000},
-};
-
 typedef struct options {
     const char *address, *model, *request;
-    uint64_t numbers[NUMBER_COUNT];
+    uint64_t batch, count, top;
 } options;
 
 static bd_status ask_server(const char *address, nd_profile *profile, bd_error *err)
@@ -79,10 +65,10 @@ static bd_status measure_model(const options *given, nd_profile *profile, bd_err
                           : bd_served_model_sample(served, BD_SAMPLE_EXTENT, &infer, err));
     BD_TRY(bd_served_model_admit(served, &infer, err));
     BD_TRY(nd_workers_start(nd_workers_default_count(), err));
-    bd_status status = run_copies(served, &infer, given->numbers[BATCH], err);
+    bd_status status = run_copies(served, &infer, given->batch, err);
     nd_profiler_set_mode(ND_PROFILER_ALL);
-    for (uint64_t i = 0; i < given->numbers[COUNT] && status == BD_OK; i++)
-        status = run_copies(served, &infer, given->numbers[BATCH], err);
+    for (uint64_t i = 0; i < given->count && status == BD_OK; i++)
+        status = run_copies(served, &infer, given->batch, err);
     nd_workers_stop();
     return status == BD_OK ? nd_profile_take(profile, err) : status;
 }
@@ -92,7 +78,7 @@ static bd_status show(const options *given, bd_error *err)
     ND_AUTO_PROFILE profile = {0};
     BD_TRY(given->model ? measure_model(given, &profile, err)
                         : ask_server(given->address ? given->address : "127.0.0.1:8000", &profile, err));
-    nd_profile_print(&profile, given->numbers[TOP], stdout);
+    nd_profile_print(&profile, given->top, stdout);
     if (profile.mode == ND_PROFILER_DISABLED)
         puts("\nTo turn the profiler on, set engine.profiler = all, or POST {\"mode\": \"all\"} to "
              "/v2/profile.");
@@ -101,30 +87,25 @@ static bd_status show(const options *given, bd_error *err)
 
 int bd_cli_profile(int argc, char **argv)
 {
-    static const struct option flags[] = {
-        {"address", required_argument, NULL, 'a'}, {"batch", required_argument, NULL, BATCH},
-        {"count", required_argument, NULL, COUNT}, {"top", required_argument, NULL, TOP},
-        {"help", no_argument, NULL, 'h'},          {0},
-    };
-    options given = {.numbers = {[BATCH] = 4, [COUNT] = 5, [TOP] = 20}};
-    bool needs_model = false;
-    bd_error err;
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag == 'a')
-            given.address = optarg;
-        else if (flag >= NUMBER_COUNT)
-            return bd_cli_other_option(argv, flag, help);
-        else if (bd_value_parse(&number_flags[flag], optarg, &given.numbers[flag], &err) != BD_OK)
-            return bd_cli_misuse(argv[0], "--%s: %s", number_flags[flag].name, err.message);
-        needs_model |= flag == BATCH || flag == COUNT;
-    }
+    options given = {.top = 20};
+    const bd_flag flags[] = {{{.name = "address"}, .text = &given.address},
+                             {BD_COUNT_FLAG("batch", 4096), &given.batch},
+                             {BD_COUNT_FLAG("count", 1000000), &given.count},
+                             {BD_COUNT_FLAG("top", 1000000), &given.top},
+                             {{0}}};
+    int code = bd_cli_read_flags(argc, argv, flags, help);
+    if (code != BD_GO_ON)
+        return code;
     given.model = optind < argc ? argv[optind++] : NULL;
     given.request = optind < argc ? argv[optind++] : NULL;
     if (optind < argc)
         return bd_cli_misuse(argv[0], "expected at most a MODEL and a REQUEST.json");
     if (given.model && given.address)
         return bd_cli_misuse(argv[0], "expected a MODEL or --address, but got both");
-    if (needs_model && !given.model)
+    if ((given.batch || given.count) && !given.model)
         return bd_cli_misuse(argv[0], "--batch and --count need a MODEL");
+    given.batch = given.batch ? given.batch : 4;
+    given.count = given.count ? given.count : 5;
+    bd_error err;
     return bd_cli_exit(show(&given, &err), &err);
 }

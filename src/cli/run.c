@@ -44,10 +44,9 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
 
 int bd_cli_run(int argc, char **argv)
 {
-    static const struct option options[] = {{"help", no_argument, NULL, 'h'}, {0}};
-    int option = getopt_long(argc, argv, ":h", options, NULL);
-    if (option != -1)
-        return bd_cli_other_option(argv, option, help);
+    int code = bd_cli_read_flags(argc, argv, &(bd_flag){0}, help);
+    if (code != BD_GO_ON)
+        return code;
     if (argc - optind != 2)
         return bd_cli_misuse(argv[0], "expected a MODEL and a REQUEST.json");
     bd_error err;

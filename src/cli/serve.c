@@ -5,10 +5,6 @@
 #include "cli/cli.h"
 #include "server/server.h"
 
-enum {
-    GO_ON = -1 /* not an exit code */
-};
-
 static void print_help(const char *command, const char *purpose)
 {
     printf("Usage: batchd %s [MODEL]... [-c FILE] [--listen ADDR]... [--set SECTION.KEY=VALUE]...\n\n"
@@ -59,7 +55,7 @@ static int read_arguments(int argc, char **argv, const char *purpose, bd_config 
     for (int i = optind; i < argc; i++)
         if (bd_config_set(config, BD_KEY_MODELS, argv[i], &err) != BD_OK)
             return bd_cli_misuse(argv[0], "MODEL: %s", err.message);
-    return !file || bd_config_read(config, file, &err) == BD_OK ? GO_ON : bd_cli_exit(err.status, &err);
+    return !file || bd_config_read(config, file, &err) == BD_OK ? BD_GO_ON : bd_cli_exit(err.status, &err);
 }
 
 static int run_with_config(int argc, char **argv, const char *purpose,
@@ -70,7 +66,7 @@ static int run_with_config(int argc, char **argv, const char *purpose,
     if (bd_config_new(&config, &err) != BD_OK)
         return bd_cli_exit(err.status, &err);
     int code = read_arguments(argc, argv, purpose, config);
-    return code == GO_ON ? bd_cli_exit(command(config, &err), &err) : code;
+    return code == BD_GO_ON ? bd_cli_exit(command(config, &err), &err) : code;
 }
 
 int bd_cli_serve(int argc, char **argv)

@@ -1,4 +1,3 @@
-#include "cli/startup.h"
 
 #include <malloc.h>
 #include <string.h>
@@ -7,6 +6,7 @@
 #include "base/program.h"
 #include "base/resources.h"
 #include "base/util.h"
+#include "cli/cli.h"
 #include "core/ops/blas.h"
 #include "core/simd/isa.h"
 

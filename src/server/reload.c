@@ -7,7 +7,7 @@
 
 static bd_status build(bd_reload *reload, bd_error *err)
 {
-    bd_loop *loop = reload->options.loop;
+    bd_loop *loop = reload->loop;
     const bd_config *old = loop->calls.config; /* only this reload's end replaces it */
     BD_TRY(bd_config_reread(old, &reload->fresh, err));
     BD_TRY(bd_socket_group_find(reload->fresh, &(gid_t){0}, err)); /* or the next start would fail */
@@ -32,16 +32,15 @@ static void build_elsewhere(uv_work_t *work)
 
 static void accept_config(bd_reload *reload, bd_supervisor *supervisor)
 {
-    const bd_reload_options *options = &reload->options;
-    bd_engine_reconfigure(options->loop->calls.config, reload->fresh);
-    options->apply(options->loop, reload->fresh, reload->fresh_access);
+    bd_engine_reconfigure(reload->loop->calls.config, reload->fresh);
+    reload->apply(reload->loop, reload->fresh, reload->fresh_access);
     bd_access_free(reload->access);
     reload->access = BD_TAKE(reload->fresh_access);
     bd_log(BD_LOG_INFO, "reloaded the settings; looking for changed models");
 
     char keys[BD_MESSAGE_SIZE];
     *supervisor->remark = '\0';
-    if (bd_config_needs_restart(options->first, reload->fresh, keys, sizeof keys)) {
+    if (bd_config_needs_restart(reload->first, reload->fresh, keys, sizeof keys)) {
         snprintf(supervisor->remark, sizeof supervisor->remark, "a restart is needed to change %s", keys);
         bd_log(BD_LOG_WARNING, "%s", supervisor->remark);
     }
@@ -56,27 +55,27 @@ static void refuse_config(const bd_reload *reload, bd_supervisor *supervisor)
 
 void bd_reload_check(bd_reload *reload)
 {
-    bd_service *service = reload->options.loop->service;
+    bd_service *service = reload->loop->service;
     if (!reload->is_under_way || reload->is_reading || service->is_stopping ||
         bd_loader_is_refreshing(service->loader))
         return;
     reload->is_under_way = false;
     bd_log(BD_LOG_INFO, "reload finished");
-    bd_supervisor_ready(reload->options.supervisor);
+    bd_supervisor_serving(reload->supervisor, true);
 }
 
 /* NOLINTBEGIN(misc-no-recursion): each turn passes through the event loop */
 static void take_over(uv_work_t *work, BD_UNUSED int result)
 {
     bd_reload *reload = work->data;
-    bd_loop *loop = reload->options.loop;
+    bd_loop *loop = reload->loop;
     reload->is_reading = false;
     if (!loop->service->is_stopping) {
         loop->service->has_refused_config = reload->error.status != BD_OK;
         if (reload->error.status == BD_OK)
-            accept_config(reload, reload->options.supervisor);
+            accept_config(reload, reload->supervisor);
         else
-            refuse_config(reload, reload->options.supervisor);
+            refuse_config(reload, reload->supervisor);
         bd_loader_refresh(loop->service->loader, loop->calls.config);
     }
     bd_config_unref(BD_TAKE(reload->fresh));
@@ -87,14 +86,14 @@ static void take_over(uv_work_t *work, BD_UNUSED int result)
 
 void bd_reload_start(bd_reload *reload)
 {
-    if (reload->options.loop->service->is_stopping)
+    if (reload->loop->service->is_stopping)
         return;
-    bd_supervisor_reloading(reload->options.supervisor);
+    bd_supervisor_reloading(reload->supervisor);
     reload->is_asked_again = reload->is_reading;
     if (reload->is_reading)
         return;
     reload->is_under_way = reload->is_reading = true;
     reload->work.data = reload;
-    uv_queue_work(&reload->options.loop->uv, &reload->work, build_elsewhere, take_over);
+    uv_queue_work(&reload->loop->uv, &reload->work, build_elsewhere, take_over);
 }
 /* NOLINTEND(misc-no-recursion) */

@@ -4,18 +4,14 @@
 
 #include "server/supervisor.h"
 
-typedef struct bd_reload_options {
+/* Begins with the fields up to `access`. */
+typedef struct bd_reload {
     bd_loop *loop;
     bd_supervisor *supervisor;
     const bd_config *first; /* the keys that need a restart have their values from this */
 
     /* Gives every loop a new config and access. The old access is freed once it returns. */
     void (*apply)(bd_loop *loop, const bd_config *config, const bd_access *access);
-} bd_reload_options;
-
-/* Begins with `options` and `access`. */
-typedef struct bd_reload {
-    bd_reload_options options;
     bd_access *access; /* a reload replaces it; the caller frees the last */
 
     bool is_under_way; /* from the signal until the models have followed */

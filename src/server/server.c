@@ -11,7 +11,6 @@
 #include "core/memory/allocator.h"
 #include "server/grpc/session.h"
 #include "server/http/session.h"
-#include "server/net/capacity.h"
 #include "server/net/listener.h"
 #include "server/reload.h"
 #include "server/sweeper.h"
@@ -19,6 +18,13 @@
 enum {
     MOST_EARLY_DESCRIPTORS = 65536,
     SPARE_DESCRIPTORS = 96, /* for listeners, model files, and clients that are being refused */
+
+    /* max_connections = auto gives them an eighth of the memory. These are the sizes of an idle gRPC
+     * connection, which is the larger kind, with its socket in the kernel. */
+    MEMORY_DIVISOR = 8,
+    PLAIN_BYTES = 40 << 10,
+    TLS_BYTES = 80 << 10, /* with its part of a handshake's slot too */
+    LEAST_CONNECTIONS = 64,
 };
 
 typedef struct server {
@@ -52,7 +58,7 @@ static void after_turn(bd_loop *loop, bool has_new_models)
 {
     server *s = (server *)loop;
     if (has_new_models && !s->reload.is_under_way)
-        bd_supervisor_serving(&s->supervisor);
+        bd_supervisor_serving(&s->supervisor, false);
     bd_reload_check(&s->reload);
     bd_sweeper_watch(&s->sweeper);
 }
@@ -111,8 +117,9 @@ static void take_signal(uv_signal_t *handle, int number)
 /* Out of descriptors, libuv would drop waiting clients without a word, so the limit stays below that. */
 static size_t connection_limit(const bd_config *config, bool has_tls)
 {
-    size_t asked = bd_config_number(config, BD_KEY_MAX_CONNECTIONS),
-           wanted = asked ? asked : bd_auto_connection_limit(bd_memory_measure().unused, has_tls);
+    size_t asked = bd_config_number(config, BD_KEY_MAX_CONNECTIONS);
+    size_t fitting = bd_memory_measure().unused / MEMORY_DIVISOR / (has_tls ? TLS_BYTES : PLAIN_BYTES);
+    size_t wanted = asked ? asked : BD_MAX(fitting, LEAST_CONNECTIONS);
     struct rlimit files = {0};
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
@@ -219,7 +226,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     BD_TRY(bd_loader_start(s->service.loader, err));
 
     bd_supervisor_watch(&s->supervisor);
-    bd_supervisor_ready(&s->supervisor);
+    bd_supervisor_serving(&s->supervisor, true);
     bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
     bd_loop_run(&s->loop);
     if (bd_service_is_busy(&s->service) || s->reload.is_reading)
@@ -239,7 +246,7 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
     uv_replace_allocator(malloc, reallocate_or_wait, calloc, free);
     BD_TRY(bd_loop_init(&s->loop, &s->service, err));
     s->supervisor.loop = &s->loop;
-    s->reload = (bd_reload){{&s->loop, &s->supervisor, config, configure}, BD_TAKE(access)};
+    s->reload = (bd_reload){&s->loop, &s->supervisor, config, configure, BD_TAKE(access)};
     *out = BD_TAKE(s);
     return BD_OK;
 }

@@ -38,7 +38,7 @@ static void tell(bd_supervisor *supervisor, const char *news, const char *status
     memcpy(supervisor->status, line, strlen(line) + 1);
 }
 
-static void tell_serving(bd_supervisor *supervisor, const char *news)
+void bd_supervisor_serving(bd_supervisor *supervisor, bool says_ready)
 {
     bd_model_counts counts = bd_repository_count(supervisor->loop->calls.repository);
     char failures[64] = "", status[sizeof supervisor->status];
@@ -47,7 +47,7 @@ static void tell_serving(bd_supervisor *supervisor, const char *news)
     snprintf(status, sizeof status, "serving %zu model%s%s%s%s", counts.serving,
              counts.serving == 1 ? "" : "s", failures, *supervisor->remark ? "; " : "", supervisor->remark);
     if (!supervisor->loop->service->is_stopping)
-        tell(supervisor, news, status);
+        tell(supervisor, says_ready ? "READY=1\n" : "", status);
 }
 
 void bd_supervisor_loading(bd_supervisor *supervisor, const char *model)
@@ -55,16 +55,6 @@ void bd_supervisor_loading(bd_supervisor *supervisor, const char *model)
     char status[sizeof supervisor->status];
     snprintf(status, sizeof status, "loading model \"%s\"", model);
     tell(supervisor, "", status);
-}
-
-void bd_supervisor_serving(bd_supervisor *supervisor)
-{
-    tell_serving(supervisor, "");
-}
-
-void bd_supervisor_ready(bd_supervisor *supervisor)
-{
-    tell_serving(supervisor, "READY=1\n");
 }
 
 void bd_supervisor_reloading(bd_supervisor *supervisor)

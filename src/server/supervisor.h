@@ -15,11 +15,8 @@ typedef struct bd_supervisor {
 /* Feeds the watchdog, if there is one, for as long as the loop turns and the service is alive. */
 void bd_supervisor_watch(bd_supervisor *supervisor);
 
-/* These two change the status only. */
 void bd_supervisor_loading(bd_supervisor *supervisor, const char *model);
-void bd_supervisor_serving(bd_supervisor *supervisor);
-
-void bd_supervisor_ready(bd_supervisor *supervisor);
+void bd_supervisor_serving(bd_supervisor *supervisor, bool says_ready);
 void bd_supervisor_reloading(bd_supervisor *supervisor);
 
 /* Asks for as long as shutdown_delay and shutdown_timeout may take. */

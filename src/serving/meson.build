@@ -33,7 +33,6 @@ serving_sources = files(
   'loader/record.c',
   'loader/selection.c',
   'model/contract.c',
-  'model/gpu_check.c',
   'model/placement.c',
   'model/queueing.c',
   'model/served_model.c',

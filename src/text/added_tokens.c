@@ -46,7 +46,7 @@ bd_status bd_added_tokens_read(bd_tokenizer *tokenizer, const cJSON *items,
     BD_AUTO_FREE bd_added_token *tokens = calloc(most + 1, sizeof *tokens);
     if (!tokens)
         return bd_no_memory(err);
-    for (const cJSON *item = items ? items->child : NULL; item; item = item->next) {
+    BD_JSON_EACH (item, items) {
         tokens[count] = bd_added_token_read(item, false);
         if (!tokens[count++].content)
             return bd_fail(err, BD_INVALID, "expected a \"content\" in each of its added_tokens");

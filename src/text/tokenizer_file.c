@@ -14,7 +14,7 @@ static const bd_component_type *const component_types[] = {
 
 static const char *type_name(const cJSON *part)
 {
-    if (!part || cJSON_IsNull(part))
+    if (!part)
         return "null";
     if (*bd_json_text(part, "type"))
         return bd_json_text(part, "type");
@@ -118,7 +118,7 @@ bd_status bd_tokenizer_read(char *text, size_t size, const bd_tokenizer_options 
     if (!tokenizer)
         return bd_no_memory(err);
     bd_json json = bd_json_open(text, size, err);
-    BD_AUTO(cJSON) root = read_tree(tokenizer, &json, (const char *const[]){"model", "vocab", NULL});
+    BD_AUTO(cJSON) root = read_tree(tokenizer, &json, BD_NAMES("model", "vocab"));
     if (bd_json_close(&json) != BD_OK)
         return json.status == BD_INVALID ? bd_error_prefix(err, "it is not valid JSON") : json.status;
     BD_TRY(read_components(tokenizer, root, options, err));

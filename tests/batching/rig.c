@@ -115,7 +115,7 @@ toy *new_model(bd_batch_policy policy)
 {
     toy *model = &rig.models[rig.model_count++];
     model->version = 1000 * (float)rig.model_count;
-    policy.queue_limit = policy.queue_limit ? policy.queue_limit : BD_DEFAULT_QUEUE_LIMIT;
+    policy.queue_limit = policy.queue_limit ? policy.queue_limit : 1024;
     bd_runner runner = {run_toy, model, 1, 1};
     assert_ok(bd_queue_new(rig.scheduler, &runner, &policy, &model->queue, &rig.err), rig.err);
     return model;

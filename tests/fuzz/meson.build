@@ -1,6 +1,6 @@
 # Every build compiles the targets. Only ./dev fuzz links them, since libFuzzer comes with clang.
 fuzz_dep = declare_dependency(
-  sources: [grpc_schemas[1]],
+  sources: [grpc_schema[1]],
   include_directories: include_directories('../../src/server/grpc', is_system: true),
   dependencies: [server_dep, dependency('libnghttp2'), dependency('libutf8proc')],
 )

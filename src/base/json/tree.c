@@ -57,3 +57,18 @@ cJSON *bd_json_tree(bd_json *json)
     }
     return value;
 }
+
+const cJSON *bd_json_member(const cJSON *object, const char *key)
+{
+    const cJSON *found = NULL;
+    BD_JSON_EACH (item, object)
+        if (item->string && strcmp(item->string, key) == 0)
+            found = item;
+    return cJSON_IsNull(found) ? NULL : found;
+}
+
+const char *bd_json_text(const cJSON *object, const char *key)
+{
+    const char *text = cJSON_GetStringValue(bd_json_member(object, key));
+    return text ? text : "";
+}

@@ -17,15 +17,21 @@ const char *bd_json_tree_key(bd_json *json);
 /* Takes `item`. It goes under `key` in an object, or with a NULL key at the end of an array. */
 void bd_json_tree_add(bd_json *json, cJSON *parent, const char *key, cJSON *item);
 
-/* NULL unless `object` is one and has the key. */
-#define bd_json_member cJSON_GetObjectItemCaseSensitive
+/* The rest accept a NULL parent. */
+
+static inline cJSON *bd_json_first(const cJSON *parent)
+{
+    return parent ? parent->child : NULL;
+}
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared */
+#define BD_JSON_EACH(item, parent) for (cJSON *item = bd_json_first(parent); item; item = item->next)
+
+/* The last value of the key, as in Python. NULL if that is missing or null. */
+const cJSON *bd_json_member(const cJSON *object, const char *key);
 
 /* "" unless the member is a string. */
-static inline const char *bd_json_text(const cJSON *object, const char *key)
-{
-    const char *text = cJSON_GetStringValue(bd_json_member(object, key));
-    return text ? text : "";
-}
+const char *bd_json_text(const cJSON *object, const char *key);
 
 static inline bool bd_json_flag(const cJSON *object, const char *key, bool otherwise)
 {

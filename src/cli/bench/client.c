@@ -3,6 +3,7 @@
 #include <sys/un.h>
 
 #include "base/util.h"
+#include "server/net/socket.h"
 
 enum {
     READ_BYTES = 256 << 10,
@@ -10,13 +11,8 @@ enum {
 };
 
 /* Apart from its client, since libuv needs it until the close callback. */
-struct bd_socket {
-    union {
-        uv_handle_t handle;
-        uv_stream_t stream;
-        uv_tcp_t tcp;
-        uv_pipe_t pipe;
-    };
+struct bd_client_socket {
+    bd_socket io;
     uv_connect_t connect;
     uv_write_t write;
     bd_tls *tls;
@@ -26,17 +22,17 @@ struct bd_socket {
 
 static void free_socket(uv_handle_t *handle)
 {
-    bd_tls_free(((bd_socket *)handle)->tls);
+    bd_tls_free(((bd_client_socket *)handle)->tls);
     free(handle);
 }
 
 static void hang_up(bd_client *client)
 {
-    bd_socket *socket = BD_TAKE(client->socket);
+    bd_client_socket *socket = BD_TAKE(client->socket);
     if (!socket)
         return;
     socket->client = NULL;
-    uv_close(&socket->handle, free_socket);
+    uv_close(&socket->io.handle, free_socket);
 }
 
 void bd_client_close(bd_client *client)
@@ -70,7 +66,7 @@ static int on_message_complete(llhttp_t *parser)
         return HPE_OK;
     bd_client *client = parser->data;
     /* A server may refuse a body before it has read it all, and the rest cannot be taken back. */
-    if (!llhttp_should_keep_alive(parser) || client->socket->stream.write_queue_size > 0 ||
+    if (!llhttp_should_keep_alive(parser) || client->socket->io.stream.write_queue_size > 0 ||
         client->socket->is_writing)
         hang_up(client);
     return HPE_PAUSED;
@@ -98,12 +94,12 @@ static void take_plain(bd_client *client, const char *bytes, ssize_t size)
         finish(client, UV_EPROTO);
 }
 
-static int write_tls(bd_socket *socket);
+static int write_tls(bd_client_socket *socket);
 
 /* If the write failed, the read side still has the server's reason, or else the error. */
 static void on_written(uv_write_t *write, int status)
 {
-    bd_socket *socket = (bd_socket *)write->handle;
+    bd_client_socket *socket = (bd_client_socket *)write->handle;
     if (!socket->tls || !socket->client || status < 0)
         return;
     socket->is_writing = false;
@@ -112,18 +108,18 @@ static void on_written(uv_write_t *write, int status)
 }
 
 /* Returns 1 if some of it has to wait, and otherwise 0 or a libuv error. */
-static int write_socket(bd_socket *socket, uv_buf_t rest)
+static int write_socket(bd_client_socket *socket, uv_buf_t rest)
 {
-    int written = uv_try_write(&socket->stream, &rest, 1);
+    int written = uv_try_write(&socket->io.stream, &rest, 1);
     rest.base += BD_MAX(written, 0);
     rest.len -= (size_t)BD_MAX(written, 0);
     if (rest.len == 0)
         return 0;
-    int failure = uv_write(&socket->write, &socket->stream, &rest, 1, on_written);
+    int failure = uv_write(&socket->write, &socket->io.stream, &rest, 1, on_written);
     return failure ? failure : 1;
 }
 
-static int write_tls(bd_socket *socket)
+static int write_tls(bd_client_socket *socket)
 {
     int result = 0;
     for (uv_buf_t piece; !socket->is_writing && result == 0 && (piece = bd_tls_output(socket->tls)).len;)
@@ -135,7 +131,7 @@ static int write_tls(bd_socket *socket)
 static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer)
 {
     static char plain[READ_BYTES + BD_TLS_RECORD_SIZE];
-    bd_socket *socket = (bd_socket *)stream;
+    bd_client_socket *socket = (bd_client_socket *)stream;
     bd_client *client = socket->client;
     if (!socket->tls || size <= 0) {
         take_plain(client, buffer->base, size);
@@ -161,7 +157,7 @@ static int write_message(bd_client *client)
     client->parser.data = client;
     client->body.size = 0;
 
-    bd_socket *socket = client->socket;
+    bd_client_socket *socket = client->socket;
     uv_buf_t whole = {.base = client->message->data, .len = client->message->size};
     if (socket->tls)
         bd_tls_send(socket->tls, &whole, 1);
@@ -171,7 +167,7 @@ static int write_message(bd_client *client)
 
 static void on_connect(uv_connect_t *connect, int status)
 {
-    bd_client *client = ((bd_socket *)connect->handle)->client;
+    bd_client *client = ((bd_client_socket *)connect->handle)->client;
     if (!client)
         return;
     bd_tls *tls = client->socket->tls;
@@ -191,21 +187,20 @@ static int start_connecting(bd_client *client)
     const struct sockaddr_storage *address = &client->target->address;
     client->is_unreachable = true;
     client->tls_failure = NULL;
-    BD_AUTO_FREE bd_socket *made = calloc(1, sizeof *made);
+    BD_AUTO_FREE bd_client_socket *made = calloc(1, sizeof *made);
     if (!made ||
         (client->target->tls && !(made->tls = bd_tls_new(client->target->tls, client->target->parts.host))))
         return UV_ENOMEM;
-    bd_socket *socket = client->socket = BD_TAKE(made);
+    bd_client_socket *socket = client->socket = BD_TAKE(made);
     socket->client = client;
+    bd_socket_init(&socket->io, client->loop, address->ss_family == AF_UNIX, socket);
     if (address->ss_family == AF_UNIX) {
-        uv_pipe_init(client->loop, &socket->pipe, 0);
-        uv_pipe_connect(&socket->connect, &socket->pipe, ((const struct sockaddr_un *)address)->sun_path,
+        uv_pipe_connect(&socket->connect, &socket->io.pipe, ((const struct sockaddr_un *)address)->sun_path,
                         on_connect);
         return 0;
     }
-    uv_tcp_init(client->loop, &socket->tcp);
-    uv_tcp_nodelay(&socket->tcp, 1);
-    return uv_tcp_connect(&socket->connect, &socket->tcp, (const struct sockaddr *)address, on_connect);
+    uv_tcp_nodelay(&socket->io.tcp, 1);
+    return uv_tcp_connect(&socket->connect, &socket->io.tcp, (const struct sockaddr *)address, on_connect);
 }
 
 int bd_client_send(bd_client *client, const bd_bytes *message)

@@ -22,7 +22,7 @@ typedef struct bd_target {
 } bd_target;
 
 typedef struct bd_client bd_client;
-typedef struct bd_socket bd_socket;
+typedef struct bd_client_socket bd_client_socket;
 
 /* The owner sets the first four fields, and leaves the rest at zero. */
 struct bd_client {
@@ -38,7 +38,7 @@ struct bd_client {
     const char *tls_failure; /* of the last connection, or NULL */
     bool is_busy;
     const bd_bytes *message;
-    bd_socket *socket;
+    bd_client_socket *socket;
     llhttp_t parser;
 };
 

@@ -33,42 +33,17 @@ static const char help[] =
     "  --timeout TIME    give up on a reply after TIME (60s)\n"
     "  --json            print one JSON object, not a table\n" BD_CLIENT_HELP;
 
-enum {
-    CONNECTIONS,
-    COUNT,
-    DURATION,
-    WARMUP,
-    TIMEOUT,
-    EXTENT,
-    NUMBER_COUNT,
-};
-
-static const uint64_t NOT_GIVEN = UINT64_MAX, DEFAULT_TIMEOUT_NS = 60 * BD_NS_PER_S;
-
-/* They are read as the config file's values are. */
-static const bd_key_info number_flags[NUMBER_COUNT] = {
-    [CONNECTIONS] = {.name = "connections", .kind = BD_VALUE_COUNT, .least = 1, .most = 100000},
-    [COUNT] = {.name = "count", .kind = BD_VALUE_COUNT, .least = 1, .most = UINT64_C(1000000000000)},
-    [DURATION] = {.name = "duration", .kind = BD_VALUE_DURATION, .least = 1},
-    [WARMUP] = {.name = "warmup", .kind = BD_VALUE_DURATION},
-    [TIMEOUT] = {.name = "timeout", .kind = BD_VALUE_DURATION, .least = 1},
-    [EXTENT] = {.name = "extent", .kind = BD_VALUE_COUNT, .least = 1, .most = 1000000},
-};
+static const uint64_t NOT_GIVEN = UINT64_MAX; /* which a bd_traffic takes as no bound */
 
 typedef struct options {
     const char *address, *model_path;
     bd_target target;
     const char **files;
     size_t file_count;
-    uint64_t numbers[NUMBER_COUNT];
-    double rate;
+    bd_traffic traffic;
+    uint64_t warmup_ns, extent;
     bool is_binary, is_json;
 } options;
-
-static uint64_t number_or(const options *given, int which, uint64_t otherwise)
-{
-    return given->numbers[which] == NOT_GIVEN ? otherwise : given->numbers[which];
-}
 
 static bd_status parse_rate(const char *text, double *rate, bd_error *err)
 {
@@ -77,30 +52,6 @@ static bd_status parse_rate(const char *text, double *rate, bd_error *err)
         return BD_OK;
     return bd_fail(err, BD_INVALID, "--rate: expected requests a second, from 0.001 to 1e8, but got \"%s\"",
                    text);
-}
-
-static bd_status take_flag(options *given, int flag, bd_error *err)
-{
-    switch (flag) {
-    case 'a':
-        given->address = optarg;
-        return BD_OK;
-    case 'f':
-        given->files[given->file_count++] = optarg;
-        return BD_OK;
-    case 'r':
-        return parse_rate(optarg, &given->rate, err);
-    case 'b':
-        given->is_binary = true;
-        return BD_OK;
-    case 'j':
-        given->is_json = true;
-        return BD_OK;
-    default:
-        if (bd_value_parse(&number_flags[flag], optarg, &given->numbers[flag], err) == BD_OK)
-            return BD_OK;
-        return bd_error_prefix(err, "--%s", number_flags[flag].name);
-    }
 }
 
 /* Slashes stay, so that the name can be NAME/versions/2. */
@@ -112,16 +63,15 @@ static void write_model_path(bd_bytes *out, const char *model)
     bd_bytes_add(out, "", 1);
 }
 
-static bd_status prepare_messages(const options *given, uint64_t timeout_ns, bd_messages *messages,
-                                  bd_error *err)
+static bd_status prepare_messages(const options *given, bd_messages *messages, bd_error *err)
 {
     for (size_t i = 0; i < given->file_count; i++)
         BD_TRY(bd_messages_add_file(messages, given->files[i], err));
     if (messages->count > 0)
         return BD_OK;
     BD_AUTO_BYTES metadata = {0};
-    BD_TRY(bd_client_get(messages->target, given->model_path, "", timeout_ns, &metadata, err));
-    return bd_messages_add_sample(messages, &metadata, (int64_t)number_or(given, EXTENT, 32), err);
+    BD_TRY(bd_client_get(messages->target, given->model_path, "", given->traffic.timeout_ns, &metadata, err));
+    return bd_messages_add_sample(messages, &metadata, (int64_t)given->extent, err);
 }
 
 typedef struct batch_counts {
@@ -136,11 +86,10 @@ static batch_counts read_counts(const bd_traffic *traffic, const char *path)
     if (bd_client_get(traffic->target, path, "/stats", traffic->timeout_ns, &body, &ignored) != BD_OK)
         return (batch_counts){NAN, NAN};
     BD_AUTO(cJSON) tree = cJSON_ParseWithLength(body.data, body.size);
-    const cJSON *versions = cJSON_GetObjectItem(tree, "model_stats");
     batch_counts counts = {0};
-    for (const cJSON *each = versions ? versions->child : NULL; each; each = each->next) {
-        counts.rows += cJSON_GetNumberValue(cJSON_GetObjectItem(each, "inference_count"));
-        counts.batches += cJSON_GetNumberValue(cJSON_GetObjectItem(each, "execution_count"));
+    BD_JSON_EACH (each, bd_json_member(tree, "model_stats")) {
+        counts.rows += cJSON_GetNumberValue(bd_json_member(each, "inference_count"));
+        counts.batches += cJSON_GetNumberValue(bd_json_member(each, "execution_count"));
     }
     return counts;
 }
@@ -150,7 +99,7 @@ static bd_status measure(const options *given, const bd_traffic *traffic, bd_tra
 {
     bd_traffic warmup = *traffic;
     warmup.count = UINT64_MAX;
-    warmup.duration_ns = number_or(given, WARMUP, given->numbers[COUNT] == NOT_GIVEN ? BD_NS_PER_S : 0);
+    warmup.duration_ns = given->warmup_ns;
     warmup.progress_label = "warming up";
     if (warmup.duration_ns > 0)
         BD_TRY(bd_traffic_run(&warmup, stats, err));
@@ -178,19 +127,10 @@ static bd_status measure(const options *given, const bd_traffic *traffic, bd_tra
 
 static bd_status bench(const options *given, bd_error *err)
 {
-    bd_traffic traffic = {
-        .target = &given->target,
-        .connections = number_or(given, CONNECTIONS, given->rate > 0 ? 256 : 32),
-        .rate = given->rate,
-        .count = number_or(given, COUNT, UINT64_MAX),
-        .duration_ns =
-            number_or(given, DURATION, given->numbers[COUNT] == NOT_GIVEN ? 10 * BD_NS_PER_S : UINT64_MAX),
-        .timeout_ns = number_or(given, TIMEOUT, DEFAULT_TIMEOUT_NS),
-        .progress_label = "measuring",
-    };
+    bd_traffic traffic = given->traffic;
     __attribute__((cleanup(bd_messages_release)))
     bd_messages messages = {&given->target, given->model_path, given->is_binary};
-    BD_TRY(prepare_messages(given, traffic.timeout_ns, &messages, err));
+    BD_TRY(prepare_messages(given, &messages, err));
     traffic.messages = messages.items;
     traffic.message_count = messages.count;
 
@@ -208,27 +148,36 @@ int bd_cli_bench(int argc, char **argv)
     BD_AUTO_FREE const char **files = calloc((size_t)argc, sizeof *files);
     if (!files)
         return bd_cli_exit(bd_no_memory(&err), &err);
-    options given = {.address = "127.0.0.1:8000", .files = files};
-    struct option flags[] = {
-        [NUMBER_COUNT] = {"address", required_argument, NULL, 'a'},
-        {"request", required_argument, NULL, 'f'},
-        {"rate", required_argument, NULL, 'r'},
-        {"binary", no_argument, NULL, 'b'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+    options given = {.address = "127.0.0.1:8000", .files = files, .warmup_ns = NOT_GIVEN, .extent = 32};
+    bd_traffic *traffic = &given.traffic;
+    *traffic = (bd_traffic){&given.target, .count = NOT_GIVEN, .duration_ns = NOT_GIVEN,
+                            .timeout_ns = 60 * BD_NS_PER_S, .progress_label = "measuring"};
+    const char *rate = NULL;
+    const bd_flag flags[] = {
+        {{.name = "address"}, .text = &given.address},
+        {{.name = "request"}, .text = files, .count = &given.file_count},
+        {{.name = "rate"}, .text = &rate},
+        {{.name = "binary"}, .is_on = &given.is_binary},
+        {{.name = "json"}, .is_on = &given.is_json},
+        {BD_COUNT_FLAG("connections", 100000), &traffic->connections},
+        {BD_COUNT_FLAG("count", UINT64_C(1000000000000)), &traffic->count},
+        {BD_COUNT_FLAG("extent", 1000000), &given.extent},
+        {BD_TIME_FLAG("duration", 1), &traffic->duration_ns},
+        {BD_TIME_FLAG("warmup", 0), &given.warmup_ns},
+        {BD_TIME_FLAG("timeout", 1), &traffic->timeout_ns},
+        {{0}},
     };
-    for (int i = 0; i < NUMBER_COUNT; i++) {
-        flags[i] = (struct option){number_flags[i].name, required_argument, NULL, i};
-        given.numbers[i] = NOT_GIVEN;
-    }
-
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag == 'h' || flag == '?' || flag == ':')
-            return bd_cli_other_option(argv, flag, help);
-        if (take_flag(&given, flag, &err) != BD_OK)
-            return bd_cli_misuse(argv[0], "%s", err.message);
-    }
+    int code = bd_cli_read_flags(argc, argv, flags, help);
+    if (code != BD_GO_ON)
+        return code;
+    if (rate && parse_rate(rate, &traffic->rate, &err) != BD_OK)
+        return bd_cli_misuse(argv[0], "%s", err.message);
+    if (!traffic->connections)
+        traffic->connections = rate ? 256 : 32;
+    if (traffic->duration_ns == NOT_GIVEN && traffic->count == NOT_GIVEN)
+        traffic->duration_ns = 10 * BD_NS_PER_S;
+    if (given.warmup_ns == NOT_GIVEN)
+        given.warmup_ns = traffic->count == NOT_GIVEN ? BD_NS_PER_S : 0;
     if (argc - optind != 1)
         return bd_cli_misuse(argv[0], "expected the name of one model");
     BD_AUTO_BYTES path = {0};
@@ -236,8 +185,7 @@ int bd_cli_bench(int argc, char **argv)
     given.model_path = path.data;
     bd_status status = path.has_failed
                            ? bd_no_memory(&err)
-                           : bd_target_find(given.address, number_or(&given, TIMEOUT, DEFAULT_TIMEOUT_NS),
-                                            &given.target, &err);
+                           : bd_target_find(given.address, traffic->timeout_ns, &given.target, &err);
     if (status == BD_INVALID)
         return bd_cli_misuse(argv[0], "--address: %s", err.message);
     return bd_cli_exit(status == BD_OK ? bench(&given, &err) : status, &err);

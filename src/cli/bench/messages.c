@@ -41,7 +41,7 @@ static bd_status read_port(const cJSON *tensor, bd_port *port, bd_error *err)
     while (strcasecmp(datatype, nd_dtype_name(port->dtype)) != 0)
         if (++port->dtype == ND_DTYPE_COUNT)
             return bd_fail(err, BD_INVALID, "input \"%s\": unknown datatype \"%s\"", name, datatype);
-    for (const cJSON *extent = shape->child; extent; extent = extent->next)
+    BD_JSON_EACH (extent, shape)
         port->shape.dims[port->shape.rank++] = extent->valueint;
     port->name = strdup(name);
     return port->name ? BD_OK : bd_no_memory(err);
@@ -56,7 +56,7 @@ static bd_status read_inputs(const cJSON *tree, bd_signature *signature, bd_erro
     signature->inputs = calloc((size_t)cJSON_GetArraySize(inputs) + 1, sizeof(bd_port));
     if (!signature->inputs)
         return bd_no_memory(err);
-    for (const cJSON *tensor = inputs->child; tensor; tensor = tensor->next)
+    BD_JSON_EACH (tensor, inputs)
         BD_TRY(read_port(tensor, &signature->inputs[signature->input_count++], err));
     return BD_OK;
 }
@@ -83,7 +83,7 @@ static bool mark_binary(cJSON *request, const nd_array *inputs)
         is_marked &= set_parameter(input, "binary_data_size", cJSON_CreateNumber(bd_binary_size(inputs++)));
     }
     const cJSON *outputs = cJSON_GetObjectItem(request, "outputs");
-    for (cJSON *output = outputs ? outputs->child : NULL; output; output = output->next)
+    BD_JSON_EACH (output, outputs)
         is_marked &= set_parameter(output, "binary_data", cJSON_CreateTrue());
     return is_marked;
 }

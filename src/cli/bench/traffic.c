@@ -104,7 +104,7 @@ static void wake_at(run *self, uint64_t at_ns)
     if (at_ns == self->armed_ns)
         return;
     self->armed_ns = at_ns;
-    struct itimerspec when = {.it_value = {(time_t)(at_ns / BD_NS_PER_S), (long)(at_ns % BD_NS_PER_S)}};
+    struct itimerspec when = {.it_value = bd_timespec(at_ns)};
     timerfd_settime(self->rate_timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
@@ -250,7 +250,7 @@ bd_status bd_traffic_run(const bd_traffic *traffic, bd_traffic_stats *stats, bd_
         fputs("\033[K", stderr);
     if (self.connect_failure)
         return bd_fail(err, BD_UNAVAILABLE, "%s: cannot open connection %zu of %zu: %s",
-                       traffic->target->name, self.connected, traffic->connections,
+                       traffic->target->name, self.connected, (size_t)traffic->connections,
                        bd_client_explain(&senders[self.connected - 1].client, self.connect_failure));
     return BD_OK;
 }

@@ -8,7 +8,7 @@ typedef struct bd_traffic {
     const bd_target *target;
     const bd_bytes *messages; /* whole HTTP requests, sent in turn */
     size_t message_count;
-    size_t connections;
+    uint64_t connections;
     double rate;                 /* arrivals a second; 0 has each connection send as soon as it is answered */
     uint64_t count, duration_ns; /* sending stops at the first of these; UINT64_MAX is no bound */
     uint64_t timeout_ns;         /* for a reply */

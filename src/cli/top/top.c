@@ -21,17 +21,6 @@ static const char help[] =
     "      --count N        stop after N updates\n"
     "  -h, --help           show this help\n" BD_CLIENT_HELP;
 
-enum {
-    INTERVAL,
-    COUNT,
-    NUMBER_COUNT,
-};
-
-static const bd_key_info number_flags[NUMBER_COUNT] = {
-    [INTERVAL] = {.name = "interval", .kind = BD_VALUE_DURATION, .least = 1},
-    [COUNT] = {.name = "count", .kind = BD_VALUE_COUNT, .least = 1},
-};
-
 /* Interpolated within its bucket, as Prometheus does. NaN if nothing was answered. */
 static double quantile(const bd_model_metrics *now, const bd_model_metrics *before, double share)
 {
@@ -124,8 +113,8 @@ static bd_status watch(const char *address, uint64_t interval_ns, uint64_t count
         bd_scrape_release(&before);
         before = now;
         now = (bd_scrape){0};
-        nanosleep(&(struct timespec){(time_t)(interval_ns / BD_NS_PER_S), (long)(interval_ns % BD_NS_PER_S)},
-                  NULL);
+        struct timespec interval = bd_timespec(interval_ns);
+        nanosleep(&interval, NULL);
         BD_TRY(scrape(address, &now, err));
         print_frame(address, &now, &before, (double)(bd_now_ns() - started_ns) / (double)BD_NS_PER_S);
     }
@@ -134,25 +123,17 @@ static bd_status watch(const char *address, uint64_t interval_ns, uint64_t count
 
 int bd_cli_top(int argc, char **argv)
 {
-    static const struct option flags[] = {
-        {"address", required_argument, NULL, 'a'},
-        {"interval", required_argument, NULL, INTERVAL},
-        {"count", required_argument, NULL, COUNT},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
     const char *address = "127.0.0.1:8000";
-    uint64_t numbers[NUMBER_COUNT] = {[INTERVAL] = BD_NS_PER_S, [COUNT] = UINT64_MAX};
-    bd_error err;
-    for (int flag; (flag = getopt_long(argc, argv, ":h", flags, NULL)) != -1;) {
-        if (flag == 'a')
-            address = optarg;
-        else if (flag >= NUMBER_COUNT)
-            return bd_cli_other_option(argv, flag, help);
-        else if (bd_value_parse(&number_flags[flag], optarg, &numbers[flag], &err) != BD_OK)
-            return bd_cli_misuse(argv[0], "--%s: %s", number_flags[flag].name, err.message);
-    }
+    uint64_t interval_ns = BD_NS_PER_S, count = UINT64_MAX;
+    const bd_flag flags[] = {{{.name = "address"}, .text = &address},
+                             {BD_TIME_FLAG("interval", 1), &interval_ns},
+                             {BD_COUNT_FLAG("count", 0), &count},
+                             {{0}}};
+    int code = bd_cli_read_flags(argc, argv, flags, help);
+    if (code != BD_GO_ON)
+        return code;
     if (optind < argc)
         return bd_cli_misuse(argv[0], "unexpected argument \"%s\"", argv[optind]);
-    return bd_cli_exit(watch(address, numbers[INTERVAL], numbers[COUNT], &err), &err);
+    bd_error err;
+    return bd_cli_exit(watch(address, interval_ns, count, &err), &err);
 }

@@ -66,7 +66,7 @@ bd_status bd_profile_write(const nd_profile *profile, bd_bytes *out, bd_error *e
 /* What is missing, or is no count, reads as 0. */
 static uint64_t read_count(const cJSON *object, const char *key)
 {
-    double value = cJSON_GetNumberValue(cJSON_GetObjectItem(object, key));
+    double value = cJSON_GetNumberValue(bd_json_member(object, key));
     return value >= 0 && value < 0x1p64 ? (uint64_t)value : 0;
 }
 
@@ -76,32 +76,26 @@ static void read_counters(const cJSON *object, const counter *counters, void *in
         *(uint64_t *)((char *)into + each->offset) = read_count(object, each->key);
 }
 
-static bd_status read_tree(const cJSON *root, nd_profile *out, bd_error *err)
+bd_status bd_profile_read(const bd_bytes *json, nd_profile *out, bd_error *err)
 {
-    const char *mode = cJSON_GetStringValue(cJSON_GetObjectItem(root, "mode"));
+    BD_AUTO(cJSON) root = cJSON_ParseWithLength(json->data, json->size);
+    const char *mode = cJSON_GetStringValue(bd_json_member(root, "mode"));
     if (!mode)
         return bd_fail(err, BD_INVALID, "expected a profile: a JSON object with a \"mode\"");
     BD_TRY(bd_profile_parse_mode(mode, &out->mode, err));
     out->invocations = read_count(root, "invocations");
-    read_counters(cJSON_GetObjectItem(root, "allocator"), allocator_counters, &out->allocator);
+    read_counters(bd_json_member(root, "allocator"), allocator_counters, &out->allocator);
     for (nd_table table = 0; table < ND_TABLE_COUNT; table++) {
         const struct format *format = &formats[table];
-        const cJSON *list = cJSON_GetObjectItem(root, format->key);
-        for (const cJSON *item = list ? list->child : NULL; item; item = item->next) {
+        BD_JSON_EACH (item, bd_json_member(root, format->key)) {
             nd_tally row = {0};
             for (int label = 0; label < ND_MAX_LABELS && format->labels[label]; label++)
-                row.labels[label] = cJSON_GetStringValue(cJSON_GetObjectItem(item, format->labels[label]));
+                row.labels[label] = cJSON_GetStringValue(bd_json_member(item, format->labels[label]));
             read_counters(item, format->counters, &row);
             BD_TRY(nd_profile_append(out, table, &row, err));
         }
     }
     return BD_OK;
-}
-
-bd_status bd_profile_read(const bd_bytes *json, nd_profile *out, bd_error *err)
-{
-    BD_AUTO(cJSON) root = cJSON_ParseWithLength(json->data, json->size);
-    return read_tree(root, out, err);
 }
 
 bd_status bd_profile_parse_mode(const char *text, nd_profiler_mode *out, bd_error *err)

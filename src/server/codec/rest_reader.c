@@ -280,7 +280,7 @@ static void read_request_parameters(reader *r)
             r->infer->priority = read_count(json, "a whole number that is not negative for \"priority\"");
         } else if (key == TIMEOUT) {
             uint64_t timeout_us = read_count(json, "a whole number of microseconds for \"timeout\"");
-            r->infer->timeout_ns = BD_MIN(timeout_us, INT64_MAX / BD_NS_PER_US) * BD_NS_PER_US;
+            r->infer->timeout_ns = bd_ns_from_us(timeout_us);
         } else if (key == SEQUENCE_ID) {
             if (!bd_json_take(json, "0") && !bd_json_take(json, "\"\""))
                 bd_json_fail(json, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
@@ -378,7 +378,7 @@ static bd_status read_raw(bd_infer *infer, const bd_bytes *body, bd_error *err)
                        "Inference-Header-Content-Length is 0, which makes the body the only input, but the "
                        "model has %zu",
                        infer->signature->input_count);
-    if (read_raw_input(infer, (nd_string){body->data, body->size}, body->buffer, err) != BD_OK)
+    if (read_raw_input(infer, bd_view(body), body->buffer, err) != BD_OK)
         return bd_error_prefix(err, "input \"%s\"", infer->signature->inputs->name);
     return bd_infer_seal(infer, true, err);
 }

@@ -6,14 +6,21 @@
 static bool write_tensor(bd_bytes *out, const char *name, const nd_array *array, bool is_binary)
 {
     bool is_text = true;
-    bd_bytes_text(out, "{");
-    bd_json_write_tensor_head(out, name, array->dtype, &array->shape);
+    bd_bytes_text(out, "{\"name\":");
+    bd_json_write_string(out, bd_string(name));
+    bd_bytes_text(out, ",\"datatype\":\"");
+    bd_bytes_text(out, nd_dtype_name(array->dtype));
+    bd_bytes_text(out, "\",\"shape\":[");
+    for (int axis = 0; axis < array->shape.rank; axis++) {
+        bd_bytes_text(out, axis ? "," : "");
+        bd_bytes_signed(out, array->shape.dims[axis]);
+    }
     if (is_binary) {
-        bd_bytes_text(out, ",\"parameters\":{\"binary_data_size\":");
+        bd_bytes_text(out, "],\"parameters\":{\"binary_data_size\":");
         bd_bytes_unsigned(out, bd_binary_size(array));
         bd_bytes_text(out, "}");
     } else {
-        bd_bytes_text(out, ",\"data\":");
+        bd_bytes_text(out, "],\"data\":");
         is_text = bd_json_write_data(out, array);
     }
     bd_bytes_text(out, "}");
@@ -26,7 +33,7 @@ bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const ch
     bd_bytes_text(out, "{");
     if (infer->id.size) {
         bd_bytes_text(out, "\"id\":");
-        bd_json_write_string(out, (nd_string){infer->id.data, infer->id.size});
+        bd_json_write_string(out, bd_view(&infer->id));
         bd_bytes_text(out, ",");
     }
     bd_bytes_text(out, "\"model_name\":");

@@ -6,86 +6,19 @@
 #include "base/json/reader.h"
 #include "server/codec/text.h"
 
-/* What a field sets. */
-typedef enum setting {
-    FIXED, /* nothing: batchd has only the value that the table gives, if any */
-    MODEL,
-    INPUT,
-    DOCUMENTS,
-    QUERY,
-    TRUNCATE,
-    DIRECTION,
-    MAX_TOKENS,
-    MAX_TOKENS_PER_DOC,
-    INPUT_TYPE,
-    PROMPT_NAME,
-    NORMALIZE,
-    RAW_SCORES,
-    DIMENSIONS,
-    ENCODING_FORMAT,
-    EMBEDDING_TYPE,
-    TOP_N,
-    RETURN_DOCUMENTS,
-    RANK_FIELDS,
-    MAX_CHUNKS,
-} setting;
-
 enum {
     EMBED = 1 << BD_TASK_EMBED,
     RERANK = 1 << BD_TASK_RERANK,
     BOTH = EMBED | RERANK,
 };
 
-typedef struct field {
+typedef struct field field;
+struct field {
     const char *name;
     unsigned tasks;
-    setting setting;
-    const char *only; /* as JSON */
-} field;
-
-static const field fields[] = {
-    {"model", BOTH, MODEL},
-    {"input", EMBED, INPUT},
-    {"documents", RERANK, DOCUMENTS},
-    {"query", RERANK, QUERY},
-    {"truncate", BOTH, TRUNCATE},
-    {"truncation", BOTH, TRUNCATE},
-    {"truncation_direction", BOTH, DIRECTION},
-    {"max_tokens", EMBED, MAX_TOKENS},
-    {"max_tokens_per_doc", RERANK, MAX_TOKENS_PER_DOC},
-    {"max_doc_length", RERANK, MAX_TOKENS_PER_DOC},
-    {"input_type", EMBED, INPUT_TYPE},
-    {"task", EMBED, INPUT_TYPE},
-    {"prompt_name", BOTH, PROMPT_NAME},
-    {"normalize", BOTH, NORMALIZE},
-    {"normalized", EMBED, NORMALIZE},
-    {"raw_scores", RERANK, RAW_SCORES},
-    {"dimensions", EMBED, DIMENSIONS},
-    {"output_dimension", EMBED, DIMENSIONS},
-    {"encoding_format", EMBED, ENCODING_FORMAT},
-    {"embedding_type", EMBED, EMBEDDING_TYPE},
-    {"embedding_types", EMBED, EMBEDDING_TYPE},
-    {"encoding_type", EMBED, EMBEDDING_TYPE},
-    {"top_n", RERANK, TOP_N},
-    {"top_k", RERANK, TOP_N},
-    {"return_documents", RERANK, RETURN_DOCUMENTS},
-    {"return_text", RERANK, RETURN_DOCUMENTS},
-    {"rank_fields", RERANK, RANK_FIELDS},
-    {"max_chunks_per_doc", RERANK, MAX_CHUNKS},
-
-    {"add_special_tokens", BOTH, FIXED, "true"},
-    {"late_chunking", EMBED, FIXED, "false"},
-    {"output_dtype", EMBED, FIXED, "\"float\""},
-    {"return_embeddings", RERANK, FIXED, "false"},
-    {"return_multivector", EMBED, FIXED, "false"},
-    {"return_tokenized_input", EMBED, FIXED, "false"},
-    {"images", EMBED, FIXED},
-    {"inputs", EMBED, FIXED},
-    {"instruction", BOTH, FIXED},
-    {"prompt", BOTH, FIXED},
-    {"relevant_spans", RERANK, FIXED},
-    {"texts", BOTH, FIXED},
-    {"truncate_prompt_tokens", BOTH, FIXED},
+    void (*read)(bd_text_request *request, bd_json *json, const field *in);
+    size_t offset;    /* in the request, for set_string and set_count */
+    const char *only; /* for read_fixed: the one value that batchd has, as JSON; NULL if it has none */
 };
 
 static void add_text(bd_text_request *request, bd_json *json, nd_string source)
@@ -106,7 +39,7 @@ static void add_ids(bd_text_request *request, bd_json *json)
     add_text(request, json, (nd_string){start, (size_t)(json->at - start)});
 }
 
-static void read_input(bd_text_request *request, bd_json *json)
+static void read_input(bd_text_request *request, bd_json *json, BD_UNUSED const field *in)
 {
     if (bd_json_peek(json) == '"') {
         add_text(request, json, bd_json_string(json, "a string"));
@@ -137,7 +70,7 @@ static nd_string read_document(bd_json *json, size_t index)
     nd_string text = {0};
     unsigned seen = 0;
     for (bd_json_enter(json, '{', "an object"); bd_json_next(json, '}');) {
-        int key = bd_json_key(json, (const char *const[]){"text", "image", NULL}, &seen);
+        int key = bd_json_key(json, BD_NAMES("text", "image"), &seen);
         if (key == 0)
             text = bd_json_string(json, "a string for a document's \"text\"");
         else if (key == 1 && bd_json_peek(json) != 'n')
@@ -149,6 +82,12 @@ static nd_string read_document(bd_json *json, size_t index)
     if (!text.bytes)
         bd_json_fail(json, BD_INVALID, "documents[%zu] has no \"text\"", index);
     return text;
+}
+
+static void read_documents(bd_text_request *request, bd_json *json, BD_UNUSED const field *in)
+{
+    for (bd_json_enter(json, '[', "a list for \"documents\""); bd_json_next(json, ']');)
+        add_text(request, json, read_document(json, request->count));
 }
 
 static void expected(bd_json *json, const char *what, const field *in)
@@ -191,16 +130,21 @@ static size_t read_word(bd_json *json, const field *in, const char *const *words
 {
     nd_string word = read_string(json, in);
     for (size_t i = 0; words[i]; i++)
-        if (word.size == strlen(words[i]) && strncasecmp(word.bytes, words[i], word.size) == 0)
+        if (bd_string_is_word(word, words[i]))
             return i;
     bd_json_fail(json, BD_INVALID, "expected %s for \"%s\", but got \"%s\"", what, in->name,
                  bd_quote(word).text);
     return 0;
 }
 
-static bool read_is_base64(bd_json *json, const field *in)
+static void read_encoding(bd_text_request *request, bd_json *json, const field *in)
 {
-    return read_word(json, in, (const char *const[]){"float", "base64", NULL}, "float or base64");
+    request->is_base64 |= read_word(json, in, BD_NAMES("float", "base64"), "float or base64");
+}
+
+static void set_string(bd_text_request *request, bd_json *json, const field *in)
+{
+    *(nd_string *)((char *)request + in->offset) = read_string(json, in);
 }
 
 /* Several fields may set one switch, as long as they agree. */
@@ -211,8 +155,9 @@ static void set_switch(bd_override *state, bool is_on, bd_json *json, const fiel
     *state = is_on ? BD_OVERRIDE_ON : BD_OVERRIDE_OFF;
 }
 
-static void set_count(uint64_t *state, uint64_t count, bd_json *json, const field *in)
+static void set_count(bd_text_request *request, bd_json *json, const field *in)
 {
+    uint64_t *state = (uint64_t *)((char *)request + in->offset), count = read_count(json, in);
     if (*state && *state != count)
         bd_json_fail(json, BD_INVALID, "\"%s\" contradicts an earlier field", in->name);
     *state = count;
@@ -242,8 +187,7 @@ static void read_truncate(bd_text_request *request, bd_json *json, const field *
         START,
         END
     };
-    size_t side = read_word(json, in, (const char *const[]){"NONE", "START", "END", NULL},
-                            "NONE, START, END, true or false");
+    size_t side = read_word(json, in, BD_NAMES("NONE", "START", "END"), "NONE, START, END, true or false");
     set_switch(&request->truncates, side != NONE, json, in);
     if (side != NONE)
         set_switch(&request->truncates_left, side == START, json, in);
@@ -253,24 +197,24 @@ static void read_truncate(bd_text_request *request, bd_json *json, const field *
 static void read_embedding_type(bd_text_request *request, bd_json *json, const field *in)
 {
     if (bd_json_peek(json) != '[') {
-        request->is_base64 |= read_is_base64(json, in);
+        read_encoding(request, json, in);
         return;
     }
     size_t count = 0;
     for (bd_json_enter(json, '[', "a list"); bd_json_next(json, ']'); count++)
-        request->is_base64 |= read_is_base64(json, in);
+        read_encoding(request, json, in);
     if (count > 1)
         bd_json_fail(json, BD_INVALID, "\"%s\" may name only one type", in->name);
 }
 
-static void read_rank_fields(bd_json *json)
+static void read_rank_fields(BD_UNUSED bd_text_request *request, bd_json *json, BD_UNUSED const field *in)
 {
     for (bd_json_enter(json, '[', "a list for \"rank_fields\""); bd_json_next(json, ']');)
         if (!bd_string_is(bd_json_string(json, "a string in \"rank_fields\""), "text"))
             bd_json_fail(json, BD_INVALID, "\"rank_fields\" may name only \"text\"");
 }
 
-static void read_fixed(bd_json *json, const field *in)
+static void read_fixed(BD_UNUSED bd_text_request *request, bd_json *json, const field *in)
 {
     const char *start = json->at;
     bd_json_skip(json);
@@ -280,73 +224,79 @@ static void read_fixed(bd_json *json, const field *in)
         bd_json_fail(json, BD_INVALID, "batchd supports only %s for \"%s\"", in->only, in->name);
 }
 
-static void read_value(bd_text_request *request, bd_json *json, const field *in)
+static void read_direction(bd_text_request *request, bd_json *json, const field *in)
 {
-    switch (in->setting) {
-    case FIXED:
-        read_fixed(json, in);
-        break;
-    case MODEL:
-        request->model = read_string(json, in);
-        break;
-    case INPUT:
-        read_input(request, json);
-        break;
-    case DOCUMENTS:
-        for (bd_json_enter(json, '[', "a list for \"documents\""); bd_json_next(json, ']');)
-            add_text(request, json, read_document(json, request->count));
-        break;
-    case QUERY:
-        request->query.source = read_string(json, in);
-        break;
-    case TRUNCATE:
-        read_truncate(request, json, in);
-        break;
-    case DIRECTION:
-        set_switch(&request->truncates_left,
-                   read_word(json, in, (const char *const[]){"right", "left", NULL}, "left or right"), json,
-                   in);
-        break;
-    case MAX_TOKENS:
-        request->max_tokens = read_count(json, in);
-        break;
-    case MAX_TOKENS_PER_DOC:
-        set_count(&request->max_tokens_per_doc, read_count(json, in), json, in);
-        break;
-    case INPUT_TYPE:
-        read_input_type(request, json, in);
-        break;
-    case PROMPT_NAME:
-        request->prompt_name = read_string(json, in);
-        break;
-    case NORMALIZE:
-    case RAW_SCORES:
-        set_switch(&request->normalizes, read_bool(json, in) == (in->setting == NORMALIZE), json, in);
-        break;
-    case DIMENSIONS:
-        set_count(&request->dimensions, read_count(json, in), json, in);
-        break;
-    case ENCODING_FORMAT:
-        request->is_base64 |= read_is_base64(json, in);
-        break;
-    case EMBEDDING_TYPE:
-        read_embedding_type(request, json, in);
-        break;
-    case TOP_N:
-        set_count(&request->top_n, read_count(json, in), json, in);
-        break;
-    case RETURN_DOCUMENTS:
-        request->returns_documents |= read_bool(json, in);
-        break;
-    case RANK_FIELDS:
-        read_rank_fields(json);
-        break;
-    case MAX_CHUNKS:
-        if (read_count(json, in) > 1)
-            bd_json_fail(json, BD_INVALID, "batchd supports only 1 for \"%s\"", in->name);
-        break;
-    }
+    set_switch(&request->truncates_left, read_word(json, in, BD_NAMES("right", "left"), "left or right"),
+               json, in);
 }
+
+static void read_normalize(bd_text_request *request, bd_json *json, const field *in)
+{
+    set_switch(&request->normalizes, read_bool(json, in), json, in);
+}
+
+static void read_raw_scores(bd_text_request *request, bd_json *json, const field *in)
+{
+    set_switch(&request->normalizes, !read_bool(json, in), json, in);
+}
+
+static void read_return_documents(bd_text_request *request, bd_json *json, const field *in)
+{
+    request->returns_documents |= read_bool(json, in);
+}
+
+static void read_max_chunks(BD_UNUSED bd_text_request *request, bd_json *json, const field *in)
+{
+    if (read_count(json, in) > 1)
+        bd_json_fail(json, BD_INVALID, "batchd supports only 1 for \"%s\"", in->name);
+}
+
+#define AT(member) offsetof(bd_text_request, member)
+
+static const field fields[] = {
+    {"model", BOTH, set_string, AT(model)},
+    {"input", EMBED, read_input},
+    {"documents", RERANK, read_documents},
+    {"query", RERANK, set_string, AT(query.source)},
+    {"truncate", BOTH, read_truncate},
+    {"truncation", BOTH, read_truncate},
+    {"truncation_direction", BOTH, read_direction},
+    {"max_tokens", EMBED, set_count, AT(max_tokens)},
+    {"max_tokens_per_doc", RERANK, set_count, AT(max_tokens_per_doc)},
+    {"max_doc_length", RERANK, set_count, AT(max_tokens_per_doc)},
+    {"input_type", EMBED, read_input_type},
+    {"task", EMBED, read_input_type},
+    {"prompt_name", BOTH, set_string, AT(prompt_name)},
+    {"normalize", BOTH, read_normalize},
+    {"normalized", EMBED, read_normalize},
+    {"raw_scores", RERANK, read_raw_scores},
+    {"dimensions", EMBED, set_count, AT(dimensions)},
+    {"output_dimension", EMBED, set_count, AT(dimensions)},
+    {"encoding_format", EMBED, read_encoding},
+    {"embedding_type", EMBED, read_embedding_type},
+    {"embedding_types", EMBED, read_embedding_type},
+    {"encoding_type", EMBED, read_embedding_type},
+    {"top_n", RERANK, set_count, AT(top_n)},
+    {"top_k", RERANK, set_count, AT(top_n)},
+    {"return_documents", RERANK, read_return_documents},
+    {"return_text", RERANK, read_return_documents},
+    {"rank_fields", RERANK, read_rank_fields},
+    {"max_chunks_per_doc", RERANK, read_max_chunks},
+
+    {"add_special_tokens", BOTH, read_fixed, .only = "true"},
+    {"late_chunking", EMBED, read_fixed, .only = "false"},
+    {"output_dtype", EMBED, read_fixed, .only = "\"float\""},
+    {"return_embeddings", RERANK, read_fixed, .only = "false"},
+    {"return_multivector", EMBED, read_fixed, .only = "false"},
+    {"return_tokenized_input", EMBED, read_fixed, .only = "false"},
+    {"images", EMBED, read_fixed},
+    {"inputs", EMBED, read_fixed},
+    {"instruction", BOTH, read_fixed},
+    {"prompt", BOTH, read_fixed},
+    {"relevant_spans", RERANK, read_fixed},
+    {"texts", BOTH, read_fixed},
+    {"truncate_prompt_tokens", BOTH, read_fixed},
+};
 
 static const field *find_field(nd_string name, bd_task task)
 {
@@ -370,8 +320,8 @@ bd_status bd_text_request_read(bd_text_request *request, bd_bytes *body, bd_erro
         if (!in || bd_json_peek(&json) == 'n') { /* null leaves a field out */
             bd_json_skip(&json);
         } else {
-            has_texts |= in->setting == INPUT || in->setting == DOCUMENTS;
-            read_value(request, &json, in);
+            has_texts |= in->read == read_input || in->read == read_documents;
+            in->read(request, &json, in);
         }
     }
     BD_TRY(bd_json_close(&json));

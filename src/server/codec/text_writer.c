@@ -26,7 +26,7 @@ size_t bd_text_reply_size(const bd_text_request *request)
 static void write_vector(float *vector, size_t size, bool is_base64, bd_bytes *out)
 {
     if (!is_base64) {
-        nd_array array = nd_borrow(vector, ND_F32, &(nd_shape){.rank = 1, .dims = {(int64_t)size}});
+        nd_array array = nd_borrow(vector, ND_F32, ND_SHAPE((int64_t)size));
         bd_json_write_data(out, &array);
         return;
     }

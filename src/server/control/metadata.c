@@ -1,9 +1,19 @@
 #include "server/control/control.h"
 
+static bd_document begin_reply(const bd_control_request *request)
+{
+    return bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+}
+
+static bd_status find_version(const bd_control_request *request, bd_version **out, bd_error *err)
+{
+    return bd_repository_find(request->loop->calls.repository, request->model, request->version, out, err);
+}
+
 bd_status bd_get_live(const bd_control_request *request, bd_error *err)
 {
     BD_TRY(bd_repository_check_live(request->loop->calls.repository, err));
-    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document root = begin_reply(request);
     bd_document_bool(&root, "live", true);
     return bd_document_finish(&root, err);
 }
@@ -20,7 +30,7 @@ static bd_status write_readiness(const bd_document *root, bd_status status, bd_e
 
 bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 {
-    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document root = begin_reply(request);
     bd_document_bool(&root, "live", bd_repository_check_live(request->loop->calls.repository, err) == BD_OK);
     bd_status status = bd_loop_check_ready(request->loop, err);
     if (status != BD_OK && request->is_keyless)
@@ -31,14 +41,13 @@ bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
 bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
 {
     bd_version *version;
-    bd_status status =
-        bd_repository_find(request->loop->calls.repository, request->model, request->version, &version, err);
+    bd_status status = find_version(request, &version, err);
     if (status == BD_NOT_FOUND)
         return status;
     if (status == BD_OK && request->loop->service->is_stopping)
         status = bd_loop_check_ready(request->loop, err);
 
-    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document root = begin_reply(request);
     bd_document_string(&root, "name", request->model);
     return write_readiness(&root, status, err);
 }
@@ -53,7 +62,7 @@ bd_status bd_get_server(const bd_control_request *request, bd_error *err)
                                              "parameters",
                                              "schedule_policy",
                                              "statistics"};
-    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document root = begin_reply(request);
     bd_document_text(&root, "name", "batchd");
     bd_document_text(&root, "version", BD_VERSION);
     bd_document list = bd_document_list(&root, "extensions");
@@ -87,12 +96,11 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 {
     const bd_repository *repository = request->loop->calls.repository;
     bd_version *version;
-    BD_TRY(
-        bd_repository_find(request->loop->calls.repository, request->model, request->version, &version, err));
+    BD_TRY(find_version(request, &version, err));
     const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
     const bd_signature *signature = bd_version_tensors(version)->signature;
 
-    bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
+    bd_document root = begin_reply(request);
     bd_document_text(&root, "name", version->name);
     bd_document_text(&root, "platform", BD_PLATFORM);
     bd_document numbers = bd_document_list(&root, "versions");
@@ -108,8 +116,7 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
 {
     bd_version *version;
-    BD_TRY(
-        bd_repository_find(request->loop->calls.repository, request->model, request->version, &version, err));
+    BD_TRY(find_version(request, &version, err));
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), "config");
     bd_tree_write(&bd_version_tensors(version)->config->base, &root);
     return bd_document_finish(&root, err);

@@ -10,7 +10,7 @@ bd_status bd_get_profile(const bd_control_request *request, bd_error *err)
 
 static bd_status read_change(const cJSON *message, nd_profiler_mode *mode, bool *resets, bd_error *err)
 {
-    for (const cJSON *item = message->child; item; item = item->next) {
+    BD_JSON_EACH (item, message) {
         if (strcmp(item->string, "mode") == 0) {
             if (!cJSON_IsString(item))
                 return bd_fail(err, BD_INVALID, "expected a string for \"mode\"");

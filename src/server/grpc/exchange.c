@@ -68,7 +68,7 @@ static void answer(bd_grpc_exchange *exchange, bd_status status)
     if (status != BD_OK)
         bd_call_clear(&exchange->call);
     if (status != BD_OK && exchange->method->is_streamed) {
-        bd_grpc_write_failure(outcome->message, (nd_string){exchange->id.data, exchange->id.size},
+        bd_grpc_write_failure(outcome->message, bd_view(&exchange->id),
                               bd_grpc_exchange_begin_reply(exchange));
         status = end_reply(reply, false, outcome);
     }
@@ -135,8 +135,7 @@ static bd_status inflate_body(bd_grpc_exchange *exchange, bd_error *err)
     size_t limit = exchange->is_keyless ? BD_GRPC_KEYLESS_SIZE : call->calls->max_request_size;
     BD_AUTO_BYTES compressed = call->body;
     call->body = (bd_bytes){0};
-    bd_status status =
-        bd_inflate(&call->memory, (nd_string){compressed.data, compressed.size}, limit, &call->body, err);
+    bd_status status = bd_inflate(&call->memory, bd_view(&compressed), limit, &call->body, err);
     call->body_bytes = call->memory.bytes; /* both forms, and so far nothing else */
     if (status == BD_TOO_LARGE && exchange->is_keyless)
         return bd_fail(err, BD_UNAUTHENTICATED, "a health check of more than %zu bytes needs a key", limit);
@@ -150,8 +149,8 @@ static bd_status unpack(bd_call *call, bd_error *err)
     bd_status status = exchange->encoding == BD_IDENTITY ? BD_OK : inflate_body(exchange, err);
     exchange->request_size = call->body.size;
     if (status == BD_OK)
-        status = bd_message_read(&exchange->request, exchange->method->request,
-                                 (nd_string){call->body.data, call->body.size}, &call->memory, err);
+        status = bd_message_read(&exchange->request, exchange->method->request, bd_view(&call->body),
+                                 &call->memory, err);
     bd_call_drop_body(call);
     return status;
 }

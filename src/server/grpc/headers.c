@@ -18,7 +18,7 @@ static const char *const encodings[] = {
 static bd_status read_encoding(bd_grpc_head *head, nd_string value, bd_error *err)
 {
     for (size_t i = 0; i < BD_COUNT(encodings); i++) {
-        if (bd_header_is(value, encodings[i])) {
+        if (bd_string_is_word(value, encodings[i])) {
             head->encoding = (bd_encoding)i;
             return BD_OK;
         }
@@ -33,7 +33,7 @@ static void read_accepted(bd_grpc_head *head, nd_string list)
     while (list.size) {
         nd_string name = bd_header_cut(&list, ',');
         for (size_t i = 0; i < BD_COUNT(encodings); i++)
-            if (bd_header_is(name, encodings[i]))
+            if (bd_string_is_word(name, encodings[i]))
                 head->accepted |= 1U << i;
     }
 }

@@ -1,6 +1,5 @@
 #include "server/grpc/methods.h"
 
-#include <health.pb-c.h>
 #include <inference.pb-c.h>
 
 #include "server/codec/wire.h"
@@ -40,13 +39,12 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
     return BD_OK;
 }
 
+/* The reply of grpc.health.v1. */
 static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
 {
-    Grpc__Health__V1__HealthCheckResponse response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-    response.status = bd_loop_check_ready(bd_loop_of(&exchange->call), err) == BD_OK
-                          ? GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__SERVING
-                          : GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__NOT_SERVING;
-    bd_wire_message(bd_grpc_exchange_begin_reply(exchange), &response.base);
+    const uint32_t status_field = 1, serving = 1, not_serving = 2;
+    bool is_ready = bd_loop_check_ready(bd_loop_of(&exchange->call), err) == BD_OK;
+    bd_wire_number(bd_grpc_exchange_begin_reply(exchange), status_field, is_ready ? serving : not_serving);
     return BD_OK;
 }
 
@@ -115,7 +113,7 @@ static const row rows[] = {
     {{PATH("RepositoryIndex"), MESSAGE(index_request), list_models}},
     {{PATH("RepositoryModelLoad"), MESSAGE(control_request), load}},
     {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},
-    {{"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor, check_health}},
+    {{"/grpc.health.v1.Health/Check", MESSAGE(health_request), check_health}},
 };
 
 bool bd_grpc_is_health(nd_string path)

@@ -344,7 +344,7 @@ static void take_backlog(bd_grpc_stream *stream)
 {
     bd_bytes *backlog = &stream->backlog;
     nd_buffer *kept = nd_buffer_retain(backlog->buffer);
-    size_t taken = take_messages(stream, (nd_string){backlog->data, backlog->size});
+    size_t taken = take_messages(stream, bd_view(backlog));
     nd_buffer_release(kept);
     if (stream->is_ended)
         return;

@@ -43,7 +43,7 @@ static bd_status read_request_parameter(bd_infer *infer, const Inference__Parame
     if (bd_string_is(key, "timeout")) {
         uint64_t timeout_us;
         BD_TRY(read_count(parameter, &timeout_us, err));
-        infer->timeout_ns = BD_MIN(timeout_us, INT64_MAX / BD_NS_PER_US) * BD_NS_PER_US;
+        infer->timeout_ns = bd_ns_from_us(timeout_us);
     }
     if (bd_string_is(key, "sequence_id") && names_a_sequence(parameter->value))
         return bd_fail(err, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
@@ -243,7 +243,7 @@ void bd_grpc_write_reply(const bd_infer *infer, const char *model, const char *v
                          bd_bytes *out)
 {
     size_t opened = is_streamed ? bd_wire_open(out, INFER_RESPONSE) : 0;
-    write_head((nd_string){infer->id.data, infer->id.size}, model, version, is_streamed, out);
+    write_head(bd_view(&infer->id), model, version, is_streamed, out);
     for (size_t i = 0; i < infer->wanted_count; i++) {
         size_t index = infer->wanted[i].index;
         write_output(infer->signature->outputs[index].name, &infer->outputs[index], out);

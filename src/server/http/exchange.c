@@ -33,8 +33,7 @@ bd_status bd_exchange_decode(bd_call *call, bd_error *err)
         return bd_rest_read_request(&call->infer, &call->body, exchange->json_size, err);
     exchange->encoding = BD_IDENTITY;
     BD_AUTO_BYTES body = {0};
-    BD_TRY(bd_inflate(&call->memory, (nd_string){call->body.data, call->body.size},
-                      call->calls->max_request_size, &body, err));
+    BD_TRY(bd_inflate(&call->memory, bd_view(&call->body), call->calls->max_request_size, &body, err));
     return bd_rest_read_request(&call->infer, &body, exchange->json_size, err);
 }
 
@@ -55,29 +54,28 @@ bd_status bd_exchange_encode(bd_call *call, bd_error *err)
     BD_AUTO_BYTES plain = call->reply;
     call->reply = (bd_bytes){0};
     exchange->encoding = exchange->accepted;
-    return bd_deflate((nd_string){plain.data, plain.size}, exchange->encoding, &call->reply, err);
+    return bd_deflate(bd_view(&plain), exchange->encoding, &call->reply, err);
 }
 
-static void write_openai_error(bd_exchange *exchange, int code, const char *message)
+static void write_error(bd_exchange *exchange, int code, const char *message)
 {
     bd_bytes *out = &exchange->call.reply;
-    bd_bytes_text(out, "{\"error\":{\"message\":");
+    bd_bytes_text(out, exchange->is_openai ? "{\"error\":{\"message\":" : "{\"error\":");
     bd_json_write_string(out, bd_string(message));
     const char *type = code == 401 ? "authentication" : code < 500 ? "invalid_request" : "server";
     const char *name = code == 401                          ? "\"invalid_api_key\""
                        : code == 404 && exchange->has_route ? "\"model_not_found\""
                                                             : "null";
-    bd_bytes_format(out, ",\"type\":\"%s_error\",\"param\":null,\"code\":%s}}", type, name);
+    if (exchange->is_openai)
+        bd_bytes_format(out, ",\"type\":\"%s_error\",\"param\":null,\"code\":%s}", type, name);
+    bd_bytes_text(out, "}");
 }
 
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
 {
     bd_log(code == 500 ? BD_LOG_ERROR : BD_LOG_DEBUG, "answered %d: %s", code, message);
     bd_call_clear(&exchange->call);
-    if (exchange->is_openai)
-        write_openai_error(exchange, code, message);
-    else
-        bd_json_write_error(&exchange->call.reply, message);
+    write_error(exchange, code, message);
     exchange->json_size = BD_ALL_JSON;
     exchange->encoding = BD_IDENTITY;
     exchange->code = code;

@@ -102,14 +102,14 @@ static int read_json_size(bd_http_parser *parser, nd_string value)
 
 static bd_encoding encoding_named(nd_string name)
 {
-    return bd_header_is(name, "gzip") || bd_header_is(name, "x-gzip") ? BD_GZIP
-           : bd_header_is(name, "deflate")                            ? BD_DEFLATE
-                                                                      : BD_IDENTITY;
+    return bd_string_is_word(name, "gzip") || bd_string_is_word(name, "x-gzip") ? BD_GZIP
+           : bd_string_is_word(name, "deflate")                                 ? BD_DEFLATE
+                                                                                : BD_IDENTITY;
 }
 
 static int read_encoding(bd_http_parser *parser, nd_string value)
 {
-    if (value.size == 0 || bd_header_is(value, "identity"))
+    if (value.size == 0 || bd_string_is_word(value, "identity"))
         return 0;
     if (parser->head.encoding || !encoding_named(value))
         return fail(parser, 501, "Content-Encoding \"%s\" is not supported; use gzip or deflate, once",
@@ -139,14 +139,14 @@ static int keep_authorization(bd_http_parser *parser, nd_string value)
     bd_bytes *kept = &parser->authorization;
     kept->size = 0;
     bd_bytes_add(kept, value.bytes, value.size);
-    parser->head.authorization = (nd_string){kept->data, kept->size};
+    parser->head.authorization = bd_view(kept);
     return kept->has_failed ? fail(parser, 503, "out of memory") : 0;
 }
 
 /* llhttp would act on these even here. */
 static int check_trailer(bd_http_parser *parser, nd_string name)
 {
-    if (bd_header_is(name, "content-length") || bd_header_is(name, "transfer-encoding"))
+    if (bd_string_is_word(name, "content-length") || bd_string_is_word(name, "transfer-encoding"))
         return fail(parser, 400, "malformed HTTP: %s may not be a trailer", bd_quote(name).text);
     return 0;
 }
@@ -162,20 +162,20 @@ static int end_header(llhttp_t *llhttp)
 
     if (parser->is_past_head)
         return check_trailer(parser, name);
-    if (bd_header_is(name, "inference-header-content-length"))
+    if (bd_string_is_word(name, "inference-header-content-length"))
         return read_json_size(parser, value);
-    if (bd_header_is(name, "authorization"))
+    if (bd_string_is_word(name, "authorization"))
         return keep_authorization(parser, value);
-    if (bd_header_is(name, "content-encoding"))
+    if (bd_string_is_word(name, "content-encoding"))
         return read_encoding(parser, value);
-    if (bd_header_is(name, "accept-encoding"))
+    if (bd_string_is_word(name, "accept-encoding"))
         read_accepted(&parser->head, value);
-    if (bd_header_is(name, "transfer-encoding") && !bd_header_is(value, "chunked"))
+    if (bd_string_is_word(name, "transfer-encoding") && !bd_string_is_word(value, "chunked"))
         return fail(parser, 400, "Transfer-Encoding: expected chunked, but got \"%s\"", bd_quote(value).text);
-    if (bd_header_is(name, "expect") && !bd_header_is(value, "100-continue"))
+    if (bd_string_is_word(name, "expect") && !bd_string_is_word(value, "100-continue"))
         return fail(parser, 417, "Expect: only 100-continue is supported, but got \"%s\"",
                     bd_quote(value).text);
-    parser->head.expects_continue |= bd_header_is(name, "expect");
+    parser->head.expects_continue |= bd_string_is_word(name, "expect");
     return 0;
 }
 

@@ -16,16 +16,17 @@ enum {
 
 typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
 
-static call_starter start_infer, start_embed, start_rerank, start_index, start_load, start_unload;
+static call_starter start_infer, start_index, start_load, start_unload;
 
 typedef struct route {
     const char *method;              /* NULL for any */
     const char *path[MOST_SEGMENTS]; /* MODEL is a name, with or without /versions/N; REST is anything */
     bd_control_handler *handler;
-    const char *missing; /* with neither `handler` nor `start`: the feature that is not supported */
+    const char *missing; /* if nothing answers it: the feature that is not supported */
     bool changes_state;
     const char *content_type; /* of a 200, unless it is JSON */
     call_starter *start;      /* of a call that ends later */
+    bd_task text_task;        /* of such a call for text */
 } route;
 
 static const char MODEL[] = "{model}", REST[] = "{rest}";
@@ -33,8 +34,8 @@ static const char MODEL[] = "{model}", REST[] = "{rest}";
 /* The first that matches wins. */
 static const route routes[] = {
     {"POST", {"v2", "models", MODEL, "infer"}, .start = start_infer},
-    {"POST", {"v1", "embeddings"}, .start = start_embed},
-    {"POST", {"v1", "rerank"}, .start = start_rerank},
+    {"POST", {"v1", "embeddings"}, .text_task = BD_TASK_EMBED},
+    {"POST", {"v1", "rerank"}, .text_task = BD_TASK_RERANK},
     {"GET", {"v2", "health", "live"}, bd_get_live},
     {"GET", {"v2", "health", "ready"}, bd_get_ready},
     {"GET", {"v2"}, bd_get_server},
@@ -132,7 +133,7 @@ static void refuse(bd_exchange *exchange, const char *method, const path *given)
         bd_bytes_text(&text, "/");
         bd_bytes_add(&text, given->segments[i].bytes, given->segments[i].size);
     }
-    nd_string url = text.size ? (nd_string){text.data, text.size} : bd_string("/");
+    nd_string url = text.size ? bd_view(&text) : bd_string("/");
     bd_error err;
     if (exchange->allow)
         bd_error_set(&err, BD_INVALID, "%s takes %s, but got %s", bd_quote(url).text, exchange->allow,
@@ -150,20 +151,6 @@ static bd_status start_infer(bd_exchange *exchange, const bd_control_request *re
     size_t json_size = BD_MIN(exchange->json_size, call->body.size);
     bd_call_infer(call, request->model, request->version,
                   json_size > LIGHT_JSON || call->body.size > LIGHT_BODY || exchange->encoding);
-    return BD_OK;
-}
-
-static bd_status start_embed(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
-                             BD_UNUSED bd_error *err)
-{
-    bd_call_text(&exchange->call, BD_TASK_EMBED, &bd_v1_text_codec);
-    return BD_OK;
-}
-
-static bd_status start_rerank(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
-                              BD_UNUSED bd_error *err)
-{
-    bd_call_text(&exchange->call, BD_TASK_RERANK, &bd_v1_text_codec);
     return BD_OK;
 }
 
@@ -188,7 +175,7 @@ static bd_status read_load_parameters(const cJSON *parameters, nd_string *config
 {
     if (parameters && !cJSON_IsObject(parameters) && !cJSON_IsNull(parameters))
         return bd_fail(err, BD_INVALID, "expected an object for \"parameters\"");
-    for (const cJSON *item = parameters ? parameters->child : NULL; item; item = item->next) {
+    BD_JSON_EACH (item, parameters) {
         if (strncmp(item->string, "file:", strlen("file:")) == 0)
             return refuse_upload(err);
         if (strcmp(item->string, "config") != 0)
@@ -202,18 +189,16 @@ static bd_status read_load_parameters(const cJSON *parameters, nd_string *config
 
 static bd_status start_load(bd_exchange *exchange, const bd_control_request *request, bd_error *err)
 {
-    cJSON *message;
+    BD_AUTO(cJSON) message = NULL;
     bd_status status = bd_document_read(request->body, &message, err);
     if (status == BD_TOO_LARGE &&
         memmem(request->body.bytes, request->body.size, "\"file:", strlen("\"file:")))
         return refuse_upload(err);
     BD_TRY(status);
     nd_string config = {0};
-    status = read_load_parameters(cJSON_GetObjectItemCaseSensitive(message, "parameters"), &config, err);
-    if (status == BD_OK)
-        bd_loader_load(request->loop->service->loader, &exchange->call, request->model, config);
-    cJSON_Delete(message);
-    return status;
+    BD_TRY(read_load_parameters(cJSON_GetObjectItemCaseSensitive(message, "parameters"), &config, err));
+    bd_loader_load(request->loop->service->loader, &exchange->call, request->model, config);
+    return BD_OK;
 }
 
 /* Its one parameter is about ensembles, which are never loaded. */
@@ -238,7 +223,10 @@ static bd_status follow(const route *found, bd_exchange *exchange, const bd_http
     } else if (head->encoding && request->body.size) {
         return bd_fail(err, BD_UNSUPPORTED, "only an infer request may have a Content-Encoding");
     }
-    return found->start ? found->start(exchange, request, err) : found->handler(request, err);
+    if (!found->text_task)
+        return found->start ? found->start(exchange, request, err) : found->handler(request, err);
+    bd_call_text(&exchange->call, found->text_task, &bd_v1_text_codec);
+    return BD_OK;
 }
 
 static void answer(bd_exchange *exchange, const bd_http_head *head, const route *found,
@@ -251,7 +239,7 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
     bd_access_entry_note(&exchange->entry, &exchange->entry.model, request->model);
     bd_error err;
     bd_status status = follow(found, exchange, head, request, &err);
-    exchange->is_pending = status == BD_OK && found->start;
+    exchange->is_pending = status == BD_OK && !found->handler;
     if (exchange->is_pending)
         return;
     bd_call_drop_body(call);

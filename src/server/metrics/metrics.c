@@ -95,7 +95,7 @@ static void write_words(bd_bytes *out, const char *const *words)
     for (; *words; words++)
         bd_bytes_text(out, *words);
 }
-#define WRITE(out, ...) write_words((out), (const char *const[]){__VA_ARGS__, NULL})
+#define WRITE(out, ...) write_words((out), BD_NAMES(__VA_ARGS__))
 
 static void write_family(bd_bytes *out, const family *f)
 {

@@ -1,5 +1,7 @@
 #include "server/net/access.h"
 
+#include <openssl/ssl.h>
+
 #include "base/log.h"
 #include "config/keys.h"
 #include "server/net/access_log.h"
@@ -41,33 +43,6 @@ void bd_access_free(bd_access *access)
     if (!access)
         return;
     bd_api_keys_free(access->keys);
-    bd_tls_context_free(access->tls);
+    SSL_CTX_free(access->tls);
     free(access);
-}
-
-static bool is_local(int listener)
-{
-    union {
-        struct sockaddr any;
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } address = {.v6 = {0}};
-    if (getsockname(listener, &address.any, &(socklen_t){sizeof address}) != 0)
-        return false;
-    if (address.any.sa_family == AF_INET)
-        return ntohl(address.v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    const struct in6_addr *host = &address.v6.sin6_addr;
-    return address.any.sa_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(host) ||
-           (IN6_IS_ADDR_V4MAPPED(host) && host->s6_addr[12] == IN_LOOPBACKNET);
-}
-
-void bd_access_warn_of_exposure(const bd_access *access, int listener, const char *name)
-{
-    if (is_local(listener))
-        return;
-    if (!access->keys)
-        bd_log(BD_LOG_WARNING,
-               "anyone who can reach %s can use the models; set api_key_file to ask for a key", name);
-    else if (!access->tls)
-        bd_log(BD_LOG_WARNING, "keys reach %s in plain text; set tls_certificate and tls_key", name);
 }

@@ -18,7 +18,3 @@ BD_MUST_USE bd_status bd_access_new(const bd_config *config, bd_access **out, bd
 /* Connections keep the certificate that they began with. Accepts NULL. */
 void bd_access_free(bd_access *access);
 BD_DEFINE_AUTO(bd_access)
-
-/* Logs a warning if other machines can reach this listening socket, and need no key or send it in plain
- * text. */
-void bd_access_warn_of_exposure(const bd_access *access, int listener, const char *name);

@@ -29,11 +29,6 @@ bd_status bd_access_log_start(bd_error *err)
     return bd_line_writer_start(STDOUT_FILENO, report_loss, err);
 }
 
-void bd_access_entry_begin(bd_access_entry *entry, bool is_json)
-{
-    *entry = (bd_access_entry){.start_ns = bd_now_ns(), .is_json = is_json, .method = "-"};
-}
-
 void bd_access_entry_note(const bd_access_entry *entry, bd_bytes *field, nd_string text)
 {
     if (entry->start_ns && field->size == 0)
@@ -43,7 +38,7 @@ void bd_access_entry_note(const bd_access_entry *entry, bd_bytes *field, nd_stri
 /* A client's text is a JSON string in either format, so it can end neither its field nor its line. */
 static const char *quote(const bd_bytes *field, bd_bytes *out)
 {
-    bd_json_write_string(out, (nd_string){field->data, field->size});
+    bd_json_write_string(out, bd_view(field));
     bd_bytes_add(out, "", 1);
     return out->has_failed ? "\"\"" : out->data;
 }

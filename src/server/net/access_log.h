@@ -15,8 +15,6 @@ typedef struct bd_access_entry {
 /* Makes sure that no line will wait for a stalled reader. Any thread. */
 BD_MUST_USE bd_status bd_access_log_start(bd_error *err);
 
-void bd_access_entry_begin(bd_access_entry *entry, bool is_json);
-
 /* Sets entry->path or entry->model, unless it is set, to as much of a client's text as a line shows. */
 void bd_access_entry_note(const bd_access_entry *entry, bd_bytes *field, nd_string text);
 

@@ -36,8 +36,9 @@ bd_status bd_connection_admit(const bd_connection *connection, const bd_credenti
 
 void bd_connection_begin_entry(const bd_connection *connection, bd_access_entry *entry)
 {
-    if (bd_connection_access(connection)->log_format != BD_ACCESS_LOG_NONE)
-        bd_access_entry_begin(entry, bd_connection_access(connection)->log_format == BD_ACCESS_LOG_JSON);
+    uint64_t format = bd_connection_access(connection)->log_format;
+    if (format != BD_ACCESS_LOG_NONE)
+        *entry = (bd_access_entry){bd_now_ns(), format == BD_ACCESS_LOG_JSON, .method = "-"};
 }
 
 void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, const char *protocol,

@@ -2,11 +2,10 @@
  * closing. What the bytes mean is up to a protocol. For the event loop's thread only. */
 #pragma once
 
+#include "base/clock.h"
 #include "server/net/access.h"
 #include "server/net/access_log.h"
 #include "server/net/socket.h"
-
-#define BD_NEVER UINT64_MAX /* as a deadline */
 
 typedef struct bd_connection bd_connection;
 

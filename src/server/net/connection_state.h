@@ -1,7 +1,6 @@
 /* src/server/net/connection_state.h: what the files that make up a connection share. */
 #pragma once
 
-#include "server/net/capacity.h"
 #include "server/net/connection.h"
 
 typedef enum bd_handshake_state {

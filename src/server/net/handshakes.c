@@ -5,7 +5,10 @@
 #include "server/net/connection_state.h"
 
 enum {
-    TURNS_PER_TIMEOUT = 20 /* while others wait, a slot is kept for client_timeout over this */
+    CONNECTIONS_PER_HANDSHAKE = 8,
+    LEAST_HANDSHAKES = 8,
+    MOST_HANDSHAKES = 1024, /* enough to keep the loop busy, however far away the clients are */
+    TURNS_PER_TIMEOUT = 20, /* while others wait, a slot is kept for client_timeout over this */
 };
 
 static void start_turn(bd_connection *connection)
@@ -18,7 +21,8 @@ static void start_turn(bd_connection *connection)
 
 static bool has_free_slot(const bd_connections *connections)
 {
-    return connections->handshake_count < bd_handshake_limit(connections->options.limit);
+    size_t slots = BD_MAX(connections->options.limit / CONNECTIONS_PER_HANDSHAKE, LEAST_HANDSHAKES);
+    return connections->handshake_count < BD_MIN(slots, MOST_HANDSHAKES);
 }
 
 bool bd_handshake_acquire(bd_connection *connection)

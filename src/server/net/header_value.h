@@ -10,9 +10,3 @@ nd_string bd_header_trim(nd_string value);
 
 /* Cuts what comes before the first `separator` off *rest, and returns it trimmed. */
 nd_string bd_header_cut(nd_string *rest, char separator);
-
-/* Whether they are equal but for case. */
-static inline bool bd_header_is(nd_string text, const char *word)
-{
-    return text.size == strlen(word) && strncasecmp(text.bytes, word, text.size) == 0;
-}

@@ -19,12 +19,12 @@ enum {
 struct bd_listener {
     bd_socket socket;
     uv_timer_t retry;
-    int descriptor, closed_handles;
+    int closed_handles;
     bd_connections *connections;
     char name[NAME_SIZE];
     const char *path; /* in `name`; NULL unless it has a file */
     struct stat file;
-    bool is_inherited;
+    bool is_inherited, is_local;
     bd_listener *next;
 };
 
@@ -58,6 +58,16 @@ static int bind_to(const struct sockaddr *address, socklen_t size)
     return -error;
 }
 
+static bool is_local(const struct sockaddr_storage *address)
+{
+    if (address->ss_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
+               IN_LOOPBACKNET;
+    const struct in6_addr *host = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    return address->ss_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(host) ||
+           (IN6_IS_ADDR_V4MAPPED(host) && host->s6_addr[12] == IN_LOOPBACKNET);
+}
+
 /* Takes `fd`, which is bound, whatever happens. */
 static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool is_inherited, bd_error *err)
 {
@@ -70,7 +80,7 @@ static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool 
         close(fd);
         return BD_INTERNAL;
     }
-    *listener = (bd_listener){.descriptor = fd, .is_inherited = is_inherited};
+    *listener = (bd_listener){.is_inherited = is_inherited, .is_local = is_local(&bound)};
     bool is_unix = bound.ss_family == AF_UNIX;
     bd_socket_address_name((struct sockaddr *)&bound, size, listener->name, NAME_SIZE);
     const char *path = listener->name + strlen("unix:");
@@ -275,7 +285,13 @@ bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd
 void bd_listeners_warn_of_exposure(const bd_listener *list, const bd_access *access)
 {
     for (; list; list = list->next)
-        bd_access_warn_of_exposure(access, list->descriptor, list->name);
+        if (!list->is_local && !access->keys)
+            bd_log(BD_LOG_WARNING,
+                   "anyone who can reach %s can use the models; set api_key_file to ask for a key",
+                   list->name);
+        else if (!list->is_local && !access->tls)
+            bd_log(BD_LOG_WARNING, "keys reach %s in plain text; set tls_certificate and tls_key",
+                   list->name);
 }
 
 static void count_closed(uv_handle_t *handle)

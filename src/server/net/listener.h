@@ -22,7 +22,7 @@ BD_MUST_USE bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, con
 /* Hands clients to `connections` from now on, and logs each address. */
 BD_MUST_USE bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd_error *err);
 
-/* Logs those that `access` leaves open to other machines. */
+/* Warns of those that other machines can reach, and that need no key or get it in plain text. */
 void bd_listeners_warn_of_exposure(const bd_listener *list, const bd_access *access);
 
 /* Removes the socket files that batchd made. Safe in a signal handler. */

@@ -3,7 +3,6 @@ server_sources += files(
   'access_log.c',
   'admission.c',
   'api_keys.c',
-  'capacity.c',
   'connection.c',
   'handshakes.c',
   'header_value.c',

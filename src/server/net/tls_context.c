@@ -114,8 +114,3 @@ bd_status bd_tls_client_context(SSL_CTX **out, bd_error *err)
     *out = BD_TAKE(context);
     return BD_OK;
 }
-
-void bd_tls_context_free(SSL_CTX *context)
-{
-    SSL_CTX_free(context);
-}

@@ -12,8 +12,5 @@ BD_MUST_USE bd_status bd_tls_use_key(SSL_CTX *context, const char *path, bd_erro
 /* A client's, which trusts the system's authorities, or those of SSL_CERT_FILE and SSL_CERT_DIR. */
 BD_MUST_USE bd_status bd_tls_client_context(SSL_CTX **out, bd_error *err);
 
-/* Accepts NULL. It lasts until its last connection has gone. */
-void bd_tls_context_free(SSL_CTX *context);
-
 /* Takes the cause of OpenSSL's last failure on this thread, as a lasting phrase. */
 const char *bd_tls_reason(void);

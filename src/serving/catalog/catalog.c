@@ -15,8 +15,7 @@
 
 static bool has_entry(const char *folder, const char *name)
 {
-    char path[PATH_MAX];
-    return bd_files_stat(folder, name, path, &(struct stat){0}) == 0;
+    return bd_files_stat(folder, name, NULL, NULL) == 0;
 }
 
 /* Returns errno, with ENOENT if the folder holds no model. A config may name any file, or another backend. */
@@ -137,7 +136,7 @@ static bool is_one_model(const char *folder)
     for (const struct dirent *entry; entries && !has_other && (entry = readdir(entries));) {
         char path[PATH_MAX];
         if (entry->d_name[0] == '.' || strspn(entry->d_name, "0123456789") == strlen(entry->d_name) ||
-            bd_files_stat(folder, entry->d_name, path, &(struct stat){0}) != 0)
+            bd_files_stat(folder, entry->d_name, path, NULL) != 0)
             continue;
         has_other = find_model(path) == 0 || stem(entry->d_name).size < strlen(entry->d_name);
     }

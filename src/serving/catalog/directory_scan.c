@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/log.h"
 
 typedef struct scan {
@@ -35,10 +36,11 @@ bool bd_directory_scanner_is_stuck(bd_directory_scanner *scanner)
     return scanner->stuck;
 }
 
-static bd_status scan_in_time(bd_directory_scanner *scanner, const bd_config *config, bd_catalog *out,
-                              bd_error *err)
+bd_status bd_directory_scan(bd_directory_scanner *scanner, const bd_config *config, bd_catalog *out,
+                            bd_error *err)
 {
     static const char too_slow[] = "the model folders take more than a second to list";
+    BD_LOCK(&scanner->lock);
     if (bd_directory_scanner_is_stuck(scanner))
         return bd_fail(err, BD_UNAVAILABLE, too_slow);
     BD_AUTO(scan) self = calloc(1, sizeof *self);
@@ -63,13 +65,4 @@ static bd_status scan_in_time(bd_directory_scanner *scanner, const bd_config *co
     *out = self->catalog;
     self->catalog = (bd_catalog){0};
     return BD_OK;
-}
-
-bd_status bd_directory_scan(bd_directory_scanner *scanner, const bd_config *config, bd_catalog *out,
-                            bd_error *err)
-{
-    pthread_mutex_lock(&scanner->lock);
-    bd_status status = scan_in_time(scanner, config, out, err);
-    pthread_mutex_unlock(&scanner->lock);
-    return status;
 }

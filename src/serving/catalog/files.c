@@ -11,11 +11,13 @@ enum {
     STAMPED_DEPTH = 3, /* of folders; it also ends a loop of links */
 };
 
-int bd_files_stat(const char *folder, const char *name, char path[PATH_MAX], struct stat *status)
+int bd_files_stat(const char *folder, const char *name, char *path, struct stat *status)
 {
+    char own[PATH_MAX];
+    path = path ? path : own;
     if (snprintf(path, PATH_MAX, "%s/%s", folder, name) >= PATH_MAX)
         return ENAMETOOLONG;
-    return stat(path, status) == 0 ? 0 : errno == ENOTDIR ? ENOENT : errno;
+    return stat(path, status ? status : &(struct stat){0}) == 0 ? 0 : errno == ENOTDIR ? ENOENT : errno;
 }
 
 int bd_files_add_version(bd_version_files *files, const char *number, const char *path)

@@ -26,8 +26,9 @@ typedef struct bd_version_files {
     bool are_numbered; /* each lies in a folder named after its number */
 } bd_version_files;
 
-/* Joins `folder` and `name` in `path`. Returns errno, with ENOENT for whatever is simply not there. */
-int bd_files_stat(const char *folder, const char *name, char path[PATH_MAX], struct stat *status);
+/* Joins `folder` and `name` in path[0..PATH_MAX). Returns errno, with ENOENT for whatever is simply not
+ * there. `path` and `status` may be NULL. */
+int bd_files_stat(const char *folder, const char *name, char *path, struct stat *status);
 
 /* Lists each VERSION/FILENAME, or else FILENAME as version 1. Returns errno, with ENOENT for none. */
 int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out);

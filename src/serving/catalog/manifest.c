@@ -9,9 +9,8 @@ enum {
 
 bd_status bd_manifest_parse_config(const bd_manifest *manifest, bool warns, bd_tree *out, bd_error *err)
 {
-    return bd_tree_read(out, &inference__model_config__descriptor,
-                        (nd_string){manifest->config.data, manifest->config.size}, manifest->origin, warns,
-                        err);
+    return bd_tree_read(out, &inference__model_config__descriptor, bd_view(&manifest->config),
+                        manifest->origin, warns, err);
 }
 
 static bd_status find_config(bd_manifest *manifest, const bd_source *source, const char *override,
@@ -26,7 +25,7 @@ static bd_status find_config(bd_manifest *manifest, const bd_source *source, con
         return manifest->config.has_failed ? bd_no_memory(err) : BD_OK;
     }
     if (!source->is_folder ||
-        bd_files_stat(manifest->folder, BD_CONFIG_FILE, manifest->origin, &(struct stat){0}) == ENOENT)
+        bd_files_stat(manifest->folder, BD_CONFIG_FILE, manifest->origin, NULL) == ENOENT)
         return BD_OK;
     return bd_files_read_text(manifest->folder, BD_CONFIG_FILE, LARGEST_CONFIG, &manifest->config, err);
 }
@@ -156,7 +155,7 @@ static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, b
 
 static void stamp_versions(bd_manifest *manifest, const bd_source *source, const bd_model_config *config)
 {
-    uint64_t shared = bd_string_stamp((nd_string){manifest->config.data, manifest->config.size});
+    uint64_t shared = bd_string_stamp(bd_view(&manifest->config));
     for (size_t i = 0; i < config->n_output; i++)
         if (*config->output[i]->label_filename)
             shared += bd_files_stamp(manifest->folder, config->output[i]->label_filename);

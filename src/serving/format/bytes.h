@@ -37,6 +37,11 @@ static inline void bd_bytes_text(bd_bytes *bytes, const char *text)
     bd_bytes_add(bytes, text, strlen(text));
 }
 
+static inline nd_string bd_view(const bd_bytes *bytes)
+{
+    return bd_view(bytes);
+}
+
 void bd_bytes_unsigned(bd_bytes *bytes, uint64_t value);
 void bd_bytes_signed(bd_bytes *bytes, int64_t value);
 

@@ -22,17 +22,6 @@ bool bd_json_write_string(bd_bytes *out, nd_string string)
     return is_text;
 }
 
-static void write_shape(bd_bytes *out, const nd_shape *shape)
-{
-    bd_bytes_text(out, "[");
-    for (int axis = 0; axis < shape->rank; axis++) {
-        if (axis)
-            bd_bytes_text(out, ",");
-        bd_bytes_signed(out, shape->dims[axis]);
-    }
-    bd_bytes_text(out, "]");
-}
-
 static void write_float(bd_bytes *out, double value, bool is_single)
 {
     if (!isfinite(value)) {
@@ -99,21 +88,4 @@ bool bd_json_write_data(bd_bytes *out, const nd_array *array)
     }
     bd_bytes_text(out, "]");
     return is_text;
-}
-
-void bd_json_write_tensor_head(bd_bytes *out, const char *name, nd_dtype dtype, const nd_shape *shape)
-{
-    bd_bytes_text(out, "\"name\":");
-    bd_json_write_string(out, bd_string(name));
-    bd_bytes_text(out, ",\"datatype\":\"");
-    bd_bytes_text(out, nd_dtype_name(dtype));
-    bd_bytes_text(out, "\",\"shape\":");
-    write_shape(out, shape);
-}
-
-void bd_json_write_error(bd_bytes *out, const char *message)
-{
-    bd_bytes_text(out, "{\"error\":");
-    bd_json_write_string(out, bd_string(message));
-    bd_bytes_text(out, "}");
 }

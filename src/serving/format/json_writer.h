@@ -10,9 +10,3 @@ bool bd_json_write_string(bd_bytes *out, nd_string string);
 
 /* The elements of a dense c-order array, as a flat list. False if a string was not UTF-8. */
 bool bd_json_write_data(bd_bytes *out, const nd_array *array);
-
-/* The "name", "datatype" and "shape" members of a tensor, without braces. */
-void bd_json_write_tensor_head(bd_bytes *out, const char *name, nd_dtype dtype, const nd_shape *shape);
-
-/* {"error":MESSAGE} */
-void bd_json_write_error(bd_bytes *out, const char *message);

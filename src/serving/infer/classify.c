@@ -108,8 +108,7 @@ bd_status bd_classify(nd_array *scores, uint64_t count, bool has_batch_axis, con
     ND_AUTO wide = {0};
     ND_AUTO strings = {0};
     BD_AUTO_BYTES text = {0};
-    BD_TRY(nd_empty(type, &scores->shape, ND_C, &wide, ND_HOST(err)));
-    BD_TRY(nd_cast(scores, &wide, ND_HOST(err)));
+    BD_TRY(nd_converted(scores, type, &wide, ND_HOST(err)));
     BD_TRY(nd_zeros(ND_STRING, has_batch_axis ? ND_SHAPE(scores->shape.dims[0], kept) : ND_SHAPE(kept), ND_C,
                     &strings, ND_HOST(err)));
     BD_TRY(write_rows(&wide, classes, &strings, labels, &text, err));

@@ -60,7 +60,7 @@ bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype
 
     nd_dtype dtype = infer->signature->inputs[index].dtype;
     const char *expected = nd_dtype_name(dtype);
-    if (datatype.size != strlen(expected) || strncasecmp(datatype.bytes, expected, datatype.size) != 0)
+    if (!bd_string_is_word(datatype, expected))
         return bd_fail(err, BD_INVALID, "expected datatype %s, but got \"%s\"", expected,
                        bd_quote(datatype).text);
     BD_TRY(nd_shape_bytes(shape, dtype, &bytes, err));

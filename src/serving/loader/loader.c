@@ -3,11 +3,11 @@
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "serving/loader/jobs.h"
 #include "serving/loader/memory.h"
 
 #define MOST_REQUEST_BYTES ((size_t)2 << 30)
-#define NOT_DUE UINT64_MAX
 
 enum {
     FIRST_RETRY_MS = BD_SETTLE_MS + 50,
@@ -83,7 +83,7 @@ static void use_config(bd_loader *loader, bd_config *config)
 static void plan_poll(bd_loader *loader)
 {
     uint64_t interval_ns = bd_config_number(loader->models.options.config, BD_KEY_POLL_INTERVAL);
-    loader->due_ns[BD_ROUND_POLL] = interval_ns ? bd_now_ns() + BD_MAX(interval_ns, BD_NS_PER_MS) : NOT_DUE;
+    loader->due_ns[BD_ROUND_POLL] = interval_ns ? bd_now_ns() + BD_MAX(interval_ns, BD_NS_PER_MS) : BD_NEVER;
 }
 
 static void plan_retry(bd_loader *loader)
@@ -91,7 +91,7 @@ static void plan_retry(bd_loader *loader)
     bool retries = false;
     for (size_t i = 0; i < loader->models.count && loader->retry_ms <= LAST_RETRY_MS; i++)
         retries |= loader->models.records[i].is_watched;
-    loader->due_ns[BD_ROUND_RETRY] = retries ? bd_now_ns() + loader->retry_ms * BD_NS_PER_MS : NOT_DUE;
+    loader->due_ns[BD_ROUND_RETRY] = retries ? bd_now_ns() + loader->retry_ms * BD_NS_PER_MS : BD_NEVER;
     loader->retry_ms *= 2;
 }
 
@@ -138,7 +138,7 @@ static void run_call(bd_loader *loader, job *current)
 static job *wait_for_job(bd_loader *loader)
 {
     while (!loader->models.is_stopped) {
-        uint64_t now_ns = bd_now_ns(), next_ns = NOT_DUE;
+        uint64_t now_ns = bd_now_ns(), next_ns = BD_NEVER;
         for (bd_round round = BD_ROUND_RETRY; round < BD_ROUND_COUNT; round++) {
             if (loader->due_ns[round] <= now_ns)
                 add_job(loader, &loader->rounds[round]);
@@ -150,8 +150,7 @@ static job *wait_for_job(bd_loader *loader)
             first->prev = NULL;
             return first;
         }
-        struct timespec due = {(time_t)(next_ns / BD_NS_PER_S), (long)(next_ns % BD_NS_PER_S)};
-        pthread_cond_clockwait(&loader->has_news, &loader->lock, CLOCK_MONOTONIC, &due);
+        bd_wait_until(&loader->has_news, &loader->lock, next_ns);
     }
     return NULL;
 }
@@ -161,7 +160,7 @@ static void *run_jobs(void *context)
     bd_loader *loader = context;
     bd_publisher *publisher = loader->options.publisher;
     plan_poll(loader);
-    pthread_mutex_lock(&loader->lock);
+    BD_LOCK(&loader->lock);
     while ((loader->running = wait_for_job(loader))) {
         if (loader->running->name)
             run_call(loader, loader->running);
@@ -170,7 +169,6 @@ static void *run_jobs(void *context)
         loader->running = NULL;
         publisher->wake(publisher->context);
     }
-    pthread_mutex_unlock(&loader->lock);
     return NULL;
 }
 
@@ -186,7 +184,7 @@ bd_status bd_loader_new(const bd_loader_options *options, const bd_config *confi
                                            ? ND_PRECISION_BF16
                                            : ND_PRECISION_FP32,
                           .models = {options->publisher, {.scheduler = options->scheduler}},
-                          .due_ns[BD_ROUND_RETRY] = NOT_DUE,
+                          .due_ns[BD_ROUND_RETRY] = BD_NEVER,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .has_news = PTHREAD_COND_INITIALIZER};
     use_config(loader, bd_config_ref(config));
@@ -202,20 +200,17 @@ bd_status bd_loader_start(bd_loader *loader, bd_error *err)
 
 void bd_loader_refresh(bd_loader *loader, const bd_config *config)
 {
-    pthread_mutex_lock(&loader->lock);
+    BD_LOCK(&loader->lock);
     bd_config_unref(loader->next_config);
     loader->next_config = bd_config_ref(config);
     loader->is_refreshing = true;
     add_job(loader, &loader->rounds[BD_ROUND_REFRESH]);
-    pthread_mutex_unlock(&loader->lock);
 }
 
 bool bd_loader_is_refreshing(bd_loader *loader)
 {
-    pthread_mutex_lock(&loader->lock);
-    bool is_refreshing = loader->is_refreshing;
-    pthread_mutex_unlock(&loader->lock);
-    return is_refreshing;
+    BD_LOCK(&loader->lock);
+    return loader->is_refreshing;
 }
 
 static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_string config, bool unloads,
@@ -232,12 +227,11 @@ static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_s
                    unloads, call};
     if (!fresh->name || (config.size && !fresh->override))
         return bd_no_memory(err);
-    pthread_mutex_lock(&loader->lock);
+    BD_LOCK(&loader->lock);
     if (loader->models.is_stopped)
         end_call(fresh, &STOPPED);
     else
         add_job(loader, BD_TAKE(fresh));
-    pthread_mutex_unlock(&loader->lock);
     return BD_OK;
 }
 
@@ -257,7 +251,7 @@ void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name)
 
 void bd_loader_stop(bd_loader *loader)
 {
-    pthread_mutex_lock(&loader->lock);
+    BD_LOCK(&loader->lock);
     loader->models.is_stopped = true;
     if (loader->running)
         end_call(loader->running, &STOPPED);
@@ -268,15 +262,12 @@ void bd_loader_stop(bd_loader *loader)
             job_free(loader->waiting);
     }
     pthread_cond_signal(&loader->has_news);
-    pthread_mutex_unlock(&loader->lock);
 }
 
 bool bd_loader_is_busy(bd_loader *loader)
 {
-    pthread_mutex_lock(&loader->lock);
-    bool is_busy = loader->running;
-    pthread_mutex_unlock(&loader->lock);
-    return is_busy;
+    BD_LOCK(&loader->lock);
+    return loader->running;
 }
 
 bool bd_loader_has_failed_scan(const bd_loader *loader)

@@ -96,7 +96,7 @@ bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, b
     entry->has_failed = has_failed || (entry->is_foreign && entry->versions.count);
     entry->is_down_since_start =
         has_failed && (entry->is_down_since_start || update->cause == BD_UPDATE_AT_START);
-    return has_loaded ? BD_UPDATE_LOADED : has_failed ? BD_UPDATE_FAILED : BD_UPDATE_FOREIGN;
+    return has_loaded ? BD_UPDATE_LOADED : BD_UPDATE_FAILED;
 }
 
 void bd_record_serve(bd_record *record, bd_versions fresh)

@@ -36,8 +36,7 @@ typedef enum bd_update_outcome {
     BD_UPDATE_UNCHANGED,
     BD_UPDATE_UNSETTLED,
     BD_UPDATE_LOADED,
-    BD_UPDATE_FOREIGN,
-    BD_UPDATE_FAILED,
+    BD_UPDATE_FAILED, /* or it is foreign */
 } bd_update_outcome;
 
 /* Loads the versions whose files or settings have changed, and swaps all of them at once or leaves them all.

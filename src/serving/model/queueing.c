@@ -3,11 +3,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-static uint64_t nanoseconds(uint64_t microseconds)
-{
-    return BD_MIN(microseconds, INT64_MAX / BD_NS_PER_US) * BD_NS_PER_US;
-}
-
 static void warn_of_unused(const bd_tree *tree, const Inference__QueuePolicy *policy, bool is_default)
 {
     bd_error note;
@@ -41,7 +36,7 @@ static bd_status read_batching(const Inference__DynamicBatching *batching, bd_ba
     }
     if (largest)
         policy->max_batch_size = largest;
-    policy->max_delay_ns = nanoseconds(batching->max_queue_delay_microseconds);
+    policy->max_delay_ns = bd_ns_from_us(batching->max_queue_delay_microseconds);
     if (batching->default_queue_policy && batching->default_queue_policy->max_queue_size)
         policy->queue_limit = batching->default_queue_policy->max_queue_size;
     return BD_OK;
@@ -89,7 +84,7 @@ void bd_queueing_admit(const bd_queueing *queueing, bd_infer *infer)
     if (!policy || queueing->has_own_timeout ||
         policy->timeout_action != INFERENCE__QUEUE_POLICY__TIMEOUT_ACTION__REJECT)
         return;
-    uint64_t timeout_ns = nanoseconds(policy->default_timeout_microseconds);
+    uint64_t timeout_ns = bd_ns_from_us(policy->default_timeout_microseconds);
     if (timeout_ns && (!infer->timeout_ns || timeout_ns < infer->timeout_ns))
         infer->timeout_ns = timeout_ns;
 }

@@ -6,12 +6,10 @@
 /* A reference to the array itself if it has that type, or else a converted copy. The caller owns *out. */
 static bd_status convert(const nd_array *array, nd_dtype dtype, nd_array *out, bd_error *err)
 {
-    if (array->dtype == dtype) {
-        *out = nd_retain(array);
-        return BD_OK;
-    }
-    BD_TRY(nd_empty(dtype, &array->shape, ND_C, out, ND_HOST(err)));
-    return nd_cast(array, out, ND_HOST(err));
+    if (array->dtype != dtype)
+        return nd_converted(array, dtype, out, ND_HOST(err));
+    *out = nd_retain(array);
+    return BD_OK;
 }
 
 static bd_status write_inputs(bd_text_member *member, const bd_text_model *model, const bd_sequence *sequence,
@@ -19,8 +17,7 @@ static bd_status write_inputs(bd_text_member *member, const bd_text_model *model
 {
     int64_t length = (int64_t)member->length;
     ND_AUTO table = {0};
-    BD_TRY(nd_empty(ND_I64, &(nd_shape){.rank = 2, .dims = {BD_INPUT_COUNT, length}}, ND_C, &table,
-                    ND_HOST(err)));
+    BD_TRY(nd_empty(ND_I64, ND_SHAPE(BD_INPUT_COUNT, length), ND_C, &table, ND_HOST(err)));
     int64_t *rows = table.data;
     bd_sequence_write(model->tokenizer, sequence, rows + BD_INPUT_IDS * length,
                       rows + BD_INPUT_TYPE_IDS * length);
@@ -76,8 +73,7 @@ bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model 
     size_t first = BD_MIN(readout->skipped_tokens, rows - 1);
     if (readout->scaling == BD_SCALE_BEFORE_CUT) {
         ND_AUTO whole = {0};
-        BD_TRY(nd_empty(ND_F32, &(nd_shape){.rank = 1, .dims = {(int64_t)model->dimensions}}, ND_C, &whole,
-                        ND_HOST(err)));
+        BD_TRY(nd_empty(ND_F32, ND_SHAPE((int64_t)model->dimensions), ND_C, &whole, ND_HOST(err)));
         pool(model, floats.data, first, rows, whole.data, model->dimensions);
         bd_scale_to_unit_length(whole.data, model->dimensions);
         memcpy(out, whole.data, readout->dimensions * sizeof *out);

@@ -53,9 +53,9 @@ static bd_status read_pooling_keys(const cJSON *settings, bd_modules *out, bd_er
     BD_TRY(bd_settings_refuse_others(settings, pooling_keys, err));
     BD_TRY(bd_settings_flag(settings, "include_prompt", &out->pools_prompt, err));
     bd_poolings *poolings = &out->poolings;
-    const cJSON *mode = bd_settings_get(settings, "pooling_mode");
+    const cJSON *mode = bd_json_member(settings, "pooling_mode");
     bool is_known = !mode || cJSON_IsArray(mode) || add_pooling(mode, poolings);
-    BD_FOR_EACH_SETTING (item, mode)
+    BD_JSON_EACH (item, mode)
         is_known &= add_pooling(item, poolings);
     if (!is_known)
         return bd_settings_refuse(mode, err);
@@ -95,9 +95,9 @@ static bd_status read_normalize(const char *folder, const char *path, bool is_po
     BD_AUTO(cJSON) settings = NULL;
     if (*path)
         BD_TRY(read_module_file(folder, path, &settings, err));
-    BD_FOR_EACH_SETTING (item, settings) {
+    BD_JSON_EACH (item, settings) {
         bool is_usual = bd_is_listed(item->string, BD_NAMES("module_input_name", "module_output_name")) &&
-                        strcmp(bd_settings_text(settings, item->string), "sentence_embedding") == 0;
+                        strcmp(bd_json_text(settings, item->string), "sentence_embedding") == 0;
         if (!is_usual && !cJSON_IsNull(item) && bd_settings_refuse(item, &out->obstacle) != BD_OK)
             bd_error_prefix(&out->obstacle, "%s/" BD_MODEL_SETTINGS, path);
     }
@@ -108,7 +108,7 @@ static bd_status read_normalize(const char *folder, const char *path, bool is_po
 /* The class of one of sentence-transformers' own modules, or the whole name of another. */
 static const char *kind_of(const cJSON *module)
 {
-    const char *type = bd_settings_text(module, "type");
+    const char *type = bd_json_text(module, "type");
     return bd_has_prefix(bd_string(type), "sentence_transformers.") ? strrchr(type, '.') + 1 : type;
 }
 
@@ -118,8 +118,8 @@ bd_status bd_modules_read(const char *folder, bd_modules *out, bd_error *err)
     BD_TRY(bd_settings_read(folder, MODULES, cJSON_Array, &modules, err));
     *out = (bd_modules){.are_listed = modules, .pools_prompt = true};
     const char *pooling = NULL;
-    BD_FOR_EACH_SETTING (module, modules) {
-        const char *kind = kind_of(module), *path = bd_settings_text(module, "path");
+    BD_JSON_EACH (module, modules) {
+        const char *kind = kind_of(module), *path = bd_json_text(module, "path");
         if (bd_settings_refuse_others(module, BD_NAMES("idx", "name", "path", "type", "kwargs"), err) !=
             BD_OK)
             return bd_error_prefix(err, MODULES);
@@ -145,9 +145,9 @@ uint64_t bd_modules_stamp(const char *folder, uint64_t (*stamp)(const char *fold
     BD_AUTO(cJSON) modules = NULL;
     if (bd_settings_read(folder, MODULES, cJSON_Array, &modules, &(bd_error){0}) != BD_OK)
         return sum; /* loading reports it */
-    BD_FOR_EACH_SETTING (module, modules) {
+    BD_JSON_EACH (module, modules) {
         char path[PATH_MAX];
-        if (bd_files_stat(folder, bd_settings_text(module, "path"), path, &(struct stat){0}) == 0)
+        if (bd_files_stat(folder, bd_json_text(module, "path"), path, NULL) == 0)
             sum += stamp(path);
     }
     return sum;

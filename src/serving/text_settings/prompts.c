@@ -22,7 +22,7 @@ bd_status bd_prompts_read(bd_prompts *prompts, const cJSON *object, bd_error *er
     *prompts = (bd_prompts){calloc((size_t)cJSON_GetArraySize(object) + 1, sizeof(bd_prompt))};
     if (!prompts->items)
         return bd_no_memory(err);
-    BD_FOR_EACH_SETTING (item, object) {
+    BD_JSON_EACH (item, object) {
         if (named(prompts, bd_string(item->string)))
             continue;
         const char *text = "";
@@ -46,7 +46,7 @@ bd_status bd_prompts_find(const bd_prompts *prompts, nd_string name, const bd_pr
         bd_json_write_string(&names, bd_string(prompts->items[i].name));
     }
     return bd_fail(err, BD_INVALID, "the model has no prompt named \"%s\"; it has %s", bd_quote(name).text,
-                   names.size ? bd_quote((nd_string){names.data, names.size}).text : "none");
+                   names.size ? bd_quote(bd_view(&names)).text : "none");
 }
 
 bd_text_role bd_text_role_named(nd_string word)

@@ -17,8 +17,7 @@ static const char *const encoder_files[] = {
 
 static bool exists(const char *folder, const char *name)
 {
-    char path[PATH_MAX];
-    return bd_files_stat(folder, name, path, &(struct stat){0}) != ENOENT;
+    return bd_files_stat(folder, name, NULL, NULL) != ENOENT;
 }
 
 static void read_activation(const char *name, bd_text_settings *out)
@@ -34,34 +33,32 @@ static void read_activation(const char *name, bd_text_settings *out)
 static bd_status read_architecture(const cJSON *model, bd_text_settings *out, bd_error *err)
 {
     BD_TRY(bd_settings_length(model, "max_position_embeddings", &out->positions, err));
-    const char *kind = bd_settings_text(model, "model_type");
+    const char *kind = bd_json_text(model, "model_type");
     if (out->positions > 2 && (strcmp(kind, "mpnet") == 0 || strstr(kind, "roberta"))) /* they count from 2 */
         out->positions -= 2;
-    const cJSON *types = bd_settings_get(model, "type_vocab_size");
+    const cJSON *types = bd_json_member(model, "type_vocab_size");
     out->has_token_types =
         types ? cJSON_GetNumberValue(types) > 1 : bd_is_listed(kind, BD_NAMES("", "bert", "electra"));
-    const char *architecture =
-        cJSON_GetStringValue(bd_settings_first(bd_settings_get(model, "architectures")));
+    const char *architecture = cJSON_GetStringValue(bd_json_first(bd_json_member(model, "architectures")));
     out->is_classifier = architecture && strstr(architecture, "Classification");
     out->is_causal = architecture && strstr(architecture, "ForCausalLM") &&
-                     !cJSON_IsFalse(bd_settings_get(model, "is_causal"));
-    read_activation(bd_settings_text(model, "sbert_ce_default_activation_function"), out);
-    read_activation(bd_settings_text(bd_settings_get(model, "sentence_transformers"), "activation_fn"), out);
+                     !cJSON_IsFalse(bd_json_member(model, "is_causal"));
+    read_activation(bd_json_text(model, "sbert_ce_default_activation_function"), out);
+    read_activation(bd_json_text(bd_json_member(model, "sentence_transformers"), "activation_fn"), out);
     return BD_OK;
 }
 
 /* Refuses a value that is not one of the NULL-ended `allowed`. */
 static bd_status expect(const cJSON *object, const char *key, const char *const *allowed, bd_error *err)
 {
-    const cJSON *item = bd_settings_get(object, key);
-    return !item || bd_is_listed(bd_settings_text(object, key), allowed) ? BD_OK
-                                                                         : bd_settings_refuse(item, err);
+    const cJSON *item = bd_json_member(object, key);
+    return !item || bd_is_listed(bd_json_text(object, key), allowed) ? BD_OK : bd_settings_refuse(item, err);
 }
 
 /* Whether the module hands on the tokens' vectors or the logits of the model as it was saved. */
 static bd_status check_forward(const cJSON *encoder, bd_error *err)
 {
-    const cJSON *text = bd_settings_get(bd_settings_get(encoder, "modality_config"), "text");
+    const cJSON *text = bd_json_member(bd_json_member(encoder, "modality_config"), "text");
     BD_TRY(
         expect(encoder, "transformer_task", BD_NAMES("feature-extraction", "sequence-classification"), err));
     BD_TRY(expect(text, "method", BD_NAMES("forward"), err));
@@ -71,7 +68,7 @@ static bd_status check_forward(const cJSON *encoder, bd_error *err)
                                            "trust_remote_code", "use_cache");
     for (const char *const *key = BD_NAMES("model_args", "model_kwargs", "config_args", "config_kwargs");
          *key; key++)
-        if (bd_settings_refuse_others(bd_settings_get(encoder, *key), harmless, err) != BD_OK)
+        if (bd_settings_refuse_others(bd_json_member(encoder, *key), harmless, err) != BD_OK)
             return bd_error_prefix(err, "%s", *key);
     return BD_OK;
 }
@@ -84,12 +81,12 @@ static bd_status read_truncation(const cJSON *call, bd_truncation *out, bd_error
         [BD_TRUNCATE_ONLY_SECOND] = "only_second",
         [BD_TRUNCATE_NEVER] = "do_not_truncate",
     };
-    const cJSON *item = bd_settings_get(call, "truncation");
+    const cJSON *item = bd_json_member(call, "truncation");
     if (!item)
         return BD_OK;
     const char *name = cJSON_IsTrue(item)    ? names[BD_TRUNCATE_LONGEST_FIRST]
                        : cJSON_IsFalse(item) ? names[BD_TRUNCATE_NEVER]
-                                             : bd_settings_text(call, "truncation");
+                                             : bd_json_text(call, "truncation");
     for (bd_truncation truncation = 0; truncation < BD_COUNT(names); truncation++) {
         if (strcmp(name, names[truncation]) == 0) {
             *out = truncation;
@@ -108,11 +105,11 @@ static bd_status read_call(const cJSON *call, bool pads_left, bd_text_settings *
                                               "truncation", "verbose"),
                                      err));
     for (const char *const *key = BD_NAMES("add_special_tokens", "return_attention_mask"); *key; key++)
-        if (cJSON_IsFalse(bd_settings_get(call, *key)))
-            return bd_settings_refuse(bd_settings_get(call, *key), err);
-    const cJSON *padding = strcmp(bd_settings_text(call, "padding"), "max_length") == 0
-                               ? bd_settings_get(call, "padding")
-                               : bd_settings_get(call, "pad_to_multiple_of");
+        if (cJSON_IsFalse(bd_json_member(call, *key)))
+            return bd_settings_refuse(bd_json_member(call, *key), err);
+    const cJSON *padding = strcmp(bd_json_text(call, "padding"), "max_length") == 0
+                               ? bd_json_member(call, "padding")
+                               : bd_json_member(call, "pad_to_multiple_of");
     if (padding && pads_left && bd_settings_refuse(padding, err) != BD_OK)
         return bd_error_prefix(err, "padding_side is left");
     for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++)
@@ -128,7 +125,7 @@ static bd_status read_processing(const cJSON *encoder, const bd_tokenizer_source
     if (bd_settings_refuse_others(
             processing, BD_NAMES("text", "common", "audio", "image", "video", "chat_template"), err) != BD_OK)
         return bd_error_prefix(err, "processing_kwargs");
-    const char *side = bd_settings_text(sources->config, "padding_side");
+    const char *side = bd_json_text(sources->config, "padding_side");
     BD_TRY(bd_settings_string(sources->arguments, "padding_side", &side, err));
     for (const char *const *key = BD_NAMES("text", "common"); *key; key++) {
         const cJSON *call = NULL;
@@ -150,7 +147,7 @@ static bd_status read_encoder_keys(const cJSON *encoder, bd_tokenizer_sources *s
                  "processing_kwargs", "processor_kwargs", "query_length", "tokenizer_args",
                  "transformer_task", "unpad_inputs"),
         err));
-    const cJSON *messages = bd_settings_get(bd_settings_get(encoder, "modality_config"), "message");
+    const cJSON *messages = bd_json_member(bd_json_member(encoder, "modality_config"), "message");
     if (messages && bd_settings_refuse(messages, err) != BD_OK) /* texts would go through a chat template */
         return bd_error_prefix(err, "modality_config");
     BD_TRY(bd_settings_flag(encoder, "do_lower_case", &sources->lowers_first, err));
@@ -178,8 +175,7 @@ static const char *home_of(const char *name, const char *own, const char *folder
 static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_error *err)
 {
     char path[PATH_MAX];
-    bool has_own =
-        *out->modules.encoder && bd_files_stat(folder, out->modules.encoder, path, &(struct stat){0}) == 0;
+    bool has_own = *out->modules.encoder && bd_files_stat(folder, out->modules.encoder, path, NULL) == 0;
     const char *own = has_own ? path : folder;
     BD_AUTO(cJSON) model = NULL;
     BD_AUTO(cJSON) tokenizer = NULL;
@@ -189,7 +185,7 @@ static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_
     BD_TRY(bd_settings_read(home_of(BD_TOKENIZER_SETTINGS, own, folder), BD_TOKENIZER_SETTINGS, cJSON_Object,
                             &tokenizer, err));
     const char *name = NULL;
-    for (size_t i = 0; i < BD_COUNT(encoder_files) && !bd_settings_first(encoder); i++) {
+    for (size_t i = 0; i < BD_COUNT(encoder_files) && !bd_json_first(encoder); i++) {
         cJSON_Delete(BD_TAKE(encoder));
         name = encoder_files[i];
         BD_TRY(bd_settings_read(home_of(name, own, folder), name, cJSON_Object, &encoder, err));
@@ -198,7 +194,7 @@ static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_
 
     if (read_architecture(model, out, err) != BD_OK)
         return bd_error_prefix(err, BD_MODEL_SETTINGS);
-    const char *length_key = bd_settings_get(tokenizer, "model_max_length") ? "model_max_length" : "max_len";
+    const char *length_key = bd_json_member(tokenizer, "model_max_length") ? "model_max_length" : "max_len";
     if (bd_settings_length(tokenizer, length_key, &out->length_limits[BD_ROLE_NONE], err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
     bd_tokenizer_sources sources = {.model = model, .config = tokenizer};
@@ -208,7 +204,7 @@ static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_
         bd_error_prefix(&out->modules.obstacle, "%s", name);
     BD_TRY(bd_tokenizer_load(home_of(BD_TOKENIZER_FILE, own, folder), &sources, &out->tokenizer, err));
     if (!out->modules.are_listed &&
-        (bd_settings_get(tokenizer, "chat_template") || exists(folder, CHAT_TEMPLATE)))
+        (bd_json_member(tokenizer, "chat_template") || exists(folder, CHAT_TEMPLATE)))
         return bd_fail(err, BD_UNSUPPORTED, "its tokenizer has a chat_template, which batchd cannot apply");
     return BD_OK;
 }
@@ -225,14 +221,14 @@ static bd_status read_model_keys(const cJSON *settings, bd_text_settings *out, b
     if (bd_prompts_find(&out->prompts, bd_string(usual), &out->prompts.default_prompt, err) != BD_OK)
         return bd_error_prefix(err, "default_prompt_name");
     BD_TRY(bd_settings_length(settings, "truncate_dim", &out->truncate_dim, err));
-    if (!out->truncate_dim && bd_settings_get(settings, "truncate_dim"))
-        return bd_settings_refuse(bd_settings_get(settings, "truncate_dim"), err);
+    if (!out->truncate_dim && bd_json_member(settings, "truncate_dim"))
+        return bd_settings_refuse(bd_json_member(settings, "truncate_dim"), err);
     BD_TRY(expect(settings, "similarity_fn_name", BD_NAMES("cosine", "dot", "euclidean", "manhattan"), err));
     BD_TRY(bd_settings_string(settings, "similarity_fn_name", &similarity, err));
     out->compares_lengths = strcmp(similarity, "cosine") != 0;
     BD_TRY(bd_settings_string(settings, "activation_fn", &activation, err));
     read_activation(activation, out);
-    out->model_type = bd_quote(bd_string(bd_settings_text(settings, "model_type")));
+    out->model_type = bd_quote(bd_string(bd_json_text(settings, "model_type")));
     return BD_OK;
 }
 
@@ -254,7 +250,7 @@ bd_status bd_text_settings_read(const char *folder, bd_text_settings *out, bd_er
     const char *const *known =
         BD_NAMES("__version__", "activation_fn", "default_prompt_name", "keep_in_fp32_modules", "model_type",
                  "prompts", "requirements", "similarity_fn_name", "truncate_dim");
-    BD_FOR_EACH_SETTING (item, settings)
+    BD_JSON_EACH (item, settings)
         if (!bd_is_listed(item->string, known))
             bd_log(BD_LOG_WARNING,
                    "%s/" SENTENCE_MODEL_SETTINGS

@@ -10,7 +10,7 @@ enum {
 bd_status bd_settings_read(const char *folder, const char *name, int type, cJSON **out, bd_error *err)
 {
     char path[PATH_MAX];
-    if (bd_files_stat(folder, name, path, &(struct stat){0}) == ENOENT)
+    if (bd_files_stat(folder, name, path, NULL) == ENOENT)
         return BD_OK;
     BD_AUTO_BYTES text = {0};
     BD_TRY(bd_files_read_text(folder, name, LARGEST_FILE, &text, err));
@@ -26,21 +26,6 @@ bd_status bd_settings_read(const char *folder, const char *name, int type, cJSON
     return BD_OK;
 }
 
-const cJSON *bd_settings_get(const cJSON *object, const char *key)
-{
-    const cJSON *found = NULL;
-    BD_FOR_EACH_SETTING (item, object)
-        if (item->string && strcmp(item->string, key) == 0)
-            found = item;
-    return cJSON_IsNull(found) ? NULL : found;
-}
-
-const char *bd_settings_text(const cJSON *object, const char *key)
-{
-    const char *text = cJSON_GetStringValue(bd_settings_get(object, key));
-    return text ? text : "";
-}
-
 static bd_status expected(const char *what, const char *key, bd_error *err)
 {
     return bd_fail(err, BD_INVALID, "expected %s for \"%s\"", what, key);
@@ -48,7 +33,7 @@ static bd_status expected(const char *what, const char *key, bd_error *err)
 
 bd_status bd_settings_flag(const cJSON *object, const char *key, bool *out, bd_error *err)
 {
-    const cJSON *item = bd_settings_get(object, key);
+    const cJSON *item = bd_json_member(object, key);
     if (item && !cJSON_IsBool(item) && !cJSON_IsNumber(item))
         return expected("true or false", key, err);
     if (item)
@@ -58,7 +43,7 @@ bd_status bd_settings_flag(const cJSON *object, const char *key, bool *out, bd_e
 
 bd_status bd_settings_string(const cJSON *object, const char *key, const char **out, bd_error *err)
 {
-    const cJSON *item = bd_settings_get(object, key);
+    const cJSON *item = bd_json_member(object, key);
     if (item && !cJSON_IsString(item))
         return expected("a string", key, err);
     if (item)
@@ -68,7 +53,7 @@ bd_status bd_settings_string(const cJSON *object, const char *key, const char **
 
 bd_status bd_settings_object(const cJSON *object, const char *key, const cJSON **out, bd_error *err)
 {
-    const cJSON *item = bd_settings_get(object, key);
+    const cJSON *item = bd_json_member(object, key);
     if (item && !cJSON_IsObject(item))
         return expected("an object", key, err);
     if (item)
@@ -78,7 +63,7 @@ bd_status bd_settings_object(const cJSON *object, const char *key, const cJSON *
 
 bd_status bd_settings_length(const cJSON *object, const char *key, size_t *out, bd_error *err)
 {
-    const cJSON *item = bd_settings_get(object, key);
+    const cJSON *item = bd_json_member(object, key);
     if (!item)
         return BD_OK;
     char *rest = "";
@@ -88,13 +73,6 @@ bd_status bd_settings_length(const cJSON *object, const char *key, size_t *out, 
     if (length >= 1 && length <= BD_LONGEST_LENGTH)
         *out = (size_t)length;
     return BD_OK;
-}
-
-bool bd_is_listed(const char *name, const char *const *names)
-{
-    while (*names && strcmp(name, *names) != 0)
-        names++;
-    return *names;
 }
 
 bd_status bd_settings_refuse(const cJSON *item, bd_error *err)
@@ -108,8 +86,8 @@ bd_status bd_settings_refuse(const cJSON *item, bd_error *err)
 
 bd_status bd_settings_refuse_others(const cJSON *object, const char *const *known, bd_error *err)
 {
-    BD_FOR_EACH_SETTING (item, object)
+    BD_JSON_EACH (item, object)
         if (item->string && !cJSON_IsNull(item) && !bd_is_listed(item->string, known))
-            return bd_settings_refuse(cJSON_GetObjectItemCaseSensitive(object, item->string), err);
+            return bd_settings_refuse(item, err);
     return BD_OK;
 }

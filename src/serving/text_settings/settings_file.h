@@ -18,22 +18,6 @@ BD_MUST_USE bd_status bd_settings_read(const char *folder, const char *name, int
 
 /* The rest accept a NULL object, and take null for a value that is left out. */
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is declared */
-#define BD_FOR_EACH_SETTING(item, parent)                                                                    \
-    for (const cJSON *item = bd_settings_first(parent); item; item = item->next)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static inline const cJSON *bd_settings_first(const cJSON *parent)
-{
-    return parent ? parent->child : NULL;
-}
-
-/* The last value of the key, or NULL. */
-const cJSON *bd_settings_get(const cJSON *object, const char *key);
-
-/* "" unless it is a string. */
-const char *bd_settings_text(const cJSON *object, const char *key);
-
 /* Each leaves *out alone if the value is left out, and fails if it is of another type. */
 BD_MUST_USE bd_status bd_settings_flag(const cJSON *object, const char *key, bool *out, bd_error *err);
 BD_MUST_USE bd_status bd_settings_string(const cJSON *object, const char *key, const char **out,
@@ -43,11 +27,6 @@ BD_MUST_USE bd_status bd_settings_object(const cJSON *object, const char *key, c
 
 /* The same, and a number that cannot be meant as a length counts as left out. */
 BD_MUST_USE bd_status bd_settings_length(const cJSON *object, const char *key, size_t *out, bd_error *err);
-
-#define BD_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-/* Whether the NULL-ended `names` has it. */
-bool bd_is_listed(const char *name, const char *const *names);
 
 /* Both give BD_UNSUPPORTED. The second does so for the first key with a value that is not among the
  * NULL-ended `known`, if there is one. */

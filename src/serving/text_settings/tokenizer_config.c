@@ -64,14 +64,14 @@ static void release(loader *self)
 static const cJSON *layer_of(const loader *self, const char *key)
 {
     for (size_t i = 0; i < LAYER_COUNT; i++)
-        if (bd_settings_get(self->layers[i], key))
+        if (bd_json_member(self->layers[i], key))
             return self->layers[i];
     return NULL;
 }
 
 static const cJSON *get(const loader *self, const char *key)
 {
-    return bd_settings_get(layer_of(self, key), key);
+    return bd_json_member(layer_of(self, key), key);
 }
 
 /* What AutoTokenizer takes where no file names a class; "" if batchd does not know. */
@@ -91,10 +91,10 @@ static const char *class_for_model(const char *type)
 
 static const char *class_name(const bd_tokenizer_sources *sources)
 {
-    const char *name = bd_settings_text(sources->config, "tokenizer_class");
+    const char *name = bd_json_text(sources->config, "tokenizer_class");
     if (!*name)
-        name = bd_settings_text(sources->model, "tokenizer_class");
-    return *name ? name : class_for_model(bd_settings_text(sources->model, "model_type"));
+        name = bd_json_text(sources->model, "tokenizer_class");
+    return *name ? name : class_for_model(bd_json_text(sources->model, "model_type"));
 }
 
 static const tokenizer_class *find_class(const char *name)
@@ -136,7 +136,7 @@ static bd_status read_switches(loader *self, const tokenizer_class *class, bd_er
         options->truncates_left = strcmp(side->valuestring, "left") == 0 ? BD_OVERRIDE_ON : BD_OVERRIDE_OFF;
     const cJSON *inputs = get(self, "model_input_names");
     options->omits_type_ids = inputs || !class->gives_type_ids;
-    BD_FOR_EACH_SETTING (input, inputs)
+    BD_JSON_EACH (input, inputs)
         if (cJSON_IsString(input) && strcmp(input->valuestring, "token_type_ids") == 0)
             options->omits_type_ids = false;
     return BD_OK;
@@ -178,7 +178,7 @@ static bd_status read_named_tokens(loader *self, bd_error *err)
 static bd_status read_extra_tokens(loader *self, bd_error *err)
 {
     for (size_t i = LAYER_COUNT; i-- > 0;) {
-        BD_FOR_EACH_SETTING (item, self->layers[i]) {
+        BD_JSON_EACH (item, self->layers[i]) {
             const char *suffix = strrchr(item->string, '_');
             if (suffix && strcmp(suffix, "_token") == 0 && !bd_is_listed(item->string, named_keys) &&
                 bd_added_token_read(item, true).content && item == get(self, item->string))
@@ -186,9 +186,9 @@ static bd_status read_extra_tokens(loader *self, bd_error *err)
         }
     }
     const char *key = "extra_special_tokens";
-    if (!bd_settings_first(get(self, key)))
+    if (!bd_json_first(get(self, key)))
         key = "additional_special_tokens";
-    BD_FOR_EACH_SETTING (item, get(self, key))
+    BD_JSON_EACH (item, get(self, key))
         BD_TRY(add_special(self, item, key, err));
     return BD_OK;
 }
@@ -221,7 +221,7 @@ static bd_status read_numbered_tokens(loader *self, bd_error *err)
     if (!sorted)
         return bd_no_memory(err);
     size_t count = 0;
-    BD_FOR_EACH_SETTING (item, items) {
+    BD_JSON_EACH (item, items) {
         if (self->decoder) {
             sorted[count] =
                 (numbered_token){(double)strtol(item->string, NULL, 10), bd_added_token_read(item, false)};
@@ -269,8 +269,8 @@ static bd_status check_keys(const loader *self, const char *class, bd_error *err
             return bd_settings_refuse(item, err);
     }
     const cJSON *code = get(self, "auto_map");
-    return cJSON_IsArray(code) || bd_settings_get(code, "AutoTokenizer") ? bd_settings_refuse(code, err)
-                                                                         : BD_OK;
+    return cJSON_IsArray(code) || bd_json_member(code, "AutoTokenizer") ? bd_settings_refuse(code, err)
+                                                                        : BD_OK;
 }
 
 bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sources, bd_tokenizer **out,

@@ -21,7 +21,7 @@ static bd_status read_piece(bd_template *template, const cJSON *item, const cJSO
     const cJSON *ids = bd_json_member(bd_json_member(specials, name), "ids");
     if (!cJSON_IsArray(ids))
         return bd_fail(err, BD_INVALID, "its template's \"%s\" is not among the special_tokens", name);
-    for (const cJSON *id = ids->child; id; id = id->next) {
+    BD_JSON_EACH (id, ids) {
         BD_TRY(bd_json_whole(id, name, &piece.id, err));
         BD_TRY(add_piece(template, piece, err));
     }
@@ -40,8 +40,7 @@ static bd_status read_template(bd_tokenizer *tokenizer, const cJSON *processor, 
 {
     bd_template *template = &tokenizer->templates[is_pair ? BD_FRAME_PAIR : BD_FRAME_SINGLE];
     const char *key = is_pair ? "pair" : "single";
-    const cJSON *items = bd_json_member(processor, key);
-    for (const cJSON *item = items ? items->child : NULL; item; item = item->next)
+    BD_JSON_EACH (item, bd_json_member(processor, key))
         BD_TRY(read_piece(template, item, bd_json_member(processor, "special_tokens"), err));
     if (count_pieces(template, BD_FIRST_TEXT) != 1 || count_pieces(template, BD_SECOND_TEXT) != is_pair)
         return bd_fail(err, BD_UNSUPPORTED, "its \"%s\" template does not hold each text once", key);
