@@ -36,8 +36,8 @@ static void check_round_trip(const bd_tree *tree)
     write_json(config, &json);
     nd_string text = fuzz_view(&json);
     require(fuzz_is_json(text), "%.*s", SHOW(text));
-    require(bd_tree_read(&copy, config->descriptor, text, "copy", false, &err) == BD_OK, "%s\n%.*s",
-            err.message, SHOW(text));
+    require(bd_tree_read(&copy, config->descriptor, text, "copy", &err) == BD_OK, "%s\n%.*s", err.message,
+            SHOW(text));
     write_json(copy.root, &again);
     bool has_bad_bytes = fuzz_contains(text, "\\ufffd"); /* which come back as that character, unescaped */
     require(has_bad_bytes || fuzz_equal(text, fuzz_view(&again)), "%.*s\n%.*s", SHOW(text),
@@ -52,15 +52,15 @@ static bool names_labels(const bd_model_config *config)
     return false;
 }
 
-static bd_status check(const bd_manifest *manifest, bd_contract *contract, bd_error *err)
+static bd_status check(nd_string text, bd_contract *contract, bd_error *err)
 {
-    BD_AUTO_TREE tree = {0};
-    BD_TRY(bd_manifest_parse_config(manifest, true, &tree, err));
-    check_round_trip(&tree);
-    if (names_labels(tree.root))
+    BD_AUTO_MANIFEST manifest = {.name = "configured", .has_config = text.size > 0};
+    BD_TRY(bd_tree_read(&manifest.config, &inference__model_config__descriptor, text, "config.pbtxt", err));
+    check_round_trip(&manifest.config);
+    if (names_labels(manifest.config.root))
         return BD_OK;
     bd_queueing queueing;
-    BD_TRY(bd_contract_make(contract, manifest, bd_model_signature(model), true, err));
+    BD_TRY(bd_contract_make(contract, &manifest, bd_model_signature(model), true, err));
     BD_TRY(bd_queueing_make(&queueing, contract, defaults, true, err));
     check_round_trip(&contract->tree);
     for (uint64_t priority = 0; priority < 4; priority++)
@@ -70,11 +70,9 @@ static bd_status check(const bd_manifest *manifest, bd_contract *contract, bd_er
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    bd_manifest manifest = {.name = "configured", .origin = "config.pbtxt"};
-    manifest.config = (bd_bytes){.data = (char *)data, .size = size};
     bd_contract contract = {0};
     bd_error err;
-    if (check(&manifest, &contract, &err) != BD_OK) {
+    if (check((nd_string){(const char *)data, size}, &contract, &err) != BD_OK) {
         fuzz_check_refusal(&err);
         require(bd_has_prefix(bd_string(err.message), "config.pbtxt:"), "%s", err.message);
     }

@@ -204,7 +204,7 @@ static void strings_are_written_as_valid_json_whatever_they_hold(BD_UNUSED void 
 
 static bd_status read_config(const char *text, bd_tree *tree, bd_error *err)
 {
-    return bd_tree_read(tree, &inference__model_config__descriptor, bd_string(text), "config", false, err);
+    return bd_tree_read(tree, &inference__model_config__descriptor, bd_string(text), "config", err);
 }
 
 static void a_mistake_in_a_json_config_is_given_its_line_and_column(BD_UNUSED void **state)

@@ -7,27 +7,21 @@ enum {
     LARGEST_CONFIG = 1 << 20
 };
 
-bd_status bd_manifest_parse_config(const bd_manifest *manifest, bool warns, bd_tree *out, bd_error *err)
+/* *stamp changes with its text. */
+static bd_status read_config(bd_manifest *manifest, const bd_source *source, const char *override,
+                             uint64_t *stamp, bd_error *err)
 {
-    return bd_tree_read(out, &inference__model_config__descriptor, bd_view(&manifest->config),
-                        manifest->origin, warns, err);
-}
-
-static bd_status find_config(bd_manifest *manifest, const bd_source *source, const char *override,
-                             bd_error *err)
-{
-    snprintf(manifest->origin, sizeof manifest->origin, "%s", source->path);
     if (override && strlen(override) > LARGEST_CONFIG)
         return bd_fail(err, BD_TOO_LARGE, "a config may have %d bytes", LARGEST_CONFIG);
-    if (override) {
-        snprintf(manifest->origin, sizeof manifest->origin, "the load call's config");
-        bd_bytes_text(&manifest->config, override);
-        return manifest->config.has_failed ? bd_no_memory(err) : BD_OK;
-    }
-    if (!source->is_folder ||
-        bd_files_stat(manifest->folder, BD_CONFIG_FILE, manifest->origin, NULL) == ENOENT)
-        return BD_OK;
-    return bd_files_read_text(manifest->folder, BD_CONFIG_FILE, LARGEST_CONFIG, &manifest->config, err);
+    char path[PATH_MAX];
+    BD_AUTO_BYTES file = {0};
+    if (!override && source->is_folder && bd_files_stat(source->path, BD_CONFIG_FILE, path, NULL) != ENOENT)
+        BD_TRY(bd_files_read_text(source->path, BD_CONFIG_FILE, LARGEST_CONFIG, &file, err));
+    nd_string text = override ? bd_string(override) : bd_view(&file);
+    const char *origin = override ? "the load call's config" : source->is_folder ? path : source->path;
+    manifest->has_config = text.size > 0;
+    *stamp = bd_string_stamp(text);
+    return bd_tree_read(&manifest->config, &inference__model_config__descriptor, text, origin, err);
 }
 
 static bd_status check_kind(const bd_model_config *config, bd_error *err)
@@ -153,9 +147,9 @@ static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, b
     return bd_tree_blame(tree, policy, err);
 }
 
-static void stamp_versions(bd_manifest *manifest, const bd_source *source, const bd_model_config *config)
+static void stamp_versions(bd_manifest *manifest, const bd_source *source, uint64_t shared)
 {
-    uint64_t shared = bd_string_stamp(bd_view(&manifest->config));
+    const bd_model_config *config = manifest->config.root;
     for (size_t i = 0; i < config->n_output; i++)
         if (*config->output[i]->label_filename)
             shared += bd_files_stamp(manifest->folder, config->output[i]->label_filename);
@@ -177,16 +171,16 @@ static bd_status read_files(bd_manifest *manifest, const bd_source *source, cons
 {
     if (source->error)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(source->error));
-    BD_AUTO_TREE tree = {0};
-    BD_TRY(find_config(manifest, source, override, err));
-    BD_TRY(bd_manifest_parse_config(manifest, false, &tree, err));
-    manifest->is_foreign = check_kind(tree.root, err) != BD_OK;
+    const bd_tree *tree = &manifest->config;
+    uint64_t stamp;
+    BD_TRY(read_config(manifest, source, override, &stamp, err));
+    manifest->is_foreign = check_kind(tree->root, err) != BD_OK;
     if (manifest->is_foreign)
         return BD_UNSUPPORTED;
-    BD_TRY(check_file_names(source, &tree, err));
-    BD_TRY(find_versions(manifest, source, tree.root, err));
-    BD_TRY(choose_versions(&manifest->versions, &tree, err));
-    stamp_versions(manifest, source, tree.root);
+    BD_TRY(check_file_names(source, tree, err));
+    BD_TRY(find_versions(manifest, source, tree->root, err));
+    BD_TRY(choose_versions(&manifest->versions, tree, err));
+    stamp_versions(manifest, source, stamp);
     return BD_OK;
 }
 
@@ -202,6 +196,6 @@ bd_status bd_manifest_read(bd_manifest *manifest, const bd_source *source, const
 
 void bd_manifest_release(bd_manifest *manifest)
 {
-    bd_bytes_release(&manifest->config);
+    bd_tree_release(&manifest->config);
     bd_version_files_release(&manifest->versions);
 }

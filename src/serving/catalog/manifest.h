@@ -18,8 +18,8 @@ typedef Inference__ModelConfig bd_model_config;
 typedef struct bd_manifest {
     const char *name;
     const char *folder;        /* that holds the files which its config names */
-    char origin[PATH_MAX];     /* of the config */
-    bd_bytes config;           /* its text; empty if there is none */
+    bd_tree config;            /* its root is a bd_model_config */
+    bool has_config;           /* otherwise that holds only defaults */
     bd_version_files versions; /* those that its version policy chooses */
     uint64_t stamp;            /* changes with the files; set even if reading them fails */
     bool is_foreign;           /* it failed because the model is not one for batchd */
@@ -29,10 +29,6 @@ typedef struct bd_manifest {
  * caller releases it whatever happens. */
 BD_MUST_USE bd_status bd_manifest_read(bd_manifest *manifest, const bd_source *source, const char *override,
                                        bd_error *err);
-
-/* Reads the config into a tree whose root is a bd_model_config. */
-BD_MUST_USE bd_status bd_manifest_parse_config(const bd_manifest *manifest, bool warns, bd_tree *out,
-                                               bd_error *err);
 
 void bd_manifest_release(bd_manifest *manifest);
 

@@ -39,7 +39,7 @@ static inline void bd_bytes_text(bd_bytes *bytes, const char *text)
 
 static inline nd_string bd_view(const bd_bytes *bytes)
 {
-    return bd_view(bytes);
+    return (nd_string){bytes->data, bytes->size};
 }
 
 void bd_bytes_unsigned(bd_bytes *bytes, uint64_t value);

@@ -1,11 +1,13 @@
 #include "serving/format/tree.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/util.h"
 
 typedef struct bd_tree_block {
     struct bd_tree_block *next;
+    atomic_size_t other_owners; /* of this block and all behind it */
     bd_text_place place;
     max_align_t data[];
 } block;
@@ -28,6 +30,27 @@ void *bd_tree_new_message(bd_tree *tree, const ProtobufCMessageDescriptor *schem
     return message;
 }
 
+void *bd_tree_copy_message(bd_tree *tree, const ProtobufCMessage *message)
+{
+    void *copy = bd_tree_allocate(tree, message->descriptor->sizeof_message);
+    if (!copy)
+        return NULL;
+    *bd_tree_place(copy) = *bd_tree_place(message);
+    return memcpy(copy, message, message->descriptor->sizeof_message);
+}
+
+char *bd_tree_copy_text(bd_tree *tree, const char *text)
+{
+    char *copy = bd_tree_allocate(tree, strlen(text) + 1);
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
+}
+
+bd_tree bd_tree_share(const bd_tree *tree)
+{
+    tree->blocks->other_owners++;
+    return *tree;
+}
+
 bd_text_place *bd_tree_place(const void *item)
 {
     return &((block *)((const char *)item - offsetof(block, data)))->place;
@@ -42,7 +65,7 @@ bd_status bd_tree_blame(const bd_tree *tree, const void *item, bd_error *err)
 
 void bd_tree_release(bd_tree *tree)
 {
-    for (block *next; tree->blocks; tree->blocks = next) {
+    for (block *next; tree->blocks && tree->blocks->other_owners-- == 0; tree->blocks = next) {
         next = tree->blocks->next;
         free(tree->blocks);
     }

@@ -7,21 +7,33 @@
 
 #include "serving/format/bytes.h"
 
+enum {
+    BD_MOST_WARNINGS = 100
+};
+
 /* Owns a message and all that it points at. All zeros is empty. */
 typedef struct bd_tree {
     void *root;
     const char *origin; /* the name of the text, for messages */
     struct bd_tree_block *blocks;
+    const char *warnings[BD_MOST_WARNINGS]; /* of the fields that the schema lacks, which are skipped */
+    size_t warning_count;
 } bd_tree;
 
-/* Text that starts with a brace is JSON. Errors read "ORIGIN:LINE:COLUMN: problem". A field that the schema
- * lacks is skipped, and logged if `warns`. The caller releases *tree whatever happens. */
+/* Text that starts with a brace is JSON. Errors read "ORIGIN:LINE:COLUMN: problem". The caller releases *tree
+ * whatever happens. */
 BD_MUST_USE bd_status bd_tree_read(bd_tree *tree, const ProtobufCMessageDescriptor *schema, nd_string text,
-                                   const char *origin, bool warns, bd_error *err);
+                                   const char *origin, bd_error *err);
 
-/* Zeros, and a message with its defaults. Both last as long as the tree. NULL if there is no memory. */
+/* Another owner of what it holds by now, which neither may change. Each is released, on any thread. */
+bd_tree bd_tree_share(const bd_tree *tree);
+
+/* Zeros, a message with its defaults, and shallow copies. All last as long as the tree. NULL if there is no
+ * memory. */
 void *bd_tree_allocate(bd_tree *tree, size_t size);
 void *bd_tree_new_message(bd_tree *tree, const ProtobufCMessageDescriptor *schema);
+void *bd_tree_copy_message(bd_tree *tree, const ProtobufCMessage *message);
+char *bd_tree_copy_text(bd_tree *tree, const char *text);
 
 /* Puts the place where one of the tree's messages, or strings that are not empty, began before the error.
  * Returns its status. */

@@ -12,7 +12,6 @@
 
 enum {
     DEEPEST = 32,
-    MOST_WARNINGS = 100,
     END = -1,
 };
 
@@ -25,21 +24,15 @@ typedef struct reader {
     bd_bytes token;                   /* the last word or string, with a zero behind it */
     bool is_quoted;
     bd_json json; /* over a copy of the text, if that is JSON */
-    int depth, warnings_left;
+    int depth;
     bd_error *err;
 } reader;
 
-BD_PRINTF(2, 3) static void complain(reader *r, const char *format, ...)
+static void locate(const reader *r, bd_error *err)
 {
-    char message[BD_MESSAGE_SIZE];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    bd_error_set(r->err, BD_INVALID, "%s:%d:%d: %s", r->tree->origin, r->token_place.line,
-                 r->token_place.column, message);
+    bd_error_prefix(err, "%s:%d:%d", r->tree->origin, r->token_place.line, r->token_place.column);
 }
-#define fail(r, ...) (complain((r), __VA_ARGS__), BD_INVALID)
+#define fail(r, ...) (bd_error_set((r)->err, BD_INVALID, __VA_ARGS__), locate((r), (r)->err), BD_INVALID)
 
 static int current(const reader *r)
 {
@@ -226,11 +219,11 @@ static bd_status store_token(reader *r, field_info *field, void *value)
         return store_integer(r, field, value);
     if (!r->is_quoted)
         return fail(r, "%s: expected a string in quotes, but got %.100s", field->name, r->token.data);
-    char *copy = bd_tree_allocate(r->tree, r->token.size);
+    char *copy = bd_tree_copy_text(r->tree, r->token.data);
     if (!copy)
         return bd_no_memory(r->err);
     *bd_tree_place(copy) = r->token_place;
-    *(char **)value = memcpy(copy, r->token.data, r->token.size);
+    *(char **)value = copy;
     return BD_OK;
 }
 
@@ -267,10 +260,15 @@ static field_info *find_field(reader *r, const ProtobufCMessageDescriptor *schem
     for (unsigned i = 0; i < schema->n_fields; i++)
         if (is_name(r->token.data, schema->fields[i].name))
             return &schema->fields[i];
-    if (r->warnings_left-- > 0)
-        bd_log(BD_LOG_WARNING, "%s:%d:%d: %.100s is ignored, as batchd has no such setting%s",
-               r->tree->origin, r->token_place.line, r->token_place.column, r->token.data,
-               r->warnings_left ? "" : "; further ones are not named");
+    bd_tree *tree = r->tree;
+    if (tree->warning_count == BD_MOST_WARNINGS)
+        return NULL;
+    bd_error note;
+    bd_error_set(&note, BD_INVALID, "%.100s is ignored, as batchd has no such setting%s", r->token.data,
+                 tree->warning_count + 1 < BD_MOST_WARNINGS ? "" : "; further ones are not named");
+    locate(r, &note);
+    if ((tree->warnings[tree->warning_count] = bd_tree_copy_text(tree, note.message)))
+        tree->warning_count++;
     return NULL;
 }
 
@@ -495,23 +493,23 @@ static bd_status read_json(reader *r)
         peek_json(r);
         status = bd_json_close(&r->json);
     }
-    return r->json.status == BD_OK ? status : fail(r, "%s", r->err->message);
+    if (r->json.status != BD_OK)
+        locate(r, r->err);
+    return status;
 }
 
 bd_status bd_tree_read(bd_tree *tree, const ProtobufCMessageDescriptor *schema, nd_string text,
-                       const char *origin, bool warns, bd_error *err)
+                       const char *origin, bd_error *err)
 {
     *tree = (bd_tree){0};
-    char *name = bd_tree_allocate(tree, strlen(origin) + 1);
+    tree->origin = bd_tree_copy_text(tree, origin);
     tree->root = bd_tree_new_message(tree, schema);
-    if (!name || !tree->root)
+    if (!tree->origin || !tree->root)
         return bd_no_memory(err);
-    tree->origin = memcpy(name, origin, strlen(origin) + 1);
     if (text.size == 0)
         return BD_OK;
 
-    reader r = {tree,      text.bytes, text.bytes + text.size, {1, 1}, .warnings_left = warns * MOST_WARNINGS,
-                .err = err};
+    reader r = {tree, text.bytes, text.bytes + text.size, {1, 1}, .err = err};
     bd_status status = peek(&r) == '{' ? read_json(&r) : read_fields(&r, tree->root, END);
     bd_bytes_release(&r.token);
     return status;

@@ -158,17 +158,22 @@ static bd_status bind_output(bd_contract *contract, Inference__ConfigOutput *out
     return bd_labels_split(&binding->labels, err);
 }
 
-/* A list of inputs or outputs that holds only the ports' names. NULL if there is no memory. */
-static void *list_ports(bd_tree *tree, const ProtobufCMessageDescriptor *schema, const bd_port *ports,
-                        size_t count)
+/* A copy of a list of *count inputs or outputs, to be filled in. An empty one gets the ports' names. NULL if
+ * there is no memory. */
+static void *copy_list(bd_tree *tree, const ProtobufCMessageDescriptor *schema, void *given, size_t *count,
+                       const bd_port *ports, size_t port_count)
 {
-    char **list = bd_tree_allocate(tree, count * sizeof *list);
+    bool is_given = *count > 0;
+    *count = is_given ? *count : port_count;
+    char **list = bd_tree_allocate(tree, *count * sizeof *list);
     size_t name_offset = protobuf_c_message_descriptor_get_field_by_name(schema, "name")->offset;
-    for (size_t i = 0; list && i < count; i++) {
-        list[i] = bd_tree_new_message(tree, schema);
+    for (size_t i = 0; list && i < *count; i++) {
+        list[i] = is_given ? bd_tree_copy_message(tree, ((ProtobufCMessage **)given)[i])
+                           : bd_tree_new_message(tree, schema);
         if (!list[i])
             return NULL;
-        *(char **)(list[i] + name_offset) = ports[i].name;
+        if (!is_given)
+            *(char **)(list[i] + name_offset) = ports[i].name;
     }
     return (void *)list;
 }
@@ -214,16 +219,10 @@ static bool complete_lists(bd_contract *contract)
     bd_model_config *config = contract->config;
     const bd_signature *model = contract->model;
     bd_tree *tree = &contract->tree;
-    if (!config->n_input) {
-        config->n_input = model->input_count;
-        config->input =
-            list_ports(tree, &inference__config_input__descriptor, model->inputs, config->n_input);
-    }
-    if (!config->n_output) {
-        config->n_output = model->output_count;
-        config->output =
-            list_ports(tree, &inference__config_output__descriptor, model->outputs, config->n_output);
-    }
+    config->input = copy_list(tree, &inference__config_input__descriptor, config->input, &config->n_input,
+                              model->inputs, model->input_count);
+    config->output = copy_list(tree, &inference__config_output__descriptor, config->output, &config->n_output,
+                               model->outputs, model->output_count);
     contract->signature.input_count = model->input_count;
     contract->signature.inputs = bd_tree_allocate(tree, model->input_count * sizeof(bd_port));
     contract->signature.outputs = bd_tree_allocate(tree, model->output_count * sizeof(bd_port));
@@ -242,10 +241,9 @@ static bool complete_settings(bd_contract *contract, const char *name)
     config->backend = BD_BACKEND;
     if (!*config->default_model_filename)
         config->default_model_filename = BD_MODEL_FILE;
-    config->name = bd_tree_allocate(tree, strlen(name) + 1);
+    config->name = bd_tree_copy_text(tree, name);
     if (!config->name)
         return false;
-    memcpy(config->name, name, strlen(name) + 1);
     if (config->version_policy)
         return true;
     Inference__VersionPolicy__Latest *latest =
@@ -269,10 +267,14 @@ static bd_status blame_tensor(const bd_tree *tree, const void *message, const ch
 bd_status bd_contract_make(bd_contract *contract, const bd_manifest *manifest, const bd_signature *model,
                            bool warns, bd_error *err)
 {
-    *contract = (bd_contract){.model = model, .is_plain = manifest->config.size == 0};
+    *contract =
+        (bd_contract){bd_tree_share(&manifest->config), .model = model, .is_plain = !manifest->has_config};
     bd_tree *tree = &contract->tree;
-    BD_TRY(bd_manifest_parse_config(manifest, warns, tree, err));
-    bd_model_config *config = contract->config = tree->root;
+    bd_model_config *config = contract->config = tree->root = bd_tree_copy_message(tree, tree->root);
+    if (!config)
+        return bd_no_memory(err);
+    for (size_t i = 0; warns && i < tree->warning_count; i++)
+        bd_log(BD_LOG_WARNING, "%s", tree->warnings[i]);
     if (warns && *config->name && strcmp(config->name, manifest->name) != 0)
         bd_log(BD_LOG_WARNING, "%s: name \"%s\" is ignored, and the model is served as \"%s\"", tree->origin,
                config->name, manifest->name);

@@ -16,7 +16,7 @@ typedef struct bd_binding {
 
 /* All zeros is accepted by bd_contract_release. */
 typedef struct bd_contract {
-    bd_tree tree;
+    bd_tree tree;            /* shares the manifest's */
     bd_model_config *config; /* with what it left out filled in */
     const bd_signature *model;
     bd_signature signature; /* the inputs in the model's order, and the outputs that the config lists */

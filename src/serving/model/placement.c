@@ -37,7 +37,6 @@ typedef struct gpu_check {
     stack_list inputs;
     stack_list expected; /* what the CPU gave */
     bd_error *errors;
-    bd_error **error_list;
 } gpu_check;
 
 typedef struct samples {
@@ -116,11 +115,8 @@ static bd_status make_batch(gpu_check *check, const bd_served_model *served, con
 
     BD_TRY(stacks_init(&check->inputs, check->signature->input_count, err));
     check->errors = calloc(check->count, sizeof(bd_error));
-    check->error_list = calloc(check->count, sizeof(bd_error *));
-    if (!check->errors || !check->error_list)
+    if (!check->errors)
         return bd_no_memory(err);
-    for (size_t m = 0; m < check->count; m++)
-        check->error_list[m] = &check->errors[m];
     for (size_t i = 0; i < check->signature->input_count; i++) {
         const nd_array *members[MOST_MEMBERS];
         for (size_t m = 0; m < check->count; m++)
@@ -135,14 +131,16 @@ static void release(gpu_check *check)
     stacks_release(&check->inputs);
     stacks_release(&check->expected);
     free(check->errors);
-    free(check->error_list);
     *check = (gpu_check){0};
 }
 
 static bd_status run(const gpu_check *check, bd_model *model, stack_list *out, bd_error *err)
 {
     BD_TRY(stacks_init(out, check->signature->output_count, err));
-    bd_model_run(model, check->inputs.items, check->count, NULL, out->items, check->error_list);
+    bd_error *errors[MOST_MEMBERS];
+    for (size_t m = 0; m < check->count; m++)
+        errors[m] = &check->errors[m];
+    bd_model_run(model, check->inputs.items, check->count, NULL, out->items, errors);
     for (size_t m = 0; m < check->count; m++)
         if (check->errors[m].status != BD_OK) {
             *err = check->errors[m];

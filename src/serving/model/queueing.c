@@ -3,20 +3,20 @@
 #include "base/clock.h"
 #include "base/log.h"
 
+static void warn(const bd_tree *tree, const void *item, bd_error *note)
+{
+    bd_tree_blame(tree, item, note);
+    bd_log(BD_LOG_WARNING, "%s", note->message);
+}
+
 static void warn_of_unused(const bd_tree *tree, const Inference__QueuePolicy *policy, bool is_default)
 {
-    bd_error note;
-    if (policy && policy->timeout_action == INFERENCE__QUEUE_POLICY__TIMEOUT_ACTION__DELAY) {
-        bd_error_set(&note, BD_INVALID, "timeout_action DELAY is ignored, so a late request keeps its place");
-        bd_tree_blame(tree, policy, &note);
-        bd_log(BD_LOG_WARNING, "%s", note.message);
-    }
-    if (policy && policy->max_queue_size && !is_default) {
-        bd_error_set(&note, BD_INVALID,
-                     "max_queue_size is ignored here, as all priority levels share a queue");
-        bd_tree_blame(tree, policy, &note);
-        bd_log(BD_LOG_WARNING, "%s", note.message);
-    }
+    if (policy && policy->timeout_action == INFERENCE__QUEUE_POLICY__TIMEOUT_ACTION__DELAY)
+        warn(tree, policy,
+             &(bd_error){.message = "timeout_action DELAY is ignored, so a late request keeps its place"});
+    if (policy && policy->max_queue_size && !is_default)
+        warn(tree, policy,
+             &(bd_error){.message = "max_queue_size is ignored here, as all priority levels share a queue"});
 }
 
 /* The smallest preferred size ends the wait for company, and the largest ends the batch. */

@@ -1,5 +1,6 @@
 #include "serving/model/served_model.h"
 
+#include "base/log.h"
 #include "serving/call/call.h"
 #include "serving/model/placement.h"
 #include "serving/model/warmup.h"
@@ -80,13 +81,18 @@ static bd_status start_serving(bd_served_model *served, const bd_load_options *o
     BD_TRY(bd_queue_new(options->scheduler, &served->runner, policy, &servable->queue, err));
     BD_TRY(bd_warm_up(served, options->manifest->folder, options->request_bytes, err));
     /* At the start, being ready sooner is worth more than a quick first request. */
-    if (!options->is_at_start && !servable->config->n_model_warmup)
-        bd_warm_up_with_sample(served);
+    BD_AUTO_INFER infer = {0};
+    if (!options->is_at_start && !servable->config->n_model_warmup &&
+        (bd_served_model_sample(served, BD_SAMPLE_EXTENT, &infer, err) != BD_OK ||
+         bd_served_model_run(served, &infer, err) != BD_OK))
+        bd_log(BD_LOG_DEBUG, "model \"%s\": not warmed up: %s", servable->name, err->message);
     return BD_OK;
 }
 
 static bd_status load(bd_version *version, const bd_load_options *options, bd_error *err)
 {
+    if (bd_version_tensors(version))
+        return BD_OK;
     bd_served_model *served = calloc(1, sizeof *served);
     if (!served)
         return bd_no_memory(err);

@@ -83,15 +83,6 @@ bd_status bd_warm_up(const bd_served_model *served, const char *folder, size_t l
     return BD_OK;
 }
 
-void bd_warm_up_with_sample(const bd_served_model *served)
-{
-    BD_AUTO_INFER infer = {0};
-    bd_error err;
-    if (bd_served_model_sample(served, BD_SAMPLE_EXTENT, &infer, &err) != BD_OK ||
-        bd_served_model_run(served, &infer, &err) != BD_OK)
-        bd_log(BD_LOG_DEBUG, "model \"%s\": not warmed up: %s", served->servable.name, err.message);
-}
-
 bd_status bd_served_model_sample(const bd_served_model *served, int64_t extent, bd_infer *infer,
                                  bd_error *err)
 {

@@ -9,9 +9,6 @@
 BD_MUST_USE bd_status bd_warm_up(const bd_served_model *served, const char *folder, size_t limit,
                                  bd_error *err);
 
-/* Runs a made-up request, if the model takes one. */
-void bd_warm_up_with_sample(const bd_served_model *served);
-
 /* Makes up a request against the contract's signature, with free axes of `extent`, or else of the first
  * common extent that the model takes. *infer starts as all zeros, and the caller releases it whatever
  * happens. */

@@ -13,8 +13,8 @@ typedef struct tokenizing {
     const bd_tokenizer *tokenizer;
     bd_reservation *memory;
     nd_string prompt;
-    bd_bytes prompted; /* room for the prompt and one text */
-    size_t reserved;   /* for the longest of those */
+    bd_bytes *prompted; /* room for the prompt and one text */
+    size_t reserved;    /* for the longest of those */
 } tokenizing;
 
 static bd_json open_ids(const bd_text_request *request, const bd_text *text, bd_error *err)
@@ -81,9 +81,9 @@ static bd_status add_prompt(tokenizing *self, nd_string *text, bd_error *err)
     if (size > self->reserved) {
         BD_TRY(bd_reserve(self->memory, size - self->reserved, err));
         self->reserved = size;
-        bd_bytes_release(&self->prompted);
+        bd_bytes_release(self->prompted);
     }
-    char *room = bd_bytes_room(&self->prompted, size);
+    char *room = bd_bytes_room(self->prompted, size);
     if (!room)
         return bd_no_memory(err);
     memcpy(room, self->prompt.bytes, self->prompt.size);
@@ -217,15 +217,11 @@ static bd_status settle_prompt(tokenizing *self, const bd_text_model *model, bd_
     return BD_OK;
 }
 
-static void release_tokenizing(tokenizing *self)
-{
-    bd_bytes_release(&self->prompted);
-}
-
 bd_status bd_text_request_tokenize(bd_text_request *request, const bd_text_model *model,
                                    bd_reservation *memory, bd_error *err)
 {
-    __attribute__((cleanup(release_tokenizing))) tokenizing self = {request, model->tokenizer, memory};
+    BD_AUTO_BYTES prompted = {0};
+    tokenizing self = {request, model->tokenizer, memory, .prompted = &prompted};
     BD_TRY(settle_truncation(request, model, err));
     BD_TRY(settle_readout(request, model, err));
     BD_TRY(settle_prompt(&self, model, err));
