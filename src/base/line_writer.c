@@ -230,16 +230,14 @@ bd_status bd_line_writer_start(int fd, bd_loss_handler *report, bd_error *err)
     static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     writer *w = writer_of(fd);
-    int error = 0;
     pthread_once(&once, install_exit_handlers);
-    pthread_mutex_lock(&starting);
-    if (!w->is_started) {
-        w->fd = fd;
-        w->report = report;
-        error = start_thread(w);
-        w->is_started = error == 0;
-    }
-    pthread_mutex_unlock(&starting);
+    BD_LOCK(&starting);
+    if (w->is_started)
+        return BD_OK;
+    w->fd = fd;
+    w->report = report;
+    int error = start_thread(w);
+    w->is_started = error == 0;
     return error ? bd_fail(err, BD_INTERNAL, "cannot start a thread for the log: %s", strerror(error))
                  : BD_OK;
 }

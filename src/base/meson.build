@@ -13,7 +13,7 @@ if not get_option('engine_only')
   json_deps = [base_dep, dependency('libcjson', include_type: 'system')]
   json_lib = static_library(
     'json',
-    files('json/escape.c', 'json/floats.c', 'json/number.c', 'json/reader.c', 'json/tree.c'),
+    files('json/floats.c', 'json/number.c', 'json/reader.c', 'json/tree.c'),
     dependencies: json_deps,
     override_options: strict,
   )

@@ -1,5 +1,4 @@
-/* src/base/program.h: the running program's own file, also when it was started as `ld.so OPTION... PROGRAM`.
- */
+/* src/base/program.h: the running program's file, even if it was started as `ld.so OPTION... PROGRAM`. */
 #pragma once
 
 #include <limits.h>

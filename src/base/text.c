@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -57,4 +58,21 @@ bool bd_is_listed(const char *name, const char *const *names)
     while (*names && strcmp(name, *names) != 0)
         names++;
     return *names;
+}
+
+nd_string bd_string_trim(nd_string value)
+{
+    while (value.size && isblank((unsigned char)value.bytes[value.size - 1]))
+        value.size--;
+    for (; value.size && isblank((unsigned char)*value.bytes); value.size--)
+        value.bytes++;
+    return value;
+}
+
+nd_string bd_string_cut(nd_string *rest, char separator)
+{
+    const char *found = memchr(rest->bytes, separator, rest->size);
+    nd_string part = {rest->bytes, found ? (size_t)(found - rest->bytes) : rest->size};
+    *rest = (nd_string){part.bytes + part.size + !!found, rest->size - part.size - !!found};
+    return bd_string_trim(part);
 }

@@ -27,6 +27,12 @@ static inline bool bd_has_prefix(nd_string string, const char *prefix)
     return string.size >= strlen(prefix) && memcmp(string.bytes, prefix, strlen(prefix)) == 0;
 }
 
+/* Without the spaces and tabs around it. */
+nd_string bd_string_trim(nd_string value);
+
+/* Cuts what comes before the first `separator` off *rest, and returns it trimmed. */
+nd_string bd_string_cut(nd_string *rest, char separator);
+
 /* A NULL-ended list of strings, and whether one has a name. */
 #define BD_NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 bool bd_is_listed(const char *name, const char *const *names);

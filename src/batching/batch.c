@@ -9,7 +9,7 @@
 
 void bd_batch_add(bd_batch *batch, bd_request *request)
 {
-    DL_APPEND2(batch->members, request, ticket.prev, ticket.next);
+    DL_APPEND2(batch->members, request, entry.prev, entry.next);
     batch->count++;
 }
 
@@ -52,7 +52,7 @@ static bd_status stack_inputs(bd_batch *batch, bd_error *err)
     const nd_array **arrays = (const nd_array **)(batch->cancelled + batch->count);
 
     size_t index = 0;
-    for (bd_request *member = batch->members; member; member = member->ticket.next) {
+    for (bd_request *member = batch->members; member; member = member->entry.next) {
         member->error.status = BD_OK;
         batch->errors[index] = &member->error;
         batch->cancelled[index] = bd_request_cancellation(member);
@@ -72,7 +72,7 @@ bd_status bd_batch_stack(bd_batch *batch)
     if (batch->scratch || stack_inputs(batch, &err) == BD_OK)
         return BD_OK;
     release_stacks(batch);
-    for (bd_request *member = batch->members; member; member = member->ticket.next)
+    for (bd_request *member = batch->members; member; member = member->entry.next)
         member->error = err;
     return err.status;
 }
@@ -97,7 +97,7 @@ static void drop_leading_one(nd_array *a)
 void bd_batch_tear(bd_batch *batch)
 {
     size_t index = 0;
-    for (bd_request *member = batch->members; member; member = member->ticket.next) {
+    for (bd_request *member = batch->members; member; member = member->entry.next) {
         for (size_t i = 0; i < batch->runner->output_count && member->error.status == BD_OK; i++) {
             member->outputs[i] = nd_stack_member(&batch->outputs[i], index);
             if (member->is_bare)
@@ -113,7 +113,7 @@ void bd_batch_notify(bd_batch *batch)
     release_stacks(batch); /* if it was never torn */
     batch->count = 0;
     for (bd_request *member = BD_TAKE(batch->members), *next; member; member = next) {
-        next = member->ticket.next;
+        next = member->entry.next;
         if (member->done)
             member->done(member);
     }

@@ -20,7 +20,7 @@ typedef struct bd_runner {
 /* Begins as {.runner = ...}, and is empty again after bd_batch_notify. */
 typedef struct bd_batch {
     const bd_runner *runner;
-    bd_request *members; /* in the order added, linked through their tickets */
+    bd_request *members; /* in the order added, linked through their entries */
     size_t count;
     nd_stack *inputs;              /* one for each input, once stacked */
     nd_stack *outputs;             /* one for each output, once stacked */

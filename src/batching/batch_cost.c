@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/memory/allocator.h"
 
 /* By then even large weights are amortised, and other models and urgent requests have waited enough. */
 static const double BATCH_NS = 150e6;
@@ -17,7 +16,7 @@ static const double LEAST_BATCH_BYTES = 1 << 20, MOST_BATCH_BYTES = 64 << 20;
 /* Handing a batch to a worker and back costs about a twentieth of this. */
 static const double TINY_NS = 250e3;
 
-/* On one core that buys no overlap either, so only the wait of the loop's other sockets counts. */
+/* On one core a worker cannot run beside the loop, so only the wait of other sockets counts. */
 static const double ONE_CORE_TINY_NS = 750e3;
 
 /* The observers run where the batch did, and writing this much as text takes them a few milliseconds. */
@@ -40,9 +39,9 @@ void bd_batch_cost_add(bd_batch_cost *cost, const bd_request *request)
 {
     cost->count++;
     cost->incomplete_count += !request->is_complete;
-    cost->rows += request->ticket.rows;
+    cost->rows += request->entry.rows;
     cost->work += request->work;
-    cost->input_bytes += request->ticket.input_bytes;
+    cost->input_bytes += request->entry.input_bytes;
     cost->peak_bytes += request->peak_bytes;
     cost->largest_bytes += request->largest_bytes;
 }
@@ -51,9 +50,9 @@ void bd_batch_cost_remove(bd_batch_cost *cost, const bd_request *request)
 {
     cost->count--;
     cost->incomplete_count -= !request->is_complete;
-    cost->rows -= request->ticket.rows;
+    cost->rows -= request->entry.rows;
     cost->work = cost->count ? fmax(cost->work - request->work, 0) : 0; /* rounding must not build up */
-    cost->input_bytes -= request->ticket.input_bytes;
+    cost->input_bytes -= request->entry.input_bytes;
     cost->peak_bytes -= request->peak_bytes;
     cost->largest_bytes -= request->largest_bytes;
 }

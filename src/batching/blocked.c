@@ -14,7 +14,7 @@ static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
 
 static void refuse(bd_queue *queue, bd_request *request, const char *holders, uint64_t now_ns)
 {
-    request->ticket.blocked_by = holders;
+    request->entry.blocked_by = holders;
     bd_wait_list_set_deadline(&queue->waiting, request, now_ns);
     bd_scheduler_set_alarm(queue->scheduler, now_ns);
 }
@@ -26,16 +26,16 @@ typedef struct waiters {
 } waiters;
 
 /* Those in all queues, but for the members of one reservation. */
-static waiters survey_others(bd_scheduler *scheduler, const bd_reservation *own)
+static waiters other_waiters(bd_scheduler *scheduler, const bd_reservation *own)
 {
     waiters found = {0};
-    uint64_t survey = ++scheduler->survey_count;
+    uint64_t walk = ++scheduler->walk_count;
     for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
-        for (bd_request *request = queue->waiting.first; request; request = request->ticket.next) {
-            if (request->memory == own || (request->fanout && request->fanout->last_survey == survey))
+        for (bd_request *request = queue->waiting.first; request; request = request->entry.next) {
+            if (request->memory == own || (request->fanout && request->fanout->last_walk == walk))
                 continue;
             if (request->fanout)
-                request->fanout->last_survey = survey;
+                request->fanout->last_walk = walk;
             found.bytes += request->memory->bytes;
             if (!found.largest || request->memory->bytes >= found.largest->memory->bytes) {
                 found.largest = request;
@@ -49,7 +49,7 @@ static waiters survey_others(bd_scheduler *scheduler, const bd_reservation *own)
 /* Requests that arrive together can each hold the inputs that leave the others no room to run. */
 static void break_deadlock(bd_scheduler *scheduler, const bd_request *request, uint64_t now_ns)
 {
-    waiters others = survey_others(scheduler, request->memory);
+    waiters others = other_waiters(scheduler, request->memory);
     if (others.largest && !bd_budget_could_fit(request->memory, bd_request_need(request), others.bytes))
         refuse(others.queue, others.largest, "other waiting requests", now_ns);
 }
@@ -59,9 +59,9 @@ void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, boo
     /* While a batch runs, the memory may be its members'. */
     bool is_idle = queue->scheduler->running_batches == 0;
     if (is_idle || fit == BD_STALLED)
-        request->ticket.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * BD_RETRY_NS);
-    if (request->ticket.blocked_ns >= MOST_BLOCKED_NS)
+        request->entry.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * BD_RETRY_NS);
+    if (request->entry.blocked_ns >= MOST_BLOCKED_NS)
         refuse(queue, request, "unread replies and unfinished uploads", now_ns);
-    else if (is_first && is_idle && request->ticket.blocked_ns >= DEADLOCK_NS)
+    else if (is_first && is_idle && request->entry.blocked_ns >= DEADLOCK_NS)
         break_deadlock(queue->scheduler, request, now_ns);
 }

@@ -22,7 +22,7 @@ static size_t less_or_zero(size_t a, size_t b)
     return a - BD_MIN(a, b);
 }
 
-/* All that are static need the lock. */
+/* The static functions need the lock. */
 
 /* What would be left if the running batches ended. */
 static size_t spare_bytes(const bd_budget *budget)
@@ -147,7 +147,7 @@ static bd_status check(const bd_reservation *reservation, size_t more, bd_error 
         (size_t)budget->usage.limit);
 }
 
-/* A request that has started is what room was promised for. */
+/* Ignores budget->promised, which is kept for just such a request. */
 static bool has_share_for_reply(const bd_reservation *reservation, size_t more)
 {
     size_t spare = spare_bytes(reservation->budget);

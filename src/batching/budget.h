@@ -105,7 +105,7 @@ typedef struct bd_run_memory {
 bd_fit bd_run_memory_add(bd_run_memory *run, size_t run_bytes, bd_reservation *reservation,
                          size_t reply_bytes);
 
-/* Gives back what that and bd_reservation_extend have added for a reply. */
+/* Gives back its reply_bytes. */
 void bd_reservation_drop_reply(bd_reservation *reservation);
 
 /* Both have the form of an nd_meter_extend: for a bd_run_memory, and for the reservation of a request that

@@ -47,10 +47,10 @@ static void recover_from_run(bd_request *member, const nd_meter *meter, bool ran
         refuse_for_good(member, "the request", meter->wanted);
         return;
     }
-    member->ticket.next_peak_bytes =
+    member->entry.next_peak_bytes =
         ran_alone && meter->wanted <= room ? next_guess(meter->wanted, room) : member->peak_bytes;
-    bd_request_limit_reply(member, member->ticket.next_peak_bytes);
-    member->ticket.lacked_memory = true;
+    bd_request_limit_reply(member, member->entry.next_peak_bytes);
+    member->entry.lacked_memory = true;
 }
 
 /* `output_bytes` are the member's own, or 0 if it shares them with others. */
@@ -64,8 +64,8 @@ static void recover_from_reply(bd_request *member, const nd_meter *meter, size_t
     }
     size_t beside_run = room - BD_MIN(member->peak_bytes, room);
     member->reply_bytes = BD_MIN(next_guess(meter->wanted, room - output_bytes), beside_run);
-    member->ticket.next_peak_bytes = member->peak_bytes;
-    member->ticket.lacked_memory = true;
+    member->entry.next_peak_bytes = member->peak_bytes;
+    member->entry.lacked_memory = true;
 }
 
 static void write_reply(const bd_dispatch *dispatch, bd_request *member)
@@ -102,14 +102,14 @@ static bd_batch_times compute_and_reply(bd_dispatch *dispatch, bool *has_overrun
     bd_batch *batch = &dispatch->batch;
     nd_meter meter;
     nd_meter_start(&meter, dispatch->memory.bytes, bd_run_memory_extend, &dispatch->memory);
-    meter.is_frugal = batch->members->ticket.reruns > 0 ||
+    meter.is_frugal = batch->members->entry.reruns > 0 ||
                       dispatch->memory.bytes > dispatch->memory.budget->usage.limit / FRUGAL_PARTS;
     bd_batch_times times = compute(batch);
     nd_meter_stop(&meter);
     bd_run_memory_shrink_to(&dispatch->memory, meter.held);
     *has_overrun = meter.wanted > 0;
 
-    for (bd_request *member = batch->members; member; member = member->ticket.next) {
+    for (bd_request *member = batch->members; member; member = member->entry.next) {
         if (member->error.status == BD_NO_MEMORY && meter.wanted)
             recover_from_run(member, &meter, batch->count == 1);
         else if (member->error.status == BD_OK && member->write_reply && !*bd_request_cancellation(member))
@@ -125,19 +125,19 @@ static bool requeue(bd_dispatch *dispatch)
 {
     bool is_whole = true;
     for (bd_request *member = dispatch->batch.members, *next; member; member = next) {
-        next = member->ticket.next;
-        is_whole &= !member->ticket.lacked_memory && member->error.status != BD_CANCELLED;
-        if (!member->ticket.lacked_memory)
+        next = member->entry.next;
+        is_whole &= !member->entry.lacked_memory && member->error.status != BD_CANCELLED;
+        if (!member->entry.lacked_memory)
             continue;
-        member->ticket.lacked_memory = false;
+        member->entry.lacked_memory = false;
         if (*bd_request_cancellation(member)) {
             bd_error_set(&member->error, BD_CANCELLED, "the client left while the request ran");
-        } else if (dispatch->queue->is_closed || member->ticket.reruns == MOST_RERUNS) {
+        } else if (dispatch->queue->is_closed || member->entry.reruns == MOST_RERUNS) {
             bd_error_set(
                 &member->error, BD_OVERLOADED,
                 "the server is busy: other work holds the part of max_memory that the request needs");
         } else {
-            DL_DELETE2(dispatch->batch.members, member, ticket.prev, ticket.next);
+            DL_DELETE2(dispatch->batch.members, member, entry.prev, entry.next);
             dispatch->batch.count--;
             bd_queue_run_again(dispatch->queue, member);
         }
@@ -150,7 +150,7 @@ static void count(bd_dispatch *dispatch, const bd_batch_times *times, bool is_wh
     bd_queue *queue = dispatch->queue;
     uint64_t executions = queue->stats.execution_count;
     bd_stats_count_batch(&queue->stats, &dispatch->batch, times);
-    for (const bd_request *member = dispatch->batch.members; member; member = member->ticket.next)
+    for (const bd_request *member = dispatch->batch.members; member; member = member->entry.next)
         if (member->fanout)
             bd_fanout_count_run(member->fanout, member, times);
     if (is_whole && queue->stats.execution_count > executions) /* a failure may have come at any step */

@@ -26,7 +26,7 @@ static void fail(bd_fanout *fanout, const bd_error *err)
         fanout->has_failed = true;
         uint64_t now_ns = bd_now_ns();
         for (bd_request *request = queue->waiting.first, *next; request; request = next) {
-            next = request->ticket.next;
+            next = request->entry.next;
             if (request->fanout == fanout) {
                 request->error = *err;
                 bd_queue_drop(queue, request, now_ns, &ended);

@@ -28,7 +28,7 @@ struct bd_fanout {
     size_t unstarted;   /* the fan-out waits, and has a place in the queue, while there are any */
     bd_batch_cost cost; /* of the members that wait or run */
     uint64_t arrival_ns;
-    uint64_t last_survey; /* of the waiting requests, in which it must count once */
+    uint64_t last_walk;   /* of the waiting requests, in which it must count once */
     bd_batch_times times; /* from its first batch to its last */
     bool has_failed_running;
 

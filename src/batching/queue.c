@@ -47,10 +47,10 @@ static uint64_t timeout_of(const bd_queue *queue, const bd_request *request)
     return own_ns && shared_ns ? BD_MIN(own_ns, shared_ns) : BD_MAX(own_ns, shared_ns);
 }
 
-static bd_ticket ticket_for(const bd_queue *queue, const bd_request *request, uint64_t now_ns)
+static bd_queue_entry entry_for(const bd_queue *queue, const bd_request *request, uint64_t now_ns)
 {
     uint64_t timeout_ns = timeout_of(queue, request);
-    bd_ticket ticket = {
+    bd_queue_entry entry = {
         .arrival_ns = now_ns,
         .deadline_ns = timeout_ns ? later_by(now_ns, timeout_ns) : BD_NEVER,
         .rows = 1,
@@ -58,14 +58,14 @@ static bd_ticket ticket_for(const bd_queue *queue, const bd_request *request, ui
     for (size_t i = 0; i < queue->runner.input_count; i++) {
         const nd_array *input = &request->inputs[i];
         size_t count = (size_t)nd_count(input);
-        ticket.input_bytes += count * nd_dtype_size(input->dtype);
+        entry.input_bytes += count * nd_dtype_size(input->dtype);
         if (input->dtype == ND_STRING && input->buffer) /* the bytes lie beside the elements */
-            ticket.input_bytes += nd_buffer_size(input->buffer);
+            entry.input_bytes += nd_buffer_size(input->buffer);
         /* An empty tensor can claim any number of rows, and sums of rows must not overflow. */
         if (i == 0 && input->shape.rank > 0)
-            ticket.rows = BD_MIN(input->shape.dims[0], INT32_MAX);
+            entry.rows = BD_MIN(input->shape.dims[0], INT32_MAX);
     }
-    return ticket;
+    return entry;
 }
 
 static bd_status check_room(const bd_request *request, bd_error *err)
@@ -139,8 +139,8 @@ static bd_status admit(bd_queue *queue, bd_request *request, bd_error *err)
 static void announce(bd_queue *queue, const bd_request *request)
 {
     bd_scheduler *scheduler = queue->scheduler;
-    bd_scheduler_set_alarm(scheduler, request->ticket.deadline_ns);
-    if (!bd_queue_is_ready(queue, request->ticket.arrival_ns))
+    bd_scheduler_set_alarm(scheduler, request->entry.deadline_ns);
+    if (!bd_queue_is_ready(queue, request->entry.arrival_ns))
         return;
     bd_batch_cost cost = {0};
     bd_batch_cost_add(&cost, request);
@@ -170,7 +170,7 @@ static bd_fit join_dispatch(bd_dispatch *dispatch, bd_request *request)
                                    request->memory, request->reply_bytes);
     if (fit != BD_FITS)
         return fit;
-    if (request->ticket.is_waiting)
+    if (request->entry.is_waiting)
         stop_waiting(queue, request);
     bd_batch_add(&dispatch->batch, request);
     dispatch->cost = grown;
@@ -192,7 +192,7 @@ static bool run_in_place(bd_queue *queue, bd_request *request)
 bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err)
 {
     bd_scheduler *scheduler = queue->scheduler;
-    request->ticket = ticket_for(queue, request, now_ns);
+    request->entry = entry_for(queue, request, now_ns);
 
     BD_LOCK(&scheduler->lock);
     bd_status status = admit(queue, request, err);
@@ -210,12 +210,12 @@ bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns,
 
 void bd_queue_run_again(bd_queue *queue, bd_request *request)
 {
-    request->ticket.reruns++;
-    request->ticket.deadline_ns = BD_NEVER; /* it has started in time */
-    request->ticket.blocked_by = NULL;
+    request->entry.reruns++;
+    request->entry.deadline_ns = BD_NEVER; /* it has started in time */
+    request->entry.blocked_by = NULL;
     if (request->fanout)
         bd_batch_cost_remove(&request->fanout->cost, request);
-    request->peak_bytes = request->ticket.next_peak_bytes;
+    request->peak_bytes = request->entry.next_peak_bytes;
     request->is_complete = false;
     if (request->fanout) {
         queue->waiting_fanouts += request->fanout->unstarted++ == 0;
@@ -247,16 +247,16 @@ bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
         bd_scheduler_set_alarm(queue->scheduler, queue->retry_ns);
         return false;
     }
-    if (queue->policy.max_delay_ns == 0 || waiting->first->ticket.reruns > 0 ||
+    if (queue->policy.max_delay_ns == 0 || waiting->first->entry.reruns > 0 ||
         fullness(queue, &waiting->cost, waiting->first) >= 1)
         return true;
     if (queue->policy.enough_rows && waiting->cost.rows >= queue->policy.enough_rows)
         return true;
-    if (now_ns >= queue->ripe_ns)
-        queue->ripe_ns = later_by(bd_wait_list_first_arrival(waiting), queue->policy.max_delay_ns);
-    if (now_ns >= queue->ripe_ns)
+    if (now_ns >= queue->delay_end_ns)
+        queue->delay_end_ns = later_by(bd_wait_list_first_arrival(waiting), queue->policy.max_delay_ns);
+    if (now_ns >= queue->delay_end_ns)
         return true;
-    bd_scheduler_set_alarm(queue->scheduler, queue->ripe_ns);
+    bd_scheduler_set_alarm(queue->scheduler, queue->delay_end_ns);
     return false;
 }
 
@@ -267,15 +267,15 @@ static bool has_place(const bd_dispatch *dispatch, const bd_request *request)
         return true;
     bd_batch_cost grown = dispatch->cost;
     bd_batch_cost_add(&grown, request);
-    return first->ticket.reruns == 0 && request->ticket.reruns == 0 &&
+    return first->entry.reruns == 0 && request->entry.reruns == 0 &&
            grown.count <= dispatch->queue->most_members && fullness(dispatch->queue, &grown, first) <= 1;
 }
 
-/* Room that is kept for a request which waits for a client would be lost to everyone. */
+/* Promises no memory to a request that waits for a client, as nobody could use it meanwhile. */
 static void note_fit(bd_queue *queue, bd_request *request, bd_fit fit)
 {
     bool awaits_clients = fit == BD_STALLED || fit == BD_BEHIND;
-    if (fit == BD_FITS || awaits_clients == request->ticket.awaits_clients)
+    if (fit == BD_FITS || awaits_clients == request->entry.awaits_clients)
         return;
     size_t need_before = queue->waiting.largest_need;
     bd_wait_list_set_awaits_clients(&queue->waiting, request, awaits_clients);
@@ -289,7 +289,7 @@ bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dis
     size_t blocked_count = 0;
     for (bd_request *request = queue->waiting.first, *next;
          request && fit != BD_FITS_LATER && has_place(dispatch, request); request = next) {
-        next = request->ticket.next;
+        next = request->entry.next;
         fit = join_dispatch(dispatch, request);
         bool is_blocked = fit == BD_BLOCKED || fit == BD_STALLED;
         if (is_blocked && dispatch->batch.count > 0)
@@ -307,7 +307,7 @@ bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dis
 void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
 {
     stop_waiting(queue, request);
-    uint64_t waited_ns = now_ns - BD_MIN(request->ticket.arrival_ns, now_ns);
+    uint64_t waited_ns = now_ns - BD_MIN(request->entry.arrival_ns, now_ns);
     if (request->fanout)
         bd_batch_cost_remove(&request->fanout->cost, request);
     else
@@ -319,10 +319,10 @@ void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
 {
     while (bd_wait_list_first_deadline(&queue->waiting) <= now_ns) {
         bd_request *request = queue->waiting.first_due;
-        if (request->ticket.blocked_by)
+        if (request->entry.blocked_by)
             bd_error_set(&request->error, BD_OVERLOADED,
                          "the server is busy: %s hold the part of max_memory that the request needs",
-                         request->ticket.blocked_by);
+                         request->entry.blocked_by);
         else
             bd_error_set(&request->error, BD_EXPIRED,
                          "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",
@@ -335,8 +335,8 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
 {
     bd_batch ended = {0};
     pthread_mutex_lock(&queue->scheduler->lock);
-    request->ticket.is_cancelled = true;
-    if (request->ticket.is_waiting) {
+    request->entry.is_cancelled = true;
+    if (request->entry.is_waiting) {
         bd_error_set(&request->error, BD_CANCELLED, "the client left before the request ran");
         bd_queue_drop(queue, request, bd_now_ns(), &ended);
     }
@@ -344,7 +344,7 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
     bd_batch_notify(&ended);
 }
 
-void bd_queue_hurry(bd_queue *queue)
+void bd_queue_end_delay(bd_queue *queue)
 {
     BD_LOCK(&queue->scheduler->lock);
     queue->policy.max_delay_ns = 0;

@@ -43,8 +43,8 @@ BD_MUST_USE bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint
  * runs, it ends at the runner's next step. It may have ended already. */
 void bd_queue_cancel(bd_queue *queue, bd_request *request);
 
-/* From now on no request waits for company, as when little more can come. */
-void bd_queue_hurry(bd_queue *queue);
+/* Sets max_delay_ns to 0, for when few more requests can come. */
+void bd_queue_end_delay(bd_queue *queue);
 
 /* Refuses further requests, and ends the requests that wait with BD_UNAVAILABLE, from inside this call. */
 void bd_queue_abort(bd_queue *queue);

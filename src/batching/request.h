@@ -7,8 +7,8 @@
 typedef struct bd_request bd_request;
 typedef struct bd_fanout bd_fanout;
 
-/* The queue's notes on a request that it has borrowed. Nobody else reads or sets them. */
-typedef struct bd_ticket {
+/* The queue's own state for a request that it has borrowed. */
+typedef struct bd_queue_entry {
     bd_request *prev, *next;         /* in its queue or its batch */
     bd_request *prev_due, *next_due; /* among those that wait with a deadline */
     uint64_t arrival_ns, deadline_ns;
@@ -17,12 +17,12 @@ typedef struct bd_ticket {
     bool is_waiting;
     atomic_bool is_cancelled; /* read by the run */
     bool lacked_memory;       /* in the run that has just ended */
-    size_t next_peak_bytes;   /* and what to wait for before the next */
-    int reruns;               /* after the first, it runs alone */
+    size_t next_peak_bytes;   /* the memory to wait for before the next */
+    int reruns;               /* a rerun is never batched */
     uint64_t blocked_ns;      /* how long it has lacked memory that no running batch would free */
     const char *blocked_by;   /* NULL, or who holds that memory, once it has been given up */
-    bool awaits_clients;      /* so that no room is kept for it */
-} bd_ticket;
+    bool awaits_clients;      /* blocked until clients read, so no memory is promised to it */
+} bd_queue_entry;
 
 /* The caller owns it, wherever it likes, and sets every field above `error`. */
 struct bd_request {
@@ -54,13 +54,13 @@ struct bd_request {
     const atomic_bool *fanout_failed; /* its fan-out's, set with it */
 
     bd_error error; /* its status is the outcome, and is always set before `done` runs */
-    bd_ticket ticket;
+    bd_queue_entry entry;
 };
 
 /* Set once nobody wants its answer. */
 static inline const atomic_bool *bd_request_cancellation(const bd_request *request)
 {
-    return request->fanout ? request->fanout_failed : &request->ticket.is_cancelled;
+    return request->fanout ? request->fanout_failed : &request->entry.is_cancelled;
 }
 
 /* The memory that it waits for before it starts. */

@@ -59,7 +59,7 @@ void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch)
     run(scheduler, dispatch, CALLERS_THREAD);
 }
 
-/* Ends the requests that are past their deadline, and returns a time at which none of the rest was. */
+/* Ends the requests that are past their deadline, and returns the time of its last check. */
 static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
 {
     for (;;) {

@@ -18,7 +18,7 @@ struct bd_scheduler {
     double served_ns; /* of the queue that was served last, before its dispatch */
     int running_batches;
     uint64_t search_count; /* of workers' searches for a batch */
-    uint64_t survey_count; /* of walks along all queues to add up what waits */
+    uint64_t walk_count;   /* of walks along all queues to add up what waits */
     atomic_bool has_held;  /* some queue holds requests back for bd_scheduler_flush */
 
     /* One task stands for all ready queues. The worker that starts it posts it again if more is ready,
@@ -43,12 +43,12 @@ struct bd_queue {
     bd_batch_policy policy;
     bd_wait_list waiting;
     bd_speed_estimate speed;
-    double served_ns;    /* worker time that it has had; the ready queue with the least goes next */
-    uint64_t ripe_ns;    /* no request has waited max_delay before this */
-    uint64_t retry_ns;   /* 0, or when to look again at requests that are all blocked from memory */
-    uint64_t search_ns;  /* when they were last looked at */
-    uint64_t passed_in;  /* the last search in which it had to wait for running batches to end */
-    size_t most_members; /* halved when a batch outgrows its memory, and then raised one by one */
+    double served_ns;      /* worker time that it has had; the ready queue with the least goes next */
+    uint64_t delay_end_ns; /* no request has waited max_delay before this */
+    uint64_t retry_ns;     /* 0, or when to look again at requests that are all blocked from memory */
+    uint64_t search_ns;    /* when they were last looked at */
+    uint64_t passed_in;    /* the last search in which it had to wait for running batches to end */
+    size_t most_members;   /* halved when a batch outgrows its memory, and then raised one by one */
     bd_account account;
     int running_batches;
     bool is_held, is_closed;
@@ -76,7 +76,6 @@ double bd_queue_fullness(const bd_queue *queue, const bd_batch_cost *cost, uint6
 /* Moves a waiting request, whose error is set, to *ended without running it. */
 void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended);
 
-/* Notes that a member has run. */
 void bd_fanout_count_run(bd_fanout *fanout, const bd_request *member, const bd_batch_times *times);
 
 /* Whether a batch should start now. If that is only a matter of time, sets the alarm. */
@@ -92,8 +91,8 @@ bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dis
 
 extern const uint64_t BD_RETRY_NS;
 
-/* For a request that is BD_BLOCKED or BD_STALLED. In time it is refused; or, if it `is_first` of those in its
- * queue, the waiting requests are that keep it out for good. */
+/* For a request that is BD_BLOCKED or BD_STALLED. Refuses it after too long. If it `is_first` of those in its
+ * queue, it also breaks a deadlock by refusing another. */
 void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, bool is_first, uint64_t now_ns);
 
 /* Puts a request that lacked memory back at the front. */

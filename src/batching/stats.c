@@ -72,12 +72,12 @@ void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, 
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times)
 {
     uint64_t answered = 0, rows = 0;
-    for (const bd_request *member = batch->members; member; member = member->ticket.next) {
+    for (const bd_request *member = batch->members; member; member = member->entry.next) {
         if (!member->fanout)
-            bd_stats_count_run(stats, member->error.status, member->ticket.arrival_ns, times);
+            bd_stats_count_run(stats, member->error.status, member->entry.arrival_ns, times);
         if (member->error.status == BD_OK) {
             answered++;
-            rows += (uint64_t)member->ticket.rows;
+            rows += (uint64_t)member->entry.rows;
         }
     }
     stats->last_inference_ms = epoch_ms();

@@ -7,19 +7,19 @@
 
 /* All zeros is empty. */
 typedef struct bd_wait_list {
-    bd_request *first;          /* by priority, then by arrival */
-    bd_request *first_due;      /* by deadline; those with none are left out */
-    size_t fanout_member_count; /* members of fan-outs */
+    bd_request *first;     /* by priority, then by arrival */
+    bd_request *first_due; /* by deadline; those with none are left out */
+    size_t fanout_member_count;
     bd_batch_cost cost;
     /* The greatest bd_request_need of those that await no clients, and how many have it. */
     size_t largest_need, largest_count;
 } bd_wait_list;
 
-/* The ticket's times, rows and bytes must be set. */
+/* The entry's times, rows and bytes must be set. */
 void bd_wait_list_join(bd_wait_list *list, bd_request *request);
 void bd_wait_list_leave(bd_wait_list *list, bd_request *request);
 
-/* Both change the ticket of a request in the list. */
+/* For a request in the list. */
 void bd_wait_list_set_awaits_clients(bd_wait_list *list, bd_request *request, bool awaits_clients);
 void bd_wait_list_set_deadline(bd_wait_list *list, bd_request *request, uint64_t deadline_ns);
 

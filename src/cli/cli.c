@@ -4,7 +4,6 @@
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "server/codec/rest.h"
@@ -109,7 +108,7 @@ bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err)
     return status;
 }
 
-bd_status bd_cli_blame_file(const char *path, bd_error *err)
+bd_status bd_cli_name_file(const char *path, bd_error *err)
 {
     return bd_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
 }
@@ -120,6 +119,6 @@ bd_status bd_cli_read_request(const char *path, const bd_served_model *served, b
     BD_TRY(bd_infer_init(infer, &served->contract.signature, NULL, err));
     if (bd_cli_read_file(path, &body, err) != BD_OK ||
         bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
-        return bd_cli_blame_file(path, err);
+        return bd_cli_name_file(path, err);
     return BD_OK;
 }

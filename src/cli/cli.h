@@ -60,7 +60,7 @@ BD_MUST_USE bd_status bd_cli_load(const char *path, bd_version **out, bd_error *
 /* Appends a file, or standard input for "-". The second puts its name before an error, and returns the
  * status. */
 BD_MUST_USE bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err);
-bd_status bd_cli_blame_file(const char *path, bd_error *err);
+bd_status bd_cli_name_file(const char *path, bd_error *err);
 
 /* Reads a JSON infer request from such a file. The caller releases *infer whatever happens. */
 BD_MUST_USE bd_status bd_cli_read_request(const char *path, const bd_served_model *served, bd_infer *infer,

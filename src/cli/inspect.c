@@ -1,4 +1,3 @@
-/* `batchd inspect` */
 #include <getopt.h>
 #include <stdio.h>
 

@@ -1,11 +1,9 @@
-/* `batchd profile` */
 #include <getopt.h>
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "cli/bench/client.h"
 #include "cli/cli.h"
-#include "config/keys.h"
 #include "core/threads/workers.h"
 #include "server/codec/profile.h"
 #include "serving/model/warmup.h"

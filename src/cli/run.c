@@ -1,4 +1,3 @@
-/* `batchd run` */
 #include <getopt.h>
 #include <stdio.h>
 

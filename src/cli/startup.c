@@ -1,11 +1,9 @@
 
 #include <malloc.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/program.h"
 #include "base/resources.h"
-#include "base/util.h"
 #include "cli/cli.h"
 #include "core/ops/blas.h"
 #include "core/simd/isa.h"

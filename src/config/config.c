@@ -71,18 +71,12 @@ static bd_status add_text(bd_text_list *list, const char *text, int line, bd_err
     if (list->count == MOST_ITEMS)
         return bd_fail(err, BD_TOO_LARGE, "it is given more than %d times", MOST_ITEMS);
     int *lines = reallocarray(list->lines, list->count + 1, sizeof *lines);
-    if (!lines)
-        return bd_no_memory(err);
-    list->lines = lines;
-    lines[list->count] = line;
+    list->lines = lines ? lines : list->lines;
     char **items = reallocarray(list->items, list->count + 1, sizeof *items);
-    if (!items)
+    list->items = items ? items : list->items;
+    if (!lines || !items || !(items[list->count] = strdup(text)))
         return bd_no_memory(err);
-    list->items = items;
-    items[list->count] = strdup(text);
-    if (!items[list->count])
-        return bd_no_memory(err);
-    list->count++;
+    lines[list->count++] = line;
     return BD_OK;
 }
 

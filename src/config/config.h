@@ -170,8 +170,8 @@ bd_batch_policy bd_config_policy(const bd_config *config, const char *model);
 
 /* For an error that a path or name leads to later: puts "FILE:LINE: KEY" before it, if settings[key] has that
  * item from the file. Returns its status. */
-bd_status bd_config_blame(const bd_config *config, const bd_setting *settings, bd_key key, size_t item,
-                          bd_error *err);
+bd_status bd_config_locate(const bd_config *config, const bd_setting *settings, bd_key key, size_t item,
+                           bd_error *err);
 
 /* The order of a list does not count. */
 bool bd_config_differs(const bd_config *a, const bd_config *b, bd_key key);

@@ -183,8 +183,8 @@ bd_status bd_config_read(bd_config *config, const char *path, bd_error *err)
     return r.has_failed ? bd_error_prefix(err, "%s:%d", path, r.line) : BD_OK;
 }
 
-bd_status bd_config_blame(const bd_config *config, const bd_setting *settings, bd_key key, size_t item,
-                          bd_error *err)
+bd_status bd_config_locate(const bd_config *config, const bd_setting *settings, bd_key key, size_t item,
+                           bd_error *err)
 {
     const bd_text_list *texts = &settings[key].texts;
     if (!config->path || item >= texts->count || texts->lines[item] == BD_FROM_FLAG)

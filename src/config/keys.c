@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "core/memory/allocator.h"
 #include "core/profiler/record.h"
 
 enum {

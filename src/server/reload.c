@@ -24,7 +24,7 @@ static bd_status build(bd_reload *reload, bd_error *err)
     return BD_OK;
 }
 
-static void build_elsewhere(uv_work_t *work)
+static void build_off_loop(uv_work_t *work)
 {
     bd_reload *reload = work->data;
     reload->error.status = build(reload, &reload->error);
@@ -39,18 +39,18 @@ static void accept_config(bd_reload *reload, bd_supervisor *supervisor)
     bd_log(BD_LOG_INFO, "reloaded the settings; looking for changed models");
 
     char keys[BD_MESSAGE_SIZE];
-    *supervisor->remark = '\0';
+    *supervisor->note = '\0';
     if (bd_config_needs_restart(reload->first, reload->fresh, keys, sizeof keys)) {
-        snprintf(supervisor->remark, sizeof supervisor->remark, "a restart is needed to change %s", keys);
-        bd_log(BD_LOG_WARNING, "%s", supervisor->remark);
+        snprintf(supervisor->note, sizeof supervisor->note, "a restart is needed to change %s", keys);
+        bd_log(BD_LOG_WARNING, "%s", supervisor->note);
     }
 }
 
 static void refuse_config(const bd_reload *reload, bd_supervisor *supervisor)
 {
-    snprintf(supervisor->remark, sizeof supervisor->remark, "reload failed, so the old settings stay: %s",
+    snprintf(supervisor->note, sizeof supervisor->note, "reload failed, so the old settings stay: %s",
              reload->error.message);
-    bd_log(BD_LOG_ERROR, "%s", supervisor->remark);
+    bd_log(BD_LOG_ERROR, "%s", supervisor->note);
 }
 
 void bd_reload_check(bd_reload *reload)
@@ -94,6 +94,6 @@ void bd_reload_start(bd_reload *reload)
         return;
     reload->is_under_way = reload->is_reading = true;
     reload->work.data = reload;
-    uv_queue_work(&reload->loop->uv, &reload->work, build_elsewhere, take_over);
+    uv_queue_work(&reload->loop->uv, &reload->work, build_off_loop, take_over);
 }
 /* NOLINTEND(misc-no-recursion) */

@@ -8,7 +8,6 @@
 #include "base/line_writer.h"
 #include "base/log.h"
 #include "base/resources.h"
-#include "core/memory/allocator.h"
 #include "server/grpc/session.h"
 #include "server/http/session.h"
 #include "server/net/listener.h"
@@ -51,7 +50,7 @@ static void tell_loading(void *context, const char *model)
 
 static bd_status start_service(server *s, const bd_config *config, bd_error *err)
 {
-    return bd_service_start(&s->service, config, &(bd_service_observer){wake_loops, tell_loading, s}, err);
+    return bd_service_start(&s->service, config, (bd_server_hooks){wake_loops, tell_loading, s}, err);
 }
 
 static void after_turn(bd_loop *loop, bool has_new_models)
@@ -174,7 +173,7 @@ static bd_status open_listeners(server *s, const bd_config *config, bd_error *er
         addresses = (bd_text_list){defaults, BD_COUNT(defaults)};
     for (size_t i = 0; i < addresses.count; i++)
         if (bd_listeners_open(&s->listeners, &s->loop.uv, addresses.items[i], config, err) != BD_OK)
-            return bd_config_blame(config, config->settings, BD_KEY_LISTEN, i, err);
+            return bd_config_locate(config, config->settings, BD_KEY_LISTEN, i, err);
     return BD_OK;
 }
 

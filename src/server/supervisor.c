@@ -3,9 +3,6 @@
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
-#include "base/clock.h"
-#include "base/text.h"
-
 enum {
     PINGS_PER_PERIOD = 3, /* so that one may be late */
     EXIT_US = 5000000,    /* for the process to end, once its own time is up */
@@ -45,7 +42,7 @@ void bd_supervisor_serving(bd_supervisor *supervisor, bool says_ready)
     if (counts.down)
         snprintf(failures, sizeof failures, "; %zu failed to load", counts.down);
     snprintf(status, sizeof status, "serving %zu model%s%s%s%s", counts.serving,
-             counts.serving == 1 ? "" : "s", failures, *supervisor->remark ? "; " : "", supervisor->remark);
+             counts.serving == 1 ? "" : "s", failures, *supervisor->note ? "; " : "", supervisor->note);
     if (!supervisor->loop->service->is_stopping)
         tell(supervisor, says_ready ? "READY=1\n" : "", status);
 }

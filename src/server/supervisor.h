@@ -7,8 +7,8 @@
 /* Begins as {.loop = ...}. */
 typedef struct bd_supervisor {
     bd_loop *loop;
-    char remark[BD_MESSAGE_SIZE + 64]; /* on the last reload; the status ends with it */
-    char status[2 * BD_MESSAGE_SIZE];  /* the last that was sent */
+    char note[BD_MESSAGE_SIZE + 64];  /* on the last reload; the status ends with it */
+    char status[2 * BD_MESSAGE_SIZE]; /* the last that was sent */
     uv_timer_t watchdog;
 } bd_supervisor;
 

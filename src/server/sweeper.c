@@ -3,7 +3,7 @@
 #include "core/memory/allocator.h"
 #include "model/model.h"
 
-/* Memory goes at the second sweep that finds it unused. Shapes hold buffers, which so take two more. */
+/* Memory goes at the second sweep that finds it unused. Buffers held by shapes take two more. */
 enum {
     INTERVAL_MS = 2250
 };

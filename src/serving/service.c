@@ -1,8 +1,6 @@
 #include "serving/service.h"
 
 #include "base/log.h"
-#include "core/device/device.h"
-#include "core/memory/allocator.h"
 #include "core/ops/blas.h"
 #include "core/profiler/record.h"
 #include "core/simd/isa.h"
@@ -34,18 +32,16 @@ static void mention_unused_gpu(const bd_config *config)
                             "device = auto in [engine]");
 }
 
-bd_status bd_service_start(bd_service *service, const bd_config *config, const bd_service_observer *observer,
-                           bd_error *err)
+bd_status bd_service_start(bd_service *service, const bd_config *config, bd_server_hooks hooks, bd_error *err)
 {
     *service = (bd_service){.budget = BD_BUDGET(0),
-                            .publisher = BD_PUBLISHER(observer->wake, observer->context),
+                            .publisher = {hooks, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER},
                             .scanner.lock = PTHREAD_MUTEX_INITIALIZER};
     bd_scheduler_options scheduling = {
-        .budget = &service->budget, .after_observers = observer->wake, .context = observer->context};
+        .budget = &service->budget, .after_observers = hooks.wake, .context = hooks.context};
     BD_TRY(start_engine(config, err));
     BD_TRY(bd_scheduler_new(&scheduling, &service->scheduler, err));
-    bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget,
-                                 observer->loading};
+    bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget};
     BD_TRY(bd_loader_new(&loading, config, &service->loader, err));
 
     /* Only now, so that the weights are left out of the budget and loading is left out of the profile. */

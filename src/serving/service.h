@@ -15,16 +15,10 @@ typedef struct bd_service {
     atomic_bool has_refused_config; /* at the last reload */
 } bd_service;
 
-typedef struct bd_service_observer {
-    void (*wake)(void *context);                       /* has every loop take a turn; from any thread */
-    void (*loading)(void *context, const char *model); /* at the start; may be NULL */
-    void *context;
-} bd_service_observer;
-
 /* Sets up the engine and the workers, and loads the models as bd_loader_new says. Call bd_service_stop
  * whatever happens. */
-BD_MUST_USE bd_status bd_service_start(bd_service *service, const bd_config *config,
-                                       const bd_service_observer *observer, bd_error *err);
+BD_MUST_USE bd_status bd_service_start(bd_service *service, const bd_config *config, bd_server_hooks hooks,
+                                       bd_error *err);
 
 /* The verdict of `batchd check`, on one whose loader has not been started. Fails if it leaves out anything
  * that the config leads to: a model that failed to load or was skipped, or a folder that holds none. The log

@@ -104,7 +104,7 @@ struct bd_tokenizer {
     bd_vocab added_tokens;                  /* the same, by their content */
     int32_t next_id;                        /* for an added token that the vocabulary lacks */
     size_t size;
-    bd_template templates[BD_FRAME_COUNT];
+    bd_template templates[BD_SEQUENCE_KINDS];
     bool truncates_left;
 };
 

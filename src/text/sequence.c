@@ -2,8 +2,7 @@
 
 size_t bd_sequence_length(const bd_tokenizer *tokenizer, const bd_sequence *sequence)
 {
-    size_t specials =
-        tokenizer->templates[sequence->frame].count - (sequence->frame == BD_FRAME_PAIR ? 2 : 1);
+    size_t specials = tokenizer->templates[sequence->kind].count - (sequence->kind == BD_TEXT_PAIR ? 2 : 1);
     return specials + sequence->counts[0] + sequence->counts[1];
 }
 
@@ -21,7 +20,7 @@ void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, 
 void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequence, int64_t *ids,
                        int64_t *type_ids)
 {
-    const bd_template *template = &tokenizer->templates[sequence->frame];
+    const bd_template *template = &tokenizer->templates[sequence->kind];
     for (const bd_piece *piece = template->pieces; piece < template->pieces + template->count; piece++) {
         bool is_text = piece->id < 0, is_second = piece->id == BD_SECOND_TEXT;
         const int32_t *source = is_text ? sequence->ids[is_second] : &piece->id;
@@ -32,9 +31,9 @@ void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequenc
     }
 }
 
-bool bd_frame_has_types(const bd_tokenizer *tokenizer, bd_frame frame)
+bool bd_template_has_types(const bd_tokenizer *tokenizer, bd_sequence_kind kind)
 {
-    const bd_template *template = &tokenizer->templates[frame];
+    const bd_template *template = &tokenizer->templates[kind];
     for (size_t i = 0; i < template->count; i++)
         if (template->pieces[i].type_id)
             return true;
@@ -43,7 +42,7 @@ bool bd_frame_has_types(const bd_tokenizer *tokenizer, bd_frame frame)
 
 bd_special_ids bd_tokenizer_special_ids(const bd_tokenizer *tokenizer)
 {
-    const bd_template *single = &tokenizer->templates[BD_FRAME_SINGLE];
+    const bd_template *single = &tokenizer->templates[BD_SINGLE_TEXT];
     bd_special_ids specials = {0};
     for (size_t i = 0, count = 0; i < single->count; i++) {
         if (single->pieces[i].id == BD_FIRST_TEXT)

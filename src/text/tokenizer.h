@@ -74,16 +74,16 @@ size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *i
 bool bd_tokenizer_truncates_left(const bd_tokenizer *tokenizer);
 
 /* Which special tokens go around the ids. */
-typedef enum bd_frame {
-    BD_FRAME_SINGLE,
-    BD_FRAME_PAIR,
-    BD_FRAME_NONE,
-    BD_FRAME_COUNT,
-} bd_frame;
+typedef enum bd_sequence_kind {
+    BD_SINGLE_TEXT,
+    BD_TEXT_PAIR,
+    BD_RAW_IDS,
+    BD_SEQUENCE_KINDS,
+} bd_sequence_kind;
 
 /* What a model reads at once. Only a pair has a second text. */
 typedef struct bd_sequence {
-    bd_frame frame;
+    bd_sequence_kind kind;
     const int32_t *ids[2];
     size_t counts[2];
 } bd_sequence;
@@ -99,8 +99,8 @@ void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, 
 void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequence, int64_t *ids,
                        int64_t *type_ids);
 
-/* Whether some token in the frame has a type other than 0. */
-bool bd_frame_has_types(const bd_tokenizer *tokenizer, bd_frame frame);
+/* Whether some token in its template has a type other than 0. */
+bool bd_template_has_types(const bd_tokenizer *tokenizer, bd_sequence_kind kind);
 
 enum {
     BD_LONGEST_TEMPLATE = 16

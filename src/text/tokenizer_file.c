@@ -65,7 +65,7 @@ static bd_status read_components(bd_tokenizer *tokenizer, const cJSON *root,
 {
     const char *direction = bd_json_text(bd_json_member(root, "truncation"), "direction");
     tokenizer->truncates_left = bd_overridden(options->truncates_left, strcmp(direction, "Left") == 0);
-    tokenizer->templates[BD_FRAME_NONE] = (bd_template){{{BD_FIRST_TEXT}}, 1};
+    tokenizer->templates[BD_RAW_IDS] = (bd_template){{{BD_FIRST_TEXT}}, 1};
     const cJSON *vocab = bd_json_member(bd_json_member(root, "model"), "vocab");
     if (cJSON_IsObject(vocab) && vocab->child) /* see read_token */
         return bd_json_whole(vocab->child, vocab->child->string, &(int32_t){0}, err);

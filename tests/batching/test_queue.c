@@ -207,7 +207,7 @@ static void large_batches_are_counted_under_the_power_of_two_below(BD_UNUSED voi
     const int64_t cases[][2] = {{128, 128}, {255, 128}, {256, 256}, {5000, 4096}, {INT64_MAX, 1LL << 31}};
     for (size_t i = 0; i < BD_COUNT(cases); i++) {
         bd_stats stats = {0};
-        bd_request request = {.ticket.rows = cases[i][0]};
+        bd_request request = {.entry.rows = cases[i][0]};
         bd_batch batch = {0};
         bd_batch_add(&batch, &request);
 
@@ -223,7 +223,7 @@ static void in_a_hurried_queue_no_request_waits_for_company(BD_UNUSED void **sta
     toy *model = new_model((bd_batch_policy){.max_delay_ns = HOUR_NS});
     call *accepted = send_call(model, 1);
 
-    bd_queue_hurry(model->queue);
+    bd_queue_end_delay(model->queue);
 
     assert_answered(accepted);
     assert_answered(send_call(model, 1));

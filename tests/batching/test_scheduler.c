@@ -220,7 +220,7 @@ static void a_queued_request_runs_on_the_version_that_accepted_it(BD_UNUSED void
     occupy_worker(old);
     send_call(old, 1);
     toy *new = new_model(defaults);
-    bd_queue_hurry(old->queue);
+    bd_queue_end_delay(old->queue);
     send_call(new, 1);
     open_model(old);
     assert_all_answered();

@@ -63,7 +63,7 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
     for (size_t i = 0; i < BD_COUNT(settings); i++)
         require_ok(bd_config_assign(config, settings[i], &err), err);
     require_ok(bd_listeners_open(&listeners, &loop.uv, name, config, &err), err);
-    require_ok(bd_service_start(&service, config, &(bd_service_observer){wake}, &err), err);
+    require_ok(bd_service_start(&service, config, (bd_server_hooks){wake}, &err), err);
     require_ok(bd_access_new(config, &guarded_access, &err), err);
     uv_prepare_init(&loop.uv, &prepare);
     uv_prepare_start(&prepare, before_sleep);

@@ -32,8 +32,8 @@ static tokens tokenize(const bd_tokenizer *tokenizer, nd_string text, size_t roo
 
 static void check_pair(const bd_tokenizer *tokenizer, tokens first, tokens second, size_t room)
 {
-    bd_sequence pair = {BD_FRAME_PAIR, {first.ids, second.ids}, {first.count, second.count}};
-    size_t limit = bd_sequence_length(tokenizer, &(bd_sequence){BD_FRAME_PAIR}) + room;
+    bd_sequence pair = {BD_TEXT_PAIR, {first.ids, second.ids}, {first.count, second.count}};
+    size_t limit = bd_sequence_length(tokenizer, &(bd_sequence){BD_TEXT_PAIR}) + room;
     size_t length = BD_MIN(bd_sequence_length(tokenizer, &pair), limit);
     bd_sequence_truncate(tokenizer, &pair, limit);
     require(bd_sequence_length(tokenizer, &pair) == length, "%zu", length);

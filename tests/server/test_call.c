@@ -62,7 +62,7 @@ a_replaced_version_answers_the_calls_that_it_accepted_and_is_freed_off_the_loop(
     assert_ok(bd_loop_init(&loop, &service, &err), err);
     assert_ok(bd_config_new(&config, &err), err);
     assert_ok(bd_config_set(config, BD_KEY_MODELS, DIGITS_PATH, &err), err);
-    assert_ok(bd_service_start(&service, config, &(bd_service_observer){wake, .context = &loop}, &err), err);
+    assert_ok(bd_service_start(&service, config, (bd_server_hooks){wake, .context = &loop}, &err), err);
     bd_loop_configure(&loop, config, NULL, 1);
     BD_AUTO_MANIFEST manifest = {0};
     bd_load_options options = {&manifest, &(bd_version_file){"2", DIGITS_PATH}, config, service.scheduler};

@@ -109,8 +109,7 @@ size_t bd_json_f32_run(bd_json *json, float *out, size_t most)
             at++;
             continue;
         }
-        /* The comma is looked for apart, so that the CPU can start on the next number before this one ends.
-         */
+        /* Finding the comma separately lets the CPU start on the next number before this one ends. */
         size_t size = find_comma(at);
         if (at[size] != ',' || !read_plain_decimal(at, &out[count]))
             break;

@@ -1,8 +1,5 @@
 #include "cli/bench/client.h"
 
-#include <sys/un.h>
-
-#include "base/util.h"
 #include "server/net/socket.h"
 
 enum {

@@ -10,9 +10,8 @@
 #include "base/json/tree.h"
 #include "base/log.h"
 #include "cli/bench/messages.h"
-#include "cli/bench/report.h"
+#include "cli/bench/traffic.h"
 #include "cli/cli.h"
-#include "config/keys.h"
 
 static const char help[] =
     "Usage: batchd bench MODEL [OPTION]...\n"

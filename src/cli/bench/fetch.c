@@ -4,7 +4,6 @@
 #include <signal.h>
 
 #include "base/clock.h"
-#include "base/util.h"
 #include "cli/bench/client.h"
 #include "config/address.h"
 

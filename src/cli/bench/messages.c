@@ -3,7 +3,6 @@
 #include "base/json/tree.h"
 #include "cli/cli.h"
 #include "server/codec/rest.h"
-#include "server/codec/tensor_text.h"
 #include "serving/infer/sample.h"
 #include "serving/infer/tensor_binary.h"
 
@@ -74,7 +73,7 @@ static bd_status encode_data(cJSON *input, bd_json *data, bd_bytes *tensors, bd_
         bd_json_fail(data, BD_INVALID, "expected \"data\"");
     BD_JSON_TRY(data, bd_infer_add_input(&infer, bd_string(port.name), bd_string(nd_dtype_name(port.dtype)),
                                          &port.shape, &slot, err));
-    bd_text_read(&infer, slot, data);
+    bd_rest_read_data(&infer, slot, data);
     if (data->status != BD_OK)
         return bd_error_prefix(err, "input \"%s\"", port.name);
     bd_binary_write(tensors, slot);
@@ -158,7 +157,7 @@ bd_status bd_messages_add_file(bd_messages *messages, const char *path, bd_error
     BD_AUTO_BYTES text = {0};
     if (bd_cli_read_file(path, &text, err) == BD_OK && add_requests(messages, &text, err) == BD_OK)
         return BD_OK;
-    return bd_cli_blame_file(path, err);
+    return bd_cli_name_file(path, err);
 }
 
 bd_status bd_messages_add_sample(bd_messages *messages, const bd_bytes *metadata, int64_t extent,

@@ -1,10 +1,9 @@
-#include "cli/bench/report.h"
 
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/clock.h"
-#include "base/util.h"
+#include "cli/bench/traffic.h"
 
 /* A share of 0 stands for the mean. */
 static const struct {

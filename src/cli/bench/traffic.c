@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/util.h"
 
 enum {
     TICK_MS = 100
@@ -196,7 +195,7 @@ static void show_progress(run *self, uint64_t now_ns)
 static void on_tick(uv_timer_t *tick)
 {
     run *self = tick->data;
-    if (self->start_ns && self->traffic->progress_label)
+    if (self->start_ns)
         show_progress(self, bd_now_ns());
     for (size_t i = 0; i < self->connected; i++) {
         sender *waiting = &self->senders[i];
@@ -246,7 +245,7 @@ bd_status bd_traffic_run(const bd_traffic *traffic, bd_traffic_stats *stats, bd_
     uv_run(loop, UV_RUN_DEFAULT);
 
     close(self.rate_timer_fd);
-    if (traffic->progress_label && isatty(STDERR_FILENO))
+    if (isatty(STDERR_FILENO))
         fputs("\033[K", stderr);
     if (self.connect_failure)
         return bd_fail(err, BD_UNAVAILABLE, "%s: cannot open connection %zu of %zu: %s",

@@ -12,7 +12,7 @@ typedef struct bd_traffic {
     double rate;                 /* arrivals a second; 0 has each connection send as soon as it is answered */
     uint64_t count, duration_ns; /* sending stops at the first of these; UINT64_MAX is no bound */
     uint64_t timeout_ns;         /* for a reply */
-    const char *progress_label;  /* NULL shows no progress */
+    const char *progress_label;
 } bd_traffic;
 
 enum {
@@ -32,3 +32,7 @@ typedef struct bd_traffic_stats {
 
 /* Returns when every request that was sent has ended. Fails only if it cannot start. */
 BD_MUST_USE bd_status bd_traffic_run(const bd_traffic *traffic, bd_traffic_stats *stats, bd_error *err);
+
+/* Both print the result. batch_size is the mean, in rows, or NaN if the server does not tell. */
+void bd_report_table(const bd_traffic_stats *stats, double batch_size);
+void bd_report_json(const bd_traffic_stats *stats, double batch_size);

@@ -1,4 +1,3 @@
-/* `batchd top` */
 #include <getopt.h>
 #include <math.h>
 #include <stdio.h>
@@ -9,7 +8,6 @@
 #include "cli/bench/client.h"
 #include "cli/cli.h"
 #include "cli/top/scrape.h"
-#include "config/keys.h"
 
 static const char help[] =
     "Usage: batchd top [--address ADDR] [--interval TIME] [--count N]\n\n"

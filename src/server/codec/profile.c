@@ -1,6 +1,5 @@
 #include "server/codec/profile.h"
 
-#include "base/util.h"
 #include "config/keys.h"
 #include "server/codec/document.h"
 

@@ -1,6 +1,7 @@
 /* src/server/codec/rest.h: infer requests and replies as HTTP carries them: JSON, then binary tensors. */
 #pragma once
 
+#include "base/json/reader.h"
 #include "serving/infer/infer.h"
 
 /* The value of Inference-Header-Content-Length when there is no such header. */
@@ -18,3 +19,6 @@ BD_MUST_USE bd_status bd_rest_write_reply(const bd_infer *infer, const char *mod
 /* The client's side: a request for every output, with one dense array for each input. */
 BD_MUST_USE bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *inputs,
                                             bool is_binary, bd_bytes *out, size_t *json_size, bd_error *err);
+
+/* Fills a slot of `infer` from the value at the cursor: a list, flat or nested, or a lone element. */
+void bd_rest_read_data(bd_infer *infer, nd_array *slot, bd_json *json);

@@ -1,7 +1,5 @@
 #include "base/clock.h"
-#include "base/util.h"
 #include "server/codec/rest.h"
-#include "server/codec/tensor_text.h"
 #include "serving/infer/tensor_binary.h"
 
 enum {
@@ -148,7 +146,7 @@ static void finish_input(reader *r, const entry *input, nd_array *slot)
         BD_JSON_TRY(json, claim_binary(r, slot, binary_size));
     } else if (slot && input->data) {
         seek(json, input->data);
-        bd_text_read(r->infer, slot, json);
+        bd_rest_read_data(r->infer, slot, json);
     }
     seek(json, resume);
 }
@@ -185,7 +183,7 @@ static void read_input(reader *r, size_t index)
                    bd_json_peek(json) == '[') {
             /* In the usual order the data is read on the first pass. */
             slot = declare_input(r, &input);
-            bd_text_read(r->infer, slot, json);
+            bd_rest_read_data(r->infer, slot, json);
         } else if (key >= 0) {
             *places[key] = skip_value(json);
         } else {

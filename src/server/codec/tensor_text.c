@@ -1,10 +1,10 @@
-#include "server/codec/tensor_text.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "core/ops/create.h"
+#include "server/codec/rest.h"
 #include "serving/format/halves.h"
 
 typedef struct reader {
@@ -129,7 +129,7 @@ static bd_status read_tensor(bd_infer *infer, nd_array *slot, bd_json *json)
     return wide.buffer ? bd_cast_quietly(&wide, slot, json->err) : BD_OK;
 }
 
-void bd_text_read(bd_infer *infer, nd_array *slot, bd_json *json)
+void bd_rest_read_data(bd_infer *infer, nd_array *slot, bd_json *json)
 {
     BD_JSON_TRY(json, read_tensor(infer, slot, json));
 }

@@ -1,7 +1,6 @@
 /* Reads the body of a request. Whatever changes a result in OpenAI's, Cohere's, Jina's, Voyage's or Text
  * Embeddings Inference's API is in the table here, to be honoured or refused. */
 #include <stdio.h>
-#include <strings.h>
 
 #include "base/json/reader.h"
 #include "server/codec/text.h"
@@ -175,7 +174,7 @@ static void read_input_type(bd_text_request *request, bd_json *json, const field
     request->input_type = word;
 }
 
-/* Cohere names the side that goes. */
+/* Cohere names the side to cut. */
 static void read_truncate(bd_text_request *request, bd_json *json, const field *in)
 {
     if (bd_json_peek(json) != '"') {
@@ -193,7 +192,7 @@ static void read_truncate(bd_text_request *request, bd_json *json, const field *
         set_switch(&request->truncates_left, side == START, json, in);
 }
 
-/* Jina's and Cohere's name for the type of the elements. Floats they are, however they are encoded. */
+/* Jina's and Cohere's name for the type of the elements. They are always floats. */
 static void read_embedding_type(bd_text_request *request, bd_json *json, const field *in)
 {
     if (bd_json_peek(json) != '[') {

@@ -6,7 +6,7 @@
 
 #include "base/float_text.h"
 #include "serving/format/json_writer.h"
-#include "serving/tasks/text_description.h"
+#include "serving/tasks/text_model.h"
 
 enum {
     ENTRY_BYTES = 80,

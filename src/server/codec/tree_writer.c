@@ -1,4 +1,3 @@
-/* A bd_tree's message as a document. */
 #include <inttypes.h>
 #include <stdio.h>
 

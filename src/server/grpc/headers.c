@@ -3,9 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "server/grpc/methods.h"
-#include "server/net/header_value.h"
 
 enum {
     MOST_TIMEOUT_DIGITS = 8,
@@ -31,7 +29,7 @@ static void read_accepted(bd_grpc_head *head, nd_string list)
 {
     head->accepted |= 1U << BD_IDENTITY;
     while (list.size) {
-        nd_string name = bd_header_cut(&list, ',');
+        nd_string name = bd_string_cut(&list, ',');
         for (size_t i = 0; i < BD_COUNT(encodings); i++)
             if (bd_string_is_word(name, encodings[i]))
                 head->accepted |= 1U << i;
@@ -90,7 +88,7 @@ static nghttp2_nv header(const char *name, const char *value, bool is_literal)
                         NGHTTP2_NV_FLAG_NO_COPY_NAME | (is_literal ? NGHTTP2_NV_FLAG_NO_COPY_VALUE : 0)};
 }
 
-/* What is not gRPC gets an HTTP error too, lest its client take a 200 for success. */
+/* A request that is not gRPC gets an HTTP error, or it would take 200 for success. */
 static size_t list_head(const bd_grpc_head *head, nghttp2_nv *out)
 {
     out[0] = header(":status", bd_grpc_is_foreign(head) ? "415" : "200", true);

@@ -3,7 +3,6 @@
 #include <arpa/inet.h>
 
 #include "server/grpc/stream.h"
-#include "server/net/header_value.h"
 
 enum {
     MOST_STREAMS = 1024,
@@ -11,7 +10,7 @@ enum {
     CONNECTION_WINDOW = 1 << 30, /* max_memory is what bounds all the streams together */
     LARGEST_FRAME = 1 << 20,
     WRITE_SIZE = 256 << 10,
-    MOST_QUEUED_FRAMES = 4 * MOST_STREAMS, /* before a client that does not read is no longer heard */
+    MOST_QUEUED_FRAMES = 4 * MOST_STREAMS, /* before a client that does not read is no longer read from */
     RESET_BURST = 10000,                   /* clients reset every call whose deadline passes */
     RESETS_PER_SECOND = 1000,
     DRAINING_MS = 100, /* for a call that was already on its way when the server began to stop */
@@ -21,7 +20,7 @@ typedef struct session {
     bd_grpc_channel channel;
     bd_bytes out;
     uint64_t idle_deadline, stop_deadline;
-    bool is_broken; /* nghttp2 has given up, and a GOAWAY is all that is left to say */
+    bool is_broken; /* nghttp2 has given up, so only a GOAWAY is left to send */
     uint32_t goaway_code;
 } session;
 
@@ -48,7 +47,7 @@ static int take_header(nghttp2_session *http2, const nghttp2_frame *frame, const
     bd_grpc_stream *stream = stream_of(http2, frame->hd.stream_id);
     if (stream)
         bd_grpc_stream_take_header(stream, (nd_string){(const char *)name, name_size},
-                                   bd_header_trim((nd_string){(const char *)value, value_size}));
+                                   bd_string_trim((nd_string){(const char *)value, value_size}));
     return 0;
 }
 

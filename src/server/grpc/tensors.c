@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "base/util.h"
 #include "server/codec/wire.h"
 #include "server/grpc/message.h"
 #include "serving/infer/tensor_binary.h"

@@ -37,7 +37,7 @@ bd_status bd_exchange_decode(bd_call *call, bd_error *err)
     return bd_rest_read_request(&call->infer, &body, exchange->json_size, err);
 }
 
-/* Libraries accept compression unasked, and raw floats or a few lines of text do not repay it. */
+/* Libraries accept compression by default, and raw floats or short text gain nothing. */
 static bool is_worth_compressing(const bd_exchange *exchange)
 {
     return exchange->requires_encoding ||

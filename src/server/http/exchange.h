@@ -18,7 +18,7 @@ typedef struct bd_exchange {
     const char *content_type; /* NULL for JSON */
     bool is_pending, is_head, is_version_1_0, owes_continue;
     bool is_keyless;           /* as in bd_control_request */
-    bool is_openai, has_route; /* which decide how an error is put */
+    bool is_openai, has_route; /* decide an error's format */
     bd_access_entry entry;
 
     bd_http_session *session; /* NULL once its connection is gone */

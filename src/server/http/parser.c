@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #include "base/util.h"
-#include "server/net/header_value.h"
 
 enum {
     STOP = -1 /* what a callback returns to end the stream, once the handler knows why */
@@ -123,8 +122,8 @@ static void read_accepted(bd_http_head *head, nd_string list)
 {
     size_t count = 0;
     for (; list.size; count++) {
-        nd_string item = bd_header_cut(&list, ',');
-        bd_encoding encoding = encoding_named(bd_header_cut(&item, ';'));
+        nd_string item = bd_string_cut(&list, ',');
+        bd_encoding encoding = encoding_named(bd_string_cut(&item, ';'));
         bool has_weight = item.size == 0;
         for (size_t i = 0; i < item.size; i++)
             has_weight |= item.bytes[i] >= '1' && item.bytes[i] <= '9';
@@ -156,7 +155,7 @@ static int end_header(llhttp_t *llhttp)
     bd_http_parser *parser = llhttp->data;
     nd_string name = {parser->text.data + parser->head.target_size, parser->name_size};
     nd_string value = {name.bytes + name.size, parser->text.size - parser->head.target_size - name.size};
-    value = bd_header_trim(value);
+    value = bd_string_trim(value);
     parser->text.size = parser->head.target_size;
     parser->name_size = 0;
 

@@ -3,8 +3,6 @@
 #include <ctype.h>
 
 #include "server/codec/document.h"
-#include "server/control/control.h"
-#include "server/http/text_routes.h"
 #include "server/metrics/metrics.h"
 
 enum {

@@ -1,6 +1,6 @@
-#include "server/http/text_routes.h"
 
 #include "server/codec/text.h"
+#include "server/http/routes.h"
 
 /* Clients are often given a model's id on the hub, which has its publisher before the name. */
 static bd_status find_named(const bd_repository *repository, nd_string name, bd_version **out, bd_error *err)

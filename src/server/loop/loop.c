@@ -17,7 +17,7 @@ void bd_loop_close(bd_loop *loop)
 bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
 {
     int result = uv_loop_init(&loop->uv);
-    /* Waking is enough, since it settles before it sleeps again. */
+    /* No callback: before_sleep does the work. */
     if (result == 0 && (result = uv_async_init(&loop->uv, &loop->wake, NULL)) < 0)
         bd_loop_close(loop);
     if (result < 0)
@@ -54,9 +54,9 @@ static void before_sleep(uv_prepare_t *handle)
 {
     bd_loop *loop = handle->loop->data;
     bool has_new_models = bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
-    /* With few requests left to come, a batch has no company to wait for. */
+    /* Few requests are left to come, so a batch need not wait for more. */
     if (loop->connections.is_draining)
-        bd_repository_each_queue(loop->calls.repository, bd_queue_hurry);
+        bd_repository_each_queue(loop->calls.repository, bd_queue_end_delay);
     bd_loop_settle(loop);
     if (loop->after_turn)
         loop->after_turn(loop, has_new_models);

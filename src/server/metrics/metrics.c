@@ -2,11 +2,8 @@
 
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/float_text.h"
 #include "base/line_writer.h"
-#include "base/text.h"
-#include "core/device/device.h"
 
 /* One version's figures, read at one moment so that its series agree with each other. */
 typedef struct model_stats {

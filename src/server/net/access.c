@@ -2,15 +2,14 @@
 
 #include <openssl/ssl.h>
 
-#include "base/log.h"
 #include "config/keys.h"
 #include "server/net/access_log.h"
 
-static bd_status blame(const bd_config *config, bd_key key, bd_error *err)
+static bd_status locate(const bd_config *config, bd_key key, bd_error *err)
 {
     if (config->settings[key].texts.lines[0] == BD_FROM_FLAG)
         return bd_error_prefix(err, "%s", bd_keys[key].name);
-    return bd_config_blame(config, config->settings, key, 0, err);
+    return bd_config_locate(config, config->settings, key, 0, err);
 }
 
 bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
@@ -25,15 +24,15 @@ bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
     if (access->log_format != BD_ACCESS_LOG_NONE)
         BD_TRY(bd_access_log_start(err));
     if (keys && bd_api_keys_read(keys, &access->keys, err) != BD_OK)
-        return blame(config, BD_KEY_API_KEY_FILE, err);
+        return locate(config, BD_KEY_API_KEY_FILE, err);
     if (!certificate != !key) {
         bd_error_set(err, BD_INVALID, "TLS needs %s too", key ? "tls_certificate" : "tls_key");
-        return blame(config, key ? BD_KEY_TLS_KEY : BD_KEY_TLS_CERTIFICATE, err);
+        return locate(config, key ? BD_KEY_TLS_KEY : BD_KEY_TLS_CERTIFICATE, err);
     }
     if (certificate && bd_tls_server_context(certificate, &access->tls, err) != BD_OK)
-        return blame(config, BD_KEY_TLS_CERTIFICATE, err);
+        return locate(config, BD_KEY_TLS_CERTIFICATE, err);
     if (key && bd_tls_use_key(access->tls, key, err) != BD_OK)
-        return blame(config, BD_KEY_TLS_KEY, err);
+        return locate(config, BD_KEY_TLS_KEY, err);
     *out = BD_TAKE(access);
     return BD_OK;
 }

@@ -17,7 +17,7 @@ BD_MUST_USE bd_status bd_api_keys_read(const char *path, bd_api_keys **out, bd_e
 void bd_api_keys_free(bd_api_keys *keys);
 BD_DEFINE_AUTO(bd_api_keys)
 
-/* What a request shows. All zeros is nothing. It stays good for keys that are read later. */
+/* A request's key; all zeros is none. It can be checked against keys read later. */
 typedef struct bd_credential {
     uint8_t digest[BD_DIGEST_SIZE];
     bool is_given, has_failed;

@@ -3,8 +3,6 @@
 
 #include <utlist.h>
 
-#include "base/util.h"
-
 enum {
     MOST_REFUSED = 32,      /* clients being told that there is no room; any more are just closed */
     CHECKS_PER_TIMEOUT = 8, /* of how much a client has taken */

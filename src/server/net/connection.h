@@ -2,7 +2,6 @@
  * closing. What the bytes mean is up to a protocol. For the event loop's thread only. */
 #pragma once
 
-#include "base/clock.h"
 #include "server/net/access.h"
 #include "server/net/access_log.h"
 #include "server/net/socket.h"
@@ -58,7 +57,7 @@ typedef struct bd_connections {
     bd_connection *all, *awake;
     size_t admitted_count, refused_count;
     size_t handshake_count;
-    bd_connection *waiting; /* for a slot to shake hands in, oldest first */
+    bd_connection *waiting; /* for a handshake slot, oldest first */
     bool is_draining;
     char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];
 } bd_connections;

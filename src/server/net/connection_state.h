@@ -41,7 +41,7 @@ void bd_connection_notify(bd_connection *connection, bd_event event);
 /* Gives one that is finishing a while longer, as its client may still be sending. */
 void bd_connection_linger(bd_connection *connection);
 
-/* Writes what TLS has to say, as far as the socket takes it. */
+/* Writes TLS's pending output, as far as the socket takes it. */
 void bd_connection_write_tls(bd_connection *connection);
 
 /* After a deadline has been brought forward. */
@@ -52,7 +52,7 @@ void bd_connection_arm_timer(bd_connection *connection);
 /* False if every slot is taken. The caller then stops reading, which starts again once it has one. */
 bool bd_handshake_acquire(bd_connection *connection);
 
-/* Gives up its slot or its place in line, if it has either. */
+/* Gives up its slot or its place in the wait list, if it has either. */
 void bd_handshake_release(bd_connection *connection);
 
 /* At handshake_deadline. Closes it if others are waiting. */

@@ -8,7 +8,6 @@
 #include <utlist.h>
 
 #include "base/log.h"
-#include "base/util.h"
 
 enum {
     BACKLOG = 65535, /* the kernel lowers it to its own limit */
@@ -38,7 +37,7 @@ bd_status bd_socket_group_find(const bd_config *config, gid_t *out, bd_error *er
     unsigned long number = strtoul(name, NULL, 10);
     if (!group && (name[strspn(name, "0123456789")] || number >= (gid_t)-1)) {
         bd_error_set(err, BD_NOT_FOUND, "there is no group \"%s\"", name);
-        return bd_config_blame(config, config->settings, BD_KEY_SOCKET_GROUP, 0, err);
+        return bd_config_locate(config, config->settings, BD_KEY_SOCKET_GROUP, 0, err);
     }
     *out = group ? group->gr_gid : (gid_t)number;
     return BD_OK;

@@ -5,7 +5,6 @@ server_sources += files(
   'api_keys.c',
   'connection.c',
   'handshakes.c',
-  'header_value.c',
   'listener.c',
   'reading.c',
   'socket.c',

@@ -4,8 +4,6 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include "base/util.h"
-
 enum {
     PIECE_SIZE = 7 * BD_TLS_RECORD_SIZE, /* so a large message is never held twice */
     MOST_OUTPUT = 1 << 20,               /* for a peer that provokes alerts and reads none */
@@ -73,7 +71,7 @@ static void note_failure(bd_tls *tls, int result)
 }
 
 /* An address is checked like a name, but may not be sent as one. */
-static bool greet(bd_tls *tls, const char *host)
+static bool send_hello(bd_tls *tls, const char *host)
 {
     SSL_set_connect_state(tls->ssl);
     if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls->ssl), host) &&
@@ -95,7 +93,7 @@ bd_tls *bd_tls_new(SSL_CTX *context, const char *host)
     SSL_set_bio(tls->ssl, bio, bio);
     if (!host)
         SSL_set_accept_state(tls->ssl);
-    return !host || greet(tls, host) ? BD_TAKE(tls) : NULL;
+    return !host || send_hello(tls, host) ? BD_TAKE(tls) : NULL;
 }
 
 void bd_tls_free(bd_tls *tls)

@@ -30,7 +30,7 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
         return NULL;
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
-    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF); /* tickets resume, and cost us no memory */
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF); /* entries resume, and cost us no memory */
     return BD_TAKE(context);
 }
 

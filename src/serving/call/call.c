@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
-
 enum {
     BODY_SLACK = 64,                  /* lets a protocol move the start of a body, to align what lies in it */
     CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */

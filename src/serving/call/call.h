@@ -35,7 +35,7 @@ typedef struct bd_codec {
 
 typedef bd_status bd_call_work(bd_call *call, bd_error *err);
 
-/* Lies wherever the protocol likes. */
+/* The protocol owns its memory. */
 struct bd_call {
     bd_calls *calls;
     const bd_codec *codec;
@@ -101,10 +101,10 @@ void bd_call_drop_body(bd_call *call);
 /* Begins an infer call. A body that `is_heavy` to decode goes to another thread. */
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy);
 
-/* The client has left: the call finishes with BD_CANCELLED, unless it is as good as done. */
+/* The client has left: the call finishes with BD_CANCELLED, unless it is nearly done. */
 void bd_call_cancel(bd_call *call);
 
-/* The first drops its body and reply, to make way for an error. The second ends its use. */
+/* Both drop its body and reply; `clear` keeps it usable, for an error. */
 void bd_call_clear(bd_call *call);
 void bd_call_release(bd_call *call);
 
@@ -121,14 +121,14 @@ void bd_call_submit(bd_call *call, bd_task task);
  * came before the work could start. What the work allocates it reserves in call->memory. */
 void bd_call_step(bd_call *call, bd_call_work *work, bool is_heavy, void (*then)(bd_call *call));
 
-/* For a step of an infer call. The first fills call->infer against the servable's signature, and frees the
- * body. The second has the call hold only its inputs. */
+/* For a step of an infer call. Decoding fills call->infer and frees the body; then reserve only the inputs.
+ */
 BD_MUST_USE bd_status bd_call_decode(bd_call *call, bd_error *err);
 void bd_call_hold_inputs(bd_call *call);
 
-/* These three are for any thread, and leave waking the loop to the caller: the scheduler does that after its
- * observers. The first has the loop run `then`. The second has it finish the call, with the outcome in
- * call->request.error. The third also counts the failure in its version's statistics. */
+/* For any thread; the caller wakes the loop, as the scheduler does. `resume` has the loop run `then`. `end`
+ * has it finish the call, with the outcome in call->request.error. `refuse` also counts that in the version's
+ * statistics. */
 void bd_call_resume(bd_call *call, void (*then)(bd_call *call));
 void bd_call_end(bd_call *call);
 void bd_call_refuse(bd_call *call);

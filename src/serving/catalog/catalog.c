@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
@@ -229,12 +228,12 @@ bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error
     const bd_text_list *paths = &config->settings[BD_KEY_MODELS].texts;
     for (size_t i = 0; i < paths->count; i++)
         if (bd_catalog_add(catalog, paths->items[i], NULL, err) != BD_OK)
-            return bd_config_blame(config, config->settings, BD_KEY_MODELS, i, err);
+            return bd_config_locate(config, config->settings, BD_KEY_MODELS, i, err);
     for (size_t i = 0; i < config->model_count; i++) {
         const bd_text_list *path = &config->models[i].settings[BD_KEY_PATH].texts;
         if (path->count && bd_catalog_add(catalog, path->items[0], config->models[i].name, err) != BD_OK) {
             bd_error_prefix(err, "model \"%s\"", config->models[i].name);
-            return bd_config_blame(config, config->models[i].settings, BD_KEY_PATH, 0, err);
+            return bd_config_locate(config, config->models[i].settings, BD_KEY_PATH, 0, err);
         }
     }
     if (catalog->count) {

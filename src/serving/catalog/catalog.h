@@ -14,9 +14,8 @@ typedef struct bd_source {
 typedef struct bd_catalog {
     bd_source *sources;
     size_t count;
-    size_t skipped_count; /* of folders in a repository that hold no model */
-    const char
-        *empty_repository; /* the path of one that has no model, as it was given and borrowed; or NULL */
+    size_t skipped_count;         /* of folders in a repository that hold no model */
+    const char *empty_repository; /* the path of one with no model, borrowed; or NULL */
     bool has_repository;
     bool is_quiet; /* set it to keep a repeated scan from repeating its warnings */
 } bd_catalog;

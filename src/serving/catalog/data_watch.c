@@ -1,8 +1,8 @@
 #include "serving/catalog/data_watch.h"
 
 #include <argz.h>
+#include <stdlib.h>
 
-#include "base/util.h"
 #include "model/import/onnx/data_files.h"
 #include "model/import/onnx/location.h"
 

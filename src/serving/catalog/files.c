@@ -3,9 +3,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <xxhash.h>
-
-#include "base/util.h"
 
 enum {
     STAMPED_DEPTH = 3, /* of folders; it also ends a loop of links */
@@ -92,7 +91,7 @@ uint64_t bd_string_stamp(nd_string text)
     return XXH64(text.bytes, text.size, 0);
 }
 
-/* A sum, so that the order of a folder's entries has no say. NOLINTNEXTLINE(misc-no-recursion) */
+/* A sum, so that the order of entries does not matter. NOLINTNEXTLINE(misc-no-recursion) */
 static uint64_t stamp_below(const char *folder, const char *name, int depth)
 {
     char path[PATH_MAX];

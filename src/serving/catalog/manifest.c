@@ -64,7 +64,7 @@ static bd_status check_file_name(const bd_tree *tree, const char *name, bool has
     bd_error_set(err, BD_INVALID, "expected a file inside the model's folder, but got \"%s\"%s",
                  bd_quote(bd_string(name)).text,
                  has_folder ? "" : " for a model that has no folder of its own");
-    return bd_tree_blame(tree, name, err);
+    return bd_tree_locate(tree, name, err);
 }
 
 /* A load call may bring the config, so no file that it names is so much as looked at before this. */
@@ -144,7 +144,7 @@ static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, b
     if (kept || !policy)
         return BD_OK;
     bd_error_set(err, BD_INVALID, "version_policy: none of the versions that it names is there");
-    return bd_tree_blame(tree, policy, err);
+    return bd_tree_locate(tree, policy, err);
 }
 
 static void stamp_versions(bd_manifest *manifest, const bd_source *source, uint64_t shared)

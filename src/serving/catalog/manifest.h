@@ -1,5 +1,4 @@
-/* src/serving/catalog/manifest.h: what a model's files say should be served, short of loading it. Any thread.
- */
+/* src/serving/catalog/manifest.h: what a model's files say to serve, without loading it. Any thread. */
 #pragma once
 
 #include <model_config.pb-c.h>

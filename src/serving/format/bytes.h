@@ -5,8 +5,7 @@
 #include "core/array/dtype.h"
 #include "core/memory/buffer.h"
 
-/* All zeros is empty. After an allocation fails nothing more is added, so a writer checks once, at the end.
- */
+/* All zeros is empty. After an allocation fails nothing more is added, so check once, at the end. */
 typedef struct bd_bytes {
     char *data;
     size_t size, capacity;

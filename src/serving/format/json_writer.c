@@ -1,10 +1,57 @@
 #include "serving/format/json_writer.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "base/float_text.h"
 #include "core/ops/create.h"
 #include "serving/format/halves.h"
+
+/* A run of bytes that stand for themselves, and the character that ends it. */
+typedef struct text_run {
+    size_t size;
+    char escape[8];  /* for that character; empty at the end of the string */
+    bool is_invalid; /* it is a byte that is not UTF-8, and its escape is U+FFFD's */
+} text_run;
+
+/* DEL and the C1 controls are legal in JSON, but a terminal that shows the reply would obey them. */
+static bool needs_escape(const unsigned char *character)
+{
+    return *character < ' ' || *character == '"' || *character == '\\' || *character == 0x7f ||
+           (*character == 0xc2 && character[1] < 0xa0);
+}
+
+static text_run take_run(nd_string *rest)
+{
+    const unsigned char *bytes = (const unsigned char *)rest->bytes;
+    size_t at = 0, size = rest->size, length = 0;
+    for (; at < size; at += length) {
+        length = bytes[at] < 0x80 ? 1 : bd_utf8_length(rest->bytes + at, size - at);
+        if (!length || needs_escape(bytes + at))
+            break;
+    }
+    text_run run = {at, .is_invalid = at < size && !length};
+    if (at < size) {
+        at += length ? length : 1;
+        unsigned code = length ? bytes[at - 1] : 0xfffd;
+        run.escape[0] = '\\';
+        run.escape[1] = (char)(code == '\n' ? 'n' : code);
+        if (code != '"' && code != '\\' && code != '\n')
+            snprintf(run.escape, sizeof run.escape, "\\u%04x", code);
+    }
+    *rest = (nd_string){rest->bytes + at, size - at};
+    return run;
+}
+
+size_t bd_json_string_size(nd_string string)
+{
+    size_t size = sizeof "\"\"";
+    while (string.size) {
+        text_run run = take_run(&string);
+        size += run.size + strlen(run.escape);
+    }
+    return size;
+}
 
 bool bd_json_write_string(bd_bytes *out, nd_string string)
 {
@@ -12,7 +59,7 @@ bool bd_json_write_string(bd_bytes *out, nd_string string)
     bd_bytes_text(out, "\"");
     while (string.size) {
         const char *start = string.bytes;
-        bd_json_run run = bd_json_next_run(&string);
+        text_run run = take_run(&string);
         bd_bytes_add(out, start, run.size);
         if (*run.escape)
             bd_bytes_text(out, run.escape);

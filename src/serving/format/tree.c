@@ -1,9 +1,7 @@
 #include "serving/format/tree.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
-
-#include "base/util.h"
+#include <stdlib.h>
 
 typedef struct bd_tree_block {
     struct bd_tree_block *next;
@@ -56,7 +54,7 @@ bd_text_place *bd_tree_place(const void *item)
     return &((block *)((const char *)item - offsetof(block, data)))->place;
 }
 
-bd_status bd_tree_blame(const bd_tree *tree, const void *item, bd_error *err)
+bd_status bd_tree_locate(const bd_tree *tree, const void *item, bd_error *err)
 {
     const bd_text_place *place = bd_tree_place(item);
     return place->line ? bd_error_prefix(err, "%s:%d:%d", tree->origin, place->line, place->column)

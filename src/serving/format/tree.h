@@ -37,7 +37,7 @@ char *bd_tree_copy_text(bd_tree *tree, const char *text);
 
 /* Puts the place where one of the tree's messages, or strings that are not empty, began before the error.
  * Returns its status. */
-bd_status bd_tree_blame(const bd_tree *tree, const void *item, bd_error *err);
+bd_status bd_tree_locate(const bd_tree *tree, const void *item, bd_error *err);
 
 void bd_tree_release(bd_tree *tree);
 

@@ -1,12 +1,10 @@
 /* Fills a message from protobuf's text format, or from JSON through base's reader. */
 #include <ctype.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
 #include "base/json/reader.h"
-#include "base/log.h"
 #include "base/util.h"
 #include "serving/format/tree.h"
 

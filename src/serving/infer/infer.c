@@ -1,7 +1,5 @@
 #include "serving/infer/infer.h"
 
-#include <strings.h>
-
 #include "base/util.h"
 #include "core/ops/create.h"
 #include "model/graph/graph.h"
@@ -151,7 +149,7 @@ bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, u
     return BD_OK;
 }
 
-/* Scalars and inputs of any rank have no axis to leave out, so they have no say. */
+/* Whether every input lacks its batch axis. Scalars and inputs of any rank are ignored. */
 static bool is_bare_example(const bd_infer *infer)
 {
     bool is_short = false;

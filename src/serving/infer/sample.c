@@ -1,6 +1,5 @@
 #include "serving/infer/sample.h"
 
-#include "base/util.h"
 #include "core/ops/copy.h"
 
 bd_status bd_sample_values(const char *name, const nd_array *array, bd_error *err)

@@ -76,7 +76,7 @@ static void unload(bd_model_set *set, bd_record *record)
     bd_log(BD_LOG_INFO, "model \"%s\": unloaded", entry->name);
 }
 
-/* What load and unload calls have done stays, unless the config changes its mind about that model. */
+/* What load and unload calls have done stays, unless the config now selects that model differently. */
 static void select_source(bd_model_set *set, const bd_source *source)
 {
     bd_record *record = find_record(set, source->name);
@@ -139,8 +139,7 @@ static bd_update_outcome update(bd_model_set *set, const bd_source *source, cons
     return outcome;
 }
 
-bd_status bd_job_start(bd_model_set *set, void (*loading)(void *context, const char *model), void *context,
-                       bd_error *err)
+bd_status bd_job_start(bd_model_set *set, bd_error *err)
 {
     BD_AUTO_CATALOG catalog = {0};
     BD_TRY(bd_selection_scan(&catalog, set->options.config, err));
@@ -148,8 +147,9 @@ bd_status bd_job_start(bd_model_set *set, void (*loading)(void *context, const c
     for (const bd_source *source = catalog.sources; source < catalog.sources + catalog.count; source++) {
         if (!find_record(set, source->name)->entry.is_wanted)
             continue;
-        if (loading)
-            loading(context, source->name);
+        const bd_server_hooks *hooks = &set->publisher->hooks;
+        if (hooks->loading)
+            hooks->loading(hooks->context, source->name);
         if (update(set, source, NULL, BD_UPDATE_AT_START, err) != BD_UPDATE_LOADED && source->is_named)
             return bd_error_prefix(err, "model \"%s\"", source->name);
     }

@@ -23,9 +23,8 @@ typedef enum bd_round {
     BD_ROUND_COUNT,
 } bd_round;
 
-/* Loads the models that are wanted from the start, and tells `loading` of each first. */
-BD_MUST_USE bd_status bd_job_start(bd_model_set *set, void (*loading)(void *context, const char *model),
-                                   void *context, bd_error *err);
+/* Loads the models that are wanted from the start. */
+BD_MUST_USE bd_status bd_job_start(bd_model_set *set, bd_error *err);
 
 /* What has not settled, and so needs a second look. */
 typedef struct bd_round_outcome {

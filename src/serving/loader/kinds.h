@@ -7,5 +7,5 @@
 /* On BD_OK the caller owns one reference. */
 BD_MUST_USE bd_status bd_version_load(const bd_load_options *options, bd_version **out, bd_error *err);
 
-/* The sum of the kinds' stamps. */
+/* The sum of their `stamp`s. */
 uint64_t bd_kinds_stamp(const char *folder);

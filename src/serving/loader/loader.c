@@ -2,7 +2,6 @@
 
 #include <utlist.h>
 
-#include "base/clock.h"
 #include "base/lock.h"
 #include "serving/loader/jobs.h"
 #include "serving/loader/memory.h"
@@ -16,7 +15,7 @@ enum {
 
 static const bd_error STOPPED = {BD_UNAVAILABLE, "the server is shutting down"};
 
-/* One of the loader's rounds, or else a call's load or unload. */
+/* A round if it has no name; otherwise a call's load or unload. */
 typedef struct job {
     char *name, *override;
     bool unloads;
@@ -167,7 +166,7 @@ static void *run_jobs(void *context)
         else
             run_round(loader, (bd_round)(loader->running - loader->rounds));
         loader->running = NULL;
-        publisher->wake(publisher->context);
+        publisher->hooks.wake(publisher->hooks.context);
     }
     return NULL;
 }
@@ -188,7 +187,7 @@ bd_status bd_loader_new(const bd_loader_options *options, const bd_config *confi
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .has_news = PTHREAD_COND_INITIALIZER};
     use_config(loader, bd_config_ref(config));
-    return bd_job_start(&loader->models, options->loading, options->publisher->context, err);
+    return bd_job_start(&loader->models, err);
 }
 
 bd_status bd_loader_start(bd_loader *loader, bd_error *err)

@@ -1,5 +1,5 @@
 /* src/serving/loader/loader.h: loads, replaces and unloads models, one job at a time, on a thread of its own.
- * These functions are safe from any thread, and only the first and the last wait for anything. */
+ * These functions are safe from any thread, and only new and free wait for anything. */
 #pragma once
 
 #include "serving/call/call.h"
@@ -11,9 +11,6 @@ typedef struct bd_loader_options {
     bd_publisher *publisher; /* whose loops are also woken after each job */
     bd_scheduler *scheduler;
     bd_budget *budget; /* sized again after each refresh */
-
-    /* May be NULL. Told before each model at the start, with the publisher's context. */
-    void (*loading)(void *context, const char *model);
 } bd_loader_options;
 
 /* Loads the models that are wanted from the start, on this thread. One that fails is logged and noted in

@@ -43,7 +43,7 @@ typedef enum bd_update_outcome {
  * *err says why it is foreign or has failed. */
 bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, bd_error *err);
 
-/* Notes a look at its files. Whether they have been as `stamp` says for long enough. */
+/* Notes its files' stamp, and returns whether that has been the same for BD_SETTLE_MS. */
 bool bd_record_see(bd_record *record, uint64_t stamp);
 
 /* Takes over `fresh`. Versions that it leaves out answer the calls that they have without delay. */

@@ -18,7 +18,7 @@ bd_status bd_selection_scan(bd_catalog *catalog, const bd_config *config, bd_err
     const bd_text_list *names = &config->settings[BD_KEY_STARTUP_MODEL].texts;
     for (size_t i = 0; i < names->count; i++)
         if (check_startup_model(catalog, config, names->items[i], err) != BD_OK)
-            return bd_config_blame(config, config->settings, BD_KEY_STARTUP_MODEL, i, err);
+            return bd_config_locate(config, config->settings, BD_KEY_STARTUP_MODEL, i, err);
     return BD_OK;
 }
 

@@ -14,5 +14,5 @@ static inline bool bd_selection_is_explicit(const bd_config *config)
 /* Whether a repository's model of this name is loaded with no request for it. */
 bool bd_selection_includes(const bd_config *config, const char *name);
 
-/* Whether `models` leads to the place where a model was found, even if none is there now. */
+/* Whether the key `models` covers the path at which a model was found, even if it is gone. */
 bool bd_selection_reaches(const bd_config *config, const char *name, const char *path);

@@ -257,11 +257,11 @@ static bool complete_settings(bd_contract *contract, const char *name)
     return true;
 }
 
-static bd_status blame_tensor(const bd_tree *tree, const void *message, const char *kind, const char *name,
-                              bd_error *err)
+static bd_status locate_tensor(const bd_tree *tree, const void *message, const char *kind, const char *name,
+                               bd_error *err)
 {
     bd_error_prefix(err, "%s \"%s\"", kind, name);
-    return bd_tree_blame(tree, message, err);
+    return bd_tree_locate(tree, message, err);
 }
 
 bd_status bd_contract_make(bd_contract *contract, const bd_manifest *manifest, const bd_signature *model,
@@ -284,16 +284,16 @@ bd_status bd_contract_make(bd_contract *contract, const bd_manifest *manifest, c
 
     for (size_t i = 0; i < config->n_input; i++)
         if (bind_input(contract, config->input[i], err) != BD_OK)
-            return blame_tensor(tree, config->input[i], "input", config->input[i]->name, err);
+            return locate_tensor(tree, config->input[i], "input", config->input[i]->name, err);
     for (size_t i = 0; i < model->input_count; i++) {
         if (contract->signature.inputs[i].name)
             continue;
         bd_error_set(err, BD_INVALID, "the model's input \"%s\" is not listed", model->inputs[i].name);
-        return bd_tree_blame(tree, config->input[0], err);
+        return bd_tree_locate(tree, config->input[0], err);
     }
     for (size_t i = 0; i < config->n_output; i++)
         if (bind_output(contract, config->output[i], manifest->folder, err) != BD_OK)
-            return blame_tensor(tree, config->output[i], "output", config->output[i]->name, err);
+            return locate_tensor(tree, config->output[i], "output", config->output[i]->name, err);
     return BD_OK;
 }
 

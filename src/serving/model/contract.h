@@ -6,7 +6,7 @@
 #include "serving/infer/classify.h"
 #include "serving/infer/infer.h"
 
-/* How one of the contract's ports stands to the model's. */
+/* Maps a port of the contract to the model's. */
 typedef struct bd_binding {
     size_t index; /* in the model's signature */
     bool is_reshaped;

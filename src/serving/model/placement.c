@@ -3,10 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "core/array/view.h"
-#include "core/memory/allocator.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "serving/model/warmup.h"
@@ -256,7 +253,7 @@ static bd_status check_and_move(bd_served_model *served, nd_device *device, bool
     return BD_OK;
 }
 
-/* It is the same for every model, and most machines have none. */
+/* Logs once, and not for every model. */
 static void say_there_is_no_gpu(const bd_error *why)
 {
     static atomic_flag is_said = ATOMIC_FLAG_INIT;
@@ -279,7 +276,7 @@ bd_status bd_served_model_place(bd_served_model *served, const bd_load_options *
     }
     if (status == BD_OK)
         status = check_and_move(served, device, is_auto, options, err);
-    nd_allocator_trim(); /* of the copy that lost */
+    nd_allocator_trim(); /* gives back the unused copy */
 
     if (status == BD_OK)
         bd_log(BD_LOG_INFO, "model \"%s\" runs on %s (%s)", served->servable.name, nd_device_name(device),

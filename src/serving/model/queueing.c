@@ -1,11 +1,10 @@
 #include "serving/model/queueing.h"
 
-#include "base/clock.h"
 #include "base/log.h"
 
 static void warn(const bd_tree *tree, const void *item, bd_error *note)
 {
-    bd_tree_blame(tree, item, note);
+    bd_tree_locate(tree, item, note);
     bd_log(BD_LOG_WARNING, "%s", note->message);
 }
 
@@ -19,7 +18,7 @@ static void warn_of_unused(const bd_tree *tree, const Inference__QueuePolicy *po
              &(bd_error){.message = "max_queue_size is ignored here, as all priority levels share a queue"});
 }
 
-/* The smallest preferred size ends the wait for company, and the largest ends the batch. */
+/* The smallest preferred size ends the delay, and the largest limits the batch. */
 static bd_status read_batching(const Inference__DynamicBatching *batching, bd_batch_policy *policy,
                                bd_error *err)
 {
@@ -50,7 +49,7 @@ bd_status bd_queueing_make(bd_queueing *queueing, const bd_contract *contract, c
     bd_batch_policy own = bd_config_policy(config, name), policy = own;
     policy.max_batch_size = contract->config->max_batch_size;
     if (batching && read_batching(batching, &policy, err) != BD_OK)
-        return bd_tree_blame(&contract->tree, batching, err);
+        return bd_tree_locate(&contract->tree, batching, err);
     if (batching && warns) {
         warn_of_unused(&contract->tree, batching->default_queue_policy, true);
         for (size_t i = 0; i < batching->n_priority_queue_policy; i++)

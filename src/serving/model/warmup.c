@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "base/log.h"
 #include "serving/infer/sample.h"
 #include "serving/infer/tensor_binary.h"
 
@@ -77,7 +76,7 @@ bd_status bd_warm_up(const bd_served_model *served, const char *folder, size_t l
             if (run_sample(served, i, folder, limit, err) == BD_OK)
                 continue;
             bd_error_prefix(err, "model_warmup \"%s\"", sample->name);
-            return bd_tree_blame(&served->contract.tree, sample, err);
+            return bd_tree_locate(&served->contract.tree, sample, err);
         }
     }
     return BD_OK;

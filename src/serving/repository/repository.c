@@ -54,7 +54,7 @@ static bool is_down(const bd_entry *entry)
     return entry->is_wanted && !entry->is_foreign && !entry->versions.count && entry->reason;
 }
 
-/* A name comes from a file or a folder, so a first guess at it is often wrong. */
+/* Users often guess a model's name wrongly, hence the hint. */
 static bd_status fail_unknown(const bd_repository *repository, nd_string name, bd_error *err)
 {
     const char *hint = repository->count > 1 ? "the repository index lists the models"
@@ -126,7 +126,7 @@ void bd_publisher_replace(bd_publisher *publisher, bd_repository *fresh)
     pthread_mutex_lock(&publisher->lock);
     bd_repository *old = atomic_exchange(&publisher->latest, fresh);
     while (old && old->readers) {
-        publisher->wake(publisher->context);
+        publisher->hooks.wake(publisher->hooks.context);
         pthread_cond_wait(&publisher->has_no_readers, &publisher->lock);
     }
     pthread_mutex_unlock(&publisher->lock);

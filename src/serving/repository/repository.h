@@ -59,17 +59,19 @@ void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_
 /* BD_UNAVAILABLE, with the reason, if only a new process can serve its models. */
 BD_MUST_USE bd_status bd_repository_check_live(const bd_repository *repository, bd_error *err);
 
-/* Owns the latest snapshot. Begins as BD_PUBLISHER(...). Safe from any thread. */
-typedef struct bd_publisher {
-    void (*wake)(void *context); /* has every loop take a turn */
+typedef struct bd_server_hooks {
+    void (*wake)(void *context);                       /* has every loop take a turn; from any thread */
+    void (*loading)(void *context, const char *model); /* before each model at the start; may be NULL */
     void *context;
+} bd_server_hooks;
+
+/* Owns the latest snapshot. Begins with its first three fields. Safe from any thread. */
+typedef struct bd_publisher {
+    bd_server_hooks hooks;
     pthread_mutex_t lock;
     pthread_cond_t has_no_readers;
     _Atomic(bd_repository *) latest;
 } bd_publisher;
-
-#define BD_PUBLISHER(wake, context)                                                                          \
-    ((bd_publisher){(wake), (context), PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER})
 
 /* Takes over `fresh`, waits until every loop has moved on to it, and frees the one before. So what happens
  * next cannot be seen before the change, and no loop frees a snapshot. */

@@ -1,7 +1,5 @@
 #include "serving/servable/servable.h"
 
-#include "core/memory/allocator.h"
-
 void bd_version_unref(bd_version *version)
 {
     if (!version || atomic_fetch_sub(&version->references, 1) > 1)

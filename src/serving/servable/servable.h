@@ -51,8 +51,7 @@ typedef struct bd_servable_kind {
     /* May be NULL. A number that changes with the files that it reads beside the versions' folders. */
     uint64_t (*stamp)(const char *folder);
 
-    /* Both run on the call's loop. The first takes over a call for call->servable, and sees that it reaches
-     * bd_call_end. The second hastens that, and may come after it. */
+    /* On the call's loop. A submitted call must reach bd_call_end. `cancel` may come after that. */
     void (*submit)(bd_call *call);
     void (*cancel)(bd_call *call);
 

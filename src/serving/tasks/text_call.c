@@ -1,4 +1,4 @@
-/* A text call is read, given its model, tokenized, run as a fan-out and written. */
+/* The steps of a text call: read, find the model, tokenize, run as a fan-out, write. */
 #include "serving/tasks/text_call.h"
 
 #include <math.h>

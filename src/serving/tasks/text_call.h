@@ -20,8 +20,7 @@ typedef struct bd_text_codec {
     /* The request may point into the body. */
     bd_status (*read)(bd_text_request *request, bd_bytes *body, bd_error *err);
 
-    /* Lends a version that serves request->task. If it fails with *out set, that version counts the failure.
-     */
+    /* Lends a version that serves request->task. A failure counts against *out, if that is set. */
     bd_status (*find)(const bd_repository *repository, const bd_text_request *request, bd_version **out,
                       bd_error *err);
 

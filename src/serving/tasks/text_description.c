@@ -1,7 +1,7 @@
-#include "serving/tasks/text_description.h"
 
 #include "base/log.h"
 #include "serving/format/json_writer.h"
+#include "serving/tasks/text_model.h"
 
 void bd_text_model_write_pooling(const bd_text_model *model, bd_bytes *out)
 {

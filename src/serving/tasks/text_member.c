@@ -1,7 +1,6 @@
 #include "serving/tasks/text_member.h"
 
 #include "core/ops/copy.h"
-#include "text/pooling.h"
 
 /* A reference to the array itself if it has that type, or else a converted copy. The caller owns *out. */
 static bd_status convert(const nd_array *array, nd_dtype dtype, nd_array *out, bd_error *err)

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "serving/tasks/text_call.h"
-#include "serving/tasks/text_description.h"
 #include "serving/tasks/text_member.h"
 #include "serving/text_settings/tokenizer_config.h"
 
@@ -56,7 +55,7 @@ static bd_status make_blank(const bd_text_model *model, size_t length, bd_text_m
     BD_AUTO_FREE int32_t *ids = calloc(length, sizeof *ids);
     if (!ids)
         return bd_no_memory(err);
-    return bd_text_member_new(model, &(bd_sequence){BD_FRAME_NONE, {ids}, {length}}, out, err);
+    return bd_text_member_new(model, &(bd_sequence){BD_RAW_IDS, {ids}, {length}}, out, err);
 }
 
 /* Exporters leave extents unnamed, so only a run tells what a model gives. */
@@ -175,9 +174,9 @@ static bd_status bind_output(bd_text_model *model, const bd_text_settings *setti
     return BD_OK;
 }
 
-static bd_frame frame_of(const bd_text_model *model)
+static bd_sequence_kind kind_of(const bd_text_model *model)
 {
-    return model->task == BD_TASK_RERANK ? BD_FRAME_PAIR : BD_FRAME_SINGLE;
+    return model->task == BD_TASK_RERANK ? BD_TEXT_PAIR : BD_SINGLE_TEXT;
 }
 
 /* A graph that was traced without token_type_ids reads both texts of a pair as the first. */
@@ -187,7 +186,7 @@ static bd_status check_token_types(const bd_text_model *model, const bd_text_set
     bool takes_types = false;
     for (size_t i = 0; i < model->servable.signature->input_count; i++)
         takes_types |= model->inputs[i] == BD_INPUT_TYPE_IDS;
-    if (takes_types || !settings->has_token_types || !bd_frame_has_types(model->tokenizer, frame_of(model)))
+    if (takes_types || !settings->has_token_types || !bd_template_has_types(model->tokenizer, kind_of(model)))
         return BD_OK;
     return bd_fail(
         err, BD_UNSUPPORTED,
@@ -244,11 +243,10 @@ static bd_status limit_lengths(bd_text_model *model, const bd_text_settings *set
         if (limit < max_length)
             return bd_fail(err, BD_INVALID, "max_length is %zu, but the model takes at most %zu tokens",
                            max_length, limit);
-        if (limit <= bd_sequence_length(model->tokenizer, &(bd_sequence){frame_of(model)}))
+        if (limit <= bd_sequence_length(model->tokenizer, &(bd_sequence){kind_of(model)}))
             return bd_fail(err, BD_INVALID, "its length limit of %zu tokens leaves no room for text", limit);
     }
-    /* Embedding models are often trained on less than their tokenizer allows, and only their own file tells.
-     */
+    /* Embedding models are often trained on less than their tokenizer allows, as only their file says. */
     bool is_told = (positions || settings->length_limits[BD_ROLE_NONE]) &&
                    (settings->has_encoder_file || model->task == BD_TASK_RERANK);
     model->guesses.length = !max_length && !is_told;

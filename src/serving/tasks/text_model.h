@@ -41,7 +41,7 @@ typedef struct bd_text_model {
     bd_readout readout;                   /* unless a request asks for another */
     struct {
         bool length, pooling, prompts;
-    } guesses;       /* what neither a file nor a key tells */
+    } guesses;       /* what no file or key states */
     int64_t created; /* when its file was written, in seconds since the epoch */
 } bd_text_model;
 
@@ -55,3 +55,12 @@ static inline const bd_text_model *bd_version_text(const bd_version *version)
     const bd_servable *embedder = version->servables[BD_TASK_EMBED];
     return (const bd_text_model *)(embedder ? embedder : version->servables[BD_TASK_RERANK]);
 }
+
+/* Its poolings, joined by "+", or "graph" if the model pools by itself. */
+void bd_text_model_write_pooling(const bd_text_model *model, bd_bytes *out);
+
+/* Whether texts of this role have another length limit than the rest. */
+bool bd_text_model_has_own_length(const bd_text_model *model, bd_text_role role);
+
+/* Logs how it reads text, in one line. */
+void bd_text_model_log(const bd_text_model *model);

@@ -125,8 +125,8 @@ static bd_sequence whole_sequence(const bd_text_request *request, size_t index)
     const bd_text *text = bd_text_at(request, index), *query = &request->query;
     if (request->task == BD_TASK_RERANK)
         return (bd_sequence){
-            BD_FRAME_PAIR, {ids + query->start, ids + text->start}, {query->count, text->count}};
-    return (bd_sequence){BD_FRAME_SINGLE, {ids + text->start, ids}, {text->count}};
+            BD_TEXT_PAIR, {ids + query->start, ids + text->start}, {query->count, text->count}};
+    return (bd_sequence){BD_SINGLE_TEXT, {ids + text->start, ids}, {text->count}};
 }
 
 /* Lowers its counts to fit the limit. False if the kind of truncation does not allow that. */
@@ -167,7 +167,7 @@ static bd_status settle_truncation(bd_text_request *request, const bd_text_model
 {
     size_t limit = model->length_limits[bd_text_role_named(request->input_type)];
     request->length_limit = request->max_tokens ? BD_MIN(request->max_tokens, limit) : limit;
-    bd_sequence empty = {request->task == BD_TASK_RERANK ? BD_FRAME_PAIR : BD_FRAME_SINGLE};
+    bd_sequence empty = {request->task == BD_TASK_RERANK ? BD_TEXT_PAIR : BD_SINGLE_TEXT};
     if (request->length_limit <= bd_sequence_length(model->tokenizer, &empty))
         return bd_fail(err, BD_INVALID, "a limit of %zu tokens leaves no room for text",
                        request->length_limit);

@@ -12,11 +12,10 @@
 
 /* Any of them may be NULL. */
 typedef struct bd_tokenizer_sources {
-    const cJSON *model;  /* config.json */
-    const cJSON *config; /* tokenizer_config.json */
-    const cJSON
-        *arguments;    /* what sentence-transformers passes to the tokenizer, which wins over the files */
-    bool lowers_first; /* sentence-transformers' own do_lower_case */
+    const cJSON *model;     /* config.json */
+    const cJSON *config;    /* tokenizer_config.json */
+    const cJSON *arguments; /* from sentence-transformers; they win over the files */
+    bool lowers_first;      /* sentence-transformers' own do_lower_case */
 } bd_tokenizer_sources;
 
 /* Errors name the file. On BD_OK the caller owns *out. */

@@ -38,7 +38,7 @@ static size_t count_pieces(const bd_template *template, int32_t id)
 
 static bd_status read_template(bd_tokenizer *tokenizer, const cJSON *processor, bool is_pair, bd_error *err)
 {
-    bd_template *template = &tokenizer->templates[is_pair ? BD_FRAME_PAIR : BD_FRAME_SINGLE];
+    bd_template *template = &tokenizer->templates[is_pair ? BD_TEXT_PAIR : BD_SINGLE_TEXT];
     const char *key = is_pair ? "pair" : "single";
     BD_JSON_EACH (item, bd_json_member(processor, key))
         BD_TRY(read_piece(template, item, bd_json_member(processor, "special_tokens"), err));
@@ -49,11 +49,11 @@ static bd_status read_template(bd_tokenizer *tokenizer, const cJSON *processor, 
     return BD_OK;
 }
 
-/* MPNet frames a pair as RoBERTa does. */
+/* MPNet's template for a pair is RoBERTa's. */
 static void set_templates(bd_tokenizer *tokenizer, int32_t cls, int32_t sep, bool is_bert)
 {
-    tokenizer->templates[BD_FRAME_SINGLE] = (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}}, 3};
-    tokenizer->templates[BD_FRAME_PAIR] =
+    tokenizer->templates[BD_SINGLE_TEXT] = (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}}, 3};
+    tokenizer->templates[BD_TEXT_PAIR] =
         is_bert ? (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {BD_SECOND_TEXT, 1}, {sep, 1}}, 5}
                 : (bd_template){{{cls}, {BD_FIRST_TEXT}, {sep}, {sep}, {BD_SECOND_TEXT}, {sep}}, 6};
 }
@@ -92,9 +92,9 @@ static bd_status make_templates(bd_tokenizer *tokenizer, const cJSON *json,
         BD_TRY(find_special(tokenizer, options->sep_token, &sep, err));
         set_templates(tokenizer, cls, sep, options->pipeline == BD_PIPELINE_BERT);
     }
-    for (bd_frame frame = 0; frame < BD_FRAME_COUNT && options->omits_type_ids; frame++)
-        for (size_t i = 0; i < tokenizer->templates[frame].count; i++)
-            tokenizer->templates[frame].pieces[i].type_id = 0;
+    for (bd_sequence_kind kind = 0; kind < BD_SEQUENCE_KINDS && options->omits_type_ids; kind++)
+        for (size_t i = 0; i < tokenizer->templates[kind].count; i++)
+            tokenizer->templates[kind].pieces[i].type_id = 0;
     return BD_OK;
 }
 
