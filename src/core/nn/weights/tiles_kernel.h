@@ -206,6 +206,8 @@ static int64_t *list_offsets(const strip *s, int64_t *list)
 
 static __attribute__((noinline)) void multiply_narrow(strip *s, int64_t rows)
 {
+    if (!is_narrow(1)) /* never called for this format, whose tiles could not be so tall */
+        return;
     s->offsets_end = list_offsets(s, s->offsets);
     int64_t done = rows / TALL_ROWS * TALL_ROWS;
     multiply_tiles((tiling){TALL_ROWS, 1}, s, 0, done);
