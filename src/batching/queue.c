@@ -185,7 +185,7 @@ static bool run_in_place(bd_queue *queue, bd_request *request)
     bd_dispatch dispatch = new_dispatch(queue, SIZE_MAX);
     if (queue->waiting.first || join_dispatch(&dispatch, request) != BD_FITS)
         return false;
-    bd_scheduler_run(queue->scheduler, &dispatch);
+    bd_scheduler_run(queue->scheduler, &dispatch, BD_CALLERS_THREAD);
     return true;
 }
 

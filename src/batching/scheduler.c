@@ -26,25 +26,20 @@ void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns)
     pthread_cond_signal(&scheduler->alarm);
 }
 
-typedef enum thread_kind {
-    CALLERS_THREAD,
-    OWN_THREAD, /* a worker or the timer */
-} thread_kind;
-
 /* Calls the observers with the lock let go. Any queue may be gone afterwards. `outputs` is NULL, or the
  * memory that they are done with by then. */
-static void notify(bd_scheduler *scheduler, bd_batch *ended, bd_run_memory *outputs, thread_kind thread)
+static void notify(bd_scheduler *scheduler, bd_batch *ended, bd_run_memory *outputs, bd_thread_kind thread)
 {
     pthread_mutex_unlock(&scheduler->lock);
     bd_batch_notify(ended);
     if (outputs)
         bd_run_memory_shrink_to(outputs, 0);
-    if (thread == OWN_THREAD && scheduler->options.after_observers)
+    if (thread == BD_OWN_THREAD && scheduler->options.after_observers)
         scheduler->options.after_observers(scheduler->options.context);
     pthread_mutex_lock(&scheduler->lock);
 }
 
-static void run(bd_scheduler *scheduler, bd_dispatch *dispatch, thread_kind thread)
+void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch, bd_thread_kind thread)
 {
     bd_dispatch_run(dispatch);
     notify(scheduler, &dispatch->batch, &dispatch->memory, thread);
@@ -54,13 +49,8 @@ static void run(bd_scheduler *scheduler, bd_dispatch *dispatch, thread_kind thre
     }
 }
 
-void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch)
-{
-    run(scheduler, dispatch, CALLERS_THREAD);
-}
-
 /* Ends the requests that are past their deadline, and returns the time of its last check. */
-static uint64_t expire(bd_scheduler *scheduler, thread_kind thread)
+static uint64_t expire(bd_scheduler *scheduler, bd_thread_kind thread)
 {
     for (;;) {
         uint64_t now_ns = bd_now_ns();
@@ -109,14 +99,14 @@ static void work(nd_task *task)
     bd_scheduler *scheduler = (bd_scheduler *)((char *)task - offsetof(bd_scheduler, task));
     BD_LOCK(&scheduler->lock);
     scheduler->is_posted = false;
-    uint64_t now_ns = expire(scheduler, OWN_THREAD);
+    uint64_t now_ns = expire(scheduler, BD_OWN_THREAD);
     bd_dispatch dispatch;
     bool is_found = find_batch(scheduler, now_ns, &dispatch);
     if (next_queue(scheduler, now_ns))
         bd_scheduler_post(scheduler);
     if (is_found) {
         scheduler->served_ns = BD_MAX(scheduler->served_ns, dispatch.queue->served_ns);
-        run(scheduler, &dispatch, OWN_THREAD);
+        bd_scheduler_run(scheduler, &dispatch, BD_OWN_THREAD);
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
@@ -134,15 +124,15 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
     if (!atomic_load_explicit(&scheduler->has_held, memory_order_relaxed))
         return;
     BD_LOCK(&scheduler->lock);
-    uint64_t now_ns = expire(scheduler, CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
+    uint64_t now_ns = expire(scheduler, BD_CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
     for (bd_queue *queue; (queue = first_held(scheduler));) {
         bd_dispatch dispatch;
         if (!bd_queue_is_ready(queue, now_ns)) {
             queue->is_held = false;
         } else if (now_ns < until_ns && bd_batch_cost_is_tiny(&queue->waiting.cost, &queue->speed) &&
                    bd_queue_seal(queue, SIZE_MAX, now_ns, &dispatch) == BD_FITS) {
-            run(scheduler, &dispatch, CALLERS_THREAD);
-            now_ns = expire(scheduler, CALLERS_THREAD);
+            bd_scheduler_run(scheduler, &dispatch, BD_CALLERS_THREAD);
+            now_ns = expire(scheduler, BD_CALLERS_THREAD);
         } else {
             queue->is_held = false;
             bd_scheduler_post(scheduler);
@@ -155,7 +145,7 @@ static void *keep_time(void *argument)
 {
     bd_scheduler *scheduler = argument;
     BD_LOCK(&scheduler->lock);
-    for (uint64_t now_ns; now_ns = expire(scheduler, OWN_THREAD), !scheduler->is_stopping;) {
+    for (uint64_t now_ns; now_ns = expire(scheduler, BD_OWN_THREAD), !scheduler->is_stopping;) {
         scheduler->alarm_ns = BD_NEVER;
         for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
             bd_scheduler_set_alarm(scheduler, bd_wait_list_first_deadline(&queue->waiting));

@@ -110,5 +110,10 @@ void bd_scheduler_post(bd_scheduler *scheduler);
 /* Runs a sealed batch and writes its replies with the lock let go, and counts it. */
 void bd_dispatch_run(bd_dispatch *dispatch);
 
-/* Runs a sealed batch on the caller's thread and calls its observers, after which its queue may be gone. */
-void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch);
+typedef enum bd_thread_kind {
+    BD_CALLERS_THREAD,
+    BD_OWN_THREAD, /* a worker or the timer */
+} bd_thread_kind;
+
+/* Does that and calls its observers, after which its queue may be gone. */
+void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch, bd_thread_kind thread);

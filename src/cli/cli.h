@@ -39,13 +39,8 @@ typedef struct bd_flag {
 } bd_flag;
 
 #define BD_COUNT_FLAG(flag, limit)                                                                           \
-    {                                                                                                        \
-        .name = (flag), .kind = BD_VALUE_COUNT, .least = 1, .most = (limit)                                  \
-    }
-#define BD_TIME_FLAG(flag, shortest)                                                                         \
-    {                                                                                                        \
-        .name = (flag), .kind = BD_VALUE_DURATION, .least = (shortest)                                       \
-    }
+    ((bd_key_info){.name = (flag), .kind = BD_VALUE_COUNT, .least = 1, .most = (limit)})
+#define BD_TIME_FLAG(flag, min) ((bd_key_info){.name = (flag), .kind = BD_VALUE_DURATION, .least = (min)})
 
 /* Reads the flags and --help, and leaves optind at the operands. Returns an exit code, or BD_GO_ON. */
 int bd_cli_read_flags(int argc, char **argv, const bd_flag *flags, const char *help);

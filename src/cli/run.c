@@ -14,14 +14,6 @@ static const char help[] =
     "Example:\n"
     "  batchd inspect --request model.onnx | batchd run model.onnx -\n";
 
-static bd_status run_alone(const bd_served_model *served, bd_infer *infer, bd_error *err)
-{
-    BD_TRY(nd_workers_start(nd_workers_default_count(), err));
-    bd_status status = bd_served_model_run(served, infer, err);
-    nd_workers_stop();
-    return status;
-}
-
 static bd_status run(const char *model_path, const char *request_path, bd_error *err)
 {
     BD_AUTO(bd_version) version = NULL;
@@ -29,7 +21,10 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
     BD_TRY(bd_cli_load(model_path, &version, err));
     const bd_served_model *served = bd_version_model(version);
     BD_TRY(bd_cli_read_request(request_path, served, &infer, err));
-    BD_TRY(run_alone(served, &infer, err));
+    BD_TRY(nd_workers_start(nd_workers_default_count(), err));
+    bd_status status = bd_served_model_run(served, &infer, err);
+    nd_workers_stop();
+    BD_TRY(status);
 
     BD_AUTO_BYTES reply = {0};
     size_t json_size;

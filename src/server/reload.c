@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "server/net/listener.h"
-#include "serving/loader/memory.h"
+#include "serving/loader/loader.h"
 #include "serving/loader/selection.h"
 
 static bd_status build(bd_reload *reload, bd_error *err)

@@ -5,7 +5,7 @@
 #include "core/profiler/record.h"
 #include "core/simd/isa.h"
 #include "core/threads/workers.h"
-#include "serving/loader/memory.h"
+#include "serving/loader/loader.h"
 
 static bd_status start_engine(const bd_config *config, bd_error *err)
 {

@@ -81,8 +81,8 @@ typedef enum bd_component {
 
 typedef struct bd_component_type {
     bd_component component;
-    const char *name, *other_names[2]; /* its "type" in tokenizer.json */
-    size_t settings_size;              /* of the zeros that `read` finds in tokenizer->settings[component] */
+    const char *names[4]; /* each "type" that tokenizer.json has for it, then NULL */
+    size_t settings_size; /* of the zeros that `read` finds in tokenizer->settings[component] */
     /* Both are optional. `json` is its object in the file. A post-processor's `read` fills the templates. */
     bd_status (*read)(bd_tokenizer *tokenizer, const cJSON *json, const bd_tokenizer_options *options,
                       bd_error *err);

@@ -28,14 +28,6 @@ static const char *type_name(const cJSON *part)
     return bd_json_member(part, "continuing_subword_prefix") ? "WordPiece" : "WordLevel";
 }
 
-static bool has_name(const bd_component_type *type, const char *name)
-{
-    for (size_t i = 0; i < BD_COUNT(type->other_names); i++)
-        if (type->other_names[i] && strcmp(type->other_names[i], name) == 0)
-            return true;
-    return strcmp(type->name, name) == 0;
-}
-
 static bd_status read_component(bd_tokenizer *tokenizer, bd_component component, const cJSON *root,
                                 const bd_tokenizer_options *options, bd_error *err)
 {
@@ -48,13 +40,14 @@ static bd_status read_component(bd_tokenizer *tokenizer, bd_component component,
         const bd_component_type *type = component_types[i];
         if (type->component != component)
             continue;
-        if (!is_of_file || has_name(type, type_name(json))) {
+        if (!is_of_file || bd_is_listed(type_name(json), type->names)) {
             if (!(tokenizer->settings[component] = calloc(1, BD_MAX(type->settings_size, 1))))
                 return bd_no_memory(err);
             tokenizer->types[component] = type;
             return type->read ? type->read(tokenizer, json, options, err) : BD_OK;
         }
-        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "", type->name);
+        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
+                 type->names[0]);
     }
     return bd_fail(err, BD_UNSUPPORTED, "its %s is %s, and batchd supports %s", keys[component],
                    type_name(json), names);

@@ -11,13 +11,10 @@
 static bd_status add_message(bd_messages *messages, nd_string json, nd_string tensors, bool is_binary,
                              bd_error *err)
 {
-    if (messages->count == messages->capacity) {
-        bd_bytes *items = reallocarray(messages->items, 2 * messages->count + 1, sizeof *items);
-        if (!items)
-            return bd_no_memory(err);
-        messages->items = items;
-        messages->capacity = 2 * messages->count + 1;
-    }
+    bd_bytes *items = reallocarray(messages->items, messages->count + 1, sizeof *items);
+    if (!items)
+        return bd_no_memory(err);
+    messages->items = items;
     bd_bytes *out = &messages->items[messages->count++];
     *out = (bd_bytes){0};
     bd_client_write_head(out, messages->target, "POST", messages->model_path, "/infer");

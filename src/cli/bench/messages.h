@@ -10,7 +10,7 @@ typedef struct bd_messages {
     bool is_binary;         /* tensors go as raw bytes, both ways */
 
     bd_bytes *items;
-    size_t count, capacity;
+    size_t count;
 } bd_messages;
 
 /* Adds the v2 JSON requests in a file, which follow one another or make up a list. "-" is standard

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
+#include <utlist.h>
 
 #include "base/clock.h"
 
@@ -17,7 +18,7 @@ typedef struct sender {
     bd_client client;
     run *run;
     uint64_t due_ns, sent_ns;
-    struct sender *next_idle;
+    struct sender *next;
 } sender;
 
 struct run {
@@ -83,19 +84,13 @@ static void count_outcome(sender *from, int outcome, uint64_t now_ns)
                  body->size ? body->data : "");
 }
 
-static void make_idle(sender *from)
-{
-    from->next_idle = from->run->idle;
-    from->run->idle = from;
-}
-
 static void end_request(sender *from, int outcome, uint64_t now_ns)
 {
     count_outcome(from, outcome, now_ns);
     from->run->busy--;
     /* A server that is gone is not called again, and a backlog is not sent after the end. */
     if (!from->client.is_unreachable && is_in_time(from->run, now_ns))
-        make_idle(from);
+        LL_PREPEND(from->run->idle, from);
 }
 
 static void wake_at(run *self, uint64_t at_ns)
@@ -128,7 +123,7 @@ static void advance(run *self)
             return;
         }
         sender *next = self->idle;
-        self->idle = next->next_idle;
+        self->idle = next->next;
         next->due_ns = due_ns;
         next->sent_ns = now_ns;
         self->busy++;
@@ -150,7 +145,7 @@ static void connect_next(run *self, int failure)
     if (!failure) {
         sender *next = &self->senders[self->connected++];
         next->sent_ns = bd_now_ns();
-        make_idle(next);
+        LL_PREPEND(self->idle, next);
         failure = bd_client_send(&next->client, NULL);
     }
     self->connect_failure = failure;

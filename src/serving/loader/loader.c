@@ -4,7 +4,6 @@
 
 #include "base/lock.h"
 #include "serving/loader/jobs.h"
-#include "serving/loader/memory.h"
 
 #define MOST_REQUEST_BYTES ((size_t)2 << 30)
 

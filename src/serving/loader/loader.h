@@ -45,3 +45,9 @@ bool bd_loader_has_failed_scan(const bd_loader *loader);
 
 /* It must not be busy. Accepts NULL. */
 void bd_loader_free(bd_loader *loader);
+
+/* What `max_memory = auto` comes to: half of what the limits on this process leave, beyond what it holds. */
+size_t bd_memory_for_work(void);
+
+/* Sizes the budget and the caches. It first gives free memory back, which takes too long for a loop. */
+void bd_memory_size_budget(bd_budget *budget, const bd_config *config);

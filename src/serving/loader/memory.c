@@ -1,7 +1,7 @@
-#include "serving/loader/memory.h"
 
 #include "base/resources.h"
 #include "model/model.h"
+#include "serving/loader/loader.h"
 
 enum {
     SHAPE_CACHE_PARTS = 32 /* of max_memory, which all models' shape caches may hold beside it */

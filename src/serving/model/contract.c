@@ -9,9 +9,9 @@ enum {
     TRITONS_BATCH_SIZE = 4, /* for a model that it gives a batch axis unasked */
 };
 
-/* In the order of DataType. */
-static const nd_dtype dtypes[] = {ND_DTYPE_COUNT, ND_BOOL, ND_U8,  ND_U16, ND_U32, ND_U64,    ND_I8,  ND_I16,
-                                  ND_I32,         ND_I64,  ND_F16, ND_F32, ND_F64, ND_STRING, ND_BF16};
+const nd_dtype bd_config_dtypes[] = {ND_DTYPE_COUNT, ND_BOOL, ND_U8,  ND_U16,    ND_U32,
+                                     ND_U64,         ND_I8,   ND_I16, ND_I32,    ND_I64,
+                                     ND_F16,         ND_F32,  ND_F64, ND_STRING, ND_BF16};
 
 /* The fields that an input and an output of the config have in common. */
 typedef struct tensor {
@@ -22,11 +22,6 @@ typedef struct tensor {
     Inference__Reshape **reshape;
 } tensor;
 #define TENSOR(m) ((tensor){&(m)->name, &(m)->data_type, &(m)->n_dims, &(m)->dims, &(m)->reshape})
-
-nd_dtype bd_config_dtype(Inference__DataType type)
-{
-    return dtypes[type];
-}
 
 bd_status bd_config_shape(int64_t rows, const int64_t *dims, size_t count, nd_shape *out, bd_error *err)
 {
@@ -113,11 +108,11 @@ static bd_status bind_shape(bd_contract *contract, tensor given, bd_port *port, 
 static bd_status bind(bd_contract *contract, tensor given, bd_port *port, bd_binding *binding, bd_error *err)
 {
     if (*given.type == INFERENCE__DATA_TYPE__TYPE_INVALID)
-        while (dtypes[*given.type] != port->dtype)
+        while (bd_config_dtypes[*given.type] != port->dtype)
             ++*given.type;
-    if (dtypes[*given.type] != port->dtype)
+    if (bd_config_dtypes[*given.type] != port->dtype)
         return bd_fail(err, BD_INVALID, "the model has %s, but data_type gives %s",
-                       nd_dtype_name(port->dtype), nd_dtype_name(dtypes[*given.type]));
+                       nd_dtype_name(port->dtype), nd_dtype_name(bd_config_dtypes[*given.type]));
     return bind_shape(contract, given, port, binding, err);
 }
 

@@ -36,8 +36,8 @@ BD_MUST_USE bd_status bd_contract_admit(const bd_contract *contract, bd_infer *i
 /* Gives the wanted outputs the form that was promised or asked for. */
 BD_MUST_USE bd_status bd_contract_present(const bd_contract *contract, bd_infer *infer, bd_error *err);
 
-/* ND_DTYPE_COUNT for TYPE_INVALID. */
-nd_dtype bd_config_dtype(Inference__DataType type);
+/* By Inference__DataType; ND_DTYPE_COUNT for TYPE_INVALID. */
+extern const nd_dtype bd_config_dtypes[];
 
 /* `dims`, behind a batch axis of `rows` unless that is 0. */
 BD_MUST_USE bd_status bd_config_shape(int64_t rows, const int64_t *dims, size_t count, nd_shape *out,

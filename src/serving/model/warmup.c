@@ -33,7 +33,7 @@ static bd_status add_input(bd_infer *infer, const char *name, const Inference__W
         return bd_fail(err, BD_INVALID, "expected one of zero_data, random_data and input_data_file");
     nd_shape shape;
     nd_array *slot;
-    nd_dtype dtype = bd_config_dtype(input->data_type);
+    nd_dtype dtype = bd_config_dtypes[input->data_type];
     BD_TRY(bd_config_shape(rows, input->dims, input->n_dims, &shape, err));
     BD_TRY(bd_infer_add_input(infer, bd_string(name), bd_string(nd_dtype_name(dtype)), &shape, &slot, err));
     if (input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_INPUT_DATA_FILE)

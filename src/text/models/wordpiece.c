@@ -61,5 +61,5 @@ static void release(void *model)
     bd_vocab_release(&((settings *)model)->continuations);
 }
 
-const bd_component_type bd_wordpiece = {BD_MODEL, "WordPiece",         {0}, sizeof(settings), read_settings,
-                                        release,  .tokenize = tokenize};
+const bd_component_type bd_wordpiece = {BD_MODEL,      {"WordPiece"}, sizeof(settings),
+                                        read_settings, release,       .tokenize = tokenize};

@@ -119,5 +119,5 @@ static bd_status read_settings(bd_tokenizer *tokenizer, const cJSON *json,
     return BD_OK;
 }
 
-const bd_component_type bd_bert_normalizer = {BD_NORMALIZER,    "BertNormalizer", {"null"},
-                                              sizeof(settings), read_settings,    .normalize = normalize};
+const bd_component_type bd_bert_normalizer = {
+    BD_NORMALIZER, {"BertNormalizer", "null"}, sizeof(settings), read_settings, .normalize = normalize};

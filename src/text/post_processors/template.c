@@ -99,4 +99,4 @@ static bd_status make_templates(bd_tokenizer *tokenizer, const cJSON *json,
 }
 
 const bd_component_type bd_template_processor = {
-    BD_POST_PROCESSOR, "TemplateProcessing", {"BertProcessing", "RobertaProcessing"}, .read = make_templates};
+    BD_POST_PROCESSOR, {"TemplateProcessing", "BertProcessing", "RobertaProcessing"}, .read = make_templates};

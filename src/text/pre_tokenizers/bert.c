@@ -24,4 +24,4 @@ static void split(bd_encoder *out, nd_string text)
     }
 }
 
-const bd_component_type bd_bert_pre_tokenizer = {BD_PRE_TOKENIZER, "BertPreTokenizer", .split = split};
+const bd_component_type bd_bert_pre_tokenizer = {BD_PRE_TOKENIZER, {"BertPreTokenizer"}, .split = split};
