@@ -210,6 +210,18 @@ static bd_status start(server *s, const bd_config *config, bd_error *err)
     return status;
 }
 
+/* libuv restores a signal's default action as the loop closes, and a second SIGTERM would then kill. So no
+ * thread takes these but the loop's, and that only while it runs. */
+static void mask_signals(int how)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(how, &signals, NULL);
+}
+
 static bd_status serve(server *s, const bd_config *config, bd_error *err)
 {
     BD_TRY(start(s, config, err));
@@ -217,6 +229,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     s->loop.connections.alternative = &bd_grpc_protocol;
     s->loop.after_turn = after_turn;
     configure(&s->loop, config, s->reload.access);
+    mask_signals(SIG_BLOCK);
     /* libuv starts its threads on first use, and aborts if it cannot. Better now than under load. */
     uv_queue_work(&s->loop.uv, &s->first_work, do_nothing, NULL);
     uv_timer_init(&s->loop.uv, &s->shutdown_timer);
@@ -227,7 +240,9 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     bd_supervisor_watch(&s->supervisor);
     bd_supervisor_serving(&s->supervisor, true);
     bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
+    mask_signals(SIG_UNBLOCK);
     bd_loop_run(&s->loop);
+    mask_signals(SIG_BLOCK);
     if (bd_service_is_busy(&s->service) || s->reload.is_reading)
         exit_without_cleanup(); /* a load cannot be interrupted, and nobody waits for it any more */
     return BD_OK;
