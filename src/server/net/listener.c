@@ -63,6 +63,7 @@ static bool is_local(const struct sockaddr_storage *address)
         return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> IN_CLASSA_NSHIFT ==
                IN_LOOPBACKNET;
     const struct in6_addr *host = &((const struct sockaddr_in6 *)address)->sin6_addr;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): getsockname has filled it */
     return address->ss_family == AF_UNIX || IN6_IS_ADDR_LOOPBACK(host) ||
            (IN6_IS_ADDR_V4MAPPED(host) && host->s6_addr[12] == IN_LOOPBACKNET);
 }
