@@ -1,4 +1,4 @@
-/* src/gpu/along.cu: softmax and running sums. A thread writes only the elements that it read itself, so both
+/* Softmax and running sums. A thread writes only the elements that it read itself, so both
  * work in place. */
 #include "gpu/lines.cuh"
 

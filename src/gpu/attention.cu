@@ -1,4 +1,4 @@
-/* src/gpu/attention.cu: attention for members of any lengths in one launch, with no matrix of scores.
+/* Attention for members of any lengths in one launch, with no matrix of scores.
  *
  * A block has 64 queries of one head, and takes its keys 32 at a time. Each query keeps the largest score so
  * far, and rescales its sums when that grows. A thread has 4 queries, and for each 4 keys of a round and an

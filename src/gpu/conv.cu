@@ -1,4 +1,4 @@
-/* src/gpu/conv.cu: prepares a convolution's weights, and chooses how to run it. */
+/* Prepares a convolution's weights, and chooses how to run it. */
 #include "gpu/conv.cuh"
 
 #include <memory>
@@ -7,8 +7,8 @@ namespace gpu
 {
 namespace
 {
-constexpr int64_t FEWEST_FOR_TILES = 16;    /* output channels in a group */
-constexpr int64_t FEWEST_FOR_WINOGRAD = 32; /* channels in and out; with fewer its transforms cost too much */
+constexpr int64_t MIN_FOR_TILES = 16;    /* output channels in a group */
+constexpr int64_t MIN_FOR_WINOGRAD = 32; /* channels in and out; with fewer its transforms cost too much */
 
 struct Conv {
     int64_t groups;
@@ -89,9 +89,9 @@ bd_status conv_new(Stream &stream, const nd_array &given, const nd_window &windo
         return gpu_fail(err, BD_UNSUPPORTED, "on a GPU, a convolution's window must hold under 2^30 weights");
     auto conv = std::make_unique<Conv>();
     conv->groups = groups;
-    bool is_narrow = weights.out_channels / groups < FEWEST_FOR_TILES;
+    bool is_narrow = weights.out_channels / groups < MIN_FOR_TILES;
     bool suits_winograd =
-        groups == 1 && is_dense_square(window, 3) && BD_MIN(dims[0], dims[1]) >= FEWEST_FOR_WINOGRAD;
+        groups == 1 && is_dense_square(window, 3) && BD_MIN(dims[0], dims[1]) >= MIN_FOR_WINOGRAD;
     if (is_narrow || suits_winograd || (groups == 1 && is_dense_square(window, 1)))
         BD_TRY(keep(stream, plain_weights(weights), conv->plain, err));
     if (!is_narrow)

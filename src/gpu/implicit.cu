@@ -1,4 +1,4 @@
-/* src/gpu/implicit.cu: convolution as a product with a row for each output pixel, and a depth of the window's
+/* Convolution as a product with a row for each output pixel, and a depth of the window's
  * taps times a group's channels. A block makes a tile of it, and each thread 8 by 8 sums of that in
  * registers. While one slab of the depth is multiplied from shared memory, the next is on its way from the
  * images. */

@@ -32,9 +32,9 @@ struct Lines {
     /* Neighbouring threads should read neighbouring memory: along a line, or across lines that lie closer. */
     void share_out(bool goes_across)
     {
-        constexpr int FEWEST_PER_LANE = 8;
+        constexpr int MIN_PER_LANE = 8;
         int most = goes_across ? THREADS / (int)BD_MIN(starts.count, WARP) : THREADS;
-        for (lanes = 1; lanes * 2 <= most && lanes * 2 * FEWEST_PER_LANE <= along.count;)
+        for (lanes = 1; lanes * 2 <= most && lanes * 2 * MIN_PER_LANE <= along.count;)
             lanes *= 2;
         lane_distance = goes_across ? THREADS / lanes : 1;
     }

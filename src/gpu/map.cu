@@ -1,4 +1,4 @@
-/* src/gpu/map.cu: the element-wise jobs. Threads follow the output through memory, and take up to 16 bytes
+/* The element-wise jobs. Threads follow the output through memory, and take up to 16 bytes
  * of it at a time where every operand lies suitably. */
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-/* src/gpu/module.cpp: the table of backend.h: devices, memory, streams, and the way to each job's kernels. */
+/* The table of backend.h: devices, memory, streams, and the way to each job's kernels. */
 #include <chrono>
 #include <cstdio>
 #include <memory>

@@ -1,5 +1,5 @@
-/* src/gpu/norm.cu: layer and RMS normalisation, with the residual. A warp has one row, which it keeps in
- * registers as far as it fits. Nothing is stored before its last reading, so any operands may be the same. */
+/* Layer and RMS normalisation. A warp has one row, which it keeps in
+ * registers as far as it fits. Nothing is stored before its last reading, so the output may be x. */
 #include "gpu/elements.cuh"
 #include "gpu/launch.cuh"
 
@@ -10,8 +10,8 @@ namespace
 constexpr int HELD = 8; /* loads for each lane: rows of up to 1024 floats are read only once */
 
 struct Norm {
-    const float *x, *scale, *bias, *residual;
-    float *sum, *out;
+    const float *x, *scale, *bias;
+    float *out;
     int64_t rows, length;
     float epsilon;
     bool is_rms;
@@ -37,11 +37,7 @@ template <int N> struct Row {
 
     __device__ __forceinline__ Floats<N> input(int64_t at) const
     {
-        Floats<N> x = load_floats<N>(norm.x + start + at);
-        Floats<N> residual = norm.residual ? load_floats<N>(norm.residual + start + at) : Floats<N>{};
-        for (int i = 0; i < N; i++)
-            x.at[i] += residual.at[i];
-        return x;
+        return load_floats<N>(norm.x + start + at);
     }
 
     /* Calls visit(values, their place in the row) for this lane's share. */
@@ -82,8 +78,6 @@ __global__ void __launch_bounds__(THREADS) normalize(const __grid_constant__ Tas
         Floats<N> out = norm.bias ? load_floats<N>(norm.bias + at) : Floats<N>{};
         for (int i = 0; i < N; i++)
             out.at[i] += (x.at[i] - mean) * factor * (norm.scale ? scale.at[i] : 1);
-        if (norm.sum)
-            store_floats(norm.sum + row.start + at, x);
         store_floats(norm.out + row.start + at, out);
     });
 }
@@ -96,10 +90,9 @@ bd_status run_norm(Stream &stream, Jobs jobs, bd_error *err)
     for (const nd_job *job : jobs) {
         auto operand = [&](int i) { return static_cast<float *>(job->operands[i].data); };
         const int64_t *dims = job->operands[1].shape.dims;
-        Norm norm = {operand(1), operand(2), operand(3), operand(4),        operand(5),
-                     operand(0), dims[0],    dims[1],    (float)job->alpha, job->op == ND_NORM_RMS};
-        is_wide &= norm.length % 4 == 0 &&
-                   are_multiples(16, norm.x, norm.scale, norm.bias, norm.residual, norm.sum, norm.out);
+        Norm norm = {operand(1), operand(2), operand(3),        operand(0),
+                     dims[0],    dims[1],    (float)job->alpha, job->op == ND_NORM_RMS};
+        is_wide &= norm.length % 4 == 0 && are_multiples(16, norm.x, norm.scale, norm.bias, norm.out);
         list.add(norm, grid_for(norm.rows * WARP).blocks);
     }
     return list.launch(stream, "norm", is_wide ? normalize<4> : normalize<1>, err);

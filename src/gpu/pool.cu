@@ -1,4 +1,4 @@
-/* src/gpu/pool.cu: pooling. A thread has N channels of one output pixel. */
+/* Pooling. A thread has N channels of one output pixel. */
 #include "gpu/elements.cuh"
 #include "gpu/scan.cuh"
 

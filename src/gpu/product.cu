@@ -1,4 +1,4 @@
-/* src/gpu/product.cu: a product by cuBLAS, and then its whole epilogue in one pass. */
+/* A product by cuBLAS, and then its whole epilogue in one pass. */
 #include "gpu/epilogue.cuh"
 
 namespace gpu

@@ -1,4 +1,4 @@
-/* src/gpu/ragged.cu: products of unlike shapes in one launch, which cuBLAS cannot do. A block makes one tile
+/* Products of unlike shapes in one launch, which cuBLAS cannot do. A block makes one tile
  * of one matrix, and each thread 4 by 4 sums of that. */
 #include "gpu/blas.h"
 #include "gpu/launch.cuh"

@@ -1,4 +1,4 @@
-/* src/gpu/reduce.cu: reductions. Each is a fold: it has an `empty` State, makes a State `of` an element, can
+/* Reductions. Each is a fold: it has an `empty` State, makes a State `of` an element, can
  * `join` two, and gives the bits of a `result`. Where there are too few lines to fill the device, they are
  * cut into parts, whose States a second launch joins. */
 #include "gpu/lines.cuh"
@@ -7,7 +7,7 @@ namespace gpu
 {
 namespace
 {
-constexpr int BLOCKS_PER_MULTIPROCESSOR = 4, FEWEST_PER_LANE_OF_PART = 32;
+constexpr int BLOCKS_PER_MULTIPROCESSOR = 4, MIN_PER_LANE_OF_PART = 32;
 
 struct Task {
     Lines lines;
@@ -268,7 +268,7 @@ int64_t parts_for(const Stream &stream, const Lines &lines, size_t job_count)
 {
     int64_t wanted =
         stream.multiprocessors * BLOCKS_PER_MULTIPROCESSOR / (lines.blocks() * (int64_t)job_count);
-    return BD_MAX(1, BD_MIN(wanted, lines.along.count / (lines.lanes * FEWEST_PER_LANE_OF_PART)));
+    return BD_MAX(1, BD_MIN(wanted, lines.along.count / (lines.lanes * MIN_PER_LANE_OF_PART)));
 }
 
 template <class Fold>

@@ -1,4 +1,4 @@
-/* src/gpu/take.cu: the three gathers. In each, a piece of the output comes from a place in x that is partly
+/* The three gathers. In each, a piece of the output comes from a place in x that is partly
  * given by its own coordinates and partly by a run of indices. */
 #include "gpu/elements.cuh"
 #include "gpu/launch.cuh"

@@ -1,4 +1,4 @@
-/* src/gpu/winograd.cu: Winograd's F(4x4, 3x3), which needs a quarter of the multiplications. Tiles of 6 by 6
+/* Winograd's F(4x4, 3x3), which needs a quarter of the multiplications. Tiles of 6 by 6
  * inputs become their values at 36 points, each point is one product of a batch, and the results become tiles
  * of 4 by 4 outputs. Along each axis the points are 0, +-A, +-B and infinity. The few outputs that this
  * would spoil are summed directly: see winograd_range.h. */

@@ -6,6 +6,7 @@
 #include "core/array/view.h"
 #include "core/memory/allocator.h"
 #include "core/ops/create.h"
+#include "core/ops/nd4j.h"
 
 enum {
     COUNT = 32

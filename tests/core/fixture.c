@@ -231,7 +231,7 @@ nd_array *random_view(uint64_t *seed, nd_dtype dtype, const nd_shape *shape, flo
     if (parent)
         *parent = whole;
 
-    nd_array *view = KEEP(nd_permute, whole, permutation);
+    nd_array *view = KEEP(permute, whole, permutation);
     for (int axis = 0; axis < shape->rank; axis++)
         view = KEEP(nd_range, view, axis, steps[axis] < 0 ? view->shape.dims[axis] - 1 : 0, shape->dims[axis],
                     steps[axis]);

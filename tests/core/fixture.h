@@ -13,6 +13,7 @@
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/join.h"
+#include "core/ops/nd4j.h"
 #include "core/ops/reduce.h"
 
 extern bd_error err;
@@ -115,3 +116,11 @@ void check_same_sums(const nd_array *a, const nd_array *b, const char *what);
 nd_array *reduced(nd_reduce_op op, const nd_array *x, nd_axes axes);
 nd_array *arg_reduced(nd_arg_op op, const nd_array *x, nd_axes axes);
 nd_array *pair_reduced(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes);
+
+/* nd_borrow_permuted, for KEEP. */
+static inline bd_status permute(const nd_array *a, const int *order, nd_array *out, bd_error *error BD_UNUSED)
+{
+    nd_array view = nd_borrow_permuted(a, order);
+    *out = nd_retain(&view);
+    return BD_OK;
+}

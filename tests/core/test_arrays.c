@@ -74,7 +74,7 @@ static void element_wise_stride_follows_the_arrays_own_order(BD_UNUSED void **st
     assert_int_equal(nd_ews(KEEP(nd_slice, f, 1)), 3);
     assert_int_equal(nd_ews(KEEP(nd_range, c, 2, 2, 1, 1)), 5); /* an axis of extent 1 is dropped */
     assert_int_equal(nd_ews(KEEP(nd_range, c, 2, 0, 4, 1)), 0);
-    assert_int_equal(nd_ews(KEEP(nd_permute, c, ((int[]){2, 1, 0}))), 0);
+    assert_int_equal(nd_ews(KEEP(permute, c, ((int[]){2, 1, 0}))), 0);
     assert_int_equal(nd_ews(KEEP(nd_range, KEEP(nd_tad, c, 0, ND_AXIS(0)), 0, 1, 1, 1)),
                      1); /* a lone element */
 }
@@ -99,7 +99,6 @@ static void bad_views_are_refused(BD_UNUSED void **state)
     REFUSED(nd_slice(blank(ND_F32, ND_SCALAR), 0, kept(), &err), "no slice 0");
     REFUSED(nd_range(a, 1, 1, 2, 2, kept(), &err), "do not fit axis 1");
     REFUSED(nd_range(a, 1, 1, 3, INT64_MIN, kept(), &err), "do not fit axis 1");
-    REFUSED(nd_permute(a, (int[]){1, 1}, kept(), &err), "listed twice");
     REFUSED(nd_broadcast(a, ND_SHAPE(3), kept(), &err), "does not broadcast");
     REFUSED(nd_reshape(a, ND_C, ND_SHAPE(4), kept(), &ctx), "cannot be reshaped");
     REFUSED(nd_tad(a, 0, ND_AXIS(2), kept(), &err), "axis 2 does not exist");
@@ -170,9 +169,9 @@ static void images_change_between_planes_and_pixels(BD_UNUSED void **state)
 {
     for (int64_t channels = 1; channels <= 9; channels++, release_kept()) {
         nd_array *planes = counting(ND_C, ND_SHAPE(2, channels, 37, 41), 0);
-        nd_array *view = KEEP(nd_permute, planes, ((int[]){0, 2, 3, 1})), *pixels = MAKE(nd_dup, view, ND_C);
+        nd_array *view = KEEP(permute, planes, ((int[]){0, 2, 3, 1})), *pixels = MAKE(nd_dup, view, ND_C);
         check_same_bits(pixels, view, HERE);
-        check_same_bits(MAKE(nd_dup, KEEP(nd_permute, pixels, ((int[]){0, 3, 1, 2})), ND_C), planes, HERE);
+        check_same_bits(MAKE(nd_dup, KEEP(permute, pixels, ((int[]){0, 3, 1, 2})), ND_C), planes, HERE);
     }
 }
 

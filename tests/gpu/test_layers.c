@@ -189,23 +189,14 @@ static void norms_agree_whichever_operands_coincide(BD_UNUSED void **state)
             int64_t length = ONE_OF(&seed, 1, 7, 32, 384, 1024, 1300, 301);
             nd_shape shape = *ND_SHAPE(random_int(&seed, 1, 11), length);
             x[i] = random_dense(&seed, &shape);
-            const nd_array *residual = maybe(&seed, &shape);
-            const nd_array *places[] = {x[i], residual, random_dense(&seed, &shape), NULL};
-            int64_t place = random_int(&seed, 0, 2);
-            out[i] = places[place] ? places[place] : x[i];
-            norms[i] = (nd_norm){1,
-                                 1e-5F,
-                                 round % 3 == 0,
-                                 maybe(&seed, ND_SHAPE(length)),
-                                 maybe(&seed, ND_SHAPE(length)),
-                                 residual,
-                                 residual ? places[(place + random_int(&seed, 1, 3)) % 4] : NULL};
+            out[i] = random_int(&seed, 0, 1) ? random_dense(&seed, &shape) : x[i];
+            norms[i] = (nd_norm){1, 1e-5F, round % 3 == 0, maybe(&seed, ND_SHAPE(length)),
+                                 maybe(&seed, ND_SHAPE(length))};
         }
         ON_BOTH (1e-5, "round %d", round)
             for (int i = 0; i < members; i++) {
                 const nd_norm *n = &norms[i];
-                nd_norm own = {
-                    1, n->epsilon, n->rms, twin(n->scale), twin(n->bias), twin(n->residual), twin(n->sum)};
+                nd_norm own = {1, n->epsilon, n->rms, twin(n->scale), twin(n->bias)};
                 next_member();
                 OK(nd_layer_norm(twin(x[i]), &own, twin(out[i]), &ctx));
             }
@@ -215,7 +206,7 @@ static void norms_agree_whichever_operands_coincide(BD_UNUSED void **state)
 /* [batch, heads, rows, depth], lying as it does in a model: with the heads side by side in each row. */
 static nd_array heads_view(uint64_t *seed, int64_t batch, int64_t heads, int64_t rows, int64_t depth)
 {
-    return *KEEP(nd_permute, random_dense(seed, ND_SHAPE(batch, rows, heads, depth)), ((int[]){0, 2, 1, 3}));
+    return *KEEP(permute, random_dense(seed, ND_SHAPE(batch, rows, heads, depth)), ((int[]){0, 2, 1, 3}));
 }
 
 static nd_array random_mask(uint64_t *seed, int64_t batch, int64_t heads, int64_t queries, int64_t keys)

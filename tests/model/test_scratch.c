@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/memory/meter.h"
+#include "core/ops/nd4j.h"
 #include "model/exec/batch.h"
 #include "model/graph/edit.h"
 #include "model/ops/table.h"
@@ -159,7 +160,8 @@ static void a_recurrent_cell_declares_its_window_and_its_packed_weights(BD_UNUSE
 
 static void einsum_declares_its_partial_products(BD_UNUSED void **state)
 {
-    check_estimate(APPLY("Einsum", BD_ATTR_STRING("equation", "ij,jk,kl->il"),
+    check_estimate(APPLY("Einsum",
+                         BD_ATTR("equation", &(nd_string){"ij,jk,kl->il", 12}, ND_STRING, ND_SCALAR),
                          input(ND_F32, ND_SHAPE(500, 8)), input(ND_F32, ND_SHAPE(8, 600)),
                          input(ND_F32, ND_SHAPE(600, 4))),
                    0.45);

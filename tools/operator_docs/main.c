@@ -85,7 +85,7 @@ static const char *batching_of(const bd_operator *op)
 
 static void print_row(const bd_operator *op)
 {
-    printf("| %s | %d | ", op->name, op->since_opset);
+    printf("| %s | %d | ", op->name, op->since_opset ? op->since_opset : 1);
     print_types(op->dtypes);
     printf(" | ");
     print_attributes(op->attributes);

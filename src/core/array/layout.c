@@ -65,16 +65,6 @@ int nd_choose_inner_axis(int rank, const int64_t *extents, const int64_t *larges
     return (extents[longest] - 1) / 10 >= extents[nearest] ? longest : nearest;
 }
 
-int nd_loop_inner_axis(const nd_array *const *operands, size_t count)
-{
-    const nd_shape *shape = &operands[0]->shape;
-    int64_t largest[ND_MAX_RANK] = {0};
-    for (size_t i = 0; i < count; i++)
-        for (int axis = 0; axis < shape->rank; axis++)
-            largest[axis] = BD_MAX(largest[axis], labs(operands[i]->strides[axis]));
-    return nd_choose_inner_axis(shape->rank, shape->dims, largest);
-}
-
 int64_t nd_offset_of(const nd_array *a, int64_t index, int axes)
 {
     int64_t offset = 0;
@@ -85,7 +75,7 @@ int64_t nd_offset_of(const nd_array *a, int64_t index, int axes)
     return offset;
 }
 
-static inline nd_span span_of(const nd_array *a)
+inline nd_span nd_span_of(const nd_array *a)
 {
     int64_t first = 0, last = 0;
     for (int axis = 0; axis < a->shape.rank; axis++) {
@@ -99,11 +89,6 @@ static inline nd_span span_of(const nd_array *a)
     return (nd_span){data + (uintptr_t)first * size, data + (uintptr_t)(last + 1) * size};
 }
 
-nd_span nd_span_of(const nd_array *a)
-{
-    return span_of(a);
-}
-
 nd_array nd_spread(const nd_array *a, const nd_shape *shape)
 {
     nd_array spread = {.data = a->data, .dtype = a->dtype, .shape = *shape};
@@ -114,6 +99,6 @@ nd_array nd_spread(const nd_array *a, const nd_shape *shape)
 
 bool nd_may_overlap(const nd_array *a, const nd_array *b)
 {
-    nd_span left = span_of(a), right = span_of(b);
+    nd_span left = nd_span_of(a), right = nd_span_of(b);
     return left.start < right.end && right.start < left.end;
 }

@@ -17,11 +17,8 @@ int64_t nd_ews(const nd_array *a);
  * EWS, and they are vectors or agree in order. */
 bool nd_loop_is_flat(const nd_array *const *operands, size_t count);
 
-/* The axis that the general loop runs innermost: the one whose largest stride is smallest, unless
- * the longest axis is more than 10 times as long. */
-int nd_loop_inner_axis(const nd_array *const *operands, size_t count);
-
-/* The same choice, from each axis's extent and its largest stride over the operands. */
+/* The axis that the general loop runs innermost: the one whose largest stride over the operands is smallest,
+ * unless the longest axis is more than 10 times as long. */
 int nd_choose_inner_axis(int rank, const int64_t *extents, const int64_t *largest_strides);
 
 /* How many elements from a->data lies the index-th position, last axis fastest, of the first `axes` axes. */

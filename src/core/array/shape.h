@@ -56,3 +56,14 @@ typedef struct nd_shape_string {
     char text[ND_MAX_RANK * 21 + 2];
 } nd_shape_string;
 nd_shape_string nd_shape_text(const nd_shape *shape);
+
+/* Whether `from` broadcasts to `to` without making it larger. */
+static inline bool nd_broadcasts_to(const nd_shape *from, const nd_shape *to)
+{
+    for (int back = 1; back <= from->rank; back++) {
+        int64_t extent = from->dims[from->rank - back];
+        if (back > to->rank || (extent != 1 && extent != to->dims[to->rank - back]))
+            return false;
+    }
+    return true;
+}

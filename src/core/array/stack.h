@@ -21,9 +21,6 @@ typedef struct nd_stack {
  * the stack a reference to the buffer that they lie in. */
 BD_MUST_USE bd_status nd_stack_new(nd_dtype dtype, size_t count, nd_stack *out, bd_error *err);
 
-/* Views members of one shape as a single array with a new first axis. The caller owns *out. */
-BD_MUST_USE bd_status nd_stack_as_array(const nd_stack *stack, nd_array *out, bd_error *err);
-
 /* A view of one member that the caller owns and that outlives the stack. */
 nd_array nd_stack_member(const nd_stack *stack, size_t index);
 

@@ -18,21 +18,6 @@ bd_status nd_axis_resolve(int *axis, int rank, bd_error *err)
     return BD_OK;
 }
 
-bd_status nd_axes_from_list(const int64_t *list, size_t count, int rank, nd_axes *out, bd_error *err)
-{
-    nd_axes axes = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (list[i] < -rank || list[i] >= rank)
-            return no_such_axis(list[i], rank, err);
-        int axis = (int)(list[i] < 0 ? list[i] + rank : list[i]);
-        if (axes & ND_AXIS(axis))
-            return bd_fail(err, BD_INVALID, "axis %d is listed twice", axis);
-        axes |= ND_AXIS(axis);
-    }
-    *out = axes;
-    return BD_OK;
-}
-
 bd_status nd_axes_resolve(nd_axes *axes, int rank, bd_error *err)
 {
     if (*axes == ND_ALL_AXES)
@@ -79,22 +64,6 @@ nd_array nd_transpose(const nd_array *a)
     return nd_retain(&view);
 }
 
-bd_status nd_permute(const nd_array *a, const int *permutation, nd_array *out, bd_error *err)
-{
-    nd_array view = without_axes(a);
-    nd_axes seen = 0;
-    for (int i = 0; i < a->shape.rank; i++) {
-        int axis = permutation[i];
-        BD_TRY(nd_axis_resolve(&axis, a->shape.rank, err));
-        if (seen & ND_AXIS(axis))
-            return bd_fail(err, BD_INVALID, "axis %d is listed twice", axis);
-        seen |= ND_AXIS(axis);
-        append_axis(&view, a, axis);
-    }
-    *out = nd_retain(&view);
-    return BD_OK;
-}
-
 bd_status nd_axis_to_end(const nd_array *a, int axis, nd_array *out, bd_error *err)
 {
     BD_TRY(nd_axis_resolve(&axis, a->shape.rank, err));
@@ -108,17 +77,12 @@ bd_status nd_broadcast(const nd_array *a, const nd_shape *shape, nd_array *out, 
 {
     size_t bytes;
     BD_TRY(nd_shape_bytes(shape, a->dtype, &bytes, err));
-    nd_array view = without_axes(a);
-    view.shape = *shape;
-    int added = shape->rank - a->shape.rank;
-    for (int axis = 0; axis < a->shape.rank; axis++) {
-        int64_t extent = a->shape.dims[axis];
-        if (added < 0 || (extent != 1 && extent != shape->dims[added + axis]))
-            return bd_fail(err, BD_INVALID, "shape %s does not broadcast to %s",
-                           nd_shape_text(&a->shape).text, nd_shape_text(shape).text);
-        view.strides[added + axis] = extent == 1 ? 0 : a->strides[axis];
-    }
-    *out = nd_retain(&view);
+    if (!nd_broadcasts_to(&a->shape, shape))
+        return bd_fail(err, BD_INVALID, "shape %s does not broadcast to %s", nd_shape_text(&a->shape).text,
+                       nd_shape_text(shape).text);
+    *out = nd_spread(a, shape);
+    out->order = a->order;
+    out->buffer = nd_buffer_retain(a->buffer);
     return BD_OK;
 }
 

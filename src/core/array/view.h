@@ -1,4 +1,4 @@
-/* src/core/array/view.h: other ways to look at an array's elements. Nothing here moves them, but nd_reshape.
+/* src/core/array/view.h: other ways to look at an array's elements. Nothing here moves them.
  *
  * A view holds its own reference to the parent's buffer, so the caller releases it; the view of an
  * array without a buffer needs no release. On failure *out is untouched. out may not be the parent. */
@@ -11,10 +11,6 @@ typedef uint32_t nd_axes;
 #define ND_AXIS(axis) (1U << (axis))
 #define ND_ALL_AXES UINT32_MAX /* whatever the rank */
 
-/* From a list in any order. A negative axis counts from the end. Duplicates are errors. */
-BD_MUST_USE bd_status nd_axes_from_list(const int64_t *list, size_t count, int rank, nd_axes *out,
-                                        bd_error *err);
-
 /* Spells out ND_ALL_AXES, and refuses axes that the rank does not have. */
 BD_MUST_USE bd_status nd_axes_resolve(nd_axes *axes, int rank, bd_error *err);
 
@@ -23,9 +19,6 @@ BD_MUST_USE bd_status nd_axis_resolve(int *axis, int rank, bd_error *err);
 
 /* Reverses the axes and swaps c with f. */
 nd_array nd_transpose(const nd_array *a);
-
-/* Axis i of the view is axis permutation[i] of a. There is one entry for each axis. */
-BD_MUST_USE bd_status nd_permute(const nd_array *a, const int *permutation, nd_array *out, bd_error *err);
 
 /* Makes `axis` the last one. The others keep their order. */
 BD_MUST_USE bd_status nd_axis_to_end(const nd_array *a, int axis, nd_array *out, bd_error *err);
@@ -87,6 +80,18 @@ static inline nd_array nd_borrow_swapped(const nd_array *a, int first, int secon
     order[first] = second;
     order[second] = first;
     return nd_borrow_permuted(a, order);
+}
+
+/* A view with a new axis of extent 1, for a rank below ND_MAX_RANK. */
+static inline nd_array nd_borrow_unsqueezed(const nd_array *a, int axis)
+{
+    nd_array view = *a;
+    for (int later = view.shape.rank++; later > axis; later--) {
+        view.shape.dims[later] = a->shape.dims[later - 1];
+        view.strides[later] = a->strides[later - 1];
+    }
+    view.shape.dims[axis] = 1;
+    return view;
 }
 
 /* A vector, shaped so that it broadcasts along `axis` of an array of the given rank. */

@@ -11,7 +11,7 @@
 #include "core/device/parameters.h"
 
 enum {
-    ND_BACKEND_VERSION = 4, /* goes up with any change to this file or to the types that it uses */
+    ND_BACKEND_VERSION = 5, /* goes up with any change to this file or to the types that it uses */
     ND_JOB_OPERANDS = 8,
     ND_DEVICE_NAME_SIZE = 256,
 };
@@ -29,17 +29,18 @@ typedef enum nd_job_kind {
     ND_JOB_CLIP,   /* x, low, high */
     ND_JOB_WHERE,  /* condition, x, y */
 
-    /* Along `axes`, as in reduce.h, on any strides. The output has x's rank, with an extent of 1 on those
-     * axes, and is apart from the inputs, which may be empty. */
+    /* Along `axes`, as in core/ops/reduce.h, on any strides. The output has x's rank, with an extent of 1 on
+     * those axes, and is apart from the inputs, which may be empty. */
     ND_JOB_REDUCE,     /* x. `op` is an nd_reduce_op */
     ND_JOB_ARG_REDUCE, /* x. `op` is an nd_arg_op */
-    ND_JOB_PAIR,       /* x, y. `op` is an nd_pair_op or ND_PAIR_DOT */
+    ND_JOB_PAIR,       /* x, y. `op` is an nd_pair_op */
 
     /* Along the one axis in `axes`, on any strides. x is the very same view as the output, or apart. */
     ND_JOB_SOFTMAX, /* x. `op` is an nd_softmax_op */
     ND_JOB_CUMSUM,  /* x. `op` is a set of ND_CUMSUM_ flags */
 
-    /* As in ops/index.h, all dense. A bad index reports a fault, and what it would have picked is zeros. */
+    /* As in core/ops/index.h, all dense. A bad index reports a fault, and what it would have picked is zeros.
+     */
     ND_JOB_TAKE,       /* x, indices */
     ND_JOB_TAKE_ALONG, /* x, indices */
     ND_JOB_TAKE_AT,    /* x, indices. index.axis is `shared` */
@@ -53,8 +54,8 @@ typedef enum nd_job_kind {
     ND_JOB_PRODUCT, /* x [rows, K], weights [K, N], [bias], [residual]. out is [rows, N] */
     ND_JOB_CONV,    /* x, nothing, [bias], [residual] */
     ND_JOB_POOL,    /* x. `op` is an nd_pool_kind. A global one is a window as large as the image */
-    ND_JOB_NORM,    /* x [rows, length], [scale], [bias], [residual], [sum], which is written too */
-    /* q, k, v, [mask], [mask], [hidden], [key counts], as in nn/attention.h. The masks and `hidden` are
+    ND_JOB_NORM,    /* x [rows, length], [scale], [bias] */
+    /* q, k, v, [mask], [mask], [hidden], [key counts], as in nd_attention_member. The masks and `hidden` are
      * broadcast to [batch, heads, queries, keys]. alpha is the scale, beta the fill, `op` an nd_zeroed_rows.
      */
     ND_JOB_ATTENTION,

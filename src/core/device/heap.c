@@ -1,4 +1,4 @@
-/* src/core/device/heap.c: the caching allocator of a device's memory, and of the pinned memory that serves
+/* The caching allocator of a device's memory, and of the pinned memory that serves
  * it. */
 #include "base/log.h"
 #include "base/util.h"

@@ -1,4 +1,4 @@
-/* src/core/device/jobs.c: brings a job's operands to the device, and lets lanes share launches. */
+/* Brings a job's operands to the device, and lets lanes share launches. */
 #include <string.h>
 
 #include "base/util.h"
@@ -6,7 +6,7 @@
 #include "core/device/state.h"
 
 enum {
-    MOST_BORROWED_BYTES = 256 << 20, /* before a thread that never waits is made to */
+    MAX_BORROWED_BYTES = 256 << 20, /* before a thread that never waits is made to */
 };
 
 /* The first mirror that ends after `address`. */
@@ -109,20 +109,10 @@ static bd_status make_room(nd_stream *stream, bd_error *err)
     return BD_OK;
 }
 
-/* Brings back an operand that the job wrote, if it is the host's, and says so in *must_wait. */
-static bd_status fetch_result(const nd_array *a, void *placed, bool *must_wait, nd_context *ctx)
-{
-    if (!a->data || nd_is_on_device(a->data))
-        return BD_OK;
-    *must_wait = true;
-    nd_span span = nd_span_of(a);
-    return nd_download(span_start(a, span, a->data), span_start(a, span, placed), span.end - span.start, ctx);
-}
-
 static bd_status submit(const nd_job *job, nd_context *ctx)
 {
     nd_stream *stream = ctx->stream;
-    if (stream->failure.status != BD_OK || stream->borrowed_bytes > MOST_BORROWED_BYTES)
+    if (stream->failure.status != BD_OK || stream->borrowed_bytes > MAX_BORROWED_BYTES)
         BD_TRY(nd_stream_sync(stream, ctx->err));
     BD_TRY(make_room(stream, ctx->err));
     nd_pending_job *pending = &stream->jobs[stream->job_count];
@@ -131,11 +121,13 @@ static bd_status submit(const nd_job *job, nd_context *ctx)
         BD_TRY(place_operand(stream, &pending->job, i, ctx->err));
     stream->job_count++;
 
-    bool must_wait = false;
-    const nd_array *placed = pending->job.operands;
-    BD_TRY(fetch_result(&job->operands[0], placed[0].data, &must_wait, ctx));
-    if (job->kind == ND_JOB_NORM)
-        BD_TRY(fetch_result(&job->operands[5], placed[5].data, &must_wait, ctx));
+    const nd_array *out = &job->operands[0];
+    bool must_wait = out->data && !nd_is_on_device(out->data);
+    if (must_wait) {
+        nd_span span = nd_span_of(out);
+        BD_TRY(nd_download(span_start(out, span, out->data),
+                           span_start(out, span, pending->job.operands[0].data), span.end - span.start, ctx));
+    }
     if (stream->open_lanes == 0)
         nd_stream_flush(stream);
     return must_wait || stream->failure.status != BD_OK ? nd_stream_sync(stream, ctx->err) : BD_OK;

@@ -1,4 +1,4 @@
-/* src/core/device/module.c: finds and loads the module, and opens its devices. */
+/* Finds and loads the module, and opens its devices. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-/* src/core/device/stream.c: opening and closing streams, copies to and from a device, and waiting. */
+/* Opening and closing streams, copies to and from a device, and waiting. */
 #include <string.h>
 
 #include "base/util.h"
@@ -7,7 +7,7 @@
 
 enum {
     STAGING_BYTES = 256 << 10,
-    MOST_STAGING_BYTES = 16 << 20, /* up to which each further block is twice the last */
+    MAX_STAGING_BYTES = 16 << 20, /* up to which each further block is twice the last */
     STAGING_ALIGNMENT = 256,
 };
 
@@ -131,7 +131,7 @@ bd_status nd_stream_stage(nd_stream *stream, const void *host, size_t bytes, voi
     size_t room = (bytes / STAGING_ALIGNMENT + 1) * STAGING_ALIGNMENT;
     if (room > stream->staging.capacity - stream->staging.used) {
         size_t capacity =
-            BD_MAX(BD_MAX(room, STAGING_BYTES), BD_MIN(2 * stream->staging.capacity, MOST_STAGING_BYTES));
+            BD_MAX(BD_MAX(room, STAGING_BYTES), BD_MIN(2 * stream->staging.capacity, MAX_STAGING_BYTES));
         char *pinned, *twin;
         BD_TRY(nd_stream_send_staged(stream, err));
         BD_TRY(borrow(stream, true, capacity, &pinned, err));

@@ -223,7 +223,7 @@ static bool reserve_in_cache(size_t capacity)
     return false;
 }
 
-static void retire(nd_buffer *block, bool may_keep)
+void nd_block_give_back(nd_buffer *block, bool may_keep)
 {
     ASAN_POISON_MEMORY_REGION(block->data, nd_class_bytes(block->size_class));
     shelf *to = &shelves[block->size_class];
@@ -239,16 +239,6 @@ static void retire(nd_buffer *block, bool may_keep)
     pthread_mutex_unlock(&to->lock);
     if (!is_kept)
         return_to_system(block);
-}
-
-void nd_block_give_back(nd_buffer *block)
-{
-    retire(block, true);
-}
-
-void nd_block_discard(nd_buffer *block)
-{
-    retire(block, false);
 }
 
 /* Takes off a shelf the blocks that have lain there through `sweeps` sweeps or more. */

@@ -28,9 +28,8 @@ static inline bool nd_class_is_mapped(int size_class)
 /* A block of the class with `bytes` in use, or NULL if the system has no memory. */
 nd_buffer *nd_block_take(int size_class, size_t bytes);
 
-/* The first keeps it for reuse if the cache has room, and the second never does. */
-void nd_block_give_back(nd_buffer *block);
-void nd_block_discard(nd_buffer *block);
+/* If it `may_keep` the block, the cache does so where it has room. */
+void nd_block_give_back(nd_buffer *block, bool may_keep);
 
 /* Changes how many of its bytes are in use. */
 void nd_block_set_bytes(nd_buffer *block, size_t bytes);

@@ -92,7 +92,7 @@ bd_status nd_buffer_move(nd_buffer **buffer, size_t offset, size_t kept, size_t 
         old->meter_serial = 0;
     if (is_in_pieces) {
         move_pages(old, offset, kept, *buffer);
-        nd_block_discard(old);
+        nd_block_give_back(old, false);
     } else {
         memcpy((*buffer)->data, (char *)old->data + offset, kept);
         nd_buffer_release(old);
@@ -158,6 +158,6 @@ void nd_buffer_release(nd_buffer *buffer)
         nd_meter *meter = meter_of(buffer);
         if (meter)
             nd_meter_subtract(meter, nd_buffer_footprint(buffer));
-        nd_block_give_back(buffer);
+        nd_block_give_back(buffer, true);
     }
 }

@@ -3,7 +3,7 @@
 #include "base/util.h"
 
 enum {
-    LEAST_STEP = 16 << 10, /* so that a run of small buffers asks for more only once */
+    MIN_STEP = 16 << 10, /* so that a run of small buffers asks for more only once */
 };
 
 static _Thread_local nd_meter *current;
@@ -42,8 +42,8 @@ void nd_meter_stop(nd_meter *meter)
 static bool extend_to(nd_meter *meter, size_t bytes)
 {
     size_t lacking = bytes - BD_MIN(bytes, meter->granted);
-    if (lacking > 0 && lacking < LEAST_STEP && meter->extend(meter->context, LEAST_STEP))
-        lacking = LEAST_STEP;
+    if (lacking > 0 && lacking < MIN_STEP && meter->extend(meter->context, MIN_STEP))
+        lacking = MIN_STEP;
     else if (lacking > 0 && !meter->extend(meter->context, lacking))
         return false;
     meter->granted += lacking;

@@ -7,7 +7,7 @@
 
 enum {
     BLOCK_BYTES = 1 << 20,    /* very wide rows make for smaller blocks */
-    STEPS_BEFORE_LOOKING = 8, /* whether every lane has reached its leaf */
+    STEPS_BETWEEN_CHECKS = 8, /* whether every tree has reached its leaf */
     STEPS_BETWEEN_LOOKS = 3,
 };
 
@@ -26,7 +26,7 @@ typedef struct block {
     double *scores;  /* [rows, targets] */
     uint16_t *ranks; /* [rows, columns], for a walk */
     int8_t *planes;  /* [planes, ND_FOREST_BLOCK], for a sweep */
-    uint32_t leaves[ND_FOREST_LANES][ND_FOREST_BLOCK];
+    uint32_t leaves[ND_FOREST_GROUP][ND_FOREST_BLOCK];
 } block;
 
 int64_t nd_forest_trees(const nd_forest *forest)
@@ -80,12 +80,12 @@ static void rank_block(const nd_forest *forest, const nd_array *x, const block *
     }
 }
 
-static inline bool are_leaves(const nd_forest_step *steps, const size_t at[ND_FOREST_LANES])
+static inline bool are_leaves(const nd_forest_step *steps, const size_t at[ND_FOREST_GROUP])
 {
     uint16_t all = ND_RANK_LEAF;
     UNROLLED
-    for (int lane = 0; lane < ND_FOREST_LANES; lane++)
-        all &= steps[at[lane]].rank;
+    for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
+        all &= steps[at[tree]].rank;
     return all == ND_RANK_LEAF;
 }
 
@@ -95,34 +95,34 @@ static inline __attribute__((always_inline)) void walk(const nd_forest *forest, 
 {
     const nd_forest_step *steps = forest->steps;
     const uint16_t *ranks = part->ranks + row * forest->column_count;
-    size_t at[ND_FOREST_LANES];
+    size_t at[ND_FOREST_GROUP];
     UNROLLED
-    for (int lane = 0; lane < ND_FOREST_LANES; lane++)
-        at[lane] = forest->roots[group * ND_FOREST_LANES + lane];
+    for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
+        at[tree] = forest->roots[group * ND_FOREST_GROUP + tree];
     uint32_t left = forest->depths[group];
-    uint32_t count = BD_MIN(left, STEPS_BEFORE_LOOKING);
+    uint32_t count = BD_MIN(left, STEPS_BETWEEN_CHECKS);
     do {
         for (left -= count; count > 0; count--) {
             UNROLLED
-            for (int lane = 0; lane < ND_FOREST_LANES; lane++) {
-                const nd_forest_step *step = &steps[at[lane]];
-                size_t column = step->column | (column_highs ? (size_t)column_highs[at[lane]] << 16 : 0);
-                at[lane] = step->left + (uint32_t)(ranks[column] > step->rank);
+            for (int tree = 0; tree < ND_FOREST_GROUP; tree++) {
+                const nd_forest_step *step = &steps[at[tree]];
+                size_t column = step->column | (column_highs ? (size_t)column_highs[at[tree]] << 16 : 0);
+                at[tree] = step->left + (uint32_t)(ranks[column] > step->rank);
             }
         }
         count = BD_MIN(left, STEPS_BETWEEN_LOOKS);
     } while (left > 0 && !are_leaves(steps, at));
     UNROLLED
-    for (int lane = 0; lane < ND_FOREST_LANES; lane++)
-        part->leaves[lane][row] = (uint32_t)at[lane];
+    for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
+        part->leaves[tree][row] = (uint32_t)at[tree];
 }
 
 static void find_leaves(const nd_forest *forest, int64_t group, block *part)
 {
     if (part->is_swept)
-        for (int lane = 0; lane < ND_FOREST_LANES; lane++)
-            nd_forest_kernels()->sweep(forest, group * ND_FOREST_LANES + lane, part->planes,
-                                       part->leaves[lane]);
+        for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
+            nd_forest_kernels()->sweep(forest, group * ND_FOREST_GROUP + tree, part->planes,
+                                       part->leaves[tree]);
     else if (forest->column_highs)
         for (int64_t row = 0; row < part->rows; row++)
             walk(forest, forest->column_highs, group, row, part);
@@ -136,8 +136,8 @@ static void add_values(const float *values, block *part)
     for (int64_t row = 0; row < part->rows; row++) {
         float sum = (float)part->scores[row];
         UNROLLED
-        for (int lane = 0; lane < ND_FOREST_LANES; lane++)
-            sum += values[part->leaves[lane][row]];
+        for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
+            sum += values[part->leaves[tree][row]];
         part->scores[row] = sum;
     }
 }
@@ -175,9 +175,9 @@ static void score_block(const nd_forest *forest, block *part)
             add_values(forest->values, part);
             continue;
         }
-        for (int lane = 0; lane < ND_FOREST_LANES; lane++)
+        for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
             for (int64_t row = 0; row < part->rows; row++)
-                take_leaf(forest, forest->spans[part->leaves[lane][row]],
+                take_leaf(forest, forest->spans[part->leaves[tree][row]],
                           part->scores + row * forest->target_count);
     }
 }
@@ -212,7 +212,7 @@ static bool is_worth_sweeping(const nd_forest *forest, int64_t rows)
 {
     if (!forest->probes)
         return false;
-    int64_t probes = forest->first_probes[forest->group_count * ND_FOREST_LANES];
+    int64_t probes = forest->first_probes[forest->group_count * ND_FOREST_GROUP];
     return 3 * probes * ND_FOREST_BLOCK / nd_forest_kernels()->rows_per_vector < 2 * rows * forest->row_work;
 }
 

@@ -232,13 +232,13 @@ static bd_status explore_trees(builder *build, bd_error *err)
     BD_AUTO_FREE split **stack = NULL;
     BD_TRY(grow(forest, (void *)&stack, sizeof(split *), 0, build->split_count, err));
     BD_TRY(GROW(forest, forest->roots, first, count, err));
-    BD_TRY(GROW(forest, forest->depths, first / ND_FOREST_LANES, count / ND_FOREST_LANES + 1, err));
+    BD_TRY(GROW(forest, forest->depths, first / ND_FOREST_GROUP, count / ND_FOREST_GROUP + 1, err));
     for (size_t tree = first; tree < first + count; tree++) {
         split *root = &build->splits[build->trees->roots[tree - first]];
         BD_TRY(explore(build, root, stack, err));
         forest->roots[tree] = build->step_count++;
-        uint32_t *depth = &forest->depths[tree / ND_FOREST_LANES];
-        *depth = tree % ND_FOREST_LANES ? BD_MAX(*depth, root->depth) : root->depth;
+        uint32_t *depth = &forest->depths[tree / ND_FOREST_GROUP];
+        *depth = tree % ND_FOREST_GROUP ? BD_MAX(*depth, root->depth) : root->depth;
         forest->row_work += 2 + 2 * (int64_t)root->depth;
     }
     return BD_OK;
@@ -362,9 +362,9 @@ static bd_status make_columns(nd_forest *forest, bd_error *err)
 bd_status nd_forest_finish(nd_forest *forest, bd_error *err)
 {
     int64_t count = forest->tree_count;
-    forest->group_count = bd_ceil_div(count, ND_FOREST_LANES);
-    nd_trees empty = {&(nd_tree_node){ND_TREE_LEAF}, &(nd_tree_weight){0}, (int64_t[ND_FOREST_LANES]){0},
-                      .node_count = 1, .tree_count = forest->group_count * ND_FOREST_LANES - count};
+    forest->group_count = bd_ceil_div(count, ND_FOREST_GROUP);
+    nd_trees empty = {&(nd_tree_node){ND_TREE_LEAF}, &(nd_tree_weight){0}, (int64_t[ND_FOREST_GROUP]){0},
+                      .node_count = 1, .tree_count = forest->group_count * ND_FOREST_GROUP - count};
     BD_TRY(add_trees(forest, &empty, err));
     forest->tree_count = count;
     if (forest->values)

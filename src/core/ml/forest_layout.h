@@ -12,7 +12,7 @@
 #include "core/simd/isa.h"
 
 enum {
-    ND_FOREST_LANES = 8,   /* trees walked at once, to hide the latency of each step's loads */
+    ND_FOREST_GROUP = 8,   /* trees walked at once, to hide the latency of each step's loads */
     ND_FOREST_BLOCK = 128, /* rows that go through those trees while they are in the cache */
 
     /* A number's rank is 1 plus the column's thresholds below it. */
@@ -63,7 +63,7 @@ struct nd_forest {
     nd_forest_step *steps;
     uint16_t *column_highs; /* by step, the upper half of its column's number; NULL if all would be 0 */
     uint32_t *roots;
-    uint32_t *depths; /* of each group of ND_FOREST_LANES trees */
+    uint32_t *depths; /* of each group of ND_FOREST_GROUP trees */
     nd_forest_column *columns;
     double *thresholds, *base;
     int64_t tree_count, group_count, column_count, feature_count, target_count, base_count, row_work;

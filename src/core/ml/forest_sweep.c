@@ -28,7 +28,7 @@ static int32_t repeated(uint32_t byte)
 
 bd_status nd_forest_add_probes(nd_forest *forest, bd_error *err)
 {
-    int64_t trees = forest->group_count * ND_FOREST_LANES;
+    int64_t trees = forest->group_count * ND_FOREST_GROUP;
     size_t count = 0;
     if (forest->column_highs || !count_probes(forest, trees, &count))
         return BD_OK;

@@ -1,4 +1,4 @@
-/* src/core/ops/along.c: the ops of reduce.h that keep the shape, and work on dense rows. */
+/* The ops of reduce.h that keep the shape, and work on dense rows. */
 #include <math.h>
 
 #include "core/array/layout.h"
@@ -91,14 +91,6 @@ bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const 
     rows job = {x->dtype, .kind = ND_JOB_SOFTMAX, .op = (int)op};
     return ND_PROFILED(for_rows(names[op], softmax_rows, &job, x, axis, out, ctx), ctx, "softmax", names[op],
                        .in = {x}, .out = out, .axes = ND_AXIS(axis));
-}
-
-bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, nd_context *ctx)
-{
-    int axis = x->shape.rank - 1;
-    while (axis > 0 && x->shape.dims[axis] == 1 && nd_is_vector(x))
-        axis--;
-    return nd_softmax_along(op, x, axis, out, ctx);
 }
 
 #define DEFINE_CUMSUM(name, type)                                                                            \

@@ -9,14 +9,12 @@
 #include "base/resources.h"
 #include "base/util.h"
 #include "core/array/layout.h"
-#include "core/ops/elementwise.h"
 #include "core/ops/move.h"
-#include "core/ops/reduce.h"
 #include "core/profiler/record.h"
 #include "core/threads/workers.h"
 
 enum {
-    MOST_BLAS_CALLERS = 64,        /* OpenBLAS has a fixed table of work buffers, and may crash past it */
+    MAX_BLAS_CALLERS = 64,         /* OpenBLAS has a fixed table of work buffers, and may crash past it */
     BLAS_BUFFER_BYTES = 129 << 20, /* a bound on the size of one, on x86-64 and on Arm */
     /* OpenBLAS takes memory that no meter sees: it copies a slice of every row of the left operand into its
      * buffer, and a thin product's whole depth onto the heap. In calls of this size each is about 1 MiB. */
@@ -37,9 +35,9 @@ static int blas_buffer_count; /* those that are mapped, or that can be whenever 
 static int claim_blas_buffers(size_t mappable)
 {
     size_t fitting = mappable / BLAS_BUFFER_BYTES, cores = (size_t)nd_workers_default_count();
-    size_t wanted = BD_MIN(cores, MOST_BLAS_CALLERS), allowed = fitting < 2 ? 0 : BD_MAX(fitting / 4, 1);
+    size_t wanted = BD_MIN(cores, MAX_BLAS_CALLERS), allowed = fitting < 2 ? 0 : BD_MAX(fitting / 4, 1);
     int count = (int)BD_MIN(wanted, allowed);
-    void *buffers[MOST_BLAS_CALLERS];
+    void *buffers[MAX_BLAS_CALLERS];
     for (int i = 0; i < count; i++)
         buffers[i] = blas_memory_alloc(0);
     for (int i = 0; i < count; i++)
@@ -51,8 +49,8 @@ static void set_up_blas(void)
 {
     openblas_set_num_threads(1); /* its own threads would share one lock, and split sums by their number */
     size_t mappable = bd_memory_mappable();
-    blas_buffer_count = mappable == SIZE_MAX ? MOST_BLAS_CALLERS : claim_blas_buffers(mappable);
-    sem_init(&blas_places, 0, (unsigned)BD_MAX(blas_buffer_count, 1)); /* dot and axpy need no buffer */
+    blas_buffer_count = mappable == SIZE_MAX ? MAX_BLAS_CALLERS : claim_blas_buffers(mappable);
+    sem_init(&blas_places, 0, (unsigned)BD_MAX(blas_buffer_count, 1)); /* integers need no buffer */
 }
 
 void nd_blas_set_up(void)
@@ -73,103 +71,9 @@ static bd_status check_has_blas_buffer(bd_error *err)
         BLAS_BUFFER_BYTES >> 20);
 }
 
-static void enter_blas(void)
-{
-    nd_blas_set_up();
-    while (sem_wait(&blas_places) != 0) /* a signal came */
-        ;
-}
-
-static void leave_blas(void)
-{
-    sem_post(&blas_places);
-}
-
 const char *nd_blas_core_name(void)
 {
     return openblas_get_corename();
-}
-
-static bd_status check_fits_blas(const char *name, int64_t extent, bd_error *err)
-{
-    if (extent > INT_MAX)
-        return bd_fail(err, BD_TOO_LARGE, "%s takes up to %d elements in a row, not %" PRId64, name, INT_MAX,
-                       extent);
-    return BD_OK;
-}
-
-/* Gives two float arrays of one shape as dense vectors, which the caller releases. */
-static bd_status as_vectors(const char *name, const nd_array *x, const nd_array *y, nd_array *dense_x,
-                            nd_array *dense_y, nd_context *ctx)
-{
-    BD_TRY(nd_check_dtype(name, x, ND_FLOATS, ctx->err));
-    BD_TRY(nd_check_dtype(name, y, ND_TYPE(x->dtype), ctx->err));
-    BD_TRY(nd_check_shape(name, y, &x->shape, ctx->err));
-    BD_TRY(check_fits_blas(name, nd_count(x), ctx->err));
-    BD_TRY(nd_as_dense(x, x->dtype, dense_x, ctx));
-    return nd_as_dense(y, y->dtype, dense_y, ctx);
-}
-
-static bd_status dot(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx)
-{
-    BD_TRY(nd_check_dtype("dot", out, ND_TYPE(x->dtype), ctx->err));
-    if (nd_count(out) != 1)
-        return bd_fail(ctx->err, BD_INVALID, "dot gives one element, not shape %s",
-                       nd_shape_text(&out->shape).text);
-    ND_AUTO left = {0};
-    ND_AUTO right = {0};
-    BD_TRY(as_vectors("dot", x, y, &left, &right, ctx));
-    if (ctx->stream)
-        return nd_device_reduce(ND_JOB_PAIR, ND_PAIR_DOT, &left, &right, ND_ALL_AXES, out, ctx);
-    enter_blas();
-    if (x->dtype == ND_F32)
-        *(float *)out->data = (float)cblas_dsdot((int)nd_count(x), left.data, 1, right.data, 1);
-    else
-        *(double *)out->data = cblas_ddot((int)nd_count(x), left.data, 1, right.data, 1);
-    leave_blas();
-    return BD_OK;
-}
-
-bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx)
-{
-    return ND_PROFILED(dot(x, y, out, ctx), ctx, "blas", "dot", .in = {x, y}, .out = out);
-}
-
-static bd_status add_scaled(double alpha, const nd_array *x, const nd_array *y, nd_context *ctx)
-{
-    ND_AUTO scaled = {0};
-    BD_TRY(nd_empty(x->dtype, &x->shape, ND_C, &scaled, ctx));
-    BD_TRY(nd_scalar(ND_MUL, x, alpha, &scaled, ctx));
-    return nd_binary(ND_ADD, y, &scaled, y, ctx);
-}
-
-static bd_status axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, nd_context *ctx)
-{
-    if (count != nd_count(x))
-        return bd_fail(ctx->err, BD_INVALID, "axpy was given a count of %" PRId64 " for shape %s", count,
-                       nd_shape_text(&x->shape).text);
-    BD_TRY(nd_check_writable(y, ctx->err));
-    ND_AUTO source = {0};
-    ND_AUTO target = {0};
-    BD_TRY(as_vectors("axpy", x, y, &source, &target, ctx));
-    if (ctx->stream)
-        return add_scaled(alpha, &source, y, ctx);
-    if (nd_may_overlap(&source, &target))
-        BD_TRY(nd_scratch_copy(x, x->dtype, &source, ctx));
-    enter_blas();
-    if (x->dtype == ND_F32)
-        cblas_saxpy((int)count, (float)alpha, source.data, 1, target.data, 1);
-    else
-        cblas_daxpy((int)count, alpha, source.data, 1, target.data, 1);
-    leave_blas();
-    if (target.buffer)
-        nd_move(&target, y, ctx->stream);
-    return BD_OK;
-}
-
-bd_status nd_axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y, nd_context *ctx)
-{
-    return ND_PROFILED(axpy(count, alpha, x, y, ctx), ctx, "blas", "axpy", .in = {x, y}, .out = y);
 }
 
 /* The matrices in an array's last two axes, as BLAS takes them. */
@@ -283,7 +187,9 @@ static void multiply_floats(const product *p, int64_t index)
 static void multiply_range(void *context, int64_t begin, int64_t end)
 {
     const product *p = context;
-    enter_blas();
+    nd_blas_set_up();
+    while (sem_wait(&blas_places) != 0) /* a signal came */
+        ;
     for (int64_t i = begin; i < end; i++) {
         if (p->out->dtype == ND_I64)
             multiply_integers(p, matrix_at(&p->a->array, i), matrix_at(&p->b->array, i),
@@ -291,7 +197,7 @@ static void multiply_range(void *context, int64_t begin, int64_t end)
         else
             multiply_floats(p, i);
     }
-    leave_blas();
+    sem_post(&blas_places);
 }
 
 /* For operands of rank 2 or more, whose shapes have been checked. */
@@ -306,7 +212,10 @@ static bd_status multiply(const nd_array *a, const nd_array *b, double alpha, do
         return BD_OK;
     int last = out->shape.rank - 1;
     int64_t m = out->shape.dims[last - 1], n = out->shape.dims[last], k = a->shape.dims[a->shape.rank - 1];
-    BD_TRY(check_fits_blas("a product", BD_MAX(BD_MAX(m, n), k), ctx->err));
+    int64_t longest = BD_MAX(BD_MAX(m, n), k);
+    if (longest > INT_MAX)
+        return bd_fail(ctx->err, BD_TOO_LARGE, "a product takes up to %d elements in a row, not %" PRId64,
+                       INT_MAX, longest);
 
     nd_dtype dtype = ND_TYPE(a->dtype) & ND_FLOATS ? a->dtype : ND_I64;
     if (dtype == ND_I64 && ctx->stream)
@@ -381,17 +290,6 @@ bd_status nd_matmul_shape(const nd_shape *a, const nd_shape *b, nd_shape *out, b
     return BD_OK;
 }
 
-/* Adds an axis of extent 1 with `after` axes after it. */
-static void insert_axis(nd_array *a, int after)
-{
-    int axis = a->shape.rank++;
-    for (; after > 0; after--, axis--) {
-        a->shape.dims[axis] = a->shape.dims[axis - 1];
-        a->strides[axis] = a->strides[axis - 1];
-    }
-    a->shape.dims[axis] = 1;
-}
-
 static bd_status matmul(const nd_array *a, const nd_array *b, const nd_array *out, nd_context *ctx)
 {
     nd_shape shape;
@@ -399,12 +297,12 @@ static bd_status matmul(const nd_array *a, const nd_array *b, const nd_array *ou
     BD_TRY(nd_check_shape("matmul", out, &shape, ctx->err));
     nd_array left = *a, right = *b, result = *out;
     if (b->shape.rank == 1) {
-        insert_axis(&right, 0);
-        insert_axis(&result, 0);
+        right = nd_borrow_unsqueezed(&right, 1);
+        result = nd_borrow_unsqueezed(&result, result.shape.rank);
     }
     if (a->shape.rank == 1) {
-        insert_axis(&left, 1);
-        insert_axis(&result, 1);
+        left = nd_borrow_unsqueezed(&left, 0);
+        result = nd_borrow_unsqueezed(&result, result.shape.rank - 1);
     }
     return multiply(&left, &right, 1, 0, &result, ctx);
 }

@@ -5,13 +5,6 @@
 
 #include "core/array/array.h"
 
-/* The sum of x y over floats of one shape. out holds one element. */
-BD_MUST_USE bd_status nd_dot(const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx);
-
-/* y += alpha x, for floats of one shape. `count` must be how many elements that is. */
-BD_MUST_USE bd_status nd_axpy(int64_t count, double alpha, const nd_array *x, const nd_array *y,
-                              nd_context *ctx);
-
 /* out = alpha op(a) op(b) + beta out, for matrices. A flag transposes the operand as the caller sees
  * it. With beta 0, out is not read. Integers wrap, and take whole alpha and beta. */
 BD_MUST_USE bd_status nd_gemm(const nd_array *a, const nd_array *b, bool transpose_a, bool transpose_b,

@@ -87,23 +87,6 @@ bd_status nd_dup(const nd_array *a, nd_order order, nd_array *out, nd_context *c
     return BD_OK;
 }
 
-bd_status nd_ones(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_array *out, nd_context *ctx)
-{
-    BD_TRY(nd_check_dtype("assign", &(nd_array){.dtype = dtype}, ~ND_TYPE(ND_STRING), ctx->err));
-    BD_TRY(nd_empty(dtype, shape, order, out, ctx));
-    nd_move(nd_number_as(dtype, 1, &(nd_number){0}), out, ctx->stream);
-    return BD_OK;
-}
-
-bd_status nd_from_values(const void *values, nd_dtype dtype, const nd_shape *shape, nd_order order,
-                         nd_array *out, nd_context *ctx)
-{
-    size_t bytes;
-    BD_TRY(nd_shape_bytes(shape, dtype, &bytes, ctx->err));
-    nd_array listed = nd_borrow((void *)values, dtype, shape);
-    return nd_dup(&listed, order, out, ctx);
-}
-
 bd_status nd_linspace(nd_dtype dtype, double first, double last, int64_t count, nd_array *out,
                       nd_context *ctx)
 {
@@ -117,34 +100,6 @@ bd_status nd_linspace(nd_dtype dtype, double first, double last, int64_t count, 
                     : i == count - 1 ? last
                                      : first + (last - first) * (double)i / (double)(count - 1);
     return nd_scratch_copy(&exact, dtype, out, ctx);
-}
-
-bd_status nd_reshape(const nd_array *a, nd_order order, const nd_shape *shape, nd_array *out, nd_context *ctx)
-{
-    size_t bytes;
-    BD_TRY(nd_shape_bytes(shape, a->dtype, &bytes, ctx->err));
-    if (nd_shape_count(shape) != nd_count(a))
-        return bd_fail(ctx->err, BD_INVALID, "shape %s cannot be reshaped to %s",
-                       nd_shape_text(&a->shape).text, nd_shape_text(shape).text);
-    nd_array source = *a;
-    source.order = order;
-    int64_t step = nd_ews(&source);
-    if (step || nd_is_vector(a)) {
-        nd_buffer_retain(a->buffer);
-    } else {
-        BD_TRY(nd_dup(a, order, &source, ctx));
-        step = 1;
-    }
-    *out = nd_borrow_in(order, source.data, a->dtype, shape);
-    out->buffer = source.buffer;
-    for (int axis = 0; axis < out->shape.rank; axis++)
-        out->strides[axis] *= step;
-    return BD_OK;
-}
-
-static bool can_share(const nd_array *a)
-{
-    return a->buffer && nd_is_dense(a, ND_C);
 }
 
 static bd_status pack_members(const nd_array *const *arrays, nd_stack *stack, nd_context *ctx)
@@ -174,7 +129,7 @@ bd_status nd_stack_join(const nd_array *const *arrays, size_t count, nd_stack *o
     nd_stack stack;
     BD_TRY(nd_stack_new(arrays[0]->dtype, count, &stack, ctx->err));
     bd_status status = BD_OK;
-    if (count == 1 && can_share(arrays[0])) {
+    if (count == 1 && arrays[0]->buffer && nd_is_dense(arrays[0], ND_C)) {
         stack.members[0] = (nd_member){arrays[0]->data, arrays[0]->shape};
         stack.buffer = nd_buffer_retain(arrays[0]->buffer);
     } else {
@@ -186,25 +141,4 @@ bd_status nd_stack_join(const nd_array *const *arrays, size_t count, nd_stack *o
     else
         nd_stack_release(&stack);
     return status;
-}
-
-bd_status nd_stack_from_rows(const nd_array *a, nd_stack *out, nd_context *ctx)
-{
-    if (a->shape.rank == 0)
-        return bd_fail(ctx->err, BD_INVALID, "a rank-0 array has no rows");
-    ND_AUTO dense = {0};
-    if (can_share(a))
-        dense = nd_retain(a);
-    else
-        BD_TRY(nd_dup(a, ND_C, &dense, ctx));
-    BD_TRY(nd_stack_new(a->dtype, (size_t)a->shape.dims[0], out, ctx->err));
-
-    nd_shape row = {.rank = a->shape.rank - 1};
-    for (int axis = 0; axis < row.rank; axis++)
-        row.dims[axis] = a->shape.dims[axis + 1];
-    size_t row_bytes = (size_t)nd_shape_count(&row) * nd_dtype_size(a->dtype);
-    for (size_t i = 0; i < out->count; i++)
-        out->members[i] = (nd_member){(char *)dense.data + i * row_bytes, row};
-    out->buffer = BD_TAKE(dense.buffer);
-    return BD_OK;
 }

@@ -15,26 +15,11 @@ BD_MUST_USE bd_status nd_zeros(nd_dtype dtype, const nd_shape *shape, nd_order o
  * other op moves only the nd_string, and relies on the bytes outliving its result. */
 BD_MUST_USE bd_status nd_dup(const nd_array *a, nd_order order, nd_array *out, nd_context *ctx);
 
-BD_MUST_USE bd_status nd_ones(nd_dtype dtype, const nd_shape *shape, nd_order order, nd_array *out,
-                              nd_context *ctx);
-
-/* `values` are of type `dtype` and listed last axis fastest, whatever `order`. */
-BD_MUST_USE bd_status nd_from_values(const void *values, nd_dtype dtype, const nd_shape *shape,
-                                     nd_order order, nd_array *out, nd_context *ctx);
-
 /* `count` evenly spaced values, both ends included. */
 BD_MUST_USE bd_status nd_linspace(nd_dtype dtype, double first, double last, int64_t count, nd_array *out,
                                   nd_context *ctx);
-
-/* Reads a and fills the result in `order`. A view if a is a vector or has an element-wise stride in
- * that order, and a copy otherwise. */
-BD_MUST_USE bd_status nd_reshape(const nd_array *a, nd_order order, const nd_shape *shape, nd_array *out,
-                                 nd_context *ctx);
 
 /* Copies count >= 1 arrays of one type, in order, from any views. A lone array that is dense, in c
  * order and has a buffer is shared instead. */
 BD_MUST_USE bd_status nd_stack_join(const nd_array *const *arrays, size_t count, nd_stack *out,
                                     nd_context *ctx);
-
-/* Takes each index of a's first axis as a member. Shares a dense c-order array and copies any other. */
-BD_MUST_USE bd_status nd_stack_from_rows(const nd_array *a, nd_stack *out, nd_context *ctx);

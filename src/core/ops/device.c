@@ -1,4 +1,4 @@
-/* src/core/ops/device.c: the ops of this folder, as jobs. */
+/* The ops of this folder, as jobs. */
 #include "core/ops/device.h"
 
 #include "base/util.h"

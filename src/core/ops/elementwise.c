@@ -1,8 +1,5 @@
 #include "core/ops/elementwise.h"
 
-#include <inttypes.h>
-
-#include "core/array/layout.h"
 #include "core/ops/functions.h"
 #include "core/ops/kernels/elementwise.h"
 #include "core/ops/move.h"
@@ -15,7 +12,7 @@ static const char *const unary_names[ND_UNARY_COUNT] = {
     ND_FLOAT_UNARY_FUNCTIONS(NAME) ND_LIBRARY_UNARY_FUNCTIONS(NAME) ND_FLOAT_TESTS(NAME)
     [ND_NOT] = "not", [ND_BIT_NOT] = "bit_not",
 };
-static const char *const binary_names[ND_BINARY_COUNT] = {ND_INTEGER_BINARY_FUNCTIONS(NAME) ND_COMPARISONS(NAME)};
+const char *const nd_binary_names[ND_BINARY_COUNT] = {ND_INTEGER_BINARY_FUNCTIONS(NAME) ND_COMPARISONS(NAME)};
 /* clang-format on */
 
 static nd_kernel *unary_kernel(nd_unary_op op, nd_dtype dtype)
@@ -104,7 +101,7 @@ static bd_status mixed_power(const nd_array *x, const nd_array *y, const nd_arra
 static bd_status binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
                         nd_context *ctx)
 {
-    const char *name = binary_names[op];
+    const char *name = nd_binary_names[op];
     nd_kernel *kernel = binary_kernel(op, x->dtype);
     if (!kernel)
         return bd_fail(ctx->err, BD_INVALID, "%s does not take %s", name, nd_dtype_name(x->dtype));
@@ -126,55 +123,17 @@ static const char *binary_family(const nd_array *x, const nd_array *y)
 bd_status nd_binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
                     nd_context *ctx)
 {
-    return ND_PROFILED(binary(op, x, y, out, ctx), ctx, binary_family(x, y), binary_names[op], .in = {x, y},
-                       .out = out);
+    return ND_PROFILED(binary(op, x, y, out, ctx), ctx, binary_family(x, y), nd_binary_names[op],
+                       .in = {x, y}, .out = out);
 }
 
 bd_status nd_scalar(nd_binary_op op, const nd_array *x, double y, const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype(binary_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), ctx->err));
-    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, ctx->err));
+    BD_TRY(nd_check_dtype(nd_binary_names[op], x, ND_NUMBERS | ND_TYPE(ND_BOOL), ctx->err));
+    BD_TRY(nd_check_shape(nd_binary_names[op], out, &x->shape, ctx->err));
     nd_number number;
     return ND_PROFILED(binary(op, x, nd_number_as(x->dtype, y, &number), out, ctx), ctx, "scalar",
-                       binary_names[op], .in = {x}, .out = out);
-}
-
-bd_status nd_pairwise(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
-                      nd_context *ctx)
-{
-    BD_TRY(nd_check_shape(binary_names[op], y, &x->shape, ctx->err));
-    BD_TRY(nd_check_shape(binary_names[op], out, &x->shape, ctx->err));
-    return nd_binary(op, x, y, out, ctx);
-}
-
-/* Applies a vector that runs along `axis` of the matrix x. */
-static bd_status each_line(nd_binary_op op, const nd_array *x, const nd_array *vector, int axis,
-                           const nd_array *out, nd_context *ctx)
-{
-    const char *name = binary_names[op];
-    if (x->shape.rank != 2)
-        return bd_fail(ctx->err, BD_INVALID, "%s needs a matrix, not shape %s", name,
-                       nd_shape_text(&x->shape).text);
-    if (!nd_is_vector(vector) || nd_count(vector) != x->shape.dims[axis])
-        return bd_fail(ctx->err, BD_INVALID, "%s needs a %s vector of length %" PRId64 ", not shape %s", name,
-                       axis ? "row" : "column", x->shape.dims[axis], nd_shape_text(&vector->shape).text);
-    BD_TRY(nd_check_shape(name, out, &x->shape, ctx->err));
-    nd_array line = {.data = vector->data, .dtype = vector->dtype, .shape = {2, {1, 1}}};
-    line.shape.dims[axis] = x->shape.dims[axis];
-    line.strides[axis] = nd_ews(vector);
-    return ND_PROFILED(binary(op, x, &line, out, ctx), ctx, "broadcast", name, .in = {x, vector}, .out = out);
-}
-
-bd_status nd_each_row(nd_binary_op op, const nd_array *x, const nd_array *row, const nd_array *out,
-                      nd_context *ctx)
-{
-    return each_line(op, x, row, 1, out, ctx);
-}
-
-bd_status nd_each_column(nd_binary_op op, const nd_array *x, const nd_array *column, const nd_array *out,
-                         nd_context *ctx)
-{
-    return each_line(op, x, column, 0, out, ctx);
+                       nd_binary_names[op], .in = {x}, .out = out);
 }
 
 static bd_status clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
@@ -214,34 +173,4 @@ bd_status nd_where(const nd_array *condition, const nd_array *x, const nd_array 
 {
     return ND_PROFILED(where(condition, x, y, out, ctx), ctx, "conditional", "where", .in = {condition, x, y},
                        .out = out);
-}
-
-/* x takes `values` where the condition holds for `tested`. */
-static bd_status assign_where(const nd_array *x, const nd_array *values, const nd_array *tested,
-                              nd_condition condition, nd_context *ctx)
-{
-    BD_TRY(nd_check_dtype("a condition", tested, ND_FLOATS, ctx->err));
-    ND_AUTO holds = {0};
-    BD_TRY(nd_empty(ND_BOOL, &x->shape, x->order, &holds, ctx));
-    if (condition.test == ND_IF_LESS || condition.test == ND_IF_GREATER)
-        BD_TRY(nd_scalar(condition.test == ND_IF_LESS ? ND_LESS : ND_GREATER, tested, condition.bound, &holds,
-                         ctx));
-    else
-        BD_TRY(nd_unary(condition.test == ND_IF_NAN ? ND_IS_NAN : ND_IS_INF, tested, &holds, ctx));
-    return where(&holds, values, x, x, ctx);
-}
-
-bd_status nd_replace_where(const nd_array *x, const nd_array *values, nd_condition condition, nd_context *ctx)
-{
-    if (values->shape.rank > 0)
-        BD_TRY(nd_check_shape("replace_where", values, &x->shape, ctx->err));
-    return ND_PROFILED(assign_where(x, values, x, condition, ctx), ctx, "conditional", "replace_where",
-                       .in = {x, values}, .out = x);
-}
-
-bd_status nd_assign_if(const nd_array *x, const nd_array *y, nd_condition condition, nd_context *ctx)
-{
-    BD_TRY(nd_check_shape("assign_if", y, &x->shape, ctx->err));
-    return ND_PROFILED(assign_where(x, y, y, condition, ctx), ctx, "conditional", "assign_if", .in = {x, y},
-                       .out = x);
 }

@@ -94,6 +94,8 @@ typedef enum nd_binary_op {
 uint32_t nd_unary_dtypes(nd_unary_op op);
 uint32_t nd_binary_dtypes(nd_binary_op op);
 
+extern const char *const nd_binary_names[ND_BINARY_COUNT];
+
 /* nd_unary takes both parameters as 1. */
 BD_MUST_USE bd_status nd_unary(nd_unary_op op, const nd_array *x, const nd_array *out, nd_context *ctx);
 BD_MUST_USE bd_status nd_unary_with(nd_unary_op op, float alpha, float beta, const nd_array *x,
@@ -110,35 +112,6 @@ BD_MUST_USE bd_status nd_clip(const nd_array *x, const nd_array *low, const nd_a
 BD_MUST_USE bd_status nd_where(const nd_array *condition, const nd_array *x, const nd_array *y,
                                const nd_array *out, nd_context *ctx);
 
-/* The strict forms of nd_binary, which broadcast only as they say: x and out have one shape. */
-
-/* y is one number, converted to x's type. */
+/* As nd_binary, where x and out have one shape and y is one number, converted to x's type. */
 BD_MUST_USE bd_status nd_scalar(nd_binary_op op, const nd_array *x, double y, const nd_array *out,
                                 nd_context *ctx);
-/* y has that shape too. */
-BD_MUST_USE bd_status nd_pairwise(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
-                                  nd_context *ctx);
-/* x is [r,c]. A vector of length c applies to each row; one of length r applies to each column. */
-BD_MUST_USE bd_status nd_each_row(nd_binary_op op, const nd_array *x, const nd_array *row,
-                                  const nd_array *out, nd_context *ctx);
-BD_MUST_USE bd_status nd_each_column(nd_binary_op op, const nd_array *x, const nd_array *column,
-                                     const nd_array *out, nd_context *ctx);
-
-/* A test of a float. The comparisons are strict, and false for NaN. */
-typedef struct nd_condition {
-    enum nd_test {
-        ND_IF_LESS,
-        ND_IF_GREATER,
-        ND_IF_NAN,
-        ND_IF_INFINITE,
-    } test;
-    double bound;
-} nd_condition;
-
-/* x[i] = values[i] where the condition holds for x[i]. values has x's shape, or rank 0. */
-BD_MUST_USE bd_status nd_replace_where(const nd_array *x, const nd_array *values, nd_condition condition,
-                                       nd_context *ctx);
-
-/* x[i] = y[i] where the condition holds for y[i]. They have one shape. */
-BD_MUST_USE bd_status nd_assign_if(const nd_array *x, const nd_array *y, nd_condition condition,
-                                   nd_context *ctx);

@@ -40,18 +40,15 @@ static size_t block_size(const nd_array *a, int axis)
     return (size_t)nd_shape_span(&a->shape, axis, a->shape.rank) * nd_dtype_size(a->dtype);
 }
 
-static bd_status refuse_index(int64_t index, int axis, int64_t extent, bd_error *err)
-{
-    if (extent == 0)
-        return bd_fail(err, BD_INVALID, "index %" PRId64 " is out of range: axis %d is empty", index, axis);
-    return bd_fail(err, BD_INVALID,
-                   "index %" PRId64 " is out of range for axis %d; expected %" PRId64 " to %" PRId64, index,
-                   axis, -extent, extent - 1);
-}
-
 bd_status nd_fault_describe(const nd_fault *fault, bd_error *err)
 {
-    return refuse_index(fault->index, fault->axis, fault->extent, err);
+    int64_t index = fault->index, extent = fault->extent;
+    if (extent == 0)
+        return bd_fail(err, BD_INVALID, "index %" PRId64 " is out of range: axis %d is empty", index,
+                       fault->axis);
+    return bd_fail(err, BD_INVALID,
+                   "index %" PRId64 " is out of range for axis %d; expected %" PRId64 " to %" PRId64, index,
+                   fault->axis, -extent, extent - 1);
 }
 
 static inline int64_t index_at(const nd_array *indices, int64_t at)
@@ -65,7 +62,7 @@ static inline bd_status resolve(int64_t *index, int axis, int64_t extent, bd_err
 {
     int64_t position = *index + (*index < 0) * extent;
     if ((uint64_t)position >= (uint64_t)extent)
-        return refuse_index(*index, axis, extent, err);
+        return nd_fault_describe(&(nd_fault){0, axis, *index, extent}, err);
     *index = position;
     return BD_OK;
 }
@@ -130,7 +127,7 @@ static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices
     return BD_OK;
 }
 
-/* One block of x for each run along the last axis of the indices. Likewise. */
+/* One block of x for each run along the last axis of the indices. The caller releases *picks likewise. */
 static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices, nd_array *picks,
                          nd_context *ctx)
 {

@@ -45,7 +45,7 @@ static uint64_t total_of_integers(nd_fold fold, const nd_lines *lines, line alon
     return total;
 }
 
-/* Whether the element at `a` is further out than the one at `b`. NaN is furthest. */
+/* Whether the element at `a` is more extreme than the one at `b`. NaN beats every number. */
 static bool beats(const nd_lines *lines, int64_t a, int64_t b, bool seeks_max)
 {
     int64_t low = seeks_max ? b : a, high = seeks_max ? a : b;

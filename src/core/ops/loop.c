@@ -193,24 +193,13 @@ void nd_loop_run(const nd_loop *loop, nd_kernel *kernel)
     nd_parallel_for(count, tiles.length * tiles.rows / 2, run_tiles, &tiles);
 }
 
-static bool broadcasts_to(const nd_shape *shape, const nd_shape *target)
-{
-    int added = target->rank - shape->rank;
-    if (added < 0)
-        return false;
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->dims[axis] != 1 && shape->dims[axis] != target->dims[added + axis])
-            return false;
-    return true;
-}
-
 bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array *const *operands, int count,
                  nd_context *ctx)
 {
     const nd_array *out = operands[0];
     BD_TRY(nd_check_writable(out, ctx->err));
     for (int i = 1; i < count; i++)
-        if (!broadcasts_to(&operands[i]->shape, &out->shape))
+        if (!nd_broadcasts_to(&operands[i]->shape, &out->shape))
             return bd_fail(ctx->err, BD_INVALID, "shape %s does not broadcast to %s",
                            nd_shape_text(&operands[i]->shape).text, nd_shape_text(&out->shape).text);
     if (nd_count(out) == 0)

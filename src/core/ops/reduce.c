@@ -1,11 +1,10 @@
-/* src/core/ops/reduce.c: a reduction sees its input as lines, in a dense copy if it must, folds
+/* A reduction sees its input as lines, in a dense copy if it must, folds
  * those into 8-byte results, finishes them and casts them to the output. */
 #include "core/ops/reduce.h"
 
 #include <math.h>
 
 #include "base/util.h"
-#include "core/array/layout.h"
 #include "core/ops/kernels/reduce.h"
 #include "core/ops/move.h"
 #include "core/profiler/record.h"
@@ -100,7 +99,7 @@ typedef enum reading {
     READ_ONCE_IN_ANY_ORDER,
 } reading;
 
-/* Rows that lie side by side in memory, as in f order, are columns by another name. */
+/* Rows that lie side by side in memory, as in f order, are reduced as columns. */
 static void follow_memory(nd_lines *lines)
 {
     if (lines->inner != 1 || lines->outer < 2 || labs(lines->steps[0]) >= labs(lines->steps[1]))
@@ -356,7 +355,7 @@ bd_status nd_arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_
                        .out = out, .axes = axes);
 }
 
-static const char *const pair_names[] = {"cosine", "manhattan"};
+static const char *const pair_names[] = {"cosine", "manhattan", "dot"};
 
 static void divide_by_norms(const reduction *r, const void *data)
 {
@@ -381,7 +380,7 @@ static bd_status reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y
         return nd_device_reduce(ND_JOB_PAIR, (int)op, x, y, axes, out, ctx);
     REDUCTION_AUTO r = {0};
     BD_TRY(begin(x, y, axes, x->dtype, READ_AGAIN, &r, ctx));
-    fold_into(r.results, op == ND_COSINE ? ND_SUM_PRODUCT : ND_SUM_DISTANCE, &r.lines);
+    fold_into(r.results, op == ND_MANHATTAN ? ND_SUM_DISTANCE : ND_SUM_PRODUCT, &r.lines);
     if (op == ND_COSINE) {
         divide_by_norms(&r, r.lines.x);
         divide_by_norms(&r, r.lines.y);

@@ -43,11 +43,8 @@ BD_MUST_USE bd_status nd_arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axe
 typedef enum nd_pair_op {
     ND_COSINE, /* similarity; NaN if a norm is 0 */
     ND_MANHATTAN,
+    ND_PAIR_DOT,
 } nd_pair_op;
-
-enum {
-    ND_PAIR_DOT = ND_MANHATTAN + 1 /* only in a device's jobs */
-};
 
 /* x and y are floats of one type and shape. */
 BD_MUST_USE bd_status nd_reduce_pair(nd_pair_op op, const nd_array *x, const nd_array *y, nd_axes axes,
@@ -66,10 +63,6 @@ typedef enum nd_softmax_op {
 /* Floats, along `axis`; -1 is the last. out has x's shape. */
 BD_MUST_USE bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const nd_array *out,
                                        nd_context *ctx);
-
-/* Along the last axis of x, or over the whole of a vector: a column too. A batch of [n,1] rows is
- * such a column, so a model's operator calls nd_softmax_along. */
-BD_MUST_USE bd_status nd_softmax(nd_softmax_op op, const nd_array *x, const nd_array *out, nd_context *ctx);
 
 /* Running sums of numbers along `axis`. An exclusive sum leaves out the element itself. */
 BD_MUST_USE bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse,

@@ -1,4 +1,4 @@
-/* src/core/ops/scalar_kernels.c: makes a kernel of each entry of functions.h for each type. */
+/* Makes a kernel of each entry of functions.h for each type. */
 #include "core/ops/scalar_kernels.h"
 
 #include <string.h>

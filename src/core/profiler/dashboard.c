@@ -1,4 +1,4 @@
-/* src/core/profiler/dashboard.c: a profile as text. Figures come first on a line, so that long names push
+/* A profile as text. Figures come first on a line, so that long names push
  * nothing aside. */
 #include <inttypes.h>
 

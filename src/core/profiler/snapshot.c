@@ -1,4 +1,4 @@
-/* src/core/profiler/snapshot.c: the tallies that the profiler adds to, and copies of them. */
+/* The tallies that the profiler adds to, and copies of them. */
 #include "core/profiler/snapshot.h"
 
 #include <pthread.h>
@@ -13,7 +13,7 @@
 enum {
     LABEL_BYTES = 256, /* a longer label keeps its end, which is what tells nodes apart */
     KEY_BYTES = ND_MAX_LABELS * LABEL_BYTES,
-    MOST_ROWS = 65536, /* in a table, however many models come and go */
+    MAX_ROWS = 65536, /* in a table, however many models come and go */
 };
 
 typedef struct entry {
@@ -53,7 +53,7 @@ static nd_tally *find_or_make(nd_table table, const char *key, size_t size)
     HASH_FIND(hh, tables[table], key, size, found);
     if (found)
         return &found->tally;
-    found = HASH_COUNT(tables[table]) < MOST_ROWS ? calloc(1, sizeof *found + size) : NULL;
+    found = HASH_COUNT(tables[table]) < MAX_ROWS ? calloc(1, sizeof *found + size) : NULL;
     if (!found)
         return NULL;
     memcpy(found->key, key, size);

@@ -25,14 +25,14 @@ typedef struct entry {
 struct bd_shape_cache {
     uint64_t seed; /* clients choose the keys, so they must not be able to choose the bucket */
     size_t bytes, max_bytes;
-    entry *by_age;
+    entry *lru;
     entry *buckets[BUCKET_COUNT];
 };
 
 /* The caches share a limit, so one's new entry may evict another's, and one lock covers them all. */
 static struct {
     pthread_mutex_t lock;
-    entry *by_age;
+    entry *lru;
     atomic_size_t bytes, max_bytes;
     uint64_t sweep_count;
 } all = {.lock = PTHREAD_MUTEX_INITIALIZER, .max_bytes = SIZE_MAX};
@@ -63,23 +63,23 @@ static size_t bytes_of(const entry *e)
 
 /* The next four need the lock. */
 
-static void join_ages(bd_shape_cache *cache, entry *e)
+static void lru_append(bd_shape_cache *cache, entry *e)
 {
     e->last_sweep = all.sweep_count;
-    DL_APPEND(cache->by_age, e);
-    DL_APPEND2(all.by_age, e, all_prev, all_next);
+    DL_APPEND(cache->lru, e);
+    DL_APPEND2(all.lru, e, all_prev, all_next);
 }
 
-static void leave_ages(bd_shape_cache *cache, entry *e)
+static void lru_remove(bd_shape_cache *cache, entry *e)
 {
-    DL_DELETE(cache->by_age, e);
-    DL_DELETE2(all.by_age, e, all_prev, all_next);
+    DL_DELETE(cache->lru, e);
+    DL_DELETE2(all.lru, e, all_prev, all_next);
 }
 
 static void evict(entry *e)
 {
     bd_shape_cache *cache = e->shapes.plan->cache;
-    leave_ages(cache, e);
+    lru_remove(cache, e);
     LL_DELETE2(cache->buckets[e->bucket], e, chain);
     cache->bytes -= bytes_of(e);
     all.bytes -= bytes_of(e);
@@ -94,8 +94,8 @@ static entry *find(bd_shape_cache *cache, size_t bucket, const nd_array *inputs)
         e = e->chain;
     if (e) {
         e->references++;
-        leave_ages(cache, e);
-        join_ages(cache, e);
+        lru_remove(cache, e);
+        lru_append(cache, e);
     }
     return e;
 }
@@ -105,8 +105,8 @@ void bd_shape_cache_free(bd_shape_cache *cache)
     if (!cache)
         return;
     pthread_mutex_lock(&all.lock);
-    while (cache->by_age)
-        evict(cache->by_age);
+    while (cache->lru)
+        evict(cache->lru);
     pthread_mutex_unlock(&all.lock);
     free(cache);
 }
@@ -134,12 +134,12 @@ static void add(bd_shape_cache *cache, entry *e)
     pthread_mutex_lock(&all.lock);
     cache->bytes += bytes_of(e);
     all.bytes += bytes_of(e);
-    while (cache->by_age && cache->bytes > cache->max_bytes)
-        evict(cache->by_age);
-    while (all.by_age && all.bytes > all.max_bytes)
-        evict(all.by_age);
+    while (cache->lru && cache->bytes > cache->max_bytes)
+        evict(cache->lru);
+    while (all.lru && all.bytes > all.max_bytes)
+        evict(all.lru);
     LL_PREPEND2(cache->buckets[e->bucket], e, chain);
-    join_ages(cache, e);
+    lru_append(cache, e);
     pthread_mutex_unlock(&all.lock);
 }
 
@@ -160,7 +160,7 @@ bd_status bd_shape_cache_get(const bd_plan *plan, const nd_array *inputs, const 
     if (!fresh)
         return bd_no_memory(err);
     nd_meter *meter = nd_meter_swap(NULL); /* the entry is the cache's, whichever run has asked for it */
-    bd_status status = bd_shapes_infer(plan, inputs, &fresh->shapes, err);
+    bd_status status = bd_shapes_infer(plan, inputs, false, &fresh->shapes, err);
     nd_meter_swap(meter);
     BD_TRY(status);
     fresh->bucket = bucket;
@@ -185,8 +185,8 @@ size_t bd_shape_caches_sweep(void)
     pthread_mutex_lock(&all.lock);
     size_t before = all.bytes;
     all.sweep_count++;
-    while (all.by_age && all.sweep_count - all.by_age->last_sweep >= 2)
-        evict(all.by_age);
+    while (all.lru && all.sweep_count - all.lru->last_sweep >= 2)
+        evict(all.lru);
     size_t freed = before - all.bytes;
     pthread_mutex_unlock(&all.lock);
     return freed;

@@ -1,6 +1,5 @@
 /* Turns a finished graph into steps and slots, and works out when each value dies. */
 #include <stdio.h>
-#include <string.h>
 #include <utlist.h>
 
 #include "model/exec/batch.h"

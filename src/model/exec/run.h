@@ -20,7 +20,7 @@ typedef struct bd_run_member {
     size_t held_bytes;
     double work; /* done so far */
 
-    /* For the step in hand. */
+    /* For the current step. */
     const bd_resolved *resolved; /* NULL if the member takes no part */
     bd_resolved resolved_now;    /* for a dynamic step */
     size_t next;                 /* in its group; SIZE_MAX ends it */
@@ -34,7 +34,7 @@ typedef struct bd_call_group {
 typedef struct bd_run {
     bd_plan *plan;
     nd_stream *stream;      /* NULL on the CPU */
-    nd_stream *step_stream; /* the same, but NULL while the step in hand is the host's */
+    nd_stream *step_stream; /* the same, but NULL while the current step is the host's */
     size_t count;
     bd_run_member *members;
     bd_cell *cells;      /* [slot][member] */
@@ -75,7 +75,7 @@ static inline bool bd_run_is_alive(const bd_run *run, size_t member)
     return run->members[member].error->status == BD_OK;
 }
 
-/* For a call of the step in hand that serves this member alone. */
+/* For a call of the current step that serves this member alone. */
 static inline nd_context bd_run_context(const bd_run *run, size_t m)
 {
     bd_run_member *member = &run->members[m];

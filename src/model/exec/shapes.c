@@ -56,9 +56,6 @@ static void record_outputs(bd_shapes *shapes, const bd_node *node, const nd_arra
     }
 }
 
-static bd_status infer_shapes(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
-                              bd_error *err);
-
 static const nd_shape *shape_of(const bd_shapes *shapes, const bd_value *value)
 {
     return value->is_constant ? &value->constant.shape
@@ -73,7 +70,7 @@ static void look_into_branch(bd_shapes *shapes, size_t index, const nd_array *in
     const bd_plan *plan = in[0].data ? node->op->branch(node, in) : NULL;
     bd_shapes branch;
     bd_error ignored;
-    if (!plan || infer_shapes(plan, in + 1, true, &branch, &ignored) != BD_OK)
+    if (!plan || bd_shapes_infer(plan, in + 1, true, &branch, &ignored) != BD_OK)
         return;
     bd_step_fact *step = &shapes->steps[index];
     step->resolved.work = branch.cost.work;
@@ -187,9 +184,8 @@ static bd_status infer_steps(bd_shapes *shapes, const nd_array *inputs, bool rea
     return add_up_cost(shapes, err);
 }
 
-/* If it `reads_data`, the elements of those inputs that have any count as known. */
-static bd_status infer_shapes(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
-                              bd_error *err)
+bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bool reads_data, bd_shapes *out,
+                          bd_error *err)
 {
     *out = (bd_shapes){
         .plan = plan,
@@ -201,11 +197,6 @@ static bd_status infer_shapes(const bd_plan *plan, const nd_array *inputs, bool 
     if (status != BD_OK)
         bd_shapes_release(out);
     return status;
-}
-
-bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bd_shapes *out, bd_error *err)
-{
-    return infer_shapes(plan, inputs, false, out, err);
 }
 
 void bd_shapes_release(bd_shapes *shapes)

@@ -29,7 +29,8 @@ typedef struct bd_shapes {
     size_t bytes; /* that it holds */
 } bd_shapes;
 
-/* Looks only at the shapes of `inputs`. On BD_OK the caller releases *out. */
-BD_MUST_USE bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bd_shapes *out,
-                                      bd_error *err);
+/* Looks only at the shapes of `inputs`, unless it `reads_data`: the elements of those that have any then
+ * count as known. On BD_OK the caller releases *out. */
+BD_MUST_USE bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bool reads_data,
+                                      bd_shapes *out, bd_error *err);
 void bd_shapes_release(bd_shapes *shapes);

@@ -73,12 +73,13 @@ static bd_status check_attributes(const bd_node_spec *spec, bd_error *err)
     return BD_OK;
 }
 
-static bd_status check_count(const char *what, size_t count, int min, int max, bd_error *err)
+static bd_status check_count(const char *what, size_t count, bd_arity arity, bd_error *err)
 {
-    if (count < (size_t)min)
-        return bd_fail(err, BD_INVALID, "has %zu %s, but needs at least %d", count, what, min);
-    if (count > (size_t)max)
-        return bd_fail(err, BD_UNSUPPORTED, "has %zu %s, but at most %d are supported", count, what, max);
+    if (count < (size_t)arity.min)
+        return bd_fail(err, BD_INVALID, "has %zu %s, but needs at least %d", count, what, arity.min);
+    if (count > (size_t)arity.max)
+        return bd_fail(err, BD_UNSUPPORTED, "has %zu %s, but at most %d are supported", count, what,
+                       arity.max);
     return BD_OK;
 }
 
@@ -86,7 +87,7 @@ static bd_status check_inputs(const bd_node_spec *spec, bd_error *err)
 {
     const bd_operator *op = spec->op;
     size_t count = spec->input_count - spec->capture_count;
-    BD_TRY(check_count("inputs", count, op->inputs.min, op->inputs.max, err));
+    BD_TRY(check_count("inputs", count, op->inputs, err));
 
     /* A variadic list has no optional entries. Loop's does, and its family checks for itself. */
     bool takes_sequences = op->flags & BD_OP_SEQUENCES;
@@ -108,6 +109,6 @@ static bd_status check_inputs(const bd_node_spec *spec, bd_error *err)
 bd_status bd_node_spec_check(const bd_node_spec *spec, bd_error *err)
 {
     BD_TRY(check_inputs(spec, err));
-    BD_TRY(check_count("outputs", spec->output_count, spec->op->outputs.min, spec->op->outputs.max, err));
+    BD_TRY(check_count("outputs", spec->output_count, bd_outputs_of(spec->op), err));
     return check_attributes(spec, err);
 }

@@ -201,7 +201,7 @@ static bd_status attach_outputs(bd_graph *graph, bd_node *node, const bd_node_sp
     const bd_value *first = bd_node_input(node, 0);
     for (size_t i = 0; i < spec->output_count; i++) {
         bd_value *value = spec->outputs ? spec->outputs[i] : NULL;
-        bool is_required = i < (size_t)node->op->outputs.min || node->op->outputs.max == BD_VARIADIC;
+        bool is_required = i < (size_t)bd_outputs_of(node->op).min || node->op->outputs.max == BD_VARIADIC;
         if (!value && (is_required || !spec->outputs))
             BD_TRY(bd_graph_add_value(graph, node->name, &value, err));
         node->outputs[node->output_count++] = value;
@@ -323,13 +323,7 @@ static bool can_fold(const bd_node *node)
     for (size_t i = 0; i < node->input_count; i++)
         if (node->inputs[i] && !node->inputs[i]->is_constant)
             return false;
-    for (size_t i = 0; i < node->output_count; i++)
-        if (node->outputs[i] && node->outputs[i]->is_sequence)
-            return false;
-    for (size_t i = 0; i < node->attribute_count; i++)
-        if (node->attributes[i].graph)
-            return false;
-    return !(node->op->flags & BD_OP_RANDOM);
+    return bd_can_run_ahead_of_time(node);
 }
 
 /* An input that `result` may be written over, or NULL. The clone and its node each use it once. A panic mode

@@ -33,22 +33,10 @@ typedef struct bd_node_spec {
 } bd_node_spec;
 
 /* Entries for a spec's attributes. They live until the end of the block. */
-#define BD_ATTR_INT(key, number)                                                                             \
-    {                                                                                                        \
-        .name = (key), .value = nd_borrow(&(int64_t){number}, ND_I64, ND_SCALAR)                             \
-    }
-#define BD_ATTR_FLOAT(key, number)                                                                           \
-    {                                                                                                        \
-        .name = (key), .value = nd_borrow(&(float){number}, ND_F32, ND_SCALAR)                               \
-    }
-#define BD_ATTR_INTS(key, list, count)                                                                       \
-    {                                                                                                        \
-        .name = (key), .value = nd_borrow((list), ND_I64, ND_SHAPE(count))                                   \
-    }
-#define BD_ATTR_STRING(key, text)                                                                            \
-    {                                                                                                        \
-        .name = (key), .value = nd_borrow(&(nd_string){(text), strlen(text)}, ND_STRING, ND_SCALAR)          \
-    }
+#define BD_ATTR(key, ...) ((bd_attribute){.name = (key), .value = nd_borrow(__VA_ARGS__)})
+#define BD_ATTR_INT(key, number) BD_ATTR(key, &(int64_t){number}, ND_I64, ND_SCALAR)
+#define BD_ATTR_FLOAT(key, number) BD_ATTR(key, &(float){number}, ND_F32, ND_SCALAR)
+#define BD_ATTR_INTS(key, list, count) BD_ATTR(key, list, ND_I64, ND_SHAPE(count))
 
 /* Checks the spec against its operator's entry, presets the outputs' types and ranks, runs
  * op->prepare, and inserts the node before `before`, or last if that is NULL. On failure the graph

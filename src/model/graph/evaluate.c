@@ -105,7 +105,7 @@ bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out
     return BD_OK;
 }
 
-static bool can_run_ahead_of_time(const bd_node *node)
+bool bd_can_run_ahead_of_time(const bd_node *node)
 {
     if (node->op->flags & BD_OP_RANDOM)
         return false;
@@ -175,7 +175,7 @@ bd_status bd_node_evaluate(const bd_node *node, const nd_array *in, nd_array *ou
 {
     *folded = false;
     bd_node_blank_outputs(node, out);
-    if (!can_run_ahead_of_time(node))
+    if (!bd_can_run_ahead_of_time(node))
         return BD_OK;
 
     /* No request is running, so this is no invocation, and a run scans the values for a panic mode. */

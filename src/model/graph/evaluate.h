@@ -21,6 +21,9 @@ double bd_node_traffic(const bd_node *node, const nd_array *in, const nd_array *
 /* Clears `out` and sets its types. */
 void bd_node_blank_outputs(const bd_node *node, nd_array *out);
 
+/* False for a node whose subgraphs are not planned yet, too. */
+bool bd_can_run_ahead_of_time(const bd_node *node);
+
 /* Computes a packed node from inputs that are all known, for folding. *folded is false, with no
  * outputs, if the allowance does not cover it or the node cannot run ahead of time. Otherwise the
  * caller releases them. The allowance's work is counted down. */

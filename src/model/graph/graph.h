@@ -92,10 +92,15 @@ BD_DEFINE_AUTO(bd_graph)
 /* Of those values that are constants, with their text. Entries may be NULL. */
 size_t bd_constant_bytes(bd_value *const *values, size_t count);
 
-/* NULL if the input is left out or past the end. */
+/* These two give NULL if it is left out or past the end. */
 static inline bd_value *bd_node_input(const bd_node *node, size_t index)
 {
     return index < node->input_count ? node->inputs[index] : NULL;
+}
+
+static inline bd_value *bd_node_output(const bd_node *node, size_t index)
+{
+    return index < node->output_count ? node->outputs[index] : NULL;
 }
 
 /* NULL unless the input is there and constant. */

@@ -74,14 +74,25 @@ typedef enum bd_elementwise {
     BD_BROADCASTS_ALL,      /* all broadcast together */
 } bd_elementwise;
 
+/* The first `min` may not be left out. */
+typedef struct bd_arity {
+    int min, max;
+} bd_arity;
+
+typedef bd_status bd_infer_fn(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+typedef void bd_stacking_fn(const bd_node *node, const nd_array *in, const nd_array *out,
+                            bd_stacking *stacking);
+typedef double bd_cost_fn(const bd_node *node, const nd_array *in, const nd_array *out);
+typedef bd_status bd_run_fn(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
+typedef bd_status bd_ragged_fn(const bd_node *node, const bd_member_call *calls, size_t count,
+                               nd_context *ctx);
+
 struct bd_operator {
     const char *name;
     const char *domain; /* NULL for ONNX's own */
-    int since_opset;    /* a node gets the entry with the highest since_opset that its opset reaches */
-    struct {
-        int min, max;
-    } inputs, outputs; /* the first `min` may not be left out */
-    uint32_t dtypes;   /* the types that input 0 may have; `prepare` checks the other inputs */
+    int since_opset;    /* a node gets the entry with the highest that its opset reaches; the default is 1 */
+    bd_arity inputs, outputs; /* read the second with bd_outputs_of: the default is exactly one */
+    uint32_t dtypes;          /* the types that input 0 may have; `prepare` checks the other inputs */
     /* Every attribute that it understands, as "axis:i perm:I"; any other is refused by name. Kinds:
      * i, f, s (one number or string), I, F, S (a list), t (tensor), g (graph). A ! after the kind
      * makes it required. */
@@ -108,30 +119,35 @@ struct bd_operator {
 
     /* Checks the shapes and sets out[i].shape; the dtypes are already set. It runs once per distinct
      * request shape. The caller checks the results for negative extents and overflow. */
-    bd_status (*infer)(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+    bd_infer_fn *infer;
     /* Optional, after `infer`. Declaring nothing is always correct, and only slower. */
-    void (*stacking)(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
+    bd_stacking_fn *stacking;
     /* Optional: floating-point operations, from shapes alone. Without it the operands' bytes are
      * counted, and those of constants too. */
-    double (*flops)(const bd_node *node, const nd_array *in, const nd_array *out);
+    bd_cost_fn *flops;
     /* Optional: bytes that `run` is certain to hold at once beside its operands, on the CPU. A batch reserves
      * them. The meter catches what is left out, but too much would refuse a request that fits. */
-    double (*scratch)(const bd_node *node, const nd_array *in, const nd_array *out);
+    bd_cost_fn *scratch;
 
     /* Fills the outputs, which the caller has allocated, and takes its scratch from the context. Not called
      * if they are all empty. An error that depends on the data, such as a bad index, is BD_INVALID. */
-    bd_status (*run)(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
+    bd_run_fn *run;
     /* Optional: all members in one call, whatever their shapes, each to the bits that `run` gives. */
-    bd_status (*run_ragged)(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx);
+    bd_ragged_fn *run_ragged;
 
     /* Instead of infer and run, where only running tells the shapes. It makes its own outputs (dense, c
      * order, holding a reference) within ctx->allowance, and the caller releases them, on failure too.
      * in[i].buffer may be NULL: nd_dup such an input to keep it. */
-    bd_status (*compute)(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
+    bd_run_fn *compute;
     /* Optional, beside a `compute` that only runs one subgraph on the inputs after the first: which, given
      * the elements of the first. It lets shapes and costs be worked out through the node. NULL if none. */
     const bd_plan *(*branch)(const bd_node *node, const nd_array *in);
 };
+
+static inline bd_arity bd_outputs_of(const bd_operator *op)
+{
+    return op->outputs.max ? op->outputs : (bd_arity){1, 1};
+}
 
 /* A file under src/model/ops defines one family, and ops/table.c lists them. */
 typedef struct bd_operator_family {

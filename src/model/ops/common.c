@@ -125,7 +125,7 @@ bd_status bd_expect_rank(const nd_array *a, const char *what, int min, int max, 
 
 bd_status bd_expect_shape(const nd_array *a, const char *what, const nd_shape *shape, bd_error *err)
 {
-    if (nd_shape_equal(&a->shape, shape))
+    if (!a || nd_shape_equal(&a->shape, shape))
         return BD_OK;
     return bd_fail(err, BD_INVALID, "%s has shape %s; expected %s", what, nd_shape_text(&a->shape).text,
                    nd_shape_text(shape).text);
@@ -133,7 +133,7 @@ bd_status bd_expect_shape(const nd_array *a, const char *what, const nd_shape *s
 
 bd_status bd_expect_single(const nd_array *a, const char *what, bd_error *err)
 {
-    if (nd_count(a) == 1)
+    if (!a || nd_count(a) == 1)
         return BD_OK;
     return bd_fail(err, BD_INVALID, "%s has shape %s; expected one value", what,
                    nd_shape_text(&a->shape).text);
@@ -215,4 +215,25 @@ void bd_stack_broadcast(const bd_node *node, const nd_array *in, const nd_array 
 double bd_widened_scratch(const nd_array *in, const nd_array *out)
 {
     return ((double)nd_count(&in[0]) + (double)nd_count(&in[1]) + (double)nd_count(out)) * sizeof(double);
+}
+
+int bd_broadcast_rank(const bd_node *node)
+{
+    int rank = 0;
+    for (size_t i = 0; rank >= 0 && i < node->input_count; i++)
+        if (node->inputs[i])
+            rank = node->inputs[i]->rank < 0 ? -1 : BD_MAX(rank, node->inputs[i]->rank);
+    return rank;
+}
+
+static int64_t clamp_axis(int64_t axis, int64_t rank)
+{
+    return BD_MIN(BD_MAX(axis < 0 ? axis + rank : axis, 0), rank);
+}
+
+int64_t bd_shape_range(const bd_node *shape, int64_t rank, int64_t *start)
+{
+    *start = clamp_axis(bd_attr_int(shape, "start", 0), rank);
+    int64_t end = clamp_axis(bd_attr_int(shape, "end", rank), rank);
+    return BD_MAX(end - *start, 0);
 }

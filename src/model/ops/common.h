@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 
+#include "core/array/view.h"
 #include "model/graph/operator.h"
 
 #define BD_INDEX_TYPES (ND_TYPE(ND_I32) | ND_TYPE(ND_I64))
@@ -22,6 +23,12 @@ BD_MUST_USE bd_status bd_prepare_alike(bd_node *node, bd_error *err);
 /* The position of a string attribute's value in `choices`, which ends with NULL; 0 if it is absent. */
 BD_MUST_USE bd_status bd_attr_choice(const bd_node *node, const char *name, const char *const *choices,
                                      int *out, bd_error *err);
+
+/* The rank of the inputs broadcast together, or -1 if that is not known at load. */
+int bd_broadcast_rank(const bd_node *node);
+
+/* How many extents a Shape node gives for an input of that rank, and the axis of the first. */
+int64_t bd_shape_range(const bd_node *shape, int64_t rank, int64_t *start);
 
 /* For `infer` and `run`. */
 
@@ -66,6 +73,7 @@ BD_MUST_USE bd_status bd_read_axes(const nd_array *a, int rank, bd_ints *out, bd
 uint32_t bd_axes_mask(const bd_ints *axes);
 
 BD_MUST_USE bd_status bd_expect_rank(const nd_array *a, const char *what, int min, int max, bd_error *err);
+/* These two accept NULL, an input that is left out. */
 BD_MUST_USE bd_status bd_expect_shape(const nd_array *a, const char *what, const nd_shape *shape,
                                       bd_error *err);
 
@@ -76,17 +84,14 @@ BD_MUST_USE bd_status bd_expect_single(const nd_array *a, const char *what, bd_e
 BD_MUST_USE bd_status bd_set_rank(nd_shape *shape, int64_t rank, bd_error *err);
 
 /* Ready-made `infer`s: every output is shaped as input 0; output 0 as all inputs broadcast together. */
-bd_status bd_infer_same(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
-bd_status bd_infer_broadcast(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+bd_infer_fn bd_infer_same, bd_infer_broadcast;
 
 /* Ready-made `stacking`s. Input 0 alone brings rows, and what is independent is: each element; each
  * run along the last axis; each index of the first axis. */
-void bd_stack_elements(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
-void bd_stack_rows(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
-void bd_stack_examples(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
+bd_stacking_fn bd_stack_elements, bd_stack_rows, bd_stack_examples;
 
 /* For an element-wise operator whose inputs all broadcast to output 0. */
-void bd_stack_broadcast(const bd_node *node, const nd_array *in, const nd_array *out, bd_stacking *stacking);
+bd_stacking_fn bd_stack_broadcast;
 
 /* For the entries of element-wise operators. */
 #define BD_MAPPING_FIELDS .elementwise = BD_MAPS_INPUT, .stacking = bd_stack_elements

@@ -11,7 +11,7 @@ typedef struct gated {
     float alpha;
 } gated;
 
-/* If `value` is something times `expected`, takes that node and gives the something. */
+/* If `value` is x * `expected`, takes that node and gives x. */
 static bd_value *unscale(bd_match *match, const bd_value *value, double expected)
 {
     float factor;
@@ -60,7 +60,7 @@ static void take_sigmoid_argument(gated *g)
     }
 }
 
-/* Matches the gate that has `node` at its heart. x or gate stays NULL if there is none. */
+/* Matches the gate that is built around `node`. x or gate stays NULL if there is none. */
 static void take_gate(gated *g, bd_node *node)
 {
     bd_match *match = g->match;

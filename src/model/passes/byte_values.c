@@ -11,11 +11,6 @@ static nd_quantization input_grid(const bd_node *node)
     return bd_grid_of(bd_input(node ? bd_layer_within(node, &(bd_tail){0}) : NULL, BD_LAYER_INPUT_GRID));
 }
 
-static bd_value *residual_of(const bd_node *node)
-{
-    return bd_as_layer(node) ? NULL : bd_input(node, BD_FUSED_RESIDUAL);
-}
-
 /* The grid on which bytes can stand for the layer's result to all its readers, or all zeros. */
 static nd_quantization shared_grid(const bd_node *node)
 {
@@ -85,7 +80,7 @@ bd_status bd_pass_bytes(bd_graph *graph, bd_node *node, bd_error *err)
     if (!nd_rounds(input_grid(node)))
         return BD_OK;
     bd_match match = {1, {node}};
-    bd_value *x = bd_input(node, BD_FUSED_INPUT), *residual = residual_of(node);
+    bd_value *x = bd_input(node, BD_FUSED_INPUT), *residual = bd_layer_residual(node);
     BD_TRY(take_bytes(graph, &match, BD_FUSED_INPUT, &x, err));
     BD_TRY(take_bytes(graph, &match, BD_FUSED_RESIDUAL, &residual, err));
     nd_quantization grid = shared_grid(node);

@@ -5,15 +5,10 @@
 #include "model/ops/nn/pool.h"
 #include "model/passes/rewrite.h"
 
-static bd_value *residual_of(const bd_node *node)
-{
-    return bd_as_layer(node) ? NULL : bd_input(node, BD_FUSED_RESIDUAL);
-}
-
 static bool feeds(const bd_node *first, const bd_node *second)
 {
     return bd_can_be_link(first) && (bd_can_be_link(second) || bd_is_sliding_pool(second)) &&
-           !residual_of(first) && bd_value_only_reader(bd_result(first)) == second &&
+           !bd_layer_residual(first) && bd_value_only_reader(bd_result(first)) == second &&
            bd_input(second, 0) == bd_result(first);
 }
 
@@ -34,5 +29,5 @@ bd_status bd_chain_convolutions(bd_graph *graph, bd_node *node, bd_error *err)
     if (match.count == 1)
         return BD_OK;
     return bd_fuse(graph, &match, last, ".ConvChain",
-                   &(bd_node_spec){BD_INPUTS(bd_input(first, 0), residual_of(last))}, err);
+                   &(bd_node_spec){BD_INPUTS(bd_input(first, 0), bd_layer_residual(last))}, err);
 }

@@ -111,8 +111,7 @@ static bd_status convert_conv(bd_graph *graph, bd_node *node, bd_error *err)
     const nd_array *weights = bd_node_constant(node, 1);
     bd_value *bias = bd_input(node, 2);
     if (!weights || weights->dtype != ND_F32 || weights->shape.rank > 4 || nd_count(weights) == 0 ||
-        (bias &&
-         !(bias->is_constant && nd_shape_equal(&bias->constant.shape, ND_SHAPE(weights->shape.dims[0])))))
+        !bd_suits_as_bias(bias, weights->shape.dims[0]))
         return BD_OK;
     bd_node_spec spec = {.op = bd_named_operator(".ChannelsLastConv", 0),
                          BD_INPUTS(node->inputs[0], node->inputs[1], bias),

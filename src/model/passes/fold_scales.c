@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "core/array/view.h"
-#include "core/nn/norm/norm.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/layer.h"
 #include "model/passes/rewrite.h"

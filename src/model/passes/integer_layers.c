@@ -97,7 +97,7 @@ static bd_status convert_conv(bd_graph *graph, bd_node *node, bd_error *err)
     bd_value *bias = bd_input(node, 2);
     integer_layer layer = {.inputs[BD_LAYER_BIAS] = bias};
     if (!find_operands(node, 0, &layer) || !conv_pays(node, layer.weights) ||
-        (bias && !(bias->is_constant && nd_shape_equal(&bias->constant.shape, ND_SHAPE(layer.channels)))))
+        !bd_suits_as_bias(bias, layer.channels))
         return BD_OK;
     bd_value *image = node->inputs[0];
     bd_node_spec transpose = {

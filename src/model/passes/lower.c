@@ -68,8 +68,7 @@ static bd_status lower_projection(bd_graph *graph, bd_node *node, bd_error *err)
     const nd_array *weights = bd_node_constant(node, 1);
     bd_value *bias = bd_input(node, 2);
     if (!weights || weights->shape.rank != 2 || nd_count(weights) == 0 ||
-        (bias &&
-         !(bias->is_constant && nd_shape_equal(&bias->constant.shape, ND_SHAPE(weights->shape.dims[1])))))
+        !bd_suits_as_bias(bias, weights->shape.dims[1]))
         return BD_OK;
     bd_value *projected;
     BD_TRY(bd_insert(graph, node, ".Dense",

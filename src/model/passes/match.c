@@ -177,18 +177,6 @@ bool bd_permutation_is_identity(const bd_permutation *permutation)
     return true;
 }
 
-static int64_t clamp_axis(int64_t axis, int64_t rank)
-{
-    return BD_MIN(BD_MAX(axis < 0 ? axis + rank : axis, 0), rank);
-}
-
-int64_t bd_shape_range(const bd_node *shape, int64_t rank, int64_t *start)
-{
-    *start = clamp_axis(bd_attr_int(shape, "start", 0), rank);
-    int64_t end = clamp_axis(bd_attr_int(shape, "end", rank), rank);
-    return BD_MAX(end - *start, 0);
-}
-
 const nd_array *bd_reduced_axes(const bd_node *node)
 {
     const nd_array *axes = bd_input(node, 1) ? bd_node_constant(node, 1) : bd_attr_array(node, "axes");

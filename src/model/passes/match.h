@@ -60,9 +60,6 @@ bd_permutation bd_permutation_then(const bd_permutation *first, const bd_permuta
 
 bool bd_permutation_is_identity(const bd_permutation *permutation);
 
-/* How many extents a Shape node gives for an input of that rank, and the axis of the first. */
-int64_t bd_shape_range(const bd_node *shape, int64_t rank, int64_t *start);
-
 /* The constant axes of a reduction, as an attribute or as an input; NULL if it has none. */
 const nd_array *bd_reduced_axes(const bd_node *node);
 

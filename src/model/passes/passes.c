@@ -2,7 +2,7 @@
 
 #include "model/passes/rewrite.h"
 
-/* Each pass shows its rule every node, in running order or against it. */
+/* Each pass applies its rule to every node, in running order or in reverse. */
 static const struct pass {
     bd_rule *rule;
     bool runs_backwards;

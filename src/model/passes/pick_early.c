@@ -8,7 +8,7 @@
 #include "model/ops/nn/layer.h"
 #include "model/passes/rewrite.h"
 
-/* A pick that would pass either stays where it is, which keeps the pass linear. */
+/* A pick that would exceed either limit is not moved, which keeps the pass linear. */
 enum {
     MAX_CHECKS = 8,   /* that read one value */
     MAX_CHECKED = 16, /* inputs of one of them, before it grows */
@@ -64,7 +64,7 @@ static bool works_on_rows(const bd_node *node)
     return bd_is(node, ".Dense") || bd_is(node, ".QuantizedDense") || node->op->elementwise;
 }
 
-/* The others are the same for every row. */
+/* False for an input that all rows share, such as a bias. */
 static bool has_rows(const bd_node *node, size_t index)
 {
     const bd_value *input = node->inputs[index];
@@ -177,7 +177,7 @@ bd_status bd_pick_early(bd_graph *graph, bd_node *node, bd_error *err)
     return BD_OK;
 }
 
-/* One length has nothing to disagree with. */
+/* A check of a single value cannot fail. */
 bd_status bd_drop_idle_check(bd_graph *graph, bd_node *node, bd_error *err BD_UNUSED)
 {
     if (is_check(node) && node->input_count <= 2)

@@ -27,15 +27,6 @@ static int reshaped_rank(const bd_node *reshape)
     return (int)rank;
 }
 
-static int broadcast_rank(const bd_node *node)
-{
-    int rank = 0;
-    for (size_t i = 0; rank >= 0 && i < node->input_count; i++)
-        if (node->inputs[i])
-            rank = node->inputs[i]->rank < 0 ? -1 : BD_MAX(rank, node->inputs[i]->rank);
-    return rank;
-}
-
 bd_status bd_find_rank(bd_graph *graph BD_UNUSED, bd_node *node, bd_error *err BD_UNUSED)
 {
     bd_value *result = bd_result(node);
@@ -47,6 +38,6 @@ bd_status bd_find_rank(bd_graph *graph BD_UNUSED, bd_node *node, bd_error *err B
     else if (keeps_axes || (node->op->flags & BD_OP_KEEPS_RANK))
         result->rank = node->inputs[0]->rank;
     else if (node->op->elementwise >= BD_BROADCASTS_TO_INPUT)
-        result->rank = broadcast_rank(node);
+        result->rank = bd_broadcast_rank(node);
     return BD_OK;
 }

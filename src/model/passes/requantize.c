@@ -5,7 +5,7 @@
 #include "model/passes/rewrite.h"
 
 enum {
-    MOST_MOVES = 8 /* that a value is followed through */
+    MAX_MOVES = 8 /* that a value is followed through */
 };
 
 /* Whether it only picks among the elements of its first input, so that rounding may come before or after. */
@@ -51,7 +51,7 @@ static bd_status quantize_later(bd_graph *graph, bd_node *move, const bd_node *q
     return join_dequantizers(graph, bytes->producer, err);
 }
 
-/* Weights that no integer layer took. */
+/* Dequantises, at load, the weights that no integer layer took. */
 static bd_status fold_weights(bd_graph *graph, bd_node *node, bd_error *err)
 {
     bd_node_spec spec = {.inputs = node->inputs, .input_count = node->input_count, BD_ATTRIBUTES_OF(node)};
@@ -88,7 +88,7 @@ static bool is_rounded_again(const bd_value *value, nd_quantization grid, int mo
         if (!node || use->index != 0)
             return false;
         if (!(node->op->flags & BD_OP_READS_SHAPE) && !bd_grids_are_alike(grid, input_grid(node)) &&
-            !(moves < MOST_MOVES && moves_elements(node) &&
+            !(moves < MAX_MOVES && moves_elements(node) &&
               is_rounded_again(bd_result(node), grid, moves + 1)))
             return false;
     }

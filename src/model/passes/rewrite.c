@@ -120,6 +120,11 @@ bool bd_is_per_channel(const bd_value *value, int64_t channels)
     return count == 1 || (count == channels && shape->dims[shape->rank - 1] == channels);
 }
 
+bool bd_suits_as_bias(const bd_value *bias, int64_t channels)
+{
+    return !bias || (bias->is_constant && nd_shape_equal(&bias->constant.shape, ND_SHAPE(channels)));
+}
+
 static bool is_closed(const bd_match *match, const bd_node *last)
 {
     for (size_t i = 0; i < match->count; i++) {

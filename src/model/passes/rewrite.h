@@ -51,6 +51,9 @@ BD_MUST_USE bd_status bd_add_grid(bd_graph *graph, const char *name, nd_quantiza
  */
 bool bd_is_per_channel(const bd_value *value, int64_t channels);
 
+/* Whether it is left out, or a constant of shape [channels]. */
+bool bd_suits_as_bias(const bd_value *bias, int64_t channels);
+
 /* Replaces the matched nodes with a fused `op` whose stages they become. It is named after the first, and
  * `last` makes its result. The spec's inputs must include all that the nodes read from outside, but for
  * constants. Nothing happens if a value inside the match is needed outside it. */

@@ -1,5 +1,6 @@
 /* Removes what does nothing, and what would only stand in the way of a fusion. */
 #include "model/graph/types.h"
+#include "model/ops/common.h"
 #include "model/passes/rewrite.h"
 
 static bool changes_nothing(const bd_node *node)
@@ -32,7 +33,7 @@ static bd_status bypass_transpose(bd_graph *graph, bd_node *shape, bd_error *err
 {
     bd_node *transpose = shape->inputs[0]->producer;
     bd_permutation order = bd_permutation_of(transpose);
-    /* One that ends an attention is fused as its result, so its shape is there to be read. */
+    /* A transpose that ends an attention is fused into it and costs nothing. */
     if (!order.rank || bd_producer(transpose->inputs[0], "MatMul") ||
         bd_producer(transpose->inputs[0], "Attention"))
         return BD_OK;

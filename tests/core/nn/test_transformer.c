@@ -11,10 +11,8 @@ static void check_norm_row(const nd_norm *norm, const nd_array *x, const nd_arra
     double mean = 0;
     double variance = 0;
     for (int64_t i = 0, at = row * length; i < length; i++, at++) {
-        values[i] = floats(x)[at] + (norm->residual ? floats(norm->residual)[at] : 0);
+        values[i] = floats(x)[at];
         mean += norm->rms ? 0 : values[i] / (double)length;
-        if (norm->sum)
-            assert_close(floats(norm->sum)[at], values[i], 0);
     }
     for (int64_t i = 0; i < length; i++)
         variance += (values[i] - mean) * (values[i] - mean) / (double)length;
@@ -29,18 +27,11 @@ static void norms_match_a_double_reference_also_in_place(BD_UNUSED void **state)
 {
     for (int64_t length = 1; length < 200; length++) {
         GUARDED x = noise(ND_F32, ND_SHAPE(3, 1, length));
-        GUARDED residual = noise(ND_F32, &x.shape);
         GUARDED scale = noise(ND_F32, ND_SHAPE(length));
         GUARDED bias = noise(ND_F32, ND_SHAPE(length));
-        GUARDED sum = blank(ND_F32, &x.shape);
         GUARDED out = blank(ND_F32, &x.shape);
-        nd_norm norm = {(int)between(1, 2),
-                        0.01F,
-                        between(0, 1),
-                        between(0, 1) ? &scale : NULL,
-                        between(0, 1) ? &bias : NULL,
-                        between(0, 1) ? &residual : NULL};
-        norm.sum = norm.residual && between(0, 1) ? &sum : NULL;
+        nd_norm norm = {(int)between(1, 2), 0.01F, between(0, 1), between(0, 1) ? &scale : NULL,
+                        between(0, 1) ? &bias : NULL};
 
         assert_ok(nd_layer_norm(&x, &norm, &out, ND_HOST(&err)), err);
 

@@ -24,10 +24,10 @@ typedef struct walk {
     int64_t block_queries;
     /* Made once, since a device that shares launches frees nothing in between. */
     nd_array scores, terms, greatest, is_masked;
-    /* Of the example in hand. */
+    /* Of the current example. */
     int64_t example;
     nd_array is_seen; /* from nd_window_flags; none without a window */
-    /* Of the block in hand. */
+    /* Of the current block. */
     int64_t head, first, count;
     nd_key_range keys;
 } walk;
@@ -41,7 +41,7 @@ static void walk_release(walk *w)
     nd_release(&w->is_seen);
 }
 
-/* Some rows of the head in hand, or of the one that it shares, as a matrix. */
+/* Some rows of the current head, or of the one that it shares, as a matrix. */
 static nd_array rows_of(const walk *w, const nd_array *a, int64_t first, int64_t count)
 {
     nd_array heads = nd_borrow_range(a, 0, w->example, 1, 1);
@@ -166,7 +166,7 @@ static bd_status choose_block(walk *w, int64_t keys, nd_context *ctx)
     return BD_OK;
 }
 
-/* The window and the number of keys of the example in hand. */
+/* The window and the number of keys of the current example. */
 static bd_status find_bounds(const walk *w, nd_key_window *window, int64_t *keys, nd_context *ctx)
 {
     const nd_attention_member *m = w->member;

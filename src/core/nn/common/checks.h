@@ -21,18 +21,7 @@ static inline BD_MUST_USE bd_status nd_check_floats(const char *name, const nd_a
 BD_MUST_USE bd_status nd_check_view(const char *name, const nd_array *a, unsigned dtypes, int rank,
                                     bd_error *err);
 
-/* Whether `from` broadcasts to `to` without making it larger. */
-static inline bool nd_broadcasts_to(const nd_shape *from, const nd_shape *to)
-{
-    for (int back = 1; back <= from->rank; back++) {
-        int64_t extent = from->dims[from->rank - back];
-        if (back > to->rank || (extent != 1 && extent != to->dims[to->rank - back]))
-            return false;
-    }
-    return true;
-}
-
-/* That `a` does. Accepts NULL. */
+/* Accepts NULL. */
 BD_MUST_USE static inline bd_status nd_check_broadcast(const nd_array *a, const char *what,
                                                        const nd_shape *shape, bd_error *err)
 {

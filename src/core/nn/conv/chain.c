@@ -10,7 +10,7 @@
 
 enum {
     BAND_FLOATS = 48 << 10, /* between the links; they stay in the second-level cache */
-    FEWEST_PIXELS = 48,     /* in a band, that make it worth reading the weights */
+    MIN_PIXELS = 48,        /* in a band, that make it worth reading the weights */
     BANDS_PER_THREAD = 8,   /* with fewer, threads share each link of a band */
     LINE_FLOATS = 16,       /* in a cache line */
 };
@@ -56,7 +56,7 @@ static int64_t lay_out(job *j, int64_t band_lines)
  * and only a band as tall as its gaps keeps that in proportion to the work. */
 static int64_t fewest_lines(const job *j)
 {
-    int64_t fewest = bd_ceil_div(FEWEST_PIXELS, j->scans[j->last].out_size[1]);
+    int64_t fewest = bd_ceil_div(MIN_PIXELS, j->scans[j->last].out_size[1]);
     for (size_t i = 0; i <= j->last; i++)
         if (j->scans[i].window.size[0] > 1)
             fewest = BD_MAX(fewest, j->scans[i].window.dilation[0]);

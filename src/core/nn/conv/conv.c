@@ -14,7 +14,7 @@
 enum {
     DEPTHWISE_LINES = 14,   /* at a time; they stay in the cache until their activation */
     PADDED_BYTES = 1 << 20, /* images are padded a few at a time, so that the copy stays in the cache */
-    MOST_GROWTH = 4,        /* of an image by its padding, if the copy is larger than that */
+    MAX_GROWTH = 4,         /* of an image by its padding, if the copy is larger than that */
     UNFOLDED_ROWS = 8 * ND_TILE_ROWS, /* windows copied at a time; they share one reading of the weights */
 };
 
@@ -214,7 +214,7 @@ static bd_status convolve_padded(const nd_conv *conv, const nd_scan *scan, bd_er
     shape.dims[0] = BD_MIN(most, scan->images);
     int64_t pixels = shape.dims[1] * shape.dims[2];
     if (image_bytes > PADDED_BYTES / (size_t)shape.dims[0] &&
-        pixels > MOST_GROWTH * scan->size[0] * scan->size[1] &&
+        pixels > MAX_GROWTH * scan->size[0] * scan->size[1] &&
         pixels > UNFOLDED_ROWS * scan->window.size[0] * scan->window.size[1])
         return convolve_unfolded(conv, scan, err);
     ND_AUTO padded = {0};

@@ -7,8 +7,8 @@
 #include "core/nn/conv/packed.h"
 
 enum {
-    FEWEST_CHANNELS = 8,
-    FEWEST_OUTPUTS = 36,   /* in an image; with fewer, reading the larger weights costs more than is saved */
+    MIN_CHANNELS = 8,
+    MIN_OUTPUTS = 36,      /* in an image; with fewer, reading the larger weights costs more than is saved */
     TRANSFORM_CYCLES = 12, /* for one channel of one tile */
     LINE_FLOATS = 16,      /* in a cache line */
     TILE_OUTPUTS = ND_WINOGRAD_TILE * ND_WINOGRAD_TILE,
@@ -19,7 +19,7 @@ bool nd_winograd_suits_weights(const nd_shape *weights, const nd_window *window)
     for (int axis = 0; axis < 2; axis++)
         if (window->size[axis] != 3 || window->stride[axis] != 1 || window->dilation[axis] != 1)
             return false;
-    return weights->dims[0] >= FEWEST_CHANNELS && weights->dims[1] >= FEWEST_CHANNELS;
+    return weights->dims[0] >= MIN_CHANNELS && weights->dims[1] >= MIN_CHANNELS;
 }
 
 static int64_t tiles_per_image(const nd_scan *scan)
@@ -32,7 +32,7 @@ bool nd_winograd_suits_images(const nd_scan *scan)
 {
     /* A tile costs as much as 4 direct outputs and its transforms about 2 more. */
     int64_t outputs = scan->out_size[0] * scan->out_size[1];
-    return outputs >= FEWEST_OUTPUTS && outputs > 6 * tiles_per_image(scan);
+    return outputs >= MIN_OUTPUTS && outputs > 6 * tiles_per_image(scan);
 }
 
 bd_status nd_winograd_pack(const nd_array *weights, nd_matrix *first, bd_error *err)

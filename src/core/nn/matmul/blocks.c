@@ -5,7 +5,7 @@ enum {
     BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
     LIGHT_BYTES = 256 << 10, /* of weights that stay there beside them */
     BLOCKS_PER_THREAD = 4,
-    FEWEST_ROWS = 4 * ND_TILE_ROWS,  /* that make it worth reading the weights */
+    MIN_ROWS = 4 * ND_TILE_ROWS,     /* that make it worth reading the weights */
     GROUPED_ROWS = 8 * ND_TILE_ROWS, /* narrow groups share cache lines, which should outlast a block */
     PRODUCTS_PER_CYCLE = 16,
 };
@@ -26,7 +26,7 @@ nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t groups, int64_t rows)
     b.has_light_weights =
         groups == 1 &&
         matrix->depth * nd_padded(matrix->columns, panel_width) * (int64_t)sizeof(float) <= LIGHT_BYTES;
-    if (width == 1 && rows <= FEWEST_ROWS)
+    if (width == 1 && rows <= MIN_ROWS)
         return b;
 
     int64_t wanted = width == 1 ? 1 : width * BLOCKS_PER_THREAD;
@@ -34,7 +34,7 @@ nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t groups, int64_t rows)
     most = BD_MIN(most, groups > 1 && matrix->columns <= panel_width ? GROUPED_ROWS : ND_BLOCK_ROWS);
     /* Threads that share rows each read all the weights, and the other way round: cut the larger. */
     if (rows > b.columns)
-        most = BD_MIN(most, BD_MAX(bd_ceil_div(rows, wanted), FEWEST_ROWS));
+        most = BD_MIN(most, BD_MAX(bd_ceil_div(rows, wanted), MIN_ROWS));
     b.block_rows = even_part(rows, most / ND_TILE_ROWS * ND_TILE_ROWS, ND_TILE_ROWS);
     int64_t down = bd_ceil_div(rows, b.block_rows);
     b.block_columns = nd_padded(bd_ceil_div(b.columns, bd_ceil_div(wanted, down)), 2 * panel_width);

@@ -9,14 +9,14 @@
 enum {
     CHUNK_COLUMNS = 256, /* of integer sums at a time, which stay in the cache until they are finished */
     /* With fewer, finishing each sum or quantising each input costs more than the integers save. */
-    LEAST_DEPTH = 64,
-    FEWEST_COLUMNS = 16,
+    MIN_DEPTH = 64,
+    MIN_COLUMNS = 16,
 };
 
 /* Only x86's wide instruction sets multiply integers faster than floats. */
 bool nd_matmul_int8_pays(int64_t depth, int64_t columns)
 {
-    return nd_isa_current() >= ND_ISA_AVX2 && depth >= LEAST_DEPTH && columns >= FEWEST_COLUMNS &&
+    return nd_isa_current() >= ND_ISA_AVX2 && depth >= MIN_DEPTH && columns >= MIN_COLUMNS &&
            depth <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
 }
 

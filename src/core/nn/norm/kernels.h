@@ -11,8 +11,8 @@ typedef struct nd_norm_row {
     int64_t length;
     float epsilon;
     bool rms;
-    const float *x, *residual, *scale, *bias;
-    float *sum, *out; /* sum is set if there is a residual */
+    const float *x, *scale, *bias;
+    float *out;
 } nd_norm_row;
 
 typedef struct nd_norm_kernels {

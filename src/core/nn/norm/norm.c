@@ -75,8 +75,6 @@ static void normalize_rows(void *context, int64_t begin, int64_t end)
     nd_norm_row row = *first;
     for (int64_t at = begin * row.length; at < end * row.length; at += row.length) {
         row.x = first->x + at;
-        row.residual = first->residual ? first->residual + at : NULL;
-        row.sum = first->sum + at;
         row.out = first->out + at;
         kernels->normalize(&row);
     }
@@ -88,8 +86,7 @@ static bd_status run_on_device(const nd_array *x, int64_t length, const nd_norm 
     const nd_shape *row = ND_SHAPE(length), *rows = ND_SHAPE(length ? nd_count(x) / length : 0, length);
     nd_job job = {ND_JOB_NORM, norm->rms ? ND_NORM_RMS : 0, norm->epsilon,
                   .operands = {nd_operand(out, rows), nd_operand(x, rows), nd_operand(norm->scale, row),
-                               nd_operand(norm->bias, row), nd_operand(norm->residual, rows),
-                               nd_operand(norm->residual ? norm->sum : NULL, rows)}};
+                               nd_operand(norm->bias, row)}};
     return nd_submit(&job, ctx);
 }
 
@@ -99,8 +96,6 @@ static bd_status run_kernel(const nd_array *x, const nd_norm *norm, const nd_arr
     int64_t count = nd_count(x);
     int64_t length = nd_shape_span(&x->shape, rank - norm->axes, rank);
     BD_TRY(nd_check_floats("the input", x, count, ctx->err));
-    BD_TRY(nd_check_floats("the residual", norm->residual, count, ctx->err));
-    BD_TRY(nd_check_floats("the sum", norm->sum, count, ctx->err));
     BD_TRY(nd_check_floats("the output", out, count, ctx->err));
     BD_TRY(nd_check_floats("the scale", norm->scale, length, ctx->err));
     BD_TRY(nd_check_floats("the bias", norm->bias, length, ctx->err));
@@ -110,10 +105,10 @@ static bd_status run_kernel(const nd_array *x, const nd_norm *norm, const nd_arr
                          .epsilon = norm->epsilon,
                          .rms = norm->rms,
                          .x = x->data,
-                         .residual = nd_floats_of(norm->residual),
+
                          .scale = nd_floats_of(norm->scale),
                          .bias = nd_floats_of(norm->bias),
-                         .sum = norm->sum ? norm->sum->data : out->data,
+
                          .out = out->data};
     if (count > 0)
         nd_parallel_for(count / length, length, normalize_rows, &first);

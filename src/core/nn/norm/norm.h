@@ -6,15 +6,12 @@
 typedef struct nd_norm {
     int axes; /* how many of the last axes make one row */
     float epsilon;
-    bool rms;                     /* divide by the root mean square, and subtract no mean */
-    const nd_array *scale, *bias; /* NULL, or they broadcast to x */
-    /* These two only for float32 without statistics. */
-    const nd_array *residual; /* NULL, or as many elements as x, to which it is added first */
-    const nd_array *sum;      /* NULL, or with a residual receives x + residual; it may be either of them */
+    bool rms;                                 /* divide by the root mean square, and subtract no mean */
+    const nd_array *scale, *bias;             /* NULL, or they broadcast to x */
     const nd_array *mean, *inverse_deviation; /* NULL, or get each row's statistics, in any float type */
 } nd_norm;
 
-/* Layer or RMS norm. out has as many elements as x, and for float32 may be x or the residual. */
+/* Layer or RMS norm. out has as many elements as x, and for float32 may be x. */
 BD_MUST_USE bd_status nd_layer_norm(const nd_array *x, const nd_norm *norm, const nd_array *out,
                                     nd_context *ctx);
 

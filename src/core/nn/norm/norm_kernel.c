@@ -24,34 +24,27 @@ VEC_INLINE float mean_of(const float *x, int64_t length, float centre, bool squa
     return vec_reduce_sum((sums[0] + sums[1]) + (sums[2] + sums[3])) / (float)length;
 }
 
-VEC_INLINE void store_normal(const nd_norm_row *r, const float *x, float mean, float factor, int64_t i,
-                             int64_t left)
+VEC_INLINE void store_normal(const nd_norm_row *r, float mean, float factor, int64_t i, int64_t left)
 {
     vec scale = r->scale ? vec_load_up_to(r->scale + i, left) : vec_set(1);
     vec bias = r->bias ? vec_load_up_to(r->bias + i, left) : vec_set(0);
-    vec_store_up_to(r->out + i, left, vec_fma((vec_load_up_to(x + i, left) - mean) * factor, scale, bias));
+    vec_store_up_to(r->out + i, left, vec_fma((vec_load_up_to(r->x + i, left) - mean) * factor, scale, bias));
 }
 
 static void normalize(const nd_norm_row *row)
 {
     const nd_norm_row r = *row; /* a copy that the stores cannot alias */
-    for (int64_t i = 0; r.residual && i < r.length; i += VEC_LANES) {
-        int64_t left = r.length - i;
-        vec_store_up_to(r.sum + i, left,
-                        vec_load_up_to(r.x + i, left) + vec_load_up_to(r.residual + i, left));
-    }
-    const float *x = r.residual ? r.sum : r.x;
-    float mean = r.rms ? 0 : mean_of(x, r.length, 0, false);
-    float factor = 1 / sqrtf(mean_of(x, r.length, mean, true) + r.epsilon);
+    float mean = r.rms ? 0 : mean_of(r.x, r.length, 0, false);
+    float factor = 1 / sqrtf(mean_of(r.x, r.length, mean, true) + r.epsilon);
     int64_t i = 0;
     for (; r.scale && r.bias && r.length - i >= PANEL_WIDTH; i += PANEL_WIDTH) {
         __builtin_prefetch(r.x + r.length + i); /* the next row */
         __builtin_prefetch(r.out + r.length + i);
-        store_normal(&r, x, mean, factor, i, VEC_LANES);
-        store_normal(&r, x, mean, factor, i + VEC_LANES, VEC_LANES);
+        store_normal(&r, mean, factor, i, VEC_LANES);
+        store_normal(&r, mean, factor, i + VEC_LANES, VEC_LANES);
     }
     for (; i < r.length; i += VEC_LANES)
-        store_normal(&r, x, mean, factor, i, r.length - i);
+        store_normal(&r, mean, factor, i, r.length - i);
 }
 
 const nd_norm_kernels KERNEL(nd_norm_current) = {normalize};

@@ -100,7 +100,7 @@ static bd_status activate(const nd_cell_activation *f, const nd_array *x, const 
 }
 
 /* Clips a gate and applies activation `which` to it, in place. */
-static bd_status open_gate(const cell_step *s, int which, const nd_array *gate, nd_context *ctx)
+static bd_status activate_gate(const cell_step *s, int which, const nd_array *gate, nd_context *ctx)
 {
     if (s->options->clip > 0) {
         BD_TRY(nd_scalar(ND_MAX, gate, -s->options->clip, gate, ctx));
@@ -118,7 +118,7 @@ static bd_status add_hidden_product(const cell_step *s, nd_context *ctx)
 static bd_status step_rnn(const cell_step *s, nd_context *ctx)
 {
     BD_TRY(add_hidden_product(s, ctx));
-    BD_TRY(open_gate(s, 0, &s->gates, ctx));
+    BD_TRY(activate_gate(s, 0, &s->gates, ctx));
     return nd_copy(&s->gates, &s->hidden, ctx);
 }
 
@@ -128,7 +128,7 @@ static bd_status step_gru(const cell_step *s, nd_context *ctx)
     nd_array sums = spare(s, 0, 2);
     BD_TRY(nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){0}, &sums, ctx));
     BD_TRY(nd_binary(ND_ADD, &both, &sums, &both, ctx));
-    BD_TRY(open_gate(s, 0, &both, ctx));
+    BD_TRY(activate_gate(s, 0, &both, ctx));
 
     nd_array update = gates_of(s, &s->gates, 0, 1);
     nd_array reset = gates_of(s, &s->gates, 1, 1);
@@ -142,7 +142,7 @@ static bd_status step_gru(const cell_step *s, nd_context *ctx)
     if (s->options->resets_late)
         BD_TRY(nd_binary(ND_MUL, &candidate, &reset, &candidate, ctx));
     BD_TRY(nd_binary(ND_ADD, &candidate, &projected, &candidate, ctx));
-    BD_TRY(open_gate(s, 1, &candidate, ctx));
+    BD_TRY(activate_gate(s, 1, &candidate, ctx));
 
     BD_TRY(nd_binary(ND_SUB, &s->hidden, &candidate, &s->hidden, ctx));
     BD_TRY(nd_binary(ND_MUL, &s->hidden, &update, &s->hidden, ctx));
@@ -156,38 +156,39 @@ enum {
     CELL_GATE
 };
 
-/* Opens a gate that also looks at the cell's memory. */
-static bd_status open_peeping(const cell_step *s, int index, nd_context *ctx)
+/* Activates a gate whose input includes the cell's memory. */
+static bd_status activate_with_peephole(const cell_step *s, int index, nd_context *ctx)
 {
     nd_array gate = gates_of(s, &s->gates, index, 1);
     nd_array peephole = gates_of(s, &s->weights->peepholes, index, 1);
     nd_array seen = spare(s, 0, 1);
     BD_TRY(nd_binary(ND_MUL, &s->memory, &peephole, &seen, ctx));
     BD_TRY(nd_binary(ND_ADD, &gate, &seen, &gate, ctx));
-    return open_gate(s, 0, &gate, ctx);
+    return activate_gate(s, 0, &gate, ctx);
 }
 
 static bd_status step_lstm(const cell_step *s, nd_context *ctx)
 {
-    bool peeps = s->weights->peepholes.data;
+    bool has_peepholes = s->weights->peepholes.data;
     nd_array first_three = gates_of(s, &s->gates, INPUT_GATE, 3);
     nd_array input = gates_of(s, &s->gates, INPUT_GATE, 1);
     nd_array output = gates_of(s, &s->gates, OUTPUT_GATE, 1);
     nd_array forget = gates_of(s, &s->gates, FORGET_GATE, 1);
     nd_array candidate = gates_of(s, &s->gates, CELL_GATE, 1);
     BD_TRY(add_hidden_product(s, ctx));
-    BD_TRY(peeps ? open_peeping(s, INPUT_GATE, ctx) : open_gate(s, 0, &first_three, ctx));
+    BD_TRY(has_peepholes ? activate_with_peephole(s, INPUT_GATE, ctx)
+                         : activate_gate(s, 0, &first_three, ctx));
     if (s->options->couples_gates)
         BD_TRY(nd_unary_with(ND_AFFINE, -1, 1, &input, &forget, ctx));
-    else if (peeps)
-        BD_TRY(open_peeping(s, FORGET_GATE, ctx));
-    BD_TRY(open_gate(s, 1, &candidate, ctx));
+    else if (has_peepholes)
+        BD_TRY(activate_with_peephole(s, FORGET_GATE, ctx));
+    BD_TRY(activate_gate(s, 1, &candidate, ctx));
 
     BD_TRY(nd_binary(ND_MUL, &candidate, &input, &candidate, ctx));
     BD_TRY(nd_binary(ND_MUL, &s->memory, &forget, &s->memory, ctx));
     BD_TRY(nd_binary(ND_ADD, &s->memory, &candidate, &s->memory, ctx));
-    if (peeps)
-        BD_TRY(open_peeping(s, OUTPUT_GATE, ctx));
+    if (has_peepholes)
+        BD_TRY(activate_with_peephole(s, OUTPUT_GATE, ctx));
     BD_TRY(activate(&s->options->activations[2], &s->memory, &s->hidden, ctx));
     return nd_binary(ND_MUL, &s->hidden, &output, &s->hidden, ctx);
 }

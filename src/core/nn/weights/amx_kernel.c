@@ -12,7 +12,7 @@ enum {
     SIDE_BYTES = sizeof(float[AMX_SIDE]),
     PANEL_ROW_BYTES = sizeof(float[PANEL_WIDTH]),
     CHUNK_BYTES = 512 << 10, /* of weights, which stay in the second-level cache while the bands go by */
-    MOST_AHEAD = 16,         /* cache lines fetched in a step */
+    MAX_AHEAD = 16,          /* cache lines fetched in a step */
 };
 
 enum {
@@ -184,7 +184,7 @@ VEC_INLINE void multiply_pass(bool is_bf16, const nd_block *block, int64_t first
             bytes_ahead = panels * panel_bytes;
             p.ahead = (uintptr_t)weights + (uintptr_t)bytes_ahead;
         }
-        p.lines_ahead = BD_MIN(bd_ceil_div(bytes_ahead, bands * panels * p.steps * SIDE_BYTES), MOST_AHEAD);
+        p.lines_ahead = BD_MIN(bd_ceil_div(bytes_ahead, bands * panels * p.steps * SIDE_BYTES), MAX_AHEAD);
         for (int64_t row = 0; row < block->row_count; row += BAND_ROWS) {
             int64_t rows = BD_MIN(block->row_count - row, BAND_ROWS);
             gather_band(block->rows + row, rows, runs, runs_end, p.depth, band);

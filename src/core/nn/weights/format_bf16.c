@@ -16,14 +16,14 @@ enum {
 
 enum {
     /* With fewer, rounding each row costs more than its products save. */
-    LEAST_DEPTH = 32,
-    FEWEST_COLUMNS = 32,
+    MIN_DEPTH = 32,
+    MIN_COLUMNS = 32,
 };
 
 static bool suits(const nd_array *weights, nd_precision precision)
 {
     return weights->dtype == ND_F32 && precision == ND_PRECISION_BF16 && nd_isa_has_bf16() &&
-           weights->shape.dims[0] >= LEAST_DEPTH && weights->shape.dims[1] >= FEWEST_COLUMNS;
+           weights->shape.dims[0] >= MIN_DEPTH && weights->shape.dims[1] >= MIN_COLUMNS;
 }
 
 static void pack(const nd_matrix *matrix, nd_band band, const nd_source *source)

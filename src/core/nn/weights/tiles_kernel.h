@@ -10,12 +10,12 @@
 #include "core/nn/weights/passes_kernel.h"
 
 enum {
-    MOST_SUMS = VEC_REGISTERS * 3 / 4,
-    MOST_VECTORS = 8, /* across a tile */
-    TALL_ROWS = 10,   /* of a narrow tile, whose few sums would otherwise wait for each other */
-    STEPS = 4,        /* of the inner loop, unrolled */
+    MAX_SUMS = VEC_REGISTERS * 3 / 4,
+    MAX_VECTORS = 8, /* across a tile */
+    TALL_ROWS = 10,  /* of a narrow tile, whose few sums would otherwise wait for each other */
+    STEPS = 4,       /* of the inner loop, unrolled */
     CACHE_LINE = 64,
-    MOST_AHEAD = VEC_LANES < 16 ? CACHE_LINE : 2 * CACHE_LINE, /* bytes fetched in those steps */
+    MAX_AHEAD = VEC_LANES < 16 ? CACHE_LINE : 2 * CACHE_LINE, /* bytes fetched in those steps */
     LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
 };
 
@@ -39,12 +39,12 @@ typedef struct tiling {
     int rows, vectors;
 } tiling;
 
-typedef vec tile_sums[TALL_ROWS][MOST_VECTORS];
+typedef vec tile_sums[TALL_ROWS][MAX_VECTORS];
 
 VEC_INLINE void add_products(tiling t, tile_sums sums, const float *const *rows, int64_t at,
                              const char *weights, int64_t panel_bytes)
 {
-    vec right[MOST_VECTORS];
+    vec right[MAX_VECTORS];
     UNROLLED
     for (int v = 0; v < t.vectors; v++) {
         const void *p = weights + v / 2 * panel_bytes + (int64_t)(v % 2) * ELEMENT_BYTES * VEC_LANES;
@@ -73,7 +73,7 @@ VEC_INLINE void add_runs(tiling t, tile_sums sums, strip *s, int64_t first_row)
         int64_t end = at + piece->length;
         for (; at <= end - STEPS; at += STEPS, weights += STEPS * step_bytes, ahead += s->ahead_step) {
             __builtin_prefetch((const void *)ahead, 0, 2); // NOLINT(performance-no-int-to-ptr)
-            if (MOST_AHEAD > CACHE_LINE)
+            if (MAX_AHEAD > CACHE_LINE)
                 __builtin_prefetch((const void *)(ahead + CACHE_LINE), 0,
                                    2); // NOLINT(performance-no-int-to-ptr)
             UNROLLED
@@ -188,13 +188,13 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
 #define DEFINE_TILE(rows, vectors)                                                                           \
     static void tiles_##rows##x##vectors(strip *s, int64_t row, int64_t end_row)                             \
     {                                                                                                        \
-        if ((rows) * (vectors) <= MOST_SUMS)                                                                 \
+        if ((rows) * (vectors) <= MAX_SUMS)                                                                  \
             multiply_tiles((tiling){rows, vectors}, s, row, end_row);                                        \
     }
 #define NAME_TILE(rows, vectors) [rows][vectors] = tiles_##rows##x##vectors,
 
 EACH_TILE(DEFINE_TILE)
-static tiles_fn *const tiles[ND_TILE_ROWS + 1][MOST_VECTORS + 1] = {EACH_TILE(NAME_TILE)};
+static tiles_fn *const tiles[ND_TILE_ROWS + 1][MAX_VECTORS + 1] = {EACH_TILE(NAME_TILE)};
 
 static int64_t *list_offsets(const strip *s, int64_t *list)
 {
@@ -224,9 +224,9 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
     int64_t height = bd_ceil_div(block->row_count, tile_count);
     int64_t tall_rows = (block->row_count - tile_count * (height - 1)) * height;
     int64_t columns = block->end_column - block->first_column;
-    int64_t vectors = MOST_VECTORS;
+    int64_t vectors = MAX_VECTORS;
     for (int64_t column = 0; column < columns; column += s->columns) {
-        while (vectors * height > MOST_SUMS || (vectors - 1) * VEC_LANES >= columns - column)
+        while (vectors * height > MAX_SUMS || (vectors - 1) * VEC_LANES >= columns - column)
             vectors /= 2;
         int64_t strip_bytes = (vectors + 1) / 2 * s->panel_bytes;
         uint32_t round_bytes = (uint32_t)(STEPS * vectors * VEC_LANES * ELEMENT_BYTES);
@@ -237,7 +237,7 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
             s->ahead_step = BD_MIN(round_bytes / (uint32_t)tile_count + 1, CACHE_LINE);
         } else if (column == 0) {
             int64_t rounds = tile_count * bd_ceil_div(columns, s->columns) * block->matrix.depth / STEPS;
-            s->ahead_step = (uintptr_t)BD_MIN(block->prefetch.bytes / (rounds + 1) + 1, MOST_AHEAD);
+            s->ahead_step = (uintptr_t)BD_MIN(block->prefetch.bytes / (rounds + 1) + 1, MAX_AHEAD);
         }
         if (is_narrow(vectors)) {
             multiply_narrow(s, block->row_count);

@@ -1,4 +1,4 @@
-/* src/core/ops/kernels/reduce.c: each fold has a form for rows (inner is 1), whose lanes run along the
+/* Each fold has a form for rows (inner is 1), whose lanes run along the
  * reduced axis, and a form for columns, whose lanes are separate results. */
 #include "core/ops/kernels/reduce.h"
 

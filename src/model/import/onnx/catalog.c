@@ -20,7 +20,7 @@ typedef struct function_entry {
     enum {
         UNSEEN,
         OPEN,
-        SURVEYED,
+        CHECKED,
     } state;
     uint64_t inlined_bytes; /* of one call, with the calls that it makes */
     UT_hash_handle hh;
@@ -139,16 +139,16 @@ static void note_missing(bd_onnx_catalog *catalog, const onnx_node *node, int op
 }
 
 /* One walk over a list of nodes, their subgraphs and the functions that they call. */
-typedef struct survey {
+typedef struct node_walk {
     bd_onnx_catalog *catalog;
     const onnx_function *within;
     int depth;
     uint64_t *inlined_bytes;
-} survey;
+} node_walk;
 
-static bd_status survey_nodes(survey walk, onnx_node *const *nodes, size_t count, bd_error *err);
+static bd_status check_nodes(node_walk walk, onnx_node *const *nodes, size_t count, bd_error *err);
 
-static bd_status survey_call(survey walk, function_entry *entry, bd_error *err)
+static bd_status check_call(node_walk walk, function_entry *entry, bd_error *err)
 {
     const onnx_function *proto = entry->function;
     if (entry->state == OPEN)
@@ -156,9 +156,9 @@ static bd_status survey_call(survey walk, function_entry *entry, bd_error *err)
     if (entry->state == UNSEEN) {
         entry->state = OPEN;
         entry->inlined_bytes = NODE_BYTES + protobuf_c_message_get_packed_size(&proto->base);
-        survey body = {walk.catalog, entry->function, walk.depth, &entry->inlined_bytes};
-        BD_TRY(survey_nodes(body, proto->node, proto->n_node, err));
-        entry->state = SURVEYED;
+        node_walk body = {walk.catalog, entry->function, walk.depth, &entry->inlined_bytes};
+        BD_TRY(check_nodes(body, proto->node, proto->n_node, err));
+        entry->state = CHECKED;
     }
     *walk.inlined_bytes += entry->inlined_bytes;
     if (*walk.inlined_bytes > walk.catalog->max_inlined_bytes)
@@ -169,14 +169,14 @@ static bd_status survey_call(survey walk, function_entry *entry, bd_error *err)
     return BD_OK;
 }
 
-static bd_status survey_node(survey walk, const onnx_node *node, bd_error *err)
+static bd_status check_node(node_walk walk, const onnx_node *node, bd_error *err)
 {
     if (check_length(node->n_attribute, "attributes", err) != BD_OK)
         return bd_error_prefix(err, "a %s node", onnx_text(node->op_type));
     bd_onnx_callee callee = bd_onnx_catalog_find(walk.catalog, walk.within, node);
     const char *domain = domain_of(node->domain);
     if (callee.function)
-        BD_TRY(survey_call(walk, find_function(walk.catalog, node), err));
+        BD_TRY(check_call(walk, find_function(walk.catalog, node), err));
     else if (!callee.op)
         note_missing(walk.catalog, node, callee.opset);
     else if (callee.opset > newest_opset(domain))
@@ -188,18 +188,18 @@ static bd_status survey_node(survey walk, const onnx_node *node, bd_error *err)
     for (size_t i = 0; i < node->n_attribute; i++) {
         const onnx_graph *graph = node->attribute[i]->g;
         if (graph)
-            BD_TRY(survey_nodes(walk, graph->node, graph->n_node, err));
+            BD_TRY(check_nodes(walk, graph->node, graph->n_node, err));
     }
     return BD_OK;
 }
 
-static bd_status survey_nodes(survey walk, onnx_node *const *nodes, size_t count, bd_error *err)
+static bd_status check_nodes(node_walk walk, onnx_node *const *nodes, size_t count, bd_error *err)
 {
     if (++walk.depth > BD_ONNX_MAX_DEPTH)
         return bd_fail(err, BD_TOO_LARGE, "is nested too deeply: the limit is %d subgraphs and functions",
                        BD_ONNX_MAX_DEPTH);
     for (size_t i = 0; i < count; i++)
-        BD_TRY(survey_node(walk, nodes[i], err));
+        BD_TRY(check_node(walk, nodes[i], err));
     return BD_OK;
 }
 
@@ -216,8 +216,8 @@ bd_status bd_onnx_catalog_new(const onnx_model *model, size_t file_bytes, bd_onn
         if (add_function(catalog, model->functions[i], err) != BD_OK)
             return bd_error_prefix(err, "function '%s'", onnx_text(model->functions[i]->name));
 
-    survey walk = {.catalog = catalog, .inlined_bytes = &(uint64_t){0}};
-    BD_TRY(survey_nodes(walk, model->graph->node, model->graph->n_node, err));
+    node_walk walk = {.catalog = catalog, .inlined_bytes = &(uint64_t){0}};
+    BD_TRY(check_nodes(walk, model->graph->node, model->graph->n_node, err));
     if (catalog->missing[0])
         return bd_fail(err, BD_UNSUPPORTED, "needs operators that batchd does not support: %.*s%s",
                        (int)strlen(catalog->missing) - 3, catalog->missing + 2,

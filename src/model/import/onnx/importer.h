@@ -31,7 +31,7 @@ typedef struct bd_capture {
     struct bd_capture *next;
 } bd_capture;
 
-/* The names of one graph or function body. The caller sets the first four fields and zeroes the rest. */
+/* The names of one graph or function body. The caller sets the fields up to `frame`, and zeroes the rest. */
 typedef struct bd_scope {
     bd_importer *importer;
     bd_graph *graph;         /* where its nodes go: the parent's, if it is being inlined */

@@ -83,15 +83,7 @@ bd_status bd_onnx_list_measure(bd_onnx_list list, bd_onnx_list_size *out, bd_err
 typedef struct destination {
     char *next, *end;
     size_t element_bytes;
-    char *text;
-    size_t text_bytes;
 } destination;
-
-static destination destination_for(const nd_array *array)
-{
-    return (destination){array->data, (char *)array->data + nd_array_bytes(array),
-                         nd_dtype_size(array->dtype)};
-}
 
 static inline bd_status append(const bd_onnx_list *list, destination *to, const void *element, bd_error *err)
 {
@@ -133,31 +125,8 @@ static bd_status read_numbers(const bd_onnx_list *list, const bd_wire_field *pie
 
 bd_status bd_onnx_list_read_numbers(bd_onnx_list list, const nd_array *out, bd_error *err)
 {
-    destination to = destination_for(out);
+    destination to = {out->data, (char *)out->data + nd_array_bytes(out), nd_dtype_size(out->dtype)};
     BD_TRY(visit_pieces(&list, read_numbers, &to, err));
-    return to.next == to.end ? BD_OK : bd_wire_damaged(list.wire, err);
-}
-
-static bd_status read_string(const bd_onnx_list *list, const bd_wire_field *piece, void *context,
-                             bd_error *err)
-{
-    destination *to = context;
-    nd_string string = {to->text, bd_span_size(piece->payload)};
-    if (string.size > to->text_bytes)
-        return bd_wire_damaged(list->wire, err);
-    BD_TRY(bd_wire_copy(list->wire, piece->payload, to->text, err));
-    to->text += string.size;
-    to->text_bytes -= string.size;
-    return append(list, to, &string, err);
-}
-
-bd_status bd_onnx_list_read_strings(bd_onnx_list list, const nd_array *out, char *text, size_t text_bytes,
-                                    bd_error *err)
-{
-    destination to = destination_for(out);
-    to.text = text;
-    to.text_bytes = text_bytes;
-    BD_TRY(visit_pieces(&list, read_string, &to, err));
     return to.next == to.end ? BD_OK : bd_wire_damaged(list.wire, err);
 }
 

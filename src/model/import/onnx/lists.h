@@ -30,10 +30,6 @@ BD_MUST_USE bd_status bd_onnx_list_measure(bd_onnx_list list, bd_onnx_list_size 
 /* Fills a dense array. A type narrower than the field's, FP16 included, lies in the low bytes of each. */
 BD_MUST_USE bd_status bd_onnx_list_read_numbers(bd_onnx_list list, const nd_array *out, bd_error *err);
 
-/* Fills a dense array with strings whose bytes go to `text`, which has room for `text_bytes`. */
-BD_MUST_USE bd_status bd_onnx_list_read_strings(bd_onnx_list list, const nd_array *out, char *text,
-                                                size_t text_bytes, bd_error *err);
-
 /* Moves the reader's place past one element: a number's bits, or a string's payload. */
 BD_MUST_USE bd_status bd_onnx_list_next(const bd_onnx_list *list, bd_list_reader *reader, bd_wire_field *out,
                                         bd_error *err);

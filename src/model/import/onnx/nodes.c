@@ -156,7 +156,7 @@ static bd_status import_operator(bd_scope *scope, const onnx_node *proto, bd_nod
     /* An optional input or output at the end may be absent or have no name: operators see one form. */
     while (spec->input_count && !spec->inputs[spec->input_count - 1])
         spec->input_count--;
-    while (spec->op->outputs.max != BD_VARIADIC && spec->output_count > (size_t)spec->op->outputs.min &&
+    while (spec->op->outputs.max != BD_VARIADIC && spec->output_count > (size_t)bd_outputs_of(spec->op).min &&
            !*proto->output[spec->output_count - 1])
         spec->output_count--;
     BD_TRY(bd_import_attributes(scope, proto, spec, err));

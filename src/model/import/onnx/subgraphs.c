@@ -7,7 +7,7 @@ enum {
 };
 
 /* A subgraph's inputs take their types from the node's, in order. Loop gives the first two itself, and
- * has them even where the node leaves them out. Ranks stay unknown: they may change from turn to turn. */
+ * has them even where the node leaves them out. Ranks stay unknown: they may change between iterations. */
 static bd_status type_input(const bd_node_spec *spec, size_t index, const onnx_value_info *info,
                             bd_value *value, bd_error *err)
 {

@@ -14,7 +14,7 @@ enum {
     WIDENED_AT_ONCE = 1 << 16
 };
 
-/* Memory limits what is held. This limits the time that a few bytes of a file can cost, when they stand for
+/* Limits decoding time, which the memory limit does not: a few bytes of a file can stand for
  * many through sparse or shared data, or through a function's constants. */
 static bd_status spend(bd_onnx_store *store, size_t bytes, bd_error *err)
 {
@@ -60,14 +60,32 @@ bd_status bd_onnx_scalar(bd_onnx_store *store, nd_dtype dtype, const void *eleme
     return nd_dup(&borrowed, ND_C, out, ND_HOST(err));
 }
 
-static bd_status read_strings(bd_onnx_store *store, bd_onnx_list list, const nd_shape *shape,
-                              size_t text_bytes, nd_array *out, bd_error *err)
+/* Reads the next elements one by one. Strings have `text_bytes` in all. */
+static bd_status read_elements(bd_onnx_store *store, const bd_onnx_list *list, bd_list_reader *reader,
+                               nd_dtype dtype, const nd_shape *shape, size_t text_bytes, nd_array *out,
+                               bd_error *err)
 {
-    ND_AUTO strings = {0};
-    BD_TRY(new_array(store, ND_STRING, shape, text_bytes, &strings, err));
-    char *text = (char *)strings.data + nd_array_bytes(&strings);
-    BD_TRY(bd_onnx_list_read_strings(list, &strings, text, text_bytes, err));
-    *out = nd_retain(&strings);
+    ND_AUTO part = {0};
+    BD_TRY(new_array(store, dtype, shape, text_bytes, &part, err));
+    char *text = (char *)part.data + nd_array_bytes(&part);
+    for (int64_t i = 0, count = nd_count(&part); i < count; i++) {
+        bd_wire_field element;
+        BD_TRY(bd_onnx_list_next(list, reader, &element, err));
+        size_t size = bd_span_size(element.payload);
+        if (size > text_bytes)
+            return bd_wire_damaged(list->wire, err);
+        if (dtype == ND_I64) {
+            ((uint64_t *)part.data)[i] = element.value;
+        } else if (dtype == ND_F32) {
+            memcpy((float *)part.data + i, &element.value, sizeof(float));
+        } else {
+            BD_TRY(bd_wire_copy(list->wire, element.payload, text, err));
+            ((nd_string *)part.data)[i] = (nd_string){text, size};
+            text += size;
+            text_bytes -= size;
+        }
+    }
+    *out = nd_retain(&part);
     return BD_OK;
 }
 
@@ -77,7 +95,8 @@ bd_status bd_onnx_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list
     bd_onnx_list_size size;
     BD_TRY(measure(store, list, &size, err));
     if (dtype == ND_STRING)
-        return read_strings(store, list, ND_SHAPE((int64_t)size.count), size.text_bytes, out, err);
+        return read_elements(store, &list, &(bd_list_reader){0}, ND_STRING, ND_SHAPE((int64_t)size.count),
+                             size.text_bytes, out, err);
     ND_AUTO numbers = {0};
     BD_TRY(new_array(store, dtype, ND_SHAPE((int64_t)size.count), 0, &numbers, err));
     BD_TRY(bd_onnx_list_read_numbers(list, &numbers, err));
@@ -95,34 +114,14 @@ static bd_status read_part(bd_list_reader *reader, int64_t count, nd_array *out,
 {
     const stored_vector *stored = (const stored_vector *)bd_stored_list_of(reader->list);
     nd_dtype dtype = reader->list->dtype;
-    bd_wire_field element;
     size_t text_bytes = 0;
     bd_list_reader ahead = *reader;
     for (int64_t i = 0; dtype == ND_STRING && i < count; i++) {
+        bd_wire_field element;
         BD_TRY(bd_onnx_list_next(&stored->list, &ahead, &element, err));
         text_bytes += bd_span_size(element.payload);
     }
-    ND_AUTO part = {0};
-    BD_TRY(new_array(stored->store, dtype, ND_SHAPE(count), text_bytes, &part, err));
-    char *text = (char *)part.data + nd_array_bytes(&part);
-    for (int64_t i = 0; i < count; i++) {
-        BD_TRY(bd_onnx_list_next(&stored->list, reader, &element, err));
-        size_t size = bd_span_size(element.payload);
-        if (size > text_bytes)
-            return bd_wire_damaged(stored->list.wire, err);
-        if (dtype == ND_I64) {
-            ((uint64_t *)part.data)[i] = element.value;
-        } else if (dtype == ND_F32) {
-            memcpy((float *)part.data + i, &element.value, sizeof(float));
-        } else {
-            BD_TRY(bd_wire_copy(stored->list.wire, element.payload, text, err));
-            ((nd_string *)part.data)[i] = (nd_string){text, size};
-            text += size;
-            text_bytes -= size;
-        }
-    }
-    *out = nd_retain(&part);
-    return BD_OK;
+    return read_elements(stored->store, &stored->list, reader, dtype, ND_SHAPE(count), text_bytes, out, err);
 }
 
 bd_status bd_onnx_stored_vector(bd_onnx_store *store, nd_dtype dtype, bd_onnx_list list, nd_array *out,
@@ -232,21 +231,10 @@ static bd_status read_external(bd_onnx_store *store, const onnx_tensor *tensor, 
 
 static const char *typed_field(nd_dtype dtype)
 {
-    switch (dtype) {
-    case ND_F32:
-        return "float_data";
-    case ND_F64:
-        return "double_data";
-    case ND_I64:
-        return "int64_data";
-    case ND_U32:
-    case ND_U64:
-        return "uint64_data";
-    case ND_STRING:
-        return "string_data";
-    default:
-        return "int32_data";
-    }
+    static const char *const fields[ND_DTYPE_COUNT] = {
+        [ND_F32] = "float_data",  [ND_F64] = "double_data", [ND_I64] = "int64_data",
+        [ND_U32] = "uint64_data", [ND_U64] = "uint64_data", [ND_STRING] = "string_data"};
+    return fields[dtype] ? fields[dtype] : "int32_data";
 }
 
 static bd_status read_internal(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *stored,
@@ -266,7 +254,8 @@ static bd_status read_internal(bd_onnx_store *store, const onnx_tensor *tensor, 
     BD_TRY(measure(store, list, &size, err));
     BD_TRY(expect_size(stored, size.count, (uint64_t)nd_count(stored), "values", err));
     if (stored->dtype == ND_STRING)
-        return read_strings(store, list, &stored->shape, size.text_bytes, out, err);
+        return read_elements(store, &list, &(bd_list_reader){0}, ND_STRING, &stored->shape, size.text_bytes,
+                             out, err);
     BD_TRY(make_room(store, stored, out, err));
     return bd_onnx_list_read_numbers(list, stored, err);
 }

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "base/util.h"
 
-/* The caller sets the first two fields and zeroes the rest. */
+/* The caller sets `fd` and `size`, and zeroes the rest. */
 typedef struct bd_wire {
     int fd;
     uint64_t size;

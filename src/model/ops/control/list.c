@@ -42,18 +42,10 @@ bd_status bd_list_append(bd_list *list, const nd_array *item, bd_error *err)
     return BD_OK;
 }
 
-static nd_array with_new_axis(const nd_array *a, int axis)
-{
-    nd_shape shape = {.rank = a->shape.rank + 1};
-    for (int i = 0; i < shape.rank; i++)
-        shape.dims[i] = i == axis ? 1 : a->shape.dims[i - (i > axis)];
-    return nd_borrow(a->data, a->dtype, &shape);
-}
-
 static bd_status joined_shape(const nd_array *items, size_t count, int axis, bool is_new_axis, nd_shape *out,
                               bd_error *err)
 {
-    *out = is_new_axis ? with_new_axis(items, axis).shape : items->shape;
+    *out = is_new_axis ? nd_borrow_unsqueezed(items, axis).shape : items->shape;
     for (size_t i = 1; i < count; i++) {
         nd_shape others = items[i].shape;
         if (!is_new_axis)
@@ -78,7 +70,7 @@ bd_status bd_join_items(const nd_array *items, size_t count, int64_t axis, bool 
     BD_TRY(nd_buffer_new(count * sizeof(nd_array), &table.buffer, err));
     nd_array *views = nd_buffer_data(table.buffer);
     for (size_t i = 0; i < count; i++)
-        views[i] = is_new_axis ? with_new_axis(&items[i], along) : items[i];
+        views[i] = is_new_axis ? nd_borrow_unsqueezed(&items[i], along) : items[i];
     ND_AUTO joined = {0};
     BD_TRY(nd_empty(items->dtype, &shape, ND_C, &joined, ND_HOST(err)));
     BD_TRY(nd_concat(views, count, along, &joined, ND_HOST(err)));

@@ -242,52 +242,25 @@ static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array
 }
 
 #define SEQUENCE_OPERATOR(op_name, min_inputs, max_inputs, kinds)                                            \
-    .name = (op_name), .since_opset = 11, .inputs = {min_inputs, max_inputs}, .outputs = {1, 1},             \
-    .dtypes = ND_ANY_TYPE, .variant = (kinds), .flags = (kinds)&TAKES_SEQUENCE ? BD_OP_SEQUENCES : 0
+    .name = (op_name), .since_opset = 11, .inputs = {min_inputs, max_inputs}, .dtypes = ND_ANY_TYPE,         \
+    .variant = (kinds), .flags = (kinds)&TAKES_SEQUENCE ? BD_OP_SEQUENCES : 0
 
 static const bd_operator operators[] = {
-    {
-        SEQUENCE_OPERATOR("SequenceEmpty", 0, 0, GIVES_SEQUENCE),
-        .attributes = "dtype:i",
-        .prepare = empty_prepare,
-        .compute = construct_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("SequenceConstruct", 1, BD_VARIADIC, GIVES_SEQUENCE),
-        .prepare = construct_prepare,
-        .compute = construct_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("SplitToSequence", 1, 2, GIVES_SEQUENCE),
-        .attributes = "axis:i keepdims:i",
-        .prepare = indexed_prepare,
-        .compute = split_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("SequenceInsert", 2, 3, TAKES_SEQUENCE | GIVES_SEQUENCE),
-        .prepare = insert_prepare,
-        .compute = insert_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("SequenceErase", 1, 2, TAKES_SEQUENCE | GIVES_SEQUENCE),
-        .prepare = indexed_prepare,
-        .compute = erase_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("SequenceAt", 2, 2, TAKES_SEQUENCE),
-        .prepare = indexed_prepare,
-        .compute = at_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("SequenceLength", 1, 1, TAKES_SEQUENCE),
-        .prepare = length_prepare,
-        .compute = length_compute,
-    },
-    {
-        SEQUENCE_OPERATOR("ConcatFromSequence", 1, 1, TAKES_SEQUENCE),
-        .attributes = "axis:i! new_axis:i",
-        .prepare = sequence_prepare,
-        .compute = concat_compute,
-    },
+    {SEQUENCE_OPERATOR("SequenceEmpty", 0, 0, GIVES_SEQUENCE), .attributes = "dtype:i",
+     .prepare = empty_prepare, .compute = construct_compute},
+    {SEQUENCE_OPERATOR("SequenceConstruct", 1, BD_VARIADIC, GIVES_SEQUENCE), .prepare = construct_prepare,
+     .compute = construct_compute},
+    {SEQUENCE_OPERATOR("SplitToSequence", 1, 2, GIVES_SEQUENCE), .attributes = "axis:i keepdims:i",
+     .prepare = indexed_prepare, .compute = split_compute},
+    {SEQUENCE_OPERATOR("SequenceInsert", 2, 3, TAKES_SEQUENCE | GIVES_SEQUENCE), .prepare = insert_prepare,
+     .compute = insert_compute},
+    {SEQUENCE_OPERATOR("SequenceErase", 1, 2, TAKES_SEQUENCE | GIVES_SEQUENCE), .prepare = indexed_prepare,
+     .compute = erase_compute},
+    {SEQUENCE_OPERATOR("SequenceAt", 2, 2, TAKES_SEQUENCE), .prepare = indexed_prepare,
+     .compute = at_compute},
+    {SEQUENCE_OPERATOR("SequenceLength", 1, 1, TAKES_SEQUENCE), .prepare = length_prepare,
+     .compute = length_compute},
+    {SEQUENCE_OPERATOR("ConcatFromSequence", 1, 1, TAKES_SEQUENCE), .attributes = "axis:i! new_axis:i",
+     .prepare = sequence_prepare, .compute = concat_compute},
 };
 BD_OPERATOR_FAMILY(bd_sequence_family, operators);

@@ -49,7 +49,7 @@ static bd_status read_fallback(bd_node *node, nd_dtype dtype, bd_error *err)
     nd_array fallback = nd_borrow(&state->fallback, dtype, ND_SCALAR);
     if (given) {
         BD_TRY(bd_expect_single(given, "the default", err));
-        nd_array single = nd_borrow(given->data, given->dtype, ND_SCALAR);
+        nd_array single = nd_borrow_as(given, ND_SCALAR);
         return dtype == ND_STRING ? nd_copy(&single, &fallback, ND_HOST(err))
                                   : nd_cast(&single, &fallback, ND_HOST(err));
     }
@@ -164,46 +164,31 @@ static bd_status zip_map_infer(const bd_node *node, const nd_array *in, nd_array
 }
 
 #define PER_ELEMENT(op_name, opset)                                                                          \
-    .name = (op_name), .domain = BD_ML_DOMAIN, .since_opset = (opset), .inputs = {1, 1}, .outputs = {1, 1},  \
+    .name = (op_name), .domain = BD_ML_DOMAIN, .since_opset = (opset), .inputs = {1, 1},                     \
     .dtypes = ND_LOOKUP_TYPES, .state_size = sizeof(category_state), .release = category_release,            \
     BD_MAPPING_FIELDS
 #define MAPPING .flags = BD_OP_KEEPS_RANK, .infer = bd_infer_same, .run = mapping_run
 
 static const bd_operator operators[] = {
-    {
-        PER_ELEMENT("LabelEncoder", 2),
-        MAPPING,
-        .attributes =
-            "keys_tensor:t keys_strings:S keys_int64s:I keys_floats:F values_tensor:t values_strings:S "
-            "values_int64s:I values_floats:F default_tensor:t default_string:s default_int64:i "
-            "default_float:f",
-        .prepare = label_encoder_prepare,
-    },
-    {
-        PER_ELEMENT("CategoryMapper", 1),
-        MAPPING,
-        .attributes = "cats_strings:S cats_int64s:I default_string:s default_int64:i",
-        .prepare = category_mapper_prepare,
-    },
-    {
-        PER_ELEMENT("OneHotEncoder", 1),
-        .attributes = "cats_strings:S cats_int64s:I zeros:i",
-        .prepare = one_hot_prepare,
-        .infer = one_hot_infer,
-        .run = one_hot_run,
-    },
-    {
-        .name = "ZipMap",
-        .domain = BD_ML_DOMAIN,
-        .since_opset = 1,
-        .inputs = {1, 1},
-        .outputs = {1, 1},
-        .dtypes = ND_FLOATS,
-        .attributes = "classlabels_strings:S classlabels_int64s:I",
-        .note = "served as a tensor, with the classes in the model's metadata",
-        .flags = BD_OP_RESHAPES,
-        .prepare = zip_map_prepare,
-        .infer = zip_map_infer,
-    },
+    {PER_ELEMENT("LabelEncoder", 2), MAPPING,
+     .attributes =
+         "keys_tensor:t keys_strings:S keys_int64s:I keys_floats:F values_tensor:t values_strings:S "
+         "values_int64s:I values_floats:F default_tensor:t default_string:s default_int64:i "
+         "default_float:f",
+     .prepare = label_encoder_prepare},
+    {PER_ELEMENT("CategoryMapper", 1), MAPPING,
+     .attributes = "cats_strings:S cats_int64s:I default_string:s default_int64:i",
+     .prepare = category_mapper_prepare},
+    {PER_ELEMENT("OneHotEncoder", 1), .attributes = "cats_strings:S cats_int64s:I zeros:i",
+     .prepare = one_hot_prepare, .infer = one_hot_infer, .run = one_hot_run},
+    {.name = "ZipMap",
+     .domain = BD_ML_DOMAIN,
+     .inputs = {1, 1},
+     .dtypes = ND_FLOATS,
+     .attributes = "classlabels_strings:S classlabels_int64s:I",
+     .note = "served as a tensor, with the classes in the model's metadata",
+     .flags = BD_OP_RESHAPES,
+     .prepare = zip_map_prepare,
+     .infer = zip_map_infer},
 };
 BD_OPERATOR_FAMILY(bd_category_family, operators);

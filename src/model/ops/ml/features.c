@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/array/view.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/index.h"
@@ -17,9 +16,8 @@ static bd_status keep_parameter(bd_node *node, int index, const nd_array *given,
                                 bd_error *err)
 {
     nd_array *kept = &((feature_state *)node->state)->parameters[index];
-    nd_array flat = nd_borrow(given->data, given->dtype, nd_count(given) == 1 ? ND_SCALAR : &given->shape);
-    BD_TRY(nd_empty(dtype, &flat.shape, ND_C, kept, ND_HOST(err)));
-    return nd_cast(&flat, kept, ND_HOST(err));
+    nd_array flat = nd_borrow_as(given, nd_count(given) == 1 ? ND_SCALAR : &given->shape);
+    return nd_converted(&flat, dtype, kept, ND_HOST(err));
 }
 
 /* A list or a number from the attributes, or else `fallback`. */
@@ -195,56 +193,32 @@ static bd_status extractor_run(const bd_node *node BD_UNUSED, const nd_array *in
 }
 
 #define PER_FEATURE(op_name)                                                                                 \
-    .name = (op_name), .domain = BD_ML_DOMAIN, .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1},        \
-    .dtypes = BD_ML_NUMBERS, .flags = BD_OP_KEEPS_RANK, .stacking = bd_stack_rows
+    .name = (op_name), .domain = BD_ML_DOMAIN, .inputs = {1, 1}, .dtypes = BD_ML_NUMBERS,                    \
+    .flags = BD_OP_KEEPS_RANK, .stacking = bd_stack_rows
 #define WITH_PARAMETERS                                                                                      \
     .device = BD_DEVICE_LANES, .state_size = sizeof(feature_state), .release = feature_release,              \
     .infer = feature_infer
 
 static const bd_operator operators[] = {
-    {
-        PER_FEATURE("Scaler"),
-        WITH_PARAMETERS,
-        .attributes = "offset:F scale:F",
-        .prepare = scaler_prepare,
-        .run = scaler_run,
-    },
-    {
-        PER_FEATURE("Imputer"),
-        WITH_PARAMETERS,
-        .attributes =
-            "imputed_value_floats:F imputed_value_int64s:I replaced_value_float:f replaced_value_int64:i",
-        .prepare = imputer_prepare,
-        .run = imputer_run,
-    },
-    {
-        PER_FEATURE("Binarizer"),
-        WITH_PARAMETERS,
-        .attributes = "threshold:f",
-        .prepare = binarizer_prepare,
-        .run = binarizer_run,
-    },
-    {
-        PER_FEATURE("Normalizer"),
-        .attributes = "norm:s",
-        .state_size = sizeof(int),
-        .prepare = normalizer_prepare,
-        .infer = normalizer_infer,
-        .run = normalizer_run,
-    },
-    {
-        .name = "ArrayFeatureExtractor",
-        .domain = BD_ML_DOMAIN,
-        .since_opset = 1,
-        .inputs = {2, 2},
-        .outputs = {1, 1},
-        .dtypes = ND_ANY_TYPE,
-        .flags = BD_OP_PICKS,
-        .prepare = extractor_prepare,
-        .infer = extractor_infer,
-        .stacking = bd_stack_rows,
-        .device = BD_DEVICE_INDEXES,
-        .run = extractor_run,
-    },
+    {PER_FEATURE("Scaler"), WITH_PARAMETERS, .attributes = "offset:F scale:F", .prepare = scaler_prepare,
+     .run = scaler_run},
+    {PER_FEATURE("Imputer"), WITH_PARAMETERS,
+     .attributes =
+         "imputed_value_floats:F imputed_value_int64s:I replaced_value_float:f replaced_value_int64:i",
+     .prepare = imputer_prepare, .run = imputer_run},
+    {PER_FEATURE("Binarizer"), WITH_PARAMETERS, .attributes = "threshold:f", .prepare = binarizer_prepare,
+     .run = binarizer_run},
+    {PER_FEATURE("Normalizer"), .attributes = "norm:s", .state_size = sizeof(int),
+     .prepare = normalizer_prepare, .infer = normalizer_infer, .run = normalizer_run},
+    {.name = "ArrayFeatureExtractor",
+     .domain = BD_ML_DOMAIN,
+     .inputs = {2, 2},
+     .dtypes = ND_ANY_TYPE,
+     .flags = BD_OP_PICKS,
+     .prepare = extractor_prepare,
+     .infer = extractor_infer,
+     .stacking = bd_stack_rows,
+     .device = BD_DEVICE_INDEXES,
+     .run = extractor_run},
 };
 BD_OPERATOR_FAMILY(bd_feature_family, operators);

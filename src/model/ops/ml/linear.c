@@ -1,5 +1,4 @@
 /* Linear models and support vector machines. */
-#include "core/array/view.h"
 #include "core/ml/svm.h"
 #include "core/nn/matmul/matmul.h"
 #include "core/ops/copy.h"
@@ -47,8 +46,7 @@ static bd_status linear_regressor_prepare(bd_node *node, bd_error *err)
     linear_state *state = node->state;
     state->head.columns = state->targets = bd_attr_int(node, "targets", 1);
     state->intercepts = bd_ml_list(node, "intercepts");
-    if (state->intercepts)
-        BD_TRY(bd_expect_shape(state->intercepts, "intercepts", ND_SHAPE(state->targets), err));
+    BD_TRY(bd_expect_shape(state->intercepts, "intercepts", ND_SHAPE(state->targets), err));
     BD_TRY(count_features(node, "coefficients", state->targets, err));
     return bd_ml_prepare_regressor(node, err);
 }
@@ -235,42 +233,21 @@ static bd_status svm_classifier_run(const bd_node *node, const nd_array *in, nd_
 #define CLASS_ATTRIBUTES "classlabels_ints:I classlabels_strings:S "
 
 static const bd_operator operators[] = {
-    {
-        BD_ML_PREDICTOR("LinearClassifier", 1, 2, BD_ML_NUMBERS),
-        .attributes = LINEAR_ATTRIBUTES CLASS_ATTRIBUTES "multi_class:i",
-        .state_size = sizeof(linear_state),
-        .prepare = linear_classifier_prepare,
-        .pack = linear_pack,
-        .release = linear_release,
-        .run = linear_run,
-    },
-    {
-        BD_ML_PREDICTOR("LinearRegressor", 1, 1, BD_ML_NUMBERS),
-        .attributes = LINEAR_ATTRIBUTES "targets:i",
-        .state_size = sizeof(linear_state),
-        .prepare = linear_regressor_prepare,
-        .pack = linear_pack,
-        .release = linear_release,
-        .run = linear_run,
-    },
-    {
-        BD_ML_PREDICTOR("SVMClassifier", 1, 2, BD_ML_NUMBERS),
-        .attributes = SVM_ATTRIBUTES CLASS_ATTRIBUTES "prob_a:F prob_b:F vectors_per_class:I",
-        .note = "needs support vectors; labels by votes, as libsvm does; of two classes' untransformed "
-                "scores, the first is scikit-learn's decision_function",
-        .state_size = sizeof(svm_state),
-        .prepare = svm_classifier_prepare,
-        .release = svm_release,
-        .run = svm_classifier_run,
-    },
-    {
-        BD_ML_PREDICTOR("SVMRegressor", 1, 1, BD_ML_NUMBERS),
-        .attributes = SVM_ATTRIBUTES "n_supports:i one_class:i",
-        .note = "needs support vectors",
-        .state_size = sizeof(svm_state),
-        .prepare = svm_regressor_prepare,
-        .release = svm_release,
-        .run = svm_regressor_run,
-    },
+    {BD_ML_PREDICTOR("LinearClassifier", 1, 2, BD_ML_NUMBERS),
+     .attributes = LINEAR_ATTRIBUTES CLASS_ATTRIBUTES "multi_class:i", .state_size = sizeof(linear_state),
+     .prepare = linear_classifier_prepare, .pack = linear_pack, .release = linear_release, .run = linear_run},
+    {BD_ML_PREDICTOR("LinearRegressor", 1, 1, BD_ML_NUMBERS), .attributes = LINEAR_ATTRIBUTES "targets:i",
+     .state_size = sizeof(linear_state), .prepare = linear_regressor_prepare, .pack = linear_pack,
+     .release = linear_release, .run = linear_run},
+    {BD_ML_PREDICTOR("SVMClassifier", 1, 2, BD_ML_NUMBERS),
+     .attributes = SVM_ATTRIBUTES CLASS_ATTRIBUTES "prob_a:F prob_b:F vectors_per_class:I",
+     .note = "needs support vectors; labels by votes, as libsvm does; of two classes' untransformed "
+             "scores, the first is scikit-learn's decision_function",
+     .state_size = sizeof(svm_state), .prepare = svm_classifier_prepare, .release = svm_release,
+     .run = svm_classifier_run},
+    {BD_ML_PREDICTOR("SVMRegressor", 1, 1, BD_ML_NUMBERS),
+     .attributes = SVM_ATTRIBUTES "n_supports:i one_class:i", .note = "needs support vectors",
+     .state_size = sizeof(svm_state), .prepare = svm_regressor_prepare, .release = svm_release,
+     .run = svm_regressor_run},
 };
 BD_OPERATOR_FAMILY(bd_linear_model_family, operators);

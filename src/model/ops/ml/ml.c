@@ -88,13 +88,12 @@ double bd_ml_flops(const bd_node *node, const nd_array *in BD_UNUSED, const nd_a
 bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *out, bd_error *err)
 {
     nd_shape shape = table_shape(&x->shape);
-    nd_array table = nd_borrow(x->data, x->dtype, &shape);
+    nd_array table = nd_borrow_as(x, &shape);
     if (x->dtype == dtype) {
         *out = table;
         return BD_OK;
     }
-    BD_TRY(nd_empty(dtype, &shape, ND_C, out, ND_HOST(err)));
-    return nd_cast(&table, out, ND_HOST(err));
+    return nd_converted(&table, dtype, out, ND_HOST(err));
 }
 
 void bd_ml_name_winners(const bd_ml_head *head, const nd_array *labels)

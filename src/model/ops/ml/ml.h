@@ -40,8 +40,8 @@ typedef struct bd_ml_head {
 BD_MUST_USE bd_status bd_ml_prepare_regressor(bd_node *node, bd_error *err);
 BD_MUST_USE bd_status bd_ml_prepare_classifier(bd_node *node, bd_error *err);
 
-bd_status bd_ml_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
-double bd_ml_flops(const bd_node *node, const nd_array *in, const nd_array *out);
+bd_infer_fn bd_ml_infer;
+bd_cost_fn bd_ml_flops;
 
 /* Input 0 as [rows, features] of `dtype`. The caller releases it. */
 BD_MUST_USE bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *out, bd_error *err);
@@ -49,8 +49,7 @@ BD_MUST_USE bd_status bd_ml_table(const nd_array *x, nd_dtype dtype, nd_array *o
 /* Where a predictor writes: all of `scores`, or their start as one column for a single score. */
 static inline nd_array bd_ml_raw_scores(const bd_ml_head *head, const nd_array *scores)
 {
-    return head->is_single ? nd_borrow(scores->data, scores->dtype, ND_SHAPE(scores->shape.dims[0], 1))
-                           : *scores;
+    return head->is_single ? nd_borrow_as(scores, ND_SHAPE(scores->shape.dims[0], 1)) : *scores;
 }
 
 /* Turns the positions of classes, written as int64_t to the start of `labels`, into those classes. */

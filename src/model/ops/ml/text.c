@@ -2,9 +2,9 @@
 #include <locale.h>
 #include <string.h>
 #include <strings.h>
+#include <utf8proc.h>
 #include <wctype.h>
 
-#include "base/text.h"
 #include "core/ml/lookup.h"
 #include "core/ml/ngrams.h"
 #include "model/ops/ml/ml.h"
@@ -28,23 +28,6 @@ typedef struct normalizer_state {
     nd_array stop_words;
     nd_lookup *stops;
 } normalizer_state;
-
-static wint_t decode(const char *bytes, size_t length)
-{
-    wint_t code = (uint8_t)bytes[0] & (length == 1 ? 0x7f : 0x7f >> length);
-    for (size_t i = 1; i < length; i++)
-        code = code << 6 | (bytes[i] & 0x3f);
-    return code;
-}
-
-static char *encode(wint_t code, char *out)
-{
-    int more = (code > 0x7f) + (code > 0x7ff) + (code > 0xffff);
-    *out++ = (char)((more ? 0xff80 >> more : 0) | code >> 6 * more);
-    while (more-- > 0)
-        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
-    return out;
-}
 
 static wint_t recase_letter(const normalizer_state *state, letter_case change, wint_t code)
 {
@@ -77,11 +60,13 @@ static bd_status recase(const nd_array *texts, letter_case change, const normali
     for (int64_t i = 0; i < nd_count(texts); i++) {
         nd_string text = ((const nd_string *)texts->data)[i];
         results[i].bytes = place;
-        for (size_t at = 0, length; at < text.size; at += length) {
-            length = bd_utf8_length(text.bytes + at, text.size - at);
-            if (length == 0)
+        for (ptrdiff_t at = 0, length; at < (ptrdiff_t)text.size; at += length) {
+            int32_t code;
+            length = utf8proc_iterate((const uint8_t *)text.bytes + at, (ptrdiff_t)text.size - at, &code);
+            if (length <= 0)
                 return bd_fail(err, BD_INVALID, "string %" PRId64 " is not valid UTF-8", i);
-            place = encode(recase_letter(state, change, decode(text.bytes + at, length)), place);
+            place +=
+                utf8proc_encode_char((int32_t)recase_letter(state, change, (wint_t)code), (uint8_t *)place);
         }
         results[i].size = (size_t)(place - results[i].bytes);
     }
@@ -288,50 +273,40 @@ static bd_status vectorizer_run(const bd_node *node, const nd_array *in, nd_arra
 }
 
 static const bd_operator operators[] = {
-    {
-        .name = "StringNormalizer",
-        .since_opset = 10,
-        .inputs = {1, 1},
-        .outputs = {1, 1},
-        .dtypes = ND_TYPE(ND_STRING),
-        .attributes = "case_change_action:s is_case_sensitive:i locale:s stopwords:S",
-        .note = "changes case letter by letter, by Unicode's simple mapping, with its Turkic rule for the "
-                "locales tr and az",
-        .flags = BD_OP_KEEPS_RANK,
-        .state_size = sizeof(normalizer_state),
-        .prepare = normalizer_prepare,
-        .release = normalizer_release,
-        .compute = normalizer_compute,
-    },
-    {
-        .name = "Tokenizer",
-        .domain = "com.microsoft",
-        .since_opset = 1,
-        .inputs = {1, 1},
-        .outputs = {1, 1},
-        .dtypes = ND_TYPE(ND_STRING),
-        .attributes = "mark:i mincharnum:i pad_value:s! tokenexp:s!",
-        .note = "tokenexp must be one repeated ASCII class, as scikit-learn's default is exported",
-        .state_size = sizeof(tokenizer_state),
-        .prepare = tokenizer_prepare,
-        .compute = tokenizer_compute,
-    },
-    {
-        .name = "TfIdfVectorizer",
-        .since_opset = 9,
-        .inputs = {1, 1},
-        .outputs = {1, 1},
-        .dtypes = BD_INDEX_TYPES | ND_TYPE(ND_STRING),
-        .attributes = "max_gram_length:i! max_skip_count:i! min_gram_length:i! mode:s! ngram_counts:I! "
-                      "ngram_indexes:I! pool_int64s:I pool_strings:S weights:F",
-        .flags = BD_OP_KEEPS_RANK,
-        .state_size = sizeof(vectorizer_state),
-        .prepare = vectorizer_prepare,
-        .release = vectorizer_release,
-        .infer = vectorizer_infer,
-        .stacking = bd_stack_rows,
-        .flops = vectorizer_flops,
-        .run = vectorizer_run,
-    },
+    {.name = "StringNormalizer",
+     .since_opset = 10,
+     .inputs = {1, 1},
+     .dtypes = ND_TYPE(ND_STRING),
+     .attributes = "case_change_action:s is_case_sensitive:i locale:s stopwords:S",
+     .note = "changes case letter by letter, by Unicode's simple mapping, with its Turkic rule for the "
+             "locales tr and az",
+     .flags = BD_OP_KEEPS_RANK,
+     .state_size = sizeof(normalizer_state),
+     .prepare = normalizer_prepare,
+     .release = normalizer_release,
+     .compute = normalizer_compute},
+    {.name = "Tokenizer",
+     .domain = "com.microsoft",
+     .inputs = {1, 1},
+     .dtypes = ND_TYPE(ND_STRING),
+     .attributes = "mark:i mincharnum:i pad_value:s! tokenexp:s!",
+     .note = "tokenexp must be one repeated ASCII class, as scikit-learn's default is exported",
+     .state_size = sizeof(tokenizer_state),
+     .prepare = tokenizer_prepare,
+     .compute = tokenizer_compute},
+    {.name = "TfIdfVectorizer",
+     .since_opset = 9,
+     .inputs = {1, 1},
+     .dtypes = BD_INDEX_TYPES | ND_TYPE(ND_STRING),
+     .attributes = "max_gram_length:i! max_skip_count:i! min_gram_length:i! mode:s! ngram_counts:I! "
+                   "ngram_indexes:I! pool_int64s:I pool_strings:S weights:F",
+     .flags = BD_OP_KEEPS_RANK,
+     .state_size = sizeof(vectorizer_state),
+     .prepare = vectorizer_prepare,
+     .release = vectorizer_release,
+     .infer = vectorizer_infer,
+     .stacking = bd_stack_rows,
+     .flops = vectorizer_flops,
+     .run = vectorizer_run},
 };
 BD_OPERATOR_FAMILY(bd_text_family, operators);

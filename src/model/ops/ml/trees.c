@@ -22,7 +22,7 @@ static nd_dtype feature_type(const bd_node *node)
 }
 
 /* `prefix` is as for bd_add_trees_by_id, or NULL for TreeEnsemble. */
-static bd_status plant(bd_node *node, const char *prefix, nd_aggregate aggregate, bd_error *err)
+static bd_status build_forest(bd_node *node, const char *prefix, nd_aggregate aggregate, bd_error *err)
 {
     trees_state *state = node->state;
     ND_AUTO base = {0};
@@ -65,7 +65,7 @@ static bd_status classifier_prepare(bd_node *node, bd_error *err)
 {
     BD_TRY(bd_ml_prepare_classifier(node, err));
     BD_TRY(read_single_score(node, err));
-    return plant(node, "class", ND_AGGREGATE_SUM, err);
+    return build_forest(node, "class", ND_AGGREGATE_SUM, err);
 }
 
 static bd_status regressor_prepare(bd_node *node, bd_error *err)
@@ -77,7 +77,7 @@ static bd_status regressor_prepare(bd_node *node, bd_error *err)
     BD_TRY(bd_attr_choice(node, "aggregate_function", names, &choice, err));
     BD_TRY(bd_ml_prepare_regressor(node, err));
     ((bd_ml_head *)node->state)->columns = bd_attr_int(node, "n_targets", 1);
-    return plant(node, "target", aggregates[choice], err);
+    return build_forest(node, "target", aggregates[choice], err);
 }
 
 /* Its attributes number the choices as our enumerations do. */
@@ -93,7 +93,7 @@ static bd_status ensemble_prepare(bd_node *node, bd_error *err)
     head->transform = (nd_score_transform)transform;
     head->columns = bd_attr_int(node, "n_targets", 1);
     node->outputs[0]->rank = 2;
-    return plant(node, NULL, (nd_aggregate)aggregate, err);
+    return build_forest(node, NULL, (nd_aggregate)aggregate, err);
 }
 
 static bd_status trees_pack(bd_node *node, const bd_model_target *target BD_UNUSED, bd_error *err BD_UNUSED)
@@ -141,26 +141,16 @@ static bd_status trees_run(const bd_node *node, const nd_array *in, nd_array *ou
                  "_weights:F " prefix "_weights_as_tensor:t "
 
 static const bd_operator operators[] = {
-    {
-        BD_ML_PREDICTOR("TreeEnsembleClassifier", 1, 2, BD_ML_NUMBERS),
-        TREE_FUNCTIONS,
-        .attributes = LISTS_BY_ID("class") "classlabels_int64s:I classlabels_strings:S",
-        .prepare = classifier_prepare,
-    },
-    {
-        BD_ML_PREDICTOR("TreeEnsembleRegressor", 1, 1, BD_ML_NUMBERS),
-        TREE_FUNCTIONS,
-        .attributes = LISTS_BY_ID("target") "aggregate_function:s n_targets:i",
-        .prepare = regressor_prepare,
-    },
-    {
-        BD_ML_PREDICTOR("TreeEnsemble", 5, 1, ND_FLOATS),
-        TREE_FUNCTIONS,
-        .attributes =
-            BRANCH_LISTS "nodes_trueleafs:I nodes_falseleafs:I nodes_modes:t nodes_splits:t "
-                         "nodes_hitrates:t membership_values:t leaf_targetids:I leaf_weights:t tree_roots:I "
-                         "aggregate_function:i post_transform:i n_targets:i",
-        .prepare = ensemble_prepare,
-    },
+    {BD_ML_PREDICTOR("TreeEnsembleClassifier", 1, 2, BD_ML_NUMBERS), TREE_FUNCTIONS,
+     .attributes = LISTS_BY_ID("class") "classlabels_int64s:I classlabels_strings:S",
+     .prepare = classifier_prepare},
+    {BD_ML_PREDICTOR("TreeEnsembleRegressor", 1, 1, BD_ML_NUMBERS), TREE_FUNCTIONS,
+     .attributes = LISTS_BY_ID("target") "aggregate_function:s n_targets:i", .prepare = regressor_prepare},
+    {BD_ML_PREDICTOR("TreeEnsemble", 5, 1, ND_FLOATS), TREE_FUNCTIONS,
+     .attributes =
+         BRANCH_LISTS "nodes_trueleafs:I nodes_falseleafs:I nodes_modes:t nodes_splits:t "
+                      "nodes_hitrates:t membership_values:t leaf_targetids:I leaf_weights:t tree_roots:I "
+                      "aggregate_function:i post_transform:i n_targets:i",
+     .prepare = ensemble_prepare},
 };
 BD_OPERATOR_FAMILY(bd_tree_family, operators);

@@ -1,5 +1,4 @@
 /* Activations that stand for several nodes: onnxruntime's, and those that the passes recognise. */
-#include "core/array/view.h"
 #include "core/ops/elementwise.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -43,12 +42,10 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define SHARED_FIELDS                                                                                        \
-    .outputs = {1, 1}, .dtypes = ND_FLOATS, .state_size = sizeof(float), .device = BD_DEVICE_LANES,          \
-    .prepare = prepare_activation
+    .dtypes = ND_FLOATS, .state_size = sizeof(float), .device = BD_DEVICE_LANES, .prepare = prepare_activation
 #define MICROSOFT_FIELDS                                                                                     \
-    SHARED_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .since_opset = 1, .flags = BD_OP_KEEPS_RANK,               \
-                   .in_place = BD_INPUT(0), .infer = infer_biased, BD_BROADCASTING_FIELDS(TO_INPUT),         \
-                   .run = run_biased
+    SHARED_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0),        \
+                   .infer = infer_biased, BD_BROADCASTING_FIELDS(TO_INPUT), .run = run_biased
 #define FUSED_FIELDS                                                                                         \
     SHARED_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .attributes = "alpha:f stages:g!",        \
                    .infer = bd_stages_infer, .stacking = stack_fused, .run = run_fused

@@ -1,7 +1,6 @@
 /* ONNX's Attention and RotaryEmbedding. */
 #include <math.h>
 
-#include "core/array/view.h"
 #include "core/nn/attention/attention.h"
 #include "core/nn/attention/masks.h"
 #include "core/ops/copy.h"
@@ -118,7 +117,7 @@ static bd_status infer_attention(const bd_node *node, const nd_array *in, nd_arr
 
     shapes[SCORES].dims[3] = unmasked_keys(node, in, shapes[SCORES].dims[3]);
     BD_TRY(nd_check_broadcast(bd_optional(node, in, MASK), "attn_mask", &shapes[SCORES], err));
-    return bd_expect_vector(bd_optional(node, in, KEY_COUNTS), "nonpad_kv_seqlen", q[0], err);
+    return bd_expect_shape(bd_optional(node, in, KEY_COUNTS), "nonpad_kv_seqlen", ND_SHAPE(q[0]), err);
 }
 
 /* Makes *current the past followed by itself: in `present` if that is wanted, and else in *scratch. */
@@ -198,7 +197,7 @@ static double attention_flops(const bd_node *node, const nd_array *in, const nd_
     double seen = bd_node_input(node, KEY_COUNTS)
                       ? (double)nd_most_keys_seen(&window, 1, keys)
                       : nd_mean_keys_seen(&window, in[Q].shape.dims[in[Q].shape.rank - 2], keys);
-    double shown = node->output_count > SCORES && node->outputs[SCORES] ? (double)all_keys : 0;
+    double shown = bd_node_output(node, SCORES) ? (double)all_keys : 0;
     return 2 * ((seen + shown) * (double)nd_count(&in[Q]) + seen * (double)nd_count(&out[RESULT]));
 }
 
@@ -213,7 +212,7 @@ static double attention_scratch(const bd_node *node, const nd_array *in, const n
     const nd_array *mask = bd_optional(node, in, MASK);
     double bytes = nd_mask_scratch(mask, in[Q].dtype);
     for (size_t i = 0; i < 2 && bd_node_input(node, PAST_KEY); i++)
-        if (node->output_count <= PRESENT_KEY + i || !node->outputs[PRESENT_KEY + i])
+        if (!bd_node_output(node, PRESENT_KEY + i))
             bytes += (double)nd_array_bytes(&in[PAST_KEY + i]) + (double)nd_array_bytes(&in[K + i]);
     member.k.shape.dims[2] = unmasked_keys(node, in, member.k.shape.dims[2] + past_keys(node, in));
     member.window = window_of(node, in);
@@ -319,7 +318,6 @@ static const bd_operator operators[] = {
     {.name = "RotaryEmbedding",
      .since_opset = 23,
      .inputs = {3, 4},
-     .outputs = {1, 1},
      .dtypes = ND_FLOATS,
      .attributes = "interleaved:i num_heads:i rotary_embedding_dim:i",
      .flags = BD_OP_KEEPS_RANK,

@@ -1,7 +1,6 @@
 /* The attention operators that onnxruntime's optimiser leaves in an encoder. */
 #include <math.h>
 
-#include "core/array/view.h"
 #include "core/nn/attention/attention.h"
 #include "core/nn/attention/masks.h"
 #include "core/ops/blas.h"
@@ -46,7 +45,7 @@ static bd_status prepare_bert(bd_node *node, bd_error *err)
         return bd_fail(err, BD_UNSUPPORTED, "attribute 'do_rotary' is supported only as 0");
     if (mask == MASK && bd_node_input(node, PAST))
         return bd_fail(err, BD_UNSUPPORTED, "input 'past' is not supported");
-    BD_TRY(bd_expect_vector(state->widths, "qkv_hidden_sizes", 3, err));
+    BD_TRY(bd_expect_shape(state->widths, "qkv_hidden_sizes", ND_SHAPE(3), err));
     BD_TRY(bd_expect_dtype(node, mask, ND_TYPE(ND_I32), err));
     return bd_expect_alike(node, ~BD_INPUT(mask), err);
 }
@@ -160,7 +159,7 @@ static bd_status infer_packed(const bd_node *node, const nd_array *in, nd_array 
         BD_TRY(bd_expect_rank(&in[WEIGHTS], "the weights", 2, 2, err));
         BD_TRY(nd_matmul_shape(&in[INPUT].shape, &in[WEIGHTS].shape, &projection.shape, err));
     }
-    BD_TRY(bd_expect_vector(bd_optional(node, in, BIAS), "the bias", projection.shape.dims[2], err));
+    BD_TRY(bd_expect_shape(bd_optional(node, in, BIAS), "the bias", ND_SHAPE(projection.shape.dims[2]), err));
     BD_TRY(cut_projection(node, &projection, operands, err));
     return infer_heads(node, in, operands, out, err);
 }
@@ -185,7 +184,7 @@ static bd_status infer_separate(const bd_node *node, const nd_array *in, nd_arra
 {
     BD_TRY(infer_heads(node, in, in, out, err));
     int64_t total = in[QUERY].shape.dims[2] + in[KEY].shape.dims[2] + in[VALUE].shape.dims[2];
-    return bd_expect_vector(bd_optional(node, in, HEAD_BIAS), "the bias", total, err);
+    return bd_expect_shape(bd_optional(node, in, HEAD_BIAS), "the bias", ND_SHAPE(total), err);
 }
 
 static bd_status add_biases(const nd_array *in, nd_array biased[3], nd_context *ctx)
@@ -224,9 +223,8 @@ static double bert_flops(const bd_node *node, const nd_array *in, const nd_array
 
 #define BERT_ATTRIBUTES "mask_filter_value:f num_heads:i! scale:f unidirectional:i"
 #define BERT_FIELDS                                                                                          \
-    .outputs = {1, 1}, .dtypes = ND_TYPE(ND_F32), .flags = BD_OP_KEEPS_RANK,                                 \
-    .state_size = sizeof(bert_state), .device = BD_DEVICE_LANES, .prepare = prepare_bert,                    \
-    .flops = bert_flops
+    .dtypes = ND_TYPE(ND_F32), .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(bert_state),                  \
+    .device = BD_DEVICE_LANES, .prepare = prepare_bert, .flops = bert_flops
 #define PACKED_FIELDS                                                                                        \
     BERT_FIELDS, .attributes = BERT_ATTRIBUTES " do_rotary:i qkv_hidden_sizes:I", .variant = MASK,           \
                  .infer = infer_packed, .run = run_packed
@@ -235,14 +233,12 @@ static const bd_operator operators[] = {
     {.name = "Attention",
      PACKED_FIELDS,
      .domain = BD_MICROSOFT_DOMAIN,
-     .since_opset = 1,
      .inputs = {2, 6},
      .note = "no past state and no rotary embedding"},
     {.name = "ProjectedAttention", PACKED_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 6}},
     {.name = "MultiHeadAttention",
      BERT_FIELDS,
      .domain = BD_MICROSOFT_DOMAIN,
-     .since_opset = 1,
      .inputs = {3, 6},
      .attributes = BERT_ATTRIBUTES,
      .note = "no past state and no packed inputs",

@@ -1,5 +1,4 @@
 /* The layer normalisations that onnxruntime's optimiser leaves in an encoder, fused with what they add up. */
-#include "core/array/view.h"
 #include "core/nn/norm/norm.h"
 #include "core/ops/copy.h"
 #include "core/ops/index.h"
@@ -16,14 +15,14 @@ static bd_status normalize(const bd_node *node, const nd_array *in, size_t gamma
 /* The sum is built in its own output if that is wanted, and else in the result. */
 static size_t sum_output(const bd_node *node, size_t index)
 {
-    return index < node->output_count && node->outputs[index] ? index : 0;
+    return bd_node_output(node, index) ? index : 0;
 }
 
 static bd_status check_gamma_and_beta(const bd_node *node, const nd_array *in, size_t gamma, int64_t width,
                                       bd_error *err)
 {
-    BD_TRY(bd_expect_vector(&in[gamma], "gamma", width, err));
-    return bd_expect_vector(bd_optional(node, in, gamma + 1), "beta", width, err);
+    BD_TRY(bd_expect_shape(&in[gamma], "gamma", ND_SHAPE(width), err));
+    return bd_expect_shape(bd_optional(node, in, gamma + 1), "beta", ND_SHAPE(width), err);
 }
 
 enum {
@@ -54,7 +53,7 @@ static bd_status infer_skip(const bd_node *node, const nd_array *in, nd_array *o
     int64_t width = in[INPUT].shape.dims[in[INPUT].shape.rank - 1];
     BD_TRY(nd_check_broadcast(&in[SKIP], "skip", &in[INPUT].shape, err));
     BD_TRY(check_gamma_and_beta(node, in, SKIP_GAMMA, width, err));
-    BD_TRY(bd_expect_vector(bd_optional(node, in, SKIP_BIAS), "the bias", width, err));
+    BD_TRY(bd_expect_shape(bd_optional(node, in, SKIP_BIAS), "the bias", ND_SHAPE(width), err));
     return bd_infer_same(node, in, out, err);
 }
 
@@ -196,7 +195,6 @@ static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *ou
 static const bd_operator operators[] = {
     {.name = "SkipLayerNormalization",
      .domain = BD_MICROSOFT_DOMAIN,
-     .since_opset = 1,
      .inputs = {3, 5},
      .outputs = {1, 4},
      .dtypes = ND_FLOATS,
@@ -211,7 +209,6 @@ static const bd_operator operators[] = {
      .run = run_skip},
     {.name = "EmbedLayerNormalization",
      .domain = BD_MICROSOFT_DOMAIN,
-     .since_opset = 1,
      .inputs = {1, 9},
      .outputs = {1, 3},
      .dtypes = ND_TYPE(ND_I32),

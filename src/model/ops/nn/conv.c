@@ -21,7 +21,7 @@ static bd_status prepare_conv(bd_node *node, bd_error *err)
 static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     BD_TRY(bd_conv_geometry(node, &in[0].shape, &in[1], &(nd_general_conv){0}, &out[0].shape, err));
-    return bd_expect_vector(bd_optional(node, in, 2), "the bias", out[0].shape.dims[1], err);
+    return bd_expect_shape(bd_optional(node, in, 2), "the bias", ND_SHAPE(out[0].shape.dims[1]), err);
 }
 
 double bd_conv_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
@@ -145,9 +145,8 @@ static bd_status run_chain(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define CONV_FIELDS                                                                                          \
-    .since_opset = 1, .inputs = {2, 3}, .outputs = {1, 1}, .dtypes = ND_FLOATS,                              \
-    .note = "at most 3 spatial axes", .prepare = prepare_conv, .infer = infer_conv,                          \
-    .stacking = bd_stack_examples, .flops = bd_conv_flops, .scratch = bd_conv_scratch,                       \
+    .inputs = {2, 3}, .dtypes = ND_FLOATS, .note = "at most 3 spatial axes", .prepare = prepare_conv,        \
+    .infer = infer_conv, .stacking = bd_stack_examples, .flops = bd_conv_flops, .scratch = bd_conv_scratch,  \
     .device = BD_DEVICE_STACKS, .run = run_conv
 
 static const bd_operator operators[] = {
@@ -167,7 +166,6 @@ static const bd_operator operators[] = {
     {.name = "ConvChain",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {1, 2},
-     .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32),
      .attributes = "stages:g!",
      .infer = bd_stages_infer,

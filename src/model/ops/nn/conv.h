@@ -13,7 +13,7 @@ typedef struct bd_conv_layer {
 } bd_conv_layer;
 
 BD_MUST_USE bd_status bd_conv_layer_prepare(bd_node *node, bd_layer_apply *apply, bd_error *err);
-bd_status bd_conv_layer_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+bd_infer_fn bd_conv_layer_infer;
 
 /* Gives an image's padding and the shape of its result. */
 BD_MUST_USE bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image, nd_pads *pads,
@@ -23,4 +23,4 @@ BD_MUST_USE bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_s
 bool bd_can_be_link(const bd_node *node);
 
 /* The `scratch` of the general form, which works in float32 or else in float64. */
-double bd_conv_scratch(const bd_node *node, const nd_array *in, const nd_array *out);
+bd_cost_fn bd_conv_scratch;

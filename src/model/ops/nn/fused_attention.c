@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "core/array/view.h"
 #include "core/nn/attention/attention.h"
 #include "core/nn/attention/masks.h"
 #include "core/ops/copy.h"
@@ -67,13 +66,8 @@ static bool view_heads(const attention_state *state, int which, const nd_array *
         *view = nd_borrow_permuted(view, state->orders[which].axes);
     if (which == BD_ATTENTION_K && state->swaps_keys)
         *view = nd_borrow_swapped(view, rank - 2, rank - 1);
-    for (; view->shape.rank < 4; view->shape.rank++) {
-        for (int axis = view->shape.rank; axis > 0; axis--) {
-            view->shape.dims[axis] = view->shape.dims[axis - 1];
-            view->strides[axis] = view->strides[axis - 1];
-        }
-        view->shape.dims[0] = 1;
-    }
+    while (view->shape.rank < 4)
+        *view = nd_borrow_unsqueezed(view, 0);
     return true;
 }
 
@@ -251,7 +245,6 @@ static const bd_operator operators[] = {
     {.name = "Attention",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {3, BD_ATTENTION_INPUT_COUNT},
-     .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32),
      .attributes = "q_perm:I! k_perm:I! v_perm:I! out_perm:I! swap_keys:i divisors:i axis:i zeroed:i scale:f "
                    "fill:f window:I! stages:g!",
@@ -268,7 +261,6 @@ static const bd_operator operators[] = {
     {.name = "WindowMask",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {2, 3},
-     .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32),
      .attributes = "window:I! fill:f!",
      .infer = bd_infer_broadcast,

@@ -1,8 +1,6 @@
 /* What layers share, and FusedLayer: a layer with the bias, residual and activation that follow it. */
 #include "model/ops/nn/layer.h"
 
-#include <string.h>
-
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
 #include "model/graph/edit.h"
@@ -262,8 +260,7 @@ static bd_status run_fused_ragged(const bd_node *node, const bd_member_call *cal
 }
 
 #define FUSED_FIELDS                                                                                         \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, BD_FUSED_INPUT_COUNT}, .outputs = {1, 1},                    \
-    .dtypes = ND_TYPE(ND_F32),                                                                               \
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, BD_FUSED_INPUT_COUNT}, .dtypes = ND_TYPE(ND_F32),            \
     .attributes =                                                                                            \
         "activation:i alpha:f beta:f scale_before:f zero_before:i scale_after:f zero_after:i stages:g!",     \
     .state_size = sizeof(fused_state), .prepare = prepare_fused, .infer = bd_stages_infer,                   \

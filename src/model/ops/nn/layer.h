@@ -44,7 +44,7 @@ static inline nd_epilogue bd_tail_epilogue(const bd_tail *tail, const bd_member_
 typedef bd_status bd_layer_apply(const bd_node *node, const bd_member_call *calls, size_t count,
                                  const bd_tail *tail, nd_context *ctx);
 
-/* How a layer's state begins. `prepare` fills all but the last. */
+/* How a layer's state begins. `prepare` fills all but `packed`. */
 typedef struct bd_layer {
     bd_layer_apply *apply;
     nd_shape weights;
@@ -60,25 +60,30 @@ static inline int64_t bd_layer_channels(const bd_layer *layer)
 
 /* The `prepare` and the `infer` of a layer whose weights are a matrix. */
 bd_status bd_layer_prepare_rows(bd_node *node, bd_layer_apply *apply);
-bd_status bd_layer_infer_rows(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
+bd_infer_fn bd_layer_infer_rows;
 
 /* These are the same for every layer. Packing a second time does nothing. */
 bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err);
 void bd_layer_release(bd_node *node);
-double bd_layer_flops(const bd_node *node, const nd_array *in, const nd_array *out);
-bd_status bd_layer_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx);
-bd_status bd_layer_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
-                              nd_context *ctx);
+bd_cost_fn bd_layer_flops;
+bd_run_fn bd_layer_run;
+bd_ragged_fn bd_layer_run_ragged;
 
 #define BD_LAYER_FIELDS                                                                                      \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, BD_LAYER_INPUT_COUNT}, .outputs = {1, 1},                    \
-    .dtypes = ND_TYPE(ND_F32), .flags = BD_OP_KEEPS_RANK, .pack = bd_layer_pack,                             \
-    .release = bd_layer_release, .flops = bd_layer_flops, .run = bd_layer_run
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, BD_LAYER_INPUT_COUNT}, .dtypes = ND_TYPE(ND_F32),            \
+    .flags = BD_OP_KEEPS_RANK, .pack = bd_layer_pack, .release = bd_layer_release, .flops = bd_layer_flops,  \
+    .run = bd_layer_run
 
 /* NULL unless the node is a layer. */
 static inline const bd_layer *bd_as_layer(const bd_node *node)
 {
     return node->op->pack == bd_layer_pack ? node->state : NULL;
+}
+
+/* That of a FusedLayer; NULL for a layer. */
+static inline bd_value *bd_layer_residual(const bd_node *node)
+{
+    return bd_as_layer(node) ? NULL : bd_node_input(node, BD_FUSED_RESIDUAL);
 }
 
 /* The layer that a node is, or that a FusedLayer holds, and what follows its sums. NULL for any other. */

@@ -1,7 +1,6 @@
 /* The transposes that the channels-last pass puts around the part of a graph that it converts. */
 #include "model/ops/nn/layout.h"
 
-#include "core/array/view.h"
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
 
@@ -33,8 +32,8 @@ static bd_status run_layout(const bd_node *node, const nd_array *in, nd_array *o
 }
 
 #define LAYOUT_FIELDS                                                                                        \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_ANY_TYPE,                \
-    .attributes = "rank:i!", .state_size = sizeof(int), .prepare = prepare_layout, .infer = infer_layout,    \
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .dtypes = ND_ANY_TYPE, .attributes = "rank:i!",          \
+    .state_size = sizeof(int), .prepare = prepare_layout, .infer = infer_layout,                             \
     .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = run_layout
 
 static const bd_operator operators[] = {

@@ -1,5 +1,4 @@
 /* Batch, instance, group, layer and RMS normalisation. */
-#include "core/array/view.h"
 #include "core/nn/norm/norm.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -167,24 +166,22 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
 
 #define NORM_FIELDS .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(norm_state)
 #define GROUP_FIELDS                                                                                         \
-    NORM_FIELDS, .inputs = {3, 3}, .outputs = {1, 1}, .prepare = prepare_norm,                               \
-                 .stacking = bd_stack_examples, .device = BD_DEVICE_STACKS, .run = run_group
+    NORM_FIELDS, .inputs = {3, 3}, .prepare = prepare_norm, .stacking = bd_stack_examples,                   \
+                 .device = BD_DEVICE_STACKS, .run = run_group
 #define LAYER_FIELDS                                                                                         \
     NORM_FIELDS, .attributes = "axis:i epsilon:f stash_type:i", .note = "stash_type is float",               \
                  .prepare = prepare_norm, .infer = infer_layer, .stacking = stack_layer,                     \
                  .device = BD_DEVICE_STACKS, .run = run_layer
 #define FUSED_FIELDS                                                                                         \
-    NORM_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 3}, .outputs = {1, 1},                          \
-                 .attributes = "axis:i epsilon:f stages:g!", .prepare = prepare_norm,                        \
-                 .infer = bd_stages_infer, .stacking = stack_layer, .device = BD_DEVICE_STACKS,              \
-                 .scratch = fused_scratch, .run = run_fused
+    NORM_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 3}, .attributes = "axis:i epsilon:f stages:g!", \
+                 .prepare = prepare_norm, .infer = bd_stages_infer, .stacking = stack_layer,                 \
+                 .device = BD_DEVICE_STACKS, .scratch = fused_scratch, .run = run_fused
 
 static const bd_operator operators[] = {
     {.name = "BatchNormalization",
      NORM_FIELDS,
      .since_opset = 7,
      .inputs = {5, 5},
-     .outputs = {1, 1},
      .attributes = "epsilon:f momentum:f spatial:i training_mode:i",
      .note = "no training mode",
      .prepare = prepare_batch,
@@ -211,20 +208,14 @@ static const bd_operator operators[] = {
      .variant = SCALED_BY_CHANNEL,
      .infer = infer_group},
     /* onnxruntime's optimiser writes this into models of any opset. */
-    {.name = "LayerNormalization", LAYER_FIELDS, .since_opset = 1, .inputs = {2, 3}, .outputs = {1, 3}},
-    {.name = "RMSNormalization",
-     LAYER_FIELDS,
-     .since_opset = 23,
-     .inputs = {2, 2},
-     .outputs = {1, 1},
-     .variant = true},
+    {.name = "LayerNormalization", LAYER_FIELDS, .inputs = {2, 3}, .outputs = {1, 3}},
+    {.name = "RMSNormalization", LAYER_FIELDS, .since_opset = 23, .inputs = {2, 2}, .variant = true},
     {.name = "LayerNormalization", FUSED_FIELDS},
     {.name = "RMSNormalization", FUSED_FIELDS, .variant = true},
     /* A batch normalisation with constant statistics. */
     {.name = "ScaleShift",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {3, 3},
-     .outputs = {1, 1},
      .dtypes = ND_FLOATS,
      .flags = BD_OP_KEEPS_RANK,
      .in_place = BD_INPUT(0),

@@ -44,7 +44,7 @@ static bd_status prepare_pool(bd_node *node, bd_error *err)
             return bd_fail(err, BD_UNSUPPORTED,
                            "dilations with both ceil_mode and count_include_pad are not supported");
     node->outputs[0]->rank = state->window.sliding.axes + 2;
-    if (node->output_count > 1 && node->outputs[1])
+    if (bd_node_output(node, 1))
         node->outputs[1]->dtype = ND_I64;
     return BD_OK;
 }
@@ -68,7 +68,7 @@ static double pool_flops(const bd_node *node, const nd_array *in BD_UNUSED, cons
 static void stack_pool(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out BD_UNUSED,
                        bd_stacking *stacking)
 {
-    stacking->leading = node->output_count < 2 || !node->outputs[1];
+    stacking->leading = !bd_node_output(node, 1);
 }
 
 static bd_status run_pool(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
@@ -192,15 +192,15 @@ static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_arr
 #define MAX_ATTRIBUTES POOL_ATTRIBUTES " storage_order:i"
 #define AVERAGE_ATTRIBUTES POOL_ATTRIBUTES " count_include_pad:i"
 #define POOL_FIELDS                                                                                          \
-    .since_opset = 1, .inputs = {1, 1}, .note = "at most 3 spatial axes", .state_size = sizeof(pool_state),  \
+    .inputs = {1, 1}, .note = "at most 3 spatial axes", .state_size = sizeof(pool_state),                    \
     .prepare = prepare_pool, .infer = infer_pool, .stacking = stack_pool, .flops = pool_flops,               \
     .device = BD_DEVICE_LANES, .run = run_pool
 #define GLOBAL_FIELDS                                                                                        \
-    .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK,   \
-    .state_size = sizeof(pool_state), .prepare = prepare_global, .infer = infer_global,                      \
-    .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = run_global
+    .inputs = {1, 1}, .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(pool_state),      \
+    .prepare = prepare_global, .infer = infer_global, .stacking = bd_stack_examples,                         \
+    .device = BD_DEVICE_LANES, .run = run_global
 #define INTERNAL_FIELDS                                                                                      \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .outputs = {1, 1}, .state_size = sizeof(pool_state),     \
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .state_size = sizeof(pool_state),                        \
     .stacking = bd_stack_examples
 #define LAST_FIELDS                                                                                          \
     INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .flops = pool_flops,                      \
@@ -218,13 +218,11 @@ static const bd_operator operators[] = {
      .variant = POOL_MAX},
     {.name = "AveragePool",
      POOL_FIELDS,
-     .outputs = {1, 1},
      .dtypes = ND_FLOATS,
      .attributes = AVERAGE_ATTRIBUTES,
      .variant = POOL_AVERAGE},
     {.name = "LpPool",
      POOL_FIELDS,
-     .outputs = {1, 1},
      .dtypes = ND_FLOATS,
      .attributes = POOL_ATTRIBUTES " p:i",
      .variant = POOL_NORM},
@@ -232,9 +230,7 @@ static const bd_operator operators[] = {
     {.name = "GlobalAveragePool", GLOBAL_FIELDS, .variant = POOL_AVERAGE},
     {.name = "GlobalLpPool", GLOBAL_FIELDS, .attributes = "p:i", .variant = POOL_NORM},
     {.name = "LRN",
-     .since_opset = 1,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_FLOATS,
      .attributes = "alpha:f beta:f bias:f size:i!",
      .flags = BD_OP_KEEPS_RANK,

@@ -1,5 +1,4 @@
 /* Matrix products. The passes turn those with a constant float32 matrix on the right into Dense. */
-#include "core/array/view.h"
 #include "core/nn/matmul/matmul.h"
 #include "core/ops/blas.h"
 #include "core/ops/elementwise.h"
@@ -123,9 +122,9 @@ static bd_status prepare_dense(bd_node *node, bd_error *err BD_UNUSED)
 
 #define PRODUCT_TYPES (ND_FLOATS | ND_TYPE(ND_I32) | ND_TYPE(ND_I64) | ND_TYPE(ND_U32) | ND_TYPE(ND_U64))
 #define MATMUL_FIELDS                                                                                        \
-    .since_opset = 1, .inputs = {2, 2}, .outputs = {1, 1}, .state_size = sizeof(product_state),              \
-    .prepare = prepare_product, .infer = infer_matmul, .stacking = stack_matmul, .flops = product_flops,     \
-    .scratch = product_scratch, .device = BD_DEVICE_STACKS, .run = run_matmul
+    .inputs = {2, 2}, .state_size = sizeof(product_state), .prepare = prepare_product,                       \
+    .infer = infer_matmul, .stacking = stack_matmul, .flops = product_flops, .scratch = product_scratch,     \
+    .device = BD_DEVICE_STACKS, .run = run_matmul
 
 static const bd_operator operators[] = {
     {.name = "MatMul", .dtypes = PRODUCT_TYPES, MATMUL_FIELDS},
@@ -137,7 +136,6 @@ static const bd_operator operators[] = {
     {.name = "Gemm",
      .since_opset = 7,
      .inputs = {2, 3},
-     .outputs = {1, 1},
      .dtypes = PRODUCT_TYPES,
      .attributes = "alpha:f beta:f transA:i transB:i",
      .note = "stacked when B and C are constant FP32, C is one row, and transA is 0",

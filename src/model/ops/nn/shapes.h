@@ -13,17 +13,10 @@ static inline bool bd_gemm_takes_matrix(const bd_node *gemm)
     return gemm->opset < 29;
 }
 
-/* Accepts NULL, an input that is left out. */
-BD_MUST_USE static inline bd_status bd_expect_vector(const nd_array *a, const char *what, int64_t length,
-                                                     bd_error *err)
-{
-    return a ? bd_expect_shape(a, what, ND_SHAPE(length), err) : BD_OK;
-}
-
 /* NULL if the output is left out or past the end. */
 static inline nd_array *bd_optional_output(const bd_node *node, nd_array *out, size_t index)
 {
-    return index < node->output_count && node->outputs[index] ? &out[index] : NULL;
+    return bd_node_output(node, index) ? &out[index] : NULL;
 }
 
 /* That it is [batch, positions, heads * depth]. */

@@ -10,9 +10,8 @@
 
 #define BD_STAGES "stages"
 
-/* An `infer` and a `flops`. */
-bd_status bd_stages_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err);
-double bd_stages_flops(const bd_node *node, const nd_array *in, const nd_array *out);
+bd_infer_fn bd_stages_infer;
+bd_cost_fn bd_stages_flops;
 
 /* The scratch of operands that do not suit the kernel. */
 double bd_stages_scratch(const bd_node *node, const nd_array *in);
@@ -22,4 +21,4 @@ BD_MUST_USE bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_
                                     nd_context *ctx);
 
 /* A `run_ragged` that calls `run` for one member after another. */
-bd_status bd_run_each(const bd_node *node, const bd_member_call *calls, size_t count, nd_context *ctx);
+bd_ragged_fn bd_run_each;

@@ -22,8 +22,7 @@ static bd_status read_list(const bd_node *node, const char *name, int count, int
                            bd_error *err)
 {
     const nd_array *list = bd_attr_array(node, name);
-    if (list)
-        BD_TRY(bd_expect_shape(list, name, ND_SHAPE(count), err));
+    BD_TRY(bd_expect_shape(list, name, ND_SHAPE(count), err));
     for (int i = 0; i < count; i++)
         out[i] = list ? bd_int_at(list, i) : least;
     return check_range(name, out, count, least, err);
@@ -134,9 +133,9 @@ bd_status bd_window_slide(const bd_window *window, const nd_shape *image, int fi
     return BD_OK;
 }
 
-/* The way back: from the positions of a transposed convolution to its image. */
-static bd_status spread(const bd_node *node, const bd_window *window, const nd_shape *positions,
-                        nd_sliding *sliding, nd_shape *image, bd_error *err)
+/* From the positions of a transposed convolution to its image. */
+static bd_status transposed_image(const bd_node *node, const bd_window *window, const nd_shape *positions,
+                                  nd_sliding *sliding, nd_shape *image, bd_error *err)
 {
     *sliding = window->sliding;
     BD_TRY(check_image(sliding, positions, 2, err));
@@ -145,8 +144,7 @@ static bd_status spread(const bd_node *node, const bd_window *window, const nd_s
     const nd_array *wanted = bd_attr_array(node, "output_shape");
     /* Some exporters list the batch and the channels too. */
     int skipped = wanted && nd_count(wanted) == positions->rank ? 2 : 0;
-    if (wanted)
-        BD_TRY(bd_expect_shape(wanted, "output_shape", ND_SHAPE(skipped + sliding->axes), err));
+    BD_TRY(bd_expect_shape(wanted, "output_shape", ND_SHAPE(skipped + sliding->axes), err));
     *image = *positions;
     for (int i = 0; i < sliding->axes; i++) {
         int64_t count = positions->dims[2 + i];
@@ -188,7 +186,7 @@ bd_status bd_conv_geometry(const bd_node *node, const nd_shape *x, const nd_arra
     BD_TRY(bd_window_read(node, &weights->shape, &window, err));
     BD_TRY(bd_conv_groups(node, &weights->shape, &convolution->groups, err));
     int64_t channels[2] = {weights->shape.dims[0], weights->shape.dims[1] * convolution->groups};
-    BD_TRY(convolution->is_transposed ? spread(node, &window, x, &convolution->sliding, out, err)
+    BD_TRY(convolution->is_transposed ? transposed_image(node, &window, x, &convolution->sliding, out, err)
                                       : bd_window_slide(&window, x, 2, &convolution->sliding, out, err));
     out->dims[1] = channels[convolution->is_transposed];
     return bd_expect_channels(x->dims[1], channels[!convolution->is_transposed], err);

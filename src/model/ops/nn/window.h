@@ -40,7 +40,7 @@ BD_MUST_USE bd_status bd_conv_groups(const bd_node *node, const nd_shape *weight
 BD_MUST_USE bd_status bd_expect_channels(int64_t channels, int64_t expected, bd_error *err);
 
 /* The `flops` of a convolution whose first two inputs are the image and the weights. */
-double bd_conv_flops(const bd_node *node, const nd_array *in, const nd_array *out);
+bd_cost_fn bd_conv_flops;
 
 /* The two-axis forms that core/nn takes: a single axis becomes the width of an image of height 1. */
 void bd_window_as_2d(const nd_sliding *sliding, nd_window *window, nd_pads *pads);

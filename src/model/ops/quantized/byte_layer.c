@@ -78,8 +78,8 @@ static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define CONVERSION_FIELDS                                                                                    \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 2}, .outputs = {1, 1}, .flags = BD_OP_KEEPS_RANK,            \
-    .infer = bd_infer_same, BD_MAPPING_FIELDS
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK, .infer = bd_infer_same,       \
+    BD_MAPPING_FIELDS
 
 static const bd_operator operators[] = {
     {.name = "ToBytes",
@@ -95,7 +95,6 @@ static const bd_operator operators[] = {
     {.name = "ByteLayer",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {1, 2},
-     .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32) | ND_TYPE(ND_U8),
      .attributes = "gives_bytes:i stages:g!",
      .prepare = prepare_layer,

@@ -3,7 +3,6 @@
 #include "core/nn/matmul/matmul.h"
 #include "core/nn/quantize/quantize.h"
 #include "model/ops/nn/layer.h"
-#include "model/ops/quantized/quantized.h"
 
 static bool follows(const nd_array *next, const nd_array *previous)
 {

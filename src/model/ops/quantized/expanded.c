@@ -16,9 +16,9 @@ static bd_status prepare_expanded(bd_node *node, bd_error *err)
     return bd_expect_dtype(node, scale + 1, BD_BYTE_TYPES, err);
 }
 
-#define EXPANDED .outputs = {1, 1}, .flags = BD_OP_RANDOM, .prepare = prepare_expanded
+#define EXPANDED .flags = BD_OP_RANDOM, .prepare = prepare_expanded
 #define STANDARD EXPANDED, .dtypes = BD_BYTE_TYPES, .since_opset = 10
-#define MICROSOFT_OF(types) EXPANDED, .dtypes = (types), .domain = BD_MICROSOFT_DOMAIN, .since_opset = 1
+#define MICROSOFT_OF(types) EXPANDED, .dtypes = (types), .domain = BD_MICROSOFT_DOMAIN
 #define MICROSOFT MICROSOFT_OF(BD_BYTE_TYPES)
 #define UNARY MICROSOFT, .inputs = {2, 5}, .variant = 3
 #define BINARY MICROSOFT, .inputs = {2, 8}, .variant = 6

@@ -148,8 +148,7 @@ static bd_status prepare_conv(bd_node *node, bd_error *err)
 static bd_status infer_conv(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     BD_TRY(bd_conv_geometry(node, &in[LEFT].shape, &in[RIGHT], &(nd_general_conv){0}, &out[0].shape, err));
-    if (bd_node_input(node, LEFT_ZERO))
-        BD_TRY(bd_expect_single(&in[LEFT_ZERO], "the first zero point", err));
+    BD_TRY(bd_expect_single(bd_optional(node, in, LEFT_ZERO), "the first zero point", err));
     return check_zero_points(node, in, -1, 0, err);
 }
 
@@ -169,7 +168,6 @@ static const bd_operator operators[] = {
     {.name = "MatMulInteger",
      .since_opset = 10,
      .inputs = {2, 4},
-     .outputs = {1, 1},
      .dtypes = BD_BYTE_TYPES,
      .state_size = sizeof(product_state),
      .prepare = prepare_product,
@@ -183,7 +181,6 @@ static const bd_operator operators[] = {
     {.name = "ConvInteger",
      .since_opset = 10,
      .inputs = {2, 4},
-     .outputs = {1, 1},
      .dtypes = BD_BYTE_TYPES,
      .attributes = BD_CONV_ATTRIBUTES,
      .note = "at most 3 spatial axes",

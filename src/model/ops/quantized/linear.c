@@ -66,7 +66,7 @@ static bd_status infer_linear(const bd_node *node, const nd_array *in, nd_array 
     const nd_array *zero_point = bd_optional(node, in, 2);
     out[0].shape = in[0].shape;
     if (nd_count(&in[1]) == 1)
-        return zero_point ? bd_expect_single(zero_point, "the zero point", err) : BD_OK;
+        return bd_expect_single(zero_point, "the zero point", err);
     int axis;
     BD_TRY(bd_axis(state->axis, in[0].shape.rank, &axis, err));
     nd_shape shape = *ND_SHAPE(in[0].shape.dims[axis]);
@@ -75,7 +75,7 @@ static bd_status infer_linear(const bd_node *node, const nd_array *in, nd_array 
         shape.dims[axis] = bd_ceil_div(shape.dims[axis], state->block_size);
     }
     BD_TRY(bd_expect_shape(&in[1], "the scale", &shape, err));
-    return zero_point ? bd_expect_shape(zero_point, "the zero point", &shape, err) : BD_OK;
+    return bd_expect_shape(zero_point, "the zero point", &shape, err);
 }
 
 static void stack_linear(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED,
@@ -124,7 +124,7 @@ static bd_status run_dynamic(const bd_node *node BD_UNUSED, const nd_array *in, 
 }
 
 #define LINEAR_FIELDS                                                                                        \
-    .inputs = {2, 3}, .outputs = {1, 1}, .note = "no 2-bit or 4-bit integers, and no 4-bit or 8-bit floats", \
+    .inputs = {2, 3}, .note = "no 2-bit or 4-bit integers, and no 4-bit or 8-bit floats",                    \
     .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(linear_state), .infer = infer_linear,                    \
     .stacking = stack_linear
 

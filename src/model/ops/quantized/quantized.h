@@ -20,7 +20,7 @@ static inline bool bd_packs_with(const bd_value *weights, const bd_value *per_co
 bool bd_dequantizes_weights(const bd_node *node);
 
 /* The one constant scale and zero point of a QuantizeLinear or a DequantizeLinear between floats and bytes,
- * as those of unsigned bytes. All zeros if it has no such, and for NULL. */
+ * as those of unsigned bytes. All zeros if it has none, and for NULL. */
 nd_quantization bd_fixed_grid(const bd_node *node);
 
 /* Internal operators take a grid as a constant pair of floats: the scale and the zero point. All zeros for

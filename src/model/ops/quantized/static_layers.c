@@ -67,7 +67,6 @@ static const bd_operator operators[] = {
     {.name = "Requantize",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {2, 2},
-     .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_F32),
      .flags = BD_OP_KEEPS_RANK,
      .in_place = BD_INPUT(0),

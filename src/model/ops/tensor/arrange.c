@@ -1,5 +1,4 @@
 /* Operators that copy a view of their input: permuted, repeated or reversed. */
-#include "core/array/view.h"
 #include "model/ops/tensor/tensor.h"
 
 /* The state is the permutation, which is empty if the attribute is absent. */
@@ -42,8 +41,7 @@ static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array
     int permutation[ND_MAX_RANK] = {0};
     for (int axis = 0; axis < in[0].shape.rank; axis++)
         permutation[axis] = source_axis(node, in[0].shape.rank, axis);
-    ND_AUTO view = {0};
-    BD_TRY(nd_permute(&in[0], permutation, &view, ctx->err));
+    nd_array view = nd_borrow_permuted(&in[0], permutation);
     return nd_copy(&view, &out[0], ctx);
 }
 
@@ -113,8 +111,8 @@ static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *o
     const int64_t *dims = deep->shape.dims;
 
     /* Both are seen as [image, channel, row, row in block, column, column in block]. */
-    nd_array wide_view = nd_borrow(wide->data, wide->dtype,
-                                   ND_SHAPE(dims[0], dims[1] / state->area, dims[2], side, dims[3], side));
+    nd_array wide_view =
+        nd_borrow_as(wide, ND_SHAPE(dims[0], dims[1] / state->area, dims[2], side, dims[3], side));
     nd_array deep_view = wide_view;
     int64_t plane = dims[2] * dims[3];
     int64_t block_stride = state->channel_leads ? plane : plane * wide->shape.dims[1];
@@ -167,16 +165,14 @@ static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *
 }
 
 #define BLOCKS(onnx_name, direction)                                                                         \
-    .name = (onnx_name), .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_ANY_TYPE,       \
-    .attributes = "blocksize:i! mode:s", .flags = BD_OP_KEEPS_RANK, .variant = (direction),                  \
-    .state_size = sizeof(blocks), .prepare = blocks_prepare, .infer = blocks_infer,                          \
-    .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = blocks_run
+    .name = (onnx_name), .inputs = {1, 1}, .dtypes = ND_ANY_TYPE, .attributes = "blocksize:i! mode:s",       \
+    .flags = BD_OP_KEEPS_RANK, .variant = (direction), .state_size = sizeof(blocks),                         \
+    .prepare = blocks_prepare, .infer = blocks_infer, .stacking = bd_stack_examples,                         \
+    .device = BD_DEVICE_LANES, .run = blocks_run
 
 static const bd_operator operators[] = {
     {.name = "Transpose",
-     .since_opset = 1,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "perm:I",
      .flags = BD_OP_KEEPS_RANK,
@@ -189,7 +185,6 @@ static const bd_operator operators[] = {
     {.name = "Expand",
      .since_opset = 8,
      .inputs = {2, 2},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .shape_inputs = BD_INPUT(1),
      .infer = expand_infer,
@@ -201,7 +196,6 @@ static const bd_operator operators[] = {
     {.name = "ReverseSequence",
      .since_opset = 10,
      .inputs = {2, 2},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "batch_axis:i time_axis:i",
      .flags = BD_OP_KEEPS_RANK,

@@ -8,7 +8,7 @@ static bd_status binary_prepare(bd_node *node, bd_error *err)
 {
     nd_binary_op *op = node->state;
     *op = node->op->variant;
-    set_broadcast_rank(node);
+    node->outputs[0]->rank = bd_broadcast_rank(node);
     if (*op == ND_POW)
         return bd_expect_dtype(node, 1, ND_NUMBERS, err);
     if (bd_attr_int(node, "fmod", 0))
@@ -44,7 +44,7 @@ static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out
 }
 
 #define BROADCASTING(onnx_name, since, op, types)                                                            \
-    .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types), .variant = (op),      \
+    .name = (onnx_name), .since_opset = (since), .dtypes = (types), .variant = (op),                         \
     .state_size = sizeof(nd_binary_op), .device = BD_DEVICE_LANES, .infer = bd_infer_broadcast,              \
     BD_BROADCASTING_FIELDS(ALL)
 

@@ -42,9 +42,7 @@ static bd_status print_compute(const bd_node *node BD_UNUSED, const nd_array *in
 
 /* Takes the place of a Cast from numbers to strings, since only running tells how many bytes they need. */
 static const bd_operator cast_to_text = {.name = "Cast",
-                                         .since_opset = 1,
                                          .inputs = {1, 1},
-                                         .outputs = {1, 1},
                                          .dtypes = ND_ANY_TYPE,
                                          .flags = BD_OP_KEEPS_RANK,
                                          .compute = print_compute};
@@ -120,9 +118,7 @@ static bd_status cast_run(const bd_node *node, const nd_array *in, nd_array *out
 /* `saturate` and `round_mode` matter only to 8-bit floats, which bd_onnx_dtype refuses. */
 static const bd_operator operators[] = {
     {.name = "Cast",
-     .since_opset = 1,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "to:i! saturate:i round_mode:s",
      .flags = BD_OP_KEEPS_RANK,

@@ -193,7 +193,6 @@ static const bd_operator operators[] = {
     {.name = "Einsum",
      .since_opset = 12,
      .inputs = {1, ND_EINSUM_OPERANDS},
-     .outputs = {1, 1},
      .dtypes = ND_NUMBERS,
      .attributes = "equation:s!",
      .note = "at most 16 inputs",

@@ -141,8 +141,8 @@ static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *
 }
 
 #define INDEXING(onnx_name, since, attribute_list)                                                           \
-    .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = ND_ANY_TYPE,                   \
-    .attributes = (attribute_list), .state_size = sizeof(indexing)
+    .name = (onnx_name), .since_opset = (since), .dtypes = ND_ANY_TYPE, .attributes = (attribute_list),      \
+    .state_size = sizeof(indexing)
 
 #define SCATTER(...)                                                                                         \
     INDEXING(__VA_ARGS__), .inputs = {3, 3}, .flags = BD_OP_KEEPS_RANK, .prepare = indexing_prepare,         \

@@ -14,24 +14,16 @@ static bd_status measure_prepare(bd_node *node, bd_error *err BD_UNUSED)
     return BD_OK;
 }
 
-/* Shape's `start` or `end`, brought into [0, rank]. */
-static int64_t shape_bound(const bd_node *node, const char *name, int64_t fallback, int rank)
-{
-    int64_t bound = bd_attr_int(node, name, fallback);
-    return bound < 0 ? BD_MAX(bound + rank, 0) : BD_MIN(bound, rank);
-}
-
 static bd_status shape_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err BD_UNUSED)
 {
-    int rank = in[0].shape.rank;
-    int64_t count = shape_bound(node, "end", rank, rank) - shape_bound(node, "start", 0, rank);
-    out[0].shape = *ND_SHAPE(BD_MAX(count, 0));
+    out[0].shape = *ND_SHAPE(bd_shape_range(node, in[0].shape.rank, &(int64_t){0}));
     return BD_OK;
 }
 
 static bd_status shape_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx BD_UNUSED)
 {
-    int64_t start = shape_bound(node, "start", 0, in[0].shape.rank);
+    int64_t start;
+    bd_shape_range(node, in[0].shape.rank, &start);
     for (int64_t i = 0; i < out[0].shape.dims[0]; i++)
         ((int64_t *)out[0].data)[i] = in[0].shape.dims[start + i];
     return BD_OK;
@@ -57,7 +49,7 @@ static bd_status constant_prepare(bd_node *node, bd_error *err)
     node->outputs[0]->dtype = value ? bd_computed_dtype(value->dtype) : ND_F32;
     if (node->outputs[0]->dtype == ND_STRING)
         return bd_fail(err, BD_UNSUPPORTED, "a value of type BYTES is not supported");
-    return value ? bd_expect_single(value, "value", err) : BD_OK;
+    return bd_expect_single(value, "value", err);
 }
 
 static bd_status constant_infer(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
@@ -146,7 +138,7 @@ static bd_status eye_run(const bd_node *node, const nd_array *in BD_UNUSED, nd_a
         return BD_OK;
     int64_t row = BD_MAX(-shift, 0);
     int64_t column = BD_MAX(shift, 0);
-    nd_array flat = nd_borrow(out[0].data, out[0].dtype, ND_SHAPE(height * width));
+    nd_array flat = nd_borrow_as(&out[0], ND_SHAPE(height * width));
     nd_array diagonal =
         nd_borrow_range(&flat, 0, row * width + column, BD_MIN(height - row, width - column), width + 1);
     return nd_fill(&diagonal, 1, ctx);
@@ -183,16 +175,13 @@ static void one_hot_stacking(const bd_node *node, const nd_array *in BD_UNUSED, 
 static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ND_AUTO indices = {0};
-    BD_TRY(nd_empty(ND_I64, &in[0].shape, ND_C, &indices, ctx));
-    BD_TRY(nd_cast(&in[0], &indices, ctx));
+    BD_TRY(nd_converted(&in[0], ND_I64, &indices, ctx));
     return nd_one_hot(&indices, axis_in(node, &out[0]), &in[2], &out[0], ctx);
 }
 
 static const bd_operator operators[] = {
     {.name = "Shape",
-     .since_opset = 1,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "start:i end:i",
      .flags = BD_OP_READS_SHAPE,
@@ -201,9 +190,7 @@ static const bd_operator operators[] = {
      .infer = shape_infer,
      .run = shape_run},
     {.name = "Size",
-     .since_opset = 1,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .flags = BD_OP_READS_SHAPE,
      .prepare = measure_prepare,
@@ -212,7 +199,6 @@ static const bd_operator operators[] = {
     {.name = "ConstantOfShape",
      .since_opset = 9,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = BD_INDEX_TYPES,
      .attributes = "value:t",
      .shape_inputs = BD_INPUT(0),
@@ -222,7 +208,6 @@ static const bd_operator operators[] = {
     {.name = "Range",
      .since_opset = 11,
      .inputs = {3, 3},
-     .outputs = {1, 1},
      .dtypes = ND_FLOATS | ND_SIGNED,
      .attributes = "stash_type:i",
      .shape_inputs = BD_ALL_INPUTS,
@@ -232,7 +217,6 @@ static const bd_operator operators[] = {
     {.name = "EyeLike",
      .since_opset = 9,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),
      .attributes = "dtype:i k:i",
      .flags = BD_OP_READS_SHAPE | BD_OP_KEEPS_RANK,
@@ -242,7 +226,6 @@ static const bd_operator operators[] = {
     {.name = "OneHot",
      .since_opset = 9,
      .inputs = {3, 3},
-     .outputs = {1, 1},
      .dtypes = ND_NUMBERS,
      .attributes = "axis:i",
      .shape_inputs = BD_INPUT(1),

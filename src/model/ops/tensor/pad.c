@@ -16,11 +16,14 @@ typedef struct margins {
     const nd_shape *shape; /* of the input */
 } margins;
 
-/* Each operator of this family says what its margins are, and they share the rest. */
-typedef bd_status margin_reader(const bd_node *node, const nd_array *in, margins *out, bd_error *err);
+/* The variants differ only in how they give their margins. */
+enum {
+    PAD,
+    TILE,
+    CENTRE
+};
 
 typedef struct padding {
-    margin_reader *read;
     pad_mode mode;
     double value; /* Pad's attribute, before opset 11 */
 } padding;
@@ -70,27 +73,17 @@ static bd_status pad_prepare(bd_node *node, bd_error *err)
     int mode;
     BD_TRY(bd_attr_choice(node, "mode", (const char *[]){"constant", "reflect", "edge", "wrap", NULL}, &mode,
                           err));
-    *(padding *)node->state = (padding){read_pads, mode, bd_attr_float(node, "value", 0)};
+    *(padding *)node->state =
+        (padding){node->op->variant == TILE ? PAD_WRAP : mode, bd_attr_float(node, "value", 0)};
     return bd_expect_alike(node, BD_INPUT(0) | BD_INPUT(2), err);
-}
-
-static bd_status tile_prepare(bd_node *node, bd_error *err BD_UNUSED)
-{
-    *(padding *)node->state = (padding){read_repeats, PAD_WRAP};
-    return BD_OK;
-}
-
-static bd_status centre_prepare(bd_node *node, bd_error *err BD_UNUSED)
-{
-    *(padding *)node->state = (padding){read_centred, PAD_CONSTANT};
-    return BD_OK;
 }
 
 static bd_status read_margins(const bd_node *node, const nd_array *in, margins *out, bd_error *err)
 {
     const padding *state = node->state;
     *out = (margins){.mode = state->mode, .shape = &in[0].shape};
-    return state->read(node, in, out, err);
+    int variant = node->op->variant;
+    return (variant == PAD ? read_pads : variant == TILE ? read_repeats : read_centred)(node, in, out, err);
 }
 
 /* What is left of an axis once it is cropped. */
@@ -171,19 +164,17 @@ static bd_status pad_run(const bd_node *node, const nd_array *in, nd_array *out,
 }
 
 #define PADDING(onnx_name, since, types)                                                                     \
-    .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types),                       \
-    .flags = BD_OP_KEEPS_RANK, .shape_inputs = BD_INPUT(1) | BD_INPUT(3), .state_size = sizeof(padding),     \
+    .name = (onnx_name), .since_opset = (since), .dtypes = (types), .flags = BD_OP_KEEPS_RANK,               \
+    .shape_inputs = BD_INPUT(1) | BD_INPUT(3), .state_size = sizeof(padding), .prepare = pad_prepare,        \
     .infer = pad_infer, .device = BD_DEVICE_INDEXES, .run = pad_run
 
 /* CenterCropPad does not stack: its shape may name the leading extents. */
 static const bd_operator operators[] = {
     {PADDING("Pad", 2, ND_FLOATS), .inputs = {1, 1}, .attributes = "mode:s pads:I! value:f",
-     .prepare = pad_prepare, .stacking = pad_stacking},
-    {PADDING("Pad", 11, ND_ANY_TYPE), .inputs = {2, 4}, .attributes = "mode:s", .prepare = pad_prepare,
      .stacking = pad_stacking},
-    {PADDING("Tile", 6, ND_ANY_TYPE), .inputs = {2, 2}, .prepare = tile_prepare, .stacking = pad_stacking},
-    {PADDING("CenterCropPad", 18, ND_ANY_TYPE), .inputs = {2, 2}, .attributes = "axes:I",
-     .prepare = centre_prepare},
+    {PADDING("Pad", 11, ND_ANY_TYPE), .inputs = {2, 4}, .attributes = "mode:s", .stacking = pad_stacking},
+    {PADDING("Tile", 6, ND_ANY_TYPE), .inputs = {2, 2}, .variant = TILE, .stacking = pad_stacking},
+    {PADDING("CenterCropPad", 18, ND_ANY_TYPE), .inputs = {2, 2}, .attributes = "axes:I", .variant = CENTRE},
 };
 
 BD_OPERATOR_FAMILY(bd_pad_family, operators);

@@ -195,14 +195,12 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define SLICE                                                                                                \
-    .name = "Slice", .outputs = {1, 1}, .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS,      \
-    .infer = slice_infer, .stacking = slice_stacking, .device = BD_DEVICE_LANES, .run = slice_run
+    .name = "Slice", .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS, .infer = slice_infer,   \
+    .stacking = slice_stacking, .device = BD_DEVICE_LANES, .run = slice_run
 
 static const bd_operator operators[] = {
     {.name = "Concat",
-     .since_opset = 1,
      .inputs = {1, BD_VARIADIC},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "axis:i!",
      .flags = BD_OP_KEEPS_RANK,
@@ -225,7 +223,7 @@ static const bd_operator operators[] = {
      .stacking = stack_before_axis,
      .device = BD_DEVICE_LANES,
      .run = split_run},
-    {SLICE, .since_opset = 1, .inputs = {1, 1}, .attributes = "starts:I! ends:I! axes:I"},
+    {SLICE, .inputs = {1, 1}, .attributes = "starts:I! ends:I! axes:I"},
     {SLICE, .since_opset = 10, .inputs = {3, 5}, .shape_inputs = ~BD_INPUT(0)},
 };
 

@@ -1,7 +1,6 @@
 /* RNN, GRU and LSTM: their attributes, shapes and layouts. core/nn/rnn has the arithmetic. */
 #include <strings.h>
 
-#include "core/array/view.h"
 #include "core/memory/meter.h"
 #include "core/nn/rnn/rnn.h"
 #include "model/graph/edit.h"
@@ -130,12 +129,6 @@ static bd_status recurrent_prepare(bd_node *node, bd_error *err)
     return bd_expect_alike(node, ~BD_INPUT(LENGTHS), err);
 }
 
-static bd_status expect_optional(const bd_node *node, const nd_array *in, size_t index, const char *what,
-                                 const nd_shape *shape, bd_error *err)
-{
-    return bd_node_input(node, index) ? bd_expect_shape(&in[index], what, shape, err) : BD_OK;
-}
-
 /* Checks the weights' shapes, and sets only the sizes in *out. */
 static bd_status measure_weights(const bd_node *node, const nd_array *in, nd_cell_weights *out, bd_error *err)
 {
@@ -150,8 +143,8 @@ static bd_status measure_weights(const bd_node *node, const nd_array *in, nd_cel
     BD_TRY(bd_expect_shape(&in[R], "R", ND_SHAPE(directions, width, bd_attr_int(node, "hidden_size", hidden)),
                            err));
     BD_TRY(bd_expect_shape(&in[W], "W", ND_SHAPE(directions, width, out->input_size), err));
-    BD_TRY(expect_optional(node, in, B, "B", ND_SHAPE(directions, 2 * width), err));
-    return expect_optional(node, in, P, "P", ND_SHAPE(directions, 3 * hidden), err);
+    BD_TRY(bd_expect_shape(bd_optional(node, in, B), "B", ND_SHAPE(directions, 2 * width), err));
+    return bd_expect_shape(bd_optional(node, in, P), "P", ND_SHAPE(directions, 3 * hidden), err);
 }
 
 static bd_status pack_direction(const bd_node *node, const nd_array *in, int direction, nd_source_use use,
@@ -162,7 +155,7 @@ static bd_status pack_direction(const bd_node *node, const nd_array *in, int dir
         if (!bd_node_input(node, weight_inputs[i]))
             continue;
         const nd_array *all = &in[weight_inputs[i]];
-        nd_array borrowed = nd_borrow(all->data, all->dtype, &all->shape);
+        nd_array borrowed = nd_borrow_as(all, &all->shape);
         BD_TRY(nd_slice(&borrowed, direction, &own[i], err));
     }
     nd_pack_options options = {((const recurrent *)node->state)->precision, use};
@@ -218,9 +211,9 @@ static bd_status recurrent_infer(const bd_node *node, const nd_array *in, nd_arr
         state->batch_leads ? *ND_SHAPE(batch, directions, hidden) : *ND_SHAPE(directions, batch, hidden);
     nd_shape all = state->batch_leads ? *ND_SHAPE(batch, dims[1], directions, hidden)
                                       : *ND_SHAPE(dims[0], directions, batch, hidden);
-    BD_TRY(expect_optional(node, in, LENGTHS, "sequence_lens", ND_SHAPE(batch), err));
-    BD_TRY(expect_optional(node, in, INITIAL_H, "initial_h", &last, err));
-    BD_TRY(expect_optional(node, in, INITIAL_C, "initial_c", &last, err));
+    BD_TRY(bd_expect_shape(bd_optional(node, in, LENGTHS), "sequence_lens", ND_SHAPE(batch), err));
+    BD_TRY(bd_expect_shape(bd_optional(node, in, INITIAL_H), "initial_h", &last, err));
+    BD_TRY(bd_expect_shape(bd_optional(node, in, INITIAL_C), "initial_c", &last, err));
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i])
             out[i].shape = i == Y ? all : last;
@@ -247,11 +240,6 @@ static double recurrent_scratch(const bd_node *node, const nd_array *in, const n
     return weights + nd_rnn_scratch(node->op->variant, dims[2], hidden,
                                     BD_MIN(dims[!state->batch_leads], MAX_SEQUENCES),
                                     dims[state->batch_leads]);
-}
-
-static bool has_output(const bd_node *node, size_t index)
-{
-    return index < node->output_count && node->outputs[index];
 }
 
 /* One sequence's part of an initial or final state, whose directions lie on `direction_axis`. */
@@ -281,7 +269,7 @@ static bd_status find_sequence(const bd_node *node, const bd_member_call *call, 
     int64_t first = is_reversed ? length - 1 : 0;
     out->x = (const float *)x->data + row * x->strides[!time_axis] + first * x->strides[time_axis];
     out->x_step = is_reversed ? -x->strides[time_axis] : x->strides[time_axis];
-    if (has_output(node, Y)) {
+    if (bd_node_output(node, Y)) {
         const int64_t *strides = call->out[Y].strides;
         out->y = (float *)call->out[Y].data + first * strides[time_axis] +
                  direction * strides[time_axis + 1] + row * strides[state->batch_leads ? 0 : 2];
@@ -290,7 +278,7 @@ static bd_status find_sequence(const bd_node *node, const bd_member_call *call, 
     for (size_t which = 0; which < 2; which++) {
         if (bd_node_input(node, INITIAL_H + which))
             out->initial[which] = state_of(&call->in[INITIAL_H + which], time_axis, direction, row);
-        if (has_output(node, FINAL_H + which))
+        if (bd_node_output(node, FINAL_H + which))
             out->final[which] = state_of(&call->out[FINAL_H + which], time_axis, direction, row);
     }
     return BD_OK;

@@ -144,9 +144,9 @@ static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *o
 }
 
 #define REDUCING(onnx_name, op, types, count)                                                                \
-    .name = (onnx_name), .since_opset = 1, .inputs = {count, (count) + 1}, .outputs = {1, 1},                \
-    .dtypes = (types), .shape_inputs = BD_INPUT(count), .variant = (op), .state_size = sizeof(reduction),    \
-    .infer = reduce_infer, .stacking = reduce_stacking, .device = BD_DEVICE_LANES, .run = reduce_run
+    .name = (onnx_name), .inputs = {count, (count) + 1}, .dtypes = (types), .shape_inputs = BD_INPUT(count), \
+    .variant = (op), .state_size = sizeof(reduction), .infer = reduce_infer, .stacking = reduce_stacking,    \
+    .device = BD_DEVICE_LANES, .run = reduce_run
 
 #define REDUCE(...)                                                                                          \
     REDUCING(__VA_ARGS__, 1), .attributes = "axes:I keepdims:i noop_with_empty_axes:i",                      \
@@ -157,7 +157,7 @@ static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *o
                                            .prepare = reduce_prepare
 
 #define ARG(onnx_name, op)                                                                                   \
-    .name = (onnx_name), .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_NUMBERS,        \
+    .name = (onnx_name), .inputs = {1, 1}, .dtypes = ND_NUMBERS,                                             \
     .attributes = "axis:i keepdims:i select_last_index:i", .variant = (op), .state_size = sizeof(reduction), \
     .prepare = arg_prepare, .infer = arg_infer, .stacking = stack_before_axis, .device = BD_DEVICE_LANES,    \
     .run = arg_run
@@ -182,7 +182,6 @@ static const bd_operator operators[] = {
     {.name = "CumSum",
      .since_opset = 11,
      .inputs = {2, 2},
-     .outputs = {1, 1},
      .dtypes = ND_NUMBERS,
      .attributes = "exclusive:i reverse:i",
      .flags = BD_OP_KEEPS_RANK,

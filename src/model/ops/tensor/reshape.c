@@ -106,8 +106,7 @@ static bd_status unsqueeze_infer(const bd_node *node, const nd_array *in, nd_arr
     return BD_OK;
 }
 
-#define RESHAPING(onnx_name)                                                                                 \
-    .name = (onnx_name), .since_opset = 1, .outputs = {1, 1}, .dtypes = ND_ANY_TYPE, .flags = BD_OP_RESHAPES
+#define RESHAPING(onnx_name) .name = (onnx_name), .dtypes = ND_ANY_TYPE, .flags = BD_OP_RESHAPES
 
 static const bd_operator operators[] = {
     {RESHAPING("Reshape"), .inputs = {2, 2}, .attributes = "allowzero:i", .shape_inputs = BD_INPUT(1),

@@ -212,7 +212,7 @@ static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *o
 }
 
 #define RESIZING(onnx_name, since)                                                                           \
-    .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL), \
+    .name = (onnx_name), .since_opset = (since), .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),                    \
     .note = "linear and cubic modes take floats only; extents up to 2^24", .flags = BD_OP_KEEPS_RANK,        \
     .shape_inputs = ~BD_INPUT(0), .state_size = sizeof(resize_state), .prepare = resize_prepare,             \
     .infer = resize_infer, .stacking = resize_stacking, .run = resize_run

@@ -1,5 +1,5 @@
-/* The check that an early pick would lose: its result passes through, unless the values that it was picked
- * from have lengths that the original graph could not have broadcast. */
+/* SameLength keeps the check that passes/pick_early.c would lose: input 0 passes through, unless the values
+ * that it was picked from have lengths that the original graph could not have broadcast. */
 #include <inttypes.h>
 
 #include "model/ops/tensor/tensor.h"
@@ -32,18 +32,15 @@ static bd_status same_length_infer(const bd_node *node, const nd_array *in, nd_a
 }
 
 static const bd_operator operators[] = {
-    {
-        .name = "SameLength",
-        .domain = BD_INTERNAL_DOMAIN,
-        .inputs = {1, BD_VARIADIC},
-        .outputs = {1, 1},
-        .dtypes = ND_ANY_TYPE,
-        .attributes = "axis:i!",
-        .flags = BD_OP_RESHAPES | BD_OP_KEEPS_RANK,
-        .state_size = sizeof(int64_t),
-        .prepare = same_length_prepare,
-        .infer = same_length_infer,
-    },
+    {.name = "SameLength",
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {1, BD_VARIADIC},
+     .dtypes = ND_ANY_TYPE,
+     .attributes = "axis:i!",
+     .flags = BD_OP_RESHAPES | BD_OP_KEEPS_RANK,
+     .state_size = sizeof(int64_t),
+     .prepare = same_length_prepare,
+     .infer = same_length_infer},
 };
 
 BD_OPERATOR_FAMILY(bd_same_length_family, operators);

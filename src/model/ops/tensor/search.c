@@ -64,8 +64,7 @@ static bd_status nonzero_compute(const bd_node *node BD_UNUSED, const nd_array *
                                  nd_context *ctx)
 {
     ND_AUTO mask = {0};
-    BD_TRY(nd_empty(ND_BOOL, &in[0].shape, ND_C, &mask, ctx));
-    BD_TRY(nd_cast(&in[0], &mask, ctx));
+    BD_TRY(nd_converted(&in[0], ND_BOOL, &mask, ctx));
     return find_true(&mask, &out[0], ctx);
 }
 
@@ -77,8 +76,7 @@ static bd_status compress_prepare(bd_node *node, bd_error *err)
 
 static bd_status compress_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    nd_array x =
-        bd_attr(node, "axis") ? in[0] : nd_borrow(in[0].data, in[0].dtype, ND_SHAPE(nd_count(&in[0])));
+    nd_array x = bd_attr(node, "axis") ? in[0] : nd_borrow_as(&in[0], ND_SHAPE(nd_count(&in[0])));
     int axis;
     BD_TRY(check_axis(node, &x, &axis, ctx->err));
     BD_TRY(bd_expect_rank(&in[1], "condition", 1, 1, ctx->err));
@@ -99,20 +97,18 @@ static bd_status compress_compute(const bd_node *node, const nd_array *in, nd_ar
     .stacking = stack_before_axis, .scratch = top_scratch, .run = top_run
 
 static const bd_operator operators[] = {
-    {TOP_K, .since_opset = 1, .inputs = {1, 1}, .attributes = "axis:i k:i!"},
+    {TOP_K, .inputs = {1, 1}, .attributes = "axis:i k:i!"},
     {TOP_K, .since_opset = 10, .inputs = {2, 2}, .attributes = "axis:i largest:i sorted:i",
      .shape_inputs = BD_INPUT(1)},
     {.name = "NonZero",
      .since_opset = 9,
      .inputs = {1, 1},
-     .outputs = {1, 1},
      .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),
      .prepare = nonzero_prepare,
      .compute = nonzero_compute},
     {.name = "Compress",
      .since_opset = 9,
      .inputs = {2, 2},
-     .outputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .attributes = "axis:i",
      .state_size = sizeof(int64_t),

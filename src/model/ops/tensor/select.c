@@ -5,27 +5,40 @@
 #include "core/ops/elementwise.h"
 #include "model/ops/tensor/tensor.h"
 
+/* The bounds of floats that no input gives. Before opset 11 they are attributes. The defaults are the lowest
+ * and greatest finite values, so they clip an infinity. */
+typedef struct fixed_bounds {
+    float narrow[2];
+    double wide[2];
+} fixed_bounds;
+
+static bd_status clip_prepare(bd_node *node, bd_error *err)
+{
+    float low = bd_attr_float(node, "min", -FLT_MAX), high = bd_attr_float(node, "max", FLT_MAX);
+    bool are_attributes = node->op->since_opset < 11;
+    *(fixed_bounds *)node->state =
+        (fixed_bounds){{low, high}, {are_attributes ? low : -DBL_MAX, are_attributes ? high : DBL_MAX}};
+    return bd_prepare_alike(node, err);
+}
+
 static bd_status clip_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    for (size_t i = 1; i < node->input_count; i++)
-        if (node->inputs[i])
-            BD_TRY(bd_expect_single(&in[i], i == 1 ? "min" : "max", err));
+    BD_TRY(bd_expect_single(bd_optional(node, in, 1), "min", err));
+    BD_TRY(bd_expect_single(bd_optional(node, in, 2), "max", err));
     return bd_infer_same(node, in, out, err);
 }
 
-/* A bound that is left out is the type's lowest or greatest finite value, so it clips an infinity. */
 static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    float narrow[] = {-FLT_MAX, FLT_MAX};
-    double wide[] = {-DBL_MAX, DBL_MAX};
+    fixed_bounds *fixed = node->state;
     nd_array bounds[2];
     const nd_array *given[2] = {NULL, NULL};
     for (size_t i = 0; i < 2; i++) {
         if (bd_node_input(node, i + 1))
             bounds[i] = element_of(&in[i + 1], 0);
         else if (ND_TYPE(in[0].dtype) & ND_FLOATS)
-            bounds[i] =
-                nd_borrow(in[0].dtype == ND_F32 ? (void *)&narrow[i] : &wide[i], in[0].dtype, ND_SCALAR);
+            bounds[i] = nd_borrow(in[0].dtype == ND_F32 ? (void *)&fixed->narrow[i] : &fixed->wide[i],
+                                  in[0].dtype, ND_SCALAR);
         else
             continue;
         given[i] = &bounds[i];
@@ -33,34 +46,10 @@ static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out
     return nd_clip(&in[0], given[0], given[1], &out[0], ctx);
 }
 
-/* Before opset 11 the bounds are attributes. */
-typedef struct fixed_bounds {
-    float narrow[2];
-    double wide[2];
-} fixed_bounds;
-
-static bd_status fixed_clip_prepare(bd_node *node, bd_error *err BD_UNUSED)
-{
-    float low = bd_attr_float(node, "min", -FLT_MAX);
-    float high = bd_attr_float(node, "max", FLT_MAX);
-    *(fixed_bounds *)node->state = (fixed_bounds){{low, high}, {low, high}};
-    return BD_OK;
-}
-
-static bd_status fixed_clip_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
-{
-    fixed_bounds *state = node->state;
-    nd_array both =
-        nd_borrow(in[0].dtype == ND_F32 ? (void *)state->narrow : state->wide, in[0].dtype, ND_SHAPE(2));
-    nd_array low = element_of(&both, 0);
-    nd_array high = element_of(&both, 1);
-    return nd_clip(&in[0], &low, &high, &out[0], ctx);
-}
-
 static bd_status where_prepare(bd_node *node, bd_error *err)
 {
     node->outputs[0]->dtype = node->inputs[1]->dtype;
-    set_broadcast_rank(node);
+    node->outputs[0]->rank = bd_broadcast_rank(node);
     return bd_expect_alike(node, BD_INPUT(1) | BD_INPUT(2), err);
 }
 
@@ -69,14 +58,9 @@ static bd_status where_run(const bd_node *node BD_UNUSED, const nd_array *in, nd
     return nd_where(&in[0], &in[1], &in[2], &out[0], ctx);
 }
 
-static bool has_mask(const bd_node *node)
-{
-    return node->output_count > 1 && node->outputs[1];
-}
-
 static bd_status dropout_prepare(bd_node *node, bd_error *err)
 {
-    if (has_mask(node) && node->opset >= 10)
+    if (bd_node_output(node, 1) && node->opset >= 10)
         node->outputs[1]->dtype = ND_BOOL;
     BD_TRY(bd_expect_dtype(node, 1, ND_FLOATS, err));
     return bd_expect_dtype(node, 2, ND_TYPE(ND_BOOL), err);
@@ -98,7 +82,7 @@ static bd_status dropout_infer(const bd_node *node, const nd_array *in, nd_array
 static bd_status dropout_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     BD_TRY(nd_copy(&in[0], &out[0], ctx));
-    return has_mask(node) ? nd_fill(&out[1], 1, ctx) : BD_OK;
+    return bd_node_output(node, 1) ? nd_fill(&out[1], 1, ctx) : BD_OK;
 }
 
 static bd_status trilu_prepare(bd_node *node, bd_error *err)
@@ -110,8 +94,7 @@ static bd_status trilu_prepare(bd_node *node, bd_error *err)
 static bd_status trilu_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     BD_TRY(bd_expect_rank(&in[0], "the input", 2, ND_MAX_RANK, err));
-    if (bd_node_input(node, 1))
-        BD_TRY(bd_expect_single(&in[1], "k", err));
+    BD_TRY(bd_expect_single(bd_optional(node, in, 1), "k", err));
     return bd_infer_same(node, in, out, err);
 }
 
@@ -139,37 +122,17 @@ static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *ou
     return BD_OK;
 }
 
+#define CLIP                                                                                                 \
+    .name = "Clip", .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0), .state_size = sizeof(fixed_bounds),  \
+    .prepare = clip_prepare, .infer = clip_infer, BD_MAPPING_FIELDS, .device = BD_DEVICE_LANES,              \
+    .run = clip_run
+
 static const bd_operator operators[] = {
-    {.name = "Clip",
-     .since_opset = 1,
-     .inputs = {1, 1},
-     .outputs = {1, 1},
-     .dtypes = ND_FLOATS,
-     .attributes = "min:f max:f",
-     .flags = BD_OP_KEEPS_RANK,
-     .in_place = BD_INPUT(0),
-     .state_size = sizeof(fixed_bounds),
-     .prepare = fixed_clip_prepare,
-     .infer = bd_infer_same,
-     BD_MAPPING_FIELDS,
-     .device = BD_DEVICE_LANES,
-     .run = fixed_clip_run},
-    {.name = "Clip",
-     .since_opset = 11,
-     .inputs = {1, 3},
-     .outputs = {1, 1},
-     .dtypes = ND_NUMBERS,
-     .flags = BD_OP_KEEPS_RANK,
-     .in_place = BD_INPUT(0),
-     .prepare = bd_prepare_alike,
-     .infer = clip_infer,
-     BD_MAPPING_FIELDS,
-     .device = BD_DEVICE_LANES,
-     .run = clip_run},
+    {CLIP, .inputs = {1, 1}, .dtypes = ND_FLOATS, .attributes = "min:f max:f"},
+    {CLIP, .since_opset = 11, .inputs = {1, 3}, .dtypes = ND_NUMBERS},
     {.name = "Where",
      .since_opset = 9,
      .inputs = {3, 3},
-     .outputs = {1, 1},
      .dtypes = ND_TYPE(ND_BOOL),
      .in_place = BD_INPUT(1) | BD_INPUT(2),
      .prepare = where_prepare,
@@ -195,7 +158,6 @@ static const bd_operator operators[] = {
     {.name = "Trilu",
      .since_opset = 14,
      .inputs = {1, 2},
-     .outputs = {1, 1},
      .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),
      .attributes = "upper:i",
      .flags = BD_OP_KEEPS_RANK,

@@ -35,7 +35,7 @@ static nd_array as_runs(const bd_node *node, const nd_array *a)
     nd_shape shape = a->shape;
     shape.dims[axis] = nd_shape_span(&a->shape, axis, a->shape.rank);
     shape.rank = axis + 1;
-    return nd_borrow(a->data, a->dtype, &shape);
+    return nd_borrow_as(a, &shape);
 }
 
 static bd_status softmax_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
@@ -88,9 +88,8 @@ static bd_status normalize_run(const bd_node *node, const nd_array *in, nd_array
 }
 
 #define SCALING(onnx_name)                                                                                   \
-    .name = (onnx_name), .since_opset = 1, .inputs = {1, 1}, .outputs = {1, 1}, .dtypes = ND_FLOATS,         \
-    .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(scaling), .infer = scaling_infer,                        \
-    .stacking = stack_before_axis
+    .name = (onnx_name), .inputs = {1, 1}, .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK,                   \
+    .state_size = sizeof(scaling), .infer = scaling_infer, .stacking = stack_before_axis
 
 #define SOFTMAX(onnx_name, op)                                                                               \
     SCALING(onnx_name), .attributes = "axis:i", .in_place = BD_INPUT(0), .variant = (op),                    \

@@ -1,7 +1,6 @@
 /* src/model/ops/tensor/tensor.h: what the families of this folder share. */
 #pragma once
 
-#include "core/array/view.h"
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
 
@@ -47,15 +46,6 @@ static inline int equal_prefix(const nd_array *a, const nd_array *b, int limit)
     while (axis < limit && a->shape.dims[axis] == b->shape.dims[axis])
         axis++;
     return axis;
-}
-
-/* Tells the passes that output 0 has as many axes as the inputs broadcast together. */
-static inline void set_broadcast_rank(bd_node *node)
-{
-    int rank = 0;
-    for (size_t i = 0; i < node->input_count && rank >= 0; i++)
-        rank = node->inputs[i]->rank < 0 ? -1 : BD_MAX(rank, node->inputs[i]->rank);
-    node->outputs[0]->rank = rank;
 }
 
 /* Tells them that it has `rank` axes, which may be nonsense that `infer` will refuse. */

@@ -64,9 +64,9 @@ static bd_status gate_run(const bd_node *node, const nd_array *in, nd_array *out
 }
 
 #define FUNCTION(onnx_name, since, op, types, attribute_list)                                                \
-    .name = (onnx_name), .since_opset = (since), .outputs = {1, 1}, .dtypes = (types),                       \
-    .attributes = (attribute_list), .flags = BD_OP_KEEPS_RANK, .variant = (op), .state_size = sizeof(unary), \
-    .device = BD_DEVICE_LANES, .prepare = unary_prepare
+    .name = (onnx_name), .since_opset = (since), .dtypes = (types), .attributes = (attribute_list),          \
+    .flags = BD_OP_KEEPS_RANK, .variant = (op), .state_size = sizeof(unary), .device = BD_DEVICE_LANES,      \
+    .prepare = unary_prepare
 
 #define UNARY(...)                                                                                           \
     {                                                                                                        \
