@@ -6,8 +6,8 @@
 /* Whoever frees the memory that a blocked request waits for does not know of it, so the queue looks again. */
 const uint64_t BD_RETRY_NS = 2 * BD_NS_PER_MS;
 
-/* By then any other request that could start has started. */
-static const uint64_t DEADLOCK_NS = 50 * BD_NS_PER_MS;
+/* By then any other request that could start has had its chance: with idle workers, and with busy ones. */
+static const uint64_t DEADLOCK_NS = 50 * BD_NS_PER_MS, BUSY_DEADLOCK_NS = BD_NS_PER_S;
 
 /* Past this it is blocked by clients that neither send nor read, and its caller should go elsewhere. */
 static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
@@ -25,14 +25,15 @@ typedef struct waiters {
     bd_queue *queue;     /* its queue */
 } waiters;
 
-/* Those in all queues, but for the members of one reservation. */
+/* Those in all queues that have been blocked too, but for the members of one reservation. */
 static waiters other_waiters(bd_scheduler *scheduler, const bd_reservation *own)
 {
     waiters found = {0};
     uint64_t walk = ++scheduler->walk_count;
     for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
         for (bd_request *request = queue->waiting.first; request; request = request->entry.next) {
-            if (request->memory == own || (request->fanout && request->fanout->last_walk == walk))
+            if (!request->entry.blocked_at_ns || request->memory == own ||
+                (request->fanout && request->fanout->last_walk == walk))
                 continue;
             if (request->fanout)
                 request->fanout->last_walk = walk;
@@ -62,6 +63,7 @@ void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, boo
         request->entry.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * BD_RETRY_NS);
     if (request->entry.blocked_ns >= MOST_BLOCKED_NS)
         refuse(queue, request, "unread replies and unfinished uploads", now_ns);
-    else if (is_first && is_idle && request->entry.blocked_ns >= DEADLOCK_NS)
+    else if (is_first && (is_idle ? request->entry.blocked_ns >= DEADLOCK_NS
+                                  : now_ns - request->entry.blocked_at_ns >= BUSY_DEADLOCK_NS))
         break_deadlock(queue->scheduler, request, now_ns);
 }

@@ -154,21 +154,30 @@ static bool has_share_for_reply(const bd_reservation *reservation, size_t more)
     return more <= spare && (more == 0 || !account_past_share(reservation, more, spare - more));
 }
 
+/* The oldest reservation of its sequence, or the oldest that has yet to be answered. */
+static const bd_reservation *first_in_sequence(const bd_reservation *reservation, bool may_be_answered)
+{
+    const bd_reservation *other = reservation->in[BD_CONNECTION_ACCOUNT].account->reservations;
+    while (other != reservation && (!other->sequence || other->sequence != reservation->sequence ||
+                                    (other->is_answered && !may_be_answered)))
+        other = other->in[BD_CONNECTION_ACCOUNT].next;
+    return other;
+}
+
 /* Replies that cannot be sent before an earlier one would hold for ever the memory that it waits for. */
 static bool is_too_early(const bd_reservation *reservation, size_t more)
 {
     const bd_budget *budget = reservation->budget;
     const bd_account *connection = reservation->in[BD_CONNECTION_ACCOUNT].account;
     size_t most = less_or_zero(budget->usage.limit, budget->promised) / EARLY_REPLY_PARTS;
-    if (!connection || !connection->is_ordered || more == 0 || connection->held + more <= most)
+    if (!connection || more == 0 || connection->held + more <= most)
         return false;
-    const bd_reservation *other = connection->reservations;
-    while (other != reservation && other->is_answered)
-        other = other->in[BD_CONNECTION_ACCOUNT].next;
+    const bd_reservation *other = first_in_sequence(reservation, false);
     if (other == reservation)
         return false;
     while ((other = other->in[BD_CONNECTION_ACCOUNT].next))
-        more += other->is_answered ? other->bytes : other->reply_bytes;
+        if (other->sequence == reservation->sequence)
+            more += other->is_answered ? other->bytes : other->reply_bytes;
     return more > most;
 }
 
@@ -176,8 +185,8 @@ static bool is_too_early(const bd_reservation *reservation, size_t more)
 static bd_fit blocked_by(const bd_reservation *reservation, size_t more)
 {
     const bd_account *connection = reservation->in[BD_CONNECTION_ACCOUNT].account;
-    if (connection && connection->reservations != reservation &&
-        (connection->is_ordered || connection->reservations->is_answered))
+    if (connection &&
+        (connection->reservations->is_answered || first_in_sequence(reservation, true) != reservation))
         return BD_BEHIND;
     return bd_budget_could_fit(reservation, more, reservation->budget->unread) ? BD_BLOCKED : BD_STALLED;
 }

@@ -31,10 +31,9 @@ typedef enum bd_account_kind {
 
 typedef struct bd_reservation bd_reservation;
 
-/* Begins with its first two fields. Close it before it goes away. */
+/* Begins as {.kind = ...}. Close it before it goes away. */
 typedef struct bd_account {
     bd_account_kind kind;
-    bool is_ordered; /* a connection that sends its replies in the order of their requests */
     size_t held;
     bd_reservation *reservations; /* oldest first */
 } bd_account;
@@ -42,6 +41,7 @@ typedef struct bd_account {
 /* Begins as {.budget = ...}, and must not move while it is in an account. */
 struct bd_reservation {
     bd_budget *budget;
+    const void *sequence; /* those of a connection that share one are answered in order. May be NULL */
     atomic_size_t bytes;
     size_t reply_bytes; /* of those, granted for a reply that is yet to be written */
     bool is_answered;   /* all of them wait for the client to read */

@@ -294,6 +294,8 @@ bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dis
         bool is_blocked = fit == BD_BLOCKED || fit == BD_STALLED;
         if (is_blocked && dispatch->batch.count > 0)
             break; /* it may only lack the room that this batch has taken */
+        if ((is_blocked || fit == BD_BEHIND) && !request->entry.blocked_at_ns)
+            request->entry.blocked_at_ns = now_ns;
         note_fit(queue, request, fit);
         if (is_blocked)
             bd_queue_note_blocked(queue, request, fit, blocked_count++ == 0, now_ns);

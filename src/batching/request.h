@@ -21,6 +21,7 @@ typedef struct bd_queue_entry {
     int reruns;               /* a rerun is never batched */
     uint64_t blocked_ns;      /* how long it has lacked memory that no running batch would free */
     const char *blocked_by;   /* NULL, or who holds that memory, once it has been given up */
+    uint64_t blocked_at_ns;   /* when other requests' memory first kept it from starting; 0 if never */
     bool awaits_clients;      /* blocked until clients read, so no memory is promised to it */
 } bd_queue_entry;
 

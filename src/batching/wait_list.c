@@ -68,6 +68,7 @@ void bd_wait_list_join(bd_wait_list *list, bd_request *request)
         join_by_deadline(list, request);
     request->entry.is_waiting = true;
     request->entry.awaits_clients = false;
+    request->entry.blocked_at_ns = 0;
     list->fanout_member_count += request->fanout != NULL;
     bd_batch_cost_add(&list->cost, request);
     note_need(list, request);

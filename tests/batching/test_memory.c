@@ -176,14 +176,16 @@ static void an_unforeseen_reply_waits_and_runs_again(BD_UNUSED void **state)
 
 static void only_small_replies_overtake_a_blocked_one_of_their_connection(BD_UNUSED void **state)
 {
-    static bd_account connection = {BD_CONNECTION_ACCOUNT, .is_ordered = true};
+    static bd_account connection = {BD_CONNECTION_ACCOUNT};
     rig.budget.usage.limit = 1000 * KIB;
     toy *model = new_model(defaults), *another = new_model(defaults);
     call *other = new_call(NULL, 1), *first = new_call(model, 1), *large = new_call(another, 1),
          *small = new_call(another, 1);
     bd_reservation_set(&other->memory, 600 * KIB);
-    for (call *c = first; c <= small; c++)
+    for (call *c = first; c <= small; c++) {
+        c->memory.sequence = &connection;
         bd_reservation_join(&c->memory, &connection);
+    }
     submit(with_reply(first, 500 * KIB, 500 * KIB));
     submit(with_reply(large, 200 * KIB, 200 * KIB));
 

@@ -30,7 +30,7 @@ static void start(test_call *started, bd_loop *loop)
     static const bd_codec codec = {decode, encode, finish};
     static bd_account connection;
     *started = (test_call){0};
-    bd_call_init(&started->call, &loop->calls, &codec, &connection);
+    bd_call_init(&started->call, &loop->calls, &codec, &connection, NULL);
     bd_call_infer(&started->call, bd_string("digits"), bd_string(""), false);
 }
 

@@ -104,7 +104,7 @@ bd_grpc_exchange *bd_grpc_exchange_new(bd_loop *loop, bd_account *account, const
         return NULL;
     bd_grpc_exchange *exchange = nd_buffer_data(memory);
     *exchange = (bd_grpc_exchange){.method = method, .answered = answered, .owner = owner, .memory = memory};
-    bd_call_init(&exchange->call, &loop->calls, &codec, account);
+    bd_call_init(&exchange->call, &loop->calls, &codec, account, owner);
     return exchange;
 }
 

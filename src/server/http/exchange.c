@@ -14,7 +14,7 @@ bd_exchange *bd_exchange_new(bd_loop *loop, const bd_codec *codec, bd_account *a
     if (nd_buffer_new(sizeof(bd_exchange), &memory, &err) != BD_OK)
         return NULL;
     bd_exchange *exchange = memset(nd_buffer_data(memory), 0, sizeof *exchange);
-    bd_call_init(&exchange->call, &loop->calls, codec, account);
+    bd_call_init(&exchange->call, &loop->calls, codec, account, account);
     exchange->memory = memory;
     return exchange;
 }

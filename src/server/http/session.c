@@ -221,7 +221,7 @@ static void *open_session(bd_connection *connection, void *loop)
     bd_http_session *session = malloc(sizeof *session);
     if (!session)
         return NULL;
-    *session = (bd_http_session){connection, loop, .account = {BD_CONNECTION_ACCOUNT, .is_ordered = true}};
+    *session = (bd_http_session){connection, loop, .account.kind = BD_CONNECTION_ACCOUNT};
     wait_for_request(session);
     return session;
 }

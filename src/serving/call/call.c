@@ -7,11 +7,13 @@ enum {
     CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */
 };
 
-void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection)
+void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection,
+                  const void *sequence)
 {
     call->calls = calls;
     call->codec = codec;
     call->memory.budget = calls->budget;
+    call->memory.sequence = sequence;
     bd_reservation_join(&call->memory, connection);
 }
 

@@ -69,8 +69,10 @@ static inline bool bd_calls_are_idle(const bd_calls *calls)
 
 /* For protocols. */
 
-/* For a call that is all zeros. Its memory counts in the account of its connection, until that closes. */
-void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection);
+/* For a call that is all zeros. Its memory counts in the account of its connection, until that closes.
+ * Calls with the same `sequence`, such as their stream, are answered in order. */
+void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection,
+                  const void *sequence);
 
 /* Counts a body in its model's share from the start, so that the uploads to a busy model leave room for
  * others'. A model that is not there is reported later. */

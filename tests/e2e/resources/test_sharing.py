@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2_grpc
 from support.memory_checks import MIB, work_bytes
 from support.text_models import files, slow_encoder
 from support.wire import NEGATE, ZEROS, Wire, ask_zeros, inference_count, post, tensor, wait_until
-from tools.harness import model_from_text, normal
+from tools.harness import encode_request, model_from_text, normal
 from tools.harness.grpc import infer_request
 from tools.harness.text import write_folder
 
@@ -90,6 +90,36 @@ def test_later_replies_of_another_model_leave_room_for_the_first_of_a_connection
 
     with Wire(server, ask_zeros(22 << 18) + ASK_SPREAD * 6) as wire:
         assert [wire.reply().status for _ in range(7)] == [200] * 7
+
+
+def test_later_replies_of_a_stream_leave_room_for_its_first(serve):
+    settings = {
+        "server.max_memory": "64MiB",
+        "model.large.max_delay": "500ms",
+        "model.large.max_batch_size": 9,
+    }
+    server = serve({"large": spread(14), "small": spread(2)}, settings)
+    requests = [infer_request(name, {"x": normal(1)}) for name in ["large"] + ["small"] * 20]
+
+    with grpc.insecure_channel(server.address, [("grpc.max_receive_message_length", -1)]) as channel:
+        replies = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter(requests))
+
+        assert [reply.error_message for reply in replies] == [""] * 21
+
+
+@pytest.mark.heavy
+def test_inputs_that_block_each_other_are_parted_while_another_model_runs(serve):
+    server = serve({"busy": endless(), "negate": NEGATE}, {"server.max_memory": "64MiB", "server.threads": 2})
+    body, headers = encode_request({"x": normal(2_500_000, 2)}, binary=True)
+    lines = [f"{name}: {value}" for name, value in headers.items() if name.lower() != "content-length"]
+    request = post(body, *lines, model="negate")
+    with server.connect() as busy, Wire(server, request[:-1]) as first, Wire(server, request[:-1]) as second:
+        busy.send_infer("busy", {"x": normal(1, 2), "n": np.array(10**6)})
+        wait_until(lambda: gauge(server, "batchd_running_requests", "busy") == 1)
+
+        wires = [wire.send(request[-1:]) for wire in (first, second)]
+
+        assert sorted(wire.reply().status for wire in wires) == [200, 503]
 
 
 def test_a_backlog_of_one_model_leaves_room_for_another(serve):
