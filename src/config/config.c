@@ -235,6 +235,18 @@ bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
     return config->settings[key].line != BD_FROM_DEFAULT || (own && own[key].line != BD_FROM_DEFAULT);
 }
 
+nd_precision bd_config_precision(const bd_config *config)
+{
+    switch ((bd_config_precision_choice)bd_config_number(config, BD_KEY_PRECISION)) {
+    case BD_CONFIG_PRECISION_BF16:
+        return ND_PRECISION_BF16;
+    case BD_CONFIG_PRECISION_FP32:
+    case BD_CONFIG_PRECISION_TF32:
+        break;
+    }
+    return ND_PRECISION_FP32;
+}
+
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model)
 {
     const bd_setting *own = find_model(config, model);

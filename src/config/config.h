@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "batching/queue.h"
+#include "core/nn/weights/weights.h"
 
 /* The rows of the table in keys.c. */
 typedef enum bd_key {
@@ -73,11 +74,11 @@ enum {
 };
 
 /* Of precision. */
-enum {
+typedef enum bd_config_precision_choice {
     BD_CONFIG_PRECISION_FP32,
     BD_CONFIG_PRECISION_TF32,
     BD_CONFIG_PRECISION_BF16,
-};
+} bd_config_precision_choice;
 
 /* Of pooling. */
 enum {
@@ -161,6 +162,9 @@ uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_k
 
 /* The path or name that the model's own section gives the key, or NULL. It lasts as long as the config. */
 const char *bd_config_model_text(const bd_config *config, const char *model, bd_key key);
+
+/* What `precision` comes to on a CPU. */
+nd_precision bd_config_precision(const bd_config *config);
 
 /* Whether a file or a flag gives the key a value, for all models or for this one. */
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key);

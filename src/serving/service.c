@@ -17,7 +17,7 @@ static bd_status start_engine(const bd_config *config, bd_error *err)
         bd_log(BD_LOG_WARNING, "precision = bf16 needs the avx512 kernels on a CPU with AVX-512 BF16; "
                                "this CPU's products stay float32");
     nd_device_configure(&(nd_device_options){
-        .allows_tf32 = precision != BD_CONFIG_PRECISION_FP32,
+        .allows_tf32 = precision == BD_CONFIG_PRECISION_TF32 || precision == BD_CONFIG_PRECISION_BF16,
         .debug = bd_config_number(config, BD_KEY_DEBUG),
         .verbose = bd_config_number(config, BD_KEY_VERBOSE),
     });

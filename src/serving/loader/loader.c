@@ -67,6 +67,14 @@ static void add_job(bd_loader *loader, job *added)
     pthread_cond_signal(&loader->has_news);
 }
 
+static job *drop_job(bd_loader *loader, job *dropped)
+{
+    if (dropped->prev)
+        DL_DELETE(loader->waiting, dropped);
+    dropped->prev = NULL;
+    return dropped;
+}
+
 /* Takes over the reference. */
 static void use_config(bd_loader *loader, bd_config *config)
 {
@@ -96,10 +104,16 @@ static void plan_retry(bd_loader *loader)
 /* This and the next two are entered and left with the lock held. */
 static void run_round(bd_loader *loader, bd_round round)
 {
-    if (round == BD_ROUND_REFRESH)
+    bool resizes = false;
+    if (round == BD_ROUND_REFRESH) {
+        resizes = bd_config_differs(loader->models.options.config, loader->next_config, BD_KEY_MAX_MEMORY);
         use_config(loader, BD_TAKE(loader->next_config));
+        drop_job(loader, &loader->rounds[BD_ROUND_RETRY]); /* it would end the refresh before files settle */
+    }
     bool was_refreshing = loader->is_refreshing;
     pthread_mutex_unlock(&loader->lock);
+    if (resizes) /* the end of the refresh before may have undone what the reload set */
+        bd_memory_size_budget(loader->options.budget, loader->models.options.config);
     bd_round_outcome outcome = bd_job_round(&loader->models, round);
     if (round == BD_ROUND_REFRESH || outcome.awaits_files)
         loader->retry_ms = FIRST_RETRY_MS;
@@ -142,12 +156,8 @@ static job *wait_for_job(bd_loader *loader)
                 add_job(loader, &loader->rounds[round]);
             next_ns = BD_MIN(next_ns, loader->due_ns[round]);
         }
-        job *first = loader->waiting;
-        if (first) {
-            DL_DELETE(loader->waiting, first);
-            first->prev = NULL;
-            return first;
-        }
+        if (loader->waiting)
+            return drop_job(loader, loader->waiting);
         bd_wait_until(&loader->has_news, &loader->lock, next_ns);
     }
     return NULL;
@@ -178,9 +188,7 @@ bd_status bd_loader_new(const bd_loader_options *options, const bd_config *confi
         return bd_no_memory(err);
     *loader = (bd_loader){.options = *options,
                           .auto_request_bytes = bd_memory_for_work(),
-                          .precision = bd_config_number(config, BD_KEY_PRECISION) == BD_CONFIG_PRECISION_BF16
-                                           ? ND_PRECISION_BF16
-                                           : ND_PRECISION_FP32,
+                          .precision = bd_config_precision(config),
                           .models = {options->publisher, {.scheduler = options->scheduler}},
                           .due_ns[BD_ROUND_RETRY] = BD_NEVER,
                           .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+import time
 
 import numpy as np
 import onnx
@@ -296,3 +297,32 @@ def test_a_slow_load_holds_up_neither_requests_nor_shutdown(serve, tmp_path):
         server.process.terminate()
         assert loader.receive().json() == {"error": "the server is shutting down"}
     assert server.process.wait(10) == 0
+
+
+@pytest.mark.heavy
+def test_a_reload_waits_for_its_models_though_a_retry_fell_due_before_it(serve, tmp_path):
+    """The retry is of a broken file, and a long warm-up keeps the loader from it."""
+    slow = model_from_text(
+        "(float[1] x) => (y) { a = Expand(x, size)  b = MatMul(a, a)  y = ReduceSum(b) }",
+        {"size": np.array([1024, 1024])},
+    )
+    server = serve(lay_out(tmp_path, {"slow/1/model.onnx": slow}), CONTROL)
+    warmup = {
+        "name": "w",
+        "count": 60,
+        "inputs": {"x": {"data_type": "TYPE_FP32", "dims": [1], "zero_data": True}},
+    }
+    lay_out(tmp_path, {"broken.onnx": "junk"})
+    hang_up(server)
+    wait_until(lambda: "reload finished" in server.log)
+
+    with server.connect() as loading:
+        body = {"parameters": {"config": json.dumps({"model_warmup": [warmup]})}}
+        loading.request("POST", "/v2/repository/models/slow/load", json.dumps(body))
+        time.sleep(0.6)
+        lay_out(tmp_path, {"fresh.onnx": adder(1)})
+        hang_up(server)
+        wait_until(lambda: server.log.count("reload finished") == 2)
+
+        assert server.client.get("/v2/models/fresh/ready").status == 200
+        assert loading.receive().status == 200
