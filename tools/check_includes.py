@@ -28,7 +28,7 @@ ORDER = {
     "model": "graph ops passes import exec .",
     "model/ops": ". control ml tensor nn quantized",
     "text": ". normalizers pre_tokenizers models post_processors",
-    "serving": "format infer catalog text_settings servable repository call model tasks loader .",
+    "serving": "format infer catalog text_settings servable repository call served_model tasks loader .",
     "server": "codec net loop metrics control http grpc .",
 }
 

@@ -78,7 +78,13 @@ bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
         return bd_fail(err, BD_INVALID, "%s: expected one model, but it holds %zu", path, catalog.count);
     BD_AUTO_MANIFEST manifest = {0};
     BD_TRY(bd_manifest_read(&manifest, catalog.sources, NULL, err));
-    return bd_version_load(&(bd_load_options){&manifest, manifest.versions.items, .warns = true}, out, err);
+    BD_AUTO(bd_version) version = NULL;
+    BD_TRY(bd_version_load(&(bd_load_options){&manifest, manifest.versions.items, .warns = true}, &version,
+                           err));
+    if (!bd_version_model(version))
+        return bd_fail(err, BD_UNSUPPORTED, "%s: this command takes only a plain model", path);
+    *out = BD_TAKE(version);
+    return BD_OK;
 }
 
 static bd_status read_all(FILE *file, bd_bytes *out, bd_error *err)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/keys.h"
-#include "serving/model/served_model.h"
+#include "serving/served_model/served_model.h"
 
 enum {
     BD_GO_ON = -1, /* not an exit code */

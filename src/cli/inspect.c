@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "server/codec/rest.h"
 #include "serving/format/json_writer.h"
-#include "serving/model/warmup.h"
+#include "serving/served_model/warmup.h"
 
 enum {
     LONGEST_SHOWN_REQUEST = 16 << 10,

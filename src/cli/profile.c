@@ -6,7 +6,7 @@
 #include "cli/cli.h"
 #include "core/threads/workers.h"
 #include "server/codec/profile.h"
-#include "serving/model/warmup.h"
+#include "serving/served_model/warmup.h"
 
 static const char help[] =
     "Usage: batchd profile [--address ADDR] [--top N]\n"

@@ -3,7 +3,10 @@
  * A text is cut at its added tokens. The normalizer rewrites what lies between, a window at a time; the
  * pre-tokenizer cuts that into words; the model turns each word into ids; and the post-processor's templates
  * put special tokens around them. A new type of component is a bd_component_type in its component's folder,
- * listed in tokenizer_file.c. */
+ * listed in tokenizer_file.c.
+ *
+ * The interface has only what WordPiece needs: `split` sees no end of the text and keeps no state but the
+ * word, spaces are taken to be dropped, and a word is cut to BD_LONGEST_WORD characters. */
 #pragma once
 
 #include "base/json/tree.h"

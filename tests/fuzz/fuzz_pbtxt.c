@@ -1,11 +1,11 @@
 /* config.pbtxt and its JSON form: read, written, and checked against a model. Nothing that it names is
  * opened.
  * Aims at: src/serving/format/tree* src/server/codec/tree_writer.c
- * Aims at: src/serving/model/contract.c src/serving/model/queueing.c */
+ * Aims at: src/serving/served_model/contract.c src/serving/served_model/queueing.c */
 #include "fuzz.h"
 #include "model/model.h"
 #include "server/codec/document.h"
-#include "serving/model/queueing.h"
+#include "serving/served_model/queueing.h"
 
 static bd_model *model;
 static bd_config *defaults;

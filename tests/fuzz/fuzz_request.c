@@ -1,8 +1,8 @@
 /* The infer request, from its bytes to its reply. An input is a byte for the format, a byte for the model,
  * and the body. In the formats of HTTP, a zero byte parts the JSON from the binary tensors.
- * Aims at: src/serving/format/json_writer.c src/server/codec/rest_* src/server/codec/tensor_text.c
+ * Aims at: src/serving/format/json_writer.c src/server/codec/rest_* src/server/codec/tensor_json.c
  * Aims at: src/serving/infer/tensor_binary.c src/serving/infer/infer.c
- * Aims at: src/serving/infer/classify.c src/server/codec/compression.c src/base/json
+ * Aims at: src/serving/infer/top_classes.c src/server/codec/compression.c src/base/json
  * Aims at: src/server/grpc/message.c src/server/grpc/tensors.c */
 #include <glob.h>
 
@@ -13,7 +13,7 @@
 #include "server/grpc/tensors.h"
 #include "serving/infer/tensor_binary.h"
 #include "serving/loader/kinds.h"
-#include "serving/model/served_model.h"
+#include "serving/served_model/served_model.h"
 
 enum {
     REST,

@@ -4,7 +4,7 @@ server_sources += files(
   'profile.c',
   'rest_reader.c',
   'rest_writer.c',
-  'tensor_text.c',
+  'tensor_json.c',
   'text_reader.c',
   'text_writer.c',
   'tree_writer.c',

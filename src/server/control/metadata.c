@@ -98,7 +98,7 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
     bd_version *version;
     BD_TRY(find_version(request, &version, err));
     const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
-    const bd_signature *signature = bd_version_tensors(version)->signature;
+    const bd_signature *signature = bd_version_infer(version)->signature;
 
     bd_document root = begin_reply(request);
     bd_document_text(&root, "name", version->name);
@@ -118,6 +118,6 @@ bd_status bd_get_model_config(const bd_control_request *request, bd_error *err)
     bd_version *version;
     BD_TRY(find_version(request, &version, err));
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), "config");
-    bd_tree_write(&bd_version_tensors(version)->config->base, &root);
+    bd_tree_write(&bd_version_infer(version)->config->base, &root);
     return bd_document_finish(&root, err);
 }

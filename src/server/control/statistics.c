@@ -19,7 +19,7 @@ static void add_compute(const bd_document *parent, const bd_compute_stats *compu
 static void add_model(const bd_document *list, const bd_version *version)
 {
     bd_stats stats;
-    bd_queue_stats(bd_version_tensors(version)->queue, &stats);
+    bd_queue_stats(bd_version_infer(version)->queue, &stats);
     bd_document model = bd_document_object(list, NULL);
     bd_document_text(&model, "name", version->name);
     bd_document_text(&model, "version", version->number);

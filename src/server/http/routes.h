@@ -18,7 +18,7 @@ bool bd_route_is_open(const bd_http_head *head);
 void bd_route_expect_model(bd_exchange *exchange, const bd_http_head *head);
 
 /* For OpenAI's embeddings and Cohere's rerank, whose bodies name the model. */
-extern const bd_text_codec bd_v1_text_codec;
+extern const bd_text_api bd_v1_text_api;
 
 /* All the models that take text, or the one that is named. */
 bd_control_handler bd_get_text_models;

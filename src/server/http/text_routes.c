@@ -51,7 +51,7 @@ static bd_status find(const bd_repository *repository, const bd_text_request *re
                                                   : "an embedding model; it serves /v1/embeddings");
 }
 
-const bd_text_codec bd_v1_text_codec = {bd_text_request_read, find, bd_text_reply_size, bd_text_reply_write};
+const bd_text_api bd_v1_text_api = {bd_text_request_read, find, bd_text_reply_size, bd_text_reply_write};
 
 static void list_models(const bd_repository *repository, bd_bytes *reply)
 {

@@ -177,7 +177,7 @@ static void write_placements(const page *p)
                                       "1, for the device that runs the model."};
     write_family(p->out, &placements);
     for (size_t m = 0; m < p->model_count; m++) {
-        const nd_device *device = bd_version_tensors(p->models[m].version)->device;
+        const nd_device *device = bd_version_infer(p->models[m].version)->device;
         write_series(p->out, placements.name, "", &p->models[m], "device",
                      device ? nd_device_name(device) : "cpu");
         write_count(p->out, 1);
@@ -285,7 +285,7 @@ bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err)
         for (size_t j = 0; j < repository->entries[i].versions.count; j++) {
             const bd_version *version = repository->entries[i].versions.items[j];
             models[p.model_count].version = version;
-            bd_queue_stats(bd_version_tensors(version)->queue, &models[p.model_count++].stats);
+            bd_queue_stats(bd_version_infer(version)->queue, &models[p.model_count++].stats);
         }
     }
 

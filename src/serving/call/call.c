@@ -22,7 +22,7 @@ void bd_call_expect_model(bd_call *call, nd_string model, nd_string version)
     bd_version *found;
     bd_error ignored;
     if (bd_repository_find(call->calls->repository, model, version, &found, &ignored) == BD_OK)
-        bd_reservation_join(&call->memory, bd_queue_account(bd_version_tensors(found)->queue));
+        bd_reservation_join(&call->memory, bd_queue_account(bd_version_infer(found)->queue));
 }
 
 static bd_status check_body_size(const bd_call *call, uint64_t more, bd_error *err)
@@ -165,7 +165,7 @@ void bd_call_end(bd_call *call)
 void bd_call_refuse(bd_call *call)
 {
     if (call->version)
-        bd_queue_count_refusal(bd_version_tensors(call->version)->queue, call->request.error.status);
+        bd_queue_count_refusal(bd_version_infer(call->version)->queue, call->request.error.status);
     bd_call_end(call);
 }
 

@@ -106,7 +106,7 @@ void bd_record_serve(bd_record *record, bd_versions fresh)
         for (size_t j = 0; j < fresh.count; j++)
             stays |= fresh.items[j] == serving->items[i];
         if (!stays)
-            bd_queue_end_delay(bd_version_tensors(serving->items[i])->queue);
+            bd_queue_end_delay(bd_version_infer(serving->items[i])->queue);
     }
     bd_versions_release(serving);
     *serving = fresh;

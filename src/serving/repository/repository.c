@@ -101,7 +101,7 @@ void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_
 {
     for (size_t i = 0; i < repository->count; i++)
         for (size_t j = 0; j < repository->entries[i].versions.count; j++)
-            visit(bd_version_tensors(repository->entries[i].versions.items[j])->queue);
+            visit(bd_version_infer(repository->entries[i].versions.items[j])->queue);
 }
 
 /* Only the GPUs that serve a model count, and not one that was lost while it was being checked. */
@@ -112,7 +112,7 @@ bd_status bd_repository_check_live(const bd_repository *repository, bd_error *er
     for (size_t i = 0; i < repository->count; i++) {
         const bd_versions *versions = &repository->entries[i].versions;
         for (size_t j = 0; j < versions->count; j++) {
-            const nd_device *device = bd_version_tensors(versions->items[j])->device;
+            const nd_device *device = bd_version_infer(versions->items[j])->device;
             if (device && nd_device_loss(device))
                 return bd_fail(err, BD_UNAVAILABLE, "batchd needs a restart, as it has lost a GPU: %s",
                                nd_device_loss(device));

@@ -1,7 +1,7 @@
 /* src/serving/servable/servable.h: a servable answers the calls of one task, and a version of a model is the
  * servables that were loaded from its files. Once loaded, both are safe from any thread.
  *
- * To add a kind of servable, define a bd_servable_kind and list it in loader/kinds.c. */
+ * docs/architecture.md says what a new task or kind needs. Every version has a servable for BD_TASK_INFER. */
 #pragma once
 
 #include "core/device/device.h"
@@ -70,7 +70,7 @@ struct bd_servable {
     const nd_device *device;       /* NULL for the CPU */
 };
 
-static inline const bd_servable *bd_version_tensors(const bd_version *version)
+static inline const bd_servable *bd_version_infer(const bd_version *version)
 {
     return version->servables[BD_TASK_INFER];
 }

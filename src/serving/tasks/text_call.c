@@ -19,7 +19,7 @@ enum {
 typedef struct job {
     bd_fanout fanout; /* first, so that its observers can cast it back */
     bd_call *call;
-    const bd_text_codec *codec;
+    const bd_text_api *api;
     bd_text_request request;
     nd_array answers; /* a row for each text */
     atomic_bool is_half_done;
@@ -74,7 +74,7 @@ static bd_status write_reply(bd_call *call, bd_error *err)
         BD_TRY(rank(&self->request, self->answers.data, &ranking, err));
     bd_text_answer answer = {call->version->name, self->answers.data,
                              ranking ? nd_buffer_data(ranking) : NULL};
-    bd_status status = self->codec->write(&self->request, &answer, &call->reply, err);
+    bd_status status = self->api->write(&self->request, &answer, &call->reply, err);
     nd_buffer_release(ranking);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
     return status;
@@ -88,7 +88,7 @@ static void reply(bd_call *call)
     if (call->request.error.status != BD_OK)
         end(call);
     else
-        bd_call_step(call, write_reply, self->codec->reply_size(&self->request) > LIGHT_TO_WRITE, end);
+        bd_call_step(call, write_reply, self->api->reply_size(&self->request) > LIGHT_TO_WRITE, end);
 }
 
 static size_t bytes_of(const bd_text_member *member)
@@ -149,7 +149,7 @@ static bd_status start(bd_call *call, bd_error *err)
     if (!request->returns_documents)
         bd_call_drop_body(call);
     size_t answer_bytes = request->count * request->readout.dimensions * sizeof(float);
-    if (bd_reserve(&call->memory, answer_bytes + self->codec->reply_size(request), err) != BD_OK)
+    if (bd_reserve(&call->memory, answer_bytes + self->api->reply_size(request), err) != BD_OK)
         return bd_error_prefix(err, "%zu texts", request->count);
     nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->readout.dimensions}};
     BD_TRY(nd_empty(ND_F32, &shape, ND_C, &self->answers, ND_HOST(err)));
@@ -180,7 +180,7 @@ void bd_text_call_cancel(bd_call *call)
 static bd_status read_request(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
-    return self->codec->read(&self->request, &call->body, err);
+    return self->api->read(&self->request, &call->body, err);
 }
 
 static void find_model(bd_call *call)
@@ -190,7 +190,7 @@ static void find_model(bd_call *call)
     if (call->is_cancelled)
         bd_error_set(err, BD_CANCELLED, BD_CLIENT_LEFT);
     if (err->status == BD_OK)
-        err->status = self->codec->find(call->calls->repository, &self->request, &call->version, err);
+        err->status = self->api->find(call->calls->repository, &self->request, &call->version, err);
     if (call->version)
         bd_version_ref(call->version);
     if (err->status == BD_OK)
@@ -199,7 +199,7 @@ static void find_model(bd_call *call)
         end(call);
 }
 
-void bd_call_text(bd_call *call, bd_task task, const bd_text_codec *codec)
+void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api)
 {
     bd_call_begin(call);
     nd_buffer *memory;
@@ -210,7 +210,7 @@ void bd_call_text(bd_call *call, bd_task task, const bd_text_codec *codec)
     job *self = call->request.context = nd_buffer_data(memory);
     *self = (job){
         .call = call,
-        .codec = codec,
+        .api = api,
         .request = {task, bd_config_number(call->calls->config, BD_KEY_MAX_TEXTS)},
         .memory = memory,
     };

@@ -16,7 +16,7 @@ typedef struct bd_text_answer {
 } bd_text_answer;
 
 /* All that one API has of its own. Only `find` is sure to run on the loop. */
-typedef struct bd_text_codec {
+typedef struct bd_text_api {
     /* The request may point into the body. */
     bd_status (*read)(bd_text_request *request, bd_bytes *body, bd_error *err);
 
@@ -29,10 +29,10 @@ typedef struct bd_text_codec {
 
     bd_status (*write)(const bd_text_request *request, const bd_text_answer *answer, bd_bytes *out,
                        bd_error *err);
-} bd_text_codec;
+} bd_text_api;
 
 /* Begins the call, on its loop. Of its own codec only `finish` is used. */
-void bd_call_text(bd_call *call, bd_task task, const bd_text_codec *codec);
+void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api);
 
 /* For bd_text_kind. */
 void bd_text_call_submit(bd_call *call);

@@ -2,7 +2,7 @@
  * text, and what its answer means. Once loaded, it is safe from any thread. */
 #pragma once
 
-#include "serving/model/served_model.h"
+#include "serving/served_model/served_model.h"
 #include "serving/text_settings/settings.h"
 
 typedef enum bd_text_input {

@@ -1,9 +1,9 @@
-#include "serving/model/served_model.h"
+#include "serving/served_model/served_model.h"
 
 #include "base/log.h"
 #include "serving/call/call.h"
-#include "serving/model/placement.h"
-#include "serving/model/warmup.h"
+#include "serving/served_model/placement.h"
+#include "serving/served_model/warmup.h"
 
 static void run_model(void *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
                       nd_stack *outputs, bd_error *const *errors)
@@ -91,7 +91,7 @@ static bd_status start_serving(bd_served_model *served, const bd_load_options *o
 
 static bd_status load(bd_version *version, const bd_load_options *options, bd_error *err)
 {
-    if (bd_version_tensors(version))
+    if (bd_version_infer(version))
         return BD_OK;
     bd_served_model *served = calloc(1, sizeof *served);
     if (!served)

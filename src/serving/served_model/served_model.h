@@ -1,10 +1,10 @@
-/* src/serving/model/served_model.h: the servable that runs one model on tensors, in batches. Once loaded, it
- * is safe from any thread. */
+/* src/serving/served_model/served_model.h: the servable that runs one model on tensors, in batches. Once
+ * loaded, it is safe from any thread. */
 #pragma once
 
 #include "model/model.h"
-#include "serving/model/queueing.h"
 #include "serving/servable/servable.h"
+#include "serving/served_model/queueing.h"
 
 typedef struct bd_served_model {
     bd_servable servable; /* its queue is NULL if it was loaded without a scheduler */
@@ -20,7 +20,7 @@ extern const bd_servable_kind bd_model_kind;
 /* NULL if a servable of another kind takes its tensors. */
 static inline const bd_served_model *bd_version_model(const bd_version *version)
 {
-    const bd_servable *servable = bd_version_tensors(version);
+    const bd_servable *servable = bd_version_infer(version);
     return servable && servable->kind == &bd_model_kind ? (const bd_served_model *)servable : NULL;
 }
 

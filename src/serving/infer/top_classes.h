@@ -1,4 +1,4 @@
-/* src/serving/infer/classify.h: the classification extension, which names an output's largest values. */
+/* src/serving/infer/top_classes.h: the classification extension, which names an output's largest values. */
 #pragma once
 
 #include "core/array/array.h"

@@ -1,7 +1,7 @@
-/* src/serving/model/placement.h: decides whether a model runs on the CPU or on a GPU. */
+/* src/serving/served_model/placement.h: decides whether a model runs on the CPU or on a GPU. */
 #pragma once
 
-#include "serving/model/served_model.h"
+#include "serving/served_model/served_model.h"
 
 /* Moves a model that is not yet in use to the device that its `device` setting asks for, if that runs it
  * as the CPU does. Under `auto` it must be faster too, and a model that stays is no failure: the log says

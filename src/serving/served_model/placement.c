@@ -1,4 +1,4 @@
-#include "serving/model/placement.h"
+#include "serving/served_model/placement.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
-#include "serving/model/warmup.h"
+#include "serving/served_model/warmup.h"
 
 enum {
     MOST_SAMPLES = 3,

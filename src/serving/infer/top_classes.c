@@ -1,4 +1,4 @@
-#include "serving/infer/classify.h"
+#include "serving/infer/top_classes.h"
 
 #include <ctype.h>
 #include <float.h>

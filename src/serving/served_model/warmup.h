@@ -1,7 +1,7 @@
-/* src/serving/model/warmup.h: runs a model before its first client does. Safe from any thread. */
+/* src/serving/served_model/warmup.h: runs a model before its first client does. Safe from any thread. */
 #pragma once
 
-#include "serving/model/served_model.h"
+#include "serving/served_model/served_model.h"
 
 #define BD_SAMPLE_EXTENT 8
 

@@ -1,4 +1,4 @@
-#include "serving/model/warmup.h"
+#include "serving/served_model/warmup.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
-/* src/serving/model/queueing.h: how a version's requests wait, from its config.pbtxt and, above that, from
- * batchd's own config. */
+/* src/serving/served_model/queueing.h: how a version's requests wait, from its config.pbtxt and, above that,
+ * from batchd's own config. */
 #pragma once
 
-#include "serving/model/contract.h"
+#include "serving/served_model/contract.h"
 
 typedef struct bd_queueing {
     bd_batch_policy policy;

@@ -1,10 +1,10 @@
-/* src/serving/model/contract.h: what a version offers its clients: the model's inputs and outputs as its
- * config names, shapes and labels them. Once made, it is safe from any thread. */
+/* src/serving/served_model/contract.h: what a version offers its clients: the model's inputs and outputs as
+ * its config names, shapes and labels them. Once made, it is safe from any thread. */
 #pragma once
 
 #include "serving/catalog/manifest.h"
-#include "serving/infer/classify.h"
 #include "serving/infer/infer.h"
+#include "serving/infer/top_classes.h"
 
 /* Maps a port of the contract to the model's. */
 typedef struct bd_binding {

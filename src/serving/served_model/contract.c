@@ -1,4 +1,4 @@
-#include "serving/model/contract.h"
+#include "serving/served_model/contract.h"
 
 #include <inttypes.h>
 

@@ -1,4 +1,4 @@
-#include "serving/model/queueing.h"
+#include "serving/served_model/queueing.h"
 
 #include "base/log.h"
 
