@@ -6,9 +6,9 @@
 #include "core/threads/workers.h"
 
 enum {
-    BLOCK_BYTES = 1 << 20,    /* very wide rows make for smaller blocks */
-    STEPS_BETWEEN_CHECKS = 8, /* whether every tree has reached its leaf */
-    STEPS_BETWEEN_LOOKS = 3,
+    BLOCK_BYTES = 1 << 20,  /* very wide rows make for smaller blocks */
+    STEPS_BEFORE_CHECK = 8, /* whether every tree has reached its leaf */
+    STEPS_BETWEEN_CHECKS = 3,
 };
 
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -100,7 +100,7 @@ static inline __attribute__((always_inline)) void walk(const nd_forest *forest, 
     for (int tree = 0; tree < ND_FOREST_GROUP; tree++)
         at[tree] = forest->roots[group * ND_FOREST_GROUP + tree];
     uint32_t left = forest->depths[group];
-    uint32_t count = BD_MIN(left, STEPS_BETWEEN_CHECKS);
+    uint32_t count = BD_MIN(left, STEPS_BEFORE_CHECK);
     do {
         for (left -= count; count > 0; count--) {
             UNROLLED
@@ -110,7 +110,7 @@ static inline __attribute__((always_inline)) void walk(const nd_forest *forest, 
                 at[tree] = step->left + (uint32_t)(ranks[column] > step->rank);
             }
         }
-        count = BD_MIN(left, STEPS_BETWEEN_LOOKS);
+        count = BD_MIN(left, STEPS_BETWEEN_CHECKS);
     } while (left > 0 && !are_leaves(steps, at));
     UNROLLED
     for (int tree = 0; tree < ND_FOREST_GROUP; tree++)

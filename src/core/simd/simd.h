@@ -188,12 +188,6 @@ VEC_INLINE vec vec_from_ints(ivec x)
     return __builtin_convertvector(x, vec);
 }
 
-/* Rounds toward zero. The values must fit. */
-VEC_INLINE ivec vec_to_ints(vec x)
-{
-    return __builtin_convertvector(x, ivec);
-}
-
 VEC_INLINE ivec vec_is_nan(vec x)
 {
     return x != x; // NOLINT(misc-redundant-expression)

@@ -185,13 +185,12 @@ static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x
         ND_AUTO weights = {0};
         BD_TRY(nd_empty(ND_I64, table, ND_C, &sources, ctx));
         BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, ctx));
-        BD_TRY(nd_empty(x->dtype, table, ND_C, &weights, ctx));
         for (int64_t i = 0; i < table->dims[0]; i++) {
             double at = locate(how, axis, first + i);
             weigh(how, axis, isnan(at) ? 0 : at, squeeze, reach, (int64_t *)sources.data + i * 2 * reach,
                   (double *)exact.data + i * 2 * reach);
         }
-        BD_TRY(nd_cast(&exact, &weights, ctx));
+        BD_TRY(nd_converted(&exact, x->dtype, &weights, ctx));
         BD_TRY(resample(x, index, first, &sources, &weights, out, ctx));
     }
     return BD_OK;

@@ -15,8 +15,8 @@ enum {
 #include "core/nn/weights/int8_kernel.h"
 
 enum {
-    AMX_LEAST_DEPTH = 16,
-    AMX_FEWEST_ROWS = 7,
+    AMX_MIN_DEPTH = 16,
+    AMX_MIN_ROWS = 7,
 };
 
 static bool suits(const nd_array *weights, BD_UNUSED nd_precision precision)
@@ -27,7 +27,7 @@ static bool suits(const nd_array *weights, BD_UNUSED nd_precision precision)
 /* Sums of integers are exact, so those of a few rows can be left to the vectors, which are faster there. */
 static void multiply(const nd_block *block)
 {
-    if (VEC_HAS_AMX && block->matrix.depth >= AMX_LEAST_DEPTH && block->row_count >= AMX_FEWEST_ROWS &&
+    if (VEC_HAS_AMX && block->matrix.depth >= AMX_MIN_DEPTH && block->row_count >= AMX_MIN_ROWS &&
         nd_isa_current() == ND_ISA_AMX)
         KERNEL(nd_amx_multiply_int8)(block);
     else

@@ -5,21 +5,15 @@
 #include "model/ops/nn/stages.h"
 #include "model/ops/quantized/quantized.h"
 
-static bd_status prepare_to_bytes(bd_node *node, bd_error *err BD_UNUSED)
+static bd_status prepare_conversion(bd_node *node, bd_error *err BD_UNUSED)
 {
-    node->outputs[0]->dtype = ND_U8;
+    node->outputs[0]->dtype = node->inputs[0]->dtype == ND_U8 ? ND_F32 : ND_U8;
     return BD_OK;
 }
 
 static bd_status run_to_bytes(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     return nd_quantize(&in[0], bd_grid_of(node->inputs[1]), &out[0], ctx);
-}
-
-static bd_status prepare_from_bytes(bd_node *node, bd_error *err BD_UNUSED)
-{
-    node->outputs[0]->dtype = ND_F32;
-    return BD_OK;
 }
 
 static bd_status run_from_bytes(const bd_node *node, const nd_array *in, nd_array *out,
@@ -78,19 +72,19 @@ static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define CONVERSION_FIELDS                                                                                    \
-    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK, .infer = bd_infer_same,       \
-    BD_MAPPING_FIELDS
+    .domain = BD_INTERNAL_DOMAIN, .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK,                               \
+    .prepare = prepare_conversion, .infer = bd_infer_same, BD_MAPPING_FIELDS
 
 static const bd_operator operators[] = {
     {.name = "ToBytes",
      CONVERSION_FIELDS,
      .dtypes = ND_TYPE(ND_F32),
-     .prepare = prepare_to_bytes,
+
      .run = run_to_bytes},
     {.name = "FromBytes",
      CONVERSION_FIELDS,
      .dtypes = ND_TYPE(ND_U8),
-     .prepare = prepare_from_bytes,
+
      .run = run_from_bytes},
     {.name = "ByteLayer",
      .domain = BD_INTERNAL_DOMAIN,

@@ -6,14 +6,6 @@
 #include "model/graph/types.h"
 #include "model/ops/tensor/tensor.h"
 
-/* `variant` is the output's rank. */
-static bd_status measure_prepare(bd_node *node, bd_error *err BD_UNUSED)
-{
-    node->outputs[0]->dtype = ND_I64;
-    set_known_rank(node, node->op->variant);
-    return BD_OK;
-}
-
 static bd_status shape_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err BD_UNUSED)
 {
     out[0].shape = *ND_SHAPE(bd_shape_range(node, in[0].shape.rank, &(int64_t){0}));
@@ -186,14 +178,14 @@ static const bd_operator operators[] = {
      .attributes = "start:i end:i",
      .flags = BD_OP_READS_SHAPE,
      .variant = 1,
-     .prepare = measure_prepare,
+     .prepare = integers_prepare,
      .infer = shape_infer,
      .run = shape_run},
     {.name = "Size",
      .inputs = {1, 1},
      .dtypes = ND_ANY_TYPE,
      .flags = BD_OP_READS_SHAPE,
-     .prepare = measure_prepare,
+     .prepare = integers_prepare,
      .infer = size_infer,
      .run = size_run},
     {.name = "ConstantOfShape",

@@ -303,13 +303,6 @@ static bd_status run_direction(const bd_node *node, const bd_member_call *calls,
     return nd_rnn(&state->options[direction], weights, sequences, found, ctx);
 }
 
-static bd_status pack_and_run(const bd_node *node, const bd_member_call *call, int direction, nd_context *ctx)
-{
-    __attribute__((cleanup(nd_cell_weights_release))) nd_cell_weights weights = {0};
-    BD_TRY(pack_direction(node, call->in, direction, ND_PRESERVE, &weights, ctx->err));
-    return run_direction(node, call, 1, direction, &weights, ctx);
-}
-
 /* Packed weights are no buffers, so the meter has to be told of them. */
 static bd_status run_with_own_weights(const bd_node *node, const bd_member_call *call, int direction,
                                       nd_context *ctx)
@@ -318,7 +311,11 @@ static bd_status run_with_own_weights(const bd_node *node, const bd_member_call 
     size_t bytes = nd_cell_weights_bytes(&call->in[W], &call->in[R]);
     if (meter && !nd_meter_add(meter, bytes))
         return bd_no_memory(ctx->err);
-    bd_status status = pack_and_run(node, call, direction, ctx);
+    nd_cell_weights weights = {0};
+    bd_status status = pack_direction(node, call->in, direction, ND_PRESERVE, &weights, ctx->err);
+    if (status == BD_OK)
+        status = run_direction(node, call, 1, direction, &weights, ctx);
+    nd_cell_weights_release(&weights);
     if (meter)
         nd_meter_subtract(meter, bytes);
     return status;

@@ -53,13 +53,6 @@ static bd_status find_true(const nd_array *mask, nd_array *out, nd_context *ctx)
     return nd_find_true(mask, out, ctx);
 }
 
-static bd_status nonzero_prepare(bd_node *node, bd_error *err BD_UNUSED)
-{
-    node->outputs[0]->dtype = ND_I64;
-    set_known_rank(node, 2);
-    return BD_OK;
-}
-
 static bd_status nonzero_compute(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
                                  nd_context *ctx)
 {
@@ -104,7 +97,8 @@ static const bd_operator operators[] = {
      .since_opset = 9,
      .inputs = {1, 1},
      .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),
-     .prepare = nonzero_prepare,
+     .variant = 2,
+     .prepare = integers_prepare,
      .compute = nonzero_compute},
     {.name = "Compress",
      .since_opset = 9,

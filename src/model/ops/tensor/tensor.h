@@ -54,6 +54,14 @@ static inline void set_known_rank(bd_node *node, int64_t rank)
     node->outputs[0]->rank = rank >= 0 && rank <= ND_MAX_RANK ? (int)rank : -1;
 }
 
+/* A `prepare` for an output of ND_I64 whose rank is the `variant`. */
+static inline bd_status integers_prepare(bd_node *node, bd_error *err BD_UNUSED)
+{
+    node->outputs[0]->dtype = ND_I64;
+    set_known_rank(node, node->op->variant);
+    return BD_OK;
+}
+
 /* The list in input `index` or in the attribute `name`, if it is known at load. */
 static inline const nd_array *known_list(const bd_node *node, size_t index, const char *name)
 {
