@@ -83,7 +83,8 @@ bd_status nd_packed_new(const nd_array *weights, const nd_pack_options *options,
     BD_TRY(check_per_column("the weights' zero point", options->zero_points, weights->dtype, dims[1], err));
     BD_TRY(check_per_column("the weights' scale", options->scales, ND_F32, dims[1], err));
     BD_AUTO(nd_packed) packed = NULL;
-    BD_TRY(nd_packed_alloc(nd_format_for(weights, options->precision), dims[0], dims[1], 1, options->stream, &packed, err));
+    BD_TRY(nd_packed_alloc(nd_format_for(weights, options->precision), dims[0], dims[1], 1, options->stream,
+                           &packed, err));
     if (packed->matrix.data) {
         if (packed->matrix.format->finish)
             fill_columns(packed, weights->dtype, options->zero_points, options->scales);
