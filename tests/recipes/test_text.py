@@ -47,12 +47,18 @@ def check_classifier(folder):
     assert_close(answer, {"logits": logits.detach().numpy()})
 
 
-def test_an_embedding_model_a_cross_encoder_and_a_classifier_are_exported(run):
-    export = run(recipe("docs/models.md", "AutoTokenizer"))["export"]
-    export(SST2, AutoModelForSequenceClassification, "logits")  # it has no token types
+def test_an_embedding_model_and_a_cross_encoder_are_exported(run):
+    run(recipe("docs/models.md", "AutoTokenizer"))
 
     check_embeddings(Path(Path(MINILM).name), [*TEXTS, TOO_LONG])
     check_scores(Path(Path(MS_MARCO).name))
+
+
+def test_a_classifier_without_token_types_is_exported(run):
+    export = run(recipe("docs/models.md", "AutoTokenizer"))["export"]
+
+    export(SST2, AutoModelForSequenceClassification, "logits")
+
     check_classifier(Path(Path(SST2).name))
 
 

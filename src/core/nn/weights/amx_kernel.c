@@ -1,6 +1,8 @@
 /* Rows times a packed matrix of bfloat16 or bytes, in AMX's registers: four of sums, two of rows and two of
  * a panel's weights. A sum takes its products 16 words at a time whatever its neighbours, so its bits are
  * always the same. */
+#include <assert.h>
+
 #include "core/nn/weights/passes_kernel.h"
 
 #if VEC_HAS_AMX
@@ -166,6 +168,7 @@ VEC_INLINE void multiply_pass(bool is_bf16, const nd_block *block, int64_t first
     pass p;
     p.depth = at.rows_left;
     p.steps = bd_ceil_div(p.depth, AMX_SIDE);
+    assert(p.steps > 0 && output->data);
     p.rows_in_step = bd_ceil_div(BAND_ROWS, p.steps);
     p.clip =
         limits_of(first_word + p.depth == block->matrix.depth ? &output->activation : &(nd_activation){0});

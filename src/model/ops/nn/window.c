@@ -139,7 +139,7 @@ static bd_status transposed_image(const bd_node *node, const bd_window *window, 
 {
     *sliding = window->sliding;
     BD_TRY(check_image(sliding, positions, 2, err));
-    int64_t extra[ND_MAX_SLIDING_AXES];
+    int64_t extra[ND_MAX_SLIDING_AXES] = {0};
     BD_TRY(read_list(node, "output_padding", sliding->axes, 0, extra, err));
     const nd_array *wanted = bd_attr_array(node, "output_shape");
     /* Some exporters list the batch and the channels too. */
