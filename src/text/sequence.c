@@ -31,6 +31,19 @@ void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequenc
     }
 }
 
+size_t bd_sequence_start(const bd_tokenizer *tokenizer, const bd_sequence *sequence, size_t text)
+{
+    const bd_template *template = &tokenizer->templates[sequence->kind];
+    size_t start = 0;
+    for (size_t i = 0; i < template->count; i++) {
+        int32_t id = template->pieces[i].id;
+        if (id == (text ? BD_SECOND_TEXT : BD_FIRST_TEXT))
+            break;
+        start += id < 0 ? sequence->counts[id == BD_SECOND_TEXT] : 1;
+    }
+    return start;
+}
+
 bool bd_template_has_types(const bd_tokenizer *tokenizer, bd_sequence_kind kind)
 {
     const bd_template *template = &tokenizer->templates[kind];

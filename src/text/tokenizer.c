@@ -125,3 +125,41 @@ size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *i
     size_t count = encode(tokenizer, text, ids, 0, room, SIZE_MAX);
     return count <= room ? count : encode(tokenizer, text, ids, count - room, room, SIZE_MAX);
 }
+
+bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_encoding *encoding, bd_error *err)
+{
+    if (encoding->places)
+        return bd_fail(err, BD_UNSUPPORTED, "the tokenizer gives no offsets");
+    encoding->count = encoding->keeps_end
+                          ? bd_tokenize_end(tokenizer, text, encoding->ids, encoding->room)
+                          : bd_tokenize(tokenizer, text, encoding->ids, encoding->room, encoding->enough);
+    return BD_OK;
+}
+
+nd_string bd_token_text(const bd_tokenizer *tokenizer, int32_t id)
+{
+    const bd_vocab *vocabs[] = {&tokenizer->added_tokens, &tokenizer->vocabulary};
+    for (size_t i = 0; i < BD_COUNT(vocabs); i++)
+        for (const bd_token *slot = vocabs[i]->slots; slot < vocabs[i]->slots + vocabs[i]->slot_count; slot++)
+            if (slot->size && slot->id == id)
+                return (nd_string){vocabs[i]->text + slot->offset, slot->size};
+    return bd_string("");
+}
+
+bool bd_token_is_special(const bd_tokenizer *tokenizer, int32_t id)
+{
+    const bd_token *token = bd_vocab_find(&tokenizer->added_tokens, bd_token_text(tokenizer, id));
+    return token && !(token->flags & BD_NORMALIZED);
+}
+
+int32_t bd_tokenizer_unknown_id(const bd_tokenizer *tokenizer)
+{
+    const bd_token *token = bd_vocab_find(&tokenizer->vocabulary, bd_string("[UNK]"));
+    return token ? token->id : -1;
+}
+
+bd_status bd_decode(BD_UNUSED const bd_tokenizer *tokenizer, BD_UNUSED const nd_string *tokens,
+                    BD_UNUSED size_t count, BD_UNUSED char **out, BD_UNUSED size_t *size, bd_error *err)
+{
+    return bd_fail(err, BD_UNSUPPORTED, "the tokenizer has no decoder");
+}

@@ -63,6 +63,44 @@ BD_DEFINE_AUTO(bd_tokenizer)
 /* One more than its highest id. */
 size_t bd_tokenizer_size(const bd_tokenizer *tokenizer);
 
+/* Where a token lies in its text. */
+typedef struct bd_token_place {
+    uint32_t start, end; /* in bytes, at the borders of characters. Tokens may overlap, or be empty */
+    uint32_t word;       /* the tokens of one word share it */
+} bd_token_place;
+
+/* Where bd_encode writes. The caller sets all but the last two, and may use it for one text after another. */
+typedef struct bd_encoding {
+    int32_t *ids;           /* without special tokens around them */
+    bd_token_place *places; /* may be NULL */
+    size_t room;            /* of both */
+    size_t enough;          /* it may stop once it has counted as many tokens */
+    bool keeps_end;         /* it writes the last tokens in place of the first */
+    /* May be NULL. It is asked before the working memory passes 64 KiB and `reserved`, which only a long word
+     * makes it do. That memory is free again when bd_encode returns. */
+    bd_status (*reserve)(void *owner, size_t more, bd_error *err);
+    void *owner;
+    size_t reserved; /* the sum of what `reserve` has granted */
+    size_t count;    /* of the text's tokens, written or not; or any number from `enough` to that */
+} bd_encoding;
+
+/* Fails for lack of memory, or if a regular expression takes too long on the text. */
+BD_MUST_USE bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_encoding *encoding,
+                                bd_error *err);
+
+/* As the vocabulary spells it, such as "##ing". It is empty if no token has the id. */
+nd_string bd_token_text(const bd_tokenizer *tokenizer, int32_t id);
+
+bool bd_token_is_special(const bd_tokenizer *tokenizer, int32_t id);
+
+/* That of transformers' unk_token, or -1. */
+int32_t bd_tokenizer_unknown_id(const bd_tokenizer *tokenizer);
+
+/* Joins tokens, as bd_token_text spells them, like transformers' convert_tokens_to_string. On BD_OK the
+ * caller frees *out, which is UTF-8 if the tokens are. BD_UNSUPPORTED names a decoder of another kind. */
+BD_MUST_USE bd_status bd_decode(const bd_tokenizer *tokenizer, const nd_string *tokens, size_t count,
+                                char **out, size_t *size, bd_error *err);
+
 /* Writes up to `room` ids of a text, without special tokens around them. It stops after the word that
  * brings their count to `enough`, and returns the count. */
 size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough);
@@ -98,6 +136,9 @@ void bd_sequence_truncate(const bd_tokenizer *tokenizer, bd_sequence *sequence, 
 /* Fills bd_sequence_length elements of each. */
 void bd_sequence_write(const bd_tokenizer *tokenizer, const bd_sequence *sequence, int64_t *ids,
                        int64_t *type_ids);
+
+/* The place of one of its texts, 0 or 1, among what bd_sequence_write writes. */
+size_t bd_sequence_start(const bd_tokenizer *tokenizer, const bd_sequence *sequence, size_t text);
 
 /* Whether some token in its template has a type other than 0. */
 bool bd_template_has_types(const bd_tokenizer *tokenizer, bd_sequence_kind kind);

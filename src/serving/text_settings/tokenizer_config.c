@@ -305,3 +305,18 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
     *out = BD_TAKE(tokenizer);
     return BD_OK;
 }
+
+bool bd_tokenizer_exists(const char *folder)
+{
+    return bd_files_stat(folder, BD_TOKENIZER_FILE, NULL, NULL) == 0;
+}
+
+uint64_t bd_tokenizer_stamp(const char *folder)
+{
+    const char *const *names = BD_NAMES(BD_TOKENIZER_FILE, BD_TOKENIZER_SETTINGS, BD_SPECIAL_TOKENS_FILE,
+                                        BD_ADDED_TOKENS_FILE, "vocab.txt", "vocab.json", "merges.txt");
+    uint64_t stamp = 0;
+    for (; *names; names++)
+        stamp += bd_files_stamp(folder, *names);
+    return stamp;
+}

@@ -10,6 +10,12 @@
 #define BD_SPECIAL_TOKENS_FILE "special_tokens_map.json"
 #define BD_ADDED_TOKENS_FILE "added_tokens.json"
 
+/* Whether it has tokenizer.json, or a vocabulary in another form. */
+bool bd_tokenizer_exists(const char *folder);
+
+/* Changes when one of the tokenizer's files does. */
+uint64_t bd_tokenizer_stamp(const char *folder);
+
 /* Any of them may be NULL. */
 typedef struct bd_tokenizer_sources {
     const cJSON *model;     /* config.json */
