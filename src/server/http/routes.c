@@ -223,7 +223,7 @@ static bd_status follow(const route *found, bd_exchange *exchange, const bd_http
     }
     if (!found->text_task)
         return found->start ? found->start(exchange, request, err) : found->handler(request, err);
-    bd_call_text(&exchange->call, found->text_task, &bd_v1_text_api);
+    bd_call_text(&exchange->call, found->text_task, &bd_v1_text_api, (nd_string){0});
     return BD_OK;
 }
 

@@ -38,7 +38,7 @@ static bd_status find_only(const bd_repository *repository, bd_task task, bd_ver
     return BD_OK;
 }
 
-static bd_status find(const bd_repository *repository, const bd_text_request *request, bd_version **out,
+static bd_status find(const bd_repository *repository, bd_text_request *request, bd_version **out,
                       bd_error *err)
 {
     if (!request->model.size)

@@ -1,11 +1,20 @@
 #include "serving/servable/servable.h"
 
+/* Whether a servable serves this task, and none before it. */
+static bool is_first_task(const bd_version *version, bd_task task)
+{
+    for (bd_task earlier = 0; earlier < task; earlier++)
+        if (version->servables[earlier] == version->servables[task])
+            return false;
+    return version->servables[task];
+}
+
 void bd_version_unref(bd_version *version)
 {
     if (!version || atomic_fetch_sub(&version->references, 1) > 1)
         return;
     for (bd_task task = BD_TASK_COUNT; task-- > 0;)
-        if (version->servables[task])
+        if (is_first_task(version, task))
             version->servables[task]->kind->free(version->servables[task]);
     free(version);
     nd_allocator_trim(); /* or the cache would keep the weights */

@@ -17,13 +17,18 @@ typedef enum bd_task {
     BD_TASK_INFER, /* tensors to tensors, which every version serves */
     BD_TASK_EMBED,
     BD_TASK_RERANK,
+    BD_TASK_CLASSIFY, /* a text, or a pair */
+    BD_TASK_ENTITIES,
+    BD_TASK_TOKEN_VECTORS,
+    BD_TASK_SPARSE,
+    BD_TASK_TOKENIZE, /* which every version that takes text serves */
     BD_TASK_COUNT,
 } bd_task;
 
 /* Every call holds a reference, so a version that has been replaced is freed after its last call. */
 typedef struct bd_version {
     atomic_size_t references;
-    bd_servable *servables[BD_TASK_COUNT]; /* NULL for a task that it does not serve */
+    bd_servable *servables[BD_TASK_COUNT]; /* NULL for a task that it does not serve; one may serve several */
     bd_error task_refusal;                 /* why not, if its files ask for that task */
     uint64_t stamp;                        /* of those files */
     char number[BD_NUMBER_SIZE];

@@ -73,7 +73,7 @@ static bd_status write_reply(bd_call *call, bd_error *err)
     if (self->request.task == BD_TASK_RERANK)
         BD_TRY(rank(&self->request, self->answers.data, &ranking, err));
     bd_text_answer answer = {call->version->name, self->answers.data,
-                             ranking ? nd_buffer_data(ranking) : NULL};
+                             ranking ? nd_buffer_data(ranking) : NULL, .arrival_ns = call->arrival_ns};
     bd_status status = self->api->write(&self->request, &answer, &call->reply, err);
     nd_buffer_release(ranking);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
@@ -199,11 +199,11 @@ static void find_model(bd_call *call)
         end(call);
 }
 
-void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api)
+void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api, nd_string model)
 {
     bd_call_begin(call);
     nd_buffer *memory;
-    if (nd_buffer_new(sizeof(job), &memory, &call->request.error) != BD_OK) {
+    if (nd_buffer_new(sizeof(job) + model.size, &memory, &call->request.error) != BD_OK) {
         bd_call_end(call);
         return;
     }
@@ -214,5 +214,7 @@ void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api)
         .request = {task, bd_config_number(call->calls->config, BD_KEY_MAX_TEXTS)},
         .memory = memory,
     };
+    if (model.size)
+        self->request.model = (nd_string){memcpy(self + 1, model.bytes, model.size), model.size};
     bd_call_step(call, read_request, call->body.size > LIGHT_TO_READ, find_model);
 }

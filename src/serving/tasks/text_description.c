@@ -49,3 +49,46 @@ void bd_text_model_log(const bd_text_model *model)
            model->task == BD_TASK_EMBED ? "embeds" : "reranks", model->length_limits[BD_ROLE_NONE],
            (int)line.size, line.size ? line.data : "");
 }
+
+const char *bd_task_name(bd_task task)
+{
+    return (const char *[]){"infer",    "embed",         "rerank", "classify",
+                            "entities", "token_vectors", "sparse", "tokenize"}[task];
+}
+
+const char *bd_task_model_noun(bd_task task)
+{
+    return (const char *[]){"a model",          "an embedding model", "a cross-encoder",
+                            "a classifier",     "a token classifier", "an embedding model",
+                            "a sparse encoder", "a text model"}[task];
+}
+
+void bd_text_model_write_facts(const bd_text_model *model, bd_bytes *out)
+{
+    static const char *const lengths[BD_ROLE_COUNT] = {"max", "query", "document"};
+    bd_bytes_format(out, "\"task\":\"%s\"", bd_task_name(model->task));
+    for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++)
+        if (role == BD_ROLE_NONE || bd_text_model_has_own_length(model, role))
+            bd_bytes_format(out, ",\"%s_length\":%zu", lengths[role], model->length_limits[role]);
+    if (model->task == BD_TASK_EMBED) {
+        bd_bytes_text(out, ",\"pooling\":\"");
+        bd_text_model_write_pooling(model, out);
+        bd_bytes_format(out, "\",\"dimensions\":%zu", model->readout.dimensions);
+    }
+    bd_bytes_format(
+        out, ",\"normalize\":%s,\"prompts\":", model->readout.scaling == BD_SCALE_NONE ? "false" : "true");
+    bd_prompts_write(&model->prompts, out);
+    bd_bytes_text(out, ",\"prompt_name\":");
+    if (model->prompts.default_prompt)
+        bd_json_write_string(out, bd_string(model->prompts.default_prompt->name));
+    else
+        bd_bytes_text(out, "null");
+    bd_bytes_text(out, ",\"guessed\":[");
+    const char *guesses[] = {model->guesses.length ? "max_length" : NULL,
+                             model->guesses.pooling ? "pooling" : NULL,
+                             model->guesses.prompts ? "prompts" : NULL};
+    for (size_t i = 0, count = 0; i < BD_COUNT(guesses); i++)
+        if (guesses[i])
+            bd_bytes_format(out, "%s\"%s\"", count++ ? "," : "", guesses[i]);
+    bd_bytes_text(out, "]");
+}

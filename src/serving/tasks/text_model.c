@@ -318,7 +318,7 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     model->created = stat(options->file->path, &status) == 0 ? status.st_mtime : 0;
     bool is_there = bd_files_stat(folder, BD_TOKENIZER_FILE, NULL, &status) == 0;
     model->servable.resident_bytes = is_there ? (uint64_t)status.st_size : 0;
-    version->servables[model->task] = &model->servable;
+    version->servables[model->task] = version->servables[BD_TASK_TOKENIZE] = &model->servable;
     bd_text_model_log(model);
     return BD_OK;
 }

@@ -28,7 +28,8 @@ typedef struct bd_readout {
 typedef struct bd_text_model {
     bd_servable servable; /* shares the queue of the model */
     const bd_served_model *served;
-    bd_task task;
+    bd_task task;     /* its main one */
+    bd_labels labels; /* of a classifier, of texts or of tokens; "LABEL_0" for a cross-encoder */
     bd_tokenizer *tokenizer;
     bd_prompts prompts;
     bool pools_prompt;
@@ -52,9 +53,17 @@ extern const bd_servable_kind bd_text_kind;
 /* NULL unless it takes text. */
 static inline const bd_text_model *bd_version_text(const bd_version *version)
 {
-    const bd_servable *embedder = version->servables[BD_TASK_EMBED];
-    return (const bd_text_model *)(embedder ? embedder : version->servables[BD_TASK_RERANK]);
+    return (const bd_text_model *)version->servables[BD_TASK_TOKENIZE];
 }
+
+/* As /v1/models has it, such as "embed". */
+const char *bd_task_name(bd_task task);
+
+/* What a model is whose main task that is, such as "a cross-encoder". */
+const char *bd_task_model_noun(bd_task task);
+
+/* What it does, as the members of a JSON object from "task" on, with no comma or brace around them. */
+void bd_text_model_write_facts(const bd_text_model *model, bd_bytes *out);
 
 /* Its poolings, joined by "+", or "graph" if the model pools by itself. */
 void bd_text_model_write_pooling(const bd_text_model *model, bd_bytes *out);

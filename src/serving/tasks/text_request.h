@@ -1,27 +1,45 @@
-/* src/serving/tasks/text_request.h: an embeddings or a rerank request, from its texts to their token ids. One
- * thread at a time. */
+/* src/serving/tasks/text_request.h: a request of any task, from its texts to their token ids. One thread at a
+ * time. */
 #pragma once
 
 #include "serving/tasks/text_model.h"
 
 typedef struct bd_text {
-    nd_string source;    /* in the body: the text, or the JSON of a list of ids */
-    size_t start, count; /* among the request's ids; the count may be past what is kept there */
+    nd_string source; /* in the body: the text, or the JSON of a list of ids */
+    nd_string second; /* of a pair to classify; otherwise its bytes are NULL */
+
+    /* Among the request's ids. A count may be past what is kept there. */
+    size_t start, count, second_start, second_count;
 } bd_text;
 
-/* Begins as {.task = ..., .max_texts = ...}. */
+/* What turns a classifier's logits into scores. */
+typedef enum bd_score_function {
+    BD_SCORE_AS_MODEL, /* as transformers' pipeline chooses */
+    BD_SCORE_SOFTMAX,
+    BD_SCORE_SIGMOID,
+    BD_SCORE_LOGIT,
+} bd_score_function;
+
+/* Begins as {.task = ..., .max_texts = ...}. A field that has no meaning for the task is ignored. */
 typedef struct bd_text_request {
     bd_task task;
     size_t max_texts;
 
+    /* From the API. */
     nd_string model; /* empty if it names none */
-    bd_text query;
-    bd_bytes texts; /* an array of `count` */
+    bd_text query;   /* to rerank */
+    bd_bytes texts;  /* an array of `count` */
     size_t count;
-    bool are_ids, is_base64, returns_documents;
-    bd_override truncates, truncates_left, normalizes;
+    const char *texts_field; /* what errors call them */
+    bool are_ids;            /* not to rerank, nor for entities or tokenizing */
+    bool is_base64, returns_documents;
+    bool omits_special_tokens; /* to tokenize */
+    bd_override truncates, truncates_left;
+    bd_override normalizes; /* off gives logits for scores */
+    bd_score_function score_function;
     nd_string input_type, prompt_name;                          /* their bytes are NULL if not given */
     uint64_t dimensions, top_n, max_tokens, max_tokens_per_doc; /* 0 if not given */
+    uint64_t style;                                             /* the API's own, for its writer */
     char *body;
 
     /* Settled against the model. */
@@ -30,8 +48,12 @@ typedef struct bd_text_request {
     bd_truncation truncation;
     bool keeps_ends; /* of texts that are cut */
 
-    bd_bytes ids;       /* an array of int32_t */
-    size_t token_count; /* that the model will read */
+    bd_bytes ids;           /* an array of int32_t */
+    size_t token_count;     /* that the model will read */
+    size_t truncated_count; /* of the texts */
+
+    /* The sums over the answer's `results`, as far as they are known. */
+    size_t item_count, string_bytes;
 } bd_text_request;
 
 /* Checks it against the model, settles what it leaves open, and makes the ids. Their memory is reserved
@@ -47,7 +69,9 @@ static inline bd_text *bd_text_at(const bd_text_request *request, size_t index)
 /* The field that holds them. */
 static inline const char *bd_texts_field(const bd_text_request *request)
 {
-    return request->task == BD_TASK_EMBED ? "input" : "documents";
+    if (request->texts_field)
+        return request->texts_field;
+    return request->task == BD_TASK_RERANK ? "documents" : "input";
 }
 
 /* What the model reads for one of the texts. */
