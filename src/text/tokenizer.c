@@ -126,7 +126,7 @@ size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *i
     return count <= room ? count : encode(tokenizer, text, ids, count - room, room, SIZE_MAX);
 }
 
-bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_encoding *encoding, bd_error *err)
+bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_tokens *encoding, bd_error *err)
 {
     if (encoding->places)
         return bd_fail(err, BD_UNSUPPORTED, "the tokenizer gives no offsets");

@@ -70,7 +70,7 @@ typedef struct bd_token_place {
 } bd_token_place;
 
 /* Where bd_encode writes. The caller sets all but the last two, and may use it for one text after another. */
-typedef struct bd_encoding {
+typedef struct bd_tokens {
     int32_t *ids;           /* without special tokens around them */
     bd_token_place *places; /* may be NULL */
     size_t room;            /* of both */
@@ -82,10 +82,10 @@ typedef struct bd_encoding {
     void *owner;
     size_t reserved; /* the sum of what `reserve` has granted */
     size_t count;    /* of the text's tokens, written or not; or any number from `enough` to that */
-} bd_encoding;
+} bd_tokens;
 
 /* Fails for lack of memory, or if a regular expression takes too long on the text. */
-BD_MUST_USE bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_encoding *encoding,
+BD_MUST_USE bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_tokens *encoding,
                                 bd_error *err);
 
 /* As the vocabulary spells it, such as "##ing". It is empty if no token has the id. */
