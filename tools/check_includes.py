@@ -26,6 +26,7 @@ ORDER = {
     "core": "simd memory threads array device profiler ops nn ml",
     "core/nn": "common weights quantize matmul pool conv norm attention rnn resize",
     "model": "graph ops passes import exec .",
+    "model/import": "common hub onnx .",
     "model/ops": ". control ml tensor nn quantized",
     "text": ". normalizers pre_tokenizers models post_processors",
     "serving": "format infer catalog text_settings servable repository call served_model tasks loader .",

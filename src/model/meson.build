@@ -1,10 +1,12 @@
 # The folders add to these.
 model_sources = files('import/import.c', 'model.c', 'ops/common.c', 'ops/table.c')
-model_deps = [core_dep]
+model_deps = [core_dep, json_dep]
 
 subdir('graph')
 subdir('exec')
-subdir('import/onnx')
+foreach format : ['common', 'hub', 'onnx']
+  subdir('import' / format)
+endforeach
 subdir('passes')
 foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor']
   subdir('ops' / group)

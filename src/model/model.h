@@ -8,6 +8,7 @@
 #include "core/nn/weights/weights.h"
 #include "model/exec/estimate.h"
 #include "model/graph/signature.h"
+#include "model/import/common/options.h"
 
 typedef struct bd_model bd_model;
 
@@ -18,6 +19,7 @@ typedef struct bd_model_options {
     uint64_t loop_steps;    /* steps in subgraphs; 10 million */
     double request_work;    /* as in a bd_cost, in loops or not; 10^14 */
     nd_precision precision; /* of products on the CPU */
+    bd_import_options import;
 } bd_model_options;
 
 /* Imports a graph and plans it for the CPU. The files are read whole, and errors name `path`. */

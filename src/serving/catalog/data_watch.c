@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "model/import/onnx/data_files.h"
-#include "model/import/onnx/location.h"
+#include "model/import/common/location.h"
 
 typedef struct bd_data_names {
     uint64_t model_stamp; /* of the file that they were read from; 0 if it could not be */
@@ -35,7 +35,7 @@ static uint64_t stamp_data(const char *path, const bd_data_names *names)
     char resolved[PATH_MAX];
     bd_error ignored;
     for (const char *location = NULL; (location = argz_next(names->locations, names->size, location));)
-        if (bd_onnx_locate(path, location, resolved, &ignored) == BD_OK)
+        if (bd_locate_data(path, location, resolved, &ignored) == BD_OK)
             stamp += bd_files_stamp_path(resolved);
     return stamp;
 }

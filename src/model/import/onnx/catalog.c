@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "model/import/onnx/hash.h"
+#include "model/import/common/hash.h"
 
 enum {
     NEWEST_OPSET = 29,

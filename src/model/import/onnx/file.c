@@ -1,20 +1,12 @@
 #include "model/import/onnx/file.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "model/import/onnx/hash.h"
-#include "model/import/onnx/location.h"
-
-#define LFS_SIGNATURE "version https://git-lfs"
-#define LFS_ADVICE "a git-lfs pointer, not the file itself; fetch that with 'git lfs pull'"
-
-enum {
-    HEAD_SIZE = 32
-};
+#include "model/import/common/hash.h"
+#include "model/import/common/location.h"
 
 typedef struct bd_data_file {
     struct stat info; /* when it was first opened */
@@ -22,30 +14,8 @@ typedef struct bd_data_file {
     char key[];
 } bd_data_file;
 
-static void close_if_open(const int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-}
-#define AUTO_FD __attribute__((cleanup(close_if_open))) int
-
-/* Sets *fd whatever happens. Without O_NONBLOCK, opening a FIFO would wait for a writer. */
-static bd_status open_regular(const char *path, int *fd, struct stat *info, char head[HEAD_SIZE],
-                              bd_error *err)
-{
-    *fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (*fd < 0 || fstat(*fd, info) != 0)
-        return bd_fail_with_errno(err);
-    if (!S_ISREG(info->st_mode))
-        return bd_fail(err, BD_INVALID, "is %s", S_ISDIR(info->st_mode) ? "a folder" : "not a regular file");
-    BD_TRY(bd_read_exactly(*fd, 0, head, (size_t)BD_MIN(info->st_size, HEAD_SIZE), err));
-    if (strncmp(head, LFS_SIGNATURE, strlen(LFS_SIGNATURE)) == 0)
-        return bd_fail(err, BD_INVALID, "is " LFS_ADVICE);
-    return BD_OK;
-}
-
 /* NULL if it may be ONNX. None of these can start a model that a protobuf library wrote. */
-static const char *other_format(const char head[HEAD_SIZE])
+static const char *other_format(const char head[BD_FILE_HEAD_SIZE])
 {
     static const struct {
         size_t offset;
@@ -69,33 +39,23 @@ static const char *other_format(const char head[HEAD_SIZE])
 
 bd_status bd_onnx_files_open(bd_onnx_files *files, const char *path, bd_error *err)
 {
-    *files = (bd_onnx_files){.path = path};
-    char head[HEAD_SIZE] = {0};
-    BD_TRY(open_regular(path, &files->model.fd, &files->model_info, head, err));
+    bd_model_file file;
+    bd_status status = bd_model_file_open(path, &file, err);
+    *files = (bd_onnx_files){path, {file.fd}, file.info};
+    BD_TRY(status);
     files->stored_bytes = files->model.size = (uint64_t)files->model_info.st_size;
     if (files->model.size == 0)
         return bd_fail(err, BD_INVALID, "is empty");
-    if (other_format(head))
-        return bd_fail(err, BD_INVALID, "is not an ONNX model: it is %s", other_format(head));
+    if (other_format(file.head))
+        return bd_fail(err, BD_INVALID, "is not an ONNX model: it is %s", other_format(file.head));
     if (files->model.size > INT32_MAX)
         return bd_fail(err, BD_TOO_LARGE, "is past ONNX's 2 GiB limit; save the weights as external data");
     return BD_OK;
 }
 
-static bd_status check_unchanged(int fd, const struct stat *before, bd_error *err)
-{
-    struct stat now;
-    if (fstat(fd, &now) != 0)
-        return bd_fail_with_errno(err);
-    if (now.st_ino != before->st_ino || now.st_size != before->st_size ||
-        now.st_mtim.tv_sec != before->st_mtim.tv_sec || now.st_mtim.tv_nsec != before->st_mtim.tv_nsec)
-        return bd_fail(err, BD_UNAVAILABLE, "changed while it was being read");
-    return BD_OK;
-}
-
 bd_status bd_onnx_files_check_unchanged(const bd_onnx_files *files, bd_error *err)
 {
-    return check_unchanged(files->model.fd, &files->model_info, err);
+    return bd_check_unchanged(files->model.fd, &files->model_info, err);
 }
 
 static const bd_data_file *find_file(const bd_data_file *table, const char *key)
@@ -133,18 +93,16 @@ bd_status bd_onnx_files_open_data(bd_onnx_files *files, const char *location, ui
                                   bd_error *err)
 {
     char resolved[PATH_MAX];
-    BD_TRY(bd_onnx_locate(files->path, location, resolved, err));
-    AUTO_FD opened = -1;
-    struct stat info = {0};
-    char head[HEAD_SIZE] = {0};
-    BD_TRY(open_regular(resolved, &opened, &info, head, err));
-    if ((uint64_t)info.st_size < end)
+    BD_TRY(bd_locate_data(files->path, location, resolved, err));
+    BD_AUTO_MODEL_FILE file = {-1};
+    BD_TRY(bd_model_file_open(resolved, &file, err));
+    if ((uint64_t)file.info.st_size < end)
         return bd_fail(err, BD_INVALID, "is truncated: it has %" PRIu64 " bytes, but %" PRIu64 " are needed",
-                       (uint64_t)info.st_size, end);
+                       (uint64_t)file.info.st_size, end);
     if (!find_file(files->by_location, location))
-        BD_TRY(note_location(files, location, &info, err));
-    *fd = opened;
-    opened = -1;
+        BD_TRY(note_location(files, location, &file.info, err));
+    *fd = file.fd;
+    file.fd = -1;
     return BD_OK;
 }
 
@@ -152,12 +110,13 @@ bd_status bd_onnx_files_read_data(const bd_onnx_files *files, const char *locati
                                   void *out, bd_error *err)
 {
     BD_TRY(bd_read_exactly(fd, span.begin, out, bd_span_size(span), err));
-    return check_unchanged(fd, &find_file(files->by_location, location)->info, err);
+    return bd_check_unchanged(fd, &find_file(files->by_location, location)->info, err);
 }
 
 void bd_onnx_files_release(bd_onnx_files *files)
 {
-    close_if_open(&files->model.fd);
+    if (files->model.fd >= 0)
+        close(files->model.fd);
     BD_HASH_FREE(files->by_location);
     BD_HASH_FREE(files->by_inode);
 }

@@ -1,5 +1,5 @@
-/* src/model/import/onnx/file.h: the files that a model is read from. They are read, never mapped, so that
- * overwriting one cannot change or crash a loaded model. One that changes during the load fails it. */
+/* src/model/import/onnx/file.h: a model file and its external data. One that changes during the load fails
+ * it. */
 #pragma once
 
 #include <sys/stat.h>

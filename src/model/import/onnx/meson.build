@@ -5,7 +5,6 @@ model_sources += files(
   'decode.c',
   'file.c',
   'lists.c',
-  'location.c',
   'nodes.c',
   'onnx.c',
   'outline.c',

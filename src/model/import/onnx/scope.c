@@ -1,7 +1,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "model/import/onnx/hash.h"
+#include "model/import/common/hash.h"
 #include "model/import/onnx/importer.h"
 
 /* A node on its way into the graph. The waiting ones form a stack, which keeps a long chain of

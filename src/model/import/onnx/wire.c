@@ -1,29 +1,11 @@
 #include "model/import/onnx/wire.h"
 
-#include <errno.h>
 #include <string.h>
-#include <unistd.h>
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "ONNX's bytes are used as they are stored");
 
 enum {
     LONGEST_VARINT = 10,
     LARGEST_FIELD_NUMBER = (1 << 29) - 1,
 };
-
-bd_status bd_read_exactly(int fd, uint64_t offset, void *out, size_t size, bd_error *err)
-{
-    char text[128];
-    for (size_t done = 0; done < size;) {
-        ssize_t got = pread(fd, (char *)out + done, size - done, (off_t)(offset + done));
-        if (got == 0)
-            return bd_fail(err, BD_INVALID, "the file was truncated while it was being read");
-        if (got < 0 && errno != EINTR)
-            return bd_fail(err, BD_INVALID, "%s", strerror_r(errno, text, sizeof text));
-        done += (size_t)BD_MAX(got, 0);
-    }
-    return BD_OK;
-}
 
 static bd_status refill(bd_wire *wire, uint64_t begin, bd_error *err)
 {

@@ -4,8 +4,7 @@
 #include <inttypes.h>
 #include <protobuf-c/protobuf-c.h>
 
-#include "base/status.h"
-#include "base/util.h"
+#include "model/import/common/file.h"
 
 /* The caller sets `fd` and `size`, and zeroes the rest. */
 typedef struct bd_wire {
@@ -39,8 +38,6 @@ static inline bd_status bd_wire_damaged(const bd_wire *wire, bd_error *err)
     return bd_fail(err, BD_INVALID, "is truncated or damaged: its %" PRIu64 " bytes do not decode as ONNX",
                    wire->size);
 }
-
-BD_MUST_USE bd_status bd_read_exactly(int fd, uint64_t offset, void *out, size_t size, bd_error *err);
 
 static inline size_t bd_span_size(bd_span span)
 {

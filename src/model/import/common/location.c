@@ -1,4 +1,4 @@
-#include "model/import/onnx/location.h"
+#include "model/import/common/location.h"
 
 #include <errno.h>
 #include <libgen.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/util.h"
+#include "model/import/common/file.h"
 
 #define SHARED_BLOBS_MARKER ".huggingface-shared-blobs"
 
@@ -23,13 +23,6 @@ static void release_folders(folders *list)
 {
     for (size_t i = 0; i < list->count; i++)
         free(list->paths[i]);
-}
-
-bd_status bd_fail_with_errno(bd_error *err)
-{
-    char text[128];
-    bd_status status = errno == ENOENT ? BD_NOT_FOUND : errno == ENOMEM ? BD_NO_MEMORY : BD_INVALID;
-    return bd_fail(err, status, "%s", strerror_r(errno, text, sizeof text));
 }
 
 static bool is_inside(const char *path, const char *folder)
@@ -89,7 +82,7 @@ static bool is_snapshots_blob(const char *folder, const char *link, const char *
            is_inside(folder, dirname(dirname(blobs_folder)));
 }
 
-bd_status bd_onnx_locate(const char *model, const char *location, char resolved[PATH_MAX], bd_error *err)
+bd_status bd_locate_data(const char *model, const char *location, char resolved[PATH_MAX], bd_error *err)
 {
     if (location[0] == '/')
         return bd_fail(err, BD_INVALID, "must be a path relative to the model's folder");

@@ -1,4 +1,4 @@
-/* src/model/import/onnx/hash.h: uthash for items from malloc, with failed allocations reported. */
+/* src/model/import/common/hash.h: uthash for items from malloc, with failed allocations reported. */
 #pragma once
 
 #define HASH_NONFATAL_OOM 1

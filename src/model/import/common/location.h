@@ -1,4 +1,4 @@
-/* src/model/import/onnx/location.h: which file a tensor's external data may come from. */
+/* src/model/import/common/location.h: which file external data or a shard may come from. */
 #pragma once
 
 #include <limits.h>
@@ -8,8 +8,5 @@
 /* Looks for `location` beside the model's path, and then beside each path that it links to in turn. After
  * links are followed the file must lie in one of those folders, or be a shared blob that a snapshot in a
  * Hugging Face cache links to. */
-BD_MUST_USE bd_status bd_onnx_locate(const char *model, const char *location, char resolved[PATH_MAX],
+BD_MUST_USE bd_status bd_locate_data(const char *model, const char *location, char resolved[PATH_MAX],
                                      bd_error *err);
-
-/* Fills *err from errno. */
-bd_status bd_fail_with_errno(bd_error *err);

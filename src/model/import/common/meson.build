@@ -1,0 +1,1 @@
+model_sources += files('file.c', 'location.c')

@@ -1,0 +1,1 @@
+model_sources += files('safetensors.c', 'safetensors_header.c')
