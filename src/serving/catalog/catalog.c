@@ -21,7 +21,7 @@ static bool has_entry(const char *folder, const char *name)
 static int find_model(const char *folder)
 {
     BD_AUTO_VERSION_FILES files = {0};
-    return has_entry(folder, BD_CONFIG_FILE) ? 0 : bd_files_find_versions(folder, BD_MODEL_FILE, &files);
+    return has_entry(folder, BD_CONFIG_FILE) ? 0 : bd_files_find_model(folder, &files);
 }
 
 /* Copies `path`, and the other facts from `found`. */
@@ -51,7 +51,7 @@ static nd_string folder_name(const char *folder, const char *name)
     if (stem(name).size == strlen(name) || has_entry(folder, BD_CONFIG_FILE))
         return bd_string(name);
     BD_AUTO_VERSION_FILES files = {0};
-    bool has_versions = bd_files_find_versions(folder, BD_MODEL_FILE, &files) == 0 && files.are_numbered;
+    bool has_versions = bd_files_find_model(folder, &files) == 0 && files.are_numbered;
     return has_versions ? bd_string(name) : stem(name);
 }
 
@@ -80,11 +80,7 @@ static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string n
     if (error != ENOENT)
         return add_source(catalog, name, folder,
                           (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err);
-    /* Many of the hub's models come without an export, and downloading one still succeeds. */
-    const char *lack =
-        has_entry(folder, "tokenizer.json")
-            ? "it has a tokenizer, but neither model.onnx nor onnx/model.onnx; export the model to ONNX"
-            : "it holds neither model.onnx nor VERSION/model.onnx";
+    const char *lack = bd_files_describe_lack(folder);
     if (is_named)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, lack);
     catalog->skipped_count++;
@@ -125,9 +121,9 @@ static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_erro
 static bool is_one_model(const char *folder)
 {
     BD_AUTO_VERSION_FILES files = {0};
-    if (has_entry(folder, BD_CONFIG_FILE))
+    if (has_entry(folder, BD_CONFIG_FILE) || bd_files_hold_checkpoint(folder))
         return true;
-    if (bd_files_find_versions(folder, BD_MODEL_FILE, &files) != 0 || !files.are_numbered)
+    if (bd_files_find_model(folder, &files) != 0 || !files.are_numbered)
         return has_entry(folder, "tokenizer.json");
 
     bool has_other = false;

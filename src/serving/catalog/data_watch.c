@@ -3,8 +3,8 @@
 #include <argz.h>
 #include <stdlib.h>
 
-#include "model/import/onnx/data_files.h"
 #include "model/import/common/location.h"
+#include "model/import/onnx/data_files.h"
 
 typedef struct bd_data_names {
     uint64_t model_stamp; /* of the file that they were read from; 0 if it could not be */

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "model/import/hub/safetensors.h"
+
 enum {
     STAMPED_DEPTH = 3, /* of folders; it also ends a loop of links */
 };
@@ -45,6 +47,15 @@ static int add_if_there(bd_version_files *files, const char *number, const char 
     return error == ENOENT ? 0 : bd_files_add_version(files, number, path);
 }
 
+static int add_first_there(bd_version_files *files, const char *number, const char *folder, const char *inner,
+                           const char *const *filenames)
+{
+    int error = 0;
+    for (size_t count = files->count; *filenames && !error && files->count == count; filenames++)
+        error = add_if_there(files, number, folder, inner, *filenames);
+    return error;
+}
+
 /* As in Triton, 0 is one and 01 is not. */
 static bool is_version(const char *name)
 {
@@ -57,7 +68,7 @@ static int compare_versions(const void *a, const void *b)
     return strverscmp(((const bd_version_file *)b)->number, ((const bd_version_file *)a)->number);
 }
 
-int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out)
+static int find_versions(const char *folder, const char *const *filenames, bd_version_files *out)
 {
     DIR *entries = opendir(folder);
     if (!entries)
@@ -65,17 +76,56 @@ int bd_files_find_versions(const char *folder, const char *filename, bd_version_
     int error = 0;
     for (const struct dirent *entry; !error && (entry = readdir(entries));)
         if (is_version(entry->d_name))
-            error = add_if_there(out, entry->d_name, folder, entry->d_name, filename);
+            error = add_first_there(out, entry->d_name, folder, entry->d_name, filenames);
     closedir(entries);
 
     out->are_numbered = out->count > 0;
     if (out->are_numbered)
         qsort(out->items, out->count, sizeof *out->items, compare_versions);
     if (!error && !out->count)
-        error = add_if_there(out, "1", folder, "", filename);
-    if (!error && !out->count)
+        error = add_first_there(out, "1", folder, "", filenames);
+    return error || out->count ? error : ENOENT;
+}
+
+int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out)
+{
+    int error = find_versions(folder, BD_NAMES(filename), out);
+    if (error == ENOENT)
         error = add_if_there(out, "1", folder, "onnx", filename);
     return error || out->count ? error : ENOENT;
+}
+
+int bd_files_find_model(const char *folder, bd_version_files *out)
+{
+    return find_versions(
+        folder, BD_NAMES(BD_MODEL_FILE, "onnx/" BD_MODEL_FILE, BD_SAFETENSORS_FILE, BD_SAFETENSORS_INDEX),
+        out);
+}
+
+static bool has_pickle(const char *folder)
+{
+    BD_AUTO_VERSION_FILES files = {0};
+    return find_versions(folder, BD_NAMES("pytorch_model.bin", "pytorch_model.bin.index.json"), &files) == 0;
+}
+
+bool bd_files_hold_checkpoint(const char *folder)
+{
+    BD_AUTO_VERSION_FILES files = {0};
+    int error = bd_files_find_model(folder, &files);
+    bool has_weights = error ? has_pickle(folder) : bd_is_safetensors(files.items[0].path);
+    return has_weights && bd_files_stat(folder, "config.json", NULL, NULL) == 0;
+}
+
+const char *bd_files_describe_lack(const char *folder)
+{
+    if (has_pickle(folder))
+        return "its only weights are pickled (pytorch_model.bin), which batchd does not read, as a pickle "
+               "can "
+               "run code; convert them to model.safetensors with transformers' save_pretrained";
+    if (bd_files_stat(folder, "tokenizer.json", NULL, NULL) == 0)
+        return "it has a tokenizer, but no model.safetensors, model.onnx or onnx/model.onnx; download the "
+               "weights too";
+    return "it holds neither model.onnx nor VERSION/model.onnx, and no model.safetensors either";
 }
 
 void bd_version_files_release(bd_version_files *files)

@@ -33,6 +33,16 @@ int bd_files_stat(const char *folder, const char *name, char *path, struct stat 
 /* Lists each VERSION/FILENAME, or else FILENAME as version 1. Returns errno, with ENOENT for none. */
 int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out);
 
+/* The same for the usual names. A version's file is the first that it has of model.onnx, onnx/model.onnx,
+ * model.safetensors and the index of its shards. */
+int bd_files_find_model(const char *folder, bd_version_files *out);
+
+/* Why that found none, and what to do, as a sentence about "it". */
+const char *bd_files_describe_lack(const char *folder);
+
+/* Whether it is a folder as transformers saves one: config.json and weights, with no ONNX file. */
+bool bd_files_hold_checkpoint(const char *folder);
+
 /* Returns errno. */
 int bd_files_add_version(bd_version_files *files, const char *number, const char *path);
 

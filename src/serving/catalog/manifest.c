@@ -101,13 +101,16 @@ static bd_status check_other_files(bd_manifest *manifest, bd_error *err)
 static bd_status find_versions(bd_manifest *manifest, const bd_source *source, const bd_model_config *config,
                                bd_error *err)
 {
-    const char *filename = *config->default_model_filename ? config->default_model_filename : BD_MODEL_FILE;
-    int error = source->is_folder ? bd_files_find_versions(source->path, filename, &manifest->versions)
-                                  : bd_files_add_version(&manifest->versions, "1", source->path);
+    const char *filename = config->default_model_filename;
+    int error = !source->is_folder ? bd_files_add_version(&manifest->versions, "1", source->path)
+                : *filename        ? bd_files_find_versions(source->path, filename, &manifest->versions)
+                                   : bd_files_find_model(source->path, &manifest->versions);
     if (error != ENOENT)
         return error ? bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error)) : BD_OK;
     if (!*config->backend && !*config->platform)
         BD_TRY(check_other_files(manifest, err));
+    if (!*filename)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, bd_files_describe_lack(source->path));
     return bd_fail(err, BD_NOT_FOUND, "%s: expected %s or VERSION/%s in it", source->path, filename,
                    filename);
 }

@@ -8,7 +8,7 @@ from tools.harness import run_batchd
 LEFT_OUT = {
     "another backend": ({"x/config.pbtxt": 'backend: "python"'}, 'its backend is "python"'),
     "another backend's file": ({"x/1/model.plan": ""}, "x: skipped"),
-    "no export": ({"x/tokenizer.json": "{}"}, "export the model to ONNX"),
+    "no weights": ({"x/tokenizer.json": "{}"}, "download the weights too"),
     "a misnamed version": ({"x/v1/model.onnx": adder(1)}, "neither model.onnx nor VERSION/model.onnx"),
     "batch_input": (
         {"x/1/model.onnx": adder(1), "x/config.pbtxt": 'batch_input [{ target_name: "lengths" }]'},

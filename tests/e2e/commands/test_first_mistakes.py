@@ -37,7 +37,7 @@ def test_a_hub_folder_without_an_export_says_so(tmp_path):
     alone, in_repository = run_batchd("check", folder), run_batchd("check", tmp_path)
 
     assert alone.returncode == 1
-    assert "nor onnx/model.onnx; export the model to ONNX" in alone.stderr
+    assert "or onnx/model.onnx; download the weights too" in alone.stderr
     assert "bert: skipped, as it has a tokenizer" in in_repository.stderr
 
 

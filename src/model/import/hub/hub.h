@@ -1,8 +1,8 @@
 /* src/model/import/hub/hub.h: builds the graph of a Hugging Face text model from its config.json and its
  * safetensors. Safe from any thread.
  *
- * The inputs are input_ids, attention_mask and, if the model has types, token_type_ids: INT64 [batch, length].
- * bd_head gives the output. */
+ * The inputs are input_ids, attention_mask and, if the model has types, token_type_ids: INT64 [batch,
+ * length]. bd_head gives the output. */
 #pragma once
 
 #include <cJSON.h>

@@ -196,8 +196,8 @@ static bd_status check_tensor(const bd_stored_tensor *tensor, const char *name, 
                        name);
     if (tensor->dtype != ND_F32 && tensor->dtype != ND_F16 && tensor->dtype != ND_BF16)
         return bd_fail(err, BD_UNSUPPORTED,
-                       "the weight \"%s\" is of type %s; save the model as F32, F16 or BF16, unquantised", name,
-                       bd_quote(tensor->type_name).text);
+                       "the weight \"%s\" is of type %s; save the model as F32, F16 or BF16, unquantised",
+                       name, bd_quote(tensor->type_name).text);
     if (!nd_shape_equal(&tensor->shape, expected))
         return bd_fail(err, BD_INVALID,
                        "the weight \"%s\" has the shape %s, but config.json makes it %s; use the config.json "
@@ -229,7 +229,8 @@ bd_status bd_safetensors_read(const bd_safetensors *files, const char *name, con
     nd_shape shape = tensor->shape;
     uint64_t offset = tensor->begin;
     if (part && part->count) {
-        offset += (uint64_t)(part->first * nd_shape_span(&shape, 1, shape.rank)) * nd_dtype_size(tensor->dtype);
+        offset +=
+            (uint64_t)(part->first * nd_shape_span(&shape, 1, shape.rank)) * nd_dtype_size(tensor->dtype);
         shape.dims[0] = part->count;
     }
     nd_dtype dtype = part && part->keeps_type ? tensor->dtype : ND_F32;

@@ -121,7 +121,8 @@ static bd_status check_tensor(const bd_stored_tensor *tensor, uint64_t begin, bd
                        nd_shape_text(&tensor->shape).text, tensor->end - tensor->begin);
     if (tensor->begin != begin)
         return bd_fail(err, BD_INVALID, "is inconsistent: \"%s\" %s the tensor before it" FETCH_AGAIN,
-                       bd_quote(tensor->name).text, tensor->begin < begin ? "overlaps" : "leaves a gap after");
+                       bd_quote(tensor->name).text,
+                       tensor->begin < begin ? "overlaps" : "leaves a gap after");
     return BD_OK;
 }
 
@@ -140,7 +141,8 @@ static bd_status read_header_size(const bd_model_file *file, uint64_t *size, bd_
     memcpy(size, file->head, sizeof *size);
     if (file_size <= sizeof *size)
         return bd_fail(err, BD_INVALID, "is %s" FETCH_AGAIN, file_size ? "truncated" : "empty");
-    if (*size > UINT32_MAX || (file->head[sizeof *size] != '{' && !bd_json_is_space(file->head[sizeof *size])))
+    if (*size > UINT32_MAX ||
+        (file->head[sizeof *size] != '{' && !bd_json_is_space(file->head[sizeof *size])))
         return bd_fail(err, BD_INVALID, "is not a safetensors file%s",
                        memcmp(file->head, "PK\3\4", 4) == 0
                            ? ", but a pickled checkpoint; convert it with transformers' save_pretrained"
