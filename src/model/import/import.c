@@ -1,4 +1,6 @@
 /* Chooses the importer for a path. ONNX is the only format. */
+#include "model/import/import.h"
+
 #include "model/import/onnx/onnx.h"
 
 bd_status bd_import(const char *path, const bd_model_target *target, bd_graph **graph,
