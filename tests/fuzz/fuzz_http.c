@@ -1,4 +1,5 @@
 /* What an HTTP/1.1 client sends. Replies must be well framed, and the same wherever the input was cut.
+ * Aims at: src/server/codec/text
  * Aims at: src/server/http src/server/net/connection.c src/server/net/reading.c src/serving/call/call.c */
 #include "conversation.h"
 
@@ -29,11 +30,14 @@ static bool take_reply(nd_string *rest, bool may_lack_body, bd_bytes *summary)
     nd_string body = {rest->bytes, (size_t)size};
     nd_string json = {rest->bytes, (size_t)header_number(head, "\nInference-Header-Content-Length: ", size)};
     *rest = fuzz_after(*rest, body.size);
-    require(code == 200 || bd_has_prefix(body, "{\"error\":"), "%.*s", SHOW(body));
+    require(code == 200 || bd_has_prefix(body, "{\"error\":") || bd_has_prefix(body, "{\"message\":"), "%.*s",
+            SHOW(body));
     bool is_text = fuzz_contains(head, "Type: text/");
     if (size && !is_text && !fuzz_contains(head, "Content-Encoding"))
         require(json.size <= body.size && fuzz_is_json(json), "%.*s", SHOW(body));
-    if (!is_text && !fuzz_contains(body, "\"model_stats\"") && !fuzz_contains(body, "\"invocations\""))
+    bool has_times = fuzz_contains(body, "\"model_stats\"") || fuzz_contains(body, "\"invocations\"") ||
+                     fuzz_contains(body, "\"total_duration\"") || fuzz_contains(body, "\"api_version\"");
+    if (!is_text && !has_times)
         bd_bytes_add(summary, body.bytes, body.size);
     return code != 503;
 }

@@ -138,6 +138,25 @@ def request_seeds():
         yield from (bytes([GRPC, number]) + message for message in grpc_requests(name, inputs))
 
 
+TEXT_BODIES = [
+    ("/", {"inputs": ["A cat.", "東é"], "normalize": False, "dimensions": 3, "truncation_direction": "left"}),
+    ("/", {"inputs": {"source_sentence": "cats", "sentences": ["a dog"]}, "parameters": {"truncate": True}}),
+    ("/models/a/embedder/embed", {"inputs": [[2, 6, 3]], "prompt_name": "query"}),
+    ("/embed_all", {"inputs": "A cat sleeps."}),
+    ("/embed_sparse", {"inputs": "A cat sleeps."}),
+    ("/rerank", {"query": "cats", "texts": ["A dog.", "a cat"], "raw_scores": True, "return_text": True}),
+    ("/predict", {"inputs": ["cats", "A dog."], "raw_scores": False}),
+    ("/models/ranker", {"inputs": [["a"], ["a", "cat"]], "parameters": {"top_k": 1, "ignore_labels": ["O"]}}),
+    ("/models/embedder/tokenize", {"inputs": ["Cats 東é", ""], "add_special_tokens": False}),
+    ("/v1/embed", {"texts": ["a cat"], "input_type": "clustering", "truncate": "START", "max_tokens": 3}),
+    ("/v2/embed", {"texts": ["a cat"], "embedding_types": ["binary", "base64"], "output_dimension": 5}),
+    ("/v2/rerank", {"model": "ranker", "query": "cats", "documents": ["A dog."], "max_tokens_per_doc": 1}),
+    ("/api/embed", {"model": "hf.co/a/embedder:latest", "input": ["a cat"], "options": {"num_ctx": 3}}),
+    ("/api/embeddings", {"model": "embedder", "prompt": "a cat"}),
+    ("/api/show", {"model": "embedder"}),
+]
+
+
 def http_seeds():
     live = http_request("GET /v2/health/live HTTP/1.1")
     for name in ["configured", "bytes"]:
@@ -170,6 +189,10 @@ def http_seeds():
     yield embedding(["A cat sleeps.", "東é"]).request
     yield embedding([[2, 6, 3], [2, 3]]).request
     yield ranking("cats", ["A dog.", {"text": "a cat"}]).request
+    for path, body in TEXT_BODIES:
+        yield http_request(f"POST {path} HTTP/1.1", json.dumps(body).encode(), AUTHORIZED)
+    for path in ["/health", "/models/a/ranker/info", "/models/embedder/health", "/api/tags", "/api/version"]:
+        yield http_request(f"GET {path} HTTP/1.1", b"", AUTHORIZED)
 
 
 def grpc_seeds():

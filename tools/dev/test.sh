@@ -55,6 +55,7 @@ test_quick() {
 }
 
 test_slow() {
+    (need_python frameworks frameworks)
     build_with_tests build
     black_box_tests slow
 }

@@ -97,7 +97,7 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
     const bd_repository *repository = request->loop->calls.repository;
     bd_version *version;
     BD_TRY(find_version(request, &version, err));
-    const bd_versions *all = &bd_repository_entry(repository, request->model)->versions;
+    const bd_versions *all = &bd_repository_resolve(repository, request->model)->versions;
     const bd_signature *signature = bd_version_infer(version)->signature;
 
     bd_document root = begin_reply(request);

@@ -83,7 +83,9 @@ static bd_status load(bd_grpc_exchange *exchange, bd_error *err)
             config = bd_field_text(parameter->value->text);
     }
     bd_loader_load(bd_loop_of(&exchange->call)->service->loader, bd_grpc_exchange_await(exchange),
-                   note_model(exchange, bd_field_text(request->model_name)), config);
+                   bd_repository_name(exchange->call.calls->repository,
+                                      note_model(exchange, bd_field_text(request->model_name))),
+                   config);
     return BD_OK;
 }
 
@@ -93,7 +95,8 @@ static bd_status unload(bd_grpc_exchange *exchange, bd_error *err)
     bd_loop *loop = bd_loop_of(&exchange->call);
     nd_string model = note_model(exchange, bd_field_text(request->model_name));
     BD_TRY(bd_loop_check_control(loop, err));
-    bd_loader_unload(loop->service->loader, bd_grpc_exchange_await(exchange), model);
+    bd_loader_unload(loop->service->loader, bd_grpc_exchange_await(exchange),
+                     bd_repository_name(loop->calls.repository, model));
     return BD_OK;
 }
 

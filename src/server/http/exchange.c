@@ -57,17 +57,30 @@ bd_status bd_exchange_encode(bd_call *call, bd_error *err)
     return bd_deflate(bd_view(&plain), exchange->encoding, &call->reply, err);
 }
 
-static void write_error(bd_exchange *exchange, int code, const char *message)
+static void write_openai_details(bd_exchange *exchange, int code)
 {
-    bd_bytes *out = &exchange->call.reply;
-    bd_bytes_text(out, exchange->is_openai ? "{\"error\":{\"message\":" : "{\"error\":");
-    bd_json_write_string(out, bd_string(message));
     const char *type = code == 401 ? "authentication" : code < 500 ? "invalid_request" : "server";
     const char *name = code == 401                          ? "\"invalid_api_key\""
                        : code == 404 && exchange->has_route ? "\"model_not_found\""
                                                             : "null";
-    if (exchange->is_openai)
-        bd_bytes_format(out, ",\"type\":\"%s_error\",\"param\":null,\"code\":%s}", type, name);
+    bd_bytes_format(&exchange->call.reply, ",\"type\":\"%s_error\",\"param\":null,\"code\":%s}", type, name);
+}
+
+static void write_error(bd_exchange *exchange, int code, const char *message)
+{
+    bd_bytes *out = &exchange->call.reply;
+    bd_error_shape shape = exchange->error_shape;
+    bd_bytes_text(out, shape == BD_ERROR_OPENAI   ? "{\"error\":{\"message\":"
+                       : shape == BD_ERROR_COHERE ? "{\"message\":"
+                                                  : "{\"error\":");
+    bd_json_write_string(out, bd_string(message));
+    if (shape == BD_ERROR_OPENAI)
+        write_openai_details(exchange, code);
+    if (shape == BD_ERROR_TEI)
+        bd_bytes_format(out, ",\"error_type\":\"%s\"",
+                        code < 500    ? "Validation"
+                        : code == 503 ? "Overloaded"
+                                      : "Backend");
     bd_bytes_text(out, "}");
 }
 
@@ -79,6 +92,20 @@ void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
     exchange->json_size = BD_ALL_JSON;
     exchange->encoding = BD_IDENTITY;
     exchange->code = code;
+}
+
+void bd_exchange_conclude(bd_exchange *exchange)
+{
+    const bd_call *call = &exchange->call;
+    const bd_error *outcome = &call->request.error;
+    if (call->version)
+        bd_access_entry_note(&exchange->entry, &exchange->entry.model, bd_string(call->version->name));
+    exchange->code = bd_status_http(outcome->status);
+    /* As in Text Embeddings Inference, for a body that was understood and does not suit its model. */
+    if (outcome->status == BD_INVALID && call->version && exchange->error_shape == BD_ERROR_TEI)
+        exchange->code = 422;
+    if (outcome->status != BD_OK)
+        bd_exchange_fail(exchange, exchange->code, outcome->message);
 }
 
 static const char *reason_phrase(int code)
@@ -96,6 +123,7 @@ static const char *reason_phrase(int code)
         {413, "Content Too Large"},
         {414, "URI Too Long"},
         {417, "Expectation Failed"},
+        {422, "Unprocessable Content"},
         {431, "Request Header Fields Too Large"},
         {499, "Client Closed Request"},
         {501, "Not Implemented"},

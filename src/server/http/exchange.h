@@ -7,6 +7,14 @@
 
 typedef struct bd_http_session bd_http_session;
 
+/* Whose shape an error has. */
+typedef enum bd_error_shape {
+    BD_ERROR_PLAIN, /* KServe's and Ollama's */
+    BD_ERROR_OPENAI,
+    BD_ERROR_COHERE,
+    BD_ERROR_TEI,
+} bd_error_shape;
+
 typedef struct bd_exchange {
     bd_call call;         /* first, so that a codec can cast it back */
     size_t json_size;     /* of the body, then of the reply */
@@ -17,8 +25,9 @@ typedef struct bd_exchange {
     const char *allow;
     const char *content_type; /* NULL for JSON */
     bool is_pending, is_head, is_version_1_0, owes_continue;
-    bool is_keyless;           /* as in bd_control_request */
-    bool is_openai, has_route; /* decide an error's format */
+    bool is_keyless; /* as in bd_control_request */
+    bool has_route;
+    bd_error_shape error_shape;
     bd_access_entry entry;
 
     bd_http_session *session; /* NULL once its connection is gone */
@@ -35,8 +44,11 @@ void bd_exchange_free(bd_exchange *exchange);
 bd_status bd_exchange_decode(bd_call *call, bd_error *err);
 bd_status bd_exchange_encode(bd_call *call, bd_error *err);
 
-/* Makes the reply an error, in OpenAI's shape if that is what the client expects. */
+/* Makes the reply an error, in the shape that the client expects. */
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message);
+
+/* Gives it the outcome of its call, which has just finished. */
+void bd_exchange_conclude(bd_exchange *exchange);
 
 /* Writes exchange->head for a reply that is ready. False if there is no memory. */
 bool bd_exchange_write_head(bd_exchange *exchange, bool is_last);

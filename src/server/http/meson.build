@@ -1,2 +1,2 @@
-server_sources += files('exchange.c', 'parser.c', 'routes.c', 'session.c', 'text_routes.c')
+server_sources += files('exchange.c', 'parser.c', 'path.c', 'routes.c', 'session.c', 'text_routes.c')
 server_private_deps += llhttp_dep

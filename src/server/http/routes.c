@@ -1,12 +1,11 @@
 #include "server/http/routes.h"
 
-#include <ctype.h>
-
 #include "server/codec/document.h"
+#include "server/codec/text/apis.h"
+#include "server/http/path.h"
 #include "server/metrics/metrics.h"
 
 enum {
-    MOST_SEGMENTS = 8,
     /* What the loop decodes by itself, in at most a few hundred microseconds. */
     LIGHT_JSON = 64 << 10,
     LIGHT_BODY = 1 << 20,
@@ -17,23 +16,26 @@ typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *
 static call_starter start_infer, start_index, start_load, start_unload;
 
 typedef struct route {
-    const char *method;              /* NULL for any */
-    const char *path[MOST_SEGMENTS]; /* MODEL is a name, with or without /versions/N; REST is anything */
+    const char *method; /* NULL for any */
+    const char *path[BD_MOST_SEGMENTS];
     bd_control_handler *handler;
     const char *missing; /* if nothing answers it: the feature that is not supported */
     bool changes_state;
     const char *content_type; /* of a 200, unless it is JSON */
     call_starter *start;      /* of a call that ends later */
-    bd_task text_task;        /* of such a call for text */
+    const bd_text_api *api;   /* of such a call for text */
+    bd_task task;
 } route;
 
-static const char MODEL[] = "{model}", REST[] = "{rest}";
+#define MODEL BD_PATH_MODEL
+#define PREFIX BD_PATH_PREFIX
+#define REST BD_PATH_REST
 
 /* The first that matches wins. */
 static const route routes[] = {
     {"POST", {"v2", "models", MODEL, "infer"}, .start = start_infer},
-    {"POST", {"v1", "embeddings"}, .text_task = BD_TASK_EMBED},
-    {"POST", {"v1", "rerank"}, .text_task = BD_TASK_RERANK},
+    {"POST", {"v1", "embeddings"}, .api = &bd_v1_api, BD_TASK_EMBED},
+    {"POST", {"v1", "rerank"}, .api = &bd_v1_api, BD_TASK_RERANK},
     {"GET", {"v2", "health", "live"}, bd_get_live},
     {"GET", {"v2", "health", "ready"}, bd_get_ready},
     {"GET", {"v2"}, bd_get_server},
@@ -50,6 +52,30 @@ static const route routes[] = {
     {"POST", {"v2", "repository", "index"}, .start = start_index},
     {"POST", {"v2", "repository", "models", MODEL, "load"}, .changes_state = true, .start = start_load},
     {"POST", {"v2", "repository", "models", MODEL, "unload"}, .changes_state = true, .start = start_unload},
+
+    {"POST", {"v1", "embed"}, .api = &bd_cohere_v1_api, BD_TASK_EMBED},
+    {"POST", {"v2", "embed"}, .api = &bd_cohere_v2_api, BD_TASK_EMBED},
+    {"POST", {"v2", "rerank"}, .api = &bd_cohere_v2_api, BD_TASK_RERANK},
+
+    {"POST", {"api", "embed"}, .api = &bd_ollama_api, BD_TASK_EMBED},
+    {"POST", {"api", "embeddings"}, .api = &bd_ollama_prompt_api, BD_TASK_EMBED},
+    {"POST", {"api", "show"}, bd_post_ollama_show},
+    {"GET", {"api", "tags"}, bd_get_ollama_models},
+    {"GET", {"api", "ps"}, bd_get_ollama_models},
+    {"GET", {"api", "version"}, bd_get_ollama_version},
+
+    {"POST", {PREFIX, "embed"}, .api = &bd_tei_api, BD_TASK_EMBED},
+    {"POST", {PREFIX, "embed_all"}, .api = &bd_tei_api, BD_TASK_TOKEN_VECTORS},
+    {"POST", {PREFIX, "embed_sparse"}, .api = &bd_tei_api, BD_TASK_SPARSE},
+    {"POST", {PREFIX, "similarity"}, .api = &bd_tei_similarity_api, BD_TASK_EMBED},
+    {"POST", {PREFIX, "rerank"}, .api = &bd_tei_api, BD_TASK_RERANK},
+    {"POST", {PREFIX, "predict"}, .api = &bd_tei_api, BD_TASK_CLASSIFY},
+    {"POST", {PREFIX, "tokenize"}, .api = &bd_tei_api, BD_TASK_TOKENIZE},
+    {"POST", {PREFIX}, .api = &bd_tei_api, BD_TASK_INFER},
+    {"GET", {PREFIX, "info"}, bd_get_tei_info},
+    {"GET", {PREFIX, "health"}, bd_get_tei_health},
+    {"GET", {PREFIX}, bd_get_tei_health},
+
     {NULL, {"v2", "systemsharedmemory", REST}, NULL, "shared memory"},
     {NULL, {"v2", "cudasharedmemory", REST}, NULL, "shared memory"},
     {NULL, {"v2", "trace", REST}, NULL, "tracing"},
@@ -57,74 +83,16 @@ static const route routes[] = {
     {NULL, {"v2", "logging"}, NULL, "changing the log by request"},
 };
 
-typedef struct path {
-    nd_string segments[MOST_SEGMENTS + 1];
-    size_t count;
-} path;
-
-/* In place. A stray '%' stands for itself. */
-static nd_string percent_decode(char *text, size_t size)
+static const char *hint_for(bd_error_shape shape, const bd_path *given)
 {
-    size_t decoded = 0;
-    for (size_t i = 0; i < size; i++) {
-        char character = text[i];
-        if (character == '%' && size - i > 2 && isxdigit((unsigned char)text[i + 1]) &&
-            isxdigit((unsigned char)text[i + 2])) {
-            character = (char)strtol((char[]){text[i + 1], text[i + 2], '\0'}, NULL, 16);
-            i += 2;
-        }
-        text[decoded++] = character;
-    }
-    return (nd_string){text, decoded};
+    if (shape == BD_ERROR_OPENAI)
+        return "/v1/embeddings and /v1/rerank";
+    if (shape == BD_ERROR_TEI)
+        return "/models/NAME and its /embed, /rerank and /predict";
+    return given->count && bd_string_is(given->segments[0], "api") ? "/api/embed" : "/v2/models/NAME/infer";
 }
 
-/* Leaves out the query, and the scheme and host that a proxy's client sends. */
-static nd_string path_of(const bd_http_head *head)
-{
-    const char *query = memchr(head->target, '?', head->target_size), *at = head->target,
-               *end = query ? query : at + head->target_size;
-    for (int slashes = *at == '/' ? 0 : 3; slashes && at<end; at += slashes> 0)
-        slashes -= *at == '/';
-    return (nd_string){at, (size_t)(end - at)};
-}
-
-/* Decodes it in place, and leaves out empty segments. */
-static void split_target(const bd_http_head *head, path *out)
-{
-    nd_string whole = path_of(head);
-    bool has_escapes = memchr(whole.bytes, '%', whole.size);
-    out->count = 0;
-    for (char *at = (char *)whole.bytes, *end = at + whole.size;
-         at < end && out->count < BD_COUNT(out->segments);) {
-        const char *slash = memchr(at, '/', (size_t)(end - at));
-        size_t length = (size_t)((slash ? slash : end) - at);
-        if (length)
-            out->segments[out->count++] = has_escapes ? percent_decode(at, length) : (nd_string){at, length};
-        at += length + (slash != NULL);
-    }
-}
-
-static bool matches(const route *candidate, const path *given, bd_control_request *request)
-{
-    request->model = request->version = (nd_string){0};
-    const nd_string *segment = given->segments, *end = segment + given->count;
-    for (const char *const *part = candidate->path; *part; part++, segment++) {
-        if (*part == REST)
-            return true;
-        if (segment == end || (*part != MODEL && !bd_string_is(*segment, *part)))
-            return false;
-        if (*part != MODEL)
-            continue;
-        request->model = *segment;
-        if (end - segment > 2 && bd_string_is(segment[1], "versions")) {
-            segment += 2;
-            request->version = *segment;
-        }
-    }
-    return segment == end;
-}
-
-static void refuse(bd_exchange *exchange, const char *method, const path *given)
+static void refuse(bd_exchange *exchange, const char *method, const bd_path *given)
 {
     BD_AUTO_BYTES text = {0};
     for (size_t i = 0; i < given->count; i++) {
@@ -138,7 +106,7 @@ static void refuse(bd_exchange *exchange, const char *method, const path *given)
                      method);
     else
         bd_error_set(&err, BD_NOT_FOUND, "there is no route %s; models are at %s", bd_quote(url).text,
-                     exchange->is_openai ? "/v1/embeddings and /v1/rerank" : "/v2/models/NAME/infer");
+                     hint_for(exchange->error_shape, given));
     bd_exchange_fail(exchange, exchange->allow ? 405 : 404, err.message);
 }
 
@@ -195,7 +163,8 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
     BD_TRY(status);
     nd_string config = {0};
     BD_TRY(read_load_parameters(cJSON_GetObjectItemCaseSensitive(message, "parameters"), &config, err));
-    bd_loader_load(request->loop->service->loader, &exchange->call, request->model, config);
+    bd_loader_load(request->loop->service->loader, &exchange->call,
+                   bd_repository_name(request->loop->calls.repository, request->model), config);
     return BD_OK;
 }
 
@@ -203,7 +172,8 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
 static bd_status start_unload(bd_exchange *exchange, const bd_control_request *request,
                               BD_UNUSED bd_error *err)
 {
-    bd_loader_unload(request->loop->service->loader, &exchange->call, request->model);
+    bd_loader_unload(request->loop->service->loader, &exchange->call,
+                     bd_repository_name(request->loop->calls.repository, request->model));
     return BD_OK;
 }
 
@@ -221,9 +191,9 @@ static bd_status follow(const route *found, bd_exchange *exchange, const bd_http
     } else if (head->encoding && request->body.size) {
         return bd_fail(err, BD_UNSUPPORTED, "only an infer request may have a Content-Encoding");
     }
-    if (!found->text_task)
+    if (!found->api)
         return found->start ? found->start(exchange, request, err) : found->handler(request, err);
-    bd_call_text(&exchange->call, found->text_task, &bd_v1_text_api, (nd_string){0});
+    bd_call_text(&exchange->call, found->task, found->api, request->model);
     return BD_OK;
 }
 
@@ -248,54 +218,86 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
         bd_exchange_fail(exchange, exchange->code, err.message);
 }
 
+/* By a path's first two segments. */
+static bd_error_shape error_shape_of(nd_string first, nd_string second)
+{
+    if (bd_string_is(first, "v2"))
+        return bd_string_is(second, "embed") || bd_string_is(second, "rerank") ? BD_ERROR_COHERE
+                                                                               : BD_ERROR_PLAIN;
+    if (bd_string_is(first, "v1"))
+        return bd_string_is(second, "embed") ? BD_ERROR_COHERE : BD_ERROR_OPENAI;
+    for (const route *each = routes; each < routes + BD_COUNT(routes); each++)
+        if (each->path[0] == PREFIX && bd_string_is(first, each->path[1] ? each->path[1] : ""))
+            return BD_ERROR_TEI;
+    return bd_string_is(first, "models") ? BD_ERROR_TEI : BD_ERROR_PLAIN;
+}
+
 void bd_route_preview(bd_exchange *exchange, const bd_http_head *head)
 {
-    nd_string whole = path_of(head);
+    nd_string whole = bd_path_of(head), rest = whole;
+    bd_string_cut(&rest, '/');
+    nd_string first = bd_string_cut(&rest, '/');
+    exchange->error_shape = error_shape_of(first, bd_string_cut(&rest, '/'));
     exchange->is_head = strcmp(head->method, "HEAD") == 0;
-    exchange->is_openai = bd_has_prefix(whole, "/v1/") || bd_string_is(whole, "/v1");
     exchange->entry.method = head->method;
     bd_access_entry_note(&exchange->entry, &exchange->entry.path, whole);
 }
 
+/* NULL if there is none, and then *allow lists the methods that the path has, if any. */
+static const route *find_route(bd_path *given, const char *method, const char **allow)
+{
+    for (const route *each = routes; each < routes + BD_COUNT(routes); each++) {
+        if (!bd_path_matches(given, each->path))
+            continue;
+        if (!each->method || strcmp(each->method, method) == 0)
+            return each;
+        *allow = *allow && strcmp(*allow, each->method) != 0 ? "GET, POST" : each->method;
+    }
+    return NULL;
+}
+
 void bd_route_expect_model(bd_exchange *exchange, const bd_http_head *head)
 {
-    nd_string whole = path_of(head);
+    nd_string whole = bd_path_of(head);
     if (memchr(whole.bytes, '%', whole.size))
         return; /* splitting would decode it in place, which may happen only once */
-    path given;
-    bd_control_request request;
-    split_target(head, &given);
-    for (const route *candidate = routes; candidate < routes + BD_COUNT(routes); candidate++)
-        if (candidate->start == start_infer && matches(candidate, &given, &request))
-            bd_call_expect_model(&exchange->call, request.model, request.version);
+    bd_path given;
+    bd_path_split(head, exchange->call.calls->repository, &given);
+    const route *found = find_route(&given, "POST", &(const char *){NULL});
+    if (found && (found->start == start_infer || found->api) && given.model.size)
+        bd_call_expect_model(&exchange->call, given.model, given.version);
 }
 
 bool bd_route_is_open(const bd_http_head *head)
 {
-    nd_string whole = path_of(head);
+    nd_string whole = bd_path_of(head);
     whole.size -= whole.size && whole.bytes[whole.size - 1] == '/';
-    return bd_string_is(whole, "/v2/health/live") || bd_string_is(whole, "/v2/health/ready");
+    return bd_string_is(whole, "/v2/health/live") || bd_string_is(whole, "/v2/health/ready") ||
+           bd_string_is(whole, "/health");
 }
 
 void bd_route(bd_exchange *exchange, const bd_http_head *head)
 {
     bd_call *call = &exchange->call;
-    bd_control_request request = {.loop = bd_loop_of(call),
-                                  .body = {call->body.data, call->body.size},
-                                  .reply = &call->reply,
-                                  .is_keyless = exchange->is_keyless};
-    path given;
-    split_target(head, &given);
-    exchange->is_openai = given.count && bd_string_is(given.segments[0], "v1");
-    for (const route *candidate = routes; candidate < routes + BD_COUNT(routes); candidate++) {
-        if (!matches(candidate, &given, &request))
-            continue;
-        if (!candidate->method || strcmp(candidate->method, exchange->is_head ? "GET" : head->method) == 0) {
-            answer(exchange, head, candidate, &request);
-            return;
-        }
-        bool takes_both = exchange->allow && strcmp(exchange->allow, candidate->method) != 0;
-        exchange->allow = takes_both ? "GET, POST" : candidate->method;
+    bd_path given;
+    bd_path_split(head, call->calls->repository, &given);
+    exchange->error_shape = error_shape_of(given.count ? given.segments[0] : (nd_string){0},
+                                           given.count > 1 ? given.segments[1] : (nd_string){0});
+    const char *method = exchange->is_head ? "GET" : head->method;
+    const route *found = find_route(&given, method, &exchange->allow);
+    if (!found && !exchange->allow) {
+        given.prefers_hub_ids = true;
+        found = find_route(&given, method, &(const char *){NULL});
     }
-    refuse(exchange, head->method, &given);
+    if (!found) {
+        refuse(exchange, head->method, &given);
+        return;
+    }
+    answer(exchange, head, found,
+           &(bd_control_request){.loop = bd_loop_of(call),
+                                 .model = given.model,
+                                 .version = given.version,
+                                 .body = {call->body.data, call->body.size},
+                                 .reply = &call->reply,
+                                 .is_keyless = exchange->is_keyless});
 }

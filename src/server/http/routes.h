@@ -3,7 +3,6 @@
 
 #include "server/control/control.h"
 #include "server/http/exchange.h"
-#include "serving/tasks/text_call.h"
 
 /* Gives a whole request its reply, or starts its call and sets exchange->is_pending. */
 void bd_route(bd_exchange *exchange, const bd_http_head *head);
@@ -14,11 +13,9 @@ void bd_route_preview(bd_exchange *exchange, const bd_http_head *head);
 /* Whether it is a health check, which needs no key. */
 bool bd_route_is_open(const bd_http_head *head);
 
-/* Tells the call which model an infer request is for, before its body arrives. */
+/* Tells the call which model the URL names, before its body arrives. */
 void bd_route_expect_model(bd_exchange *exchange, const bd_http_head *head);
 
-/* For OpenAI's embeddings and Cohere's rerank, whose bodies name the model. */
-extern const bd_text_api bd_v1_text_api;
-
-/* All the models that take text, or the one that is named. */
-bd_control_handler bd_get_text_models;
+/* text_routes.c: what each API says of the model that is named, or of the only one, or of all. */
+bd_control_handler bd_get_text_models, bd_get_tei_info, bd_get_tei_health;
+bd_control_handler bd_get_ollama_models, bd_get_ollama_version, bd_post_ollama_show;

@@ -54,18 +54,12 @@ static void stop_receiving(bd_http_session *session)
 static void finish_call(bd_call *call)
 {
     bd_exchange *exchange = (bd_exchange *)call;
-    const bd_error *outcome = &call->request.error;
     exchange->is_pending = false;
     if (!exchange->session) {
         bd_exchange_free(exchange);
         return;
     }
-    if (call->version && exchange->is_openai)
-        bd_access_entry_note(&exchange->entry, &exchange->entry.model, bd_string(call->version->name));
-    if (outcome->status == BD_OK)
-        exchange->code = 200;
-    else
-        bd_exchange_fail(exchange, bd_status_http(outcome->status), outcome->message);
+    bd_exchange_conclude(exchange);
     bd_connection_wake(exchange->session->connection);
 }
 

@@ -1,70 +1,14 @@
-
-#include "server/codec/text.h"
+/* The routes of the text APIs that run no model. */
+#include "server/codec/text/apis.h"
+#include "server/codec/text/lookup.h"
 #include "server/http/routes.h"
 
-/* Clients are often given a model's id on the hub, which has its publisher before the name. */
-static bd_status find_named(const bd_repository *repository, nd_string name, bd_version **out, bd_error *err)
+static bd_status check_reply(const bd_control_request *request, bd_error *err)
 {
-    const char *slash = memrchr(name.bytes, '/', name.size);
-    if (slash && !bd_repository_entry(repository, name))
-        name = (nd_string){slash + 1, (size_t)(name.bytes + name.size - slash - 1)};
-    bd_status status = bd_repository_find(repository, name, (nd_string){0}, out, err);
-    if (status == BD_NOT_FOUND)
-        bd_error_prefix(err, "no such model (GET /v1/models lists them)");
-    if (status != BD_OK || bd_version_text(*out))
-        return status;
-    const bd_error *refusal = &(*out)->task_refusal;
-    return bd_fail(err, BD_INVALID, "model \"%s\" takes tensors but not text: %s", (*out)->name,
-                   refusal->status != BD_OK ? refusal->message
-                                            : "serve a folder that holds its tokenizer.json");
-}
-
-static bd_status find_only(const bd_repository *repository, bd_task task, bd_version **out, bd_error *err)
-{
-    size_t count = 0;
-    bd_version *found = NULL;
-    for (size_t i = 0; i < repository->count; i++) {
-        const bd_versions *versions = &repository->entries[i].versions;
-        if (versions->count && versions->items[0]->servables[task] && !count++)
-            found = versions->items[0];
-    }
-    if (count == 0)
-        return bd_fail(err, BD_INVALID,
-                       "no model serves this route, which needs the folder of %s with its tokenizer.json",
-                       task == BD_TASK_EMBED ? "an embedding model" : "a cross-encoder");
-    if (count > 1)
-        return bd_fail(err, BD_INVALID, "\"model\" is missing, and %zu models serve this route", count);
-    *out = found;
-    return BD_OK;
-}
-
-static bd_status find(const bd_repository *repository, bd_text_request *request, bd_version **out,
-                      bd_error *err)
-{
-    if (!request->model.size)
-        return find_only(repository, request->task, out, err);
-    BD_TRY(find_named(repository, request->model, out, err));
-    if ((*out)->servables[request->task])
+    if (!request->reply->has_failed)
         return BD_OK;
-    return bd_fail(err, BD_INVALID, "model \"%s\" is %s", (*out)->name,
-                   request->task == BD_TASK_EMBED ? "a cross-encoder; it serves /v1/rerank"
-                                                  : "an embedding model; it serves /v1/embeddings");
-}
-
-const bd_text_api bd_v1_text_api = {bd_text_request_read, find, bd_text_reply_size, bd_text_reply_write};
-
-static void list_models(const bd_repository *repository, bd_bytes *reply)
-{
-    bd_bytes_text(reply, "{\"object\":\"list\",\"data\":[");
-    for (size_t i = 0, listed = 0; i < repository->count; i++) {
-        const bd_versions *versions = &repository->entries[i].versions;
-        const bd_text_model *model = versions->count ? bd_version_text(versions->items[0]) : NULL;
-        if (model) {
-            bd_bytes_text(reply, listed++ ? "," : "");
-            bd_text_model_describe(model, reply);
-        }
-    }
-    bd_bytes_text(reply, "]}");
+    bd_bytes_release(request->reply);
+    return bd_no_memory(err);
 }
 
 bd_status bd_get_text_models(const bd_control_request *request, bd_error *err)
@@ -72,10 +16,49 @@ bd_status bd_get_text_models(const bd_control_request *request, bd_error *err)
     const bd_repository *repository = request->loop->calls.repository;
     bd_version *version = NULL;
     if (request->model.size) {
-        BD_TRY(find_named(repository, request->model, &version, err));
-        bd_text_model_describe(bd_version_text(version), request->reply);
+        BD_TRY(bd_text_find(repository, request->model, 1U << BD_TASK_TOKENIZE, "", &version, err));
+        bd_v1_write_model(version, request->reply);
     } else {
-        list_models(repository, request->reply);
+        bd_v1_write_models(repository, request->reply);
     }
-    return BD_OK;
+    return check_reply(request, err);
+}
+
+bd_status bd_get_tei_info(const bd_control_request *request, bd_error *err)
+{
+    const bd_calls *calls = &request->loop->calls;
+    BD_TRY(bd_tei_info(calls->repository, request->model, calls->config, request->reply, err));
+    return check_reply(request, err);
+}
+
+bd_status bd_get_tei_health(const bd_control_request *request, bd_error *err)
+{
+    if (!request->model.size)
+        return bd_get_ready(request, err);
+    bd_control_request named = *request;
+    BD_TRY(bd_text_settle_name(request->loop->calls.repository, &named.model, err));
+    return bd_get_model_ready(&named, err);
+}
+
+bd_status bd_get_ollama_models(const bd_control_request *request, bd_error *err)
+{
+    bd_ollama_write_models(request->loop->calls.repository, request->reply);
+    return check_reply(request, err);
+}
+
+bd_status bd_get_ollama_version(const bd_control_request *request, bd_error *err)
+{
+    bd_bytes_text(request->reply, "{\"version\":\"" BD_VERSION "\"}");
+    return check_reply(request, err);
+}
+
+bd_status bd_post_ollama_show(const bd_control_request *request, bd_error *err)
+{
+    BD_AUTO(cJSON) message = NULL;
+    BD_TRY(bd_document_read(request->body, &message, err));
+    const char *name = bd_json_text(message, bd_json_member(message, "model") ? "model" : "name");
+    if (!*name)
+        return bd_fail(err, BD_INVALID, "expected a model's name for \"model\"");
+    BD_TRY(bd_ollama_show(request->loop->calls.repository, bd_string(name), request->reply, err));
+    return check_reply(request, err);
 }

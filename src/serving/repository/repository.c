@@ -48,6 +48,24 @@ const bd_entry *bd_repository_entry(const bd_repository *repository, nd_string n
     return is_there ? &repository->entries[low] : NULL;
 }
 
+const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string name)
+{
+    const bd_entry *found = bd_repository_entry(repository, name);
+    if (found || !name.size || !memchr(name.bytes, '/', name.size))
+        return found;
+    size_t count = 0;
+    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
+         entry++) {
+        if (!entry->hub_id || !bd_string_is_word(name, entry->hub_id))
+            continue;
+        if (strcmp(entry->name, strrchr(entry->hub_id, '/') + 1) == 0)
+            return entry;
+        found = entry;
+        count++;
+    }
+    return count == 1 ? found : NULL;
+}
+
 /* Whether it should serve, and has failed to. */
 static bool is_down(const bd_entry *entry)
 {
@@ -67,7 +85,7 @@ static bd_status fail_unknown(const bd_repository *repository, nd_string name, b
 bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                              bd_version **out, bd_error *err)
 {
-    const bd_entry *entry = bd_repository_entry(repository, name);
+    const bd_entry *entry = bd_repository_resolve(repository, name);
     if (!entry)
         return fail_unknown(repository, name, err);
     for (size_t i = 0; i < entry->versions.count; i++) {

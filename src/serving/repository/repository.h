@@ -16,12 +16,14 @@ void bd_versions_release(bd_versions *versions);
 
 typedef struct bd_entry {
     char *name;
+    char *hub_id;             /* ORG/NAME, or NULL if that is not known */
     bd_versions versions;     /* those that serve */
     char *reason;             /* why the last load failed, or why it does not serve; else NULL */
     bool is_wanted;           /* false once unloaded, and before it is asked for under explicit control */
     bool is_foreign;          /* skipped, as not a model for batchd */
     bool has_failed;          /* its last load did, whether or not older versions serve */
     bool is_down_since_start; /* only this makes the server unready, so a reload never does */
+    bool is_starting;         /* its first download goes on while the server answers */
 } bd_entry;
 
 void bd_entry_release(bd_entry *entry);
@@ -43,8 +45,19 @@ BD_DEFINE_AUTO(bd_repository)
 /* NULL if there is none. */
 const bd_entry *bd_repository_entry(const bd_repository *repository, nd_string name);
 
-/* Lends the version that serves `name`; `number` is empty for the highest. BD_NOT_FOUND, or BD_UNAVAILABLE
- * for a model that failed to load. */
+/* The same for a client's name, which may also be a hub id, in any case as on the hub. Where several models
+ * have that id, it means only one that is named after it. */
+const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string name);
+
+/* That entry's own name, or `name` if there is none. */
+static inline nd_string bd_repository_name(const bd_repository *repository, nd_string name)
+{
+    const bd_entry *entry = bd_repository_resolve(repository, name);
+    return entry ? bd_string(entry->name) : name;
+}
+
+/* Lends the version that serves a client's `name`; `number` is empty for the highest. BD_NOT_FOUND, or
+ * BD_UNAVAILABLE for a model that failed to load. */
 BD_MUST_USE bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                                          bd_version **out, bd_error *err);
 

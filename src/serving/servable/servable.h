@@ -31,6 +31,7 @@ typedef struct bd_version {
     bd_servable *servables[BD_TASK_COUNT]; /* NULL for a task that it does not serve; one may serve several */
     bd_error task_refusal;                 /* why not, if its files ask for that task */
     uint64_t stamp;                        /* of those files */
+    const char *hub_id;                    /* ORG/NAME, or NULL if that is not known */
     char number[BD_NUMBER_SIZE];
     char name[];
 } bd_version;

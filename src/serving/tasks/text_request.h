@@ -33,6 +33,7 @@ typedef struct bd_text_request {
     const char *texts_field; /* what errors call them */
     bool are_ids;            /* not to rerank, nor for entities or tokenizing */
     bool is_base64, returns_documents;
+    size_t document_bytes;     /* of those, as JSON */
     bool omits_special_tokens; /* to tokenize */
     bd_override truncates, truncates_left;
     bd_override normalizes; /* off gives logits for scores */
