@@ -14,6 +14,7 @@ static const nd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps 
 struct bd_model {
     char *name;
     nd_allowance allowance;
+    bd_import_options import;
     bd_signature signature;
     bd_graph *graph;
     bd_plan *plan;
@@ -34,7 +35,7 @@ static bd_status build(bd_model *model, const char *path, nd_precision precision
     bd_model_target target = {precision};
     if (device)
         BD_TRY(nd_stream_open(device, &target.stream, err));
-    bd_status status = bd_import(path, &target, &model->graph, &model->signature, err);
+    bd_status status = bd_import(path, &model->import, &target, &model->graph, &model->signature, err);
     if (status == BD_OK)
         status = plan_model(model, err);
     if (device)
@@ -50,6 +51,7 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
         model->name = strdup(options->name ? options->name : path);
     if (!model || !model->name)
         return bd_no_memory(err);
+    model->import = options->import;
     model->allowance.bytes = options->request_bytes ? options->request_bytes : DEFAULT_ALLOWANCE.bytes;
     model->allowance.steps = options->loop_steps ? options->loop_steps : DEFAULT_ALLOWANCE.steps;
     model->allowance.step_limit = model->allowance.steps;
@@ -88,8 +90,8 @@ bd_status bd_model_copy_to(const bd_model *model, const char *path, nd_device *d
                            bd_error *err)
 {
     BD_AUTO(bd_model) copy = NULL;
-    bd_model_options options = {model->name, model->allowance.bytes, model->allowance.steps,
-                                model->allowance.work, model->graph->target.precision};
+    bd_model_options options = {model->name,           model->allowance.bytes,         model->allowance.steps,
+                                model->allowance.work, model->graph->target.precision, model->import};
     BD_TRY(load(path, &options, device, &copy, err));
     const bd_graph *a = model->graph, *b = copy->graph;
     if (!have_same_types(a->inputs, a->input_count, b->inputs, b->input_count) ||
@@ -102,8 +104,8 @@ bd_status bd_model_copy_to(const bd_model *model, const char *path, nd_device *d
 void bd_model_trade_places(bd_model *model, bd_model *copy)
 {
     bd_model was = *model;
-    *model = (bd_model){copy->name, was.allowance, was.signature, copy->graph, copy->plan};
-    *copy = (bd_model){was.name, copy->allowance, copy->signature, was.graph, was.plan};
+    *model = (bd_model){copy->name, was.allowance, was.import, was.signature, copy->graph, copy->plan};
+    *copy = (bd_model){was.name, copy->allowance, copy->import, copy->signature, was.graph, was.plan};
 }
 
 nd_device *bd_model_device(const bd_model *model)

@@ -9,7 +9,7 @@ core_sources += files(
   'conv/unfold.c', 'conv/winograd.c',
   'norm/norm.c',
   'attention/attention.c', 'attention/fused.c', 'attention/general.c', 'attention/key_window.c',
-  'attention/masks.c',
+  'attention/masks.c', 'attention/relative.c', 'attention/rotary.c',
   'rnn/rnn.c',
   'resize/resize.c',
 )

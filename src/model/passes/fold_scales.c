@@ -91,7 +91,8 @@ bd_status bd_fold_scales(bd_graph *graph, bd_node *node, bd_error *err)
 {
     /* Scaling weights that are shared would mean holding them twice. */
     const bd_layer *layer = bd_as_layer(node);
-    if (!layer || node->inputs[BD_LAYER_WEIGHTS]->dtype != ND_F32 || node->inputs[BD_LAYER_WEIGHTS]->uses > 1)
+    if (!layer || layer->packed || node->inputs[BD_LAYER_WEIGHTS]->dtype != ND_F32 ||
+        node->inputs[BD_LAYER_WEIGHTS]->uses > 1)
         return BD_OK;
     int64_t channels = bd_layer_channels(layer);
     for (int folded = 0; folded < BD_MAX_MATCH; folded++) {

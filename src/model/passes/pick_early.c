@@ -93,7 +93,9 @@ static void include_rows(value_set *set, const bd_node *node)
 
 static bool can_pick_before(const bd_node *node)
 {
-    if (node->output_count > 1 || node->input_count > BD_LAYER_INPUT_COUNT || !works_on_rows(node))
+    const bd_layer *layer = bd_as_layer(node);
+    if ((layer && layer->packed) || node->output_count > 1 || node->input_count > BD_LAYER_INPUT_COUNT ||
+        !works_on_rows(node))
         return false;
     value_set rows = {0};
     include_rows(&rows, node);

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "model/import/common/location.h"
-#include "model/import/onnx/data_files.h"
+#include "model/import/hub/hub.h"
+#include "model/import/hub/safetensors.h"
+#include "model/import/import.h"
 
 typedef struct bd_data_names {
     uint64_t model_stamp; /* of the file that they were read from; 0 if it could not be */
@@ -24,7 +26,7 @@ static bd_status find_names(bd_data_watch *known, const char *path, bd_data_name
         }
     }
     bd_error failure;
-    bd_status status = bd_onnx_list_data_files(path, &out->locations, &out->size, &failure);
+    bd_status status = bd_import_list_data_files(path, &out->locations, &out->size, &failure);
     out->model_stamp = status == BD_OK ? stamp : 0;
     return status == BD_NO_MEMORY ? bd_no_memory(err) : BD_OK;
 }
@@ -37,6 +39,10 @@ static uint64_t stamp_data(const char *path, const bd_data_names *names)
     for (const char *location = NULL; (location = argz_next(names->locations, names->size, location));)
         if (bd_locate_data(path, location, resolved, &ignored) == BD_OK)
             stamp += bd_files_stamp_path(resolved);
+    if (bd_is_safetensors(path)) {
+        bd_hub_config_path(path, resolved);
+        stamp += bd_files_stamp_path(resolved);
+    }
     return stamp;
 }
 

@@ -1,5 +1,5 @@
-/* src/serving/catalog/data_watch.h: notices a change to the external data that a model's files name, whatever
- * it is called and wherever links lead. One thread at a time. */
+/* src/serving/catalog/data_watch.h: notices a change to a model's external data, or its shards and
+ * config.json, whatever they are called and wherever links lead. One thread at a time. */
 #pragma once
 
 #include "serving/catalog/files.h"

@@ -31,8 +31,8 @@ def test_a_text_route_without_a_model_says_what_it_needs(serve):
         rerank(server.client, "Hello", ["Hello"])
 
 
-def test_a_hub_folder_without_an_export_says_so(tmp_path):
-    folder = write_folder(tmp_path / "bert", {"tokenizer.json": {}, "model.safetensors": b""})
+def test_a_hub_folder_without_weights_says_so(tmp_path):
+    folder = write_folder(tmp_path / "bert", {"tokenizer.json": {}})
 
     alone, in_repository = run_batchd("check", folder), run_batchd("check", tmp_path)
 

@@ -1,10 +1,7 @@
 #include "core/nn/attention/attention.h"
 
 #include "base/util.h"
-#include "core/array/view.h"
 #include "core/nn/attention/kernels.h"
-#include "core/ops/copy.h"
-#include "core/ops/elementwise.h"
 #include "core/profiler/record.h"
 
 nd_shape nd_attention_scores_shape(const nd_attention_member *member)
@@ -47,7 +44,8 @@ void nd_attention_keep_keys(nd_attention_member *member, int64_t count)
 
 static bool needs_general_form(const nd_attention_member *m, const nd_attention_options *options)
 {
-    if (options->zeroed != ND_ZERO_MASKED_ROWS || options->averages_masked_rows || m->hidden.data)
+    if (options->zeroed != ND_ZERO_MASKED_ROWS || options->averages_masked_rows || m->hidden.data ||
+        m->relative)
         return false;
     return m->q.dtype != ND_F32 || m->q.strides[3] != 1 || m->out.strides[3] != 1 || nd_count(&m->k) == 0 ||
            nd_count(&m->out) == 0;
@@ -82,32 +80,4 @@ nd_array nd_split_heads(const nd_array *a, int64_t heads)
                       .dtype = a->dtype,
                       .shape = {4, {a->shape.dims[0], heads, a->shape.dims[1], depth}},
                       .strides = {a->strides[0], depth, a->strides[1], 1}};
-}
-
-static bd_status rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines,
-                              bool interleaved, const nd_array *out, nd_context *ctx)
-{
-    int last = x->shape.rank - 1;
-    int64_t count = cosines->shape.dims[cosines->shape.rank - 1];
-    int64_t step = interleaved ? 2 : 1;
-    int64_t starts[2] = {0, interleaved ? 1 : count};
-    nd_shape shape = nd_borrow_range(x, last, 0, count, step).shape;
-    ND_AUTO crossed = {0};
-    BD_TRY(nd_empty(x->dtype, &shape, ND_C, &crossed, ctx));
-    BD_TRY(nd_copy(x, out, ctx));
-    for (int half = 0; half < 2; half++) {
-        nd_array other = nd_borrow_range(x, last, starts[1 - half], count, step);
-        nd_array own = nd_borrow_range(out, last, starts[half], count, step);
-        BD_TRY(nd_binary(ND_MUL, &own, cosines, &own, ctx));
-        BD_TRY(nd_binary(ND_MUL, &other, sines, &crossed, ctx));
-        BD_TRY(nd_binary(half ? ND_ADD : ND_SUB, &own, &crossed, &own, ctx));
-    }
-    return BD_OK;
-}
-
-bd_status nd_rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines, bool interleaved,
-                          const nd_array *out, nd_context *ctx)
-{
-    return ND_PROFILED(rotate_pairs(x, cosines, sines, interleaved, out, ctx), ctx, "layers", "rotate_pairs",
-                       .in = {x}, .out = out);
 }

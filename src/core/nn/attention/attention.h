@@ -9,6 +9,15 @@ enum {
     ND_ATTENTION_MASKS = 2
 };
 
+/* DeBERTa's disentangled attention. The distance from a key to a query chooses a row of two tables, and their
+ * score gains scale * (query . keys[row] + key . queries[row]). */
+typedef struct nd_relative_positions {
+    const float *keys, *queries; /* [rows, heads, depth]; one of them may be NULL */
+    const int32_t *rows; /* for each query - key from -reach to reach, and never falling. Further ones take
+                            the nearest of these */
+    int64_t reach;
+} nd_relative_positions;
+
 /* One member's arrays. The first four are views of rank 4, so that no transpose has to be made. k and v may
  * have fewer heads than q, by a whole factor: neighbouring heads of q then share one.
  *
@@ -26,6 +35,7 @@ typedef struct nd_attention_member {
     nd_key_window window;
     nd_array
         key_counts; /* ND_I64 [batch]: an example has only so many keys, and its window moves by as many */
+    const nd_relative_positions *relative; /* only on the host, in the fused kernel, and with no softcap */
 } nd_attention_member;
 
 /* Which of the softmax's rows of NaN become 0. */
@@ -86,6 +96,7 @@ double nd_attention_general_scratch(const nd_attention_member *member, bool has_
 nd_array nd_split_heads(const nd_array *a, int64_t heads);
 
 /* Turns pairs of the first 2 * n elements along x's last axis by angles whose n cosines and sines
- * broadcast to them. A pair is two neighbours if `interleaved`, or else n apart. Any strides. */
+ * broadcast to them. A pair is two neighbours if `interleaved`, or else n apart. Any strides; out may be x.
+ */
 BD_MUST_USE bd_status nd_rotate_pairs(const nd_array *x, const nd_array *cosines, const nd_array *sines,
                                       bool interleaved, const nd_array *out, nd_context *ctx);

@@ -7,6 +7,7 @@
 #include "core/array/layout.h"
 #include "core/device/device.h"
 #include "core/nn/attention/kernels.h"
+#include "core/nn/attention/relative.h"
 #include "core/nn/common/checks.h"
 #include "core/nn/common/scratch.h"
 #include "core/nn/weights/format.h"
@@ -52,7 +53,8 @@ typedef struct head {
     int64_t value_depth, strip_width;
     float *scores;
     int64_t score_stride;
-    const float *mean; /* of the values: the first row of the output that holds it, or NULL */
+    const float *mean;          /* of the values: the first row of the output that holds it, or NULL */
+    nd_relative_terms relative; /* all zeros for none */
 } head;
 
 /* Some queries, and the keys that they have scores for. */
@@ -124,7 +126,10 @@ static int64_t lay_out(const nd_attention_member *m, const nd_format *f32, float
         h->values = scratch + values_at;
         h->scores = scratch + scores_at;
     }
-    return scores_at + BD_MIN(m->q.shape.dims[2], BLOCK_QUERIES) * h->score_stride;
+    int64_t end = scores_at + BD_MIN(m->q.shape.dims[2], BLOCK_QUERIES) * h->score_stride;
+    if (m->relative)
+        end += nd_relative_lay_out(m, BLOCK_QUERIES, scratch ? scratch + end : NULL, &h->relative);
+    return end;
 }
 
 /* The values of some keys, in the strip that starts at `column`. */
@@ -171,17 +176,16 @@ static void set_up_head(const job *j, const nd_attention_member *m, int64_t inde
         strided source = {element_of(&h->v, 0, column), h->v.row_stride, h->v.column_stride};
         pack(&strip, source, 1);
     }
+    if (m->relative)
+        nd_relative_set_up(&h->relative, at.head, &h->keys, options->scale);
 }
 
-/* Multiplies the block's row_count rows, which start at x. */
-static void multiply(const job *j, nd_block *product, const float *x, int64_t stride)
+/* Has the product take its row_count rows from x on. */
+static void point_at_rows(nd_block *product, const float *rows[BLOCK_QUERIES], const float *x, int64_t stride)
 {
-    const float *rows[BLOCK_QUERIES];
     for (int64_t i = 0; i < product->row_count; i++)
         rows[i] = x + i * stride;
     product->rows = rows;
-    j->f32->multiply(product);
-    product->rows = NULL;
 }
 
 /* Adds the masks from `first_mask` on to one query's scores, and hides what is to be hidden. */
@@ -214,7 +218,11 @@ static void score_keys(const job *j, const head *h, const block *b)
         product.output.addend = element_of(&h->masks[0], b->first, b->keys.begin);
         product.output.addend_stride = h->masks[0].row_stride;
     }
-    multiply(j, &product, element_of(&h->q, b->first, 0), h->q.row_stride);
+    const float *rows[BLOCK_QUERIES];
+    point_at_rows(&product, rows, element_of(&h->q, b->first, 0), h->q.row_stride);
+    j->f32->multiply(&product);
+    if (h->relative.member)
+        nd_relative_add(&h->relative, b->first, &product);
     bool has_more = is_capped || h->hidden;
     for (int i = added; i < ND_ATTENTION_MASKS; i++)
         has_more |= h->masks[i].data != NULL;
@@ -270,7 +278,9 @@ static void sum_values(const job *j, const head *h, const block *b, const float 
         nd_matrix strip = strip_of(h, column, b->keys);
         nd_block product = {strip, 0, strip.columns, .row_count = b->count,
                             .output = {output_row(h, b->first) + column, h->out.row_stride}};
-        multiply(j, &product, weights, h->score_stride);
+        const float *rows[BLOCK_QUERIES];
+        point_at_rows(&product, rows, weights, h->score_stride);
+        j->f32->multiply(&product);
     }
 }
 
@@ -389,6 +399,8 @@ static nd_array spread_mask(const nd_array *mask, const nd_attention_member *m)
 static bd_status submit_attention(const nd_attention_member *m, const nd_attention_options *options,
                                   nd_context *ctx)
 {
+    if (m->relative)
+        return bd_fail(ctx->err, BD_UNSUPPORTED, "attention with relative positions has no GPU form");
     nd_job attention = {ND_JOB_ATTENTION,
                         (int)options->zeroed,
                         options->scale,

@@ -18,6 +18,8 @@ typedef struct nd_score_kernels {
     bool (*has_nan)(const float *x, int64_t count, int64_t rows, int64_t stride);
     /* In place, on up to ND_BLOCK_ROWS rows that are padded to whole vectors. */
     void (*softmax)(float *rows, int64_t stride, int64_t count, int64_t length);
+    /* Turns x[i] and x[pairs + i] by the angle i. out may be x. */
+    void (*rotate)(const float *x, const float *cosines, const float *sines, int64_t pairs, float *out);
 } nd_score_kernels;
 
 ND_ISA_TABLE(nd_score_kernels, nd_score_current)

@@ -98,4 +98,15 @@ static void softmax(float *rows, int64_t stride, int64_t count, int64_t length)
     }
 }
 
-const nd_score_kernels KERNEL(nd_score_current) = {cap, add, hide, keep_band, has_nan, softmax};
+static void rotate(const float *x, const float *cosines, const float *sines, int64_t pairs, float *out)
+{
+    for (int64_t i = 0; i < pairs; i += VEC_LANES) {
+        int64_t left = pairs - i;
+        vec first = vec_load_up_to(x + i, left), second = vec_load_up_to(x + pairs + i, left);
+        vec cosine = vec_load_up_to(cosines + i, left), sine = vec_load_up_to(sines + i, left);
+        vec_store_up_to(out + i, left, first * cosine - second * sine);
+        vec_store_up_to(out + pairs + i, left, second * cosine + first * sine);
+    }
+}
+
+const nd_score_kernels KERNEL(nd_score_current) = {cap, add, hide, keep_band, has_nan, softmax, rotate};

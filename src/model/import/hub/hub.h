@@ -1,21 +1,24 @@
 /* src/model/import/hub/hub.h: builds the graph of a Hugging Face text model from its config.json and its
  * safetensors. Safe from any thread.
  *
- * The inputs are input_ids, attention_mask and, if the model has types, token_type_ids: INT64 [batch,
- * length]. bd_head gives the output. */
+ * The inputs are input_ids, attention_mask and, if the model has more than one type, token_type_ids: INT64
+ * [batch, length]. bd_head gives the output. */
 #pragma once
 
 #include <cJSON.h>
+#include <limits.h>
 
 #include "model/graph/graph.h"
 #include "model/graph/signature.h"
 #include "model/import/common/options.h"
 
-/* As bd_import, for the path of a safetensors file or index. config.json lies beside it, or else, where its
- * folder is a numbered version, beside that. */
+/* As bd_import, for the path of a safetensors file or index. */
 BD_MUST_USE bd_status bd_hub_read(const char *path, const bd_import_options *options,
                                   const bd_model_target *target, bd_graph **graph, bd_signature *signature,
                                   bd_error *err);
+
+/* Where its config.json is: beside it, or else, if its folder is a numbered version, beside that. */
+void bd_hub_config_path(const char *path, char out[PATH_MAX]);
 
 /* The rest take a parsed config.json. */
 

@@ -9,7 +9,9 @@ model_sources += files(
   'layout.c',
   'normalization.c',
   'pool.c',
+  'positions.c',
   'product.c',
+  'self_attention.c',
   'stages.c',
   'window.c',
 )
