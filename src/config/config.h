@@ -86,6 +86,8 @@ enum {
     BD_CONFIG_POOLING_MEAN,
     BD_CONFIG_POOLING_CLS,
     BD_CONFIG_POOLING_MAX,
+    BD_CONFIG_POOLING_LAST,
+    BD_CONFIG_POOLING_SPLADE,
 };
 
 typedef struct bd_text_list {

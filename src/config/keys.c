@@ -17,7 +17,7 @@ static const char *const modes[] = {"batched", "sequential", "inplace"};
 static const char *const controls[] = {"all", "explicit"};
 static const char *const log_formats[] = {"none", "text", "json"};
 static const char *const precisions[] = {"fp32", "tf32", "bf16"};
-static const char *const poolings[] = {"auto", "mean", "cls", "max"};
+static const char *const poolings[] = {"auto", "mean", "cls", "max", "last", "splade"};
 
 const char *const bd_section_names[BD_SECTION_COUNT] = {"server", "batching", "engine", "model"};
 

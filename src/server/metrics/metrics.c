@@ -4,6 +4,7 @@
 
 #include "base/float_text.h"
 #include "base/line_writer.h"
+#include "serving/tasks/text_model.h"
 
 /* One version's figures, read at one moment so that its series agree with each other. */
 typedef struct model_stats {
@@ -184,6 +185,26 @@ static void write_placements(const page *p)
     }
 }
 
+/* For the versions that take text. */
+static void write_texts(const page *p)
+{
+    static const family families[] = {
+        {"batchd_text_tokens_total", "counter", "Tokens that the model read for answered requests."},
+        {"batchd_text_truncated_total", "counter",
+         "Texts of those requests that were cut to a length limit."},
+    };
+    for (size_t i = 0; i < BD_COUNT(families); i++) {
+        write_family(p->out, &families[i]);
+        for (size_t m = 0; m < p->model_count; m++) {
+            const bd_text_model *text = bd_version_text(p->models[m].version);
+            if (!text)
+                continue;
+            write_series(p->out, families[i].name, "", &p->models[m], NULL, NULL);
+            write_count(p->out, (uint64_t[]){text->token_count, text->truncated_count}[i]);
+        }
+    }
+}
+
 /* For every model that is known, so that one which has never served shows too. */
 static void write_load_failures(const bd_repository *repository, bd_bytes *out)
 {
@@ -227,6 +248,7 @@ static void write_models(const page *p)
     }
     write_failures(p);
     write_placements(p);
+    write_texts(p);
     for (size_t i = 0; i < BD_COUNT(histograms); i++) {
         write_family(p->out, &histograms[i].family);
         for (size_t m = 0; m < p->model_count; m++)

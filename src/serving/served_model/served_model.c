@@ -4,6 +4,7 @@
 #include "serving/call/call.h"
 #include "serving/served_model/placement.h"
 #include "serving/served_model/warmup.h"
+#include "serving/text_settings/settings.h"
 
 static void run_model(void *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
                       nd_stack *outputs, bd_error *const *errors)
@@ -89,6 +90,17 @@ static bd_status start_serving(bd_served_model *served, const bd_load_options *o
     return BD_OK;
 }
 
+/* A model that takes text is built with the head that its task needs. */
+static bd_head choose_head(const bd_version *version, const bd_load_options *options)
+{
+    char folder[PATH_MAX];
+    if (!bd_text_settings_find(options->manifest, version->number, folder))
+        return BD_HEAD_AUTO;
+    return bd_text_settings_head(
+        folder, options->config ? bd_config_model_number(options->config, version->name, BD_KEY_POOLING)
+                                : BD_CONFIG_POOLING_AUTO);
+}
+
 static bd_status load(bd_version *version, const bd_load_options *options, bd_error *err)
 {
     if (bd_version_infer(version))
@@ -100,8 +112,10 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     served->servable = (bd_servable){&bd_model_kind, version->name, &contract->signature};
     version->servables[BD_TASK_INFER] = &served->servable;
 
-    bd_model_options limits = {
-        .name = version->name, .request_bytes = options->request_bytes, .precision = options->precision};
+    bd_model_options limits = {.name = version->name,
+                               .request_bytes = options->request_bytes,
+                               .precision = options->precision,
+                               .import.head = choose_head(version, options)};
     BD_TRY(bd_model_load(options->file->path, &limits, &served->model, err));
     BD_TRY(bd_contract_make(contract, options->manifest, bd_model_signature(served->model), options->warns,
                             err));

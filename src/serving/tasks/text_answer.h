@@ -1,5 +1,5 @@
 /* src/serving/tasks/text_answer.h: what each task makes of a request's texts, for an API to write. Its
- * strings are valid UTF-8, and last as long as it does. */
+ * numbers are finite. Its strings are valid UTF-8, and last as long as it does. */
 #pragma once
 
 #include <stdint.h>
@@ -36,7 +36,7 @@ typedef struct bd_text_token {
     bool is_special; /* it was put around the text, as [CLS] is */
 } bd_text_token;
 
-/* The items of one text. Their numbers are all finite. */
+/* The items of one text. */
 typedef struct bd_text_result {
     size_t count;
     union {
@@ -53,8 +53,11 @@ typedef struct bd_text_result {
 
 typedef struct bd_text_answer {
     const char *model;
-    float *vectors;          /* BD_TASK_EMBED: request->readout.dimensions floats for each text */
-    bd_text_rank *ranking;   /* BD_TASK_RERANK: every document, the best first */
-    bd_text_result *results; /* any other task: one for each text */
-    uint64_t arrival_ns;     /* of the call, by bd_now_ns */
+    union {
+        void *slots;
+        float *vectors;          /* BD_TASK_EMBED: request->readout.dimensions floats for each text */
+        bd_text_rank *ranking;   /* BD_TASK_RERANK: every document, the best first */
+        bd_text_result *results; /* any other task: one for each text */
+    };
+    uint64_t arrival_ns; /* of the call, by bd_now_ns */
 } bd_text_answer;

@@ -1,10 +1,8 @@
 /* The steps of a text call: read, find the model, tokenize, run as a fan-out, write. */
 #include "serving/tasks/text_call.h"
 
-#include <math.h>
-
 #include "batching/fanout.h"
-#include "core/ops/create.h"
+#include "serving/tasks/task.h"
 #include "serving/tasks/text_member.h"
 
 /* What the loop takes on by itself, in at most a few hundred microseconds. */
@@ -12,7 +10,8 @@ enum {
     LIGHT_TO_READ = 32 << 10, /* bytes */
     LIGHT_TO_TOKENIZE = 4 << 10,
     LIGHT_TO_WRITE = 64 << 10,
-    LIGHT_TEXTS = 2, /* each new length has its shapes worked out */
+    LIGHT_TEXTS = 2,           /* each new length has its shapes worked out */
+    LIGHT_READOUT = 256 << 10, /* as in a bd_reading_cost */
 };
 
 /* The context of the call's request, until it ends. */
@@ -21,7 +20,9 @@ typedef struct job {
     bd_call *call;
     const bd_text_api *api;
     bd_text_request request;
-    nd_array answers; /* a row for each text */
+    bd_answer_plan plan;
+    nd_buffer *slots;   /* of the answer, one for each text */
+    size_t reply_bytes; /* that are reserved */
     atomic_bool is_half_done;
     nd_buffer *memory;
 } job;
@@ -31,6 +32,19 @@ static const bd_text_model *model_of(const job *self)
     return (const bd_text_model *)self->call->servable;
 }
 
+static const bd_text_task *task_of(const job *self)
+{
+    return bd_text_task_of(self->request.task);
+}
+
+static void release_answer(job *self)
+{
+    bd_text_result *results = self->slots && task_of(self)->has_results ? nd_buffer_data(self->slots) : NULL;
+    for (size_t i = 0; i < self->request.count && results; i++)
+        nd_buffer_release(results[i].memory);
+    nd_buffer_release(BD_TAKE(self->slots));
+}
+
 static void end(bd_call *call)
 {
     job *self = BD_TAKE(call->request.context);
@@ -38,62 +52,77 @@ static void end(bd_call *call)
     bool is_counted = self->fanout.queue;
     if (is_counted)
         bd_fanout_close(&self->fanout, status);
-    if (status != BD_OK)
+    if (status == BD_OK) {
+        bd_text_model *model = (bd_text_model *)call->servable;
+        model->token_count += self->request.token_count;
+        model->truncated_count += self->request.truncated_count;
+    } else {
         bd_bytes_release(&call->reply);
+    }
+    release_answer(self);
     bd_text_request_release(&self->request);
-    nd_release(&self->answers);
     nd_buffer_release(self->memory);
     (status == BD_OK || is_counted ? bd_call_end : bd_call_refuse)(call);
-}
-
-/* The best first, and equals in the order given. Logits stay apart where their sigmoids would be equal. */
-static int compare_ranks(const void *first, const void *second)
-{
-    const bd_text_rank *a = first, *b = second;
-    float left = fmaxf(a->logit, -INFINITY), right = fmaxf(b->logit, -INFINITY); /* NaN goes last */
-    return left != right ? (left > right ? -1 : 1) : (a->index > b->index) - (a->index < b->index);
-}
-
-static bd_status rank(const bd_text_request *request, const float *logits, nd_buffer **out, bd_error *err)
-{
-    BD_TRY(nd_buffer_new(request->count * sizeof(bd_text_rank), out, err));
-    bd_text_rank *ranking = nd_buffer_data(*out);
-    bool is_scaled = request->readout.scaling == BD_SCALE_UNIT;
-    for (size_t i = 0; i < request->count; i++)
-        ranking[i] =
-            (bd_text_rank){i, logits[i], is_scaled ? (float)(1 / (1 + exp(-(double)logits[i]))) : logits[i]};
-    qsort(ranking, request->count, sizeof *ranking, compare_ranks);
-    return BD_OK;
 }
 
 static bd_status write_reply(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
-    nd_buffer *ranking = NULL;
-    if (self->request.task == BD_TASK_RERANK)
-        BD_TRY(rank(&self->request, self->answers.data, &ranking, err));
-    bd_text_answer answer = {call->version->name, self->answers.data,
-                             ranking ? nd_buffer_data(ranking) : NULL, .arrival_ns = call->arrival_ns};
+    bd_text_answer answer = {call->version->name, {nd_buffer_data(self->slots)}, call->arrival_ns};
+    if (task_of(self)->finish)
+        task_of(self)->finish(&self->request, answer.slots);
     bd_status status = self->api->write(&self->request, &answer, &call->reply, err);
-    nd_buffer_release(ranking);
-    bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
+    release_answer(self); /* giving large ones back to the system takes time too */
+    bd_bytes_release(&call->body);
     return status;
+}
+
+/* Reserves `more`, and what the reply is now known to need beyond what it has. */
+static bd_status reserve_reply(job *self, size_t more, bd_error *err)
+{
+    size_t size = self->api->reply_size(&self->request);
+    more += size - BD_MIN(size, self->reply_bytes);
+    self->reply_bytes = BD_MAX(size, self->reply_bytes);
+    if (more && bd_reserve(&self->call->memory, more, err) != BD_OK)
+        return bd_error_prefix(err, "%zu texts", self->request.count);
+    return BD_OK;
+}
+
+static bd_status count_results(job *self, bd_error *err)
+{
+    bd_text_request *request = &self->request;
+    const bd_text_result *results = nd_buffer_data(self->slots);
+    request->item_count = request->string_bytes = 0;
+    for (size_t i = 0; i < request->count; i++) {
+        request->item_count += results[i].count;
+        request->string_bytes += results[i].string_bytes;
+    }
+    return reserve_reply(self, 0, err);
 }
 
 static void reply(bd_call *call)
 {
     job *self = call->request.context;
+    bd_error *err = &call->request.error;
     if (self->fanout.error.status != BD_OK)
-        call->request.error = self->fanout.error;
-    if (call->request.error.status != BD_OK)
+        *err = self->fanout.error;
+    if (err->status == BD_OK && task_of(self)->has_results)
+        err->status = count_results(self, err);
+    if (err->status != BD_OK)
         end(call);
     else
-        bd_call_step(call, write_reply, self->api->reply_size(&self->request) > LIGHT_TO_WRITE, end);
+        bd_call_step(call, write_reply, self->reply_bytes > LIGHT_TO_WRITE, end);
 }
 
-static size_t bytes_of(const bd_text_member *member)
+/* `output` is NULL for a task that runs no model. */
+static bd_status read_text(const job *self, size_t index, const nd_array *output, bd_error *err)
 {
-    return nd_buffer_footprint(member->memory) + bd_infer_footprint(&member->infer);
+    bd_reading reading = {&self->request, model_of(self), index, output,
+                          self->plan.result_bytes ? NULL : &self->call->memory};
+    char *slot = (char *)nd_buffer_data(self->slots) + index * self->plan.slot_size;
+    if (task_of(self)->read(&reading, slot, err) != BD_OK)
+        return bd_error_prefix(err, "%s[%zu]", bd_texts_field(&self->request), index);
+    return BD_OK;
 }
 
 static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, bd_error *err)
@@ -102,9 +131,16 @@ static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, 
     bd_sequence sequence = bd_text_request_sequence(&self->request, model_of(self), index);
     bd_text_member *member;
     BD_TRY(bd_text_member_new(model_of(self), &sequence, &member, err));
+    bd_reading_cost cost = bd_reading_estimate(model_of(self), member->length);
+    if (task_of(self)->needs_places)
+        cost.work += bd_text_at(&self->request, index)->source.size;
+    /* The thread that runs a member reads it too, and the loop runs only those whose cost is complete. */
+    member->request.is_complete &= cost.work <= LIGHT_READOUT;
     member->index = index;
+    member->charged_bytes =
+        nd_buffer_footprint(member->memory) + bd_infer_footprint(&member->infer) + cost.bytes;
     member->request.memory = &self->call->memory;
-    bd_reservation_charge(member->request.memory, bytes_of(member));
+    bd_reservation_charge(member->request.memory, member->charged_bytes);
     *out = &member->request;
     return BD_OK;
 }
@@ -113,12 +149,14 @@ static bd_status take_member(bd_fanout *fanout, bd_request *request, bd_error *e
 {
     const job *self = (job *)fanout;
     BD_AUTO(bd_text_member) member = (bd_text_member *)request;
-    bd_reservation_shrink(request->memory, bytes_of(member));
-    if (request->error.status != BD_OK)
-        return BD_OK;
-    const bd_readout *readout = &self->request.readout;
-    float *row = (float *)self->answers.data + member->index * readout->dimensions;
-    return bd_text_member_read(member, model_of(self), readout, row, err);
+    ND_AUTO output = {0};
+    bd_status status = BD_OK;
+    if (request->error.status == BD_OK && !fanout->has_failed) {
+        status = bd_text_member_output(member, model_of(self), &output, err);
+        status = status == BD_OK ? read_text(self, member->index, &output, err) : status;
+    }
+    bd_reservation_shrink(request->memory, member->charged_bytes);
+    return status;
 }
 
 /* The fan-out may end before or after the step that started it. The later of the two moves the call on. */
@@ -134,26 +172,33 @@ static void after_start(bd_call *call)
     job *self = call->request.context;
     if (call->request.error.status != BD_OK)
         end(call);
-    else if (self->request.count)
+    else if (self->fanout.queue)
         join(&self->fanout);
     else
         reply(call);
 }
 
-/* It first reserves all that the call will need, so that no work is done for a reply that cannot be held. */
+/* It first reserves all that the call is known to need, so that no work is done for a reply that cannot be
+ * held. */
 static bd_status start(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
     bd_text_request *request = &self->request;
+    const bd_text_task *task = task_of(self);
     BD_TRY(bd_text_request_tokenize(request, model_of(self), &call->memory, err));
-    if (!request->returns_documents)
+    if (!request->returns_documents && !task->needs_places && task->runs_model)
         bd_call_drop_body(call);
-    size_t answer_bytes = request->count * request->readout.dimensions * sizeof(float);
-    if (bd_reserve(&call->memory, answer_bytes + self->api->reply_size(request), err) != BD_OK)
-        return bd_error_prefix(err, "%zu texts", request->count);
-    nd_shape shape = {.rank = 2, .dims = {(int64_t)request->count, (int64_t)request->readout.dimensions}};
-    BD_TRY(nd_empty(ND_F32, &shape, ND_C, &self->answers, ND_HOST(err)));
-    if (request->count) /* a list of no documents has nothing to run */
+    self->plan.slot_size = sizeof(bd_text_result);
+    if (task->plan)
+        BD_TRY(task->plan(request, model_of(self), &self->plan, err));
+    size_t slot_bytes = request->count * self->plan.slot_size;
+    BD_TRY(reserve_reply(self, slot_bytes + self->plan.result_bytes, err));
+    BD_TRY(nd_buffer_new(slot_bytes, &self->slots, err));
+    if (task->has_results)
+        memset(nd_buffer_data(self->slots), 0, slot_bytes);
+    for (size_t i = 0; i < request->count && !task->runs_model; i++)
+        BD_TRY(read_text(self, i, NULL, err));
+    if (self->fanout.queue)
         bd_fanout_start(&self->fanout);
     return BD_OK;
 }
@@ -163,7 +208,7 @@ void bd_text_call_submit(bd_call *call)
     job *self = call->request.context;
     size_t count = self->request.count;
     self->fanout = (bd_fanout){count, make_member, take_member, join};
-    if (count &&
+    if (count && task_of(self)->runs_model &&
         bd_fanout_open(&self->fanout, call->servable->queue, call->arrival_ns, &call->request.error) != BD_OK)
         end(call);
     else

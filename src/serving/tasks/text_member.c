@@ -11,6 +11,12 @@ static bd_status convert(const nd_array *array, nd_dtype dtype, nd_array *out, b
     return BD_OK;
 }
 
+static void write_positions(int32_t padding_id, const int64_t *ids, int64_t length, int64_t *out)
+{
+    for (int64_t i = 0, last = padding_id; i < length; i++)
+        out[i] = ids[i] == padding_id ? padding_id : ++last;
+}
+
 static bd_status write_inputs(bd_text_member *member, const bd_text_model *model, const bd_sequence *sequence,
                               bd_error *err)
 {
@@ -22,6 +28,8 @@ static bd_status write_inputs(bd_text_member *member, const bd_text_model *model
                       rows + BD_INPUT_TYPE_IDS * length);
     for (int64_t i = 0; i < length; i++)
         rows[BD_INPUT_MASK * length + i] = 1;
+    write_positions(model->padding_id, rows + BD_INPUT_IDS * length, length,
+                    rows + BD_INPUT_POSITIONS * length);
 
     const bd_signature *signature = member->infer.signature;
     for (size_t i = 0; i < signature->input_count; i++) {
@@ -49,39 +57,26 @@ bd_status bd_text_member_new(const bd_text_model *model, const bd_sequence *sequ
     return BD_OK;
 }
 
-static void pool(const bd_text_model *model, const float *tokens, size_t first, size_t count, float *out,
-                 size_t dimensions)
+bd_status bd_text_member_blank(const bd_text_model *model, size_t length, bd_text_member **out, bd_error *err)
 {
-    const bd_pooling *pooling = model->poolings.items;
-    for (size_t done = 0; done < dimensions; done += model->width)
-        bd_pool_tokens(model->poolings.count ? *pooling++ : BD_POOLING_FIRST, tokens, first, count,
-                       model->width, out + done, BD_MIN(model->width, dimensions - done));
+    BD_AUTO_FREE int32_t *ids = calloc(length, sizeof *ids);
+    if (!ids)
+        return bd_no_memory(err);
+    return bd_text_member_new(model, &(bd_sequence){BD_RAW_IDS, {ids}, {length}}, out, err);
 }
 
-bd_status bd_text_member_read(const bd_text_member *member, const bd_text_model *model,
-                              const bd_readout *readout, float *out, bd_error *err)
+bd_status bd_text_member_output(const bd_text_member *member, const bd_text_model *model, nd_array *out,
+                                bd_error *err)
 {
     const nd_array *output = &member->infer.outputs[model->output];
-    size_t rows = model->poolings.count ? member->length : 1;
+    size_t rows = model->has_tokens ? member->length : 1;
     if ((size_t)nd_count(output) != rows * model->width)
         return bd_fail(err, BD_INTERNAL,
                        "the model gave the shape %s for %zu tokens, but expected %zu by %zu",
                        nd_shape_text(&output->shape).text, member->length, rows, model->width);
-    ND_AUTO floats = {0};
-    BD_TRY(convert(output, ND_F32, &floats, err));
-    size_t first = BD_MIN(readout->skipped_tokens, rows - 1);
-    if (readout->scaling == BD_SCALE_BEFORE_CUT) {
-        ND_AUTO whole = {0};
-        BD_TRY(nd_empty(ND_F32, ND_SHAPE((int64_t)model->dimensions), ND_C, &whole, ND_HOST(err)));
-        pool(model, floats.data, first, rows, whole.data, model->dimensions);
-        bd_scale_to_unit_length(whole.data, model->dimensions);
-        memcpy(out, whole.data, readout->dimensions * sizeof *out);
-        return BD_OK;
-    }
-    pool(model, floats.data, first, rows, out, readout->dimensions);
-    if (model->task == BD_TASK_EMBED && readout->scaling == BD_SCALE_UNIT)
-        bd_scale_to_unit_length(out, readout->dimensions);
-    return BD_OK;
+    nd_array flat = nd_borrow(output->data, output->dtype, ND_SHAPE((int64_t)rows, (int64_t)model->width));
+    flat.buffer = output->buffer;
+    return convert(&flat, ND_F32, out, err);
 }
 
 void bd_text_member_free(bd_text_member *member)

@@ -1,5 +1,5 @@
-/* src/serving/tasks/text_model.h: the servable that embeds or reranks texts with a model: how that takes
- * text, and what its answer means. Once loaded, it is safe from any thread. */
+/* src/serving/tasks/text_model.h: the servable of every task that brings texts: how its model takes text, and
+ * what the model's answer means. Once loaded, it is safe from any thread. */
 #pragma once
 
 #include "serving/served_model/served_model.h"
@@ -9,6 +9,7 @@ typedef enum bd_text_input {
     BD_INPUT_IDS,
     BD_INPUT_MASK,
     BD_INPUT_TYPE_IDS,
+    BD_INPUT_POSITIONS,
     BD_INPUT_COUNT,
 } bd_text_input;
 
@@ -23,28 +24,44 @@ typedef struct bd_readout {
     size_t dimensions;
     size_t skipped_tokens; /* at the start, which are not pooled */
     bd_scaling scaling;
+    bd_score_function score_function; /* to classify */
 } bd_readout;
 
 typedef struct bd_text_model {
     bd_servable servable; /* shares the queue of the model */
     const bd_served_model *served;
-    bd_task task;     /* its main one */
-    bd_labels labels; /* of a classifier, of texts or of tokens; "LABEL_0" for a cross-encoder */
+    bd_task task; /* its main one */
+
+    /* From text to its inputs. */
     bd_tokenizer *tokenizer;
     bd_prompts prompts;
-    bool pools_prompt;
     size_t length_limits[BD_ROLE_COUNT]; /* in tokens, the special ones included */
     bd_truncation truncation;
     bd_text_input inputs[BD_INPUT_COUNT]; /* what each of the model's takes */
-    size_t output, width;                 /* which to read, and its last extent */
-    bd_poolings poolings;                 /* none if the output needs none */
-    size_t dimensions;                    /* of the whole answer for one text */
-    bd_readout readout;                   /* unless a request asks for another */
+    int32_t padding_id;                   /* as in a bd_architecture */
+    bd_error pair_refusal;                /* why it cannot read two texts at once */
+
+    /* From its output to an answer. */
+    size_t output, width;                        /* which to read, and its last extent */
+    bool has_tokens;                             /* it has a row for each token, and not one for the text */
+    bd_modules modules;                          /* those that the graph leaves out */
+    bd_text_layers_size token_size, vector_size; /* of their two lists of layers */
+    size_t dimensions;                           /* of the whole answer for one text */
+    size_t max_active_dims;                      /* of a sparse vector; 0 for all */
+    bd_labels labels;                            /* one for each dimension, if those are scores */
+    bd_score_function score_function;            /* as transformers' pipeline chooses */
+    bd_readout readout;                          /* unless a request asks for another */
+
     struct {
-        bool length, pooling, prompts;
+        bool length, pooling, prompts, labels;
     } guesses;       /* what no file or key states */
     int64_t created; /* when its file was written, in seconds since the epoch */
+
+    /* Over the requests that it has answered. */
+    _Atomic uint64_t token_count, truncated_count;
 } bd_text_model;
+
+bool bd_text_model_serves(const bd_text_model *model, bd_task task);
 
 /* For a model whose folder holds a tokenizer. What keeps it from taking text is logged and kept as the
  * version's task_refusal, so that it still serves tensors. */
@@ -65,11 +82,8 @@ const char *bd_task_model_noun(bd_task task);
 /* What it does, as the members of a JSON object from "task" on, with no comma or brace around them. */
 void bd_text_model_write_facts(const bd_text_model *model, bd_bytes *out);
 
-/* Its poolings, joined by "+", or "graph" if the model pools by itself. */
+/* Its poolings, joined by "+"; "splade"; or "graph" if the model pools by itself. */
 void bd_text_model_write_pooling(const bd_text_model *model, bd_bytes *out);
-
-/* Whether texts of this role have another length limit than the rest. */
-bool bd_text_model_has_own_length(const bd_text_model *model, bd_text_role role);
 
 /* Logs how it reads text, in one line. */
 void bd_text_model_log(const bd_text_model *model);

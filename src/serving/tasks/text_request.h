@@ -12,14 +12,6 @@ typedef struct bd_text {
     size_t start, count, second_start, second_count;
 } bd_text;
 
-/* What turns a classifier's logits into scores. */
-typedef enum bd_score_function {
-    BD_SCORE_AS_MODEL, /* as transformers' pipeline chooses */
-    BD_SCORE_SOFTMAX,
-    BD_SCORE_SIGMOID,
-    BD_SCORE_LOGIT,
-} bd_score_function;
-
 /* Begins as {.task = ..., .max_texts = ...}. A field that has no meaning for the task is ignored. */
 typedef struct bd_text_request {
     bd_task task;
@@ -45,11 +37,13 @@ typedef struct bd_text_request {
 
     /* Settled against the model. */
     bd_readout readout;
+    nd_string prompt;
     size_t length_limit;
     bd_truncation truncation;
     bool keeps_ends; /* of texts that are cut */
 
     bd_bytes ids;           /* an array of int32_t */
+    bd_bytes places;        /* a bd_token_place for each of those, if the task needs them */
     size_t token_count;     /* that the model will read */
     size_t truncated_count; /* of the texts */
 
@@ -57,8 +51,8 @@ typedef struct bd_text_request {
     size_t item_count, string_bytes;
 } bd_text_request;
 
-/* Checks it against the model, settles what it leaves open, and makes the ids. Their memory is reserved
- * in `memory`. Afterwards only a reply that returns documents needs the body. */
+/* Checks it against the model, settles its prompt and its length, and makes the ids if the task runs the
+ * model. Their memory is reserved in `memory`. */
 BD_MUST_USE bd_status bd_text_request_tokenize(bd_text_request *request, const bd_text_model *model,
                                                bd_reservation *memory, bd_error *err);
 

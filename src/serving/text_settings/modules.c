@@ -2,10 +2,22 @@
 
 #include <stdio.h>
 
-#include "serving/text_settings/settings_file.h"
+#include "serving/text_settings/layer_files.h"
 
 #define MODULES "modules.json"
 #define POOLING_FOLDER "1_Pooling"
+
+/* The names under which modules hand on their results. */
+#define TOKENS "token_embeddings"
+#define SENTENCE "sentence_embedding"
+#define SCORES "scores"
+
+typedef struct reader {
+    const char *folder;
+    bd_modules *out;
+    bd_error *obstacle;
+    bd_quotation vector; /* the name of the text's one vector; "" until there is one */
+} reader;
 
 static const char *const pooling_names[BD_POOLING_COUNT] = {
     [BD_POOLING_FIRST] = "cls",
@@ -51,7 +63,9 @@ static bool add_pooling(const cJSON *name, bd_poolings *poolings)
 static bd_status read_pooling_keys(const cJSON *settings, bd_modules *out, bd_error *err)
 {
     BD_TRY(bd_settings_refuse_others(settings, pooling_keys, err));
-    BD_TRY(bd_settings_flag(settings, "include_prompt", &out->pools_prompt, err));
+    bool includes_prompt = true;
+    BD_TRY(bd_settings_flag(settings, "include_prompt", &includes_prompt, err));
+    out->skips_prompt = !includes_prompt;
     bd_poolings *poolings = &out->poolings;
     const cJSON *mode = bd_json_member(settings, "pooling_mode");
     bool is_known = !mode || cJSON_IsArray(mode) || add_pooling(mode, poolings);
@@ -70,39 +84,94 @@ static bd_status read_pooling_keys(const cJSON *settings, bd_modules *out, bd_er
     return BD_OK;
 }
 
+static bd_status read_splade_keys(const cJSON *settings, bd_modules *out, bd_error *err)
+{
+    BD_TRY(bd_settings_refuse_others(settings,
+                                     BD_NAMES("activation_function", "chunk_size", "embedding_dimension",
+                                              "pooling_strategy", "word_embedding_dimension"),
+                                     err));
+    BD_TRY(bd_settings_expect(settings, "pooling_strategy", BD_NAMES("max", "sum"), err));
+    BD_TRY(bd_settings_expect(settings, "activation_function", BD_NAMES("relu", "log1p_relu"), err));
+    out->is_splade = true;
+    out->splade.sums = strcmp(bd_json_text(settings, "pooling_strategy"), "sum") == 0;
+    out->splade.logs_twice = strcmp(bd_json_text(settings, "activation_function"), "log1p_relu") == 0;
+    return BD_OK;
+}
+
+/* A module whose path is "" has no file of its own. */
 static bd_status read_module_file(const char *folder, const char *path, cJSON **out, bd_error *err)
 {
     char name[PATH_MAX];
     snprintf(name, sizeof name, "%s/" BD_MODEL_SETTINGS, path);
-    return bd_settings_read(folder, name, cJSON_Object, out, err);
+    return *path ? bd_settings_read(folder, name, cJSON_Object, out, err) : BD_OK;
 }
 
-/* `path` is the folder that modules.json names, or NULL. */
-static bd_status read_pooling(const char *folder, const char *path, bd_modules *out, bd_error *err)
+static bd_status lacks_file(const char *kind, bd_status status, bd_error *err)
 {
-    BD_AUTO(cJSON) settings = NULL;
-    BD_TRY(read_module_file(folder, path ? path : POOLING_FOLDER, &settings, err));
-    out->is_pooling_missing = path && !settings;
-    if (settings && read_pooling_keys(settings, out, err) != BD_OK)
-        return bd_error_prefix(err, "%s/" BD_MODEL_SETTINGS, path ? path : POOLING_FOLDER);
-    return BD_OK;
+    return bd_fail(err, status, "the %s module in " MODULES " has no " BD_MODEL_SETTINGS "; download it",
+                   kind);
 }
 
-/* Before the pooling, there is no vector for it to scale. */
-static bd_status read_normalize(const char *folder, const char *path, bool is_pooled, bd_modules *out,
-                                bd_error *err)
+/* It starts again from the tokens, so what earlier modules made of a vector is lost. */
+static bd_status read_pooling(reader *self, const char *kind, const char *path, const cJSON *settings,
+                              bd_error *err)
 {
-    BD_AUTO(cJSON) settings = NULL;
-    if (*path)
-        BD_TRY(read_module_file(folder, path, &settings, err));
-    BD_JSON_EACH (item, settings) {
-        bool is_usual = bd_is_listed(item->string, BD_NAMES("module_input_name", "module_output_name")) &&
-                        strcmp(bd_json_text(settings, item->string), "sentence_embedding") == 0;
-        if (!is_usual && !cJSON_IsNull(item) && bd_settings_refuse(item, &out->obstacle) != BD_OK)
-            bd_error_prefix(&out->obstacle, "%s/" BD_MODEL_SETTINGS, path);
+    bd_modules *out = self->out;
+    bd_text_layers_release(&out->layers);
+    *out = (bd_modules){out->token_layers, out->token_layers.count};
+    self->vector = bd_quote(bd_string(SENTENCE));
+    if (!settings) {
+        lacks_file(kind, BD_INVALID, self->obstacle);
+        return BD_OK;
     }
-    out->normalizes |= is_pooled;
+    if ((strcmp(kind, "Pooling") == 0 ? read_pooling_keys : read_splade_keys)(settings, out, err) != BD_OK)
+        return bd_error_prefix(err, "%s/" BD_MODEL_SETTINGS, path);
     return BD_OK;
+}
+
+/* Finds the list that a layer belongs in. *out stays NULL if there is nothing of the name that it reads. */
+static bd_status place_layer(reader *self, const cJSON *settings, bd_text_layers **out, bd_error *err)
+{
+    const char *input = SENTENCE;
+    BD_TRY(bd_settings_string(settings, "module_input_name", &input, err));
+    const char *output = input;
+    BD_TRY(bd_settings_string(settings, "module_output_name", &output, err));
+    bool is_for_tokens = strcmp(input, TOKENS) == 0;
+    if (is_for_tokens != (strcmp(output, TOKENS) == 0))
+        return bd_settings_refuse(bd_json_member(settings, "module_output_name"), err);
+    if (is_for_tokens) {
+        *out = &self->out->token_layers;
+    } else if (*self->vector.text && strcmp(input, self->vector.text) == 0) {
+        *out = &self->out->layers;
+        self->vector = bd_quote(bd_string(output));
+    } else if (*self->vector.text) {
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it reads \"%s\", but batchd keeps only the latest vector, which is \"%s\"",
+                       bd_quote(bd_string(input)).text, self->vector.text);
+    }
+    return BD_OK;
+}
+
+static bd_status read_layer(reader *self, const char *kind, const char *path, const cJSON *settings,
+                            bd_error *err)
+{
+    bool is_normalize = strcmp(kind, "Normalize") == 0;
+    if (!settings && !is_normalize)
+        return lacks_file(kind, BD_UNSUPPORTED, err);
+    bd_text_layers *layers = NULL;
+    if (place_layer(self, settings, &layers, err) != BD_OK)
+        return bd_error_prefix(err, "%s/" BD_MODEL_SETTINGS, path);
+    if (!layers)
+        return is_normalize
+                   ? BD_OK
+                   : bd_fail(err, BD_UNSUPPORTED, MODULES " has a %s module before any pooling", kind);
+    __attribute__((cleanup(bd_text_layer_release))) bd_text_layer layer = {BD_TEXT_LAYER_UNIT_LENGTH};
+    char own[PATH_MAX];
+    snprintf(own, sizeof own, "%s/%s", self->folder, path);
+    if (!is_normalize && (strcmp(kind, "Dense") == 0 ? bd_dense_read : bd_layer_norm_read)(
+                             own, settings, &layer, err) != BD_OK)
+        return bd_error_prefix(err, "the %s module in %s", kind, path);
+    return bd_text_layers_add(layers, &layer, err);
 }
 
 /* The class of one of sentence-transformers' own modules, or the whole name of another. */
@@ -112,43 +181,119 @@ static const char *kind_of(const cJSON *module)
     return bd_has_prefix(bd_string(type), "sentence_transformers.") ? strrchr(type, '.') + 1 : type;
 }
 
-bd_status bd_modules_read(const char *folder, bd_modules *out, bd_error *err)
+static bool is_encoder(const cJSON *module)
 {
-    BD_AUTO(cJSON) modules = NULL;
-    BD_TRY(bd_settings_read(folder, MODULES, cJSON_Array, &modules, err));
-    *out = (bd_modules){.are_listed = modules, .pools_prompt = true};
-    const char *pooling = NULL;
-    BD_JSON_EACH (module, modules) {
-        const char *kind = kind_of(module), *path = bd_json_text(module, "path");
+    return bd_is_listed(kind_of(module), BD_NAMES("Transformer", "MLMTransformer"));
+}
+
+static bd_status read_module(reader *self, const cJSON *module, bd_error *err)
+{
+    const char *kind = kind_of(module), *path = bd_json_text(module, "path");
+    bool pools = bd_is_listed(kind, BD_NAMES("Pooling", "SpladePooling"));
+    if (!pools && !bd_is_listed(kind, BD_NAMES("Dense", "LayerNorm", "Normalize"))) {
+        if (!is_encoder(module) && strcmp(kind, "Dropout") != 0 && self->obstacle->status == BD_OK)
+            bd_error_set(self->obstacle, BD_UNSUPPORTED, MODULES " has a %s module, which batchd cannot run",
+                         bd_quote(bd_string(kind)).text);
+        return BD_OK;
+    }
+    BD_AUTO(cJSON) settings = NULL;
+    BD_TRY(read_module_file(self->folder, path, &settings, err));
+    if (pools)
+        return read_pooling(self, kind, path, settings, err);
+    if (self->obstacle->status == BD_OK &&
+        read_layer(self, kind, path, settings, self->obstacle) == BD_NO_MEMORY)
+        return bd_no_memory(err);
+    return BD_OK;
+}
+
+static bool leaves_folder(const char *path)
+{
+    for (nd_string rest = bd_string(path); rest.size;)
+        if (bd_string_is(bd_string_cut(&rest, '/'), ".."))
+            return true;
+    return *path == '/';
+}
+
+static bd_status read_list(const char *folder, cJSON **out, bd_error *err)
+{
+    BD_TRY(bd_settings_read(folder, MODULES, cJSON_Array, out, err));
+    BD_JSON_EACH (module, *out) {
         if (bd_settings_refuse_others(module, BD_NAMES("idx", "name", "path", "type", "kwargs"), err) !=
             BD_OK)
             return bd_error_prefix(err, MODULES);
-        if (strcmp(kind, "Transformer") == 0) {
-            snprintf(out->encoder, sizeof out->encoder, "%s", path);
-        } else if (strcmp(kind, "Pooling") == 0) {
-            pooling = path;
-            out->normalizes = false;
-        } else if (strcmp(kind, "Normalize") == 0) {
-            BD_TRY(read_normalize(folder, path, pooling, out, err));
-        } else if (strcmp(kind, "Dropout") != 0) {
-            bd_error_set(&out->obstacle, BD_UNSUPPORTED, MODULES " has a %s module, which batchd cannot run",
-                         bd_quote(bd_string(kind)).text);
-            out->normalizes = false;
+        const char *path = bd_json_text(module, "path");
+        if (leaves_folder(path))
+            return bd_fail(err, BD_INVALID, MODULES ": the path \"%s\" leads out of the model's folder",
+                           bd_quote(bd_string(path)).text);
+    }
+    return BD_OK;
+}
+
+bd_status bd_encoder_module_read(const char *folder, bd_encoder_module *out, bd_error *err)
+{
+    BD_AUTO(cJSON) modules = NULL;
+    BD_TRY(read_list(folder, &modules, err));
+    *out = (bd_encoder_module){.is_listed = modules};
+    BD_JSON_EACH (module, modules) {
+        if (is_encoder(module)) {
+            out->is_masked_lm = strcmp(kind_of(module), "MLMTransformer") == 0;
+            snprintf(out->folder, sizeof out->folder, "%s", bd_json_text(module, "path"));
         }
     }
-    return read_pooling(folder, pooling, out, err);
+    return BD_OK;
+}
+
+/* A request may ask for the vector as it was before a last Normalize. */
+static void part_last_normalize(bd_modules *modules)
+{
+    bd_text_layers *layers = &modules->layers;
+    for (; layers->count && layers->items[layers->count - 1].kind == BD_TEXT_LAYER_UNIT_LENGTH;
+         layers->count--)
+        modules->normalizes = true;
+}
+
+bd_status bd_modules_read(const char *folder, bool from_scores, bd_modules *out, bd_error *obstacle,
+                          bd_error *err)
+{
+    *out = (bd_modules){0};
+    reader self = {folder, out, obstacle, bd_quote(bd_string(from_scores ? SCORES : ""))};
+    BD_AUTO(cJSON) modules = NULL;
+    BD_TRY(read_list(folder, &modules, err));
+    BD_JSON_EACH (module, modules)
+        BD_TRY(read_module(&self, module, err));
+    if (!*self.vector.text) { /* an exporter may have left the list behind */
+        BD_AUTO(cJSON) settings = NULL;
+        BD_TRY(read_module_file(folder, POOLING_FOLDER, &settings, err));
+        out->layers_before_pooling = out->token_layers.count;
+        return settings ? read_pooling(&self, "Pooling", POOLING_FOLDER, settings, err) : BD_OK;
+    }
+    out->gives_scores = strcmp(self.vector.text, SCORES) == 0;
+    if (!out->gives_scores)
+        part_last_normalize(out);
+    if (!bd_is_listed(self.vector.text, BD_NAMES(SENTENCE, SCORES)) && obstacle->status == BD_OK)
+        bd_error_set(obstacle, BD_UNSUPPORTED,
+                     "its last module gives \"%s\", and batchd reads " SENTENCE " or " SCORES,
+                     self.vector.text);
+    return BD_OK;
+}
+
+void bd_modules_release(bd_modules *modules)
+{
+    bd_text_layers_release(&modules->token_layers);
+    bd_text_layers_release(&modules->layers);
+    *modules = (bd_modules){0};
 }
 
 uint64_t bd_modules_stamp(const char *folder, uint64_t (*stamp)(const char *folder))
 {
     uint64_t sum = bd_files_stamp(folder, MODULES) + bd_files_stamp(folder, POOLING_FOLDER);
     BD_AUTO(cJSON) modules = NULL;
-    if (bd_settings_read(folder, MODULES, cJSON_Array, &modules, &(bd_error){0}) != BD_OK)
+    if (read_list(folder, &modules, &(bd_error){0}) != BD_OK)
         return sum; /* loading reports it */
     BD_JSON_EACH (module, modules) {
         char path[PATH_MAX];
         if (bd_files_stat(folder, bd_json_text(module, "path"), path, NULL) == 0)
-            sum += stamp(path);
+            sum += stamp(path) + (is_encoder(module) ? 0 : bd_layer_files_stamp(path));
     }
     return sum;
 }

@@ -1,6 +1,7 @@
 #include "serving/text_settings/settings.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "base/log.h"
 #include "serving/text_settings/tokenizer_config.h"
@@ -29,41 +30,69 @@ static void read_activation(const char *name, bd_text_settings *out)
     out->activation = bd_quote(bd_string(is_usual ? "" : name));
 }
 
-/* config.json. All else in it went into the exported graph. */
-static bd_status read_architecture(const cJSON *model, bd_text_settings *out, bd_error *err)
+/* The files of the Transformer module. Any of the trees may be NULL. */
+typedef struct transformer_files {
+    const char *folder;
+    bd_encoder_module module;
+    char own[PATH_MAX]; /* its folder */
+    cJSON *model;       /* config.json */
+    cJSON *encoder;
+    const char *encoder_name;
+} transformer_files;
+
+static void release_files(transformer_files *files)
 {
-    BD_TRY(bd_settings_length(model, "max_position_embeddings", &out->positions, err));
-    const char *kind = bd_json_text(model, "model_type");
-    if (out->positions > 2 && (strcmp(kind, "mpnet") == 0 || strstr(kind, "roberta"))) /* they count from 2 */
-        out->positions -= 2;
-    const cJSON *types = bd_json_member(model, "type_vocab_size");
-    out->has_token_types =
-        types ? cJSON_GetNumberValue(types) > 1 : bd_is_listed(kind, BD_NAMES("", "bert", "electra"));
-    const char *architecture = cJSON_GetStringValue(bd_json_first(bd_json_member(model, "architectures")));
-    out->is_classifier = architecture && strstr(architecture, "Classification");
-    out->is_causal = architecture && strstr(architecture, "ForCausalLM") &&
-                     !cJSON_IsFalse(bd_json_member(model, "is_causal"));
-    read_activation(bd_json_text(model, "sbert_ce_default_activation_function"), out);
-    read_activation(bd_json_text(bd_json_member(model, "sentence_transformers"), "activation_fn"), out);
+    cJSON_Delete(files->model);
+    cJSON_Delete(files->encoder);
+}
+
+#define AUTO_FILES __attribute__((cleanup(release_files))) transformer_files
+
+/* Old folders keep the Transformer's files in a folder of their own, and an exporter may have copied some. */
+static bd_status read_file(const transformer_files *files, const char *name, cJSON **out, bd_error *err)
+{
+    return bd_settings_read(exists(files->own, name) ? files->own : files->folder, name, cJSON_Object, out,
+                            err);
+}
+
+static bd_status open_files(transformer_files *files, bd_error *err)
+{
+    BD_TRY(bd_encoder_module_read(files->folder, &files->module, err));
+    if (!*files->module.folder || bd_files_stat(files->folder, files->module.folder, files->own, NULL) != 0)
+        snprintf(files->own, sizeof files->own, "%s", files->folder);
+    BD_TRY(read_file(files, BD_MODEL_SETTINGS, &files->model, err));
+    for (size_t i = 0; i < BD_COUNT(encoder_files) && !bd_json_first(files->encoder); i++) {
+        cJSON_Delete(BD_TAKE(files->encoder));
+        files->encoder_name = encoder_files[i];
+        BD_TRY(read_file(files, files->encoder_name, &files->encoder, err));
+    }
     return BD_OK;
 }
 
-/* Refuses a value that is not one of the NULL-ended `allowed`. */
-static bd_status expect(const cJSON *object, const char *key, const char *const *allowed, bd_error *err)
+/* sentence-transformers loads no head unless a module asks for one, whatever the model was saved with. */
+static bd_head head_of(const transformer_files *files)
 {
-    const cJSON *item = bd_json_member(object, key);
-    return !item || bd_is_listed(bd_json_text(object, key), allowed) ? BD_OK : bd_settings_refuse(item, err);
+    const char *task = bd_json_text(files->encoder, "transformer_task");
+    if (!files->module.is_listed) {
+        bd_head saved = bd_architecture_head(files->model);
+        return saved == BD_HEAD_SEQUENCE || saved == BD_HEAD_TOKENS ? saved : BD_HEAD_NONE;
+    }
+    if (*task ? strcmp(task, "fill-mask") == 0 : files->module.is_masked_lm)
+        return BD_HEAD_MASKED_LM;
+    return strcmp(task, "sequence-classification") == 0 ? BD_HEAD_SEQUENCE : BD_HEAD_NONE;
 }
 
 /* Whether the module hands on the tokens' vectors or the logits of the model as it was saved. */
-static bd_status check_forward(const cJSON *encoder, bd_error *err)
+static bd_status check_forward(const cJSON *encoder, bd_head head, bd_error *err)
 {
     const cJSON *text = bd_json_member(bd_json_member(encoder, "modality_config"), "text");
-    BD_TRY(
-        expect(encoder, "transformer_task", BD_NAMES("feature-extraction", "sequence-classification"), err));
-    BD_TRY(expect(text, "method", BD_NAMES("forward"), err));
-    BD_TRY(expect(text, "method_output_name", BD_NAMES("last_hidden_state", "logits"), err));
-    BD_TRY(expect(encoder, "module_output_name", BD_NAMES("token_embeddings", "scores"), err));
+    BD_TRY(bd_settings_expect(encoder, "transformer_task",
+                              BD_NAMES("feature-extraction", "fill-mask", "sequence-classification"), err));
+    BD_TRY(bd_settings_expect(text, "method", BD_NAMES("forward"), err));
+    BD_TRY(bd_settings_expect(text, "method_output_name",
+                              BD_NAMES(head == BD_HEAD_NONE ? "last_hidden_state" : "logits"), err));
+    BD_TRY(bd_settings_expect(encoder, "module_output_name",
+                              BD_NAMES(head == BD_HEAD_SEQUENCE ? "scores" : "token_embeddings"), err));
     const char *const *harmless = BD_NAMES("add_pooling_layer", "attn_implementation", "dtype", "torch_dtype",
                                            "trust_remote_code", "use_cache");
     for (const char *const *key = BD_NAMES("model_args", "model_kwargs", "config_args", "config_kwargs");
@@ -162,51 +191,48 @@ static bd_status read_encoder_keys(const cJSON *encoder, bd_tokenizer_sources *s
     BD_TRY(read_processing(encoder, sources, out, err));
     if (out->truncation == BD_TRUNCATE_NEVER)
         for (bd_text_role role = 0; role < BD_ROLE_COUNT; role++)
-            limits[role] = out->positions;
+            limits[role] = out->architecture.positions;
     return BD_OK;
-}
-
-/* Old folders keep the Transformer's files in a folder of their own, and an exporter may have copied some. */
-static const char *home_of(const char *name, const char *own, const char *folder)
-{
-    return exists(own, name) ? own : folder;
 }
 
 static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_error *err)
 {
-    char path[PATH_MAX];
-    bool has_own = *out->modules.encoder && bd_files_stat(folder, out->modules.encoder, path, NULL) == 0;
-    const char *own = has_own ? path : folder;
-    BD_AUTO(cJSON) model = NULL;
+    AUTO_FILES files = {folder};
     BD_AUTO(cJSON) tokenizer = NULL;
-    BD_AUTO(cJSON) encoder = NULL;
-    BD_TRY(bd_settings_read(home_of(BD_MODEL_SETTINGS, own, folder), BD_MODEL_SETTINGS, cJSON_Object, &model,
-                            err));
-    BD_TRY(bd_settings_read(home_of(BD_TOKENIZER_SETTINGS, own, folder), BD_TOKENIZER_SETTINGS, cJSON_Object,
-                            &tokenizer, err));
-    const char *name = NULL;
-    for (size_t i = 0; i < BD_COUNT(encoder_files) && !bd_json_first(encoder); i++) {
-        cJSON_Delete(BD_TAKE(encoder));
-        name = encoder_files[i];
-        BD_TRY(bd_settings_read(home_of(name, own, folder), name, cJSON_Object, &encoder, err));
-    }
-    out->has_encoder_file = encoder;
+    BD_TRY(open_files(&files, err));
+    BD_TRY(read_file(&files, BD_TOKENIZER_SETTINGS, &tokenizer, err));
+    out->has_module_list = files.module.is_listed;
+    out->has_encoder_file = files.encoder;
+    out->head = head_of(&files);
 
-    if (read_architecture(model, out, err) != BD_OK)
+    if (bd_architecture_read(files.model, &out->architecture, err) != BD_OK)
         return bd_error_prefix(err, BD_MODEL_SETTINGS);
+    read_activation(bd_json_text(files.model, "sbert_ce_default_activation_function"), out);
+    read_activation(bd_json_text(bd_json_member(files.model, "sentence_transformers"), "activation_fn"), out);
     const char *length_key = bd_json_member(tokenizer, "model_max_length") ? "model_max_length" : "max_len";
     if (bd_settings_length(tokenizer, length_key, &out->length_limits[BD_ROLE_NONE], err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
-    bd_tokenizer_sources sources = {.model = model, .config = tokenizer};
-    if (read_encoder_keys(encoder, &sources, out, err) != BD_OK)
-        return bd_error_prefix(err, "%s", name);
-    if (check_forward(encoder, &out->modules.obstacle) != BD_OK)
-        bd_error_prefix(&out->modules.obstacle, "%s", name);
-    BD_TRY(bd_tokenizer_load(home_of(BD_TOKENIZER_FILE, own, folder), &sources, &out->tokenizer, err));
-    if (!out->modules.are_listed &&
+    bd_tokenizer_sources sources = {.model = files.model, .config = tokenizer};
+    if (read_encoder_keys(files.encoder, &sources, out, err) != BD_OK)
+        return bd_error_prefix(err, "%s", files.encoder_name);
+    if (check_forward(files.encoder, out->head, &out->obstacle) != BD_OK)
+        bd_error_prefix(&out->obstacle, "%s", files.encoder_name);
+    BD_TRY(bd_tokenizer_load(bd_tokenizer_exists(files.own) ? files.own : folder, &sources, &out->tokenizer,
+                             err));
+    if (!out->has_module_list && out->head != BD_HEAD_TOKENS &&
         (bd_json_member(tokenizer, "chat_template") || exists(folder, CHAT_TEMPLATE)))
         return bd_fail(err, BD_UNSUPPORTED, "its tokenizer has a chat_template, which batchd cannot apply");
     return BD_OK;
+}
+
+/* Of elements, where null means all. */
+static bd_status read_count(const cJSON *settings, const char *key, size_t *out, bd_error *err)
+{
+    const cJSON *item = bd_json_member(settings, key);
+    BD_TRY(bd_settings_length(settings, key, out, err));
+    if (!*out && cJSON_GetNumberValue(item) >= 1)
+        *out = (size_t)item->valueint;
+    return item && !*out ? bd_settings_refuse(item, err) : BD_OK;
 }
 
 /* config_sentence_transformers.json */
@@ -220,10 +246,10 @@ static bd_status read_model_keys(const cJSON *settings, bd_text_settings *out, b
     BD_TRY(bd_settings_string(settings, "default_prompt_name", &usual, err));
     if (bd_prompts_find(&out->prompts, bd_string(usual), &out->prompts.default_prompt, err) != BD_OK)
         return bd_error_prefix(err, "default_prompt_name");
-    BD_TRY(bd_settings_length(settings, "truncate_dim", &out->truncate_dim, err));
-    if (!out->truncate_dim && bd_json_member(settings, "truncate_dim"))
-        return bd_settings_refuse(bd_json_member(settings, "truncate_dim"), err);
-    BD_TRY(expect(settings, "similarity_fn_name", BD_NAMES("cosine", "dot", "euclidean", "manhattan"), err));
+    BD_TRY(read_count(settings, "truncate_dim", &out->truncate_dim, err));
+    BD_TRY(read_count(settings, "max_active_dims", &out->max_active_dims, err));
+    BD_TRY(bd_settings_expect(settings, "similarity_fn_name",
+                              BD_NAMES("cosine", "dot", "euclidean", "manhattan"), err));
     BD_TRY(bd_settings_string(settings, "similarity_fn_name", &similarity, err));
     out->compares_lengths = strcmp(similarity, "cosine") != 0;
     BD_TRY(bd_settings_string(settings, "activation_fn", &activation, err));
@@ -232,24 +258,46 @@ static bd_status read_model_keys(const cJSON *settings, bd_text_settings *out, b
     return BD_OK;
 }
 
-bool bd_text_settings_exist(const char *folder)
+static bool holds_tokenizer(const char *folder)
 {
-    return exists(folder, BD_TOKENIZER_FILE);
+    bd_encoder_module module;
+    char own[PATH_MAX];
+    return bd_tokenizer_exists(folder) ||
+           (bd_encoder_module_read(folder, &module, &(bd_error){0}) == BD_OK && *module.folder &&
+            bd_files_stat(folder, module.folder, own, NULL) == 0 && bd_tokenizer_exists(own));
+}
+
+bool bd_text_settings_find(const bd_manifest *manifest, const char *number, char folder[PATH_MAX])
+{
+    snprintf(folder, PATH_MAX, "%s/%s", manifest->folder, number);
+    if (manifest->versions.are_numbered && holds_tokenizer(folder))
+        return true;
+    snprintf(folder, PATH_MAX, "%s", manifest->folder);
+    return holds_tokenizer(folder);
+}
+
+bd_head bd_text_settings_head(const char *folder, uint64_t pooling)
+{
+    if (pooling != BD_CONFIG_POOLING_AUTO)
+        return pooling == BD_CONFIG_POOLING_SPLADE ? BD_HEAD_MASKED_LM : BD_HEAD_NONE;
+    AUTO_FILES files = {folder};
+    return open_files(&files, &(bd_error){0}) == BD_OK ? head_of(&files) : BD_HEAD_AUTO;
 }
 
 bd_status bd_text_settings_read(const char *folder, bd_text_settings *out, bd_error *err)
 {
     *out = (bd_text_settings){0};
-    BD_TRY(bd_modules_read(folder, &out->modules, err));
     BD_TRY(read_transformer(folder, out, err));
+    bool from_scores = out->has_module_list && out->head == BD_HEAD_SEQUENCE;
+    BD_TRY(bd_modules_read(folder, from_scores, &out->modules, &out->obstacle, err));
     BD_AUTO(cJSON) settings = NULL;
     BD_TRY(bd_settings_read(folder, SENTENCE_MODEL_SETTINGS, cJSON_Object, &settings, err));
     out->has_model_file = settings;
     if (read_model_keys(settings, out, err) != BD_OK)
         return bd_error_prefix(err, SENTENCE_MODEL_SETTINGS);
-    const char *const *known =
-        BD_NAMES("__version__", "activation_fn", "default_prompt_name", "keep_in_fp32_modules", "model_type",
-                 "prompts", "requirements", "similarity_fn_name", "truncate_dim");
+    const char *const *known = BD_NAMES("__version__", "activation_fn", "default_prompt_name",
+                                        "keep_in_fp32_modules", "max_active_dims", "model_type", "prompts",
+                                        "requirements", "similarity_fn_name", "truncate_dim");
     BD_JSON_EACH (item, settings)
         if (!bd_is_listed(item->string, known))
             bd_log(BD_LOG_WARNING,
@@ -262,15 +310,15 @@ bd_status bd_text_settings_read(const char *folder, bd_text_settings *out, bd_er
 void bd_text_settings_release(bd_text_settings *settings)
 {
     bd_tokenizer_free(BD_TAKE(settings->tokenizer));
+    bd_architecture_release(&settings->architecture);
+    bd_modules_release(&settings->modules);
     bd_prompts_release(&settings->prompts);
 }
 
 static uint64_t stamp_files(const char *folder)
 {
-    static const char *const names[] = {BD_TOKENIZER_FILE,      BD_TOKENIZER_SETTINGS, BD_SPECIAL_TOKENS_FILE,
-                                        BD_ADDED_TOKENS_FILE,   CHAT_TEMPLATE,         BD_MODEL_SETTINGS,
-                                        SENTENCE_MODEL_SETTINGS};
-    uint64_t stamp = 0;
+    static const char *const names[] = {CHAT_TEMPLATE, BD_MODEL_SETTINGS, SENTENCE_MODEL_SETTINGS};
+    uint64_t stamp = bd_tokenizer_stamp(folder);
     for (size_t i = 0; i < BD_COUNT(names); i++)
         stamp += bd_files_stamp(folder, names[i]);
     for (size_t i = 0; i < BD_COUNT(encoder_files); i++)
@@ -280,5 +328,5 @@ static uint64_t stamp_files(const char *folder)
 
 uint64_t bd_text_settings_stamp(const char *folder)
 {
-    return bd_text_settings_exist(folder) ? stamp_files(folder) + bd_modules_stamp(folder, stamp_files) : 0;
+    return holds_tokenizer(folder) ? stamp_files(folder) + bd_modules_stamp(folder, stamp_files) : 0;
 }

@@ -91,3 +91,9 @@ bd_status bd_settings_refuse_others(const cJSON *object, const char *const *know
             return bd_settings_refuse(item, err);
     return BD_OK;
 }
+
+bd_status bd_settings_expect(const cJSON *object, const char *key, const char *const *allowed, bd_error *err)
+{
+    const cJSON *item = bd_json_member(object, key);
+    return !item || bd_is_listed(bd_json_text(object, key), allowed) ? BD_OK : bd_settings_refuse(item, err);
+}

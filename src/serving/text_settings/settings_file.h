@@ -32,3 +32,7 @@ BD_MUST_USE bd_status bd_settings_length(const cJSON *object, const char *key, s
  * NULL-ended `known`, if there is one. */
 BD_MUST_USE bd_status bd_settings_refuse(const cJSON *item, bd_error *err);
 BD_MUST_USE bd_status bd_settings_refuse_others(const cJSON *object, const char *const *known, bd_error *err);
+
+/* Refuses a value that is not one of the NULL-ended `allowed`. */
+BD_MUST_USE bd_status bd_settings_expect(const cJSON *object, const char *key, const char *const *allowed,
+                                         bd_error *err);

@@ -79,7 +79,7 @@ def test_a_repository_serves_several_and_needs_a_name(serve, tmp_path, plain):
     assert_near(embed(server.client, TEXTS, model="flat"), reference(encoder(seed=1)).embed(TEXTS))
     for name in ["shared", "own"]:
         assert_near(embed(server.client, TEXTS, model=name), plain.embed(TEXTS))
-    with pytest.raises(InferError, match='400: .*"model" is missing, and 3 models'):
+    with pytest.raises(InferError, match='400: .*3 models serve this route, and "model" is missing'):
         embed(server.client, TEXTS)
 
 
@@ -119,6 +119,7 @@ POOLINGS = {
         ({"pooling_mode": "max", "pooling_mode_mean_tokens": True}, {}, "max"),
         ({"pooling_mode": ["cls", "mean"]}, {}, "cls mean"),
         *(({"pooling_mode": "lasttoken"}, {"pooling": name}, name) for name in ["mean", "cls", "max"]),
+        ({"pooling_mode": "cls"}, {"pooling": "last"}, "last"),
     ],
 )
 def test_pooling_follows_the_folder_unless_a_key_overrides_it(folder, plain, settings, keys, expected):
@@ -248,6 +249,8 @@ def test_do_lower_case_lowers_text_for_a_cased_vocabulary(folder):
             600,
         ),
         ({"config": {"max_position_embeddings": 66, "model_type": "mpnet"}}, 99, 64),
+        ({"config": {"max_position_embeddings": 66, "model_type": "camembert", "pad_token_id": 1}}, 99, 64),
+        ({"config": {"max_position_embeddings": 66, "model_type": "xmod", "pad_token_id": 4}}, 99, 61),
         ({"tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}, 700, 512),  # it cuts and pads to 128
         ({}, 77, 77),
     ],
@@ -294,18 +297,19 @@ UNUSABLE = {
     "tokenizer.json: it is not valid JSON": lambda: files(encoder(), tokenizer=b'{"model": {'),
     "tokenizer.json: .*UTF-16": lambda: files(encoder(), tokenizer="{}".encode("utf-16")),
     "modules.json: it is not valid JSON": lambda: files(encoder(), modules=b""),
-    "a Dense module, which batchd cannot run": lambda: files(encoder(), modules=modules("Pooling", "Dense")),
+    "a CNN module, which batchd cannot run": lambda: files(encoder(), modules=modules("CNN")),
     'cannot follow "pooling_mode": "median"': lambda: (
         files(encoder()) | {"1_Pooling/config.json": {"pooling_mode": "median"}}
     ),
     "Pooling module in modules.json has no config": lambda: files(encoder(), modules=modules("Pooling")),
     'a number for "max_seq_length"': lambda: files(encoder(), sentence_bert_config={"max_seq_length": "n/a"}),
-    'output "y" .* neither an embedding': lambda: files(
-        encoder("float[B,N,W] y", "y = Tanh(hidden)"),
-        config={"architectures": ["BertForTokenClassification"]},
+    'output "logits" has logits for each token.* set pooling = splade': lambda: files(
+        encoder("float[B,N,W] logits", "logits = Tanh(hidden)"), config={"architectures": ["BertForMaskedLM"]}
     ),
     "leaves no room": lambda: files(encoder(), sentence_bert_config={"max_seq_length": 2}),
-    "neither an embedding nor one score": lambda: files(classifier(labels=2)),
+    '"start_logits" .* neither a vector for the text nor one for each token': lambda: files(
+        encoder("float[B,N] start_logits", "start_logits = ReduceMean<keepdims=0>(hidden, two)", two=[2])
+    ),
 }
 
 

@@ -56,7 +56,8 @@ REFUSALS = {
     f'{ENCODER}: batchd cannot follow "max_seq_len": 9': {ENCODER: {"max_seq_len": 9}},
     '"query_expansion"': {ENCODER: {"query_expansion": {"length": 32}}},
     '"tokenizer_name_or_path"': {ENCODER: {"tokenizer_name_or_path": "other"}},
-    '"transformer_task": "fill-mask"': {ENCODER: {"transformer_task": "fill-mask"}},
+    '"transformer_task": "text-generation"': {ENCODER: {"transformer_task": "text-generation"}},
+    '"max_active_dims": 0': {MODEL: {"max_active_dims": 0}},
     '"method_output_name"': {
         ENCODER: {"modality_config": {"text": {"method_output_name": ["hidden_states", 0]}}}
     },
@@ -75,9 +76,9 @@ REFUSALS = {
     "a chat_template": {TOKENIZER: {"chat_template": "{{ messages }}"}, "modules.json": None},
     f'{POOLING}: batchd cannot follow "pooling_mode_median"': {POOLING: {"pooling_mode_median": True}},
     "a own_code.Normalize module": {"modules.json": modules("own_code.Normalize")},
-    '"module_input_name": "token_embeddings"': {
+    '"module_output_name": "token_embeddings"': {
         "modules.json": modules("sentence_transformers.models.Normalize"),
-        "2_Last/config.json": {"module_input_name": "token_embeddings"},
+        "2_Last/config.json": {"module_output_name": "token_embeddings"},
     },
     "it is not valid JSON: expected an object": {MODEL: []},
     "it is not valid JSON: expected the end": {MODEL: b'{"prompts": {}}, "truncate_dim": 4}'},
@@ -253,6 +254,7 @@ def test_the_list_and_the_log_show_the_settings(folder):
 
     assert described(server) == {
         "task": "embed",
+        "tasks": ["embed", "token_vectors", "tokenize"],
         "max_length": 24,
         "query_length": 9,
         "pooling": "max+cls",
@@ -285,7 +287,7 @@ def test_the_list_and_the_log_show_a_cross_encoder(folder):
     server = folder("cross_encoder", {})
 
     shown = {"task": "rerank", "max_length": 24, "normalize": True, "prompts": {}, "prompt_name": None}
-    assert described(server) == shown | {"guessed": []}
+    assert described(server) == shown | {"tasks": ["rerank", "classify", "tokenize"], "guessed": []}
     assert (
         "reranks texts of up to 24 tokens; scores are the sigmoid of its output; no prompts\n" in server.log
     )

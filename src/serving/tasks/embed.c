@@ -1,0 +1,28 @@
+/* One vector for each text. */
+#include "serving/tasks/task.h"
+
+static bd_status plan_vectors(bd_text_request *request, const bd_text_model *model, bd_answer_plan *plan,
+                              bd_error *err)
+{
+    BD_TRY(bd_readout_settle(request, model->dimensions, err));
+    plan->slot_size = request->readout.dimensions * sizeof(float);
+    return BD_OK;
+}
+
+static bd_status read_vector(const bd_reading *reading, void *slot, bd_error *err)
+{
+    ND_AUTO vector = {0};
+    BD_TRY(bd_reading_vector(reading, &vector, err));
+    bd_readout_write(&reading->request->readout, vector.data, reading->model->dimensions, slot);
+    return BD_OK;
+}
+
+const bd_text_task bd_embed_task = {
+    "embed",
+    "an embedding model",
+    "embeds",
+    .runs_model = true,
+    .takes_ids = true,
+    .plan = plan_vectors,
+    .read = read_vector,
+};
