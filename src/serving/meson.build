@@ -62,6 +62,7 @@ serving_sources = files(
   'text_settings/prompts.c',
   'text_settings/settings.c',
   'text_settings/settings_file.c',
+  'text_settings/tokenizer_classes.c',
   'text_settings/tokenizer_config.c',
 )
 serving_deps = [config_dep, model_dep, text_dep, json_dep, schema_dep, dependency('libuv')]

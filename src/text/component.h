@@ -1,25 +1,19 @@
 /* src/text/component.h: the components of a tokenizer. Private to this folder.
  *
- * A text is cut at its added tokens. The normalizer rewrites what lies between, a window at a time; the
- * pre-tokenizer cuts that into words; the model turns each word into ids; and the post-processor's templates
- * put special tokens around them. A new type of component is a bd_component_type in its component's folder,
- * listed in tokenizer_file.c.
+ * A text is cut at its added tokens. The normalizer rewrites what lies between, and that is cut at the added
+ * tokens that are normalized. The pre-tokenizer cuts it into words, the model turns each word into ids, and
+ * the post-processor's templates put special tokens around them. All but the last are filters of a stream.
  *
- * The interface has only what WordPiece needs: `split` sees no end of the text and keeps no state but the
- * word, spaces are taken to be dropped, and a word is cut to BD_LONGEST_WORD characters. */
+ * A new type of component is a bd_component_type in its component's folder, listed in tokenizer_file.c. */
 #pragma once
 
 #include "base/json/tree.h"
-#include "text/tokenizer.h"
-#include "text/unicode.h"
+#include "text/stream.h"
 #include "text/vocab.h"
 
 enum {
-    BD_LONGEST_WORD = 1024,       /* characters */
     BD_LONGEST_ADDED_TOKEN = 512, /* bytes */
-    /* Longer runs of spacing marks are sorted piecewise, which keeps the time linear. */
-    BD_SORTED_MARKS = 128,
-    BD_NORMALIZER_SLACK = 4 * BD_SORTED_MARKS + 64, /* the most that one character makes a normalizer write */
+    BD_MOST_TRIMS = 4,
 };
 
 /* The flags of an added token. */
@@ -28,7 +22,8 @@ enum {
     BD_STRIPS_LEFT = 2,
     BD_STRIPS_RIGHT = 4,
     BD_NORMALIZED = 8,
-    BD_SPLIT = 16, /* it is read as ordinary text */
+    BD_SPECIAL = 16,
+    BD_SPLIT = 32, /* it is read as ordinary text */
 };
 
 /* A piece's id is that of a special token, or one of these. */
@@ -46,72 +41,85 @@ typedef struct bd_template {
     size_t count;
 } bd_template;
 
-/* A text that is being normalized. It begins as {settings, text}. */
-typedef struct bd_normalizer {
-    const void *settings;
-    nd_string rest;
-    int32_t marks[BD_SORTED_MARKS]; /* held back, as the next may belong before them */
-    size_t mark_count;
-} bd_normalizer;
+struct bd_tokenizer {
+    cJSON *root; /* of its file, which settings may point into */
+    bd_filter filters[BD_MOST_FILTERS];
+    size_t filter_count;
+    bd_vocab vocabulary;
+    bd_vocab added_tokens; /* by their content */
+    size_t size;
+    size_t table_bytes; /* what its filters hold */
+    int32_t unknown_id;
+    bd_template templates[BD_SEQUENCE_KINDS];
+    /* For each time that spaces are trimmed off the offsets: whether one before the first token stays. */
+    bool spares_prefix[BD_MOST_TRIMS];
+    size_t trim_count;
+    bool needs_spans; /* for its ids too */
+    bool truncates_left;
+};
 
-/* A text that is being tokenized. */
-typedef struct bd_encoder {
-    const bd_tokenizer *tokenizer;
-    int32_t *ids;
-    size_t count, enough;          /* it stops once it has counted enough */
-    size_t first, room;            /* which of the ids are written */
-    char *word;                    /* the one being read, cut to BD_LONGEST_WORD characters */
-    size_t word_size, word_length; /* the bytes of that, and the characters of the whole */
-} bd_encoder;
-
-static inline void bd_emit(bd_encoder *out, int32_t id)
-{
-    if (out->count >= out->first && out->count - out->first < out->room)
-        out->ids[out->count - out->first] = id;
-    out->count++;
-}
-
-/* Hands the word to the model, and begins the next. */
-void bd_end_word(bd_encoder *out);
+/* A tokenizer that is being read. Its vocabulary is filled first. */
+typedef struct bd_builder {
+    bd_tokenizer *tokenizer;
+    const bd_tokenizer_options *options;
+    double *scores; /* by id, if the vocabulary has them. The model may take them */
+    size_t score_capacity;
+    bd_json merges;        /* at their list, if the file has one */
+    nd_string merge_lines; /* or else */
+    bd_error *err;
+} bd_builder;
 
 typedef enum bd_component {
     BD_MODEL,
     BD_NORMALIZER,
     BD_PRE_TOKENIZER,
     BD_POST_PROCESSOR,
-    BD_COMPONENT_COUNT,
 } bd_component;
 
 typedef struct bd_component_type {
     bd_component component;
-    const char *names[4]; /* each "type" that tokenizer.json has for it, then NULL */
-    size_t settings_size; /* of the zeros that `read` finds in tokenizer->settings[component] */
-    /* Both are optional. `json` is its object in the file. A post-processor's `read` fills the templates. */
-    bd_status (*read)(bd_tokenizer *tokenizer, const cJSON *json, const bd_tokenizer_options *options,
-                      bd_error *err);
-    void (*release)(void *settings);
-    /* A normalizer writes whole characters until the text ends or less than BD_NORMALIZER_SLACK of `room` is
-     * left, and returns their size. All is written once normalizer->rest is empty. */
-    size_t (*normalize)(bd_normalizer *normalizer, char *out, size_t room);
-    /* A pre-tokenizer adds characters to out->word, and ends words. A word may span two calls. */
-    void (*split)(bd_encoder *out, nd_string text);
-    /* A model emits the ids of out->word. */
-    void (*tokenize)(bd_encoder *out);
+    const char *name; /* its "type" in tokenizer.json; NULL ends a list */
+    /* `json` is its object in the file. It adds filters, or fills the templates. */
+    bd_status (*read)(bd_builder *builder, const cJSON *json);
 } bd_component_type;
 
-struct bd_tokenizer {
-    const bd_component_type *types[BD_COMPONENT_COUNT];
-    void *settings[BD_COMPONENT_COUNT];
-    bd_vocab vocabulary;                    /* the model's "vocab", filled beforehand if that is an object */
-    bd_vocab raw_tokens, normalized_tokens; /* the added tokens, by the text that they are sought in */
-    bd_vocab added_tokens;                  /* the same, by their content */
-    int32_t next_id;                        /* for an added token that the vocabulary lacks */
-    size_t size;
-    bd_template templates[BD_SEQUENCE_KINDS];
-    bool truncates_left;
-};
+/* Copies the settings. The tokenizer owns what they hold, even on failure. */
+BD_MUST_USE bd_status bd_add_filter(bd_builder *builder, const bd_filter_type *type, void *settings);
 
-/* Needs the model and the normalizer. `items` is the file's list. Like `tokenizers`, it numbers new tokens
- * itself, whatever ids their files give them. */
-BD_MUST_USE bd_status bd_added_tokens_read(bd_tokenizer *tokenizer, const cJSON *items,
-                                           const bd_tokenizer_options *options, bd_error *err);
+/* Those of the filter that was added last. */
+static inline void *bd_last_settings(const bd_builder *builder)
+{
+    return builder->tokenizer->filters[builder->tokenizer->filter_count - 1].settings;
+}
+
+/* An added token or one of the vocabulary, or NULL. */
+const bd_token *bd_find_token(const bd_tokenizer *tokenizer, const char *content);
+
+/* Fails unless the member is a string; with `is_character`, of one character. */
+BD_MUST_USE bd_status bd_read_text(const cJSON *json, const char *key, bool is_character, nd_string *out,
+                                   bd_error *err);
+
+/* Counts a token, and writes it if it is wanted. `spelling` is NULL for that of the vocabulary. */
+void bd_emit(bd_token_encoder *encoder, int32_t id, bd_span span, const nd_string *spelling);
+
+/* The first filter. */
+BD_MUST_USE bd_status bd_added_tokens_begin(bd_builder *builder);
+
+/* Follows the normalizer. `items` is the file's list. Like `tokenizers`, it numbers new tokens itself,
+ * whatever ids their files give them. */
+BD_MUST_USE bd_status bd_added_tokens_read(bd_builder *builder, const cJSON *items);
+
+/* Fills the vocabulary, the builder's scores and merges, and tokenizer->root. */
+BD_MUST_USE bd_status bd_vocab_read(bd_builder *builder, const bd_tokenizer_files *files);
+
+/* The ids of the tokens <0x00> to <0xFF>, or -1 for each that the vocabulary lacks. */
+void bd_find_byte_tokens(const bd_vocab *vocab, int32_t ids[UINT8_MAX + 1]);
+
+/* Whether each byte of `text` has one. */
+static inline bool bd_has_byte_tokens(const int32_t ids[UINT8_MAX + 1], nd_string text)
+{
+    for (size_t i = 0; i < text.size; i++)
+        if (ids[(uint8_t)text.bytes[i]] < 0)
+            return false;
+    return true;
+}

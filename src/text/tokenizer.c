@@ -1,165 +1,116 @@
 #include "text/component.h"
 
-enum {
-    LOOKAHEAD = BD_LONGEST_ADDED_TOKEN + 4, /* a token, and the character behind it */
-    WINDOW = 2 * (LOOKAHEAD + BD_NORMALIZER_SLACK),
-};
-
-static bool is_full(const bd_encoder *out)
+/* Counts the spaces at one end of a token, in either spelling. */
+static size_t count_spaces(nd_string token, bool at_end)
 {
-    return out->count >= out->enough;
-}
-
-void bd_end_word(bd_encoder *out)
-{
-    if (out->word_length && !is_full(out))
-        out->tokenizer->types[BD_MODEL]->tokenize(out);
-    out->word_size = out->word_length = 0;
-}
-
-static void emit_added(bd_encoder *out, const bd_token *token)
-{
-    bd_end_word(out);
-    if (!is_full(out))
-        bd_emit(out, token->id);
-}
-
-/* Whether a token that is found at text[at] is to be read as one. */
-static bool is_match(const bd_token *token, nd_string text, size_t at)
-{
-    if (token->flags & BD_SPLIT)
-        return false;
-    return !(token->flags & BD_SINGLE_WORD) ||
-           !(bd_is_word_character(bd_last_character((nd_string){text.bytes, at}).code) ||
-             bd_is_word_character(bd_first_character(bd_text_after(text, at + token->size)).code));
-}
-
-/* The first added token that begins from *at on and before `stop`, or NULL. *at becomes its place, or where
- * the search ended. No token is sought inside one that did not match. */
-static const bd_token *find_added(const bd_vocab *tokens, nd_string text, size_t *at, size_t stop)
-{
-    while (*at < stop) {
-        nd_string rest = bd_text_after(text, *at);
-        const bd_token *token =
-            tokens->longest[(uint8_t)*rest.bytes] ? bd_vocab_longest_prefix(tokens, rest) : NULL;
-        if (token && is_match(token, text, *at))
-            return token;
-        *at += token ? token->size : 1;
+    for (size_t count = 0;; count++) {
+        bd_character next = at_end ? bd_last_character(token) : bd_first_character(token);
+        if (!bd_is_space(next.code) && next.code != bd_byte_to_character(' '))
+            return count;
+        token = at_end ? (nd_string){token.bytes, token.size - next.size} : bd_text_after(token, next.size);
     }
-    return NULL;
 }
 
-/* Reads what lies between the added tokens of the raw text. The spaces beside a token of the normalized text
- * are not stripped, since BERT's pre-tokenizer drops them anyway. */
-static void read_segment(bd_encoder *out, nd_string text)
+/* Takes a character off the span for each space at an end of the token. */
+static bd_span trim(const bd_token_encoder *encoder, bd_span span, nd_string token, bool spares_prefix)
 {
-    const bd_tokenizer *tokenizer = out->tokenizer;
-    bd_normalizer normalizer = {tokenizer->settings[BD_NORMALIZER], text};
-    char window[WINDOW];
-    for (size_t at = 0, size = 0; normalizer.rest.size && !is_full(out);) {
-        size_t done = at - BD_MIN(at, 4); /* is_match looks one character back */
-        memmove(window, window + done, size -= done);
-        at -= done;
-        size += tokenizer->types[BD_NORMALIZER]->normalize(&normalizer, window + size, WINDOW - size);
-        size_t stop = normalizer.rest.size ? size - BD_MIN(size, LOOKAHEAD) : size;
-        while (stop > at && stop < size && !bd_utf8_length(window + stop, size - stop))
-            stop--;
-        while (at < stop && !is_full(out)) {
-            size_t start = at;
-            const bd_token *token =
-                find_added(&tokenizer->normalized_tokens, (nd_string){window, size}, &at, stop);
-            tokenizer->types[BD_PRE_TOKENIZER]->split(out, (nd_string){window + start, at - start});
-            if (token) {
-                emit_added(out, token);
-                at += token->size;
-            }
+    size_t leading = count_spaces(token, false), trailing = count_spaces(token, true);
+    if (spares_prefix && leading == 1 && (encoder->out->count == 0 || span.start == 0))
+        leading = 0;
+    for (; leading && span.start < span.end; leading--)
+        span.start += (uint32_t)bd_first_character(bd_text_after(encoder->text, span.start)).size;
+    uint32_t end = span.end;
+    for (; trailing && end; trailing--)
+        end -= (uint32_t)bd_last_character((nd_string){encoder->text.bytes, end}).size;
+    return (bd_span){span.start, trailing ? span.end : BD_MAX(end, span.start)};
+}
+
+/* The last tokens are kept in a ring. */
+void bd_emit(bd_token_encoder *encoder, int32_t id, bd_span span, const nd_string *spelling)
+{
+    const bd_tokenizer *tokenizer = encoder->tokenizer;
+    bd_tokens *out = encoder->out;
+    if (encoder->has_stopped)
+        return;
+    size_t place = out->keeps_end && out->room ? out->count % out->room : out->count;
+    if (place < out->room)
+        out->ids[place] = id;
+    if (place < out->room && out->places) {
+        for (size_t i = 0; i < tokenizer->trim_count; i++)
+            span = trim(encoder, span, spelling ? *spelling : bd_token_text(tokenizer, id),
+                        tokenizer->spares_prefix[i]);
+        out->places[place] = (bd_token_place){span.start, span.end, encoder->word};
+    }
+    encoder->has_stopped = ++out->count >= out->enough && !out->keeps_end;
+}
+
+static void reverse(bd_tokens *tokens, size_t start, size_t end)
+{
+    for (; start + 1 < end; start++, end--) {
+        int32_t id = tokens->ids[start];
+        tokens->ids[start] = tokens->ids[end - 1];
+        tokens->ids[end - 1] = id;
+        if (tokens->places) {
+            bd_token_place place = tokens->places[start];
+            tokens->places[start] = tokens->places[end - 1];
+            tokens->places[end - 1] = place;
         }
     }
-    bd_end_word(out);
 }
 
-static nd_string strip_start(nd_string text)
+bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_tokens *tokens, bd_error *err)
 {
-    for (bd_character first; first = bd_first_character(text), bd_is_space(first.code);)
-        text = bd_text_after(text, first.size);
-    return text;
-}
-
-static nd_string strip_end(nd_string text)
-{
-    for (bd_character last; last = bd_last_character(text), bd_is_space(last.code);)
-        text.size -= last.size;
-    return text;
-}
-
-static size_t encode(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t first, size_t room,
-                     size_t enough)
-{
-    char word[4 * BD_LONGEST_WORD];
-    bd_encoder out = {
-        .tokenizer = tokenizer, .ids = ids, .enough = enough, .first = first, .room = room, .word = word};
-    bool strips_start = false;
-    for (size_t at = 0; at < text.size && !is_full(&out);) {
-        size_t start = at;
-        const bd_token *token = find_added(&tokenizer->raw_tokens, text, &at, text.size);
-        nd_string segment = {text.bytes + start, at - start};
-        if (strips_start)
-            segment = strip_start(segment);
-        read_segment(&out, token && token->flags & BD_STRIPS_LEFT ? strip_end(segment) : segment);
-        if (token) {
-            emit_added(&out, token);
-            at += token->size;
-            strips_start = token->flags & BD_STRIPS_RIGHT;
-        }
+    tokens->count = 0;
+    bd_token_encoder encoder = {tokenizer, tokens, text,
+                                .has_spans = tokens->places || tokenizer->needs_spans, .err = err};
+    BD_TRY(bd_run_filters(&encoder, tokenizer->filters, tokenizer->filter_count));
+    if (tokens->keeps_end && tokens->room && tokens->count > tokens->room) {
+        size_t oldest = tokens->count % tokens->room;
+        reverse(tokens, 0, oldest);
+        reverse(tokens, oldest, tokens->room);
+        reverse(tokens, 0, tokens->room);
     }
-    return out.count;
-}
-
-size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough)
-{
-    return encode(tokenizer, text, ids, 0, room, enough);
-}
-
-size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room)
-{
-    size_t count = encode(tokenizer, text, ids, 0, room, SIZE_MAX);
-    return count <= room ? count : encode(tokenizer, text, ids, count - room, room, SIZE_MAX);
-}
-
-bd_status bd_encode(const bd_tokenizer *tokenizer, nd_string text, bd_tokens *encoding, bd_error *err)
-{
-    if (encoding->places)
-        return bd_fail(err, BD_UNSUPPORTED, "the tokenizer gives no offsets");
-    encoding->count = encoding->keeps_end
-                          ? bd_tokenize_end(tokenizer, text, encoding->ids, encoding->room)
-                          : bd_tokenize(tokenizer, text, encoding->ids, encoding->room, encoding->enough);
     return BD_OK;
+}
+
+const bd_token *bd_find_token(const bd_tokenizer *tokenizer, const char *content)
+{
+    const bd_token *added = bd_vocab_find(&tokenizer->added_tokens, bd_string(content));
+    return added ? added : bd_vocab_find(&tokenizer->vocabulary, bd_string(content));
 }
 
 nd_string bd_token_text(const bd_tokenizer *tokenizer, int32_t id)
 {
-    const bd_vocab *vocabs[] = {&tokenizer->added_tokens, &tokenizer->vocabulary};
-    for (size_t i = 0; i < BD_COUNT(vocabs); i++)
-        for (const bd_token *slot = vocabs[i]->slots; slot < vocabs[i]->slots + vocabs[i]->slot_count; slot++)
-            if (slot->size && slot->id == id)
-                return (nd_string){vocabs[i]->text + slot->offset, slot->size};
-    return bd_string("");
+    const bd_token *token = bd_vocab_find_id(&tokenizer->added_tokens, id);
+    if (token)
+        return bd_vocab_text(&tokenizer->added_tokens, token);
+    token = bd_vocab_find_id(&tokenizer->vocabulary, id);
+    return token ? bd_vocab_text(&tokenizer->vocabulary, token) : bd_string("");
 }
 
 bool bd_token_is_special(const bd_tokenizer *tokenizer, int32_t id)
 {
-    const bd_token *token = bd_vocab_find(&tokenizer->added_tokens, bd_token_text(tokenizer, id));
-    return token && !(token->flags & BD_NORMALIZED);
+    const bd_token *token = bd_vocab_find_id(&tokenizer->added_tokens, id);
+    return token && token->flags & BD_SPECIAL;
 }
 
 int32_t bd_tokenizer_unknown_id(const bd_tokenizer *tokenizer)
 {
-    const bd_token *token = bd_vocab_find(&tokenizer->vocabulary, bd_string("[UNK]"));
-    return token ? token->id : -1;
+    return tokenizer->unknown_id;
 }
 
-bd_status bd_decode(BD_UNUSED const bd_tokenizer *tokenizer, BD_UNUSED const nd_string *tokens,
-                    BD_UNUSED size_t count, BD_UNUSED char **out, BD_UNUSED size_t *size, bd_error *err)
+size_t bd_tokenizer_size(const bd_tokenizer *tokenizer)
 {
-    return bd_fail(err, BD_UNSUPPORTED, "the tokenizer has no decoder");
+    return tokenizer->size;
+}
+
+size_t bd_tokenizer_footprint(const bd_tokenizer *tokenizer)
+{
+    return bd_vocab_footprint(&tokenizer->vocabulary) + 2 * bd_vocab_footprint(&tokenizer->added_tokens) +
+           tokenizer->table_bytes;
+}
+
+bool bd_tokenizer_truncates_left(const bd_tokenizer *tokenizer)
+{
+    return tokenizer->truncates_left;
 }

@@ -1,5 +1,5 @@
 /* src/text/tokenizer.h: turns text into the ids that Hugging Face's `tokenizers` gives. component.h says how.
- * Once read, it is safe from any thread, and allocates nothing. */
+ * Once read, it is safe from any thread. */
 #pragma once
 
 #include "base/status.h"
@@ -19,13 +19,6 @@ static inline bool bd_overridden(bd_override override, bool otherwise)
     return override == BD_NO_OVERRIDE ? otherwise : override == BD_OVERRIDE_ON;
 }
 
-/* transformers' classes for these models take only the vocabulary from tokenizer.json. */
-typedef enum bd_pipeline {
-    BD_PIPELINE_OF_FILE,
-    BD_PIPELINE_BERT,
-    BD_PIPELINE_MPNET,
-} bd_pipeline;
-
 typedef struct bd_added_token {
     const char *content;
     bool is_special, is_normalized, is_single_word, strips_left, strips_right;
@@ -40,20 +33,36 @@ bd_added_token bd_added_token_read(const struct cJSON *item, bool is_special);
 
 /* What the other files of a folder override in its tokenizer.json. All zeros changes nothing. */
 typedef struct bd_tokenizer_options {
-    bd_pipeline pipeline;
-    const char *unknown_token, *cls_token, *sep_token; /* for a pipeline that is not the file's */
-    bd_override lowers, strips_accents, isolates_chinese, truncates_left;
-    bool lowers_first;          /* before the normalizer, and so without stripping accents */
-    bool drops_added_tokens;    /* those of the file */
+    /* May change the tree of tokenizer.json, in which the model's "vocab" and "merges" are empty. It may give
+     * a Unigram model an "unk_token", which wins over "unk_id", and leave out special tokens' ids. */
+    bd_status (*edit)(const void *editor, struct cJSON *root, bd_error *err);
+    const void *editor;
+    const char *unknown_token;
+    bd_override truncates_left;
+    bool reads_exact_scores;    /* as Python does; `tokenizers` rounds them twice */
     bool splits_special_tokens; /* in a text, they are read as ordinary words */
     bool omits_type_ids;        /* they are all 0 */
     const bd_added_token *added_tokens;
     size_t added_token_count;
 } bd_tokenizer_options;
 
-/* Reads the text of a tokenizer.json, which it overwrites, but for its length limit and padding.
- * BD_UNSUPPORTED names the part that is of another kind. On BD_OK the caller owns *out. */
-BD_MUST_USE bd_status bd_tokenizer_read(char *text, size_t size, const bd_tokenizer_options *options,
+/* All but the first give only a vocabulary, and leave the rest to options->edit. */
+typedef enum bd_tokenizer_format {
+    BD_TOKENIZER_JSON,
+    BD_VOCAB_LINES,      /* vocab.txt */
+    BD_VOCAB_AND_MERGES, /* vocab.json and merges.txt */
+} bd_tokenizer_format;
+
+typedef struct bd_tokenizer_files {
+    bd_tokenizer_format format;
+    char *text; /* is overwritten */
+    size_t size;
+    nd_string merges;
+} bd_tokenizer_files;
+
+/* Leaves out the length limit and the padding. BD_UNSUPPORTED names the part that is of another kind. On
+ * BD_OK the caller owns *out. */
+BD_MUST_USE bd_status bd_tokenizer_read(const bd_tokenizer_files *files, const bd_tokenizer_options *options,
                                         bd_tokenizer **out, bd_error *err);
 
 /* Accepts NULL. */
@@ -62,6 +71,9 @@ BD_DEFINE_AUTO(bd_tokenizer)
 
 /* One more than its highest id. */
 size_t bd_tokenizer_size(const bd_tokenizer *tokenizer);
+
+/* The memory that its tables take. */
+size_t bd_tokenizer_footprint(const bd_tokenizer *tokenizer);
 
 /* Where a token lies in its text. */
 typedef struct bd_token_place {
@@ -100,13 +112,6 @@ int32_t bd_tokenizer_unknown_id(const bd_tokenizer *tokenizer);
  * caller frees *out, which is UTF-8 if the tokens are. BD_UNSUPPORTED names a decoder of another kind. */
 BD_MUST_USE bd_status bd_decode(const bd_tokenizer *tokenizer, const nd_string *tokens, size_t count,
                                 char **out, size_t *size, bd_error *err);
-
-/* Writes up to `room` ids of a text, without special tokens around them. It stops after the word that
- * brings their count to `enough`, and returns the count. */
-size_t bd_tokenize(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room, size_t enough);
-
-/* Writes the last `room` ids of a text, or all if there are fewer, and returns the count of all. */
-size_t bd_tokenize_end(const bd_tokenizer *tokenizer, nd_string text, int32_t *ids, size_t room);
 
 /* Whether a text that is too long should lose its start, and not its end. */
 bool bd_tokenizer_truncates_left(const bd_tokenizer *tokenizer);

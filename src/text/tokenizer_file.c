@@ -2,15 +2,53 @@
 
 #include "text/component.h"
 
-extern const bd_component_type bd_wordpiece, bd_bert_normalizer, bd_bert_pre_tokenizer, bd_template_processor;
+extern const bd_component_type bd_wordpiece[], bd_bpe[], bd_unigram[], bd_character_normalizers[],
+    bd_unicode_forms[], bd_editing_normalizers[], bd_precompiled[], bd_splitters[], bd_byte_level[],
+    bd_metaspace[], bd_post_processors[];
 
-/* BERT's come first, for the pipelines that are not the file's. */
 static const bd_component_type *const component_types[] = {
-    &bd_wordpiece,
-    &bd_bert_normalizer,
-    &bd_bert_pre_tokenizer,
-    &bd_template_processor,
+    bd_wordpiece,       bd_bpe,
+    bd_unigram,         bd_character_normalizers,
+    bd_unicode_forms,   bd_editing_normalizers,
+    bd_precompiled,     bd_splitters,
+    bd_byte_level,      bd_metaspace,
+    bd_post_processors,
 };
+
+/* Its key in the file, and that of its list in a Sequence. */
+static const char *const keys[][2] = {
+    [BD_MODEL] = {"model"},
+    [BD_NORMALIZER] = {"normalizer", "normalizers"},
+    [BD_PRE_TOKENIZER] = {"pre_tokenizer", "pretokenizers"},
+    [BD_POST_PROCESSOR] = {"post_processor", "processors"},
+};
+
+bd_status bd_add_filter(bd_builder *builder, const bd_filter_type *type, void *settings)
+{
+    bd_tokenizer *tokenizer = builder->tokenizer;
+    bool is_full = tokenizer->filter_count == BD_MOST_FILTERS;
+    void *copy = is_full ? NULL : malloc(type->settings_size);
+    if (!copy) {
+        if (type->release)
+            type->release(settings);
+        return is_full ? bd_fail(builder->err, BD_UNSUPPORTED,
+                                 "it has more normalizers and pre-tokenizers than batchd supports")
+                       : bd_no_memory(builder->err);
+    }
+    tokenizer->filters[tokenizer->filter_count++] =
+        (bd_filter){type, memcpy(copy, settings, type->settings_size)};
+    return BD_OK;
+}
+
+bd_status bd_read_text(const cJSON *json, const char *key, bool is_character, nd_string *out, bd_error *err)
+{
+    *out = bd_string(bd_json_text(json, key));
+    if (!cJSON_IsString(bd_json_member(json, key)) ||
+        (is_character && (!out->size || bd_first_character(*out).size != out->size)))
+        return bd_fail(err, BD_INVALID, "expected %s for \"%s\" in its %s",
+                       is_character ? "one character" : "a string", key, bd_json_text(json, "type"));
+    return BD_OK;
+}
 
 static const char *type_name(const cJSON *part)
 {
@@ -28,122 +66,101 @@ static const char *type_name(const cJSON *part)
     return bd_json_member(part, "continuing_subword_prefix") ? "WordPiece" : "WordLevel";
 }
 
-static bd_status read_component(bd_tokenizer *tokenizer, bd_component component, const cJSON *root,
-                                const bd_tokenizer_options *options, bd_error *err)
+/* NOLINTNEXTLINE(misc-no-recursion): BD_JSON_MAX_DEPTH bounds it */
+static bd_status read_part(bd_builder *builder, bd_component component, const cJSON *json)
 {
-    static const char *const keys[BD_COMPONENT_COUNT] = {"model", "normalizer", "pre_tokenizer",
-                                                         "post_processor"};
-    bool is_of_file = component == BD_MODEL || options->pipeline == BD_PIPELINE_OF_FILE;
-    const cJSON *json = is_of_file ? bd_json_member(root, keys[component]) : NULL;
+    const char *name = type_name(json);
+    if (component != BD_MODEL && strcmp(name, "Sequence") == 0) {
+        const cJSON *parts = bd_json_member(json, keys[component][1]);
+        if (!cJSON_IsArray(parts))
+            return bd_fail(builder->err, BD_INVALID, "expected a list for \"%s\"", keys[component][1]);
+        BD_JSON_EACH (part, parts)
+            BD_TRY(read_part(builder, component, part));
+        return BD_OK;
+    }
     char names[256] = "";
     for (size_t i = 0; i < BD_COUNT(component_types); i++) {
-        const bd_component_type *type = component_types[i];
-        if (type->component != component)
-            continue;
-        if (!is_of_file || bd_is_listed(type_name(json), type->names)) {
-            if (!(tokenizer->settings[component] = calloc(1, BD_MAX(type->settings_size, 1))))
-                return bd_no_memory(err);
-            tokenizer->types[component] = type;
-            return type->read ? type->read(tokenizer, json, options, err) : BD_OK;
+        for (const bd_component_type *type = component_types[i]; type->name && type->component == component;
+             type++) {
+            if (strcmp(name, type->name) == 0)
+                return type->read(builder, json);
+            snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
+                     type->name);
         }
-        snprintf(names + strlen(names), sizeof names - strlen(names), "%s%s", *names ? ", " : "",
-                 type->names[0]);
     }
-    return bd_fail(err, BD_UNSUPPORTED, "its %s is %s, and batchd supports %s", keys[component],
-                   type_name(json), names);
+    return bd_fail(builder->err, BD_UNSUPPORTED, "its %s is %s, and batchd supports %s", keys[component][0],
+                   bd_quote(bd_string(name)).text, names);
 }
 
-static bd_status read_components(bd_tokenizer *tokenizer, const cJSON *root,
-                                 const bd_tokenizer_options *options, bd_error *err)
+static bd_status read_component(bd_builder *builder, bd_component component)
 {
+    const cJSON *json = bd_json_member(builder->tokenizer->root, keys[component][0]);
+    return json || component == BD_MODEL ? read_part(builder, component, json) : BD_OK;
+}
+
+static bd_status read_templates(bd_builder *builder)
+{
+    bd_template *templates = builder->tokenizer->templates;
+    templates[BD_RAW_IDS] = templates[BD_SINGLE_TEXT] = (bd_template){{{BD_FIRST_TEXT}}, 1};
+    templates[BD_TEXT_PAIR] = (bd_template){{{BD_FIRST_TEXT}, {BD_SECOND_TEXT, 1}}, 2};
+    BD_TRY(read_component(builder, BD_POST_PROCESSOR));
+    for (bd_sequence_kind kind = 0; kind < BD_SEQUENCE_KINDS && builder->options->omits_type_ids; kind++)
+        for (size_t i = 0; i < templates[kind].count; i++)
+            templates[kind].pieces[i].type_id = 0;
+    return BD_OK;
+}
+
+static bd_status build(bd_builder *builder, const bd_tokenizer_files *files)
+{
+    bd_tokenizer *tokenizer = builder->tokenizer;
+    const bd_tokenizer_options *options = builder->options;
+    BD_TRY(bd_vocab_read(builder, files));
+    cJSON *root = tokenizer->root;
+    if (options->edit && cJSON_IsObject(bd_json_member(root, "model")))
+        BD_TRY(options->edit(options->editor, root, builder->err));
     const char *direction = bd_json_text(bd_json_member(root, "truncation"), "direction");
     tokenizer->truncates_left = bd_overridden(options->truncates_left, strcmp(direction, "Left") == 0);
-    tokenizer->templates[BD_RAW_IDS] = (bd_template){{{BD_FIRST_TEXT}}, 1};
-    const cJSON *vocab = bd_json_member(bd_json_member(root, "model"), "vocab");
-    if (cJSON_IsObject(vocab) && vocab->child) /* see read_token */
-        return bd_json_whole(vocab->child, vocab->child->string, &(int32_t){0}, err);
-    for (bd_component component = 0; component < BD_POST_PROCESSOR; component++)
-        BD_TRY(read_component(tokenizer, component, root, options, err));
-    const cJSON *added = options->drops_added_tokens ? NULL : bd_json_member(root, "added_tokens");
-    BD_TRY(bd_added_tokens_read(tokenizer, added, options, err));
-    return read_component(tokenizer, BD_POST_PROCESSOR, root, options, err);
+
+    BD_TRY(bd_added_tokens_begin(builder));
+    BD_TRY(read_component(builder, BD_NORMALIZER));
+    BD_TRY(bd_added_tokens_read(builder, bd_json_member(root, "added_tokens")));
+    cJSON_DeleteItemFromObjectCaseSensitive(root, "added_tokens");
+    BD_TRY(read_component(builder, BD_PRE_TOKENIZER));
+    tokenizer->unknown_id = -1;
+    BD_TRY(read_component(builder, BD_MODEL));
+    const bd_token *unknown =
+        options->unknown_token ? bd_find_token(tokenizer, options->unknown_token) : NULL;
+    if (unknown)
+        tokenizer->unknown_id = unknown->id;
+    return read_templates(builder);
 }
 
-/* An entry with no valid id goes into the tree, to be refused once the JSON is known to be valid. */
-static void read_token(bd_tokenizer *tokenizer, bd_json *json, cJSON *vocab, const char *text)
-{
-    BD_AUTO(cJSON) item = bd_json_tree(json);
-    int32_t id;
-    if (json->status != BD_OK || bd_json_whole(item, text, &id, json->err) != BD_OK) {
-        bd_json_tree_add(json, vocab, text, BD_TAKE(item));
-        return;
-    }
-    tokenizer->next_id++;
-    tokenizer->size = BD_MAX(tokenizer->size, (size_t)id + 1);
-    BD_JSON_TRY(json, bd_vocab_add(&tokenizer->vocabulary, bd_string(text), id, 0, json->err));
-}
-
-/* As bd_json_tree, but the object at the NULL-ended `path`, which is most of the file, goes straight into the
- * vocabulary and stays empty in the tree. NOLINTNEXTLINE(misc-no-recursion) */
-static cJSON *read_tree(bd_tokenizer *tokenizer, bd_json *json, const char *const *path)
-{
-    if (bd_json_peek(json) != '{')
-        return bd_json_tree(json);
-    cJSON *object = cJSON_CreateObject();
-    if (!object)
-        bd_json_fail(json, BD_NO_MEMORY, "out of memory");
-    for (bd_json_enter(json, '{', "an object"); bd_json_next(json, '}');) {
-        const char *key = bd_json_tree_key(json);
-        if (*path)
-            bd_json_tree_add(json, object, key,
-                             strcmp(key, *path) == 0 ? read_tree(tokenizer, json, path + 1)
-                                                     : bd_json_tree(json));
-        else
-            read_token(tokenizer, json, object, key);
-    }
-    return object;
-}
-
-bd_status bd_tokenizer_read(char *text, size_t size, const bd_tokenizer_options *options, bd_tokenizer **out,
-                            bd_error *err)
+bd_status bd_tokenizer_read(const bd_tokenizer_files *files, const bd_tokenizer_options *options,
+                            bd_tokenizer **out, bd_error *err)
 {
     BD_AUTO(bd_tokenizer) tokenizer = calloc(1, sizeof *tokenizer);
     if (!tokenizer)
         return bd_no_memory(err);
-    bd_json json = bd_json_open(text, size, err);
-    BD_AUTO(cJSON) root = read_tree(tokenizer, &json, BD_NAMES("model", "vocab"));
-    if (bd_json_close(&json) != BD_OK)
-        return json.status == BD_INVALID ? bd_error_prefix(err, "it is not valid JSON") : json.status;
-    BD_TRY(read_components(tokenizer, root, options, err));
-    if (json.tree_has_zero)
-        return bd_fail(err, BD_UNSUPPORTED,
-                       "it has a token with U+0000 in it, which batchd does not support");
-    *out = BD_TAKE(tokenizer);
-    return BD_OK;
-}
-
-size_t bd_tokenizer_size(const bd_tokenizer *tokenizer)
-{
-    return tokenizer->size;
-}
-
-bool bd_tokenizer_truncates_left(const bd_tokenizer *tokenizer)
-{
-    return tokenizer->truncates_left;
+    bd_builder builder = {tokenizer, options, .err = err};
+    bd_status status = build(&builder, files);
+    free(builder.scores);
+    if (status == BD_OK)
+        *out = BD_TAKE(tokenizer);
+    return status;
 }
 
 void bd_tokenizer_free(bd_tokenizer *tokenizer)
 {
     if (!tokenizer)
         return;
-    bd_vocab_release(&tokenizer->raw_tokens);
-    bd_vocab_release(&tokenizer->normalized_tokens);
+    for (bd_filter *filter = tokenizer->filters; filter < tokenizer->filters + tokenizer->filter_count;
+         filter++) {
+        if (filter->type->release)
+            filter->type->release(filter->settings);
+        free(filter->settings);
+    }
     bd_vocab_release(&tokenizer->added_tokens);
     bd_vocab_release(&tokenizer->vocabulary);
-    for (bd_component component = 0; component < BD_COMPONENT_COUNT; component++) {
-        if (tokenizer->types[component] && tokenizer->types[component]->release)
-            tokenizer->types[component]->release(tokenizer->settings[component]);
-        free(tokenizer->settings[component]);
-    }
+    cJSON_Delete(tokenizer->root);
     free(tokenizer);
 }

@@ -1,57 +1,30 @@
 #include "serving/text_settings/tokenizer_config.h"
 
-#include <stdio.h>
+#include <errno.h>
+
+#include "serving/text_settings/tokenizer_classes.h"
+
+#define VOCAB_LINES "vocab.txt"
+#define VOCAB_JSON "vocab.json"
+#define MERGES "merges.txt"
 
 enum {
     LARGEST_TOKENIZER = 256 << 20,
     LAYER_COUNT = 3,
 };
 
-/* In the order in which transformers adds them. */
-enum {
-    BOS,
-    EOS,
-    UNK,
-    SEP,
-    PAD,
-    CLS,
-    MASK,
-    NAMED_COUNT
-};
-
-static const char *const named_keys[NAMED_COUNT + 1] = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                                        "pad_token", "cls_token", "mask_token"};
-static const char *const bert_tokens[NAMED_COUNT] = {NULL,    NULL,    "[UNK]", "[SEP]",
-                                                     "[PAD]", "[CLS]", "[MASK]"};
-static const char *const mpnet_tokens[NAMED_COUNT] = {"<s>",   "</s>", "[UNK]", "</s>",
-                                                      "<pad>", "<s>",  "<mask>"};
-
-typedef struct tokenizer_class {
-    const char *const *names; /* without "Fast" */
-    bd_pipeline pipeline;
-    bool gives_type_ids;
-    bool ignores_do_lower_case;
-} tokenizer_class;
-
-static const tokenizer_class classes[] = {
-    {BD_NAMES("BertTokenizer", "ElectraTokenizer", "LayoutLMTokenizer", "LxmertTokenizer",
-              "MobileBertTokenizer", "SqueezeBertTokenizer"),
-     BD_PIPELINE_BERT, true},
-    {BD_NAMES("DistilBertTokenizer"), BD_PIPELINE_BERT},
-    {BD_NAMES("MPNetTokenizer"), BD_PIPELINE_MPNET},
-    {BD_NAMES("DPRContextEncoderTokenizer", "DPRQuestionEncoderTokenizer"), BD_PIPELINE_BERT, true, true},
-    {BD_NAMES("ConvBertTokenizer"), BD_PIPELINE_OF_FILE, true},
-    {BD_NAMES("PreTrainedTokenizer", "TokenizersBackend"), BD_PIPELINE_OF_FILE},
-};
-
-/* Where the folder does not tell the class, only the keys that it has are laid over tokenizer.json. */
-static const tokenizer_class unnamed_class = {.gives_type_ids = true};
+static const char *const named_keys[BD_NAMED_TOKENS + 1] = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
+static const char *const sentencepiece_files[] = {"sentencepiece.bpe.model", "spm.model", "spiece.model",
+                                                  "tokenizer.model"};
 
 typedef struct loader {
     const cJSON *layers[LAYER_COUNT]; /* of keys; the first wins */
     const cJSON *decoder;             /* added_tokens_decoder */
     const cJSON *numbered;            /* added_tokens.json, which counts only if there is no decoder */
     bd_bytes specials, tokens;        /* arrays of bd_added_token */
+    bd_tokenizer_format format;
+    bd_class_arguments arguments;
     bd_tokenizer_options options;
 } loader;
 
@@ -74,41 +47,6 @@ static const cJSON *get(const loader *self, const char *key)
     return bd_json_member(layer_of(self, key), key);
 }
 
-/* What AutoTokenizer takes where no file names a class; "" if batchd does not know. */
-static const char *class_for_model(const char *type)
-{
-    static const char *const others[][2] = {{"distilbert", "DistilBertTokenizer"},
-                                            {"funnel", "FunnelTokenizer"},
-                                            {"mpnet", "MPNetTokenizer"},
-                                            {"roformer", "RoFormerTokenizer"}};
-    for (size_t i = 0; i < BD_COUNT(others); i++)
-        if (strcmp(type, others[i][0]) == 0)
-            return others[i][1];
-    const char *const *berts = BD_NAMES("bert", "convbert", "electra", "ernie", "layoutlm", "megatron-bert",
-                                        "mobilebert", "nomic_bert", "squeezebert");
-    return bd_is_listed(type, berts) ? "BertTokenizer" : "";
-}
-
-static const char *class_name(const bd_tokenizer_sources *sources)
-{
-    const char *name = bd_json_text(sources->config, "tokenizer_class");
-    if (!*name)
-        name = bd_json_text(sources->model, "tokenizer_class");
-    return *name ? name : class_for_model(bd_json_text(sources->model, "model_type"));
-}
-
-static const tokenizer_class *find_class(const char *name)
-{
-    char plain[64];
-    size_t size = strlen(name), suffix = strlen("Fast");
-    bool is_fast = size > suffix && strcmp(name + size - suffix, "Fast") == 0;
-    snprintf(plain, sizeof plain, "%.*s", (int)(is_fast ? size - suffix : size), name);
-    for (size_t i = 0; i < BD_COUNT(classes); i++)
-        if (bd_is_listed(plain, classes[i].names))
-            return &classes[i];
-    return NULL;
-}
-
 static bd_status read_override(const loader *self, const char *key, bd_override *out, bd_error *err)
 {
     bool is_on = false;
@@ -118,15 +56,26 @@ static bd_status read_override(const loader *self, const char *key, bd_override 
     return BD_OK;
 }
 
-static bd_status read_switches(loader *self, const tokenizer_class *class, bd_error *err)
+static bd_status read_arguments(loader *self, bd_error *err)
+{
+    bd_class_arguments *arguments = &self->arguments;
+    if (!arguments->class->ignores_do_lower_case)
+        BD_TRY(read_override(self, "do_lower_case", &arguments->lowers, err));
+    BD_TRY(read_override(self, "strip_accents", &arguments->strips_accents, err));
+    BD_TRY(read_override(self, "tokenize_chinese_chars", &arguments->isolates_chinese, err));
+    BD_TRY(read_override(self, "add_prefix_space", &arguments->adds_prefix_space, err));
+    BD_TRY(read_override(self, "trim_offsets", &arguments->trims_offsets, err));
+    BD_TRY(read_override(self, "split_by_punct", &arguments->splits_punctuation, err));
+    /* Beside a tokenizer.json, these two count only as sentence-transformers' arguments. */
+    loader given = {{self->layers[0]}};
+    const loader *source = self->format == BD_TOKENIZER_JSON ? &given : self;
+    BD_TRY(read_override(source, "add_bos_token", &arguments->adds_bos, err));
+    return read_override(source, "add_eos_token", &arguments->adds_eos, err);
+}
+
+static bd_status read_switches(loader *self, bd_error *err)
 {
     bd_tokenizer_options *options = &self->options;
-    if (class->pipeline != BD_PIPELINE_OF_FILE || class == &unnamed_class) {
-        if (!class->ignores_do_lower_case)
-            BD_TRY(read_override(self, "do_lower_case", &options->lowers, err));
-        BD_TRY(read_override(self, "strip_accents", &options->strips_accents, err));
-        BD_TRY(read_override(self, "tokenize_chinese_chars", &options->isolates_chinese, err));
-    }
     static const char splits[] = "split_special_tokens";
     BD_TRY(bd_settings_flag(layer_of(self, splits), splits, &options->splits_special_tokens, err));
     const cJSON *side = get(self, "truncation_side");
@@ -135,42 +84,46 @@ static bd_status read_switches(loader *self, const tokenizer_class *class, bd_er
     if (side)
         options->truncates_left = strcmp(side->valuestring, "left") == 0 ? BD_OVERRIDE_ON : BD_OVERRIDE_OFF;
     const cJSON *inputs = get(self, "model_input_names");
-    options->omits_type_ids = inputs || !class->gives_type_ids;
+    options->omits_type_ids = inputs || !self->arguments.class->gives_type_ids;
     BD_JSON_EACH (input, inputs)
         if (cJSON_IsString(input) && strcmp(input->valuestring, "token_type_ids") == 0)
             options->omits_type_ids = false;
     return BD_OK;
 }
 
-static bd_status add_special(loader *self, const cJSON *item, const char *key, bd_error *err)
+static void add_special(loader *self, bd_added_token token)
+{
+    if (self->arguments.class->resets_special_tokens)
+        token = (bd_added_token){token.content, .is_special = true};
+    else
+        token.is_fallback = true;
+    bd_bytes_add(&self->specials, &token, token.content ? sizeof token : 0);
+}
+
+static bd_status read_special(loader *self, const cJSON *item, const char *key, bd_error *err)
 {
     bd_added_token token = bd_added_token_read(item, true);
     if (!token.content)
         return bd_fail(err, BD_INVALID, "expected a token for \"%s\"", key);
-    token.is_fallback = true;
-    bd_bytes_add(&self->specials, &token, sizeof token);
+    add_special(self, token);
     return BD_OK;
 }
 
+/* A null in tokenizer_config.json takes the class's default away. */
 static bd_status read_named_tokens(loader *self, bd_error *err)
 {
-    bd_tokenizer_options *options = &self->options;
-    bool is_mpnet = options->pipeline == BD_PIPELINE_MPNET;
-    const char *contents[NAMED_COUNT] = {0};
-    for (size_t i = 0; i < NAMED_COUNT; i++) {
+    const bd_tokenizer_class *class = self->arguments.class;
+    for (bd_named_token i = 0; i < BD_NAMED_TOKENS; i++) {
         const cJSON *item = get(self, named_keys[i]);
-        if (item) {
-            BD_TRY(add_special(self, item, named_keys[i], err));
-            contents[i] = bd_added_token_read(item, true).content;
-        } else if (options->pipeline != BD_PIPELINE_OF_FILE) {
-            contents[i] = (is_mpnet ? mpnet_tokens : bert_tokens)[i];
-            bd_added_token token = {contents[i], .is_special = true, .is_fallback = true};
-            bd_bytes_add(&self->specials, &token, token.content ? sizeof token : 0);
-        }
+        bool has_default = class->tokens && !cJSON_GetObjectItemCaseSensitive(self->layers[2], named_keys[i]);
+        bd_added_token token = {has_default ? class->tokens[i] : NULL, .is_special = true};
+        if (item && !(token = bd_added_token_read(item, true)).content)
+            return bd_fail(err, BD_INVALID, "expected a token for \"%s\"", named_keys[i]);
+        token.strips_left |= i == BD_MASK_TOKEN && class->strips_left_of_mask && !cJSON_IsObject(item);
+        add_special(self, token);
+        self->arguments.tokens[i] = token.content;
     }
-    options->unknown_token = contents[UNK];
-    options->cls_token = contents[CLS];
-    options->sep_token = contents[SEP];
+    self->options.unknown_token = self->arguments.tokens[BD_UNK_TOKEN];
     return BD_OK;
 }
 
@@ -182,14 +135,17 @@ static bd_status read_extra_tokens(loader *self, bd_error *err)
             const char *suffix = strrchr(item->string, '_');
             if (suffix && strcmp(suffix, "_token") == 0 && !bd_is_listed(item->string, named_keys) &&
                 bd_added_token_read(item, true).content && item == get(self, item->string))
-                BD_TRY(add_special(self, item, item->string, err));
+                BD_TRY(read_special(self, item, item->string, err));
         }
     }
     const char *key = "extra_special_tokens";
     if (!bd_json_first(get(self, key)))
         key = "additional_special_tokens";
     BD_JSON_EACH (item, get(self, key))
-        BD_TRY(add_special(self, item, key, err));
+        BD_TRY(read_special(self, item, key, err));
+    for (const char *const *content = self->arguments.class->extra_tokens;
+         content && *content && !get(self, key); content++)
+        add_special(self, (bd_added_token){*content, .is_special = true});
     return BD_OK;
 }
 
@@ -240,12 +196,15 @@ static bd_status read_numbered_tokens(loader *self, bd_error *err)
     return BD_OK;
 }
 
-static bd_status read_options(loader *self, const tokenizer_class *class, bd_error *err)
+static bd_status read_options(loader *self, bd_error *err)
 {
     bd_tokenizer_options *options = &self->options;
-    options->pipeline = class->pipeline;
-    options->drops_added_tokens = self->decoder && class->pipeline != BD_PIPELINE_OF_FILE;
-    BD_TRY(read_switches(self, class, err));
+    options->edit = bd_tokenizer_class_apply;
+    options->editor = &self->arguments;
+    options->reads_exact_scores = self->arguments.class->model;
+    self->arguments.drops_added_tokens = self->decoder && self->arguments.class->model;
+    BD_TRY(read_arguments(self, err));
+    BD_TRY(read_switches(self, err));
     BD_TRY(read_named_tokens(self, err));
     BD_TRY(read_extra_tokens(self, err));
     BD_TRY(read_numbered_tokens(self, err));
@@ -258,7 +217,7 @@ static bd_status read_options(loader *self, const tokenizer_class *class, bd_err
 /* These bring in other code or other files. */
 static bd_status check_keys(const loader *self, const char *class, bd_error *err)
 {
-    if (*class && !find_class(class))
+    if (*class && !bd_tokenizer_class_find(class))
         return bd_fail(err, BD_UNSUPPORTED, "batchd cannot follow \"tokenizer_class\": \"%s\"",
                        bd_quote(bd_string(class)).text);
     const char *const *keys =
@@ -273,10 +232,70 @@ static bd_status check_keys(const loader *self, const char *class, bd_error *err
                                                                         : BD_OK;
 }
 
+static bool exists(const char *folder, const char *name)
+{
+    return bd_files_stat(folder, name, NULL, NULL) != ENOENT;
+}
+
+/* The first of them that the folder has, or NULL. */
+static const char *sentencepiece_file(const char *folder)
+{
+    for (size_t i = 0; i < BD_COUNT(sentencepiece_files); i++)
+        if (exists(folder, sentencepiece_files[i]))
+            return sentencepiece_files[i];
+    return NULL;
+}
+
+static bool has_model(const bd_tokenizer_class *class, const char *type)
+{
+    return class && class->model && strcmp(class->model, type) == 0;
+}
+
+/* Sets the class and the format, and names the vocabulary's file. */
+static bd_status choose_files(loader *self, const char *folder, const char *name, const char **file,
+                              bd_error *err)
+{
+    const bd_tokenizer_class *class = bd_tokenizer_class_find(name);
+    if (exists(folder, *file = BD_TOKENIZER_FILE)) {
+        /* Without tokenizer_config.json, a class's defaults would put a cased model's text in lower case. */
+        bool is_told = class && (self->layers[2] || !has_model(class, "WordPiece"));
+        self->arguments.class = is_told ? class : &bd_unnamed_tokenizer_class;
+        return BD_OK;
+    }
+    if (check_keys(self, name, err) != BD_OK)
+        return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
+    self->arguments.class = class ? class : bd_tokenizer_class_find("BertTokenizer");
+    if (has_model(self->arguments.class, "WordPiece") && exists(folder, *file = VOCAB_LINES))
+        self->format = BD_VOCAB_LINES;
+    else if (has_model(class, "BPE") && exists(folder, *file = VOCAB_JSON))
+        self->format = BD_VOCAB_AND_MERGES;
+    else
+        return bd_fail(
+            err, BD_UNSUPPORTED,
+            "it has no " BD_TOKENIZER_FILE ", and batchd cannot build %s from its other files; in Python, "
+            "transformers.AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER) writes one",
+            class ? class->names[0] : "a tokenizer of no known \"tokenizer_class\"");
+    return BD_OK;
+}
+
+static bd_status read_files(const loader *self, const char *folder, const char *file, bd_tokenizer **out,
+                            bd_error *err)
+{
+    BD_AUTO_BYTES text = {0};
+    BD_AUTO_BYTES merges = {0};
+    BD_TRY(bd_files_read_text(folder, file, LARGEST_TOKENIZER, &text, err));
+    if (self->format == BD_VOCAB_AND_MERGES)
+        BD_TRY(bd_files_read_text(folder, MERGES, LARGEST_TOKENIZER, &merges, err));
+    bd_tokenizer_files files = {self->format, text.size ? text.data : "", text.size, bd_view(&merges)};
+    if (bd_tokenizer_read(&files, &self->options, out, err) != BD_OK)
+        return bd_error_prefix(err, "%s%s", file, self->format == BD_VOCAB_AND_MERGES ? " and " MERGES : "");
+    return BD_OK;
+}
+
 bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sources, bd_tokenizer **out,
                             bd_error *err)
 {
-    __attribute__((cleanup(release))) loader self = {.options.lowers_first = sources->lowers_first};
+    __attribute__((cleanup(release))) loader self = {.arguments.lowers_first = sources->lowers_first};
     if (bd_settings_object(sources->config, "added_tokens_decoder", &self.decoder, err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
     BD_AUTO(cJSON) specials = NULL;
@@ -290,16 +309,12 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
     self.layers[1] = specials;
     self.layers[2] = sources->config;
 
-    /* Without tokenizer_config.json, a class's defaults would put a cased model's text in lower case. */
-    const char *name = class_name(sources);
-    const tokenizer_class *class = sources->config ? find_class(name) : NULL;
-    if (read_options(&self, class ? class : &unnamed_class, err) != BD_OK)
+    const char *name = bd_tokenizer_class_name(sources->config, sources->model), *file;
+    BD_TRY(choose_files(&self, folder, name, &file, err));
+    if (read_options(&self, err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
-    BD_AUTO_BYTES json = {0};
-    BD_TRY(bd_files_read_text(folder, BD_TOKENIZER_FILE, LARGEST_TOKENIZER, &json, err));
     BD_AUTO(bd_tokenizer) tokenizer = NULL;
-    if (bd_tokenizer_read(json.size ? json.data : "", json.size, &self.options, &tokenizer, err) != BD_OK)
-        return bd_error_prefix(err, BD_TOKENIZER_FILE);
+    BD_TRY(read_files(&self, folder, file, &tokenizer, err));
     if (check_keys(&self, name, err) != BD_OK) /* last, as the kind of tokenizer is the plainer reason */
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
     *out = BD_TAKE(tokenizer);
@@ -308,15 +323,18 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
 
 bool bd_tokenizer_exists(const char *folder)
 {
-    return bd_files_stat(folder, BD_TOKENIZER_FILE, NULL, NULL) == 0;
+    return exists(folder, BD_TOKENIZER_FILE) || exists(folder, VOCAB_LINES) ||
+           (exists(folder, VOCAB_JSON) && exists(folder, MERGES)) || sentencepiece_file(folder);
 }
 
 uint64_t bd_tokenizer_stamp(const char *folder)
 {
     const char *const *names = BD_NAMES(BD_TOKENIZER_FILE, BD_TOKENIZER_SETTINGS, BD_SPECIAL_TOKENS_FILE,
-                                        BD_ADDED_TOKENS_FILE, "vocab.txt", "vocab.json", "merges.txt");
+                                        BD_ADDED_TOKENS_FILE, VOCAB_LINES, VOCAB_JSON, MERGES);
     uint64_t stamp = 0;
     for (; *names; names++)
         stamp += bd_files_stamp(folder, *names);
+    for (size_t i = 0; i < BD_COUNT(sentencepiece_files); i++)
+        stamp += bd_files_stamp(folder, sentencepiece_files[i]);
     return stamp;
 }

@@ -280,17 +280,8 @@ def tokenizer_with(**parts):
     return files(encoder(), tokenizer=file | parts | {"model": file["model"] | parts.get("model", {})})
 
 
-def roberta():
-    return files(encoder(), tokenizer=hub.download("FacebookAI/roberta-base", "tokenizer.json"))
-
-
 UNUSABLE = {
-    "its model is BPE, and batchd supports WordPiece": roberta,
-    "its model is Unigram": lambda: tokenizer_with(model={"vocab": [["a", 0.0]]}),
     "its model is WordLevel": lambda: tokenizer_with(model={"type": "WordLevel"}),
-    "its normalizer is NFKC": lambda: tokenizer_with(normalizer={"type": "NFKC"}),
-    "its pre_tokenizer is Metaspace": lambda: tokenizer_with(pre_tokenizer={"type": "Metaspace"}),
-    "its post_processor is null": lambda: tokenizer_with(post_processor=None),
     "is not in the vocabulary": lambda: tokenizer_with(model={"unk_token": "<unk>"}),
     "added token 30522 is longer": lambda: tokenizer_with(added_tokens=[{"content": "x" * 9000}]),
     "U.0000": lambda: tokenizer_with(added_tokens=[{"content": "a\0b"}]),
