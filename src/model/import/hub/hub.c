@@ -138,6 +138,15 @@ static const char *find_prefix(const bd_safetensors *weights, const bd_transform
     return prefix ? prefix : "";
 }
 
+/* Many embedders were saved without the masked LM that their config still names. */
+static bd_head find_head(const cJSON *config, const bd_safetensors *weights, const bd_transformer *model)
+{
+    bd_head head = bd_hub_default_head(config);
+    const char *dense = model->head[head].dense.name;
+    return head == BD_HEAD_MASKED_LM && dense && !bd_hub_find_prefix(weights, model, dense) ? BD_HEAD_NONE
+                                                                                            : head;
+}
+
 bd_status bd_hub_read(const char *path, const bd_import_options *options, const bd_model_target *target,
                       bd_graph **graph, bd_signature *signature, bd_error *err)
 {
@@ -147,7 +156,7 @@ bd_status bd_hub_read(const char *path, const bd_import_options *options, const 
     BD_TRY(bd_safetensors_open(path, &weights, err));
     if (read_config(path, &config, err) != BD_OK || bd_hub_describe(config, weights, &model, err) != BD_OK)
         return bd_error_prefix(err, CONFIG_FILE);
-    bd_head head = options->head == BD_HEAD_AUTO ? bd_hub_default_head(config) : options->head;
+    bd_head head = options->head == BD_HEAD_AUTO ? find_head(config, weights, &model) : options->head;
     if (head != BD_HEAD_NONE && !model.head[head].output.name)
         return bd_fail(err, BD_UNSUPPORTED, "the family %s has no head %s; " BD_EXPORT_ADVICE,
                        bd_json_text(config, "model_type"), architectures[head]);

@@ -25,7 +25,8 @@ void bd_hub_config_path(const char *path, char out[PATH_MAX]);
 /* BD_OK if its family is known, and all that it sets is implemented. Otherwise the error says what is not. */
 BD_MUST_USE bd_status bd_hub_check_config(const cJSON *config, bd_error *err);
 
-/* What BD_HEAD_AUTO stands for. */
+/* The head that `architectures` names. BD_HEAD_AUTO is this, but for a masked LM whose weights are not there.
+ */
 bd_head bd_hub_default_head(const cJSON *config);
 
 /* How many tokens the model has positions for, less those that RoBERTa and MPNet skip. 0 if
