@@ -258,8 +258,7 @@ static bd_status choose_files(loader *self, const char *folder, const char *name
     const bd_tokenizer_class *class = bd_tokenizer_class_find(name);
     if (exists(folder, *file = BD_TOKENIZER_FILE)) {
         /* Without tokenizer_config.json, a class's defaults would put a cased model's text in lower case. */
-        bool is_told = class && (self->layers[2] || !has_model(class, "WordPiece"));
-        self->arguments.class = is_told ? class : &bd_unnamed_tokenizer_class;
+        self->arguments.class = class && self->layers[2] ? class : &bd_unnamed_tokenizer_class;
         return BD_OK;
     }
     if (check_keys(self, name, err) != BD_OK)
