@@ -20,17 +20,13 @@ ND_INLINE float float_from_bits(uint32_t bits)
     return value;
 }
 
-/* With no branch: the signs of weights are unpredictable, and the loop is to be vectorised. */
 ND_INLINE float from_f16(uint16_t half)
 {
-    int32_t magnitude = half & 0x7fff;
-    float small = (float)magnitude * 0x1p-24F;
-    uint32_t subnormal, rebias = (127U - 15U) << 23;
-    memcpy(&subnormal, &small, sizeof subnormal);
-    /* Twice the change of bias makes the highest exponent the highest again. */
-    uint32_t normal = ((uint32_t)magnitude << 13) + rebias + (-(uint32_t)(magnitude >= 0x7c00) & rebias);
-    uint32_t is_small = -(uint32_t)(magnitude < 0x400);
-    return float_from_bits((subnormal & is_small) | (normal & ~is_small) | (half & 0x8000U) << 16);
+    uint32_t magnitude = half & 0x7fffU;
+    float value = magnitude < 0x400U    ? (float)magnitude * 0x1p-24F
+                  : magnitude < 0x7c00U ? float_from_bits((magnitude << 13) + ((127U - 15U) << 23))
+                                        : float_from_bits((magnitude << 13) | 0x7f800000U);
+    return half & 0x8000U ? -value : value;
 }
 
 ND_INLINE float from_bf16(uint16_t half)

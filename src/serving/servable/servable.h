@@ -1,4 +1,4 @@
-/* src/serving/servable/servable.h: a servable answers the calls of one task, and a version of a model is the
+/* src/serving/servable/servable.h: a servable answers the calls of its tasks, and a version of a model is the
  * servables that were loaded from its files. Once loaded, both are safe from any thread.
  *
  * docs/architecture.md says what a new task or kind needs. Every version has a servable for BD_TASK_INFER. */

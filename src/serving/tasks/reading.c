@@ -38,6 +38,10 @@ static bd_status check_finite(const nd_array *array, bd_error *err)
 static bd_status pool(const bd_reading *reading, nd_array *out, bd_error *err)
 {
     const bd_modules *modules = &reading->model->modules;
+    size_t first = reading->request->readout.skipped_tokens;
+    if (first >= (size_t)reading->output->shape.dims[0])
+        return bd_fail(err, BD_INVALID,
+                       "it adds no token to its prompt, and the model pools only those after that");
     ND_AUTO tokens = nd_retain(reading->output);
     BD_TRY(bd_text_layers_run((bd_text_layers){modules->token_layers.items, modules->layers_before_pooling},
                               &tokens, err));
@@ -46,7 +50,6 @@ static bd_status pool(const bd_reading *reading, nd_array *out, bd_error *err)
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(1, (int64_t)(parts * width)), ND_C, out, ND_HOST(err)));
     if (modules->is_splade)
         bd_pool_splade(modules->splade, tokens.data, count, width, out->data);
-    size_t first = BD_MIN(reading->request->readout.skipped_tokens, count - 1);
     for (size_t i = 0; i < modules->poolings.count; i++)
         bd_pool_tokens(modules->poolings.items[i], tokens.data, first, count, width,
                        (float *)out->data + i * width, width);

@@ -121,7 +121,7 @@ static bd_status read_text(const job *self, size_t index, const nd_array *output
                           self->plan.result_bytes ? NULL : &self->call->memory};
     char *slot = (char *)nd_buffer_data(self->slots) + index * self->plan.slot_size;
     if (task_of(self)->read(&reading, slot, err) != BD_OK)
-        return bd_error_prefix(err, "%s[%zu]", bd_texts_field(&self->request), index);
+        return bd_error_prefix(err, "%s[%zu]", self->request.texts_field, index);
     return BD_OK;
 }
 

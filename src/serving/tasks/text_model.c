@@ -4,7 +4,6 @@
 #include "serving/tasks/text_call.h"
 #include "serving/tasks/text_member.h"
 #include "serving/tasks/text_output.h"
-#include "serving/text_settings/tokenizer_config.h"
 
 enum {
     BERT_LENGTH = 512
@@ -190,9 +189,8 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     }
     struct stat status;
     model->created = stat(options->file->path, &status) == 0 ? status.st_mtime : 0;
-    bool is_there = bd_files_stat(folder, BD_TOKENIZER_FILE, NULL, &status) == 0;
-    model->servable.resident_bytes = (is_there ? (uint64_t)status.st_size : 0) +
-                                     (model->token_size.weights + model->vector_size.weights) * sizeof(float);
+    size_t weights = model->token_size.weights + model->vector_size.weights;
+    model->servable.resident_bytes = bd_tokenizer_footprint(model->tokenizer) + weights * sizeof(float);
     for (bd_task task = 0; task < BD_TASK_COUNT; task++)
         if (bd_text_model_serves(model, task))
             version->servables[task] = &model->servable;

@@ -217,6 +217,9 @@ static bd_status bind_labels(bd_text_model *model, bd_architecture *architecture
 {
     bd_score_function usual = model->dimensions == 1 ? BD_SCORE_SIGMOID : BD_SCORE_SOFTMAX;
     model->score_function = architecture->score_function ? architecture->score_function : usual;
+    const bd_error *unread = &architecture->label_error;
+    if (unread->status != BD_OK && model->task != BD_TASK_RERANK)
+        return bd_fail(err, unread->status, "config.json: %s", unread->message);
     size_t count = architecture->labels.count;
     if (count == model->dimensions) {
         model->labels = architecture->labels;

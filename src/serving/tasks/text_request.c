@@ -175,7 +175,8 @@ static bd_status count_prompt(const tokenizing *self, size_t *out, bd_error *err
     bd_tokens tokens = {&last, .room = 1, .enough = SIZE_MAX, .keeps_end = true};
     BD_TRY(bd_encode(tokenizer, self->request->prompt, &tokens, err));
     bool ends_in_special = specials.after || (tokens.count && bd_token_is_special(tokenizer, last));
-    *out = specials.before + tokens.count + specials.after - ends_in_special;
+    *out = BD_MIN(specials.before + tokens.count + specials.after, self->request->length_limit) -
+           ends_in_special;
     return BD_OK;
 }
 
@@ -220,7 +221,7 @@ bd_status bd_text_request_tokenize(bd_text_request *request, const bd_text_model
         BD_TRY(add_first(&self, &request->query, true, err));
     for (size_t i = 0; i < request->count; i++)
         if (tokenize_text(&self, i, err) != BD_OK)
-            return bd_error_prefix(err, "%s[%zu]", bd_texts_field(request), i);
+            return bd_error_prefix(err, "%s[%zu]", request->texts_field, i);
     return BD_OK;
 }
 

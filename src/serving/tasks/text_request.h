@@ -61,14 +61,6 @@ static inline bd_text *bd_text_at(const bd_text_request *request, size_t index)
     return (bd_text *)request->texts.data + index;
 }
 
-/* The field that holds them. */
-static inline const char *bd_texts_field(const bd_text_request *request)
-{
-    if (request->texts_field)
-        return request->texts_field;
-    return request->task == BD_TASK_RERANK ? "documents" : "input";
-}
-
 /* What the model reads for one of the texts. */
 bd_sequence bd_text_request_sequence(const bd_text_request *request, const bd_text_model *model,
                                      size_t index);

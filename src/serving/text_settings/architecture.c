@@ -1,5 +1,7 @@
 #include "serving/text_settings/architecture.h"
 
+#include "model/import/hub/hub.h"
+
 static bool has_suffix(const char *text, const char *suffix)
 {
     size_t size = strlen(text), suffix_size = strlen(suffix);
@@ -43,6 +45,9 @@ static bd_status read_positions(const cJSON *config, bd_architecture *out, bd_er
     size_t skipped = (size_t)((int64_t)out->padding_id + 1);
     if (out->positions > skipped)
         out->positions -= skipped;
+    size_t of_family = config ? bd_hub_positions(config) : 0;
+    if (of_family)
+        out->positions = BD_MIN(of_family, (size_t)BD_LONGEST_LENGTH);
     return BD_OK;
 }
 
@@ -135,9 +140,9 @@ bd_status bd_architecture_read(const cJSON *config, bd_architecture *out, bd_err
                      !cJSON_IsFalse(bd_json_member(config, "is_causal")),
         .head = bd_architecture_head(config),
     };
-    BD_TRY(read_positions(config, out, err));
-    bool may_classify = out->head != BD_HEAD_NONE && out->head != BD_HEAD_MASKED_LM;
-    return may_classify ? read_problem(config, out, err) : BD_OK;
+    if (read_problem(config, out, &out->label_error) != BD_OK)
+        bd_labels_release(&out->labels);
+    return read_positions(config, out, err);
 }
 
 void bd_architecture_release(bd_architecture *architecture)

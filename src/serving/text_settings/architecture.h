@@ -24,6 +24,7 @@ typedef struct bd_architecture {
     bd_head head;                     /* that it was saved with; BD_HEAD_AUTO if it does not tell */
     bd_labels labels;                 /* none without an id2label */
     bd_score_function score_function; /* from its problem_type, if that tells */
+    bd_error label_error; /* why those two could not be read, which matters only to a classifier */
 } bd_architecture;
 
 /* `config` may be NULL. The caller releases *out whatever happens. */

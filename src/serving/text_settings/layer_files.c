@@ -18,7 +18,7 @@ static bd_status open_weights(const char *folder, bd_safetensors **out, bd_error
                        "its weights are only in " PICKLE
                        ", a pickle, which batchd does not read; load the model "
                        "with sentence-transformers and save it again, which writes " BD_SAFETENSORS_FILE);
-    return bd_fail(err, BD_UNSUPPORTED, "it has no " BD_SAFETENSORS_FILE "; download that");
+    return bd_fail(err, BD_INVALID, "it has no " BD_SAFETENSORS_FILE "; download that");
 }
 
 static bd_status read_width(const cJSON *settings, const char *key, size_t *out, bd_error *err)

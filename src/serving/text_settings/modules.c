@@ -106,9 +106,9 @@ static bd_status read_module_file(const char *folder, const char *path, cJSON **
     return *path ? bd_settings_read(folder, name, cJSON_Object, out, err) : BD_OK;
 }
 
-static bd_status lacks_file(const char *kind, bd_status status, bd_error *err)
+static bd_status lacks_file(const char *kind, bd_error *err)
 {
-    return bd_fail(err, status, "the %s module in " MODULES " has no " BD_MODEL_SETTINGS "; download it",
+    return bd_fail(err, BD_INVALID, "the %s module in " MODULES " has no " BD_MODEL_SETTINGS "; download it",
                    kind);
 }
 
@@ -121,7 +121,7 @@ static bd_status read_pooling(reader *self, const char *kind, const char *path, 
     *out = (bd_modules){out->token_layers, out->token_layers.count};
     self->vector = bd_quote(bd_string(SENTENCE));
     if (!settings) {
-        lacks_file(kind, BD_INVALID, self->obstacle);
+        lacks_file(kind, self->obstacle);
         return BD_OK;
     }
     if ((strcmp(kind, "Pooling") == 0 ? read_pooling_keys : read_splade_keys)(settings, out, err) != BD_OK)
@@ -157,7 +157,7 @@ static bd_status read_layer(reader *self, const char *kind, const char *path, co
 {
     bool is_normalize = strcmp(kind, "Normalize") == 0;
     if (!settings && !is_normalize)
-        return lacks_file(kind, BD_UNSUPPORTED, err);
+        return lacks_file(kind, err);
     bd_text_layers *layers = NULL;
     if (place_layer(self, settings, &layers, err) != BD_OK)
         return bd_error_prefix(err, "%s/" BD_MODEL_SETTINGS, path);

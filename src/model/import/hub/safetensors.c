@@ -3,8 +3,7 @@
 #include <argz.h>
 
 #include "base/json/reader.h"
-#include "core/ops/convert.h"
-#include "core/ops/create.h"
+#include "core/ops/copy.h"
 #include "model/graph/load_memory.h"
 #include "model/import/common/location.h"
 #include "model/import/hub/safetensors_header.h"
@@ -13,7 +12,6 @@ enum {
     LARGEST_INDEX = 16 << 20,
     MOST_SHARDS = 256,
     WIDENED_AT_ONCE = 64 << 10, /* elements */
-    WIDENED_RUN = 32,
 };
 
 typedef struct shard {
@@ -208,20 +206,6 @@ static bd_status check_tensor(const bd_stored_tensor *tensor, const char *name, 
     return BD_OK;
 }
 
-/* Runs of a fixed length are vectorised, which makes this several times as fast as nd_cast. */
-static void widen(const uint16_t *restrict halves, nd_dtype dtype, int64_t count, float *restrict out)
-{
-    int64_t i = 0;
-    for (; dtype == ND_F16 && count - i >= WIDENED_RUN; i += WIDENED_RUN)
-        for (int j = 0; j < WIDENED_RUN; j++)
-            out[i + j] = from_f16(halves[i + j]);
-    for (; dtype == ND_BF16 && count - i >= WIDENED_RUN; i += WIDENED_RUN)
-        for (int j = 0; j < WIDENED_RUN; j++)
-            out[i + j] = from_bf16(halves[i + j]);
-    for (; i < count; i++)
-        out[i] = dtype == ND_F16 ? from_f16(halves[i]) : from_bf16(halves[i]);
-}
-
 /* A piece at a time, so that the tensor is never in memory twice. */
 static bd_status read_widened(int fd, uint64_t offset, nd_dtype stored, const nd_array *out, bd_error *err)
 {
@@ -229,9 +213,10 @@ static bd_status read_widened(int fd, uint64_t offset, nd_dtype stored, const nd
     BD_TRY(nd_empty(stored, ND_SHAPE(WIDENED_AT_ONCE), ND_C, &piece, ND_HOST(err)));
     for (int64_t done = 0; done < nd_count(out); done += WIDENED_AT_ONCE) {
         piece.shape.dims[0] = BD_MIN(nd_count(out) - done, WIDENED_AT_ONCE);
+        nd_array wide = nd_borrow((float *)out->data + done, ND_F32, &piece.shape);
         BD_TRY(bd_read_exactly(fd, offset + (uint64_t)done * nd_dtype_size(stored), piece.data,
                                nd_array_bytes(&piece), err));
-        widen(piece.data, stored, nd_count(&piece), (float *)out->data + done);
+        BD_TRY(nd_cast(&piece, &wide, ND_HOST(err)));
     }
     return BD_OK;
 }
