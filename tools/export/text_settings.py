@@ -285,4 +285,5 @@ def main() -> None:
     (FOLDER / "answers.jsonl").write_text("\n".join(lines) + "\n")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -249,7 +249,17 @@ def test_do_lower_case_lowers_text_for_a_cased_vocabulary(folder):
             600,
         ),
         ({"config": {"max_position_embeddings": 66, "model_type": "mpnet"}}, 99, 64),
-        ({"config": {"max_position_embeddings": 66, "model_type": "camembert", "pad_token_id": 1}}, 99, 64),
+        (
+            {
+                "config": {
+                    "max_position_embeddings": 66,
+                    "model_type": "camembert",
+                    "tokenizer_class": "BertTokenizer",
+                }
+            },
+            99,
+            64,
+        ),
         ({"config": {"max_position_embeddings": 66, "model_type": "xmod", "pad_token_id": 4}}, 99, 61),
         ({"tokenizer": "sentence-transformers/all-MiniLM-L6-v2"}, 700, 512),  # it cuts and pads to 128
         ({}, 77, 77),
