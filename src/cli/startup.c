@@ -1,5 +1,6 @@
 
 #include <malloc.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/program.h"
@@ -17,9 +18,27 @@ static void avoid_blas_threads(int argc, char **argv, char **environment)
         bd_program_restart_with(argv, environment, "OPENBLAS_NUM_THREADS=1");
 }
 
+/* OpenBLAS 0.3.29 maps a buffer of 128 MiB as it is loaded, and retries for ever if that fails. */
+static void require_room_for_blas(void)
+{
+    const size_t least_mib = 136, mappable_mib = bd_memory_mappable() >> 20;
+    if (mappable_mib >= least_mib)
+        return;
+    dprintf(STDERR_FILENO,
+            "batchd: needs %zu MiB of address space to start, and has %zu; raise ulimit -v and ulimit -d\n",
+            least_mib, mappable_mib);
+    _exit(BD_EXIT_FAILURE);
+}
+
+static void prepare_for_blas(int argc, char **argv, char **environment)
+{
+    require_room_for_blas();
+    avoid_blas_threads(argc, argv, environment);
+}
+
 /* ELF runs these before the constructors of libraries. */
-__attribute__((section(".preinit_array"),
-               used)) static __typeof__(avoid_blas_threads) *const before_libraries = avoid_blas_threads;
+__attribute__((section(".preinit_array"), used)) static __typeof__(prepare_for_blas) *const before_libraries =
+    prepare_for_blas;
 
 /* OpenBLAS takes any CPU that is newer than itself for a Pentium 4. If this fails, only speed is lost. */
 static void choose_blas_kernels(char **argv)

@@ -1,13 +1,17 @@
 # shellcheck shell=bash
 # ./dev test, and the outside programs that the tests drive.
 
-# The package is only unpacked: installing it would start a Prometheus server.
+# The package is only unpacked: on Debian 12 it is the server's, which installing would start.
 need_promtool() {
     local folder=$BATCHD_CACHE/prometheus
     PATH=$PATH:$folder/usr/bin
     ! command -v promtool >/dev/null || return 0
     as_root apt-get -qq update
-    unpack_packages "$folder" prometheus
+    if [[ $(apt-cache madison promtool 2>/dev/null) ]]; then
+        unpack_packages "$folder" promtool
+    else
+        unpack_packages "$folder" prometheus
+    fi
 }
 
 # unpack_debian13_libraries FOLDER: its C and C++ libraries, from the mirror that this system came from.

@@ -85,9 +85,18 @@ def test_max_memory_leaves_out_the_weights(serve):
 
 
 def test_a_short_command_ends_though_openblas_has_no_room_for_threads(tmp_path):
-    command = [*under("data", 100 * MIB), BATCHD, "check", lay_out(tmp_path, {"m.onnx": adder(1)})]
+    limits = [*under("data", 200 * MIB), f"--stack={48 * MIB}"]  # a thread takes a stack and a buffer
+    command = [*limits, BATCHD, "check", lay_out(tmp_path, {"m.onnx": adder(1)})]
 
     subprocess.run(command, env=os.environ | {"OPENBLAS_NUM_THREADS": "8"}, timeout=60, check=True)
+
+
+def test_too_little_space_to_load_openblas_is_an_error_and_not_a_hang():
+    command = [*under("data", 100 * MIB), BATCHD, "--version"]
+
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+
+    assert (result.returncode, "raise ulimit -v and ulimit -d" in result.stderr) == (1, True)
 
 
 def test_it_serves_through_the_loader_with_a_library_that_only_the_loader_finds(serve, tmp_path, monkeypatch):

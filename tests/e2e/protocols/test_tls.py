@@ -330,7 +330,7 @@ def test_one_file_from_windows_may_hold_both(identity, tmp_path):
 
 
 def test_an_expired_certificate_is_a_warning(root, tmp_path):
-    openssl("x509", "-in", root.certificate, "-key", root.key, "-days", -1, "-out", tmp_path / "old")
+    openssl("x509", "-in", root.certificate, "-key", root.key, "-days", 0, "-out", tmp_path / "old")
     result = check(Identity(tmp_path / "old", root.key).settings)
     assert (result.returncode, "has expired" in result.stderr) == (0, True)
 

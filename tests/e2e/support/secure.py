@@ -38,6 +38,7 @@ def issue(folder, name, issuer=None, kind=CURVE, hosts="DNS:localhost,IP:127.0.0
     made = Identity(folder / f"{name}.pem", folder / f"{name}.key")
     signer = ["-CA", issuer.certificate, "-CAkey", issuer.key] if issuer else []
     subject = ["-subj", f"/CN={name}", "-addext", f"subjectAltName={hosts}"]
+    subject += ["-addext", "keyUsage=digitalSignature,keyCertSign"]  # Python 3.13 asks it of an issuer
     openssl(
         "req",
         "-x509",
