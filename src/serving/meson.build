@@ -5,8 +5,14 @@ model_config_schema = custom_target(
   output: ['model_config.pb-c.c', 'model_config.pb-c.h'],
   command: [protoc, '--proto_path', meson.current_source_dir() / 'catalog', '--c_out=@OUTDIR@', 'model_config.proto'],
 )
+sentencepiece_schema = custom_target(
+  'sentencepiece_schema',
+  input: 'text_settings/sentencepiece.proto',
+  output: ['sentencepiece.pb-c.c', 'sentencepiece.pb-c.h'],
+  command: [protoc, '--proto_path', meson.current_source_dir() / 'text_settings', '--c_out=@OUTDIR@', 'sentencepiece.proto'],
+)
 schema_dep = declare_dependency(
-  sources: model_config_schema[1],
+  sources: [model_config_schema[1], sentencepiece_schema[1]],
   include_directories: include_directories('.', is_system: true),
   dependencies: dependency('libprotobuf-c'),
 )
@@ -60,6 +66,7 @@ serving_sources = files(
   'text_settings/layer_files.c',
   'text_settings/modules.c',
   'text_settings/prompts.c',
+  'text_settings/sentencepiece.c',
   'text_settings/settings.c',
   'text_settings/settings_file.c',
   'text_settings/tokenizer_classes.c',
@@ -70,6 +77,7 @@ serving_lib = static_library(
   'serving',
   serving_sources,
   model_config_schema[0],
+  sentencepiece_schema[0],
   dependencies: [serving_deps, dependency('libxxhash')],
   override_options: strict,
 )

@@ -1,7 +1,8 @@
-/* Text for the tokenizer. An input that begins with '{' brings its own tokenizer.json, up to a zero byte.
- * Aims at: src/text */
+/* Text for the tokenizer. An input that begins with '{' brings its own tokenizer.json, up to a zero byte. One
+ * that begins with a byte from 1 to 8 brings the files of a class instead; see read_as_class.
+ * Aims at: src/text src/serving/text_settings/sentencepiece.c */
 #include "fuzz.h"
-#include "text/tokenizer.h"
+#include "serving/text_settings/sentencepiece.h"
 
 enum {
     MOST_TOKENS = 20000 /* a tokenizer may multiply a text without end */
@@ -115,26 +116,61 @@ static void check_parts(const bd_tokenizer *tokenizer, nd_string text, bd_tokens
 
 #define PICK(state, list) (list)[fuzz_pick(state, BD_COUNT(list))]
 
+static bd_status read_copy(bd_tokenizer_format format, nd_string file, nd_string merges,
+                           const bd_tokenizer_options *options, bd_tokenizer **out, bd_error *err)
+{
+    BD_AUTO_FREE char *copy = malloc(file.size + !file.size);
+    require(copy, "no memory");
+    bd_tokenizer_files files = {format, memcpy(copy, file.bytes, file.size), file.size, merges};
+    return bd_tokenizer_read(&files, options, out, err);
+}
+
+/* Cuts what comes before a zero byte off *rest. */
+static nd_string take_file(nd_string *rest)
+{
+    nd_string file = {rest->bytes, strnlen(rest->bytes, rest->size)};
+    *rest = fuzz_after(*rest, BD_MIN(file.size + 1, rest->size));
+    return file;
+}
+
+static const char *const class_names[] = {
+    "BertTokenizer",  "MPNetTokenizer",      "RobertaTokenizer",   "Qwen2Tokenizer",
+    "GemmaTokenizer", "XLMRobertaTokenizer", "CamembertTokenizer", "DebertaV2Tokenizer",
+};
+
+/* vocab.txt, or vocab.json and merges.txt; or a SentencePiece model, which comes last as it has zeros. */
+static bd_status read_as_class(nd_string *text, const char *name, bd_tokenizer **out, bd_error *err)
+{
+    bd_class_arguments arguments = {bd_tokenizer_class_find(name)};
+    memcpy((void *)arguments.tokens, (const void *)arguments.class->tokens, sizeof arguments.tokens);
+    bd_tokenizer_options options = {bd_tokenizer_class_apply, &arguments};
+    nd_string first = take_file(text);
+    if (strcmp(arguments.class->model, "WordPiece") == 0)
+        return read_copy(BD_VOCAB_LINES, first, bd_string(""), &options, out, err);
+    if (!arguments.class->sentencepiece_file)
+        return read_copy(BD_VOCAB_AND_MERGES, first, take_file(text), &options, out, err);
+    BD_AUTO_BYTES json = {0};
+    BD_AUTO_BYTES controls = {0};
+    BD_TRY(bd_sentencepiece_convert(*text, &arguments, &json, &controls, err));
+    *text = first;
+    return read_copy(BD_TOKENIZER_JSON, bd_view(&json), bd_string(""), &options, out, err);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    nd_string text = {(const char *)data, size}, json;
+    nd_string text = {(const char *)data, size};
     unsigned state = fuzz_hash(text);
+    bool has_class = size && *data >= 1 && *data <= BD_COUNT(class_names),
+         brings_own = has_class || (size && *data == '{');
     char built[4096];
-    bool brings_own = size && *data == '{';
-    if (brings_own) {
-        json = (nd_string){text.bytes, strnlen(text.bytes, size)};
-        text = fuzz_after(text, json.size);
-    } else {
-        const char *normalizer = PICK(&state, normalizers), *model = PICK(&state, models);
-        snprintf(built, sizeof built, TOKENIZER, normalizer, model, PICK(&state, pre_tokenizers));
-        json = bd_string(built);
-    }
-    BD_AUTO_FREE char *copy = malloc(json.size);
-    require(copy, "no memory");
-    bd_tokenizer_files files = {BD_TOKENIZER_JSON, memcpy(copy, json.bytes, json.size), json.size};
+    const char *normalizer = PICK(&state, normalizers), *model = PICK(&state, models);
+    snprintf(built, sizeof built, TOKENIZER, normalizer, model, PICK(&state, pre_tokenizers));
     BD_AUTO(bd_tokenizer) tokenizer = NULL;
     bd_error err;
-    if (bd_tokenizer_read(&files, &(bd_tokenizer_options){0}, &tokenizer, &err) != BD_OK) {
+    text = fuzz_after(text, has_class);
+    if ((has_class ? read_as_class(&text, class_names[*data - 1], &tokenizer, &err)
+                   : read_copy(BD_TOKENIZER_JSON, brings_own ? take_file(&text) : bd_string(built),
+                               bd_string(""), &(bd_tokenizer_options){0}, &tokenizer, &err)) != BD_OK) {
         require(brings_own, "%s", err.message);
         fuzz_check_refusal(&err);
         return 0;

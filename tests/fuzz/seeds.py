@@ -17,6 +17,7 @@ from google.protobuf import json_format, text_format
 from onnx.helper import np_dtype_to_tensor_dtype
 from tritonclient.grpc import model_config_pb2, service_pb2
 
+from support import SUPPORT
 from support.mixture import AUTHORIZED, TEXT_FILES, embedding, ranking
 from support.pipelines import (
     CONTINUATION,
@@ -262,6 +263,46 @@ def tokenizer_seeds():
     specials = [("[CLS]", 1), ("[SEP]", 2)]
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing("[CLS] $A", "$A [SEP] $B:1", specials)
     yield f"{tokenizer.to_str()}\0{texts[0]}".encode()
+    yield from vocabulary_seeds(
+        f"{texts[0]} Ａ\ufb01\u200b<s> the 12's {'a' * 300} {texts[1][:300]}".encode()
+    )
+
+
+def vocabulary_seeds(text):
+    def file(name):
+        return (SUPPORT / "tokenizer_classes" / name).read_bytes()
+
+    for folder in ["bytes", "fallback", "unigram"]:
+        yield b"\0".join([file(f"{folder}/tokenizer.json"), text])
+    for first in [b"\1", b"\2"]:
+        yield first + b"\0".join([file("wordpiece/vocab.txt"), text])
+    for first in [b"\3", b"\4", b"\5"]:
+        yield first + b"\0".join([file("bytes/vocab.json"), file("bytes/merges.txt"), text])
+    for first, name in [(b"\6", "sentencepiece.bpe"), (b"\7", "sentencepiece.bpe"), (b"\10", "spm")]:
+        yield first + b"\0".join([text, file(f"unigram/{name}.model")])
+
+    n, p, d = tokenizers.normalizers, tokenizers.pre_tokenizers, tokenizers.decoders
+    vocabulary = {"?": 0, "a": 1, "##a": 2, "aa": 3, "##a.": 4, "aa.": 5}
+    model = tokenizers.models.BPE(
+        vocabulary, [("a", "##a")], unk_token="?", continuing_subword_prefix="##", end_of_word_suffix="."
+    )
+    expression = tokenizers.Regex(r"(?i)\b\w+|[^\s\p{L}\x{e0}]{1,3}|\p{Han}|\u4e2d\D")
+    for parts in [
+        (
+            n.Sequence([n.NFKD(), n.StripAccents(), n.Nmt()]),
+            p.Split(expression, "removed"),
+            d.BPEDecoder("."),
+        ),
+        (
+            n.Prepend("a"),
+            p.Metaspace(prepend_scheme="first"),
+            d.Sequence([d.Metaspace(), d.Strip("a", 1, 1)]),
+        ),
+        (n.NFC(), p.Sequence([p.Punctuation(), p.CharDelimiterSplit(" ")]), d.ByteFallback()),
+    ]:
+        tokenizer = tokenizers.Tokenizer(model)
+        tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = parts
+        yield tokenizer.to_str().encode() + b"\0" + text
 
 
 def with_fixed_rows(model, request):

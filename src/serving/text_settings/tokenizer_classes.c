@@ -251,7 +251,7 @@ static void rebuild_deberta_v2(bd_rebuilding *self)
         map ? parse(self, replace, " {2,}") : NULL,
     };
     set_normalizers(self, normalizers, BD_COUNT(normalizers));
-    set_unigram(self, self->tokens[BD_UNK_TOKEN], 1,
+    set_unigram(self, self->tokens[BD_UNK_TOKEN], arguments->unknown_id,
                 arguments->splits_punctuation == BD_OVERRIDE_ON ? "{\"type\": \"Punctuation\"}," : "",
                 bd_overridden(arguments->adds_prefix_space, true) ? "always" : "first");
     set_bert_templates(self);
@@ -307,11 +307,13 @@ static const bd_tokenizer_class classes[] = {
     {BD_NAMES("Qwen2Tokenizer"), BD_NAMES("qwen2", "qwen3"), "BPE", rebuild_qwen2, qwen2,
      .resets_special_tokens = true},
     {BD_NAMES("GemmaTokenizer"), BD_NAMES("gemma3", "gemma3_text"), "BPE", rebuild_gemma, gemma},
-    {BD_NAMES("XLMRobertaTokenizer"), BD_NAMES("xlm-roberta"), "Unigram", rebuild_xlm_roberta, roberta},
+    {BD_NAMES("XLMRobertaTokenizer"), BD_NAMES("xlm-roberta"), "Unigram", rebuild_xlm_roberta, roberta, NULL,
+     "sentencepiece.bpe.model", BD_ORDER_OF_XLM_ROBERTA},
     {BD_NAMES("CamembertTokenizer"), BD_NAMES("camembert"), "Unigram", rebuild_camembert, roberta,
-     BD_NAMES("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"), .strips_left_of_mask = true},
-    {BD_NAMES("DebertaV2Tokenizer"), BD_NAMES("deberta-v2"), "Unigram", rebuild_deberta_v2, deberta,
-     .gives_type_ids = true},
+     BD_NAMES("<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"), "sentencepiece.bpe.model", BD_ORDER_OF_CAMEMBERT,
+     .strips_left_of_mask = true},
+    {BD_NAMES("DebertaV2Tokenizer"), BD_NAMES("deberta-v2"), "Unigram", rebuild_deberta_v2, deberta, NULL,
+     "spm.model", .gives_type_ids = true},
     {BD_NAMES("T5Tokenizer"), BD_NAMES("t5"), "Unigram", rebuild_t5, t5},
     {BD_NAMES("ConvBertTokenizer"), none, NULL, keep_templates, .gives_type_ids = true},
     {BD_NAMES("TokenizersBackend", "PreTrainedTokenizer"), BD_NAMES("modernbert"), NULL, keep_templates},

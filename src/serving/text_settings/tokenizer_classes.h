@@ -17,6 +17,13 @@ typedef enum bd_named_token {
     BD_NAMED_TOKENS,
 } bd_named_token;
 
+/* How a class numbers the pieces of a SentencePiece model. */
+typedef enum bd_piece_order {
+    BD_ORDER_OF_FILE,
+    BD_ORDER_OF_XLM_ROBERTA,
+    BD_ORDER_OF_CAMEMBERT,
+} bd_piece_order;
+
 typedef struct bd_rebuilding bd_rebuilding;
 
 typedef struct bd_tokenizer_class {
@@ -26,6 +33,8 @@ typedef struct bd_tokenizer_class {
     void (*rebuild)(bd_rebuilding *self);
     const char *const *tokens;       /* the default of each bd_named_token; may be NULL */
     const char *const *extra_tokens; /* the default of additional_special_tokens; may be NULL */
+    const char *sentencepiece_file;  /* that it reads where there is no tokenizer.json; may be NULL */
+    bd_piece_order piece_order;
     bool gives_type_ids, ignores_do_lower_case;
     bool strips_left_of_mask;   /* unless a file gives that token's flags */
     bool resets_special_tokens; /* it drops the flags that the files give them */
@@ -46,6 +55,7 @@ typedef struct bd_class_arguments {
     bd_override lowers, strips_accents, isolates_chinese, adds_prefix_space, trims_offsets,
         splits_punctuation;
     bd_override adds_bos, adds_eos;
+    int32_t unknown_id;      /* DeBERTa's, if its vocabulary lacks the unk_token */
     bool lowers_first;       /* sentence-transformers' own do_lower_case */
     bool drops_added_tokens; /* those of tokenizer.json */
 } bd_class_arguments;

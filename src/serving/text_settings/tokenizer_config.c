@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "serving/text_settings/tokenizer_classes.h"
+#include "serving/text_settings/sentencepiece.h"
 
 #define VOCAB_LINES "vocab.txt"
 #define VOCAB_JSON "vocab.json"
@@ -10,6 +10,7 @@
 
 enum {
     LARGEST_TOKENIZER = 256 << 20,
+    LARGEST_SENTENCEPIECE = 32 << 20,
     LAYER_COUNT = 3,
 };
 
@@ -23,7 +24,10 @@ typedef struct loader {
     const cJSON *decoder;             /* added_tokens_decoder */
     const cJSON *numbered;            /* added_tokens.json, which counts only if there is no decoder */
     bd_bytes specials, tokens;        /* arrays of bd_added_token */
+    bd_bytes text, merges;            /* of the files */
+    bd_bytes controls;                /* see bd_sentencepiece_convert */
     bd_tokenizer_format format;
+    bool has_sentencepiece;
     bd_class_arguments arguments;
     bd_tokenizer_options options;
 } loader;
@@ -32,6 +36,9 @@ static void release(loader *self)
 {
     bd_bytes_release(&self->specials);
     bd_bytes_release(&self->tokens);
+    bd_bytes_release(&self->text);
+    bd_bytes_release(&self->merges);
+    bd_bytes_release(&self->controls);
 }
 
 static const cJSON *layer_of(const loader *self, const char *key)
@@ -66,6 +73,9 @@ static bd_status read_arguments(loader *self, bd_error *err)
     BD_TRY(read_override(self, "add_prefix_space", &arguments->adds_prefix_space, err));
     BD_TRY(read_override(self, "trim_offsets", &arguments->trims_offsets, err));
     BD_TRY(read_override(self, "split_by_punct", &arguments->splits_punctuation, err));
+    arguments->unknown_id = 1;
+    if (get(self, "unk_id"))
+        BD_TRY(bd_json_whole(get(self, "unk_id"), "unk_id", &arguments->unknown_id, err));
     /* Beside a tokenizer.json, these two count only as sentence-transformers' arguments. */
     loader given = {{self->layers[0]}};
     const loader *source = self->format == BD_TOKENIZER_JSON ? &given : self;
@@ -143,8 +153,12 @@ static bd_status read_extra_tokens(loader *self, bd_error *err)
         key = "additional_special_tokens";
     BD_JSON_EACH (item, get(self, key))
         BD_TRY(read_special(self, item, key, err));
+    if (get(self, key))
+        return BD_OK;
+    for (size_t at = 0; at < self->controls.size; at += strlen(self->controls.data + at) + 1)
+        add_special(self, (bd_added_token){self->controls.data + at, .is_special = true});
     for (const char *const *content = self->arguments.class->extra_tokens;
-         content && *content && !get(self, key); content++)
+         content && *content && !self->has_sentencepiece; content++)
         add_special(self, (bd_added_token){*content, .is_special = true});
     return BD_OK;
 }
@@ -205,7 +219,12 @@ static bd_status read_options(loader *self, bd_error *err)
     self->arguments.drops_added_tokens = self->decoder && self->arguments.class->model;
     BD_TRY(read_arguments(self, err));
     BD_TRY(read_switches(self, err));
-    BD_TRY(read_named_tokens(self, err));
+    return read_named_tokens(self, err);
+}
+
+static bd_status list_added_tokens(loader *self, bd_error *err)
+{
+    bd_tokenizer_options *options = &self->options;
     BD_TRY(read_extra_tokens(self, err));
     BD_TRY(read_numbered_tokens(self, err));
     bd_bytes_add(&self->tokens, self->specials.data, self->specials.size);
@@ -268,6 +287,8 @@ static bd_status choose_files(loader *self, const char *folder, const char *name
         self->format = BD_VOCAB_LINES;
     else if (has_model(class, "BPE") && exists(folder, *file = VOCAB_JSON))
         self->format = BD_VOCAB_AND_MERGES;
+    else if (class && class->sentencepiece_file && exists(folder, *file = class->sentencepiece_file))
+        self->has_sentencepiece = true;
     else
         return bd_fail(
             err, BD_UNSUPPORTED,
@@ -277,18 +298,21 @@ static bd_status choose_files(loader *self, const char *folder, const char *name
     return BD_OK;
 }
 
-static bd_status read_files(const loader *self, const char *folder, const char *file, bd_tokenizer **out,
-                            bd_error *err)
+/* The named tokens must be known. */
+static bd_status read_files(loader *self, const char *folder, const char *file, bd_error *err)
 {
-    BD_AUTO_BYTES text = {0};
-    BD_AUTO_BYTES merges = {0};
-    BD_TRY(bd_files_read_text(folder, file, LARGEST_TOKENIZER, &text, err));
-    if (self->format == BD_VOCAB_AND_MERGES)
-        BD_TRY(bd_files_read_text(folder, MERGES, LARGEST_TOKENIZER, &merges, err));
-    bd_tokenizer_files files = {self->format, text.size ? text.data : "", text.size, bd_view(&merges)};
-    if (bd_tokenizer_read(&files, &self->options, out, err) != BD_OK)
-        return bd_error_prefix(err, "%s%s", file, self->format == BD_VOCAB_AND_MERGES ? " and " MERGES : "");
-    return BD_OK;
+    if (self->has_sentencepiece) {
+        BD_AUTO_BYTES model = {0};
+        BD_TRY(bd_files_read(folder, file, LARGEST_SENTENCEPIECE, &model, err));
+        if (bd_sentencepiece_convert(bd_view(&model), &self->arguments, &self->text, &self->controls, err) !=
+            BD_OK)
+            return bd_error_prefix(err, "%s", file);
+        return BD_OK;
+    }
+    BD_TRY(bd_files_read_text(folder, file, LARGEST_TOKENIZER, &self->text, err));
+    return self->format == BD_VOCAB_AND_MERGES
+               ? bd_files_read_text(folder, MERGES, LARGEST_TOKENIZER, &self->merges, err)
+               : BD_OK;
 }
 
 bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sources, bd_tokenizer **out,
@@ -312,8 +336,14 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
     BD_TRY(choose_files(&self, folder, name, &file, err));
     if (read_options(&self, err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
+    BD_TRY(read_files(&self, folder, file, err));
+    if (list_added_tokens(&self, err) != BD_OK)
+        return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
     BD_AUTO(bd_tokenizer) tokenizer = NULL;
-    BD_TRY(read_files(&self, folder, file, &tokenizer, err));
+    bd_tokenizer_files files = {self.format, self.text.size ? self.text.data : "", self.text.size,
+                                bd_view(&self.merges)};
+    if (bd_tokenizer_read(&files, &self.options, &tokenizer, err) != BD_OK)
+        return bd_error_prefix(err, "%s%s", file, self.format == BD_VOCAB_AND_MERGES ? " and " MERGES : "");
     if (check_keys(&self, name, err) != BD_OK) /* last, as the kind of tokenizer is the plainer reason */
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
     *out = BD_TAKE(tokenizer);

@@ -36,11 +36,11 @@ static void add_symbol(merger *self, int32_t id, size_t size)
 }
 
 /* As in `tokenizers`, an unknown token waits for the next known character, and so bytes may overtake it. */
-static void add_symbols(merger *self, const bd_stream *in, size_t end)
+static void add_symbols(merger *self, const bd_stream *in, size_t start, size_t end)
 {
     const settings *model = self->model;
     size_t unknown_size = 0;
-    for (size_t at = in->at, size; at < end; at += size) {
+    for (size_t at = start, size; at < end; at += size) {
         size = bd_stream_character(in, at).size;
         char bytes[2 * LONGEST_AFFIX + 4],
             *last = mempcpy(bytes, model->prefix.bytes, at ? model->prefix.size : 0);
@@ -122,15 +122,15 @@ static void merge_all(merger *self)
     }
 }
 
-/* The last place in an unfinished word that no merge can cross, or in->at. */
-static size_t last_seam(const bd_stream *in)
+/* The last place in an unfinished word that no merge can cross, or `start`. */
+static size_t last_seam(const bd_stream *in, size_t start)
 {
     const settings *model = in->settings;
     const bd_vocab *vocab = &in->encoder->tokenizer->vocabulary;
     if (model->prefix.size || model->suffix.size ||
-        (model->ignores_merges && !in->at && in->size <= vocab->longest_of_all))
-        return in->at;
-    for (size_t at = bd_character_start(in->bytes, in->size - 1), before; at > in->at; at = before) {
+        (model->ignores_merges && !start && in->size <= vocab->longest_of_all))
+        return start;
+    for (size_t at = bd_character_start(in->bytes, in->size - 1), before; at > start; at = before) {
         before = bd_character_start(in->bytes, at - 1);
         bd_character next = bd_stream_character(in, at);
         if (!bd_merges_may_join(&model->merges, bd_stream_character(in, before).code, next.code) &&
@@ -138,13 +138,16 @@ static size_t last_seam(const bd_stream *in)
             bd_vocab_find(vocab, bd_stream_part(in, at, at + next.size)))
             return at;
     }
-    return in->at;
+    return start;
 }
 
+/* As in `tokenizers`, the spans after a dropped character lag by its size. in->at is where they have got to.
+ */
 static void tokenize(bd_stream *in, bool is_end)
 {
     const settings *model = in->settings;
-    if (model->ignores_merges && is_end && !in->at) {
+    size_t *dropped = in->state, start = in->at + *dropped;
+    if (model->ignores_merges && is_end && !start) {
         const bd_token *whole =
             bd_vocab_find(&in->encoder->tokenizer->vocabulary, bd_stream_part(in, 0, in->size));
         if (whole) {
@@ -152,19 +155,19 @@ static void tokenize(bd_stream *in, bool is_end)
             return;
         }
     }
-    size_t end = is_end ? in->size : last_seam(in), most = end - in->at;
+    size_t end = is_end ? in->size : last_seam(in, start), most = end - start;
     merger self = {model};
     if (!most || !(self.heap = bd_scratch(in, most * (2 * sizeof *self.heap + sizeof *self.symbols))))
         return;
     self.symbols = (symbol *)(self.heap + 2 * most);
-    add_symbols(&self, in, end);
+    add_symbols(&self, in, start, end);
     merge_all(&self);
     for (int32_t place = 0; place < self.count; place = self.symbols[place].next) {
         const symbol *next = &self.symbols[place];
         bd_emit(in->encoder, next->id, bd_span_of(in, in->at, in->at + next->size), NULL);
         in->at += next->size;
     }
-    in->at = end;
+    *dropped = end - in->at;
 }
 
 static void release(void *model)
@@ -189,7 +192,7 @@ static bd_status check_options(const settings *model, const cJSON *json, bd_erro
 
 static bd_status read_model(bd_builder *builder, const cJSON *json)
 {
-    static const bd_filter_type type = {tokenize, sizeof(settings), .release = release};
+    static const bd_filter_type type = {tokenize, sizeof(settings), sizeof(size_t), release};
     const bd_vocab *vocab = &builder->tokenizer->vocabulary;
     const char *name = bd_json_text(json, "unk_token");
     const bd_token *unknown = bd_vocab_find(vocab, bd_string(name));

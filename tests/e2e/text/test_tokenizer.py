@@ -1,10 +1,7 @@
-"""The tokenizer's ids against Hugging Face's, through models that answer with what they are given."""
+"""WordPiece's ids against Hugging Face's, through models that answer with what they are given."""
 
 import json
 import random
-import sys
-import unicodedata
-from functools import cache
 from itertools import product
 
 import numpy as np
@@ -12,10 +9,10 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, normalizers, processors
 
 from support.text_models import bert_tokenizer
+from support.tokenizing import AWKWARD, CHECKSUM, LIMIT, characters, checksum, random_texts
 from tools.harness import Server, model_from_text
 from tools.harness.text import embed, load_tokenizer, quotations, rerank, tutorial_paragraphs, write_folder
 
-LIMIT = 512
 VOCABULARIES = ["uncased", "cased", "multilingual-cased"]
 PLAIN = {"model.ids.normalize": False, "model.pairs.normalize": False}
 
@@ -27,69 +24,6 @@ ECHO = model_from_text(
     }""",
     {"filler": np.full((1, LIMIT), -1), "start": [0], "end": [LIMIT], "axis": [1]},
 )
-
-# A pair gets one number, so this gives a checksum of its ids and type ids that a float holds exactly.
-WEIGHTS = np.random.default_rng(0).integers(1, 1 << 24, (1, LIMIT))
-MODULUS = (1 << 24) - 3
-CHECKSUM = model_from_text(
-    """(int64[1,N] input_ids, int64[1,N] token_type_ids) => (float[1,1] logits) {
-        shifted = Mul(token_type_ids, shift)
-        both = Add(input_ids, shifted)
-        shape = Shape(both)
-        used = Slice(weights, start, shape)
-        terms = Mul(both, used)
-        sum = ReduceSum(terms)
-        rest = Mod(sum, modulus)
-        logits = Cast<to=1>(rest)
-    }""",
-    {"shift": 1 << 20, "weights": WEIGHTS, "start": [0, 0], "modulus": MODULUS},
-)
-
-
-@cache
-def characters():
-    """By category. Of the unassigned code points, only those that Unicode promises never to assign."""
-    groups = {"Cn": list("\ufdd0\ufffe\uffff\U0001fffe\U0010ffff")}
-    for code in range(sys.maxunicode + 1):
-        category = unicodedata.category(chr(code))
-        if category not in {"Cs", "Cn"}:
-            groups.setdefault(category, []).append(chr(code))
-    return groups
-
-
-AWKWARD = [
-    *["[CLS]", "[SEP]", "[MASK]", "[UNK]", "[PAD]", "[mask]", "[SE", "[[SEP]]", "[unused1]", "##ing", "##"],
-    *["Café", "Cafe\u0301", "İstanbul", "ΟΔΥΣΣΕΥΣ", "STRAẞE", "ǅ", "ﬁn", "Ångström", "Việt", "ᾯ", "\u212b"],
-    *["東京", "\uf900", "한국어", "ガギ", "ไม้", "हिन्दी", "مُحَمَّد", "😀", "👩‍👩‍👧", "🇫🇷", "❤️", "\U0002b820"],
-    *[
-        "\x00",
-        "\ufffd",
-        "\x85",
-        "\x0b",
-        "\x1f",
-        "\u00ad",
-        "\u200b",
-        "\ufeff",
-        "\r\n",
-        "\t",
-        "\u00a0",
-        "\u2028",
-    ],
-    *["\U0001d16d\U0001d165", "\u302e\u0301\u1b44", "\u034f", "\U0001d160", "≠", "\u1fef", "\u037e"],
-    *["a" * 99, "a" * 100, "a" * 101, "é" * 100, "e\u0301" * 60, "unaffable", "don't", "3.14", "_", "$"],
-]
-
-
-def random_texts(count, extra=(), seed=0):
-    generator = random.Random(seed)
-    groups = list(characters().values())
-    words = " ".join(quotations()).split()
-    pools = [words, words, AWKWARD, [" "], [" "], *[extra] * (3 * bool(extra))]
-
-    def fragment():
-        return generator.choice(generator.choice(groups if generator.random() < 0.3 else pools))
-
-    return ["".join(fragment() for _ in range(int(generator.expovariate(0.04)))) for _ in range(count)]
 
 
 class Subject:
@@ -112,8 +46,7 @@ class Subject:
 
     def check_pairs(self, query, documents):
         encodings = self.reference.encode_batch([(query, document) for document in documents])
-        rows = [np.array(encoding.ids) + (np.array(encoding.type_ids) << 20) for encoding in encodings]
-        expected = [row @ WEIGHTS[0, : len(row)] % MODULUS for row in rows]
+        expected = [checksum(encoding.ids, encoding.type_ids) for encoding in encodings]
         np.testing.assert_array_equal(rerank(self.server.client, query, documents), expected, ascii(query))
 
 
