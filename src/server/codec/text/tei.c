@@ -119,6 +119,7 @@ static const bd_text_field parameters[] = {
     {"dimensions", bd_read_count, BD_AT(dimensions), BD_TASK(EMBED)},
     {"raw_scores", read_raw_scores, .tasks = SCORING},
     {"return_text", bd_read_return_documents, .tasks = BD_TASK(RERANK)},
+    {"top_n", bd_read_count, BD_AT(top_n), BD_TASK(RERANK)}, /* which LiteLLM sends */
     {"function_to_apply", read_function, .tasks = PREDICTING},
     {"top_k", bd_read_count, BD_AT(top_n), PREDICTING},
 

@@ -37,7 +37,7 @@ static void write_similarities(const bd_text_request *request, const float *vect
 static void write_ranking(const bd_text_request *request, const bd_text_rank *ranking, bd_bytes *out)
 {
     bd_bytes_text(out, "[");
-    for (size_t i = 0; i < request->count; i++) {
+    for (size_t i = 0; i < request->count && (!request->top_n || i < request->top_n); i++) {
         bd_write_comma(out, i);
         bd_write_count(out, "{\"index\":", ranking[i].index);
         if (request->returns_documents)
