@@ -7,17 +7,11 @@ import signal
 
 import pytest
 
-from support.repositories import added_by, adder, lay_out
+from support.repositories import LiveServer, added_by, adder, lay_out
 from support.wire import wait_until
-from tools.harness import Server
 
 CONTROL = {"server.allow_control": True}
 TRUNCATED = adder(2).SerializeToString()[:-9]
-
-
-class LiveServer(Server):
-    def _is_ready(self):
-        return "info: serving" in self.log
 
 
 def is_ready(server):

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from tools.harness import model_from_text
+from tools.harness import Server, model_from_text
 
 X = np.array([[1, 4, 2]], np.float32)
 REQUEST = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 3], "data": X.tolist()}]}
@@ -36,3 +36,10 @@ def added_by(client, model):
 
 def index(server):
     return server.client.post("/v2/repository/index").checked().json()
+
+
+class LiveServer(Server):
+    """One that need not become ready."""
+
+    def _is_ready(self):
+        return "info: serving" in self.log

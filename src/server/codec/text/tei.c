@@ -210,9 +210,9 @@ static void keep_own_fields(bd_text_request *request)
         normalizes = request->normalizes == BD_OVERRIDE_OFF && !(request->style & BD_TEI_SIMILARITY)
                          ? BD_OVERRIDE_OFF
                          : BD_OVERRIDE_ON;
-    else if (request->task == BD_TASK_RERANK && request->score_function == BD_SCORE_LOGIT)
+    else if (SCORING & 1U << request->task && request->score_function == BD_SCORE_LOGIT)
         normalizes = BD_OVERRIDE_OFF;
-    else if (request->task == BD_TASK_RERANK && request->style & BD_TEI_SCORES)
+    else if (SCORING & 1U << request->task && request->style & BD_TEI_SCORES)
         normalizes = BD_OVERRIDE_ON;
     request->normalizes = normalizes;
     if (request->task != BD_TASK_EMBED)

@@ -1,6 +1,5 @@
 #include "server/codec/text/values.h"
 
-#include <math.h>
 #include <openssl/evp.h>
 
 #include "base/float_text.h"
@@ -21,10 +20,7 @@ void bd_write_float(bd_bytes *out, const char *before, float value)
 {
     bd_bytes_text(out, before);
     char digits[BD_FLOAT_TEXT_SIZE];
-    if (isfinite(value))
-        bd_bytes_add(out, digits, bd_format_f32(value, digits));
-    else
-        bd_bytes_text(out, isnan(value) ? "\"NaN\"" : value > 0 ? "\"Infinity\"" : "\"-Infinity\"");
+    bd_bytes_add(out, digits, bd_format_f32(value, digits));
 }
 
 void bd_write_string(bd_bytes *out, const char *before, nd_string string)

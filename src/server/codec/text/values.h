@@ -23,7 +23,7 @@ static inline void bd_write_comma(bd_bytes *out, size_t index)
 
 /* Each writes `before` as it is, and then the value. */
 void bd_write_count(bd_bytes *out, const char *before, uint64_t count);
-void bd_write_float(bd_bytes *out, const char *before, float value);
+void bd_write_float(bd_bytes *out, const char *before, float value); /* which is finite */
 void bd_write_string(bd_bytes *out, const char *before, nd_string string);
 
 typedef void bd_vector_writer(bd_bytes *out, float *vector, size_t size);
