@@ -97,9 +97,10 @@ int bd_files_find_versions(const char *folder, const char *filename, bd_version_
 
 int bd_files_find_model(const char *folder, bd_version_files *out)
 {
-    return find_versions(
-        folder, BD_NAMES(BD_MODEL_FILE, "onnx/" BD_MODEL_FILE, BD_SAFETENSORS_FILE, BD_SAFETENSORS_INDEX),
-        out);
+    return find_versions(folder,
+                         BD_NAMES(BD_MODEL_FILE, "onnx/" BD_MODEL_FILE, BD_SAFETENSORS_FILE,
+                                  BD_SAFETENSORS_INDEX, "0_Transformer/" BD_SAFETENSORS_FILE),
+                         out);
 }
 
 static bool has_pickle(const char *folder)
@@ -108,12 +109,23 @@ static bool has_pickle(const char *folder)
     return find_versions(folder, BD_NAMES("pytorch_model.bin", "pytorch_model.bin.index.json"), &files) == 0;
 }
 
+static bool has_any(const char *folder, const char *const *names)
+{
+    while (*names && bd_files_stat(folder, *names, NULL, NULL) != 0)
+        names++;
+    return *names != NULL;
+}
+
 bool bd_files_hold_checkpoint(const char *folder)
 {
     BD_AUTO_VERSION_FILES files = {0};
-    int error = bd_files_find_model(folder, &files);
-    bool has_weights = error ? has_pickle(folder) : bd_is_safetensors(files.items[0].path);
-    return has_weights && bd_files_stat(folder, "config.json", NULL, NULL) == 0;
+    if (bd_files_find_model(folder, &files) != 0)
+        return has_any(folder, BD_NAMES("modules.json")) || has_pickle(folder);
+    if (files.are_numbered) /* the folder may be a repository with a model of that name */
+        return false;
+    return bd_is_safetensors(files.items[0].path) ||
+           has_any(folder, BD_NAMES("modules.json", "tokenizer_config.json")) ||
+           (has_any(folder, BD_NAMES("config.json")) && has_any(folder, BD_NAMES("vocab.txt", "vocab.json")));
 }
 
 const char *bd_files_describe_lack(const char *folder)

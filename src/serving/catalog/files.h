@@ -34,13 +34,13 @@ int bd_files_stat(const char *folder, const char *name, char *path, struct stat 
 int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out);
 
 /* The same for the usual names. A version's file is the first that it has of model.onnx, onnx/model.onnx,
- * model.safetensors and the index of its shards. */
+ * model.safetensors, the index of its shards, and 0_Transformer/model.safetensors. */
 int bd_files_find_model(const char *folder, bd_version_files *out);
 
 /* Why that found none, and what to do, as a sentence about "it". */
 const char *bd_files_describe_lack(const char *folder);
 
-/* Whether it is a folder as transformers saves one: config.json and weights, with no ONNX file. */
+/* Whether it is one model's folder, as transformers or sentence-transformers saves one. */
 bool bd_files_hold_checkpoint(const char *folder);
 
 /* Returns errno. */

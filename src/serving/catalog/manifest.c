@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "model/import/hub/hub.h"
+#include "model/import/hub/safetensors.h"
+
 enum {
     LARGEST_CONFIG = 1 << 20
 };
@@ -150,6 +153,21 @@ static bd_status choose_versions(bd_version_files *files, const bd_tree *tree, b
     return bd_tree_locate(tree, policy, err);
 }
 
+/* A repository may hold other programs' checkpoints. Any other fault is left for the load to report. */
+static bd_status check_family(bd_manifest *manifest, const bd_source *source, bd_error *err)
+{
+    if (source->is_named || !manifest->versions.count)
+        return BD_OK;
+    for (size_t i = 0; i < manifest->versions.count; i++) {
+        const char *path = manifest->versions.items[i].path;
+        bd_status status = bd_is_safetensors(path) ? bd_hub_check_family(path, err) : BD_OK;
+        if (status != BD_UNSUPPORTED && status != BD_NOT_FOUND)
+            return BD_OK;
+    }
+    manifest->is_foreign = true;
+    return err->status = BD_UNSUPPORTED;
+}
+
 static void stamp_versions(bd_manifest *manifest, const bd_source *source, uint64_t shared)
 {
     const bd_model_config *config = manifest->config.root;
@@ -183,6 +201,7 @@ static bd_status read_files(bd_manifest *manifest, const bd_source *source, cons
     BD_TRY(check_file_names(source, tree, err));
     BD_TRY(find_versions(manifest, source, tree->root, err));
     BD_TRY(choose_versions(&manifest->versions, tree, err));
+    BD_TRY(check_family(manifest, source, err));
     stamp_versions(manifest, source, stamp);
     return BD_OK;
 }

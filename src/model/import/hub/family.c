@@ -35,8 +35,8 @@ static bd_status find_family(const cJSON *config, const struct family **out, bd_
                                  families[i].model_type);
     }
     if (!*type)
-        return bd_fail(err, BD_INVALID, "it has no \"model_type\"; set that to the model's family, one of %s",
-                       known);
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "it has no \"model_type\"; set that to the model's family, one of %s", known);
     return bd_fail(err, BD_UNSUPPORTED,
                    "\"model_type\" is \"%s\", and the families that batchd builds are %s; " BD_EXPORT_ADVICE,
                    bd_quote(bd_string(type)).text, known);

@@ -72,6 +72,14 @@ static bd_status read_config(const char *model_path, cJSON **out, bd_error *err)
     return bd_json_close(&json);
 }
 
+bd_status bd_hub_check_family(const char *path, bd_error *err)
+{
+    BD_AUTO(cJSON) config = NULL;
+    if (read_config(path, &config, err) != BD_OK || bd_hub_check_config(config, err) != BD_OK)
+        return bd_error_prefix(err, CONFIG_FILE);
+    return BD_OK;
+}
+
 static bd_status add_port(bd_port *ports, size_t *count, const char *name, nd_dtype dtype,
                           const nd_shape *shape, bd_error *err)
 {

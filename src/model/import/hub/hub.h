@@ -20,6 +20,9 @@ BD_MUST_USE bd_status bd_hub_read(const char *path, const bd_import_options *opt
 /* Where its config.json is: beside it, or else, if its folder is a numbered version, beside that. */
 void bd_hub_config_path(const char *path, char out[PATH_MAX]);
 
+/* As bd_hub_check_config, for that file. BD_NOT_FOUND if there is none. */
+BD_MUST_USE bd_status bd_hub_check_family(const char *path, bd_error *err);
+
 /* The rest take a parsed config.json. */
 
 /* BD_OK if its family is known, and all that it sets is implemented. Otherwise the error says what is not. */
