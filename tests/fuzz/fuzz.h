@@ -64,5 +64,9 @@ void fuzz_check_refusal(const bd_error *err);
 /* Returns the path of a file of this process's own that now holds `content`. */
 const char *fuzz_file(nd_string content);
 
+/* Loads a model. If that works and it is small, two requests run, and each must get the same bits alone as
+ * together. `file` is the input that it was made from. */
+void fuzz_model(const char *path, nd_string file);
+
 /* Changes one field at any depth of a protobuf message, and corrects the lengths around it. */
 size_t fuzz_mutate_protobuf(uint8_t *data, size_t size, size_t room, unsigned *state);

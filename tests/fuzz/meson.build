@@ -4,9 +4,9 @@ fuzz_dep = declare_dependency(
   include_directories: include_directories('../../src/server/grpc', is_system: true),
   dependencies: [server_dep, dependency('libnghttp2'), dependency('libutf8proc')],
 )
-fuzz_lib = static_library('fuzz', files('conversation.c', 'fuzz.c', 'protobuf.c'), dependencies: fuzz_dep)
+fuzz_lib = static_library('fuzz', files('conversation.c', 'fuzz.c', 'model.c', 'protobuf.c'), dependencies: fuzz_dep)
 
-foreach name : ['grpc', 'http', 'ini', 'onnx', 'pbtxt', 'request', 'tokenizer']
+foreach name : ['grpc', 'http', 'ini', 'onnx', 'pbtxt', 'request', 'safetensors', 'tokenizer']
   executable(
     'fuzz_' + name,
     link_whole: static_library('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: fuzz_dep),

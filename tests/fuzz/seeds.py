@@ -15,6 +15,7 @@ import onnx
 import tokenizers
 from google.protobuf import json_format, text_format
 from onnx.helper import np_dtype_to_tensor_dtype
+from safetensors.numpy import save
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from support import SUPPORT
@@ -38,6 +39,7 @@ from support.repositories import lay_out
 from support.secure import KEY
 from support.wire import echo
 from tools.harness import DTYPES, ROOT, encode_request, model_from_text, normal
+from tools.harness.checkpoints import checkpoints
 from tools.harness.grpc import framed, infer_request
 from tools.harness.tensors import HEADER_LENGTH, datatype_of, to_binary
 
@@ -325,6 +327,16 @@ def onnx_seeds():
             model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
             if model.ByteSize() <= LARGEST_MODEL:
                 yield with_fixed_rows(model, case.requests[0]).SerializeToString()
+
+
+def safetensors_seeds():
+    """Each is a config, an index, a header and a whole file, with zero bytes between them."""
+    index = json.dumps({"weight_map": {"a": "model.safetensors", "b": "model.safetensors"}})
+    for number, checkpoint in enumerate(checkpoints().values()):
+        file = save(checkpoint.weights())
+        header = file[8 : 8 + int.from_bytes(file[:8], "little")].decode()
+        yield "\0".join([json.dumps(checkpoint.config), index if number % 8 == 0 else "", header, ""])
+    yield b'{"model_type": "bert"}\0\0\0' + save({"a": normal(2, 3), "b": np.arange(3)}, {"format": "pt"})
 
 
 def dictionary(sources):
