@@ -99,12 +99,12 @@ static bd_status read_labels(const cJSON *names, bd_labels *labels, bd_error *er
         items[id] = item;
     }
     for (size_t i = 0; i < labels->count; i++) {
-        const cJSON *item = items[i];
+        const char *name = cJSON_GetStringValue(items[i]);
         size_t before = labels->text.size;
-        if (cJSON_IsString(item))
-            bd_bytes_text(&labels->text, item->valuestring);
+        if (name)
+            bd_bytes_text(&labels->text, name);
         else
-            bd_bytes_format(&labels->text, "%.17g", item->valuedouble);
+            bd_bytes_format(&labels->text, "%.17g", cJSON_GetNumberValue(items[i]));
         labels->names[i].size = labels->text.size - before;
     }
     return point_at_names(labels, err);
