@@ -217,9 +217,9 @@ def test_a_folder_may_have_only_a_vocabulary(serve, tmp_path):
     ids = json.loads((FOLDERS / "tagger/tokenizer.json").read_text())["model"]["vocab"]
     edits = {"tokenizer.json": None, "vocab.txt": "\n".join(sorted(ids, key=ids.get)).encode()}
 
-    copy(case, tmp_path / "m", edits=edits)
+    path = copy(case, tmp_path / "m", edits=edits)
 
-    assert ask(serve(tmp_path), "m", case) == near(case["answer"])
+    assert ask(serve(path), "m", case) == near(case["answer"])
 
 
 def test_the_key_pooling_skips_the_modules(serve, tmp_path):
@@ -228,6 +228,14 @@ def test_the_key_pooling_skips_the_modules(serve, tmp_path):
     server = serve(copy(RECORDED[TANH], tmp_path / "m", edits={DENSE: None}), {"model.m.pooling": "mean"})
 
     assert ask(server, "m", plain) == near(plain["answer"])
+
+
+def test_the_key_pooling_leaves_out_a_classifiers_head(serve, tmp_path):
+    headless = RECORDED["modules leave out a classifier's head"]
+
+    server = serve(copy(RECORDED["labels"], tmp_path / "m", "safetensors"), {"model.m.pooling": "mean"})
+
+    assert ask(server, "m", headless) == near(headless["answer"])
 
 
 def test_changed_weights_of_a_module_are_loaded_again_unless_they_are_damaged(serve, tmp_path):
@@ -256,4 +264,4 @@ def test_a_tokenizer_may_lie_only_in_the_transformers_folder(serve, tmp_path):
     for name in ["tokenizer.json", "tokenizer_config.json"]:
         (path / name).rename(path / "0_Transformer" / name)
 
-    assert ask(serve(tmp_path), "m", case) == near(case["answer"])
+    assert ask(serve(path), "m", case) == near(case["answer"])
