@@ -120,12 +120,14 @@ bool bd_files_hold_checkpoint(const char *folder)
 {
     BD_AUTO_VERSION_FILES files = {0};
     if (bd_files_find_model(folder, &files) != 0)
-        return has_any(folder, BD_NAMES("modules.json")) || has_pickle(folder);
+        return has_any(folder, BD_NAMES("modules.json")) ||
+               (has_pickle(folder) && has_any(folder, BD_NAMES("config.json")));
     if (files.are_numbered) /* the folder may be a repository with a model of that name */
         return false;
-    return bd_is_safetensors(files.items[0].path) ||
-           has_any(folder, BD_NAMES("modules.json", "tokenizer_config.json")) ||
-           (has_any(folder, BD_NAMES("config.json")) && has_any(folder, BD_NAMES("vocab.txt", "vocab.json")));
+    bool is_text =
+        bd_is_safetensors(files.items[0].path) || has_any(folder, BD_NAMES("vocab.txt", "vocab.json"));
+    return has_any(folder, BD_NAMES("modules.json", "tokenizer_config.json")) ||
+           (is_text && has_any(folder, BD_NAMES("config.json")));
 }
 
 const char *bd_files_describe_lack(const char *folder)

@@ -236,7 +236,7 @@ BAD_CONFIG_FILES = {
 
 @pytest.mark.parametrize(("content", "words"), BAD_CONFIG_FILES.values(), ids=BAD_CONFIG_FILES)
 def test_a_bad_config_file_is_refused(tmp_path, content, words):
-    (BERT.write(tmp_path) / "config.json").unlink()
+    (BERT.write(tmp_path) / "config.json").rename(tmp_path / "tokenizer_config.json")
 
     assert words in refusal(lay_out(tmp_path, {"config.json": content} if content else {}))
 
