@@ -22,6 +22,7 @@ add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,pack-relative
 # Source must compile without a warning; tests need not.
 strict = ['werror=true']
 src_include = include_directories('src')
+version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 
 subdir('src/base')
 subdir('src/core')
@@ -30,6 +31,7 @@ if not get_option('engine_only')
   subdir('src/model')
   subdir('src/text')
   subdir('src/gpu')
+  subdir('src/fetch')
   subdir('src/config')
   subdir('src/serving')
   subdir('src/server')

@@ -2,7 +2,7 @@ batchd(1)
 
 # NAME
 
-batchd - serve ONNX models and batch their requests
+batchd - serve ONNX and Hugging Face models and batch their requests
 
 # SYNOPSIS
 
@@ -14,11 +14,13 @@ batchd serves ONNX models over the Open Inference Protocol (KServe v2), by HTTP
 and gRPC. It runs waiting requests together. On the CPU, a request gets the same
 answer alone or in a batch, bit for bit.
 
-Given a Hugging Face model's folder, with tokenizer.json and onnx/model.onnx, it
-also answers OpenAI's /v1/embeddings or Cohere's /v1/rerank.
+A Hugging Face text model also answers the APIs of OpenAI, Cohere, Ollama and
+Text Embeddings Inference.
 
-_MODEL_ is an .onnx file, named after its stem; one model's folder; or a
-repository of NAME/VERSION/model.onnx, NAME/model.onnx and NAME.onnx entries.
+_MODEL_ is an .onnx file, named after its stem; one model's folder; a
+repository of NAME/VERSION/model.onnx, NAME/model.onnx and NAME.onnx entries; or
+hf://ORG/NAME[@REVISION], a model of the Hugging Face hub, which is downloaded
+unless the hub's cache has it.
 
 _ADDR_ is HOST:PORT, [IPV6]:PORT or unix:PATH. _TIME_ carries a unit, as in
 500us or 30s.
@@ -52,6 +54,15 @@ Serves in the foreground and logs to standard error. Options override the file.
 Validates the settings and loads the models, without listening. It takes the
 arguments of *serve*: *-c* or *--config*, *--listen* and *--set*. It exits with
 1 if a model fails to load or would be skipped, or if a folder holds no model.
+
+## batchd pull [hf://ORG/NAME[@REVISION]]... [OPTION]...
+
+Downloads models from the hub into its cache, or brings them up to date, and
+prints the folder of each. They then start with no network. A pull that was
+interrupted resumes.
+
+*-c*, *--config* _FILE_
+	Also pull the models that this config file names.
 
 ## batchd run MODEL REQUEST.json
 
@@ -153,7 +164,25 @@ server. Otherwise it reads a running server's profiler.
 	The key that *bench*, *top* and *profile* send.
 
 *SSL_CERT_FILE*, *SSL_CERT_DIR*
-	The authorities that they trust, for an address of https://HOST:PORT.
+	The authorities that they trust, for an address of https://HOST:PORT, and that
+	downloads trust.
+
+*HF_TOKEN*
+	The token for private and gated models. Without it, the one in
+	$HF_HOME/token is used.
+
+*HF_ENDPOINT*
+	The hub, or a mirror of it. The default is https://huggingface.co.
+
+*HF_HOME*, *HF_HUB_CACHE*
+	Models are kept in $HF_HUB_CACHE, by default $HF_HOME/hub, and that is
+	~/.cache/huggingface/hub.
+
+*HF_HUB_OFFLINE*
+	If it is 1, only the cache is used.
+
+*https_proxy*, *no_proxy*
+	The proxy for downloads, and the hosts that need none.
 
 *BATCHD_CUDA_MODULE*
 	The GPU module to load in place of the installed one.
@@ -170,10 +199,19 @@ _/etc/batchd/batchd.conf_
 _/var/lib/batchd/models_
 	The repository that it serves.
 
+_/var/lib/batchd/.cache/huggingface_
+	The models that it has downloaded, and its token.
+
 _/usr/share/doc/batchd/docs_
 	The manual.
 
 # EXAMPLES
+
+Serve an embedding model from the hub:
+
+```
+batchd serve hf://sentence-transformers/all-MiniLM-L6-v2
+```
 
 Add a model to the service, and send it a made-up request:
 

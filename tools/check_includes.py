@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 _ENGINE = {"base", "core"}
-_BELOW_SERVING = _ENGINE | {"model", "batching", "text", "config"}
+_BELOW_SERVING = _ENGINE | {"model", "batching", "text", "fetch", "config"}
 MAY_USE = {
     "base": set(),
     "core": {"base"},
@@ -14,7 +14,8 @@ MAY_USE = {
     "model": _ENGINE,
     "batching": _ENGINE,
     "text": _ENGINE,
-    "config": _ENGINE | {"batching"},
+    "fetch": _ENGINE | {"model"},
+    "config": _ENGINE | {"batching", "fetch"},
     "serving": _BELOW_SERVING,
     "server": _BELOW_SERVING | {"serving"},
     "cli": _BELOW_SERVING | {"serving", "server"},

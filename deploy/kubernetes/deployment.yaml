@@ -1,4 +1,5 @@
 # Serves the repository in the volume claim batchd-models. Put in the name under which you pushed the image.
+# To serve a model of the Hugging Face hub, add hf://ORG/NAME@COMMIT to the arguments.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,9 +30,14 @@ spec:
             - --set=server.shutdown_delay=10s
             - --set=server.shutdown_timeout=30s
             - --set=server.poll_interval=30s
+          env:
+            - name: HF_TOKEN
+              valueFrom:
+                secretKeyRef: {name: batchd-hub, key: token, optional: true}
           ports:
             - {name: inference, containerPort: 8000}
-          # batchd answers nothing until its models are loaded. This gives them ten minutes.
+          # batchd answers nothing until the models on disk are loaded. This gives them ten minutes.
+          # While it downloads others it is live, and not ready.
           startupProbe:
             httpGet: {path: /v2/health/live, port: inference}
             periodSeconds: 1
@@ -54,9 +60,12 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
+            - {name: hub, mountPath: /var/cache/batchd}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: batchd-models, readOnly: true}
+        - name: hub
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

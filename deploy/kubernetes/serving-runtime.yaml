@@ -19,7 +19,7 @@ spec:
         - -c
         - |
           models=/mnt/models
-          for mark in model.onnx config.pbtxt tokenizer.json 0 1; do
+          for mark in model.onnx config.pbtxt config.json tokenizer.json 0 1; do
             if [ -e /mnt/models/$mark ]; then models=--set=model.$0.path=/mnt/models; fi
           done
           exec batchd serve "$models" "$@"

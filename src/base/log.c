@@ -13,7 +13,10 @@
 #include "base/text.h"
 #include "base/util.h"
 
+#define ERASE_LAST_ROW "\033[A\r\033[K"
+
 static _Atomic bd_log_level threshold = BD_LOG_INFO;
+static atomic_bool has_passing_row;
 
 void bd_log_set_level(bd_log_level level)
 {
@@ -44,6 +47,17 @@ static bool is_journal(void)
     return strcmp(own, journal) == 0;
 }
 
+void bd_log_passing(const char *row)
+{
+    if (threshold < BD_LOG_INFO)
+        return;
+    char line[256];
+    int size = snprintf(line, sizeof line, "%s%.200s\n",
+                        atomic_exchange(&has_passing_row, true) ? ERASE_LAST_ROW : "", row);
+    bd_line_writer_add(STDERR_FILENO, line, (size_t)size);
+    bd_line_writer_wake(STDERR_FILENO);
+}
+
 void bd_log(bd_log_level level, const char *format, ...)
 {
     static const char *const names[] = {"error", "warning", "info", "debug"};
@@ -57,9 +71,12 @@ void bd_log(bd_log_level level, const char *format, ...)
     vsnprintf(raw, sizeof raw, format, args);
     va_end(args);
 
-    char line[PIPE_BUF], text[sizeof line - sizeof "<4>warning: \n"];
-    int size = snprintf(line, sizeof line, "%s%s: %s\n", is_journal() ? priorities[level] : "", names[level],
-                        bd_printable(raw, text, sizeof text));
+    char line[PIPE_BUF], text[sizeof line - sizeof ERASE_LAST_ROW "warning: \n"];
+    const char *start = is_journal() ? priorities[level] : "";
+    if (atomic_exchange(&has_passing_row, false))
+        start = ERASE_LAST_ROW;
+    int size =
+        snprintf(line, sizeof line, "%s%s: %s\n", start, names[level], bd_printable(raw, text, sizeof text));
     bd_line_writer_add(STDERR_FILENO, line, (size_t)size);
     bd_line_writer_sync(STDERR_FILENO);
 }

@@ -17,5 +17,9 @@ void bd_log_set_level(bd_log_level level);
 /* From here on bd_log never waits for a reader that has stalled: see base/line_writer.h. For a server. */
 BD_MUST_USE bd_status bd_log_start_writer(bd_error *err);
 
+/* Shows one row of plain text on a terminal, until the next such row or line of the log takes its place. It
+ * counts as BD_LOG_INFO. */
+void bd_log_passing(const char *row);
+
 /* Control characters and invalid UTF-8 are escaped, so quoted text cannot forge a line. */
 void bd_log(bd_log_level level, const char *format, ...) BD_PRINTF(2, 3);

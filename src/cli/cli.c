@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "fetch/pull.h"
 #include "server/codec/rest.h"
 #include "serving/loader/kinds.h"
 
@@ -70,8 +71,21 @@ int bd_cli_exit(bd_status status, const bd_error *err)
     return BD_EXIT_FAILURE;
 }
 
+static bd_status fetch(const char *address, bd_error *err)
+{
+    bd_hf_copy copy;
+    bd_error pulled = {0};
+    BD_TRY(bd_hf_address_parse(address, &copy.address, err));
+    bd_hf_copy_find(&copy);
+    if (bd_hf_copy_needs_pull(&copy) && (pulled.status = bd_hf_complete(&copy, NULL, &pulled)) == BD_OK)
+        bd_hf_copy_find(&copy);
+    return bd_hf_copy_accept(&copy, &pulled, err);
+}
+
 bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
 {
+    if (bd_hf_is_address(path))
+        BD_TRY(fetch(path, err));
     BD_AUTO_CATALOG catalog = {0};
     BD_TRY(bd_catalog_add(&catalog, path, NULL, err));
     if (catalog.count != 1)

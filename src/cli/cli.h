@@ -13,6 +13,7 @@ enum {
 /* argv[0] is the subcommand's name. Each returns the exit code. */
 int bd_cli_serve(int argc, char **argv);
 int bd_cli_check(int argc, char **argv);
+int bd_cli_pull(int argc, char **argv);
 int bd_cli_run(int argc, char **argv);
 int bd_cli_inspect(int argc, char **argv);
 int bd_cli_bench(int argc, char **argv);
@@ -48,7 +49,8 @@ int bd_cli_read_flags(int argc, char **argv, const bd_flag *flags, const char *h
 /* Reports the error if there is one, and returns the exit code. */
 int bd_cli_exit(bd_status status, const bd_error *err);
 
-/* Loads the one model that MODEL names. On BD_OK the caller owns *out, and bd_version_model finds it there.
+/* Loads the one model that MODEL names, after downloading it if need be. On BD_OK the caller owns *out, and
+ * bd_version_model finds it there.
  */
 BD_MUST_USE bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err);
 

@@ -13,6 +13,7 @@ static const struct {
 } commands[] = {
     {"serve", bd_cli_serve, "serve models over HTTP, in the foreground"},
     {"check", bd_cli_check, "validate the config and load the models, then exit"},
+    {"pull", bd_cli_pull, "download models from the Hugging Face hub, or update them"},
     {"run", bd_cli_run, "answer one request without a server"},
     {"inspect", bd_cli_inspect, "show a model's inputs, outputs and plan, and a request to try"},
     {"bench", bd_cli_bench, "load a server and report throughput and latency"},
@@ -23,7 +24,7 @@ static const struct {
 static void print_help(FILE *out)
 {
     fputs("Usage: batchd COMMAND [ARGUMENT]...\n\n"
-          "Serves ONNX models over the Open Inference Protocol, and batches their requests.\n\n"
+          "Serves ONNX models and Hugging Face text models, and batches their requests.\n\n"
           "Commands:\n",
           out);
     for (size_t i = 0; i < BD_COUNT(commands); i++)

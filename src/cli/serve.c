@@ -11,7 +11,8 @@ static void print_help(const char *command, const char *purpose)
            "%s\n\n"
            "MODEL is an .onnx file, named after its stem; one model's folder; or a repository of\n"
            "NAME/VERSION/model.onnx, NAME/model.onnx and NAME.onnx entries. A config.pbtxt is honoured.\n"
-           "A Hugging Face folder with a tokenizer.json also answers /v1/embeddings or /v1/rerank.\n\n"
+           "hf://ORG/NAME[@REVISION] is a model of the Hugging Face hub, which is downloaded unless its\n"
+           "cache has it; see 'batchd pull --help'. Such a model, or its folder, also takes text.\n\n"
            "Options, which override the file:\n"
            "  -c, --config FILE      read settings from an INI file\n"
            "      --listen ADDR      HOST:PORT or unix:PATH (default 127.0.0.1:8000 and 127.0.0.1:8001)\n"
@@ -20,8 +21,9 @@ static void print_help(const char *command, const char *purpose)
            "  -h, --help             show this help\n\n"
            "Examples:\n"
            "  batchd %s model.onnx\n"
+           "  batchd %s hf://sentence-transformers/all-MiniLM-L6-v2\n"
            "  batchd %s /var/lib/batchd/models --listen 0.0.0.0:8000 --set batching.timeout=200ms\n",
-           command, purpose, command, command);
+           command, purpose, command, command, command);
 }
 
 static int read_arguments(int argc, char **argv, const char *purpose, bd_config *config)

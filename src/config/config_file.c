@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "config/keys.h"
+#include "fetch/address.h"
 
 #define NO_BREAK_SPACE "\xc2\xa0"
 
@@ -130,7 +131,7 @@ static char *resolve(const reader *r, bd_value_kind kind, char *quoted)
     const char *value = unquote(quoted), *slash = strrchr(r->path, '/');
     bool is_socket = kind == BD_VALUE_ADDRESS && strncasecmp(value, "unix:", strlen("unix:")) == 0;
     const char *path = is_socket ? value + strlen("unix:") : value;
-    if (!slash || *path == '/' || !*path || (!is_socket && kind != BD_VALUE_PATH))
+    if (!slash || *path == '/' || !*path || bd_hf_is_address(path) || (!is_socket && kind != BD_VALUE_PATH))
         return strdup(value);
     char *joined;
     if (asprintf(&joined, "%s%.*s/%s", is_socket ? "unix:" : "", (int)(slash - r->path), r->path, path) < 0)

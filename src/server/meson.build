@@ -21,7 +21,6 @@ subdir('http')
 subdir('metrics')
 subdir('net')
 
-version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]
 server_lib = static_library(
   'server',
   server_sources,

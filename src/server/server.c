@@ -36,6 +36,7 @@ typedef struct server {
     uv_work_t first_work;
     uv_timer_t shutdown_timer;
     uv_signal_t hangup, termination, interruption;
+    bd_error failure; /* of a download that the start needed */
 } server;
 
 static void wake_loops(void *context)
@@ -53,21 +54,19 @@ static bd_status start_service(server *s, const bd_config *config, bd_error *err
     return bd_service_start(&s->service, config, (bd_server_hooks){wake_loops, tell_loading, s}, err);
 }
 
-static void after_turn(bd_loop *loop, bool has_new_models)
-{
-    server *s = (server *)loop;
-    if (has_new_models && !s->reload.is_under_way)
-        bd_supervisor_serving(&s->supervisor, false);
-    bd_reload_check(&s->reload);
-    bd_sweeper_watch(&s->sweeper);
-}
-
 /* Safe in a signal handler. */
-static _Noreturn void exit_without_cleanup(void)
+static _Noreturn void exit_without_cleanup(int code)
 {
     /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it is written to be safe there */
     bd_line_writers_finish();
-    _exit(EXIT_SUCCESS);
+    _exit(code);
+}
+
+static _Noreturn void exit_early(const server *s)
+{
+    if (s->failure.status != BD_OK)
+        bd_log(BD_LOG_ERROR, "%s", s->failure.message);
+    exit_without_cleanup(s->failure.status == BD_OK ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 static void stop_accepting(server *s)
@@ -86,7 +85,7 @@ static void give_up(uv_timer_t *timer)
         bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->loop.calls.count);
     bd_repository_each_queue(s->loop.calls.repository, bd_queue_abort);
     bd_loop_settle(&s->loop);
-    exit_without_cleanup();
+    exit_early(s);
 }
 
 static void drain(uv_timer_t *timer)
@@ -94,6 +93,25 @@ static void drain(uv_timer_t *timer)
     server *s = timer->loop->data;
     stop_accepting(s);
     uv_timer_start(timer, give_up, bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
+}
+
+static void begin_stopping(server *s, uint64_t delay_ms)
+{
+    s->service.is_stopping = true;
+    bd_supervisor_stopping(&s->supervisor);
+    uv_update_time(&s->loop.uv);
+    uv_timer_start(&s->shutdown_timer, drain, delay_ms, 0);
+}
+
+static void after_turn(bd_loop *loop, bool has_new_models)
+{
+    server *s = (server *)loop;
+    if (!s->service.is_stopping && bd_loader_check_start(s->service.loader, &s->failure) != BD_OK)
+        begin_stopping(s, 0);
+    if (has_new_models && !s->reload.is_under_way)
+        bd_supervisor_serving(&s->supervisor, false);
+    bd_reload_check(&s->reload);
+    bd_sweeper_watch(&s->sweeper);
 }
 
 static void take_signal(uv_signal_t *handle, int number)
@@ -105,11 +123,7 @@ static void take_signal(uv_signal_t *handle, int number)
         give_up(&s->shutdown_timer);
     } else {
         bd_log(BD_LOG_INFO, "shutting down");
-        s->service.is_stopping = true;
-        bd_supervisor_stopping(&s->supervisor);
-        uv_update_time(&s->loop.uv);
-        uv_timer_start(&s->shutdown_timer, drain,
-                       bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_DELAY), 0);
+        begin_stopping(s, bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_DELAY));
     }
 }
 
@@ -192,7 +206,7 @@ static void stop_starting(BD_UNUSED int number)
 {
     /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): it calls only lstat and unlink */
     bd_listeners_unlink(listeners_at_start);
-    exit_without_cleanup();
+    exit_without_cleanup(EXIT_SUCCESS);
 }
 
 /* The sockets come first: a busy port is reported at once, and early clients wait instead of failing. */
@@ -244,8 +258,9 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     bd_loop_run(&s->loop);
     mask_signals(SIG_BLOCK);
     if (bd_service_is_busy(&s->service) || s->reload.is_reading)
-        exit_without_cleanup(); /* a load cannot be interrupted, and nobody waits for it any more */
-    return BD_OK;
+        exit_early(s); /* a load cannot be interrupted, and nobody waits for it any more */
+    *err = s->failure;
+    return err->status;
 }
 
 static bd_status new_server(const bd_config *config, server **out, bd_error *err)
@@ -290,6 +305,7 @@ bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error
     BD_AUTO(server) s = NULL;
     BD_TRY(new_server(config, &s, err));
     BD_TRY(start_service(s, config, err));
+    BD_TRY(bd_loader_await_downloads(s->service.loader, err));
     *model_count = bd_repository_count(s->service.publisher.latest).serving;
     return bd_service_check_models(&s->service, config, err);
 }

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
+#include "base/log.h"
+
 enum {
     PINGS_PER_PERIOD = 3, /* so that one may be late */
     EXIT_US = 5000000,    /* for the process to end, once its own time is up */
@@ -38,13 +40,21 @@ static void tell(bd_supervisor *supervisor, const char *news, const char *status
 void bd_supervisor_serving(bd_supervisor *supervisor, bool says_ready)
 {
     bd_model_counts counts = bd_repository_count(supervisor->loop->calls.repository);
-    char failures[64] = "", status[sizeof supervisor->status];
+    char failures[64] = "", downloads[64] = "", status[sizeof supervisor->status];
     if (counts.down)
         snprintf(failures, sizeof failures, "; %zu failed to load", counts.down);
-    snprintf(status, sizeof status, "serving %zu model%s%s%s%s", counts.serving,
-             counts.serving == 1 ? "" : "s", failures, *supervisor->note ? "; " : "", supervisor->note);
-    if (!supervisor->loop->service->is_stopping)
-        tell(supervisor, says_ready ? "READY=1\n" : "", status);
+    if (counts.fetching)
+        snprintf(downloads, sizeof downloads, "; downloading %zu", counts.fetching);
+    snprintf(status, sizeof status, "serving %zu model%s%s%s%s%s", counts.serving,
+             counts.serving == 1 ? "" : "s", downloads, failures, *supervisor->note ? "; " : "",
+             supervisor->note);
+    if (supervisor->loop->service->is_stopping)
+        return;
+    bool was_owed = supervisor->owes_ready;
+    supervisor->owes_ready = (says_ready || was_owed) && counts.starting;
+    tell(supervisor, (says_ready || was_owed) && !counts.starting ? "READY=1\n" : "", status);
+    if (was_owed && !supervisor->owes_ready)
+        bd_log(BD_LOG_INFO, "%s", supervisor->status);
 }
 
 void bd_supervisor_loading(bd_supervisor *supervisor, const char *model)

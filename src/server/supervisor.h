@@ -9,6 +9,7 @@ typedef struct bd_supervisor {
     bd_loop *loop;
     char note[BD_MESSAGE_SIZE + 64];  /* on the last reload; the status ends with it */
     char status[2 * BD_MESSAGE_SIZE]; /* the last that was sent */
+    bool owes_ready;                  /* the start's downloads hold it back */
     uv_timer_t watchdog;
 } bd_supervisor;
 

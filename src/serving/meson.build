@@ -32,6 +32,7 @@ serving_sources = files(
   'infer/infer.c',
   'infer/sample.c',
   'infer/tensor_binary.c',
+  'loader/download.c',
   'loader/jobs.c',
   'loader/kinds.c',
   'loader/loader.c',
@@ -72,7 +73,7 @@ serving_sources = files(
   'text_settings/tokenizer_classes.c',
   'text_settings/tokenizer_config.c',
 )
-serving_deps = [config_dep, model_dep, text_dep, json_dep, schema_dep, dependency('libuv')]
+serving_deps = [config_dep, fetch_dep, model_dep, text_dep, json_dep, schema_dep, dependency('libuv')]
 serving_lib = static_library(
   'serving',
   serving_sources,

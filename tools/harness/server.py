@@ -56,13 +56,13 @@ def write_repository(folder: Path, models: Mapping[str, Model]) -> Path:
 class Server:
     """`batchd serve`, ready once constructed. Leaving its `with` block asserts a clean exit on SIGTERM.
 
-    `models` is a file, a repository, or names for files and ModelProtos. `settings` become `--set`
+    `models` is a file, a repository, an hf:// address, or names for files and ModelProtos. `settings` become `--set`
     flags. It listens on a Unix socket, or with `tcp` on a free loopback port. `prefix` wraps the command.
     """
 
     def __init__(
         self,
-        models: Mapping[str, Model] | Path | None,
+        models: Mapping[str, Model] | Path | str | None,
         settings: Mapping[str, object] | None = None,
         *,
         tcp: bool = False,
@@ -146,7 +146,9 @@ class Server:
                 reply = client.get("/v2/health/ready")
         except (FileNotFoundError, ConnectionError):
             return False
-        # It answers only once loading is over, so this answer will not change.
+        if b"is being downloaded" in reply.body:
+            return False
+        # Otherwise it answers only once loading is over, so this answer will not change.
         assert reply.status == 200, f"batchd is not ready:\n{self.log}"
         return True
 

@@ -12,14 +12,14 @@ typedef struct job {
 
 /* A model that was never asked to load has no state. */
 static void add_state(const bd_document *list, const char *name, const bd_version *version,
-                      const char *reason)
+                      const char *reason, bool is_fetching)
 {
     bd_document item = bd_document_object(list, NULL);
     bd_document_text(&item, "name", name);
     if (version)
         bd_document_text(&item, "version", version->number);
-    if (version || reason)
-        bd_document_text(&item, "state", version ? "READY" : "UNAVAILABLE");
+    if (version || reason || is_fetching)
+        bd_document_text(&item, "state", version ? "READY" : is_fetching ? "LOADING" : "UNAVAILABLE");
     if (reason)
         bd_document_text(&item, "reason", reason);
     bd_document_close(&item);
@@ -42,13 +42,13 @@ static void answer(bd_call *call)
     for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
          entry++) {
         for (size_t i = entry->versions.count; i-- > 0;)
-            add_state(&root, entry->name, entry->versions.items[i], entry->reason);
+            add_state(&root, entry->name, entry->versions.items[i], entry->reason, false);
         if (!entry->versions.count && !self->only_ready)
-            add_state(&root, entry->name, NULL, entry->reason);
+            add_state(&root, entry->name, NULL, entry->reason, entry->is_fetching);
     }
     for (size_t i = 0; i < self->on_disk.count; i++)
         if (!bd_repository_entry(repository, bd_string(self->on_disk.sources[i].name)))
-            add_state(&root, self->on_disk.sources[i].name, NULL, NULL);
+            add_state(&root, self->on_disk.sources[i].name, NULL, NULL, false);
     call->request.error.status = bd_document_finish(&root, &call->request.error);
     bd_catalog_release(&self->on_disk);
     bd_config_unref(self->config);

@@ -82,10 +82,14 @@ bd_status bd_loop_check_ready(const bd_loop *loop, bd_error *err)
     BD_TRY(bd_repository_check_live(repository, err));
     if (loop->service->is_stopping)
         return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
-    for (size_t i = 0; bd_config_number(loop->calls.config, BD_KEY_STRICT_READINESS) && i < repository->count;
-         i++)
-        if (repository->entries[i].is_down_since_start)
-            return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load", repository->entries[i].name);
+    bool is_strict = bd_config_number(loop->calls.config, BD_KEY_STRICT_READINESS);
+    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
+         entry++) {
+        if (entry->is_starting && entry->is_fetching)
+            return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" is being downloaded", entry->name);
+        if (entry->is_starting || (is_strict && entry->is_down_since_start))
+            return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load", entry->name);
+    }
     return BD_OK;
 }
 

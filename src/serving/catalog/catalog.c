@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "fetch/cache.h"
 #include "serving/catalog/files.h"
 
 #define SUFFIX ".onnx"
-#define REVISION_DIGITS 40
 
 static bool has_entry(const char *folder, const char *name)
 {
@@ -38,6 +38,36 @@ static bd_status add_source(bd_catalog *catalog, nd_string name, const char *pat
     return found.name && found.path ? BD_OK : bd_no_memory(err);
 }
 
+/* Gives the source that was added last its hub id. */
+static bd_status identify(bd_catalog *catalog, const char *id, bool is_named_after_id, bd_error *err)
+{
+    bd_source *source = &catalog->sources[catalog->count - 1];
+    source->is_named_after_id = is_named_after_id;
+    source->hub_id = strdup(id);
+    return source->hub_id ? BD_OK : bd_no_memory(err);
+}
+
+static nd_string without_publisher(const char *id)
+{
+    const char *slash = strchr(id, '/');
+    return bd_string(slash ? slash + 1 : id);
+}
+
+static bd_status add_address(bd_catalog *catalog, const char *address, const char *name, bd_error *err)
+{
+    BD_AUTO_FREE bd_hf_copy *copy = malloc(sizeof *copy);
+    if (!copy)
+        return bd_no_memory(err);
+    BD_TRY(bd_hf_address_parse(address, &copy->address, err));
+    bd_hf_copy_find(copy);
+    const char *id = copy->address.id,
+               *path = copy->state == BD_COPY_MISSING ? copy->address.text : copy->folder;
+    BD_TRY(add_source(catalog, name ? bd_string(name) : without_publisher(id), path,
+                      (bd_source){.is_named = true, .is_folder = true}, err));
+    catalog->sources[catalog->count - 1].copy = BD_TAKE(copy);
+    return identify(catalog, id, !name, err);
+}
+
 static nd_string stem(const char *file_name)
 {
     size_t size = strlen(file_name), suffix = strlen(SUFFIX);
@@ -55,31 +85,16 @@ static nd_string folder_name(const char *folder, const char *name)
     return has_versions ? bd_string(name) : stem(name);
 }
 
-/* A snapshot in Hugging Face's cache, models--PUBLISHER--NAME/snapshots/REVISION, is called NAME, which then
- * points into `real`. A link to one keeps its own name. */
-static nd_string lone_folder_name(const char *folder, const char *name, char real[PATH_MAX])
-{
-    bool is_revision =
-        strlen(name) == REVISION_DIGITS && strspn(name, "0123456789abcdefABCDEF") == REVISION_DIGITS;
-    if (!is_revision || !realpath(folder, real))
-        return folder_name(folder, name);
-    char *snapshots = dirname(real);
-    bool is_snapshot = strcmp(basename(snapshots), "snapshots") == 0;
-    const char *model = basename(dirname(snapshots));
-    if (!is_snapshot || !bd_has_prefix(bd_string(model), "models--"))
-        return folder_name(folder, name);
-    for (const char *dashes; (dashes = strstr(model, "--"));)
-        model = dashes + strlen("--");
-    return *model ? bd_string(model) : folder_name(folder, name);
-}
-
 static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
                             bd_error *err)
 {
     int error = find_model(folder);
-    if (error != ENOENT)
-        return add_source(catalog, name, folder,
-                          (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err);
+    if (error != ENOENT) {
+        BD_TRY(add_source(catalog, name, folder,
+                          (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err));
+        char id[BD_HF_ID_SIZE];
+        return bd_hf_snapshot_id(folder, id) && strchr(id, '/') ? identify(catalog, id, false, err) : BD_OK;
+    }
     const char *lack = bd_files_describe_lack(folder);
     if (is_named)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, lack);
@@ -140,26 +155,53 @@ static bool is_one_model(const char *folder)
     return !has_other;
 }
 
+/* A snapshot in the hub's cache is called after its model, but a link to one keeps its own name. */
+static bd_status add_lone_folder(bd_catalog *catalog, const char *folder, const char *own_name, bd_error *err)
+{
+    char id[BD_HF_ID_SIZE];
+    bool is_snapshot = bd_hf_is_hash(own_name) && bd_hf_snapshot_id(folder, id);
+    BD_TRY(add_folder(catalog, folder, is_snapshot ? without_publisher(id) : folder_name(folder, own_name),
+                      true, err));
+    catalog->sources[catalog->count - 1].is_named_after_id = is_snapshot && strchr(id, '/');
+    return BD_OK;
+}
+
+/* Other programs take a model's id or its page where batchd takes hf://. */
+static bd_status fail_to_find(const char *path, int error, bd_error *err)
+{
+    static const char site[] = "https://huggingface.co/";
+    const char *page = strstr(path, site), *id = page ? page + strlen(site) : path;
+    char first[BD_HF_ID_SIZE];
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(id, "/"), id);
+    bool may_be_id = bd_hf_is_id(bd_string(id)) && stem(id).size == strlen(id) && !has_entry(".", first);
+    return bd_fail(err, BD_NOT_FOUND, "%s: %s%s%s", path, strerror(error),
+                   may_be_id ? "; for a model of the Hugging Face hub, write hf://" : "",
+                   may_be_id ? id : "");
+}
+
 bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err)
 {
+    if (bd_hf_is_address(path))
+        return add_address(catalog, path, name, err);
     char trimmed[PATH_MAX];
     struct stat status;
     if (stat(path, &status) != 0)
-        return bd_fail(err, BD_NOT_FOUND, "%s: %s", path, strerror(errno));
+        return fail_to_find(path, errno, err);
     snprintf(trimmed, sizeof trimmed, "%s", path);
     for (size_t size = strlen(trimmed); size > 1 && trimmed[size - 1] == '/';)
         trimmed[--size] = '\0';
 
-    char real[PATH_MAX], hub[PATH_MAX];
+    char real[PATH_MAX];
     const char *own_name = basename(trimmed);
     if (strspn(own_name, ".") == strlen(own_name) && realpath(path, real))
         own_name = basename(real);
     if (!S_ISDIR(status.st_mode))
         return add_source(catalog, name ? bd_string(name) : stem(own_name), trimmed,
                           (bd_source){.is_named = true}, err);
-    if (name || is_one_model(trimmed))
-        return add_folder(catalog, trimmed, name ? bd_string(name) : lone_folder_name(trimmed, own_name, hub),
-                          true, err);
+    if (name)
+        return add_folder(catalog, trimmed, bd_string(name), true, err);
+    if (is_one_model(trimmed))
+        return add_lone_folder(catalog, trimmed, own_name, err);
     size_t count = catalog->count;
     BD_TRY(add_repository(catalog, trimmed, err));
     if (catalog->count == count)
@@ -186,20 +228,66 @@ static bool is_same_file(const char *a, const char *b)
            first.st_ino == second.st_ino;
 }
 
+static bool is_same_model(const bd_source *a, const bd_source *b)
+{
+    return a->copy || b->copy ? strcmp(bd_source_origin(a), bd_source_origin(b)) == 0
+                              : is_same_file(a->path, b->path);
+}
+
+static void release_source(bd_source *source)
+{
+    free(source->name);
+    free(source->path);
+    free(source->hub_id);
+    free(source->copy);
+}
+
+/* For sources of one name. Neither keeps it, so that no client can reach the wrong publisher's model. */
+static bd_status add_publishers(bd_source *sources, size_t count, bd_error *err)
+{
+    const char *first = NULL;
+    bool differ = false;
+    for (const bd_source *source = sources; source < sources + count; source++) {
+        first = !first && source->is_named_after_id ? source->hub_id : first;
+        differ |= first && source->is_named_after_id && strcmp(first, source->hub_id) != 0;
+    }
+    for (bd_source *source = sources; differ && source < sources + count; source++) {
+        char *name;
+        if (!source->is_named_after_id)
+            continue;
+        if (asprintf(&name, "%.*s--%s", (int)strcspn(source->hub_id, "/"), source->hub_id, source->name) < 0)
+            return bd_no_memory(err);
+        free(source->name);
+        source->name = name;
+    }
+    return BD_OK;
+}
+
+static bd_status sort_sources(bd_catalog *catalog, bd_error *err)
+{
+    qsort(catalog->sources, catalog->count, sizeof *catalog->sources, compare_names);
+    for (size_t first = 0, end = 0; first < catalog->count; first = end) {
+        while (end < catalog->count && compare_names(&catalog->sources[first], &catalog->sources[end]) == 0)
+            end++;
+        BD_TRY(add_publishers(catalog->sources + first, end - first, err));
+    }
+    qsort(catalog->sources, catalog->count, sizeof *catalog->sources, compare_names);
+    return BD_OK;
+}
+
 static bd_status merge_repeats(bd_catalog *catalog, bd_error *err)
 {
     for (size_t i = catalog->count - 1; i > 0; i--) {
         bd_source *kept = &catalog->sources[i - 1], *repeat = kept + 1;
         if (compare_names(kept, repeat) != 0)
             continue;
-        if (!is_same_file(kept->path, repeat->path))
+        if (!is_same_model(kept, repeat))
             return bd_fail(
                 err, BD_INVALID,
                 "two models are named \"%s\": %s and %s; rename one, or give it a [model NAME] section",
-                kept->name, kept->path, repeat->path);
+                kept->name, bd_source_origin(kept), bd_source_origin(repeat));
         kept->is_named |= repeat->is_named;
-        free(repeat->name);
-        free(repeat->path);
+        release_source(repeat);
         memmove(repeat, repeat + 1, (--catalog->count - i) * sizeof *repeat);
     }
     return BD_OK;
@@ -233,7 +321,7 @@ bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error
         }
     }
     if (catalog->count) {
-        qsort(catalog->sources, catalog->count, sizeof *catalog->sources, compare_names);
+        BD_TRY(sort_sources(catalog, err));
         BD_TRY(merge_repeats(catalog, err));
     }
     for (size_t i = 0; i < config->model_count; i++)
@@ -243,10 +331,8 @@ bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error
 
 void bd_catalog_release(bd_catalog *catalog)
 {
-    for (size_t i = 0; i < catalog->count; i++) {
-        free(catalog->sources[i].name);
-        free(catalog->sources[i].path);
-    }
+    for (size_t i = 0; i < catalog->count; i++)
+        release_source(&catalog->sources[i]);
     free(catalog->sources);
     *catalog = (bd_catalog){0};
 }

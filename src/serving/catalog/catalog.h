@@ -2,13 +2,23 @@
 #pragma once
 
 #include "config/config.h"
+#include "fetch/copy.h"
 
 typedef struct bd_source {
     char *name, *path;
-    int error;     /* the errno that kept its folder from being read, else 0 */
-    bool is_named; /* given by itself, and not found in a repository */
+    char *hub_id;     /* ORG/NAME, for hf:// or a snapshot in the hub's cache; else NULL */
+    bd_hf_copy *copy; /* for hf://, else NULL. While that is missing, `path` is its address */
+    int error;        /* the errno that kept its folder from being read, else 0 */
+    bool is_named;    /* given by itself, and not found in a repository */
     bool is_folder;
+    bool is_named_after_id;
 } bd_source;
+
+/* Its path, or the address of a model of the hub. */
+static inline const char *bd_source_origin(const bd_source *source)
+{
+    return source->copy ? source->copy->address.text : source->path;
+}
 
 /* All zeros is empty. */
 typedef struct bd_catalog {
@@ -20,10 +30,12 @@ typedef struct bd_catalog {
     bool is_quiet; /* set it to keep a repeated scan from repeating its warnings */
 } bd_catalog;
 
-/* Adds a MODEL: a file, one model's folder, or a repository. `name` renames a lone model, or is NULL. */
+/* Adds a MODEL: a file, one model's folder, a repository, or an hf:// address, for which it only looks into
+ * the cache. `name` renames a lone model, or is NULL. */
 BD_MUST_USE bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err);
 
-/* Adds `models` and each [model NAME] with a path, and sorts by name. Two models of one name fail. */
+/* Adds `models` and each [model NAME] with a path, and sorts by name. Two models of one name fail, unless
+ * both are named after hub ids that differ: each then becomes ORG--NAME. */
 BD_MUST_USE bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error *err);
 
 /* In a catalog that has been scanned. NULL if there is none. */

@@ -18,10 +18,13 @@ static bd_status read_config(bd_manifest *manifest, const bd_source *source, con
         return bd_fail(err, BD_TOO_LARGE, "a config may have %d bytes", LARGEST_CONFIG);
     char path[PATH_MAX];
     BD_AUTO_BYTES file = {0};
-    if (!override && source->is_folder && bd_files_stat(source->path, BD_CONFIG_FILE, path, NULL) != ENOENT)
+    if (!override && source->is_folder && !source->copy &&
+        bd_files_stat(source->path, BD_CONFIG_FILE, path, NULL) != ENOENT)
         BD_TRY(bd_files_read_text(source->path, BD_CONFIG_FILE, LARGEST_CONFIG, &file, err));
     nd_string text = override ? bd_string(override) : bd_view(&file);
-    const char *origin = override ? "the load call's config" : source->is_folder ? path : source->path;
+    const char *origin = override                             ? "the load call's config"
+                         : source->is_folder && !source->copy ? path
+                                                              : source->path;
     manifest->has_config = text.size > 0;
     *stamp = bd_string_stamp(text);
     return bd_tree_read(&manifest->config, &inference__model_config__descriptor, text, origin, err);
@@ -105,9 +108,12 @@ static bd_status find_versions(bd_manifest *manifest, const bd_source *source, c
                                bd_error *err)
 {
     const char *filename = config->default_model_filename;
-    int error = !source->is_folder ? bd_files_add_version(&manifest->versions, "1", source->path)
-                : *filename        ? bd_files_find_versions(source->path, filename, &manifest->versions)
-                                   : bd_files_find_model(source->path, &manifest->versions);
+    /* What other programs have added to a snapshot does not change what hf:// serves. */
+    int error = source->copy && !*filename
+                    ? bd_files_add_version(&manifest->versions, "1", source->copy->weights)
+                : !source->is_folder ? bd_files_add_version(&manifest->versions, "1", source->path)
+                : *filename          ? bd_files_find_versions(source->path, filename, &manifest->versions)
+                                     : bd_files_find_model(source->path, &manifest->versions);
     if (error != ENOENT)
         return error ? bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error)) : BD_OK;
     if (!*config->backend && !*config->platform)
@@ -209,7 +215,7 @@ static bd_status read_files(bd_manifest *manifest, const bd_source *source, cons
 bd_status bd_manifest_read(bd_manifest *manifest, const bd_source *source, const char *override,
                            bd_error *err)
 {
-    *manifest = (bd_manifest){.name = source->name, .folder = source->path};
+    *manifest = (bd_manifest){.name = source->name, .hub_id = source->hub_id, .folder = source->path};
     bd_status status = read_files(manifest, source, override, err);
     if (status != BD_OK)
         manifest->stamp = bd_string_stamp(bd_string(err->message));

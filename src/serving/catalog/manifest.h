@@ -16,6 +16,7 @@ typedef Inference__ModelConfig bd_model_config;
 /* All zeros is accepted by bd_manifest_release. */
 typedef struct bd_manifest {
     const char *name;
+    const char *hub_id;        /* or NULL */
     const char *folder;        /* that holds the files which its config names */
     bd_tree config;            /* its root is a bd_model_config */
     bool has_config;           /* otherwise that holds only defaults */

@@ -44,29 +44,41 @@ static bd_record *find_record(const bd_model_set *set, const char *name)
 static bd_status note_source(bd_model_set *set, const bd_source *source, bd_error *err)
 {
     bd_record *known = find_record(set, source->name);
-    BD_AUTO_FREE char *path = strdup(source->path);
-    if (known && path) {
+    BD_AUTO_FREE char *path = strdup(bd_source_origin(source));
+    BD_AUTO_FREE char *hub_id = source->hub_id ? strdup(source->hub_id) : NULL;
+    if (!path || (source->hub_id && !hub_id))
+        return bd_no_memory(err);
+    if (known) {
+        if (strcmp(known->path, path) != 0)
+            bd_record_cancel_download(known);
         free(known->path);
         known->path = BD_TAKE(path);
+        if (!known->entry.versions.count) { /* otherwise it is theirs, until others replace them */
+            free(known->entry.hub_id);
+            known->entry.hub_id = BD_TAKE(hub_id);
+        }
         return BD_OK;
     }
     BD_AUTO_FREE char *name = strdup(source->name);
-    bd_record *records = name && path ? reallocarray(set->records, set->count + 1, sizeof *records) : NULL;
+    bd_record *records = name ? reallocarray(set->records, set->count + 1, sizeof *records) : NULL;
     if (!records)
         return bd_no_memory(err);
     set->records = records;
     size_t place = set->count++;
     for (; place && compare_name(name, &records[place - 1]) < 0; place--)
         records[place] = records[place - 1];
-    records[place] = (bd_record){
-        .entry = {.name = BD_TAKE(name), .is_wanted = !bd_selection_is_explicit(set->options.config)},
-        .path = BD_TAKE(path)};
+    records[place] = (bd_record){.entry = {.name = BD_TAKE(name),
+                                           .hub_id = BD_TAKE(hub_id),
+                                           .is_wanted = !bd_selection_is_explicit(set->options.config)},
+                                 .path = BD_TAKE(path)};
     return BD_OK;
 }
 
 static void unload(bd_model_set *set, bd_record *record)
 {
     bd_entry *entry = &record->entry;
+    bd_record_cancel_download(record);
+    entry->is_fetching = entry->is_starting = false;
     bd_record_serve(record, (bd_versions){0});
     free(entry->reason);
     entry->reason = strdup("unloaded");
@@ -107,9 +119,28 @@ static bd_status enter_sources(bd_model_set *set, const bd_catalog *catalog, bd_
 
 static bd_status scan(bd_model_set *set, bd_catalog *catalog, bd_error *err)
 {
+    for (size_t i = 0; i < set->count; i++) /* first, so that the scan sees all that they have brought */
+        bd_record_collect_download(&set->records[i]);
     catalog->is_quiet = true;
     BD_TRY(bd_catalog_scan(catalog, set->options.config, err));
     return set->is_stopped ? BD_OK : enter_sources(set, catalog, err);
+}
+
+/* Later failures are only logged. The entry goes on starting, so that the server never says it is ready. */
+static void fail_start(bd_model_set *set, const bd_error *err)
+{
+    if (set->has_failed_start)
+        return;
+    set->start_error = *err;
+    set->has_failed_start = true;
+}
+
+bool bd_job_is_starting(const bd_model_set *set)
+{
+    for (size_t i = 0; i < set->count && !set->has_failed_start; i++)
+        if (set->records[i].entry.is_starting)
+            return true;
+    return false;
 }
 
 /* Polling does not repeat an error in the log. False if the scan fails or the loader has stopped. */
@@ -117,25 +148,49 @@ static bool scan_and_log(bd_model_set *set, bd_catalog *catalog, bool repeats_er
 {
     uint64_t stamp = scan(set, catalog, err) == BD_OK ? 0 : bd_string_stamp(bd_string(err->message));
     bool is_new = atomic_exchange(&set->scan_error_stamp, stamp) != stamp;
-    if (stamp && (is_new || repeats_error))
+    if (stamp && bd_job_is_starting(set))
+        fail_start(set, err);
+    else if (stamp && (is_new || repeats_error))
         bd_log(BD_LOG_ERROR, "%s; the models stay as they are", err->message);
     return !stamp && !set->is_stopped;
+}
+
+static bd_update_outcome await_download(const bd_model_set *set, bd_entry *entry, bd_update_cause cause)
+{
+    if (entry->is_fetching)
+        return BD_UPDATE_FETCHING;
+    entry->is_fetching = entry->is_wanted = true;
+    entry->is_starting = cause == BD_UPDATE_AT_START;
+    if (!entry->versions.count)
+        free(BD_TAKE(entry->reason));
+    publish(set);
+    return BD_UPDATE_FETCHING;
 }
 
 static bd_update_outcome update(bd_model_set *set, const bd_source *source, const char *override,
                                 bd_update_cause cause, bd_error *err)
 {
     bd_record *record = find_record(set, source->name);
-    const bd_entry *entry = &record->entry;
+    bd_entry *entry = &record->entry;
+    if (bd_record_fetch(record, source, set->download_hook))
+        return await_download(set, entry, cause);
+    if (entry->is_fetching) /* a download is whole at once, so it need not settle */
+        cause = BD_UPDATE_BY_CALL;
+    entry->is_fetching = false;
     bd_update_outcome outcome =
         bd_record_update(record, &(bd_update){source, override, set->options, cause}, err);
     if (outcome == BD_UPDATE_UNCHANGED || outcome == BD_UPDATE_UNSETTLED)
         return outcome;
+    entry->is_starting &= outcome != BD_UPDATE_LOADED;
     publish(set);
-    if (outcome != BD_UPDATE_LOADED && (cause != BD_UPDATE_AT_START || !source->is_named))
+    if (entry->is_starting) {
+        bd_error_prefix(err, "model \"%s\"", entry->name);
+        fail_start(set, err);
+    } else if (outcome != BD_UPDATE_LOADED && (cause != BD_UPDATE_AT_START || !source->is_named)) {
         bd_log(entry->is_foreign ? BD_LOG_WARNING : BD_LOG_ERROR, "model \"%s\": %s%s%s", entry->name,
                entry->is_foreign ? "skipped, as " : "", err->message,
                entry->versions.count ? "; what was loaded before goes on serving" : "");
+    }
     return outcome;
 }
 
@@ -150,7 +205,7 @@ bd_status bd_job_start(bd_model_set *set, bd_error *err)
         const bd_server_hooks *hooks = &set->publisher->hooks;
         if (hooks->loading)
             hooks->loading(hooks->context, source->name);
-        if (update(set, source, NULL, BD_UPDATE_AT_START, err) != BD_UPDATE_LOADED && source->is_named)
+        if (update(set, source, NULL, BD_UPDATE_AT_START, err) == BD_UPDATE_FAILED && source->is_named)
             return bd_error_prefix(err, "model \"%s\"", source->name);
     }
     return try_to_publish(set, err);
@@ -171,11 +226,16 @@ bd_status bd_job_load(bd_model_set *set, const char *name, char **override, bd_e
     const bd_source *source = bd_catalog_find(&catalog, name);
     if (!source)
         return bd_job_fail_unknown(bd_string(name), err);
-    if (update(set, source, *override, BD_UPDATE_BY_CALL, err) != BD_UPDATE_LOADED)
-        return bd_error_prefix(err, "failed to load \"%s\"", name);
     bd_record *record = find_record(set, name);
+    record->has_pulled &= record->entry.is_fetching;
+    bd_update_outcome outcome = update(set, source, *override, BD_UPDATE_BY_CALL, err);
+    if (outcome == BD_UPDATE_FAILED)
+        return bd_error_prefix(err, "failed to load \"%s\"", name);
     free(record->override);
     record->override = BD_TAKE(*override);
+    if (outcome == BD_UPDATE_FETCHING)
+        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" is being downloaded, and will load after that",
+                       name);
     return BD_OK;
 }
 
@@ -190,6 +250,8 @@ void bd_job_unload(bd_model_set *set, const char *name)
 
 static bool is_due(const bd_record *record, bd_round round)
 {
+    if (round == BD_ROUND_FETCH)
+        return record->entry.is_fetching;
     return record->entry.is_wanted && (round != BD_ROUND_RETRY || record->is_watched);
 }
 
@@ -234,6 +296,7 @@ bd_round_outcome bd_job_round(bd_model_set *set, bd_round round)
     for (size_t i = 0; round == BD_ROUND_REFRESH && i < set->count; i++) {
         bd_record *record = &set->records[i];
         record->is_watched = record->entry.is_wanted;
+        record->has_pulled &= record->entry.is_fetching;
         if (record->entry.reason && !record->entry.is_foreign)
             record->tried_stamp = 0; /* the cause may have been outside its files */
     }
@@ -242,8 +305,11 @@ bd_round_outcome bd_job_round(bd_model_set *set, bd_round round)
         bd_record *record = find_record(set, catalog.sources[i].name);
         if (!is_due(record, round))
             continue;
-        if (update(set, &catalog.sources[i], record->override, BD_UPDATE_IF_CHANGED, &err) ==
-            BD_UPDATE_UNSETTLED)
+        bool was_fetching = record->entry.is_fetching;
+        bd_update_outcome outcome =
+            update(set, &catalog.sources[i], record->override, BD_UPDATE_IF_CHANGED, &err);
+        result.has_loaded_download |= was_fetching && outcome == BD_UPDATE_LOADED;
+        if (outcome == BD_UPDATE_UNSETTLED)
             result.awaits_files = true;
         else if (!record->entry.reason || record->entry.is_foreign)
             record->is_watched = false;

@@ -4,37 +4,45 @@
 
 #include "serving/loader/record.h"
 
-/* The caller sets `publisher` and `options`, and zeroes the rest. */
+/* The caller sets the first three fields, and zeroes the rest. */
 typedef struct bd_model_set {
     bd_publisher *publisher;
-    bd_load_options options; /* as in a bd_update */
+    bd_load_options options;        /* as in a bd_update */
+    bd_download_hook download_hook; /* asks for a BD_ROUND_FETCH */
 
     bd_record *records; /* sorted by name */
     size_t count;
     bd_config *selection;               /* the config that is_wanted last followed */
     _Atomic(uint64_t) scan_error_stamp; /* of the message that was logged, or 0; any thread may read it */
     atomic_bool is_stopped;             /* any thread may set it, to end a round early */
+    atomic_bool has_failed_start;       /* any thread may read it, and then start_error */
+    bd_error start_error;
 } bd_model_set;
 
 typedef enum bd_round {
     BD_ROUND_REFRESH, /* every model; those that fail or have not settled are then watched */
+    BD_ROUND_FETCH,   /* those that wait for a download */
     BD_ROUND_RETRY,   /* those that are watched */
     BD_ROUND_POLL,    /* every model, once */
     BD_ROUND_COUNT,
 } bd_round;
 
-/* Loads the models that are wanted from the start. */
+/* Loads the models that are wanted from the start, or begins to download them. */
 BD_MUST_USE bd_status bd_job_start(bd_model_set *set, bd_error *err);
+
+/* Whether one of those downloads has yet to serve, and none has failed. */
+bool bd_job_is_starting(const bd_model_set *set);
 
 /* What has not settled, and so needs a second look. */
 typedef struct bd_round_outcome {
     bool awaits_files, awaits_deletion;
+    bool has_loaded_download;
 } bd_round_outcome;
 
 /* Brings models in line with their files. */
 bd_round_outcome bd_job_round(bd_model_set *set, bd_round round);
 
-/* Takes *override if the model loads. */
+/* Takes *override if the model loads, or will once it has been downloaded. */
 BD_MUST_USE bd_status bd_job_load(bd_model_set *set, const char *name, char **override, bd_error *err);
 
 /* As in Triton, any name will do. */

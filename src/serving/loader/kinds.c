@@ -9,13 +9,16 @@ static const bd_servable_kind *const kinds[] = {&bd_model_kind, &bd_text_kind};
 bd_status bd_version_load(const bd_load_options *options, bd_version **out, bd_error *err)
 {
     size_t name_size = strlen(options->manifest->name) + 1;
-    BD_AUTO(bd_version) version = calloc(1, sizeof *version + name_size);
+    const char *hub_id = options->manifest->hub_id;
+    size_t id_size = hub_id ? strlen(hub_id) + 1 : 0;
+    BD_AUTO(bd_version) version = calloc(1, sizeof *version + name_size + id_size);
     if (!version)
         return bd_no_memory(err);
     version->references = 1;
     version->stamp = options->file->stamp;
     memcpy(version->number, options->file->number, sizeof version->number);
     memcpy(version->name, options->manifest->name, name_size);
+    version->hub_id = hub_id ? memcpy(version->name + name_size, hub_id, id_size) : NULL;
     for (size_t i = 0; i < BD_COUNT(kinds); i++)
         BD_TRY(kinds[i]->load(version, options, err));
     *out = BD_TAKE(version);

@@ -75,6 +75,14 @@ static job *drop_job(bd_loader *loader, job *dropped)
     return dropped;
 }
 
+static void note_ended_download(void *context)
+{
+    bd_loader *loader = context;
+    BD_LOCK(&loader->lock);
+    if (!loader->models.is_stopped)
+        add_job(loader, &loader->rounds[BD_ROUND_FETCH]);
+}
+
 /* Takes over the reference. */
 static void use_config(bd_loader *loader, bd_config *config)
 {
@@ -117,9 +125,11 @@ static void run_round(bd_loader *loader, bd_round round)
     bd_round_outcome outcome = bd_job_round(&loader->models, round);
     if (round == BD_ROUND_REFRESH || outcome.awaits_files)
         loader->retry_ms = FIRST_RETRY_MS;
-    if (round != BD_ROUND_RETRY)
+    if (outcome.has_loaded_download) /* so that its weights are left out */
+        bd_memory_size_budget(loader->options.budget, loader->models.options.config);
+    if (round == BD_ROUND_REFRESH || round == BD_ROUND_POLL)
         plan_poll(loader);
-    if (round != BD_ROUND_POLL)
+    if (round == BD_ROUND_REFRESH || round == BD_ROUND_RETRY)
         plan_retry(loader);
     bool is_settled = !outcome.awaits_files && !outcome.awaits_deletion;
     bool ends_refresh =
@@ -186,15 +196,32 @@ bd_status bd_loader_new(const bd_loader_options *options, const bd_config *confi
     bd_loader *loader = *out = malloc(sizeof *loader);
     if (!loader)
         return bd_no_memory(err);
-    *loader = (bd_loader){.options = *options,
-                          .auto_request_bytes = bd_memory_for_work(),
-                          .precision = bd_config_precision(config),
-                          .models = {options->publisher, {.scheduler = options->scheduler}},
-                          .due_ns[BD_ROUND_RETRY] = BD_NEVER,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .has_news = PTHREAD_COND_INITIALIZER};
+    *loader = (bd_loader){
+        .options = *options,
+        .auto_request_bytes = bd_memory_for_work(),
+        .precision = bd_config_precision(config),
+        .models = {options->publisher, {.scheduler = options->scheduler}, {note_ended_download, loader}},
+        .due_ns = {[BD_ROUND_RETRY] = BD_NEVER, [BD_ROUND_POLL] = BD_NEVER},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .has_news = PTHREAD_COND_INITIALIZER};
     use_config(loader, bd_config_ref(config));
     return bd_job_start(&loader->models, err);
+}
+
+bd_status bd_loader_await_downloads(bd_loader *loader, bd_error *err)
+{
+    BD_LOCK(&loader->lock);
+    while (bd_job_is_starting(&loader->models) && wait_for_job(loader))
+        run_round(loader, BD_ROUND_FETCH);
+    return bd_loader_check_start(loader, err);
+}
+
+bd_status bd_loader_check_start(const bd_loader *loader, bd_error *err)
+{
+    if (!loader->models.has_failed_start)
+        return BD_OK;
+    *err = loader->models.start_error;
+    return err->status;
 }
 
 bd_status bd_loader_start(bd_loader *loader, bd_error *err)
@@ -273,7 +300,7 @@ void bd_loader_stop(bd_loader *loader)
 bool bd_loader_is_busy(bd_loader *loader)
 {
     BD_LOCK(&loader->lock);
-    return loader->running;
+    return loader->running || bd_download_count() > 0;
 }
 
 bool bd_loader_has_failed_scan(const bd_loader *loader)

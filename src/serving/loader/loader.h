@@ -1,5 +1,5 @@
 /* src/serving/loader/loader.h: loads, replaces and unloads models, one job at a time, on a thread of its own.
- * These functions are safe from any thread, and only new and free wait for anything. */
+ * These functions are safe from any thread, and only new, await and free wait for anything. */
 #pragma once
 
 #include "serving/call/call.h"
@@ -14,10 +14,16 @@ typedef struct bd_loader_options {
 } bd_loader_options;
 
 /* Loads the models that are wanted from the start, on this thread. One that fails is logged and noted in
- * the repository; it fails this call only if it was named by itself. Retains `config`. The caller frees *out
- * whatever happens. */
+ * the repository; it fails this call only if it was named by itself. Those that must be downloaded load
+ * later. Retains `config`. The caller frees *out whatever happens. */
 BD_MUST_USE bd_status bd_loader_new(const bd_loader_options *options, const bd_config *config,
                                     bd_loader **out, bd_error *err);
+
+/* In place of bd_loader_start: waits for the start's downloads, and loads them on this thread. */
+BD_MUST_USE bd_status bd_loader_await_downloads(bd_loader *loader, bd_error *err);
+
+/* Fails once one of the start's downloads has, or its load. */
+BD_MUST_USE bd_status bd_loader_check_start(const bd_loader *loader, bd_error *err);
 
 /* Starts its thread, and with that the polling and the jobs below. */
 BD_MUST_USE bd_status bd_loader_start(bd_loader *loader, bd_error *err);
@@ -37,13 +43,13 @@ void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name);
 /* Ends every call, and any later one, with BD_UNAVAILABLE, and starts no more jobs. */
 void bd_loader_stop(bd_loader *loader);
 
-/* Whether it is in a job, which cannot be interrupted. */
+/* Whether it is in a job, which cannot be interrupted, or has a download, which may be slow to end. */
 bool bd_loader_is_busy(bd_loader *loader);
 
 /* Whether its last look for models failed, so that none of them was updated. */
 bool bd_loader_has_failed_scan(const bd_loader *loader);
 
-/* It must not be busy. Accepts NULL. */
+/* It must not be in a job. Accepts NULL. */
 void bd_loader_free(bd_loader *loader);
 
 /* What `max_memory = auto` comes to: half of what the limits on this process leave, beyond what it holds. */

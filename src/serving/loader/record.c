@@ -3,6 +3,41 @@
 #include "base/log.h"
 #include "serving/loader/kinds.h"
 
+enum {
+    MOST_DOWNLOADS = 4
+};
+
+bool bd_record_fetch(bd_record *record, const bd_source *source, bd_download_hook hook)
+{
+    if (!source->copy || !bd_hf_copy_needs_pull(source->copy))
+        bd_record_cancel_download(record); /* another process may have finished it */
+    else if (!record->has_pulled && !record->download && bd_download_count() < MOST_DOWNLOADS)
+        record->has_pulled =
+            bd_download_start(source->copy, hook, &record->download, &record->pulled) != BD_OK;
+    return source->copy && bd_hf_copy_needs_pull(source->copy) && !record->has_pulled;
+}
+
+void bd_record_collect_download(bd_record *record)
+{
+    const bd_error *outcome = record->download ? bd_download_outcome(record->download) : NULL;
+    if (!outcome)
+        return;
+    record->pulled = *outcome;
+    record->has_pulled = true;
+    bd_download_free(BD_TAKE(record->download));
+}
+
+void bd_record_cancel_download(bd_record *record)
+{
+    bd_download_free(BD_TAKE(record->download));
+    record->has_pulled = false;
+}
+
+static bd_status accept_copy(const bd_record *record, const bd_hf_copy *copy, bd_error *err)
+{
+    return copy ? bd_hf_copy_accept(copy, record->has_pulled ? &record->pulled : NULL, err) : BD_OK;
+}
+
 bool bd_record_see(bd_record *record, uint64_t stamp)
 {
     if (stamp != record->seen_stamp)
@@ -23,6 +58,11 @@ static bd_version *find_unchanged(const bd_versions *versions, const bd_version_
 static bd_status read_manifest(bd_record *record, const bd_update *update, bd_manifest *manifest,
                                bd_error *err)
 {
+    const bd_hf_copy *copy = update->source->copy;
+    if (copy && copy->state == BD_COPY_MISSING) {
+        manifest->stamp = bd_string_stamp(bd_string(copy->lack.message));
+        BD_TRY(accept_copy(record, copy, err));
+    }
     BD_TRY(bd_manifest_read(manifest, update->source, update->override, err));
     uint64_t data;
     BD_TRY(bd_data_watch_stamp(&record->data_watch, &manifest->versions, &data, err));
@@ -39,6 +79,7 @@ static bd_status read_manifest(bd_record *record, const bd_update *update, bd_ma
 static bd_status load_versions(bd_record *record, const bd_update *update, const bd_manifest *manifest,
                                bd_versions *out, bd_error *err)
 {
+    BD_TRY(accept_copy(record, update->source->copy, err));
     out->items = calloc(manifest->versions.count, sizeof(bd_version *));
     if (!out->items)
         return bd_no_memory(err);
@@ -110,10 +151,15 @@ void bd_record_serve(bd_record *record, bd_versions fresh)
     }
     bd_versions_release(serving);
     *serving = fresh;
+    if (fresh.count) {
+        free(record->entry.hub_id);
+        record->entry.hub_id = fresh.items[0]->hub_id ? strdup(fresh.items[0]->hub_id) : NULL;
+    }
 }
 
 void bd_record_release(bd_record *record)
 {
+    bd_download_free(record->download);
     bd_entry_release(&record->entry);
     free(record->path);
     free(record->override);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "serving/catalog/data_watch.h"
+#include "serving/loader/download.h"
 #include "serving/repository/repository.h"
 
 enum {
@@ -10,13 +11,16 @@ enum {
 };
 
 typedef struct bd_record {
-    bd_entry entry; /* the part that is published */
-    char *path;
+    bd_entry entry;               /* the part that is published */
+    char *path;                   /* as bd_source_origin gives it */
     char *override;               /* the config that a load call gave; else NULL */
     uint64_t tried_stamp;         /* of its files at the last attempt to load them */
     uint64_t seen_stamp, seen_ns; /* at the last look, and since when */
     bool is_watched;              /* a SIGHUP has not yet had its effect on it */
     bd_data_watch data_watch;
+    bd_download *download; /* NULL unless one is under way */
+    bool has_pulled;       /* so the hub is not asked again before a SIGHUP or a load call */
+    bd_error pulled;       /* how that ended */
 } bd_record;
 
 typedef enum bd_update_cause {
@@ -35,6 +39,7 @@ typedef struct bd_update {
 typedef enum bd_update_outcome {
     BD_UPDATE_UNCHANGED,
     BD_UPDATE_UNSETTLED,
+    BD_UPDATE_FETCHING,
     BD_UPDATE_LOADED,
     BD_UPDATE_FAILED, /* or it is foreign */
 } bd_update_outcome;
@@ -42,6 +47,14 @@ typedef enum bd_update_outcome {
 /* Loads the versions whose files or settings have changed, and swaps all of them at once or leaves them all.
  * *err says why it is foreign or has failed. */
 bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, bd_error *err);
+
+/* Whether a model of the hub must wait for a download, which this starts as soon as few others run. */
+bool bd_record_fetch(bd_record *record, const bd_source *source, bd_download_hook hook);
+
+/* Takes the outcome of its download, if that has ended. */
+void bd_record_collect_download(bd_record *record);
+
+void bd_record_cancel_download(bd_record *record);
 
 /* Notes its files' stamp, and returns whether that has been the same for BD_SETTLE_MS. */
 bool bd_record_see(bd_record *record, uint64_t stamp);

@@ -47,7 +47,7 @@ static bool lies_at(const char *name, const char *path, const char *root)
 bool bd_selection_reaches(const bd_config *config, const char *name, const char *path)
 {
     const bd_text_list *roots = &config->settings[BD_KEY_MODELS].texts;
-    for (size_t i = 0; i < roots->count; i++)
+    for (size_t i = 0; i < roots->count && !bd_hf_is_address(path); i++)
         if (lies_at(name, path, roots->items[i]))
             return true;
     return false;

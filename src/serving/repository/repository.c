@@ -12,6 +12,7 @@ void bd_entry_release(bd_entry *entry)
 {
     bd_versions_release(&entry->versions);
     free(entry->name);
+    free(entry->hub_id);
     free(entry->reason);
 }
 
@@ -20,11 +21,13 @@ bool bd_repository_append(bd_repository *repository, const bd_entry *entry)
     bd_entry *copy = &repository->entries[repository->count++];
     *copy = *entry;
     copy->name = strdup(entry->name);
+    copy->hub_id = entry->hub_id ? strdup(entry->hub_id) : NULL;
     copy->reason = entry->reason ? strdup(entry->reason) : NULL;
     copy->versions = (bd_versions){calloc(entry->versions.count + 1, sizeof(bd_version *))};
     for (size_t i = 0; copy->versions.items && i < entry->versions.count; i++)
         copy->versions.items[copy->versions.count++] = bd_version_ref(entry->versions.items[i]);
-    return copy->name && copy->versions.items && (copy->reason || !entry->reason);
+    return copy->name && copy->versions.items && (copy->reason || !entry->reason) &&
+           (copy->hub_id || !entry->hub_id);
 }
 
 void bd_repository_free(bd_repository *repository)
@@ -98,6 +101,8 @@ bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd
         return bd_fail(err, BD_NOT_FOUND,
                        "Request for unknown model: \"%s\" version %s is not found; version %s is served",
                        entry->name, bd_quote(number).text, entry->versions.items[0]->number);
+    if (entry->is_fetching)
+        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" is being downloaded; try again later", entry->name);
     if (is_down(entry))
         return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load: %s", entry->name, entry->reason);
     return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not served: %s", entry->name,
@@ -110,6 +115,8 @@ bd_model_counts bd_repository_count(const bd_repository *repository)
     for (size_t i = 0; i < repository->count; i++) {
         counts.serving += repository->entries[i].versions.count > 0;
         counts.down += is_down(&repository->entries[i]);
+        counts.fetching += repository->entries[i].is_fetching;
+        counts.starting += repository->entries[i].is_starting;
         counts.skipped += repository->entries[i].is_foreign;
     }
     return counts;

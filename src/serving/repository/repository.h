@@ -23,6 +23,7 @@ typedef struct bd_entry {
     bool is_foreign;          /* skipped, as not a model for batchd */
     bool has_failed;          /* its last load did, whether or not older versions serve */
     bool is_down_since_start; /* only this makes the server unready, so a reload never does */
+    bool is_fetching;         /* it is being downloaded, or waits its turn for that */
     bool is_starting;         /* its first download goes on while the server answers */
 } bd_entry;
 
@@ -57,12 +58,12 @@ static inline nd_string bd_repository_name(const bd_repository *repository, nd_s
 }
 
 /* Lends the version that serves a client's `name`; `number` is empty for the highest. BD_NOT_FOUND, or
- * BD_UNAVAILABLE for a model that failed to load. */
+ * BD_UNAVAILABLE for a model that failed to load or is being downloaded. */
 BD_MUST_USE bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                                          bd_version **out, bd_error *err);
 
 typedef struct bd_model_counts {
-    size_t serving, down, skipped;
+    size_t serving, down, skipped, fetching, starting;
 } bd_model_counts;
 
 bd_model_counts bd_repository_count(const bd_repository *repository);
