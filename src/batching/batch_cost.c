@@ -4,8 +4,12 @@
 
 #include "base/util.h"
 
-/* By then even large weights are amortised, and other models and urgent requests have waited enough. */
+/* By then other models and urgent requests have waited enough. */
 static const double BATCH_NS = 150e6;
+
+/* Merely reading a large model's weights can take that long, and costs as much as some 30 rows. A batch may
+ * so always have this many, or each short text would pay for them alone. */
+static const double AMORTISING_ROWS = 128;
 
 /* A model that does little arithmetic for each byte is bound by memory, and has few weights to amortise,
  * so its batch should stay in cache. One that does a lot hides the traffic, and gains from more rows, until
@@ -117,10 +121,13 @@ double bd_batch_cost_fullness(const bd_batch_cost *cost, const bd_speed_estimate
         return (double)cost->count;
     if (policy->max_batch_size > 0)
         return (double)cost->rows / (double)policy->max_batch_size;
+    double ns = bd_speed_estimate_predict_ns(speed, cost) - fixed_ns(speed);
+    double of_time = ns / (speed->is_offloaded ? GPU_BATCH_NS : BATCH_NS);
+    if (policy->row_work > 0)
+        of_time = fmin(of_time, cost->work / (AMORTISING_ROWS * policy->row_work));
     /* A request that arrives just after a batch starts must still be in time for the next. */
-    double limit_ns = speed->is_offloaded ? GPU_BATCH_NS : BATCH_NS;
     if (timeout_ns)
-        limit_ns = fmin(limit_ns, (double)timeout_ns / 2);
+        of_time = fmax(of_time, ns / ((double)timeout_ns / 2));
     double of_bytes = speed->is_offloaded ? share_of_gpu_bytes(cost) : share_of_bytes(cost, policy);
-    return fmax((bd_speed_estimate_predict_ns(speed, cost) - fixed_ns(speed)) / limit_ns, of_bytes);
+    return fmax(of_time, of_bytes);
 }

@@ -22,6 +22,7 @@ typedef struct bd_batch_policy {
     int64_t enough_rows;    /* with this many waiting, max_delay_ns is cut short; 0 for a full batch */
     uint64_t weight_bytes;  /* that a batch reads once for all its members; 0 if unknown */
     bool is_offloaded;      /* the runner waits for a GPU: its batches are large, and never run on a loop */
+    double row_work;        /* of taking one row through all the packed weights; 0 if unknown */
 } bd_batch_policy;
 
 /* Copies *runner and *policy. On BD_OK the caller owns *out; otherwise *out is untouched. */

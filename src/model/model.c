@@ -7,6 +7,7 @@
 #include "model/exec/batch.h"
 #include "model/exec/placement.h"
 #include "model/import/import.h"
+#include "model/ops/nn/layer.h"
 #include "model/passes/passes.h"
 
 static const nd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};
@@ -127,6 +128,16 @@ void bd_model_free(bd_model *model)
 uint64_t bd_model_stored_bytes(const bd_model *model)
 {
     return model->graph->stored_bytes;
+}
+
+double bd_model_row_work(const bd_model *model)
+{
+    double weights = 0;
+    for (const bd_node *node = model->graph->nodes; node; node = node->next) {
+        const bd_node *layer = bd_layer_within(node, &(bd_tail){0});
+        weights += layer ? (double)nd_shape_count(&bd_as_layer(layer)->weights) : 0;
+    }
+    return 2 * weights;
 }
 
 const bd_signature *bd_model_signature(const bd_model *model)

@@ -48,6 +48,9 @@ const bd_signature *bd_model_signature(const bd_model *model);
 /* The size of its files, which is about that of its weights. */
 uint64_t bd_model_stored_bytes(const bd_model *model);
 
+/* The operations of taking one row through each of its packed weights. */
+double bd_model_row_work(const bd_model *model);
+
 /* Looks at the shapes of one request's inputs, given in the signature's order with its types. A
  * shape that the model cannot run fails here. Cheap for a shape that was seen before. */
 BD_MUST_USE bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *cost,

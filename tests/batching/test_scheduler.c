@@ -183,6 +183,21 @@ static void a_gpu_batch_is_never_tiny_and_outgrows_the_cache(BD_UNUSED void **st
     assert_true(bd_batch_cost_fullness(&many, &pace, &defaults, 0) > 1);
 }
 
+static void
+a_large_models_batch_outlasts_the_time_limit_until_its_weights_are_amortised(BD_UNUSED void **state)
+{
+    bd_batch_policy large = defaults;
+    large.row_work = 1e9;
+    bd_speed_estimate pace = {0};
+    bd_speed_estimate_correct(&pace, &(bd_batch_cost){.count = 1, .work = 12e9}, 200 * BD_NS_PER_MS);
+    bd_batch_cost ten = {.count = 10, .work = 120e9}, eleven = {.count = 11, .work = 132e9};
+
+    assert_true(bd_batch_cost_fullness(&ten, &pace, &defaults, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&ten, &pace, &large, 0) < 1);
+    assert_true(bd_batch_cost_fullness(&eleven, &pace, &large, 0) > 1);
+    assert_true(bd_batch_cost_fullness(&ten, &pace, &large, BD_NS_PER_S) > 1);
+}
+
 static void a_slow_models_backlog_does_not_hold_up_a_fast_model(BD_UNUSED void **state)
 {
     toy *slow = new_model(sequential), *fast = new_model(sequential);
@@ -377,6 +392,7 @@ int main(void)
         THREADED_TEST(every_idle_worker_takes_a_batch),
         THREADED_TEST(a_gpu_runs_two_batches_at_a_time_and_the_rest_gather_for_the_next),
         TEST(a_gpu_batch_is_never_tiny_and_outgrows_the_cache),
+        TEST(a_large_models_batch_outlasts_the_time_limit_until_its_weights_are_amortised),
         TEST(a_slow_models_backlog_does_not_hold_up_a_fast_model),
         TEST(an_idle_model_saves_up_no_claim_on_the_workers),
         TEST(a_queued_request_runs_on_the_version_that_accepted_it),
