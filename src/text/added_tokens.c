@@ -151,6 +151,7 @@ static bd_status make_findable(bd_builder *builder, nd_string content, const bd_
                        BD_LONGEST_ADDED_TOKEN);
     tokenizer->size = BD_MAX(tokenizer->size, (size_t)token->id + 1);
     self->strips_left |= (token->flags & BD_STRIPS_LEFT) != 0;
+    BD_TRY(bd_vocab_add(&tokenizer->added_spellings, content, token->id, token->flags, builder->err));
     return bd_vocab_add(&self->tokens, content, token->id, token->flags, builder->err);
 }
 
@@ -191,5 +192,5 @@ bd_status bd_added_tokens_read(bd_builder *builder, const cJSON *items)
         nd_string content = bd_vocab_text(added, &added->tokens[i]);
         BD_TRY(make_findable(builder, content, bd_vocab_find(added, content)));
     }
-    return bd_vocab_index(added, builder->err);
+    return bd_vocab_index(&tokenizer->added_spellings, builder->err);
 }

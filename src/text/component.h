@@ -46,7 +46,8 @@ struct bd_tokenizer {
     bd_filter filters[BD_MOST_FILTERS];
     size_t filter_count;
     bd_vocab vocabulary;
-    bd_vocab added_tokens; /* by their content */
+    bd_vocab added_tokens;    /* by their content */
+    bd_vocab added_spellings; /* the same as they are sought, which may be normalized */
     size_t size;
     size_t table_bytes; /* what its filters hold */
     int32_t unknown_id;

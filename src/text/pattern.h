@@ -27,4 +27,4 @@ void bd_pattern_release(bd_pattern *pattern);
 bool bd_pattern_find(const bd_pattern *pattern, bd_stream *in, bool is_end, size_t *start, size_t *end);
 
 /* Frees what that leaves in in->matcher. Accepts NULL. */
-void bd_matcher_free(void *matcher);
+void bd_matcher_free(void *block);

@@ -1,5 +1,7 @@
 #include "text/stream.h"
 
+#include <assert.h>
+
 #include "text/pattern.h"
 
 enum {
@@ -142,9 +144,10 @@ void bd_end_piece(bd_stream *in)
     finish(in + 1);
 }
 
-static void feed(bd_stream *first, nd_string text)
+static void feed(const bd_token_encoder *encoder, bd_stream *first)
 {
-    for (uint32_t at = 0; at < text.size && !first->encoder->has_stopped;) {
+    nd_string text = encoder->text;
+    for (uint32_t at = 0; at < text.size && !encoder->has_stopped;) {
         bd_character next = bd_first_character(bd_text_after(text, at));
         nd_string bytes = {text.bytes + at, next.size};
         bd_span span = {at, at + (uint32_t)next.size};
@@ -156,6 +159,7 @@ static void feed(bd_stream *first, nd_string text)
 
 bd_status bd_run_filters(bd_token_encoder *encoder, const bd_filter *filters, size_t count)
 {
+    assert(count > 0);
     if (encoder->text.size > INT32_MAX)
         return bd_fail(encoder->err, BD_TOO_LARGE, "a text may have up to %d bytes", INT32_MAX);
     size_t state_size = sizeof(max_align_t);
@@ -169,7 +173,7 @@ bd_status bd_run_filters(bd_token_encoder *encoder, const bd_filter *filters, si
     for (size_t i = 0; i < count; i++)
         streams[i] =
             (bd_stream){encoder, filters[i].type, filters[i].settings, states + i * state_size, .due = CHUNK};
-    feed(streams, encoder->text);
+    feed(encoder, streams);
     for (size_t i = 0; i < count; i++) {
         bd_matcher_free(streams[i].matcher);
         free(streams[i].bytes);

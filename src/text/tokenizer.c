@@ -81,16 +81,16 @@ const bd_token *bd_find_token(const bd_tokenizer *tokenizer, const char *content
 
 nd_string bd_token_text(const bd_tokenizer *tokenizer, int32_t id)
 {
-    const bd_token *token = bd_vocab_find_id(&tokenizer->added_tokens, id);
+    const bd_token *token = bd_vocab_find_id(&tokenizer->added_spellings, id);
     if (token)
-        return bd_vocab_text(&tokenizer->added_tokens, token);
+        return bd_vocab_text(&tokenizer->added_spellings, token);
     token = bd_vocab_find_id(&tokenizer->vocabulary, id);
     return token ? bd_vocab_text(&tokenizer->vocabulary, token) : bd_string("");
 }
 
 bool bd_token_is_special(const bd_tokenizer *tokenizer, int32_t id)
 {
-    const bd_token *token = bd_vocab_find_id(&tokenizer->added_tokens, id);
+    const bd_token *token = bd_vocab_find_id(&tokenizer->added_spellings, id);
     return token && token->flags & BD_SPECIAL;
 }
 
@@ -106,7 +106,7 @@ size_t bd_tokenizer_size(const bd_tokenizer *tokenizer)
 
 size_t bd_tokenizer_footprint(const bd_tokenizer *tokenizer)
 {
-    return bd_vocab_footprint(&tokenizer->vocabulary) + 2 * bd_vocab_footprint(&tokenizer->added_tokens) +
+    return bd_vocab_footprint(&tokenizer->vocabulary) + 3 * bd_vocab_footprint(&tokenizer->added_tokens) +
            tokenizer->table_bytes;
 }
 

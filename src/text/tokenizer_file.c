@@ -160,6 +160,7 @@ void bd_tokenizer_free(bd_tokenizer *tokenizer)
         free(filter->settings);
     }
     bd_vocab_release(&tokenizer->added_tokens);
+    bd_vocab_release(&tokenizer->added_spellings);
     bd_vocab_release(&tokenizer->vocabulary);
     cJSON_Delete(tokenizer->root);
     free(tokenizer);

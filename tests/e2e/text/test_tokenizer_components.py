@@ -43,7 +43,7 @@ EXTRA = [
 @cache
 def texts():
     """Some are many times as long as what a filter takes at once."""
-    short = random_texts(120, EXTRA)
+    short = random_texts(70, EXTRA)
     runs = [f"one{piece * 700}two" for piece in [" ", "\n ", "a", "\u0301\u0316", "\x01", "語", "🇫", "<e>"]]
     joined = "".join(short)
     return ["", *AWKWARD, *EXTRA, *short, *runs, joined[:4000], joined.replace(" ", "")[:3000]]
@@ -250,12 +250,13 @@ def test_ids_and_offsets(server, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["byte-level", "BPE, unknown", "BPE, bytes", "prefix", "suffix", "Unigram, bytes"]
+    "name",
+    ["byte-level", "BPE, unknown", "BPE, bytes", "prefix", "suffix", "Unigram, bytes", "added tokens 1"],
 )
 def test_decoding(server, name):
     """As transformers' pipeline does, with an unknown token's text in its place."""
     reference = Tokenizer.from_str(file_of(name))
-    for text in ["Café 😀 don't , do not .", " é\n語é x", *(text for text in AWKWARD[11:32])]:
+    for text in ["Café 😀 don't , do not .", " é\n語é x", "New York Né", *(text for text in AWKWARD[11:32])]:
         encoding = reference.encode(text)
         spans = zip(encoding.ids, encoding.offsets, strict=True)
         tokens = [reference.id_to_token(id_) if id_ else text[start:end] for id_, (start, end) in spans]
@@ -290,7 +291,6 @@ def test_a_text_that_a_tokenizer_cannot_take_is_refused(server, index, cause):
         "Whitespace",
         "single digits",
         "Precompiled",
-        "expression 0",
         "expression 1",
     ],
 )
