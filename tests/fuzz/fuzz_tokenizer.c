@@ -41,17 +41,17 @@ static const char *const pre_tokenizers[] = {
     "\"b\": 6, \"\\u4e2d\": 7, \"<0x2C>\": 8, \"aa\": 9}"
 
 static const char *const models[] = {
-    "{\"continuing_subword_prefix\": \"##\", \"max_input_chars_per_word\": 20, " VOCABULARY "}",
-    "{\"merges\": [\"a b\", [\"a\", \"a\"]], \"fuse_unk\": true, \"byte_fallback\": true, " VOCABULARY "}",
-    "{\"unk_id\": 0, \"byte_fallback\": true, \"vocab\": [[\"?\", 0], [\"a\", -2.1], [\"b\", -3], [\"ab\", "
-    "-4], [\"aa\", -2.5], [\"<0x2C>\", 0]]}",
+    ("{\"continuing_subword_prefix\": \"##\", \"max_input_chars_per_word\": 20, " VOCABULARY "}"),
+    ("{\"merges\": [\"a b\", [\"a\", \"a\"]], \"fuse_unk\": true, \"byte_fallback\": true, " VOCABULARY "}"),
+    ("{\"unk_id\": 0, \"byte_fallback\": true, \"vocab\": [[\"?\", 0], [\"a\", -2.1], [\"b\", -3], [\"ab\", "
+     "-4], [\"aa\", -2.5], [\"<0x2C>\", 0]]}"),
 };
 
 /* Its ids have no spare room, so that the sanitizer sees any excess. False if the tokenizer refuses the text.
  */
 static bool tokenize(const bd_tokenizer *tokenizer, nd_string text, bd_tokens *tokens)
 {
-    tokens->ids = calloc(tokens->room, sizeof *tokens->ids);
+    tokens->ids = calloc(BD_MAX(tokens->room, 1), sizeof *tokens->ids);
     require(tokens->ids, "no memory");
     bd_error err;
     if (bd_encode(tokenizer, text, tokens, &err) == BD_OK)
