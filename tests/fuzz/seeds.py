@@ -19,6 +19,7 @@ from safetensors.numpy import save
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from support import SUPPORT
+from support.fetching import embedder
 from support.mixture import AUTHORIZED, TEXT_FILES, embedding, ranking
 from support.pipelines import (
     CONTINUATION,
@@ -337,6 +338,21 @@ def safetensors_seeds():
         header = file[8 : 8 + int.from_bytes(file[:8], "little")].decode()
         yield "\0".join([json.dumps(checkpoint.config), index if number % 8 == 0 else "", header, ""])
     yield b'{"model_type": "bert"}\0\0\0' + save({"a": normal(2, 3), "b": np.arange(3)}, {"format": "pt"})
+
+
+def fetch_seeds():
+    commit, checksum = "c" * 40, "d" * 64
+    heads = [
+        f'HTTP/2 302\r\nx-repo-commit: {commit}\r\nX-Linked-Etag: "{checksum}"\r\nX-Linked-Size: 9\r\n\r\n'
+        "HTTP/1.1 206 Partial Content\r\nContent-Range: bytes 4-8/9\r\nContent-Length: 5\r\n\r\n",
+        f'HTTP/1.1 200 OK\r\nETag: W/"{commit}"\r\nContent-Length: 5\r\n\r\n',
+        "HTTP/2 429\r\nRetry-After: 3\r\nX-Error-Message: not hf_secret\r\n\r\n",
+        f"hf://a/b@refs%2Fpr/1\nHF://models/a.b/c-d@{commit.upper()}/",
+    ]
+    heads += [f"HTTP/2 401\r\nX-Error-Code: {code}\r\n\r\n" for code in ("GatedRepo", "RevisionNotFound")]
+    files = embedder()
+    documents = [files["modules.json"], files["config.json"], {"weight_map": {"w": "a/1.safetensors"}}]
+    return ["\0".join([head, *map(json.dumps, documents)]) for head in heads]
 
 
 def dictionary(sources):

@@ -50,6 +50,13 @@ def test_the_program_is_hardened(tree):
     assert {"PIE", "BIND_NOW", "__stack_chk_fail", "__snprintf_chk"} <= set(re.findall(r"\w+", described))
 
 
+def test_it_depends_on_libcurl_without_linking_it(deb, tree):
+    assert {"libcurl4", "ca-certificates"} <= set(
+        re.findall(r"[\w-]+", output_of("dpkg-deb", "--field", deb, "Depends"))
+    )
+    assert "curl" not in output_of("readelf", "--dynamic", tree / "usr/bin/batchd")
+
+
 def test_only_the_second_package_has_anything_of_cuda(deb, tree):
     relations = output_of("dpkg-deb", "--field", deb, "Depends", "Recommends")
     libraries = output_of("readelf", "--dynamic", tree / "usr/bin/batchd")

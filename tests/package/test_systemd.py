@@ -8,6 +8,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +29,17 @@ ENDLESS = model_from_text(
 )
 
 
+MOCK_HUB = """
+import pathlib, sys
+from tools.harness.mock_hub import MockHub
+with MockHub() as hub:
+    hub.publish("acme/fetched", {"model.onnx": pathlib.Path("examples/digits/digits.onnx")})
+    hub.guards["acme/fetched"] = ("hf_secret", "GatedRepo")
+    print(hub.url.replace("127.0.0.1", "localhost"), flush=True)
+    sys.stdin.read()
+"""
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not (result := condition()):
@@ -46,7 +58,7 @@ def label(reply):
 
 class Container:
     def __init__(self, root, init):
-        self.root = root
+        self.root, self.init = root, init
         self.shell = ["nsenter", "--all", "--target", init, "sh", "-ec"]
 
     def attempt(self, script):
@@ -208,6 +220,26 @@ def test_it_can_make_a_socket_of_its_own_for_another_group(container):
     assert label(container.run(f"{as_member} {infer_command(place='--unix-socket /run/batchd/own x')}")) == [
         7
     ]
+
+
+def test_it_downloads_within_the_sandbox_and_then_starts_without_the_hub(container):
+    container.configure("models = hf://acme/fetched")
+    as_batchd = "runuser -u batchd --"
+    command = ["nsenter", "--net", "--target", container.init, sys.executable, "-c", MOCK_HUB]
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as hub:
+        container.run(
+            f"""{as_batchd} install -D -m 600 /dev/null ~batchd/.cache/huggingface/token
+            echo hf_secret >~batchd/.cache/huggingface/token
+            systemctl set-environment HF_ENDPOINT={hub.stdout.readline().strip()}; systemctl restart batchd"""
+        )
+
+        assert label(container.run(infer_command("fetched"))) == [7]
+
+    container.run("systemctl unset-environment HF_ENDPOINT; systemctl restart batchd")
+
+    assert label(container.run(infer_command("fetched"))) == [7]
+    assert "/var/lib/batchd/.cache/" in container.run(f"HF_HUB_OFFLINE=1 {as_batchd} batchd pull -c {CONFIG}")
+    assert "hf_secret" not in container.journal()
 
 
 def test_the_watchdog_spares_an_idle_loop_and_replaces_a_stuck_one(container):

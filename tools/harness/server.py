@@ -56,8 +56,9 @@ def write_repository(folder: Path, models: Mapping[str, Model]) -> Path:
 class Server:
     """`batchd serve`, ready once constructed. Leaving its `with` block asserts a clean exit on SIGTERM.
 
-    `models` is a file, a repository, an hf:// address, or names for files and ModelProtos. `settings` become `--set`
-    flags. It listens on a Unix socket, or with `tcp` on a free loopback port. `prefix` wraps the command.
+    `models` is a file, a repository, an hf:// address, or names for files and ModelProtos. `settings`
+    become `--set` flags. It listens on a Unix socket, or with `tcp` on a free loopback port. `prefix`
+    wraps the command.
     """
 
     def __init__(

@@ -230,7 +230,7 @@ def test_the_token_goes_to_the_hub_alone_and_is_never_shown(hub, monkeypatch, tm
     assert not any(TOKEN.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
-def test_the_token_file_counts_unless_a_variable_overrides_it(hub, monkeypatch, tmp_path):
+def test_the_token_file_counts_unless_a_variable_overrides_it(hub, tmp_path):
     hub.publish(ID, plain(1))
     hub.guards[ID] = (TOKEN, "RepoNotFound")
     write_folder(tmp_path, {"home/.cache/huggingface/token": f"\ufeff{TOKEN}\r\n".encode(), "other": b"hf_x"})

@@ -79,7 +79,9 @@ def test_a_refusal_names_its_cause_and_leaves_nothing(hub, tmp_path, address, to
 
 @pytest.mark.parametrize("hub", ["mirror"], indirect=True)
 def test_a_mirror_that_gives_no_reason(hub):
-    assert "has no such repository or revision" in refusal()
+    hub.publish(ID, plain(1))
+
+    assert "has no such repository or revision" in refusal("pull", f"{ADDRESS}@v9")
 
 
 def test_a_refused_token_is_not_repeated(hub, monkeypatch):

@@ -78,7 +78,7 @@ def test_sigterm_does_not_wait_for_a_download_and_the_next_start_resumes_it(
 
 
 @pytest.mark.threaded
-def test_unloading_cancels_a_download_and_loading_begins_it_again(hub, downloading):
+def test_unloading_cancels_a_download_and_loading_begins_it_again(downloading):
     client = downloading.client
 
     client.post("/v2/repository/models/tiny/unload").checked()

@@ -141,7 +141,7 @@ def test_a_cache_that_was_copied_without_its_links_serves_and_is_not_fetched_aga
     assert (pull().is_relative_to(tmp_path / "copy"), hub.sent) == (True, [])
 
 
-def test_a_cache_as_batchd_0_1_wrote_it_still_serves(hub):
+def test_a_cache_as_batchd_0_1_wrote_it_still_serves():
     """Do not add to these names: a model that is cached must start without the network after an upgrade."""
     commit = "c" * 40
     absent = ["config.json", "modules.json", "tokenizer_config.json"]
