@@ -182,7 +182,7 @@ static bd_status check_module_weights(walk *w)
 
 static bd_status choose_weights(walk *w, const char *folder)
 {
-    bd_error refusal = {BD_UNSUPPORTED, "it has no " CONFIG};
+    bd_error refusal = {BD_UNSUPPORTED, "it has no " CONFIG "; name a repository that has one of these"};
     bool is_known = w->config && bd_hub_check_config(w->config, &refusal) == BD_OK;
     w->is_found = false;
     if (is_known)

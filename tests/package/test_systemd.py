@@ -35,7 +35,7 @@ from tools.harness.mock_hub import MockHub
 with MockHub() as hub:
     hub.publish("acme/fetched", {"model.onnx": pathlib.Path("examples/digits/digits.onnx")})
     hub.guards["acme/fetched"] = ("hf_secret", "GatedRepo")
-    print(hub.url.replace("127.0.0.1", "localhost"), flush=True)
+    print(hub.url.replace("127.0.0.1", "hub.test"), flush=True)
     sys.stdin.read()
 """
 
@@ -229,6 +229,7 @@ def test_it_downloads_within_the_sandbox_and_then_starts_without_the_hub(contain
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as hub:
         container.run(
             f"""{as_batchd} install -D -m 600 /dev/null ~batchd/.cache/huggingface/token
+            echo 127.0.0.1 hub.test >>/etc/hosts
             echo hf_secret >~batchd/.cache/huggingface/token
             systemctl set-environment HF_ENDPOINT={hub.stdout.readline().strip()}; systemctl restart batchd"""
         )

@@ -162,7 +162,7 @@ static bd_status add_lone_folder(bd_catalog *catalog, const char *folder, const 
     bool is_snapshot = bd_hf_is_hash(own_name) && bd_hf_snapshot_id(folder, id);
     BD_TRY(add_folder(catalog, folder, is_snapshot ? without_publisher(id) : folder_name(folder, own_name),
                       true, err));
-    catalog->sources[catalog->count - 1].is_named_after_id = is_snapshot && strchr(id, '/');
+    catalog->sources[catalog->count - 1].is_named_after_id = is_snapshot;
     return BD_OK;
 }
 
@@ -242,20 +242,28 @@ static void release_source(bd_source *source)
     free(source->copy);
 }
 
+/* NULL unless it is named after one. */
+static const char *naming_id(const bd_source *source)
+{
+    return source->is_named_after_id ? source->hub_id : NULL;
+}
+
 /* For sources of one name. Neither keeps it, so that no client can reach the wrong publisher's model. */
 static bd_status add_publishers(bd_source *sources, size_t count, bd_error *err)
 {
     const char *first = NULL;
     bool differ = false;
     for (const bd_source *source = sources; source < sources + count; source++) {
-        first = !first && source->is_named_after_id ? source->hub_id : first;
-        differ |= first && source->is_named_after_id && strcmp(first, source->hub_id) != 0;
+        const char *id = naming_id(source);
+        differ |= first && id && strcmp(first, id) != 0;
+        first = first ? first : id;
     }
     for (bd_source *source = sources; differ && source < sources + count; source++) {
+        const char *id = naming_id(source);
         char *name;
-        if (!source->is_named_after_id)
+        if (!id)
             continue;
-        if (asprintf(&name, "%.*s--%s", (int)strcspn(source->hub_id, "/"), source->hub_id, source->name) < 0)
+        if (asprintf(&name, "%.*s--%s", (int)strcspn(id, "/"), id, source->name) < 0)
             return bd_no_memory(err);
         free(source->name);
         source->name = name;

@@ -59,6 +59,18 @@ def test_tokenizer_json_spares_the_vocabulary_and_the_encoder_may_have_a_folder(
     assert files_in(pull()) == set(files)
 
 
+def test_an_encoder_in_a_folder_of_its_own_gives_the_same_vectors(hub, serve):
+    own = ["config.json", WEIGHTS, "vocab.txt", "tokenizer_config.json", "sentence_bert_config.json"]
+    files = {f"0_T/{name}" if name in own else name: content for name, content in embedder().items()}
+    files["modules.json"][0]["path"] = "0_T"
+    hub.publish("acme/nested", files)
+    hub.publish(ID, embedder())
+
+    client = serve(ADDRESS, arguments=["hf://acme/nested"]).client
+
+    assert embed(client, TEXTS, model="acme/nested").tobytes() == embed(client, TEXTS, model=ID).tobytes()
+
+
 @pytest.mark.parametrize("names", [["vocab.json", "merges.txt"], ["sentencepiece.bpe.model"]])
 def test_it_takes_other_kinds_of_vocabulary(hub, names):
     hub.publish(ID, plain(1) | dict.fromkeys(names, b"x"))
