@@ -25,10 +25,10 @@ MAY_USE = {
 ORDER = {
     "base": ". json",
     "core": "simd memory threads array device profiler ops nn ml",
-    "core/nn": "common weights quantize matmul pool conv norm attention rnn resize",
+    "core/nn": "common weights quantize matmul pool conv norm attention rnn resize vision",
     "model": "graph ops passes import exec .",
     "model/import": "common hub onnx .",
-    "model/ops": ". control ml tensor nn quantized",
+    "model/ops": ". control ml tensor nn quantized vision",
     "text": ". normalizers pre_tokenizers models post_processors",
     "serving": "format infer catalog text_settings servable repository call served_model tasks loader .",
     "server": "codec net loop metrics control http grpc .",

@@ -8,7 +8,7 @@ foreach format : ['common', 'hub', 'onnx']
   subdir('import' / format)
 endforeach
 subdir('passes')
-foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor']
+foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor', 'vision']
   subdir('ops' / group)
 endforeach
 

@@ -80,7 +80,7 @@ static const char *batching_of(const bd_operator *op)
         return "free";
     if (op->run_ragged)
         return "ragged";
-    return op->stacking ? "stacked" : "alone";
+    return op->stacking || op->branch ? "stacked" : "alone";
 }
 
 static void print_row(const bd_operator *op)

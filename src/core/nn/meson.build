@@ -10,8 +10,9 @@ core_sources += files(
   'norm/norm.c',
   'attention/attention.c', 'attention/fused.c', 'attention/general.c', 'attention/key_window.c',
   'attention/masks.c', 'attention/relative.c', 'attention/rotary.c',
-  'rnn/rnn.c',
+  'rnn/linear_attention.c', 'rnn/rnn.c',
   'resize/resize.c',
+  'vision/blend.c', 'vision/columns.c', 'vision/grids.c', 'vision/regions.c', 'vision/suppress.c',
 )
 isa_sources += files(
   'common/activate_kernel.c',
@@ -22,4 +23,6 @@ isa_sources += files(
   'conv/depthwise_kernel.c', 'conv/winograd_kernel.c',
   'norm/norm_kernel.c',
   'attention/scores_kernel.c',
+  'rnn/state_kernel.c',
+  'vision/vision_kernel.c',
 )

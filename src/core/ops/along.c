@@ -93,33 +93,48 @@ bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const 
                        .in = {x}, .out = out, .axes = ND_AXIS(axis));
 }
 
-#define DEFINE_CUMSUM(name, type)                                                                            \
+#define DEFINE_SCAN(name, type, start, next)                                                                 \
     static void name(void *context, int64_t begin, int64_t end)                                              \
     {                                                                                                        \
         const rows *job = context;                                                                           \
         for (int64_t row = begin; row < end; row++) {                                                        \
-            type sum = 0;                                                                                    \
+            type total = (start);                                                                            \
             for (int64_t i = 0; i < job->length; i++) {                                                      \
                 int64_t at = row * job->length + (job->op & ND_CUMSUM_REVERSE ? job->length - 1 - i : i);    \
-                type before = sum;                                                                           \
-                sum += ((const type *)job->x)[at];                                                           \
+                type before = total, element = ((const type *)job->x)[at];                                   \
+                total = (next);                                                                              \
                 ((type *)job->out)[at] =                                                                     \
-                    job->op & ND_CUMSUM_EXCLUSIVE ? before : sum; /* NOLINT(bugprone-macro-parentheses) */   \
+                    job->op & ND_CUMSUM_EXCLUSIVE ? before : total; /* NOLINT(bugprone-macro-parentheses) */ \
             }                                                                                                \
         }                                                                                                    \
     }
-DEFINE_CUMSUM(cumsum_doubles, double)
-DEFINE_CUMSUM(cumsum_integers, uint64_t)
+DEFINE_SCAN(cumsum_doubles, double, 0, total + element)
+DEFINE_SCAN(cumsum_integers, uint64_t, 0, total + element)
+DEFINE_SCAN(cumprod_doubles, double, 1, (total * element))
+DEFINE_SCAN(cumprod_integers, uint64_t, 1, (total * element))
 
-bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse, const nd_array *out,
-                    nd_context *ctx)
+static bd_status scan(const char *name, nd_range_fn *of_doubles, nd_range_fn *of_integers, const nd_array *x,
+                      int axis, bool exclusive, bool reverse, const nd_array *out, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("cumsum", x, ND_NUMBERS, ctx->err));
+    BD_TRY(nd_check_dtype(name, x, ND_NUMBERS, ctx->err));
     BD_TRY(nd_axis_resolve(&axis, x->shape.rank, ctx->err));
     bool is_float = ND_TYPE(x->dtype) & ND_FLOATS;
     rows job = {is_float ? ND_F64 : ND_I64, .kind = ND_JOB_CUMSUM,
                 .op = (exclusive ? ND_CUMSUM_EXCLUSIVE : 0) | (reverse ? ND_CUMSUM_REVERSE : 0)};
-    return ND_PROFILED(
-        for_rows("cumsum", is_float ? cumsum_doubles : cumsum_integers, &job, x, axis, out, ctx), ctx, "scan",
-        "cumsum", .in = {x}, .out = out, .axes = ND_AXIS(axis));
+    return ND_PROFILED(for_rows(name, is_float ? of_doubles : of_integers, &job, x, axis, out, ctx), ctx,
+                       "scan", name, .in = {x}, .out = out, .axes = ND_AXIS(axis));
+}
+
+bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse, const nd_array *out,
+                    nd_context *ctx)
+{
+    return scan("cumsum", cumsum_doubles, cumsum_integers, x, axis, exclusive, reverse, out, ctx);
+}
+
+bd_status nd_cumprod(const nd_array *x, int axis, bool exclusive, bool reverse, const nd_array *out,
+                     nd_context *ctx)
+{
+    if (ctx->stream)
+        return bd_fail(ctx->err, BD_UNSUPPORTED, "cumprod does not run on a device");
+    return scan("cumprod", cumprod_doubles, cumprod_integers, x, axis, exclusive, reverse, out, ctx);
 }

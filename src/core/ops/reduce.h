@@ -67,3 +67,7 @@ BD_MUST_USE bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int 
 /* Running sums of numbers along `axis`. An exclusive sum leaves out the element itself. */
 BD_MUST_USE bd_status nd_cumsum(const nd_array *x, int axis, bool exclusive, bool reverse,
                                 const nd_array *out, nd_context *ctx);
+
+/* Running products, likewise. Only on the host. */
+BD_MUST_USE bd_status nd_cumprod(const nd_array *x, int axis, bool exclusive, bool reverse,
+                                 const nd_array *out, nd_context *ctx);

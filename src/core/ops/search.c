@@ -1,37 +1,12 @@
-#include <math.h>
-#include <string.h>
-
 #include "core/ops/copy.h"
 #include "core/ops/index.h"
+#include "core/ops/order.h"
 #include "core/profiler/record.h"
-
-#define SIGN_BIT (UINT64_C(1) << 63)
 
 typedef struct candidate {
     uint64_t key; /* higher is better */
     int64_t position;
 } candidate;
-
-/* The 64-bit type that holds every value of `dtype`. */
-static nd_dtype widened(nd_dtype dtype)
-{
-    if (ND_TYPE(dtype) & ND_FLOATS)
-        return ND_F64;
-    return ND_TYPE(dtype) & ND_SIGNED ? ND_I64 : ND_U64;
-}
-
-/* An unsigned number that sorts as the widened element does. */
-static inline uint64_t sort_key(const nd_array *wide, int64_t at)
-{
-    if (wide->dtype != ND_F64)
-        return ((const uint64_t *)wide->data)[at] ^ (wide->dtype == ND_I64 ? SIGN_BIT : 0);
-    double value = ((const double *)wide->data)[at] + 0.0; /* -0 ties with 0 */
-    if (isnan(value))
-        return UINT64_MAX;
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits ^ (-(bits >> 63) | SIGN_BIT); /* no branch on the sign, which would be mispredicted */
-}
 
 static bool is_worse(candidate a, candidate b)
 {
@@ -59,7 +34,7 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
         heap[i] = (candidate){0, INT64_MAX};
     uint64_t flip = largest ? 0 : UINT64_MAX;
     for (int64_t i = 0, length = row->shape.dims[0]; i < length; i++) {
-        uint64_t key = sort_key(row, i) ^ flip;
+        uint64_t key = nd_sort_key(row, i) ^ flip;
         if (key > heap[0].key || i < count)
             replace_worst(heap, count, (candidate){key, i});
     }
@@ -79,7 +54,7 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
     ND_AUTO wide = {0};
     ND_AUTO heap = {0};
-    BD_TRY(nd_empty(widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
+    BD_TRY(nd_empty(nd_widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
     BD_TRY(nd_empty(ND_U8, ND_SHAPE(count, sizeof(candidate)), ND_C, &heap, ctx));
     nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
     row.strides[0] = inner;

@@ -6,11 +6,14 @@
 #define FAMILIES(X)                                                                                          \
     /* tensor */ X(arrange) X(binary) X(cast) X(einsum) X(gather) X(generate) X(pad) X(pieces)               \
     X(recurrent) X(reduce) X(reshape) X(resize) X(same_length) X(search) X(select) X(softmax) X(unary)       \
-    /* nn */ X(attention) X(bert_attention) X(bert_normalization) X(conv) X(fused_attention)                 \
+    X(bit_cast) X(cache) X(experimental) X(matrices) X(unique)                                               \
+    /* nn */ X(loss) X(stateful) X(statistics)                                                               \
+    X(attention) X(bert_attention) X(bert_normalization) X(conv) X(fused_attention)                 \
     X(fused_layer) X(gated_activation) X(layout) X(normalization) X(pool) X(positions) X(product)            \
     X(self_attention)                                                                                        \
     /* quantized */ X(byte_layer) X(dynamic_dense) X(expanded) X(integer) X(linear_quantization)             \
     X(static_layer)                                                                                          \
+    /* vision */ X(box) X(fold) X(warp)                                                                      \
     /* control */ X(flow) X(importer) X(sequence)                                                            \
     /* ml */ X(category) X(feature) X(linear_model) X(text) X(tree)
 /* clang-format on */

@@ -222,10 +222,24 @@ static bool maps_elements(const bd_node *node)
            node->output_count == 1;
 }
 
+/* It reads either layout, and gives its results with the channels second. */
+static bd_status convert_roi_align(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    bd_node_spec spec = {.op = bd_named_operator(".ChannelsLastRoiAlign", 0),
+                         BD_INPUTS(source_of(node->inputs[0]), node->inputs[1], node->inputs[2]),
+                         BD_ATTRIBUTES_OF(node)};
+    bd_node *twin;
+    BD_TRY(bd_insert_twin(graph, node, &spec, &twin, err));
+    bd_replace(graph, node, bd_result(twin));
+    return BD_OK;
+}
+
 static bd_status convert_image_op(bd_graph *graph, bd_node *node, int rank, bd_error *err)
 {
     if ((bd_is(node, "MaxPool") || bd_is(node, "AveragePool")) && node->output_count == 1)
         return convert_pool(graph, node, rank, err);
+    if (bd_is(node, "RoiAlign") && rank == 4)
+        return convert_roi_align(graph, node, err);
     if (bd_is(node, "GlobalAveragePool") || bd_is(node, "GlobalMaxPool"))
         return convert_global_pool(graph, node, rank, err);
     if (bd_is(node, "ReduceMean") || bd_is(node, "ReduceMax") || bd_is(node, "ReduceSum") ||

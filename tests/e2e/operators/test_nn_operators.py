@@ -74,8 +74,6 @@ def test_lengths_beyond_the_keys_are_harmless(suite):
         ('Conv<auto_pad="SAME">(x, w)', "auto_pad"),
         ("MaxPool<kernel_shape=[2,2], pads=[2,0,0,0]>(x)", "pads must be smaller"),
         ("MaxPool<kernel_shape=[100000,100000]>(x)", "kernel_shape covers"),
-        ("BatchNormalization<training_mode=1>(x, b, b, b, b)", "training_mode"),
-        ("LayerNormalization<stash_type=11>(x, b)", "stash_type"),
         ("LRN<size=0>(x)", "size"),
     ],
 )

@@ -16,6 +16,7 @@ static bd_status type_input(const bd_node_spec *spec, size_t index, const onnx_v
         value->rank = bd_declared_shape(info).rank == 1;
         return BD_OK;
     }
+    index += strcmp(spec->op->name, "Scan") == 0 && spec->op->since_opset == 8; /* past its sequence_lens */
     const bd_value *source = index < spec->input_count ? spec->inputs[index] : NULL;
     if (!source)
         return bd_fail(err, BD_INVALID, "nothing is passed to input '%s' of its subgraph", value->name);

@@ -3,6 +3,7 @@
 
 #include "model/ops/common.h"
 #include "model/ops/control/list.h"
+#include "model/ops/control/scan.h"
 
 static size_t own_inputs(const bd_node *node)
 {
@@ -259,7 +260,7 @@ static bd_status loop_compute(const bd_node *node, const nd_array *in, nd_array 
     return join_yields(&loop, ctx);
 }
 
-static bd_status scan_prepare(bd_node *node, bd_error *err)
+bd_status bd_scan_prepare(bd_node *node, bd_error *err)
 {
     int64_t scanned = bd_attr_int(node, "num_scan_inputs", 0);
     if (scanned < 1 || (size_t)scanned > own_inputs(node))
@@ -286,14 +287,15 @@ static bd_status cut_arguments(loop_run *loop, const nd_array *in, int64_t itera
         if (in[i].shape.dims[axis] != length)
             return bd_fail(err, BD_INVALID, "its inputs have lengths %" PRId64 " and %" PRId64, length,
                            in[i].shape.dims[axis]);
-        bool is_reversed = list_entry(loop->node, "scan_input_directions", i - loop->state->carried);
+        const char *directions = loop->node->opset < 9 ? "directions" : "scan_input_directions";
+        bool is_reversed = list_entry(loop->node, directions, i - loop->state->carried);
         BD_TRY(bd_cut_item(&in[i], axis, is_reversed ? length - 1 - iteration : iteration, 1, false,
                            &loop->arguments[i], err));
     }
     return BD_OK;
 }
 
-static bd_status scan_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+bd_status bd_scan_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     AUTO_LOOP loop = {node, node->state, out};
     size_t first = loop.state->carried;
@@ -332,6 +334,16 @@ static const bd_operator operators[] = {
      .prepare = loop_prepare,
      .compute = loop_compute},
     {.name = "Scan",
+     .since_opset = 8,
+     .inputs = {0, BD_VARIADIC},
+     .outputs = {1, BD_VARIADIC},
+     .dtypes = ND_TYPE(ND_I64),
+     .attributes = "body:g! num_scan_inputs:i! directions:I",
+     .flags = BD_OP_SEQUENCES,
+     .state_size = sizeof(loop_state),
+     .prepare = bd_batched_scan_prepare,
+     .compute = bd_batched_scan_compute},
+    {.name = "Scan",
      .since_opset = 9,
      .inputs = {1, BD_VARIADIC},
      .outputs = {1, BD_VARIADIC},
@@ -339,7 +351,7 @@ static const bd_operator operators[] = {
      .attributes = "body:g! num_scan_inputs:i! scan_input_axes:I scan_input_directions:I scan_output_axes:I "
                    "scan_output_directions:I",
      .state_size = sizeof(loop_state),
-     .prepare = scan_prepare,
-     .compute = scan_compute},
+     .prepare = bd_scan_prepare,
+     .compute = bd_scan_compute},
 };
 BD_OPERATOR_FAMILY(bd_flow_family, operators);

@@ -2,6 +2,7 @@
 #include "core/nn/norm/norm.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
+#include "model/ops/nn/statistics.h"
 
 typedef struct norm_state {
     float epsilon;
@@ -16,19 +17,22 @@ static bd_status prepare_norm(bd_node *node, bd_error *err)
     for (size_t i = 1; i < node->output_count; i++)
         if (node->outputs[i])
             node->outputs[i]->dtype = ND_F32;
-    if (bd_attr_int(node, "stash_type", 1) != 1)
-        return bd_fail(err, BD_UNSUPPORTED, "attribute 'stash_type' is supported only as 1, float");
+    if (bd_attr_int(node, "stash_type", 1) != 1 && node->output_count > 1)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "a mean or deviation output is supported only with 'stash_type' 1, float");
     return bd_prepare_alike(node, err);
 }
 
 static bd_status prepare_batch(bd_node *node, bd_error *err)
 {
     ((norm_state *)node->state)->epsilon = bd_attr_float(node, "epsilon", 1e-5F);
-    if (bd_attr_int(node, "training_mode", 0))
+    if (bd_attr_int(node, "training_mode", 0)) {
+        node->op = &bd_measuring_batch_norm;
+        return bd_prepare_alike(node, err);
+    }
+    if (node->output_count > 1)
         return bd_fail(err, BD_UNSUPPORTED,
-                       "attribute 'training_mode' is not supported; export for inference");
-    if (!bd_attr_int(node, "spatial", 1))
-        return bd_fail(err, BD_UNSUPPORTED, "attribute 'spatial' is supported only as 1");
+                       "running statistics are supported only with training_mode; export for inference");
     for (size_t i = 1; i < node->input_count; i++)
         BD_TRY(bd_expect_dtype(node, i, ND_FLOATS, err));
     return BD_OK;
@@ -52,6 +56,20 @@ static bd_status infer_per_channel(const bd_node *node, const nd_array *in, nd_a
     return infer_with_vectors(node, in, out, in[0].shape.dims[1], err);
 }
 
+/* With `spatial` 0, each element of an example has its own statistics. */
+static bd_status infer_batch(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    if (bd_attr_int(node, "spatial", 1) || in[1].shape.rank < 2)
+        return infer_per_channel(node, in, out, err);
+    BD_TRY(bd_expect_rank(&in[0], "the input", 2, ND_MAX_RANK, err));
+    nd_shape example = {in[0].shape.rank - 1};
+    for (int axis = 0; axis < example.rank; axis++)
+        example.dims[axis] = in[0].shape.dims[axis + 1];
+    for (size_t i = 1; i < node->input_count; i++)
+        BD_TRY(bd_expect_shape(&in[i], node->inputs[i]->name, &example, err));
+    return bd_infer_same(node, in, out, err);
+}
+
 static bd_status scale_channels(const nd_array *x, const nd_array *scale, const nd_array *shift,
                                 const nd_array *out, nd_context *ctx)
 {
@@ -66,7 +84,7 @@ static bd_status run_batch(const bd_node *node, const nd_array *in, nd_array *ou
     ND_AUTO shift = {0};
     float epsilon = ((const norm_state *)node->state)->epsilon;
     BD_TRY(nd_batch_norm_factors(&in[1], epsilon, in[0].dtype, &scale, &shift, ctx));
-    return scale_channels(&in[0], &scale, &shift, &out[0], ctx);
+    return (scale.shape.rank > 1 ? nd_scale_shift : scale_channels)(&in[0], &scale, &shift, &out[0], ctx);
 }
 
 static bd_status infer_scale_shift(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -169,7 +187,8 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
     NORM_FIELDS, .inputs = {3, 3}, .prepare = prepare_norm, .stacking = bd_stack_examples,                   \
                  .device = BD_DEVICE_STACKS, .run = run_group
 #define LAYER_FIELDS                                                                                         \
-    NORM_FIELDS, .attributes = "axis:i epsilon:f stash_type:i", .note = "stash_type is float",               \
+    NORM_FIELDS, .attributes = "axis:i epsilon:f stash_type:i",                                              \
+                 .note = "statistics are kept in the input's precision, whatever stash_type says",           \
                  .prepare = prepare_norm, .infer = infer_layer, .stacking = stack_layer,                     \
                  .device = BD_DEVICE_STACKS, .run = run_layer
 #define FUSED_FIELDS                                                                                         \
@@ -182,10 +201,11 @@ static const bd_operator operators[] = {
      NORM_FIELDS,
      .since_opset = 7,
      .inputs = {5, 5},
+     .outputs = {1, 3},
      .attributes = "epsilon:f momentum:f spatial:i training_mode:i",
-     .note = "no training mode",
+     .note = "alone in training mode",
      .prepare = prepare_batch,
-     .infer = infer_per_channel,
+     .infer = infer_batch,
      .stacking = bd_stack_examples,
      .device = BD_DEVICE_STACKS,
      .run = run_batch},

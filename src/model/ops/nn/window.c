@@ -33,7 +33,7 @@ static bd_status read_size(const bd_node *node, const nd_shape *weights, nd_slid
     const nd_array *declared = bd_attr_array(node, "kernel_shape");
     int64_t axes = weights ? weights->rank - 2 : nd_count(declared);
     if (axes < 1 || axes > ND_MAX_SLIDING_AXES)
-        return bd_fail(err, BD_UNSUPPORTED, "the window has %" PRId64 " axes; expected 1 to %d", axes,
+        return bd_fail(err, BD_UNSUPPORTED, "the window has %" PRId64 " axes; 1 to %d are supported", axes,
                        ND_MAX_SLIDING_AXES);
     sliding->axes = (int)axes;
     BD_TRY(read_list(node, "kernel_shape", sliding->axes, 1, sliding->size, err));

@@ -1,10 +1,14 @@
 model_sources += files(
   'arrange.c',
   'binary.c',
+  'bit_cast.c',
+  'cache.c',
   'cast.c',
   'einsum.c',
+  'experimental.c',
   'gather.c',
   'generate.c',
+  'matrices.c',
   'pad.c',
   'pieces.c',
   'recurrent.c',
@@ -16,4 +20,5 @@ model_sources += files(
   'select.c',
   'softmax.c',
   'unary.c',
+  'unique.c',
 )

@@ -195,7 +195,7 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define SLICE                                                                                                \
-    .name = "Slice", .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS, .infer = slice_infer,   \
+    .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS, .infer = slice_infer,                    \
     .stacking = slice_stacking, .device = BD_DEVICE_LANES, .run = slice_run
 
 static const bd_operator operators[] = {
@@ -223,8 +223,9 @@ static const bd_operator operators[] = {
      .stacking = stack_before_axis,
      .device = BD_DEVICE_LANES,
      .run = split_run},
-    {SLICE, .inputs = {1, 1}, .attributes = "starts:I! ends:I! axes:I"},
-    {SLICE, .since_opset = 10, .inputs = {3, 5}, .shape_inputs = ~BD_INPUT(0)},
+    {.name = "Slice", SLICE, .inputs = {1, 1}, .attributes = "starts:I! ends:I! axes:I"},
+    {.name = "Slice", SLICE, .since_opset = 10, .inputs = {3, 5}, .shape_inputs = ~BD_INPUT(0)},
+    {.name = "DynamicSlice", SLICE, .inputs = {3, 4}, .shape_inputs = ~BD_INPUT(0)},
 };
 
 BD_OPERATOR_FAMILY(bd_pieces_family, operators);

@@ -1,4 +1,4 @@
-/* Reductions of one tensor or a pair, positions of extremes, and running sums. */
+/* Reductions of one tensor or a pair, positions of extremes, and running sums and products. */
 #include "core/ops/reduce.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -140,7 +140,8 @@ static void cumsum_stacking(const bd_node *node BD_UNUSED, const nd_array *in, c
 static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const running_sum *state = node->state;
-    return nd_cumsum(&in[0], cumsum_axis(in), state->is_exclusive, state->is_reversed, &out[0], ctx);
+    return (node->op->variant ? nd_cumprod : nd_cumsum)(&in[0], cumsum_axis(in), state->is_exclusive,
+                                                        state->is_reversed, &out[0], ctx);
 }
 
 #define REDUCING(onnx_name, op, types, count)                                                                \
@@ -162,6 +163,12 @@ static bd_status cumsum_run(const bd_node *node, const nd_array *in, nd_array *o
     .prepare = arg_prepare, .infer = arg_infer, .stacking = stack_before_axis, .device = BD_DEVICE_LANES,    \
     .run = arg_run
 
+#define RUNNING(onnx_name, since)                                                                            \
+    .name = (onnx_name), .since_opset = (since), .inputs = {2, 2}, .dtypes = ND_NUMBERS,                     \
+    .attributes = "exclusive:i reverse:i", .flags = BD_OP_KEEPS_RANK, .shape_inputs = BD_INPUT(1),           \
+    .state_size = sizeof(running_sum), .prepare = cumsum_prepare, .infer = cumsum_infer,                     \
+    .stacking = cumsum_stacking, .run = cumsum_run
+
 static const bd_operator operators[] = {
     {REDUCE("ReduceL1", ND_REDUCE_L1, ND_NUMBERS)},
     {REDUCE("ReduceL2", ND_REDUCE_L2, ND_NUMBERS)},
@@ -179,19 +186,8 @@ static const bd_operator operators[] = {
     {PAIR("ManhattanDistance", ND_MANHATTAN)},
     {ARG("ArgMax", ND_ARGMAX)},
     {ARG("ArgMin", ND_ARGMIN)},
-    {.name = "CumSum",
-     .since_opset = 11,
-     .inputs = {2, 2},
-     .dtypes = ND_NUMBERS,
-     .attributes = "exclusive:i reverse:i",
-     .flags = BD_OP_KEEPS_RANK,
-     .shape_inputs = BD_INPUT(1),
-     .state_size = sizeof(running_sum),
-     .prepare = cumsum_prepare,
-     .infer = cumsum_infer,
-     .stacking = cumsum_stacking,
-     .device = BD_DEVICE_LANES,
-     .run = cumsum_run},
+    {RUNNING("CumSum", 11), .device = BD_DEVICE_LANES},
+    {RUNNING("CumProd", 26), .variant = true},
 };
 
 BD_OPERATOR_FAMILY(bd_reduce_family, operators);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "core/nn/resize/resize.h"
+#include "core/ops/elementwise.h"
 #include "model/ops/tensor/tensor.h"
 
 /* Each list of names begins with the default, and has the order of its enum. */
@@ -53,7 +54,7 @@ static bd_status resize_prepare(bd_node *node, bd_error *err)
     }
     BD_TRY(bd_expect_dtype(node, ROI, ND_FLOATS, err));
     BD_TRY(bd_expect_dtype(node, SCALES, ND_FLOATS, err));
-    return state->mode == ND_RESIZE_NEAREST ? BD_OK : bd_expect_dtype(node, 0, ND_FLOATS, err);
+    return state->mode == ND_RESIZE_NEAREST ? BD_OK : bd_expect_dtype(node, 0, ND_NUMBERS, err);
 }
 
 /* The first convergent of x's continued fraction that rounds to x: 0.6F stands for 3/5, and is not quite
@@ -204,16 +205,37 @@ static void resize_stacking(const bd_node *node, const nd_array *in, const nd_ar
         stacking->leading = axes_before(g.changed, in[0].shape.rank);
 }
 
+/* As in onnxruntime, results are rounded if they are antialiased, and otherwise truncated. Bytes saturate. */
+static bd_status resize_integers(const nd_resize_geometry *g, const nd_array *x, const nd_array *out,
+                                 nd_context *ctx)
+{
+    bool are_bytes = nd_dtype_size(x->dtype) == 1;
+    ND_AUTO wide = {0};
+    ND_AUTO resized = {0};
+    BD_TRY(nd_converted(x, are_bytes ? ND_F32 : ND_F64, &wide, ctx));
+    BD_TRY(nd_empty(wide.dtype, &out->shape, ND_C, &resized, ctx));
+    BD_TRY(nd_resize(g, &wide, &resized, ctx));
+    if (g->method->antialias)
+        BD_TRY(nd_unary(ND_ROUND, &resized, &resized, ctx));
+    if (are_bytes) {
+        BD_TRY(nd_scalar(ND_MAX, &resized, x->dtype == ND_U8 ? 0 : INT8_MIN, &resized, ctx));
+        BD_TRY(nd_scalar(ND_MIN, &resized, x->dtype == ND_U8 ? UINT8_MAX : INT8_MAX, &resized, ctx));
+    }
+    return nd_cast(&resized, out, ctx);
+}
+
 static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_resize_geometry g;
     BD_TRY(measure(node, in, &out[0], &g, ctx->err));
+    if (g.method->mode != ND_RESIZE_NEAREST && !(ND_TYPE(in[0].dtype) & ND_FLOATS))
+        return resize_integers(&g, &in[0], &out[0], ctx);
     return nd_resize(&g, &in[0], &out[0], ctx);
 }
 
 #define RESIZING(onnx_name, since)                                                                           \
     .name = (onnx_name), .since_opset = (since), .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),                    \
-    .note = "linear and cubic modes take floats only; extents up to 2^24", .flags = BD_OP_KEEPS_RANK,        \
+    .note = "BOOL only in nearest mode; extents up to 2^24", .flags = BD_OP_KEEPS_RANK,                      \
     .shape_inputs = ~BD_INPUT(0), .state_size = sizeof(resize_state), .prepare = resize_prepare,             \
     .infer = resize_infer, .stacking = resize_stacking, .run = resize_run
 

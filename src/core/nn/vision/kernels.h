@@ -1,0 +1,25 @@
+/* src/core/nn/vision/kernels.h: the inner loops of this folder, for each ISA. Private to it. */
+#pragma once
+
+#include "core/nn/vision/blend.h"
+#include "core/simd/isa.h"
+
+/* Boxes, as a list of each of their measures. */
+enum {
+    ND_TOP,
+    ND_LEFT,
+    ND_BOTTOM,
+    ND_RIGHT,
+    ND_AREA,
+    ND_BOX_MEASURES,
+};
+
+typedef struct nd_vision_kernels {
+    /* The position of a box, among the first `count`, whose intersection over union with `box` is above the
+     * threshold, rounded down to whole vectors. `count` if there is none. */
+    int64_t (*find_overlap)(float *const *boxes, int64_t count, const float *box, float threshold);
+    /* For float32 whose channels lie side by side. */
+    void (*blend)(const nd_blend *blend);
+} nd_vision_kernels;
+
+ND_ISA_TABLE(nd_vision_kernels, nd_vision_current)

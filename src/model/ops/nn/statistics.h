@@ -1,0 +1,7 @@
+/* src/model/ops/nn/statistics.h: normalisations by the mean and variance of the input itself. */
+#pragma once
+
+#include "model/graph/operator.h"
+
+/* Takes the place of a BatchNormalization in training mode. Its state begins with epsilon, as a float. */
+extern const bd_operator bd_measuring_batch_norm;

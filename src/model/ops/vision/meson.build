@@ -1,0 +1,1 @@
+model_sources += files('boxes.c', 'fold.c', 'warps.c')
