@@ -54,6 +54,7 @@ def test_it_is_live_and_serves_the_others_until_a_download_makes_it_ready(downlo
     assert (ready.status, asked.status) == (503, 503)
     assert b"is being downloaded" in ready.body and b"is being downloaded" in asked.body
     assert states(downloading) == {"local": "READY", "quick": "READY", "tiny": "LOADING"}
+    assert (client.get("/health").status, client.post("/embed", {"inputs": "x"}).status) == (503, 503)
 
     downloading.process.send_signal(signal.SIGHUP)
     wait_until(lambda: "reload finished" in downloading.log)
