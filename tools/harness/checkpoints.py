@@ -97,7 +97,7 @@ class Checkpoint:
 
 
 def spread(tokens: Array) -> Array:
-    return tokens[np.unique(np.linspace(0, len(tokens) - 1, STORED_TOKENS).astype(int))]
+    return tokens.take(np.unique(np.linspace(0, len(tokens) - 1, STORED_TOKENS).astype(int)), axis=0)
 
 
 @cache

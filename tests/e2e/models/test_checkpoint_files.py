@@ -178,7 +178,11 @@ BAD_WEIGHTS = {
     "8-bit floats": (with_entry(dtype="F8_E4M3", shape=[24, 96]), "is of type F8_E4M3", "F32, F16 or BF16"),
     "a missing weight": (without(QUERY), f'"{QUERY}" is missing', "use the config.json that was saved"),
     "a missing head": (without("classifier.weight"), '"classifier.weight" is missing', "config.json"),
-    "a misshapen weight": (with_entry(shape=[12, 48]), f'"{QUERY}" has the shape [12,48]', "makes it [24,24]"),
+    "a misshapen weight": (
+        with_entry(shape=[12, 48]),
+        f'"{QUERY}" has the shape [12,48]',
+        "makes it [24,24]",
+    ),
 }
 
 

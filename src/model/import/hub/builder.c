@@ -41,7 +41,7 @@ static bd_status add_node(bd_builder *b, const char *op, const bd_node_spec *giv
     spec.name = name.text;
     spec.opset = OPSET;
     spec.output_count = 1;
-    while (!spec.inputs[spec.input_count - 1])
+    while (spec.input_count > 1 && !spec.inputs[spec.input_count - 1])
         spec.input_count--;
     bd_node *node;
     if (bd_graph_add_node(b->graph, NULL, &spec, &node, b->err) != BD_OK)

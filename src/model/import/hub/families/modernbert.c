@@ -46,9 +46,10 @@ void bd_describe_modernbert(bd_hub_settings *s, bd_transformer *model)
         model->is_windowed[i] = i % period != 0;
     bd_hub_read_layer_types(s, model);
     model->window = bd_hub_whole(s, "sliding_window", 0, bd_hub_size(s, "local_attention", 128) / 2);
-    model->rotary[false] = bd_hub_rotary(s, "full_attention", true,
-                                         bd_hub_number(s, "global_rope_theta", 160000), model->positions);
-    model->rotary[true] = bd_hub_rotary(s, "sliding_attention", true,
-                                        bd_hub_number(s, "local_rope_theta", 10000), model->positions);
+    float global = bd_hub_number(s, "global_rope_theta", 160000);
+    float local =
+        bd_hub_is_null(s, "local_rope_theta") ? global : bd_hub_number(s, "local_rope_theta", 10000);
+    model->rotary[false] = bd_hub_rotary(s, "full_attention", true, global, model->positions);
+    model->rotary[true] = bd_hub_rotary(s, "sliding_attention", true, local, model->positions);
     describe_heads(s, model);
 }
