@@ -1,8 +1,7 @@
-"""Checks real-size models against onnxruntime: answers, speed, memory and time to load."""
+"""Checks real-size models against other runtimes: answers, speed, memory and time to load."""
 
 import argparse
 import math
-import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -15,8 +14,9 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
+from bench import check_published
 from bench.load import LoadedServer
-from bench.measure import SERVER_CORE
+from bench.measure import SERVER_CORE, pinned
 from bench.report import Table, figure, ratio
 from bench.rival import compare, onnx_runtime
 from bench.spread import Yardstick
@@ -138,26 +138,37 @@ def add_model(table: Table, name: str) -> float:
     return result.ratio
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="./dev check-models", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS) + "; or recipes, alone")
-    parser.add_argument("--write", action="store_true", help="update the table in the docs")
-    options = parser.parse_args()
-    if unknown := set(options.names) - set(MODELS):
-        parser.error(f"there is no model {' or '.join(unknown)}")
-    if options.write and options.names:
-        parser.error("--write takes the whole table")
-
-    names = options.names or list(MODELS)
+def check_exports(names: Sequence[str]) -> Table:
     for name in names:  # exports and downloads come first, so that their output stays out of the table
         MODELS[name].path(name)
-    os.sched_setaffinity(0, {SERVER_CORE})
     table = Table("models", COLUMNS)
-    mean = statistics.geometric_mean([add_model(table, name) for name in names])
+    with pinned([SERVER_CORE]):
+        mean = statistics.geometric_mean([add_model(table, name) for name in names])
     table.add_caption(f"Geometric mean: {mean:.2f}x onnxruntime {onnxruntime.__version__}.")
-    if options.write:
+    return table
+
+
+def main() -> None:
+    groups = {"exports": list(MODELS), "published": list(check_published.MODELS)}
+    known = [*groups["exports"], *groups["published"]]
+    parser = argparse.ArgumentParser(prog="./dev check-models", description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=", ".join([*groups, *known]) + "; or recipes, alone"
+    )
+    parser.add_argument("--write", action="store_true", help="update the tables in the docs")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {*groups, *known}:
+        parser.error(f"there is no model {' or '.join(unknown)}")
+    if options.write and set(options.names) - set(groups):
+        parser.error("--write takes whole tables")
+
+    names = [name for word in options.names or groups for name in groups.get(word, [word])]
+    exports, published = ([name for name in names if name in group] for group in groups.values())
+    results = [check_exports(exports)] if exports else []
+    results += check_published.check(published) if published else []
+    for table in results if options.write else []:
         table.write_to_docs()
-    if any(TOO_FAR in line for line in table.lines):
+    if any(TOO_FAR in line for table in results for line in table.lines):
         raise SystemExit("a quantised model lies too far from onnxruntime")
 
 

@@ -1,7 +1,7 @@
-"""Libraries that embed text, on one thread: `python -m bench.peers.encoders NAME FOLDER`.
+"""Libraries that run text models, on one thread: `python -m bench.peers.encoders NAME MODEL`.
 
-It reads a line with a JSON list of texts. Each further line is a batch size, which it answers with the
-seconds that the texts took and the first text's vector.
+Each line that it reads is the JSON of some texts and a batch size. It answers with the seconds that they
+took, and their results.
 """
 
 import json
@@ -73,23 +73,53 @@ def fastembed(folder: Path) -> Encoder:
     return encode
 
 
-def sentence_transformers(folder: Path) -> Encoder:
-    import torch
+def sentence_transformers(source: Path) -> Encoder:
     from sentence_transformers import SentenceTransformer
 
-    torch.set_num_threads(1)
-    model = SentenceTransformer(str(folder), device="cpu", local_files_only=True)
-    return lambda texts, size: model.encode(texts, batch_size=size)
+    model = SentenceTransformer(str(source), device="cpu", model_kwargs={"dtype": "float32"})
+    return lambda texts, size: model.encode(texts, batch_size=size, normalize_embeddings=True)
+
+
+def cross_encoder(source: Path) -> Encoder:
+    """The first text is the query."""
+    import torch
+    from sentence_transformers import CrossEncoder
+
+    model = CrossEncoder(str(source), device="cpu", activation_fn=torch.nn.Sigmoid())
+    return lambda texts, size: model.predict([(texts[0], text) for text in texts], batch_size=size)
+
+
+def sorted_pipeline(task: str, source: Path, **options: Any) -> Encoder:
+    """Texts are sorted by length, as sentence-transformers sorts them."""
+    from transformers import pipeline
+
+    run = pipeline(task, str(source), device="cpu", dtype="float32")
+
+    def predict(texts: list[str], size: int) -> Any:
+        order = np.argsort([len(text) for text in texts])
+        results = run([texts[index] for index in order], batch_size=size, **options)
+        return [results[index] for index in np.argsort(order)]
+
+    return predict
+
+
+def classifier(source: Path) -> Encoder:
+    return sorted_pipeline("text-classification", source, top_k=None, truncation=True)
+
+
+def entities(source: Path) -> Encoder:
+    return sorted_pipeline("token-classification", source, aggregation_strategy="simple")
 
 
 def main() -> None:
-    peers = {peer.__name__: peer for peer in (onnx_runtime, fastembed, sentence_transformers)}
-    encode = peers[sys.argv[1]](Path(sys.argv[2]))
-    texts = json.loads(input())
+    peers = onnx_runtime, fastembed, sentence_transformers, cross_encoder, classifier, entities
+    encode = {peer.__name__: peer for peer in peers}[sys.argv[1]](Path(sys.argv[2]))
     for line in sys.stdin:
+        texts, size = json.loads(line)
         start = time.perf_counter()
-        vectors = encode(texts, int(line))
-        print(json.dumps([time.perf_counter() - start, vectors[0].tolist()]), flush=True)
+        results = encode(texts, size)
+        seconds = time.perf_counter() - start
+        print(json.dumps([seconds, results], default=lambda array: array.tolist()), flush=True)
 
 
 main()

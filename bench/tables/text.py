@@ -1,12 +1,9 @@
 """all-MiniLM-L6-v2 from text to vectors: over TCP, against libraries in a process of their own."""
 
 import json
-import os
 import random
 import statistics
-import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.measure import LOAD_CORE, ROUNDS, SERVER_CORE, Result, Row, alternate, effort, on_cores, pinned
+from bench.measure import ROUNDS, SERVER_CORE, Result, Row, alternate, effort, on_cores
 from bench.rival import BATCH_SIZES
+from bench.text_peer import seconds_of, text_peer
 from tools.harness import ROOT, Server, hub
 from tools.harness.tensors import Array
 from tools.harness.text import MINILM, embed, load_tokenizer, minilm_folder, quotations, write_folder
 
-_PYTHON = hub.CACHE / "python/export/bin/python"
 _CALLERS = 32
 
 
@@ -52,13 +49,6 @@ def one_by_one(server: Server) -> Array:
         return np.vstack(list(shares))
 
 
-def seconds_of(call: Callable[[], object]) -> float:
-    with pinned([LOAD_CORE]):
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
-
-
 @contextmanager
 def library(name: str, folder: Path, first_vector: Array) -> Iterator[Callable[[int], float]]:
     """Yields the texts per second at a batch size."""
@@ -66,20 +56,13 @@ def library(name: str, folder: Path, first_vector: Array) -> Iterator[Callable[[
         folder,
         {file: hub.download(MINILM, file) for file in ("model.safetensors", "special_tokens_map.json")},
     )
-    command = [*on_cores(SERVER_CORE), str(_PYTHON), "-m", "bench.peers.encoders", name, str(folder)]
-    quiet = {"TOKENIZERS_PARALLELISM": "false", "TQDM_DISABLE": "1", "HF_HUB_OFFLINE": "1"}
-    with subprocess.Popen(
-        command, cwd=ROOT, env=os.environ | quiet, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as process:
+    with text_peer(name, folder) as peer:
 
         def rate(size: int) -> float:
-            assert process.stdout
-            print(size, file=process.stdin, flush=True)
-            seconds, vector = json.loads(process.stdout.readline())
-            np.testing.assert_allclose(first_vector, vector, rtol=0, atol=1e-4)
-            return len(sentences()) / float(seconds)
+            seconds, vectors = peer(sentences(), size)
+            np.testing.assert_allclose(first_vector, vectors[0], rtol=0, atol=1e-4)
+            return len(sentences()) / seconds
 
-        print(json.dumps(sentences()), file=process.stdin)
         yield rate
 
 

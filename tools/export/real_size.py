@@ -36,8 +36,9 @@ def dinov2(path: Path) -> None:
 
 
 def text(task: str, name: str, path: Path, dynamo: bool) -> None:
-    model = getattr(transformers, f"AutoModelFor{task}").from_pretrained(name, cache_dir=HUB_CACHE)
-    export_text_model(model, path, dynamo)
+    """An empty `task` is the model without a head."""
+    model_class = getattr(transformers, f"AutoModelFor{task}" if task else "AutoModel")
+    export_text_model(model_class.from_pretrained(name, cache_dir=HUB_CACHE), path, dynamo)
 
 
 def boosted(kind: type, trees: int, path: Path, **options: int) -> None:
@@ -62,6 +63,9 @@ MODELS: dict[str, Callable[[Path], None]] = {
     ),
     "bert_ner": partial(text, "TokenClassification", "dslim/bert-base-NER", dynamo=False),
     "ms_marco": partial(text, "SequenceClassification", "cross-encoder/ms-marco-MiniLM-L6-v2", dynamo=True),
+    "all_minilm": partial(text, "", "sentence-transformers/all-MiniLM-L6-v2", dynamo=True),
+    "all_mpnet": partial(text, "", "sentence-transformers/all-mpnet-base-v2", dynamo=True),
+    "modernbert_embed": partial(text, "", "nomic-ai/modernbert-embed-base", dynamo=True),
     "resnet50": partial(pretrained_timm, "resnet50.a1_in1k", dynamo=False),
     "dinov2_small": dinov2,
     "mobilenet_v3": mobilenet_v3,
