@@ -10,7 +10,8 @@ from urllib.request import Request, urlopen
 import numpy as np
 from openai import OpenAI
 
-EMBEDDER, RERANKER = "all-MiniLM-L6-v2", "ms-marco-MiniLM-L6-v2"
+EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 MOST_TEXTS, CANDIDATES, SHOWN = 2048, 20, 3
 KEY = os.environ.get("BATCHD_API_KEY", "none")
 

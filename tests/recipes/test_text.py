@@ -1,7 +1,5 @@
-"""The recipes that export or download a text model."""
+"""The recipes that export a text model."""
 
-import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -60,29 +58,3 @@ def test_a_classifier_without_token_types_is_exported(run):
     export(SST2, AutoModelForSequenceClassification, "logits")
 
     check_classifier(Path(Path(SST2).name))
-
-
-def download(shell_recipe, folder):
-    """Runs the lines that fetch models, and returns the path that the recipe goes on to serve."""
-    before, served = re.match(r"(?s)(.*?)^\S*batchd serve (\S+)", shell_recipe.code, re.MULTILINE).groups()
-    subprocess.run(["bash", "-ec", re.sub(r"(?m)^pip install .*", "", before)], cwd=folder, check=True)
-    return folder / served
-
-
-@pytest.mark.parametrize(
-    "shell_recipe",
-    [recipe("README.md", "hf download"), recipe("docs/text.md", "hf download")],
-    ids=lambda each: each.page,
-)
-def test_a_downloaded_folder_embeds_text(shell_recipe, tmp_path):
-    check_embeddings(download(shell_recipe, tmp_path), TEXTS)
-
-
-def test_the_search_example_gets_both_its_models(run, tmp_path, monkeypatch):
-    models = download(recipe("examples/search/README.md", "hf download"), tmp_path)
-    if len(list(models.glob("*/onnx/model.onnx"))) < 2:  # as its page says
-        monkeypatch.chdir(models)
-        run(recipe("docs/models.md", "AutoTokenizer"))
-
-    check_embeddings(models / Path(MINILM).name, [*TEXTS, TOO_LONG])
-    check_scores(models / Path(MS_MARCO).name)

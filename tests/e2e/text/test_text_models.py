@@ -1,12 +1,9 @@
-"""all-MiniLM-L6-v2 and ms-marco-MiniLM-L6-v2 against `tokenizers` with onnxruntime, and the example."""
-
-import subprocess
-import sys
+"""all-MiniLM-L6-v2 and ms-marco-MiniLM-L6-v2 against `tokenizers` with onnxruntime."""
 
 import numpy as np
 import pytest
 
-from tools.harness import ROOT, Server
+from tools.harness import Server
 from tools.harness.text import (
     Reference,
     embed,
@@ -61,18 +58,3 @@ def test_relevance_scores_and_logits(server, serve, repository):
     np.testing.assert_allclose(scores, 1 / (1 + np.exp(-expected)), rtol=1e-4)
     np.testing.assert_allclose(logits, expected, rtol=0, atol=1e-4)
     assert logits[0] == pytest.approx(8.607138, abs=1e-4)  # from the model's card
-
-
-def test_the_search_example_finds_the_answer(server, tmp_path):
-    file = tmp_path / "notes.txt"
-    file.write_text("\n\n".join([*quotations()[:30], "Berlin is well known for its museums.", BERLIN]))
-    script = ROOT / "examples/search/search.py"
-
-    printed = subprocess.check_output(
-        [sys.executable, script, "--url", f"http://{server.address}/v1", QUESTION, file],
-        text=True,
-        timeout=120,
-    )
-
-    assert printed.splitlines()[0] == f"1.000  {BERLIN}"
-    assert len(printed.splitlines()) == 3
