@@ -1,5 +1,7 @@
-"""The recipes that export a text model."""
+"""The recipes that export or download a text model."""
 
+import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -58,3 +60,12 @@ def test_a_classifier_without_token_types_is_exported(run):
     export(SST2, AutoModelForSequenceClassification, "logits")
 
     check_classifier(Path(Path(SST2).name))
+
+
+def test_a_downloaded_export_embeds_text(tmp_path):
+    code = recipe("docs/text.md", "hf download").code
+    downloads, served = re.match(r"(?s)(.*?)^batchd serve (\S+)", code, re.MULTILINE).groups()
+
+    subprocess.run(["bash", "-ec", downloads], cwd=tmp_path, check=True)
+
+    check_embeddings(tmp_path / served, TEXTS)

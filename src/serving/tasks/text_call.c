@@ -8,7 +8,7 @@
 /* What the loop takes on by itself, in at most a few hundred microseconds. */
 enum {
     LIGHT_TO_READ = 32 << 10, /* bytes */
-    LIGHT_TO_TOKENIZE = 4 << 10,
+    LIGHT_TO_TOKENIZE = 1 << 10,
     LIGHT_TO_WRITE = 64 << 10,
     LIGHT_TEXTS = 2,           /* each new length has its shapes worked out */
     LIGHT_READOUT = 256 << 10, /* as in a bd_reading_cost */
