@@ -60,8 +60,7 @@ static inline __attribute__((always_inline)) void unify_sized(const nd_member *m
     }
 }
 
-/* False for inputs, constants and their reshapes, which must not be modified. */
-static bool is_computed(const bd_value *value)
+bool bd_is_computed(const bd_value *value)
 {
     while (value->producer && (value->producer->op->flags & BD_OP_RESHAPES))
         value = value->producer->inputs[0];
@@ -71,7 +70,7 @@ static bool is_computed(const bd_value *value)
 /* Which of two NaNs an instruction passes on depends on the loop that it is in, and so on the batch. */
 void bd_unify_nans(const bd_value *value, const nd_stack *stack)
 {
-    if (!is_computed(value))
+    if (!bd_is_computed(value))
         return;
     for (const nd_member *member = stack->members; member < stack->members + stack->count; member++) {
         if (stack->dtype == ND_F32)
@@ -131,17 +130,17 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const nd_a
             *errors[m] = err;
 }
 
-static bd_status keep_outputs(bd_run *run, nd_array *out, nd_context *ctx)
+bd_status bd_run_keep_outputs(bd_run *run, size_t member, nd_array *out, nd_context *ctx)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->output_count; i++) {
         const bd_value *value = graph->outputs[i];
-        nd_array result = bd_run_operand(run, 0, value);
+        nd_array result = bd_run_operand(run, member, value);
         if (value->is_sequence || (result.buffer && result.dtype != ND_STRING)) {
             out[i] = nd_retain(&result);
             continue;
         }
-        run->members[0].work += (double)nd_array_bytes(&result) + (double)bd_text_bytes(&result);
+        run->members[member].work += (double)nd_array_bytes(&result) + (double)bd_text_bytes(&result);
         if (nd_dup(&result, ND_C, &out[i], ctx) != BD_OK) {
             while (i > 0)
                 nd_release(&out[--i]);
@@ -151,21 +150,28 @@ static bd_status keep_outputs(bd_run *run, nd_array *out, nd_context *ctx)
     return BD_OK;
 }
 
+void bd_run_enter_subgraph(bd_run *run, size_t member, const nd_array *inputs, const nd_allowance *allowance,
+                           const atomic_bool *is_cancelled, bd_error *error)
+{
+    bd_run_admit(run, member, inputs, allowance, is_cancelled, error);
+    if (allowance->steps > run->plan->step_count)
+        run->members[member].allowance.steps -=
+            run->plan->step_count + 1; /* an empty body costs something too */
+    else
+        bd_error_set(error, BD_TOO_LARGE,
+                     "the request's loops ran more than the %" PRIu64 " steps that one request may",
+                     allowance->step_limit);
+}
+
 bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_allowance *allowance = ctx->allowance;
-    if (allowance->steps <= plan->step_count)
-        return bd_fail(ctx->err, BD_TOO_LARGE,
-                       "the request's loops ran more than the %" PRIu64 " steps that one request may",
-                       allowance->step_limit);
     BD_TRY(nd_check_cancelled(ctx));
-    allowance->steps -= plan->step_count + 1; /* so that an empty body costs something too */
-
     bd_run run;
     BD_TRY(bd_run_init(&run, plan, 1, ctx));
-    bd_run_admit(&run, 0, in, allowance, ctx->is_cancelled, ctx->err);
+    bd_run_enter_subgraph(&run, 0, in, allowance, ctx->is_cancelled, ctx->err);
     bd_run_steps(&run);
-    bd_status status = ctx->err->status == BD_OK ? keep_outputs(&run, out, ctx) : ctx->err->status;
+    bd_status status = ctx->err->status == BD_OK ? bd_run_keep_outputs(&run, 0, out, ctx) : ctx->err->status;
     allowance->steps = run.members->allowance.steps;
     bd_allowance_spend(allowance, run.members->work);
     bd_run_release(&run);

@@ -143,12 +143,18 @@ static void open_outputs(bd_run *run, size_t m, const bd_node *node, const nd_ar
     }
 }
 
-static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_array *out)
+nd_allowance bd_run_allowance_left(const bd_run_member *member)
 {
-    bd_run_member *member = &run->members[m];
     nd_allowance left = member->allowance;
     left.bytes -= member->held_bytes;
     bd_allowance_spend(&left, member->work);
+    return left;
+}
+
+static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_array *out)
+{
+    bd_run_member *member = &run->members[m];
+    nd_allowance left = bd_run_allowance_left(member);
     double work_before = left.work;
     bd_arena_release(&run->arena); /* it makes its own outputs, and would only hold the spares idle */
     bd_node_blank_outputs(node, out);
@@ -164,7 +170,24 @@ static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_a
     return status;
 }
 
-/* Works out the member's part in a step. A `compute` operator has then run already. */
+static inline bd_status take_part(bd_run *run, size_t m, const bd_node *node, const bd_resolved *resolved,
+                                  const nd_array *found)
+{
+    bd_run_member *member = &run->members[m];
+    open_outputs(run, m, node, found);
+    member->work += resolved->work;
+    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->work, member->error));
+    member->resolved = resolved;
+    return BD_OK;
+}
+
+bd_status bd_run_accept_results(bd_run *run, size_t member, const bd_node *node, const nd_array *results)
+{
+    return take_part(run, member, node, &run->members[member].resolved_now, results);
+}
+
+/* Works out the member's part in a step. A `compute` operator has then run already, unless the member waits
+ * for a branch. */
 static bd_status enter_member(bd_run *run, size_t m, size_t index)
 {
     bd_run_member *member = &run->members[m];
@@ -181,20 +204,17 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
         found = run->operands + node->input_count;
         member->resolved_now = (bd_resolved){0};
         resolved = &member->resolved_now;
+        if (node->op->branch && run->count > 1 && (member->branch = node->op->branch(node, run->operands)))
+            return BD_OK;
         BD_TRY(node->op->compute
                    ? compute_member(run, m, node, found)
                    : bd_node_resolve(node, run->operands, found, &member->resolved_now, member->error));
         BD_TRY(bd_check_allowance(&member->allowance, resolved->out_bytes, 0, member->error));
     }
-    open_outputs(run, m, node, found);
-    member->work += resolved->work;
-    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->work, member->error));
-    member->resolved = resolved;
-    return BD_OK;
+    return take_part(run, m, node, resolved, found);
 }
 
-/* For a member that could not enter the step. The room that it asked for goes back to the others. */
-static void reject_member(bd_run *run, const bd_step *step, size_t m)
+void bd_run_reject(bd_run *run, const bd_step *step, size_t m)
 {
     bd_step_failed(step, run->members[m].error);
     for (size_t i = 0; i < step->node->output_count; i++)
@@ -261,6 +281,7 @@ static step_totals run_step(bd_run *run, size_t index)
 {
     const bd_step *step = &run->plan->steps[index];
     step_totals totals = {0};
+    uint64_t waiting = 0;
     for (size_t m = 0; m < run->count; m++) {
         bd_run_member *member = &run->members[m];
         member->resolved = NULL;
@@ -268,14 +289,18 @@ static step_totals run_step(bd_run *run, size_t index)
             continue;
         member->error->status = enter_member(run, m, index);
         if (!bd_run_is_alive(run, m)) {
-            reject_member(run, step, m);
+            bd_run_reject(run, step, m);
         } else if (member->resolved) {
             totals.members++;
             totals.flops += member->resolved->flops;
+        } else if (member->branch) {
+            waiting++;
         }
     }
 
-    if (totals.members == 0 || step->node->op->compute)
+    if (waiting > 0)
+        totals = (step_totals){waiting, bd_run_branches(run, step)};
+    else if (totals.members == 0 || step->node->op->compute)
         totals.calls = totals.members;
     else if (step->node->op->flags & BD_OP_RESHAPES)
         share_input(run, step->node);

@@ -24,6 +24,7 @@ typedef struct bd_run_member {
     const bd_resolved *resolved; /* NULL if the member takes no part */
     bd_resolved resolved_now;    /* for a dynamic step */
     size_t next;                 /* in its group; SIZE_MAX ends it */
+    bd_plan *branch;             /* while it waits for the others that take it */
 } bd_run_member;
 
 /* Members that share a call. */
@@ -95,6 +96,19 @@ static inline size_t bd_cell_bytes(const bd_cell *cell, nd_dtype dtype)
 /* Places the outputs of the members that take part in the step, whose cells have their shapes, and
  * calls the operator as few times as it can. Returns the number of calls. In calls.c. */
 uint64_t bd_run_calls(bd_run *run, const bd_step *step);
+
+/* Runs the branches that members wait for, each once, and returns their number. In branch.c. */
+uint64_t bd_run_branches(bd_run *run, const bd_step *step);
+
+/* What a member has left for a step that makes its own outputs. */
+nd_allowance bd_run_allowance_left(const bd_run_member *member);
+
+/* Takes over such outputs, on failure too. The member then takes part in the step. */
+BD_MUST_USE bd_status bd_run_accept_results(bd_run *run, size_t member, const bd_node *node,
+                                            const nd_array *results);
+
+/* For a member that could not enter the step. The room that it asked for goes back to the others. */
+void bd_run_reject(bd_run *run, const bd_step *step, size_t member);
 
 static inline void bd_allowance_spend(nd_allowance *allowance, double work)
 {

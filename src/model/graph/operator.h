@@ -140,8 +140,9 @@ struct bd_operator {
      * in[i].buffer may be NULL: nd_dup such an input to keep it. */
     bd_run_fn *compute;
     /* Optional, beside a `compute` that only runs one subgraph on the inputs after the first: which, given
-     * the elements of the first. It lets shapes and costs be worked out through the node. NULL if none. */
-    const bd_plan *(*branch)(const bd_node *node, const nd_array *in);
+     * the elements of the first. It lets shapes and costs be worked out through the node, and members go
+     * through one subgraph together. NULL if none. */
+    bd_plan *(*branch)(const bd_node *node, const nd_array *in);
 };
 
 static inline bd_arity bd_outputs_of(const bd_operator *op)

@@ -67,7 +67,7 @@ static bd_status if_compute(const bd_node *node, const nd_array *in, nd_array *o
     return bd_subgraph_call(branches[condition], in + 1, out, ctx);
 }
 
-static const bd_plan *if_branch(const bd_node *node, const nd_array *in)
+static bd_plan *if_branch(const bd_node *node, const nd_array *in)
 {
     const bd_attribute *const *branches = node->state;
     bool condition;
