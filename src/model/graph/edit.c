@@ -196,6 +196,12 @@ static bd_status copy_attribute(bd_attribute *from, bd_attribute *to, bd_error *
     return bd_array_keep(&from->value, &to->value, err);
 }
 
+/* Whether it is one of those that ONNX lets rearrange narrow integers. */
+static bool moves_elements(const bd_operator *op)
+{
+    return (op->flags & BD_OP_RESHAPES) || strcmp(op->name, "Transpose") == 0 || strcmp(op->name, "Pad") == 0;
+}
+
 static bd_status attach_outputs(bd_graph *graph, bd_node *node, const bd_node_spec *spec, bd_error *err)
 {
     const bd_value *first = bd_node_input(node, 0);
@@ -211,6 +217,8 @@ static bd_status attach_outputs(bd_graph *graph, bd_node *node, const bd_node_sp
         value->dtype = first ? first->dtype : ND_F32;
         if (i == 0 && first && (node->op->flags & BD_OP_KEEPS_RANK))
             value->rank = first->rank;
+        if (i == 0 && first && moves_elements(node->op))
+            value->narrow_bits = first->narrow_bits;
     }
     return BD_OK;
 }

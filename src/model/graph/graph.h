@@ -26,6 +26,7 @@ typedef struct bd_value {
     bool is_sequence; /* then its array is a scalar whose adopted buffer holds the tensors */
     int rank;         /* -1 unless it is the same for every request and known at load */
     bool is_constant;
+    int narrow_bits;   /* 2 or 4 for INT4 and the like, each of which is held in a byte; else 0 */
     nd_array constant; /* dense, c order; released when the last use goes */
     bd_node *producer; /* NULL for constants and the graph's inputs */
     size_t uses;       /* as a node's input or the graph's output */

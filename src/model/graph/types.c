@@ -10,6 +10,8 @@
 static const struct {
     const char *name;
     nd_dtype dtype;
+    int narrow_bits;
+    bool is_signed;
 } types[] = {
     {"UNDEFINED", LACKING},
     {"FLOAT", ND_F32},
@@ -32,12 +34,12 @@ static const struct {
     {"FLOAT8E4M3FNUZ", LACKING},
     {"FLOAT8E5M2", LACKING},
     {"FLOAT8E5M2FNUZ", LACKING},
-    {"UINT4", LACKING},
-    {"INT4", LACKING},
+    {"UINT4", LACKING, 4},
+    {"INT4", LACKING, 4, true},
     {"FLOAT4E2M1", LACKING},
     {"FLOAT8E8M0", LACKING},
-    {"UINT2", LACKING},
-    {"INT2", LACKING},
+    {"UINT2", LACKING, 2},
+    {"INT2", LACKING, 2, true},
     {"FLOAT6E2M3", LACKING},
     {"FLOAT6E3M2", LACKING},
 };
@@ -49,6 +51,15 @@ bd_status bd_onnx_dtype(int64_t type, nd_dtype *out, bd_error *err)
     if (types[type].dtype == LACKING)
         return bd_fail(err, BD_UNSUPPORTED, "type %s is not supported", types[type].name);
     *out = types[type].dtype;
+    return BD_OK;
+}
+
+bd_status bd_onnx_held_dtype(int64_t type, nd_dtype *out, int *narrow_bits, bd_error *err)
+{
+    *narrow_bits = type >= 0 && type < (int64_t)BD_COUNT(types) ? types[type].narrow_bits : 0;
+    if (!*narrow_bits)
+        return bd_onnx_dtype(type, out, err);
+    *out = types[type].is_signed ? ND_I8 : ND_U8;
     return BD_OK;
 }
 

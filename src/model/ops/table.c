@@ -14,6 +14,7 @@
     /* quantized */ X(byte_layer) X(dynamic_dense) X(expanded) X(integer) X(linear_quantization)             \
     X(static_layer)                                                                                          \
     /* vision */ X(box) X(fold) X(warp)                                                                      \
+    /* onnxruntime's */ X(blockwise_dense) X(blockwise_gather) X(composite) X(group_attention)               \
     /* control */ X(flow) X(importer) X(sequence)                                                            \
     /* ml */ X(category) X(feature) X(linear_model) X(text) X(tree)
 /* clang-format on */

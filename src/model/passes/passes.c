@@ -7,8 +7,10 @@ static const struct pass {
     bd_rule *rule;
     bool runs_backwards;
 } passes[] = {
+    {bd_expand_composite},
     {bd_simplify},
     {bd_expand_quantized},
+    {bd_keep_narrow_weights},
     {bd_multiply_integers},
     {bd_find_rounding},
     {bd_lower},

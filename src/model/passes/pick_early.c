@@ -55,13 +55,15 @@ static pick common_pick(const bd_value *value)
 
 static bool works_on_rows(const bd_node *node)
 {
-    if (bd_is(node, "LayerNormalization") || bd_is(node, "RMSNormalization"))
+    if (bd_is(node, "LayerNormalization") || bd_is(node, "RMSNormalization") ||
+        bd_is(node, "SimplifiedLayerNormalization"))
         return bd_attr_int(node, "axis", -1) == -1;
     if (bd_is(node, "ReduceMean")) {
         const nd_array *axes = bd_reduced_axes(node);
         return axes && nd_count(axes) == 1 && bd_int_at(axes, 0) == -1 && bd_attr_int(node, "keepdims", 1);
     }
-    return bd_is(node, ".Dense") || bd_is(node, ".QuantizedDense") || node->op->elementwise;
+    return bd_is(node, ".Dense") || bd_is(node, ".QuantizedDense") || bd_is(node, ".BlockwiseDense") ||
+           node->op->elementwise;
 }
 
 /* False for an input that all rows share, such as a bias. */

@@ -76,6 +76,7 @@ static const struct expansion {
     size_t plain;    /* inputs before the operands, which are passed on */
 } expansions[] = {
     {"QLinearConv", "Conv", 2, 8, {1, 0}},
+    {"ms.QLinearConv", "Conv", 2, 8, {1, 0}},
     {"QLinearMatMul", "MatMul", 2, 0, {-2, -1}},
     {"ms.QGemm", "Gemm", 2, 6, {0, 1}},
     {"ms.QLinearAdd", "Add", 2},
@@ -92,6 +93,28 @@ static bd_status dequantize_input(bd_graph *graph, bd_node *node, size_t index, 
 {
     return dequantize(graph, node, bd_input(node, index), bd_input(node, index + 1),
                       bd_input(node, index + 2), axis, out, err);
+}
+
+/* Of an operator with `channels_last`; 0 if it is not known. */
+static int64_t image_rank(const bd_node *node)
+{
+    const nd_array *kernel = bd_attr_array(node, "kernel_shape");
+    int rank = node->inputs[bd_is(node, "ms.QLinearConv") ? 3 : 0]->rank;
+    return kernel      ? nd_count(kernel) + 2
+           : rank >= 0 ? rank
+                       : bd_permutation_of(node->inputs[0]->producer).rank;
+}
+
+/* The integers are transposed, so that the float operator stays between its roundings. */
+static bd_status read_channels_first(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    bd_value *image = node->inputs[0];
+    BD_TRY(bd_move_channels(graph, node, false, image_rank(node), &image, err));
+    const bd_node *earlier = bd_producer(node->inputs[0], "Transpose");
+    bd_permutation first = bd_permutation_of(earlier), second = bd_permutation_of(image->producer);
+    bd_permutation both = first.rank == second.rank ? bd_permutation_then(&first, &second) : second;
+    bd_node_set_input(node, 0, bd_permutation_is_identity(&both) ? earlier->inputs[0] : image);
+    return BD_OK;
 }
 
 static bd_status insert_real(bd_graph *graph, bd_node *node, const struct expansion *how, bd_value **result,
@@ -162,6 +185,8 @@ static bd_status quantize_result(bd_graph *graph, bd_node *node, bd_value *resul
                              BD_ATTRIBUTES(BD_ATTR_INT("output_dtype", onnx_type), BD_ATTR_INT("axis", -2))};
         BD_TRY(bd_insert(graph, node, "QuantizeLinear", &spec, &result, err));
     }
+    if (bd_attr_int(node, "channels_last", 0))
+        BD_TRY(bd_move_channels(graph, node, true, image_rank(node), &result, err));
     bd_replace(graph, node, result);
     return BD_OK;
 }
@@ -172,6 +197,8 @@ bd_status bd_expand_quantized(bd_graph *graph, bd_node *node, bd_error *err)
         return fuse_dynamic_product(graph, node, err);
     if (bd_is(node, "ConvInteger"))
         return float_conv(graph, node, err);
+    if (bd_attr_int(node, "channels_last", 0))
+        BD_TRY(read_channels_first(graph, node, err));
     bd_value *real = NULL;
     if (bd_is(node, "ms.QLinearSoftmax"))
         BD_TRY(insert_softmax(graph, node, &real, err));

@@ -84,6 +84,18 @@ bd_status bd_replace_with(bd_graph *graph, bd_node *node, const char *op, const 
     return BD_OK;
 }
 
+bd_status bd_move_channels(bd_graph *graph, bd_node *at, bool to_last, int64_t rank, bd_value **image,
+                           bd_error *err)
+{
+    if (rank < 3 || rank > ND_MAX_RANK)
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "node \"%s\" (%s): with channels last, its rank must be known, and 3 to %d", at->name,
+                       at->op->name, ND_MAX_RANK);
+    bd_permutation order = bd_layout_permutation(to_last, (int)rank);
+    bd_node_spec spec = {BD_INPUTS(*image), BD_ATTRIBUTES(BD_ATTR_INTS("perm", order.axes, rank))};
+    return bd_insert(graph, at, "Transpose", &spec, image, err);
+}
+
 bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, float factor, bd_value **out,
                         bd_error *err)
 {

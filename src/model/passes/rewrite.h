@@ -35,6 +35,10 @@ void bd_replace(bd_graph *graph, bd_node *node, bd_value *result);
 BD_MUST_USE bd_status bd_replace_with(bd_graph *graph, bd_node *node, const char *op,
                                       const bd_node_spec *spec, bd_error *err);
 
+/* Steps *image over a Transpose, before `at`, that moves its channels from second to last, or back. */
+BD_MUST_USE bd_status bd_move_channels(bd_graph *graph, bd_node *at, bool to_last, int64_t rank,
+                                       bd_value **image, bd_error *err);
+
 /* A new float32 constant [count] from one of 1 or `count` elements, times `factor`. */
 BD_MUST_USE bd_status bd_add_vector(bd_graph *graph, const bd_value *from, int64_t count, float factor,
                                     bd_value **out, bd_error *err);
@@ -63,7 +67,7 @@ BD_MUST_USE bd_status bd_fuse(bd_graph *graph, const bd_match *match, bd_node *l
 /* A rule looks at one node, and may rewrite any part of the graph. passes.c gives their order. */
 typedef bd_status bd_rule(bd_graph *graph, bd_node *node, bd_error *err);
 
-bd_rule bd_simplify, bd_find_rank, bd_pick_early, bd_drop_idle_check, bd_expand_quantized,
-    bd_multiply_integers, bd_find_rounding, bd_drop_rounding, bd_lower, bd_keep_channels_last,
-    bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue,
-    bd_chain_convolutions, bd_pass_bytes;
+bd_rule bd_expand_composite, bd_keep_narrow_weights, bd_simplify, bd_find_rank, bd_pick_early,
+    bd_drop_idle_check, bd_expand_quantized, bd_multiply_integers, bd_find_rounding, bd_drop_rounding,
+    bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization, bd_fuse_attention,
+    bd_fold_scales, bd_fuse_epilogue, bd_chain_convolutions, bd_pass_bytes;

@@ -9,7 +9,7 @@ static bool changes_nothing(const bd_node *node)
     bd_error ignored;
     if (bd_is(node, "Cast"))
         return bd_onnx_dtype(bd_attr_int(node, "to", 0), &target, &ignored) == BD_OK &&
-               target == node->inputs[0]->dtype;
+               target == node->inputs[0]->dtype && !node->inputs[0]->narrow_bits;
     return bd_is(node, "Dropout") && bd_has_one_result(node) && !bd_input(node, 2);
 }
 

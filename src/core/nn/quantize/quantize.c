@@ -15,14 +15,27 @@ enum {
     ROUNDED_AT_ONCE = 1024
 };
 
+void nd_widen_range(const float *x, int64_t count, float range[2])
+{
+    float least = 0;
+    float greatest = 0;
+    nd_quantize_current()->range(x, count, &least, &greatest);
+    range[0] = BD_MIN(range[0], least);
+    range[1] = BD_MAX(range[1], greatest);
+}
+
+nd_quantization nd_quantization_of_range(const float range[2])
+{
+    float scale = range[1] == range[0] ? 1 : (range[1] - range[0]) / UINT8_MAX;
+    return (nd_quantization){scale, (int32_t)nearbyintf(fminf(fmaxf(-range[0] / scale, 0), UINT8_MAX))};
+}
+
 bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_error *err)
 {
     BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
-    float least = 0;
-    float greatest = 0;
-    nd_quantize_current()->range(x->data, nd_count(x), &least, &greatest);
-    float scale = greatest == least ? 1 : (greatest - least) / UINT8_MAX;
-    *out = (nd_quantization){scale, (int32_t)nearbyintf(fminf(fmaxf(-least / scale, 0), UINT8_MAX))};
+    float range[2] = {0};
+    nd_widen_range(x->data, nd_count(x), range);
+    *out = nd_quantization_of_range(range);
     return BD_OK;
 }
 

@@ -3,6 +3,12 @@
 
 #include "core/nn/common/epilogue.h"
 
+/* Widens a range, which starts as {0, 0}, to hold `count` floats. NaN is passed over. */
+void nd_widen_range(const float *x, int64_t count, float range[2]);
+
+/* Spreads such a range over 0 to 255. */
+nd_quantization nd_quantization_of_range(const float range[2]);
+
 /* What DynamicQuantizeLinear chooses for all of x: its range, widened to hold 0, over 0 to 255. */
 BD_MUST_USE bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_error *err);
 

@@ -6,6 +6,7 @@
 
 #include "core/array/view.h"
 #include "core/nn/matmul/matmul.h"
+#include "core/nn/quantize/quantize.h"
 #include "core/ops/copy.h"
 
 enum {
@@ -23,17 +24,18 @@ static bd_status pack_rows(const nd_array *matrix, int64_t first, int64_t count,
 }
 
 bd_status nd_cell_weights_pack(nd_cell_kind kind, const nd_array *w, const nd_array *r, const nd_array *b,
-                               const nd_array *p, const nd_pack_options *packing, nd_cell_weights *out,
+                               const nd_array *p, const nd_pack_options packing[2], nd_cell_weights *out,
                                bd_error *err)
 {
     int64_t hidden = r->shape.dims[1];
     int64_t width = kind * hidden;
     int64_t plain = kind == ND_CELL_GRU ? 2 * hidden : width;
-    *out = (nd_cell_weights){.input_size = w->shape.dims[1], .hidden_size = hidden};
-    BD_TRY(pack_rows(w, 0, width, packing, &out->input, err));
-    BD_TRY(pack_rows(r, 0, plain, packing, &out->hidden, err));
+    *out = (nd_cell_weights){
+        .input_size = w->shape.dims[1], .hidden_size = hidden, .is_quantized = w->dtype != ND_F32};
+    BD_TRY(pack_rows(w, 0, width, &packing[0], &out->input, err));
+    BD_TRY(pack_rows(r, 0, plain, &packing[1], &out->hidden, err));
     if (kind == ND_CELL_GRU)
-        BD_TRY(pack_rows(r, plain, hidden, packing, &out->candidate, err));
+        BD_TRY(pack_rows(r, plain, hidden, &packing[1], &out->candidate, err));
     if (p->data)
         BD_TRY(nd_dup(p, ND_C, &out->peepholes, ND_HOST(err)));
 
@@ -71,9 +73,10 @@ void nd_cell_weights_release(nd_cell_weights *weights)
 typedef struct cell_step {
     const nd_cell_options *options;
     const nd_cell_weights *weights;
-    nd_array gates;          /* [sequences, gates * hidden], holding the projected input */
-    nd_array hidden, memory; /* [sequences, hidden] */
-    float *spare;            /* room for twice that */
+    nd_array gates;               /* [sequences, gates * hidden], holding the projected input */
+    nd_array hidden, memory;      /* [sequences, hidden] */
+    float *spare;                 /* room for twice that */
+    const nd_quantization *grids; /* of each hidden state, if the weights are bytes */
 } cell_step;
 
 /* `count` gates' worth of the last axis. */
@@ -109,10 +112,18 @@ static bd_status activate_gate(const cell_step *s, int which, const nd_array *ga
     return activate(&s->options->activations[which], gate, gate, ctx);
 }
 
+/* `grids` has an entry for each row if the weights are bytes, and is NULL if not. */
+static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_quantization *grids,
+                          const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
+{
+    return grids ? nd_matmul_int8(weights, x, grids, (size_t)x->shape.dims[0], epilogue, out, ctx)
+                 : nd_matmul_packed(weights, x, epilogue, out, ctx);
+}
+
 static bd_status add_hidden_product(const cell_step *s, nd_context *ctx)
 {
-    return nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){.residual = &s->gates}, &s->gates,
-                            ctx);
+    return multiply(s->weights->hidden, &s->hidden, s->grids, &(nd_epilogue){.residual = &s->gates},
+                    &s->gates, ctx);
 }
 
 static bd_status step_rnn(const cell_step *s, nd_context *ctx)
@@ -200,6 +211,7 @@ typedef struct recurrence {
     int64_t count;
     float *inputs, *gates; /* a window of rows, step after step */
     float *states[2], *spare;
+    nd_quantization *grids; /* for a window's rows; NULL if the weights are floats */
 } recurrence;
 
 static int64_t running_at(const recurrence *r, int64_t time)
@@ -214,14 +226,31 @@ static bd_status project_inputs(const recurrence *r, int64_t first, int64_t end,
 {
     int64_t size = r->weights->input_size;
     int64_t rows = 0;
-    for (int64_t time = first; time < end; time++)
-        for (int64_t i = 0, count = running_at(r, time); i < count; i++)
-            memcpy(r->inputs + size * rows++, r->sequences[i].x + time * r->sequences[i].x_step,
+    for (int64_t time = first; time < end; time++) {
+        for (int64_t i = 0, count = running_at(r, time); i < count; i++, rows++) {
+            memcpy(r->inputs + size * rows, r->sequences[i].x + time * r->sequences[i].x_step,
                    size * sizeof(float));
+            if (r->grids)
+                r->grids[rows] = r->sequences[i].x_quantization;
+        }
+    }
     nd_array inputs = nd_borrow(r->inputs, ND_F32, ND_SHAPE(rows, size));
     nd_array gates = nd_borrow(r->gates, ND_F32, ND_SHAPE(rows, r->options->kind * r->weights->hidden_size));
-    return nd_matmul_packed(r->weights->input, &inputs, &(nd_epilogue){.bias = &r->weights->bias}, &gates,
-                            ctx);
+    return multiply(r->weights->input, &inputs, r->grids, &(nd_epilogue){.bias = &r->weights->bias}, &gates,
+                    ctx);
+}
+
+/* For the first `count` hidden states. The groups' ranges lie in the spare room. As in onnxruntime, a
+ * sequence that has ended counts for one more step, or for all if it has no `y`. */
+static void choose_grids(const recurrence *r, int64_t time, int64_t count)
+{
+    int64_t size = r->weights->hidden_size;
+    memset(r->spare, 0, 2 * r->count * sizeof(float));
+    for (int64_t i = 0; i < r->count; i++)
+        if (r->sequences[i].length >= time || !r->sequences[i].y)
+            nd_widen_range(r->states[0] + i * size, size, r->spare + 2 * r->sequences[i].group);
+    for (int64_t i = 0; i < count; i++)
+        r->grids[i] = nd_quantization_of_range(r->spare + 2 * r->sequences[i].group);
 }
 
 static bd_status run_window(const recurrence *r, int64_t first, int64_t end, nd_context *ctx)
@@ -238,7 +267,10 @@ static bd_status run_window(const recurrence *r, int64_t first, int64_t end, nd_
                           nd_borrow(gates, ND_F32, ND_SHAPE(count, kind * size)),
                           nd_borrow(r->states[0], ND_F32, ND_SHAPE(count, size)),
                           nd_borrow(r->states[1], ND_F32, ND_SHAPE(count, size)),
-                          r->spare};
+                          r->spare,
+                          r->grids};
+        if (r->grids)
+            choose_grids(r, time, count);
         BD_TRY((kind == ND_CELL_LSTM ? step_lstm : kind == ND_CELL_GRU ? step_gru : step_rnn)(&step, ctx));
         for (int64_t i = 0; i < count; i++)
             if (r->sequences[i].y)
@@ -277,6 +309,9 @@ bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights,
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, weights->input_size), ND_C, &inputs, ctx));
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, options->kind, size), ND_C, &gates, ctx));
     BD_TRY(nd_zeros(ND_F32, ND_SHAPE(4, count, size), ND_C, &states, ctx));
+    ND_AUTO grids = {0};
+    if (weights->is_quantized)
+        BD_TRY(nd_empty(ND_U8, ND_SHAPE(window, count, sizeof(nd_quantization)), ND_C, &grids, ctx));
     float *state = states.data;
     recurrence r = {options,
                     weights,
@@ -285,7 +320,8 @@ bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights,
                     inputs.data,
                     gates.data,
                     {state, state + count * size},
-                    state + 2 * count * size};
+                    state + 2 * count * size,
+                    grids.data};
 
     for (int64_t i = 0; i < count; i++)
         for (int which = 0; which < 2; which++)

@@ -177,6 +177,11 @@ static bd_status check_node(node_walk walk, const onnx_node *node, bd_error *err
     const char *domain = domain_of(node->domain);
     if (callee.function)
         BD_TRY(check_call(walk, find_function(walk.catalog, node), err));
+    else if (strcmp(domain, "com.microsoft.nchwc") == 0)
+        return bd_fail(
+            err, BD_UNSUPPORTED,
+            "was saved by onnxruntime in a layout for one kind of CPU (com.microsoft.nchwc); serve the "
+            "original, or save it with graph_optimization_level ORT_ENABLE_EXTENDED");
     else if (!callee.op)
         note_missing(walk.catalog, node, callee.opset);
     else if (callee.opset > newest_opset(domain))

@@ -140,7 +140,10 @@ static bd_status add_cast_like(bd_scope *scope, const onnx_node *proto, const bd
                                bd_value **outputs, bd_error *err)
 {
     BD_TRY(bd_node_spec_check(spec, err));
-    if (spec->inputs[0]->dtype == spec->inputs[1]->dtype)
+    if (spec->inputs[1]->narrow_bits)
+        return bd_fail(err, BD_UNSUPPORTED, "a cast to %d bits is not supported",
+                       spec->inputs[1]->narrow_bits);
+    if (spec->inputs[0]->dtype == spec->inputs[1]->dtype && !spec->inputs[0]->narrow_bits)
         return pass_on(scope, proto, spec->inputs[0], outputs);
     bd_node_spec cast = *spec;
     cast.op = bd_operator_find("", "Cast", spec->opset);

@@ -86,8 +86,9 @@ static bd_status read_initializer(bd_scope *scope, const char *name, bd_binding 
 {
     bd_onnx_store *store = &scope->importer->store;
     ND_AUTO array = {0};
+    int narrow_bits = 0;
     bd_status status = binding->initializer
-                           ? bd_onnx_tensor(store, binding->initializer, &array, err)
+                           ? bd_onnx_weights(store, binding->initializer, &array, &narrow_bits, err)
                            : bd_onnx_sparse_tensor(store, binding->sparse_initializer, &array, err);
     if (status != BD_OK) {
         scope->importer->error_has_place = true;
@@ -95,6 +96,7 @@ static bd_status read_initializer(bd_scope *scope, const char *name, bd_binding 
     }
     bd_value *value;
     BD_TRY(bd_graph_add_constant(scope->graph, name, &array, &value, err));
+    value->narrow_bits = narrow_bits;
     set_value(binding, value);
     return BD_OK;
 }
@@ -204,6 +206,7 @@ static bd_status capture(bd_scope *scope, bd_value *outer, bd_value **inner, bd_
     BD_TRY(bd_graph_add_value(scope->graph, outer->name, inner, err));
     (*inner)->dtype = outer->dtype;
     (*inner)->rank = outer->rank;
+    (*inner)->narrow_bits = outer->narrow_bits;
     (*inner)->is_sequence = outer->is_sequence;
     (*inner)->is_constant = outer->is_constant;
     (*inner)->constant = nd_retain(&outer->constant);

@@ -260,22 +260,55 @@ static bd_status read_internal(bd_onnx_store *store, const onnx_tensor *tensor, 
     return bd_onnx_list_read_numbers(list, stored, err);
 }
 
+static bd_status read_stored(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *stored, nd_array *out,
+                             bd_error *err)
+{
+    if (tensor->segment)
+        return bd_fail(err, BD_UNSUPPORTED, "tensors stored in segments are not supported");
+    if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL && stored->dtype != ND_STRING)
+        return read_external(store, tensor, stored, out, err);
+    return read_internal(store, tensor, stored, out, err);
+}
+
 bd_status bd_onnx_tensor(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out, bd_error *err)
 {
     nd_array stored = {0};
     BD_TRY(bd_onnx_dtype(tensor->data_type, &stored.dtype, err));
     BD_TRY(read_shape(tensor->dims, tensor->n_dims, &stored.shape, err));
     BD_TRY(nd_shape_bytes(&stored.shape, stored.dtype, &(size_t){0}, err));
-    if (tensor->segment)
-        return bd_fail(err, BD_UNSUPPORTED, "tensors stored in segments are not supported");
     stored = nd_borrow(NULL, stored.dtype, &stored.shape);
 
     ND_AUTO computed = {0};
-    if (tensor->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL && stored.dtype != ND_STRING)
-        BD_TRY(read_external(store, tensor, &stored, &computed, err));
-    else
-        BD_TRY(read_internal(store, tensor, &stored, &computed, err));
+    BD_TRY(read_stored(store, tensor, &stored, &computed, err));
     BD_TRY(to_computed_type(&stored, &computed, err));
+    *out = nd_retain(&computed);
+    return BD_OK;
+}
+
+bd_status bd_onnx_weights(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out, int *narrow_bits,
+                          bd_error *err)
+{
+    nd_dtype dtype;
+    BD_TRY(bd_onnx_held_dtype(tensor->data_type, &dtype, narrow_bits, err));
+    int bits = *narrow_bits;
+    if (!bits)
+        return bd_onnx_tensor(store, tensor, out, err);
+    nd_shape shape;
+    size_t count;
+    BD_TRY(read_shape(tensor->dims, tensor->n_dims, &shape, err));
+    BD_TRY(nd_shape_bytes(&shape, dtype, &count, err));
+
+    /* They are stored as a list of bytes, the first of each in its low bits. */
+    ND_AUTO bytes = {0};
+    ND_AUTO computed = {0};
+    nd_array stored = nd_borrow(NULL, ND_U8, ND_SHAPE(bd_ceil_div((int64_t)count, 8 / bits)));
+    BD_TRY(read_stored(store, tensor, &stored, &bytes, err));
+    BD_TRY(new_array(store, dtype, &shape, 0, &computed, err));
+    const uint8_t *from = bytes.data;
+    uint8_t *to = computed.data;
+    int sign = dtype == ND_I8 ? 1 << (bits - 1) : 0, mask = (1 << bits) - 1;
+    for (size_t i = 0, bit = 0; i < count; i++, bit += (size_t)bits)
+        to[i] = (uint8_t)((((from[bit / 8] >> bit % 8) & mask) ^ sign) - sign);
     *out = nd_retain(&computed);
     return BD_OK;
 }

@@ -25,5 +25,9 @@ BD_MUST_USE bd_status bd_onnx_stored_vector(bd_onnx_store *store, nd_dtype dtype
 /* FP16 and BF16 come back as ND_F32. */
 BD_MUST_USE bd_status bd_onnx_tensor(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out,
                                      bd_error *err);
+/* The same, and integers of 2 or 4 bits come back in a byte each. *narrow_bits is then their width, and else
+ * 0. */
+BD_MUST_USE bd_status bd_onnx_weights(bd_onnx_store *store, const onnx_tensor *tensor, nd_array *out,
+                                      int *narrow_bits, bd_error *err);
 BD_MUST_USE bd_status bd_onnx_sparse_tensor(bd_onnx_store *store, const onnx_sparse_tensor *sparse,
                                             nd_array *out, bd_error *err);

@@ -91,6 +91,12 @@ enum {
 
 #define ID_INPUTS (BD_INPUT(WORD_IDS) | BD_INPUT(SEGMENT_IDS) | BD_INPUT(MASK) | BD_INPUT(POSITION_IDS))
 
+/* Whether input WORDS holds each token's row, in place of the table. */
+static bool is_looked_up(const bd_node *node)
+{
+    return node->op->variant;
+}
+
 static bd_status prepare_embed(bd_node *node, bd_error *err)
 {
     *(float *)node->state = bd_attr_float(node, "epsilon", 1e-12F);
@@ -113,7 +119,9 @@ static bd_status check_embed_inputs(const bd_node *node, const nd_array *in, con
 {
     for (size_t i = SEGMENT_IDS; i < node->input_count; i++) {
         const char *name = node->inputs[i] ? node->inputs[i]->name : NULL;
-        if (name && i >= WORDS && i <= SEGMENTS) {
+        if (i == WORDS && is_looked_up(node)) {
+            BD_TRY(bd_expect_shape(&in[i], name, shape, err));
+        } else if (name && i >= WORDS && i <= SEGMENTS) {
             BD_TRY(bd_expect_rank(&in[i], name, 2, 2, err));
             BD_TRY(bd_expect_shape(&in[i], name, ND_SHAPE(in[i].shape.dims[0], shape->dims[2]), err));
         } else if (name && (ID_INPUTS & BD_INPUT(i))) {
@@ -131,12 +139,13 @@ static bd_status check_embed_inputs(const bd_node *node, const nd_array *in, con
 static bd_status infer_embed(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     BD_TRY(bd_expect_rank(&in[WORD_IDS], "input_ids", 2, 2, err));
-    BD_TRY(bd_expect_rank(&in[WORDS], "word_embedding", 2, 2, err));
+    int rank = is_looked_up(node) ? 3 : 2;
+    BD_TRY(bd_expect_rank(&in[WORDS], "word_embedding", rank, rank, err));
     const int64_t *ids = in[WORD_IDS].shape.dims;
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i])
-            out[i].shape =
-                i == EMBED_LENGTHS ? *ND_SHAPE(ids[0]) : *ND_SHAPE(ids[0], ids[1], in[WORDS].shape.dims[1]);
+            out[i].shape = i == EMBED_LENGTHS ? *ND_SHAPE(ids[0])
+                                              : *ND_SHAPE(ids[0], ids[1], in[WORDS].shape.dims[rank - 1]);
     return check_embed_inputs(node, in, &out[0].shape, err);
 }
 
@@ -146,6 +155,7 @@ static void stack_embed(const bd_node *node, const nd_array *in BD_UNUSED, const
     stacking->leading = !bd_node_input(node, POSITION_IDS);
     for (size_t i = 0; i < node->input_count; i++)
         stacking->row_inputs |= node->inputs[i] ? ID_INPUTS & BD_INPUT(i) : 0;
+    stacking->row_inputs |= is_looked_up(node) ? BD_INPUT(WORDS) : 0;
 }
 
 /* Three look-ups and a normalisation, however large the tables are. */
@@ -178,7 +188,8 @@ static bd_status count_tokens(const nd_array *mask, const nd_array *lengths, nd_
 static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const nd_array *sum = &out[sum_output(node, EMBED_SUM)];
-    BD_TRY(nd_take(&in[WORDS], 0, &in[WORD_IDS], sum, ctx));
+    BD_TRY(is_looked_up(node) ? nd_copy(&in[WORDS], sum, ctx)
+                              : nd_take(&in[WORDS], 0, &in[WORD_IDS], sum, ctx));
     if (bd_node_input(node, POSITION_IDS)) {
         BD_TRY(add_rows(&in[POSITIONS], &in[POSITION_IDS], sum, ctx));
     } else {
@@ -191,6 +202,12 @@ static bd_status run_embed(const bd_node *node, const nd_array *in, nd_array *ou
         BD_TRY(count_tokens(bd_optional(node, in, MASK), &out[EMBED_LENGTHS], ctx));
     return normalize(node, in, EMBED_GAMMA, sum, &out[0], ctx);
 }
+
+#define EMBED_FIELDS                                                                                         \
+    .inputs = {1, 9}, .outputs = {1, 3}, .dtypes = ND_TYPE(ND_I32),                                          \
+    .attributes = "epsilon:f mask_index_type:i", .state_size = sizeof(float), .prepare = prepare_embed,      \
+    .infer = infer_embed, .stacking = stack_embed, .flops = embed_flops, .device = BD_DEVICE_INDEXES,        \
+    .run = run_embed
 
 static const bd_operator operators[] = {
     {.name = "SkipLayerNormalization",
@@ -207,18 +224,7 @@ static const bd_operator operators[] = {
      .stacking = stack_skip,
      .device = BD_DEVICE_STACKS,
      .run = run_skip},
-    {.name = "EmbedLayerNormalization",
-     .domain = BD_MICROSOFT_DOMAIN,
-     .inputs = {1, 9},
-     .outputs = {1, 3},
-     .dtypes = ND_TYPE(ND_I32),
-     .attributes = "epsilon:f mask_index_type:i",
-     .state_size = sizeof(float),
-     .prepare = prepare_embed,
-     .infer = infer_embed,
-     .stacking = stack_embed,
-     .flops = embed_flops,
-     .device = BD_DEVICE_INDEXES,
-     .run = run_embed},
+    {.name = "EmbedLayerNormalization", .domain = BD_MICROSOFT_DOMAIN, EMBED_FIELDS},
+    {.name = "LookedUpLayerNormalization", .domain = BD_INTERNAL_DOMAIN, EMBED_FIELDS, .variant = true},
 };
 BD_OPERATOR_FAMILY(bd_bert_normalization_family, operators);

@@ -99,10 +99,14 @@ static bd_status pack_weights(const bd_node *node, const nd_pack_options *option
 {
     bd_layer *layer = node->state;
     const nd_array *given = &node->inputs[BD_LAYER_WEIGHTS]->constant;
-    if (given->shape.rank == 2) {
-        nd_array weights = nd_borrow_swapped(given, layer->channel_axis, 1);
+    if (layer->weights.rank == 2) {
         BD_AUTO(nd_packed) matrix = NULL;
-        BD_TRY(nd_packed_new(&weights, options, &matrix, err));
+        if (layer->pack_matrix) {
+            BD_TRY(layer->pack_matrix(node, &matrix, err));
+        } else {
+            nd_array weights = nd_borrow_swapped(given, layer->channel_axis, 1);
+            BD_TRY(nd_packed_new(&weights, options, &matrix, err));
+        }
         BD_TRY(nd_buffer_adopt(matrix, free_matrix, &layer->packed, err));
         matrix = NULL;
         return BD_OK;
@@ -127,7 +131,8 @@ bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *
     nd_pack_options options = {target->precision, ND_PRESERVE, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
                                bd_node_constant(node, BD_LAYER_SCALES), target->stream};
     BD_TRY(choose_use(node, &options.use, err));
-    BD_TRY(reserve_to_pack(node, options.use, err));
+    if (!layer->pack_matrix)
+        BD_TRY(reserve_to_pack(node, options.use, err));
     BD_TRY(pack_weights(node, &options, err));
     for (bd_use *use = node->inputs[BD_LAYER_WEIGHTS]->readers, *next; use; use = next) {
         bd_node *other = use->node;

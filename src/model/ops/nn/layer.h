@@ -51,6 +51,8 @@ typedef struct bd_layer {
     int channel_axis;  /* of the weights */
     bool takes_matrix; /* it stands for a Gemm, whose input has rank 2 */
     nd_buffer *packed; /* adopts an nd_packed or an nd_conv; layers with the same weights share it */
+    /* Optional: packs weights that are no plain matrix, and reserves the memory for it. */
+    bd_status (*pack_matrix)(const bd_node *node, nd_packed **out, bd_error *err);
 } bd_layer;
 
 static inline int64_t bd_layer_channels(const bd_layer *layer)

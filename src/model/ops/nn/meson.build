@@ -5,6 +5,7 @@ model_sources += files(
   'bert_normalization.c',
   'conv.c',
   'fused_attention.c',
+  'group_attention.c',
   'layer.c',
   'layout.c',
   'loss.c',

@@ -230,6 +230,8 @@ static const bd_operator operators[] = {
     /* onnxruntime's optimiser writes this into models of any opset. */
     {.name = "LayerNormalization", LAYER_FIELDS, .inputs = {2, 3}, .outputs = {1, 3}},
     {.name = "RMSNormalization", LAYER_FIELDS, .since_opset = 23, .inputs = {2, 2}, .variant = true},
+    /* onnxruntime's name for it, in models of any opset. */
+    {.name = "SimplifiedLayerNormalization", LAYER_FIELDS, .inputs = {2, 2}, .variant = true},
     {.name = "LayerNormalization", FUSED_FIELDS},
     {.name = "RMSNormalization", FUSED_FIELDS, .variant = true},
     /* A batch normalisation with constant statistics. */

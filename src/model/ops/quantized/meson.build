@@ -1,5 +1,8 @@
 model_sources += files(
+  'blockwise_dense.c',
+  'blockwise_gather.c',
   'byte_layer.c',
+  'composites.c',
   'dynamic_dense.c',
   'expanded.c',
   'integer.c',

@@ -16,6 +16,10 @@ static inline bool bd_packs_with(const bd_value *weights, const bd_value *per_co
                             nd_count(&per_column->constant) == weights->constant.shape.dims[1]));
 }
 
+/* For `prepare`: that two inputs of integers have one type and width. The second may be left out. */
+BD_MUST_USE bd_status bd_expect_alike_integers(const bd_node *node, size_t first, size_t second,
+                                               bd_error *err);
+
 /* Whether it is a DequantizeLinear of constant bytes that may be a layer's weights. Accepts NULL. */
 bool bd_dequantizes_weights(const bd_node *node);
 

@@ -1,7 +1,9 @@
-/* RNN, GRU and LSTM: their attributes, shapes and layouts. core/nn/rnn has the arithmetic. */
+/* RNN, GRU, LSTM and onnxruntime's LSTM with weights of bytes: their attributes, shapes and layouts.
+ * core/nn/rnn has the arithmetic. */
 #include <strings.h>
 
 #include "core/memory/meter.h"
+#include "core/nn/quantize/quantize.h"
 #include "core/nn/rnn/rnn.h"
 #include "model/graph/edit.h"
 #include "model/graph/load_memory.h"
@@ -16,6 +18,10 @@ enum {
     INITIAL_H,
     INITIAL_C,
     P,
+    W_SCALE, /* these four only with bytes */
+    W_ZERO_POINT,
+    R_SCALE,
+    R_ZERO_POINT,
     INPUT_COUNT
 };
 enum {
@@ -32,7 +38,7 @@ enum {
     MAX_SEQUENCES = 128 /* that run side by side */
 };
 
-static const size_t weight_inputs[] = {W, R, B, P};
+static const size_t weight_inputs[] = {W, R, B, P, W_SCALE, W_ZERO_POINT, R_SCALE, R_ZERO_POINT};
 
 typedef struct recurrent {
     int direction, direction_count;
@@ -108,6 +114,25 @@ static bd_status read_activations(const bd_node *node, recurrent *state, bd_erro
     return BD_OK;
 }
 
+static bool has_bytes(const bd_node *node)
+{
+    return node->op->domain;
+}
+
+static bd_status check_bytes(const bd_node *node, bd_error *err)
+{
+    for (size_t i = 0; i < BD_COUNT(weight_inputs); i++) {
+        const bd_value *value = bd_node_input(node, weight_inputs[i]);
+        if (value ? !value->is_constant : weight_inputs[i] >= W_SCALE)
+            return bd_fail(err, BD_UNSUPPORTED,
+                           "its weights, scales and zero points must be there, and constant");
+    }
+    uint32_t bytes = BD_INPUT(W) | BD_INPUT(R) | BD_INPUT(W_ZERO_POINT) | BD_INPUT(R_ZERO_POINT);
+    BD_TRY(bd_expect_dtype(node, W, ND_TYPE(ND_U8) | ND_TYPE(ND_I8), err));
+    BD_TRY(bd_expect_alike(node, bytes, err));
+    return bd_expect_alike(node, ~(bytes | BD_INPUT(LENGTHS)), err);
+}
+
 static bd_status recurrent_prepare(bd_node *node, bd_error *err)
 {
     static const char *const directions[] = {"forward", "reverse", "bidirectional", NULL};
@@ -126,7 +151,7 @@ static bd_status recurrent_prepare(bd_node *node, bd_error *err)
             node->outputs[i]->rank = i == Y ? 4 : 3;
     BD_TRY(read_activations(node, state, err));
     BD_TRY(bd_expect_dtype(node, LENGTHS, BD_INDEX_TYPES, err));
-    return bd_expect_alike(node, ~BD_INPUT(LENGTHS), err);
+    return has_bytes(node) ? check_bytes(node, err) : bd_expect_alike(node, ~BD_INPUT(LENGTHS), err);
 }
 
 /* Checks the weights' shapes, and sets only the sizes in *out. */
@@ -154,12 +179,17 @@ static bd_status pack_direction(const bd_node *node, const nd_array *in, int dir
     for (size_t i = 0; i < BD_COUNT(own); i++) {
         if (!bd_node_input(node, weight_inputs[i]))
             continue;
-        const nd_array *all = &in[weight_inputs[i]];
-        nd_array borrowed = nd_borrow_as(all, &all->shape);
+        nd_array borrowed = in[weight_inputs[i]];
+        borrowed.buffer = NULL;
         BD_TRY(nd_slice(&borrowed, direction, &own[i], err));
     }
-    nd_pack_options options = {((const recurrent *)node->state)->precision, use};
-    return nd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], &options, out, err);
+    nd_precision precision = ((const recurrent *)node->state)->precision;
+    nd_pack_options options[2] = {{precision, use}, {precision, use}};
+    for (size_t i = 0; has_bytes(node) && i < 2; i++) {
+        options[i].scales = &own[4 + 2 * i];
+        options[i].zero_points = &own[5 + 2 * i];
+    }
+    return nd_cell_weights_pack(node->op->variant, &own[0], &own[1], &own[2], &own[3], options, out, err);
 }
 
 static bd_status recurrent_pack(bd_node *node, const bd_model_target *target, bd_error *err)
@@ -174,6 +204,11 @@ static bd_status recurrent_pack(bd_node *node, const bd_model_target *target, bd
         if (value)
             in[weight_inputs[i]] = value->constant;
     }
+    for (size_t i = W; has_bytes(node) && i <= R; i++) /* bytes are stored transposed */
+        if (in[i].shape.rank == 3)
+            in[i] = nd_borrow_swapped(&in[i], 1, 2);
+    for (size_t i = W_SCALE; has_bytes(node) && i < INPUT_COUNT; i++)
+        BD_TRY(bd_expect_rank(&in[i], node->inputs[i]->name, 1, 2, err));
     BD_TRY(measure_weights(node, in, &state->weights[0], err));
     bool is_own = bd_owns_constant(node->inputs[W], 1) && bd_owns_constant(node->inputs[R], 1);
     nd_source_use use = is_own ? ND_CONSUME : ND_PRESERVE;
@@ -291,8 +326,19 @@ static bd_status run_direction(const bd_node *node, const bd_member_call *calls,
     nd_sequence sequences[MAX_SEQUENCES];
     int64_t found = 0;
     for (size_t i = 0; i < count; i++) {
-        for (int64_t row = 0; row < calls[i].in[X].shape.dims[!state->batch_leads]; row++) {
+        int64_t rows = calls[i].in[X].shape.dims[!state->batch_leads];
+        nd_quantization grid = {0};
+        if (weights->is_quantized)
+            BD_TRY(nd_quantization_choose(&calls[i].in[X], &grid, ctx->err));
+        /* A member's rows share their scales, so where they are cut may not depend on the others. */
+        if (weights->is_quantized && rows > MAX_SEQUENCES - found) {
+            BD_TRY(nd_rnn(&state->options[direction], weights, sequences, found, ctx));
+            found = 0;
+        }
+        for (int64_t row = 0, group = found; row < rows; row++) {
             BD_TRY(find_sequence(node, &calls[i], direction, row, &sequences[found], ctx->err));
+            sequences[found].x_quantization = grid;
+            sequences[found].group = group = BD_MIN(group, found);
             found += sequences[found].length > 0;
             if (found < MAX_SEQUENCES)
                 continue;
@@ -345,7 +391,7 @@ static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array
 }
 
 #define RECURRENT(onnx_name, kind, own_attributes)                                                           \
-    .name = (onnx_name), .since_opset = 7, .dtypes = ND_TYPE(ND_F32),                                        \
+    .name = (onnx_name), .dtypes = ND_TYPE(ND_F32),                                                          \
     .attributes = "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i "     \
                   "layout:i" own_attributes,                                                                 \
     .variant = (kind), .state_size = sizeof(recurrent), .prepare = recurrent_prepare,                        \
@@ -354,9 +400,13 @@ static bd_status recurrent_run(const bd_node *node, const nd_array *in, nd_array
     .run_ragged = recurrent_run_ragged
 
 static const bd_operator operators[] = {
-    {RECURRENT("RNN", ND_CELL_RNN, ""), .inputs = {3, 6}, .outputs = {0, 2}},
-    {RECURRENT("GRU", ND_CELL_GRU, " linear_before_reset:i"), .inputs = {3, 6}, .outputs = {0, 2}},
-    {RECURRENT("LSTM", ND_CELL_LSTM, " input_forget:i"), .inputs = {3, 8}, .outputs = {0, 3}},
+    {RECURRENT("RNN", ND_CELL_RNN, ""), .since_opset = 7, .inputs = {3, 6}, .outputs = {0, 2}},
+    {RECURRENT("GRU", ND_CELL_GRU, " linear_before_reset:i"), .since_opset = 7, .inputs = {3, 6},
+     .outputs = {0, 2}},
+    {RECURRENT("LSTM", ND_CELL_LSTM, " input_forget:i"), .since_opset = 7, .inputs = {3, 8},
+     .outputs = {0, 3}},
+    {RECURRENT("DynamicQuantizeLSTM", ND_CELL_LSTM, " input_forget:i"), .domain = "com.microsoft",
+     .inputs = {3, INPUT_COUNT}, .outputs = {0, 3}},
 };
 
 BD_OPERATOR_FAMILY(bd_recurrent_family, operators);
