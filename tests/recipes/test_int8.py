@@ -41,6 +41,12 @@ def test_dynamic_quantisation(run, name):
     quantise_and_check(run, recipe("docs/models.md", "quantize_dynamic"), name)
 
 
+def test_dynamic_quantisation_reaches_an_lstm(run):
+    quantise_and_check(run, recipe("docs/models.md", "quantize_dynamic"), "lstm_packed_ts")
+
+    assert "DynamicQuantizeLSTM" in {node.op_type for node in onnx.load("model_int8.onnx").graph.node}
+
+
 @pytest.mark.parametrize("name", CONVOLUTIONAL)
 def test_static_quantisation(run, name):
     quantise_and_check(run, recipe("docs/models.md", "quantize_static"), name)

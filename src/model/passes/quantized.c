@@ -163,6 +163,25 @@ static bd_status insert_softmax(bd_graph *graph, bd_node *node, bd_value **resul
     return bd_node_absorb(softmax, node, err);
 }
 
+/* A global pool with channels last, whose rank only a request tells: the mean of the axes between the ends.
+ */
+static bd_status insert_inner_mean(bd_graph *graph, bd_node *node, bd_value **result, bd_error *err)
+{
+    nd_array number = nd_borrow(&(int64_t){1}, ND_I64, ND_SCALAR);
+    bd_value *x, *one, *axes;
+    BD_TRY(dequantize_input(graph, node, 0, 0, &x, err));
+    BD_TRY(bd_graph_add_constant(graph, node->name, &number, &one, err));
+    BD_TRY(bd_insert(graph, node, "Shape", &(bd_node_spec){BD_INPUTS(x)}, &axes, err));
+    BD_TRY(bd_insert(graph, node, "Size", &(bd_node_spec){BD_INPUTS(axes)}, &axes, err));
+    BD_TRY(bd_insert(graph, node, "Sub", &(bd_node_spec){BD_INPUTS(axes, one)}, &axes, err));
+    BD_TRY(bd_insert(graph, node, "Range", &(bd_node_spec){BD_INPUTS(one, axes, one)}, &axes, err));
+    bd_node *mean;
+    BD_TRY(bd_insert_twin(
+        graph, node, &(bd_node_spec){bd_named_operator("ReduceMean", 18), BD_INPUTS(x, axes)}, &mean, err));
+    *result = bd_result(mean);
+    return BD_OK;
+}
+
 /* Its operands follow the output's scale and zero point. */
 static bd_status insert_concat(bd_graph *graph, bd_node *node, bd_value **result, bd_error *err)
 {
@@ -185,7 +204,7 @@ static bd_status quantize_result(bd_graph *graph, bd_node *node, bd_value *resul
                              BD_ATTRIBUTES(BD_ATTR_INT("output_dtype", onnx_type), BD_ATTR_INT("axis", -2))};
         BD_TRY(bd_insert(graph, node, "QuantizeLinear", &spec, &result, err));
     }
-    if (bd_attr_int(node, "channels_last", 0))
+    if (bd_attr_int(node, "channels_last", 0) && image_rank(node))
         BD_TRY(bd_move_channels(graph, node, true, image_rank(node), &result, err));
     bd_replace(graph, node, result);
     return BD_OK;
@@ -197,9 +216,14 @@ bd_status bd_expand_quantized(bd_graph *graph, bd_node *node, bd_error *err)
         return fuse_dynamic_product(graph, node, err);
     if (bd_is(node, "ConvInteger"))
         return float_conv(graph, node, err);
-    if (bd_attr_int(node, "channels_last", 0))
-        BD_TRY(read_channels_first(graph, node, err));
     bd_value *real = NULL;
+    bool has_channels_last = bd_attr_int(node, "channels_last", 0);
+    if (has_channels_last && bd_is(node, "ms.QLinearGlobalAveragePool") && !image_rank(node)) {
+        BD_TRY(insert_inner_mean(graph, node, &real, err));
+        return quantize_result(graph, node, real, err);
+    }
+    if (has_channels_last)
+        BD_TRY(read_channels_first(graph, node, err));
     if (bd_is(node, "ms.QLinearSoftmax"))
         BD_TRY(insert_softmax(graph, node, &real, err));
     if (bd_is(node, "ms.QLinearConcat"))

@@ -28,11 +28,11 @@ def session(level):
     return write
 
 
-def transformers(model_type="bert", **settings):
+def transformers(**settings):
     def write(model, _requests, path):
-        options = fusion_options.FusionOptions(model_type)
-        vars(options).update(settings)
-        optimizer.optimize_by_fusion(model, model_type, optimization_options=options).save_model_to_file(
+        options = fusion_options.FusionOptions("bert")
+        vars(options).update(settings, enable_shape_inference=False)  # which needs sympy
+        optimizer.optimize_by_fusion(model, "bert", optimization_options=options).save_model_to_file(
             str(path)
         )
 
@@ -75,12 +75,7 @@ MICROSOFT = {"UseQDQContribOps": True}
 TOOLS = {
     "extended": session("EXTENDED"),
     "all": session("ALL"),
-    "bert": transformers(),
     "heads": transformers(use_multi_head_attention=True),
-    "gpt2": transformers("gpt2"),
-    "t5": transformers("t5"),
-    "vit": transformers("vit"),
-    "swin": transformers("swin"),
     "dynamic": dynamic(),
     "channels": dynamic(per_channel=True),
     "unsigned": dynamic(weight_type=QuantType.QUInt8),

@@ -7,6 +7,7 @@ from typing import Any
 
 import onnx
 from onnxruntime import quantization
+from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 from onnxruntime.transformers import float16, optimizer
 
 from tools.export.small import FOLDER, Recipes
@@ -34,6 +35,13 @@ def optimised(source: Path, fused: set[str], path: Path, **options: Any) -> None
     model.save_model_to_file(str(path))
 
 
+def weights_only(source: Path, path: Path, **options: Any) -> None:
+    config = nbits.DefaultWeightOnlyQuantConfig(block_size=16, **options)
+    quantizer = nbits.MatMulNBitsQuantizer(onnx.load(source), algo_config=config)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(path))
+
+
 def half(source: Path, path: Path, **options: Any) -> None:
     onnx.save(float16.convert_float_to_float16(onnx.load(source), **options), path)
 
@@ -51,6 +59,11 @@ RECIPES: Recipes = {
     "mobilenet_int8_per_channel": partial(static_int8, MOBILENET, per_channel=True, activation_type=_UINT8),
     "bert_optimised": partial(optimised, LEGACY_BERT, _FUSED),
     "bert_optimised_sdpa": partial(optimised, BERT, {"SkipLayerNormalization"}),
+    "qwen_optimised": partial(
+        optimised, FOLDER / "qwen_dynamo.onnx", {"SkipSimplifiedLayerNormalization"}, opt_level=0
+    ),
+    "bert_q4": partial(weights_only, BERT, op_types_to_quantize=("MatMul", "Gather")),
+    "bert_q8": partial(weights_only, BERT, bits=8, is_symmetric=True),
     "bert_half": partial(half, LEGACY_BERT, keep_io_types=True),
     "resnet_half": partial(half, RESNET),
 }

@@ -223,11 +223,13 @@ static bd_status rotate_example(const bd_node *node, const nd_array *in, const e
 {
     int64_t tokens = given->shape.dims[2];
     ND_AUTO positions = {0};
-    if (bd_node_input(node, POSITIONS) && tokens != bd_int_at(&in[TOTAL_LENGTH], 0))
+    /* As in onnxruntime, a first prompt counts on from the very first of the given positions. */
+    bool are_given = bd_node_input(node, POSITIONS);
+    if (are_given && tokens != bd_int_at(&in[TOTAL_LENGTH], 0))
         positions =
             nd_borrow((int64_t *)in[POSITIONS].data + e->index * tokens, ND_I64, ND_SHAPE(1, 1, tokens));
     else
-        BD_TRY(count_positions(e->past, tokens, &positions, ctx));
+        BD_TRY(count_positions(are_given ? bd_int_at(&in[POSITIONS], 0) : e->past, tokens, &positions, ctx));
     rotation r = rotation_of(node, in);
     BD_TRY(nd_empty(ND_F32, &given->shape, ND_C, queries, ctx));
     BD_TRY(rotate(&r, &positions, r.cosines->shape.dims[1], given, queries, ctx));
