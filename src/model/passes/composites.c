@@ -32,9 +32,9 @@ static bd_status insert_clip(bd_graph *graph, bd_node *node, float *bounds, bd_v
 /* FusedConv lists the activation's parameters, and FusedGemm names each after a prefix. */
 static bd_status insert_activation(bd_graph *graph, bd_node *node, bd_value **x, bd_error *err)
 {
-    static const char *const known[] = {"Relu",           "Tanh", "Sigmoid", "LeakyRelu", "HardSigmoid",
-                                        "HardSwish",      "Elu",  "Selu",    "Softplus",  "Softsign",
-                                        "ThresholdedRelu"};
+    static const char *const known[] = {
+        "Relu", "Tanh",     "Sigmoid",  "LeakyRelu",       "HardSigmoid", "HardSwish",         "Elu",
+        "Selu", "Softplus", "Softsign", "ThresholdedRelu", "ScaledTanh",  "ParametricSoftplus"};
     const char *name = bd_attr_string(node, ACTIVATION, "");
     const nd_array *list = bd_attr_array(node, ACTIVATION "_params");
     int64_t listed = list ? nd_count(list) : 0;
