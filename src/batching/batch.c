@@ -44,18 +44,19 @@ static bd_status stack_inputs(bd_batch *batch, bd_error *err)
 {
     const bd_runner *runner = batch->runner;
     size_t stack_bytes = (runner->input_count + runner->output_count) * sizeof(nd_stack);
-    BD_TRY(nd_buffer_new(stack_bytes + 3 * batch->count * sizeof(void *), &batch->scratch, err));
+    BD_TRY(nd_buffer_new(stack_bytes + batch->count * (2 * sizeof(void *) + sizeof(nd_caller)),
+                         &batch->scratch, err));
     batch->inputs = memset(nd_buffer_data(batch->scratch), 0, stack_bytes);
     batch->outputs = batch->inputs + runner->input_count;
     batch->errors = (bd_error **)(batch->outputs + runner->output_count);
-    batch->cancelled = (const atomic_bool **)(batch->errors + batch->count);
-    const nd_array **arrays = (const nd_array **)(batch->cancelled + batch->count);
+    batch->callers = (nd_caller *)(batch->errors + batch->count);
+    const nd_array **arrays = (const nd_array **)(batch->callers + batch->count);
 
     size_t index = 0;
     for (bd_request *member = batch->members; member; member = member->entry.next) {
         member->error.status = BD_OK;
         batch->errors[index] = &member->error;
-        batch->cancelled[index] = bd_request_cancellation(member);
+        batch->callers[index] = (nd_caller){bd_request_cancellation(member), member->random};
         arrays[index++] = member->inputs;
     }
     for (size_t input = 0; input < runner->input_count; input++) {
@@ -79,7 +80,7 @@ bd_status bd_batch_stack(bd_batch *batch)
 
 void bd_batch_run(bd_batch *batch)
 {
-    batch->runner->run(batch->runner->context, batch->inputs, batch->count, batch->cancelled, batch->outputs,
+    batch->runner->run(batch->runner->context, batch->inputs, batch->count, batch->callers, batch->outputs,
                        batch->errors);
 }
 

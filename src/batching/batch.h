@@ -8,9 +8,9 @@
 /* What runs a batch. `run` is called from any thread, several at once, with one stack for each input.
  * It fills one stack for each output, which start as "no stack" and which the batch releases whatever
  * happens, and sets every errors[i]->status. Where that is not BD_OK, member i is not touched. It
- * should stop working for a member once *cancelled[i] is set. */
+ * should stop working for a member once *callers[i].is_cancelled is set. */
 typedef struct bd_runner {
-    void (*run)(void *context, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+    void (*run)(void *context, const nd_stack *inputs, size_t count, const nd_caller *callers,
                 nd_stack *outputs, bd_error *const *errors);
     void *context;
     size_t input_count, output_count;
@@ -22,10 +22,10 @@ typedef struct bd_batch {
     const bd_runner *runner;
     bd_request *members; /* in the order added, linked through their entries */
     size_t count;
-    nd_stack *inputs;              /* one for each input, once stacked */
-    nd_stack *outputs;             /* one for each output, once stacked */
-    bd_error **errors;             /* the members' own, once stacked */
-    const atomic_bool **cancelled; /* likewise */
+    nd_stack *inputs;   /* one for each input, once stacked */
+    nd_stack *outputs;  /* one for each output, once stacked */
+    bd_error **errors;  /* the members' own, once stacked */
+    nd_caller *callers; /* likewise */
     nd_buffer *scratch;
 } bd_batch;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batching/budget.h"
-#include "core/array/array.h"
+#include "core/array/context.h"
 
 typedef struct bd_request bd_request;
 typedef struct bd_fanout bd_fanout;
@@ -30,6 +30,7 @@ struct bd_request {
     const nd_array *inputs; /* one for each input of the model, in the shapes that the model takes */
     nd_array *outputs; /* room for one for each output; the caller's to release, in `done` at the latest */
     bool is_bare;      /* the caller added a leading 1: each output loses its axis 0 where that is 1 */
+    nd_random_source random;
 
     double work;          /* floating-point operations, or their equivalent */
     size_t peak_bytes;    /* intermediate values and outputs held at once */

@@ -154,11 +154,11 @@ bd_status bd_model_estimate(bd_model *model, const nd_array *inputs, bd_cost *co
     return bd_check_allowance(&model->allowance, cost->value_bytes, cost->work, err);
 }
 
-void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const nd_caller *callers,
                   nd_stack *outputs, bd_error *const *errors)
 {
     (model->plan->device ? bd_plan_run_offloaded : bd_plan_run)(model->plan, inputs, count, &model->allowance,
-                                                                cancelled, outputs, errors);
+                                                                callers, outputs, errors);
 }
 
 size_t bd_model_step_count(const bd_model *model)

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/util.h"
+#include "core/array/context.h"
 #include "core/device/device.h"
 #include "core/nn/weights/weights.h"
 #include "model/exec/estimate.h"
@@ -58,9 +59,9 @@ BD_MUST_USE bd_status bd_model_estimate(bd_model *model, const nd_array *inputs,
 
 /* Runs `count` members: one stack per input, which is only read, and one per output, which the caller
  * releases whatever happens. Each member gets what it would get alone. errors[i]->status is always
- * set; if it is not BD_OK, member i of the outputs must not be touched. Unless `cancelled` is NULL, a
- * member ends with BD_CANCELLED before the next step once *cancelled[i] is set. */
-void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+ * set; if it is not BD_OK, member i of the outputs must not be touched. `callers` is NULL, or has an entry
+ * for each member, which ends with BD_CANCELLED before the next step once its flag is set. */
+void bd_model_run(bd_model *model, const nd_stack *inputs, size_t count, const nd_caller *callers,
                   nd_stack *outputs, bd_error *const *errors);
 
 /* One step of the plan. The strings live as long as the model. */

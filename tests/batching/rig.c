@@ -23,7 +23,7 @@ static void record_start(const nd_stack *input, const toy *model)
     pthread_mutex_unlock(&rig.lock);
 }
 
-static void run_toy(void *context, const nd_stack *input, size_t count, const atomic_bool *const *cancelled,
+static void run_toy(void *context, const nd_stack *input, size_t count, const nd_caller *callers,
                     nd_stack *output, bd_error *const *errors)
 {
     const toy *model = context;
@@ -42,7 +42,7 @@ static void run_toy(void *context, const nd_stack *input, size_t count, const at
         const float *x = input->members[i].data;
         output->members[i] = (nd_member){y, input->members[i].shape};
         errors[i]->status = x[0] < 0 ? bd_fail(errors[i], BD_INVALID, "negative input") : BD_OK;
-        if (*cancelled[i])
+        if (*callers[i].is_cancelled)
             bd_error_set(errors[i], BD_CANCELLED, "cancelled");
         else if (errors[i]->status == BD_OK && model->scratch_bytes)
             errors[i]->status = nd_buffer_new(model->scratch_bytes, &scratch[i], errors[i]);

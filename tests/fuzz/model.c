@@ -43,7 +43,8 @@ static void run(bd_model *model, const bd_infer *requests, size_t count, bd_byte
         const nd_array *arrays[] = {&requests[0].inputs[i], &requests[count - 1].inputs[i]};
         require_ok(nd_stack_join(arrays, count, &inputs[i], ND_HOST(errors)), *errors);
     }
-    bd_model_run(model, inputs, count, NULL, outputs, (bd_error *[]){&errors[0], &errors[1]});
+    const nd_caller seeded[MEMBERS] = {{.random.has_seed = true}, {.random.has_seed = true}};
+    bd_model_run(model, inputs, count, seeded, outputs, (bd_error *[]){&errors[0], &errors[1]});
     for (size_t member = 0; member < count; member++) {
         bd_bytes_signed(&answers[member], errors[member].status);
         if (errors[member].status != BD_OK)
@@ -65,8 +66,6 @@ static void try_requests(bd_model *model, nd_string file)
 {
     static const int64_t extents[] = {1, 2, 3, 4, 5, 6, 8, 16};
     unsigned state = fuzz_hash(file);
-    bool is_random = fuzz_contains(file, "Random") || fuzz_contains(file, "Bernoulli") ||
-                     fuzz_contains(file, "Multinomial") || fuzz_contains(file, "Dropout");
     bd_budget budget = BD_BUDGET(INPUT_BYTES);
     bd_reservation memory = {&budget};
     bd_infer requests[MEMBERS] = {0};
@@ -82,8 +81,8 @@ static void try_requests(bd_model *model, nd_string file)
         run(model, requests, count, together);
     for (size_t i = 0; i < count; i++) {
         run(model, &requests[i], 1, &alone[i]);
-        require(is_random || fuzz_equal(fuzz_view(&alone[i]), fuzz_view(&together[i])),
-                "alone: %.*s\ntogether: %.*s", SHOW(fuzz_view(&alone[i])), SHOW(fuzz_view(&together[i])));
+        require(fuzz_equal(fuzz_view(&alone[i]), fuzz_view(&together[i])), "alone: %.*s\ntogether: %.*s",
+                SHOW(fuzz_view(&alone[i])), SHOW(fuzz_view(&together[i])));
         bd_bytes_release(&alone[i]);
         bd_bytes_release(&together[i]);
         bd_infer_release(&requests[i]);

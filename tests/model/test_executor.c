@@ -348,9 +348,8 @@ static void only_a_call_for_one_member_sees_its_cancellation(void **state)
     stack(&b);
     atomic_bool flags[3] = {false};
 
-    bd_plan_run(f->plan, b.inputs, b.count, &f->allowance,
-                (const atomic_bool *[]){flags, flags + 1, flags + 2}, &b.output,
-                (bd_error *[]){b.errors, b.errors + 1, b.errors + 2});
+    bd_plan_run(f->plan, b.inputs, b.count, &f->allowance, (nd_caller[]){{flags}, {flags + 1}, {flags + 2}},
+                &b.output, (bd_error *[]){b.errors, b.errors + 1, b.errors + 2});
 
     assert_int_equal(runs, 2);
     assert_null(seen_flags[0]);

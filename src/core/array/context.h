@@ -5,6 +5,19 @@
 
 #include "core/array/array.h"
 
+/* Where one request's random numbers come from. */
+typedef struct nd_random_source {
+    bool has_seed;
+    uint64_t seed;
+    uint64_t place; /* differs for each random step of its run, and for each turn of the loops around that */
+} nd_random_source;
+
+/* What a request brings to a run beside its inputs. */
+typedef struct nd_caller {
+    const atomic_bool *is_cancelled; /* may be NULL */
+    nd_random_source random;
+} nd_caller;
+
 /* What one request may still use, so that no input can make it run or grow without limit. */
 typedef struct nd_allowance {
     size_t bytes;        /* the most that its values may hold at once */
@@ -12,6 +25,7 @@ typedef struct nd_allowance {
     double work;         /* operations that it may still take; counted down likewise */
     uint64_t step_limit; /* what `steps` began as, for messages */
     double spent_work;   /* what has been counted off `work`, for messages */
+    nd_random_source random;
 } nd_allowance;
 
 struct nd_context {

@@ -12,6 +12,7 @@ core_sources += files(
   'attention/masks.c', 'attention/relative.c', 'attention/rotary.c',
   'rnn/linear_attention.c', 'rnn/rnn.c',
   'resize/resize.c',
+  'signal/fft.c', 'signal/filters.c', 'signal/fourier.c',
   'vision/blend.c', 'vision/columns.c', 'vision/grids.c', 'vision/regions.c', 'vision/suppress.c',
 )
 isa_sources += files(

@@ -17,8 +17,8 @@ const char *const nd_binary_names[ND_BINARY_COUNT] = {ND_INTEGER_BINARY_FUNCTION
 
 static nd_kernel *unary_kernel(nd_unary_op op, nd_dtype dtype)
 {
-    nd_kernel *scalar = nd_scalar_unary_kernels[op][dtype];
-    return scalar || dtype != ND_F32 ? scalar : nd_elementwise_kernels()->unary[op];
+    nd_kernel *vector = dtype == ND_F32 ? nd_elementwise_kernels()->unary[op] : NULL;
+    return vector ? vector : nd_scalar_unary_kernels[op][dtype];
 }
 
 static nd_kernel *binary_kernel(nd_binary_op op, nd_dtype dtype)

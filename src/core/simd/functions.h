@@ -132,3 +132,34 @@ VEC_INLINE vec vec_gelu_tanh(vec x)
     const float factor = (float)(M_2_SQRTPI * M_SQRT2); /* twice sqrt(2 / pi) */
     return vec_gated(x, x * vec_fma(x * x, vec_set(factor * 0.044715F), vec_set(factor)));
 }
+
+/* sin(x + quarters * pi / 2), for `quarters` of 0 or 1. A lane that is too large to be reduced exactly is
+ * left to the C library's `function`. */
+VEC_INLINE vec vec_shifted_sine(vec x, float quarters, double (*function)(double))
+{
+    /* x = n * pi / 2 + r. The first three parts of pi / 2 are short enough for exact products. */
+    vec rounded = vec_fma(x, vec_set((float)M_1_PI), vec_set(quarters / 2)) + VEC_ROUNDER;
+    vec n = vec_fma(rounded - VEC_ROUNDER, vec_set(2), vec_set(-quarters));
+    vec r = vec_fma(n, vec_set(-0x1.fb8p-12F), vec_fma(n, vec_set(-0x1.92p0F), x));
+    r = vec_fma(n, vec_set(-0x1.0b4612p-34F), vec_fma(n, vec_set(0x1.5ep-23F), r));
+    vec rest = VEC_POLYNOMIAL(r * r, -2.38654447e-08F, 2.752407e-06F, -0.000198408423F, 0.00833333097F,
+                              -0.166666672F);
+    vec y = vec_min(vec_set(1), vec_abs(vec_fma(rest * (r * r), r, r)));
+    y = (vec)((uvec)vec_copy_sign(y, r) ^ ((uvec)rounded << 31));
+    ivec is_far = vec_abs(x) > 8192.0F;
+    if (__builtin_expect(vec_any(is_far), false))
+        for (int lane = 0; lane < VEC_LANES; lane++)
+            if (is_far[lane])
+                y[lane] = (float)function(x[lane]);
+    return y;
+}
+
+VEC_INLINE vec vec_sin(vec x)
+{
+    return vec_select(x == 0.0F, x, vec_shifted_sine(x, 0, sin));
+}
+
+VEC_INLINE vec vec_cos(vec x)
+{
+    return vec_shifted_sine(x, 1, cos);
+}

@@ -83,7 +83,7 @@ void bd_unify_nans(const bd_value *value, const nd_stack *stack)
 }
 
 void bd_run_stacks(bd_run *run, const nd_stack *inputs, const nd_allowance *allowance,
-                   const atomic_bool *const *cancelled, bd_error *const *errors)
+                   const nd_caller *callers, bd_error *const *errors)
 {
     const bd_graph *graph = run->plan->graph;
     for (size_t i = 0; i < graph->input_count; i++)
@@ -92,7 +92,10 @@ void bd_run_stacks(bd_run *run, const nd_stack *inputs, const nd_allowance *allo
         for (size_t i = 0; i < graph->input_count; i++)
             run->operands[i] =
                 nd_borrow(inputs[i].members[m].data, inputs[i].dtype, &inputs[i].members[m].shape);
-        bd_run_admit(run, m, run->operands, allowance, cancelled ? cancelled[m] : NULL, errors[m]);
+        nd_caller caller = callers ? callers[m] : (nd_caller){0};
+        nd_allowance own = *allowance;
+        own.random = caller.random;
+        bd_run_admit(run, m, run->operands, &own, caller.is_cancelled, errors[m]);
     }
     bd_run_steps(run);
 }
@@ -110,7 +113,7 @@ static bd_status collect_outputs(const bd_run *run, nd_stack *outputs, bd_error 
 }
 
 void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const nd_allowance *allowance,
-                 const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
+                 const nd_caller *callers, nd_stack *outputs, bd_error *const *errors)
 {
     for (size_t i = 0; i < plan->graph->output_count; i++)
         outputs[i] = (nd_stack){0};
@@ -121,7 +124,7 @@ void bd_plan_run(bd_plan *plan, const nd_stack *inputs, size_t count, const nd_a
     bd_error err;
     bd_status status = bd_run_init(&run, plan, count, ND_HOST(&err));
     if (status == BD_OK) {
-        bd_run_stacks(&run, inputs, allowance, cancelled, errors);
+        bd_run_stacks(&run, inputs, allowance, callers, errors);
         status = collect_outputs(&run, outputs, &err);
         bd_run_release(&run);
     }
@@ -170,6 +173,7 @@ bd_status bd_plan_call(bd_plan *plan, const nd_array *in, nd_array *out, nd_cont
     bd_run run;
     BD_TRY(bd_run_init(&run, plan, 1, ctx));
     bd_run_enter_subgraph(&run, 0, in, allowance, ctx->is_cancelled, ctx->err);
+    allowance->random.place++; /* for the next turn */
     bd_run_steps(&run);
     bd_status status = ctx->err->status == BD_OK ? bd_run_keep_outputs(&run, 0, out, ctx) : ctx->err->status;
     allowance->steps = run.members->allowance.steps;

@@ -11,8 +11,8 @@ typedef struct batch {
     const nd_stack *inputs;
     size_t first, count; /* which of their members */
     nd_stack *outputs;
-    bd_error *const *errors;             /* of those members */
-    const atomic_bool *const *cancelled; /* of all members, or NULL */
+    bd_error *const *errors;  /* of those members */
+    const nd_caller *callers; /* of all members, or NULL */
 } batch;
 
 /* Makes the stack, on the host, that a value's members will arrive in. *source is where they lie on the
@@ -74,7 +74,7 @@ static bd_status queue_steps(const batch *b, const nd_stack *inputs, nd_fault *f
     bd_run run;
     BD_TRY(bd_run_init(&run, b->plan, b->count, ctx));
     run.faults = flags.data;
-    bd_run_stacks(&run, inputs, b->allowance, b->cancelled ? b->cancelled + b->first : NULL, b->errors);
+    bd_run_stacks(&run, inputs, b->allowance, b->callers ? b->callers + b->first : NULL, b->errors);
 
     const bd_graph *graph = b->plan->graph;
     bd_status status = BD_OK;
@@ -165,9 +165,9 @@ static bd_status run_halves(const batch *b, bd_error *err)
     if (!stacks)
         return bd_no_memory(err);
     const batch halves[2] = {
-        {b->plan, b->allowance, b->inputs, b->first, split, stacks, b->errors, b->cancelled},
+        {b->plan, b->allowance, b->inputs, b->first, split, stacks, b->errors, b->callers},
         {b->plan, b->allowance, b->inputs, b->first + split, b->count - split, stacks + outputs,
-         b->errors + split, b->cancelled},
+         b->errors + split, b->callers},
     };
     run_batch(&halves[0]);
     run_batch(&halves[1]);
@@ -198,9 +198,9 @@ static void run_batch(const batch *b)
 }
 
 void bd_plan_run_offloaded(bd_plan *plan, const nd_stack *inputs, size_t count, const nd_allowance *allowance,
-                           const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
+                           const nd_caller *callers, nd_stack *outputs, bd_error *const *errors)
 {
     for (size_t i = 0; i < plan->graph->output_count; i++)
         outputs[i] = (nd_stack){0};
-    run_batch(&(batch){plan, allowance, inputs, 0, count, outputs, errors, cancelled});
+    run_batch(&(batch){plan, allowance, inputs, 0, count, outputs, errors, callers});
 }

@@ -55,18 +55,19 @@ static char *make_label(const bd_node *node)
     return fclose(text) == 0 ? BD_TAKE(label) : NULL;
 }
 
-static bd_status finish_node(bd_plan *plan, bd_node *node, bd_error *err)
+static bd_status finish_node(bd_plan *plan, bd_step *step, bd_node *node, bd_error *err)
 {
-    plan->is_random |= (node->op->flags & BD_OP_RANDOM) != 0;
+    bool is_random = node->op->flags & BD_OP_RANDOM;
     for (size_t i = 0; i < node->attribute_count; i++) {
         bd_attribute *attribute = &node->attributes[i];
         if (!attribute->graph)
             continue;
         BD_TRY(plan_graph(attribute->graph, plan->model_name, SUBGRAPH_CACHE_BYTES, &attribute->plan, err));
         attribute->call = bd_plan_call;
-        attribute->is_random = attribute->plan->is_random;
-        plan->is_random |= attribute->is_random;
+        attribute->is_random = attribute->plan->random_steps > 0;
+        is_random |= attribute->is_random;
     }
+    step->draw = is_random ? ++plan->random_steps : 0;
     return node->op->pack ? node->op->pack(node, &plan->graph->target, err) : BD_OK;
 }
 
@@ -143,7 +144,7 @@ static bd_status add_steps(bd_plan *plan, bd_graph *graph, bd_error *err)
         step->label = make_label(node);
         if (!step->label)
             return bd_no_memory(err);
-        if (finish_node(plan, node, err) != BD_OK)
+        if (finish_node(plan, step, node, err) != BD_OK)
             return bd_step_failed(step, err);
         for (size_t i = 0; i < bd_operand_count(node); i++)
             step->has_text |= bd_operand(node, i) && bd_operand(node, i)->dtype == ND_STRING;

@@ -26,6 +26,7 @@ typedef struct bd_step {
     char *label;       /* its operator, or those fused into it */
     uint32_t in_place; /* inputs that die here and that output 0 may overwrite */
     bool has_text;     /* an operand holds strings */
+    uint32_t draw;     /* its number among the plan's random steps, from 1; 0 for any other */
     bd_step_place place;
 } bd_step;
 
@@ -35,9 +36,9 @@ struct bd_plan {
     bd_step *steps;
     bd_slot *slots;
     size_t step_count, slot_count;
-    size_t *slot_of;     /* by value id */
-    size_t max_operands; /* the most inputs and outputs that one step has */
-    bool is_random;      /* it holds a BD_OP_RANDOM, at any depth */
+    size_t *slot_of;       /* by value id */
+    size_t max_operands;   /* the most inputs and outputs that one step has */
+    uint32_t random_steps; /* those that are a BD_OP_RANDOM, or hold one at any depth */
     bd_shape_cache *cache;
 
     nd_device *device; /* NULL on the CPU, and in a subgraph */

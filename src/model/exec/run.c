@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/memory/meter.h"
+#include "core/ops/random.h"
 #include "core/profiler/record.h"
 
 bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, nd_context *ctx)
@@ -97,8 +98,10 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
 void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const nd_allowance *allowance,
                   const atomic_bool *is_cancelled, bd_error *error)
 {
-    run->members[member] =
-        (bd_run_member){.error = error, .allowance = *allowance, .is_cancelled = is_cancelled};
+    run->members[member] = (bd_run_member){.error = error,
+                                           .allowance = *allowance,
+                                           .is_cancelled = is_cancelled,
+                                           .random_place = allowance->random.place};
     error->status = admit(run, member, inputs, error);
 }
 
@@ -198,6 +201,8 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
     if (fact->kind == BD_STEP_CACHED)
         return BD_OK;
     BD_TRY(nd_check_cancelled(&(nd_context){member->error, .is_cancelled = member->is_cancelled}));
+    if (run->plan->steps[index].draw)
+        member->allowance.random.place = nd_random_fork(member->random_place, run->plan->steps[index].draw);
 
     if (fact->kind == BD_STEP_DYNAMIC) {
         bd_run_operands(run, m, node, node->input_count, run->operands);

@@ -17,6 +17,7 @@ typedef struct bd_run_member {
     bd_error *error;   /* its status says whether the member is still running */
     nd_allowance allowance;
     const atomic_bool *is_cancelled;
+    uint64_t random_place; /* as it was admitted; each random step forks its own from this */
     size_t held_bytes;
     double work; /* done so far */
 

@@ -7,6 +7,7 @@
     /* tensor */ X(arrange) X(binary) X(cast) X(einsum) X(gather) X(generate) X(pad) X(pieces)               \
     X(recurrent) X(reduce) X(reshape) X(resize) X(same_length) X(search) X(select) X(softmax) X(unary)       \
     X(bit_cast) X(cache) X(experimental) X(matrices) X(unique)                                               \
+    X(random) X(signal)                                                                                      \
     /* nn */ X(loss) X(stateful) X(statistics)                                                               \
     X(attention) X(bert_attention) X(bert_normalization) X(conv) X(fused_attention)                 \
     X(fused_layer) X(gated_activation) X(layout) X(normalization) X(pool) X(positions) X(product)            \

@@ -262,9 +262,11 @@ static void read_request_parameters(reader *r)
         BINARY_OUTPUT,
         PRIORITY,
         TIMEOUT,
+        SEED,
         SEQUENCE_ID
     };
-    static const char *const keys[] = {"binary_data_output", "priority", "timeout", "sequence_id", NULL};
+    static const char *const keys[] = {"binary_data_output", "priority", "timeout", "seed",
+                                       "sequence_id",        NULL};
     bd_json *json = &r->json;
     unsigned seen = 0;
     bd_json_enter(json, '{', "an object for \"parameters\"");
@@ -279,6 +281,9 @@ static void read_request_parameters(reader *r)
         } else if (key == TIMEOUT) {
             uint64_t timeout_us = read_count(json, "a whole number of microseconds for \"timeout\"");
             r->infer->timeout_ns = bd_ns_from_us(timeout_us);
+        } else if (key == SEED) {
+            r->infer->random.has_seed = true;
+            r->infer->random.seed = read_count(json, "a whole number that is not negative for \"seed\"");
         } else if (key == SEQUENCE_ID) {
             if (!bd_json_take(json, "0") && !bd_json_take(json, "\"\""))
                 bd_json_fail(json, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");

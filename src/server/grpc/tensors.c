@@ -39,6 +39,10 @@ static bd_status read_request_parameter(bd_infer *infer, const Inference__Parame
     nd_string key = bd_field_text(parameter->key);
     if (bd_string_is(key, "priority"))
         return read_count(parameter, &infer->priority, err);
+    if (bd_string_is(key, "seed")) {
+        infer->random.has_seed = true;
+        return read_count(parameter, &infer->random.seed, err);
+    }
     if (bd_string_is(key, "timeout")) {
         uint64_t timeout_us;
         BD_TRY(read_count(parameter, &timeout_us, err));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "batching/budget.h"
+#include "core/array/context.h"
 #include "model/graph/signature.h"
 #include "serving/format/bytes.h"
 
@@ -21,6 +22,7 @@ typedef struct bd_infer {
     size_t wanted_count;
     bd_bytes id;
     uint64_t priority, timeout_ns; /* 0 if not given */
+    nd_random_source random;       /* with the parameter `seed` */
     bool is_bare;                  /* every input was given a leading 1 */
 
     bd_reservation *memory; /* grows by its inputs; the caller gives that back */

@@ -6,15 +6,15 @@
 #include "serving/served_model/warmup.h"
 #include "serving/text_settings/settings.h"
 
-static void run_model(void *model, const nd_stack *inputs, size_t count, const atomic_bool *const *cancelled,
+static void run_model(void *model, const nd_stack *inputs, size_t count, const nd_caller *callers,
                       nd_stack *outputs, bd_error *const *errors)
 {
-    bd_model_run(model, inputs, count, cancelled, outputs, errors);
+    bd_model_run(model, inputs, count, callers, outputs, errors);
 }
 
 /* Keeps the outputs that the config lists, in its order. */
-static void run_for_contract(void *context, const nd_stack *inputs, size_t count,
-                             const atomic_bool *const *cancelled, nd_stack *outputs, bd_error *const *errors)
+static void run_for_contract(void *context, const nd_stack *inputs, size_t count, const nd_caller *callers,
+                             nd_stack *outputs, bd_error *const *errors)
 {
     const bd_served_model *served = context;
     const bd_contract *contract = &served->contract;
@@ -26,7 +26,7 @@ static void run_for_contract(void *context, const nd_stack *inputs, size_t count
         return;
     }
     nd_stack *all = memset(nd_buffer_data(memory), 0, size);
-    bd_model_run(served->model, inputs, count, cancelled, all, errors);
+    bd_model_run(served->model, inputs, count, callers, all, errors);
     for (size_t i = 0; i < contract->signature.output_count; i++) {
         outputs[i] = all[contract->outputs[i].index];
         all[contract->outputs[i].index] = (nd_stack){0};
@@ -48,6 +48,7 @@ bd_status bd_request_prepare(bd_request *request, bd_model *model, const bd_infe
     request->largest_bytes = cost.largest_bytes;
     request->reply_bytes = request->write_reply ? bd_infer_guess_reply(infer, cost.output_bytes) : 0;
     request->is_complete = cost.is_complete;
+    request->random = infer->random;
     request->priority = infer->priority;
     request->timeout_ns = infer->timeout_ns;
     return BD_OK;

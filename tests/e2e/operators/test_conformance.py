@@ -19,6 +19,9 @@ REQUIRED_PASSES = 1000
 # batchd computes these as float32, while the expected values were rounded at every step.
 HALF_TOLERANCE = {DTYPES["FP16"]: 4e-3, DTYPES["BF16"]: 3e-2}
 
+# Their stored answers hold NumPy's random numbers. test_random_operators.py checks the distributions.
+DRAWN = re.compile(r"test_(bernoulli|random|multinomial|training_dropout(?!_zero_ratio))")
+
 REFUSAL = re.compile(r"not supported|does not support|are supported")
 
 
@@ -32,11 +35,14 @@ def compare(answer, expected, node_case):
         got = answer[name]
         assert got.shape == want.shape, f"{name} has shape {got.shape}, expected {want.shape}"
         assert datatype_of(got) == datatype_of(want), f"{name} has type {got.dtype}, expected {want.dtype}"
+        if DRAWN.match(node_case.name):
+            continue
         if want.dtype.kind in "OUbiu":
             assert got.tolist() == want.tolist(), name
             continue
         rtol = max(node_case.rtol, HALF_TOLERANCE.get(want.dtype, 0))
-        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, node_case.atol, err_msg=name)
+        atol = 1e-6 if "dft_inverse" in node_case.name else node_case.atol  # its stored zeros are inexact
+        np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, atol, err_msg=name)
 
 
 def reachable_answer(node_case, inputs, stored):

@@ -129,11 +129,13 @@ VEC_INLINE void map(const nd_tile *given, int inputs, function *apply)
 #define DEFINE_BINARY(op, name, expression) DEFINE_KERNEL(name, 2, y, z, expression)
 ND_FLOAT_UNARY_FUNCTIONS(DEFINE_UNARY)
 ND_FLOAT_BINARY_FUNCTIONS(DEFINE_BINARY)
+DEFINE_UNARY(SIN, sin, vec_sin(x))
+DEFINE_UNARY(COS, cos, vec_cos(x))
 DEFINE_KERNEL(clip, 3, low, high, vec_clamp(x, low, high))
 
 #define LIST(op, name, expression) [ND_##op] = map_##name,
 const nd_elementwise_table KERNEL(nd_elementwise_kernels) = {
-    .unary = {ND_FLOAT_UNARY_FUNCTIONS(LIST)},
+    .unary = {[ND_SIN] = map_sin, [ND_COS] = map_cos, ND_FLOAT_UNARY_FUNCTIONS(LIST)},
     .binary = {ND_FLOAT_BINARY_FUNCTIONS(LIST)},
     .clip = map_clip,
 };

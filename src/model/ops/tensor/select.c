@@ -58,33 +58,6 @@ static bd_status where_run(const bd_node *node BD_UNUSED, const nd_array *in, nd
     return nd_where(&in[0], &in[1], &in[2], &out[0], ctx);
 }
 
-static bd_status dropout_prepare(bd_node *node, bd_error *err)
-{
-    if (bd_node_output(node, 1) && node->opset >= 10)
-        node->outputs[1]->dtype = ND_BOOL;
-    BD_TRY(bd_expect_dtype(node, 1, ND_FLOATS, err));
-    return bd_expect_dtype(node, 2, ND_TYPE(ND_BOOL), err);
-}
-
-static bd_status dropout_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
-{
-    double ratio = 0.5;
-    bool is_training = false;
-    if (bd_node_input(node, 1))
-        BD_TRY(read_number(&in[1], "ratio", ND_F64, &ratio, err));
-    if (bd_node_input(node, 2))
-        BD_TRY(read_number(&in[2], "training_mode", ND_BOOL, &is_training, err));
-    if (is_training && ratio != 0)
-        return bd_fail(err, BD_UNSUPPORTED, "training_mode is not supported; export the model in eval mode");
-    return bd_infer_same(node, in, out, err);
-}
-
-static bd_status dropout_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
-{
-    BD_TRY(nd_copy(&in[0], &out[0], ctx));
-    return bd_node_output(node, 1) ? nd_fill(&out[1], 1, ctx) : BD_OK;
-}
-
 static bd_status trilu_prepare(bd_node *node, bd_error *err)
 {
     *(bool *)node->state = bd_attr_int(node, "upper", 1) != 0;
@@ -140,21 +113,6 @@ static const bd_operator operators[] = {
      BD_BROADCASTING_FIELDS(ALL),
      .device = BD_DEVICE_LANES,
      .run = where_run},
-    {.name = "Dropout",
-     .since_opset = 7,
-     .inputs = {1, 3},
-     .outputs = {1, 2},
-     .dtypes = ND_FLOATS,
-     .attributes = "ratio:f seed:i",
-     .note = "no training mode",
-     .flags = BD_OP_KEEPS_RANK,
-     .shape_inputs = BD_INPUT(1) | BD_INPUT(2),
-     .in_place = BD_INPUT(0),
-     .prepare = dropout_prepare,
-     .infer = dropout_infer,
-     BD_MAPPING_FIELDS,
-     .device = BD_DEVICE_LANES,
-     .run = dropout_run},
     {.name = "Trilu",
      .since_opset = 14,
      .inputs = {1, 2},
