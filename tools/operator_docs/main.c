@@ -76,7 +76,8 @@ static const char *batching_of(const bd_operator *op)
     /* Those that a pass expands into others, which stack, are kept from being folded until then. */
     if ((op->flags & BD_OP_RANDOM) && !op->run && !op->compute)
         return "stacked";
-    if ((op->flags & (BD_OP_RESHAPES | BD_OP_READS_SHAPE)) || (!op->run && !op->compute))
+    if (((op->flags & (BD_OP_RESHAPES | BD_OP_READS_SHAPE)) && !(op->flags & BD_OP_RANDOM)) ||
+        (!op->run && !op->compute))
         return "free";
     if (op->run_ragged)
         return "ragged";

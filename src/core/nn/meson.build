@@ -6,7 +6,7 @@ core_sources += files(
   'matmul/blocks.c', 'matmul/einsum.c', 'matmul/int8.c', 'matmul/matmul.c',
   'pool/general.c', 'pool/pool.c',
   'conv/chain.c', 'conv/conv.c', 'conv/general.c', 'conv/int8.c',
-  'conv/unfold.c', 'conv/winograd.c',
+  'conv/overlap.c', 'conv/unfold.c', 'conv/winograd.c',
   'norm/norm.c',
   'attention/attention.c', 'attention/fused.c', 'attention/general.c', 'attention/key_window.c',
   'attention/masks.c', 'attention/relative.c', 'attention/rotary.c',

@@ -6,7 +6,12 @@
 #include "core/array/view.h"
 #include "model/graph/load_memory.h"
 #include "model/ops/common.h"
+#include "model/ops/nn/window.h"
 #include "model/passes/rewrite.h"
+
+enum {
+    MAX_OVERLAP = 9, /* patches on one pixel of a transposed convolution, all of which are held at once */
+};
 
 /* The channels-last value that this one is a transpose of, or NULL. A model's own transposes count at
  * rank 4 only: at rank 3 they mostly belong to a transformer, which gains nothing. */
@@ -117,6 +122,44 @@ static bd_status convert_conv(bd_graph *graph, bd_node *node, bd_error *err)
                          BD_INPUTS(node->inputs[0], node->inputs[1], bias),
                          BD_ATTRIBUTES_OF(node)};
     return convert(graph, node, &spec, 1, weights->shape.rank, err);
+}
+
+static bool suits_overlap_add(const bd_node *node)
+{
+    const nd_array *weights = bd_node_constant(node, 1);
+    bd_window window;
+    bd_error ignored;
+    if (!weights || weights->dtype != ND_F32 || weights->shape.rank > 4 || nd_count(weights) == 0 ||
+        bd_attr_int(node, "group", 1) != 1 || !bd_suits_as_bias(bd_input(node, 2), weights->shape.dims[1]) ||
+        bd_window_read(node, &weights->shape, &window, &ignored) != BD_OK)
+        return false;
+    double overlap = 1;
+    for (int axis = 0; axis < window.sliding.axes; axis++)
+        overlap *= (double)window.sliding.size[axis] / (double)window.sliding.stride[axis];
+    return overlap <= MAX_OVERLAP;
+}
+
+/* One product gives each position its patch, and the patches are then added up. */
+static bd_status convert_transposed_conv(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    if (graph->target.stream || !suits_overlap_add(node))
+        return BD_OK;
+    nd_shape shape = node->inputs[1]->constant.shape;
+    nd_array extents = nd_borrow(shape.dims, ND_I64, ND_SHAPE(shape.rank));
+    bd_value *x, *weights, *weights_shape, *patches;
+    BD_TRY(to_last(graph, node, node->inputs[0], shape.rank, &x, err));
+    BD_TRY(transpose_constant(graph, node->inputs[1], shape.rank, &weights, err));
+    nd_array matrix =
+        nd_borrow_as(&weights->constant, ND_SHAPE(shape.dims[0], nd_shape_span(&shape, 1, shape.rank)));
+    matrix.buffer = weights->constant.buffer;
+    weights->constant = matrix;
+    weights->rank = 2;
+    BD_TRY(bd_insert_for(graph, node, ".Dense", &(bd_node_spec){BD_INPUTS(x, weights)}, &patches, err));
+    BD_TRY(bd_graph_add_constant(graph, node->name, &extents, &weights_shape, err));
+    bd_node_spec spec = {.op = bd_named_operator(".OverlapAdd", 0),
+                         BD_INPUTS(patches, weights_shape, bd_input(node, 2)),
+                         BD_ATTRIBUTES_OF(node)};
+    return convert(graph, node, &spec, 0, shape.rank, err);
 }
 
 static bd_status convert_pool(bd_graph *graph, bd_node *node, int rank, bd_error *err)
@@ -253,6 +296,8 @@ bd_status bd_keep_channels_last(bd_graph *graph, bd_node *node, bd_error *err)
     bd_node_spec same = copy_of(node);
     if (bd_is(node, "Conv"))
         return convert_conv(graph, node, err);
+    if (bd_is(node, "ConvTranspose"))
+        return convert_transposed_conv(graph, node, err);
     if (bd_is(node, "Concat"))
         return convert_along_axis(graph, node, node->input_count, common_rank(node, false), err);
     if (node->op->elementwise >= BD_BROADCASTS_TO_INPUT) {
