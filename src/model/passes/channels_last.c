@@ -139,7 +139,22 @@ static bool suits_overlap_add(const bd_node *node)
     return overlap <= MAX_OVERLAP;
 }
 
-/* One product gives each position its patch, and the patches are then added up. */
+/* From a transposed convolution's weights to [taps * out channels, in channels, 1...]. */
+static bd_status add_patch_weights(bd_graph *graph, const bd_value *weights, bd_value **out, bd_error *err)
+{
+    const nd_shape *shape = &weights->constant.shape;
+    int64_t taps = nd_shape_span(shape, 2, shape->rank);
+    nd_array view = nd_borrow_as(&weights->constant, ND_SHAPE(shape->dims[0], shape->dims[1], taps));
+    view = nd_borrow_swapped(&view, 0, 2);
+    ND_AUTO copy = {0};
+    BD_TRY(bd_load_reserve(nd_array_bytes(&view), err));
+    BD_TRY(nd_dup(&view, ND_C, &copy, ND_HOST(err)));
+    view = nd_borrow_as(&copy, &(nd_shape){shape->rank, {taps * shape->dims[1], shape->dims[0], 1, 1}});
+    view.buffer = copy.buffer;
+    return bd_graph_add_constant(graph, weights->name, &view, out, err);
+}
+
+/* A convolution of one tap gives each position its patch, and the patches are then added up. */
 static bd_status convert_transposed_conv(bd_graph *graph, bd_node *node, bd_error *err)
 {
     if (graph->target.stream || !suits_overlap_add(node))
@@ -148,13 +163,9 @@ static bd_status convert_transposed_conv(bd_graph *graph, bd_node *node, bd_erro
     nd_array extents = nd_borrow(shape.dims, ND_I64, ND_SHAPE(shape.rank));
     bd_value *x, *weights, *weights_shape, *patches;
     BD_TRY(to_last(graph, node, node->inputs[0], shape.rank, &x, err));
-    BD_TRY(transpose_constant(graph, node->inputs[1], shape.rank, &weights, err));
-    nd_array matrix =
-        nd_borrow_as(&weights->constant, ND_SHAPE(shape.dims[0], nd_shape_span(&shape, 1, shape.rank)));
-    matrix.buffer = weights->constant.buffer;
-    weights->constant = matrix;
-    weights->rank = 2;
-    BD_TRY(bd_insert_for(graph, node, ".Dense", &(bd_node_spec){BD_INPUTS(x, weights)}, &patches, err));
+    BD_TRY(add_patch_weights(graph, node->inputs[1], &weights, err));
+    BD_TRY(bd_insert_for(graph, node, ".ChannelsLastConv", &(bd_node_spec){BD_INPUTS(x, weights)}, &patches,
+                         err));
     BD_TRY(bd_graph_add_constant(graph, node->name, &extents, &weights_shape, err));
     bd_node_spec spec = {.op = bd_named_operator(".OverlapAdd", 0),
                          BD_INPUTS(patches, weights_shape, bd_input(node, 2)),

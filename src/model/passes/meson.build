@@ -10,6 +10,7 @@ model_sources += files(
   'epilogue.c',
   'fold_scales.c',
   'integer_layers.c',
+  'loop_constants.c',
   'lower.c',
   'match.c',
   'normalization.c',

@@ -52,10 +52,12 @@ static bd_status run_pass(bd_graph *graph, const struct pass *pass, bd_error *er
 bd_status bd_graph_optimize(bd_graph *graph, bd_error *err)
 {
     bd_graph_remove_dead(graph);
-    for (const bd_node *node = graph->nodes; node; node = node->next)
+    for (bd_node *node = graph->nodes; node; node = node->next) {
+        BD_TRY(bd_find_loop_constants(graph, node, err));
         for (size_t i = 0; i < node->attribute_count; i++)
             if (node->attributes[i].graph)
                 BD_TRY(bd_graph_optimize(node->attributes[i].graph, err));
+    }
     for (size_t i = 0; i < BD_COUNT(passes); i++)
         BD_TRY(run_pass(graph, &passes[i], err));
     return BD_OK;

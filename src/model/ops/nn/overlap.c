@@ -1,4 +1,5 @@
-/* OverlapAdd, which with a Dense before it stands for a ConvTranspose whose channels are last. */
+/* OverlapAdd, which with a convolution of one tap before it stands for a ConvTranspose whose channels are
+ * last. */
 #include "core/nn/conv/overlap.h"
 
 #include "model/ops/common.h"
