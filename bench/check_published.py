@@ -55,7 +55,9 @@ class Task:
 
 
 EMBED = Task("sentence_transformers", lambda client, texts: embed(client, texts, normalize=True).tolist())
-RERANK = Task("cross_encoder", lambda client, texts: rerank(client, texts[0], texts).tolist())
+RERANK = Task(
+    "cross_encoder", lambda client, texts: rerank(client, texts[0], texts, raw_scores=True).tolist()
+)
 CLASSIFY, ENTITIES = Task("classifier", predict), Task("entities", predict)
 
 

@@ -13,7 +13,12 @@ from bench.measure import LOAD_CORE, SERVER_CORE, on_cores, pinned
 from tools.harness import ROOT, hub
 
 _PYTHON = hub.CACHE / "python/export/bin/python"
-_SETTINGS = {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false", "TQDM_DISABLE": "1"}
+_SETTINGS = {
+    "OMP_NUM_THREADS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "TQDM_DISABLE": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
 
 Peer = Callable[[Sequence[str], int], tuple[float, Any]]
 

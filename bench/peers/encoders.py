@@ -81,11 +81,11 @@ def sentence_transformers(source: Path) -> Encoder:
 
 
 def cross_encoder(source: Path) -> Encoder:
-    """The first text is the query."""
+    """Logits, with the first text as the query."""
     import torch
     from sentence_transformers import CrossEncoder
 
-    model = CrossEncoder(str(source), device="cpu", activation_fn=torch.nn.Sigmoid())
+    model = CrossEncoder(str(source), device="cpu", activation_fn=torch.nn.Identity())
     return lambda texts, size: model.predict([(texts[0], text) for text in texts], batch_size=size)
 
 
