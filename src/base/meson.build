@@ -8,7 +8,7 @@ base_lib = static_library(
 )
 base_dep = declare_dependency(link_with: base_lib, include_directories: src_include, dependencies: base_deps)
 
-# The engine needs no JSON.
+# The engine needs no JSON and no regular expressions.
 if not get_option('engine_only')
   json_deps = [base_dep, dependency('libcjson', include_type: 'system')]
   json_lib = static_library(
@@ -18,4 +18,8 @@ if not get_option('engine_only')
     override_options: strict,
   )
   json_dep = declare_dependency(link_with: json_lib, dependencies: json_deps)
+
+  regex_deps = [base_dep, dependency('libpcre2-8')]
+  regex_lib = static_library('regex', 'regex.c', dependencies: regex_deps, override_options: strict)
+  regex_dep = declare_dependency(link_with: regex_lib, dependencies: regex_deps)
 endif

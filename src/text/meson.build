@@ -1,4 +1,4 @@
-text_deps = [core_dep, json_dep, dependency('libpcre2-8'), dependency('libcrypto')]
+text_deps = [core_dep, json_dep, regex_dep, dependency('libcrypto')]
 text_lib = static_library(
   'text',
   files('added_tokens.c', 'decoder.c', 'layers.c', 'pattern.c', 'pooling.c', 'regex.c', 'sequence.c', 'stream.c'),

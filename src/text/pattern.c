@@ -1,38 +1,18 @@
 #include "text/pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
-/* Expressions are interpreted, since the service's sandbox forbids the executable memory of PCRE2's JIT. */
-
 enum {
     BASE_STEPS = 100000, /* that one match may take */
     STEPS_PER_BYTE = 64,
 };
 
-typedef struct matcher {
-    pcre2_match_data *data;
-    pcre2_match_context *limits;
-} matcher;
-
 static bd_status compile(const char *source, bd_pattern *out, bd_error *err)
 {
     BD_AUTO_FREE char *translated = NULL;
     BD_TRY(bd_regex_translate(source, &translated, err));
-    int code;
-    out->regex = pcre2_compile((PCRE2_SPTR)translated, PCRE2_ZERO_TERMINATED,
-                               PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &code,
-                               &(PCRE2_SIZE){0}, NULL);
-    if (!out->regex) {
-        PCRE2_UCHAR message[256];
-        pcre2_get_error_message(code, message, sizeof message);
-        return code == PCRE2_ERROR_HEAP_FAILED ? bd_no_memory(err)
-                                               : bd_fail(err, BD_UNSUPPORTED, "%s", (char *)message);
-    }
-    uint32_t matches_empty = 0, lookbehind = 0;
-    pcre2_pattern_info(out->regex, PCRE2_INFO_MATCHEMPTY, &matches_empty);
-    pcre2_pattern_info(out->regex, PCRE2_INFO_MAXLOOKBEHIND, &lookbehind);
-    if (!matches_empty && lookbehind < BD_LOOKBEHIND)
+    BD_TRY(
+        bd_regex_new(bd_string(translated), BD_REGEX_UNICODE_CLASSES | BD_REGEX_MULTILINE, &out->regex, err));
+    bool matches_empty = bd_regex_may_match_empty(out->regex);
+    if (!matches_empty && bd_regex_lookbehind(out->regex) < BD_LOOKBEHIND)
         return BD_OK;
     bd_pattern_release(out);
     return matches_empty
@@ -62,7 +42,7 @@ bd_status bd_pattern_read(const cJSON *json, bd_pattern *out, bd_error *err)
 
 void bd_pattern_release(bd_pattern *pattern)
 {
-    pcre2_code_free(BD_TAKE(pattern->regex));
+    bd_regex_free(BD_TAKE(pattern->regex));
 }
 
 /* PCRE2 frees little before the end, so what it frees stays counted. */
@@ -76,60 +56,33 @@ static void deallocate(void *block, BD_UNUSED void *encoder)
     free(block);
 }
 
-static matcher *new_matcher(bd_token_encoder *encoder)
-{
-    matcher *self = calloc(1, sizeof *self);
-    pcre2_general_context *memory = pcre2_general_context_create(allocate, deallocate, encoder);
-    if (self && memory) {
-        self->data = pcre2_match_data_create(1, memory);
-        self->limits = pcre2_match_context_create(memory);
-    }
-    pcre2_general_context_free(memory);
-    if (self && self->data && self->limits)
-        return self;
-    bd_matcher_free(self);
-    return NULL;
-}
-
-void bd_matcher_free(void *block)
-{
-    matcher *self = block;
-    if (!self)
-        return;
-    pcre2_match_data_free(self->data);
-    pcre2_match_context_free(self->limits);
-    free(self);
-}
-
-static bool fail(bd_token_encoder *encoder, int code)
+static bool fail(bd_token_encoder *encoder, bd_regex_outcome outcome)
 {
     if (encoder->has_stopped)
         return false;
-    bd_stop(encoder, code == PCRE2_ERROR_NOMEMORY
+    bd_stop(encoder, outcome == BD_REGEX_NO_MEMORY
                          ? bd_no_memory(encoder->err)
                          : bd_fail(encoder->err, BD_INVALID,
                                    "the tokenizer's regular expression takes too many steps on it"));
     return false;
 }
 
-static bool find_regex(const pcre2_code *regex, bd_stream *in, bool is_end, size_t *start, size_t *end)
+static bool find_regex(const bd_regex *regex, bd_stream *in, bool is_end, size_t *start, size_t *end)
 {
-    if (!in->matcher && !(in->matcher = new_matcher(in->encoder)))
-        return fail(in->encoder, PCRE2_ERROR_NOMEMORY);
-    const matcher *self = in->matcher;
-    pcre2_set_match_limit(self->limits,
-                          (uint32_t)BD_MIN(BASE_STEPS + STEPS_PER_BYTE * (in->size - in->at), UINT32_MAX));
-    int code = pcre2_match(regex, (PCRE2_SPTR)in->bytes, in->size, in->at,
-                           PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY | (is_end ? 0 : PCRE2_PARTIAL_HARD),
-                           self->data, self->limits);
-    if (code == PCRE2_ERROR_NOMATCH)
-        return false;
-    if (code < 0 && code != PCRE2_ERROR_PARTIAL)
-        return fail(in->encoder, code);
-    const PCRE2_SIZE *found = pcre2_get_ovector_pointer(self->data);
-    *start = found[0];
-    *end = found[1];
-    return code >= 0;
+    if (!in->matcher &&
+        !(in->matcher = bd_matcher_new(&(bd_matcher_hooks){allocate, deallocate, .context = in->encoder})))
+        return fail(in->encoder, BD_REGEX_NO_MEMORY);
+    bd_regex_search search = {
+        .text = {in->bytes, in->size},
+        .from = in->at,
+        .step_limit = (uint32_t)BD_MIN(BASE_STEPS + STEPS_PER_BYTE * (in->size - in->at), UINT32_MAX),
+        .skips_empty = true,
+        .is_partial = !is_end,
+    };
+    bd_regex_outcome outcome = bd_regex_find(regex, in->matcher, &search, start, end);
+    if (outcome == BD_REGEX_GAVE_UP || outcome == BD_REGEX_NO_MEMORY)
+        return fail(in->encoder, outcome);
+    return outcome == BD_REGEX_FOUND;
 }
 
 static bool find_literal(nd_string literal, const bd_stream *in, bool is_end, size_t *start, size_t *end)

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/json/tree.h"
+#include "base/regex.h"
 #include "text/stream.h"
 
 /* It has one of the three, and never matches the empty string. */
 typedef struct bd_pattern {
     nd_string literal;
     bool (*holds)(int32_t code); /* for one character */
-    void *regex;
+    bd_regex *regex;
 } bd_pattern;
 
 /* Reads {"String": ...}, into which *out then points, or {"Regex": ...}. */
@@ -25,6 +26,3 @@ void bd_pattern_release(bd_pattern *pattern);
 /* Finds the first match from in->at on. If there is none yet, *start is the first place where more text could
  * make one begin. A failure stops the encoder. */
 bool bd_pattern_find(const bd_pattern *pattern, bd_stream *in, bool is_end, size_t *start, size_t *end);
-
-/* Frees what that leaves in in->matcher. Accepts NULL. */
-void bd_matcher_free(void *block);

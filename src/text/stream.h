@@ -59,7 +59,7 @@ struct bd_stream {
     size_t capacity, due; /* the filter runs when it has `due` bytes to read */
     void *scratch;
     size_t scratch_size;
-    void *matcher; /* see pattern.h */
+    struct bd_matcher *matcher; /* made by bd_pattern_find */
 };
 
 /* Sends encoder->text through the filters. Bytes that are not UTF-8 become U+FFFD. */
