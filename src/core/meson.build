@@ -2,7 +2,7 @@
 core_sources = []
 isa_sources = []
 isas = {}
-core_deps = [base_dep, cc.find_library('dl'), dependency('openblas', include_type: 'system')]
+core_deps = [base_dep, cc.find_library('dl'), dependency('libxxhash'), dependency('openblas', include_type: 'system')]
 
 foreach folder : ['simd', 'memory', 'threads', 'array', 'device', 'profiler', 'ops', 'nn', 'ml']
   subdir(folder)

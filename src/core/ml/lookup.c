@@ -2,19 +2,21 @@
 
 #include <math.h>
 #include <string.h>
+#include <xxhash.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 
-/* Sorted and searched, so that no input is slower than another. */
 typedef struct entry {
     int64_t number;    /* an integer, a float's bits, or a string's size */
     const char *bytes; /* NULL but for strings */
-    int64_t position;
 } entry;
 
 struct nd_lookup {
     bool has_float_keys;
-    size_t count;
+    uint64_t seed; /* so that nobody can choose keys that collide */
+    size_t mask;
+    uint32_t *slots; /* a hash table of positions plus 1, at most half full */
     entry entries[];
 };
 
@@ -33,7 +35,7 @@ static bool read_float(double x, bool has_float_keys, entry *out)
 /* False if no key can equal it. */
 static bool read_element(const nd_array *x, int64_t index, bool has_float_keys, entry *out)
 {
-    *out = (entry){.position = index};
+    *out = (entry){0};
     switch (x->dtype) {
     case ND_F32:
         return read_float(((const float *)x->data)[index], has_float_keys, out);
@@ -57,19 +59,19 @@ static bool read_element(const nd_array *x, int64_t index, bool has_float_keys, 
     }
 }
 
-static int compare_keys(const void *left, const void *right)
+/* The key's slot, or else the free one for it. */
+static inline uint32_t *find_slot(const nd_lookup *lookup, const entry *key)
 {
-    const entry *a = left;
-    const entry *b = right;
-    if (a->number != b->number)
-        return a->number < b->number ? -1 : 1;
-    return a->bytes && b->bytes ? memcmp(a->bytes, b->bytes, (size_t)a->number) : 0;
-}
-
-static int compare_entries(const void *left, const void *right)
-{
-    int order = compare_keys(left, right);
-    return order ? order : ((const entry *)left)->position < ((const entry *)right)->position ? -1 : 1;
+    size_t slot = key->bytes ? XXH3_64bits_withSeed(key->bytes, (size_t)key->number, lookup->seed)
+                             : XXH3_64bits_withSeed(&key->number, sizeof key->number, lookup->seed);
+    for (;; slot++) {
+        uint32_t *place = &lookup->slots[slot & lookup->mask];
+        const entry *held = *place ? &lookup->entries[*place - 1] : NULL;
+        if (!held ||
+            (held->number == key->number &&
+             (!key->bytes || !held->bytes || memcmp(held->bytes, key->bytes, (size_t)key->number) == 0)))
+            return place;
+    }
 }
 
 bd_status nd_lookup_new(const nd_array *keys, nd_lookup **out, bd_error *err)
@@ -77,17 +79,18 @@ bd_status nd_lookup_new(const nd_array *keys, nd_lookup **out, bd_error *err)
     if (!(ND_TYPE(keys->dtype) & ND_LOOKUP_TYPES))
         return bd_fail(err, BD_UNSUPPORTED, "keys of type %s are not supported", nd_dtype_name(keys->dtype));
     size_t count = (size_t)nd_count(keys);
-    nd_lookup *lookup = calloc(1, sizeof *lookup + count * sizeof(entry));
+    if (count > INT32_MAX)
+        return bd_fail(err, BD_UNSUPPORTED, "more than %d keys are not supported", INT32_MAX);
+    size_t slot_count = (size_t)1 << (64 - __builtin_clzll(2 * count + 1));
+    nd_lookup *lookup = calloc(1, sizeof *lookup + count * sizeof(entry) + slot_count * sizeof(uint32_t));
     if (!lookup)
         return bd_no_memory(err);
-    lookup->has_float_keys = ND_TYPE(keys->dtype) & ND_FLOATS;
-    entry *entries = lookup->entries;
-    for (size_t i = 0; i < count; i++)
-        read_element(keys, (int64_t)i, lookup->has_float_keys, &entries[i]);
-    qsort(entries, count, sizeof(entry), compare_entries);
-    for (size_t i = 0; i < count; i++)
-        if (i + 1 == count || compare_keys(&entries[i], &entries[i + 1]) != 0)
-            entries[lookup->count++] = entries[i];
+    *lookup = (nd_lookup){ND_TYPE(keys->dtype) & ND_FLOATS, bd_now_ns(), slot_count - 1,
+                          (uint32_t *)(lookup->entries + count)};
+    for (size_t i = 0; i < count; i++) {
+        read_element(keys, (int64_t)i, lookup->has_float_keys, &lookup->entries[i]);
+        *find_slot(lookup, &lookup->entries[i]) = (uint32_t)i + 1;
+    }
     *out = lookup;
     return BD_OK;
 }
@@ -102,6 +105,5 @@ int64_t nd_lookup_find(const nd_lookup *lookup, const nd_array *x, int64_t index
     entry wanted;
     if (!read_element(x, index, lookup->has_float_keys, &wanted))
         return -1;
-    const entry *found = bsearch(&wanted, lookup->entries, lookup->count, sizeof(entry), compare_keys);
-    return found ? found->position : -1;
+    return (int64_t)*find_slot(lookup, &wanted) - 1;
 }

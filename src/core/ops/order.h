@@ -14,13 +14,14 @@ static inline nd_dtype nd_widened(nd_dtype dtype)
     return ND_TYPE(dtype) & ND_SIGNED ? ND_I64 : ND_U64;
 }
 
-/* Of an element of a dense, widened array. NaN is above every number. */
+/* Of an element of a dense array that is ND_F32 or widened. NaN is above every number. */
 static inline uint64_t nd_sort_key(const nd_array *wide, int64_t at)
 {
     const uint64_t sign = UINT64_C(1) << 63;
-    if (wide->dtype != ND_F64)
+    if (!(ND_TYPE(wide->dtype) & ND_FLOATS))
         return ((const uint64_t *)wide->data)[at] ^ (wide->dtype == ND_I64 ? sign : 0);
-    double value = ((const double *)wide->data)[at] + 0.0; /* -0 ties with 0 */
+    double value = wide->dtype == ND_F32 ? ((const float *)wide->data)[at] : ((const double *)wide->data)[at];
+    value += 0.0; /* -0 ties with 0 */
     if (isnan(value))
         return UINT64_MAX;
     uint64_t bits;

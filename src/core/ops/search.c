@@ -3,6 +3,10 @@
 #include "core/ops/order.h"
 #include "core/profiler/record.h"
 
+enum {
+    BLOCK = 16, /* floats that are passed over at once */
+};
+
 typedef struct candidate {
     uint64_t key; /* higher is better */
     int64_t position;
@@ -26,6 +30,17 @@ static void replace_worst(candidate *heap, int64_t count, candidate entry)
     heap[at] = entry;
 }
 
+/* Whether none of a block's floats beats `worst`. False where there is a NaN. */
+static bool is_hopeless(const float *block, float worst, bool largest)
+{
+    float sign = largest ? 1 : -1;
+    int losers = 0;
+#pragma GCC unroll 1 /* or it is not vectorised */
+    for (int i = 0; i < BLOCK; i++)
+        losers += sign * block[i] <= sign * worst;
+    return losers == BLOCK;
+}
+
 /* Writes the positions of the best `count` of `row` to every `stride`th element of `positions`. */
 static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t count, int64_t *positions,
                      int64_t stride)
@@ -34,6 +49,12 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
         heap[i] = (candidate){0, INT64_MAX};
     uint64_t flip = largest ? 0 : UINT64_MAX;
     for (int64_t i = 0, length = row->shape.dims[0]; i < length; i++) {
+        const float *floats = row->data;
+        if (row->dtype == ND_F32 && i % BLOCK == 0 && i >= count && i + BLOCK <= length &&
+            is_hopeless(floats + i, floats[heap[0].position], largest)) {
+            i += BLOCK - 1;
+            continue;
+        }
         uint64_t key = nd_sort_key(row, i) ^ flip;
         if (key > heap[0].key || i < count)
             replace_worst(heap, count, (candidate){key, i});
@@ -60,8 +81,10 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     row.strides[0] = inner;
     for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
         row.data = (char *)x->data + (i / inner * extent * inner + i % inner) * nd_dtype_size(x->dtype);
-        BD_TRY(nd_cast(&row, &wide, ctx));
-        rank_row(&wide, largest, heap.data, count,
+        bool is_ready = x->dtype == ND_F32 && inner == 1;
+        if (!is_ready)
+            BD_TRY(nd_cast(&row, &wide, ctx));
+        rank_row(is_ready ? &row : &wide, largest, heap.data, count,
                  (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
     }
     return nd_take_along(x, axis, positions, values, ctx);
