@@ -116,7 +116,10 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
         printf("Model ");
         print_text(version->name, 0);
         printf(", version %s\n", version->number);
-        print_ports("Inputs", signature->inputs, signature->input_count);
+        print_ports("Inputs", signature->inputs, bd_listed_inputs(signature));
+        if (signature->unlisted_count)
+            print_ports("Inputs with defaults", signature->inputs + bd_listed_inputs(signature),
+                        signature->unlisted_count);
         print_ports("Outputs", signature->outputs, signature->output_count);
     }
 

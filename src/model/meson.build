@@ -1,6 +1,6 @@
 # The folders add to these.
 model_sources = files('import/import.c', 'model.c', 'ops/common.c', 'ops/table.c')
-model_deps = [core_dep, json_dep]
+model_deps = [core_dep, json_dep, regex_dep]
 
 subdir('graph')
 subdir('exec')

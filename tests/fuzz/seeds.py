@@ -328,6 +328,8 @@ def onnx_seeds():
             model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
             if model.ByteSize() <= LARGEST_MODEL:
                 yield with_fixed_rows(model, case.requests[0]).SerializeToString()
+    for model, _, _ in importlib.import_module("operators.test_vectorizers").MAPS.values():
+        yield model.SerializeToString()
 
 
 def safetensors_seeds():

@@ -1,2 +1,3 @@
 core_sources += files('forest.c', 'forest_build.c', 'forest_sweep.c', 'lookup.c', 'ngrams.c', 'scores.c', 'svm.c')
-isa_sources += files('forest_kernel.c', 'svm_kernel.c')
+core_sources += files('distances.c', 'murmur.c')
+isa_sources += files('distances_kernel.c', 'forest_kernel.c', 'svm_kernel.c')

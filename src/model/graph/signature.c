@@ -7,6 +7,7 @@ static void free_ports(bd_port *ports, size_t count)
     for (size_t i = 0; i < count; i++) {
         free(ports[i].name);
         nd_release(&ports[i].classes);
+        nd_release(&ports[i].fallback);
     }
     free(ports);
 }

@@ -10,7 +10,7 @@ bd_status bd_import(const char *path, const bd_import_options *options, const bd
                     bd_graph **graph, bd_signature *signature, bd_error *err)
 {
     return bd_is_safetensors(path) ? bd_hub_read(path, options, target, graph, signature, err)
-                                   : bd_onnx_read(path, target, graph, signature, err);
+                                   : bd_onnx_read(path, options, target, graph, signature, err);
 }
 
 bd_status bd_import_list_data_files(const char *path, char **locations, size_t *size, bd_error *err)

@@ -16,8 +16,8 @@
     X(static_layer)                                                                                          \
     /* vision */ X(box) X(fold) X(warp)                                                                      \
     /* onnxruntime's */ X(blockwise_dense) X(blockwise_gather) X(composite) X(group_attention)               \
-    /* control */ X(flow) X(importer) X(sequence)                                                            \
-    /* ml */ X(category) X(feature) X(linear_model) X(text) X(tree)
+    /* control */ X(flow) X(importer) X(optional) X(sequence)                                                \
+    /* ml */ X(category) X(feature) X(linear_model) X(neighbor) X(string) X(text) X(tree) X(vectorizer)
 /* clang-format on */
 
 #define DECLARE(name) extern const bd_operator_family bd_##name##_family;

@@ -376,11 +376,11 @@ static bd_status read_raw_input(bd_infer *infer, nd_string bytes, nd_buffer *own
 
 static bd_status read_raw(bd_infer *infer, const bd_bytes *body, bd_error *err)
 {
-    if (infer->signature->input_count != 1)
+    if (bd_listed_inputs(infer->signature) != 1)
         return bd_fail(err, BD_INVALID,
                        "Inference-Header-Content-Length is 0, which makes the body the only input, but the "
                        "model has %zu",
-                       infer->signature->input_count);
+                       bd_listed_inputs(infer->signature));
     if (read_raw_input(infer, bd_view(body), body->buffer, err) != BD_OK)
         return bd_error_prefix(err, "input \"%s\"", infer->signature->inputs->name);
     return bd_infer_seal(infer, true, err);

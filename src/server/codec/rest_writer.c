@@ -68,7 +68,7 @@ bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *i
                                 bd_bytes *out, size_t *json_size, bd_error *err)
 {
     bd_bytes_text(out, "{\"inputs\":[");
-    for (size_t i = 0; i < signature->input_count; i++) {
+    for (size_t i = 0; i < bd_listed_inputs(signature); i++) {
         if (i)
             bd_bytes_text(out, ",");
         if (!write_tensor(out, signature->inputs[i].name, &inputs[i], is_binary))
@@ -78,7 +78,7 @@ bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *i
     bd_bytes_text(out, is_binary ? "],\"parameters\":{\"binary_data_output\":true}}" : "]}");
 
     *json_size = is_binary ? out->size : BD_ALL_JSON;
-    for (size_t i = 0; is_binary && i < signature->input_count; i++)
+    for (size_t i = 0; is_binary && i < bd_listed_inputs(signature); i++)
         bd_binary_write(out, &inputs[i]);
     return out->has_failed ? bd_no_memory(err) : BD_OK;
 }

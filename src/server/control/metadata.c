@@ -108,7 +108,10 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
         if (!request->version.size || all->items[i] == version)
             bd_document_text(&numbers, NULL, all->items[i]->number);
     bd_document_close(&numbers);
-    add_ports(&root, "inputs", signature->inputs, signature->input_count);
+    add_ports(&root, "inputs", signature->inputs, bd_listed_inputs(signature));
+    if (signature->unlisted_count)
+        add_ports(&root, "inputs_with_defaults", signature->inputs + bd_listed_inputs(signature),
+                  signature->unlisted_count);
     add_ports(&root, "outputs", signature->outputs, signature->output_count);
     return bd_document_finish(&root, err);
 }

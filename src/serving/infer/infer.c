@@ -48,11 +48,22 @@ bd_status bd_port_find(const bd_port *ports, size_t count, nd_string name, const
                    names.size ? names.data : "");
 }
 
+static bd_status find_input(const bd_signature *signature, nd_string name, size_t *index, bd_error *err)
+{
+    bd_status status = bd_port_find(signature->inputs, signature->input_count, name, "input", index, err);
+    if (status == BD_OK || !signature->has_fixed_inputs)
+        return status;
+    bd_error cause = *err;
+    return bd_fail(err, status,
+                   "%.800s. An input with an initializer is a constant here, unless config.pbtxt lists it",
+                   cause.message);
+}
+
 bd_status bd_infer_add_input(bd_infer *infer, nd_string name, nd_string datatype, const nd_shape *shape,
                              nd_array **slot, bd_error *err)
 {
     size_t index, bytes;
-    BD_TRY(bd_port_find(infer->signature->inputs, infer->signature->input_count, name, "input", &index, err));
+    BD_TRY(find_input(infer->signature, name, &index, err));
     if (infer->inputs[index].shape.rank != NOT_GIVEN)
         return bd_fail(err, BD_INVALID, "it is given twice, but expected once");
 
@@ -149,12 +160,14 @@ bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary, u
     return BD_OK;
 }
 
-/* Whether every input lacks its batch axis. Scalars and inputs of any rank are ignored. */
+/* Whether every input lacks its batch axis. Scalars, inputs of any rank and those that may be left out are
+ * ignored. */
 static bool is_bare_example(const bd_infer *infer)
 {
     bool is_short = false;
     for (size_t i = 0; i < infer->signature->input_count; i++) {
-        int rank = infer->signature->inputs[i].shape.rank;
+        const bd_port *port = &infer->signature->inputs[i];
+        int rank = port->fallback.buffer ? -1 : port->shape.rank;
         if (rank > 0 && infer->inputs[i].shape.rank != rank - 1)
             return false;
         is_short |= rank > 0;
@@ -164,10 +177,10 @@ static bool is_bare_example(const bd_infer *infer)
 
 bd_status bd_fit_shape(const bd_port *port, bool is_bare, nd_array *input, bd_error *err)
 {
-    if (port->shape.rank < 0)
+    if (port->shape.rank < 0 || bd_is_left_out(port, input))
         return BD_OK;
     nd_shape shape = input->shape;
-    if (is_bare && port->shape.rank > 0) {
+    if (is_bare && port->shape.rank > 0 && shape.rank == port->shape.rank - 1) {
         memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof shape.dims[0]);
         shape.dims[0] = 1;
     } else if (port->shape.rank == 1 && shape.rank == 2 && shape.dims[1] == 1) {
@@ -190,6 +203,8 @@ bd_status bd_infer_seal(bd_infer *infer, bool is_binary, bd_error *err)
     const bd_signature *signature = infer->signature;
     for (size_t i = 0; i < signature->input_count; i++) {
         const bd_port *port = &signature->inputs[i];
+        if (infer->inputs[i].shape.rank == NOT_GIVEN && port->fallback.buffer)
+            infer->inputs[i] = nd_retain(&port->fallback);
         if (infer->inputs[i].shape.rank == NOT_GIVEN)
             return bd_fail(err, BD_INVALID, "input \"%s\" is missing: expected %s %s", port->name,
                            nd_dtype_name(port->dtype),

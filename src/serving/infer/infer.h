@@ -63,8 +63,8 @@ BD_MUST_USE bd_status bd_infer_keep_strings(bd_infer *infer, nd_array *slot, bd_
 BD_MUST_USE bd_status bd_infer_add_output(bd_infer *infer, nd_string name, bool is_binary,
                                           uint64_t class_count, bd_error *err);
 
-/* Checks that every input is there, and gives each the shape that the model takes. If no output was
- * added, all are wanted, in binary if `is_binary`. */
+/* Checks that every input is there or may be left out, and gives each the shape that the model takes. If no
+ * output was added, all are wanted, in binary if `is_binary`. */
 BD_MUST_USE bd_status bd_infer_seal(bd_infer *infer, bool is_binary, bd_error *err);
 
 /* `kind` is "input" or "output", for the message. */

@@ -25,6 +25,8 @@ bd_status bd_sample_fill(bd_infer *infer, int64_t extent, bd_error *err)
 {
     for (size_t i = 0; i < infer->signature->input_count; i++) {
         const bd_port *port = &infer->signature->inputs[i];
+        if (port->fallback.buffer && !port->is_optional)
+            continue;
         nd_shape shape = port->shape.rank < 0 ? *ND_SHAPE(-1, -1) : port->shape;
         for (int axis = 0; axis < shape.rank; axis++)
             if (shape.dims[axis] < 0)

@@ -116,7 +116,7 @@ static bd_status bind(bd_contract *contract, tensor given, bd_port *port, bd_bin
     return bind_shape(contract, given, port, binding, err);
 }
 
-static bd_status bind_input(bd_contract *contract, Inference__ConfigInput *input, bd_error *err)
+static bd_status bind_input(bd_contract *contract, Inference__ConfigInput *input, bool warns, bd_error *err)
 {
     const bd_signature *model = contract->model;
     size_t index;
@@ -126,6 +126,11 @@ static bd_status bind_input(bd_contract *contract, Inference__ConfigInput *input
         return bd_fail(err, BD_INVALID, "it is listed twice");
     *port = model->inputs[index];
     contract->inputs[index].index = index;
+    if (!input->optional)
+        port->fallback = (nd_array){0};
+    else if (warns && !port->fallback.buffer)
+        bd_log(BD_LOG_WARNING, "%s: input \"%s\" is marked optional, but the model has no default for it",
+               contract->tree.origin, input->name);
     return bind(contract, TENSOR(input), port, &contract->inputs[index], err);
 }
 
@@ -197,7 +202,7 @@ static void complete_batch_axis(bd_contract *contract)
     bd_model_config *config = contract->config;
     const bd_signature *model = contract->model;
     bool is_implied = !config->max_batch_size && (!config->n_input || !config->n_output) &&
-                      have_free_first_axis(model->inputs, model->input_count) &&
+                      have_free_first_axis(model->inputs, bd_listed_inputs(model)) &&
                       have_free_first_axis(model->outputs, model->output_count);
     contract->has_batch_axis = is_implied || config->max_batch_size;
     for (size_t i = 0; is_implied && i < config->n_input; i++)
@@ -214,8 +219,13 @@ static bool complete_lists(bd_contract *contract)
     bd_model_config *config = contract->config;
     const bd_signature *model = contract->model;
     bd_tree *tree = &contract->tree;
+    bool lists_inputs = config->n_input > 0;
     config->input = copy_list(tree, &inference__config_input__descriptor, config->input, &config->n_input,
-                              model->inputs, model->input_count);
+                              model->inputs, bd_listed_inputs(model));
+    for (size_t i = 0; config->input && !lists_inputs && i < config->n_input; i++)
+        config->input[i]->optional = model->inputs[i].is_optional;
+    contract->signature.unlisted_count = lists_inputs ? 0 : model->unlisted_count;
+    contract->signature.has_fixed_inputs = model->has_fixed_inputs;
     config->output = copy_list(tree, &inference__config_output__descriptor, config->output, &config->n_output,
                                model->outputs, model->output_count);
     contract->signature.input_count = model->input_count;
@@ -259,6 +269,34 @@ static bd_status locate_tensor(const bd_tree *tree, const void *message, const c
     return bd_tree_locate(tree, message, err);
 }
 
+static bd_status bind_inputs(bd_contract *contract, bool warns, bd_error *err)
+{
+    const bd_model_config *config = contract->config;
+    for (size_t i = 0; i < config->n_input; i++)
+        if (bind_input(contract, config->input[i], warns, err) != BD_OK)
+            return locate_tensor(&contract->tree, config->input[i], "input", config->input[i]->name, err);
+    for (size_t i = 0; i < contract->model->input_count; i++) {
+        const bd_port *own = &contract->model->inputs[i];
+        if (contract->signature.inputs[i].name)
+            continue;
+        if (!own->fallback.buffer) {
+            bd_error_set(err, BD_INVALID, "the model's input \"%s\" is not listed", own->name);
+            return bd_tree_locate(&contract->tree, config->input[0], err);
+        }
+        contract->signature.inputs[i] = *own;
+    }
+    return BD_OK;
+}
+
+bool bd_config_lists_input(const void *config, const char *name)
+{
+    const bd_model_config *given = config;
+    for (size_t i = 0; i < given->n_input; i++)
+        if (strcmp(given->input[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
 bd_status bd_contract_make(bd_contract *contract, const bd_manifest *manifest, const bd_signature *model,
                            bool warns, bd_error *err)
 {
@@ -277,15 +315,7 @@ bd_status bd_contract_make(bd_contract *contract, const bd_manifest *manifest, c
     if (!complete_settings(contract, manifest->name) || !complete_lists(contract))
         return bd_no_memory(err);
 
-    for (size_t i = 0; i < config->n_input; i++)
-        if (bind_input(contract, config->input[i], err) != BD_OK)
-            return locate_tensor(tree, config->input[i], "input", config->input[i]->name, err);
-    for (size_t i = 0; i < model->input_count; i++) {
-        if (contract->signature.inputs[i].name)
-            continue;
-        bd_error_set(err, BD_INVALID, "the model's input \"%s\" is not listed", model->inputs[i].name);
-        return bd_tree_locate(tree, config->input[0], err);
-    }
+    BD_TRY(bind_inputs(contract, warns, err));
     for (size_t i = 0; i < config->n_output; i++)
         if (bind_output(contract, config->output[i], manifest->folder, err) != BD_OK)
             return locate_tensor(tree, config->output[i], "output", config->output[i]->name, err);
@@ -326,15 +356,28 @@ bd_status bd_contract_admit(const bd_contract *contract, bd_infer *infer, bd_err
 {
     for (size_t i = 0; i < contract->signature.input_count; i++) {
         const bd_port *port = &contract->signature.inputs[i];
-        if (contract->inputs[i].is_reshaped)
+        if (contract->inputs[i].is_reshaped && !bd_is_left_out(port, &infer->inputs[i]))
             BD_TRY(reshape(&infer->inputs[i], &port->shape, &contract->inputs[i].inner, false, err));
         BD_TRY(bd_fit_shape(&contract->model->inputs[i], false, &infer->inputs[i], err));
     }
     return BD_OK;
 }
 
+/* An optional output that holds nothing is left out of the reply. */
+static void drop_empty_optionals(bd_infer *infer)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < infer->wanted_count; i++) {
+        size_t index = infer->wanted[i].index;
+        if (!infer->signature->outputs[index].is_optional || !bd_has_no_element(&infer->outputs[index]))
+            infer->wanted[kept++] = infer->wanted[i];
+    }
+    infer->wanted_count = kept;
+}
+
 bd_status bd_contract_present(const bd_contract *contract, bd_infer *infer, bd_error *err)
 {
+    drop_empty_optionals(infer);
     for (const bd_wanted_output *wanted = infer->wanted; wanted < infer->wanted + infer->wanted_count;
          wanted++) {
         const bd_binding *binding = &contract->outputs[wanted->index];

@@ -30,6 +30,9 @@ BD_MUST_USE bd_status bd_contract_make(bd_contract *contract, const bd_manifest 
                                        const bd_signature *model, bool warns, bd_error *err);
 void bd_contract_release(bd_contract *contract);
 
+/* The `is_input` of bd_import_options, for a bd_model_config that has a list of inputs. */
+bool bd_config_lists_input(const void *config, const char *name);
+
 /* Gives the inputs of a sealed `infer` the shapes that the model takes. */
 BD_MUST_USE bd_status bd_contract_admit(const bd_contract *contract, bd_infer *infer, bd_error *err);
 

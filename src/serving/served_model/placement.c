@@ -73,7 +73,8 @@ static bd_status make_sample(const bd_served_model *served, const char *folder, 
     BD_TRY(is_given ? bd_warm_up_request(served, index, folder, &all->memory, infer, err)
                     : bd_served_model_sample(served, extent - (int64_t)index * extent / 4, infer, err));
     for (size_t i = 0; !is_given && i < infer->signature->input_count; i++)
-        if (ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS)
+        if ((ND_TYPE(infer->inputs[i].dtype) & ND_FLOATS) &&
+            !bd_is_left_out(&infer->signature->inputs[i], &infer->inputs[i]))
             BD_TRY(nd_scalar(ND_DIV, &infer->inputs[i], (double)index + 1, &infer->inputs[i], ND_HOST(err)));
     all->count++;
     return bd_served_model_admit(served, infer, err);

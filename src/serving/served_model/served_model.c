@@ -114,10 +114,12 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     served->servable = (bd_servable){&bd_model_kind, version->name, &contract->signature};
     version->servables[BD_TASK_INFER] = &served->servable;
 
-    bd_model_options limits = {.name = version->name,
-                               .request_bytes = options->request_bytes,
-                               .precision = options->precision,
-                               .import.head = choose_head(version, options)};
+    const bd_model_config *config = options->manifest->config.root; /* the contract keeps it */
+    bd_model_options limits = {
+        .name = version->name,
+        .request_bytes = options->request_bytes,
+        .precision = options->precision,
+        .import = {choose_head(version, options), config->n_input ? bd_config_lists_input : NULL, config}};
     BD_TRY(bd_model_load(options->file->path, &limits, &served->model, err));
     BD_TRY(bd_contract_make(contract, options->manifest, bd_model_signature(served->model), options->warns,
                             err));

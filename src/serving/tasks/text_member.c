@@ -32,7 +32,7 @@ static bd_status write_inputs(bd_text_member *member, const bd_text_model *model
                     rows + BD_INPUT_POSITIONS * length);
 
     const bd_signature *signature = member->infer.signature;
-    for (size_t i = 0; i < signature->input_count; i++) {
+    for (size_t i = 0; i < bd_listed_inputs(signature); i++) {
         nd_array row = table;
         row.data = rows + model->inputs[i] * length;
         row.shape.dims[0] = 1;

@@ -19,7 +19,7 @@ static bd_status bind_inputs(bd_text_model *model, const bd_signature *signature
         [BD_INPUT_POSITIONS] = {"position_ids", "position_ids"},
     };
     bool is_bound[BD_INPUT_COUNT] = {0};
-    for (size_t i = 0; i < signature->input_count; i++) {
+    for (size_t i = 0; i < bd_listed_inputs(signature); i++) {
         const char *name = signature->inputs[i].name;
         bd_text_input input = 0;
         while (input < BD_INPUT_COUNT && strcmp(name, names[input][0]) != 0 &&
@@ -46,7 +46,7 @@ static bd_status check_token_types(const bd_text_model *model, const bd_text_set
                                    bd_sequence_kind kind, bd_error *err)
 {
     bool takes_types = false;
-    for (size_t i = 0; i < model->servable.signature->input_count; i++)
+    for (size_t i = 0; i < bd_listed_inputs(model->servable.signature); i++)
         takes_types |= model->inputs[i] == BD_INPUT_TYPE_IDS;
     if (takes_types || !settings->architecture.has_token_types ||
         !bd_template_has_types(model->tokenizer, kind))

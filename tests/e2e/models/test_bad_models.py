@@ -110,7 +110,7 @@ BAD = {
     "text": (b"hello, world\n", "not an ONNX model"),
     "truncated": (WHOLE[: len(WHOLE) // 2], "truncated"),
     "truncated_between_fields": (WHOLE[:-6], "truncated"),
-    "nested_types": (nested_types(8000), "input 'x': is a sequence"),
+    "nested_types": (nested_types(8000), "nested too deeply"),
     "nested_graphs": (nested_graphs(3000), "nested too deeply"),
     "nested_functions": (
         with_functions([f"y = my.F{i + 1}(x)" for i in range(99)] + ["y = Neg(x)"]),
@@ -142,7 +142,7 @@ BAD = {
         "input 'x': type COMPLEX64",
     ),
     "sequence_output": (
-        model_from_text("(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }"),
+        model_from_text("(float[2] x) => (seq(float[2]) y) { y = SplitToSequence(x) }"),
         "output 'y': is a sequence",
     ),
     "wrong_output_type": (graph("y = Cast<to=7>(x)"), "declared as FP32, but the graph computes INT64"),

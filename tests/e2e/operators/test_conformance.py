@@ -26,8 +26,12 @@ REFUSAL = re.compile(r"not supported|does not support|are supported")
 
 
 def as_arrays(values, declared):
-    arrays = (numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in values)
-    return dict(zip((value.name for value in declared), arrays, strict=True))
+    """An optional that holds nothing is left out."""
+    return {
+        port.name: numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+        for port, x in zip(declared, values, strict=True)
+        if x is not None
+    }
 
 
 def compare(answer, expected, node_case):

@@ -29,6 +29,17 @@ static const onnx_attribute *resolve(const onnx_attribute *attribute, const bd_f
                  : find(frame->function->attribute_proto, frame->function->n_attribute_proto, reference);
 }
 
+/* Gives ONNX's number for the elements' type, and whether it is a sequence of tensors and not one. */
+static bd_status read_type(const Onnx__TypeProto *type, nd_array *out, bd_error *err)
+{
+    bool is_sequence = type && type->value_case == ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE;
+    type = is_sequence ? type->sequence_type->elem_type : type;
+    if (!type || type->value_case != ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return bd_fail(err, BD_UNSUPPORTED, "only tensors and sequences of them are supported");
+    nd_array pair = nd_borrow((int64_t[]){type->tensor_type->elem_type, is_sequence}, ND_I64, ND_SHAPE(2));
+    return bd_array_keep(&pair, out, err);
+}
+
 static bd_status read_value(bd_onnx_store *store, const onnx_attribute *proto, bool stays_stored,
                             nd_array *out, bd_error *err)
 {
@@ -53,6 +64,8 @@ static bd_status read_value(bd_onnx_store *store, const onnx_attribute *proto, b
     case KIND(SPARSE_TENSOR):
         return proto->sparse_tensor ? bd_onnx_sparse_tensor(store, proto->sparse_tensor, out, err)
                                     : bd_fail(err, BD_INVALID, "is empty");
+    case KIND(TYPE_PROTO):
+        return read_type(proto->tp, out, err);
     case KIND(GRAPH):
         return bd_fail(err, BD_UNSUPPORTED, "a graph is supported only where it is written out in its node");
     default:

@@ -2,13 +2,16 @@
 #pragma once
 
 #include "model/graph/edit.h"
+#include "model/graph/signature.h"
 #include "model/graph/types.h"
+#include "model/import/common/options.h"
 #include "model/import/onnx/catalog.h"
 #include "model/import/onnx/tensor.h"
 
 typedef struct bd_importer {
     bd_onnx_store store;
     bd_onnx_catalog *catalog;
+    const bd_import_options *options;
     const bd_model_target *target;
     bd_graph *main_graph;
     uint64_t folded_bytes;
@@ -46,6 +49,23 @@ typedef struct bd_scope {
 /* onnx.c. As in a bd_port; the rank is -1 too if it is past ND_MAX_RANK or the value is no tensor. */
 nd_shape bd_declared_shape(const onnx_value_info *info);
 
+/* onnx.c. Sets the type and the shape of a port that is a tensor, or an optional one. Accepts NULL. */
+BD_MUST_USE bd_status bd_read_port_type(const Onnx__TypeProto *type, bd_port *port, bd_error *err);
+
+/* onnx.c. Replaces *value with its conversion to `dtype`, if that is another. */
+BD_MUST_USE bd_status bd_convert_value(bd_graph *graph, const char *name, nd_dtype dtype, bd_value **value,
+                                       bd_error *err);
+
+/* inputs.c. Sets the inputs of the main graph and of the signature, once the initializers are declared. */
+BD_MUST_USE bd_status bd_import_inputs(bd_scope *scope, const onnx_model *model, bd_signature *signature,
+                                       bd_error *err);
+
+/* inputs.c. Puts a map's keys and values in its place, as the spec's inputs. */
+BD_MUST_USE bd_status bd_open_map(bd_node_spec *spec, bd_error *err);
+
+/* inputs.c. Refuses a finished graph in which a map is still read as a whole. */
+BD_MUST_USE bd_status bd_check_maps(const bd_graph *graph, bd_error *err);
+
 /* scope.c. Names are borrowed from the decoded file. */
 
 void bd_scope_release(bd_scope *scope);
@@ -54,8 +74,14 @@ void bd_scope_release(bd_scope *scope);
 /* Each is read from the file when it is first used. */
 BD_MUST_USE bd_status bd_scope_declare_initializers(bd_scope *scope, const onnx_graph *proto, bd_error *err);
 
-/* Old files list their initializers among the inputs too. They are constants all the same. */
 bool bd_scope_is_initializer(const bd_scope *scope, const char *name);
+
+/* These two take an initializer that is among the graph's inputs too. */
+void bd_scope_mark_listed(bd_scope *scope, const char *name);
+void bd_scope_replace_initializer(bd_scope *scope, const char *name, bd_value *value);
+
+/* NULL unless it is a dense one. *is_listed then says whether it was marked. */
+const onnx_tensor *bd_scope_initializer(const bd_scope *scope, const char *name, bool *is_listed);
 
 /* A function's argument that is left out has a NULL value. */
 BD_MUST_USE bd_status bd_scope_define(bd_scope *scope, const char *name, bd_value *value, bd_error *err);

@@ -4,6 +4,7 @@ model_sources += files(
   'data_files.c',
   'decode.c',
   'file.c',
+  'inputs.c',
   'lists.c',
   'nodes.c',
   'onnx.c',

@@ -4,6 +4,7 @@
 #include "model/graph/check.h"
 #include "model/graph/load_memory.h"
 #include "model/import/onnx/importer.h"
+#include "model/ops/ml/ml.h"
 #include "model/ops/quantized/quantized.h"
 
 enum {
@@ -165,6 +166,8 @@ static bd_status import_operator(bd_scope *scope, const onnx_node *proto, bd_nod
     BD_TRY(bd_import_attributes(scope, proto, spec, err));
     BD_TRY(bd_import_subgraphs(scope, proto, spec, inputs, err));
 
+    if (bd_ml_reads_map(spec->op))
+        BD_TRY(bd_open_map(spec, err));
     if (is_standard(spec->op, "Constant"))
         return add_constant(scope, proto, spec, outputs, err);
     if (is_standard(spec->op, "CastLike"))

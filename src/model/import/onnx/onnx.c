@@ -1,14 +1,16 @@
-/* The main graph, and its inputs and outputs as the signature shows them. */
+/* The main graph, and its outputs as the signature shows them. */
 #include "model/import/onnx/onnx.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "model/graph/load_memory.h"
 #include "model/import/onnx/importer.h"
 
-nd_shape bd_declared_shape(const onnx_value_info *info)
+static nd_shape shape_of(const Onnx__TypeProto *type)
 {
-    bool is_tensor = info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
-    const Onnx__TensorShapeProto *proto = is_tensor ? info->type->tensor_type->shape : NULL;
+    bool is_tensor = type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE;
+    const Onnx__TensorShapeProto *proto = is_tensor ? type->tensor_type->shape : NULL;
     if (!proto || proto->n_dim > ND_MAX_RANK)
         return (nd_shape){.rank = -1};
     nd_shape shape = {.rank = (int)proto->n_dim};
@@ -20,12 +22,16 @@ nd_shape bd_declared_shape(const onnx_value_info *info)
     return shape;
 }
 
-static bd_status read_type(const onnx_value_info *info, bd_port *port, bd_error *err)
+nd_shape bd_declared_shape(const onnx_value_info *info)
 {
-    const Onnx__TypeProto *type = info->type;
+    return shape_of(info->type);
+}
+
+bd_status bd_read_port_type(const Onnx__TypeProto *type, bd_port *port, bd_error *err)
+{
     switch (type ? type->value_case : ONNX__TYPE_PROTO__VALUE__NOT_SET) {
     case ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE:
-        port->shape = bd_declared_shape(info);
+        port->shape = shape_of(type);
         if (port->shape.rank < 0 && type->tensor_type->shape)
             return bd_fail(err, BD_UNSUPPORTED, "has rank %zu, but at most %d is supported",
                            type->tensor_type->shape->n_dim, ND_MAX_RANK);
@@ -35,7 +41,8 @@ static bd_status read_type(const onnx_value_info *info, bd_port *port, bd_error 
     case ONNX__TYPE_PROTO__VALUE_MAP_TYPE:
         return bd_fail(err, BD_UNSUPPORTED, "is a map, but only tensors are supported");
     case ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE:
-        return bd_fail(err, BD_UNSUPPORTED, "is an optional, but only tensors are supported");
+        port->is_optional = true;
+        return bd_read_port_type(type->optional_type->elem_type, port, err);
     case ONNX__TYPE_PROTO__VALUE_SPARSE_TENSOR_TYPE:
         return bd_fail(err, BD_UNSUPPORTED, "is sparse, but only dense tensors are supported");
     case ONNX__TYPE_PROTO__VALUE_OPAQUE_TYPE:
@@ -45,8 +52,7 @@ static bd_status read_type(const onnx_value_info *info, bd_port *port, bd_error 
     }
 }
 
-/* Replaces *value with its conversion to `dtype`, if that is another. */
-static bd_status convert(bd_graph *graph, const char *name, nd_dtype dtype, bd_value **value, bd_error *err)
+bd_status bd_convert_value(bd_graph *graph, const char *name, nd_dtype dtype, bd_value **value, bd_error *err)
 {
     if ((*value)->dtype == dtype)
         return BD_OK;
@@ -65,18 +71,6 @@ static bd_status convert(bd_graph *graph, const char *name, nd_dtype dtype, bd_v
     return BD_OK;
 }
 
-static bd_status add_input(bd_scope *scope, const onnx_value_info *info, bd_port *port, bd_value **out,
-                           bd_error *err)
-{
-    BD_TRY(read_type(info, port, err));
-    BD_TRY(bd_graph_add_value(scope->graph, port->name, out, err));
-    bd_value *value = *out;
-    value->dtype = port->dtype;
-    value->rank = port->shape.rank;
-    BD_TRY(convert(scope->graph, port->name, bd_computed_dtype(port->dtype), &value, err));
-    return bd_scope_define(scope, onnx_text(info->name), value, err);
-}
-
 /* A ZipMap's list of maps is served as the tensor that it was made from. */
 static bd_status describe_zip_map(const bd_node *node, bd_port *port, bd_error *err)
 {
@@ -88,7 +82,7 @@ static bd_status describe_zip_map(const bd_node *node, bd_port *port, bd_error *
     return nd_dup(classes, ND_C, &port->classes, ND_HOST(err));
 }
 
-static bd_status add_output(bd_graph *graph, const onnx_value_info *info, bd_port *port, bd_value **value,
+static bd_status add_output(bd_graph *graph, const Onnx__TypeProto *type, bd_port *port, bd_value **value,
                             bd_error *err)
 {
     const bd_node *producer = (*value)->producer;
@@ -98,52 +92,74 @@ static bd_status add_output(bd_graph *graph, const onnx_value_info *info, bd_por
         return bd_fail(err, BD_UNSUPPORTED, "is a sequence, but only tensors are supported");
     port->dtype = (*value)->dtype;
     port->shape.rank = -1;
-    if (info->type && info->type->value_case != ONNX__TYPE_PROTO__VALUE__NOT_SET)
-        BD_TRY(read_type(info, port, err));
+    if (type && type->value_case != ONNX__TYPE_PROTO__VALUE__NOT_SET)
+        BD_TRY(bd_read_port_type(type, port, err));
     if (bd_computed_dtype(port->dtype) != (*value)->dtype)
         return bd_fail(err, BD_INVALID, "is declared as %s, but the graph computes %s",
                        nd_dtype_name(port->dtype), nd_dtype_name((*value)->dtype));
-    return convert(graph, port->name, port->dtype, value, err);
+    return bd_convert_value(graph, port->name, port->dtype, value, err);
 }
 
-static bd_status name_port(const onnx_value_info *info, bd_port *port, bd_error *err)
+/* The node that lists a sequence's tensors, or NULL. */
+static const bd_node *construction_of(const bd_value *value)
 {
-    port->name = strdup(onnx_text(info->name));
-    return port->name ? BD_OK : bd_no_memory(err);
+    return value->producer && strcmp(value->producer->op->name, "SequenceConstruct") == 0 ? value->producer
+                                                                                          : NULL;
 }
 
-static bd_status import_main_graph(bd_importer *importer, const onnx_graph *proto, bd_signature *signature,
+/* A sequence whose tensors are listed is served as the outputs NAME.0, NAME.1 and so on. */
+static bd_status add_outputs_of(bd_graph *graph, const onnx_value_info *info, bd_value *value,
+                                bd_signature *signature, bd_value **values, bd_error *err)
+{
+    const bd_node *list = construction_of(value);
+    const Onnx__TypeProto *type = info->type;
+    if (list && type && type->value_case == ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE)
+        type = type->sequence_type->elem_type;
+    for (size_t i = 0; i < (list ? list->input_count : 1); i++) {
+        size_t index = signature->output_count++;
+        char *name;
+        if ((list ? asprintf(&name, "%s.%zu", onnx_text(info->name), i)
+                  : asprintf(&name, "%s", onnx_text(info->name))) < 0)
+            return bd_no_memory(err);
+        signature->outputs[index].name = name;
+        values[index] = list ? list->inputs[i] : value;
+        if (add_output(graph, type, &signature->outputs[index], &values[index], err) != BD_OK)
+            return bd_error_prefix(err, "output '%s'", name);
+    }
+    return BD_OK;
+}
+
+static bd_status add_outputs(bd_graph *graph, const onnx_graph *proto, bd_value *const *results,
+                             bd_signature *signature, bd_error *err)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < proto->n_output; i++)
+        count += construction_of(results[i]) ? construction_of(results[i])->input_count : 1;
+    BD_TRY(bd_load_reserve(count * 2 * sizeof(bd_port), err));
+    signature->outputs = calloc(count + 1, sizeof(bd_port));
+    BD_AUTO_FREE bd_value **values = calloc(count + 1, sizeof(bd_value *));
+    if (!signature->outputs || !values)
+        return bd_no_memory(err);
+    for (size_t i = 0; i < proto->n_output; i++)
+        BD_TRY(add_outputs_of(graph, proto->output[i], results[i], signature, values, err));
+    return bd_graph_set_outputs(graph, values, count, err);
+}
+
+static bd_status import_main_graph(bd_importer *importer, const onnx_model *model, bd_signature *signature,
                                    bd_error *err)
 {
+    const onnx_graph *proto = model->graph;
     bd_graph *graph = importer->main_graph = calloc(1, sizeof *graph);
-    signature->inputs = calloc(proto->n_input + 1, sizeof(bd_port));
-    signature->outputs = calloc(proto->n_output, sizeof(bd_port));
-    BD_AUTO_FREE bd_value **values = calloc(BD_MAX(proto->n_input, proto->n_output), sizeof(bd_value *));
-    if (!graph || !signature->inputs || !signature->outputs || !values)
+    BD_AUTO_FREE bd_value **values = calloc(proto->n_output, sizeof(bd_value *));
+    if (!graph || !values)
         return bd_no_memory(err);
     graph->target = *importer->target;
 
     BD_AUTO_SCOPE scope = {.importer = importer, .graph = graph};
     BD_TRY(bd_scope_declare_initializers(&scope, proto, err));
-    for (size_t i = 0; i < proto->n_input; i++) {
-        if (bd_scope_is_initializer(&scope, onnx_text(proto->input[i]->name)))
-            continue;
-        size_t index = signature->input_count++;
-        bd_port *port = &signature->inputs[index];
-        BD_TRY(name_port(proto->input[i], port, err));
-        if (add_input(&scope, proto->input[i], port, &values[index], err) != BD_OK)
-            return bd_error_prefix(err, "input '%s'", port->name);
-    }
-    BD_TRY(bd_graph_set_inputs(graph, values, signature->input_count, err));
-
+    BD_TRY(bd_import_inputs(&scope, model, signature, err));
     BD_TRY(bd_scope_import_graph(&scope, proto, values, err));
-    for (size_t i = 0; i < proto->n_output; i++) {
-        bd_port *port = &signature->outputs[signature->output_count++];
-        BD_TRY(name_port(proto->output[i], port, err));
-        if (add_output(graph, proto->output[i], port, &values[i], err) != BD_OK)
-            return bd_error_prefix(err, "output '%s'", port->name);
-    }
-    return bd_graph_set_outputs(graph, values, proto->n_output, err);
+    return add_outputs(graph, proto, values, signature, err);
 }
 
 static bd_status import_model(bd_importer *importer, const onnx_model *model, bd_signature *signature,
@@ -156,10 +172,10 @@ static bd_status import_model(bd_importer *importer, const onnx_model *model, bd
     if (!model->graph->n_output)
         return bd_fail(err, BD_INVALID, "its graph has no outputs");
     BD_TRY(bd_onnx_catalog_new(model, importer->store.files.stored_bytes, &importer->catalog, err));
-    BD_TRY(import_main_graph(importer, model->graph, signature, err));
+    BD_TRY(import_main_graph(importer, model, signature, err));
     bd_graph_remove_dead(importer->main_graph);
     importer->main_graph->stored_bytes = importer->store.files.stored_bytes;
-    return BD_OK;
+    return bd_check_maps(importer->main_graph, err);
 }
 
 static bd_status import_file(bd_importer *importer, bd_signature *signature, bd_error *err)
@@ -172,10 +188,10 @@ static bd_status import_file(bd_importer *importer, bd_signature *signature, bd_
     return status;
 }
 
-bd_status bd_onnx_read(const char *path, const bd_model_target *target, bd_graph **graph,
-                       bd_signature *signature, bd_error *err)
+bd_status bd_onnx_read(const char *path, const bd_import_options *options, const bd_model_target *target,
+                       bd_graph **graph, bd_signature *signature, bd_error *err)
 {
-    bd_importer importer = {.target = target};
+    bd_importer importer = {.options = options, .target = target};
     bd_signature ports = {0};
     bd_status status = bd_onnx_files_open(&importer.store.files, path, err);
     if (status == BD_OK) {

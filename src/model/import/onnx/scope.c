@@ -24,6 +24,7 @@ typedef struct bd_binding {
     const onnx_sparse_tensor *sparse_initializer;
     bd_visit *producer;
     size_t lookups_left; /* by nodes not yet imported, and as an output. Not counted for a parent's name */
+    bool is_listed;
     UT_hash_handle hh;
 } bd_binding;
 
@@ -80,6 +81,28 @@ bool bd_scope_is_initializer(const bd_scope *scope, const char *name)
 {
     const bd_binding *binding = find_here(scope, name);
     return binding && (binding->initializer || binding->sparse_initializer);
+}
+
+void bd_scope_mark_listed(bd_scope *scope, const char *name)
+{
+    find_here(scope, name)->is_listed = true;
+}
+
+void bd_scope_replace_initializer(bd_scope *scope, const char *name, bd_value *value)
+{
+    bd_binding *binding = find_here(scope, name);
+    if (binding->value)
+        bd_value_drop(binding->value);
+    binding->initializer = NULL;
+    binding->sparse_initializer = NULL;
+    set_value(binding, value);
+}
+
+const onnx_tensor *bd_scope_initializer(const bd_scope *scope, const char *name, bool *is_listed)
+{
+    const bd_binding *binding = find_here(scope, name);
+    *is_listed = binding && binding->is_listed;
+    return binding ? binding->initializer : NULL;
 }
 
 static bd_status read_initializer(bd_scope *scope, const char *name, bd_binding *binding, bd_error *err)

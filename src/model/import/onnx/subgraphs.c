@@ -21,7 +21,7 @@ static bd_status type_input(const bd_node_spec *spec, size_t index, const onnx_v
     if (!source)
         return bd_fail(err, BD_INVALID, "nothing is passed to input '%s' of its subgraph", value->name);
     value->dtype = source->dtype;
-    value->is_sequence = source->is_sequence;
+    value->is_sequence = source->is_sequence && strcmp(spec->op->name, "SequenceMap") != 0;
     return BD_OK;
 }
 

@@ -30,3 +30,6 @@ BD_MUST_USE bd_status bd_cut_item(const nd_array *a, int axis, int64_t start, in
                                   nd_array *out, bd_error *err);
 
 void bd_list_release(bd_list *list);
+
+/* Makes *out an empty sequence. The caller releases it, on failure too. In sequences.c. */
+BD_MUST_USE bd_status bd_sequence_new(nd_array *out, bd_error *err);

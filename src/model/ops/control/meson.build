@@ -1,1 +1,1 @@
-model_sources += files('batched_scan.c', 'flow.c', 'imported.c', 'list.c', 'sequences.c')
+model_sources += files('batched_scan.c', 'flow.c', 'imported.c', 'list.c', 'optional.c', 'sequences.c')

@@ -53,6 +53,11 @@ static bd_status start_sequence(const sequence *prefix, nd_array *out, bd_error 
     return BD_OK;
 }
 
+bd_status bd_sequence_new(nd_array *out, bd_error *err)
+{
+    return start_sequence(NULL, out, err);
+}
+
 /* Each item counts as a step, or a loop could copy long sequences for next to nothing. */
 static bd_status spend_steps(size_t count, nd_context *ctx)
 {
@@ -126,7 +131,7 @@ static bd_status construct_prepare(bd_node *node, bd_error *err)
 
 static bd_status construct_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    BD_TRY(start_sequence(NULL, out, ctx->err));
+    BD_TRY(bd_sequence_new(out, ctx->err));
     return extend(out, in, node->input_count, ctx);
 }
 
@@ -163,7 +168,7 @@ static bd_status erase_compute(const bd_node *node, const nd_array *in, nd_array
     size_t count = sequence_of(in)->count;
     size_t position;
     BD_TRY(read_position(node, in, 1, count, &position, ctx->err));
-    BD_TRY(start_sequence(NULL, out, ctx->err));
+    BD_TRY(bd_sequence_new(out, ctx->err));
     BD_TRY(extend(out, items_of(in), position, ctx));
     return extend(out, items_of(in) + position + 1, count - position - 1, ctx);
 }
@@ -229,7 +234,7 @@ static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array
     int64_t parts;
     BD_TRY(bd_axis(bd_attr_int(node, "axis", 0), in->shape.rank, &axis, ctx->err));
     BD_TRY(count_parts(split, in->shape.dims[axis], &parts, ctx->err));
-    BD_TRY(start_sequence(NULL, out, ctx->err));
+    BD_TRY(bd_sequence_new(out, ctx->err));
     for (int64_t i = 0, start = 0; i < parts; i++) {
         int64_t size = bd_int_at(split, split->shape.rank ? i : 0);
         size = BD_MIN(size, in->shape.dims[axis] - start);
@@ -237,6 +242,59 @@ static bd_status split_compute(const bd_node *node, const nd_array *in, nd_array
         BD_TRY(bd_cut_item(in, axis, start, size, keeps_axis, &part, ctx->err));
         BD_TRY(extend(out, &part, 1, ctx));
         start += size;
+    }
+    return BD_OK;
+}
+
+static bd_status map_prepare(bd_node *node, bd_error *err)
+{
+    const bd_graph *body = bd_attr(node, "body")->graph;
+    if (body->input_count != node->input_count || body->output_count != node->output_count)
+        return bd_fail(err, BD_INVALID, "its body must have as many inputs and outputs as it has");
+    if (!node->inputs[0]->is_sequence)
+        return bd_fail(err, BD_INVALID, "input '%s' must be a sequence", node->inputs[0]->name);
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (body->outputs[i]->is_sequence)
+            return bd_fail(err, BD_INVALID, "output '%s' of its body must be a tensor",
+                           body->outputs[i]->name);
+        node->outputs[i]->dtype = body->outputs[i]->dtype;
+        node->outputs[i]->is_sequence = true;
+    }
+    return BD_OK;
+}
+
+/* `operands` has room for the body's. */
+static bd_status map_item(const bd_node *node, const nd_array *in, size_t index, nd_array *operands,
+                          nd_array *out, nd_context *ctx)
+{
+    for (size_t i = 0; i < node->input_count; i++) {
+        bool is_mapped = i < node->input_count - node->capture_count && node->inputs[i]->is_sequence;
+        if (is_mapped && sequence_of(&in[i])->count != sequence_of(in)->count)
+            return bd_fail(ctx->err, BD_INVALID, "its sequences have lengths %zu and %zu",
+                           sequence_of(in)->count, sequence_of(&in[i])->count);
+        operands[i] = is_mapped ? items_of(&in[i])[index] : in[i];
+    }
+    nd_array *results = operands + node->input_count;
+    BD_TRY(bd_subgraph_call(bd_attr(node, "body"), operands, results, ctx));
+    bd_status status = BD_OK;
+    for (size_t i = 0; i < node->output_count; i++) {
+        status = status == BD_OK ? extend(&out[i], &results[i], 1, ctx) : status;
+        nd_release(&results[i]);
+    }
+    return status;
+}
+
+static bd_status map_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+{
+    BD_AUTO_FREE nd_array *operands = calloc(node->input_count + node->output_count, sizeof *operands);
+    if (!operands)
+        return bd_no_memory(ctx->err);
+    for (size_t i = 0; i < node->output_count; i++)
+        BD_TRY(bd_sequence_new(&out[i], ctx->err));
+    for (size_t index = 0; index < sequence_of(in)->count; index++) {
+        BD_TRY(map_item(node, in, index, operands, out, ctx));
+        for (size_t i = 0, held = 0; i < node->output_count; i++)
+            BD_TRY(bd_allowance_hold(ctx->allowance, &held, sequence_of(&out[i])->bytes, ctx->err));
     }
     return BD_OK;
 }
@@ -262,5 +320,14 @@ static const bd_operator operators[] = {
      .compute = length_compute},
     {SEQUENCE_OPERATOR("ConcatFromSequence", 1, 1, TAKES_SEQUENCE), .attributes = "axis:i! new_axis:i",
      .prepare = sequence_prepare, .compute = concat_compute},
+    {.name = "SequenceMap",
+     .since_opset = 17,
+     .inputs = {1, BD_VARIADIC},
+     .outputs = {1, BD_VARIADIC},
+     .dtypes = ND_ANY_TYPE,
+     .attributes = "body:g!",
+     .flags = BD_OP_SEQUENCES,
+     .prepare = map_prepare,
+     .compute = map_compute},
 };
 BD_OPERATOR_FAMILY(bd_sequence_family, operators);

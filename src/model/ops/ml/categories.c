@@ -14,6 +14,7 @@ typedef struct category_state {
         int64_t number;
     } fallback; /* one element of the output's type */
     bool allows_unknown;
+    nd_array positions; /* 0, 1 and so on, where those are the keys or the values */
 } category_state;
 
 /* The first that is given of the attributes in `names`, which ends with NULL. */
@@ -37,7 +38,9 @@ static bd_status index_keys(bd_node *node, const nd_array *keys, bd_error *err)
 
 static void category_release(bd_node *node)
 {
-    nd_lookup_free(((category_state *)node->state)->keys);
+    category_state *state = node->state;
+    nd_lookup_free(state->keys);
+    nd_release(&state->positions);
 }
 
 static bd_status read_fallback(bd_node *node, nd_dtype dtype, bd_error *err)
@@ -75,6 +78,19 @@ static bd_status label_encoder_prepare(bd_node *node, bd_error *err)
     return prepare_mapping(
         node, FIRST_LIST(node, "keys_tensor", "keys_strings", "keys_int64s", "keys_floats"),
         FIRST_LIST(node, "values_tensor", "values_strings", "values_int64s", "values_floats"), err);
+}
+
+/* The first version maps a class to its position, or back. */
+static bd_status class_encoder_prepare(bd_node *node, bd_error *err)
+{
+    const nd_array *classes = bd_attr_array(node, "classes_strings");
+    nd_array *positions = &((category_state *)node->state)->positions;
+    BD_TRY(nd_empty(ND_I64, &classes->shape, ND_C, positions, ND_HOST(err)));
+    for (int64_t i = 0; i < nd_count(classes); i++)
+        ((int64_t *)positions->data)[i] = i;
+    bool takes_strings = node->inputs[0]->dtype == ND_STRING;
+    return prepare_mapping(node, takes_strings ? classes : positions, takes_strings ? positions : classes,
+                           err);
 }
 
 /* Maps strings to numbers or numbers to strings, as the input's type says. */
@@ -170,6 +186,8 @@ static bd_status zip_map_infer(const bd_node *node, const nd_array *in, nd_array
 #define MAPPING .flags = BD_OP_KEEPS_RANK, .infer = bd_infer_same, .run = mapping_run
 
 static const bd_operator operators[] = {
+    {PER_ELEMENT("LabelEncoder", 1), MAPPING,
+     .attributes = "classes_strings:S! default_string:s default_int64:i", .prepare = class_encoder_prepare},
     {PER_ELEMENT("LabelEncoder", 2), MAPPING,
      .attributes =
          "keys_tensor:t keys_strings:S keys_int64s:I keys_floats:F values_tensor:t values_strings:S "

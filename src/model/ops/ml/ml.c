@@ -11,6 +11,19 @@ bool bd_ml_reads_in_parts(const bd_operator *op, const char *attribute)
     return strstr(op->name, "SVM") && strcmp(attribute, "support_vectors") == 0;
 }
 
+bool bd_ml_reads_map(const bd_operator *op)
+{
+    return strcmp(op->name, "DictVectorizer") == 0 || strcmp(op->name, "CastMap") == 0;
+}
+
+bd_status bd_ml_expect_room(double bytes, nd_context *ctx)
+{
+    if (bytes > (double)ctx->allowance->bytes)
+        return bd_fail(ctx->err, BD_TOO_LARGE,
+                       "it needs more memory than one request may use; send less at a time");
+    return BD_OK;
+}
+
 const nd_array *bd_ml_list(const bd_node *node, const char *name)
 {
     const nd_array *list = bd_attr_array(node, name);

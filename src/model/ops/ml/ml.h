@@ -12,6 +12,16 @@
  */
 bool bd_ml_reads_in_parts(const bd_operator *op, const char *attribute);
 
+/* The internal node that stands for a map input while the file is read. Its inputs are the keys and the
+ * values. */
+#define BD_ML_MAP "Map"
+
+/* Whether the operator takes those two in place of its one input. */
+bool bd_ml_reads_map(const bd_operator *op);
+
+/* For `compute`: BD_TOO_LARGE unless the request may use that much. */
+BD_MUST_USE bd_status bd_ml_expect_room(double bytes, nd_context *ctx);
+
 /* A list or tensor attribute; NULL if it is absent or empty. */
 const nd_array *bd_ml_list(const bd_node *node, const char *name);
 

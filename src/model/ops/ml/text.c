@@ -101,20 +101,13 @@ static void normalizer_release(bd_node *node)
     nd_lookup_free(state->stops);
 }
 
-static bd_status expect_room(double bytes, nd_context *ctx)
-{
-    if (bytes > (double)ctx->allowance->bytes)
-        return bd_fail(ctx->err, BD_TOO_LARGE, "the text needs more memory than one request may use");
-    return BD_OK;
-}
-
 static bd_status normalizer_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     const normalizer_state *state = node->state;
     BD_TRY(bd_expect_rank(in, "the input", 1, 2, ctx->err));
     if (in->shape.rank == 2)
         BD_TRY(bd_expect_shape(in, "the input", ND_SHAPE(1, in->shape.dims[1]), ctx->err));
-    BD_TRY(expect_room(2.0 * (double)recased_bytes(in), ctx));
+    BD_TRY(bd_ml_expect_room(2.0 * (double)recased_bytes(in), ctx));
     BD_TRY(recase(in, (letter_case)state->change, state, out, ctx->err));
     if (!state->stops)
         return BD_OK;
@@ -131,79 +124,6 @@ static bd_status normalizer_compute(const bd_node *node, const nd_array *in, nd_
         results[kept++] = (nd_string){"", 0};
     out->strides[0] = in->shape.rank == 2 ? kept : 1;
     out->shape.dims[in->shape.rank - 1] = kept;
-    return BD_OK;
-}
-
-typedef struct tokenizer_state {
-    bool is_in_token[UINT8_MAX + 1];
-    int64_t min_length;
-} tokenizer_state;
-
-/* Reads a regular expression such as [a-zA-Z0-9_]+ and no other kind. */
-static bool read_class(const char *pattern, bool *members)
-{
-    size_t end = strcspn(pattern, "]");
-    if (pattern[0] != '[' || end < 2 || strcmp(pattern + end, "]+") != 0 || pattern[1] == '^')
-        return false;
-    for (size_t at = 1; at < end; at++) {
-        uint8_t first = (uint8_t)pattern[at];
-        at += at + 2 < end && pattern[at + 1] == '-' ? 2 : 0;
-        uint8_t last = (uint8_t)pattern[at];
-        if (last < first || last > 0x7f || strchr("\\[", first) || last == '\\')
-            return false;
-        memset(members + first, true, last - first + 1U);
-    }
-    return true;
-}
-
-static bd_status tokenizer_prepare(bd_node *node, bd_error *err)
-{
-    tokenizer_state *state = node->state;
-    const char *pattern = bd_attr_string(node, "tokenexp", "");
-    if (!read_class(pattern, state->is_in_token))
-        return bd_fail(err, BD_UNSUPPORTED,
-                       "tokenexp '%s' is not supported: only one ASCII class is, as in [a-z0-9]+", pattern);
-    if (bd_attr_int(node, "mark", 0))
-        return bd_fail(err, BD_UNSUPPORTED, "attribute 'mark' is not supported, unless it is 0");
-    state->min_length = BD_MAX(bd_attr_int(node, "mincharnum", 1), 1);
-    return BD_OK;
-}
-
-/* Returns how many there are. `tokens` may be NULL. */
-static int64_t find_tokens(const tokenizer_state *state, nd_string text, nd_string *tokens)
-{
-    int64_t count = 0;
-    for (size_t start = 0, end = 0; start < text.size; start = ++end) {
-        while (end < text.size && state->is_in_token[(uint8_t)text.bytes[end]])
-            end++;
-        if ((int64_t)(end - start) < state->min_length)
-            continue;
-        if (tokens)
-            tokens[count] = (nd_string){text.bytes + start, end - start};
-        count++;
-    }
-    return count;
-}
-
-static bd_status tokenizer_compute(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
-{
-    const nd_string *texts = in->data;
-    BD_TRY(bd_expect_rank(in, "the input", 1, 2, ctx->err));
-    int64_t width = 0;
-    for (int64_t i = 0; i < nd_count(in); i++) {
-        int64_t count = find_tokens(node->state, texts[i], NULL);
-        width = BD_MAX(width, count);
-    }
-    BD_TRY(expect_room((double)nd_count(in) * (double)width * sizeof(nd_string), ctx));
-    nd_shape shape = in->shape;
-    shape.dims[shape.rank++] = width;
-    BD_TRY(nd_empty(ND_STRING, &shape, ND_C, out, ctx));
-    const nd_string *padding = bd_attr_array(node, "pad_value")->data;
-    for (int64_t i = 0; i < nd_count(in); i++) {
-        nd_string *row = (nd_string *)out->data + i * width;
-        for (int64_t at = find_tokens(node->state, texts[i], row); at < width; at++)
-            row[at] = *padding;
-    }
     return BD_OK;
 }
 
@@ -285,15 +205,6 @@ static const bd_operator operators[] = {
      .prepare = normalizer_prepare,
      .release = normalizer_release,
      .compute = normalizer_compute},
-    {.name = "Tokenizer",
-     .domain = "com.microsoft",
-     .inputs = {1, 1},
-     .dtypes = ND_TYPE(ND_STRING),
-     .attributes = "mark:i mincharnum:i pad_value:s! tokenexp:s!",
-     .note = "tokenexp must be one repeated ASCII class, as scikit-learn's default is exported",
-     .state_size = sizeof(tokenizer_state),
-     .prepare = tokenizer_prepare,
-     .compute = tokenizer_compute},
     {.name = "TfIdfVectorizer",
      .since_opset = 9,
      .inputs = {1, 1},

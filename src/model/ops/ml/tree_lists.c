@@ -293,6 +293,24 @@ static bd_status open_by_id(const bd_node *node, const char *prefix, lists_by_id
     return open_list(node, prefix, "ids", weights, &out->targets, err);
 }
 
+/* With one target, onnxruntime takes only a leaf's first weight. scikit-learn's decision paths are exported
+ * with a copy for each class. */
+static bd_status keep_first_weights(nd_trees *spec, bd_error *err)
+{
+    BD_AUTO_FREE bool *has_weight = calloc((size_t)spec->node_count + 1, sizeof *has_weight);
+    if (!has_weight)
+        return bd_no_memory(err);
+    int64_t kept = 0;
+    for (int64_t i = 0; i < spec->weight_count; i++) {
+        nd_tree_weight weight = spec->weights[i];
+        if (!has_weight[weight.node])
+            spec->weights[kept++] = weight;
+        has_weight[weight.node] = true;
+    }
+    spec->weight_count = kept;
+    return BD_OK;
+}
+
 /* Exporters list tree after tree, which lets a few be built at a time. Any other order is one part. */
 bd_status bd_add_trees_by_id(const bd_node *node, const char *prefix, bool is_single, nd_forest *forest,
                              bd_error *err)
@@ -311,6 +329,8 @@ bd_status bd_add_trees_by_id(const bd_node *node, const char *prefix, bool is_si
         BD_TRY(read_part(&lists, &spec, err));
         for (int64_t i = 0; is_single && i < spec.weight_count; i++)
             spec.weights[i].target = 0;
+        if (bd_attr_int(node, "n_targets", 0) == 1)
+            BD_TRY(keep_first_weights(&spec, err));
         BD_TRY(nd_forest_add(forest, &spec, err));
     } while (bd_list_left(&lists.trees) > 0);
     return BD_OK;
