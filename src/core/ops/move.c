@@ -74,11 +74,32 @@ static bool try_interleave(const nd_tile *tile)
     return true;
 }
 
+/* And back. */
+static bool try_separate(const nd_tile *tile)
+{
+    const nd_loop_axis pixels = tile->inner, planes = tile->rows;
+    if (planes.extent != 3 || planes.steps[1] != 1 || pixels.extent < 4 || pixels.steps[1] != 3 ||
+        pixels.steps[0] != 1)
+        return false;
+    for (int64_t next = 0; next < pixels.extent; next += 4) {
+        int64_t at = BD_MIN(next, pixels.extent - 4);
+        const quad *x = (const quad *)((const nd_bits4 *)tile->data[1] + 3 * at);
+        quad late = __builtin_shufflevector(x[1], x[2], 2, 3, 5, 6),
+             early = __builtin_shufflevector(x[0], x[1], 1, 2, 4, 5);
+        nd_bits4 *out = (nd_bits4 *)tile->data[0] + at;
+        quad first = __builtin_shufflevector(x[0], late, 0, 3, 4, 6),
+             third = __builtin_shufflevector(early, x[2], 1, 3, 4, 7);
+        *(quad *)out = first;
+        *(quad *)(out + planes.steps[0]) = __builtin_shufflevector(early, late, 0, 2, 5, 7);
+        *(quad *)(out + 2 * planes.steps[0]) = third;
+    }
+    return true;
+}
+
 static bool try_transpose(const nd_tile *tile)
 {
-
     if (tile->inner.extent < 4 || tile->rows.extent < 4)
-        return try_interleave(tile);
+        return try_interleave(tile) || try_separate(tile);
     if (tile->inner.steps[0] == 1 && tile->rows.steps[1] == 1)
         transpose(tile, tile->inner, tile->rows);
     else if (tile->rows.steps[0] == 1 && tile->inner.steps[1] == 1)

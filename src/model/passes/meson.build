@@ -18,6 +18,7 @@ model_sources += files(
   'pick_early.c',
   'quantized.c',
   'ranks.c',
+  'repeats.c',
   'requantize.c',
   'rewrite.c',
   'simplify.c',

@@ -52,6 +52,7 @@ static bd_status run_pass(bd_graph *graph, const struct pass *pass, bd_error *er
 bd_status bd_graph_optimize(bd_graph *graph, bd_error *err)
 {
     bd_graph_remove_dead(graph);
+    BD_TRY(bd_share_repeats(graph, err));
     for (bd_node *node = graph->nodes; node; node = node->next) {
         BD_TRY(bd_find_loop_constants(graph, node, err));
         for (size_t i = 0; i < node->attribute_count; i++)

@@ -74,3 +74,6 @@ bd_rule bd_expand_composite, bd_keep_narrow_weights, bd_simplify, bd_find_rank, 
 
 /* This one comes before the passes over the node's subgraph. */
 bd_rule bd_find_loop_constants;
+
+/* repeats.c. It looks at the whole graph, and comes before the rules. */
+BD_MUST_USE bd_status bd_share_repeats(bd_graph *graph, bd_error *err);

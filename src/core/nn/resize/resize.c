@@ -9,7 +9,8 @@
 
 enum {
     TABLE_TAPS = 1 << 16, /* weights are worked out for about this many taps at a time */
-    TILE = 16,            /* neighbours summed side by side, so that the compiler can use vectors */
+    MAX_IMAGE_SIDE = 1 << 14,
+    TILE = 16, /* neighbours summed side by side, so that the compiler can use vectors */
 };
 
 /* Sums `width` neighbouring outputs, each over its taps in order. */
@@ -43,7 +44,11 @@ resample_with(blender *blend, size_t size, const nd_array *x, int axis, int64_t 
     for (int64_t block = 0; block < outer; block++) {
         const char *from = (const char *)x->data + block * x->shape.dims[axis] * inner * size;
         char *to = (char *)out->data + (block * out->shape.dims[axis] + first) * inner * size;
-        for (int64_t index = 0; index < weights->shape.dims[0]; index++, to += inner * size) {
+        for (int64_t index = 0; inner == 1 && taps == 2 && index < weights->shape.dims[0]; index++)
+            blend(to + index * size, from, 1, (const int64_t *)sources->data + 2 * index,
+                  (const char *)weights->data + 2 * index * size, 2, 1);
+        for (int64_t index = 0; (inner > 1 || taps > 2) && index < weights->shape.dims[0];
+             index++, to += inner * size) {
             const int64_t *own_sources = (const int64_t *)sources->data + index * taps;
             const char *own_weights = (const char *)weights->data + index * taps * size;
             int64_t i = 0;
@@ -170,6 +175,18 @@ static void weigh(const nd_resize_method *how, const nd_resize_span *axis, doubl
         weights[tap] /= total;
 }
 
+/* onnxruntime and PyTorch place an image's samples in float32. In a photograph that moves a result by up to
+ * 1e-4, so it is followed, but not for a sample that falls on a pixel. */
+static double as_float32_places(const nd_resize_method *how, const nd_resize_span *axis, int64_t index,
+                                double at)
+{
+    bool is_half_pixel =
+        how->transform == ND_COORDINATES_HALF_PIXEL || how->transform == ND_COORDINATES_PYTORCH_HALF_PIXEL;
+    if (!is_half_pixel || at == floor(at) || axis->from > MAX_IMAGE_SIDE)
+        return at;
+    return ((float)index + 0.5F) / (float)nd_fraction_value(axis->scale) - 0.5F;
+}
+
 static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x, int index,
                                   const nd_array *out, nd_context *ctx)
 {
@@ -187,6 +204,7 @@ static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x
         BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, ctx));
         for (int64_t i = 0; i < table->dims[0]; i++) {
             double at = locate(how, axis, first + i);
+            at = x->dtype == ND_F32 ? as_float32_places(how, axis, first + i, at) : at;
             weigh(how, axis, isnan(at) ? 0 : at, squeeze, reach, (int64_t *)sources.data + i * 2 * reach,
                   (double *)exact.data + i * 2 * reach);
         }
@@ -197,10 +215,11 @@ static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x
 }
 
 /* Axes that shrink go first, so that no partial result is larger than both the input and the output.
- * Within each kind the last goes first, which leaves the long runs to the largest pass. */
+ * The largest pass gets the long runs: among those the first axis goes first, and among the others the last.
+ */
 static int next_axis(const nd_resize_geometry *g, nd_axes left)
 {
-    for (int axis = ND_MAX_RANK - 1; axis >= 0; axis--)
+    for (int axis = 0; axis < ND_MAX_RANK; axis++)
         if ((left & ND_AXIS(axis)) && g->spans[axis].to < g->spans[axis].from)
             return axis;
     return 31 - __builtin_clz(left);

@@ -2,8 +2,7 @@
 #include <math.h>
 
 #include "core/nn/common/scratch.h"
-#include "core/nn/vision/blend.h"
-#include "core/nn/vision/vision.h"
+#include "core/nn/vision/kernels.h"
 #include "core/ops/create.h"
 #include "core/profiler/record.h"
 
@@ -61,6 +60,15 @@ static inline int64_t taps_at(const nd_sampling *how, nd_dtype dtype, double giv
     return count;
 }
 
+/* Whether to take a vector of points at a time, and not one of channels. */
+static bool suits_plane_kernel(const nd_image *image, const nd_sampling *how)
+{
+    return image->dtype == ND_F32 && image->axes == 2 && how->mode == ND_SAMPLE_LINEAR &&
+           how->padding != ND_SAMPLE_REFLECTION && (image->channel_step > 1 || image->channels == 1) &&
+           BD_MAX(image->extents[0], image->extents[1]) < 1 << 23 &&
+           image->extents[0] * image->steps[0] <= INT32_MAX;
+}
+
 static bd_status sample_blocks(const void *context, int64_t begin, int64_t end, void *scratch, bd_error *err)
 {
     const sample_job *job = context;
@@ -71,6 +79,12 @@ static bd_status sample_blocks(const void *context, int64_t begin, int64_t end, 
         int64_t index = block / job->blocks, first = block % job->blocks * BLOCK_POINTS;
         nd_image image = nd_image_at(job->x, index);
         int64_t skipped = index * image.channels * job->points + first;
+        if (suits_plane_kernel(&image, &job->how)) {
+            nd_vision_current()->sample_plane(
+                &image, &job->how, (const float *)job->grid->data + 2 * (index * job->points + first),
+                BD_MIN(job->points - first, BLOCK_POINTS), (float *)job->out->data + skipped, job->points);
+            continue;
+        }
         nd_blend_start(scratch, &image,
                        (char *)job->out->data + skipped * (int64_t)nd_dtype_size(image.dtype), job->points);
         for (int64_t point = first; point < BD_MIN(first + BLOCK_POINTS, job->points); point++) {

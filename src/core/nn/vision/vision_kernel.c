@@ -50,4 +50,62 @@ static void blend(const nd_blend *b)
         blend_vectors(b, channel, 1, b->image.channels - channel);
 }
 
-const nd_vision_kernels KERNEL(nd_vision_current) = {find_overlap, blend};
+VEC_INLINE vec gather(const float *x, ivec offsets)
+{
+    vec values = {0};
+#pragma GCC unroll 16
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        values[lane] = x[offsets[lane]];
+    return values;
+}
+
+/* The two pixels around each lane's place along one axis. */
+typedef struct neighbours {
+    ivec offsets[2], counts[2];
+    vec weights[2];
+} neighbours;
+
+VEC_INLINE neighbours find_neighbours(vec given, const nd_sampling *how, int32_t extent, int32_t step)
+{
+    vec place = ((given + 1) * (float)(extent - how->aligns_corners) - (float)!how->aligns_corners) / 2;
+    place = vec_select(place > -2, vec_min(place, vec_set((float)extent + 1)), vec_set(-2));
+    vec low = vec_floor(place);
+    neighbours n = {.weights = {low + 1 - place, place - low}};
+    for (int i = 0; i < 2; i++) {
+        ivec index = __builtin_convertvector(low, ivec) + i;
+        n.counts[i] = how->padding == ND_SAMPLE_BORDER ? ivec_set(-1) : (index >= 0) & (index < extent);
+        n.offsets[i] = ivec_select(index < extent, index & (index > 0), ivec_set(extent - 1)) * step;
+    }
+    return n;
+}
+
+static void sample_plane(const nd_image *image, const nd_sampling *how, const float *grid, int64_t points,
+                         float *out, int64_t out_step)
+{
+    for (int64_t first = 0; first < points; first += VEC_LANES) {
+        int64_t count = BD_MIN(points - first, VEC_LANES);
+        float places[2][VEC_LANES] = {0};
+        for (int64_t lane = 0; lane < count; lane++) {
+            places[0][lane] = grid[2 * (first + lane) + 1];
+            places[1][lane] = grid[2 * (first + lane)];
+        }
+        neighbours rows =
+            find_neighbours(vec_load(places[0]), how, (int32_t)image->extents[0], (int32_t)image->steps[0]);
+        neighbours columns =
+            find_neighbours(vec_load(places[1]), how, (int32_t)image->extents[1], (int32_t)image->steps[1]);
+        for (int64_t channel = 0; channel < image->channels; channel++) {
+            const float *x = (const float *)image->data + channel * image->channel_step;
+            vec sum = {0};
+#pragma GCC unroll 4
+            for (int corner = 0; corner < 4; corner++) {
+                int row = corner / 2, column = corner % 2;
+                vec term = rows.weights[row] * columns.weights[column] *
+                           gather(x, rows.offsets[row] + columns.offsets[column]);
+                sum += (vec)((ivec)term & rows.counts[row] & columns.counts[column]);
+            }
+            vec_store_up_to(out + channel * out_step + first, count, sum);
+        }
+    }
+}
+
+const nd_vision_kernels KERNEL(nd_vision_current) = {find_overlap, blend, sample_plane};

@@ -420,6 +420,17 @@ OTHERS = [
         "p = Conv(x, k1) s = Sign(p) i = Cast<to=7>(s) y = ai.onnx.ml.OneHotEncoder<cats_int64s=[-1,1]>(i)",
         "ChannelsLast Conv Sign Cast ChannelsFirst OneHotEncoder",
     ),
+    rows(
+        "repeated_module",
+        "a = Neg(x) p = MatMul(a, w) r = Relu(p) d = Neg(x) q = MatMul(d, w) s = Relu(q) y = Mul(r, s)",
+        "Neg MatMul+Relu Mul",
+    ),
+    rows(
+        "nearly_repeated_modules",
+        """a = Elu<alpha=1.0>(x) d = Elu<alpha=2.0>(x) p = MatMul(a, w) q = MatMul(d, w) r = MatMul(a, w2)
+           y = Max(p, q, r)""",
+        "Elu Elu MatMul MatMul MatMul Max",
+    ),
     rows("subgraphs", BRANCHES, "ReduceSum Greater If"),
 ]
 
