@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torchvision.models.resnet import Bottleneck
 
 from tools.export.exporters import export_torch
 
@@ -39,16 +40,21 @@ def calibrate(detector: Any, image: Any) -> None:
     hooks = [layer.register_forward_pre_hook(rescale) for layer in spreads]
     hooks += [layer.register_forward_pre_hook(measure) for layer in layers if hasattr(layer, "running_var")]
     with torch.no_grad():
+        # Random residual branches at full strength would magnify a rounding error in every block.
+        for block in layers:
+            if isinstance(block, Bottleneck):
+                block.bn3.weight *= 0.1
         detector.eval()([image])
     for hook in hooks:
         hook.remove()
 
 
-def export_detector(detector: Any, side: int, path: Path, dynamo: bool, **options: Any) -> None:
-    """It takes one `image` of any size, with values from 0 to 1."""
+def export_detector(detector: Any, side: int, path: Path, **options: Any) -> None:
+    """It takes one `image` of any size, with values from 0 to 1. Only the older exporter can trace it."""
     image = torch.rand(3, side, side)
     calibrate(detector, image)
     with torch.no_grad():
         outputs = list(detector([image])[0])
-        axes = {} if dynamo else {1: "height", 2: "width"}
-        export_torch(OneImage(detector), {"image": (image, axes)}, path, dynamo, outputs, **options)
+        export_torch(
+            OneImage(detector), {"image": (image, {1: "height", 2: "width"})}, path, False, outputs, **options
+        )

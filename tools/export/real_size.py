@@ -11,10 +11,12 @@ import lightgbm
 import numpy as np
 import timm
 import torch
+import torchvision
 import transformers
 import xgboost
 
 from tools.export import EXPORTS
+from tools.export.detectors import export_detector
 from tools.export.exporters import export_booster, export_image_model, export_text_model
 from tools.harness.hub import HUB_CACHE
 
@@ -33,6 +35,12 @@ def mobilenet_v3(path: Path) -> None:
 def dinov2(path: Path) -> None:
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small", cache_dir=HUB_CACHE)
     export_image_model(model, 224, path, dynamo=True, outputs=["last_hidden_state", "pooler_output"])
+
+
+def detector(name: str, path: Path, **options: int) -> None:
+    """Random weights, on images of half the usual side."""
+    sizes = {"min_size": 400, "max_size": 666, "rpn_post_nms_top_n_test": 300}
+    export_detector(torchvision.models.get_model(name, weights_backbone=None, **sizes, **options), 400, path)
 
 
 def text(task: str, name: str, path: Path, dynamo: bool) -> None:
@@ -69,6 +77,8 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "resnet50": partial(pretrained_timm, "resnet50.a1_in1k", dynamo=False),
     "dinov2_small": dinov2,
     "mobilenet_v3": mobilenet_v3,
+    "faster_rcnn": partial(detector, "fasterrcnn_resnet50_fpn", box_detections_per_img=20),
+    "mask_rcnn": partial(detector, "maskrcnn_resnet50_fpn", box_detections_per_img=10),
 }
 
 

@@ -30,6 +30,8 @@ def make_input(model_name, port, rows, tokens, random):
             return random.integers(0, 64, rows * tokens)
         case "offsets":
             return np.append(0, np.cumsum(lengths[1:]))
+        case "image":
+            return random.random((3, 24 + tokens, 28 + 4 * rows), np.float32)
         case "seats":
             return random.integers(0, 6, (rows, 1))
         case "city" | "plan":

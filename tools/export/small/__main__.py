@@ -8,9 +8,11 @@ import numpy as np
 import onnx
 import torch
 
-from tools.export.small import FOLDER, converted, images, sequences, tables, text
+from tools.export.small import FOLDER, converted, detection, images, sequences, tables, text
 
-RECIPES = text.RECIPES | images.RECIPES | sequences.RECIPES | tables.RECIPES | converted.RECIPES
+RECIPES = (
+    text.RECIPES | images.RECIPES | detection.RECIPES | sequences.RECIPES | tables.RECIPES | converted.RECIPES
+)
 
 
 def strip_notes(message: Any) -> None:

@@ -1,6 +1,6 @@
 #include "core/array/view.h"
 #include "core/nn/vision/kernels.h"
-#include "core/ops/copy.h"
+#include "core/ops/move.h"
 
 enum {
     WAITING_TAPS = 1024,
@@ -58,6 +58,17 @@ void nd_blend_start(nd_blend *blend, const nd_image *image, void *out, int64_t o
 /* NOLINTEND(bugprone-macro-parentheses) */
 DEFINE_BLEND(blend_floats, float, narrow_weight)
 DEFINE_BLEND(blend_doubles, double, weight)
+
+void nd_blend_store(const nd_blend *blend, float *block, int64_t pitch, const int64_t *first,
+                    const nd_shape *size)
+{
+    nd_array from = {.data = block, .dtype = ND_F32, .shape = *size, .strides = {1, pitch}};
+    nd_array to = {.data = (float *)blend->out + first[0] * blend->out_step + first[1],
+                   .dtype = ND_F32,
+                   .shape = *size,
+                   .strides = {blend->out_step, 1}};
+    nd_move(&from, &to, NULL);
+}
 
 void nd_blend_flush(nd_blend *blend)
 {

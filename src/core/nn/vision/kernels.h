@@ -5,6 +5,11 @@
 #include "core/nn/vision/vision.h"
 #include "core/simd/isa.h"
 
+/* Writes floats whose points lie `pitch` apart, each with its channels side by side. `first` and `size` give
+ * a channel and then a point. In blend.c. */
+void nd_blend_store(const nd_blend *blend, float *block, int64_t pitch, const int64_t *first,
+                    const nd_shape *size);
+
 /* Boxes, as a list of each of their measures. */
 enum {
     ND_TOP,

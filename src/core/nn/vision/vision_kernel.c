@@ -1,6 +1,10 @@
 #include "core/nn/vision/kernels.h"
 #include "core/simd/simd.h"
 
+enum {
+    BLOCK_POINTS = 64
+};
+
 static int64_t find_overlap(float *const *boxes, int64_t count, const float *box, float threshold)
 {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
@@ -20,23 +24,25 @@ static int64_t find_overlap(float *const *boxes, int64_t count, const float *box
 }
 
 /* With no fused products, so that the bits are those of the plain loop. */
-VEC_INLINE void blend_vectors(const nd_blend *b, int64_t channel, int vectors, int64_t left)
+VEC_INLINE void blend_vectors(const nd_blend *b, int64_t channel, int64_t vectors, int64_t left)
 {
     const float *x = (const float *)b->image.data + channel;
-    float *out = (float *)b->out + channel * b->out_step;
     const nd_tap *tap = b->taps;
-    for (int point = 0; point < b->points; point++) {
-        vec sums[4] = {0};
-        for (; tap < b->ends[point]; tap++)
+    float block[BLOCK_POINTS * 4 * VEC_LANES];
+    for (int first = 0; first < b->points; first += BLOCK_POINTS) {
+        int count = BD_MIN(b->points - first, BLOCK_POINTS);
+        for (int point = 0; point < count; point++) {
+            vec sums[4] = {0};
+            for (; tap < b->ends[first + point]; tap++)
+#pragma GCC unroll 4
+                for (int64_t v = 0; v < vectors; v++)
+                    sums[v] += tap->narrow_weight * vec_load_up_to(x + tap->offset + v * VEC_LANES, left);
 #pragma GCC unroll 4
             for (int64_t v = 0; v < vectors; v++)
-                sums[v] += tap->narrow_weight * vec_load_up_to(x + tap->offset + v * VEC_LANES, left);
-        float lanes[4 * VEC_LANES];
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < vectors; v++)
-            vec_store(lanes + v * VEC_LANES, sums[v]);
-        for (int64_t lane = 0; lane < BD_MIN(left, (int64_t)vectors * VEC_LANES); lane++)
-            out[lane * b->out_step + point] = lanes[lane];
+                vec_store(block + (point * vectors + v) * VEC_LANES, sums[v]);
+        }
+        nd_blend_store(b, block, vectors * VEC_LANES, (int64_t[]){channel, first},
+                       ND_SHAPE(BD_MIN(left, vectors * VEC_LANES), count));
     }
 }
 
@@ -46,17 +52,10 @@ static void blend(const nd_blend *b)
     int64_t channel = 0;
     for (; b->image.channels - channel >= wide; channel += wide)
         blend_vectors(b, channel, 4, wide);
+    for (; b->image.channels - channel >= wide / 2; channel += wide / 2)
+        blend_vectors(b, channel, 2, wide / 2);
     for (; channel < b->image.channels; channel += VEC_LANES)
         blend_vectors(b, channel, 1, b->image.channels - channel);
-}
-
-VEC_INLINE vec gather(const float *x, ivec offsets)
-{
-    vec values = {0};
-#pragma GCC unroll 16
-    for (int lane = 0; lane < VEC_LANES; lane++)
-        values[lane] = x[offsets[lane]];
-    return values;
 }
 
 /* The two pixels around each lane's place along one axis. */
@@ -93,14 +92,22 @@ static void sample_plane(const nd_image *image, const nd_sampling *how, const fl
             find_neighbours(vec_load(places[0]), how, (int32_t)image->extents[0], (int32_t)image->steps[0]);
         neighbours columns =
             find_neighbours(vec_load(places[1]), how, (int32_t)image->extents[1], (int32_t)image->steps[1]);
+        uint32_t offsets[4 * VEC_LANES];
+        for (int64_t corner = 0; corner < 4; corner++)
+            vec_store((float *)offsets + corner * VEC_LANES,
+                      (vec)(rows.offsets[corner / 2] + columns.offsets[corner % 2]));
         for (int64_t channel = 0; channel < image->channels; channel++) {
             const float *x = (const float *)image->data + channel * image->channel_step;
+            float pixels[4 * VEC_LANES];
+#pragma GCC unroll 4
+            for (int i = 0; i < 4 * VEC_LANES; i++)
+                pixels[i] = x[offsets[i]];
             vec sum = {0};
 #pragma GCC unroll 4
-            for (int corner = 0; corner < 4; corner++) {
-                int row = corner / 2, column = corner % 2;
-                vec term = rows.weights[row] * columns.weights[column] *
-                           gather(x, rows.offsets[row] + columns.offsets[column]);
+            for (int64_t corner = 0; corner < 4; corner++) {
+                int64_t row = corner / 2, column = corner % 2;
+                vec term =
+                    rows.weights[row] * columns.weights[column] * vec_load(pixels + corner * VEC_LANES);
                 sum += (vec)((ivec)term & rows.counts[row] & columns.counts[column]);
             }
             vec_store_up_to(out + channel * out_step + first, count, sum);
