@@ -44,10 +44,12 @@ static bool digest_node(const bd_node *node, const origin *origins, XXH128_hash_
     mix(digest, form, sizeof form);
     for (size_t i = 0; i < node->input_count; i++) {
         const bd_value *input = node->inputs[i];
-        if (input && input->is_constant)
+        if (input && input->is_constant) {
+            mix(digest, &input->narrow_bits, sizeof input->narrow_bits);
             mix_array(digest, &input->constant);
-        else
+        } else {
             mix(digest, &(size_t){input ? origins[input->id].number : SIZE_MAX}, sizeof(size_t));
+        }
     }
     for (size_t i = 0; i < node->output_count; i++)
         if (!node->outputs[i] || node->outputs[i]->is_sequence)
