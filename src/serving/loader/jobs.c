@@ -56,6 +56,7 @@ static bd_status note_source(bd_model_set *set, const bd_source *source, bd_erro
         if (!known->entry.versions.count) { /* otherwise it is theirs, until others replace them */
             free(known->entry.hub_id);
             known->entry.hub_id = BD_TAKE(hub_id);
+            known->entry.is_from_hub = source->copy;
         }
         return BD_OK;
     }
@@ -69,6 +70,7 @@ static bd_status note_source(bd_model_set *set, const bd_source *source, bd_erro
         records[place] = records[place - 1];
     records[place] = (bd_record){.entry = {.name = BD_TAKE(name),
                                            .hub_id = BD_TAKE(hub_id),
+                                           .is_from_hub = source->copy,
                                            .is_wanted = !bd_selection_is_explicit(set->options.config)},
                                  .path = BD_TAKE(path)};
     return BD_OK;

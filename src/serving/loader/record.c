@@ -154,6 +154,7 @@ void bd_record_serve(bd_record *record, bd_versions fresh)
     if (fresh.count) {
         free(record->entry.hub_id);
         record->entry.hub_id = fresh.items[0]->hub_id ? strdup(fresh.items[0]->hub_id) : NULL;
+        record->entry.is_from_hub = bd_hf_is_address(record->path);
     }
 }
 

@@ -19,6 +19,7 @@ typedef struct bd_entry {
     char *hub_id;             /* ORG/NAME, or NULL if that is not known */
     bd_versions versions;     /* those that serve */
     char *reason;             /* why the last load failed, or why it does not serve; else NULL */
+    bool is_from_hub;         /* given as hf://, and not as a folder */
     bool is_wanted;           /* false once unloaded, and before it is asked for under explicit control */
     bool is_foreign;          /* skipped, as not a model for batchd */
     bool has_failed;          /* its last load did, whether or not older versions serve */

@@ -1,4 +1,4 @@
-"""A model answers to its id on the hub, and never to another publisher's."""
+"""A model answers to its id on the hub, and an hf:// model never to another publisher's."""
 
 import ollama
 import pytest
@@ -10,7 +10,7 @@ from tools.harness import Server
 from tools.harness.text import write_folder
 
 COMMIT = "0123456789" * 4
-SEEDS = {"one/twin": 1, "two/twin": 2, "one/lone": 3, "one/rerank": 4}
+SEEDS = {"one/twin": 1, "two/twin": 2, "one/lone": 3, "one/rerank": 4, "one/copy": 5}
 
 # Each gives the path and the body that name a model, and the way to the vector in the reply.
 ROUTES = {
@@ -26,15 +26,24 @@ ROUTES = {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     cache = tmp_path_factory.mktemp("hub")
-    snapshots = [
-        write_folder(
+    sources: dict[str, object] = {
+        hub_id: write_folder(
             cache / f"models--{hub_id.replace('/', '--')}/snapshots/{COMMIT}",
             folders()["vectors"] | {"model.onnx": encoder(seed=seed)},
         )
         for hub_id, seed in SEEDS.items()
-    ]
+    }
+    listing = {"format_version": 1, "files": {name: {} for name in folders()["vectors"]}}
+    write_folder(cache / "models--one--lone", {f"trees/{COMMIT}.json": listing})
+    sources["one/lone"] = f"hf://one/lone@{COMMIT}"
     plain = write_folder(tmp_path_factory.mktemp("models") / "plain", folders()["vectors"])
-    with Server(plain, {"server.allow_control": True}, tcp=True, arguments=snapshots) as started:
+    with Server(
+        plain,
+        {"server.allow_control": True},
+        tcp=True,
+        arguments=list(sources.values()),
+        prefix=["env", f"HF_HUB_CACHE={cache}", "HF_HUB_OFFLINE=1"],
+    ) as started:
         yield started
 
 
@@ -54,13 +63,14 @@ def test_each_id_gets_its_own_model(server, route):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_publisher_is_ignored_only_if_the_models_is_unknown(server, route):
+def test_a_publisher_is_ignored_only_before_the_name_of_a_folder(server, route):
     other, neither, either = (
         server.client.post(*ROUTES[route](name)[:2]) for name in ["two/lone", "three/twin", "twin"]
     )
 
     assert (other.status, neither.status, either.status) == (404, 404, 404)
     assert b"is one/lone" in other.body
+    assert ask(server, route, "original/copy") == ask(server, route, "one/copy")
     assert ask(server, route, "anyone/plain") == ask(server, route, "plain")
 
 

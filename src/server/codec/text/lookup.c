@@ -26,7 +26,7 @@ bd_status bd_text_settle_name(const bd_repository *repository, nd_string *name, 
         return BD_OK;
     nd_string bare = {slash + 1, (size_t)(name->bytes + name->size - slash - 1)};
     const bd_entry *entry = bd_repository_entry(repository, bare);
-    if (entry && entry->hub_id)
+    if (entry && entry->is_from_hub && entry->hub_id)
         return bd_fail(err, BD_NOT_FOUND, "no such model: \"%s\" is not served; the model \"%s\" is %s",
                        bd_quote(*name).text, entry->name, entry->hub_id);
     *name = entry ? bare : *name;

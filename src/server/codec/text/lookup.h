@@ -11,8 +11,8 @@ static inline bd_version *bd_entry_text(const bd_entry *entry)
                                                                               : NULL;
 }
 
-/* Clients are given a model's id on the hub, which a plain folder does not know. So this cuts the publisher
- * off a name that is not found, or fails if the model of the shorter name is known to be another's. */
+/* Clients are given a model's id on the hub, and a folder may be anyone's copy of that model. So this cuts
+ * the publisher off a name that is not found, or fails if the shorter name is another's hf:// model. */
 BD_MUST_USE bd_status bd_text_settle_name(const bd_repository *repository, nd_string *name, bd_error *err);
 
 /* Lends a version that serves one of `tasks`, a bit for each: the one that is named, or else the only one.
