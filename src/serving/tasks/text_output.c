@@ -7,7 +7,7 @@ static const char *output_name(const bd_text_model *model)
     return model->servable.signature->outputs[model->output].name;
 }
 
-/* The key stands for all that the folder says about what follows the model. */
+/* The key stands for the folder's modules, and for those that sentence-transformers would make up. */
 static void override_pooling(bd_text_settings *settings, uint64_t key)
 {
     static const bd_pooling poolings[] = {
@@ -26,6 +26,7 @@ static void override_pooling(bd_text_settings *settings, uint64_t key)
     settings->head = replaced.is_splade ? BD_HEAD_MASKED_LM : BD_HEAD_NONE;
     settings->obstacle.status = BD_OK;
     settings->model_type = (bd_quotation){0};
+    settings->takes_messages = false;
 }
 
 /* The output that has the earliest of the usual names, or else the first. */
@@ -248,6 +249,19 @@ static bd_status check_model_type(const bd_text_model *model, const char *type, 
         served);
 }
 
+/* transformers' pipelines, which classify and find entities, apply no template to a text. */
+static bd_status check_messages(const bd_text_model *model, const bd_text_settings *settings, bd_error *err)
+{
+    if (!settings->takes_messages || model->task == BD_TASK_CLASSIFY || model->task == BD_TASK_ENTITIES)
+        return BD_OK;
+    return bd_fail(err, BD_UNSUPPORTED,
+                   "its tokenizer has a chat_template, which batchd cannot apply; if the model takes plain "
+                   "text, %s",
+                   model->task == BD_TASK_EMBED && model->has_tokens
+                       ? "add its modules.json, or set the key pooling"
+                       : "remove the template from the folder");
+}
+
 bd_status bd_text_output_bind(bd_text_model *model, bd_text_settings *settings, uint64_t pooling,
                               bd_error *err)
 {
@@ -266,6 +280,7 @@ bd_status bd_text_output_bind(bd_text_model *model, bd_text_settings *settings, 
     if (model->task == BD_TASK_CLASSIFY && model->dimensions == 1)
         model->task = BD_TASK_RERANK;
     BD_TRY(check_model_type(model, settings->model_type.text, err));
+    BD_TRY(check_messages(model, settings, err));
     bool has_labels = model->task != BD_TASK_EMBED && model->task != BD_TASK_SPARSE;
     return has_labels ? bind_labels(model, &settings->architecture, err) : BD_OK;
 }

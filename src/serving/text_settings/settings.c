@@ -217,12 +217,10 @@ static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_
         return bd_error_prefix(err, "%s", files.encoder_name);
     if (check_forward(files.encoder, out->head, &out->obstacle) != BD_OK)
         bd_error_prefix(&out->obstacle, "%s", files.encoder_name);
-    BD_TRY(bd_tokenizer_load(bd_tokenizer_exists(files.own) ? files.own : folder, &sources, &out->tokenizer,
-                             err));
-    if (!out->has_module_list && out->head != BD_HEAD_TOKENS &&
-        (bd_json_member(tokenizer, "chat_template") || exists(folder, CHAT_TEMPLATE)))
-        return bd_fail(err, BD_UNSUPPORTED, "its tokenizer has a chat_template, which batchd cannot apply");
-    return BD_OK;
+    out->takes_messages = !out->has_module_list &&
+                          (bd_json_member(tokenizer, "chat_template") || exists(folder, CHAT_TEMPLATE));
+    return bd_tokenizer_load(bd_tokenizer_exists(files.own) ? files.own : folder, &sources, &out->tokenizer,
+                             err);
 }
 
 /* Of elements, where null means all. */

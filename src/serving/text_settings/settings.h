@@ -29,6 +29,7 @@ typedef struct bd_text_settings {
 
     size_t truncate_dim, max_active_dims; /* 0 for all */
     bool compares_lengths;   /* its similarity is not the cosine, so a vector's length has a meaning */
+    bool takes_messages;     /* sentence-transformers would put each text in its tokenizer's chat template */
     bool has_module_list;    /* modules.json */
     bool has_encoder_file;   /* sentence_bert_config.json */
     bool has_model_file;     /* config_sentence_transformers.json */

@@ -230,6 +230,25 @@ def test_the_key_pooling_skips_the_modules(serve, tmp_path):
     assert ask(server, "m", plain) == near(plain["answer"])
 
 
+def test_a_chat_template_stops_only_the_tasks_that_would_apply_it(serve, tmp_path):
+    template = {"chat_template.jinja": b"{{ messages }}"}
+    classifier, ranker = RECORDED["labels"], RECORDED["a cross-encoder"]
+    copy(classifier, tmp_path / "classifier", "safetensors", template)
+    copy(ranker, tmp_path / "ranker", "safetensors", template)
+    for name, edits in {"plain": {}, "keyed": template, "bare": template}.items():
+        edit_folder(FOLDERS / "encoder", tmp_path / name, edits | {"modules.json": None})
+    texts = {"route": "embed", "request": {"inputs": "Where is Oslo?"}}
+
+    server = serve(tmp_path, {"model.keyed.pooling": "mean"})
+
+    assert ask(server, "classifier", classifier) == near(classifier["answer"])
+    assert ask(server, "keyed", texts) == ask(server, "plain", texts)
+    with pytest.raises(InferError, match=r"chat_template.* set the key pooling"):
+        ask(server, "bare", texts)
+    with pytest.raises(InferError, match=r"chat_template.* remove the template"):
+        ask(server, "ranker", ranker)
+
+
 def test_the_key_pooling_leaves_out_a_classifiers_head(serve, tmp_path):
     headless = RECORDED["modules leave out a classifier's head"]
 
