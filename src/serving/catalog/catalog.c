@@ -132,11 +132,24 @@ static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_erro
     return status;
 }
 
+/* Exports such as encoder.onnx and decoder.onnx often lie beside their checkpoint. */
+static bool has_named_exports(const char *folder)
+{
+    bool found = false;
+    DIR *entries = opendir(folder);
+    for (const struct dirent *entry; entries && !found && (entry = readdir(entries));)
+        found = entry->d_name[0] != '.' && stem(entry->d_name).size < strlen(entry->d_name) &&
+                strcmp(entry->d_name, BD_MODEL_FILE) != 0;
+    if (entries)
+        closedir(entries);
+    return found;
+}
+
 /* A text model's folder, or a repository's entry named by itself: versions, and no other folder. */
 static bool is_one_model(const char *folder)
 {
     BD_AUTO_VERSION_FILES files = {0};
-    if (has_entry(folder, BD_CONFIG_FILE) || bd_files_hold_checkpoint(folder))
+    if (has_entry(folder, BD_CONFIG_FILE) || (bd_files_hold_checkpoint(folder) && !has_named_exports(folder)))
         return true;
     if (bd_files_find_model(folder, &files) != 0 || !files.are_numbered)
         return has_entry(folder, "tokenizer.json");

@@ -134,11 +134,10 @@ const char *bd_files_describe_lack(const char *folder)
 {
     if (has_pickle(folder))
         return "its only weights are pickled (pytorch_model.bin), which batchd does not read, as a pickle "
-               "can "
-               "run code; convert them to model.safetensors with transformers' save_pretrained";
+               "can run code; convert them to model.safetensors with transformers' save_pretrained";
     if (bd_files_stat(folder, "tokenizer.json", NULL, NULL) == 0)
-        return "it has a tokenizer, but no model.safetensors, model.onnx or onnx/model.onnx; download the "
-               "weights too";
+        return "it has a tokenizer, but no model.safetensors, " BD_SAFETENSORS_INDEX
+               ", model.onnx or onnx/model.onnx; download the weights too";
     return "it holds neither model.onnx nor VERSION/model.onnx, and no model.safetensors either";
 }
 

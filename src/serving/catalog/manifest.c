@@ -114,10 +114,15 @@ static bd_status find_versions(bd_manifest *manifest, const bd_source *source, c
                 : !source->is_folder ? bd_files_add_version(&manifest->versions, "1", source->path)
                 : *filename          ? bd_files_find_versions(source->path, filename, &manifest->versions)
                                      : bd_files_find_model(source->path, &manifest->versions);
-    if (error != ENOENT)
-        return error ? bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error)) : BD_OK;
-    if (!*config->backend && !*config->platform)
+    if (error && error != ENOENT)
+        return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error));
+    /* Beside a model.py or the like, safetensors are the weights of that. */
+    bool may_be_anothers = error || (!*filename && !source->is_named && manifest->has_config &&
+                                     bd_is_safetensors(manifest->versions.items[0].path));
+    if (may_be_anothers && !*config->backend && !*config->platform)
         BD_TRY(check_other_files(manifest, err));
+    if (!error)
+        return BD_OK;
     if (!*filename)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, bd_files_describe_lack(source->path));
     return bd_fail(err, BD_NOT_FOUND, "%s: expected %s or VERSION/%s in it", source->path, filename,

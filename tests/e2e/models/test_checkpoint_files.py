@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import save, save_file
 
 from support.reloading import Reloading
-from support.repositories import REQUEST, adder, index, lay_out
+from support.repositories import REQUEST, added_by, adder, index, lay_out
 from tools.harness import InferError, assert_same_bits, encode_request, run_batchd
 from tools.harness.checkpoints import checkpoints
 
@@ -95,11 +95,22 @@ def test_a_repository_skips_other_programs_checkpoints(serve, tmp_path):
     BERT.write(tmp_path / "ours")
     BERT.write(tmp_path / "llama", model_type="llama")
     (BERT.write(tmp_path / "bare") / "config.json").unlink()
+    BERT.write(tmp_path / "scripted/1")
+    lay_out(tmp_path / "scripted", {"1/model.py": "", "config.pbtxt": 'input { name: "text" }'})
     server = serve(tmp_path)
 
     assert {entry["name"] for entry in index(server) if entry.get("state") == "READY"} == {"ours"}
     with pytest.raises(InferError, match=r'404: .*"model_type" is "llama"'):
         server.infer("llama", BERT.request())
+
+
+@pytest.mark.parametrize("model_type", ["bert", "whisper"])
+def test_named_exports_beside_their_checkpoint_are_a_repository(serve, tmp_path, model_type):
+    folder = BERT.write(tmp_path / "m", model_type=model_type)
+    lay_out(folder, {"tokenizer_config.json": "{}", "encoder.onnx": adder(1), "model.onnx": adder(2)})
+    server = serve(folder)
+
+    assert [added_by(server.client, name)[1] for name in ("encoder", "model")] == [1, 2]
 
 
 def test_a_change_to_a_shard_or_to_a_shared_config_is_noticed(tmp_path):
