@@ -184,9 +184,9 @@ static bd_status fail_to_find(const char *path, int error, bd_error *err)
 {
     static const char site[] = "https://huggingface.co/";
     const char *page = strstr(path, site), *id = page ? page + strlen(site) : path;
-    char first[BD_HF_ID_SIZE];
-    snprintf(first, sizeof first, "%.*s", (int)strcspn(id, "/"), id);
-    bool may_be_id = bd_hf_is_id(bd_string(id)) && stem(id).size == strlen(id) && !has_entry(".", first);
+    BD_AUTO_FREE char *first = strndup(id, strcspn(id, "/"));
+    bool may_be_id =
+        first && bd_hf_is_id(bd_string(id)) && stem(id).size == strlen(id) && !has_entry(".", first);
     return bd_fail(err, BD_NOT_FOUND, "%s: %s%s%s", path, strerror(error),
                    may_be_id ? "; for a model of the Hugging Face hub, write hf://" : "",
                    may_be_id ? id : "");
