@@ -24,6 +24,7 @@ isa_sources += files(
   'conv/depthwise_kernel.c', 'conv/winograd_kernel.c',
   'norm/norm_kernel.c',
   'attention/scores_kernel.c',
+  'rnn/lstm_kernel.c',
   'rnn/state_kernel.c',
   'vision/vision_kernel.c',
 )

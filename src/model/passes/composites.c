@@ -162,8 +162,9 @@ static bd_status expand_attention(bd_graph *graph, bd_node *node, bd_value **res
 {
     BD_TRY(insert_product(graph, node, operand_at(node, 0, 3, 6), operand_at(node, 1, 4, 7), node->inputs[2],
                           result, err));
-    bd_node_spec spec = {BD_INPUTS(*result, NULL, NULL, bd_input(node, 5)), BD_ATTRIBUTES_OF(node)};
-    return bd_insert_for(graph, node, ".ProjectedAttention", &spec, result, err);
+    bd_node_spec spec = {BD_INPUTS(*result, NULL, NULL, bd_input(node, 5), bd_input(node, 8)),
+                         BD_ATTRIBUTES_OF(node)};
+    return bd_insert_successor(graph, node, ".ProjectedAttention", &spec, result, err);
 }
 
 /* The table of words is the large one, so it stays bytes. Inputs 2 to 6 have their scales from 8 on and their
@@ -179,14 +180,8 @@ static bd_status expand_embedding(bd_graph *graph, bd_node *node, bd_value **res
         if (table.integers)
             BD_TRY(bd_insert_folded(graph, node, "DequantizeLinear", &spec, &inputs[i], err));
     }
-    bd_node_spec spec = {bd_named_operator(".LookedUpLayerNormalization", 1), .inputs = inputs,
-                         .input_count = BD_COUNT(inputs), BD_ATTRIBUTES_OF(node)};
-    bd_node *twin;
-    BD_TRY(bd_insert_twin(graph, node, &spec, &twin, err));
-    if (bd_node_output(node, 1))
-        bd_graph_replace_uses(graph, node->outputs[1], twin->outputs[1]);
-    *result = bd_result(twin);
-    return BD_OK;
+    bd_node_spec spec = {.inputs = inputs, .input_count = BD_COUNT(inputs), BD_ATTRIBUTES_OF(node)};
+    return bd_insert_successor(graph, node, ".LookedUpLayerNormalization", &spec, result, err);
 }
 
 bd_status bd_expand_composite(bd_graph *graph, bd_node *node, bd_error *err)

@@ -73,9 +73,13 @@ static bd_status lower_projection(bd_graph *graph, bd_node *node, bd_error *err)
     bd_value *projected;
     BD_TRY(bd_insert(graph, node, ".Dense",
                      &(bd_node_spec){BD_INPUTS(node->inputs[0], node->inputs[1], bias)}, &projected, err));
-    bd_node_spec rest = {BD_INPUTS(projected, NULL, NULL, bd_input(node, 3), NULL, bd_input(node, 5)),
-                         BD_ATTRIBUTES_OF(node)};
-    return bd_replace_with(graph, node, ".ProjectedAttention", &rest, err);
+    bd_node_spec rest = {
+        BD_INPUTS(projected, NULL, NULL, bd_input(node, 3), bd_input(node, 4), bd_input(node, 5)),
+        BD_ATTRIBUTES_OF(node)};
+    bd_value *result;
+    BD_TRY(bd_insert_successor(graph, node, ".ProjectedAttention", &rest, &result, err));
+    bd_replace(graph, node, result);
+    return BD_OK;
 }
 
 bd_status bd_lower(bd_graph *graph, bd_node *node, bd_error *err)

@@ -67,6 +67,20 @@ bd_status bd_insert_twin(bd_graph *graph, bd_node *at, const bd_node_spec *spec,
     return bd_node_absorb(*twin, at, err);
 }
 
+bd_status bd_insert_successor(bd_graph *graph, bd_node *at, const char *op, const bd_node_spec *spec,
+                              bd_value **first, bd_error *err)
+{
+    bd_node_spec full = *spec;
+    full.op = bd_named_operator(op, OPSET);
+    bd_node *twin;
+    BD_TRY(bd_insert_twin(graph, at, &full, &twin, err));
+    for (size_t i = 1; i < at->output_count; i++)
+        if (at->outputs[i])
+            bd_graph_replace_uses(graph, at->outputs[i], twin->outputs[i]);
+    *first = twin->outputs[0];
+    return BD_OK;
+}
+
 void bd_replace(bd_graph *graph, bd_node *node, bd_value *result)
 {
     if (result->rank < 0)

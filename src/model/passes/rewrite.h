@@ -28,6 +28,11 @@ BD_MUST_USE bd_status bd_insert_folded(bd_graph *graph, bd_node *at, const char 
 BD_MUST_USE bd_status bd_insert_twin(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **twin,
                                      bd_error *err);
 
+/* As bd_insert_twin with an `op` (see bd_is). Whatever read the later results of `at` reads the twin's
+ * instead, and the caller puts *first in the place of the first. */
+BD_MUST_USE bd_status bd_insert_successor(bd_graph *graph, bd_node *at, const char *op,
+                                          const bd_node_spec *spec, bd_value **first, bd_error *err);
+
 /* Whatever read the node's one result reads `result` instead, and the node goes. */
 void bd_replace(bd_graph *graph, bd_node *node, bd_value *result);
 

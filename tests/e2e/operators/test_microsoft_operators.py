@@ -45,6 +45,31 @@ def dynamic_attention(mask, **attributes):
     return graph_case(nodes, operands)
 
 
+def stacked_past(length):
+    return lambda rows, random: random.uniform(-3, 3, (2, rows, 2, length, 4)).astype(np.float32)
+
+
+def decoder_attention(tokens, past, mask=None, outputs=2):
+    inputs = [
+        Rows(tokens, 8),
+        normal(8, 24) / 3,
+        normal(24),
+        mask,
+        None if past is None else stacked_past(past),
+    ]
+    return microsoft("Attention", *inputs, outputs=outputs, num_heads=2, unidirectional=1)
+
+
+def heads(tokens, keys, *more, outputs=1, **attributes):
+    inputs = [Rows(tokens, 8), Rows(*keys), Rows(*keys), normal(24), *more]
+    return microsoft("MultiHeadAttention", *inputs, outputs=outputs, num_heads=2, **attributes)
+
+
+def unpadded(keys):
+    """A mask that leaves each query its first key."""
+    return lambda rows, random: (np.arange(keys) < random.integers(1, keys + 1, (rows, 1))).astype(np.int32)
+
+
 def embedding(segments):
     tables = [(30, 8), (9, 8), (2, 8) if segments else None, (8,), (8,)]
     return microsoft(
@@ -130,6 +155,7 @@ def of_unknown_rank(case):
 GRIDS = [STEP, MIDDLE, np.float32(0.0131), np.uint8(99)]
 PADDED_CACHE = group_attention(1, past=6, padded=True, pairs=8)
 BAD_POSITIONS = rotary(5, 16)
+WITH_PAST = heads(1, (1, 8), unpadded(7), None, Rows(2, 6, 4), Rows(2, 6, 4), outputs=3)
 CASES = [
     conv("Relu"),
     conv("Tanh"),
@@ -173,6 +199,31 @@ CASES = [
         num_heads=2,
         unidirectional=1,
     ),
+    microsoft(
+        "QAttention",
+        *(
+            unsigned(3, 8),
+            integers(np.int8, 8, 24),
+            normal(24),
+            STEP,
+            scales(),
+            None,
+            MIDDLE,
+            None,
+            stacked_past(4),
+        ),
+        outputs=2,
+        num_heads=2,
+        unidirectional=1,
+    ),
+    decoder_attention(5, None),
+    decoder_attention(5, 0),
+    decoder_attention(1, 6, unpadded(7)),
+    decoder_attention(3, 4, unpadded(7)),
+    heads(5, (5, 8), outputs=3, unidirectional=1),
+    WITH_PAST,
+    heads(3, (3, 8), None, Rows(2, 3, 9), Rows(2, 6, 4), Rows(2, 6, 4), outputs=3, unidirectional=1),
+    heads(3, (2, 6, 4)),
     embedding(segments=True),
     embedding(segments=False),
     lstm(),
@@ -235,6 +286,14 @@ def test_a_position_without_an_angle_is_refused(suite, position):
 
     with pytest.raises(InferError, match=str(position)):
         suite.infer(BAD_POSITIONS.name, inputs)
+
+
+@pytest.mark.parametrize("name", ["in6", "in7"])
+def test_a_past_of_other_examples_is_refused(suite, name):
+    inputs = WITH_PAST.requests[0] | {name: WITH_PAST.requests[1][name]}
+
+    with pytest.raises(InferError, match="the past has shape"):
+        suite.infer(WITH_PAST.name, inputs)
 
 
 def test_a_quantised_lstm_takes_more_rows_than_run_side_by_side(suite):

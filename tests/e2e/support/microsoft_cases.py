@@ -27,7 +27,11 @@ def graph_case(nodes, operands, calls=1, tolerance=1e-4, opset=21):
     random = np.random.default_rng(0)
     requests = [{name: x(rows, random) for name, x in operands.items() if callable(x)} for rows in ROW_COUNTS]
     inputs = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), [None, *x.shape[1:]])
+        helper.make_tensor_value_info(
+            name,
+            helper.np_dtype_to_tensor_dtype(x.dtype),
+            [a if a == b else None for a, b in zip(x.shape, requests[1][name].shape, strict=True)],
+        )
         for name, x in requests[0].items()
     ]
     read = {"", *(name for node in nodes for name in node.input)}

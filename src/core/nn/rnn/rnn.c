@@ -7,6 +7,7 @@
 #include "core/array/view.h"
 #include "core/nn/matmul/matmul.h"
 #include "core/nn/quantize/quantize.h"
+#include "core/nn/rnn/kernels.h"
 #include "core/ops/copy.h"
 
 enum {
@@ -160,13 +161,6 @@ static bd_status step_gru(const cell_step *s, nd_context *ctx)
     return nd_binary(ND_ADD, &s->hidden, &candidate, &s->hidden, ctx);
 }
 
-enum {
-    INPUT_GATE,
-    OUTPUT_GATE,
-    FORGET_GATE,
-    CELL_GATE
-};
-
 /* Activates a gate whose input includes the cell's memory. */
 static bd_status activate_with_peephole(const cell_step *s, int index, nd_context *ctx)
 {
@@ -178,28 +172,43 @@ static bd_status activate_with_peephole(const cell_step *s, int index, nd_contex
     return activate_gate(s, 0, &gate, ctx);
 }
 
+static bool is_usual_lstm(const cell_step *s)
+{
+    const nd_cell_options *options = s->options;
+    bool is_usual = !s->weights->peepholes.data && !options->couples_gates && !(options->clip > 0);
+    for (int i = 0; i < 3; i++)
+        is_usual &=
+            options->activations[i].op == (i ? ND_TANH : ND_SIGMOID) && !options->activations[i].is_scaled;
+    return is_usual;
+}
+
 static bd_status step_lstm(const cell_step *s, nd_context *ctx)
 {
-    bool has_peepholes = s->weights->peepholes.data;
-    nd_array first_three = gates_of(s, &s->gates, INPUT_GATE, 3);
-    nd_array input = gates_of(s, &s->gates, INPUT_GATE, 1);
-    nd_array output = gates_of(s, &s->gates, OUTPUT_GATE, 1);
-    nd_array forget = gates_of(s, &s->gates, FORGET_GATE, 1);
-    nd_array candidate = gates_of(s, &s->gates, CELL_GATE, 1);
     BD_TRY(add_hidden_product(s, ctx));
-    BD_TRY(has_peepholes ? activate_with_peephole(s, INPUT_GATE, ctx)
+    if (is_usual_lstm(s)) {
+        const int64_t *dims = s->hidden.shape.dims;
+        nd_cell_current()->update_lstm(s->gates.data, dims[0], dims[1], s->memory.data, s->hidden.data);
+        return BD_OK;
+    }
+    bool has_peepholes = s->weights->peepholes.data;
+    nd_array first_three = gates_of(s, &s->gates, ND_INPUT_GATE, 3);
+    nd_array input = gates_of(s, &s->gates, ND_INPUT_GATE, 1);
+    nd_array output = gates_of(s, &s->gates, ND_OUTPUT_GATE, 1);
+    nd_array forget = gates_of(s, &s->gates, ND_FORGET_GATE, 1);
+    nd_array candidate = gates_of(s, &s->gates, ND_CELL_GATE, 1);
+    BD_TRY(has_peepholes ? activate_with_peephole(s, ND_INPUT_GATE, ctx)
                          : activate_gate(s, 0, &first_three, ctx));
     if (s->options->couples_gates)
         BD_TRY(nd_unary_with(ND_AFFINE, -1, 1, &input, &forget, ctx));
     else if (has_peepholes)
-        BD_TRY(activate_with_peephole(s, FORGET_GATE, ctx));
+        BD_TRY(activate_with_peephole(s, ND_FORGET_GATE, ctx));
     BD_TRY(activate_gate(s, 1, &candidate, ctx));
 
     BD_TRY(nd_binary(ND_MUL, &candidate, &input, &candidate, ctx));
     BD_TRY(nd_binary(ND_MUL, &s->memory, &forget, &s->memory, ctx));
     BD_TRY(nd_binary(ND_ADD, &s->memory, &candidate, &s->memory, ctx));
     if (has_peepholes)
-        BD_TRY(activate_with_peephole(s, OUTPUT_GATE, ctx));
+        BD_TRY(activate_with_peephole(s, ND_OUTPUT_GATE, ctx));
     BD_TRY(activate(&s->options->activations[2], &s->memory, &s->hidden, ctx));
     return nd_binary(ND_MUL, &s->hidden, &output, &s->hidden, ctx);
 }

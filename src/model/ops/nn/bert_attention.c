@@ -1,10 +1,11 @@
-/* The attention operators that onnxruntime's optimiser leaves in an encoder. */
+/* The attention operators that onnxruntime's optimiser leaves in a transformer. */
 #include <math.h>
 
 #include "core/nn/attention/attention.h"
 #include "core/nn/attention/masks.h"
 #include "core/ops/blas.h"
 #include "core/ops/elementwise.h"
+#include "model/ops/nn/bert_cache.h"
 #include "model/ops/nn/shapes.h"
 
 /* Attention's inputs. ProjectedAttention is given the product of the first three. */
@@ -17,13 +18,14 @@ enum {
     SCORE_BIAS
 };
 
-/* MultiHeadAttention's, which has the last at the same place. */
+/* MultiHeadAttention's, which has SCORE_BIAS at the same place. */
 enum {
     QUERY,
     KEY,
     VALUE,
     HEAD_BIAS,
-    KEY_MASK
+    KEY_MASK,
+    PAST_KEY = SCORE_BIAS + 1,
 };
 
 typedef struct bert_state {
@@ -43,11 +45,22 @@ static bd_status prepare_bert(bd_node *node, bd_error *err)
                           bd_attr_int(node, "unidirectional", 0)};
     if (bd_attr_int(node, "do_rotary", 0))
         return bd_fail(err, BD_UNSUPPORTED, "attribute 'do_rotary' is supported only as 0");
-    if (mask == MASK && bd_node_input(node, PAST))
-        return bd_fail(err, BD_UNSUPPORTED, "input 'past' is not supported");
+    if (bd_attr_int(node, "past_present_share_buffer", 0))
+        return bd_fail(err, BD_UNSUPPORTED, "attribute 'past_present_share_buffer' is supported only as 0");
     BD_TRY(bd_expect_shape(state->widths, "qkv_hidden_sizes", ND_SHAPE(3), err));
     BD_TRY(bd_expect_dtype(node, mask, ND_TYPE(ND_I32), err));
     return bd_expect_alike(node, ~BD_INPUT(mask), err);
+}
+
+static bd_cache_layout cache_of(const bd_node *node)
+{
+    return node->op->variant == MASK ? (bd_cache_layout){PAST, true} : (bd_cache_layout){PAST_KEY};
+}
+
+/* A decoder gives the keys and values of its encoder as they were cached: in heads, and with their bias. */
+static bool has_cached_keys(const nd_array operands[3])
+{
+    return operands[KEY].shape.rank == 4 && operands[VALUE].shape.rank == 4;
 }
 
 /* Splits three views of [batch, positions, width] into heads. */
@@ -56,10 +69,12 @@ static bd_status split_operands(const bd_node *node, const nd_array operands[3],
 {
     static const char *const names[] = {"the query", "the key", "the value"};
     int64_t heads = ((const bert_state *)node->state)->heads;
-    for (int i = 0; i < 3; i++)
+    nd_array views[3] = {operands[0], operands[1], operands[2]};
+    for (int i = 0; i < (has_cached_keys(operands) ? 1 : 3); i++) {
         BD_TRY(bd_expect_heads(&operands[i], names[i], heads, err));
-    *member = (nd_attention_member){nd_split_heads(&operands[0], heads), nd_split_heads(&operands[1], heads),
-                                    nd_split_heads(&operands[2], heads)};
+        views[i] = nd_split_heads(&operands[i], heads);
+    }
+    *member = (nd_attention_member){views[0], views[1], views[2]};
     return nd_attention_check(member, err);
 }
 
@@ -68,11 +83,14 @@ static bd_status infer_heads(const bd_node *node, const nd_array *in, const nd_a
 {
     nd_attention_member member;
     BD_TRY(split_operands(node, operands, &member, err));
+    BD_TRY(bd_cache_infer(node, cache_of(node), in, &member, out, err));
     nd_shape scores = nd_attention_scores_shape(&member);
     const int64_t *dims = scores.dims;
     size_t bytes;
     BD_TRY(nd_shape_bytes(&scores, ND_F32, &bytes, err));
-    out[0].shape = *ND_SHAPE(dims[0], dims[2], operands[2].shape.dims[2]);
+    out[0].shape = *ND_SHAPE(dims[0], dims[2], 0);
+    if (!bd_checked_mul(dims[1], member.v.shape.dims[3], &out[0].shape.dims[2]))
+        return bd_fail(err, BD_TOO_LARGE, "the values are too wide");
     const nd_array *mask = bd_optional(node, in, (size_t)node->op->variant);
     const nd_shape *forms[] = {ND_SHAPE(dims[0]), ND_SHAPE(2 * dims[0]), ND_SHAPE(dims[0], dims[3]),
                                ND_SHAPE(dims[0], dims[2], dims[3])};
@@ -105,10 +123,10 @@ static bd_status make_key_mask(const nd_array *given, float penalty, const nd_at
 }
 
 /* As in onnxruntime, a lone query sees every key. */
-static nd_key_window window_of(const bd_node *node, int64_t queries)
+static nd_key_window window_of(const bd_node *node, const nd_array *in, int64_t queries)
 {
     bool is_causal = ((const bert_state *)node->state)->is_causal && queries > 1;
-    return nd_key_window_around(-1, is_causal ? 0 : -1, 0);
+    return nd_key_window_around(-1, is_causal ? 0 : -1, bd_cache_length(node, cache_of(node), in));
 }
 
 static bd_status run_heads(const bd_node *node, const nd_array *in, const nd_array operands[3], nd_array *out,
@@ -118,13 +136,19 @@ static bd_status run_heads(const bd_node *node, const nd_array *in, const nd_arr
     const nd_array *given = bd_optional(node, in, (size_t)node->op->variant);
     nd_attention_member member;
     ND_AUTO mask = {0};
+    ND_AUTO keys = {0};
+    ND_AUTO values = {0};
     BD_TRY(split_operands(node, operands, &member, ctx->err));
+    BD_TRY(bd_cache_join(node, cache_of(node), in, 0, &member, out, &keys, ctx));
+    BD_TRY(bd_cache_join(node, cache_of(node), in, 1, &member, out, &values, ctx));
+    if (nd_count(&out[0]) == 0)
+        return BD_OK;
     if (given)
         BD_TRY(make_key_mask(given, state->penalty, &member, &mask, ctx));
     member.masks[0] = mask;
     if (bd_node_input(node, SCORE_BIAS))
         member.masks[given ? 1 : 0] = nd_borrow_as(&in[SCORE_BIAS], &in[SCORE_BIAS].shape);
-    member.window = window_of(node, member.q.shape.dims[2]);
+    member.window = window_of(node, in, member.q.shape.dims[2]);
     member.out = nd_split_heads(&out[0], state->heads);
     float scale = state->scale != 0 ? state->scale : 1 / sqrtf((float)member.q.shape.dims[3]);
     return nd_attention(&member, 1, &(nd_attention_options){scale, ND_ZERO_MASKED_ROWS}, ctx);
@@ -183,13 +207,19 @@ static bd_status run_packed(const bd_node *node, const nd_array *in, nd_array *o
 static bd_status infer_separate(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     BD_TRY(infer_heads(node, in, in, out, err));
-    int64_t total = in[QUERY].shape.dims[2] + in[KEY].shape.dims[2] + in[VALUE].shape.dims[2];
+    int64_t total =
+        in[QUERY].shape.dims[2] + (has_cached_keys(in) ? in[QUERY].shape.dims[2] + out[0].shape.dims[2]
+                                                       : in[KEY].shape.dims[2] + in[VALUE].shape.dims[2]);
     return bd_expect_shape(bd_optional(node, in, HEAD_BIAS), "the bias", ND_SHAPE(total), err);
 }
 
 static bd_status add_biases(const nd_array *in, nd_array biased[3], nd_context *ctx)
 {
     for (int64_t i = 0, start = 0; i < 3; start += in[i++].shape.dims[2]) {
+        if (i != QUERY && has_cached_keys(in)) {
+            biased[i] = nd_borrow_as(&in[i], &in[i].shape);
+            continue;
+        }
         nd_array bias = nd_borrow_range(&in[HEAD_BIAS], 0, start, in[i].shape.dims[2], 1);
         BD_TRY(nd_empty(ND_F32, &in[i].shape, ND_C, &biased[i], ctx));
         BD_TRY(nd_binary(ND_ADD, &in[i], &bias, &biased[i], ctx));
@@ -215,8 +245,9 @@ static double bert_flops(const bd_node *node, const nd_array *in, const nd_array
 {
     bool is_packed = node->op->variant == MASK;
     int64_t queries = out[0].shape.dims[1];
-    nd_key_window window = window_of(node, queries);
-    double seen = nd_mean_keys_seen(&window, queries, is_packed ? queries : in[KEY].shape.dims[1]);
+    nd_key_window window = window_of(node, in, queries);
+    int64_t keys = is_packed ? queries : in[KEY].shape.dims[in[KEY].shape.rank - 2];
+    double seen = nd_mean_keys_seen(&window, queries, keys + bd_cache_length(node, cache_of(node), in));
     double columns = is_packed && bd_node_input(node, WEIGHTS) ? (double)in[WEIGHTS].shape.dims[1] : 0;
     return 4 * (double)nd_count(&out[0]) * seen + 2 * (double)nd_count(&in[INPUT]) * columns;
 }
@@ -226,22 +257,24 @@ static double bert_flops(const bd_node *node, const nd_array *in, const nd_array
     .dtypes = ND_TYPE(ND_F32), .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(bert_state),                  \
     .device = BD_DEVICE_LANES, .prepare = prepare_bert, .flops = bert_flops
 #define PACKED_FIELDS                                                                                        \
-    BERT_FIELDS, .attributes = BERT_ATTRIBUTES " do_rotary:i qkv_hidden_sizes:I", .variant = MASK,           \
-                 .infer = infer_packed, .run = run_packed
+    BERT_FIELDS,                                                                                             \
+        .attributes = BERT_ATTRIBUTES " do_rotary:i past_present_share_buffer:i qkv_hidden_sizes:I",         \
+        .outputs = {1, 2}, .variant = MASK, .infer = infer_packed, .run = run_packed
 
 static const bd_operator operators[] = {
     {.name = "Attention",
      PACKED_FIELDS,
      .domain = BD_MICROSOFT_DOMAIN,
      .inputs = {2, 6},
-     .note = "no past state and no rotary embedding"},
+     .note = "no shared buffer for the past, and no rotary embedding"},
     {.name = "ProjectedAttention", PACKED_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 6}},
     {.name = "MultiHeadAttention",
      BERT_FIELDS,
      .domain = BD_MICROSOFT_DOMAIN,
-     .inputs = {3, 6},
+     .inputs = {3, 8},
+     .outputs = {1, 3},
      .attributes = BERT_ATTRIBUTES,
-     .note = "no past state and no packed inputs",
+     .note = "no shared buffer for the past, no packed inputs and no qk output",
      .variant = KEY_MASK,
      .infer = infer_separate,
      .run = run_separate},

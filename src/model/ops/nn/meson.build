@@ -2,6 +2,7 @@ model_sources += files(
   'activation.c',
   'attention.c',
   'bert_attention.c',
+  'bert_cache.c',
   'bert_normalization.c',
   'conv.c',
   'fused_attention.c',

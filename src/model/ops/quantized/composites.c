@@ -19,8 +19,8 @@ static bd_status prepare_product(bd_node *node, bd_error *err)
 
 static bd_status prepare_attention(bd_node *node, bd_error *err)
 {
-    if (bd_node_input(node, 8))
-        return bd_fail(err, BD_UNSUPPORTED, "input 'past' is not supported");
+    if (bd_node_output(node, 1))
+        node->outputs[1]->dtype = ND_F32;
     return prepare_float(node, err);
 }
 
@@ -93,8 +93,10 @@ static const bd_operator operators[] = {
     {.name = "QAttention",
      SAME_RANK(BD_BYTE_TYPES),
      .inputs = {5, 9},
-     .attributes = "mask_filter_value:f num_heads:i! scale:f unidirectional:i do_rotary:i",
-     .note = "no past state and no rotary embedding",
+     .outputs = {1, 2},
+     .attributes =
+         "mask_filter_value:f num_heads:i! scale:f unidirectional:i do_rotary:i past_present_share_buffer:i",
+     .note = "no shared buffer for the past, and no rotary embedding",
      .prepare = prepare_attention},
     {.name = "QEmbedLayerNormalization",
      COMPOSITE(ND_TYPE(ND_I32), 0),
