@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from bench import check_published
+from bench import check_published, speech
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE, pinned
 from bench.report import Table, figure, ratio
@@ -46,6 +46,8 @@ class Entry:
     title: str
     requests: Sequence[Tensors]
     path: Callable[[str], Path] = exported
+    judge: Callable[[Path, Sequence[Tensors], Sequence[Tensors]], str] | None = None  # if 1e-4 will not do
+    batch_sizes: Sequence[int] = (1, 2, 4, 8)  # for onnxruntime, which gets requests joined along axis 0
 
 
 def static_resnet(name: str) -> Path:
@@ -77,6 +79,21 @@ MODELS = {
     "mobilenet_v3": Entry("MobileNetV3-Large", images(16, 224)),
     "xgboost_500": Entry("XGBoost, 500 trees", tables(16, 256)),
     "lightgbm_500": Entry("LightGBM, 500 trees", tables(16, 256)),
+    "piper": Entry(
+        "rhasspy/piper-voices, ljspeech",
+        speech.piper_requests(),
+        lambda _: speech.piper(),
+        speech.waveform_error,
+        [1],
+    ),
+    "kokoro": Entry(
+        "onnx-community/Kokoro-82M-v1.0-ONNX",
+        speech.kokoro_requests(),
+        lambda _: speech.kokoro(),
+        speech.spectrogram_error,
+        [1],
+    ),
+    "silero": Entry("silero-vad", speech.silero_requests(), lambda _: speech.silero(), batch_sizes=[1]),
 }
 
 
@@ -88,8 +105,11 @@ def weight_bytes(graph: onnx.GraphProto) -> int:
         math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
         for tensor in tensors
     )
-    return int(in_tensors) + sum(
-        4 * len(attribute.floats) + 8 * len(attribute.ints) for attribute in attributes
+    in_subgraphs = sum(weight_bytes(attribute.g) for attribute in attributes if attribute.HasField("g"))
+    return (
+        int(in_tensors)
+        + in_subgraphs
+        + sum(4 * len(attribute.floats) + 8 * len(attribute.ints) for attribute in attributes)
     )
 
 
@@ -109,9 +129,11 @@ def winograd_bytes(graph: onnx.GraphProto) -> int:
     return sum(4 * 36 * shape[0] * shape[1] for shape in filters if shape[2:] == [3, 3])
 
 
-def checked_error(server: LoadedServer) -> str:
+def checked_error(server: LoadedServer, entry: Entry, path: Path) -> str:
     workload = server.workload
     answers = [reply.outputs() for reply in server.infer_at_once(workload.name, workload.requests)]
+    if entry.judge:
+        return entry.judge(path, workload.requests, answers)
     if not workload.name.endswith("int8"):
         return f"{max(map(assert_close, answers, map(Oracle(workload.model), workload.requests))):.0e}"
     distances = Yardstick(workload.model, workload.requests)(answers)
@@ -129,8 +151,8 @@ def add_model(table: Table, name: str) -> float:
     started = time.perf_counter()
     with LoadedServer(Workload(name, path, entry.requests, connections=16)) as server:
         ready_seconds, resident = time.perf_counter() - started, server.resident_bytes()
-        error = checked_error(server)
-        result = compare(server, rival, (1, 2, 4, 8), rounds=5)
+        error = checked_error(server, entry, path)
+        result = compare(server, rival, entry.batch_sizes, rounds=5)
     speeds = [figure(result.ours), f"{figure(result.theirs)} ({result.note})", ratio(result.ratio)]
     graph = onnx.load(path, load_external_data=False).graph
     sizes = [figure(size / MEGABYTE) for size in (weight_bytes(graph), winograd_bytes(graph), resident)]

@@ -25,6 +25,8 @@ def batched(requests: Sequence[Tensors], size: int) -> list[Tensors]:
     ordered = sorted(requests, key=lambda inputs: next(iter(inputs.values())).shape)
 
     def join(group: Sequence[Tensors], name: str) -> Array:
+        if len(group) == 1:
+            return group[0][name]
         longest = group[-1][name].shape
         padding = ([(0, a - b) for a, b in zip(longest, r[name].shape, strict=True)] for r in group)
         return np.concatenate([np.pad(r[name], pad) for r, pad in zip(group, padding, strict=True)])

@@ -8,6 +8,9 @@ enum {
     MAX_CACHED_WORK = 4 * 1000 * 1000,
     MAX_CACHED_STEPS = 1000,
     BUFFER_OVERHEAD = 128,
+    /* Of a branch that may not be taken. Counting a larger one could refuse a request that fits. */
+    MAX_GUESSED_BYTES = 256 * 1024,
+    MAX_GUESSED_WORK = 100 * 1000 * 1000,
 };
 
 static size_t fact_bytes(const bd_shapes *shapes, size_t slot)
@@ -67,7 +70,7 @@ static const nd_shape *shape_of(const bd_shapes *shapes, const bd_value *value)
 static void look_into_branch(bd_shapes *shapes, size_t index, const nd_array *in)
 {
     const bd_node *node = shapes->plan->steps[index].node;
-    const bd_plan *plan = in[0].data ? node->op->branch(node, in) : NULL;
+    const bd_plan *plan = node->op->branch(node, in);
     bd_shapes branch;
     bd_error ignored;
     if (!plan || bd_shapes_infer(plan, in + 1, true, &branch, &ignored) != BD_OK)
@@ -85,6 +88,31 @@ static void look_into_branch(bd_shapes *shapes, size_t index, const nd_array *in
             step->resolved.out_bytes = SIZE_MAX;
     }
     bd_shapes_release(&branch);
+}
+
+/* Where the data decides, small branches still bound the cost. One that refuses these shapes costs nothing.
+ */
+static void bound_by_branches(bd_shapes *shapes, size_t index, const nd_array *in)
+{
+    const bd_node *node = shapes->plan->steps[index].node;
+    bd_step_fact bound = {.kind = BD_STEP_DYNAMIC, .is_estimated = true};
+    for (size_t i = 0; i < node->attribute_count; i++) {
+        const bd_plan *plan = node->attributes[i].plan;
+        bd_shapes branch;
+        bd_error ignored;
+        bd_status status = plan ? bd_shapes_infer(plan, in + 1, false, &branch, &ignored) : BD_INVALID;
+        if (status == BD_INVALID)
+            continue;
+        if (status != BD_OK)
+            return;
+        bd_cost cost = branch.cost;
+        bd_shapes_release(&branch);
+        if (!cost.is_complete || cost.peak_bytes > MAX_GUESSED_BYTES || cost.work > MAX_GUESSED_WORK)
+            return;
+        bound.resolved.work = BD_MAX(bound.resolved.work, cost.work);
+        bound.branch_bytes = BD_MAX(bound.branch_bytes, cost.value_bytes);
+    }
+    shapes->steps[index] = bound;
 }
 
 static bd_status infer_step(bd_shapes *shapes, size_t index, nd_array *in, bd_error *err)
@@ -116,7 +144,7 @@ static bd_status infer_step(bd_shapes *shapes, size_t index, nd_array *in, bd_er
         record_outputs(shapes, node, out, true);
         *step = (bd_step_fact){.kind = BD_STEP_CACHED};
     } else if (op->branch && known.has_shapes) {
-        look_into_branch(shapes, index, in);
+        (in[0].data ? look_into_branch : bound_by_branches)(shapes, index, in);
     }
     return BD_OK;
 }

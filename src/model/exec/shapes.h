@@ -17,7 +17,7 @@ typedef struct bd_step_fact {
     bd_step_kind kind;
     bd_resolved resolved; /* of a dynamic step, only what its branch tells */
     size_t branch_bytes;  /* the peak of that branch */
-    bool is_estimated;    /* the step is dynamic, but its branch tells all that it takes */
+    bool is_estimated;    /* the step is dynamic, but its branches tell all that it takes */
 } bd_step_fact;
 
 typedef struct bd_shapes {

@@ -114,6 +114,14 @@ def test_a_nan_spoils_only_the_frames_that_hold_it(server):
     assert_close({"y": y[~is_spoilt]}, in_parts(np.fft.rfft(frames[~is_spoilt] * np.hamming(8))), 1e-13)
 
 
+def test_a_negative_real_bin_lies_on_the_side_of_a_phase_of_pi(server):
+    y = server.infer("stft", {"x": doubles(1, 400), "n": np.array(5), "w": np.hanning(20)})["y"]
+
+    real, imaginary = np.moveaxis(y[0, :, [0, -1]], -1, 0)
+    np.testing.assert_array_equal(imaginary > 0, real < 0)
+    np.testing.assert_array_equal(np.hypot(real, imaginary), np.abs(real))
+
+
 def test_no_signals_give_no_bins(server):
     assert server.infer("dft", {"x": doubles(0, 7, 1)})["y"].shape == (0, 7, 2)
     assert not server.infer("half", {"x": doubles(1, 0, 1), "n": np.array(4)})["y"].any()

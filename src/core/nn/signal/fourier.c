@@ -123,6 +123,9 @@ INLINE void write_bins(const fourier_job *job, const nd_complex *z, bool is_real
                          : 2 * k <= length ? real_bin(job, z, k)
                                            : nd_conjugate(real_bin(job, z, length - k));
         bin = bin * scale + 0.0; /* the sign of a zero would decide a phase */
+        if (is_real && job->fourier->favours_pi && bin[0] < 0 &&
+            (k ? 2 * k == length : length & (length - 1)))
+            bin[1] = bin[0] * (is_f32 ? -0x1p-40 : -0x1p-70);
         put(out.data, out.first + k * out.step, is_f32, bin[0]);
         if (out.to_imaginary)
             put(out.data, out.first + k * out.step + out.to_imaginary, is_f32, bin[1]);

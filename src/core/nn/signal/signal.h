@@ -8,6 +8,11 @@ typedef struct nd_fourier {
     int64_t length; /* from 1 to ND_MAX_FOURIER_LENGTH. A signal is cut to it, or padded with zeros */
     bool is_inverse;
     const nd_array *window; /* NULL, or `length` dense factors for the signal, of its type */
+    /* A real signal's first and middle bins are real. With this, a negative one gets an imaginary part far
+     * below its last digit, so that the atan2 that PyTorch exports gives it a phase of pi, as in training,
+     * and not -pi. onnxruntime's rounding mostly does the same, but for the first bin of a power of two,
+     * which is left. */
+    bool favours_pi;
 } nd_fourier;
 
 #define ND_MAX_FOURIER_LENGTH ((int64_t)1 << 30)

@@ -94,7 +94,7 @@ static bd_status describe_stft(const bd_node *node, const nd_array *in, transfor
                        points, length);
 
     int64_t frames = (points - length) / step + 1;
-    *t = (transform){{length, false, window},
+    *t = (transform){{length, .window = window, .favours_pi = true},
                      nd_borrow_unsqueezed(&x, 2),
                      2,
                      *ND_SHAPE(x.shape.dims[0], frames, is_one_sided ? length / 2 + 1 : length, 2)};
