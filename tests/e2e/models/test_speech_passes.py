@@ -1,4 +1,4 @@
-"""Transposed convolutions as products, and the weights that a loop carries."""
+"""Transposed convolutions as products, the weights that a loop carries, and tf2onnx's Fourier transform."""
 
 import numpy as np
 import onnx
@@ -26,6 +26,15 @@ def looping(name, carried, outputs=""):
     return Case(name, model, [{"x": normal(rows, 4)} for rows in (1, 3)])
 
 
+def on_the_left(name, order, last):
+    model = model_from_text(
+        f"""(float[N,M] x) => (float[?,?,?] y) {{
+            t = Transpose<perm={order}>(x) p = MatMul(w, t) y = {last}(p) }}""",
+        {"w": normal(2, 5, 4)},
+    )
+    return Case(name, model, [{"x": normal(rows, 4)} for rows in ((4, 4) if order == [0, 1] else (1, 7))])
+
+
 SCAN = model_from_text(
     """(float[N,2,4] x) => (float[N,2,4] y) {
         last, y = Scan<num_scan_inputs=1,
@@ -46,6 +55,9 @@ CASES = [
     looping("kept", "Identity"),
     looping("kept_and_read", "Identity", ", float[4,4] last"),
     looping("changed", "Neg"),
+    on_the_left("fourier", [1, 0], "Transpose<perm=[0,2,1]>"),
+    on_the_left("fourier_as_it_lies", [1, 0], "Neg"),
+    on_the_left("not_transposed", [0, 1], "Neg"),
     Case("scanned", SCAN, [{"x": normal(rows, 2, 4)} for rows in (1, 3)]),
 ]
 BY_NAME = {case.name: case for case in CASES}
@@ -70,6 +82,8 @@ def test_a_nan_reaches_only_its_own_patch(suite):
     [
         ("vocoder", "overlap_add", True),
         ("crowded", "overlap_add", False),
+        ("fourier", "packed_product", True),
+        ("not_transposed", "packed_product", False),
         ("kept", "MatMul+Tanh", True),
         ("scanned", "MatMul+Tanh", True),
         ("changed", "MatMul+Tanh", False),

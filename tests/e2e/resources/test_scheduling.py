@@ -23,6 +23,11 @@ SLOW = model_from_text(
     {"ones": np.ones(WIDTH, np.float32), "w": np.eye(WIDTH, dtype=np.float32), "last": np.array([1])},
 )
 QUICK = model_from_text("(float[N,1] x) => (float[N,1] y) { y = Identity(x) }")
+BRANCHING = model_from_text(
+    """(float[N,1] x) => (float[?,?] y) { s = ReduceMax<keepdims=0>(x) c = Cast<to=9>(s)
+        y = If<then_branch = a () => (float[?,?] r) { r = Neg(x) },
+               else_branch = b () => (float[?,?] r) { r = Concat<axis=0>(x, x) }>(c) }"""
+)
 LONG_SECONDS = 0.6
 
 
@@ -93,8 +98,8 @@ class Desk:
 @pytest.fixture
 def desk(serve, long_rows):
     with ExitStack() as stack:
-        yield lambda settings=None: Desk(
-            serve({"slow": SLOW, "quick": QUICK}, {"server.threads": 1} | (settings or {})), stack, long_rows
+        yield lambda settings=None, quick=QUICK: Desk(
+            serve({"slow": SLOW, "quick": quick}, {"server.threads": 1} | (settings or {})), stack, long_rows
         )
 
 
@@ -164,8 +169,9 @@ def test_a_slow_models_backlog_does_not_starve_another_with_one_worker(desk):
         client.close()
 
 
-def test_a_tiny_request_does_not_wait_for_a_worker(desk):
-    desk = desk()
+@pytest.mark.parametrize("quick", [QUICK, BRANCHING], ids=["plain", "branching"])
+def test_a_tiny_request_does_not_wait_for_a_worker(desk, quick):
+    desk = desk(quick=quick)
     for _ in range(30):
         desk.server.infer("quick", rows(1))
     running = desk.occupy_worker()
