@@ -1,6 +1,7 @@
 /* A Hugging Face model: its config, an index, a header and a whole file, with zero bytes between them.
- * Without the last, weights are made up to follow the header, so that small inputs make models that run. Aims
- * at: src/model/import/hub src/model/ops/nn/positions.c src/model/ops/nn/self_attention.c */
+ * Without the last, weights are made up to follow the header, so that small inputs make models that run.
+ *
+ * Aims at: src/model/import/hub src/model/ops/nn/positions.c src/model/ops/nn/self_attention.c */
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
