@@ -16,6 +16,8 @@ typedef struct linear_state {
     int64_t targets;
     const nd_array *intercepts;
     nd_packed *weights;
+    nd_array shared_intercept; /* of a machine without support vectors, repeated for each target */
+    bool gives_sign;
 } linear_state;
 
 /* Sets head->features from a list that holds `rows` rows of them. */
@@ -80,7 +82,16 @@ static bd_status linear_pack(bd_node *node, const bd_model_target *target, bd_er
 
 static void linear_release(bd_node *node)
 {
-    nd_packed_free(((linear_state *)node->state)->weights);
+    linear_state *state = node->state;
+    nd_packed_free(state->weights);
+    nd_release(&state->shared_intercept);
+}
+
+static void keep_signs(const nd_array *scores)
+{
+    float *score = scores->data;
+    for (int64_t row = 0; row < scores->shape.dims[0]; row++)
+        score[row] = score[row] > 0 ? 1 : -1;
 }
 
 static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
@@ -90,6 +101,8 @@ static bd_status linear_run(const bd_node *node, const nd_array *in, nd_array *o
     ND_AUTO x = {0};
     BD_TRY(bd_ml_table(in, ND_F32, &x, ctx->err));
     BD_TRY(nd_matmul_packed(state->weights, &x, &(nd_epilogue){.bias = state->intercepts}, &raw, ctx));
+    if (state->gives_sign)
+        keep_signs(&raw);
     return bd_ml_finish(node, out, ctx);
 }
 
@@ -139,8 +152,6 @@ static bd_status svm_prepare(bd_node *node, bd_error *err)
         svm->offset = parameters[1];
         svm->degree = parameters[2];
     }
-    if (svm->vector_count == 0)
-        return bd_fail(err, BD_UNSUPPORTED, "a machine without support vectors is not supported");
     BD_TRY(count_features(node, "support_vectors", svm->vector_count, err));
     svm->feature_count = state->head.features;
     BD_TRY(bd_ml_sized_list(node, "coefficients", BD_MAX(svm->class_count - 1, 1) * svm->vector_count, &data,
@@ -152,6 +163,32 @@ static bd_status svm_prepare(bd_node *node, bd_error *err)
     return read_vectors(node, err);
 }
 
+#define LINEAR_MACHINE(name, outputs)                                                                        \
+    {                                                                                                        \
+        BD_ML_PREDICTOR(name, 1, outputs, BD_ML_NUMBERS), .state_size = sizeof(svm_state),                   \
+                                                          .pack = linear_pack, .release = linear_release,    \
+                                                          .run = linear_run                                  \
+    }
+
+/* A machine without support vectors is a linear model, with a row of coefficients for each score. */
+static bd_status become_linear(bd_node *node, bd_error *err)
+{
+    static const bd_operator machines[] = {LINEAR_MACHINE("SVMRegressor", 1),
+                                           LINEAR_MACHINE("SVMClassifier", 2)};
+    _Static_assert(sizeof(linear_state) <= sizeof(svm_state), "it takes over the state");
+    bd_ml_head head = ((const svm_state *)node->state)->head;
+    linear_state *state = node->state;
+    *state = (linear_state){head, head.columns, &state->shared_intercept,
+                            .gives_sign = bd_attr_int(node, "one_class", 0)};
+    node->op = &machines[head.classes != NULL];
+    const nd_array *rho = bd_ml_list(node, "rho");
+    if (!rho)
+        return bd_fail(err, BD_INVALID, "needs attribute 'rho'");
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(state->targets), ND_C, &state->shared_intercept, ND_HOST(err)));
+    BD_TRY(nd_fill(&state->shared_intercept, *(const float *)rho->data, ND_HOST(err)));
+    return count_features(node, "coefficients", state->targets, err);
+}
+
 static bd_status svm_regressor_prepare(bd_node *node, bd_error *err)
 {
     svm_state *state = node->state;
@@ -159,7 +196,7 @@ static bd_status svm_regressor_prepare(bd_node *node, bd_error *err)
     state->head.columns = 1;
     state->is_one_class = bd_attr_int(node, "one_class", 0) != 0;
     state->svm.vector_count = bd_attr_int(node, "n_supports", 0);
-    return svm_prepare(node, err);
+    return state->svm.vector_count ? svm_prepare(node, err) : become_linear(node, err);
 }
 
 static bd_status svm_classifier_prepare(bd_node *node, bd_error *err)
@@ -170,6 +207,8 @@ static bd_status svm_classifier_prepare(bd_node *node, bd_error *err)
     svm->class_count = state->head.columns;
     if (svm->class_count < 2)
         return bd_fail(err, BD_INVALID, "needs at least two classes");
+    if (!bd_ml_list(node, "vectors_per_class"))
+        return become_linear(node, err);
     const void *data;
     BD_TRY(bd_ml_sized_list(node, "vectors_per_class", svm->class_count, &data, err));
     svm->class_sizes = data;
@@ -202,9 +241,8 @@ static bd_status svm_regressor_run(const bd_node *node, const nd_array *in, nd_a
     ND_AUTO x = {0};
     BD_TRY(bd_ml_table(in, ND_F32, &x, ctx->err));
     BD_TRY(nd_svm_predict(&state->svm, &x, out, NULL, ctx));
-    float *scores = out->data;
-    for (int64_t row = 0; state->is_one_class && row < out->shape.dims[0]; row++)
-        scores[row] = scores[row] > 0 ? 1 : -1;
+    if (state->is_one_class)
+        keep_signs(out);
     return bd_ml_finish(node, out, ctx);
 }
 
@@ -241,13 +279,12 @@ static const bd_operator operators[] = {
      .release = linear_release, .run = linear_run},
     {BD_ML_PREDICTOR("SVMClassifier", 1, 2, BD_ML_NUMBERS),
      .attributes = SVM_ATTRIBUTES CLASS_ATTRIBUTES "prob_a:F prob_b:F vectors_per_class:I",
-     .note = "needs support vectors; labels by votes, as libsvm does; of two classes' untransformed "
+     .note = "labels by votes, as libsvm does; of two classes' untransformed "
              "scores, the first is scikit-learn's decision_function",
      .state_size = sizeof(svm_state), .prepare = svm_classifier_prepare, .release = svm_release,
      .run = svm_classifier_run},
     {BD_ML_PREDICTOR("SVMRegressor", 1, 1, BD_ML_NUMBERS),
-     .attributes = SVM_ATTRIBUTES "n_supports:i one_class:i", .note = "needs support vectors",
-     .state_size = sizeof(svm_state), .prepare = svm_regressor_prepare, .release = svm_release,
-     .run = svm_regressor_run},
+     .attributes = SVM_ATTRIBUTES "n_supports:i one_class:i", .state_size = sizeof(svm_state),
+     .prepare = svm_regressor_prepare, .release = svm_release, .run = svm_regressor_run},
 };
 BD_OPERATOR_FAMILY(bd_linear_model_family, operators);
