@@ -8,13 +8,13 @@
 #include "base/util.h"
 
 typedef struct entry {
-    int64_t number;    /* an integer, a float's bits, or a string's size */
-    const char *bytes; /* NULL but for strings */
+    int64_t number;    /* an integer, a float's bits, a long string's size, or a short string */
+    const char *bytes; /* NULL but for long strings */
 } entry;
 
 struct nd_lookup {
     bool has_float_keys;
-    uint64_t seed; /* so that nobody can choose keys that collide */
+    uint64_t seed; /* odd, and such that nobody can choose keys that collide */
     size_t mask;
     uint32_t *slots; /* a hash table of positions plus 1, at most half full */
     entry entries[];
@@ -32,8 +32,19 @@ static bool read_float(double x, bool has_float_keys, entry *out)
     return fits;
 }
 
+/* A short one is packed below set bits and one that is clear, so it is negative and equals no size. */
+static inline entry read_string(nd_string text)
+{
+    if (text.size >= sizeof(int64_t))
+        return (entry){(int64_t)text.size, text.bytes};
+    uint64_t packed = ~UINT64_C(1);
+    for (size_t i = 0; i < text.size; i++)
+        packed = packed << 8 | (uint8_t)text.bytes[i];
+    return (entry){(int64_t)packed};
+}
+
 /* False if no key can equal it. */
-static bool read_element(const nd_array *x, int64_t index, bool has_float_keys, entry *out)
+static inline bool read_element(const nd_array *x, int64_t index, bool has_float_keys, entry *out)
 {
     *out = (entry){0};
     switch (x->dtype) {
@@ -51,8 +62,7 @@ static bool read_element(const nd_array *x, int64_t index, bool has_float_keys, 
         out->number = ((const int64_t *)x->data)[index];
         return true;
     case ND_STRING:
-        out->number = (int64_t)((const nd_string *)x->data)[index].size;
-        out->bytes = out->number ? ((const nd_string *)x->data)[index].bytes : NULL;
+        *out = read_string(((const nd_string *)x->data)[index]);
         return true;
     default:
         return false;
@@ -62,8 +72,9 @@ static bool read_element(const nd_array *x, int64_t index, bool has_float_keys, 
 /* The key's slot, or else the free one for it. */
 static inline uint32_t *find_slot(const nd_lookup *lookup, const entry *key)
 {
+    uint64_t mixed = (uint64_t)key->number * lookup->seed;
     size_t slot = key->bytes ? XXH3_64bits_withSeed(key->bytes, (size_t)key->number, lookup->seed)
-                             : XXH3_64bits_withSeed(&key->number, sizeof key->number, lookup->seed);
+                             : (mixed ^ mixed >> 32) * lookup->seed >> 32;
     for (;; slot++) {
         uint32_t *place = &lookup->slots[slot & lookup->mask];
         const entry *held = *place ? &lookup->entries[*place - 1] : NULL;
@@ -85,8 +96,8 @@ bd_status nd_lookup_new(const nd_array *keys, nd_lookup **out, bd_error *err)
     nd_lookup *lookup = calloc(1, sizeof *lookup + count * sizeof(entry) + slot_count * sizeof(uint32_t));
     if (!lookup)
         return bd_no_memory(err);
-    *lookup = (nd_lookup){ND_TYPE(keys->dtype) & ND_FLOATS, bd_now_ns(), slot_count - 1,
-                          (uint32_t *)(lookup->entries + count)};
+    *lookup = (nd_lookup){ND_TYPE(keys->dtype) & ND_FLOATS, bd_now_ns() * UINT64_C(0x9e3779b97f4a7c15) | 1,
+                          slot_count - 1, (uint32_t *)(lookup->entries + count)};
     for (size_t i = 0; i < count; i++) {
         read_element(keys, (int64_t)i, lookup->has_float_keys, &lookup->entries[i]);
         *find_slot(lookup, &lookup->entries[i]) = (uint32_t)i + 1;

@@ -81,14 +81,38 @@ void nd_scores_spread(const nd_array *scores, float whole)
     }
 }
 
+/* A vectorizer's rows are long, so they are taken a few columns at a time. */
+typedef float quad __attribute__((vector_size(4 * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+static inline double term_of(nd_row_norm norm, double x)
+{
+    return norm == ND_ROW_L1 ? fabs(x) : x * x;
+}
+
+static inline double sum_row(nd_row_norm norm, const float *row, int64_t columns)
+{
+    double sums[8] = {0}, total = 0;
+    int64_t c = 0;
+    for (; c + 8 <= columns; c += 8)
+#pragma GCC unroll 8
+        for (int lane = 0; lane < 8; lane++)
+            sums[lane] += term_of(norm, row[c + lane]);
+    for (int lane = 0; c && lane < 8; lane++)
+        total += sums[lane];
+    for (; c < columns; c++)
+        total += term_of(norm, row[c]);
+    return total;
+}
+
 static float row_norm(nd_row_norm norm, const float *row, int64_t columns)
 {
-    double total = norm == ND_ROW_MAX ? -INFINITY : 0;
-    for (int64_t c = 0; c < columns; c++) {
-        double x = row[c];
-        total = norm == ND_ROW_MAX ? fmax(total, x) : total + (norm == ND_ROW_L1 ? fabs(x) : x * x);
-    }
-    return (float)(norm == ND_ROW_L2 ? sqrt(total) : total);
+    if (norm != ND_ROW_MAX)
+        return (float)(norm == ND_ROW_L1 ? sum_row(ND_ROW_L1, row, columns)
+                                         : sqrt(sum_row(ND_ROW_L2, row, columns)));
+    float largest = -INFINITY;
+    for (int64_t c = 0; c < columns; c++)
+        largest = fmaxf(largest, row[c]);
+    return largest;
 }
 
 void nd_scores_normalize(nd_row_norm norm, const nd_array *scores)
@@ -97,7 +121,10 @@ void nd_scores_normalize(nd_row_norm norm, const nd_array *scores)
     float *row = scores->data;
     for (int64_t r = 0; r < scores->shape.dims[0]; r++, row += columns) {
         float divisor = row_norm(norm, row, columns);
-        for (int64_t c = 0; divisor != 0 && c < columns; c++)
+        int64_t c = 0;
+        for (; divisor != 0 && c + 4 <= columns; c += 4)
+            *(quad *)(row + c) /= divisor;
+        for (; divisor != 0 && c < columns; c++)
             row[c] /= divisor;
     }
 }

@@ -30,15 +30,27 @@ static void replace_worst(candidate *heap, int64_t count, candidate entry)
     heap[at] = entry;
 }
 
-/* Whether none of a block's floats beats `worst`. False where there is a NaN. */
-static bool is_hopeless(const float *block, float worst, bool largest)
+/* Whether none of the block's elements beats the one at `worst`. False where there is a NaN. */
+#define DEFINE_IS_HOPELESS(type)                                                                             \
+    static bool is_hopeless_##type(const type *row, int64_t block, int64_t worst, type sign)                 \
+    {                                                                                                        \
+        enum {                                                                                               \
+            LANES = 16 / sizeof(type)                                                                        \
+        };                                                                                                   \
+        typedef type lanes __attribute__((vector_size(16), aligned(sizeof(type)), may_alias));               \
+        __typeof__((lanes){0} < 0) losers = (lanes){0} == 0;                                                 \
+        _Pragma("GCC unroll 8") for (int i = 0; i < BLOCK; i += LANES) losers &=                             \
+            sign * *(const lanes *)(row + block + i) <= sign * row[worst];                                   \
+        return (losers[0] & losers[1] & losers[LANES - 2] & losers[LANES - 1]) != 0;                         \
+    }
+DEFINE_IS_HOPELESS(float)
+DEFINE_IS_HOPELESS(double)
+
+static bool is_hopeless(const nd_array *row, int64_t block, int64_t worst, bool largest)
 {
-    float sign = largest ? 1 : -1;
-    int losers = 0;
-#pragma GCC unroll 1 /* or it is not vectorised */
-    for (int i = 0; i < BLOCK; i++)
-        losers += sign * block[i] <= sign * worst;
-    return losers == BLOCK;
+    if (row->dtype == ND_F32)
+        return is_hopeless_float(row->data, block, worst, largest ? 1 : -1);
+    return row->dtype == ND_F64 && is_hopeless_double(row->data, block, worst, largest ? 1 : -1);
 }
 
 /* Writes the positions of the best `count` of `row` to every `stride`th element of `positions`. */
@@ -49,9 +61,8 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
         heap[i] = (candidate){0, INT64_MAX};
     uint64_t flip = largest ? 0 : UINT64_MAX;
     for (int64_t i = 0, length = row->shape.dims[0]; i < length; i++) {
-        const float *floats = row->data;
-        if (row->dtype == ND_F32 && i % BLOCK == 0 && i >= count && i + BLOCK <= length &&
-            is_hopeless(floats + i, floats[heap[0].position], largest)) {
+        if (i % BLOCK == 0 && i >= count && i + BLOCK <= length &&
+            is_hopeless(row, i, heap[0].position, largest)) {
             i += BLOCK - 1;
             continue;
         }
@@ -81,7 +92,7 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     row.strides[0] = inner;
     for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
         row.data = (char *)x->data + (i / inner * extent * inner + i % inner) * nd_dtype_size(x->dtype);
-        bool is_ready = x->dtype == ND_F32 && inner == 1;
+        bool is_ready = (ND_TYPE(x->dtype) & ND_FLOATS) && inner == 1;
         if (!is_ready)
             BD_TRY(nd_cast(&row, &wide, ctx));
         rank_row(is_ready ? &row : &wide, largest, heap.data, count,

@@ -117,6 +117,8 @@ CASES = [
     Case("words", tokenizer(tokenexp=r"\b\w\w+\b"), SENTENCES),
     Case("letters", tokenizer(mark=1, mincharnum=3, tokenexp=r"\pL+"), SENTENCES),
     Case("longest", tokenizer(tokenexp="a|ab|(ab)+|t.*?e"), SENTENCES),
+    Case("longest_of_atoms", tokenizer(tokenexp=r"n|n\x61ï[u-w]|t|t\150e|c|ca\w,{1}"), SENTENCES),
+    Case("longest_with_flags", tokenizer(tokenexp=r"t|(?i:TH)|c|c\Qat\E"), SENTENCES),
     Case("start", tokenizer(tokenexp=r"^\S"), SENTENCES),
     Case("separators", tokenizer(separators=[" ", "[,!]", "a|ab"]), SENTENCES),
     Case("long_pieces", tokenizer(mark=1, mincharnum=2, separators=[r"\s+", "^."]), SENTENCES),
@@ -145,7 +147,7 @@ def test_random_patterns_find_what_re2_finds(serve):
     patterns = [random_pattern(generator, 1) for _ in range(60)]
     models = {f"t{i}": tokenizer(tokenexp=f"[aé ](?:{p})") for i, p in enumerate(patterns)}
     models |= {f"m{i}": matcher(p) for i, p in enumerate(patterns)}
-    (request,) = texts(["".join(generator.choices("aabé ", k=i % 7)) for i in range(70)])
+    (request,) = texts(["".join(generator.choices("aabé x-", k=i % 7)) for i in range(70)])
     server = serve(models)
     for name, model in models.items():
         assert_close(server.infer(name, request), Oracle(model)(request))

@@ -70,3 +70,16 @@ def test_perf_analyzer_measures_a_model(serve, tmp_path, flags):
     assert 0 < int(re.search(r"Successful request count: (\d+)", result.stdout)[1]) <= 200
     stats = server.client.stats("negate")["inference_stats"]
     assert (stats["success"]["count"], stats["fail"]["count"]) == (200, 0)
+
+
+@pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_perf_analyzer_does_not_make_up_an_input_that_has_a_default(serve, protocol):
+    text = "(float[2,3] x, int64[1] shape) => (float[6] y) { y = Reshape(x, shape) }"
+    server = serve({"m": model_from_text(text, {"shape": [6]})}, tcp=True)
+    command = ["perf_analyzer", "-u", server.address, "-m", "m", "-i", protocol, "--request-count", "50"]
+
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+    stats = server.client.stats("m")["inference_stats"]
+    assert (stats["success"]["count"], stats["fail"]["count"]) == (50, 0), result.stdout + result.stderr

@@ -5,12 +5,13 @@
 #include "base/regex.h"
 #include "core/array/context.h"
 
-/* All zeros is accepted by bd_re2_release. */
+/* Release it whether it compiled or not. All zeros is accepted too. */
 typedef struct bd_re2 {
     bd_regex *regex;
-    size_t size;         /* of its source */
-    bool matches_whole;  /* or else it finds the longest of the leftmost matches */
-    bool may_stop_short; /* backtracking may find a shorter match than that */
+    size_t size;          /* of its source */
+    bool matches_whole;   /* or else it finds the longest of the leftmost matches */
+    bool may_stop_short;  /* backtracking may find a shorter match than that */
+    bool is_foreign[128]; /* ASCII characters that no match holds, so that none goes on past one */
 } bd_re2;
 
 BD_MUST_USE bd_status bd_re2_compile(nd_string source, bool matches_whole, bd_re2 *out, bd_error *err);

@@ -64,13 +64,21 @@ bd_status bd_re2_begin_text(bd_re2_run *run, const bd_re2 *pattern, size_t size)
     return run->matcher ? BD_OK : lack_memory(run);
 }
 
+static bool may_go_on(const bd_re2 *pattern, nd_string text, size_t end)
+{
+    if (!pattern->may_stop_short || end == text.size)
+        return false;
+    uint8_t next = (uint8_t)text.bytes[end];
+    return next >= BD_COUNT(pattern->is_foreign) || !pattern->is_foreign[next];
+}
+
 bd_status bd_re2_find(bd_re2_run *run, const bd_re2 *pattern, nd_string text, size_t from, nd_string *match)
 {
     bd_regex_search search = {text, from, UINT32_MAX, .is_anchored = pattern->matches_whole};
     size_t start = 0, end = 0;
     run->place = from;
     bd_regex_outcome outcome = bd_regex_find(pattern->regex, run->matcher, &search, &start, &end);
-    if (outcome == BD_REGEX_FOUND && pattern->may_stop_short && end < text.size) {
+    if (outcome == BD_REGEX_FOUND && may_go_on(pattern, text, end)) {
         search = (bd_regex_search){text, start, UINT32_MAX, .is_anchored = true, .wants_longest = true};
         run->place = start;
         outcome = bd_regex_find(pattern->regex, run->matcher, &search, &start, &end);

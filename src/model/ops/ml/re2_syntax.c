@@ -11,6 +11,8 @@ typedef struct translator {
     FILE *out;
     int depth, repetitions;
     bool is_in_class, has_choice, folds_case;
+    char *atoms; /* where it lists the parts that match one character, each behind a | */
+    bool has_unlisted_atoms;
 } translator;
 
 static void copy(translator *self, size_t size)
@@ -75,6 +77,7 @@ static bool put_octal(translator *self)
 static bool put_quoted(translator *self)
 {
     const char *end = memmem(self->at, (size_t)(self->end - self->at), "\\E", 2);
+    self->has_unlisted_atoms = true;
     fputs("\\Q", self->out);
     copy(self, (size_t)((end ? end : self->end) - self->at));
     fputs("\\E", self->out);
@@ -100,6 +103,8 @@ static bool put_escape(translator *self)
         fprintf(self->out, "\\%c", letter);
     if (letter == 'x' && *self->at == '{' && strchr(self->at, '}'))
         copy(self, strcspn(self->at, "}") + 1);
+    else if (letter == 'x')
+        copy(self, BD_MIN(strspn(self->at, "0123456789abcdefABCDEF"), 2));
     if (strchr("dDwW", letter))
         return end_set(self);
     return !isalpha((uint8_t)letter) || strchr(self->is_in_class ? "afnrtvx" : "afnrtvxAbBz", letter);
@@ -143,6 +148,7 @@ static bool open_group(translator *self)
             return false;
         self->folds_case |= memchr(self->at, 'i', 2 + flags) != NULL;
         self->has_choice |= memchr(self->at, 'U', 2 + flags) != NULL;
+        self->has_unlisted_atoms |= flags > 0;
         self->depth += last == ':';
         copy(self, flags + 3);
         fputs("(?C)", self->out);
@@ -192,19 +198,54 @@ static bool put_next(translator *self)
     return self->depth >= 0;
 }
 
+static bool put_and_list(translator *self)
+{
+    const char *first = self->at;
+    bool goes_on = self->is_in_class || ((uint8_t)*first & 0xc0) == 0x80;
+    bool is_atom = goes_on || !(*first == '(' || *first == ')' || *first == '|' || repetition_size(first));
+    if (!put_next(self))
+        return false;
+    if (is_atom && !goes_on)
+        *self->atoms++ = '|';
+    if (is_atom)
+        self->atoms = mempcpy(self->atoms, first, (size_t)(self->at - first));
+    return true;
+}
+
+static bd_status compile(nd_string source, bd_re2 *out, bd_error *err);
+
+/* NOLINTNEXTLINE(misc-no-recursion): only once */
+static bd_status find_foreign(nd_string atoms, bd_re2 *out, bd_error *err)
+{
+    __attribute__((cleanup(bd_re2_release))) bd_re2 any = {.size = atoms.size, .matches_whole = true};
+    if (compile(atoms, &any, err) != BD_OK) /* the list may be too long, and only saves time */
+        return err->status == BD_NO_MEMORY ? BD_NO_MEMORY : BD_OK;
+    BD_AUTO_RE2_RUN run = {ND_HOST(err)};
+    for (size_t code = 0; code < BD_COUNT(out->is_foreign); code++) {
+        nd_string match;
+        BD_TRY(bd_re2_begin_text(&run, &any, 1));
+        BD_TRY(bd_re2_find(&run, &any, (nd_string){&(char){(char)code}, 1}, 0, &match));
+        out->is_foreign[code] = !match.bytes;
+    }
+    return BD_OK;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static bd_status compile(nd_string source, bd_re2 *out, bd_error *err)
 {
     BD_AUTO_FREE char *terminated = calloc(source.size + 1, 1);
-    BD_AUTO_FREE char *text = NULL;
-    size_t size;
-    translator self = {terminated, terminated ? terminated + source.size : NULL,
-                       terminated ? open_memstream(&text, &size) : NULL};
-    if (!self.out)
+    BD_AUTO_FREE char *atoms = calloc(source.size + 1, 2);
+    if (!terminated || !atoms)
         return bd_no_memory(err);
     memcpy(terminated, source.bytes, source.size);
+    BD_AUTO_FREE char *text = NULL;
+    size_t size;
+    translator self = {terminated, terminated + source.size, open_memstream(&text, &size), .atoms = atoms};
+    if (!self.out)
+        return bd_no_memory(err);
     fputs("(*LF)(?C)(?:", self.out);
     const char *part = self.at;
-    while (part < self.end && put_next(&self))
+    while (part < self.end && put_and_list(&self))
         part = self.at;
     fputs(out->matches_whole ? ")\\z" : ")", self.out);
     bool has_failed = ferror(self.out);
@@ -214,7 +255,10 @@ static bd_status compile(nd_string source, bd_re2 *out, bd_error *err)
         return bd_fail(err, BD_UNSUPPORTED, "expected RE2's syntax at \"%s\"",
                        bd_quote(bd_string(part)).text);
     out->may_stop_short = self.has_choice && !out->matches_whole;
-    return bd_regex_new((nd_string){text, size}, BD_REGEX_PLAIN_LINES, &out->regex, err);
+    BD_TRY(bd_regex_new((nd_string){text, size}, BD_REGEX_PLAIN_LINES, &out->regex, err));
+    return out->may_stop_short && !self.has_unlisted_atoms
+               ? find_foreign((nd_string){atoms, (size_t)(self.atoms - atoms)}, out, err)
+               : BD_OK;
 }
 
 bd_status bd_re2_compile(nd_string source, bool matches_whole, bd_re2 *out, bd_error *err)

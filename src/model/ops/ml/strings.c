@@ -204,9 +204,9 @@ static bd_status tokenizer_prepare(bd_node *node, bd_error *err)
     state->patterns = calloc(count, sizeof *state->patterns);
     if (!state->patterns)
         return bd_no_memory(err);
-    for (; state->pattern_count < count; state->pattern_count++)
-        BD_TRY(bd_re2_compile(sources[state->pattern_count], false, &state->patterns[state->pattern_count],
-                              err));
+    state->pattern_count = count;
+    for (size_t i = 0; i < count; i++)
+        BD_TRY(bd_re2_compile(sources[i], false, &state->patterns[i], err));
     return BD_OK;
 }
 

@@ -38,6 +38,12 @@ static wint_t recase_letter(const normalizer_state *state, letter_case change, w
     return code;
 }
 
+static inline char recase_ascii(letter_case change, char byte)
+{
+    bool changes = change != UNCHANGED && (uint8_t)(byte - (change == LOWER ? 'A' : 'a')) < 26;
+    return (char)(byte ^ changes * ('a' - 'A'));
+}
+
 /* Changing case makes UTF-8 twice as long at most. */
 static size_t recased_bytes(const nd_array *texts)
 {
@@ -61,6 +67,12 @@ static bd_status recase(const nd_array *texts, letter_case change, const normali
         nd_string text = ((const nd_string *)texts->data)[i];
         results[i].bytes = place;
         for (ptrdiff_t at = 0, length; at < (ptrdiff_t)text.size; at += length) {
+            char byte = text.bytes[at];
+            if ((uint8_t)byte < 0x80 && !state->is_turkic) {
+                *place++ = recase_ascii(change, byte);
+                length = 1;
+                continue;
+            }
             int32_t code;
             length = utf8proc_iterate((const uint8_t *)text.bytes + at, (ptrdiff_t)text.size - at, &code);
             if (length <= 0)
