@@ -109,7 +109,7 @@ MODELS = dict(
 def rest_requests(inputs):
     """Bodies and their headers."""
     yield encode_request(inputs)
-    yield encode_request(inputs, False, priority=1)
+    yield encode_request(inputs, False, priority=1, seed=2)
     nested = json.loads(encode_request(inputs, False, ["y"])[0])
     for entry in nested["inputs"]:
         entry["data"] = np.array(entry["data"], object).reshape(entry["shape"] or -1).tolist()

@@ -39,40 +39,6 @@ static bd_status lower_product(bd_graph *graph, bd_node *node, bd_error *err)
     return bd_replace_with(graph, node, ".Dense", &dense, err);
 }
 
-/* tf2onnx writes a Fourier transform as constant matrices times transposed rows. The same sums are the rows
- * times those matrices side by side, transposed afterwards. */
-static bool has_weights_on_the_left(const bd_node *node)
-{
-    const nd_array *weights = bd_is(node, "MatMul") ? bd_node_constant(node, 0) : NULL;
-    bd_permutation order = bd_permutation_of(bd_producer(bd_input(node, 1), "Transpose"));
-    return weights && weights->dtype == ND_F32 && weights->shape.rank == 3 && nd_count(weights) > 0 &&
-           order.rank == 2 && order.axes[0] == 1 && !node->inputs[1]->producer->inputs[0]->is_constant;
-}
-
-static bd_status lower_left_product(bd_graph *graph, bd_node *node, bd_error *err)
-{
-    const nd_array *given = &node->inputs[0]->constant;
-    const int64_t *dims = given->shape.dims;
-    nd_array matrix = nd_borrow_as(given, ND_SHAPE(dims[0] * dims[1], dims[2]));
-    matrix.buffer = given->buffer;
-    nd_array extents = nd_borrow((int64_t[]){0, dims[0], dims[1]}, ND_I64, ND_SHAPE(3));
-    bd_value *weights, *shape, *sums;
-    BD_TRY(bd_graph_add_constant(graph, node->inputs[0]->name, &matrix, &weights, err));
-    BD_TRY(bd_graph_add_constant(graph, node->name, &extents, &shape, err));
-    bd_node_spec dense = {BD_INPUTS(node->inputs[1]->producer->inputs[0], weights),
-                          BD_ATTRIBUTES(BD_ATTR_INT("transB", 1), BD_ATTR_INT("matrix", 1))};
-    BD_TRY(bd_insert_for(graph, node, ".Dense", &dense, &sums, err));
-    BD_TRY(bd_insert(graph, node, "Reshape", &(bd_node_spec){BD_INPUTS(sums, shape)}, &sums, err));
-
-    bd_permutation order = {3, {1, 2, 0}};
-    bd_node *next = bd_reader(bd_result(node), "Transpose");
-    bd_permutation later = bd_permutation_of(next);
-    if (later.rank == 3)
-        order = bd_permutation_then(&order, &later);
-    bd_node_spec transpose = {BD_INPUTS(sums), BD_ATTRIBUTES(BD_ATTR_INTS("perm", order.axes, 3))};
-    return bd_replace_with(graph, later.rank == 3 ? next : node, "Transpose", &transpose, err);
-}
-
 static bd_status lower_batch_norm(bd_graph *graph, bd_node *node, bd_error *err)
 {
     bd_value *x = node->inputs[0];
@@ -118,8 +84,6 @@ static bd_status lower_projection(bd_graph *graph, bd_node *node, bd_error *err)
 
 bd_status bd_lower(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    if (has_weights_on_the_left(node))
-        return lower_left_product(graph, node, err);
     if (bd_is(node, "MatMul") || bd_is(node, "Gemm") || bd_is(node, "ms.FusedMatMul"))
         return lower_product(graph, node, err);
     if (bd_is(node, "ms.Attention"))

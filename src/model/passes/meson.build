@@ -9,6 +9,7 @@ model_sources += files(
   'composites.c',
   'epilogue.c',
   'fold_scales.c',
+  'fourier.c',
   'integer_layers.c',
   'loop_constants.c',
   'lower.c',

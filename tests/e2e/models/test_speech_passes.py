@@ -5,7 +5,16 @@ import onnx
 import pytest
 from onnx import helper
 
-from tools.harness import Case, Oracle, encode_request, model_from_nodes, model_from_text, normal, run_batchd
+from tools.harness import (
+    Case,
+    InferError,
+    Oracle,
+    encode_request,
+    model_from_nodes,
+    model_from_text,
+    normal,
+    run_batchd,
+)
 
 
 def transposed(name, weights, extents, has_bias=True, **attributes):
@@ -26,13 +35,16 @@ def looping(name, carried, outputs=""):
     return Case(name, model, [{"x": normal(rows, 4)} for rows in (1, 3)])
 
 
-def on_the_left(name, order, last):
+def on_the_left(name, order, last, error=0):
+    angles = 2 * np.pi * np.outer(range(4), range(6)) / 6
+    waves = np.float32([np.cos(angles), -np.sin(angles)])
+    waves[1, 3, 5] += error
     model = model_from_text(
         f"""(float[N,M] x) => (float[?,?,?] y) {{
             t = Transpose<perm={order}>(x) p = MatMul(w, t) y = {last}(p) }}""",
-        {"w": normal(2, 5, 4)},
+        {"w": waves},
     )
-    return Case(name, model, [{"x": normal(rows, 4)} for rows in ((4, 4) if order == [0, 1] else (1, 7))])
+    return Case(name, model, [{"x": normal(rows, 6)} for rows in ((6, 6) if order == [0, 1] else (1, 7))])
 
 
 SCAN = model_from_text(
@@ -57,6 +69,7 @@ CASES = [
     looping("changed", "Neg"),
     on_the_left("fourier", [1, 0], "Transpose<perm=[0,2,1]>"),
     on_the_left("fourier_as_it_lies", [1, 0], "Neg"),
+    on_the_left("nearly", [1, 0], "Neg", 0.001),
     on_the_left("not_transposed", [0, 1], "Neg"),
     Case("scanned", SCAN, [{"x": normal(rows, 2, 4)} for rows in (1, 3)]),
 ]
@@ -77,13 +90,19 @@ def test_a_nan_reaches_only_its_own_patch(suite):
     np.testing.assert_array_equal(np.isnan(y), np.isnan(Oracle(case.model)({"x": x})["y"]))
 
 
+def test_rows_of_another_length_are_not_transformed(suite):
+    with pytest.raises(InferError, match="400"):
+        suite.infer("fourier", {"x": normal(2, 12)})
+
+
 @pytest.mark.parametrize(
     ("name", "words", "is_there"),
     [
         ("vocoder", "overlap_add", True),
         ("crowded", "overlap_add", False),
-        ("fourier", "packed_product", True),
-        ("not_transposed", "packed_product", False),
+        ("fourier", "nn / fourier", True),
+        ("nearly", "nn / fourier", False),
+        ("not_transposed", "nn / fourier", False),
         ("kept", "MatMul+Tanh", True),
         ("scanned", "MatMul+Tanh", True),
         ("changed", "MatMul+Tanh", False),

@@ -1,5 +1,6 @@
 /* Takes each signal of an array through the FFT by itself, so that its bits depend on no other. */
 #include <math.h>
+#include <string.h>
 
 #include "core/nn/common/scratch.h"
 #include "core/nn/signal/fft.h"
@@ -77,66 +78,86 @@ INLINE void put(void *data, int64_t at, bool is_f32, double value)
         ((double *)data)[at] = value;
 }
 
-INLINE nd_complex point_at(line x, int64_t index, const void *window, bool is_f32)
+/* Copies one part of the first `count` points, times the window, to every `step`th double. */
+INLINE void read_part(line x, int64_t count, const nd_array *window, double *to, int64_t step, bool is_f32)
 {
-    if (index >= x.count)
-        return (nd_complex){0};
-    int64_t at = x.first + index * x.step;
-    nd_complex point = {get(x.data, at, is_f32),
-                        x.to_imaginary ? get(x.data, at + x.to_imaginary, is_f32) : 0};
-    return window ? point * get(window, index, is_f32) : point;
+    const void *factors = window ? window->data : NULL;
+    for (int64_t k = 0; factors && k < count; k++)
+        to[k * step] = get(x.data, x.first + k * x.step, is_f32) * get(factors, k, is_f32);
+    for (int64_t k = 0; !factors && k < count; k++)
+        to[k * step] = get(x.data, x.first + k * x.step, is_f32);
 }
 
 /* An inverse transform is the forward one between two conjugations. */
-INLINE void read_signal(const fourier_job *job, line x, bool is_half, nd_complex *to, bool is_f32)
+INLINE void read_signal(const fourier_job *job, line x, bool is_half, nd_complex *z, bool is_f32)
 {
     const nd_fourier *fourier = job->fourier;
-    const void *window = fourier->window ? fourier->window->data : NULL;
-    int64_t length = job->fft.length;
-    for (int64_t k = 0; job->turns && k < length; k++)
-        to[k] =
-            (nd_complex){point_at(x, 2 * k, window, is_f32)[0], point_at(x, 2 * k + 1, window, is_f32)[0]};
-    for (int64_t k = 0; !job->turns && k < length; k++) {
-        bool is_mirrored = is_half && 2 * k > length;
-        nd_complex point = point_at(x, is_mirrored ? length - k : k, window, is_f32);
-        to[k] = fourier->is_inverse != is_mirrored ? nd_conjugate(point) : point;
+    int64_t length = fourier->length, count = BD_MIN(x.count, is_half ? length / 2 + 1 : length);
+    double *parts = memset(z, 0, (size_t)job->fft.length * sizeof *z);
+    read_part(x, count, fourier->window, parts, job->turns ? 1 : 2, is_f32);
+    if (!x.to_imaginary)
+        return;
+    x.first += x.to_imaginary;
+    read_part(x, count, fourier->window, parts + 1, 2, is_f32);
+    for (int64_t k = 1; is_half && 2 * k < length; k++)
+        z[length - k] = nd_conjugate(z[k]);
+    for (int64_t k = 0; fourier->is_inverse && k < length; k++)
+        z[k] = nd_conjugate(z[k]);
+}
+
+/* From the transform of paired points to the real signal's bins, of which there is one more. */
+static void unpair(const fourier_job *job, nd_complex *z)
+{
+    int64_t half = job->fft.length;
+    const nd_complex *turns = job->turns;
+    z[half] = (nd_complex){z[0][0] - z[0][1]};
+    z[0] = (nd_complex){z[0][0] + z[0][1]};
+    for (int64_t k = 1; 2 * k <= half; k++) {
+        nd_complex a = z[k] * 0.5, b = nd_conjugate(z[half - k]) * 0.5;
+        nd_complex odd = nd_complex_product(nd_times_minus_i(a - b), turns[k]);
+        z[k] = a + b + odd;
+        z[half - k] = nd_conjugate(a + b - odd);
     }
 }
 
-/* Bin k of a real signal, up to half its length. The first and the middle one are exactly real. */
-INLINE nd_complex real_bin(const fourier_job *job, const nd_complex *z, int64_t k)
-{
-    if (!job->turns)
-        return k == 0 ? (nd_complex){z[0][0]} : z[k];
-    if (k == 0 || k == job->fft.length)
-        return (nd_complex){k == 0 ? z[0][0] + z[0][1] : z[0][0] - z[0][1]};
-    nd_complex mirrored = nd_conjugate(z[job->fft.length - k]);
-    return (z[k] + mirrored + nd_complex_product(nd_times_minus_i(z[k] - mirrored), job->turns[k])) * 0.5;
-}
-
-INLINE void write_bins(const fourier_job *job, const nd_complex *z, bool is_real, line out, bool is_f32)
+/* Leaves a real signal's bins up to the middle one. */
+static void finish_real_bins(const fourier_job *job, nd_complex *z)
 {
     int64_t length = job->fourier->length;
-    nd_complex scale = job->fourier->is_inverse ? (nd_complex){1, -1} / (double)length : (nd_complex){1, 1};
-    for (int64_t k = 0; k < out.count; k++) {
-        nd_complex bin = !is_real          ? z[k]
-                         : 2 * k <= length ? real_bin(job, z, k)
-                                           : nd_conjugate(real_bin(job, z, length - k));
-        bin = bin * scale + 0.0; /* the sign of a zero would decide a phase */
-        if (is_real && job->fourier->favours_pi && bin[0] < 0 &&
-            (k ? 2 * k == length : length & (length - 1)))
-            bin[1] = bin[0] * (is_f32 ? -0x1p-40 : -0x1p-70);
-        put(out.data, out.first + k * out.step, is_f32, bin[0]);
-        if (out.to_imaginary)
-            put(out.data, out.first + k * out.step + out.to_imaginary, is_f32, bin[1]);
-    }
+    if (job->turns)
+        unpair(job, z);
+    z[0][1] = 0;
+    if (!job->fourier->favours_pi)
+        return;
+    double trace = job->x->dtype == ND_F32 ? 0x1p-40 : 0x1p-70;
+    if (length & (length - 1))
+        z[0][1] = fmax(-z[0][0], 0) * trace;
+    if (job->turns)
+        z[length / 2][1] = fmax(-z[length / 2][0], 0) * trace;
+}
+
+INLINE void write_bin(line out, int64_t k, nd_complex bin, bool is_f32)
+{
+    bin += 0.0; /* the sign of a zero would decide a phase */
+    put(out.data, out.first + k * out.step + out.to_imaginary, is_f32, bin[1]);
+    put(out.data, out.first + k * out.step, is_f32, bin[0]); /* last, as a real output has only this */
 }
 
 INLINE void transform_signal(const fourier_job *job, int64_t index, nd_complex *scratch, bool is_f32)
 {
+    int64_t length = job->fourier->length;
     line x = line_of(job->x, index), out = line_of(job->out, index);
     read_signal(job, x, !out.to_imaginary, scratch, is_f32);
-    write_bins(job, nd_fft_run(&job->fft, scratch, scratch + job->fft.span), !x.to_imaginary, out, is_f32);
+    nd_complex *z = nd_fft_run(&job->fft, scratch, scratch + job->fft.span);
+    if (!x.to_imaginary)
+        finish_real_bins(job, z);
+
+    nd_complex scale = job->fourier->is_inverse ? (nd_complex){1, -1} / (double)length : (nd_complex){1, 1};
+    int64_t direct = x.to_imaginary ? out.count : BD_MIN(out.count, length / 2 + 1);
+    for (int64_t k = 0; k < direct; k++)
+        write_bin(out, k, z[k] * scale, is_f32);
+    for (int64_t k = direct; k < out.count; k++)
+        write_bin(out, k, nd_conjugate(z[length - k]) * scale, is_f32);
 }
 
 static bd_status transform_signals(const void *context, int64_t begin, int64_t end, void *scratch,
@@ -181,7 +202,7 @@ static bd_status transform(const nd_fourier *fourier, const nd_array *x, const n
     BD_TRY(plan_job(&job, parts, tables.data, ctx->err));
     return nd_parallel_with_scratch(
         nd_shape_span(&x->shape, 0, x->shape.rank - 2), (int64_t)(nd_fourier_flops(fourier, parts) / 16),
-        2 * (size_t)job.fft.span * sizeof(nd_complex), transform_signals, &job, ctx->err);
+        (size_t)(2 * job.fft.span + 1) * sizeof(nd_complex), transform_signals, &job, ctx->err);
 }
 
 bd_status nd_fourier_run(const nd_fourier *fourier, const nd_array *x, const nd_array *out, nd_context *ctx)

@@ -268,6 +268,12 @@ static const bd_operator operators[] = {
      .attributes = "inverse:i onesided:i",
      .shape_inputs = BD_INPUT(1) | BD_INPUT(2),
      TRANSFORM_FIELDS},
+    {.name = "DFT", /* in place of a product, which a device keeps */
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {1, 1},
+     .attributes = "onesided:i",
+     .device = BD_DEVICE_UNFUSED,
+     TRANSFORM_FIELDS},
     {.name = "STFT",
      .since_opset = 17,
      .inputs = {2, 4},
