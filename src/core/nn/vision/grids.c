@@ -64,7 +64,8 @@ static inline int64_t taps_at(const nd_sampling *how, nd_dtype dtype, double giv
 static bool suits_plane_kernel(const nd_image *image, const nd_sampling *how)
 {
     return image->dtype == ND_F32 && image->axes == 2 && how->mode == ND_SAMPLE_LINEAR &&
-           how->padding != ND_SAMPLE_REFLECTION && (image->channel_step > 1 || image->channels == 1) &&
+           how->padding != ND_SAMPLE_REFLECTION && image->steps[1] == 1 &&
+           BD_MIN(image->extents[0], image->extents[1]) > 1 &&
            BD_MAX(image->extents[0], image->extents[1]) < 1 << 23 &&
            image->extents[0] * image->steps[0] <= INT32_MAX;
 }
@@ -142,6 +143,8 @@ static bd_status affine_grid(const nd_array *matrices, bool aligns_corners, cons
     ND_AUTO across = {0};
     BD_TRY(nd_empty(ND_F64, ND_SHAPE(width), ND_C, &across, ctx));
     double *places = across.data;
+    void *data = out->data;
+    nd_dtype dtype = out->dtype;
     for (int64_t i = 0; i < width; i++)
         places[i] = spaced(i, width, aligns_corners);
 
@@ -157,8 +160,8 @@ static bd_status affine_grid(const nd_array *matrices, bool aligns_corners, cons
             double slope = nd_real_at(matrices->data, out->dtype, at), base = 0;
             for (int column = 1; column <= axes; column++)
                 base += nd_real_at(matrices->data, out->dtype, at + column) * outer[column];
-            for (int64_t i = 0; i < width; i++)
-                nd_set_real(out->data, out->dtype, (line * width + i) * axes + row, slope * places[i] + base);
+            for (int64_t i = 0, to = line * width * axes + row; i < width; i++, to += axes)
+                nd_set_real(data, dtype, to, slope * places[i] + base);
         }
     }
     return BD_OK;

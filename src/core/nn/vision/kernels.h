@@ -26,8 +26,9 @@ typedef struct nd_vision_kernels {
     int64_t (*find_overlap)(float *const *boxes, int64_t count, const float *box, float threshold);
     /* For float32 whose channels lie side by side. */
     void (*blend)(const nd_blend *blend);
-    /* Samples a float32 image of two axes linearly, with zeros or its border around it. Its sides are under
-     * 2^23, and its offsets fit 31 bits. Channel c of the first point goes to out[c * out_step]. */
+    /* Samples a float32 image of two axes linearly, with zeros or its border around it. Its rows are dense,
+     * its sides from 2 to 2^23, and its offsets fit 31 bits. Channel c of the first point goes to out[c *
+     * out_step]. */
     void (*sample_plane)(const nd_image *image, const nd_sampling *how, const float *grid, int64_t points,
                          float *out, int64_t out_step);
 } nd_vision_kernels;

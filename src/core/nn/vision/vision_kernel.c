@@ -58,24 +58,32 @@ static void blend(const nd_blend *b)
         blend_vectors(b, channel, 1, b->image.channels - channel);
 }
 
-/* The two pixels around each lane's place along one axis. */
+/* Two floats for each lane, as they lie side by side in memory. */
+typedef uint64_t pairs __attribute__((vector_size(2 * sizeof(vec))));
+
+VEC_INLINE void split_pairs(const void *from, vec *halves)
+{
+    pairs both;
+    memcpy(&both, from, sizeof both);
+    halves[0] = (vec) __builtin_convertvector(both, uvec);
+    halves[1] = (vec) __builtin_convertvector(both >> 32, uvec);
+}
+
+/* Along one axis, two pixels in a row that lie in the image, and whether each is next to the lane's place. */
 typedef struct neighbours {
-    ivec offsets[2], counts[2];
+    ivec first, counts[2];
     vec weights[2];
 } neighbours;
 
-VEC_INLINE neighbours find_neighbours(vec given, const nd_sampling *how, int32_t extent, int32_t step)
+VEC_INLINE neighbours find_neighbours(vec given, const nd_sampling *how, int64_t extent)
 {
+    float last = (float)extent - 1, margin = how->padding == ND_SAMPLE_BORDER ? 0 : 2;
     vec place = ((given + 1) * (float)(extent - how->aligns_corners) - (float)!how->aligns_corners) / 2;
-    place = vec_select(place > -2, vec_min(place, vec_set((float)extent + 1)), vec_set(-2));
-    vec low = vec_floor(place);
-    neighbours n = {.weights = {low + 1 - place, place - low}};
-    for (int i = 0; i < 2; i++) {
-        ivec index = __builtin_convertvector(low, ivec) + i;
-        n.counts[i] = how->padding == ND_SAMPLE_BORDER ? ivec_set(-1) : (index >= 0) & (index < extent);
-        n.offsets[i] = ivec_select(index < extent, index & (index > 0), ivec_set(extent - 1)) * step;
-    }
-    return n;
+    place = vec_select(place > -margin, vec_min(place, vec_set(last + margin)), vec_set(-margin));
+    vec first = vec_floor(vec_clamp(place, vec_set(0), vec_set(last - 1))), beyond = place - first;
+    return (neighbours){__builtin_convertvector(first, ivec),
+                        {(beyond >= -1) & (beyond < 1), (beyond >= 0) & (beyond < 2)},
+                        {1 - vec_abs(beyond), 1 - vec_abs(beyond - 1)}};
 }
 
 static void sample_plane(const nd_image *image, const nd_sampling *how, const float *grid, int64_t points,
@@ -83,32 +91,30 @@ static void sample_plane(const nd_image *image, const nd_sampling *how, const fl
 {
     for (int64_t first = 0; first < points; first += VEC_LANES) {
         int64_t count = BD_MIN(points - first, VEC_LANES);
-        float places[2][VEC_LANES] = {0};
-        for (int64_t lane = 0; lane < count; lane++) {
-            places[0][lane] = grid[2 * (first + lane) + 1];
-            places[1][lane] = grid[2 * (first + lane)];
-        }
-        neighbours rows =
-            find_neighbours(vec_load(places[0]), how, (int32_t)image->extents[0], (int32_t)image->steps[0]);
-        neighbours columns =
-            find_neighbours(vec_load(places[1]), how, (int32_t)image->extents[1], (int32_t)image->steps[1]);
-        uint32_t offsets[4 * VEC_LANES];
-        for (int64_t corner = 0; corner < 4; corner++)
-            vec_store((float *)offsets + corner * VEC_LANES,
-                      (vec)(rows.offsets[corner / 2] + columns.offsets[corner % 2]));
+        uint64_t tail[VEC_LANES] = {0};
+        if (count < VEC_LANES)
+            memcpy(tail, grid + 2 * first, (size_t)count * sizeof *tail);
+        vec places[2];
+        split_pairs(count < VEC_LANES ? (const void *)tail : grid + 2 * first, places);
+        neighbours rows = find_neighbours(places[1], how, image->extents[0]);
+        neighbours columns = find_neighbours(places[0], how, image->extents[1]);
+        uvec offsets = (uvec)(rows.first * (int32_t)image->steps[0] + columns.first);
         for (int64_t channel = 0; channel < image->channels; channel++) {
-            const float *x = (const float *)image->data + channel * image->channel_step;
-            float pixels[4 * VEC_LANES];
-#pragma GCC unroll 4
-            for (int i = 0; i < 4 * VEC_LANES; i++)
-                pixels[i] = x[offsets[i]];
             vec sum = {0};
-#pragma GCC unroll 4
-            for (int64_t corner = 0; corner < 4; corner++) {
-                int64_t row = corner / 2, column = corner % 2;
-                vec term =
-                    rows.weights[row] * columns.weights[column] * vec_load(pixels + corner * VEC_LANES);
-                sum += (vec)((ivec)term & rows.counts[row] & columns.counts[column]);
+#pragma GCC unroll 2
+            for (int row = 0; row < 2; row++) {
+                const float *x =
+                    (const float *)image->data + channel * image->channel_step + row * image->steps[0];
+                uint64_t read[VEC_LANES];
+#pragma GCC unroll 16
+                for (int lane = 0; lane < VEC_LANES; lane++)
+                    memcpy(&read[lane], x + offsets[lane], sizeof *read);
+                vec pixels[2];
+                split_pairs(read, pixels);
+#pragma GCC unroll 2
+                for (int column = 0; column < 2; column++)
+                    sum += (vec)((ivec)(rows.weights[row] * columns.weights[column] * pixels[column]) &
+                                 rows.counts[row] & columns.counts[column]);
             }
             vec_store_up_to(out + channel * out_step + first, count, sum);
         }
