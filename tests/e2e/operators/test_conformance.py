@@ -11,7 +11,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
 from support.refusals import assert_refused_as_listed
-from tools.harness import DTYPES, InferError, Server
+from tools.harness import DTYPES, InferError, Oracle, Server
 from tools.harness.tensors import datatype_of
 
 REQUIRED_PASSES = 1000
@@ -86,10 +86,14 @@ def outcome(server, node_case):
 
 
 @pytest.fixture(scope="module")
-def outcomes():
-    """For each case: None, the message of its refusal, or the exception that shows what went wrong."""
+def node_cases():
     with warnings.catch_warnings(action="ignore"):
-        node_cases = collect_testcases(None)
+        return collect_testcases(None)
+
+
+@pytest.fixture(scope="module")
+def outcomes(node_cases):
+    """For each case: None, the message of its refusal, or the exception that shows what went wrong."""
     models = {node_case.name: node_case.model for node_case in node_cases}
     with Server(models, {"server.strict_readiness": False}) as server:
         refused = dict(re.findall(r"/(test_[^/ ]+)/model\.onnx: (.*)", server.log))
@@ -109,6 +113,32 @@ def test_refusals_say_what_is_not_supported(outcomes):
 def test_the_refused_cases_are_the_listed_ones(outcomes):
     reasons = {name: result if isinstance(result, str) else None for name, result in outcomes.items()}
     assert_refused_as_listed("conformance", {name.removeprefix("test_"): r for name, r in reasons.items()})
+
+
+def fits_the_protocol(node_case):
+    carried = {onnx.helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
+    ports = [*node_case.model.graph.input, *node_case.model.graph.output]
+    return all(port.type.tensor_type.elem_type in carried for port in ports)
+
+
+def passes_in_onnxruntime(node_case):
+    graph = node_case.model.graph
+    try:
+        oracle = Oracle(node_case.model)
+        for inputs, outputs in node_case.data_sets:
+            compare(oracle(as_arrays(inputs, graph.input)), as_arrays(outputs, graph.output), node_case)
+    except Exception:  # its errors have no other base class
+        return False
+    return True
+
+
+def test_every_case_that_onnxruntime_passes_on_the_protocols_types_passes(node_cases, outcomes):
+    carried = [each for each in node_cases if fits_the_protocol(each)]
+    assert passes_in_onnxruntime(next(each for each in carried if each.name == "test_string_concat"))
+
+    lacking = [each.name for each in carried if outcomes[each.name] and passes_in_onnxruntime(each)]
+
+    assert not lacking
 
 
 def test_enough_cases_pass(outcomes):

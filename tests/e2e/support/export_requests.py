@@ -31,7 +31,7 @@ def make_input(model_name, port, rows, tokens, random):
         case "offsets":
             return np.append(0, np.cumsum(lengths[1:]))
         case "image":
-            return random.random((3, 24 + tokens, 28 + 4 * rows), np.float32)
+            return random.random((3, 24 + tokens, 56 - tokens), np.float32)
         case "seats":
             return random.integers(0, 6, (rows, 1))
         case "city" | "plan":
