@@ -51,7 +51,7 @@ def test_it_is_live_and_serves_the_others_until_a_download_makes_it_ready(downlo
 
     assert client.get("/v2/health/live").status == 200
     assert (added_by(client, "quick"), added_by(client, "local")) == (("1", 2), ("1", 3))
-    assert (ready.status, asked.status) == (503, 503)
+    assert (ready.status, asked.status, client.post("/embed", {"inputs": "a"}).status) == (503, 503, 503)
     assert b"is being downloaded" in ready.body and b"is being downloaded" in asked.body
     assert states(downloading) == {"local": "READY", "quick": "READY", "tiny": "LOADING"}
     assert (client.get("/health").status, client.post("/embed", {"inputs": "x"}).status) == (503, 503)
