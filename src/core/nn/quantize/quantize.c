@@ -133,6 +133,11 @@ bd_status nd_quantize_linear(const nd_array *x, const nd_grid *grid, const nd_ar
 
 static bd_status dequantize(const nd_array *x, const nd_grid *grid, const nd_array *out, nd_context *ctx)
 {
+    if (!ctx->stream && nd_dtype_size(x->dtype) == 1 && nd_count(grid->scale) == 1) {
+        nd_quantization all = {*(const float *)grid->scale->data, nd_zero_point_at(grid->zero_point, 0)};
+        nd_quantize_current()->dequantize(x->data, nd_count(x), all, x->dtype, out->data);
+        return BD_OK;
+    }
     BD_TRY(nd_cast(x, out, ctx));
     BD_TRY(apply(ND_SUB, grid->zero_point, grid, out, ctx));
     return apply(ND_MUL, grid->scale, grid, out, ctx);

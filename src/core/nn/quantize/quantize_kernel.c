@@ -1,4 +1,4 @@
-/* From floats to 8-bit integers. */
+/* Between floats and 8-bit integers. */
 #include "core/nn/common/bytes_kernel.h"
 #include "core/nn/quantize/kernels.h"
 
@@ -30,4 +30,15 @@ static void quantize(const float *x, int64_t count, nd_quantization quantization
                           vec_quantize(vec_load_up_to(x + i, count - i), quantization, lowest));
 }
 
-const nd_quantize_kernels KERNEL(nd_quantize_current) = {range, quantize, KERNEL(nd_round)};
+/* Flipping the top bit adds 128 to a signed byte. */
+static void dequantize(const void *x, int64_t count, nd_quantization quantization, nd_dtype dtype, float *out)
+{
+    int32_t shift = dtype == ND_I8 ? 0x80 : 0;
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        ivec steps =
+            (load_bytes_up_to((const uint8_t *)x + i, count - i) ^ shift) - (quantization.zero_point + shift);
+        vec_store_up_to(out + i, count - i, vec_from_ints(steps) * quantization.scale);
+    }
+}
+
+const nd_quantize_kernels KERNEL(nd_quantize_current) = {range, quantize, dequantize, KERNEL(nd_round)};

@@ -55,12 +55,13 @@ VEC_INLINE void take_words(decoding d, const pass *p, const block_grid *grid, co
     const float *levels = p->data->levels;
     float *widened = p->widened + row * PANEL_WIDTH;
     int64_t panel_stride = p->depth * PANEL_WIDTH;
+    const int per_word = 32 / d.bits;
     uvec words[VECTORS];
     UNROLLED
     for (int64_t v = 0; v < VECTORS; v++)
         words[v] = (uvec)vec_load((const float *)from + v * VEC_LANES);
     UNROLLED
-    for (int64_t i = 0; i < 32 / d.bits; i++) {
+    for (int64_t i = 0; i < per_word; i++) {
         if (i >= count)
             break;
         UNROLLED
