@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "model/import/common/file.h"
 #include "model/import/hub/safetensors.h"
 
 enum {
@@ -205,7 +206,11 @@ bd_status bd_files_read(const char *folder, const char *name, size_t limit, bd_b
         return bd_fail(err, BD_INVALID, "%s: %s", path, strerror(errno));
     out->size = fread(out->data, 1, size, file);
     fclose(file);
-    return out->size == size ? BD_OK : bd_fail(err, BD_INVALID, "%s: cannot read it to its end", path);
+    if (out->size != size)
+        return bd_fail(err, BD_INVALID, "%s: cannot read it to its end", path);
+    if (bd_refuse_lfs_pointer((nd_string){out->data, size}, err) != BD_OK)
+        return bd_error_prefix(err, "%s", path);
+    return BD_OK;
 }
 
 bd_status bd_files_read_text(const char *folder, const char *name, size_t limit, bd_bytes *out, bd_error *err)

@@ -1,6 +1,7 @@
 /* src/serving/catalog/files.h: looks into a model's folder. Safe from any thread. */
 #pragma once
 
+#include <errno.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -29,6 +30,12 @@ typedef struct bd_version_files {
 /* Joins `folder` and `name` in path[0..PATH_MAX). Returns errno, with ENOENT for whatever is simply not
  * there. `path` and `status` may be NULL. */
 int bd_files_stat(const char *folder, const char *name, char *path, struct stat *status);
+
+/* True too if it cannot be looked at, so that reading it says why. */
+static inline bool bd_files_may_exist(const char *folder, const char *name)
+{
+    return bd_files_stat(folder, name, NULL, NULL) != ENOENT;
+}
 
 /* Lists each VERSION/FILENAME, or else FILENAME as version 1. Returns errno, with ENOENT for none. */
 int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out);

@@ -1,6 +1,5 @@
 #include "serving/text_settings/settings.h"
 
-#include <errno.h>
 #include <stdio.h>
 
 #include "base/log.h"
@@ -15,11 +14,6 @@ static const char *const encoder_files[] = {
     "sentence_camembert_config.json", "sentence_albert_config.json",  "sentence_xlm-roberta_config.json",
     "sentence_xlnet_config.json",
 };
-
-static bool exists(const char *folder, const char *name)
-{
-    return bd_files_stat(folder, name, NULL, NULL) != ENOENT;
-}
 
 static void read_activation(const char *name, bd_text_settings *out)
 {
@@ -51,8 +45,8 @@ static void release_files(transformer_files *files)
 /* Old folders keep the Transformer's files in a folder of their own, and an exporter may have copied some. */
 static bd_status read_file(const transformer_files *files, const char *name, cJSON **out, bd_error *err)
 {
-    return bd_settings_read(exists(files->own, name) ? files->own : files->folder, name, cJSON_Object, out,
-                            err);
+    return bd_settings_read(bd_files_may_exist(files->own, name) ? files->own : files->folder, name,
+                            cJSON_Object, out, err);
 }
 
 static bd_status open_files(transformer_files *files, bd_error *err)
@@ -217,8 +211,8 @@ static bd_status read_transformer(const char *folder, bd_text_settings *out, bd_
         return bd_error_prefix(err, "%s", files.encoder_name);
     if (check_forward(files.encoder, out->head, &out->obstacle) != BD_OK)
         bd_error_prefix(&out->obstacle, "%s", files.encoder_name);
-    out->takes_messages = !out->has_module_list &&
-                          (bd_json_member(tokenizer, "chat_template") || exists(folder, CHAT_TEMPLATE));
+    out->takes_messages = !out->has_module_list && (bd_json_member(tokenizer, "chat_template") ||
+                                                    bd_files_may_exist(folder, CHAT_TEMPLATE));
     return bd_tokenizer_load(bd_tokenizer_exists(files.own) ? files.own : folder, &sources, &out->tokenizer,
                              err);
 }

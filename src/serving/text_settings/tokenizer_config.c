@@ -1,7 +1,5 @@
 #include "serving/text_settings/tokenizer_config.h"
 
-#include <errno.h>
-
 #include "serving/text_settings/sentencepiece.h"
 
 #define VOCAB_LINES "vocab.txt"
@@ -251,16 +249,11 @@ static bd_status check_keys(const loader *self, const char *class, bd_error *err
                                                                         : BD_OK;
 }
 
-static bool exists(const char *folder, const char *name)
-{
-    return bd_files_stat(folder, name, NULL, NULL) != ENOENT;
-}
-
 /* The first of them that the folder has, or NULL. */
 static const char *sentencepiece_file(const char *folder)
 {
     for (size_t i = 0; i < BD_COUNT(sentencepiece_files); i++)
-        if (exists(folder, sentencepiece_files[i]))
+        if (bd_files_may_exist(folder, sentencepiece_files[i]))
             return sentencepiece_files[i];
     return NULL;
 }
@@ -275,7 +268,7 @@ static bd_status choose_files(loader *self, const char *folder, const char *name
                               bd_error *err)
 {
     const bd_tokenizer_class *class = bd_tokenizer_class_find(name);
-    if (exists(folder, *file = BD_TOKENIZER_FILE)) {
+    if (bd_files_may_exist(folder, *file = BD_TOKENIZER_FILE)) {
         /* Without tokenizer_config.json, a class's defaults would put a cased model's text in lower case. */
         self->arguments.class = class && self->layers[2] ? class : &bd_unnamed_tokenizer_class;
         return BD_OK;
@@ -283,11 +276,12 @@ static bd_status choose_files(loader *self, const char *folder, const char *name
     if (check_keys(self, name, err) != BD_OK)
         return bd_error_prefix(err, BD_TOKENIZER_SETTINGS);
     self->arguments.class = class ? class : bd_tokenizer_class_find("BertTokenizer");
-    if (has_model(self->arguments.class, "WordPiece") && exists(folder, *file = VOCAB_LINES))
+    if (has_model(self->arguments.class, "WordPiece") && bd_files_may_exist(folder, *file = VOCAB_LINES))
         self->format = BD_VOCAB_LINES;
-    else if (has_model(class, "BPE") && exists(folder, *file = VOCAB_JSON))
+    else if (has_model(class, "BPE") && bd_files_may_exist(folder, *file = VOCAB_JSON))
         self->format = BD_VOCAB_AND_MERGES;
-    else if (class && class->sentencepiece_file && exists(folder, *file = class->sentencepiece_file))
+    else if (class && class->sentencepiece_file &&
+             bd_files_may_exist(folder, *file = class->sentencepiece_file))
         self->has_sentencepiece = true;
     else
         return bd_fail(
@@ -352,8 +346,9 @@ bd_status bd_tokenizer_load(const char *folder, const bd_tokenizer_sources *sour
 
 bool bd_tokenizer_exists(const char *folder)
 {
-    return exists(folder, BD_TOKENIZER_FILE) || exists(folder, VOCAB_LINES) ||
-           (exists(folder, VOCAB_JSON) && exists(folder, MERGES)) || sentencepiece_file(folder);
+    return bd_files_may_exist(folder, BD_TOKENIZER_FILE) || bd_files_may_exist(folder, VOCAB_LINES) ||
+           (bd_files_may_exist(folder, VOCAB_JSON) && bd_files_may_exist(folder, MERGES)) ||
+           sentencepiece_file(folder);
 }
 
 uint64_t bd_tokenizer_stamp(const char *folder)

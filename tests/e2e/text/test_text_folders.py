@@ -296,6 +296,9 @@ UNUSABLE = {
     "added token 30522 is longer": lambda: tokenizer_with(added_tokens=[{"content": "x" * 9000}]),
     "U.0000": lambda: tokenizer_with(added_tokens=[{"content": "a\0b"}]),
     "tokenizer.json: it is not valid JSON": lambda: files(encoder(), tokenizer=b'{"model": {'),
+    "tokenizer.json: .*git lfs pull": lambda: files(
+        encoder(), tokenizer=b"version https://git-lfs.github.com"
+    ),
     "tokenizer.json: .*UTF-16": lambda: files(encoder(), tokenizer="{}".encode("utf-16")),
     "modules.json: it is not valid JSON": lambda: files(encoder(), modules=b""),
     "a CNN module, which batchd cannot run": lambda: files(encoder(), modules=modules("CNN")),

@@ -5,8 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LFS_SIGNATURE "version https://git-lfs"
-
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a model's bytes are used as they are stored");
 
 bd_status bd_fail_with_errno(bd_error *err)
@@ -30,6 +28,14 @@ bd_status bd_read_exactly(int fd, uint64_t offset, void *out, size_t size, bd_er
     return BD_OK;
 }
 
+bd_status bd_refuse_lfs_pointer(nd_string start, bd_error *err)
+{
+    if (!bd_has_prefix(start, "version https://git-lfs"))
+        return BD_OK;
+    return bd_fail(err, BD_INVALID,
+                   "is a git-lfs pointer, not the file itself; fetch that with 'git lfs pull'");
+}
+
 bd_status bd_model_file_open(const char *path, bd_model_file *file, bd_error *err)
 {
     /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
@@ -40,10 +46,7 @@ bd_status bd_model_file_open(const char *path, bd_model_file *file, bd_error *er
     if (!S_ISREG(info->st_mode))
         return bd_fail(err, BD_INVALID, "is %s", S_ISDIR(info->st_mode) ? "a folder" : "not a regular file");
     BD_TRY(bd_read_exactly(file->fd, 0, file->head, (size_t)BD_MIN(info->st_size, BD_FILE_HEAD_SIZE), err));
-    if (strncmp(file->head, LFS_SIGNATURE, strlen(LFS_SIGNATURE)) == 0)
-        return bd_fail(err, BD_INVALID,
-                       "is a git-lfs pointer, not the file itself; fetch that with 'git lfs pull'");
-    return BD_OK;
+    return bd_refuse_lfs_pointer((nd_string){file->head, BD_FILE_HEAD_SIZE}, err);
 }
 
 void bd_model_file_close(bd_model_file *file)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/status.h"
+#include "base/text.h"
 #include "base/util.h"
 
 enum {
@@ -16,6 +17,9 @@ typedef struct bd_model_file {
     struct stat info;             /* when it was opened */
     char head[BD_FILE_HEAD_SIZE]; /* its first bytes, and then zeros */
 } bd_model_file;
+
+/* `start` is how a file begins. */
+BD_MUST_USE bd_status bd_refuse_lfs_pointer(nd_string start, bd_error *err);
 
 /* Refuses all but a regular file, and a git-lfs pointer too. Close *file whatever happens. */
 BD_MUST_USE bd_status bd_model_file_open(const char *path, bd_model_file *file, bd_error *err);
