@@ -58,12 +58,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     nd_string input = {size ? (const char *)data : "", size}, rest = input;
     nd_string config = take_part(&rest), index = take_part(&rest), header = take_part(&rest);
-    BD_AUTO_BYTES made_up = {0};
+    bd_bytes made_up = {0};
     if (rest.size == 0)
         make_up_file(header, &made_up);
     char path[PATH_MAX];
     write_file("config.json", config, path);
     write_file(BD_SAFETENSORS_FILE, rest.size ? rest : fuzz_view(&made_up), path);
+    bd_bytes_release(&made_up);
     if (index.size)
         write_file(BD_SAFETENSORS_INDEX, index, path);
     fuzz_model(path, input);
