@@ -20,7 +20,7 @@ from bench.measure import SERVER_CORE, pinned
 from bench.report import Table, figure, ratio
 from bench.rival import compare, onnx_runtime
 from bench.spread import Yardstick
-from bench.workloads import Workload, images, sentences, tables
+from bench.workloads import Workload, images, pictures, sentences, tables
 from tools.export import EXPORTS, exported
 from tools.harness import Oracle, Tensors, assert_close, hub
 
@@ -77,6 +77,8 @@ MODELS = {
     "resnet50_int8": Entry("the same, statically quantised", images(8, 224), static_resnet),
     "dinov2_small": Entry("facebook/dinov2-small", images(4, 224)),
     "mobilenet_v3": Entry("MobileNetV3-Large", images(16, 224)),
+    "faster_rcnn": Entry("Faster R-CNN, ResNet-50", pictures(2, 400), batch_sizes=[1]),
+    "mask_rcnn": Entry("Mask R-CNN, ResNet-50", pictures(2, 400), batch_sizes=[1]),
     "xgboost_500": Entry("XGBoost, 500 trees", tables(16, 256)),
     "lightgbm_500": Entry("LightGBM, 500 trees", tables(16, 256)),
     "piper": Entry(

@@ -36,6 +36,13 @@ def images(count: int, side: int, name: str = "x") -> list[Tensors]:
     return [{name: normal(1, 3, side, side, seed=seed)} for seed in range(count)]
 
 
+def pictures(count: int, side: int) -> list[Tensors]:
+    """As torchvision's detectors take them."""
+    return [
+        {"image": np.random.default_rng(seed).random((3, side, side), np.float32)} for seed in range(count)
+    ]
+
+
 def tables(count: int, rows: int, columns: int = 30) -> list[Tensors]:
     return [{"x": normal(rows, columns, seed=seed)} for seed in range(count)]
 

@@ -137,7 +137,7 @@ static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices,
     int64_t per_shared = nd_shape_span(&indices->shape, shared, last);
     BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, ctx));
     for (int64_t i = 0; i < count; i++) {
-        int64_t pick = i / per_shared;
+        int64_t pick = shared ? i / per_shared : 0;
         for (int level = 0; level < depth; level++) {
             int64_t index = index_at(indices, i * depth + level);
             BD_TRY(resolve(&index, shared + level, x->shape.dims[shared + level], ctx->err));
@@ -179,6 +179,13 @@ bd_status nd_take_at(const nd_array *x, int shared, const nd_array *indices, con
                        .in = {x, indices}, .out = out);
 }
 
+static inline __attribute__((always_inline)) void put_sized(char *to, const char *from, const int64_t *picks,
+                                                            int64_t count, size_t size)
+{
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + picks[i] * size, from + i * size, size);
+}
+
 static bd_status put_picked(picker *pick, const nd_array *target, int axis, const nd_array *indices,
                             const nd_array *updates, const nd_binary_op *combine, nd_context *ctx)
 {
@@ -190,6 +197,15 @@ static bd_status put_picked(picker *pick, const nd_array *target, int axis, cons
     int64_t count = nd_count(&picks);
     int64_t block = nd_count(updates) / count;
     size_t size = block * nd_dtype_size(target->dtype);
+    if (!combine) {
+        if (size == 4)
+            put_sized(target->data, updates->data, at, count, 4);
+        else if (size == 8)
+            put_sized(target->data, updates->data, at, count, 8);
+        else
+            put_sized(target->data, updates->data, at, count, size);
+        return BD_OK;
+    }
     /* Blocks that land side by side go in one call. */
     for (int64_t first = 0, end = 1; first < count; first = end++) {
         while (end < count && at[end] == at[end - 1] + 1)
@@ -197,10 +213,7 @@ static bd_status put_picked(picker *pick, const nd_array *target, int axis, cons
         const nd_shape *run = ND_SHAPE((end - first) * block);
         nd_array to = nd_borrow((char *)target->data + at[first] * size, target->dtype, run);
         nd_array from = nd_borrow((char *)updates->data + first * size, target->dtype, run);
-        if (combine)
-            BD_TRY(nd_binary(*combine, &to, &from, &to, ctx));
-        else
-            memcpy(to.data, from.data, (end - first) * size);
+        BD_TRY(nd_binary(*combine, &to, &from, &to, ctx));
     }
     return BD_OK;
 }

@@ -169,6 +169,14 @@ def test_a_bad_index_is_refused(suite, prefix, name, message):
     assert refusal.value.status == 400
 
 
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_narrower_vectors_give_the_same_answers(isa):
+    vectorised = [case for case in CASES if case.name.startswith("LinearAttention")]
+    with Suite(vectorised, {"engine.isa": isa}) as server:
+        for case in vectorised:
+            server.check_against_onnxruntime(case)
+
+
 def test_unique_takes_nans_as_one_value_and_nothing_as_nothing():
     model = model_from_text("(float[N] x) => (float[K] y, int64[K] n) { y, first, inverse, n = Unique(x) }")
     x = floats(np.nan, 2, -np.inf, np.nan, 2, 0)

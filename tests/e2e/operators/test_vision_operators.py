@@ -145,6 +145,14 @@ def test_a_batch_keeps_the_bits_and_stacks_as_declared(suite, case):
     check_batch(suite, case)
 
 
+@pytest.mark.parametrize("isa", ["baseline", "avx2"])
+def test_narrower_vectors_give_the_same_answers(isa):
+    vectorised = [case for case in CASES if case.name.startswith(("NonMax", "GridSample", "Deform", "Crop"))]
+    with Suite(vectorised, {"engine.isa": isa}) as server:
+        for case in vectorised:
+            server.check_against_onnxruntime(case)
+
+
 @pytest.mark.parametrize("aligned", CHANNELS_LAST, ids=lambda case: case.name)
 def test_regions_are_read_from_a_convolutions_own_layout(suite, aligned):
     suite.check(aligned)
@@ -202,10 +210,9 @@ def scattered_boxes(count, classes, overlap):
     return {"boxes": np.float32(corners), "scores": normal(1, classes, count), "overlap": floats(overlap)}
 
 
-@pytest.mark.parametrize("isa", ["baseline", "auto"])
-def test_thousands_of_boxes_are_chosen_as_by_onnxruntime(isa):
+def test_thousands_of_boxes_are_chosen_as_by_onnxruntime():
     request = scattered_boxes(6000, 2, 0.4)
-    with Server({"model": SUPPRESSION}, {"engine.isa": isa}) as server:
+    with Server({"model": SUPPRESSION}) as server:
         assert_close(server.infer("model", request), Oracle(SUPPRESSION)(request))
 
 

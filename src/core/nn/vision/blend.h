@@ -66,9 +66,9 @@ void nd_blend_start(nd_blend *blend, const nd_image *image, void *out, int64_t o
 /* Computes the points that wait. */
 void nd_blend_flush(nd_blend *blend);
 
-static inline void nd_blend_add(nd_blend *blend, int64_t offset, double weight)
+static inline nd_tap nd_tap_of(int64_t offset, double weight)
 {
-    *blend->next++ = (nd_tap){offset, weight, (float)weight};
+    return (nd_tap){offset, weight, (float)weight};
 }
 
 /* Adds each combination of the taps along the image's one to three axes. */
@@ -77,6 +77,17 @@ static inline void nd_blend_add_grid(nd_blend *blend, nd_axis_tap *const *taps, 
 {
     const int64_t *steps = blend->image.steps;
     int last = blend->image.axes - 1;
+    nd_tap *next = blend->next;
+    if (last == 1 && counts[0] == 2 && counts[1] == 2) { /* by far the most usual */
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) {
+            nd_axis_tap row = taps[0][i / 2], column = taps[1][i % 2];
+            next[i] =
+                nd_tap_of(row.index * steps[0] + column.index * steps[1], scale * row.weight * column.weight);
+        }
+        blend->next = next + 4;
+        return;
+    }
     for (int64_t i = 0; i < (last > 1 ? counts[0] : 1); i++) {
         nd_axis_tap plane = last > 1 ? taps[0][i] : (nd_axis_tap){0, 1};
         for (int64_t j = 0; j < (last > 0 ? counts[last - 1] : 1); j++) {
@@ -84,9 +95,10 @@ static inline void nd_blend_add_grid(nd_blend *blend, nd_axis_tap *const *taps, 
             int64_t offset = plane.index * steps[0] + row.index * steps[BD_MAX(last - 1, 0)];
             double weight = scale * plane.weight * row.weight;
             for (const nd_axis_tap *tap = taps[last]; tap < taps[last] + counts[last]; tap++)
-                nd_blend_add(blend, offset + tap->index * steps[last], weight * tap->weight);
+                *next++ = nd_tap_of(offset + tap->index * steps[last], weight * tap->weight);
         }
     }
+    blend->next = next;
 }
 
 /* Ends a point. One without taps is 0. */

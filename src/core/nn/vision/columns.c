@@ -38,19 +38,23 @@ static bd_status sample_taps(const void *context, int64_t begin, int64_t end, vo
         int64_t skipped = (group * channels * count + item % count) * pitch;
         nd_blend_start(scratch, &image, (char *)s->columns.data + skipped * (int64_t)nd_dtype_size(dtype),
                        count * pitch);
+        int64_t at[ND_MAX_SLIDING_AXES], shift[ND_MAX_SLIDING_AXES], counts[ND_MAX_SLIDING_AXES] = {0};
+        const int64_t *extents = s->out->shape.dims + 2;
+        for (int64_t axis = window->axes - 1, rest = s->first, tap = item % count; axis >= 0; axis--) {
+            at[axis] = rest % extents[axis];
+            shift[axis] = tap % window->size[axis] * window->dilation[axis] - window->before[axis];
+            rest /= extents[axis];
+            tap /= window->size[axis];
+        }
         for (int64_t position = s->first; position < s->first + s->columns.shape.dims[2]; position++) {
-            int64_t counts[ND_MAX_SLIDING_AXES] = {0}, rest = position, tap = item % count;
-            for (int axis = window->axes - 1; axis >= 0; axis--) {
-                int64_t extent = s->out->shape.dims[2 + axis];
-                int64_t pixel = rest % extent * window->stride[axis] - window->before[axis] +
-                                tap % window->size[axis] * window->dilation[axis];
+            for (int axis = 0; axis < window->axes; axis++) {
                 double offset =
                     nd_real_at(c->offsets->data, dtype, (plane * window->axes + axis) * positions + position);
-                counts[axis] = nd_taps_around(nd_rounded(dtype, (double)pixel + offset), image.extents[axis],
-                                              taps[axis]);
-                rest /= extent;
-                tap /= window->size[axis];
+                double place = (double)(at[axis] * window->stride[axis] + shift[axis]) + offset;
+                counts[axis] = nd_taps_around(nd_rounded(dtype, place), image.extents[axis], taps[axis]);
             }
+            for (int axis = window->axes - 1; axis >= 0 && ++at[axis] == extents[axis]; axis--)
+                at[axis] = 0;
             nd_blend_add_grid(scratch, taps, counts,
                               c->mask ? nd_real_at(c->mask->data, dtype, plane * positions + position) : 1);
             nd_blend_end_point(scratch);
