@@ -4,7 +4,7 @@ foreach isa, flags : isas
 endforeach
 
 kernel_tests = {}
-foreach name : ['images', 'product', 'quantized', 'simd', 'transformer']
+foreach name : ['blockwise', 'images', 'product', 'quantized', 'simd', 'transformer']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',

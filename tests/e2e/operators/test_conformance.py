@@ -10,6 +10,8 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
+from support.microsoft_cases import graph_case
+from support.operator_cases import Rows
 from support.refusals import assert_refused_as_listed
 from tools.harness import DTYPES, InferError, Oracle, Server
 from tools.harness.tensors import datatype_of
@@ -139,6 +141,31 @@ def test_every_case_that_onnxruntime_passes_on_the_protocols_types_passes(node_c
     lacking = [each.name for each in carried if outcomes[each.name] and passes_in_onnxruntime(each)]
 
     assert not lacking
+
+
+NARROW = [f"{de}quantizelinear_{kind}" for de in ("", "de") for kind in ("int4", "uint4", "int2", "uint2")]
+
+
+@pytest.mark.parametrize("name", NARROW)
+def test_a_case_passes_with_its_narrow_integers_inside_the_graph(serve, node_cases, name):
+    """No protocol carries them, so the inputs become weights and a narrow output is cast."""
+    case = next(case for case in node_cases if case.name == f"test_{name}")
+    ((inputs, (expected,)),) = case.data_sets
+    graph = case.model.graph
+    arrays = [
+        numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+        for x in [*inputs, expected]
+    ]
+    operands = {port.name: x for port, x in zip(graph.input, arrays, strict=False)} | {"nothing": Rows()}
+    nodes = [
+        *graph.node,
+        onnx.helper.make_node("Cast", [graph.output[0].name], ["real"], to=onnx.TensorProto.FLOAT),
+    ]
+    inside = graph_case(nodes, operands, opset=25)
+
+    answer = serve({"m": inside.model}).infer("m", inside.requests[0])
+
+    np.testing.assert_array_equal(answer["real"], arrays[-1].astype(np.float32))
 
 
 def test_enough_cases_pass(outcomes):
