@@ -127,5 +127,5 @@ dev_test_avx512() {
     fi
     build_with_tests build
     tests/cross/avx512.sh "$folder" \
-        build/tests/core/{nn/test_{simd,product,quantized,transformer,images},ml/test_{forest,svm},test_{elementwise,reduce}}
+        build/tests/core/{nn/test_{simd,product,blockwise,quantized,transformer,images},ml/test_{forest,svm},test_{elementwise,reduce}}
 }

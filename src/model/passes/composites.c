@@ -1,5 +1,6 @@
 /* Takes onnxruntime's fused operators apart into the standard ones, which the later passes fuse in their own
  * way. */
+#include <assert.h>
 #include <string.h>
 
 #include "model/ops/quantized/quantized.h"
@@ -120,6 +121,7 @@ static bd_status dequantize(bd_graph *graph, bd_node *at, quantized x, bd_value 
 static bd_status insert_product(bd_graph *graph, bd_node *at, quantized a, quantized b, bd_value *bias,
                                 bd_value **result, bd_error *err)
 {
+    assert(a.scale && b.scale); /* every such operator requires them */
     if (a.scale->is_constant && nd_count(&a.scale->constant) == 1 && b.scale->rank >= 0 &&
         b.scale->rank <= 1) {
         bd_value *left, *right;

@@ -125,7 +125,7 @@ VEC_INLINE void multiply_pass(int bits, bool looks_up, const pass *p, int64_t ro
 {
     if (rows == 1) {
         multiply_few((decoding){bits, looks_up, 1}, p, columns);
-    } else if (rows == 2 && rows <= FEW_ROWS) {
+    } else if (FEW_ROWS > 2 && rows == 2) {
         multiply_few((decoding){bits, looks_up, BD_MIN(2, FEW_ROWS)}, p, columns);
     } else if (rows == FEW_ROWS) {
         multiply_few((decoding){bits, looks_up, FEW_ROWS}, p, columns);

@@ -304,7 +304,7 @@ bd_status bd_onnx_weights(bd_onnx_store *store, const onnx_tensor *tensor, nd_ar
     nd_array stored = nd_borrow(NULL, ND_U8, ND_SHAPE(bd_ceil_div((int64_t)count, 8 / bits)));
     BD_TRY(read_stored(store, tensor, &stored, &bytes, err));
     BD_TRY(new_array(store, dtype, &shape, 0, &computed, err));
-    const uint8_t *from = bytes.data;
+    const uint8_t *from = nd_buffer_data(bytes.buffer);
     uint8_t *to = computed.data;
     int sign = dtype == ND_I8 ? 1 << (bits - 1) : 0, mask = (1 << bits) - 1;
     for (size_t i = 0, bit = 0; i < count; i++, bit += (size_t)bits)

@@ -19,12 +19,13 @@ static nd_shape stored_shape(bd_cache_layout layout, const nd_array *like, int64
 bd_status bd_cache_infer(const bd_node *node, bd_cache_layout layout, const nd_array *in,
                          nd_attention_member *member, nd_array *out, bd_error *err)
 {
-    const nd_array *past = bd_optional(node, in, layout.past_input);
-    if (past)
-        BD_TRY(bd_expect_rank(past, "the past", 4 + layout.is_stacked, 4 + layout.is_stacked, err));
-    if (!layout.is_stacked && !past != !bd_node_input(node, layout.past_input + 1))
+    bool has_past = bd_node_input(node, layout.past_input);
+    if (has_past)
+        BD_TRY(bd_expect_rank(&in[layout.past_input], "the past", 4 + layout.is_stacked,
+                              4 + layout.is_stacked, err));
+    if (!layout.is_stacked && !has_past != !bd_node_input(node, layout.past_input + 1))
         return bd_fail(err, BD_INVALID, "past_key and past_value must be given together");
-    if (layout.is_stacked && (past || bd_node_output(node, 1)) &&
+    if (layout.is_stacked && (has_past || bd_node_output(node, 1)) &&
         !nd_shape_equal(&member->k.shape, &member->v.shape))
         return bd_fail(err, BD_INVALID, "a past or a present needs keys and values of one width");
     int64_t length = bd_cache_length(node, layout, in);
