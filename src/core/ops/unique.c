@@ -109,6 +109,11 @@ bd_status nd_unique(const nd_array *x, bool sorts, nd_distinct *out, nd_context 
     return ND_PROFILED(unique(x, sorts, out, ctx), ctx, "index", "unique", .in = {x}, .out = &out->first);
 }
 
+double nd_unique_scratch(int64_t count)
+{
+    return (double)count * (double)(2 * sizeof(entry) + sizeof(int64_t));
+}
+
 void nd_distinct_release(nd_distinct *distinct)
 {
     nd_release(&distinct->first);

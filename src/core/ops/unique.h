@@ -15,4 +15,7 @@ typedef struct nd_distinct {
  * caller releases it, on failure too. */
 BD_MUST_USE bd_status nd_unique(const nd_array *x, bool sorts, nd_distinct *out, nd_context *ctx);
 
+/* The bytes that it takes for that many slices, at least. */
+double nd_unique_scratch(int64_t count);
+
 void nd_distinct_release(nd_distinct *distinct);

@@ -184,3 +184,12 @@ def test_unique_takes_nans_as_one_value_and_nothing_as_nothing():
     with Server({"model": model}) as server:
         assert_same_bits(server.infer("model", {"x": x}), {"y": values, "n": counts})
         assert_same_bits(server.infer("model", {"x": floats()}), Oracle(model)({"x": floats()}))
+
+
+def test_unique_refuses_more_empty_slices_than_it_may_sort():
+    model = model_from_text("(float[N,M] x) => (float[K,M] y) { y = Unique<axis=0>(x) }")
+    with (
+        Server({"model": model}) as server,
+        pytest.raises(InferError, match=r"413: .*sorting 1000000000000 slices"),
+    ):
+        server.infer("model", {"x": np.zeros((10**12, 0), np.float32)})

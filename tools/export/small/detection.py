@@ -89,8 +89,8 @@ class Warper(nn.Module):
 
 
 def one_stage(path: Path, dynamo: bool) -> None:
-    example = {"x": (torch.randn(1, 3, SIDE, SIDE), {})}
-    export_torch(randomised(OneStage()), example, path, dynamo, ["boxes", "features"])
+    example = torch.randn(1, 3, SIDE, SIDE)
+    export_torch(randomised(OneStage()), {"x": (example, {})}, path, dynamo, ["boxes", "features"])
 
 
 def export(build: Callable[[], Any], path: Path, dynamo: bool) -> None:

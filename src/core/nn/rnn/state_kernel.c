@@ -43,12 +43,13 @@ VEC_INLINE void read_columns(const nd_state_update *u, const float *query, float
                              int64_t column, int64_t vectors, int64_t left)
 {
     vec sums[VECTORS] = {0};
-    for (int64_t row = 0; row < u->rows; row++)
+    for (int64_t row = 0; row < u->rows; row++) {
 #pragma GCC unroll 4
         for (int64_t v = 0; v < vectors; v++)
             sums[v] =
                 vec_fma(vec_set(query[row]),
                         vec_load_up_to(u->state + row * u->columns + column + v * VEC_LANES, left), sums[v]);
+    }
 #pragma GCC unroll 4
     for (int64_t v = 0; v < vectors; v++)
         vec_store_up_to(out + column + v * VEC_LANES, left, sums[v] * scale);

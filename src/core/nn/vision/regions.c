@@ -95,7 +95,9 @@ static int64_t sample_bin(const bins *b, int64_t bin, nd_axis_tap *taps)
         double sample = b->size < 0 ? b->samples - 1 - (double)i : first + (double)i;
         double within = nd_rounded(b->dtype, nd_rounded(b->dtype, (sample + 0.5) * b->size) / b->samples);
         double place = nd_rounded(b->dtype, origin + within);
-        if (!(place >= -1 && place <= (double)b->extent))
+        if (!(place <= (double)b->extent))
+            break;
+        if (place < -1)
             continue;
         place = BD_MIN(BD_MAX(place, 0), (double)(b->extent - 1));
         int64_t low = (int64_t)place;

@@ -33,10 +33,11 @@ VEC_INLINE void blend_vectors(const nd_blend *b, int64_t channel, int64_t vector
         int count = BD_MIN(b->points - first, BLOCK_POINTS);
         for (int point = 0; point < count; point++) {
             vec sums[4] = {0};
-            for (; tap < b->ends[first + point]; tap++)
+            for (; tap < b->ends[first + point]; tap++) {
 #pragma GCC unroll 4
                 for (int64_t v = 0; v < vectors; v++)
                     sums[v] += tap->narrow_weight * vec_load_up_to(x + tap->offset + v * VEC_LANES, left);
+            }
 #pragma GCC unroll 4
             for (int64_t v = 0; v < vectors; v++)
                 vec_store(block + (point * vectors + v) * VEC_LANES, sums[v]);

@@ -91,8 +91,6 @@ static bd_status loss_run(const bd_node *node, const nd_array *in, nd_array *out
         BD_TRY(nd_empty(in[0].dtype, &in[0].shape, ND_C, &unread, ctx));
     if (node->op->variant)
         BD_TRY(nd_softmax_along(ND_LOG_SOFTMAX, &in[0], 1, logs, ctx));
-    if (!bd_node_output(node, 0))
-        return BD_OK;
 
     ND_AUTO losses = {0};
     ND_AUTO weights = {0};

@@ -106,13 +106,8 @@ static bd_status attention_run(const bd_node *node, const nd_array *in, nd_array
     int64_t batch = in[QUERY].shape.dims[0], rows = in[QUERY].shape.dims[2] / h->query;
     int64_t columns = in[VALUE].shape.dims[2] / h->state;
     ND_AUTO unread_state = {0};
-    ND_AUTO unread_result = {0};
     if (!bd_node_output(node, 1))
         BD_TRY(nd_empty(ND_F32, ND_SHAPE(batch, h->state, rows, columns), ND_C, &unread_state, ctx));
-    if (!bd_node_output(node, 0))
-        BD_TRY(nd_empty(ND_F32,
-                        ND_SHAPE(batch, in[QUERY].shape.dims[1], BD_MAX(h->query, h->state) * columns), ND_C,
-                        &unread_result, ctx));
     nd_linear_attention attention = {&in[QUERY],
                                      &in[KEY],
                                      &in[VALUE],
@@ -122,7 +117,7 @@ static bd_status attention_run(const bd_node *node, const nd_array *in, nd_array
                                      h->scale != 0 ? h->scale : 1 / sqrtf((float)rows),
                                      bd_node_output(node, 1) ? &out[1] : &unread_state,
                                      bd_optional_output(node, out, 2)};
-    return nd_linear_attend(&attention, bd_node_output(node, 0) ? &out[0] : &unread_result, ctx);
+    return nd_linear_attend(&attention, &out[0], ctx);
 }
 
 typedef struct causal {
@@ -214,7 +209,7 @@ static bd_status causal_run(const bd_node *node, const nd_array *in, nd_array *o
     nd_array latest = nd_borrow_range(&padded, 2, dims[2], history, 1);
     if (bd_node_output(node, 1))
         BD_TRY(nd_copy(&latest, &out[1], ctx));
-    return bd_node_output(node, 0) ? add_taps(node, in, &padded, &out[0], ctx) : BD_OK;
+    return add_taps(node, in, &padded, &out[0], ctx);
 }
 
 #define ATTENTION_FIELDS(more)                                                                               \

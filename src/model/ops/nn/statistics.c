@@ -105,8 +105,7 @@ static bd_status batch_run(const bd_node *node, const nd_array *in, nd_array *ou
                              nd_borrow_as(&variance, &in[1].shape)};
     BD_TRY(nd_batch_norm_factors(statistics, *(const float *)node->state, in[0].dtype, &scale, &shift, ctx));
     nd_array scales = nd_borrow_along(&scale, 1, rank), shifts = nd_borrow_along(&in[2], 1, rank);
-    if (bd_node_output(node, 0))
-        BD_TRY(nd_scale_shift(&centred, &scales, &shifts, &out[0], ctx));
+    BD_TRY(nd_scale_shift(&centred, &scales, &shifts, &out[0], ctx));
     for (size_t i = 1; i < node->output_count; i++)
         if (node->outputs[i])
             BD_TRY(update_running(node, &in[i + 2], &statistics[i + 1], &out[i], ctx));

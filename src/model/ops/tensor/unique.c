@@ -21,14 +21,20 @@ static bd_status unique_compute(const bd_node *node, const nd_array *in, nd_arra
     nd_array x = bd_attr(node, "axis") ? in[0] : nd_borrow_as(&in[0], ND_SHAPE(nd_count(&in[0])));
     int axis;
     BD_TRY(check_axis(node, &x, &axis, ctx->err));
+    /* Slices without elements take no memory, however many there are. */
+    if (nd_unique_scratch(x.shape.dims[axis]) > (double)ctx->allowance->bytes)
+        return bd_fail(ctx->err, BD_TOO_LARGE,
+                       "sorting %" PRId64 " slices would take more than the %zu bytes allowed",
+                       x.shape.dims[axis], ctx->allowance->bytes);
     nd_array slices = x;
     for (int later = axis; later > 0; later--)
         slices = nd_borrow_swapped(&slices, later, later - 1);
     __attribute__((cleanup(nd_distinct_release))) nd_distinct found = {0};
     BD_TRY(nd_unique(&slices, bd_attr_int(node, "sorted", !node->op->variant), &found, ctx));
     const nd_array *lists[] = {&found.first, &found.inverse, &found.counts};
-    for (size_t i = 1; i < node->output_count; i++)
-        out[i] = nd_retain(lists[i - !node->op->variant]);
+    for (size_t list = node->op->variant ? 1 : 0, i = 1; list < BD_COUNT(lists) && i < node->output_count;
+         list++, i++)
+        out[i] = nd_retain(lists[list]);
     nd_shape shape = x.shape;
     shape.dims[axis] = nd_count(&found.first);
     BD_TRY(allocate_within(x.dtype, &shape, &out[0], ctx));
