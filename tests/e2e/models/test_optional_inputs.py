@@ -70,6 +70,14 @@ CASES = [
     Case("optional", MASKED, [{"x": X}, {"x": X, "mask": normal(2, 4, seed=1)}, {"x": normal(1, 4)}]),
     Case("tensor_or_none", with_none(BY_SIGN.format("Neg(x)", "Exp(got)"), TENSOR), SIGNS),
     Case(
+        "integers_or_none",
+        with_none(
+            BY_SIGN.format("Cast<to=7>(x)", "Cast<to=1>(got)"),
+            helper.make_tensor_type_proto(TensorProto.INT64, None),
+        ),
+        SIGNS,
+    ),
+    Case(
         "sequence_or_none",
         with_none(
             BY_SIGN.format("SequenceConstruct(x, x)", "ConcatFromSequence<axis=0>(got)"),

@@ -50,7 +50,8 @@ REPEATED_WEIGHTS = """(float[N,1] x) => (float[N,1] y) { y = ai.onnx.ml.TreeEnse
 NEAREST = """(float[N,?] x) => (float[N,5] a, int64[N,5] b, float[N,5] c, int64[N,5] d) {
     a, b = TopK<largest=0>(x, k)  c, d = TopK(x, k) }"""
 
-LINEAR_MACHINES = """(float[N,2] x) => (int64[N] label, float[N,3] scores, float[N,1] value, float[N,1] side) {
+LINEAR_MACHINES = """(float[N,2] x) => (
+    int64[N] label, float[N,3] scores, float[N,1] value, float[N,1] side) {
     label, scores = ai.onnx.ml.SVMClassifier<classlabels_ints=[4, 5, 6], rho=[0.5], post_transform="SOFTMAX",
         coefficients=[1.0, 2.0, -1.0, 0.5, 0.0, -3.0], kernel_params=[0.0, 0.0, 0.0]>(x)
     value = ai.onnx.ml.SVMRegressor<coefficients=[1.0, 2.0], rho=[0.5], n_supports=0, one_class=0,
@@ -59,6 +60,11 @@ LINEAR_MACHINES = """(float[N,2] x) => (int64[N] label, float[N,3] scores, float
         kernel_params=[0.0, 0.0, 0.0]>(x) }"""
 
 CASES = [
+    Case(
+        "folded_machines",
+        model_from_text(LINEAR_MACHINES.replace(">(x)", ">(c)"), {"c": normal(9, 2)}),
+        [{"x": normal(9, 2)}],
+    ),
     Case("no_support_vectors", model_from_text(LINEAR_MACHINES), [{"x": normal(n, 2)} for n in (9, 1)]),
     Case(
         "decision_leaf",

@@ -35,8 +35,11 @@ static bd_status get_sequence(const bd_node *node, const nd_array *in, nd_array 
     return pass_sequence(node, in, out, ctx);
 }
 
-/* These take the place of the entries below, which are views of a tensor. */
-static const bd_operator none = {.name = "Optional", .attributes = "type:I", .compute = make_none};
+static bd_status optional_prepare(bd_node *node, bd_error *err);
+
+/* These take the place of the entries below, which are views of a tensor. Folding prepares a node again. */
+static const bd_operator none = {
+    .name = "Optional", .attributes = "type:I", .prepare = optional_prepare, .compute = make_none};
 static const bd_operator wrapped_sequence = {.name = "Optional", .inputs = {1, 1}, .compute = pass_sequence};
 static const bd_operator sequence_element = {
     .name = "OptionalGetElement", .inputs = {1, 1}, .compute = get_sequence};

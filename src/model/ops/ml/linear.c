@@ -163,18 +163,22 @@ static bd_status svm_prepare(bd_node *node, bd_error *err)
     return read_vectors(node, err);
 }
 
-#define LINEAR_MACHINE(name, outputs)                                                                        \
+static bd_status svm_regressor_prepare(bd_node *node, bd_error *err);
+static bd_status svm_classifier_prepare(bd_node *node, bd_error *err);
+
+/* Folding prepares a node again. */
+#define LINEAR_MACHINE(name, outputs, prepare_fn)                                                            \
     {                                                                                                        \
         BD_ML_PREDICTOR(name, 1, outputs, BD_ML_NUMBERS), .state_size = sizeof(svm_state),                   \
-                                                          .pack = linear_pack, .release = linear_release,    \
-                                                          .run = linear_run                                  \
+                                                          .prepare = (prepare_fn), .pack = linear_pack,      \
+                                                          .release = linear_release, .run = linear_run       \
     }
 
 /* A machine without support vectors is a linear model, with a row of coefficients for each score. */
 static bd_status become_linear(bd_node *node, bd_error *err)
 {
-    static const bd_operator machines[] = {LINEAR_MACHINE("SVMRegressor", 1),
-                                           LINEAR_MACHINE("SVMClassifier", 2)};
+    static const bd_operator machines[] = {LINEAR_MACHINE("SVMRegressor", 1, svm_regressor_prepare),
+                                           LINEAR_MACHINE("SVMClassifier", 2, svm_classifier_prepare)};
     _Static_assert(sizeof(linear_state) <= sizeof(svm_state), "it takes over the state");
     bd_ml_head head = ((const svm_state *)node->state)->head;
     linear_state *state = node->state;

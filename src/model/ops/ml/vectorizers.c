@@ -159,7 +159,7 @@ static bd_status place_values(const cast_map_state *state, const nd_array *keys,
         nd_array value = element_at(values, row * entries + bd_int_at(order, i));
         nd_array result = element_at(out, row * width + column);
         BD_TRY(nd_check_cancelled(ctx));
-        BD_TRY(cast_value(&value, &result, texts ? texts + i * FIXED_TEXT_SIZE : NULL, ctx));
+        BD_TRY(cast_value(&value, &result, texts + i * FIXED_TEXT_SIZE, ctx));
     }
     return BD_OK;
 }
@@ -180,8 +180,7 @@ static bd_status cast_map_compute(const bd_node *node, const nd_array *in, nd_ar
     BD_TRY(nd_empty(ND_I64, &in->shape, ND_C, &order, ctx));
     BD_TRY(nd_top(in, 1, false, &keys, &order, ctx));
     BD_TRY(nd_empty(out->dtype, shape, ND_C, &result, ctx));
-    if (out->dtype == ND_STRING)
-        BD_TRY(nd_empty(ND_U8, ND_SHAPE(nd_count(in), FIXED_TEXT_SIZE), ND_C, &texts, ctx));
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE(nd_count(in), FIXED_TEXT_SIZE), ND_C, &texts, ctx));
     nd_string zero = bd_string("0.f"); /* onnxruntime's */
     nd_array padding = nd_borrow(&zero, ND_STRING, ND_SCALAR);
     BD_TRY(out->dtype == ND_STRING ? nd_copy(&padding, &result, ctx) : nd_fill(&result, 0, ctx));
