@@ -66,6 +66,7 @@ WORDS = [
 ]
 WORDS += ["a{,2}", "aa", "a.b", "λ", "東京", "\0", "a b", "\x85", "me@example.com"]
 PATTERNS = [
+    *[r"a\b? ?b", "^*a$+"],
     *[
         r"\w+",
         r"\W",

@@ -352,6 +352,6 @@ def test_a_damaged_tokenizer_does_not_replace_one_that_works(serve, tmp_path, pl
 
 
 def test_a_text_gets_the_defaults_of_further_inputs(folder):
-    inputs = "float[8] shift, int64[B,N] input_ids"
+    inputs = "float[8] shift, int64[B,N] input_ids, int64[B,N] attention_mask, int64[B,N] token_type_ids"
     model = encoder("float[B,N,W] moved", "moved = Add(hidden, shift)", inputs, shift=normal(WIDTH))
     assert_near(embed(folder(files(model)).client, TEXTS), reference(model).embed(TEXTS))

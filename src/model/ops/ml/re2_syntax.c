@@ -172,9 +172,24 @@ static size_t repetition_size(const char *at)
     return at[size] == '}' ? size + 1 : 0;
 }
 
+/* PCRE2 repeats an assertion only inside a group. False if no repeated one begins here. */
+static bool put_repeated_assertion(translator *self)
+{
+    const char *at = self->at;
+    size_t size = *at == '\\' && at[1] && strchr("AbBz", at[1]) ? 2 : *at == '^' || *at == '$';
+    if (self->is_in_class || !size || !repetition_size(at + size))
+        return false;
+    fputs("(?:", self->out);
+    copy(self, size);
+    fputs(")", self->out);
+    return true;
+}
+
 static bool put_next(translator *self)
 {
     char first = *self->at;
+    if (put_repeated_assertion(self))
+        return true;
     if (first == '\\')
         return put_escape(self);
     if (self->is_in_class)
