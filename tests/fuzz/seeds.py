@@ -39,7 +39,7 @@ from support.pipelines import (
 from support.repositories import lay_out
 from support.secure import KEY
 from support.wire import echo
-from tools.harness import DTYPES, ROOT, encode_request, model_from_text, normal
+from tools.harness import DTYPES, ROOT, Case, encode_request, model_from_text, normal
 from tools.harness.checkpoints import checkpoints
 from tools.harness.grpc import framed, infer_request
 from tools.harness.tensors import HEADER_LENGTH, datatype_of, to_binary
@@ -325,6 +325,8 @@ def onnx_seeds():
         if not re.search(r"^CASES\b", path.read_text(), re.M):
             continue
         for case in importlib.import_module(".".join(path.relative_to(folder).with_suffix("").parts)).CASES:
+            if not isinstance(case, Case):
+                continue
             model = onnx.load(case.model) if isinstance(case.model, Path) else case.model
             if model.ByteSize() <= LARGEST_MODEL:
                 yield with_fixed_rows(model, case.requests[0]).SerializeToString()
