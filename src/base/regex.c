@@ -1,6 +1,9 @@
 /* Expressions are interpreted, since the service's sandbox forbids the executable memory of PCRE2's JIT. */
 #include "base/regex.h"
 
+#include <ctype.h>
+#include <string.h>
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
@@ -19,12 +22,8 @@ static const pcre2_code *code_of(const bd_regex *regex)
     return (const pcre2_code *)regex;
 }
 
-bd_status bd_regex_new(nd_string source, unsigned options, bd_regex **out, bd_error *err)
+static bd_status compile(nd_string source, uint32_t flags, bd_regex **out, bd_error *err)
 {
-    uint32_t flags = PCRE2_UTF | PCRE2_NEVER_BACKSLASH_C |
-                     (options & BD_REGEX_UNICODE_CLASSES ? PCRE2_UCP : 0) |
-                     (options & BD_REGEX_MULTILINE ? PCRE2_MULTILINE : 0) |
-                     (options & BD_REGEX_PLAIN_LINES ? PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_CIRCUMFLEX : 0);
     int code;
     *out = (bd_regex *)pcre2_compile((PCRE2_SPTR)source.bytes, source.size, flags, &code, &(PCRE2_SIZE){0},
                                      NULL);
@@ -36,16 +35,55 @@ bd_status bd_regex_new(nd_string source, unsigned options, bd_regex **out, bd_er
                                            : bd_fail(err, BD_UNSUPPORTED, "%s", (char *)message);
 }
 
-void bd_regex_free(bd_regex *regex)
-{
-    pcre2_code_free((pcre2_code *)regex);
-}
-
 static uint32_t fact_of(const bd_regex *regex, uint32_t which)
 {
     uint32_t fact = 0;
     pcre2_pattern_info(code_of(regex), which, &fact);
     return fact;
+}
+
+static bool has_caseless_flag(nd_string source)
+{
+    bool is_in_flags = false;
+    for (size_t at = 1; at < source.size; at++) {
+        char next = source.bytes[at];
+        if (is_in_flags && next == 'i')
+            return true;
+        is_in_flags = next == '?' ? source.bytes[at - 1] == '(' : is_in_flags && isalpha((uint8_t)next);
+    }
+    return false;
+}
+
+/* Each search scans ahead for the letter that a match must begin or end with. If that is caseless, as in
+ * (?i)a or [aA], the case that a text lacks is sought to its end, so finding all matches takes quadratic
+ * time. */
+static bool may_scan_for_both_cases(const bd_regex *regex, nd_string source)
+{
+    uint32_t units[] = {fact_of(regex, PCRE2_INFO_FIRSTCODEUNIT), fact_of(regex, PCRE2_INFO_LASTCODEUNIT)};
+    for (size_t i = 0; i < BD_COUNT(units); i++) {
+        int letter = (int)units[i], other = islower(letter) ? toupper(letter) : tolower(letter);
+        if (other != letter && (has_caseless_flag(source) || memchr(source.bytes, other, source.size)))
+            return true;
+    }
+    return false;
+}
+
+bd_status bd_regex_new(nd_string source, unsigned options, bd_regex **out, bd_error *err)
+{
+    uint32_t flags = PCRE2_UTF | PCRE2_NEVER_BACKSLASH_C |
+                     (options & BD_REGEX_UNICODE_CLASSES ? PCRE2_UCP : 0) |
+                     (options & BD_REGEX_MULTILINE ? PCRE2_MULTILINE : 0) |
+                     (options & BD_REGEX_PLAIN_LINES ? PCRE2_DOLLAR_ENDONLY | PCRE2_ALT_CIRCUMFLEX : 0);
+    BD_TRY(compile(source, flags, out, err));
+    if (!may_scan_for_both_cases(*out, source))
+        return BD_OK;
+    bd_regex_free(*out);
+    return compile(source, flags | PCRE2_NO_START_OPTIMIZE, out, err);
+}
+
+void bd_regex_free(bd_regex *regex)
+{
+    pcre2_code_free((pcre2_code *)regex);
 }
 
 bool bd_regex_may_match_empty(const bd_regex *regex)
