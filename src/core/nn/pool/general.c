@@ -4,7 +4,7 @@
 #include "core/nn/pool/pool.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
-#include "core/ops/move.h"
+#include "core/ops/loop.h"
 #include "core/profiler/record.h"
 
 /* Combines each element of out with everything in its window. x may have any strides. */
@@ -39,24 +39,35 @@ static bd_status number_elements(const nd_array *x, nd_order order, nd_array *ou
     return BD_OK;
 }
 
-/* The operands are the index so far, a tap's element, the maximum and the tap's index. There is no branch,
- * which would be mispredicted. */
-#define DEFINE_LOCATE(name, type)                                                                            \
-    ND_KERNEL(locate_##name, type element = ND_AT(type, 1);                                                  \
-              int64_t is_best = (element == ND_AT(type, 2)) | isnan((double)element);                        \
-              ND_AT(int64_t, 0) ^= (ND_AT(int64_t, 0) ^ ND_AT(int64_t, 3)) & -(int64_t)(is_best != 0))
-DEFINE_LOCATE(bytes, uint8_t)
-DEFINE_LOCATE(floats, float)
-DEFINE_LOCATE(doubles, double)
+/* It has no branch, which would be mispredicted. */
+ND_KERNEL(mark_floats, float element = ND_AT(float, 1);
+          int64_t is_best = (element == ND_AT(float, 2)) | (isnan(element) != 0);
+          ND_AT(int64_t, 0) ^= (ND_AT(int64_t, 0) ^ ND_AT(int64_t, 3)) & -is_best)
+
+/* Takes a tap's index where its element is the maximum, or NaN. */
+static bd_status mark_maxima(const nd_array *found, const nd_array *image, const nd_array *best,
+                             const nd_array *places, nd_context *ctx)
+{
+    if (image->dtype == ND_F32 && !ctx->stream && nd_count(found) > 0) {
+        nd_loop loop;
+        nd_loop_plan((const nd_array *[]){found, image, best, places}, 4, &loop);
+        nd_loop_run(&loop, mark_floats);
+        return BD_OK;
+    }
+    ND_AUTO is_best = {0};
+    BD_TRY(nd_empty(ND_BOOL, &best->shape, ND_C, &is_best, ctx));
+    BD_TRY(nd_binary(ND_EQUAL, image, best, &is_best, ctx));
+    BD_TRY(nd_where(&is_best, places, found, found, ctx));
+    if (!(ND_TYPE(image->dtype) & ND_FLOATS))
+        return BD_OK;
+    BD_TRY(nd_unary(ND_IS_NAN, image, &is_best, ctx));
+    return nd_where(&is_best, places, found, found, ctx);
+}
 
 /* Visits the taps backwards, so that the first of equal maxima, or the first NaN, is written last. */
 static bd_status locate_maxima(const nd_array *x, const nd_sliding *sliding, const nd_array *maxima,
                                const nd_array *indices, nd_order order, nd_context *ctx)
 {
-    BD_TRY(nd_check_dtype("max_pool", x, ND_FLOATS | ND_TYPE(ND_U8) | ND_TYPE(ND_I8), ctx->err));
-    nd_kernel *locate = x->dtype == ND_F32   ? locate_floats
-                        : x->dtype == ND_F64 ? locate_doubles
-                                             : locate_bytes;
     ND_AUTO numbers = {0};
     BD_TRY(number_elements(x, order, &numbers, ctx->err));
     BD_TRY(nd_fill(indices, -1, ctx));
@@ -65,12 +76,9 @@ static bd_status locate_maxima(const nd_array *x, const nd_sliding *sliding, con
         nd_array best = *maxima;
         nd_array places = numbers;
         nd_array found = *indices;
-        if (nd_count(x) == 0 || !nd_sliding_narrow(sliding, tap, &image, &best) ||
-            !nd_sliding_narrow(sliding, tap, &places, &found))
-            continue;
-        nd_loop loop;
-        nd_loop_plan((const nd_array *[]){&found, &image, &best, &places}, 4, &loop);
-        nd_loop_run(&loop, locate);
+        if (nd_sliding_narrow(sliding, tap, &image, &best) &&
+            nd_sliding_narrow(sliding, tap, &places, &found))
+            BD_TRY(mark_maxima(&found, &image, &best, &places, ctx));
     }
     return BD_OK;
 }
