@@ -20,7 +20,7 @@ def test_both_exporters_give_timms_answers(run):
     Path("resnet18.onnx").unlink()
     Path("resnet18.onnx.data").unlink()
 
-    run(recipe("docs/models.md", "dynamo=False"), **names)
+    run(recipe("docs/models.md", "dynamic_axes={"), **names)
     check_resnet(names["model"])
 
 
