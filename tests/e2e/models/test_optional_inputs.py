@@ -5,6 +5,8 @@ import pytest
 import tritonclient.grpc
 from onnx import TensorProto, helper
 
+from support.microsoft_cases import INT4, graph_case, integers, microsoft, scales
+from support.operator_cases import Rows, indices
 from support.repositories import lay_out
 from tools.harness import Case, InferError, Oracle, assert_close, model_from_text, normal, run_batchd
 from tools.harness.tensors import HEADER_LENGTH
@@ -65,6 +67,15 @@ CASES = [
             {"x": normal(4, 4), "shape": np.int64([2, 6])},
             {"x": normal(5, 4)},
         ],
+    ),
+    Case(
+        "read_often",
+        model_from_text(
+            """(float[N,3] x, float[4,3] w) => (float[N,4] y) { t = Transpose(w)
+                a = MatMul(x, t)  b = MatMul(a, w)  c = MatMul(b, t)  d = MatMul(c, w)  y = MatMul(d, t) }""",
+            {"w": W},
+        ),
+        [{"x": normal(2, 3)}, {"x": normal(1, 3), "w": -W}],
     ),
     Case("types", OTHER_TYPES, [{"x": WORDS}, {"x": WORDS, "suffix": WORDS[:1], "half": np.float16([3])}]),
     Case("optional", MASKED, [{"x": X}, {"x": X, "mask": normal(2, 4, seed=1)}, {"x": normal(1, 4)}]),
@@ -145,6 +156,64 @@ def test_listed_weights_are_planned_as_constants(tmp_path, serve, ir_version, de
     assert listed == plain
     with pytest.raises(InferError, match=r"400: .*w0.*unless config.pbtxt lists it"):
         serve(tmp_path / "b/m.onnx").infer("m", {"h0": X, "w0": normal(4, 4)})
+
+
+def dequantized_product():
+    nodes = [
+        helper.make_node("DequantizeLinear", ["q", "s"], ["w"]),
+        helper.make_node("MatMul", ["x", "w"], ["y"]),
+    ]
+    return graph_case(nodes, {"x": Rows(4), "q": integers(INT4, 4, 3), "s": scales()})
+
+
+def quantized_lstm():
+    w, r = integers(np.int8, 1, 3, 8), integers(np.int8, 1, 2, 8)
+    grid = [scales(1), np.zeros(1, np.int8)]
+    return microsoft("DynamicQuantizeLSTM", Rows(1, 3), w, r, *[None] * 5, *grid, *grid, hidden_size=2)
+
+
+@pytest.mark.parametrize(
+    "built",
+    [
+        microsoft("MatMulNBits", Rows(16), integers(np.uint8, 3, 1, 8), scales(3), K=16, N=3, block_size=16),
+        microsoft(
+            "GatherBlockQuantized",
+            integers(np.uint8, 3, 8),
+            indices(low=0, high=3),
+            scales(3, 1),
+            block_size=16,
+        ),
+        quantized_lstm(),
+        dequantized_product(),
+    ],
+    ids=lambda built: built.name,
+)
+def test_listed_weights_that_no_request_could_replace_stay_constant(serve, built):
+    graph = built.model.graph
+    graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in graph.initializer)
+    request = built.requests[0]
+
+    assert_close(serve({"m": built.model}).infer("m", request), Oracle(built.model)(request), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "v = Cast<to=1>(w)  y = MatMul(x, v)",
+        "v = Identity(w)  y = MatMul(x, v)",
+        """y = If(c) <then_branch = yes () => (float[N,80] a) { a = MatMul(x, w) },
+                      else_branch = no () => (float[N,80] b) { b = Neg(x) }>""",
+    ],
+)
+def test_listed_weights_are_found_behind_other_steps_and_in_branches(tmp_path, body):
+    for folder, listed in [("a", ""), ("b", ", float[80,80] w")]:
+        text = f"(float[N,80] x, bool c{listed}) => (float[N,80] y) {{ {body} }}"
+        lay_out(tmp_path, {f"{folder}/m.onnx": model_from_text(text, {"w": normal(80, 80)})})
+
+    plain, listed = (run_batchd("inspect", tmp_path / each / "m.onnx").stdout for each in "ab")
+
+    assert "steps" in plain.lower()
+    assert listed == plain
 
 
 def configured(folder, model, config):

@@ -76,12 +76,19 @@ BD_MUST_USE bd_status bd_scope_declare_initializers(bd_scope *scope, const onnx_
 
 bool bd_scope_is_initializer(const bd_scope *scope, const char *name);
 
-/* These two take an initializer that is among the graph's inputs too. */
-void bd_scope_mark_listed(bd_scope *scope, const char *name);
+/* What decides whether an initializer is an input with a default. */
+typedef struct bd_initializer_facts {
+    bool is_listed;      /* among the graph's inputs */
+    bool is_weight;      /* of a layer */
+    bool needs_constant; /* an operator takes it only as one */
+} bd_initializer_facts;
+
+/* These two take the name of an initializer. The facts begin as zeros, and are the caller's to fill in. */
+bd_initializer_facts *bd_scope_facts(bd_scope *scope, const char *name);
 void bd_scope_replace_initializer(bd_scope *scope, const char *name, bd_value *value);
 
-/* NULL unless it is a dense one. *is_listed then says whether it was marked. */
-const onnx_tensor *bd_scope_initializer(const bd_scope *scope, const char *name, bool *is_listed);
+/* NULL unless it is a dense one. */
+const onnx_tensor *bd_scope_initializer(const bd_scope *scope, const char *name);
 
 /* A function's argument that is left out has a NULL value. */
 BD_MUST_USE bd_status bd_scope_define(bd_scope *scope, const char *name, bd_value *value, bd_error *err);

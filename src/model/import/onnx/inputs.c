@@ -13,42 +13,93 @@ enum {
     FEW_ELEMENTS = 4096,
 };
 
-/* Which inputs of a layer are its weights. */
+/* Which inputs of a layer are its weights, or of a step by which exporters bring weights into form. */
 static uint32_t weight_inputs(const char *op_type)
 {
-    if (bd_is_listed(op_type, BD_NAMES("Gather", "DequantizeLinear", "Transpose")))
+    if (bd_is_listed(op_type, BD_NAMES("Gather", "GatherBlockQuantized", "DequantizeLinear", "Transpose",
+                                       "Cast", "Identity", "Reshape", "Slice", "Unsqueeze")))
         return BD_INPUT(0);
-    if (bd_is_listed(op_type, BD_NAMES("LSTM", "GRU", "RNN")))
+    if (bd_is_listed(op_type, BD_NAMES("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")))
         return BD_INPUT(1) | BD_INPUT(2);
-    if (bd_is_listed(op_type, BD_NAMES("QLinearConv", "QLinearMatMul")))
+    if (bd_is_listed(op_type, BD_NAMES("QLinearConv", "QLinearMatMul", "QGemm")))
         return BD_INPUT(3);
+    if (bd_is_listed(op_type, BD_NAMES("Attention", "QAttention", "Einsum")))
+        return BD_INPUT(1);
     return strstr(op_type, "Conv") || strstr(op_type, "Gemm") || strstr(op_type, "MatMul") ? BD_INPUT(1) : 0;
+}
+
+/* Which inputs an operator takes only as constants. */
+static uint32_t constant_inputs(const char *op_type)
+{
+    if (bd_is_listed(op_type, BD_NAMES("MatMulNBits", "MatMulBnb4")))
+        return BD_INPUT(1) | BD_INPUT(2) | BD_INPUT(3);
+    if (strcmp(op_type, "GatherBlockQuantized") == 0)
+        return ~BD_INPUT(1);
+    /* All but the signal, the lengths and the first state. */
+    return strcmp(op_type, "DynamicQuantizeLSTM") == 0
+               ? ~(BD_INPUT(0) | BD_INPUT(4) | BD_INPUT(5) | BD_INPUT(6))
+               : 0;
+}
+
+typedef struct weight_counts {
+    size_t all, listed;
+    double listed_elements;
+} weight_counts;
+
+/* Counts each tensor once, however many nodes read it. */
+static void count_weights(const onnx_tensor *tensor, bd_initializer_facts *facts, weight_counts *counts)
+{
+    if (tensor->n_dims < 2 || facts->is_weight)
+        return;
+    facts->is_weight = true;
+    double elements = facts->is_listed;
+    for (size_t axis = 0; axis < tensor->n_dims; axis++)
+        elements *= (double)tensor->dims[axis];
+    counts->all++;
+    counts->listed += facts->is_listed;
+    counts->listed_elements += elements;
+}
+
+/* Also notes the initializers that have to stay constant. */
+/* NOLINTNEXTLINE(misc-no-recursion): the decoder has bounded the depth */
+static void find_weights(bd_scope *scope, const onnx_graph *proto, weight_counts *counts)
+{
+    for (size_t n = 0; n < proto->n_node; n++) {
+        const onnx_node *node = proto->node[n];
+        const char *op_type = onnx_text(node->op_type);
+        uint32_t weights = weight_inputs(op_type), constants = constant_inputs(op_type);
+        for (size_t i = 0; (weights | constants) && i < node->n_input; i++) {
+            const onnx_tensor *tensor = bd_scope_initializer(scope, node->input[i]);
+            if (!tensor)
+                continue;
+            bd_initializer_facts *facts = bd_scope_facts(scope, node->input[i]);
+            facts->needs_constant |= bd_input_in(constants, i);
+            if (bd_input_in(weights, i))
+                count_weights(tensor, facts, counts);
+        }
+        for (size_t i = 0; i < node->n_attribute; i++)
+            if (node->attribute[i]->g)
+                find_weights(scope, node->attribute[i]->g, counts);
+    }
 }
 
 /* Whether the exporter listed the layers' weights as inputs, as old ones do. They would lose their packing
  * and their fusions if requests could replace them. */
 static bool lists_weights(bd_scope *scope, const onnx_graph *proto)
 {
-    size_t weights = 0, listed = 0;
-    double elements = 0;
-    for (size_t n = 0; n < proto->n_node; n++) {
-        const onnx_node *node = proto->node[n];
-        uint32_t inputs = weight_inputs(onnx_text(node->op_type));
-        for (size_t i = 0; i < node->n_input; i++) {
-            bool is_listed;
-            const onnx_tensor *tensor =
-                bd_input_in(inputs, i) ? bd_scope_initializer(scope, node->input[i], &is_listed) : NULL;
-            if (!tensor || tensor->n_dims < 2)
-                continue;
-            double count = is_listed;
-            for (size_t axis = 0; axis < tensor->n_dims; axis++)
-                count *= (double)tensor->dims[axis];
-            weights++;
-            listed += is_listed;
-            elements += count;
-        }
-    }
-    return 2 * listed > weights && (listed > FEW_WEIGHTS || elements > FEW_ELEMENTS);
+    weight_counts counts = {0};
+    find_weights(scope, proto, &counts);
+    return 2 * counts.listed > counts.all &&
+           (counts.listed > FEW_WEIGHTS || counts.listed_elements > FEW_ELEMENTS);
+}
+
+/* No request can carry a type such as INT4. */
+static bool can_be_given(bd_scope *scope, const char *name)
+{
+    const onnx_tensor *tensor = bd_scope_initializer(scope, name);
+    bd_error ignored;
+    return !bd_scope_facts(scope, name)->needs_constant &&
+           (!tensor || bd_onnx_dtype(tensor->data_type, &(nd_dtype){0}, &ignored) == BD_OK);
 }
 
 typedef struct input_list {
@@ -137,7 +188,7 @@ static bd_status add_plain_inputs(const input_list *list, const onnx_graph *prot
         const onnx_value_info *info = proto->input[i];
         bool is_map = info->type && info->type->value_case == ONNX__TYPE_PROTO__VALUE_MAP_TYPE;
         if (bd_scope_is_initializer(list->scope, onnx_text(info->name)))
-            bd_scope_mark_listed(list->scope, onnx_text(info->name));
+            bd_scope_facts(list->scope, onnx_text(info->name))->is_listed = true;
         else if ((is_map ? add_map : add_tensor)(list, info, err) != BD_OK)
             return bd_error_prefix(err, "input '%s'", onnx_text(info->name));
     }
@@ -160,7 +211,8 @@ bd_status bd_import_inputs(bd_scope *scope, const onnx_model *model, bd_signatur
         const char *name = onnx_text(proto->input[i]->name);
         if (!*name || !bd_scope_is_initializer(scope, name))
             continue;
-        if (!(options->is_input ? options->is_input(options->context, name) : has_defaults))
+        if (!(options->is_input ? options->is_input(options->context, name)
+                                : has_defaults && can_be_given(scope, name)))
             signature->has_fixed_inputs = true;
         else if (add_with_default(&list, proto->input[i], err) != BD_OK)
             return bd_error_prefix(err, "input '%s'", name);

@@ -24,7 +24,7 @@ typedef struct bd_binding {
     const onnx_sparse_tensor *sparse_initializer;
     bd_visit *producer;
     size_t lookups_left; /* by nodes not yet imported, and as an output. Not counted for a parent's name */
-    bool is_listed;
+    bd_initializer_facts facts;
     UT_hash_handle hh;
 } bd_binding;
 
@@ -83,9 +83,9 @@ bool bd_scope_is_initializer(const bd_scope *scope, const char *name)
     return binding && (binding->initializer || binding->sparse_initializer);
 }
 
-void bd_scope_mark_listed(bd_scope *scope, const char *name)
+bd_initializer_facts *bd_scope_facts(bd_scope *scope, const char *name)
 {
-    find_here(scope, name)->is_listed = true;
+    return &find_here(scope, name)->facts;
 }
 
 void bd_scope_replace_initializer(bd_scope *scope, const char *name, bd_value *value)
@@ -98,10 +98,9 @@ void bd_scope_replace_initializer(bd_scope *scope, const char *name, bd_value *v
     set_value(binding, value);
 }
 
-const onnx_tensor *bd_scope_initializer(const bd_scope *scope, const char *name, bool *is_listed)
+const onnx_tensor *bd_scope_initializer(const bd_scope *scope, const char *name)
 {
     const bd_binding *binding = find_here(scope, name);
-    *is_listed = binding && binding->is_listed;
     return binding ? binding->initializer : NULL;
 }
 
