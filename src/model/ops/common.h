@@ -7,6 +7,9 @@
 #include "core/array/view.h"
 #include "model/graph/operator.h"
 
+/* Where onnxruntime's optimiser and quantiser put the operators that they make. */
+#define BD_MICROSOFT_DOMAIN "com.microsoft"
+
 #define BD_INDEX_TYPES (ND_TYPE(ND_I32) | ND_TYPE(ND_I64))
 
 /* For `prepare`. An input that is left out passes. */

@@ -84,7 +84,8 @@ static bd_status lower_projection(bd_graph *graph, bd_node *node, bd_error *err)
 
 bd_status bd_lower(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    if (bd_is(node, "MatMul") || bd_is(node, "Gemm") || bd_is(node, "ms.FusedMatMul"))
+    if (bd_is(node, "MatMul") || bd_is(node, "Gemm") || bd_is(node, "ms.FusedMatMul") ||
+        bd_is(node, "ms.TransposeMatMul"))
         return lower_product(graph, node, err);
     if (bd_is(node, "ms.Attention"))
         return lower_projection(graph, node, err);

@@ -157,6 +157,16 @@ PADDED_CACHE = group_attention(1, past=6, padded=True, pairs=8)
 BAD_POSITIONS = rotary(5, 16)
 WITH_PAST = heads(1, (1, 8), unpadded(7), None, Rows(2, 6, 4), Rows(2, 6, 4), outputs=3)
 CASES = [
+    microsoft("Trilu", Rows(4, 5), np.array(-1), upper=0),
+    microsoft("TransposeMatMul", Rows(3, 4), normal(5, 4), transB=1, alpha=0.5),
+    microsoft("TransposeMatMul", Rows(4, 3), Rows(4, 5), transA=1),
+    microsoft("GatherND", normal(3, 4, 2), Rows(5, 2, dtype=np.int32, low=0, high=3)),
+    microsoft("ExpandDims", Rows(3), np.array(-1, np.int32), calls=0),
+    microsoft("Range", lambda rows, _: np.array(rows), np.array(11), np.array(3), calls=3),
+    microsoft("UnfoldTensor", Rows(2, 11), size=4, step=3),
+    microsoft("UnfoldTensor", Rows(5, 3, dtype=np.int64), dim=1, size=2),
+    microsoft("UnfoldTensor", Rows(5, 3), dim=-2, size=5, step=99),
+    microsoft("UnfoldTensor", Rows(3), dim=0, size=1, step=2, calls=3),
     conv("Relu"),
     conv("Tanh"),
     conv("Sigmoid"),

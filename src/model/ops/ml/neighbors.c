@@ -66,7 +66,7 @@ static bd_status distance_run(const bd_node *node, const nd_array *in, nd_array 
 
 static const bd_operator operators[] = {
     {.name = "CDist",
-     .domain = "com.microsoft",
+     .domain = BD_MICROSOFT_DOMAIN,
      .inputs = {2, 2},
      .dtypes = ND_FLOATS,
      .attributes = "metric:s",

@@ -133,6 +133,11 @@ static const bd_operator operators[] = {
      .dtypes = ND_FLOATS,
      MATMUL_FIELDS,
      .attributes = "alpha:f transA:i transB:i transBatchA:i transBatchB:i"},
+    {.name = "TransposeMatMul", /* its older name */
+     .domain = BD_MICROSOFT_DOMAIN,
+     .dtypes = ND_FLOATS,
+     MATMUL_FIELDS,
+     .attributes = "alpha:f transA:i transB:i"},
     {.name = "Gemm",
      .since_opset = 7,
      .inputs = {2, 3},

@@ -4,9 +4,6 @@
 #include "core/nn/common/checks.h"
 #include "model/ops/common.h"
 
-/* Where onnxruntime's optimiser and quantiser put the operators that they make. */
-#define BD_MICROSOFT_DOMAIN "com.microsoft"
-
 /* From opset 29 on, a Gemm's left operand may have any rank. */
 static inline bool bd_gemm_takes_matrix(const bd_node *gemm)
 {

@@ -143,6 +143,10 @@ static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *
 #define INDEXING(onnx_name, since, attribute_list)                                                           \
     .name = (onnx_name), .since_opset = (since), .dtypes = ND_ANY_TYPE, .attributes = (attribute_list),      \
     .state_size = sizeof(indexing)
+#define GATHER_ND(since, attribute_list)                                                                     \
+    INDEXING("GatherND", since, attribute_list),                                                             \
+        .inputs = {2, 2}, .flags = BD_OP_PICKS, .prepare = indexing_prepare, .infer = blocks_infer,          \
+        .stacking = blocks_stacking, .device = BD_DEVICE_INDEXES, .run = blocks_run
 
 #define SCATTER(...)                                                                                         \
     INDEXING(__VA_ARGS__), .inputs = {3, 3}, .flags = BD_OP_KEEPS_RANK, .prepare = indexing_prepare,         \
@@ -154,9 +158,8 @@ static const bd_operator operators[] = {
     {INDEXING("GatherElements", 11, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS,
      .prepare = indexing_prepare, .infer = elements_infer, .stacking = elements_stacking,
      .device = BD_DEVICE_INDEXES, .run = elements_run},
-    {INDEXING("GatherND", 11, "batch_dims:i"), .inputs = {2, 2}, .flags = BD_OP_PICKS,
-     .prepare = indexing_prepare, .infer = blocks_infer, .stacking = blocks_stacking,
-     .device = BD_DEVICE_INDEXES, .run = blocks_run},
+    {GATHER_ND(11, "batch_dims:i")},
+    {GATHER_ND(1, NULL), .domain = BD_MICROSOFT_DOMAIN},
     {SCATTER("Scatter", 9, "axis:i"), .stacking = elements_stacking},
     {SCATTER("ScatterElements", 11, "axis:i reduction:s"), .note = "no `mean` reduction",
      .stacking = elements_stacking},

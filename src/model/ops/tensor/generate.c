@@ -171,6 +171,10 @@ static bd_status one_hot_run(const bd_node *node, const nd_array *in, nd_array *
     return nd_one_hot(&indices, axis_in(node, &out[0]), &in[2], &out[0], ctx);
 }
 
+#define RANGE                                                                                                \
+    .name = "Range", .inputs = {3, 3}, .dtypes = ND_FLOATS | ND_SIGNED, .shape_inputs = BD_ALL_INPUTS,       \
+    .prepare = range_prepare, .infer = range_infer, .run = range_run
+
 static const bd_operator operators[] = {
     {.name = "Shape",
      .inputs = {1, 1},
@@ -197,15 +201,8 @@ static const bd_operator operators[] = {
      .prepare = constant_prepare,
      .infer = constant_infer,
      .run = constant_run},
-    {.name = "Range",
-     .since_opset = 11,
-     .inputs = {3, 3},
-     .dtypes = ND_FLOATS | ND_SIGNED,
-     .attributes = "stash_type:i",
-     .shape_inputs = BD_ALL_INPUTS,
-     .prepare = range_prepare,
-     .infer = range_infer,
-     .run = range_run},
+    {RANGE, .since_opset = 11, .attributes = "stash_type:i"},
+    {RANGE, .domain = BD_MICROSOFT_DOMAIN, .note = "delta must be given"},
     {.name = "EyeLike",
      .since_opset = 9,
      .inputs = {1, 1},

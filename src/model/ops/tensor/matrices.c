@@ -45,6 +45,6 @@ static bd_status square_run(const bd_node *node, const nd_array *in, nd_array *o
 
 static const bd_operator operators[] = {
     {.name = "Det", SQUARE_FIELDS, .since_opset = 11, .variant = 2},
-    {.name = "Inverse", SQUARE_FIELDS, .domain = "com.microsoft", .flags = BD_OP_KEEPS_RANK},
+    {.name = "Inverse", SQUARE_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .flags = BD_OP_KEEPS_RANK},
 };
 BD_OPERATOR_FAMILY(bd_matrices_family, operators);

@@ -405,7 +405,7 @@ static const bd_operator operators[] = {
      .outputs = {0, 2}},
     {RECURRENT("LSTM", ND_CELL_LSTM, " input_forget:i"), .since_opset = 7, .inputs = {3, 8},
      .outputs = {0, 3}},
-    {RECURRENT("DynamicQuantizeLSTM", ND_CELL_LSTM, " input_forget:i"), .domain = "com.microsoft",
+    {RECURRENT("DynamicQuantizeLSTM", ND_CELL_LSTM, " input_forget:i"), .domain = BD_MICROSOFT_DOMAIN,
      .inputs = {3, INPUT_COUNT}, .outputs = {0, 3}},
 };
 

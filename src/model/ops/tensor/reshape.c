@@ -117,6 +117,8 @@ static const bd_operator operators[] = {
      .variant = -1, .prepare = squeeze_prepare, .infer = squeeze_infer},
     {RESHAPING("Unsqueeze"), .inputs = {1, 2}, .attributes = "axes:I", .shape_inputs = BD_INPUT(1),
      .variant = 1, .prepare = squeeze_prepare, .infer = unsqueeze_infer},
+    {RESHAPING("ExpandDims"), .domain = BD_MICROSOFT_DOMAIN, .inputs = {2, 2}, .shape_inputs = BD_INPUT(1),
+     .variant = 1, .prepare = squeeze_prepare, .infer = unsqueeze_infer},
 };
 
 BD_OPERATOR_FAMILY(bd_reshape_family, operators);

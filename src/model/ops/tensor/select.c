@@ -99,6 +99,10 @@ static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *ou
     .name = "Clip", .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0), .state_size = sizeof(fixed_bounds),  \
     .prepare = clip_prepare, .infer = clip_infer, BD_MAPPING_FIELDS, .device = BD_DEVICE_LANES,              \
     .run = clip_run
+#define TRILU                                                                                                \
+    .name = "Trilu", .inputs = {1, 2}, .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL), .attributes = "upper:i",     \
+    .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0), .state_size = sizeof(bool),                          \
+    .prepare = trilu_prepare, .infer = trilu_infer, .stacking = trilu_stacking, .run = trilu_run
 
 static const bd_operator operators[] = {
     {CLIP, .inputs = {1, 1}, .dtypes = ND_FLOATS, .attributes = "min:f max:f"},
@@ -113,18 +117,8 @@ static const bd_operator operators[] = {
      BD_BROADCASTING_FIELDS(ALL),
      .device = BD_DEVICE_LANES,
      .run = where_run},
-    {.name = "Trilu",
-     .since_opset = 14,
-     .inputs = {1, 2},
-     .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),
-     .attributes = "upper:i",
-     .flags = BD_OP_KEEPS_RANK,
-     .in_place = BD_INPUT(0),
-     .state_size = sizeof(bool),
-     .prepare = trilu_prepare,
-     .infer = trilu_infer,
-     .stacking = trilu_stacking,
-     .run = trilu_run},
+    {TRILU, .since_opset = 14},
+    {TRILU, .domain = BD_MICROSOFT_DOMAIN},
 };
 
 BD_OPERATOR_FAMILY(bd_select_family, operators);

@@ -47,6 +47,6 @@ static bd_status unique_compute(const bd_node *node, const nd_array *in, nd_arra
 
 static const bd_operator operators[] = {
     {UNIQUE_FIELDS, .since_opset = 11, .outputs = {1, 4}, .attributes = "axis:i sorted:i"},
-    {UNIQUE_FIELDS, .domain = "com.microsoft", .outputs = {1, 3}, .variant = true},
+    {UNIQUE_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .outputs = {1, 3}, .variant = true},
 };
 BD_OPERATOR_FAMILY(bd_unique_family, operators);

@@ -1,5 +1,6 @@
-/* Operators that put what a sliding window read back into an image. */
+/* Operators that put what a sliding window read back into an image, and one that lays the windows out. */
 #include "core/nn/vision/vision.h"
+#include "core/ops/copy.h"
 #include "core/ops/index.h"
 #include "model/ops/nn/window.h"
 #include "model/ops/tensor/tensor.h"
@@ -82,6 +83,53 @@ static bd_status unpool_run(const bd_node *node BD_UNUSED, const nd_array *in, n
     return nd_put_along(&target, 0, &indices, &values, NULL, ctx);
 }
 
+/* The input as the result: `axis` counts the windows, and a new last axis runs along each. */
+static bd_status view_windows(const bd_node *node, const nd_array *in, nd_array *view, int *axis,
+                              bd_error *err)
+{
+    int rank = in->shape.rank;
+    int64_t size = bd_attr_int(node, "size", 0), step = bd_attr_int(node, "step", 1);
+    BD_TRY(bd_axis(bd_attr_int(node, "dim", -1), rank, axis, err));
+    int64_t extent = in->shape.dims[*axis];
+    if (size < 1 || size > extent || step < 1)
+        return bd_fail(err, BD_INVALID,
+                       "size is %" PRId64 " and step is %" PRId64 "; expected a size of 1 to %" PRId64
+                       " and a step of 1 or more",
+                       size, step, extent);
+    *view = nd_borrow_as(in, &in->shape);
+    BD_TRY(bd_set_rank(&view->shape, rank + 1, err));
+    view->shape.dims[*axis] = (extent - size) / step + 1;
+    view->shape.dims[rank] = size;
+    view->strides[rank] = view->strides[*axis];
+    view->strides[*axis] *= BD_MIN(step, extent);
+    return BD_OK;
+}
+
+static bd_status unfold_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
+{
+    nd_array view;
+    BD_TRY(view_windows(node, in, &view, &(int){0}, err));
+    out[0].shape = view.shape;
+    return BD_OK;
+}
+
+static void unfold_stacking(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED,
+                            bd_stacking *stacking)
+{
+    nd_array view;
+    int axis;
+    bd_error ignored;
+    if (view_windows(node, in, &view, &axis, &ignored) == BD_OK)
+        stacking->leading = axis;
+}
+
+static bd_status unfold_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+{
+    nd_array view;
+    BD_TRY(view_windows(node, in, &view, &(int){0}, ctx->err));
+    return nd_copy(&view, &out[0], ctx);
+}
+
 static const bd_operator operators[] = {
     {.name = "Col2Im",
      .since_opset = 18,
@@ -105,5 +153,13 @@ static const bd_operator operators[] = {
      .prepare = unpool_prepare,
      .infer = unpool_infer,
      .run = unpool_run},
+    {.name = "UnfoldTensor",
+     .domain = BD_MICROSOFT_DOMAIN,
+     .inputs = {1, 1},
+     .dtypes = ND_ANY_TYPE,
+     .attributes = "dim:i size:i! step:i",
+     .infer = unfold_infer,
+     .stacking = unfold_stacking,
+     .run = unfold_run},
 };
 BD_OPERATOR_FAMILY(bd_fold_family, operators);
