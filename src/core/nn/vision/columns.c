@@ -10,6 +10,7 @@
 enum {
     SLAB_ELEMENTS = 1 << 19, /* columns are made for about this many at a time */
     LINE_ELEMENTS = 16,
+    FOLDED_ELEMENTS = 1 << 13,
 };
 
 /* Some positions of one image. */
@@ -121,15 +122,53 @@ bd_status nd_conv_deformable(const nd_deformable_conv *convolution, const nd_arr
                        .in = {x, convolution->offsets}, .out = out);
 }
 
-static bd_status fold_columns(const nd_array *columns, const nd_sliding *sliding, const nd_array *out,
-                              nd_context *ctx)
+/* Adds a column to the strided places of an image, from `axis` on. A column's rows are dense. */
+static void add_floats(const nd_array *image, const nd_array *column, int axis, float *restrict to,
+                       const float *restrict from)
+{
+    int64_t count = image->shape.dims[axis], step = image->strides[axis];
+    if (axis + 2 < image->shape.rank) {
+        for (int64_t i = 0; i < count; i++)
+            add_floats(image, column, axis + 1, to + i * step, from + i * column->strides[axis]);
+        return;
+    }
+    int64_t width = image->shape.dims[axis + 1], stride = image->strides[axis + 1];
+    for (int64_t row = 0; row < count; row++)
+        for (int64_t i = 0; i < width; i++)
+            to[row * step + i * stride] += from[row * column->strides[axis] + i];
+}
+
+static bd_status fold_channels(const nd_array *columns, const nd_sliding *sliding, const nd_array *out,
+                               nd_context *ctx)
 {
     BD_TRY(nd_fill(out, 0, ctx));
     for (int64_t tap = 0; tap < columns->shape.dims[2]; tap++) {
         BD_TRY(nd_check_cancelled(ctx));
         nd_array image = nd_borrow_unsqueezed(out, 2), column = nd_borrow_range(columns, 2, tap, 1, 1);
-        if (nd_sliding_narrow(sliding, tap, &image, &column))
+        if (!nd_sliding_narrow(sliding, tap, &image, &column))
+            continue;
+        if (out->dtype == ND_F32) /* the general op is slow on short or strided rows */
+            add_floats(&image, &column, 0, image.data, column.data);
+        else
             BD_TRY(nd_binary(ND_ADD, &image, &column, &image, ctx));
+    }
+    return BD_OK;
+}
+
+/* A few channels at a time, so that they stay in cache while every tap is added. */
+static bd_status fold_columns(const nd_array *columns, const nd_sliding *sliding, const nd_array *out,
+                              nd_context *ctx)
+{
+    int64_t channels = out->shape.dims[1];
+    int64_t step = BD_MAX(FOLDED_ELEMENTS / BD_MAX(nd_shape_span(&out->shape, 2, out->shape.rank), 1), 1);
+    for (int64_t index = 0; index < out->shape.dims[0]; index++) {
+        nd_array from = nd_borrow_range(columns, 0, index, 1, 1), to = nd_borrow_range(out, 0, index, 1, 1);
+        for (int64_t first = 0; first < channels; first += step) {
+            int64_t count = BD_MIN(step, channels - first);
+            nd_array some = nd_borrow_range(&from, 1, first, count, 1);
+            nd_array image = nd_borrow_range(&to, 1, first, count, 1);
+            BD_TRY(fold_channels(&some, sliding, &image, ctx));
+        }
     }
     return BD_OK;
 }
