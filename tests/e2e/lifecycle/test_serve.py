@@ -88,7 +88,7 @@ def test_health_and_metadata_have_the_protocols_shape(server):
     config = get("/v2/models/words/config")
     assert (config["max_batch_size"], config["input"]) == (
         0,
-        [{"name": "x", "data_type": "TYPE_STRING", "format": "FORMAT_NONE", "dims": [-1]}],
+        [{"name": "x", "data_type": "TYPE_STRING", "format": "FORMAT_NONE", "dims": [-1], "optional": False}],
     )
 
 
@@ -119,7 +119,7 @@ def test_statistics_count_rows_and_runs(server):
 @pytest.mark.parametrize(
     ("method", "path", "status"),
     [
-        ("GET", "/", 404),
+        ("GET", "/index.html", 404),
         ("GET", "/v2/models/nobody/ready", 404),
         ("GET", "/v2/models/negat", 404),
         ("GET", "/v2/models/negate%00", 404),

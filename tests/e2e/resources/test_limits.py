@@ -35,7 +35,7 @@ def test_constants_that_take_minutes_are_not_folded(tmp_path):
 
 
 COPIES = {
-    "scaled": ("Gemm<alpha=2.0>(x, w)", "N,512", [512, 512]),
+    "scaled": ("Gemm<alpha=2.{i}1>(x, w)", "N,512", [512, 512]),
     "packed": ("Conv<pads=[{i},0]>(x, w)", "N,512,8", [512, 512, 1]),
     "recurrent": ("RNN(x, w, w)", "S,N,512", [1, 512, 512]),
 }
