@@ -7,7 +7,16 @@ import pytest
 from onnx import TensorProto
 
 from support.operator_cases import PROFILED, NodeCase, Rows, check_batch, floats, indices, ints, node
-from tools.harness import InferError, Oracle, Server, Suite, assert_same_bits, model_from_text, normal
+from tools.harness import (
+    InferError,
+    Oracle,
+    Server,
+    Suite,
+    assert_close,
+    assert_same_bits,
+    model_from_text,
+    normal,
+)
 
 ALONE = {"calls": 3}
 MICROSOFT = {"domain": "com.microsoft"}
@@ -193,3 +202,14 @@ def test_unique_refuses_more_empty_slices_than_it_may_sort():
         pytest.raises(InferError, match=r"413: .*sorting 1000000000000 slices"),
     ):
         server.infer("model", {"x": np.zeros((10**12, 0), np.float32)})
+
+
+def test_a_folded_training_normalization_keeps_its_epsilon(serve):
+    model = model_from_text(
+        """(float[2,3] x) => (float[2,3] y) {
+            n, a, b = BatchNormalization<training_mode=1, epsilon=0.5>(c, v, v, m, s)  y = Add(x, n) }""",
+        {"c": normal(2, 3), "v": normal(3), "m": normal(3, seed=1), "s": abs(normal(3, seed=2))},
+    )
+    request = {"x": normal(2, 3, seed=1)}
+
+    assert_close(serve({"m": model}).infer("m", request), Oracle(model, optimise=False)(request))

@@ -103,7 +103,8 @@ static bd_status batch_run(const bd_node *node, const nd_array *in, nd_array *ou
     BD_TRY(measure(&in[0], (ND_AXIS(rank) - 1) & ~ND_AXIS(1), &centred, &mean, &variance, ctx));
     nd_array statistics[] = {in[1], in[2], nd_borrow_as(&mean, &in[1].shape),
                              nd_borrow_as(&variance, &in[1].shape)};
-    BD_TRY(nd_batch_norm_factors(statistics, *(const float *)node->state, in[0].dtype, &scale, &shift, ctx));
+    BD_TRY(nd_batch_norm_factors(statistics, bd_attr_float(node, "epsilon", 1e-5F), in[0].dtype, &scale,
+                                 &shift, ctx));
     nd_array scales = nd_borrow_along(&scale, 1, rank), shifts = nd_borrow_along(&in[2], 1, rank);
     BD_TRY(nd_scale_shift(&centred, &scales, &shifts, &out[0], ctx));
     for (size_t i = 1; i < node->output_count; i++)

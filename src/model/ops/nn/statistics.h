@@ -3,5 +3,5 @@
 
 #include "model/graph/operator.h"
 
-/* Takes the place of a BatchNormalization in training mode. Its state begins with epsilon, as a float. */
+/* Takes the place of a BatchNormalization in training mode. */
 extern const bd_operator bd_measuring_batch_norm;
