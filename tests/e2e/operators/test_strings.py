@@ -185,7 +185,7 @@ def test_a_long_text_is_within_the_steps(serve):
 
 @pytest.mark.parametrize("pattern", ["(?i)ab", "(?si:a)b", "[aA]b"])
 def test_a_caseless_letter_is_not_sought_to_the_end_for_each_token(serve, pattern):
-    """Doing so would take many minutes. Each match is too short to be a token, which keeps the reply small."""
+    """Doing so would take many minutes. Each match is too short to be a token, so the reply is small."""
     server = serve({"m": tokenizer(tokenexp=pattern, mincharnum=3)})
     (request,) = texts(["ab" * 1_000_000 + " " * 8_000_000])
 
