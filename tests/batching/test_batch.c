@@ -133,7 +133,7 @@ static void asking_again_gives_the_same_stacks(BD_UNUSED void **state)
 
 /* Gives [count,10] and [count,15], row i set to i through its TAD, and fails member *context. */
 static void number_rows(void *context, BD_UNUSED const nd_stack *inputs, size_t count,
-                        BD_UNUSED const nd_caller *callers, nd_stack *outputs, bd_error *const *errors)
+                        BD_UNUSED const nd_caller *members, nd_stack *outputs, bd_error *const *errors)
 {
     for (int64_t output = 0; output < 2; output++) {
         ND_AUTO rows = {0};
@@ -204,7 +204,7 @@ static void a_member_fails_alone(BD_UNUSED void **state)
 }
 
 static void identity(BD_UNUSED void *context, const nd_stack *inputs, size_t count,
-                     BD_UNUSED const nd_caller *callers, nd_stack *outputs, BD_UNUSED bd_error *const *errors)
+                     BD_UNUSED const nd_caller *members, nd_stack *outputs, BD_UNUSED bd_error *const *errors)
 {
     assert_ok(nd_stack_new(ND_F32, count, outputs, &err), err);
     memcpy(outputs->members, inputs->members, count * sizeof(nd_member));
