@@ -26,6 +26,7 @@ static bd_status plan_model(bd_model *model, bd_error *err)
 {
     BD_TRY(bd_graph_optimize(model->graph, err));
     BD_TRY(bd_plan_new(model->graph, model->name, &model->plan, err));
+    model->signature.is_random = model->plan->random_steps > 0;
     nd_stream *stream = model->graph->target.stream;
     return stream ? bd_plan_offload(model->plan, &(nd_context){err, stream}) : BD_OK;
 }

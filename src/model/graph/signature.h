@@ -32,6 +32,7 @@ typedef struct bd_signature {
      * that make up every listed input. */
     size_t unlisted_count;
     bool has_fixed_inputs; /* the file lists further inputs, which were taken as constants */
+    bool is_random;        /* so a request may give a seed */
 } bd_signature;
 
 static inline size_t bd_listed_inputs(const bd_signature *signature)

@@ -281,7 +281,7 @@ static void read_request_parameters(reader *r)
         } else if (key == TIMEOUT) {
             uint64_t timeout_us = read_count(json, "a whole number of microseconds for \"timeout\"");
             r->infer->timeout_ns = bd_ns_from_us(timeout_us);
-        } else if (key == SEED) {
+        } else if (key == SEED && r->infer->signature->is_random) {
             r->infer->random.has_seed = true;
             r->infer->random.seed = read_count(json, "a whole number that is not negative for \"seed\"");
         } else if (key == SEQUENCE_ID) {

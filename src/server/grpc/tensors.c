@@ -39,7 +39,7 @@ static bd_status read_request_parameter(bd_infer *infer, const Inference__Parame
     nd_string key = bd_field_text(parameter->key);
     if (bd_string_is(key, "priority"))
         return read_count(parameter, &infer->priority, err);
-    if (bd_string_is(key, "seed")) {
+    if (bd_string_is(key, "seed") && infer->signature->is_random) {
         infer->random.has_seed = true;
         return read_count(parameter, &infer->random.seed, err);
     }

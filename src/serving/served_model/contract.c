@@ -226,6 +226,7 @@ static bool complete_lists(bd_contract *contract)
         config->input[i]->optional = model->inputs[i].is_optional;
     contract->signature.unlisted_count = lists_inputs ? 0 : model->unlisted_count;
     contract->signature.has_fixed_inputs = model->has_fixed_inputs;
+    contract->signature.is_random = model->is_random;
     config->output = copy_list(tree, &inference__config_output__descriptor, config->output, &config->n_output,
                                model->outputs, model->output_count);
     contract->signature.input_count = model->input_count;

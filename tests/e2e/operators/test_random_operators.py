@@ -156,6 +156,12 @@ def test_a_bad_seed_is_refused(server, seed):
         server.infer("normal", REQUESTS[0], seed=seed)
 
 
+def test_a_model_that_draws_nothing_ignores_any_seed(serve):
+    server = serve({"m": model_from_text("(float[N] x) => (float[N] y) { y = Neg(x) }")})
+
+    assert server.infer("m", {"x": np.ones(1, np.float32)}, seed="mine")["y"] == [-1]
+
+
 def test_normal_numbers(server):
     y = server.infer("gauss", ZEROS, seed=0)["y"]
 
