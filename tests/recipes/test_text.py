@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -69,3 +70,13 @@ def test_a_downloaded_export_embeds_text(tmp_path):
     subprocess.run(["bash", "-ec", downloads], cwd=tmp_path, check=True)
 
     check_embeddings(tmp_path / served, TEXTS)
+
+
+def test_pickled_weights_are_converted(run):
+    SentenceTransformer(MINILM).save("FOLDER")
+    torch.save(load_file("FOLDER/model.safetensors"), "FOLDER/pytorch_model.bin")
+    Path("FOLDER/model.safetensors").unlink()
+
+    run(recipe("docs/families.md", "save_pretrained"))
+
+    check_embeddings(Path("FOLDER"), TEXTS)

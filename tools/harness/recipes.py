@@ -7,7 +7,7 @@ from tools.harness.server import ROOT
 
 _BLOCK = re.compile(r"^ *```(\w+)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _MAKES_A_MODEL = re.compile(
-    r"\.export\(|_onnx\b|onnx\.save|save_model|quantize_|optimum|hf download|_download\("
+    r"\.export\(|_onnx\b|onnx\.save|save_model|save_pretrained|quantize_|optimum|hf download|_download\("
 )
 
 
