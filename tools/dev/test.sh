@@ -90,7 +90,7 @@ test_neon() {
     [[ $(uname -m) != aarch64 ]] || return 0
     [[ $(dpkg --print-foreign-architectures) == *arm64* ]] || as_root dpkg --add-architecture arm64
     need_packages gcc-aarch64-linux-gnu g++-aarch64-linux-gnu qemu-user \
-        {libcmocka-dev,libopenblas-dev,libstdc++6,libutf8proc-dev,pkgconf}:arm64
+        {libcmocka-dev,libopenblas-dev,libstdc++6,libutf8proc-dev,libxxhash-dev,pkgconf}:arm64
     build_with_tests build-arm64 --cross-file tests/cross/aarch64.ini -Ddebug=false
     meson test -C build-arm64 --print-errorlogs --timeout-multiplier 10
 }

@@ -24,10 +24,10 @@ VEC_INLINE vec add_square(vec sum, vec a, vec b, bool is_wide)
         return vec_fma(a - b, a - b, sum);
     wide_vec difference = (wide_vec)a - (wide_vec)b;
 #ifdef __FP_FAST_FMA
-    wide_vec total;
+    wide_vec total = (wide_vec)sum;
 #pragma GCC unroll 8
     for (int lane = 0; lane < VEC_LANES / 2; lane++)
-        total[lane] = fma(difference[lane], difference[lane], ((wide_vec)sum)[lane]);
+        total[lane] = fma(difference[lane], difference[lane], total[lane]);
     return (vec)total;
 #else
     return (vec)((wide_vec)sum + difference * difference);
