@@ -19,6 +19,6 @@ fetch_lib = static_library(
   ),
   c_args: version_args,
   dependencies: [fetch_deps, curl_headers],
-  override_options: strict,
+  override_options: small,
 )
 fetch_dep = declare_dependency(link_with: fetch_lib, dependencies: fetch_deps)

@@ -1,5 +1,6 @@
 # The folders add to these.
-model_sources = files('import/import.c', 'model.c', 'ops/common.c', 'ops/table.c')
+model_sources = files('model.c', 'ops/common.c', 'ops/table.c')
+load_sources = files('import/import.c')
 model_deps = [core_dep, json_dep, regex_dep]
 
 subdir('graph')
@@ -12,5 +13,12 @@ foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor', 'vision']
   subdir('ops' / group)
 endforeach
 
-model_lib = static_library('model', model_sources, dependencies: model_deps, override_options: strict)
+load_lib = static_library('load', load_sources, dependencies: model_deps, override_options: small)
+model_lib = static_library(
+  'model',
+  model_sources,
+  link_whole: load_lib,
+  dependencies: model_deps,
+  override_options: strict,
+)
 model_dep = declare_dependency(link_with: model_lib, dependencies: model_deps)

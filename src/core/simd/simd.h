@@ -33,6 +33,13 @@
 
 #define VEC_INLINE static inline __attribute__((always_inline))
 
+/* The kernels for old CPUs leave out variants that gain little there, to keep the program small. */
+#if defined(SIMD_AVX512) || defined(SIMD_AVX2) || defined(SIMD_NEON)
+#define VEC_IS_BASELINE 0
+#else
+#define VEC_IS_BASELINE 1
+#endif
+
 #if defined(SIMD_AVX512)
 #define VEC_LANES 16
 #define VEC_ISA_HEADER "core/simd/avx512.h"

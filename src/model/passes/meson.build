@@ -1,4 +1,4 @@
-model_sources += files(
+load_sources += files(
   'activation.c',
   'attention.c',
   'attention_window.c',

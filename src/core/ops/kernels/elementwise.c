@@ -50,7 +50,7 @@ VEC_INLINE int64_t map_spaced(row r, int64_t i, int64_t end, int64_t y_step, fun
 {
     const vec y = vec_set(*r.y), z = vec_set(*r.z);
     const int64_t step = r.x_step;
-    if (i + 3 * LANES > end)
+    if (VEC_IS_BASELINE || i + 3 * LANES > end)
         return i;
     vec x = load_lanes(r.x + i * step, step), next = load_lanes(r.x + (i + LANES) * step, step);
     for (; i + 3 * LANES <= end; i += LANES) {

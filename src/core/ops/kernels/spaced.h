@@ -2,6 +2,7 @@
  * `left` is how many elements remain, and lanes past them hold nothing of use. */
 #pragma once
 
+#include "base/util.h"
 #include "core/simd/simd.h"
 
 /* As int64_t, so that offsets made from it are too. */
@@ -27,12 +28,9 @@ VEC_INLINE void store_lanes(float *p, int64_t step, vec x)
         p[lane * step] = x[lane];
 }
 
-VEC_INLINE vec load_spaced(const float *p, int64_t step, int64_t left)
+/* Inlined in every kernel, these two would add 140 kB to the program. */
+__attribute__((noinline)) BD_UNUSED static vec load_apart(const float *p, int64_t step, int64_t left)
 {
-    if (step == 1)
-        return vec_load_up_to(p, left);
-    if (step == 0)
-        return vec_set(*p);
     if (left >= LANES)
         return load_lanes(p, step);
     float few[VEC_LANES] = {0};
@@ -41,16 +39,29 @@ VEC_INLINE vec load_spaced(const float *p, int64_t step, int64_t left)
     return vec_load(few);
 }
 
+__attribute__((noinline)) BD_UNUSED static void store_apart(float *p, int64_t step, int64_t left, vec x)
+{
+    if (left >= LANES) {
+        store_lanes(p, step, x);
+        return;
+    }
+    float few[VEC_LANES];
+    vec_store(few, x);
+    for (int64_t lane = 0; lane < left; lane++)
+        p[lane * step] = few[lane];
+}
+
+VEC_INLINE vec load_spaced(const float *p, int64_t step, int64_t left)
+{
+    if (step == 1)
+        return vec_load_up_to(p, left);
+    return step == 0 ? vec_set(*p) : load_apart(p, step, left);
+}
+
 VEC_INLINE void store_spaced(float *p, int64_t step, int64_t left, vec x)
 {
-    if (step == 1) {
+    if (step == 1)
         vec_store_up_to(p, left, x);
-    } else if (left >= LANES) {
-        store_lanes(p, step, x);
-    } else {
-        float few[VEC_LANES];
-        vec_store(few, x);
-        for (int64_t lane = 0; lane < left; lane++)
-            p[lane * step] = few[lane];
-    }
+    else
+        store_apart(p, step, left, x);
 }

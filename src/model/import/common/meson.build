@@ -1,1 +1,1 @@
-model_sources += files('file.c', 'location.c')
+load_sources += files('file.c', 'location.c')

@@ -1,4 +1,4 @@
-model_sources += files(
+load_sources += files(
   'builder.c',
   'distances.c',
   'embeddings.c',

@@ -1,4 +1,4 @@
-model_sources += files(
+load_sources += files(
   'attributes.c',
   'catalog.c',
   'data_files.c',
@@ -15,7 +15,7 @@ model_sources += files(
   'wire.c',
 )
 
-model_sources += custom_target(
+load_sources += custom_target(
   'onnx_schema',
   input: 'onnx.proto',
   output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
