@@ -130,9 +130,12 @@ static void a_resource_limit_counts_what_is_mapped_and_not_what_is_resident(void
         snprintf(status, sizeof status, "VmRSS:\t1 kB\n%s:\t%zu kB\n", cases[i].key,
                  (size_t)(limit >> 10) - 8);
         put(*state, "/proc/self/status", status);
-        struct rlimit before;
+        struct rlimit before, now;
         assert_int_equal(getrlimit(cases[i].resource, &before), 0);
         assert_int_equal(setrlimit(cases[i].resource, &(struct rlimit){limit, before.rlim_max}), 0);
+        assert_int_equal(getrlimit(cases[i].resource, &now), 0);
+        if (now.rlim_cur != limit)
+            skip(); /* qemu-user accepts these limits without setting them */
 
         bd_memory_info memory = bd_memory_measure_under(*state);
 
