@@ -35,26 +35,32 @@
 #define DEFINE_CASTS_FROM(...) EACH_TARGET(DEFINE_CAST, __VA_ARGS__)
 EACH_SOURCE(DEFINE_CASTS_FROM) // NOLINT(bugprone-signed-char-misuse,cert-str34-c)
 
-/* An image's pixels arrive as bytes. The compiler uses vectors for a run of fixed length. */
-static void widen_bytes(const nd_tile *tile)
-{
-    enum { RUN = 16 };
-    nd_tile rest = *tile;
-    if (tile->rows.extent == 1 && tile->inner.steps[0] == 1 && tile->inner.steps[1] == 1) {
-        float *out = tile->data[0];
-        uint8_t *x = tile->data[1], run[RUN];
-        for (; rest.inner.extent >= RUN; rest.inner.extent -= RUN, x += RUN, out += RUN) {
-            memcpy(run, x, sizeof run);
-            for (int i = 0; i < RUN; i++)
-                out[i] = run[i];
-        }
-        rest.data[0] = out;
-        rest.data[1] = x;
+/* Pixels arrive as bytes, and weights as halves. The compiler uses vectors for a run of fixed length. */
+#define DEFINE_WIDENING(from, from_type, read)                                                               \
+    static void widen_##from(const nd_tile *tile)                                                            \
+    {                                                                                                        \
+        enum { RUN = 16 };                                                                                   \
+        nd_tile rest = *tile;                                                                                \
+        if (tile->rows.extent == 1 && tile->inner.steps[0] == 1 && tile->inner.steps[1] == 1) {              \
+            float *out = tile->data[0];                                                                      \
+            from_type *x = tile->data[1], run[RUN]; /* NOLINT(bugprone-macro-parentheses) */                 \
+            for (; rest.inner.extent >= RUN; rest.inner.extent -= RUN, x += RUN, out += RUN) {               \
+                memcpy(run, x, sizeof run);                                                                  \
+                for (int i = 0; i < RUN; i++)                                                                \
+                    out[i] = read(run[i]);                                                                   \
+            }                                                                                                \
+            rest.data[0] = out;                                                                              \
+            rest.data[1] = x;                                                                                \
+        }                                                                                                    \
+        cast_##from##_to_F32(&rest);                                                                         \
     }
-    cast_U8_to_F32(&rest);
-}
+DEFINE_WIDENING(U8, uint8_t, READ_PLAIN)
+DEFINE_WIDENING(F16, uint16_t, READ_F16)
 
-#define KERNEL_OF(from, to) (ND_##from == ND_U8 && ND_##to == ND_F32 ? widen_bytes : cast_##from##_to_##to)
+#define KERNEL_OF(from, to)                                                                                  \
+    (ND_##to == ND_F32 && ND_##from == ND_U8    ? widen_U8                                                   \
+     : ND_##to == ND_F32 && ND_##from == ND_F16 ? widen_F16                                                  \
+                                                : cast_##from##_to_##to)
 #define LIST_CAST(to, to_type, write, from) [ND_##to] = KERNEL_OF(from, to),
 #define LIST_CASTS_FROM(from, from_type, read) [ND_##from] = {EACH_TARGET(LIST_CAST, from)},
 nd_kernel *const nd_cast_kernels[ND_DTYPE_COUNT][ND_DTYPE_COUNT] = {

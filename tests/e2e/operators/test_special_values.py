@@ -110,3 +110,13 @@ def test_the_mean_of_nothing_is_nan(suite):
     (answer,) = suite.alone(MEAN)
 
     np.testing.assert_array_equal(answer["y"], np.full((2, 1), np.nan, np.float32), strict=True)
+
+
+def test_every_half_widens_exactly(serve):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    server = serve({"m": model_from_text("(float16[N] x) => (float[N] y) { y = Cast<to=1>(x) }")})
+
+    y = server.infer("m", {"x": halves})["y"]
+
+    np.testing.assert_array_equal(y, halves.astype(np.float32))
+    assert (np.signbit(y) == np.signbit(halves))[~np.isnan(halves)].all()
