@@ -24,7 +24,8 @@ ND_INLINE float float_from_bits(uint32_t bits)
 ND_INLINE float from_f16(uint16_t half)
 {
     uint32_t magnitude = half & 0x7fffU, subnormal;
-    memcpy(&subnormal, &(float){(float)(int32_t)magnitude * 0x1p-24F}, sizeof subnormal);
+    float scaled = (float)(int32_t)magnitude * 0x1p-24F;
+    memcpy(&subnormal, &scaled, sizeof subnormal);
     uint32_t is_subnormal = -(uint32_t)(magnitude < 0x400U), is_special = -(uint32_t)(magnitude >= 0x7c00U);
     uint32_t normal = ((magnitude << 13) + ((127U - 15U) << 23)) | (is_special & 0x7f800000U);
     return float_from_bits((half & 0x8000U) << 16 | (subnormal & is_subnormal) | (normal & ~is_subnormal));
