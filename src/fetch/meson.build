@@ -17,8 +17,8 @@ fetch_lib = static_library(
     'pull.c',
     'reply.c',
   ),
-  c_args: version_args,
+  c_args: version_args + small,
   dependencies: [fetch_deps, curl_headers],
-  override_options: small,
+  override_options: strict,
 )
 fetch_dep = declare_dependency(link_with: fetch_lib, dependencies: fetch_deps)

@@ -13,7 +13,7 @@ foreach group : ['control', 'ml', 'nn', 'quantized', 'tensor', 'vision']
   subdir('ops' / group)
 endforeach
 
-load_lib = static_library('load', load_sources, dependencies: model_deps, override_options: small)
+load_lib = static_library('load', load_sources, c_args: small, dependencies: model_deps, override_options: strict)
 model_lib = static_library(
   'model',
   model_sources,
