@@ -13,6 +13,7 @@ typedef enum bd_key {
     BD_KEY_LISTEN,
     BD_KEY_MODELS,
     BD_KEY_THREADS,
+    BD_KEY_LOOPS,
     BD_KEY_LOG_LEVEL,
     BD_KEY_MAX_REQUEST_SIZE,
     BD_KEY_MAX_MEMORY,

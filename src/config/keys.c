@@ -31,6 +31,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_LISTEN] = {SERVER("listen", ADDRESS), .is_repeatable = true, .needs_restart = true},
     [BD_KEY_MODELS] = {SERVER("models", PATH), .is_repeatable = true},
     [BD_KEY_THREADS] = {SERVER("threads", COUNT), "auto", "auto", 1, 1024, .needs_restart = true},
+    [BD_KEY_LOOPS] = {SERVER("loops", COUNT), "auto", "auto", 1, 256, .needs_restart = true},
     [BD_KEY_LOG_LEVEL] = {SERVER("log_level", CHOICE), "info", CHOICES(levels)},
     [BD_KEY_MAX_REQUEST_SIZE] = {SERVER("max_request_size", SIZE), "64MiB", .least = 1},
     [BD_KEY_MAX_MEMORY] = {SERVER("max_memory", SIZE), "auto", "auto", 1},

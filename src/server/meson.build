@@ -12,7 +12,7 @@ if not llhttp_dep.found()
   )
 endif
 
-server_sources = files('loop/loop.c', 'reload.c', 'server.c', 'supervisor.c', 'sweeper.c')
+server_sources = files('loop/group.c', 'loop/loop.c', 'loop/sweeper.c', 'reload.c', 'server.c', 'supervisor.c')
 server_private_deps = [dependency('libsystemd')]
 subdir('codec')
 subdir('control')

@@ -33,9 +33,8 @@ static void build_off_loop(uv_work_t *work)
 static void accept_config(bd_reload *reload, bd_supervisor *supervisor)
 {
     bd_engine_reconfigure(reload->loop->calls.config, reload->fresh);
-    reload->apply(reload->loop, reload->fresh, reload->fresh_access);
-    bd_access_free(reload->access);
-    reload->access = BD_TAKE(reload->fresh_access);
+    reload->apply(reload->context, reload->fresh, reload->fresh_access);
+    reload->question = bd_loop_group_ask(supervisor->group);
     bd_log(BD_LOG_INFO, "reloaded the settings; looking for changed models");
 
     char keys[BD_MESSAGE_SIZE];
@@ -57,7 +56,8 @@ void bd_reload_check(bd_reload *reload)
 {
     bd_service *service = reload->loop->service;
     if (!reload->is_under_way || reload->is_reading || service->is_stopping ||
-        bd_loader_is_refreshing(service->loader))
+        bd_loader_is_refreshing(service->loader) ||
+        !bd_loop_group_has_answered(reload->supervisor->group, reload->question))
         return;
     reload->is_under_way = false;
     bd_log(BD_LOG_INFO, "reload finished");
@@ -79,7 +79,7 @@ static void take_over(uv_work_t *work, BD_UNUSED int result)
         bd_loader_refresh(loop->service->loader, loop->calls.config);
     }
     bd_config_unref(BD_TAKE(reload->fresh));
-    bd_access_free(BD_TAKE(reload->fresh_access));
+    bd_access_unref(BD_TAKE(reload->fresh_access));
     if (reload->is_asked_again)
         bd_reload_start(reload);
 }

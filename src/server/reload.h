@@ -4,19 +4,20 @@
 
 #include "server/supervisor.h"
 
-/* Begins with the fields up to `access`. */
+/* Begins with the fields up to `context`. */
 typedef struct bd_reload {
-    bd_loop *loop;
+    bd_loop *loop; /* the first */
     bd_supervisor *supervisor;
     const bd_config *first; /* the keys that need a restart have their values from this */
 
-    /* Gives every loop a new config and access. The old access is freed once it returns. */
-    void (*apply)(bd_loop *loop, const bd_config *config, const bd_access *access);
-    bd_access *access; /* a reload replaces it; the caller frees the last */
+    /* Gives every loop a new config and access. */
+    void (*apply)(void *context, const bd_config *config, const bd_access *access);
+    void *context;
 
     bool is_under_way; /* from the signal until the models have followed */
     bool is_reading;   /* on a thread that cannot be interrupted */
     bool is_asked_again;
+    uint64_t question; /* once the loops have answered it, all have the new settings */
     uv_work_t work;
     bd_config *fresh;
     bd_access *fresh_access;
@@ -26,5 +27,6 @@ typedef struct bd_reload {
 /* If one is under way, another follows it. Does nothing once the service is stopping. */
 void bd_reload_start(bd_reload *reload);
 
-/* Ends the one that is under way, if the models have followed. Call it after each turn of the loop. */
+/* Ends the one that is under way, if the loops and the models have followed. Call it after each turn of the
+ * loop. */
 void bd_reload_check(bd_reload *reload);

@@ -12,7 +12,6 @@
 #include "server/http/session.h"
 #include "server/net/listener.h"
 #include "server/reload.h"
-#include "server/sweeper.h"
 
 enum {
     MOST_EARLY_DESCRIPTORS = 65536,
@@ -24,14 +23,17 @@ enum {
     PLAIN_BYTES = 40 << 10,
     TLS_BYTES = 80 << 10, /* with its part of a handshake's slot too */
     LEAST_CONNECTIONS = 64,
+
+    LIBUV_THREADS = 4, /* unless it is told otherwise */
 };
 
 typedef struct server {
-    bd_loop loop; /* first, so that it can be cast back. It also takes the signals and tells systemd */
+    bd_loop_group *group;
+    bd_loop *loop; /* its first, which also accepts, takes the signals and tells systemd */
     bd_service service;
     bd_supervisor supervisor;
     bd_reload reload;
-    bd_sweeper sweeper;
+    bd_access *first_access;
     bd_listener *listeners;
     uv_work_t first_work;
     uv_timer_t shutdown_timer;
@@ -41,7 +43,7 @@ typedef struct server {
 
 static void wake_loops(void *context)
 {
-    bd_loop_wake(&((server *)context)->loop);
+    bd_loop_group_wake(((server *)context)->group);
 }
 
 static void tell_loading(void *context, const char *model)
@@ -72,63 +74,64 @@ static _Noreturn void exit_early(const server *s)
 static void stop_accepting(server *s)
 {
     bd_listeners_close(&s->listeners);
-    bd_connections_drain(&s->loop.connections);
+    bd_loop_group_drain(s->group);
     bd_loader_stop(s->service.loader);
 }
 
 /* A batch that is running cannot be interrupted, so there is no orderly way out. */
 static void give_up(uv_timer_t *timer)
 {
-    server *s = timer->loop->data;
+    server *s = timer->data;
     stop_accepting(s);
-    if (s->loop.calls.count)
-        bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", s->loop.calls.count);
-    bd_repository_each_queue(s->loop.calls.repository, bd_queue_abort);
-    bd_loop_settle(&s->loop);
+    size_t unanswered = bd_loop_group_count_calls(s->group);
+    if (unanswered)
+        bd_log(BD_LOG_WARNING, "stopping with %zu requests unanswered", unanswered);
+    bd_repository_each_queue(s->loop->calls.repository, bd_queue_abort);
+    bd_loop_group_abandon(s->group);
     exit_early(s);
 }
 
 static void drain(uv_timer_t *timer)
 {
-    server *s = timer->loop->data;
+    server *s = timer->data;
     stop_accepting(s);
-    uv_timer_start(timer, give_up, bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
+    uv_timer_start(timer, give_up, bd_config_milliseconds(s->loop->calls.config, BD_KEY_SHUTDOWN_TIMEOUT), 0);
 }
 
 static void begin_stopping(server *s, uint64_t delay_ms)
 {
     s->service.is_stopping = true;
     bd_supervisor_stopping(&s->supervisor);
-    uv_update_time(&s->loop.uv);
+    uv_update_time(&s->loop->uv);
     uv_timer_start(&s->shutdown_timer, drain, delay_ms, 0);
 }
 
-static void after_turn(bd_loop *loop, bool has_new_models)
+static void after_turn(void *context, bool has_new_models)
 {
-    server *s = (server *)loop;
+    server *s = context;
     if (!s->service.is_stopping && bd_loader_check_start(s->service.loader, &s->failure) != BD_OK)
         begin_stopping(s, 0);
     if (has_new_models && !s->reload.is_under_way)
         bd_supervisor_serving(&s->supervisor, false);
     bd_reload_check(&s->reload);
-    bd_sweeper_watch(&s->sweeper);
+    bd_supervisor_check(&s->supervisor);
 }
 
 static void take_signal(uv_signal_t *handle, int number)
 {
-    server *s = handle->loop->data;
+    server *s = handle->data;
     if (number == SIGHUP) {
         bd_reload_start(&s->reload);
     } else if (s->service.is_stopping) {
         give_up(&s->shutdown_timer);
     } else {
         bd_log(BD_LOG_INFO, "shutting down");
-        begin_stopping(s, bd_config_milliseconds(s->loop.calls.config, BD_KEY_SHUTDOWN_DELAY));
+        begin_stopping(s, bd_config_milliseconds(s->loop->calls.config, BD_KEY_SHUTDOWN_DELAY));
     }
 }
 
-/* Out of descriptors, libuv would drop waiting clients without a word, so the limit stays below that. */
-static size_t connection_limit(const bd_config *config, bool has_tls)
+/* Out of descriptors, new clients would wait without a word, so the limit stays below that. */
+static size_t connection_limit(const bd_config *config, bool has_tls, size_t loop_count)
 {
     size_t asked = bd_config_number(config, BD_KEY_MAX_CONNECTIONS);
     size_t fitting = bd_memory_measure().unused / MEMORY_DIVISOR / (has_tls ? TLS_BYTES : PLAIN_BYTES);
@@ -137,7 +140,8 @@ static size_t connection_limit(const bd_config *config, bool has_tls)
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
         files.rlim_cur = files.rlim_max;
-    size_t possible = files.rlim_cur - BD_MIN(SPARE_DESCRIPTORS, files.rlim_cur * 3 / 4);
+    size_t spare = SPARE_DESCRIPTORS + (loop_count - 1) * BD_LOOP_DESCRIPTORS;
+    size_t possible = files.rlim_cur - BD_MIN(spare, files.rlim_cur * 3 / 4);
     if (asked > possible)
         bd_log(BD_LOG_WARNING, "max_connections is lowered to %zu by the limit on open files", possible);
     return BD_MIN(wanted, possible);
@@ -169,31 +173,33 @@ static void do_nothing(BD_UNUSED uv_work_t *work)
 {
 }
 
-static void configure(bd_loop *loop, const bd_config *config, const bd_access *access)
+static void configure(void *context, const bd_config *config, const bd_access *access)
 {
-    size_t limit = connection_limit(config, access->tls != NULL);
+    server *s = context;
+    size_t limit = connection_limit(config, access->tls != NULL, s->loop->connections.loop_count);
     bd_log(BD_LOG_DEBUG, "max_connections is %zu", limit);
-    bd_loop_configure(loop, config, access, limit);
-    grow_descriptor_table(&loop->uv, limit);
-    bd_listeners_warn_of_exposure(((server *)loop)->listeners, access);
+    bd_loop_group_configure(s->group, config, access, limit);
+    grow_descriptor_table(&s->loop->uv, limit);
+    bd_listeners_warn_of_exposure(s->listeners, access);
 }
 
 static bd_status open_listeners(server *s, const bd_config *config, bd_error *err)
 {
     char *defaults[] = {"127.0.0.1:8000", "127.0.0.1:8001"};
     bd_text_list addresses = config->settings[BD_KEY_LISTEN].texts;
-    BD_TRY(bd_listeners_inherit(&s->listeners, &s->loop.uv, err));
+    BD_TRY(bd_listeners_inherit(&s->listeners, &s->loop->uv, err));
     if (addresses.count == 0 && !s->listeners)
         addresses = (bd_text_list){defaults, BD_COUNT(defaults)};
     for (size_t i = 0; i < addresses.count; i++)
-        if (bd_listeners_open(&s->listeners, &s->loop.uv, addresses.items[i], config, err) != BD_OK)
+        if (bd_listeners_open(&s->listeners, &s->loop->uv, addresses.items[i], config, err) != BD_OK)
             return bd_config_locate(config, config->settings, BD_KEY_LISTEN, i, err);
     return BD_OK;
 }
 
-static bd_status watch_signal(uv_loop_t *loop, uv_signal_t *handle, int number, bd_error *err)
+static bd_status watch_signal(server *s, uv_signal_t *handle, int number, bd_error *err)
 {
-    int result = uv_signal_init(loop, handle);
+    int result = uv_signal_init(&s->loop->uv, handle);
+    handle->data = s;
     if (result < 0 || (result = uv_signal_start(handle, take_signal, number)) < 0)
         return bd_fail(err, BD_INTERNAL, "cannot watch for signals: %s", uv_strerror(result));
     return BD_OK;
@@ -213,19 +219,19 @@ static void stop_starting(BD_UNUSED int number)
 static bd_status start(server *s, const bd_config *config, bd_error *err)
 {
     signal(SIGPIPE, SIG_IGN);
-    BD_TRY(watch_signal(&s->loop.uv, &s->hangup, SIGHUP, err));
+    BD_TRY(watch_signal(s, &s->hangup, SIGHUP, err));
     BD_TRY(open_listeners(s, config, err));
     listeners_at_start = s->listeners;
     signal(SIGTERM, stop_starting);
     signal(SIGINT, stop_starting);
     bd_status status = start_service(s, config, err);
-    BD_TRY(watch_signal(&s->loop.uv, &s->termination, SIGTERM, err));
-    BD_TRY(watch_signal(&s->loop.uv, &s->interruption, SIGINT, err));
+    BD_TRY(watch_signal(s, &s->termination, SIGTERM, err));
+    BD_TRY(watch_signal(s, &s->interruption, SIGINT, err));
     return status;
 }
 
 /* libuv restores a signal's default action as the loop closes, and a second SIGTERM would then kill. So no
- * thread takes these but the loop's, and that only while it runs. */
+ * thread takes these but the first loop's, and that only while it runs. */
 static void mask_signals(int how)
 {
     sigset_t signals;
@@ -239,31 +245,32 @@ static void mask_signals(int how)
 static bd_status serve(server *s, const bd_config *config, bd_error *err)
 {
     BD_TRY(start(s, config, err));
-    s->loop.connections.protocol = &bd_http_protocol;
-    s->loop.connections.alternative = &bd_grpc_protocol;
-    s->loop.after_turn = after_turn;
-    configure(&s->loop, config, s->reload.access);
+    configure(s, config, s->first_access);
+    bd_access_unref(BD_TAKE(s->first_access));
     mask_signals(SIG_BLOCK);
     /* libuv starts its threads on first use, and aborts if it cannot. Better now than under load. */
-    uv_queue_work(&s->loop.uv, &s->first_work, do_nothing, NULL);
-    uv_timer_init(&s->loop.uv, &s->shutdown_timer);
-    bd_sweeper_init(&s->sweeper, &s->loop.uv);
-    BD_TRY(bd_listeners_accept(s->listeners, &s->loop.connections, err));
+    uv_queue_work(&s->loop->uv, &s->first_work, do_nothing, NULL);
+    uv_timer_init(&s->loop->uv, &s->shutdown_timer);
+    s->shutdown_timer.data = s;
+    bd_loop_group_options options = {&bd_http_protocol, &bd_grpc_protocol, after_turn, s};
+    BD_TRY(bd_loop_group_start(s->group, &options, err));
+    BD_TRY(bd_listeners_accept(s->listeners, &s->loop->connections, err));
     BD_TRY(bd_loader_start(s->service.loader, err));
 
     bd_supervisor_watch(&s->supervisor);
     bd_supervisor_serving(&s->supervisor, true);
     bd_log(BD_LOG_INFO, "%s", s->supervisor.status);
     mask_signals(SIG_UNBLOCK);
-    bd_loop_run(&s->loop);
+    bd_loop_group_run(s->group);
     mask_signals(SIG_BLOCK);
+    bd_loop_group_join(s->group);
     if (bd_service_is_busy(&s->service) || s->reload.is_reading)
         exit_early(s); /* a load cannot be interrupted, and nobody waits for it any more */
     *err = s->failure;
     return err->status;
 }
 
-static bd_status new_server(const bd_config *config, server **out, bd_error *err)
+static bd_status new_server(const bd_config *config, size_t loop_count, server **out, bd_error *err)
 {
     bd_log_set_level((bd_log_level)bd_config_number(config, BD_KEY_LOG_LEVEL));
     BD_AUTO_FREE server *s = calloc(1, sizeof *s);
@@ -273,9 +280,11 @@ static bd_status new_server(const bd_config *config, server **out, bd_error *err
     BD_TRY(bd_access_new(config, &access, err));
     BD_TRY(bd_socket_group_find(config, &(gid_t){0}, err));
     uv_replace_allocator(malloc, reallocate_or_wait, calloc, free);
-    BD_TRY(bd_loop_init(&s->loop, &s->service, err));
-    s->supervisor.loop = &s->loop;
-    s->reload = (bd_reload){&s->loop, &s->supervisor, config, configure, BD_TAKE(access)};
+    BD_TRY(bd_loop_group_new(&s->service, loop_count, &s->group, err));
+    s->loop = bd_loop_group_first(s->group);
+    s->first_access = BD_TAKE(access);
+    s->supervisor = (bd_supervisor){s->group, s->loop};
+    s->reload = (bd_reload){s->loop, &s->supervisor, config, configure, s};
     *out = BD_TAKE(s);
     return BD_OK;
 }
@@ -285,25 +294,38 @@ static void server_free(server *s)
     if (!s)
         return;
     bd_listeners_close(&s->listeners);
+    bd_loop_group_join(s->group);
     bd_service_stop(&s->service);
-    bd_loop_close(&s->loop);
-    bd_access_free(s->reload.access);
+    bd_loop_group_free(s->group);
+    bd_access_unref(s->first_access);
     free(s);
 }
 BD_DEFINE_AUTO(server)
 
+/* They decode the loops' large bodies. Call it while the process has no other thread to read the environment.
+ */
+static void size_libuv_threads(size_t loop_count)
+{
+    char count[24];
+    snprintf(count, sizeof count, "%zu", loop_count);
+    if (loop_count > LIBUV_THREADS)
+        setenv("UV_THREADPOOL_SIZE", count, false);
+}
+
 bd_status bd_server_run(const bd_config *config, bd_error *err)
 {
     BD_AUTO(server) s = NULL;
+    size_t loop_count = bd_loop_count(config);
+    size_libuv_threads(loop_count);
     BD_TRY(bd_log_start_writer(err));
-    BD_TRY(new_server(config, &s, err));
+    BD_TRY(new_server(config, loop_count, &s, err));
     return serve(s, config, err);
 }
 
 bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error *err)
 {
     BD_AUTO(server) s = NULL;
-    BD_TRY(new_server(config, &s, err));
+    BD_TRY(new_server(config, 1, &s, err));
     BD_TRY(start_service(s, config, err));
     BD_TRY(bd_loader_await_downloads(s->service.loader, err));
     *model_count = bd_repository_count(s->service.publisher.latest).serving;

@@ -10,9 +10,18 @@ enum {
     EXIT_US = 5000000,    /* for the process to end, once its own time is up */
 };
 
-static void ping(uv_timer_t *timer)
+static void ask_loops(uv_timer_t *timer)
 {
-    const bd_supervisor *supervisor = timer->data;
+    bd_supervisor *supervisor = timer->data;
+    if (!supervisor->question)
+        supervisor->question = bd_loop_group_ask(supervisor->group);
+}
+
+void bd_supervisor_check(bd_supervisor *supervisor)
+{
+    if (!supervisor->question || !bd_loop_group_has_answered(supervisor->group, supervisor->question))
+        return;
+    supervisor->question = 0;
     if (bd_repository_check_live(supervisor->loop->calls.repository, &(bd_error){0}) == BD_OK)
         sd_notify(false, "WATCHDOG=1");
 }
@@ -24,7 +33,7 @@ void bd_supervisor_watch(bd_supervisor *supervisor)
         return;
     uv_timer_init(&supervisor->loop->uv, &supervisor->watchdog);
     supervisor->watchdog.data = supervisor;
-    uv_timer_start(&supervisor->watchdog, ping, 0, BD_MAX(period_us / 1000 / PINGS_PER_PERIOD, 1));
+    uv_timer_start(&supervisor->watchdog, ask_loops, 0, BD_MAX(period_us / 1000 / PINGS_PER_PERIOD, 1));
 }
 
 /* `news` is empty, or whole lines. A line break in a model's name must not pass for one of those. */

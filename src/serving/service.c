@@ -32,13 +32,17 @@ static void mention_unused_gpu(const bd_config *config)
                             "device = auto in [engine]");
 }
 
+static void wake_callers(BD_UNUSED void *context)
+{
+    bd_calls_wake();
+}
+
 bd_status bd_service_start(bd_service *service, const bd_config *config, bd_server_hooks hooks, bd_error *err)
 {
     *service = (bd_service){.budget = BD_BUDGET(0),
                             .publisher = {hooks, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER},
                             .scanner.lock = PTHREAD_MUTEX_INITIALIZER};
-    bd_scheduler_options scheduling = {
-        .budget = &service->budget, .after_observers = hooks.wake, .context = hooks.context};
+    bd_scheduler_options scheduling = {.budget = &service->budget, .after_observers = wake_callers};
     BD_TRY(start_engine(config, err));
     BD_TRY(bd_scheduler_new(&scheduling, &service->scheduler, err));
     bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget};

@@ -83,7 +83,7 @@ test_tsan() {
     local -x TSAN_OPTIONS=exitcode=99:halt_on_error=1:allocator_may_return_null=1:suppressions=$PWD/tests/tsan.supp
     # GCC 12's runtime cannot place its shadow memory under the wide address randomisation of new kernels.
     setarch -R meson test -C build-tsan --print-errorlogs --timeout-multiplier 10 --suite threaded
-    BATCHD=build-tsan/batchd black_box_tests 'threaded and not heavy' setarch -R
+    BATCHD=build-tsan/batchd BATCHD_LOOPS=3 black_box_tests 'threaded and not heavy' setarch -R
 }
 
 test_neon() {

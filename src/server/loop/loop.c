@@ -12,18 +12,21 @@ void bd_loop_close(bd_loop *loop)
     uv_run(&loop->uv, UV_RUN_DEFAULT);
     uv_loop_close(&loop->uv);
     bd_config_unref(loop->calls.config);
+    bd_access_unref(loop->access);
 }
 
 bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
 {
     int result = uv_loop_init(&loop->uv);
-    /* No callback: before_sleep does the work. */
+    /* No callback: bd_loop_end_turn does the work. */
     if (result == 0 && (result = uv_async_init(&loop->uv, &loop->wake, NULL)) < 0)
         bd_loop_close(loop);
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
     loop->service = service;
     loop->calls.uv = &loop->uv;
+    loop->calls.wake = &loop->wake;
+    bd_connections_init(&loop->connections, &loop->wake);
     loop->calls.budget = &service->budget;
     loop->uv.data = loop->connections.context = loop;
     return BD_OK;
@@ -33,6 +36,8 @@ void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *
                        size_t connection_limit)
 {
     BD_AUTO(bd_config) old = loop->calls.config;
+    BD_AUTO(bd_access) old_access = loop->access;
+    loop->access = bd_access_ref(access);
     if (!old)
         bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
     loop->calls.config = bd_config_ref(config);
@@ -50,25 +55,21 @@ void bd_loop_settle(bd_loop *loop)
     } while (bd_connections_flush(&loop->connections));
 }
 
-static void before_sleep(uv_prepare_t *handle)
+bool bd_loop_end_turn(bd_loop *loop)
 {
-    bd_loop *loop = handle->loop->data;
+    /* In this order, a new client sees every model that was there when it connected. */
+    bd_connections_adopt(&loop->connections);
     bool has_new_models = bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
     /* Few requests are left to come, so a batch need not wait for more. */
     if (loop->connections.is_draining)
         bd_repository_each_queue(loop->calls.repository, bd_queue_end_delay);
     bd_loop_settle(loop);
-    if (loop->after_turn)
-        loop->after_turn(loop, has_new_models);
-    if (loop->connections.is_draining && !loop->connections.all && bd_calls_are_idle(&loop->calls))
-        uv_stop(&loop->uv);
+    return has_new_models;
 }
 
-void bd_loop_run(bd_loop *loop)
+bool bd_loop_is_drained(const bd_loop *loop)
 {
-    uv_prepare_init(&loop->uv, &loop->before_sleep);
-    uv_prepare_start(&loop->before_sleep, before_sleep);
-    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    return loop->connections.is_draining && !loop->connections.all && bd_calls_are_idle(&loop->calls);
 }
 
 void bd_loop_wake(bd_loop *loop)

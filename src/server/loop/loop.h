@@ -5,25 +5,32 @@
 #include "server/net/connection.h"
 #include "serving/service.h"
 
+enum {
+    BD_LOOP_DESCRIPTORS = 8 /* the most that libuv opens for one */
+};
+
 typedef struct bd_loop {
     bd_calls calls; /* first, so that bd_loop_of can cast it back */
     bd_service *service;
     uv_loop_t uv;
     uv_async_t wake;
-    uv_prepare_t before_sleep;
-    void (*after_turn)(struct bd_loop *loop, bool has_new_models); /* may be NULL */
+    bd_access *access;
     bd_connections connections; /* the caller sets its protocols, whose context is the loop */
 } bd_loop;
 
 /* For one that is all zeros. The service need not have started. On BD_OK the caller closes it. */
 BD_MUST_USE bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err);
 
-/* Once the service has started, and again for each reload. Retains `config`, and borrows `access`. */
+/* Once the service has started, and again for each reload. Retains both. `access` may be NULL. */
 void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *access,
                        size_t connection_limit);
 
-/* Returns once its connections have been drained, and no call is left. */
-void bd_loop_run(bd_loop *loop);
+/* Takes on new clients and models, and settles. Call it before the loop sleeps. Whether the models are new.
+ */
+bool bd_loop_end_turn(bd_loop *loop);
+
+/* Whether its connections have been drained, and no call is left. */
+bool bd_loop_is_drained(const bd_loop *loop);
 
 /* Finishes the calls that have ended, and writes their replies. */
 void bd_loop_settle(bd_loop *loop);

@@ -256,6 +256,17 @@ static void write_models(const page *p)
     }
 }
 
+static void write_connections(const bd_loop *loop, bd_bytes *out)
+{
+    static const family open = {"batchd_connections", "gauge", "Open connections of an event loop."};
+    write_family(out, &open);
+    size_t number = 0;
+    for (const bd_connections *each = loop->connections.first; each; each = each->next) {
+        bd_bytes_format(out, "%s{loop=\"%zu\"} ", open.name, number++);
+        write_count(out, each->count);
+    }
+}
+
 static void write_process(const bd_loop *loop, bd_bytes *out)
 {
     nd_allocator_stats allocator = nd_allocator_read_stats();
@@ -314,6 +325,7 @@ bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err)
     write_models(&p);
     write_load_failures(repository, out);
     write_process(loop, out);
+    write_connections(loop, out);
     write_devices(out);
     if (!out->has_failed)
         return BD_OK;

@@ -20,6 +20,7 @@ bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
     BD_AUTO(bd_access) access = calloc(1, sizeof *access);
     if (!access)
         return bd_no_memory(err);
+    access->references = 1;
     access->log_format = bd_config_number(config, BD_KEY_ACCESS_LOG);
     if (access->log_format != BD_ACCESS_LOG_NONE)
         BD_TRY(bd_access_log_start(err));
@@ -37,9 +38,17 @@ bd_status bd_access_new(const bd_config *config, bd_access **out, bd_error *err)
     return BD_OK;
 }
 
-void bd_access_free(bd_access *access)
+bd_access *bd_access_ref(const bd_access *access)
 {
-    if (!access)
+    bd_access *counted = (bd_access *)access;
+    if (counted)
+        counted->references++;
+    return counted;
+}
+
+void bd_access_unref(bd_access *access)
+{
+    if (!access || --access->references > 0)
         return;
     bd_api_keys_free(access->keys);
     SSL_CTX_free(access->tls);

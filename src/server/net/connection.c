@@ -4,7 +4,6 @@
 #include <utlist.h>
 
 enum {
-    MOST_REFUSED = 32,      /* clients being told that there is no room; any more are just closed */
     CHECKS_PER_TIMEOUT = 8, /* of how much a client has taken */
     LINGER_MS = 1000,
     DRAINING_LINGER_MS = 100,
@@ -34,8 +33,7 @@ void bd_connection_close(bd_connection *connection)
 {
     if (connection->is_closing)
         return;
-    bd_connections *connections = connection->connections;
-    --*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
+    bd_connection_uncount(connection);
     connection->is_closing = connection->discards_input = true;
     if (connection->tls && !connection->is_writing) {
         bd_tls_end(connection->tls);
@@ -273,40 +271,6 @@ bool bd_connection_is_writing(const bd_connection *connection)
     return connection->is_writing;
 }
 
-bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener)
-{
-    bd_connection *connection = malloc(sizeof *connection);
-    if (!connection)
-        return false;
-    *connection = (bd_connection){
-        .connections = connections,
-        .protocol = connections->protocol,
-        .read_deadline = BD_NEVER,
-        .send_check_time = BD_NEVER,
-        .handshake_deadline = BD_NEVER,
-        .timer_due = BD_NEVER,
-        .is_refused = connections->admitted_count >= connections->options.limit,
-    };
-    bd_socket_init(&connection->socket, listener->loop, listener->type == UV_NAMED_PIPE, connection);
-    uv_timer_init(listener->loop, &connection->timer);
-    connection->timer.data = connection;
-    DL_APPEND(connections->all, connection);
-    ++*(connection->is_refused ? &connections->refused_count : &connections->admitted_count);
-
-    connection->expects_tls = bd_connection_access(connection)->tls && listener->type == UV_TCP;
-    if (uv_accept(listener, &connection->socket.stream) < 0 ||
-        (connection->is_refused && connections->refused_count > MOST_REFUSED))
-        bd_connection_close(connection);
-    else if (connection->expects_tls)
-        bd_connection_wait(connection, connections->options.client_timeout_ms);
-    else
-        bd_connection_open_session(connection);
-    bd_connection_start_reading(connection);
-    if (bd_connection_access(connection)->log_format != BD_ACCESS_LOG_NONE)
-        bd_connection_client(connection); /* the kernel forgets it when the client resets */
-    return true;
-}
-
 bool bd_connections_flush(bd_connections *connections)
 {
     /* The list is newest first. Those that wake again meanwhile wait for the next call. */
@@ -330,6 +294,7 @@ bool bd_connections_flush(bd_connections *connections)
 
 void bd_connections_drain(bd_connections *connections)
 {
+    bd_connections_adopt(connections);
     connections->is_draining = true;
     for (bd_connection *connection = connections->all; connection; connection = connection->next)
         bd_connection_drain(connection);

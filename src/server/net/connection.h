@@ -1,5 +1,5 @@
 /* src/server/net/connection.h: clients' sockets: reading, writing, back-pressure, time limits and
- * closing. What the bytes mean is up to a protocol. For the event loop's thread only. */
+ * closing. What the bytes mean is up to a protocol. Each event loop has its own, for its own thread. */
 #pragma once
 
 #include "server/net/access.h"
@@ -42,28 +42,48 @@ enum {
 };
 
 typedef struct bd_connection_options {
-    size_t limit;
+    size_t limit;               /* for all loops together */
     uint64_t client_timeout_ms; /* for a client to take some of its reply, or to finish a refused upload */
     const bd_access *access;    /* NULL lets everyone in, in plain text */
 } bd_connection_options;
 
-/* The caller sets the protocols, their context and the options, and zeroes the rest. */
+/* The caller sets the protocols, their context and the options. */
 typedef struct bd_connections {
     const bd_protocol *protocol;
     const bd_protocol *alternative; /* takes over a connection that begins with its preface */
     void *context;
     bd_connection_options options; /* may change at any time */
 
+    /* The loops form a list, which never changes once one runs. Its first accepts for all. */
+    struct bd_connections *first, *next;
+    uv_async_t *wake;
+    _Atomic(bd_connection *) arrived; /* from the first, and yet to be adopted; newest first */
+    atomic_size_t count;              /* with those */
+
+    /* Only the first's are used. */
+    size_t loop_count;
+    atomic_size_t admitted_count, refused_count; /* in all loops */
+    struct bd_connections *last_chosen;
+
     bd_connection *all, *awake;
-    size_t admitted_count, refused_count;
     size_t handshake_count;
     bd_connection *waiting; /* for a handshake slot, oldest first */
     bool is_draining;
     char read_buffer[BD_READ_SIZE], plain_buffer[BD_READ_SIZE + BD_TLS_RECORD_SIZE];
 } bd_connections;
 
-/* False if there is no memory. libuv then leaves the listener unwatched until this is called again. */
-bool bd_connections_accept(bd_connections *connections, uv_stream_t *listener);
+/* For one that is all zeros. `wake` is its loop's, which must answer it with bd_connections_adopt. */
+void bd_connections_init(bd_connections *connections, uv_async_t *wake);
+
+/* Adds another loop's to the end of the list. */
+void bd_connections_append(bd_connections *last, bd_connections *added);
+
+/* Takes a client from a listening socket, and gives it to the loop that has the fewest. Returns 0 or an errno
+ * value: EAGAIN if none waits. */
+int bd_connections_accept(bd_connections *first, int listener, bool is_unix);
+
+/* Starts to serve the clients that the first loop has given it. */
+void bd_connections_adopt(bd_connections *connections);
 
 /* Flushes those that are awake, and the access log. False if there were none. */
 bool bd_connections_flush(bd_connections *connections);

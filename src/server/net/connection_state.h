@@ -13,6 +13,7 @@ struct bd_connection {
     bd_socket socket;
     uv_timer_t timer;
     bd_connections *connections;
+    int descriptor; /* until `socket` has it */
     const bd_protocol *protocol;
     void *session; /* NULL until a handshake is over */
     bd_tls *tls;
@@ -31,8 +32,13 @@ struct bd_connection {
 
     bool is_refused, is_awake, is_writing, wants_unread, discards_input, has_hung_up, is_finishing,
         is_closing;
-    bool knows_protocol, expects_tls, is_shutdown_due;
+    bool is_unix, knows_protocol, expects_tls, is_shutdown_due;
 };
+
+/* accept.c */
+
+/* Frees its place under max_connections. */
+void bd_connection_uncount(const bd_connection *connection);
 
 /* connection.c */
 

@@ -7,7 +7,7 @@
 enum {
     CONNECTIONS_PER_HANDSHAKE = 8,
     LEAST_HANDSHAKES = 8,
-    MOST_HANDSHAKES = 1024, /* enough to keep the loop busy, however far away the clients are */
+    MOST_HANDSHAKES = 1024, /* enough to keep the loops busy, however far away the clients are */
     TURNS_PER_TIMEOUT = 20, /* while others wait, a slot is kept for client_timeout over this */
 };
 
@@ -22,7 +22,8 @@ static void start_turn(bd_connection *connection)
 static bool has_free_slot(const bd_connections *connections)
 {
     size_t slots = BD_MAX(connections->options.limit / CONNECTIONS_PER_HANDSHAKE, LEAST_HANDSHAKES);
-    return connections->handshake_count < BD_MIN(slots, MOST_HANDSHAKES);
+    size_t share = BD_MIN(slots, MOST_HANDSHAKES) / connections->first->loop_count;
+    return connections->handshake_count < BD_MAX(share, 1);
 }
 
 bool bd_handshake_acquire(bd_connection *connection)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <grp.h>
+#include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
@@ -11,19 +12,20 @@
 
 enum {
     BACKLOG = 65535, /* the kernel lowers it to its own limit */
-    RETRY_MS = 10,   /* after there was no memory for a client */
+    RETRY_MS = 10,   /* after there was no memory or descriptor for a client */
     NAME_SIZE = NI_MAXHOST + NI_MAXSERV + 4,
 };
 
 struct bd_listener {
-    bd_socket socket;
+    int fd;
+    uv_poll_t poll;
     uv_timer_t retry;
     int closed_handles;
     bd_connections *connections;
     char name[NAME_SIZE];
     const char *path; /* in `name`; NULL unless it has a file */
     struct stat file;
-    bool is_inherited, is_local;
+    bool is_inherited, is_local, is_unix, is_failing;
     bd_listener *next;
 };
 
@@ -74,29 +76,30 @@ static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool 
     struct sockaddr_storage bound = {0};
     socklen_t size = sizeof bound;
     bd_listener *listener = calloc(1, sizeof *listener);
-    if (!listener || getsockname(fd, (struct sockaddr *)&bound, &size) != 0) {
-        bd_error_set(err, BD_INTERNAL, "%s", strerror(errno));
+    int result = !listener || getsockname(fd, (struct sockaddr *)&bound, &size) != 0
+                     ? -errno
+                     : uv_poll_init(loop, &listener->poll, fd);
+    if (result < 0) {
         free(listener);
         close(fd);
-        return BD_INTERNAL;
+        return bd_fail(err, BD_INTERNAL, "%s", strerror(-result));
     }
-    *listener = (bd_listener){.is_inherited = is_inherited, .is_local = is_local(&bound)};
-    bool is_unix = bound.ss_family == AF_UNIX;
+    listener->fd = fd;
+    listener->is_inherited = is_inherited;
+    listener->is_local = is_local(&bound);
+    listener->is_unix = bound.ss_family == AF_UNIX;
     bd_socket_address_name((struct sockaddr *)&bound, size, listener->name, NAME_SIZE);
     const char *path = listener->name + strlen("unix:");
-    if (is_unix && lstat(path, &listener->file) == 0)
+    if (listener->is_unix && lstat(path, &listener->file) == 0)
         listener->path = path;
-    bd_socket_init(&listener->socket, loop, is_unix, listener);
     uv_timer_init(loop, &listener->retry);
-    listener->retry.data = listener;
+    listener->retry.data = listener->poll.data = listener;
     LL_APPEND(*list, listener);
 
-    int result = is_unix ? uv_pipe_open(&listener->socket.pipe, fd) : uv_tcp_open(&listener->socket.tcp, fd);
-    if (result != 0)
-        close(fd);
-    else if (!is_unix)
-        result = uv_tcp_nodelay(&listener->socket.tcp, true); /* its clients inherit that */
-    return result == 0 ? BD_OK : bd_fail(err, BD_INTERNAL, "%s", uv_strerror(result));
+    /* Its clients inherit that. */
+    if (!listener->is_unix && setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) != 0)
+        return bd_fail(err, BD_INTERNAL, "%s", strerror(errno));
+    return BD_OK;
 }
 
 bd_status bd_listeners_inherit(bd_listener **list, uv_loop_t *loop, bd_error *err)
@@ -177,7 +180,7 @@ static const bd_listener *find_inherited(const bd_listener *list, const char *na
 {
     const bd_listener *found = NULL;
     for (; list; list = list->next) {
-        if (!list->is_inherited || list->socket.handle.type != UV_TCP)
+        if (!list->is_inherited || list->is_unix)
             continue;
         if (strcmp(list->name, name) == 0)
             return list;
@@ -254,27 +257,37 @@ bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *add
     return BD_OK;
 }
 
-static void accept_waiting(uv_timer_t *retry)
+static void take_clients(uv_poll_t *poll, int status, int events);
+
+static void watch_again(uv_timer_t *retry)
 {
     bd_listener *listener = retry->data;
-    if (!bd_connections_accept(listener->connections, &listener->socket.stream))
-        uv_timer_start(retry, accept_waiting, RETRY_MS, 0);
+    uv_poll_start(&listener->poll, UV_READABLE, take_clients);
 }
 
-static void take_client(uv_stream_t *stream, int result)
+static void take_clients(uv_poll_t *poll, int status, BD_UNUSED int events)
 {
-    bd_listener *listener = stream->data;
-    if (result < 0)
-        bd_log(BD_LOG_WARNING, "cannot accept a client on %s: %s", listener->name, uv_strerror(result));
-    else
-        accept_waiting(&listener->retry);
+    bd_listener *listener = poll->data;
+    int error = -status;
+    while (!error || error == ECONNABORTED || error == EINTR)
+        error = bd_connections_accept(listener->connections, listener->fd, listener->is_unix);
+    bool was_failing = listener->is_failing;
+    listener->is_failing = error != EAGAIN;
+    if (!listener->is_failing)
+        return;
+    if (!was_failing)
+        bd_log(BD_LOG_WARNING, "cannot accept a client on %s: %s", listener->name, strerror(error));
+    uv_poll_stop(poll);
+    uv_timer_start(&listener->retry, watch_again, RETRY_MS, 0);
 }
 
 bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd_error *err)
 {
     for (bd_listener *listener = list; listener; listener = listener->next) {
         listener->connections = connections;
-        int result = uv_listen(&listener->socket.stream, BACKLOG, take_client);
+        int result = listen(listener->fd, BACKLOG) != 0
+                         ? -errno
+                         : uv_poll_start(&listener->poll, UV_READABLE, take_clients);
         if (result < 0)
             return bd_fail(err, BD_INTERNAL, "cannot listen on %s: %s", listener->name, uv_strerror(result));
         bd_log(BD_LOG_INFO, "listening on %s", listener->name);
@@ -314,6 +327,7 @@ void bd_listeners_close(bd_listener **list)
     bd_listeners_unlink(*list);
     for (bd_listener *listener = BD_TAKE(*list); listener; listener = listener->next) {
         uv_close((uv_handle_t *)&listener->retry, count_closed);
-        uv_close(&listener->socket.handle, count_closed);
+        uv_close((uv_handle_t *)&listener->poll, count_closed);
+        close(listener->fd);
     }
 }

@@ -19,7 +19,7 @@ BD_MUST_USE bd_status bd_listeners_inherit(bd_listener **list, uv_loop_t *loop, 
 BD_MUST_USE bd_status bd_listeners_open(bd_listener **list, uv_loop_t *loop, const char *address,
                                         const bd_config *config, bd_error *err);
 
-/* Hands clients to `connections` from now on, and logs each address. */
+/* Hands clients to `connections` and the loops after it from now on, and logs each address. */
 BD_MUST_USE bd_status bd_listeners_accept(bd_listener *list, bd_connections *connections, bd_error *err);
 
 /* Warns of those that other machines can reach, and that need no key or get it in plain text. */

@@ -1,4 +1,5 @@
 server_sources += files(
+  'accept.c',
   'access.c',
   'access_log.c',
   'admission.c',

@@ -4,6 +4,8 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include "base/lock.h"
+
 enum {
     PIECE_SIZE = 7 * BD_TLS_RECORD_SIZE, /* so a large message is never held twice */
     MOST_OUTPUT = 1 << 20,               /* for a peer that provokes alerts and reads none */
@@ -55,6 +57,8 @@ static long control(BD_UNUSED BIO *bio, int command, BD_UNUSED long number, BD_U
 
 static bool define_buffers(void)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    BD_LOCK(&lock);
     if (buffers)
         return true;
     buffers = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "buffers");

@@ -5,7 +5,40 @@
 enum {
     BODY_SLACK = 64,                  /* lets a protocol move the start of a body, to align what lies in it */
     CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */
+    MOST_OWED = 32,
 };
+
+/* The loops that this thread has yet to wake. A loop that was woken for a batch's first call would send the
+ * replies one by one. */
+static _Thread_local struct {
+    bd_calls *loops[MOST_OWED];
+    size_t count;
+} owed;
+
+/* `own` is the caller's loop, or NULL. */
+static void wake_others(const bd_calls *own)
+{
+    while (owed.count) {
+        const bd_calls *calls = owed.loops[--owed.count];
+        if (calls != own)
+            uv_async_send(calls->wake);
+    }
+}
+
+void bd_calls_wake(void)
+{
+    wake_others(NULL);
+}
+
+static void owe_wake(bd_calls *calls)
+{
+    for (size_t i = 0; i < owed.count; i++)
+        if (owed.loops[i] == calls)
+            return;
+    if (owed.count == MOST_OWED)
+        bd_calls_wake();
+    owed.loops[owed.count++] = calls;
+}
 
 void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_account *connection,
                   const void *sequence)
@@ -119,6 +152,7 @@ static void run_step(uv_work_t *work)
 {
     bd_call *call = work->data;
     call->request.error.status = call->work(call, &call->request.error);
+    bd_calls_wake();
 }
 
 static void end_step(uv_work_t *work, int result)
@@ -148,6 +182,7 @@ void bd_call_step(bd_call *call, bd_call_work *work, bool is_heavy, void (*then)
 void bd_call_resume(bd_call *call, void (*then)(bd_call *call))
 {
     _Atomic(bd_call *) *returned = &call->calls->returned;
+    owe_wake(call->calls);
     call->then = then;
     call->next = atomic_load_explicit(returned, memory_order_relaxed);
     while (!atomic_compare_exchange_weak(returned, &call->next, call))
@@ -253,6 +288,8 @@ static bool settle_returned(bd_calls *calls)
 
 void bd_calls_settle(bd_calls *calls)
 {
+    wake_others(calls);
     while (settle_returned(calls))
         continue;
+    wake_others(calls);
 }

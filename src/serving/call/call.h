@@ -13,12 +13,13 @@
 /* What the calls of one event loop share. The loop replaces `config` and `repository` between its turns. */
 typedef struct bd_calls {
     uv_loop_t *uv;
+    uv_async_t *wake; /* has the loop call bd_calls_settle */
     bd_budget *budget;
     bd_config *config;
     bd_repository *repository;
     atomic_size_t max_request_size; /* for other threads, which may not read `config` */
 
-    size_t count;                /* of the calls that have begun and not finished */
+    atomic_size_t count;         /* of the calls that have begun and not finished */
     size_t work_count;           /* of the jobs that libuv's threads have for them */
     _Atomic(bd_call *) returned; /* by any thread, to be resumed or finished; newest first */
 } bd_calls;
@@ -61,6 +62,10 @@ struct bd_call {
 
 /* Runs what has been resumed, and finishes the calls that have ended. A loop calls it before it sleeps. */
 void bd_calls_settle(bd_calls *calls);
+
+/* For any thread. Wakes the loops to which it has returned calls since the last time, once for all of them.
+ */
+void bd_calls_wake(void);
 
 static inline bool bd_calls_are_idle(const bd_calls *calls)
 {
@@ -128,9 +133,9 @@ void bd_call_step(bd_call *call, bd_call_work *work, bool is_heavy, void (*then)
 BD_MUST_USE bd_status bd_call_decode(bd_call *call, bd_error *err);
 void bd_call_hold_inputs(bd_call *call);
 
-/* For any thread; the caller wakes the loop, as the scheduler does. `resume` has the loop run `then`. `end`
- * has it finish the call, with the outcome in call->request.error. `refuse` also counts that in the version's
- * statistics. */
+/* For any thread. Follow them with bd_calls_wake, which is done for loops, steps and observers. `resume` has
+ * the loop run `then`. `end` has it finish the call, with the outcome in call->request.error. `refuse` also
+ * counts that in the version's statistics. */
 void bd_call_resume(bd_call *call, void (*then)(bd_call *call));
 void bd_call_end(bd_call *call);
 void bd_call_refuse(bd_call *call);

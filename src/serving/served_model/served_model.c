@@ -178,12 +178,11 @@ static bd_status count_decoding(bd_served_model *served, bd_error *err)
 {
     bd_stats stats;
     bd_queue_stats(served->servable.queue, &stats);
-    if (stats.waiting + served->decoding >= served->queueing.policy.queue_limit)
-        return bd_fail(err, BD_OVERLOADED,
-                       "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
-                       served->queueing.policy.queue_limit);
-    served->decoding++;
-    return BD_OK;
+    if (stats.waiting + served->decoding++ < served->queueing.policy.queue_limit)
+        return BD_OK;
+    served->decoding--;
+    return bd_fail(err, BD_OVERLOADED, "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
+                   served->queueing.policy.queue_limit);
 }
 
 static void submit(bd_call *call)

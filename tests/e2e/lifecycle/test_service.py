@@ -362,7 +362,8 @@ def test_check_knows_a_missing_group():
 @pytest.mark.heavy  # the sanitizers have threads of their own
 @pytest.mark.parametrize("workers", [1, 3])
 def test_the_only_threads_are_loop_clock_log_loader_libuvs_four_and_the_workers(serve, models, workers):
-    server = serve(models, {"server.threads": workers}, prefix=["env", "-u", "OPENBLAS_NUM_THREADS"])
+    settings = {"server.threads": workers, "server.loops": 1}
+    server = serve(models, settings, prefix=["env", "-u", "OPENBLAS_NUM_THREADS"])
     process = Path(f"/proc/{server.process.pid}")
 
     assert len(list((process / "task").iterdir())) == 4 + 4 + workers

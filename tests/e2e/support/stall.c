@@ -40,6 +40,13 @@ int lchown(const char *file, uid_t owner, gid_t group)
     return STALLED(lchown)(file, owner, group);
 }
 
+/* A loop calls it for /metrics. */
+int uv_resident_set_memory(size_t *rss);
+int uv_resident_set_memory(size_t *rss)
+{
+    return STALLED(uv_resident_set_memory)(rss);
+}
+
 /* Only reads as large as a model's weights. */
 ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
 {

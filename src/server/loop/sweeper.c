@@ -1,4 +1,4 @@
-#include "server/sweeper.h"
+#include "server/loop/sweeper.h"
 
 #include "core/memory/allocator.h"
 #include "model/model.h"
@@ -16,7 +16,7 @@ static void sweep(BD_UNUSED uv_work_t *work)
 
 static void after_sweep(uv_work_t *work, BD_UNUSED int result)
 {
-    ((bd_sweeper *)work->data)->is_due = false;
+    *((bd_sweeper *)work->data)->is_due = false;
 }
 
 static void start_sweep(uv_timer_t *timer)
@@ -25,17 +25,18 @@ static void start_sweep(uv_timer_t *timer)
     uv_queue_work(timer->loop, &sweeper->work, sweep, after_sweep);
 }
 
-void bd_sweeper_init(bd_sweeper *sweeper, uv_loop_t *loop)
+void bd_sweeper_init(bd_sweeper *sweeper, uv_loop_t *loop, atomic_bool *is_due)
 {
     *sweeper = (bd_sweeper){.timer.data = sweeper, .work.data = sweeper};
+    sweeper->is_due = is_due;
     uv_timer_init(loop, &sweeper->timer);
     uv_unref((uv_handle_t *)&sweeper->timer);
 }
 
 void bd_sweeper_watch(bd_sweeper *sweeper)
 {
-    if (sweeper->is_due || !(nd_allocator_wants_sweep() || bd_shape_caches_bytes() > 0))
+    if (*sweeper->is_due || !(nd_allocator_wants_sweep() || bd_shape_caches_bytes() > 0))
         return;
-    sweeper->is_due = true;
-    uv_timer_start(&sweeper->timer, start_sweep, INTERVAL_MS, 0);
+    if (!atomic_exchange(sweeper->is_due, true))
+        uv_timer_start(&sweeper->timer, start_sweep, INTERVAL_MS, 0);
 }
