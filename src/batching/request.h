@@ -7,6 +7,12 @@
 typedef struct bd_request bd_request;
 typedef struct bd_fanout bd_fanout;
 
+/* Who sent a request. Its *caller* is the key, or the connection if it has none. */
+typedef struct bd_sender {
+    uint64_t key; /* 0 for none */
+    uint64_t connection;
+} bd_sender;
+
 /* The queue's own state for a request that it has borrowed. */
 typedef struct bd_queue_entry {
     bd_request *prev, *next;         /* in its queue or its batch */
@@ -41,6 +47,7 @@ struct bd_request {
     /* What its caller holds for it, the inputs included. The members of a fan-out share one. */
     bd_reservation *memory;
 
+    bd_sender sender;
     uint64_t priority;   /* 1 goes first; 0 goes after every number */
     uint64_t timeout_ns; /* the longest wait in the queue; 0 for the queue's own */
 

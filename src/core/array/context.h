@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "core/array/array.h"
+#include "core/threads/yield.h"
 
 /* Where one request's random numbers come from. */
 typedef struct nd_random_source {
@@ -39,8 +40,10 @@ struct nd_context {
 /* A context on the host, which lives until the end of the block. */
 #define ND_HOST(error) (&(nd_context){.err = (error)})
 
+/* Also a yield point. */
 static inline bd_status nd_check_cancelled(const nd_context *ctx)
 {
+    nd_yield();
     if (ctx->is_cancelled && atomic_load_explicit(ctx->is_cancelled, memory_order_relaxed))
         return bd_fail(ctx->err, BD_CANCELLED, "the client left while the request ran");
     return BD_OK;

@@ -25,6 +25,29 @@ static _Thread_local struct {
     const char *name;
     uintptr_t output;
 } previous;
+static _Thread_local uint64_t suspended_ns;
+
+/* Stands still, for the work that has yielded, while other work runs. */
+static uint64_t own_clock_ns(void)
+{
+    return bd_now_ns() - suspended_ns;
+}
+
+nd_profiler_pause nd_profiler_suspend(void)
+{
+    nd_profiler_pause pause = {BD_TAKE(current_site), depth, own_clock_ns()};
+    depth = 0;
+    previous.epoch = 0;
+    return pause;
+}
+
+void nd_profiler_resume(const nd_profiler_pause *pause)
+{
+    current_site = pause->site;
+    depth = pause->depth;
+    previous.epoch = 0;
+    suspended_ns = bd_now_ns() - pause->clock_ns;
+}
 
 void nd_profiler_set_mode(nd_profiler_mode mode)
 {
@@ -109,14 +132,14 @@ void nd_site_enter(nd_site *site)
 {
     site->outer = current_site;
     site->inner_ns = 0;
-    site->started_ns = bd_now_ns();
+    site->started_ns = own_clock_ns();
     current_site = site;
 }
 
 void nd_site_leave(nd_site *site, nd_stream *stream, double flops, uint64_t members, uint64_t calls)
 {
     wait_for_device(stream);
-    uint64_t elapsed = bd_now_ns() - site->started_ns;
+    uint64_t elapsed = own_clock_ns() - site->started_ns;
     current_site = site->outer;
     if (current_site)
         current_site->inner_ns += elapsed;
@@ -198,7 +221,7 @@ static void record(const nd_invocation *op, uint64_t ns)
 
 uint64_t nd_invocation_begin(void)
 {
-    return depth++ == 0 ? bd_now_ns() : 1;
+    return depth++ == 0 ? own_clock_ns() : 1;
 }
 
 bd_status nd_invocation_end(const nd_invocation *invocation, uint64_t started_ns, bd_status status,
@@ -208,7 +231,7 @@ bd_status nd_invocation_end(const nd_invocation *invocation, uint64_t started_ns
         return status;
     if (mode_includes(ND_PROFILER_OPERATIONS)) {
         wait_for_device(ctx ? ctx->stream : NULL);
-        record(invocation, bd_now_ns() - started_ns);
+        record(invocation, own_clock_ns() - started_ns);
     }
     int64_t bad = ctx && invocation->out && !current_site ? nd_panic_count(invocation->out, ctx->stream) : 0;
     if (bad)

@@ -61,6 +61,18 @@ typedef struct nd_site {
 void nd_site_enter(nd_site *site);
 void nd_site_leave(nd_site *site, nd_stream *stream, double flops, uint64_t members, uint64_t calls);
 
+/* What a thread was in the middle of when it yielded. */
+typedef struct nd_profiler_pause {
+    nd_site *site;
+    int depth;
+    uint64_t clock_ns;
+} nd_profiler_pause;
+
+/* The ops that this thread runs between these are counted on their own, and their time is not that of the
+ * ops and sites that it is inside. */
+nd_profiler_pause nd_profiler_suspend(void);
+void nd_profiler_resume(const nd_profiler_pause *pause);
+
 /* One invocation. Whatever does not apply is left out. */
 typedef struct nd_invocation {
     const char *family, *name; /* string literals */

@@ -7,8 +7,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/util.h"
 #include "core/memory/meter.h"
+#include "core/threads/yield.h"
 
 enum {
     WORK_PER_THREAD = 40000, /* cycles; less does not repay handing it over */
@@ -16,7 +18,10 @@ enum {
     /* The steps of a batch follow each other faster than a thread wakes, so a worker that has
      * helped with one spins this long for the next before it sleeps. */
     SPIN_NS = 200000,
+    RANGE_WORK = 3000000, /* cycles in one range, so that its thread soon sees to waiting work */
+    POLL_NS = 500000,     /* between the yield points of a thread that waits for its helpers */
     STACK_BYTES = 8 << 20,
+    YIELDING_STACK_BYTES = 1 << 20, /* work that is deeper than this has nothing run on top of it */
 };
 
 /* A call of nd_parallel_for, on its caller's stack. */
@@ -46,6 +51,36 @@ static struct {
 } pool = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static _Thread_local bool inside_loop;
+static _Thread_local nd_yielder *current_yielder;
+static _Thread_local uintptr_t stack_top;
+
+static bool task_lacks_worker(void)
+{
+    return pool.tasks + pool.helping > pool.size;
+}
+
+void nd_yielder_set(nd_yielder *yielder)
+{
+    current_yielder = yielder;
+}
+
+void nd_yield(void)
+{
+    nd_yielder *yielder = current_yielder;
+    if (!yielder || !task_lacks_worker())
+        return;
+    uint64_t now_ns = bd_now_ns();
+    if (now_ns < yielder->next_ns || stack_top - (uintptr_t)__builtin_frame_address(0) > YIELDING_STACK_BYTES)
+        return;
+    bool was_inside_loop = inside_loop;
+    nd_meter *meter = nd_meter_swap(NULL);
+    inside_loop = false;
+    current_yielder = NULL;
+    yielder->yield(yielder, now_ns);
+    current_yielder = yielder;
+    inside_loop = was_inside_loop;
+    nd_meter_swap(meter);
+}
 
 static bool run_one_range(loop *l)
 {
@@ -86,12 +121,13 @@ static void help(loop *l)
     pthread_mutex_unlock(&pool.lock);
     nd_meter_swap(l->meter);
     /* A task that has no other worker to take it comes first. */
-    while (run_one_range(l) && pool.tasks + pool.helping <= pool.size) {
+    while (run_one_range(l) && !task_lacks_worker()) {
     }
     nd_meter_swap(NULL);
     pthread_mutex_lock(&pool.lock);
     pool.helping--;
     l->helpers--;
+    l->vacancies++;
     pthread_cond_broadcast(&pool.helper_left);
 }
 
@@ -107,6 +143,7 @@ static void spin_for_work(void)
 static void *worker_main(BD_UNUSED void *unused)
 {
     pthread_setname_np(pthread_self(), "batchd-worker");
+    stack_top = (uintptr_t)__builtin_frame_address(0);
     bool has_helped = false;
     pthread_mutex_lock(&pool.lock);
     while (pool.first_task || !pool.stopping) {
@@ -212,27 +249,48 @@ static void close_loop(loop *l)
     while (*link != l)
         link = &(*link)->next;
     *link = l->next;
-    while (l->helpers > 0)
-        pthread_cond_wait(&pool.helper_left, &pool.lock);
+    while (l->helpers > 0) {
+        if (bd_wait_until(&pool.helper_left, &pool.lock, current_yielder ? bd_now_ns() + POLL_NS : BD_NEVER))
+            continue;
+        pthread_mutex_unlock(&pool.lock);
+        nd_yield();
+        pthread_mutex_lock(&pool.lock);
+    }
     pthread_mutex_unlock(&pool.lock);
+}
+
+static int64_t most_items(int64_t item_work)
+{
+    return BD_MAX(RANGE_WORK / BD_MAX(item_work, 1), 1);
+}
+
+static void run_alone(int64_t count, int64_t item_work, nd_range_fn *fn, void *context)
+{
+    int64_t grain = current_yielder ? most_items(item_work) : count, begin = 0;
+    for (; count - begin > grain; begin += grain) {
+        fn(context, begin, begin + grain);
+        nd_yield();
+    }
+    fn(context, begin, count);
 }
 
 void nd_parallel_for(int64_t count, int64_t item_work, nd_range_fn *fn, void *context)
 {
+    nd_yield();
     int64_t work = 0;
     int width = count < 2 ? 1 : nd_parallel_width(bd_checked_mul(count, item_work, &work) ? work : INT64_MAX);
     if (width == 1) {
-        fn(context, 0, count);
+        run_alone(count, item_work, fn, context);
         return;
     }
     loop l = {fn,
               context,
               count,
-              .grain = bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD),
+              .grain = BD_MIN(bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD), most_items(item_work)),
               .meter = nd_meter_current(),
               .vacancies = (int)BD_MIN(width, count) - 1};
     open_loop(&l);
-    while (run_one_range(&l)) {
-    }
+    while (run_one_range(&l))
+        nd_yield();
     close_loop(&l);
 }

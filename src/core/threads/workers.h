@@ -41,7 +41,8 @@ int nd_parallel_width(int64_t work);
 
 /* Covers [0, count) with disjoint calls of fn, on this thread and on idle workers, and returns when
  * all are done. `item_work` is a rough cost of one item in CPU cycles. With little work, no idle
- * worker or no pool, and inside another nd_parallel_for, it is the one call fn(context, 0, count).
+ * worker or no pool, and inside another nd_parallel_for, this thread makes all the calls.
+ * It has a yield point before each, and no range holds more than a millisecond or so unless one item does.
  * The ranges vary from run to run, so results must not depend on them. A caller that is not a worker
  * takes a worker's place: no more than nd_workers_count() threads share the loop. */
 void nd_parallel_for(int64_t count, int64_t item_work, nd_range_fn *fn, void *context);

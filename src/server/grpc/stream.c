@@ -242,6 +242,8 @@ static void begin_message(bd_grpc_stream *stream)
         return;
     }
     stream->receiving->entry = &stream->entry;
+    stream->receiving->call.request.sender.key =
+        bd_connection_key_id(channel->connection, &stream->credential);
     DL_APPEND(stream->exchanges, stream->receiving);
     channel->exchange_count++;
 }

@@ -116,6 +116,7 @@ static bd_status admit(const bd_http_session *session, const bd_http_head *head,
     bd_credential credential = bd_connection_credential(session->connection, head->authorization);
     bd_status status = bd_connection_admit(session->connection, &credential, err);
     bool has_body = head->content_length || head->is_chunked;
+    session->receiving->call.request.sender.key = bd_connection_key_id(session->connection, &credential);
     session->receiving->is_keyless = status == BD_UNAUTHENTICATED;
     return status == BD_UNAUTHENTICATED && !has_body && bd_route_is_open(head) ? BD_OK : status;
 }

@@ -34,6 +34,13 @@ bd_status bd_connection_admit(const bd_connection *connection, const bd_credenti
     return keys ? bd_api_keys_check(keys, credential, err) : BD_OK;
 }
 
+uint64_t bd_connection_key_id(const bd_connection *connection, const bd_credential *credential)
+{
+    uint64_t id;
+    memcpy(&id, credential->digest, sizeof id);
+    return bd_connection_access(connection)->keys ? id : 0;
+}
+
 void bd_connection_begin_entry(const bd_connection *connection, bd_access_entry *entry)
 {
     uint64_t format = bd_connection_access(connection)->log_format;

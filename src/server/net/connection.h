@@ -125,6 +125,10 @@ bd_credential bd_connection_credential(const bd_connection *connection, nd_strin
 BD_MUST_USE bd_status bd_connection_admit(const bd_connection *connection, const bd_credential *credential,
                                           bd_error *err);
 
+/* The same number for every request with this key. 0 if the server has no keys, as anyone could invent one.
+ */
+uint64_t bd_connection_key_id(const bd_connection *connection, const bd_credential *credential);
+
 /* Begin and end a request's entry in the access log, if that is on. `status` is that of `protocol`. */
 void bd_connection_begin_entry(const bd_connection *connection, bd_access_entry *entry);
 void bd_connection_end_entry(bd_connection *connection, bd_access_entry *entry, const char *protocol,

@@ -47,6 +47,7 @@ void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_acco
     call->codec = codec;
     call->memory.budget = calls->budget;
     call->memory.sequence = sequence;
+    call->request.sender.connection = (uintptr_t)connection;
     bd_reservation_join(&call->memory, connection);
 }
 
