@@ -1,7 +1,8 @@
 /* src/core/ops/cast.h: kernels that convert elements. Private to core. */
 #pragma once
 
-#include "core/ops/loop.h"
+#include "core/array/dtype.h"
+#include "core/ops/strip.h"
 
-/* Indexed by source and then target. NULL for strings. */
-extern nd_kernel *const nd_cast_kernels[ND_DTYPE_COUNT][ND_DTYPE_COUNT];
+/* NULL for strings. */
+nd_strip_kernel *nd_cast_kernel(nd_dtype from, nd_dtype to);

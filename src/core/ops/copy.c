@@ -2,14 +2,15 @@
 
 #include <string.h>
 
+#include "core/ops/cast.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/move.h"
 #include "core/profiler/record.h"
 
 static bd_status convert(const nd_array *x, const nd_array *out, nd_context *ctx)
 {
-    nd_kernel *kernel = nd_move_kernel(x->dtype, out->dtype);
-    if (!kernel)
+    nd_strip_kernel *kernel = x->dtype == out->dtype ? NULL : nd_cast_kernel(x->dtype, out->dtype);
+    if (!kernel && x->dtype != out->dtype)
         return bd_fail(ctx->err, BD_INVALID, "%s cannot be cast to %s", nd_dtype_name(x->dtype),
                        nd_dtype_name(out->dtype));
     return nd_map(kernel, &(nd_function){ND_JOB_CAST}, (const nd_array *[]){out, x}, 2, ctx);

@@ -1,7 +1,6 @@
 #include "core/ops/elementwise.h"
 
 #include "core/ops/functions.h"
-#include "core/ops/kernels/elementwise.h"
 #include "core/ops/move.h"
 #include "core/ops/scalar_kernels.h"
 #include "core/profiler/record.h"
@@ -15,23 +14,11 @@ static const char *const unary_names[ND_UNARY_COUNT] = {
 const char *const nd_binary_names[ND_BINARY_COUNT] = {ND_INTEGER_BINARY_FUNCTIONS(NAME) ND_COMPARISONS(NAME)};
 /* clang-format on */
 
-static nd_kernel *unary_kernel(nd_unary_op op, nd_dtype dtype)
-{
-    nd_kernel *vector = dtype == ND_F32 ? nd_elementwise_kernels()->unary[op] : NULL;
-    return vector ? vector : nd_scalar_unary_kernels[op][dtype];
-}
-
-static nd_kernel *binary_kernel(nd_binary_op op, nd_dtype dtype)
-{
-    nd_kernel *scalar = nd_scalar_binary_kernels[op][dtype];
-    return scalar || dtype != ND_F32 ? scalar : nd_elementwise_kernels()->binary[op];
-}
-
 uint32_t nd_unary_dtypes(nd_unary_op op)
 {
     uint32_t dtypes = op == ND_SHRINK ? ND_INTEGERS : 0;
     for (nd_dtype dtype = 0; dtype < ND_DTYPE_COUNT; dtype++)
-        dtypes |= unary_kernel(op, dtype) ? ND_TYPE(dtype) : 0;
+        dtypes |= nd_unary_kernel(op, dtype) ? ND_TYPE(dtype) : 0;
     return dtypes;
 }
 
@@ -39,13 +26,13 @@ uint32_t nd_binary_dtypes(nd_binary_op op)
 {
     uint32_t dtypes = 0;
     for (nd_dtype dtype = 0; dtype < ND_DTYPE_COUNT; dtype++)
-        dtypes |= binary_kernel(op, dtype) ? ND_TYPE(dtype) : 0;
+        dtypes |= nd_binary_kernel(op, dtype) ? ND_TYPE(dtype) : 0;
     return dtypes;
 }
 
 /* For operands that no kernel takes as they are: works on copies of type `dtype`, and casts the result. */
-static bd_status map_as(nd_dtype dtype, nd_kernel *kernel, const nd_function *function, const nd_array *x,
-                        const nd_array *y, const nd_array *out, nd_context *ctx)
+static bd_status map_as(nd_dtype dtype, nd_strip_kernel *kernel, const nd_function *function,
+                        const nd_array *x, const nd_array *y, const nd_array *out, nd_context *ctx)
 {
     ND_AUTO left = {0};
     ND_AUTO right = {0};
@@ -65,12 +52,12 @@ static bd_status unary(nd_unary_op op, float alpha, float beta, const nd_array *
 {
     bool is_test = op == ND_IS_NAN || op == ND_IS_INF;
     BD_TRY(nd_check_dtype(unary_names[op], out, ND_TYPE(is_test ? ND_BOOL : x->dtype), ctx->err));
-    nd_kernel *kernel = unary_kernel(op, x->dtype);
+    nd_strip_kernel *kernel = nd_unary_kernel(op, x->dtype);
     nd_function function = {ND_JOB_UNARY, (int)op, alpha, beta};
     if (kernel)
         return nd_map(kernel, &function, (const nd_array *[]){out, x}, 2, ctx);
     BD_TRY(nd_check_dtype(unary_names[op], x, nd_unary_dtypes(op), ctx->err));
-    return map_as(ND_F64, unary_kernel(op, ND_F64), &function, x, NULL, out, ctx);
+    return map_as(ND_F64, nd_unary_kernel(op, ND_F64), &function, x, NULL, out, ctx);
 }
 
 bd_status nd_unary_with(nd_unary_op op, float alpha, float beta, const nd_array *x, const nd_array *out,
@@ -91,18 +78,19 @@ static bd_status mixed_power(const nd_array *x, const nd_array *y, const nd_arra
     BD_TRY(nd_check_dtype("pow", y, ND_NUMBERS, ctx->err));
     if (!(ND_TYPE(x->dtype) & ND_FLOATS)) {
         nd_dtype common = ND_TYPE(y->dtype) & ND_FLOATS ? ND_F64 : ND_I64;
-        return map_as(common, binary_kernel(ND_POW, common), &power, x, y, out, ctx);
+        return map_as(common, nd_binary_kernel(ND_POW, common), &power, x, y, out, ctx);
     }
     ND_AUTO exponent = {0};
     BD_TRY(nd_scratch_copy(y, x->dtype, &exponent, ctx));
-    return nd_map(binary_kernel(ND_POW, x->dtype), &power, (const nd_array *[]){out, x, &exponent}, 3, ctx);
+    return nd_map(nd_binary_kernel(ND_POW, x->dtype), &power, (const nd_array *[]){out, x, &exponent}, 3,
+                  ctx);
 }
 
 static bd_status binary(nd_binary_op op, const nd_array *x, const nd_array *y, const nd_array *out,
                         nd_context *ctx)
 {
     const char *name = nd_binary_names[op];
-    nd_kernel *kernel = binary_kernel(op, x->dtype);
+    nd_strip_kernel *kernel = nd_binary_kernel(op, x->dtype);
     if (!kernel)
         return bd_fail(ctx->err, BD_INVALID, "%s does not take %s", name, nd_dtype_name(x->dtype));
     bool is_comparison = op >= ND_EQUAL && op <= ND_GREATER_EQUAL;
@@ -146,9 +134,7 @@ static bd_status clip(const nd_array *x, const nd_array *low, const nd_array *hi
     const nd_array *operands[] = {out, x, low ? low : x, high};
     for (int i = 0; i < 4; i++)
         BD_TRY(nd_check_dtype("clip", operands[i], ND_TYPE(x->dtype), ctx->err));
-    nd_kernel *kernel =
-        x->dtype == ND_F32 ? nd_elementwise_kernels()->clip : nd_scalar_clip_kernels[x->dtype];
-    return nd_map(kernel, &(nd_function){ND_JOB_CLIP}, operands, 4, ctx);
+    return nd_map(nd_clip_kernel(x->dtype), &(nd_function){ND_JOB_CLIP}, operands, 4, ctx);
 }
 
 bd_status nd_clip(const nd_array *x, const nd_array *low, const nd_array *high, const nd_array *out,
@@ -164,7 +150,7 @@ static bd_status where(const nd_array *condition, const nd_array *x, const nd_ar
     BD_TRY(nd_check_dtype("where", condition, ND_TYPE(ND_BOOL), ctx->err));
     BD_TRY(nd_check_dtype("where", x, ND_TYPE(out->dtype), ctx->err));
     BD_TRY(nd_check_dtype("where", y, ND_TYPE(out->dtype), ctx->err));
-    return nd_map(nd_where_kernels[nd_dtype_size(out->dtype)], &(nd_function){ND_JOB_WHERE},
+    return nd_map(nd_where_kernel(out->dtype), &(nd_function){ND_JOB_WHERE},
                   (const nd_array *[]){out, condition, x, y}, 4, ctx);
 }
 

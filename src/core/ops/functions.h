@@ -7,7 +7,6 @@
 
 /* clang-format off */
 #define ND_SHRINK_FORMULA F(select)(x < -alpha, x + beta, F(select)(x > alpha, x - beta, F(set)(0)))
-#define ND_SOFTPLUS_FORMULA (F(relu)(x) + F(log1p)(F(exp)(-F(abs)(x))))
 #define ND_ELU_FORMULA(scaled) F(select)(x < 0, alpha * F(expm1)(scaled), x)
 #define ND_UNIT_CLAMP(value) F(clamp)(value, F(set)(0), F(set)(1))
 
@@ -34,9 +33,9 @@
     X(SELU, selu, beta * ND_ELU_FORMULA(x))                                                                  \
     X(CELU, celu, ND_ELU_FORMULA(x / alpha))                                                                 \
     X(THRESHOLDED_RELU, thresholded_relu, F(select)(x > alpha, x, F(set)(0)))                                \
-    X(SOFTPLUS, softplus, ND_SOFTPLUS_FORMULA)                                                               \
+    X(SOFTPLUS, softplus, F(relu)(x) + F(log1p)(F(exp)(-F(abs)(x))))                                         \
     X(SOFTSIGN, softsign, x / (1 + F(abs)(x)))                                                               \
-    X(MISH, mish, x * F(tanh)(ND_SOFTPLUS_FORMULA))                                                          \
+    X(MISH, mish, F(mish)(x))                                                                                \
     X(GELU, gelu, F(gelu)(x))                                                                                \
     X(GELU_TANH, gelu_tanh, F(gelu_tanh)(x))                                                                 \
     X(HARD_SIGMOID, hard_sigmoid, ND_UNIT_CLAMP(alpha * x + beta))                                           \
@@ -54,7 +53,7 @@
     X(MAX, max, F(max_nan)(x, y))                                                                            \
     X(PRELU, prelu, F(select)(x < 0, x * y, x))
 
-/* Rare in models, these have no vector form: floats of either width go through the C library. */
+/* These are the C library's for doubles. For vectors, the unary ones are F(name)(x). */
 #define ND_LIBRARY_UNARY_FUNCTIONS(X)                                                                        \
     X(SIN, sin, sin(x)) X(COS, cos, cos(x)) X(TAN, tan, tan(x))                                              \
     X(ASIN, asin, asin(x)) X(ACOS, acos, acos(x)) X(ATAN, atan, atan(x))                                     \

@@ -193,8 +193,34 @@ void nd_loop_run(const nd_loop *loop, nd_kernel *kernel)
     nd_parallel_for(count, tiles.length * tiles.rows / 2, run_tiles, &tiles);
 }
 
-bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array *const *operands, int count,
-                 nd_context *ctx)
+typedef struct application {
+    nd_program program;
+    const int64_t *sizes;
+} application;
+
+static void apply_to_tile(const nd_tile *tile)
+{
+    const application *job = tile->context;
+    /* Short rows that follow each other in the output are best walked as it lies. */
+    bool swaps = tile->rows.steps[0] == 1 && tile->inner.steps[0] == tile->rows.extent;
+    const nd_loop_axis *inner = swaps ? &tile->rows : &tile->inner,
+                       *rows = swaps ? &tile->inner : &tile->rows;
+    nd_place places[ND_MAX_OPERANDS];
+    for (int i = 0; i < job->program.place_count; i++)
+        places[i] = (nd_place){tile->data[i], inner->steps[i], rows->steps[i], job->sizes[i]};
+    nd_program_run(&job->program, places, rows->extent, inner->extent);
+}
+
+void nd_loop_apply(nd_loop *loop, const nd_instruction *instruction)
+{
+    application job = {{instruction, 1, loop->operand_count}, loop->element_sizes};
+    loop->plane.context = &job;
+    nd_loop_run(loop, apply_to_tile);
+    loop->plane.context = NULL;
+}
+
+bd_status nd_map(nd_strip_kernel *kernel, const nd_function *function, const nd_array *const *operands,
+                 int count, nd_context *ctx)
 {
     const nd_array *out = operands[0];
     BD_TRY(nd_check_writable(out, ctx->err));
@@ -222,9 +248,12 @@ bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array 
     } else if (status == BD_OK) {
         nd_loop loop;
         nd_loop_plan(safe, count, &loop);
-        loop.plane.alpha = function->alpha;
-        loop.plane.beta = function->beta;
-        nd_loop_run(&loop, kernel);
+        nd_instruction only = {kernel, (float)function->alpha, (float)function->beta,
+                               .in = {1, count > 2 ? 2 : 0, count > 3 ? 3 : 0}};
+        if (kernel)
+            nd_loop_apply(&loop, &only);
+        else
+            nd_loop_run(&loop, nd_copy_kernel(out->dtype));
     }
     while (copy_count > 0)
         nd_release(&copies[--copy_count]);

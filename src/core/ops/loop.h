@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/ops/device.h"
+#include "core/ops/strip.h"
 
 enum {
     ND_MAX_OPERANDS = 4 /* operand 0 is the output */
@@ -16,7 +17,7 @@ typedef struct nd_loop_axis {
 typedef struct nd_tile {
     nd_loop_axis inner, rows;
     void *data[ND_MAX_OPERANDS];
-    double alpha, beta; /* the op's parameters */
+    const void *context;
 } nd_tile;
 
 typedef void nd_kernel(const nd_tile *tile);
@@ -51,7 +52,10 @@ void nd_loop_plan(const nd_array *const *operands, int count, nd_loop *loop);
 /* Runs the kernel over everything, sharing large work with idle workers. */
 void nd_loop_run(const nd_loop *loop, nd_kernel *kernel);
 
+/* The same for the kernel of an instruction, whose operands are the loop's. */
+void nd_loop_apply(nd_loop *loop, const nd_instruction *instruction);
+
 /* Checks that the inputs broadcast to the output, sets aside those that it overlaps, plans and runs.
- * `kernel` is the host's form of `function`. */
-BD_MUST_USE bd_status nd_map(nd_kernel *kernel, const nd_function *function, const nd_array *const *operands,
-                             int count, nd_context *ctx);
+ * `kernel` is the host's form of `function`, or NULL for a copy. */
+BD_MUST_USE bd_status nd_map(nd_strip_kernel *kernel, const nd_function *function,
+                             const nd_array *const *operands, int count, nd_context *ctx);

@@ -149,11 +149,11 @@ static inline __attribute__((always_inline)) bool try_whole_rows(const nd_tile *
     }
 ND_EACH_SIZE(DEFINE_COPY)
 
-nd_kernel *nd_move_kernel(nd_dtype from, nd_dtype to)
+nd_kernel *nd_copy_kernel(nd_dtype dtype)
 {
 #define LIST_COPY(size, type) [size] = copy_##size,
     static nd_kernel *const copies[] = {ND_EACH_SIZE(LIST_COPY)};
-    return from == to ? copies[nd_dtype_size(from)] : nd_cast_kernels[from][to];
+    return copies[nd_dtype_size(dtype)];
 }
 
 void nd_move(const nd_array *x, const nd_array *out, nd_stream *stream)
@@ -166,7 +166,10 @@ void nd_move(const nd_array *x, const nd_array *out, nd_stream *stream)
     }
     nd_loop loop;
     nd_loop_plan((const nd_array *[]){out, x}, 2, &loop);
-    nd_loop_run(&loop, nd_move_kernel(x->dtype, out->dtype));
+    if (x->dtype == out->dtype)
+        nd_loop_run(&loop, nd_copy_kernel(x->dtype));
+    else
+        nd_loop_apply(&loop, &(nd_instruction){nd_cast_kernel(x->dtype, out->dtype), .in = {1}});
 }
 
 bd_status nd_scratch_copy(const nd_array *a, nd_dtype dtype, nd_array *out, nd_context *ctx)
@@ -187,7 +190,9 @@ bd_status nd_as_dense(const nd_array *a, nd_dtype dtype, nd_array *out, nd_conte
 const nd_array *nd_number_as(nd_dtype dtype, double value, nd_number *number)
 {
     number->array = (nd_array){.data = number->bytes, .dtype = dtype};
-    nd_cast_kernels[ND_F64][dtype](&(nd_tile){.inner = {1}, .rows = {1}, .data = {number->bytes, &value}});
+    double values[ND_GRAIN] = {value}, converted[ND_GRAIN];
+    nd_cast_kernel(ND_F64, dtype)(&(nd_strip){1, converted, {values}, {1}});
+    memcpy(number->bytes, converted, sizeof number->bytes);
     return &number->array;
 }
 

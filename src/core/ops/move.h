@@ -5,10 +5,9 @@
 #include "core/ops/create.h"
 #include "core/ops/loop.h"
 
-/* Copies or converts, as nd_cast does; NULL between strings and any other type. */
-nd_kernel *nd_move_kernel(nd_dtype from, nd_dtype to);
+nd_kernel *nd_copy_kernel(nd_dtype dtype);
 
-/* The same with no checks: x broadcasts to out, and they do not overlap. */
+/* As nd_cast, with no checks: x broadcasts to out, and they do not overlap. */
 void nd_move(const nd_array *x, const nd_array *out, nd_stream *stream);
 
 /* A dense c-order copy of a as `dtype`, which the caller releases. Strings keep pointing at a's bytes. */

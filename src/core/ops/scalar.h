@@ -77,6 +77,11 @@ ND_REAL_INLINE nd_real scalar_gelu_tanh(nd_real x)
     return scalar_gated(x, scalar_set(M_2_SQRTPI * M_SQRT2) * x * (1 + scalar_set(0.044715) * x * x));
 }
 
+ND_REAL_INLINE nd_real scalar_mish(nd_real x)
+{
+    return x * tanh(scalar_relu(x) + log1p(exp(-fabs(x))));
+}
+
 ND_REAL_INLINE nd_real scalar_mod(nd_real x, nd_real y)
 {
     nd_real rest = fmod(x, y);

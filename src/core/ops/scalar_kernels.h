@@ -1,13 +1,12 @@
-/* src/core/ops/scalar_kernels.h: element-wise kernels that take one element at a time. Private to core. */
+/* src/core/ops/scalar_kernels.h: finds the kernel of an element-wise op. Those of float32 are written in
+ * vectors, and the others for one element. Private to core. */
 #pragma once
 
 #include "core/ops/elementwise.h"
-#include "core/ops/loop.h"
+#include "core/ops/strip.h"
 
-/* By op and input type. NULL where the op does not take the type, or has a vector kernel for it. */
-extern nd_kernel *const nd_scalar_unary_kernels[ND_UNARY_COUNT][ND_DTYPE_COUNT];
-extern nd_kernel *const nd_scalar_binary_kernels[ND_BINARY_COUNT][ND_DTYPE_COUNT];
-extern nd_kernel *const nd_scalar_clip_kernels[ND_DTYPE_COUNT];
-
-/* By the size of an element. */
-extern nd_kernel *const nd_where_kernels[sizeof(nd_string) + 1];
+/* By the inputs' type. NULL where the op does not take it. */
+nd_strip_kernel *nd_unary_kernel(nd_unary_op op, nd_dtype dtype);
+nd_strip_kernel *nd_binary_kernel(nd_binary_op op, nd_dtype dtype);
+nd_strip_kernel *nd_clip_kernel(nd_dtype dtype);
+nd_strip_kernel *nd_where_kernel(nd_dtype dtype);

@@ -1,141 +1,123 @@
 #include "core/ops/kernels/elementwise.h"
 
 #include "base/util.h"
+#include "core/ops/convert.h"
 #include "core/ops/functions.h"
-#include "core/ops/kernels/spaced.h"
-#include "core/simd/functions.h"
+#include "core/simd/halves.h"
+#include "core/simd/rare_functions.h"
 
 #define F(name) vec_##name
 
-VEC_INLINE vec vec_expm1(vec x)
-{
-    vec rounded;
-    vec fraction = vec_exp_split(x, &rounded);
-    vec power = vec_scale(vec_set(1), rounded);
-    return vec_select(vec_abs(x) < 1.0F, vec_fma(power, fraction, power - 1.0F), vec_exp(x) - 1.0F);
-}
-
-/* The quotient corrects for the digits of x that 1 + x lost. */
-VEC_INLINE vec vec_log1p(vec x)
-{
-    vec sum = x + 1.0F;
-    return vec_select((sum == 1.0F) | (x == INFINITY), x, vec_log(sum) * (x / (sum - 1.0F)));
-}
-
-/* Models square and cube. The choice is each lane's own, so it does not depend on broadcasting. */
-VEC_INLINE vec vec_pow(vec x, vec y)
-{
-    vec power = vec_select(y == 2.0F, x * x, x * x * x);
-    ivec is_other = (y != 2.0F) & (y != 3.0F);
-    if (vec_any(is_other))
-        for (int lane = 0; lane < VEC_LANES; lane++)
-            if (is_other[lane])
-                power[lane] = powf(x[lane], y[lane]);
-    return power;
-}
-
-/* Of x and two more inputs. Those that an op does not have are its parameters. */
-typedef vec function(vec x, vec y, vec z);
-
-/* One row of a tile. A step of 0 repeats an element. */
-typedef struct row {
-    float *out;
-    const float *x, *y, *z;
-    int64_t out_step, x_step, y_step, z_step;
-} row;
-
-/* For x and out of one step. Loading two vectors ahead keeps memory busy during the arithmetic. Returns where
- * it stopped. */
-VEC_INLINE int64_t map_spaced(row r, int64_t i, int64_t end, int64_t y_step, function *apply)
-{
-    const vec y = vec_set(*r.y), z = vec_set(*r.z);
-    const int64_t step = r.x_step;
-    if (VEC_IS_BASELINE || i + 3 * LANES > end)
-        return i;
-    vec x = load_lanes(r.x + i * step, step), next = load_lanes(r.x + (i + LANES) * step, step);
-    for (; i + 3 * LANES <= end; i += LANES) {
-        vec result = apply(x, y_step ? vec_load(r.y + i) : y, z);
-        x = next;
-        next = load_lanes(r.x + (i + 2 * LANES) * step, step);
-        store_lanes(r.out + i * step, step, result);
-    }
-    return i;
-}
-
-/* Does [i, end). Every element goes through the same `apply`, whichever loop brings it there. */
-VEC_INLINE void map_part(row r, int64_t i, int64_t end, function *apply)
-{
-    const vec y = vec_set(*r.y), z = vec_set(*r.z);
-    const int64_t step = r.x_step;
-    const bool is_alike = r.out_step == step && r.z_step == 0;
-    if (is_alike && step == 1 && r.y_step == 0)
-        for (; i + 2 * LANES <= end; i += 2 * LANES) {
-            vec_store(r.out + i, apply(vec_load(r.x + i), y, z));
-            vec_store(r.out + i + LANES, apply(vec_load(r.x + i + LANES), y, z));
-        }
-    else if (is_alike && step == 1 && r.y_step == 1)
-        for (; i + 2 * LANES <= end; i += 2 * LANES) {
-            vec_store(r.out + i, apply(vec_load(r.x + i), vec_load(r.y + i), z));
-            vec_store(r.out + i + LANES, apply(vec_load(r.x + i + LANES), vec_load(r.y + i + LANES), z));
-        }
-    else if (is_alike && r.y_step == 0)
-        i = map_spaced(r, i, end, 0, apply);
-    else if (is_alike && r.y_step == 1)
-        i = map_spaced(r, i, end, 1, apply);
-    for (; i < end; i += LANES) {
-        vec result = apply(load_spaced(r.x + i * step, step, end - i),
-                           load_spaced(r.y + i * r.y_step, r.y_step, end - i),
-                           load_spaced(r.z + i * r.z_step, r.z_step, end - i));
-        store_spaced(r.out + i * r.out_step, r.out_step, end - i, result);
-    }
-}
-
-/* A long row first does a few elements, so that no later store straddles two cache lines. */
-VEC_INLINE int64_t head_length(const row *r, int64_t length)
-{
-    int64_t to_boundary = (int64_t)(-(uintptr_t)r->out % sizeof(vec) / sizeof(float));
-    return r->out_step == 1 && length >= 64 * LANES && to_boundary ? to_boundary : length;
-}
-
-VEC_INLINE void map(const nd_tile *given, int inputs, function *apply)
-{
-    const nd_tile tile = *given;
-    const int64_t *steps = tile.inner.steps, *pitches = tile.rows.steps, length = tile.inner.extent;
-    const float alpha = inputs == 1 ? (float)tile.alpha : 0, beta = inputs == 1 ? (float)tile.beta : 0;
-    for (int64_t index = 0; index < tile.rows.extent; index++) {
-        row r = {.out = (float *)tile.data[0] + index * pitches[0],
-                 .x = (const float *)tile.data[1] + index * pitches[1],
-                 .y = inputs > 1 ? (const float *)tile.data[2] + index * pitches[2] : &alpha,
-                 .z = inputs > 2 ? (const float *)tile.data[3] + index * pitches[3] : &beta,
-                 .out_step = steps[0],
-                 .x_step = steps[1],
-                 .y_step = inputs > 1 ? steps[2] : 0,
-                 .z_step = inputs > 2 ? steps[3] : 0};
-        for (int64_t start = 0, end = head_length(&r, length); start < length; start = end, end = length)
-            map_part(r, start, end, apply);
-    }
-}
-
-#define DEFINE_KERNEL(name, inputs, second, third, expression)                                               \
-    VEC_INLINE vec apply_##name(vec x, vec second BD_UNUSED, vec third BD_UNUSED)                            \
+/* Runs a statement for each vector. With `ways` of 2, two of them hide each other's latency. */
+#define VECTOR_KERNEL(name, ways, ...)                                                                       \
+    static void name(const nd_strip *given)                                                                  \
     {                                                                                                        \
-        return (expression);                                                                                 \
-    }                                                                                                        \
-    static void map_##name(const nd_tile *tile)                                                              \
-    {                                                                                                        \
-        map(tile, inputs, apply_##name);                                                                     \
+        const nd_strip strip = *given; /* which no store can alias */                                        \
+        const vec alpha BD_UNUSED = vec_set(strip.alpha), beta BD_UNUSED = vec_set(strip.beta);              \
+        const int64_t stride = (int64_t)(VEC_IS_BASELINE ? 1 : (ways)) * VEC_LANES;                          \
+        for (int64_t at = 0; at < strip.count; at += stride) {                                               \
+            _Pragma("GCC unroll 2") for (int64_t i = 0; i < stride; i += VEC_LANES)                          \
+            {                                                                                                \
+                __VA_ARGS__;                                                                                 \
+            }                                                                                                \
+        }                                                                                                    \
     }
-#define DEFINE_UNARY(op, name, expression) DEFINE_KERNEL(name, 1, alpha, beta, expression)
-#define DEFINE_BINARY(op, name, expression) DEFINE_KERNEL(name, 2, y, z, expression)
+
+#define FLOATS(input) vec_load(&ND_IN(float, input))
+#define BYTES(input) ivec_load_bytes(&ND_IN(uint8_t, input))
+#define HALVES(input) (*(const half_vec *)&ND_IN(uint16_t, input))
+#define PUT_FLOATS(value) vec_store(&ND_OUT(float), value)
+#define PUT_BOOLS(mask) ivec_store_bytes(&ND_OUT(uint8_t), (mask)&1)
+
+#define DEFINE_UNARY(op, name, expression)                                                                   \
+    VECTOR_KERNEL(map_##name, 2, vec x = FLOATS(0); PUT_FLOATS(expression))
+#define DEFINE_RARE(op, name, expression) VECTOR_KERNEL(map_##name, 1, PUT_FLOATS(vec_##name(FLOATS(0))))
+#define DEFINE_BINARY(op, name, expression)                                                                  \
+    VECTOR_KERNEL(map_##name, 2, vec x = FLOATS(0), y = FLOATS(1); PUT_FLOATS(expression))
+#define DEFINE_COMPARISON(op, name, expression)                                                              \
+    VECTOR_KERNEL(map_##name, 2, vec x = FLOATS(0), y = FLOATS(1); PUT_BOOLS(expression))
 ND_FLOAT_UNARY_FUNCTIONS(DEFINE_UNARY)
+ND_LIBRARY_UNARY_FUNCTIONS(DEFINE_RARE)
 ND_FLOAT_BINARY_FUNCTIONS(DEFINE_BINARY)
-DEFINE_UNARY(SIN, sin, vec_sin(x))
-DEFINE_UNARY(COS, cos, vec_cos(x))
-DEFINE_KERNEL(clip, 3, low, high, vec_clamp(x, low, high))
+ND_COMPARISONS(DEFINE_COMPARISON)
+VECTOR_KERNEL(map_is_nan, 1, PUT_BOOLS(vec_is_nan(FLOATS(0))))
+VECTOR_KERNEL(map_is_inf, 1, vec x = FLOATS(0);
+              PUT_BOOLS(((x == -INFINITY) & (alpha != 0.0F)) | ((x == INFINITY) & (beta != 0.0F))))
+VECTOR_KERNEL(map_clip, 2, PUT_FLOATS(vec_clamp(FLOATS(0), FLOATS(1), FLOATS(2))))
+VECTOR_KERNEL(map_where, 2, PUT_FLOATS(vec_select(BYTES(0) != 0, FLOATS(1), FLOATS(2))))
 
+VECTOR_KERNEL(from_u8, 2, PUT_FLOATS(vec_from_ints(BYTES(0))))
+VECTOR_KERNEL(from_i8, 1, PUT_FLOATS(vec_from_ints((BYTES(0) ^ 128) - 128)))
+VECTOR_KERNEL(from_i32, 1, PUT_FLOATS(vec_from_ints((ivec)vec_load((const float *)&ND_IN(int32_t, 0)))))
+VECTOR_KERNEL(from_halves, 2, PUT_FLOATS(vec_from_f16(HALVES(0))))
+VECTOR_KERNEL(from_brain_halves, 1, PUT_FLOATS(vec_from_bf16(HALVES(0))))
+VECTOR_KERNEL(to_halves, 2, *(half_vec *)&ND_OUT(uint16_t) = vec_to_f16(FLOATS(0)))
+VECTOR_KERNEL(to_brain_halves, 1, *(half_vec *)&ND_OUT(uint16_t) = vec_to_bf16(FLOATS(0)))
+VECTOR_KERNEL(to_bools, 1, PUT_BOOLS(FLOATS(0) != 0.0F))
+
+VEC_INLINE bool fits_ints(vec x)
+{
+    return !vec_any(~(vec_abs(x) < 0x1p31F));
+}
+
+__attribute__((noinline)) static ivec truncate_each(vec x)
+{
+    ivec low;
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        low[lane] = (int32_t)truncate_float(x[lane], false);
+    return low;
+}
+
+/* The low 32 bits of truncate_float's. */
+VEC_INLINE ivec truncated(vec x)
+{
+    return __builtin_expect(fits_ints(x), true) ? __builtin_convertvector(x, ivec) : truncate_each(x);
+}
+
+VEC_INLINE void store_longs(int64_t *out, vec x)
+{
+    typedef int64_t longs __attribute__((vector_size(2 * sizeof(vec)), aligned(8), may_alias));
+    if (__builtin_expect(fits_ints(x), true))
+        *(longs *)out = __builtin_convertvector(__builtin_convertvector(x, ivec), longs);
+    else
+        for (int lane = 0; lane < VEC_LANES; lane++)
+            out[lane] = (int64_t)truncate_float(x[lane], false);
+}
+
+VECTOR_KERNEL(to_bytes, 1, ivec_store_bytes(&ND_OUT(uint8_t), truncated(FLOATS(0))))
+VECTOR_KERNEL(to_shorts, 1,
+              *(half_vec *)&ND_OUT(uint16_t) = __builtin_convertvector(truncated(FLOATS(0)), half_vec))
+VECTOR_KERNEL(to_ints, 1, PUT_FLOATS((vec)truncated(FLOATS(0))))
+VECTOR_KERNEL(to_longs, 1, store_longs(&ND_OUT(int64_t), FLOATS(0)))
+
+static void pack(const nd_place *from, int64_t rows, int64_t length, float *to)
+{
+    const float *x = (const float *)from->data;
+    const int64_t step = from->step, pitch = from->pitch;
+    for (int64_t row = 0; row < rows; row++, to += length) {
+        if (step == 0) {
+            vec same = vec_broadcast(x + row * pitch);
+            for (int64_t i = 0; i < length; i += VEC_LANES)
+                vec_store(to + i, same);
+        } else {
+            for (int64_t i = 0; i < length; i += VEC_LANES)
+                vec_store(to + i, vec_load_up_to(x + row * pitch + i, length - i));
+        }
+    }
+}
+
+/* clang-format off */
 #define LIST(op, name, expression) [ND_##op] = map_##name,
 const nd_elementwise_table KERNEL(nd_elementwise_kernels) = {
-    .unary = {[ND_SIN] = map_sin, [ND_COS] = map_cos, ND_FLOAT_UNARY_FUNCTIONS(LIST)},
-    .binary = {ND_FLOAT_BINARY_FUNCTIONS(LIST)},
+    .unary = {ND_FLOAT_UNARY_FUNCTIONS(LIST) ND_LIBRARY_UNARY_FUNCTIONS(LIST) ND_FLOAT_TESTS(LIST)},
+    .binary = {ND_FLOAT_BINARY_FUNCTIONS(LIST) ND_COMPARISONS(LIST)},
+    .to_floats = {[ND_BOOL] = from_u8, [ND_U8] = from_u8, [ND_I8] = from_i8, [ND_I32] = from_i32,
+                  [ND_F16] = from_halves, [ND_BF16] = from_brain_halves},
+    .from_floats = {[ND_BOOL] = to_bools, [ND_U8] = to_bytes, [ND_I8] = to_bytes, [ND_U16] = to_shorts,
+                    [ND_I16] = to_shorts, [ND_U32] = to_ints, [ND_I32] = to_ints, [ND_I64] = to_longs,
+                    [ND_F16] = to_halves, [ND_BF16] = to_brain_halves},
     .clip = map_clip,
+    .where = map_where,
+    .pack = pack,
 };
+/* clang-format on */
