@@ -23,7 +23,7 @@ isa_sources += files(
   'pool/pool_kernel.c',
   'conv/depthwise_kernel.c', 'conv/winograd_kernel.c',
   'norm/norm_kernel.c',
-  'attention/scores_kernel.c',
+  'attention/product_kernel.c', 'attention/scores_kernel.c',
   'rnn/lstm_kernel.c',
   'rnn/state_kernel.c',
   'vision/vision_kernel.c',

@@ -1,4 +1,4 @@
-/* For each head: pack its keys and values, then take its queries a block at a time through both
+/* For each head: transpose its keys, then take its queries a block at a time through both
  * products and the softmax between them, so that the scores never leave the cache. A block takes only
  * the keys that one of its queries sees. */
 #include <math.h>
@@ -7,22 +7,28 @@
 #include "core/array/layout.h"
 #include "core/device/device.h"
 #include "core/nn/attention/kernels.h"
+#include "core/nn/attention/product.h"
 #include "core/nn/attention/relative.h"
 #include "core/nn/common/checks.h"
+#include "core/nn/common/output.h"
 #include "core/nn/common/scratch.h"
-#include "core/nn/weights/format.h"
 
 enum {
-    BLOCK_QUERIES = 8 * ND_TILE_ROWS,
-    SOFTMAX_CYCLES = 2, /* for one score */
+    BLOCK_QUERIES = 48,
+    SOFTMAX_CYCLES = 1, /* for one score */
+    LINE_FLOATS = 16,
+    CACHED_FLOATS = 32 * 1024,      /* a call with no more results finds its operands in the cache */
+    MAX_FETCHED_FLOATS = 32 * 1024, /* of the keys of a head that is fetched during the one before */
+    UNPACKED_KEYS = 64,             /* so few values stay in the cache wherever they lie */
 };
 
 typedef struct job {
-    const nd_format *f32;
+    const nd_head_kernels *products;
     const nd_score_kernels *score_kernels;
     const nd_attention_member *members;
     const nd_attention_options *options;
     int64_t most_heads; /* of any member, in all its batch */
+    bool looks_ahead;
 } job;
 
 typedef struct head_index {
@@ -35,26 +41,20 @@ typedef struct place {
     int64_t start, row_stride, column_stride;
 } place;
 
-/* Floats anywhere in memory. */
-typedef struct strided {
-    const float *data;
-    int64_t row_stride, column_stride;
-} strided;
-
 typedef struct head {
-    strided q, v, out, masks[ND_ATTENTION_MASKS];
+    /* The same for all of a member's. */
+    int64_t depth, value_depth, score_stride;
+    float *key_room, *value_room, *scores; /* the second is NULL if the values are read where they lie */
+    nd_relative_terms relative;            /* all zeros for none */
+
+    nd_strided q, v, out, masks[ND_ATTENTION_MASKS];
     const uint8_t *hidden;
     place hidden_at;
     nd_key_window window;
-    nd_matrix keys;
-    /* The values are packed in strips of columns, each a matrix. Under a window a strip is one panel, whose
-     * rows follow each other, so that any range of them is a matrix too. */
-    float *values;
-    int64_t value_depth, strip_width;
-    float *scores;
-    int64_t score_stride;
-    const float *mean;          /* of the values: the first row of the output that holds it, or NULL */
-    nd_relative_terms relative; /* all zeros for none */
+    int64_t key_count;
+    nd_panels keys, values;
+    const float *mean;      /* of the values: the first row of the output that holds it, or NULL */
+    nd_rows_ahead ahead[4]; /* the next head's q, k, v and out, from the next block's row on */
 } head;
 
 /* Some queries, and the keys that they have scores for. */
@@ -81,13 +81,21 @@ static inline place place_of(const nd_array *a, const head_index *at)
     return (place){start, stride_of(a, 2), stride_of(a, 3)};
 }
 
-static strided matrix_of(const nd_array *a, const head_index *index)
+static nd_strided mask_of(const nd_array *a, const head_index *index)
 {
     place at = place_of(a, index);
-    return (strided){(const float *)a->data + at.start, at.row_stride, at.column_stride};
+    return (nd_strided){(const float *)a->data + at.start, at.row_stride, at.column_stride};
 }
 
-static const float *element_of(const strided *matrix, int64_t row, int64_t column)
+/* For q, k, v and out. */
+static nd_strided matrix_of(const nd_array *a, const head_index *at)
+{
+    int64_t own = a->shape.dims[1] == at->heads ? at->head : at->head * a->shape.dims[1] / at->heads;
+    return (nd_strided){(const float *)a->data + at->example * a->strides[0] + own * a->strides[1],
+                        a->strides[2], a->strides[3]};
+}
+
+static const float *element_of(const nd_strided *matrix, int64_t row, int64_t column)
 {
     return matrix->data + row * matrix->row_stride + column * matrix->column_stride;
 }
@@ -102,90 +110,62 @@ static float *score_row(const head *h, int64_t row)
     return h->scores + row * h->score_stride;
 }
 
-static nd_key_range keys_of(const head *h, int64_t query)
+static nd_key_range keys_of(const head *h, int64_t query, int64_t count)
 {
-    return nd_keys_seen(&h->window, query, 1, h->keys.columns);
+    return h->window.is_set ? nd_keys_seen(&h->window, query, count, h->key_count)
+                            : (nd_key_range){0, h->key_count};
 }
 
-/* Lays the head out in the scratch, if there is any, and returns how many floats it takes. */
-static int64_t lay_out(const nd_attention_member *m, const nd_format *f32, float *scratch, head *h)
+/* Lays a member's heads out in the scratch, if there is any, and returns how many floats one takes. */
+static int64_t lay_out(const nd_attention_member *m, const nd_head_kernels *products, float *scratch, head *h)
 {
-    int panel_width = f32->panel_width;
     int64_t keys = m->k.shape.dims[2];
-    int64_t value_depth = m->v.shape.dims[3];
-    /* A block's keys start with a whole panel. */
-    int64_t block_keys = nd_most_keys_seen(&m->window, BLOCK_QUERIES + panel_width, keys);
-    *h = (head){.window = m->window,
-                .keys = {scratch, m->k.shape.dims[3], keys, f32},
-                .value_depth = value_depth,
-                .strip_width = m->window.is_set ? panel_width : value_depth,
-                .score_stride = nd_padded(block_keys, panel_width)};
-    int64_t values_at = h->keys.depth * nd_padded(keys, panel_width);
-    int64_t scores_at = values_at + keys * nd_padded(value_depth, panel_width);
+    /* A block's keys start with a whole vector. An odd number of lines spreads the rows over the cache. */
+    int64_t block_keys = nd_most_keys_seen(&m->window, BLOCK_QUERIES + products->lanes, keys);
+    *h = (head){m->k.shape.dims[3], m->v.shape.dims[3], nd_padded(block_keys, LINE_FLOATS) | LINE_FLOATS};
+    bool packs_values = m->v.strides[3] != 1 || (h->value_depth & (products->lanes - 1)) ||
+                        (keys > UNPACKED_KEYS && m->q.shape.dims[2] > 8);
+    int64_t values_at = nd_panels_floats(products, h->depth, keys);
+    int64_t scores_at = values_at + (packs_values ? nd_panels_floats(products, keys, h->value_depth) : 0);
     if (scratch) {
-        h->values = scratch + values_at;
+        h->key_room = scratch;
+        h->value_room = packs_values ? scratch + values_at : NULL;
         h->scores = scratch + scores_at;
     }
-    int64_t end = scores_at + BD_MIN(m->q.shape.dims[2], BLOCK_QUERIES) * h->score_stride;
+    int64_t end = scores_at + BD_MIN(nd_padded(m->q.shape.dims[2], 4), BLOCK_QUERIES) * h->score_stride;
     if (m->relative)
         end += nd_relative_lay_out(m, BLOCK_QUERIES, scratch ? scratch + end : NULL, &h->relative);
     return end;
 }
 
-/* The values of some keys, in the strip that starts at `column`. */
-static nd_matrix strip_of(const head *h, int64_t column, nd_key_range keys)
+static void set_up_head(const job *j, const nd_attention_member *m, const head_index *at, head *h)
 {
-    return (nd_matrix){h->values + column * h->keys.columns + keys.begin * h->strip_width,
-                       keys.end - keys.begin, BD_MIN(h->value_depth - column, h->strip_width),
-                       h->keys.format};
-}
-
-static void pack(const nd_matrix *matrix, strided from, float factor)
-{
-    matrix->format->pack(matrix, (nd_band){0, matrix->depth, 0, matrix->columns},
-                         &(nd_source){from.data, from.row_stride, from.column_stride, ND_F32, factor});
-}
-
-static void set_up_head(const job *j, const nd_attention_member *m, int64_t index, float *scratch, head *h)
-{
-    int64_t heads = m->q.shape.dims[1];
-    head_index at = {index / heads, index % heads, heads};
-    lay_out(m, j->f32, scratch, h);
-    h->q = matrix_of(&m->q, &at);
-    h->v = matrix_of(&m->v, &at);
-    h->out = matrix_of(&m->out, &at);
+    h->q = matrix_of(&m->q, at);
+    h->v = matrix_of(&m->v, at);
+    h->out = matrix_of(&m->out, at);
     for (int i = 0; i < ND_ATTENTION_MASKS; i++)
         if (m->masks[i].data)
-            h->masks[i] = matrix_of(&m->masks[i], &at);
+            h->masks[i] = mask_of(&m->masks[i], at);
     if (m->hidden.data) {
         h->hidden = m->hidden.data;
-        h->hidden_at = place_of(&m->hidden, &at);
+        h->hidden_at = place_of(&m->hidden, at);
     }
+    h->mean = NULL;
+    h->window = m->window;
+    h->key_count = m->k.shape.dims[2];
     if (m->key_counts.data) {
-        int64_t count = ((const int64_t *)m->key_counts.data)[at.example];
-        h->keys.columns = BD_MAX(BD_MIN(count, h->keys.columns), 0);
+        int64_t count = ((const int64_t *)m->key_counts.data)[at->example];
+        h->key_count = BD_MAX(BD_MIN(count, h->key_count), 0);
         h->window = nd_key_window_moved(h->window, count);
     }
 
-    const nd_attention_options *options = j->options;
-    strided k = matrix_of(&m->k, &at);
-    pack(&h->keys, (strided){k.data, k.column_stride, k.row_stride},
-         options->softcap > 0 ? options->scale / options->softcap : options->scale);
-    for (int64_t column = 0; column < h->value_depth; column += h->strip_width) {
-        nd_matrix strip = strip_of(h, column, (nd_key_range){0, h->keys.columns});
-        strided source = {element_of(&h->v, 0, column), h->v.row_stride, h->v.column_stride};
-        pack(&strip, source, 1);
-    }
+    nd_strided k = matrix_of(&m->k, at);
+    h->keys = j->products->pack(&(nd_strided){k.data, k.column_stride, k.row_stride}, h->depth, h->key_count,
+                                h->key_room);
+    h->values = h->value_room ? j->products->pack(&h->v, h->key_count, h->value_depth, h->value_room)
+                              : (nd_panels){h->v.data, h->v.row_stride, j->products->panel_width};
     if (m->relative)
-        nd_relative_set_up(&h->relative, at.head, &h->keys, options->scale);
-}
-
-/* Has the product take its row_count rows from x on. */
-static void point_at_rows(nd_block *product, const float *rows[BLOCK_QUERIES], const float *x, int64_t stride)
-{
-    for (int64_t i = 0; i < product->row_count; i++)
-        rows[i] = x + i * stride;
-    product->rows = rows;
+        nd_relative_set_up(&h->relative, at->head, &h->keys, h->key_count, j->options->scale);
 }
 
 /* Adds the masks from `first_mask` on to one query's scores, and hides what is to be hidden. */
@@ -197,7 +177,7 @@ static void mask_row(const job *j, const head *h, const block *b, int64_t row, i
     int64_t keys = b->keys.end - b->keys.begin;
     if (j->options->softcap > 0)
         kernels->cap(scores, keys, j->options->softcap);
-    for (const strided *mask = h->masks + first_mask; mask < h->masks + ND_ATTENTION_MASKS; mask++)
+    for (const nd_strided *mask = h->masks + first_mask; mask < h->masks + ND_ATTENTION_MASKS; mask++)
         if (mask->data)
             kernels->add(scores, keys, element_of(mask, query, b->keys.begin), mask->column_stride);
     if (h->hidden) {
@@ -210,17 +190,23 @@ static void mask_row(const job *j, const head *h, const block *b, int64_t row, i
 
 static void score_keys(const job *j, const head *h, const block *b)
 {
-    nd_block product = {h->keys, b->keys.begin, b->keys.end, .row_count = b->count,
-                        .output = {h->scores, h->score_stride}};
     bool is_capped = j->options->softcap > 0;
+    float scale = is_capped ? j->options->scale / j->options->softcap : j->options->scale;
     int added = h->masks[0].column_stride == 1 && !is_capped; /* masks that the product adds itself */
-    if (added) {
-        product.output.addend = element_of(&h->masks[0], b->first, b->keys.begin);
-        product.output.addend_stride = h->masks[0].row_stride;
-    }
-    const float *rows[BLOCK_QUERIES];
-    point_at_rows(&product, rows, element_of(&h->q, b->first, 0), h->q.row_stride);
-    j->f32->multiply(&product);
+    nd_head_product product = {.rows = b->count,
+                               .depth = h->depth,
+                               .first_column = b->keys.begin,
+                               .end_column = b->keys.end,
+                               .left = element_of(&h->q, b->first, 0),
+                               .left_stride = h->q.row_stride,
+                               .right = h->keys,
+                               .factors = &scale,
+                               .addend = added ? element_of(&h->masks[0], b->first, b->keys.begin) : NULL,
+                               .addend_stride = h->masks[0].row_stride,
+                               .out = h->scores,
+                               .out_stride = h->score_stride,
+                               .ahead = j->looks_ahead ? h->ahead : NULL};
+    j->products->multiply(&product);
     if (h->relative.member)
         nd_relative_add(&h->relative, b->first, &product);
     bool has_more = is_capped || h->hidden;
@@ -244,7 +230,7 @@ static bool has_open_key(const float *scores, int64_t keys, float closed)
 /* Whether the masks add -infinity for every key that the query sees. */
 static bool is_masked_out(const head *h, int64_t query)
 {
-    nd_key_range seen = keys_of(h, query);
+    nd_key_range seen = keys_of(h, query, 1);
     for (int64_t key = seen.begin; key < seen.end; key++) {
         float term = 0;
         for (int i = 0; i < ND_ATTENTION_MASKS; i++)
@@ -255,8 +241,10 @@ static bool is_masked_out(const head *h, int64_t query)
     return true;
 }
 
-/* Turns the scores into weights, and marks the rows that had no open key, if that matters. */
-static void weigh_keys(const job *j, const head *h, const block *b, bool is_closed[BLOCK_QUERIES])
+/* Turns the scores into weights with a factor for each row, and marks the rows that had no open key, if that
+ * matters. */
+static void weigh_keys(const job *j, const head *h, const block *b, float factors[BLOCK_QUERIES],
+                       bool is_closed[BLOCK_QUERIES])
 {
     int64_t keys = b->keys.end - b->keys.begin;
     nd_zeroed_rows zeroed = j->options->zeroed;
@@ -264,37 +252,49 @@ static void weigh_keys(const job *j, const head *h, const block *b, bool is_clos
     float closed = j->options->averages_masked_rows ? j->options->fill : -INFINITY;
     for (int64_t row = 0; row < b->count && marks_rows; row++)
         is_closed[row] = !has_open_key(score_row(h, row), keys, closed);
-    j->score_kernels->softmax(h->scores, h->score_stride, b->count, keys);
-    for (int64_t row = 0; row < b->count && keys > 0 && zeroed != ND_ZERO_NO_ROWS; row++)
-        if (isnan(*score_row(h, row)) &&
-            (zeroed == ND_ZERO_NAN_ROWS || is_closed[row] || is_masked_out(h, b->first + row)))
+    if (keys == 0)
+        memset(factors, 0, BLOCK_QUERIES * sizeof *factors);
+    bool has_nan = keys > 0 && j->score_kernels->weigh(h->scores, h->score_stride, b->count, keys, factors);
+    for (int64_t row = 0; has_nan && row < b->count && zeroed != ND_ZERO_NO_ROWS; row++) {
+        if (isnan(factors[row]) &&
+            (zeroed == ND_ZERO_NAN_ROWS || is_closed[row] || is_masked_out(h, b->first + row))) {
             memset(score_row(h, row), 0, (size_t)keys * sizeof(float));
+            factors[row] = 0;
+        }
+    }
 }
 
 /* `weights` are those of the block's first query and first key. */
-static void sum_values(const job *j, const head *h, const block *b, const float *weights)
+static void sum_values(const job *j, const head *h, const block *b, const float *weights,
+                       const float *factors)
 {
-    for (int64_t column = 0; column < h->value_depth; column += h->strip_width) {
-        nd_matrix strip = strip_of(h, column, b->keys);
-        nd_block product = {strip, 0, strip.columns, .row_count = b->count,
-                            .output = {output_row(h, b->first) + column, h->out.row_stride}};
-        const float *rows[BLOCK_QUERIES];
-        point_at_rows(&product, rows, weights, h->score_stride);
-        j->f32->multiply(&product);
-    }
+    nd_head_product product = {.rows = b->count,
+                               .depth = b->keys.end - b->keys.begin,
+                               .end_column = h->value_depth,
+                               .left = weights,
+                               .left_stride = h->score_stride,
+                               .right = h->values,
+                               .factors = factors,
+                               .factor_stride = 1,
+                               .out = output_row(h, b->first),
+                               .out_stride = h->out.row_stride,
+                               .ahead = j->looks_ahead ? h->ahead + 2 : NULL};
+    product.right.data += b->keys.begin * h->values.row_stride;
+    j->products->multiply(&product);
 }
 
 /* A weight of 0 does not hide a value that is NaN or infinite, so a result with a NaN is summed again, over
  * no keys but its query's own. */
-static void exclude_hidden_values(const job *j, const head *h, const block *b)
+static void exclude_hidden_values(const job *j, const head *h, const block *b, const float *factors)
 {
     if (!j->score_kernels->has_nan(output_row(h, b->first), h->value_depth, b->count, h->out.row_stride))
         return;
     for (int64_t row = 0; row < b->count; row++) {
         if (!j->score_kernels->has_nan(output_row(h, b->first + row), h->value_depth, 1, 0))
             continue;
-        block own = {b->first + row, 1, keys_of(h, b->first + row)};
-        sum_values(j, h, &own, score_row(h, row) + (own.keys.begin - b->keys.begin));
+        block own = {b->first + row, 1, keys_of(h, b->first + row, 1)};
+        sum_values(j, h, &own, score_row(h, row) + (own.keys.begin - b->keys.begin),
+                   own.keys.end > own.keys.begin ? factors + row : &(float){0});
     }
 }
 
@@ -307,44 +307,80 @@ static void give_mean_of_values(head *h, int64_t query)
     }
     for (int64_t column = 0; column < h->value_depth; column++) {
         double sum = 0;
-        for (int64_t key = 0; key < h->keys.columns; key++)
+        for (int64_t key = 0; key < h->key_count; key++)
             sum += *element_of(&h->v, key, column);
-        out[column] = (float)(sum / (double)BD_MAX(h->keys.columns, 1));
+        out[column] = (float)(sum / (double)BD_MAX(h->key_count, 1));
     }
     h->mean = out;
 }
 
 static void attend_block(const job *j, head *h, int64_t first, int64_t count)
 {
-    block b = {first, count, nd_keys_seen(&h->window, first, count, h->keys.columns)};
+    block b = {first, count, keys_of(h, first, count)};
     block scored = b;
-    scored.keys.begin &= -(int64_t)j->f32->panel_width;
+    scored.keys.begin &= -j->products->lanes;
+    float factors[BLOCK_QUERIES];
     bool is_closed[BLOCK_QUERIES] = {0};
     score_keys(j, h, &scored);
-    weigh_keys(j, h, &scored, is_closed);
-    sum_values(j, h, &b, h->scores + (b.keys.begin - scored.keys.begin));
+    weigh_keys(j, h, &scored, factors, is_closed);
+    sum_values(j, h, &b, h->scores + (b.keys.begin - scored.keys.begin), factors);
     if (h->window.is_set)
-        exclude_hidden_values(j, h, &scored);
+        exclude_hidden_values(j, h, &scored, factors);
     for (int64_t row = 0; row < count && j->options->averages_masked_rows; row++)
         if (is_closed[row])
             give_mean_of_values(h, first + row);
+    for (size_t i = 0; i < BD_COUNT(h->ahead); i++)
+        h->ahead[i].start += (uintptr_t)(count * h->ahead[i].stride);
+}
+
+/* A head's rows lie too far apart for the processor to foresee them, and a batch's have left its cache. */
+static void look_ahead(const nd_attention_member *m, const head_index *at, nd_rows_ahead ahead[4])
+{
+    const nd_array *arrays[] = {&m->q, &m->k, &m->v, &m->out};
+    bool is_small = m->k.shape.dims[2] * m->k.shape.dims[3] <= MAX_FETCHED_FLOATS;
+    for (size_t i = 0; i < BD_COUNT(arrays); i++) {
+        nd_strided rows = matrix_of(arrays[i], at);
+        int64_t floats = is_small && rows.column_stride == 1 ? arrays[i]->shape.dims[3] : 0;
+        ahead[i] = (nd_rows_ahead){(uintptr_t)rows.data, rows.row_stride * (int64_t)sizeof(float),
+                                   floats * (int64_t)sizeof(float)};
+    }
+}
+
+/* The heads from `begin` to `end`, counted through all the member's batch. */
+static void attend_member(const job *j, const nd_attention_member *m, int64_t begin, int64_t end,
+                          float *scratch)
+{
+    const int64_t *dims = m->q.shape.dims;
+    head h;
+    lay_out(m, j->products, scratch, &h);
+    head_index at = {begin / dims[1], begin % dims[1], dims[1]};
+    int64_t own_end = BD_MIN(end, dims[0] * dims[1]);
+    for (int64_t index = begin; index < own_end; index++) {
+        set_up_head(j, m, &at, &h);
+        if (++at.head == at.heads)
+            at = (head_index){at.example + 1, 0, at.heads};
+        if (j->looks_ahead && index + 1 < own_end)
+            look_ahead(m, &at, h.ahead);
+        else if (j->looks_ahead && end > j->most_heads && nd_count(&m[1].out) > 0)
+            look_ahead(m + 1, &(head_index){.heads = m[1].q.shape.dims[1]}, h.ahead);
+        for (int64_t first = 0, count; first < dims[2]; first += count) {
+            int64_t left = dims[2] - first; /* the last two blocks share what would leave one very low */
+            count = left > BLOCK_QUERIES && left < BLOCK_QUERIES * 3 / 2 ? BLOCK_QUERIES / 2
+                                                                         : BD_MIN(left, BLOCK_QUERIES);
+            attend_block(j, &h, first, count);
+        }
+        memset(h.ahead, 0, sizeof h.ahead);
+    }
 }
 
 static bd_status attend_heads(const void *context, int64_t begin, int64_t end, void *scratch,
                               BD_UNUSED bd_error *err)
 {
     const job *j = context;
-    for (int64_t item = begin; item < end; item++) {
-        const nd_attention_member *m = &j->members[item / j->most_heads];
-        const int64_t *dims = m->q.shape.dims;
-        int64_t index = item % j->most_heads;
-        if (index >= dims[0] * dims[1] || nd_count(&m->out) == 0)
-            continue;
-        head h;
-        set_up_head(j, m, index, scratch, &h);
-        for (int64_t first = 0; first < dims[2]; first += BLOCK_QUERIES)
-            attend_block(j, &h, first, BD_MIN(dims[2] - first, BLOCK_QUERIES));
-    }
+    for (int64_t i = begin / j->most_heads; i * j->most_heads < end; i++)
+        if (nd_count(&j->members[i].out) > 0)
+            attend_member(j, &j->members[i], BD_MAX(begin - i * j->most_heads, 0), end - i * j->most_heads,
+                          scratch);
     return BD_OK;
 }
 
@@ -428,23 +464,25 @@ static bd_status run_on_device(const nd_attention_member *members, size_t count,
 bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
                              const nd_attention_options *options, nd_context *ctx)
 {
-    job j = {nd_format_f32(), nd_score_current(), members, options};
-    int64_t most_floats = 0;
+    job j = {nd_head_current(), nd_score_current(), members, options};
+    int64_t most_floats = 0, results = 0;
     double work = 0;
     for (const nd_attention_member *m = members; m < members + count; m++) {
         BD_TRY(check_member(m, ctx->err));
         if (nd_count(&m->out) == 0)
             continue;
         head h;
-        int64_t floats = lay_out(m, j.f32, NULL, &h);
+        int64_t floats = lay_out(m, j.products, NULL, &h);
         int64_t heads = nd_shape_span(&m->q.shape, 0, 2);
         most_floats = BD_MAX(most_floats, floats);
+        results += nd_count(&m->out);
         j.most_heads = BD_MAX(j.most_heads, heads);
         work += (double)(heads * m->q.shape.dims[2]) * (double)h.score_stride *
-                ((double)(h.keys.depth + h.value_depth) / 16 + SOFTMAX_CYCLES);
+                ((double)(h.depth + h.value_depth) / 16 + SOFTMAX_CYCLES);
     }
     if (ctx->stream)
         return run_on_device(members, count, options, ctx);
+    j.looks_ahead = results > CACHED_FLOATS;
     int64_t items = (int64_t)count * j.most_heads;
     if (items == 0)
         return BD_OK;

@@ -5,6 +5,7 @@
 #include "core/nn/attention/attention.h"
 #include "core/simd/isa.h"
 
+/* Rows of scores are padded to whole vectors. */
 typedef struct nd_score_kernels {
     /* A score becomes factor * tanh(score). */
     void (*cap)(float *scores, int64_t count, float factor);
@@ -16,8 +17,9 @@ typedef struct nd_score_kernels {
     void (*keep_band)(float *scores, int64_t count, int64_t rows, int64_t stride, int64_t first,
                       int64_t last);
     bool (*has_nan)(const float *x, int64_t count, int64_t rows, int64_t stride);
-    /* In place, on up to ND_BLOCK_ROWS rows that are padded to whole vectors. */
-    void (*softmax)(float *rows, int64_t stride, int64_t count, int64_t length);
+    /* Turns count >= 1 rows of length >= 1 scores into weights that give the softmax when they are multiplied
+     * by their row's factor. Both have room for a multiple of 4 rows. Returns whether one of them is NaN. */
+    bool (*weigh)(float *scores, int64_t stride, int64_t count, int64_t length, float *factors);
     /* Turns x[i] and x[pairs + i] by the angle i. out may be x. */
     void (*rotate)(const float *x, const float *cosines, const float *sines, int64_t pairs, float *out);
 } nd_score_kernels;
