@@ -12,6 +12,7 @@
 #include "core/nn/common/checks.h"
 #include "core/nn/common/output.h"
 #include "core/nn/common/scratch.h"
+#include "core/threads/yield.h"
 
 enum {
     BLOCK_QUERIES = 48,
@@ -368,6 +369,7 @@ static void attend_member(const job *j, const nd_attention_member *m, int64_t be
             count = left > BLOCK_QUERIES && left < BLOCK_QUERIES * 3 / 2 ? BLOCK_QUERIES / 2
                                                                          : BD_MIN(left, BLOCK_QUERIES);
             attend_block(j, &h, first, count);
+            nd_yield();
         }
         memset(h.ahead, 0, sizeof h.ahead);
     }
