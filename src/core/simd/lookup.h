@@ -1,4 +1,4 @@
-/* src/core/simd/lookup.h: a table of 16 floats, read by every lane at once. */
+/* src/core/simd/lookup.h: a small table of floats, read by every lane at once. */
 #pragma once
 
 #include "core/simd/simd.h"
@@ -16,6 +16,23 @@ VEC_INLINE vec vec_look_up(const float *table, uvec index)
     float found[VEC_LANES];
     for (int lane = 0; lane < VEC_LANES; lane++)
         found[lane] = table[index[lane] % 16];
+    return vec_load(found);
+#endif
+}
+
+/* x[index] in each lane. No index may be negative, or reach VEC_LANES. */
+VEC_INLINE vec vec_permute(vec x, ivec index)
+{
+#if defined(__AVX512F__) && VEC_LANES == 16
+    return _mm512_permutexvar_ps((__m512i)index, x);
+#elif defined(__AVX2__) && VEC_LANES == 8
+    return _mm256_permutevar8x32_ps(x, (__m256i)index);
+#elif defined(SIMD_NEON)
+    return (vec)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(index * 0x04040404 + 0x03020100));
+#else
+    float found[VEC_LANES];
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        found[lane] = x[index[lane]];
     return vec_load(found);
 #endif
 }

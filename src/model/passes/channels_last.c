@@ -9,10 +9,6 @@
 #include "model/ops/nn/window.h"
 #include "model/passes/rewrite.h"
 
-enum {
-    MAX_OVERLAP = 9, /* patches on one pixel of a transposed convolution, all of which are held at once */
-};
-
 /* The channels-last value that this one is a transpose of, or NULL. A model's own transposes count at
  * rank 4 only: at rank 3 they mostly belong to a transformer, which gains nothing. */
 static bd_value *source_of(const bd_value *value)
@@ -36,7 +32,7 @@ static int source_rank(const bd_value *value)
 static bd_status transpose_constant(bd_graph *graph, const bd_value *value, int rank, bd_value **out,
                                     bd_error *err)
 {
-    nd_shape padded = {rank, {1, 1, 1, 1}};
+    nd_shape padded = {rank, {1, 1, 1, 1, 1}};
     memcpy(padded.dims + rank - value->rank, value->constant.shape.dims,
            sizeof(int64_t) * (size_t)value->rank);
     nd_array view = nd_borrow_as(&value->constant, &padded);
@@ -115,8 +111,8 @@ static bd_status convert_conv(bd_graph *graph, bd_node *node, bd_error *err)
 {
     const nd_array *weights = bd_node_constant(node, 1);
     bd_value *bias = bd_input(node, 2);
-    if (!weights || weights->dtype != ND_F32 || weights->shape.rank > 4 || nd_count(weights) == 0 ||
-        !bd_suits_as_bias(bias, weights->shape.dims[0]))
+    if (!weights || weights->dtype != ND_F32 || weights->shape.rank > (graph->target.stream ? 4 : 5) ||
+        nd_count(weights) == 0 || !bd_suits_as_bias(bias, weights->shape.dims[0]))
         return BD_OK;
     bd_node_spec spec = {.op = bd_named_operator(".ChannelsLastConv", 0),
                          BD_INPUTS(node->inputs[0], node->inputs[1], bias),
@@ -124,53 +120,38 @@ static bd_status convert_conv(bd_graph *graph, bd_node *node, bd_error *err)
     return convert(graph, node, &spec, 1, weights->shape.rank, err);
 }
 
-static bool suits_overlap_add(const bd_node *node)
+/* A transposed convolution's weights, with the output channels first. */
+static bd_status add_swapped_weights(bd_graph *graph, const bd_value *weights, int64_t groups, bd_value **out,
+                                     bd_error *err)
 {
-    const nd_array *weights = bd_node_constant(node, 1);
-    bd_window window;
-    bd_error ignored;
-    if (!weights || weights->dtype != ND_F32 || weights->shape.rank > 4 || nd_count(weights) == 0 ||
-        bd_attr_int(node, "group", 1) != 1 || !bd_suits_as_bias(bd_input(node, 2), weights->shape.dims[1]) ||
-        bd_window_read(node, &weights->shape, &window, &ignored) != BD_OK)
-        return false;
-    double overlap = 1;
-    for (int axis = 0; axis < window.sliding.axes; axis++)
-        overlap *= (double)window.sliding.size[axis] / (double)window.sliding.stride[axis];
-    return overlap <= MAX_OVERLAP;
-}
-
-/* From a transposed convolution's weights to [taps * out channels, in channels, 1...]. */
-static bd_status add_patch_weights(bd_graph *graph, const bd_value *weights, bd_value **out, bd_error *err)
-{
-    const nd_shape *shape = &weights->constant.shape;
-    int64_t taps = nd_shape_span(shape, 2, shape->rank);
-    nd_array view = nd_borrow_as(&weights->constant, ND_SHAPE(shape->dims[0], shape->dims[1], taps));
-    view = nd_borrow_swapped(&view, 0, 2);
+    nd_shape shape = weights->constant.shape;
+    int64_t inputs = shape.dims[0] / groups, outputs = shape.dims[1];
+    nd_array view = nd_borrow_as(&weights->constant,
+                                 ND_SHAPE(groups, inputs, outputs, nd_shape_span(&shape, 2, shape.rank)));
+    view = nd_borrow_swapped(&view, 1, 2);
     ND_AUTO copy = {0};
     BD_TRY(bd_load_reserve(nd_array_bytes(&view), err));
     BD_TRY(nd_dup(&view, ND_C, &copy, ND_HOST(err)));
-    view = nd_borrow_as(&copy, &(nd_shape){shape->rank, {taps * shape->dims[1], shape->dims[0], 1, 1}});
+    shape.dims[0] = groups * outputs;
+    shape.dims[1] = inputs;
+    view = nd_borrow_as(&copy, &shape);
     view.buffer = copy.buffer;
     return bd_graph_add_constant(graph, weights->name, &view, out, err);
 }
 
-/* A convolution of one tap gives each position its patch, and the patches are then added up. */
 static bd_status convert_transposed_conv(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    if (graph->target.stream || !suits_overlap_add(node))
+    const nd_array *weights = bd_node_constant(node, 1);
+    int64_t groups = bd_attr_int(node, "group", 1);
+    if (graph->target.stream || !weights || weights->dtype != ND_F32 || nd_count(weights) == 0 ||
+        !bd_suits_as_bias(bd_input(node, 2), groups * weights->shape.dims[1]))
         return BD_OK;
-    nd_shape shape = node->inputs[1]->constant.shape;
-    nd_array extents = nd_borrow(shape.dims, ND_I64, ND_SHAPE(shape.rank));
-    bd_value *x, *weights, *weights_shape, *patches;
-    BD_TRY(to_last(graph, node, node->inputs[0], shape.rank, &x, err));
-    BD_TRY(add_patch_weights(graph, node->inputs[1], &weights, err));
-    BD_TRY(bd_insert_for(graph, node, ".ChannelsLastConv", &(bd_node_spec){BD_INPUTS(x, weights)}, &patches,
-                         err));
-    BD_TRY(bd_graph_add_constant(graph, node->name, &extents, &weights_shape, err));
-    bd_node_spec spec = {.op = bd_named_operator(".OverlapAdd", 0),
-                         BD_INPUTS(patches, weights_shape, bd_input(node, 2)),
+    bd_value *swapped;
+    BD_TRY(add_swapped_weights(graph, node->inputs[1], groups, &swapped, err));
+    bd_node_spec spec = {.op = bd_named_operator(".ChannelsLastConvTranspose", 0),
+                         BD_INPUTS(node->inputs[0], swapped, bd_input(node, 2)),
                          BD_ATTRIBUTES_OF(node)};
-    return convert(graph, node, &spec, 0, shape.rank, err);
+    return convert(graph, node, &spec, 1, swapped->rank, err);
 }
 
 static bd_status convert_pool(bd_graph *graph, bd_node *node, int rank, bd_error *err)

@@ -159,6 +159,46 @@ static void depthwise_matches_a_double_reference(BD_UNUSED void **state)
     check_conv(square_layer(2, 15, 150, 150, 150, 3, 1));
 }
 
+static void narrow_groups_and_multipliers_match_a_double_reference(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 40; round++) {
+        int64_t groups = between(2, 5), size = 1 << between(1, 4);
+        layer l = round % 2 ? random_layer(groups * size, groups * size, groups)
+                            : random_layer(groups, groups * between(2, 9), groups);
+        check_conv(round % 4 < 2 ? l
+                                 : square_layer(1, between(1, 16), l.channels, l.out_channels, groups,
+                                                round % 2 ? 3 : 7, between(1, 2)));
+    }
+}
+
+static void wide_and_dilated_depthwise_windows_match_a_double_reference(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 40; round++) {
+        int64_t channels = between(2, 35), taps = between(1, 15), gap = between(1, 4), pad = taps / 2 * gap;
+        check_conv((layer){1,
+                           {between(1, 3), between(gap + 1, 50)},
+                           channels,
+                           channels,
+                           channels,
+                           {{2, taps}, {1, between(0, 3) ? 1 : 2}, {1, gap}},
+                           {{1, pad}, {0, pad}}});
+    }
+}
+
+static void single_taps_and_lines_of_taps_match_a_double_reference(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 16; round++) {
+        layer l = random_layer(between(64, 70), between(1, round % 2 ? 3 : 20), 1);
+        l.window.stride[1] = round % 2 ? 1 : l.window.stride[1];
+        l.pads.before[round / 2 % 2] += 4;
+        l.window.dilation[round / 2 % 2]++;
+        l.pads.after[round / 2 % 2] += 2;
+        check_conv(l);
+    }
+    check_conv((layer){1, {2, 1100}, 64, 2, 1, {{2, 5}, {1, 1}, {1, 3}}, {{1, 6}, {0, 6}}}); /* cut lines */
+    check_conv((layer){1, {1, 1100}, 64, 9, 1, {{1, 2}, {1, 1}, {1, 70}}, {{0, 70}}});
+}
+
 static void winograd_matches_a_double_reference(BD_UNUSED void **state)
 {
     for (int round = 0; round < 14; round++) {
@@ -261,8 +301,13 @@ static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
                             square_layer(7, 22, 24, 40, 1, 3, 1),
                             square_layer(3, 33, 5, 40, 1, 5, 2),
                             square_layer(3, 21, 43, 43, 43, 5, 1),
+                            square_layer(3, 9, 20, 20, 5, 3, 1),
+                            square_layer(9, 11, 40, 3, 1, 5, 1),
+                            /* by taps, in one pass and in two */
+                            {9, {6, 5}, 70, 40, 1, {{3, 3}, {1, 1}, {2, 4}}, {{2, 4}, {2, 4}}},
+                            {3, {4, 3}, 520, 9, 1, {{3, 1}, {1, 1}, {2, 1}}, {{2, 0}, {2, 0}}},
                             /* padded alone, and unfolded together */
-                            {9, {5, 5}, 70, 40, 1, {{3, 3}, {1, 1}, {20, 20}}, {{20, 20}, {20, 20}}}};
+                            {9, {5, 5}, 63, 40, 1, {{3, 3}, {1, 1}, {20, 20}}, {{20, 20}, {20, 20}}}};
     for (const layer *l = layers; l < layers + BD_COUNT(layers); l++) {
         nd_shape shapes[] = {input_shape(l), weights_shape(l), output_shape(l, false)};
         GUARDED x = noise(ND_F32, &shapes[0]);
@@ -471,6 +516,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(any_window_and_grouping_matches_a_double_reference),
         cmocka_unit_test(common_layers_match_a_double_reference),
         cmocka_unit_test(depthwise_matches_a_double_reference),
+        cmocka_unit_test(narrow_groups_and_multipliers_match_a_double_reference),
+        cmocka_unit_test(wide_and_dilated_depthwise_windows_match_a_double_reference),
+        cmocka_unit_test(single_taps_and_lines_of_taps_match_a_double_reference),
         cmocka_unit_test(winograd_matches_a_double_reference),
         cmocka_unit_test(an_outlier_reaches_only_the_windows_that_hold_it),
         cmocka_unit_test(a_widely_dilated_window_needs_no_padded_copy),

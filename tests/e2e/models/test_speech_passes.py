@@ -98,8 +98,8 @@ def test_rows_of_another_length_are_not_transformed(suite):
 @pytest.mark.parametrize(
     ("name", "words", "is_there"),
     [
-        ("vocoder", "overlap_add", True),
-        ("crowded", "overlap_add", False),
+        ("vocoder", "nn / conv", True),
+        ("crowded", "nn / conv", True),
         ("fourier", "nn / fourier", True),
         ("nearly", "nn / fourier", False),
         ("not_transposed", "nn / fourier", False),

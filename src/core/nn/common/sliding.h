@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/array/view.h"
+#include "core/device/parameters.h"
 
 enum {
     ND_MAX_SLIDING_AXES = 3
@@ -16,6 +17,13 @@ typedef struct nd_sliding {
 } nd_sliding;
 
 int64_t nd_sliding_taps(const nd_sliding *sliding);
+
+/* One or two axes, from `first`, as the tuned kernels take them. One becomes the width of an image of height
+ * 1. */
+void nd_sliding_part(const nd_sliding *sliding, int first, int count, nd_window *window, nd_pads *pads);
+
+/* Checks that both are dense float32 [volumes, depth, height, width, channels], with as many volumes. */
+BD_MUST_USE bd_status nd_check_volumes(const nd_array *x, const nd_array *out, bd_error *err);
 
 /* Narrows two borrowed views, of any strides: `positions` to those at which the tap lies inside the
  * image, and `image` to what it reads there. False if there are none. Taps count last axis fastest. */

@@ -146,7 +146,7 @@ static bd_status run_chain(const nd_link *links, size_t count, const nd_array *x
         BD_TRY(link->conv
                    ? nd_conv_scan(link->conv, &from, &link->pads, &link->epilogue, &to, &j.scans[i], err)
                    : nd_pool_scan(&from, &link->window, &link->pads, &to, &j.scans[i], err));
-        work += link->conv ? (double)nd_count(&to) * (double)link->conv->packed->depth / 16
+        work += link->conv ? (double)nd_count(&to) * (double)nd_conv_depth(link->conv) / 16
                            : (double)nd_count(&from) / 2;
         from = to;
     }

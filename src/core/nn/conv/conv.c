@@ -1,7 +1,6 @@
 #include "core/nn/conv/conv.h"
 
 #include <assert.h>
-#include <inttypes.h>
 #include <string.h>
 
 #include "core/nn/common/checks.h"
@@ -17,107 +16,6 @@ enum {
     MAX_GROWTH = 4,         /* of an image by its padding, if the copy is larger than that */
     UNFOLDED_ROWS = 8 * ND_TILE_ROWS, /* windows copied at a time; they share one reading of the weights */
 };
-
-static const float *weight_at(const nd_array *weights, int64_t out_channel, int64_t tap)
-{
-    int64_t width = weights->shape.dims[3];
-    return (const float *)weights->data + out_channel * weights->strides[0] +
-           tap / width * weights->strides[2] + tap % width * weights->strides[3];
-}
-
-static void pack_depthwise(const nd_matrix *matrix, const nd_array *weights)
-{
-    float *to = matrix->data;
-    int64_t padded = nd_packed_columns(matrix->columns);
-    for (int64_t tap = 0; tap < matrix->depth; tap++)
-        for (int64_t channel = 0; channel < padded; channel++)
-            *to++ = channel < matrix->columns ? *weight_at(weights, channel, tap) : 0;
-}
-
-static void pack_groups(const nd_conv *conv, const nd_array *weights)
-{
-    int64_t channels = weights->shape.dims[1];
-    for (int64_t group = 0; group < conv->groups; group++) {
-        nd_matrix matrix = nd_matrix_at(&conv->packed->matrix, group);
-        for (int64_t tap = 0; tap * channels < conv->packed->depth; tap++) {
-            nd_source source = {weight_at(weights, group * matrix.columns, tap), weights->strides[1],
-                                weights->strides[0], ND_F32, 1};
-            matrix.format->pack(&matrix, (nd_band){tap * channels, channels, 0, matrix.columns}, &source);
-        }
-    }
-}
-
-static bd_status pack_floats(nd_conv *conv, const nd_array *weights, const nd_pack_options *options,
-                             bd_error *err)
-{
-    bool consumes = options->use == ND_CONSUME;
-    if (consumes)
-        BD_TRY(nd_check_floats("the weights", weights, nd_count(weights), err));
-    int64_t groups = conv->groups, depth = nd_shape_span(&weights->shape, 1, 4);
-    int64_t matrices = conv->is_depthwise ? 1 : groups, columns = conv->out_channels / matrices;
-    nd_array filters = nd_borrow(consumes ? weights->data : NULL, ND_F32, ND_SHAPE(columns, depth));
-    nd_array by_column = nd_borrow_swapped(&filters, 0, 1);
-    const nd_format *format = groups == 1 ? nd_format_for(&by_column, options->precision) : nd_format_f32();
-    BD_TRY(nd_packed_alloc(format, depth, columns, matrices, options->stream, &conv->packed, err));
-    const nd_matrix *matrix = &conv->packed->matrix;
-    if (!matrix->data)
-        return nd_device_pack_conv(weights, &conv->window, groups, &conv->packed->offloaded,
-                                   &(nd_context){err, options->stream});
-    bool suits_winograd = groups == 1 && nd_winograd_suits_weights(&weights->shape, &conv->window);
-    if (conv->is_depthwise)
-        pack_depthwise(matrix, weights);
-    else if (consumes && groups == 1 && !suits_winograd)
-        nd_pack_in_bands(matrix, &by_column, depth / conv->channels, ND_CONSUME);
-    else
-        pack_groups(conv, weights);
-    bool beats_winograd = format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
-    return suits_winograd && !beats_winograd ? nd_winograd_pack(weights, &conv->winograd, err) : BD_OK;
-}
-
-static bd_status check_weights(const nd_array *weights, const nd_window *window, int64_t groups,
-                               bd_error *err)
-{
-    BD_TRY(
-        nd_check_view("the weights", weights, ND_TYPE(ND_F32) | (groups == 1 ? ND_BYTE_TYPES : 0), 4, err));
-    BD_TRY(nd_check_window(window, err));
-    const int64_t *dims = weights->shape.dims;
-    if (dims[2] != window->size[0] || dims[3] != window->size[1] || nd_count(weights) == 0)
-        return bd_fail(err, BD_INVALID, "weights %s do not suit a window of %" PRId64 " by %" PRId64,
-                       nd_shape_text(&weights->shape).text, window->size[0], window->size[1]);
-    if (groups < 1 || dims[0] % groups != 0)
-        return bd_fail(err, BD_INVALID, "%" PRId64 " output channels do not make %" PRId64 " groups", dims[0],
-                       groups);
-    return BD_OK;
-}
-
-bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups,
-                      const nd_pack_options *options, nd_conv **out, bd_error *err)
-{
-    BD_TRY(check_weights(weights, window, groups, err));
-    BD_AUTO(nd_conv) conv = malloc(sizeof *conv);
-    if (!conv)
-        return bd_no_memory(err);
-    const int64_t *dims = weights->shape.dims;
-    *conv = (nd_conv){NULL, *window, groups, dims[1] * groups, dims[0]};
-    conv->is_depthwise = groups > 1 && dims[0] == groups && dims[1] == 1;
-    BD_TRY((weights->dtype == ND_F32 ? pack_floats : nd_conv_pack_int8)(conv, weights, options, err));
-    *out = BD_TAKE(conv);
-    return BD_OK;
-}
-
-void nd_conv_free(nd_conv *conv)
-{
-    if (!conv)
-        return;
-    nd_packed_free(conv->packed);
-    free(conv->winograd.data);
-    free(conv);
-}
-
-size_t nd_conv_winograd_bytes(const nd_conv *conv)
-{
-    return conv->winograd.data ? ND_WINOGRAD_POINTS * nd_matrix_bytes(&conv->winograd) : 0;
-}
 
 /* For windows that lie wholly inside the images. Each is a row of a product, read where it is. */
 static bd_status convolve_inside(const nd_conv *conv, const nd_scan *scan, bd_error *err)
@@ -239,15 +137,19 @@ static void convolve_depthwise(void *context, int64_t begin, int64_t end)
     int64_t height = job->scan->out_size[0];
     for (int64_t line = begin, count; line < end; line += count) {
         count = BD_MIN(BD_MIN(end - line, height - line % height), DEPTHWISE_LINES);
-        kernels->run(job->scan, line, count, job->conv->packed->matrix.data);
+        kernels->run(job->scan, line, count, job->conv->packed->matrix.data,
+                     job->conv->channels / job->conv->groups);
     }
 }
 
 bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
                        const nd_epilogue *epilogue, const nd_array *out, nd_scan *scan, bd_error *err)
 {
-    assert(!conv->packed->matrix.format->finish);
-    BD_TRY(nd_scan_from(x, &conv->window, pads, epilogue, out, scan, err));
+    assert(conv->taps || !conv->packed->matrix.format->finish);
+    /* A transposed window steps over the input's positions, however many outputs there are. */
+    const nd_window *window = conv->is_transposed ? &(nd_window){{1, 1}, {1, 1}, {1, 1}} : &conv->window;
+    BD_TRY(nd_scan_from(x, window, pads, epilogue, out, scan, err));
+    scan->window = conv->window;
     return nd_check_channels(scan, conv->channels, conv->out_channels, err);
 }
 
@@ -257,8 +159,10 @@ bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *e
         return BD_OK;
     if (conv->winograd.data && nd_winograd_suits_images(scan))
         return nd_winograd_run(&conv->winograd, &conv->packed->matrix, scan, err);
-    if (conv->is_depthwise) {
-        int64_t line_work = scan->out_size[1] * scan->channels * conv->packed->matrix.depth / 8;
+    if (conv->taps || conv->is_transposed)
+        return nd_convolve_by_taps(conv, scan, err);
+    if (conv->method == ND_DEPTHWISE) {
+        int64_t line_work = scan->out_size[1] * scan->out_channels * conv->packed->depth / 8;
         nd_parallel_for(scan->images * scan->out_size[0], line_work, convolve_depthwise,
                         &(conv_job){conv, scan});
         return BD_OK;
@@ -274,8 +178,9 @@ static bd_status convolve(const nd_conv *conv, const nd_array *x, const nd_pads 
 {
     nd_scan scan;
     BD_TRY(nd_conv_scan(conv, x, pads, epilogue, out, &scan, ctx->err));
-    if (nd_count(out) > 0 && (conv->packed->offloaded.device || ctx->stream))
-        return nd_device_conv(&conv->packed->offloaded, x, &conv->window, pads, epilogue, out, ctx);
+    const nd_packed *packed = conv->taps ? conv->taps[0] : conv->packed;
+    if (nd_count(out) > 0 && (packed->offloaded.device || ctx->stream))
+        return nd_device_conv(&packed->offloaded, x, &conv->window, pads, epilogue, out, ctx);
     return nd_conv_run_scan(conv, &scan, ctx->err);
 }
 

@@ -24,6 +24,11 @@ bool nd_conv_int8_pays(const nd_shape *weights, const nd_window *window);
 BD_MUST_USE bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups,
                                   const nd_pack_options *options, nd_conv **out, bd_error *err);
 
+/* The same for floats on the CPU, with the window sliding over the output: each input pixel is a position.
+ * The weights still have the output channels first. */
+BD_MUST_USE bd_status nd_conv_new_transposed(const nd_array *weights, const nd_window *window, int64_t groups,
+                                             const nd_pack_options *options, nd_conv **out, bd_error *err);
+
 /* Accepts NULL. */
 void nd_conv_free(nd_conv *conv);
 BD_DEFINE_AUTO(nd_conv)

@@ -40,10 +40,27 @@ typedef struct nd_winograd_kernels {
 } nd_winograd_kernels;
 
 typedef struct nd_depthwise_kernels {
-    /* Makes `count` lines of one image; lines are counted through all images. The weights have a row for each
-     * place in the window, padded to whole panels. */
-    void (*run)(const nd_scan *scan, int64_t line, int64_t count, const float *weights);
+    /* Makes `count` lines of one image; lines are counted through all images. `rounds` is the input channels
+     * of a group: 1, or a divisor of the lanes if the group has as many outputs. The weights have a row for
+     * each round and place in the window, padded to whole panels. */
+    void (*run)(const nd_scan *scan, int64_t line, int64_t count, const float *weights, int64_t rounds);
 } nd_depthwise_kernels;
+
+typedef struct nd_added_rows {
+    float *to;
+    int64_t to_stride;
+    const float *from;
+    int64_t from_stride;
+    int64_t rows, columns;
+    const float *factors; /* NULL, or one for each column of `from`, padded to whole panels */
+} nd_added_rows;
+
+typedef struct nd_tap_kernels {
+    /* Puts sums of 0 through the output's epilogue. */
+    void (*finish)(const nd_output *output, int64_t rows, int64_t columns);
+    void (*add)(const nd_added_rows *rows);
+} nd_tap_kernels;
 
 ND_ISA_TABLE(nd_winograd_kernels, nd_winograd_current)
 ND_ISA_TABLE(nd_depthwise_kernels, nd_depthwise_current)
+ND_ISA_TABLE(nd_tap_kernels, nd_tap_current)

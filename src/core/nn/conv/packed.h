@@ -4,17 +4,35 @@
 #include "core/nn/conv/kernels.h"
 #include "core/nn/weights/packed.h"
 
+typedef enum nd_conv_method {
+    /* `packed` has a matrix for each group, with a row for each place in the window and input channel.
+     * Integer weights have each run of the window padded to whole words. */
+    ND_BY_WINDOWS,
+    /* For narrow groups too. `packed` has the rows that nd_depthwise_kernels reads, not cut into panels. */
+    ND_DEPTHWISE,
+    /* `taps` has for each place in the window a matrix for each group. */
+    ND_BY_TAPS,
+    /* `taps` has a matrix for each line of the window, with a column for each place and output channel. */
+    ND_BY_LINES,
+} nd_conv_method;
+
 struct nd_conv {
-    /* A matrix for each group, with a row for each place in the window and input channel. If depthwise there
-     * is only one, which is not cut into panels. Integer weights have each run of the window padded to whole
-     * words. */
     nd_packed *packed;
     nd_window window;
     int64_t groups, channels, out_channels;
-    bool is_depthwise;
+    nd_conv_method method;
+    bool is_transposed;
+    nd_packed **taps;
+    int64_t tap_count;
     nd_matrix winograd;              /* no data if there is no such copy */
     int64_t run_length, runs_across; /* only for integer weights */
 };
+
+/* The products in one sum. */
+static inline int64_t nd_conv_depth(const nd_conv *conv)
+{
+    return conv->window.size[0] * conv->window.size[1] * (conv->channels / conv->groups);
+}
 
 /* Fills conv->packed and the runs. */
 BD_MUST_USE bd_status nd_conv_pack_int8(nd_conv *conv, const nd_array *weights,
@@ -27,6 +45,9 @@ BD_MUST_USE bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const
 
 /* On the CPU. */
 BD_MUST_USE bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *err);
+
+/* taps.c: for a convolution that has `taps` or is transposed. */
+BD_MUST_USE bd_status nd_convolve_by_taps(const nd_conv *conv, const nd_scan *scan, bd_error *err);
 
 /* unfold.c convolves at chosen positions from copies of their windows (im2col), to the bits of the
  * convolution that reads each window where it lies. */

@@ -7,6 +7,7 @@
 #include "core/nn/common/scratch.h"
 #include "core/nn/pool/kernels.h"
 #include "core/nn/weights/weights.h"
+#include "core/ops/create.h"
 #include "core/profiler/record.h"
 
 typedef struct job {
@@ -88,6 +89,29 @@ bd_status nd_pool2d(nd_pool_kind kind, const nd_array *x, const nd_window *windo
                     const nd_array *out, nd_context *ctx)
 {
     return ND_PROFILED(pool(kind, x, window, pads, out, ctx), ctx, "nn", "pool", .in = {x}, .out = out);
+}
+
+/* Pools each slice of a volume, and then along the depth, with a whole slice for a line. */
+bd_status nd_pool3d(nd_pool_kind kind, const nd_array *x, const nd_sliding *sliding, const nd_array *out,
+                    nd_context *ctx)
+{
+    BD_TRY(nd_check_volumes(x, out, ctx->err));
+    const int64_t *from = x->shape.dims, *to = out->shape.dims;
+    ND_AUTO slices = {0};
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE(from[1], to[2], to[3], to[4]), ND_C, &slices, ND_HOST(ctx->err)));
+    int64_t slice = nd_shape_span(&out->shape, 2, 5);
+    nd_window plane, depth = {{sliding->size[0], 1}, {sliding->stride[0], 1}, {sliding->dilation[0], 1}};
+    nd_pads pads, depth_pads = {{sliding->before[0]}, {sliding->after[0]}};
+    nd_sliding_part(sliding, 1, 2, &plane, &pads);
+    for (int64_t i = 0; i < from[0]; i++) {
+        nd_array volume = nd_borrow_range(x, 0, i, 1, 1), result = nd_borrow_range(out, 0, i, 1, 1);
+        volume = nd_borrow_as(&volume, ND_SHAPE(from[1], from[2], from[3], from[4]));
+        result = nd_borrow_as(&result, ND_SHAPE(1, to[1], 1, slice));
+        nd_array lines = nd_borrow_as(&slices, ND_SHAPE(1, from[1], 1, slice));
+        BD_TRY(nd_pool2d(kind, &volume, &plane, &pads, &slices, ctx));
+        BD_TRY(nd_pool2d(kind, &lines, &depth, &depth_pads, &result, ctx));
+    }
+    return BD_OK;
 }
 
 bd_status nd_global_pool2d(nd_pool_kind kind, const nd_array *x, const nd_array *out, nd_context *ctx)

@@ -10,6 +10,15 @@
 BD_MUST_USE bd_status nd_pool2d(nd_pool_kind kind, const nd_array *x, const nd_window *window,
                                 const nd_pads *pads, const nd_array *out, nd_context *ctx);
 
+/* The same on the CPU, with a depth after the images. It takes nd_pool3d_scratch bytes. */
+BD_MUST_USE bd_status nd_pool3d(nd_pool_kind kind, const nd_array *x, const nd_sliding *sliding,
+                                const nd_array *out, nd_context *ctx);
+
+static inline double nd_pool3d_scratch(const nd_array *x, const nd_array *out)
+{
+    return (double)x->shape.dims[1] * (double)nd_shape_span(&out->shape, 2, 5) * sizeof(float);
+}
+
 /* Pools each whole image. out has images * channels elements, in any shape. */
 BD_MUST_USE bd_status nd_global_pool2d(nd_pool_kind kind, const nd_array *x, const nd_array *out,
                                        nd_context *ctx);

@@ -1,6 +1,7 @@
-/* Convolutions. The passes turn the usual ones into ChannelsLastConv. */
+/* Convolutions. The passes turn the usual ones into ChannelsLastConv and ChannelsLastConvTranspose. */
 #include "model/ops/nn/conv.h"
 
+#include "core/nn/conv/volume.h"
 #include "model/ops/nn/pool.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -52,16 +53,30 @@ bd_status bd_conv_layer_slide(const bd_conv_layer *state, const nd_shape *image,
     return BD_OK;
 }
 
+static bd_status slide(const bd_node *node, const nd_shape *image, nd_sliding *sliding, nd_shape *out,
+                       bd_error *err)
+{
+    const bd_conv_layer *state = node->state;
+    BD_TRY(state->layer.is_transposed ? bd_window_spread(node, &state->window, image, 1, sliding, out, err)
+                                      : bd_window_slide(&state->window, image, 1, sliding, out, err));
+    out->dims[out->rank - 1] = bd_layer_channels(&state->layer);
+    return BD_OK;
+}
+
 static bd_status apply_conv(const bd_node *node, const bd_member_call *call, size_t count BD_UNUSED,
                             const bd_tail *tail, nd_context *ctx)
 {
-    const bd_conv_layer *state = node->state;
+    const void *packed = nd_buffer_data(((const bd_layer *)node->state)->packed);
+    nd_sliding sliding;
+    BD_TRY(slide(node, &call->in->shape, &sliding, &(nd_shape){0}, ctx->err));
+    nd_epilogue epilogue = bd_tail_epilogue(tail, call);
+    if (sliding.axes == 3)
+        return nd_conv3d_run(packed, call->in, sliding.before, &epilogue, call->out, ctx);
     nd_pads pads;
-    BD_TRY(bd_conv_layer_slide(state, &call->in->shape, &pads, &(nd_shape){0}, ctx->err));
+    bd_window_as_2d(&sliding, &(nd_window){0}, &pads);
     nd_array x = bd_image_as_2d(call->in);
     nd_array out = bd_image_as_2d(call->out);
-    nd_epilogue epilogue = bd_tail_epilogue(tail, call);
-    return nd_conv_run(nd_buffer_data(state->layer.packed), &x, &pads, &epilogue, &out, ctx);
+    return nd_conv_run(packed, &x, &pads, &epilogue, &out, ctx);
 }
 
 bd_status bd_conv_layer_prepare(bd_node *node, bd_layer_apply *apply, bd_error *err)
@@ -77,10 +92,17 @@ static bd_status prepare_packed(bd_node *node, bd_error *err)
     return bd_conv_layer_prepare(node, apply_conv, err);
 }
 
+static bd_status prepare_transposed(bd_node *node, bd_error *err)
+{
+    BD_TRY(prepare_packed(node, err));
+    ((bd_layer *)node->state)->is_transposed = true;
+    return BD_OK;
+}
+
 bd_status bd_conv_layer_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     const bd_conv_layer *state = node->state;
-    BD_TRY(bd_conv_layer_slide(state, &in[0].shape, &(nd_pads){0}, &out[0].shape, err));
+    BD_TRY(slide(node, &in[0].shape, &(nd_sliding){0}, &out[0].shape, err));
     int last = in[0].shape.rank - 1;
     return bd_expect_channels(in[0].shape.dims[last], state->layer.weights.dims[1] * state->groups, err);
 }
@@ -161,6 +183,14 @@ static const bd_operator operators[] = {
      .state_size = sizeof(bd_conv_layer),
      .prepare = prepare_packed,
      .device = BD_DEVICE_STACKS,
+     .infer = bd_conv_layer_infer,
+     .stacking = bd_stack_examples},
+    /* Its weights have the output channels first, as every layer's do. */
+    {.name = "ChannelsLastConvTranspose",
+     BD_LAYER_FIELDS,
+     .attributes = BD_CONV_ATTRIBUTES " output_padding:I output_shape:I",
+     .state_size = sizeof(bd_conv_layer),
+     .prepare = prepare_transposed,
      .infer = bd_conv_layer_infer,
      .stacking = bd_stack_examples},
     {.name = "ConvChain",

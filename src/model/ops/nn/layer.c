@@ -1,6 +1,7 @@
 /* What layers share, and FusedLayer: a layer with the bias, residual and activation that follow it. */
 #include "model/ops/nn/layer.h"
 
+#include "core/nn/conv/volume.h"
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
 #include "model/graph/edit.h"
@@ -80,9 +81,12 @@ static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_erro
     size_t bytes = nd_array_bytes(weights) / (size_t)columns * (size_t)nd_packed_columns(columns);
     if (weights->shape.rank > 2 && weights->dtype != ND_F32)
         return bd_load_reserve(2 * bytes, err);
-    if (groups == 1 && weights->shape.rank == 4 && dims[2] == 3 && dims[3] == 3)
+    int rank = weights->shape.rank;
+    if (groups == 1 && rank >= 4 && dims[rank - 2] == 3 && dims[rank - 1] == 3 && !layer->is_transposed)
         return bd_load_reserve(2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS, err);
-    return bd_load_reserve_to_pack(bytes, groups == 1 ? use : ND_PRESERVE, err);
+    bool in_bands = rank == 2 || (groups == 1 && rank < 5 && !layer->is_transposed &&
+                                  !bd_window_is_dilated(&((const bd_conv_layer *)node->state)->window));
+    return bd_load_reserve_to_pack(bytes, in_bands ? use : ND_PRESERVE, err);
 }
 
 static void free_matrix(void *packed)
@@ -93,6 +97,11 @@ static void free_matrix(void *packed)
 static void free_conv(void *packed)
 {
     nd_conv_free(packed);
+}
+
+static void free_conv3d(void *packed)
+{
+    nd_conv3d_free(packed);
 }
 
 static bd_status pack_weights(const bd_node *node, const nd_pack_options *options, bd_error *err)
@@ -112,12 +121,21 @@ static bd_status pack_weights(const bd_node *node, const nd_pack_options *option
         return BD_OK;
     }
     const bd_conv_layer *state = node->state;
+    if (layer->weights.rank == 5) {
+        BD_AUTO(nd_conv3d) conv = NULL;
+        BD_TRY(nd_conv3d_new(given, &state->window.sliding, state->groups, layer->is_transposed, options,
+                             &conv, err));
+        BD_TRY(nd_buffer_adopt(conv, free_conv3d, &layer->packed, err));
+        conv = NULL;
+        return BD_OK;
+    }
     nd_window window;
     bd_window_as_2d(&state->window.sliding, &window, &(nd_pads){0});
     const int64_t *dims = given->shape.dims;
     nd_array weights = nd_borrow_as(given, ND_SHAPE(dims[0], dims[1], window.size[0], window.size[1]));
     BD_AUTO(nd_conv) conv = NULL;
-    BD_TRY(nd_conv_new(&weights, &window, state->groups, options, &conv, err));
+    BD_TRY((layer->is_transposed ? nd_conv_new_transposed : nd_conv_new)(&weights, &window, state->groups,
+                                                                         options, &conv, err));
     BD_TRY(nd_buffer_adopt(conv, free_conv, &layer->packed, err));
     conv = NULL;
     return BD_OK;
@@ -154,9 +172,13 @@ void bd_layer_release(bd_node *node)
     nd_buffer_release(((bd_layer *)node->state)->packed);
 }
 
-double bd_layer_flops(const bd_node *node, const nd_array *in BD_UNUSED, const nd_array *out)
+double bd_layer_flops(const bd_node *node, const nd_array *in, const nd_array *out)
 {
     const bd_layer *layer = node->state;
+    if (layer->is_transposed)
+        return 2 * (double)nd_shape_span(&in->shape, 0, in->shape.rank - 1) *
+                   (double)nd_shape_count(&layer->weights) +
+               (double)nd_count(out);
     int64_t depth = nd_shape_count(&layer->weights) / bd_layer_channels(layer);
     return 2 * (double)nd_count(&out[0]) * (double)depth;
 }

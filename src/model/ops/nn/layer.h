@@ -48,9 +48,11 @@ typedef bd_status bd_layer_apply(const bd_node *node, const bd_member_call *call
 typedef struct bd_layer {
     bd_layer_apply *apply;
     nd_shape weights;
-    int channel_axis;  /* of the weights */
-    bool takes_matrix; /* it stands for a Gemm, whose input has rank 2 */
-    nd_buffer *packed; /* adopts an nd_packed or an nd_conv; layers with the same weights share it */
+    int channel_axis;   /* of the weights */
+    bool takes_matrix;  /* it stands for a Gemm, whose input has rank 2 */
+    bool is_transposed; /* of a convolution */
+    nd_buffer
+        *packed; /* adopts an nd_packed, an nd_conv or an nd_conv3d; layers with the same weights share it */
     /* Optional: packs weights that are no plain matrix, and reserves the memory for it. */
     bd_status (*pack_matrix)(const bd_node *node, nd_packed **out, bd_error *err);
 } bd_layer;

@@ -11,7 +11,6 @@ model_sources += files(
   'layout.c',
   'loss.c',
   'normalization.c',
-  'overlap.c',
   'pool.c',
   'positions.c',
   'product.c',

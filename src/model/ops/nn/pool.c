@@ -158,11 +158,22 @@ bd_status bd_pool_link(const bd_node *node, const nd_shape *image, nd_link *link
 
 static bd_status run_last(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
+    const pool_state *state = node->state;
+    if (state->window.sliding.axes == 3) {
+        nd_sliding sliding;
+        BD_TRY(bd_window_slide(&state->window, &in[0].shape, 1, &sliding, &(nd_shape){0}, ctx->err));
+        return nd_pool3d(kernel_kind(node), in, &sliding, out, ctx);
+    }
     nd_link pool;
     BD_TRY(bd_pool_link(node, &in[0].shape, &pool, ctx->err));
     nd_array images = bd_image_as_2d(&in[0]);
     nd_array results = bd_image_as_2d(&out[0]);
     return nd_pool2d(pool.pooling, &images, &pool.window, &pool.pads, &results, ctx);
+}
+
+static double last_scratch(const bd_node *node BD_UNUSED, const nd_array *in, const nd_array *out)
+{
+    return in->shape.rank == 5 ? nd_pool3d_scratch(in, out) : 0;
 }
 
 bool bd_is_sliding_pool(const bd_node *node)
@@ -172,9 +183,9 @@ bool bd_is_sliding_pool(const bd_node *node)
 
 static bd_status infer_last_global(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
-    BD_TRY(bd_expect_rank(&in[0], "the input", 3, 4, err));
+    BD_TRY(bd_expect_rank(&in[0], "the input", 3, 5, err));
     int rank = ((const pool_state *)node->state)->drops_axes ? 2 : in[0].shape.rank;
-    out[0].shape = (nd_shape){rank, {in[0].shape.dims[0], 1, 1}};
+    out[0].shape = (nd_shape){rank, {in[0].shape.dims[0], 1, 1, 1}};
     out[0].shape.dims[rank - 1] = in[0].shape.dims[in[0].shape.rank - 1];
     return BD_OK;
 }
@@ -204,7 +215,7 @@ static bd_status run_last_global(const bd_node *node, const nd_array *in, nd_arr
     .stacking = bd_stack_examples
 #define LAST_FIELDS                                                                                          \
     INTERNAL_FIELDS, .prepare = prepare_pool, .infer = infer_last, .flops = pool_flops,                      \
-                     .device = BD_DEVICE_STACKS, .run = run_last
+                     .scratch = last_scratch, .device = BD_DEVICE_STACKS, .run = run_last
 #define LAST_GLOBAL_FIELDS                                                                                   \
     INTERNAL_FIELDS, .dtypes = ND_TYPE(ND_F32), .attributes = "keepdims:i", .prepare = prepare_global,       \
                      .infer = infer_last_global, .device = BD_DEVICE_STACKS, .run = run_last_global

@@ -133,12 +133,11 @@ bd_status bd_window_slide(const bd_window *window, const nd_shape *image, int fi
     return BD_OK;
 }
 
-/* From the positions of a transposed convolution to its image. */
-static bd_status transposed_image(const bd_node *node, const bd_window *window, const nd_shape *positions,
-                                  nd_sliding *sliding, nd_shape *image, bd_error *err)
+bd_status bd_window_spread(const bd_node *node, const bd_window *window, const nd_shape *positions,
+                           int first_axis, nd_sliding *sliding, nd_shape *image, bd_error *err)
 {
     *sliding = window->sliding;
-    BD_TRY(check_image(sliding, positions, 2, err));
+    BD_TRY(check_image(sliding, positions, first_axis, err));
     int64_t extra[ND_MAX_SLIDING_AXES] = {0};
     BD_TRY(read_list(node, "output_padding", sliding->axes, 0, extra, err));
     const nd_array *wanted = bd_attr_array(node, "output_shape");
@@ -147,7 +146,7 @@ static bd_status transposed_image(const bd_node *node, const bd_window *window, 
     BD_TRY(bd_expect_shape(wanted, "output_shape", ND_SHAPE(skipped + sliding->axes), err));
     *image = *positions;
     for (int i = 0; i < sliding->axes; i++) {
-        int64_t count = positions->dims[2 + i];
+        int64_t count = positions->dims[first_axis + i];
         int64_t full = (count - 1) * sliding->stride[i] + span(sliding, i) + extra[i];
         int64_t extent = full - sliding->before[i] - sliding->after[i];
         if (wanted || pads_to_same(window))
@@ -156,7 +155,7 @@ static bd_status transposed_image(const bd_node *node, const bd_window *window, 
             return bd_fail(err, BD_INVALID, "the result would have an extent of %" PRId64, extent);
         if (wanted || pads_to_same(window))
             share_padding(full - extent, window->auto_pad == BD_PAD_SAME_UPPER, sliding, i);
-        image->dims[2 + i] = extent;
+        image->dims[first_axis + i] = extent;
     }
     return BD_OK;
 }
@@ -186,7 +185,7 @@ bd_status bd_conv_geometry(const bd_node *node, const nd_shape *x, const nd_arra
     BD_TRY(bd_window_read(node, &weights->shape, &window, err));
     BD_TRY(bd_conv_groups(node, &weights->shape, &convolution->groups, err));
     int64_t channels[2] = {weights->shape.dims[0], weights->shape.dims[1] * convolution->groups};
-    BD_TRY(convolution->is_transposed ? transposed_image(node, &window, x, &convolution->sliding, out, err)
+    BD_TRY(convolution->is_transposed ? bd_window_spread(node, &window, x, 2, &convolution->sliding, out, err)
                                       : bd_window_slide(&window, x, 2, &convolution->sliding, out, err));
     out->dims[1] = channels[convolution->is_transposed];
     return bd_expect_channels(x->dims[1], channels[!convolution->is_transposed], err);
@@ -200,20 +199,15 @@ double bd_conv_flops(const bd_node *node, const nd_array *in, const nd_array *ou
 
 void bd_window_as_2d(const nd_sliding *sliding, nd_window *window, nd_pads *pads)
 {
-    *window = (nd_window){{1, 1}, {1, 1}, {1, 1}};
-    *pads = (nd_pads){0};
-    for (int from = 0, to = 2 - sliding->axes; to < 2; from++, to++) {
-        window->size[to] = sliding->size[from];
-        window->stride[to] = sliding->stride[from];
-        window->dilation[to] = sliding->dilation[from];
-        pads->before[to] = sliding->before[from];
-        pads->after[to] = sliding->after[from];
-    }
+    int count = BD_MIN(sliding->axes, 2);
+    nd_sliding_part(sliding, sliding->axes - count, count, window, pads);
 }
 
 nd_array bd_image_as_2d(const nd_array *channels_last)
 {
     const int64_t *dims = channels_last->shape.dims;
+    if (channels_last->shape.rank == 5)
+        return nd_borrow_as(channels_last, ND_SHAPE(dims[0], dims[1] * dims[2], dims[3], dims[4]));
     return channels_last->shape.rank == 4
                ? *channels_last
                : nd_borrow_as(channels_last, ND_SHAPE(dims[0], 1, dims[1], dims[2]));
