@@ -38,12 +38,13 @@ VEC_INLINE bool vec_any(ivec mask)
     return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
 }
 
-VEC_INLINE vec vec_load_first(const float *p, size_t n)
+/* Out of line, as the ends of loops would otherwise be much of these kernels' code. */
+static __attribute__((noinline, unused)) vec vec_load_first(const float *p, size_t n)
 {
     return (vec){n > 0 ? p[0] : 0, n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, n > 3 ? p[3] : 0};
 }
 
-VEC_INLINE void vec_store_first(float *p, size_t n, vec x)
+static __attribute__((noinline, unused)) void vec_store_first(float *p, size_t n, vec x)
 {
     for (size_t lane = 0; lane < n; lane++)
         p[lane] = x[lane];
