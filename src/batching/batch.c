@@ -115,6 +115,7 @@ void bd_batch_notify(bd_batch *batch)
     batch->count = 0;
     for (bd_request *member = BD_TAKE(batch->members), *next; member; member = next) {
         next = member->entry.next;
+        nd_yield();
         if (member->done)
             member->done(member);
     }

@@ -4,7 +4,7 @@
 
 #include "base/util.h"
 
-/* By then other models and urgent requests have waited enough. */
+/* By then the requests that cannot interrupt a batch have waited enough. */
 static const double BATCH_NS = 150e6;
 
 /* Merely reading a large model's weights can take that long, and costs as much as some 30 rows. A batch may
@@ -26,7 +26,6 @@ static const double ONE_CORE_TINY_NS = 750e3;
 /* The observers run where the batch did, and writing this much as text takes them a few milliseconds. */
 static const size_t TINY_BYTES = 512 << 10;
 
-/* Stacking, tearing and notifying one request, so that no request looks free. */
 static const double WORK_PER_REQUEST = 20e3;
 
 /* A slow core, until a model has been timed. */
@@ -38,6 +37,11 @@ static const double GPU_DEFAULT_NS_PER_WORK = 1e-4;
 
 /* How far the estimate moves towards each measurement. */
 static const double CORRECTION = 0.25;
+
+double bd_request_work(const bd_request *request)
+{
+    return request->work + WORK_PER_REQUEST;
+}
 
 void bd_batch_cost_add(bd_batch_cost *cost, const bd_request *request)
 {
@@ -77,10 +81,20 @@ static double fixed_ns(const bd_speed_estimate *speed)
     return speed->is_offloaded ? GPU_LAUNCH_NS : 0;
 }
 
-double bd_speed_estimate_predict_ns(const bd_speed_estimate *speed, const bd_batch_cost *cost)
+double bd_speed_estimate_ns_per_work(const bd_speed_estimate *speed)
 {
     double guess = speed->is_offloaded ? GPU_DEFAULT_NS_PER_WORK : DEFAULT_NS_PER_WORK;
-    return fixed_ns(speed) + total_work(cost) * (speed->ns_per_work > 0 ? speed->ns_per_work : guess);
+    return speed->ns_per_work > 0 ? speed->ns_per_work : guess;
+}
+
+double bd_speed_estimate_work_ns(const bd_speed_estimate *speed, double work)
+{
+    return fixed_ns(speed) + work * bd_speed_estimate_ns_per_work(speed);
+}
+
+double bd_speed_estimate_predict_ns(const bd_speed_estimate *speed, const bd_batch_cost *cost)
+{
+    return bd_speed_estimate_work_ns(speed, total_work(cost));
 }
 
 void bd_speed_estimate_correct(bd_speed_estimate *speed, const bd_batch_cost *cost, uint64_t measured_ns)

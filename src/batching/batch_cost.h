@@ -11,6 +11,9 @@ typedef struct bd_batch_cost {
     size_t input_bytes, peak_bytes, largest_bytes;
 } bd_batch_cost;
 
+/* With what stacking, tearing and notifying it cost, so that no request looks free. */
+double bd_request_work(const bd_request *request);
+
 void bd_batch_cost_add(bd_batch_cost *cost, const bd_request *request);
 void bd_batch_cost_remove(bd_batch_cost *cost, const bd_request *request);
 
@@ -24,7 +27,11 @@ typedef struct bd_speed_estimate {
     bool has_one_core; /* so that a worker could only take turns with the loop */
 } bd_speed_estimate;
 
+/* These guess until it is measured. */
+double bd_speed_estimate_ns_per_work(const bd_speed_estimate *speed);
+double bd_speed_estimate_work_ns(const bd_speed_estimate *speed, double work);
 double bd_speed_estimate_predict_ns(const bd_speed_estimate *speed, const bd_batch_cost *cost);
+
 void bd_speed_estimate_correct(bd_speed_estimate *speed, const bd_batch_cost *cost, uint64_t measured_ns);
 
 /* Whether they are sure to take too little time to be worth another thread. */

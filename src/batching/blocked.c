@@ -12,11 +12,10 @@ static const uint64_t DEADLOCK_NS = 50 * BD_NS_PER_MS, BUSY_DEADLOCK_NS = BD_NS_
 /* Past this it is blocked by clients that neither send nor read, and its caller should go elsewhere. */
 static const uint64_t MOST_BLOCKED_NS = 10 * BD_NS_PER_S;
 
-static void refuse(bd_queue *queue, bd_request *request, const char *holders, uint64_t now_ns)
+static void refuse(bd_queue *queue, bd_request *request, const char *holders)
 {
     request->entry.blocked_by = holders;
-    bd_wait_list_set_deadline(&queue->waiting, request, now_ns);
-    bd_scheduler_set_alarm(queue->scheduler, now_ns);
+    bd_queue_refuse(queue, request);
 }
 
 typedef struct waiters {
@@ -30,7 +29,7 @@ static waiters other_waiters(bd_scheduler *scheduler, const bd_reservation *own)
 {
     waiters found = {0};
     uint64_t walk = ++scheduler->walk_count;
-    for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
+    for (bd_queue *queue = scheduler->blocked; queue; queue = queue->next_blocked) {
         for (bd_request *request = queue->waiting.first; request; request = request->entry.next) {
             if (!request->entry.blocked_at_ns || request->memory == own ||
                 (request->fanout && request->fanout->last_walk == walk))
@@ -48,11 +47,11 @@ static waiters other_waiters(bd_scheduler *scheduler, const bd_reservation *own)
 }
 
 /* Requests that arrive together can each hold the inputs that leave the others no room to run. */
-static void break_deadlock(bd_scheduler *scheduler, const bd_request *request, uint64_t now_ns)
+static void break_deadlock(bd_scheduler *scheduler, const bd_request *request)
 {
     waiters others = other_waiters(scheduler, request->memory);
     if (others.largest && !bd_budget_could_fit(request->memory, bd_request_need(request), others.bytes))
-        refuse(others.queue, others.largest, "other waiting requests", now_ns);
+        refuse(others.queue, others.largest, "other waiting requests");
 }
 
 void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, bool is_first, uint64_t now_ns)
@@ -62,8 +61,8 @@ void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, boo
     if (is_idle || fit == BD_STALLED)
         request->entry.blocked_ns += BD_MIN(now_ns - BD_MIN(queue->search_ns, now_ns), 10 * BD_RETRY_NS);
     if (request->entry.blocked_ns >= MOST_BLOCKED_NS)
-        refuse(queue, request, "unread replies and unfinished uploads", now_ns);
+        refuse(queue, request, "unread replies and unfinished uploads");
     else if (is_first && (is_idle ? request->entry.blocked_ns >= DEADLOCK_NS
                                   : now_ns - request->entry.blocked_at_ns >= BUSY_DEADLOCK_NS))
-        break_deadlock(queue->scheduler, request, now_ns);
+        break_deadlock(queue->scheduler, request);
 }

@@ -82,14 +82,17 @@ static void write_reply(const bd_dispatch *dispatch, bd_request *member)
         recover_from_reply(member, &meter, dispatch->batch.count == 1 ? dispatch->memory.bytes : 0);
 }
 
-static bd_batch_times compute(bd_batch *batch)
+static bd_batch_times compute(bd_dispatch *dispatch)
 {
+    bd_batch *batch = &dispatch->batch;
     bd_batch_times times = {.start_ns = bd_now_ns()};
     bool is_stacked = bd_batch_stack(batch) == BD_OK;
     times.stacked_ns = bd_now_ns();
+    times.stacked_paused_ns = dispatch->yielding.paused_ns;
     if (is_stacked)
         bd_batch_run(batch);
     times.ran_ns = bd_now_ns();
+    times.ran_paused_ns = dispatch->yielding.paused_ns - times.stacked_paused_ns;
     if (is_stacked)
         bd_batch_tear(batch);
     times.torn_ns = bd_now_ns();
@@ -104,12 +107,13 @@ static bd_batch_times compute_and_reply(bd_dispatch *dispatch, bool *has_overrun
     nd_meter_start(&meter, dispatch->memory.bytes, bd_run_memory_extend, &dispatch->memory);
     meter.is_frugal = batch->members->entry.reruns > 0 ||
                       dispatch->memory.bytes > dispatch->memory.budget->usage.limit / FRUGAL_PARTS;
-    bd_batch_times times = compute(batch);
+    bd_batch_times times = compute(dispatch);
     nd_meter_stop(&meter);
     bd_run_memory_shrink_to(&dispatch->memory, meter.held);
     *has_overrun = meter.wanted > 0;
 
     for (bd_request *member = batch->members; member; member = member->entry.next) {
+        nd_yield();
         if (member->error.status == BD_NO_MEMORY && meter.wanted)
             recover_from_run(member, &meter, batch->count == 1);
         else if (member->error.status == BD_OK && member->write_reply && !*bd_request_cancellation(member))
@@ -145,16 +149,23 @@ static bool requeue(bd_dispatch *dispatch)
     return is_whole;
 }
 
+static uint64_t own_ns(const bd_batch_times *times)
+{
+    return times->torn_ns - times->start_ns - bd_batch_paused_ns(times);
+}
+
 static void count(bd_dispatch *dispatch, const bd_batch_times *times, bool is_whole)
 {
     bd_queue *queue = dispatch->queue;
     uint64_t executions = queue->stats.execution_count;
     bd_stats_count_batch(&queue->stats, &dispatch->batch, times);
-    for (const bd_request *member = dispatch->batch.members; member; member = member->entry.next)
+    for (bd_request *member = dispatch->batch.members; member; member = member->entry.next) {
         if (member->fanout)
             bd_fanout_count_run(member->fanout, member, times);
+        bd_queue_forget(queue, member);
+    }
     if (is_whole && queue->stats.execution_count > executions) /* a failure may have come at any step */
-        bd_speed_estimate_correct(&queue->speed, &dispatch->cost, times->torn_ns - times->start_ns);
+        bd_speed_estimate_correct(&queue->speed, &dispatch->cost, own_ns(times));
 }
 
 void bd_dispatch_run(bd_dispatch *dispatch)
@@ -168,6 +179,8 @@ void bd_dispatch_run(bd_dispatch *dispatch)
     queue->running_batches++;
     queue->stats.running += members;
     scheduler->running_batches++;
+    if (queue->waiting.first)
+        bd_queue_review(queue, bd_now_ns());
 
     pthread_mutex_unlock(&scheduler->lock);
     bool has_overrun;
@@ -179,11 +192,11 @@ void bd_dispatch_run(bd_dispatch *dispatch)
     else if (members == queue->most_members)
         queue->most_members++;
     count(dispatch, &times, requeue(dispatch));
-    queue->served_ns += (double)(times.torn_ns - times.start_ns) - predicted_ns;
+    queue->served_ns += (double)own_ns(&times) - predicted_ns;
     queue->running_batches--;
     queue->stats.running -= members;
     scheduler->running_batches--;
-    if (queue->policy.is_offloaded && queue->waiting.first)
-        bd_scheduler_post(scheduler);
+    if (queue->waiting.first)
+        bd_queue_review(queue, bd_now_ns());
     pthread_cond_broadcast(&scheduler->finished);
 }

@@ -7,12 +7,27 @@
 bd_status bd_fanout_open(bd_fanout *fanout, bd_queue *queue, uint64_t now_ns, bd_error *err)
 {
     BD_LOCK(&queue->scheduler->lock);
-    BD_TRY(bd_queue_check_place(queue, err));
+    fanout->ticket.fanout = fanout;
+    BD_TRY(bd_queue_take_place(queue, &fanout->ticket, fanout->sender, fanout->priority, fanout->count, err));
     fanout->queue = queue;
     fanout->unstarted = fanout->count;
     fanout->arrival_ns = now_ns;
-    queue->waiting_fanouts++;
     return BD_OK;
+}
+
+void bd_fanout_displace(bd_fanout *fanout, const bd_error *err)
+{
+    if (fanout->error.status != BD_OK)
+        return;
+    fanout->error = *err;
+    fanout->has_failed = true;
+    for (bd_request *request = fanout->ticket.flow->requests; request;
+         request = request->entry.next_in_flow) {
+        if (request->fanout == fanout) {
+            request->entry.is_displaced = true;
+            bd_queue_refuse(fanout->queue, request);
+        }
+    }
 }
 
 /* Keeps the first failure, and ends the members that wait. */
@@ -25,13 +40,14 @@ static void fail(bd_fanout *fanout, const bd_error *err)
         fanout->error = *err;
         fanout->has_failed = true;
         uint64_t now_ns = bd_now_ns();
-        for (bd_request *request = queue->waiting.first, *next; request; request = next) {
-            next = request->entry.next;
+        for (bd_request *request = fanout->ticket.flow->requests, *next; request; request = next) {
+            next = request->entry.next_in_flow;
             if (request->fanout == fanout) {
                 request->error = *err;
                 bd_queue_drop(queue, request, now_ns, &ended);
             }
         }
+        bd_queue_review(queue, now_ns);
     }
     pthread_mutex_unlock(&queue->scheduler->lock);
     bd_batch_notify(&ended);
@@ -114,19 +130,22 @@ void bd_fanout_cancel(bd_fanout *fanout)
 
 void bd_fanout_count_run(bd_fanout *fanout, const bd_request *member, const bd_batch_times *times)
 {
-    bd_batch_cost_remove(&fanout->cost, member);
-    fanout->has_failed_running |= member->error.status != BD_OK;
+    fanout->has_failed_running |= member->error.status != BD_OK && fanout->error.status != BD_OVERLOADED;
     if (!fanout->times.start_ns)
         fanout->times = *times;
     fanout->times.ran_ns = BD_MAX(fanout->times.ran_ns, times->ran_ns);
     fanout->times.torn_ns = BD_MAX(fanout->times.torn_ns, times->torn_ns);
+    /* Its batches overlap, so their pauses do not add up. */
+    bd_batch_times *all = &fanout->times;
+    all->ran_paused_ns =
+        BD_MIN(BD_MAX(all->ran_paused_ns, times->ran_paused_ns), all->ran_ns - all->stacked_ns);
 }
 
 void bd_fanout_close(bd_fanout *fanout, bd_status status)
 {
     bd_queue *queue = fanout->queue;
     BD_LOCK(&queue->scheduler->lock);
-    queue->waiting_fanouts -= fanout->unstarted > 0;
+    bd_ticket_close(&queue->waiting.flows, &fanout->ticket);
     if (status == BD_OK || fanout->has_failed_running)
         bd_stats_count_run(&queue->stats, status, fanout->arrival_ns, &fanout->times);
     else

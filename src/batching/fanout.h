@@ -6,7 +6,7 @@
 #include "batching/batch_cost.h"
 #include "batching/queue.h"
 
-/* The caller owns it, sets the first four fields and zeroes the rest. The three functions are called from
+/* The caller owns it, sets the first six fields and zeroes the rest. The three functions are called from
  * any thread, with no lock held. */
 struct bd_fanout {
     size_t count; /* at least 1 */
@@ -20,11 +20,15 @@ struct bd_fanout {
     /* Called once, after the last `take`. */
     void (*done)(bd_fanout *fanout);
 
+    bd_sender sender;
+    uint64_t priority;
+
     bd_queue *queue; /* NULL until it is open */
     bd_error error;  /* the first failure, which stops the other members */
     atomic_bool has_failed;
 
     /* Under the scheduler's lock. */
+    bd_ticket ticket;
     size_t unstarted;   /* the fan-out waits, and has a place in the queue, while there are any */
     bd_batch_cost cost; /* of the members that wait or run */
     uint64_t arrival_ns;

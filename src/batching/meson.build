@@ -1,8 +1,8 @@
 batching_lib = static_library(
   'batching',
   files(
-    'batch.c', 'batch_cost.c', 'blocked.c', 'budget.c', 'dispatch.c', 'fanout.c', 'queue.c', 'scheduler.c',
-    'stats.c', 'wait_list.c',
+    'agenda.c', 'batch.c', 'batch_cost.c', 'blocked.c', 'budget.c', 'dispatch.c', 'fanout.c', 'flows.c', 'heap.c',
+    'queue.c', 'scheduler.c', 'seal.c', 'stats.c', 'wait_list.c', 'yielding.c',
   ),
   dependencies: core_dep,
   override_options: strict,

@@ -1,16 +1,8 @@
 #include <inttypes.h>
-#include <utlist.h>
 
 #include "base/clock.h"
 #include "base/util.h"
 #include "batching/state.h"
-
-enum {
-    /* One batch may grow to this share of max_memory, which leaves room for what arrives meanwhile. */
-    BUDGET_SHARES = 4,
-    /* On a GPU one batch copies while another computes. More at once would only be smaller. */
-    OFFLOADED_BATCHES = 2,
-};
 
 bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const bd_batch_policy *policy,
                        bd_queue **out, bd_error *err)
@@ -23,6 +15,7 @@ bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const b
     queue->policy = *policy;
     queue->account.kind = BD_MODEL_ACCOUNT;
     queue->most_members = SIZE_MAX;
+    bd_flows_init(&queue->waiting.flows, &scheduler->flows);
     queue->speed = (bd_speed_estimate){.is_offloaded = policy->is_offloaded,
                                        .has_one_core = nd_workers_default_count() == 1};
     *out = queue;
@@ -34,14 +27,7 @@ bd_account *bd_queue_account(bd_queue *queue)
     return &queue->account;
 }
 
-static uint64_t later_by(uint64_t time_ns, uint64_t duration_ns)
-{
-    uint64_t sum_ns;
-    return bd_checked_add(time_ns, duration_ns, &sum_ns) ? sum_ns : BD_NEVER;
-}
-
-/* The shorter of the request's and the queue's; 0 if neither has one. */
-static uint64_t timeout_of(const bd_queue *queue, const bd_request *request)
+uint64_t bd_queue_timeout(const bd_queue *queue, const bd_request *request)
 {
     uint64_t own_ns = request->timeout_ns, shared_ns = queue->policy.timeout_ns;
     return own_ns && shared_ns ? BD_MIN(own_ns, shared_ns) : BD_MAX(own_ns, shared_ns);
@@ -49,10 +35,10 @@ static uint64_t timeout_of(const bd_queue *queue, const bd_request *request)
 
 static bd_queue_entry entry_for(const bd_queue *queue, const bd_request *request, uint64_t now_ns)
 {
-    uint64_t timeout_ns = timeout_of(queue, request);
+    uint64_t timeout_ns = bd_queue_timeout(queue, request);
     bd_queue_entry entry = {
         .arrival_ns = now_ns,
-        .deadline_ns = timeout_ns ? later_by(now_ns, timeout_ns) : BD_NEVER,
+        .deadline_ns = timeout_ns ? bd_later_by(now_ns, timeout_ns) : BD_NEVER,
         .rows = 1,
     };
     for (size_t i = 0; i < queue->runner.input_count; i++) {
@@ -75,115 +61,121 @@ static bd_status check_room(const bd_request *request, bd_error *err)
     return status == BD_OVERLOADED && request->fanout && request->fanout->made > 1 ? BD_OK : status;
 }
 
-/* Keeps arrivals from taking the memory that a waiting request needs, after a wait list has changed. */
-static void update_promise(const bd_queue *queue, size_t need_before)
-{
-    bd_scheduler *scheduler = queue->scheduler;
-    size_t promised = scheduler->options.budget->promised, need = queue->waiting.largest_need;
-    if (need == need_before || (need <= promised && need_before < promised))
-        return;
-    for (const bd_queue *other = scheduler->active; need < promised && other; other = other->next)
-        need = BD_MAX(need, other->waiting.largest_need);
-    atomic_store_explicit(&scheduler->options.budget->promised, need, memory_order_relaxed);
-}
-
 static void start_waiting(bd_queue *queue, bd_request *request)
 {
-    size_t need_before = queue->waiting.largest_need;
     if (!queue->waiting.first)
-        DL_APPEND(queue->scheduler->active, queue);
+        queue->order = ++queue->scheduler->last_order;
     bd_wait_list_join(&queue->waiting, request);
-    update_promise(queue, need_before);
     queue->retry_ns = 0;
 }
 
-static void stop_waiting(bd_queue *queue, bd_request *request)
+static bd_status check_open(const bd_queue *queue, bd_error *err)
 {
-    size_t need_before = queue->waiting.largest_need;
-    bd_wait_list_leave(&queue->waiting, request);
-    if (!queue->waiting.first) {
-        DL_DELETE(queue->scheduler->active, queue);
-        queue->is_held = false;
+    return queue->is_closed ? bd_fail(err, BD_UNAVAILABLE, "the model is being unloaded") : BD_OK;
+}
+
+/* `why` ends the message. */
+static bd_status fail_as_full(const bd_queue *queue, const char *why, bd_error *err)
+{
+    return bd_fail(err, BD_OVERLOADED, "Exceeds maximum queue size: the queue is full at queue_limit = %zu%s",
+                   queue->policy.queue_limit, why);
+}
+
+static bd_status fail_as_displaced(const bd_queue *queue, bd_error *err)
+{
+    return fail_as_full(queue, ", and this caller has the most requests in it", err);
+}
+
+/* *displaced is NULL if there is a free place, or else the ticket that must give its own up. */
+static bd_status find_place(const bd_queue *queue, bd_sender sender, size_t coming, bd_ticket **displaced,
+                            bd_error *err)
+{
+    *displaced = NULL;
+    BD_TRY(check_open(queue, err));
+    size_t limit = queue->policy.queue_limit;
+    if (queue->waiting.flows.place_count + coming < limit)
+        return BD_OK;
+    if (coming < limit)
+        *displaced = bd_flows_place_for(&queue->waiting.flows, sender);
+    return *displaced ? BD_OK : fail_as_full(queue, "", err);
+}
+
+bd_status bd_queue_check_place(bd_queue *queue, bd_sender sender, size_t coming, bd_error *err)
+{
+    BD_LOCK(&queue->scheduler->lock);
+    bd_ticket *displaced;
+    return find_place(queue, sender, coming, &displaced, err);
+}
+
+static void displace(bd_queue *queue, bd_ticket *ticket)
+{
+    bd_ticket_set_place(&queue->waiting.flows, ticket, false);
+    if (ticket->fanout) {
+        bd_error err;
+        fail_as_displaced(queue, &err);
+        bd_fanout_displace(ticket->fanout, &err);
+    } else {
+        ticket->request->entry.is_displaced = true;
+        bd_queue_refuse(queue, ticket->request);
     }
-    update_promise(queue, need_before);
 }
 
-static size_t count_waiting(const bd_queue *queue)
+bd_status bd_queue_take_place(bd_queue *queue, bd_ticket *ticket, bd_sender sender, uint64_t priority,
+                              size_t count, bd_error *err)
 {
-    return queue->waiting.cost.count - queue->waiting.fanout_member_count + queue->waiting_fanouts;
-}
-
-bd_status bd_queue_check_place(const bd_queue *queue, bd_error *err)
-{
-    if (queue->is_closed)
-        return bd_fail(err, BD_UNAVAILABLE, "the model is being unloaded");
-    if (count_waiting(queue) >= queue->policy.queue_limit)
-        return bd_fail(err, BD_OVERLOADED,
-                       "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
-                       queue->policy.queue_limit);
+    bd_ticket *displaced;
+    BD_TRY(find_place(queue, sender, 0, &displaced, err));
+    BD_TRY(bd_ticket_open(&queue->waiting.flows, ticket, sender, priority, count, err));
+    if (displaced)
+        displace(queue, displaced);
+    bd_ticket_set_place(&queue->waiting.flows, ticket, true);
     return BD_OK;
 }
 
 static bd_status admit(bd_queue *queue, bd_request *request, bd_error *err)
 {
-    if (!request->fanout || queue->is_closed)
-        BD_TRY(bd_queue_check_place(queue, err));
+    bd_queue_entry *entry = &request->entry;
+    BD_TRY(check_open(queue, err));
     BD_TRY(check_room(request, err));
-    bd_request_limit_reply(request, request->peak_bytes);
+    entry->own_ticket.request = request;
+    entry->ticket = request->fanout ? &request->fanout->ticket : &entry->own_ticket;
     if (request->fanout)
         bd_batch_cost_add(&request->fanout->cost, request);
+    else
+        BD_TRY(bd_queue_take_place(queue, entry->ticket, request->sender, request->priority, 1, err));
+    bd_request_limit_reply(request, request->peak_bytes);
+    bd_ticket_begin_member(entry->ticket, bd_request_work(request));
     return BD_OK;
+}
+
+void bd_queue_forget(bd_queue *queue, bd_request *request)
+{
+    bd_ticket_end_member(&queue->waiting.flows, request->entry.ticket, bd_request_work(request));
+    if (request->fanout)
+        bd_batch_cost_remove(&request->fanout->cost, request);
+    else
+        bd_ticket_close(&queue->waiting.flows, request->entry.ticket);
 }
 
 /* Lets workers, the timer or the next flush know of a request that has just joined. */
 static void announce(bd_queue *queue, const bd_request *request)
 {
-    bd_scheduler *scheduler = queue->scheduler;
-    bd_scheduler_set_alarm(scheduler, request->entry.deadline_ns);
-    if (!bd_queue_is_ready(queue, request->entry.arrival_ns))
+    /* An arrival can lie further back than the end of a delay that has been seen to pass. */
+    if (!bd_queue_file(queue, queue->policy.max_delay_ns ? bd_now_ns() : request->entry.arrival_ns))
         return;
     bd_batch_cost cost = {0};
     bd_batch_cost_add(&cost, request);
-    if (queue->policy.mode == BD_MODE_BATCHED && bd_batch_cost_is_tiny(&cost, &queue->speed)) {
-        queue->is_held = true;
-        atomic_store_explicit(&scheduler->has_held, true, memory_order_relaxed);
-    } else {
-        bd_scheduler_post(scheduler);
-    }
-}
-
-static bd_dispatch new_dispatch(bd_queue *queue, size_t most_bytes)
-{
-    return (bd_dispatch){.queue = queue,
-                         .batch.runner = &queue->runner,
-                         .memory = {.budget = queue->scheduler->options.budget, .most_at_start = most_bytes}};
-}
-
-/* Has the request leave the wait list, if it is there, and join the batch, if there is memory for it. */
-static bd_fit join_dispatch(bd_dispatch *dispatch, bd_request *request)
-{
-    bd_queue *queue = dispatch->queue;
-    bd_batch_cost grown = dispatch->cost;
-    bd_batch_cost_add(&grown, request);
-    bd_fit fit = bd_run_memory_add(&dispatch->memory,
-                                   bd_batch_cost_run_bytes(&grown) - bd_batch_cost_run_bytes(&dispatch->cost),
-                                   request->memory, request->reply_bytes);
-    if (fit != BD_FITS)
-        return fit;
-    if (request->entry.is_waiting)
-        stop_waiting(queue, request);
-    bd_batch_add(&dispatch->batch, request);
-    dispatch->cost = grown;
-    if (request->fanout && --request->fanout->unstarted == 0)
-        queue->waiting_fanouts--;
-    return BD_FITS;
+    if (queue->policy.mode == BD_MODE_BATCHED && bd_batch_cost_is_tiny(&cost, &queue->speed))
+        bd_queue_set_held(queue, true);
+    else
+        bd_scheduler_post(queue->scheduler);
 }
 
 /* False if it has to wait for memory, as in the other modes. */
 static bool run_in_place(bd_queue *queue, bd_request *request)
 {
-    bd_dispatch dispatch = new_dispatch(queue, SIZE_MAX);
-    if (queue->waiting.first || join_dispatch(&dispatch, request) != BD_FITS)
+    bd_dispatch dispatch = bd_dispatch_new(queue, SIZE_MAX);
+    if (queue->waiting.first || bd_dispatch_add(&dispatch, request) != BD_FITS)
         return false;
     bd_scheduler_run(queue->scheduler, &dispatch, BD_CALLERS_THREAD);
     return true;
@@ -218,119 +210,47 @@ void bd_queue_run_again(bd_queue *queue, bd_request *request)
     request->peak_bytes = request->entry.next_peak_bytes;
     request->is_complete = false;
     if (request->fanout) {
-        queue->waiting_fanouts += request->fanout->unstarted++ == 0;
+        request->fanout->unstarted++;
         bd_batch_cost_add(&request->fanout->cost, request);
     }
+    bd_ticket_set_place(&queue->waiting.flows, request->entry.ticket, true);
     start_waiting(queue, request);
     bd_scheduler_post(queue->scheduler);
 }
 
-double bd_queue_fullness(const bd_queue *queue, const bd_batch_cost *cost, uint64_t timeout_ns)
-{
-    size_t share_bytes = queue->scheduler->options.budget->usage.limit / BUDGET_SHARES + 1;
-    double of_policy = bd_batch_cost_fullness(cost, &queue->speed, &queue->policy, timeout_ns);
-    double of_memory = (double)bd_batch_cost_run_bytes(cost) / (double)share_bytes;
-    return BD_MAX(of_policy, of_memory);
-}
-
-static double fullness(const bd_queue *queue, const bd_batch_cost *cost, const bd_request *first)
-{
-    return bd_queue_fullness(queue, cost, timeout_of(queue, first));
-}
-
-bool bd_queue_is_ready(bd_queue *queue, uint64_t now_ns)
-{
-    const bd_wait_list *waiting = &queue->waiting;
-    if (!waiting->first || (queue->policy.is_offloaded && queue->running_batches >= OFFLOADED_BATCHES))
-        return false;
-    if (now_ns < queue->retry_ns) {
-        bd_scheduler_set_alarm(queue->scheduler, queue->retry_ns);
-        return false;
-    }
-    if (queue->policy.max_delay_ns == 0 || waiting->first->entry.reruns > 0 ||
-        fullness(queue, &waiting->cost, waiting->first) >= 1)
-        return true;
-    if (queue->policy.enough_rows && waiting->cost.rows >= queue->policy.enough_rows)
-        return true;
-    if (now_ns >= queue->delay_end_ns)
-        queue->delay_end_ns = later_by(bd_wait_list_first_arrival(waiting), queue->policy.max_delay_ns);
-    if (now_ns >= queue->delay_end_ns)
-        return true;
-    bd_scheduler_set_alarm(queue->scheduler, queue->delay_end_ns);
-    return false;
-}
-
-static bool has_place(const bd_dispatch *dispatch, const bd_request *request)
-{
-    const bd_request *first = dispatch->batch.members;
-    if (!first)
-        return true;
-    bd_batch_cost grown = dispatch->cost;
-    bd_batch_cost_add(&grown, request);
-    return first->entry.reruns == 0 && request->entry.reruns == 0 &&
-           grown.count <= dispatch->queue->most_members && fullness(dispatch->queue, &grown, first) <= 1;
-}
-
-/* Promises no memory to a request that waits for a client, as nobody could use it meanwhile. */
-static void note_fit(bd_queue *queue, bd_request *request, bd_fit fit)
-{
-    bool awaits_clients = fit == BD_STALLED || fit == BD_BEHIND;
-    if (fit == BD_FITS || awaits_clients == request->entry.awaits_clients)
-        return;
-    size_t need_before = queue->waiting.largest_need;
-    bd_wait_list_set_awaits_clients(&queue->waiting, request, awaits_clients);
-    update_promise(queue, need_before);
-}
-
-bd_fit bd_queue_seal(bd_queue *queue, size_t most_bytes, uint64_t now_ns, bd_dispatch *dispatch)
-{
-    *dispatch = new_dispatch(queue, most_bytes);
-    bd_fit fit = BD_BLOCKED;
-    size_t blocked_count = 0;
-    for (bd_request *request = queue->waiting.first, *next;
-         request && fit != BD_FITS_LATER && has_place(dispatch, request); request = next) {
-        next = request->entry.next;
-        fit = join_dispatch(dispatch, request);
-        bool is_blocked = fit == BD_BLOCKED || fit == BD_STALLED;
-        if (is_blocked && dispatch->batch.count > 0)
-            break; /* it may only lack the room that this batch has taken */
-        if ((is_blocked || fit == BD_BEHIND) && !request->entry.blocked_at_ns)
-            request->entry.blocked_at_ns = now_ns;
-        note_fit(queue, request, fit);
-        if (is_blocked)
-            bd_queue_note_blocked(queue, request, fit, blocked_count++ == 0, now_ns);
-    }
-    fit = dispatch->batch.count > 0 ? BD_FITS : fit == BD_FITS_LATER ? fit : BD_BLOCKED;
-    queue->search_ns = now_ns;
-    queue->retry_ns = fit == BD_BLOCKED ? now_ns + BD_RETRY_NS : 0;
-    return fit;
-}
-
 void bd_queue_drop(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_batch *ended)
 {
-    stop_waiting(queue, request);
-    uint64_t waited_ns = now_ns - BD_MIN(request->entry.arrival_ns, now_ns);
-    if (request->fanout)
-        bd_batch_cost_remove(&request->fanout->cost, request);
-    else
-        bd_stats_count_drop(&queue->stats, request->error.status, waited_ns);
+    bd_wait_list_leave(&queue->waiting, request, 0);
+    bd_queue_forget(queue, request);
+    if (!request->fanout)
+        bd_stats_count_drop(&queue->stats, request->error.status,
+                            now_ns - BD_MIN(request->entry.arrival_ns, now_ns));
     bd_batch_add(ended, request);
 }
 
 void bd_queue_expire(bd_queue *queue, uint64_t now_ns, bd_batch *ended)
 {
     while (bd_wait_list_first_deadline(&queue->waiting) <= now_ns) {
-        bd_request *request = queue->waiting.first_due;
-        if (request->entry.blocked_by)
+        bd_request *request = BD_HEAP_FIRST(&queue->waiting.due, bd_request, entry.due);
+        if (request->entry.is_displaced)
+            fail_as_displaced(queue, &request->error);
+        else if (request->entry.blocked_by)
             bd_error_set(&request->error, BD_OVERLOADED,
                          "the server is busy: %s hold the part of max_memory that the request needs",
                          request->entry.blocked_by);
         else
             bd_error_set(&request->error, BD_EXPIRED,
                          "Request timeout expired: it was still in the queue after %" PRIu64 " microseconds",
-                         timeout_of(queue, request) / BD_NS_PER_US);
+                         bd_queue_timeout(queue, request) / BD_NS_PER_US);
         bd_queue_drop(queue, request, now_ns, ended);
     }
+}
+
+void bd_queue_review(bd_queue *queue, uint64_t now_ns)
+{
+    bool was_ready = bd_heap_has(&queue->scheduler->queues[BD_BY_SERVICE], &queue->nodes[BD_BY_SERVICE]);
+    if (bd_queue_file(queue, now_ns) && !was_ready)
+        bd_scheduler_post(queue->scheduler);
 }
 
 void bd_queue_cancel(bd_queue *queue, bd_request *request)
@@ -340,7 +260,9 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
     request->entry.is_cancelled = true;
     if (request->entry.is_waiting) {
         bd_error_set(&request->error, BD_CANCELLED, "the client left before the request ran");
-        bd_queue_drop(queue, request, bd_now_ns(), &ended);
+        uint64_t now_ns = bd_now_ns();
+        bd_queue_drop(queue, request, now_ns, &ended);
+        bd_queue_review(queue, now_ns);
     }
     pthread_mutex_unlock(&queue->scheduler->lock);
     bd_batch_notify(&ended);
@@ -350,8 +272,7 @@ void bd_queue_end_delay(bd_queue *queue)
 {
     BD_LOCK(&queue->scheduler->lock);
     queue->policy.max_delay_ns = 0;
-    if (queue->waiting.first)
-        bd_scheduler_post(queue->scheduler);
+    bd_queue_review(queue, bd_now_ns());
 }
 
 void bd_queue_abort(bd_queue *queue)
@@ -364,6 +285,7 @@ void bd_queue_abort(bd_queue *queue)
         bd_error_set(&request->error, BD_UNAVAILABLE, "the model was unloaded before the request ran");
         bd_queue_drop(queue, request, now_ns, &ended);
     }
+    bd_queue_review(queue, now_ns);
     pthread_mutex_unlock(&queue->scheduler->lock);
     bd_batch_notify(&ended);
 }
@@ -378,7 +300,7 @@ void bd_queue_stats(bd_queue *queue, bd_stats *out)
 {
     BD_LOCK(&queue->scheduler->lock);
     *out = queue->stats;
-    out->waiting = count_waiting(queue);
+    out->waiting = queue->waiting.flows.place_count;
 }
 
 void bd_queue_free(bd_queue *queue)

@@ -37,8 +37,12 @@ bd_account *bd_queue_account(bd_queue *queue);
  * bd_scheduler_flush. The request's wait is counted from now_ns, a recent bd_now_ns().
  * On failure done is not called: BD_OVERLOADED if the queue or the memory budget is full,
  * BD_TOO_LARGE if the budget could never hold it, BD_UNAVAILABLE once aborted. *err may be the
- * request's own. */
+ * request's own. A request that waits can still lose its place in a full queue to a lighter caller, and
+ * then ends with BD_OVERLOADED. */
 BD_MUST_USE bd_status bd_queue_submit(bd_queue *queue, bd_request *request, uint64_t now_ns, bd_error *err);
+
+/* Fails if a request from `sender` would find no place, once `coming` others have taken theirs. */
+BD_MUST_USE bd_status bd_queue_check_place(bd_queue *queue, bd_sender sender, size_t coming, bd_error *err);
 
 /* Ends an accepted request with BD_CANCELLED, from inside this call, if it still waits. If it
  * runs, it ends at the runner's next step. It may have ended already. */

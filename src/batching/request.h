@@ -2,10 +2,12 @@
 #pragma once
 
 #include "batching/budget.h"
+#include "batching/heap.h"
 #include "core/array/context.h"
 
 typedef struct bd_request bd_request;
 typedef struct bd_fanout bd_fanout;
+typedef struct bd_flow bd_flow;
 
 /* Who sent a request. Its *caller* is the key, or the connection if it has none. */
 typedef struct bd_sender {
@@ -13,14 +15,26 @@ typedef struct bd_sender {
     uint64_t connection;
 } bd_sender;
 
+/* What a request, or a whole fan-out, holds in its queue from when it is accepted until it has run. */
+typedef struct bd_ticket {
+    bd_request *request; /* one of these two is NULL */
+    bd_fanout *fanout;
+    bd_flow *flow, *caller;
+    struct bd_ticket *prev, *next; /* among its caller's places; `prev` is NULL while it has none */
+    size_t unended;                /* of its members */
+} bd_ticket;
+
 /* The queue's own state for a request that it has borrowed. */
 typedef struct bd_queue_entry {
-    bd_request *prev, *next;         /* in its queue or its batch */
-    bd_request *prev_due, *next_due; /* among those that wait with a deadline */
+    bd_request *prev, *next; /* in its queue or its batch */
+    bd_request *prev_in_flow, *next_in_flow;
+    bd_heap_node due; /* among those that wait with a deadline */
+    bd_ticket own_ticket, *ticket;
     uint64_t arrival_ns, deadline_ns;
     size_t input_bytes;
     int64_t rows;
     bool is_waiting;
+    bool is_displaced;        /* it has lost its place to a lighter caller */
     atomic_bool is_cancelled; /* read by the run */
     bool lacked_memory;       /* in the run that has just ended */
     size_t next_peak_bytes;   /* the memory to wait for before the next */
@@ -47,6 +61,7 @@ struct bd_request {
     /* What its caller holds for it, the inputs included. The members of a fan-out share one. */
     bd_reservation *memory;
 
+    /* A member of a fan-out has that one's sender and priority, whatever these two say. */
     bd_sender sender;
     uint64_t priority;   /* 1 goes first; 0 goes after every number */
     uint64_t timeout_ns; /* the longest wait in the queue; 0 for the queue's own */

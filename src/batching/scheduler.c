@@ -1,6 +1,5 @@
 #include <signal.h>
 #include <string.h>
-#include <utlist.h>
 
 #include "base/clock.h"
 #include "base/util.h"
@@ -16,14 +15,6 @@ void bd_scheduler_post(bd_scheduler *scheduler)
     scheduler->is_posted = true;
     scheduler->task_count++;
     nd_workers_submit(&scheduler->task);
-}
-
-void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns)
-{
-    if (at_ns >= scheduler->alarm_ns)
-        return;
-    scheduler->alarm_ns = at_ns;
-    pthread_cond_signal(&scheduler->alarm);
 }
 
 /* Calls the observers with the lock let go. Any queue may be gone afterwards. `outputs` is NULL, or the
@@ -42,6 +33,7 @@ static void notify(bd_scheduler *scheduler, bd_batch *ended, bd_run_memory *outp
 void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch, bd_thread_kind thread)
 {
     bd_dispatch_run(dispatch);
+    dispatch->yielding.is_counted = true;
     notify(scheduler, &dispatch->batch, &dispatch->memory, thread);
     if (scheduler->lacks_memory) {
         scheduler->lacks_memory = false;
@@ -49,15 +41,22 @@ void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch, bd_thread_
     }
 }
 
-/* Ends the requests that are past their deadline, and returns the time of its last check. */
-static uint64_t expire(bd_scheduler *scheduler, bd_thread_kind thread)
+static uint64_t first_alarm(const bd_scheduler *scheduler)
+{
+    const bd_heap_node *first = scheduler->queues[BD_BY_ALARM].first;
+    return first ? first->key.rank : BD_NEVER;
+}
+
+uint64_t bd_scheduler_expire(bd_scheduler *scheduler, bd_thread_kind thread)
 {
     for (;;) {
         uint64_t now_ns = bd_now_ns();
         bd_batch ended = {0};
-        for (bd_queue *queue = scheduler->active, *next; queue; queue = next) {
-            next = queue->next;
+        while (first_alarm(scheduler) <= now_ns) {
+            bd_queue *queue = bd_scheduler_first(scheduler, BD_BY_ALARM);
             bd_queue_expire(queue, now_ns, &ended);
+            if (bd_queue_file(queue, now_ns))
+                bd_scheduler_post(scheduler);
         }
         if (ended.count == 0)
             return now_ns;
@@ -65,58 +64,39 @@ static uint64_t expire(bd_scheduler *scheduler, bd_thread_kind thread)
     }
 }
 
-/* The ready queue that has had the least worker time, of those that this search has not passed, or NULL. */
-static bd_queue *next_queue(bd_scheduler *scheduler, uint64_t now_ns)
-{
-    bd_queue *next = NULL;
-    for (bd_queue *queue = scheduler->active; queue; queue = queue->next)
-        if (queue->passed_in != scheduler->search_count && bd_queue_is_ready(queue, now_ns) &&
-            (!next || queue->served_ns < next->served_ns))
-            next = queue;
-    return next;
-}
-
-/* A queue that waits for running batches to end is passed, but only by batches that could not make it wait
- * any longer, even if every worker ran one. */
+/* Tries the ready queue that has had the least worker time. One that waits for running batches to end is
+ * passed, but only by batches that could not make it wait any longer, even if every worker ran one. */
 static bool find_batch(bd_scheduler *scheduler, uint64_t now_ns, bd_dispatch *dispatch)
 {
-    scheduler->search_count++;
     size_t most_bytes = SIZE_MAX;
-    for (bd_queue *queue; (queue = next_queue(scheduler, now_ns));) {
-        bd_fit fit = bd_queue_seal(queue, most_bytes, now_ns, dispatch);
-        if (fit != BD_FITS_LATER)
-            return fit == BD_FITS;
+    bd_fit fit = BD_FITS_LATER;
+    bd_queue *passed = NULL, *queue;
+    while ((queue = bd_scheduler_first(scheduler, BD_BY_SERVICE)) &&
+           (fit = bd_queue_seal(queue, most_bytes, now_ns, dispatch)) == BD_FITS_LATER) {
         scheduler->lacks_memory = true;
-        queue->passed_in = scheduler->search_count;
+        bd_queue_pass(queue, BD_BY_SERVICE, &passed);
         size_t beside = bd_budget_room_beside(scheduler->options.budget, queue->waiting.largest_need);
         most_bytes = BD_MIN(most_bytes, beside / (size_t)nd_workers_count());
     }
-    return false;
+    if (bd_scheduler_first(scheduler, BD_BY_SERVICE))
+        bd_scheduler_post(scheduler);
+    bd_queues_restore(passed, now_ns);
+    return fit == BD_FITS;
 }
 
 static void work(nd_task *task)
 {
     bd_scheduler *scheduler = (bd_scheduler *)((char *)task - offsetof(bd_scheduler, task));
     BD_LOCK(&scheduler->lock);
+    uint64_t now_ns = bd_scheduler_expire(scheduler, BD_OWN_THREAD);
     scheduler->is_posted = false;
-    uint64_t now_ns = expire(scheduler, BD_OWN_THREAD);
     bd_dispatch dispatch;
-    bool is_found = find_batch(scheduler, now_ns, &dispatch);
-    if (next_queue(scheduler, now_ns))
-        bd_scheduler_post(scheduler);
-    if (is_found) {
+    if (find_batch(scheduler, now_ns, &dispatch)) {
         scheduler->served_ns = BD_MAX(scheduler->served_ns, dispatch.queue->served_ns);
-        bd_scheduler_run(scheduler, &dispatch, BD_OWN_THREAD);
+        bd_dispatch_run_yielding(&dispatch, 0);
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
-}
-
-static bd_queue *first_held(const bd_scheduler *scheduler)
-{
-    bd_queue *queue;
-    DL_SEARCH_SCALAR(scheduler->active, queue, is_held, true);
-    return queue;
 }
 
 void bd_scheduler_flush(bd_scheduler *scheduler)
@@ -124,17 +104,15 @@ void bd_scheduler_flush(bd_scheduler *scheduler)
     if (!atomic_load_explicit(&scheduler->has_held, memory_order_relaxed))
         return;
     BD_LOCK(&scheduler->lock);
-    uint64_t now_ns = expire(scheduler, BD_CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
-    for (bd_queue *queue; (queue = first_held(scheduler));) {
+    uint64_t now_ns = bd_scheduler_expire(scheduler, BD_CALLERS_THREAD), until_ns = now_ns + FLUSH_NS;
+    for (bd_queue *queue; (queue = bd_scheduler_first(scheduler, BD_HELD));) {
         bd_dispatch dispatch;
-        if (!bd_queue_is_ready(queue, now_ns)) {
-            queue->is_held = false;
-        } else if (now_ns < until_ns && bd_batch_cost_is_tiny(&queue->waiting.cost, &queue->speed) &&
-                   bd_queue_seal(queue, SIZE_MAX, now_ns, &dispatch) == BD_FITS) {
+        if (now_ns < until_ns && bd_batch_cost_is_tiny(&queue->waiting.cost, &queue->speed) &&
+            bd_queue_seal(queue, SIZE_MAX, now_ns, &dispatch) == BD_FITS) {
             bd_scheduler_run(scheduler, &dispatch, BD_CALLERS_THREAD);
-            now_ns = expire(scheduler, BD_CALLERS_THREAD);
+            now_ns = bd_scheduler_expire(scheduler, BD_CALLERS_THREAD);
         } else {
-            queue->is_held = false;
+            bd_queue_set_held(queue, false);
             bd_scheduler_post(scheduler);
         }
     }
@@ -145,13 +123,8 @@ static void *keep_time(void *argument)
 {
     bd_scheduler *scheduler = argument;
     BD_LOCK(&scheduler->lock);
-    for (uint64_t now_ns; now_ns = expire(scheduler, BD_OWN_THREAD), !scheduler->is_stopping;) {
-        scheduler->alarm_ns = BD_NEVER;
-        for (bd_queue *queue = scheduler->active; queue; queue = queue->next) {
-            bd_scheduler_set_alarm(scheduler, bd_wait_list_first_deadline(&queue->waiting));
-            if ((queue->policy.max_delay_ns > 0 || queue->retry_ns) && bd_queue_is_ready(queue, now_ns))
-                bd_scheduler_post(scheduler);
-        }
+    while (bd_scheduler_expire(scheduler, BD_OWN_THREAD), !scheduler->is_stopping) {
+        scheduler->alarm_ns = first_alarm(scheduler);
         bd_wait_until(&scheduler->alarm, &scheduler->lock, scheduler->alarm_ns);
     }
     return NULL;

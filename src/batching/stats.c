@@ -42,8 +42,8 @@ static void add(bd_duration *duration, uint64_t ns)
 
 static void add_compute(bd_compute_stats *compute, const bd_batch_times *times)
 {
-    add(&compute->input, times->stacked_ns - times->start_ns);
-    add(&compute->infer, times->ran_ns - times->stacked_ns);
+    add(&compute->input, times->stacked_ns - times->start_ns - times->stacked_paused_ns);
+    add(&compute->infer, times->ran_ns - times->stacked_ns - times->ran_paused_ns);
     add(&compute->output, times->torn_ns - times->ran_ns);
 }
 
@@ -62,11 +62,12 @@ void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, 
         stats->failures[status == BD_CANCELLED ? BD_FAILURE_CANCELLED : BD_FAILURE_BACKEND]++;
         return;
     }
+    uint64_t waited_ns = times->start_ns - arrival_ns + bd_batch_paused_ns(times);
     add(&stats->success, times->torn_ns - arrival_ns);
-    add(&stats->queue, times->start_ns - arrival_ns);
+    add(&stats->queue, waited_ns);
     add_compute(&stats->compute, times);
     observe(stats->latency_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->torn_ns - arrival_ns);
-    observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->start_ns - arrival_ns);
+    observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, waited_ns);
 }
 
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times)

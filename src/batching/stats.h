@@ -41,11 +41,12 @@ typedef struct bd_stats {
     uint64_t execution_count;   /* batches that answered any */
 
     /* These count requests. Each is charged its batch's whole time; `queue` and `compute` are those
-     * of the requests that succeeded. */
+     * of the requests that succeeded. While its batch is paused, a request counts as queued. */
     bd_duration success, fail, queue;
     bd_compute_stats compute;
     uint64_t failures[BD_FAILURE_COUNT];
 
+    bd_duration yields;                              /* the pauses that batches made for other batches */
     bd_compute_stats batches[BD_BATCH_SIZE_CLASSES]; /* these count batches; most classes stay at 0 */
 
     /* How `success`, `queue` and the rows of each execution are distributed. */
@@ -59,7 +60,13 @@ uint64_t bd_stats_batch_size(size_t size_class);
 /* When a batch was sealed, and when each of its three stages ended. */
 typedef struct bd_batch_times {
     uint64_t start_ns, stacked_ns, ran_ns, torn_ns;
+    uint64_t stacked_paused_ns, ran_paused_ns; /* how much of those two stages it gave away */
 } bd_batch_times;
+
+static inline uint64_t bd_batch_paused_ns(const bd_batch_times *times)
+{
+    return times->stacked_paused_ns + times->ran_paused_ns;
+}
 
 /* Counts a request that ran. */
 void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, const bd_batch_times *times);

@@ -4,21 +4,6 @@
 
 #include "base/util.h"
 
-/* 0, which asks for no priority, wraps round to the last place. */
-static uint64_t rank_of(const bd_request *request)
-{
-    return request->priority - 1;
-}
-
-/* One that runs again gets back its place by arrival. */
-static bool goes_before(const bd_request *request, const bd_request *other)
-{
-    if (rank_of(request) != rank_of(other))
-        return rank_of(request) < rank_of(other);
-    const bd_queue_entry *own = &request->entry, *others = &other->entry;
-    return own->reruns > 0 && (others->reruns == 0 || own->arrival_ns < others->arrival_ns);
-}
-
 static size_t need_of(const bd_request *request)
 {
     return request->entry.awaits_clients ? 0 : bd_request_need(request);
@@ -43,44 +28,25 @@ static void forget_need(bd_wait_list *list, size_t need)
         note_need(list, other);
 }
 
-/* Both lists are searched from the back, where a newcomer nearly always belongs. */
-
-static void join_by_priority(bd_wait_list *list, bd_request *request)
-{
-    bd_request *ahead = list->first ? list->first->entry.prev : NULL;
-    while (ahead && goes_before(request, ahead))
-        ahead = ahead == list->first ? NULL : ahead->entry.prev;
-    DL_APPEND_ELEM2(list->first, ahead, request, entry.prev, entry.next);
-}
-
-static void join_by_deadline(bd_wait_list *list, bd_request *request)
-{
-    bd_request *ahead = list->first_due ? list->first_due->entry.prev_due : NULL;
-    while (ahead && ahead->entry.deadline_ns > request->entry.deadline_ns)
-        ahead = ahead == list->first_due ? NULL : ahead->entry.prev_due;
-    DL_APPEND_ELEM2(list->first_due, ahead, request, entry.prev_due, entry.next_due);
-}
-
 void bd_wait_list_join(bd_wait_list *list, bd_request *request)
 {
-    join_by_priority(list, request);
+    DL_APPEND2(list->first, request, entry.prev, entry.next);
+    bd_flows_join(&list->flows, request);
     if (request->entry.deadline_ns != BD_NEVER)
-        join_by_deadline(list, request);
+        bd_wait_list_set_deadline(list, request, request->entry.deadline_ns);
     request->entry.is_waiting = true;
     request->entry.awaits_clients = false;
     request->entry.blocked_at_ns = 0;
-    list->fanout_member_count += request->fanout != NULL;
     bd_batch_cost_add(&list->cost, request);
     note_need(list, request);
 }
 
-void bd_wait_list_leave(bd_wait_list *list, bd_request *request)
+void bd_wait_list_leave(bd_wait_list *list, bd_request *request, double work)
 {
     DL_DELETE2(list->first, request, entry.prev, entry.next);
-    if (request->entry.deadline_ns != BD_NEVER)
-        DL_DELETE2(list->first_due, request, entry.prev_due, entry.next_due);
+    bd_flows_leave(&list->flows, request, work);
+    bd_heap_remove(&list->due, &request->entry.due);
     request->entry.is_waiting = false;
-    list->fanout_member_count -= request->fanout != NULL;
     bd_batch_cost_remove(&list->cost, request);
     forget_need(list, need_of(request));
 }
@@ -95,15 +61,13 @@ void bd_wait_list_set_awaits_clients(bd_wait_list *list, bd_request *request, bo
 
 void bd_wait_list_set_deadline(bd_wait_list *list, bd_request *request, uint64_t deadline_ns)
 {
-    if (request->entry.deadline_ns != BD_NEVER)
-        DL_DELETE2(list->first_due, request, entry.prev_due, entry.next_due);
     request->entry.deadline_ns = deadline_ns;
-    join_by_deadline(list, request);
+    bd_heap_set(&list->due, &request->entry.due, (bd_heap_key){deadline_ns});
 }
 
 uint64_t bd_wait_list_first_deadline(const bd_wait_list *list)
 {
-    return list->first_due ? list->first_due->entry.deadline_ns : BD_NEVER;
+    return list->due.first ? list->due.first->key.rank : BD_NEVER;
 }
 
 uint64_t bd_wait_list_first_arrival(const bd_wait_list *list)

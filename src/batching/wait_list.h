@@ -4,20 +4,21 @@
 
 #include "base/clock.h"
 #include "batching/batch_cost.h"
+#include "batching/flows.h"
 
-/* All zeros is empty. */
+/* Empty when it is all zeros but for `flows`. */
 typedef struct bd_wait_list {
-    bd_request *first;     /* by priority, then by arrival */
-    bd_request *first_due; /* by deadline; those with none are left out */
-    size_t fanout_member_count;
+    bd_request *first; /* in the order that they joined */
+    bd_flows flows;
+    bd_heap due; /* by deadline; those with none are left out */
     bd_batch_cost cost;
     /* The greatest bd_request_need of those that await no clients, and how many have it. */
     size_t largest_need, largest_count;
 } bd_wait_list;
 
-/* The entry's times, rows and bytes must be set. */
+/* The entry's ticket, times, rows and bytes must be set. Leaving charges the request's flow `work`. */
 void bd_wait_list_join(bd_wait_list *list, bd_request *request);
-void bd_wait_list_leave(bd_wait_list *list, bd_request *request);
+void bd_wait_list_leave(bd_wait_list *list, bd_request *request, double work);
 
 /* For a request in the list. */
 void bd_wait_list_set_awaits_clients(bd_wait_list *list, bd_request *request, bool awaits_clients);

@@ -52,6 +52,9 @@ static const struct {
      BD_NS_PER_US},
     {{"nv_inference_pending_request_count", "gauge", "Requests waiting for a worker."}, STAT(waiting), 1},
     {{"batchd_running_requests", "gauge", "Requests in a batch that is running."}, STAT(running), 1},
+    {{"batchd_yields_total", "counter", "Pauses of its batches for shorter or more urgent ones."},
+     STAT(yields.count),
+     1},
 };
 
 typedef struct histogram {
@@ -237,6 +240,17 @@ static void write_devices(bd_bytes *out)
     }
 }
 
+static void write_yielded(const page *p)
+{
+    static const family yielded = {"batchd_yielded_seconds_total", "counter",
+                                   "Time for which its batches were paused."};
+    write_family(p->out, &yielded);
+    for (size_t m = 0; m < p->model_count; m++) {
+        write_series(p->out, yielded.name, "", &p->models[m], NULL, NULL);
+        WRITE(p->out, in_units(p->models[m].stats.yields.ns, BD_NS_PER_S).text, "\n");
+    }
+}
+
 static void write_models(const page *p)
 {
     for (size_t i = 0; i < BD_COUNT(per_model); i++) {
@@ -249,6 +263,7 @@ static void write_models(const page *p)
     write_failures(p);
     write_placements(p);
     write_texts(p);
+    write_yielded(p);
     for (size_t i = 0; i < BD_COUNT(histograms); i++) {
         write_family(p->out, &histograms[i].family);
         for (size_t m = 0; m < p->model_count; m++)

@@ -68,13 +68,20 @@ bd_status bd_queueing_make(bd_queueing *queueing, const bd_contract *contract, c
     return BD_OK;
 }
 
+uint64_t bd_queueing_priority(const bd_queueing *queueing, uint64_t asked)
+{
+    const Inference__DynamicBatching *batching = queueing->batching;
+    bool takes_default =
+        batching && batching->priority_levels && (!asked || asked > batching->priority_levels);
+    return takes_default ? batching->default_priority_level : asked;
+}
+
 void bd_queueing_admit(const bd_queueing *queueing, bd_infer *infer)
 {
     const Inference__DynamicBatching *batching = queueing->batching;
     if (!batching)
         return;
-    if (batching->priority_levels && (!infer->priority || infer->priority > batching->priority_levels))
-        infer->priority = batching->default_priority_level;
+    infer->priority = bd_queueing_priority(queueing, infer->priority);
 
     const Inference__QueuePolicy *policy = batching->default_queue_policy;
     for (size_t i = 0; i < batching->n_priority_queue_policy; i++)

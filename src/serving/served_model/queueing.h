@@ -16,3 +16,6 @@ BD_MUST_USE bd_status bd_queueing_make(bd_queueing *queueing, const bd_contract 
 
 /* Gives a request the priority and the timeout of its level. */
 void bd_queueing_admit(const bd_queueing *queueing, bd_infer *infer);
+
+/* The priority of a request that has asked for this one, or for none with 0. */
+uint64_t bd_queueing_priority(const bd_queueing *queueing, uint64_t asked);

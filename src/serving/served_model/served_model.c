@@ -174,15 +174,12 @@ static void enqueue(bd_call *call)
 }
 
 /* A call that is decoded on another thread counts against queue_limit meanwhile. */
-static bd_status count_decoding(bd_served_model *served, bd_error *err)
+static bd_status count_decoding(bd_served_model *served, bd_sender sender, bd_error *err)
 {
-    bd_stats stats;
-    bd_queue_stats(served->servable.queue, &stats);
-    if (stats.waiting + served->decoding++ < served->queueing.policy.queue_limit)
-        return BD_OK;
-    served->decoding--;
-    return bd_fail(err, BD_OVERLOADED, "Exceeds maximum queue size: the queue is full at queue_limit = %zu",
-                   served->queueing.policy.queue_limit);
+    bd_status status = bd_queue_check_place(served->servable.queue, sender, served->decoding++, err);
+    if (status != BD_OK)
+        served->decoding--;
+    return status;
 }
 
 static void submit(bd_call *call)
@@ -191,7 +188,8 @@ static void submit(bd_call *call)
     call->request.write_reply = encode;
     call->request.done = end;
     call->request.context = call;
-    if (call->is_heavy && count_decoding((bd_served_model *)call->servable, &call->request.error) != BD_OK)
+    if (call->is_heavy && count_decoding((bd_served_model *)call->servable, call->request.sender,
+                                         &call->request.error) != BD_OK)
         bd_call_refuse(call);
     else
         bd_call_step(call, decode, call->is_heavy, enqueue);

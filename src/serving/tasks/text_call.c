@@ -130,7 +130,7 @@ static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, 
     const job *self = (job *)fanout;
     bd_sequence sequence = bd_text_request_sequence(&self->request, model_of(self), index);
     bd_text_member *member;
-    BD_TRY(bd_text_member_new(model_of(self), &sequence, &member, err));
+    BD_TRY(bd_text_member_new(model_of(self), &sequence, fanout->priority, &member, err));
     bd_reading_cost cost = bd_reading_estimate(model_of(self), member->length);
     if (task_of(self)->needs_places)
         cost.work += bd_text_at(&self->request, index)->source.size;
@@ -207,7 +207,13 @@ void bd_text_call_submit(bd_call *call)
 {
     job *self = call->request.context;
     size_t count = self->request.count;
-    self->fanout = (bd_fanout){count, make_member, take_member, join};
+    self->fanout =
+        (bd_fanout){count,
+                    make_member,
+                    take_member,
+                    join,
+                    call->request.sender,
+                    bd_queueing_priority(&model_of(self)->served->queueing, self->request.priority)};
     if (count && task_of(self)->runs_model &&
         bd_fanout_open(&self->fanout, call->servable->queue, call->arrival_ns, &call->request.error) != BD_OK)
         end(call);

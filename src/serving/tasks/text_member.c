@@ -41,8 +41,8 @@ static bd_status write_inputs(bd_text_member *member, const bd_text_model *model
     return BD_OK;
 }
 
-bd_status bd_text_member_new(const bd_text_model *model, const bd_sequence *sequence, bd_text_member **out,
-                             bd_error *err)
+bd_status bd_text_member_new(const bd_text_model *model, const bd_sequence *sequence, uint64_t priority,
+                             bd_text_member **out, bd_error *err)
 {
     nd_buffer *memory;
     BD_TRY(nd_buffer_new(sizeof(bd_text_member), &memory, err));
@@ -51,6 +51,7 @@ bd_status bd_text_member_new(const bd_text_model *model, const bd_sequence *sequ
     BD_TRY(bd_infer_init(&member->infer, model->servable.signature, NULL, err));
     BD_TRY(write_inputs(member, model, sequence, err));
     BD_TRY(bd_infer_seal(&member->infer, false, err));
+    member->infer.priority = priority;
     BD_TRY(bd_served_model_admit(model->served, &member->infer, err));
     BD_TRY(bd_request_prepare(&member->request, model->served->model, &member->infer, err));
     *out = BD_TAKE(member);
@@ -62,7 +63,7 @@ bd_status bd_text_member_blank(const bd_text_model *model, size_t length, bd_tex
     BD_AUTO_FREE int32_t *ids = calloc(length, sizeof *ids);
     if (!ids)
         return bd_no_memory(err);
-    return bd_text_member_new(model, &(bd_sequence){BD_RAW_IDS, {ids}, {length}}, out, err);
+    return bd_text_member_new(model, &(bd_sequence){BD_RAW_IDS, {ids}, {length}}, 0, out, err);
 }
 
 bd_status bd_text_member_output(const bd_text_member *member, const bd_text_model *model, nd_array *out,

@@ -13,7 +13,7 @@ typedef struct bd_text_member {
 
 /* Makes the model's inputs, and a request for them. On BD_OK the caller owns *out. */
 BD_MUST_USE bd_status bd_text_member_new(const bd_text_model *model, const bd_sequence *sequence,
-                                         bd_text_member **out, bd_error *err);
+                                         uint64_t priority, bd_text_member **out, bd_error *err);
 
 /* The same for `length` tokens of id 0. */
 BD_MUST_USE bd_status bd_text_member_blank(const bd_text_model *model, size_t length, bd_text_member **out,

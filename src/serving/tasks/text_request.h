@@ -32,6 +32,7 @@ typedef struct bd_text_request {
     bd_score_function score_function;
     nd_string input_type, prompt_name;                          /* their bytes are NULL if not given */
     uint64_t dimensions, top_n, max_tokens, max_tokens_per_doc; /* 0 if not given */
+    uint64_t priority;                                          /* as a bd_request's */
     uint64_t style;                                             /* the API's own, for its writer */
     char *body;
 

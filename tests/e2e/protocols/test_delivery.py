@@ -228,7 +228,8 @@ def test_sigterm_answers_a_request_that_waits_behind_one_whose_client_leaves(ser
     """The first would run for minutes, long past shutdown_timeout."""
     nodes = " ".join(f"p{i} = MatMul(x{i}, unit)  x{i + 1} = Abs(p{i})" for i in range(3000))
     slow = model_from_text(f"(float[N,512] x0) => (x3000) {{ {nodes} }}", {"unit": np.eye(512, dtype="f4")})
-    server = serve({"m": slow}, {"server.threads": 1, "server.shutdown_timeout": "20s"})
+    no_overtaking = {"batching.max_delay": "1ms"}
+    server = serve({"m": slow}, {"server.threads": 1, "server.shutdown_timeout": "20s"} | no_overtaking)
     ones = np.ones((1, 512), np.float32)
 
     def has_one(gauge):

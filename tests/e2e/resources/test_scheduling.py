@@ -109,12 +109,12 @@ def desk(serve, long_rows):
     ids=["of-the-request", "of-the-queue"],
 )
 def test_a_deadline_is_kept_while_a_long_batch_runs(desk, settings, parameters):
-    desk = desk(settings)
+    desk = desk(settings, quick=SLOW)  # too long to interrupt the other
     running = desk.occupy_worker()
     sent = time.monotonic()
 
     with pytest.raises(InferError, match="503: .*Request timeout expired"):
-        desk.send("quick", **parameters).receive().outputs()
+        desk.send("quick", desk.long_rows, **parameters).receive().outputs()
 
     assert time.monotonic() - sent >= 0.05
     assert is_pending(running)
@@ -143,9 +143,9 @@ def test_higher_priority_overtakes(desk):
 
 
 def test_work_for_a_client_that_left_is_dropped_and_frees_its_place(desk):
-    desk = desk({"batching.queue_limit": 3})
+    desk = desk({"batching.queue_limit": 3}, quick=SLOW)
     running = desk.occupy_worker()
-    for client in [desk.send("quick") for _ in range(3)]:
+    for client in [desk.send("quick", desk.long_rows) for _ in range(3)]:
         client.close()
     wait_until(lambda: desk.outcomes("quick") != (0, 0))
     desk.catch_up()
@@ -199,7 +199,7 @@ def assert_refused_as_busy(reply, cause):
 def test_beyond_queue_limit_a_request_is_refused_at_once(desk):
     desk = desk({"batching.queue_limit": 2})
     running = desk.occupy_worker()
-    accepted = [desk.send("slow") for _ in range(2)]
+    accepted = [desk.send("slow", desk.long_rows // 2) for _ in range(2)]
 
     assert_refused_as_busy(desk.send("slow").receive(), "Exceeds maximum queue size")
 

@@ -136,11 +136,7 @@ def test_a_backlog_of_one_model_leaves_room_for_another(serve):
         assert refusal.status == 503
         assert "requests of this model" in refusal.json()["error"]
 
-        with server.connect() as newcomer:
-            newcomer.send_infer("idle", IMAGE)
-            wait_until(lambda: pending(server, "idle") == 1)
-            stack.close()
-            assert newcomer.receive().status == 200
+        assert server.infer("idle", IMAGE)["y"].size == 1
 
 
 def test_uploads_count_for_their_model_from_the_start(serve):
@@ -166,12 +162,9 @@ def test_grpc_calls_on_one_channel_leave_room_for_another(serve):
         assert settled(lambda: work_bytes(server)) < 13 * MIB
         assert {call.code() for call in calls if call.done()} == {grpc.StatusCode.UNAVAILABLE}
 
-        with server.connect() as newcomer:
-            newcomer.send_infer("idle", IMAGE)
-            wait_until(lambda: pending(server, "idle") == 1)
-            for call in calls:
-                call.cancel()
-            assert newcomer.receive().status == 200
+        assert server.infer("idle", IMAGE)["y"].size == 1
+        for call in calls:
+            call.cancel()
 
 
 def endless():

@@ -240,14 +240,25 @@ void bd_read_object(bd_text_request *request, bd_json *json, const bd_text_field
     BD_JSON_TRY(json, check_required(request->task, field->table, given, json->err));
 }
 
+static void read_priority(bd_text_request *request, bd_json *json, const bd_text_field *field)
+{
+    char *start = json->at;
+    bool is_negative;
+    if (bd_json_integer(json, &is_negative, &request->priority) && !is_negative)
+        return;
+    json->at = start;
+    bd_field_expected(json, field, "a whole number that is not negative");
+}
+
 bd_status bd_text_body_read(bd_text_request *request, bd_bytes *body, const bd_text_field *table,
                             bd_error *err)
 {
     request->body = body->data;
     bd_json json = bd_json_open(body->size ? body->data : "", body->size, err);
-    uint64_t given = read_fields(request, &json, table);
+    const bd_text_field all[] = {{"priority", read_priority}, {.table = table}};
+    uint64_t given = read_fields(request, &json, all);
     BD_TRY(bd_json_close(&json));
-    BD_TRY(check_required(request->task, table, given, err));
+    BD_TRY(check_required(request->task, all, given, err));
     if (request->texts.has_failed)
         return bd_no_memory(err);
     for (size_t i = 0; i < request->count && request->returns_documents; i++)

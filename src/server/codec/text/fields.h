@@ -22,6 +22,7 @@ struct bd_text_field {
     const bd_text_field *table; /* for bd_read_object */
 };
 
+/* Every body may also have "priority". */
 BD_MUST_USE bd_status bd_text_body_read(bd_text_request *request, bd_bytes *body, const bd_text_field *table,
                                         bd_error *err);
 
