@@ -286,7 +286,7 @@ static step_totals run_step(bd_run *run, size_t index)
 {
     const bd_step *step = &run->plan->steps[index];
     step_totals totals = {0};
-    uint64_t waiting = 0;
+    uint64_t waiting = 0, views = 0;
     for (size_t m = 0; m < run->count; m++) {
         bd_run_member *member = &run->members[m];
         member->resolved = NULL;
@@ -298,6 +298,7 @@ static step_totals run_step(bd_run *run, size_t index)
         } else if (member->resolved) {
             totals.members++;
             totals.flops += member->resolved->flops;
+            views += member->resolved->is_view;
         } else if (member->branch) {
             waiting++;
         }
@@ -307,7 +308,7 @@ static step_totals run_step(bd_run *run, size_t index)
         totals = (step_totals){waiting, bd_run_branches(run, step)};
     else if (totals.members == 0 || step->node->op->compute)
         totals.calls = totals.members;
-    else if (step->node->op->flags & BD_OP_RESHAPES)
+    else if ((step->node->op->flags & BD_OP_RESHAPES) || (views == totals.members && !run->stream))
         share_input(run, step->node);
     else
         totals.calls = bd_run_calls(run, step);

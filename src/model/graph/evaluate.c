@@ -98,6 +98,7 @@ bd_status bd_node_resolve(const bd_node *node, const nd_array *in, nd_array *out
         op->stacking(node, in, out, &resolved->stacking);
     if (!stacking_holds(node, in, out, &resolved->stacking))
         resolved->stacking.leading = 0;
+    resolved->is_view = op->keeps_order && nd_count(out) == nd_count(in) && op->keeps_order(node, in, out);
     double scratch = op->scratch && resolved->out_bytes ? op->scratch(node, in, out) : 0;
     resolved->scratch_bytes = (size_t)BD_MIN(scratch, 0x1p62);
     resolved->flops = op->flops ? op->flops(node, in, out) : 0;

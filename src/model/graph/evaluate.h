@@ -9,6 +9,7 @@ typedef struct bd_resolved {
     size_t scratch_bytes;
     double flops; /* 0 unless the operator counts them */
     double work;
+    bool is_view; /* see keeps_order */
 } bd_resolved;
 
 /* Infers and checks the shapes of `out`, whose data is left NULL. Not for a `compute` operator. */

@@ -122,6 +122,9 @@ struct bd_operator {
     bd_infer_fn *infer;
     /* Optional, after `infer`. Declaring nothing is always correct, and only slower. */
     bd_stacking_fn *stacking;
+    /* Optional, after `infer`: whether the one output would be input 0's elements in their order. The CPU
+     * may then make it a view, and not call `run`. It is asked only if their counts are equal. */
+    bool (*keeps_order)(const bd_node *node, const nd_array *in, const nd_array *out);
     /* Optional: floating-point operations, from shapes alone. Without it the operands' bytes are
      * counted, and those of constants too. */
     bd_cost_fn *flops;

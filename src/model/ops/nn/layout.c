@@ -1,6 +1,7 @@
 /* The transposes that the channels-last pass puts around the part of a graph that it converts. */
 #include "model/ops/nn/layout.h"
 
+#include "core/array/layout.h"
 #include "core/ops/copy.h"
 #include "model/ops/common.h"
 
@@ -25,6 +26,12 @@ static bd_status infer_layout(const bd_node *node, const nd_array *in, nd_array 
     return BD_OK;
 }
 
+static bool layout_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
+{
+    nd_array view = reordered(node, in);
+    return nd_is_dense(&view, ND_C);
+}
+
 static bd_status run_layout(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_array view = reordered(node, &in[0]);
@@ -34,7 +41,8 @@ static bd_status run_layout(const bd_node *node, const nd_array *in, nd_array *o
 #define LAYOUT_FIELDS                                                                                        \
     .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 1}, .dtypes = ND_ANY_TYPE, .attributes = "rank:i!",          \
     .state_size = sizeof(int), .prepare = prepare_layout, .infer = infer_layout,                             \
-    .stacking = bd_stack_examples, .device = BD_DEVICE_LANES, .run = run_layout
+    .stacking = bd_stack_examples, .keeps_order = layout_keeps_order, .device = BD_DEVICE_LANES,             \
+    .run = run_layout
 
 static const bd_operator operators[] = {
     {.name = "ChannelsFirst", LAYOUT_FIELDS, .variant = false},

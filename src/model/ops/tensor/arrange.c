@@ -1,4 +1,5 @@
 /* Operators that copy a view of their input: permuted, repeated or reversed. */
+#include "core/array/layout.h"
 #include "model/ops/tensor/tensor.h"
 
 /* The state is the permutation, which is empty if the attribute is absent. */
@@ -36,12 +37,23 @@ static void transpose_stacking(const bd_node *node, const nd_array *in, const nd
         stacking->leading++;
 }
 
-static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+static nd_array transposed(const bd_node *node, const nd_array *x)
 {
     int permutation[ND_MAX_RANK] = {0};
-    for (int axis = 0; axis < in[0].shape.rank; axis++)
-        permutation[axis] = source_axis(node, in[0].shape.rank, axis);
-    nd_array view = nd_borrow_permuted(&in[0], permutation);
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        permutation[axis] = source_axis(node, x->shape.rank, axis);
+    return nd_borrow_permuted(x, permutation);
+}
+
+static bool transpose_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
+{
+    nd_array view = transposed(node, in);
+    return nd_is_dense(&view, ND_C);
+}
+
+static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+{
+    nd_array view = transposed(node, in);
     return nd_copy(&view, &out[0], ctx);
 }
 
@@ -180,6 +192,7 @@ static const bd_operator operators[] = {
      .prepare = transpose_prepare,
      .infer = transpose_infer,
      .stacking = transpose_stacking,
+     .keeps_order = transpose_keeps_order,
      .device = BD_DEVICE_LANES,
      .run = transpose_run},
     {.name = "Expand",
@@ -189,6 +202,7 @@ static const bd_operator operators[] = {
      .shape_inputs = BD_INPUT(1),
      .infer = expand_infer,
      .stacking = expand_stacking,
+     .keeps_order = always_in_order,
      .device = BD_DEVICE_LANES,
      .run = expand_run},
     {BLOCKS("DepthToSpace", TO_SPACE)},

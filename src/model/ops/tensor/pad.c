@@ -131,6 +131,13 @@ static void pad_stacking(const bd_node *node, const nd_array *in, const nd_array
         stacking->leading = axes_before(changed_axes(&pads), in[0].shape.rank);
 }
 
+static bool pad_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
+{
+    margins pads;
+    bd_error unused;
+    return read_margins(node, in, &pads, &unused) == BD_OK && !changed_axes(&pads);
+}
+
 static int64_t padded_source(const void *context, int axis, int64_t index)
 {
     const margins *pads = context;
@@ -166,7 +173,7 @@ static bd_status pad_run(const bd_node *node, const nd_array *in, nd_array *out,
 #define PADDING(onnx_name, since, types)                                                                     \
     .name = (onnx_name), .since_opset = (since), .dtypes = (types), .flags = BD_OP_KEEPS_RANK,               \
     .shape_inputs = BD_INPUT(1) | BD_INPUT(3), .state_size = sizeof(padding), .prepare = pad_prepare,        \
-    .infer = pad_infer, .device = BD_DEVICE_INDEXES, .run = pad_run
+    .infer = pad_infer, .keeps_order = pad_keeps_order, .device = BD_DEVICE_INDEXES, .run = pad_run
 
 /* CenterCropPad does not stack: its shape may name the leading extents. */
 static const bd_operator operators[] = {

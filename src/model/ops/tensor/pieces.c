@@ -180,6 +180,13 @@ static void slice_stacking(const bd_node *node, const nd_array *in, const nd_arr
             stacking->leading = (int)BD_MIN(stacking->leading, slice.axes.at[i]);
 }
 
+static bool slice_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    bd_stacking whole_axes = {0};
+    slice_stacking(node, in, out, &whole_axes);
+    return whole_axes.leading == in[0].shape.rank;
+}
+
 static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ranges slice;
@@ -196,7 +203,8 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
 
 #define SLICE                                                                                                \
     .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS, .infer = slice_infer,                    \
-    .stacking = slice_stacking, .device = BD_DEVICE_LANES, .run = slice_run
+    .stacking = slice_stacking, .keeps_order = slice_keeps_order, .device = BD_DEVICE_LANES,                 \
+    .run = slice_run
 
 static const bd_operator operators[] = {
     {.name = "Concat",
@@ -208,6 +216,7 @@ static const bd_operator operators[] = {
      .prepare = concat_prepare,
      .infer = concat_infer,
      .stacking = concat_stacking,
+     .keeps_order = always_in_order,
      .device = BD_DEVICE_LANES,
      .run = concat_run},
     {.name = "Split",

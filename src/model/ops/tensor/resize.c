@@ -205,6 +205,13 @@ static void resize_stacking(const bd_node *node, const nd_array *in, const nd_ar
         stacking->leading = axes_before(g.changed, in[0].shape.rank);
 }
 
+static bool resize_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out)
+{
+    nd_resize_geometry g;
+    bd_error unused;
+    return in->dtype == out->dtype && measure(node, in, NULL, &g, &unused) == BD_OK && !g.changed;
+}
+
 /* As in onnxruntime, results are rounded if they are antialiased, and otherwise truncated. Bytes saturate. */
 static bd_status resize_integers(const nd_resize_geometry *g, const nd_array *x, const nd_array *out,
                                  nd_context *ctx)
@@ -237,7 +244,7 @@ static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *o
     .name = (onnx_name), .since_opset = (since), .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL),                    \
     .note = "BOOL only in nearest mode; extents up to 2^24", .flags = BD_OP_KEEPS_RANK,                      \
     .shape_inputs = ~BD_INPUT(0), .state_size = sizeof(resize_state), .prepare = resize_prepare,             \
-    .infer = resize_infer, .stacking = resize_stacking, .run = resize_run
+    .infer = resize_infer, .stacking = resize_stacking, .keeps_order = resize_keeps_order, .run = resize_run
 
 static const bd_operator operators[] = {
     {RESIZING("Upsample", 7), .inputs = {1, 1}, .attributes = "mode:s scales:F!"},

@@ -33,6 +33,13 @@ static inline void stack_before_axis(const bd_node *node, const nd_array *in, co
     stacking->leading = axis_in(node, &in[0]);
 }
 
+/* The `keeps_order` of an operator that only adds to its first input. */
+static inline bool always_in_order(const bd_node *node BD_UNUSED, const nd_array *in BD_UNUSED,
+                                   const nd_array *out BD_UNUSED)
+{
+    return true;
+}
+
 /* How many axes come before the first of `axes`. */
 static inline int axes_before(uint32_t axes, int rank)
 {
