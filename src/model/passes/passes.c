@@ -11,13 +11,15 @@ static const struct pass {
     {bd_expand_quantized},   {bd_keep_narrow_weights},
     {bd_multiply_integers},  {bd_find_rounding},
     {bd_find_fourier},       {bd_lower},
-    {bd_find_rank},          {bd_keep_channels_last},
-    {bd_simplify},           {bd_pick_early, .runs_backwards = true},
+    {bd_find_rank},          {bd_name_resized_axes},
+    {bd_keep_channels_last}, {bd_simplify},
+    {bd_shrink_first},       {bd_pick_early, .runs_backwards = true},
     {bd_drop_idle_check},    {bd_fuse_activation},
     {bd_fuse_normalization}, {bd_fuse_attention},
-    {bd_drop_rounding},      {bd_fold_scales},
-    {bd_fuse_epilogue},      {bd_chain_convolutions},
-    {bd_pass_bytes},
+    {bd_drop_rounding},      {bd_fuse_moves},
+    {bd_skip_reshapes},      {bd_fuse_group_norm},
+    {bd_fold_scales},        {bd_fuse_epilogue},
+    {bd_chain_convolutions}, {bd_pass_bytes},
 };
 
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */

@@ -47,4 +47,61 @@ static void normalize(const nd_norm_row *row)
         store_normal(&r, mean, factor, i, r.length - i);
 }
 
-const nd_norm_kernels KERNEL(nd_norm_current) = {normalize};
+/* The sum down some columns of x - centre, or of its square. */
+VEC_INLINE vec sum_down(const float *x, int64_t rows, int64_t stride, int64_t left, vec centre, bool squared)
+{
+    vec sums[CHAINS] = {0};
+    for (; rows >= CHAINS; rows -= CHAINS) {
+        UNROLLED
+        for (int chain = 0; chain < CHAINS; chain++, x += stride) {
+            vec d = vec_load_up_to(x, left) - centre;
+            sums[chain] = squared ? vec_fma(d, d, sums[chain]) : sums[chain] + d;
+        }
+    }
+    for (; rows > 0; rows--, x += stride) {
+        vec d = vec_load_up_to(x, left) - centre;
+        sums[0] = squared ? vec_fma(d, d, sums[0]) : sums[0] + d;
+    }
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+static void measure(const float *x, int64_t rows, int64_t columns, float *moments)
+{
+    for (int64_t c = 0; c < columns; c += VEC_LANES) {
+        int64_t left = columns - c;
+        vec first = vec_load_up_to(x + c, left);
+        vec mean = first + sum_down(x + c, rows, columns, left, first, false) / (float)rows;
+        vec_store_up_to(moments + c, left, mean);
+        vec_store_up_to(moments + columns + c, left, sum_down(x + c, rows, columns, left, mean, true));
+    }
+}
+
+VEC_INLINE void store_scaled(const nd_scaled_rows *r, const nd_output *output, limits clip, int64_t row,
+                             int64_t c, int64_t left)
+{
+    vec x = vec_load_up_to(r->x + row * r->columns + c, left);
+    if (r->mean)
+        x -= vec_load_up_to(r->mean + c, left);
+    if (r->scale)
+        x = vec_fma(x, vec_load_up_to(r->scale + c, left), vec_load_up_to(output->bias + c, left));
+    vec_store_up_to(output->data + row * output->stride + c, left,
+                    vec_clamp(x, vec_set(clip.low), vec_set(clip.high)));
+}
+
+static void scale(const nd_scaled_rows *rows, const nd_output *given)
+{
+    const nd_scaled_rows r = *rows;
+    const nd_output output = *given;
+    const limits clip = limits_of(&output.activation);
+    for (int64_t row = 0; row < r.rows; row++) {
+        int64_t c = 0;
+        for (; r.columns - c >= VEC_LANES; c += VEC_LANES)
+            store_scaled(&r, &output, clip, row, c, VEC_LANES);
+        if (c < r.columns)
+            store_scaled(&r, &output, clip, row, c, r.columns - c);
+    }
+    if (needs_second_pass(&output.activation))
+        KERNEL(nd_activate)(given, 0, r.rows, r.columns);
+}
+
+const nd_norm_kernels KERNEL(nd_norm_current) = {normalize, measure, scale};

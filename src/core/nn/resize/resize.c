@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "core/nn/common/scratch.h"
+#include "core/nn/resize/kernels.h"
 #include "core/ops/copy.h"
 #include "core/ops/index.h"
 #include "core/profiler/record.h"
@@ -10,68 +12,8 @@
 enum {
     TABLE_TAPS = 1 << 16, /* weights are worked out for about this many taps at a time */
     MAX_IMAGE_SIDE = 1 << 14,
-    TILE = 16, /* neighbours summed side by side, so that the compiler can use vectors */
+    SHORTEST_BYTE_RUN = 32,
 };
-
-/* Sums `width` neighbouring outputs, each over its taps in order. */
-#define DEFINE_BLEND(name, T)                                                                                \
-    static inline __attribute__((always_inline)) void name(void *to, const void *from, int64_t stride,       \
-                                                           const int64_t *sources, const void *weights,      \
-                                                           int64_t taps, int width)                          \
-    {                                                                                                        \
-        T sums[TILE];                                                                                        \
-        for (int i = 0; i < width; i++)                                                                      \
-            sums[i] = 0;                                                                                     \
-        for (int64_t tap = 0; tap < taps; tap++)                                                             \
-            for (int i = 0; ((const T *)weights)[tap] != 0 && i < width; i++)                                \
-                sums[i] += ((const T *)weights)[tap] * ((const T *)from)[sources[tap] * stride + i];         \
-        for (int i = 0; i < width; i++)                                                                      \
-            ((T *)to)[i] = sums[i]; /* NOLINT(bugprone-macro-parentheses) */                                 \
-    }
-DEFINE_BLEND(blend_f32, float)
-DEFINE_BLEND(blend_f64, double)
-
-typedef void blender(void *to, const void *from, int64_t stride, const int64_t *sources, const void *weights,
-                     int64_t taps, int width);
-
-static inline __attribute__((always_inline)) bd_status
-resample_with(blender *blend, size_t size, const nd_array *x, int axis, int64_t first,
-              const nd_array *sources, const nd_array *weights, const nd_array *out)
-{
-    int64_t outer = nd_count(out) ? nd_shape_span(&x->shape, 0, axis) : 0;
-    int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
-    int64_t taps = weights->shape.dims[1];
-    for (int64_t block = 0; block < outer; block++) {
-        const char *from = (const char *)x->data + block * x->shape.dims[axis] * inner * size;
-        char *to = (char *)out->data + (block * out->shape.dims[axis] + first) * inner * size;
-        for (int64_t index = 0; inner == 1 && taps == 2 && index < weights->shape.dims[0]; index++)
-            blend(to + index * size, from, 1, (const int64_t *)sources->data + 2 * index,
-                  (const char *)weights->data + 2 * index * size, 2, 1);
-        for (int64_t index = 0; (inner > 1 || taps > 2) && index < weights->shape.dims[0];
-             index++, to += inner * size) {
-            const int64_t *own_sources = (const int64_t *)sources->data + index * taps;
-            const char *own_weights = (const char *)weights->data + index * taps * size;
-            int64_t i = 0;
-            for (; inner - i >= TILE; i += TILE)
-                blend(to + i * size, from + i * size, inner, own_sources, own_weights, taps, TILE);
-            for (; i < inner; i++)
-                blend(to + i * size, from + i * size, inner, own_sources, own_weights, taps, 1);
-        }
-    }
-    return BD_OK;
-}
-
-/* Index first + i of out's `axis` is the sum over t of weights[i,t] times index sources[i,t] of x's.
- * A weight of 0 takes nothing, even from a NaN. Weights have x's type, and sources are ND_I64 and in range.
- */
-static bd_status resample(const nd_array *x, int axis, int64_t first, const nd_array *sources,
-                          const nd_array *weights, const nd_array *out, nd_context *ctx)
-{
-    return ND_PROFILED(x->dtype == ND_F32
-                           ? resample_with(blend_f32, sizeof(float), x, axis, first, sources, weights, out)
-                           : resample_with(blend_f64, sizeof(double), x, axis, first, sources, weights, out),
-                       ctx, "index", "resample", .in = {x}, .out = out);
-}
 
 static double locate_in_region(const nd_resize_span *axis, double index)
 {
@@ -159,20 +101,11 @@ static double filter(const nd_resize_method *how, double distance)
     return x < 2 ? a * (((x - 5) * x + 8) * x - 4) : 0;
 }
 
-/* The taps around `at`, `reach` on each side, with weights that add up to 1. */
-static void weigh(const nd_resize_method *how, const nd_resize_span *axis, double at, double squeeze,
-                  int64_t reach, int64_t *sources, double *weights)
+static double weight_of(const nd_resize_method *how, const nd_resize_span *axis, int64_t source, double at,
+                        double squeeze)
 {
-    double total = 0;
-    for (int64_t tap = 0; tap < 2 * reach; tap++) {
-        int64_t source = (int64_t)floor(at) - reach + 1 + tap;
-        sources[tap] = clamp_source(axis, source);
-        bool counts = !how->excludes_outside || sources[tap] == source;
-        weights[tap] = counts ? filter(how, ((double)source - at) * squeeze) : 0;
-        total += weights[tap];
-    }
-    for (int64_t tap = 0; tap < 2 * reach && total != 0; tap++)
-        weights[tap] /= total;
+    bool counts = !how->excludes_outside || clamp_source(axis, source) == source;
+    return counts ? filter(how, ((double)source - at) * squeeze) : 0;
 }
 
 /* onnxruntime and PyTorch place an image's samples in float32. In a photograph that moves a result by up to
@@ -187,29 +120,116 @@ static double as_float32_places(const nd_resize_method *how, const nd_resize_spa
     return ((float)index + 0.5F) / (float)nd_fraction_value(axis->scale) - 0.5F;
 }
 
-static bd_status interpolate_axis(const nd_resize_geometry *g, const nd_array *x, int index,
-                                  const nd_array *out, nd_context *ctx)
+static double squeeze_of(const nd_resize_geometry *g, int axis)
 {
-    const nd_resize_method *how = g->method;
+    return g->method->antialias ? fmin(nd_fraction_value(g->spans[axis].scale), 1) : 1;
+}
+
+static int64_t taps_of(const nd_resize_geometry *g, int axis)
+{
+    return 2 * (int64_t)ceil((g->method->mode == ND_RESIZE_CUBIC ? 2 : 1) / squeeze_of(g, axis));
+}
+
+/* Makes the tables for `count` indices of an axis of x from `first` on. The taps lie around each index's
+ * place, with weights that add up to 1. The caller releases *tables, on failure too. */
+static bd_status tabulate(const nd_resize_geometry *g, const nd_array *x, int index, int64_t first,
+                          int64_t count, nd_array *tables, nd_resampling *out, nd_context *ctx)
+{
     const nd_resize_span *axis = &g->spans[index];
-    double squeeze = how->antialias ? fmin(nd_fraction_value(axis->scale), 1) : 1;
-    int64_t reach = (int64_t)ceil((how->mode == ND_RESIZE_CUBIC ? 2 : 1) / squeeze);
-    int64_t step = bd_ceil_div(TABLE_TAPS, 2 * reach);
-    for (int64_t first = 0; first < axis->to; first += step) {
-        const nd_shape *table = ND_SHAPE(BD_MIN(step, axis->to - first), 2 * reach);
-        ND_AUTO sources = {0};
-        ND_AUTO exact = {0};
-        ND_AUTO weights = {0};
-        BD_TRY(nd_empty(ND_I64, table, ND_C, &sources, ctx));
-        BD_TRY(nd_empty(ND_F64, table, ND_C, &exact, ctx));
-        for (int64_t i = 0; i < table->dims[0]; i++) {
-            double at = locate(how, axis, first + i);
-            at = x->dtype == ND_F32 ? as_float32_places(how, axis, first + i, at) : at;
-            weigh(how, axis, isnan(at) ? 0 : at, squeeze, reach, (int64_t *)sources.data + i * 2 * reach,
-                  (double *)exact.data + i * 2 * reach);
+    bool is_wide = x->dtype == ND_F64;
+    int64_t taps = taps_of(g, index);
+    double squeeze = squeeze_of(g, index);
+    BD_TRY(nd_empty(ND_I32, ND_SHAPE(is_wide ? 3 : 2, taps, count), ND_C, tables, ctx));
+    int32_t *sources = (int32_t *)tables->data + nd_count(tables) - taps * count;
+    *out = (nd_resampling){taps,
+                           count,
+                           sources,
+                           tables->data,
+                           axis->from,
+                           nd_shape_span(&x->shape, index + 1, x->shape.rank),
+                           x->dtype == ND_U8};
+    for (int64_t i = 0; i < count; i++) {
+        double at = locate(g->method, axis, first + i), total = 0;
+        at = is_wide ? at : as_float32_places(g->method, axis, first + i, at);
+        at = isnan(at) ? 0 : at;
+        int64_t start = (int64_t)floor(at) - taps / 2 + 1;
+        for (int64_t tap = 0; tap < taps; tap++)
+            total += weight_of(g->method, axis, start + tap, at, squeeze);
+        for (int64_t tap = 0; tap < taps; tap++) {
+            double weight = weight_of(g->method, axis, start + tap, at, squeeze) / (total != 0 ? total : 1);
+            sources[tap * count + i] = (int32_t)clamp_source(axis, start + tap);
+            if (is_wide)
+                ((double *)tables->data)[tap * count + i] = weight;
+            else
+                ((float *)tables->data)[tap * count + i] = (float)weight;
         }
-        BD_TRY(nd_converted(&exact, x->dtype, &weights, ctx));
-        BD_TRY(resample(x, index, first, &sources, &weights, out, ctx));
+    }
+    return BD_OK;
+}
+
+static void resample_doubles(const nd_resampling *r, const double *x, int64_t begin, int64_t end, double *out)
+{
+    const double *weights = r->weights;
+    for (int64_t i = begin; i < end; i++, out += r->inner) {
+        for (int64_t c = 0; c < r->inner; c++)
+            out[c] = 0;
+        for (int64_t tap = i; tap < r->taps * r->count; tap += r->count)
+            for (int64_t c = 0; weights[tap] != 0 && c < r->inner; c++)
+                out[c] += weights[tap] * x[r->sources[tap] * r->inner + c];
+    }
+}
+
+/* One axis of every line, or two neighbours. Then each item of the first goes on at once through the second.
+ */
+typedef struct resize_pass {
+    const nd_array *x, *out;
+    int axis;
+    int64_t first;               /* the index that the tables begin with */
+    nd_resampling along, within; /* `within` has no taps for one axis */
+} resize_pass;
+
+static bd_status resample_items(const void *context, int64_t begin, int64_t end, void *scratch,
+                                bd_error *err BD_UNUSED)
+{
+    const resize_pass *p = context;
+    const nd_resampling *along = &p->along;
+    const nd_resize_kernels *kernels = nd_resize_current();
+    int64_t out_inner = nd_shape_span(&p->out->shape, p->axis + 1, p->out->shape.rank);
+    for (int64_t line = begin / along->count, i = begin % along->count; begin < end; line++, i = 0) {
+        int64_t stop = BD_MIN(along->count, i + end - begin);
+        int64_t to = (line * p->out->shape.dims[p->axis] + p->first + i) * out_inner;
+        const void *from =
+            (const char *)p->x->data + line * along->extent * along->inner * nd_dtype_size(p->x->dtype);
+        begin += stop - i;
+        if (p->x->dtype == ND_F64)
+            resample_doubles(along, from, i, stop, (double *)p->out->data + to);
+        else if (!p->within.taps)
+            kernels->resample(along, from, i, stop, (float *)p->out->data + to);
+        for (; p->within.taps && i < stop; i++, to += out_inner) {
+            kernels->resample(along, from, i, i + 1, scratch);
+            kernels->resample(&p->within, scratch, 0, p->within.count, (float *)p->out->data + to);
+        }
+    }
+    return BD_OK;
+}
+
+static bd_status interpolate(const nd_resize_geometry *g, const nd_array *x, int axis, bool takes_next,
+                             const nd_array *out, nd_context *ctx)
+{
+    resize_pass pass = {x, out, axis};
+    ND_AUTO next_tables = {0};
+    if (takes_next)
+        BD_TRY(tabulate(g, x, axis + 1, 0, g->spans[axis + 1].to, &next_tables, &pass.within, ctx));
+    pass.within.reads_bytes = false;
+    int64_t step = bd_ceil_div(TABLE_TAPS, taps_of(g, axis));
+    for (; pass.first < g->spans[axis].to; pass.first += step) {
+        ND_AUTO tables = {0};
+        BD_TRY(nd_check_cancelled(ctx));
+        BD_TRY(tabulate(g, x, axis, pass.first, BD_MIN(step, g->spans[axis].to - pass.first), &tables,
+                        &pass.along, ctx));
+        BD_TRY(nd_parallel_with_scratch(
+            nd_shape_span(&x->shape, 0, axis) * pass.along.count, 1 + pass.along.inner * pass.along.taps / 8,
+            takes_next ? (size_t)pass.along.inner * sizeof(float) : 0, resample_items, &pass, ctx->err));
     }
     return BD_OK;
 }
@@ -225,24 +245,52 @@ static int next_axis(const nd_resize_geometry *g, nd_axes left)
     return 31 - __builtin_clz(left);
 }
 
+/* Bytes are converted first, unless the first pass has long runs to convert as it goes. */
+static bool takes_bytes(const nd_resize_geometry *g, const nd_array *x)
+{
+    return g->changed && g->method->transform != ND_COORDINATES_CROP &&
+           nd_shape_span(&x->shape, next_axis(g, g->changed) + 1, x->shape.rank) >= SHORTEST_BYTE_RUN;
+}
+
+static bd_status resize_nearest(const nd_resize_geometry *g, const nd_array *x, const nd_array *out,
+                                nd_context *ctx)
+{
+    if (x->dtype == out->dtype)
+        return remap(g, x, nearest_source, out, ctx);
+    ND_AUTO bytes = {0};
+    BD_TRY(nd_empty(x->dtype, &out->shape, ND_C, &bytes, ctx));
+    BD_TRY(remap(g, x, nearest_source, &bytes, ctx));
+    return nd_cast(&bytes, out, ctx);
+}
+
 bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
-    if (g->method->mode == ND_RESIZE_NEAREST || !g->changed)
-        return remap(g, x, nearest_source, out, ctx);
+    if (g->method->mode == ND_RESIZE_NEAREST || !g->changed || nd_count(out) == 0)
+        return resize_nearest(g, x, out, ctx);
 
     bool crops = g->method->transform == ND_COORDINATES_CROP;
     ND_AUTO partial = nd_borrow(x->data, x->dtype, &x->shape);
+    if (x->dtype != out->dtype && !takes_bytes(g, x))
+        BD_TRY(nd_converted(x, out->dtype, &partial, ctx));
     for (nd_axes left = g->changed; left;) {
         int axis = next_axis(g, left);
         left &= ~ND_AXIS(axis);
-        if (!left && !crops)
-            return interpolate_axis(g, &partial, axis, out, ctx);
+        bool takes_next = left && next_axis(g, left) == axis + 1 && out->dtype == ND_F32 &&
+                          g->spans[axis + 1].to * taps_of(g, axis + 1) <= TABLE_TAPS;
         nd_shape shape = partial.shape;
-        shape.dims[axis] = g->spans[axis].to;
+        for (int done = axis; done <= axis + takes_next; done++) {
+            if (g->spans[done].from > INT32_MAX)
+                return bd_fail(ctx->err, BD_TOO_LARGE, "cannot interpolate an axis of over %d elements",
+                               INT32_MAX);
+            shape.dims[done] = g->spans[done].to;
+            left &= ~ND_AXIS(done);
+        }
         ND_AUTO source = partial;
-        partial = (nd_array){0};
-        BD_TRY(nd_empty(source.dtype, &shape, ND_C, &partial, ctx));
-        BD_TRY(interpolate_axis(g, &source, axis, &partial, ctx));
+        partial = nd_borrow(out->data, out->dtype, &shape);
+        if (left || crops)
+            BD_TRY(nd_empty(out->dtype, &shape, ND_C, &partial, ctx));
+        BD_TRY(ND_PROFILED(interpolate(g, &source, axis, takes_next, &partial, ctx), ctx, "index", "resample",
+                           .in = {&source}, .out = &partial));
     }
-    return remap(g, &partial, inside_source, out, ctx);
+    return crops ? remap(g, &partial, inside_source, out, ctx) : BD_OK;
 }

@@ -58,6 +58,7 @@ typedef struct nd_resize_geometry {
     nd_axes changed;
 } nd_resize_geometry;
 
-/* Any numbers or bools for ND_RESIZE_NEAREST, and otherwise floats. */
+/* Any numbers or bools for ND_RESIZE_NEAREST, and otherwise floats. out has x's type, or is float32 for
+ * an x of ND_U8. */
 BD_MUST_USE bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_array *out,
                                 nd_context *ctx);

@@ -1,4 +1,6 @@
 /* Operators that copy a view of their input: permuted, repeated or reversed. */
+#include "model/ops/tensor/arrange.h"
+
 #include "core/array/layout.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -37,24 +39,23 @@ static void transpose_stacking(const bd_node *node, const nd_array *in, const nd
         stacking->leading++;
 }
 
-static nd_array transposed(const bd_node *node, const nd_array *x)
+static nd_array moved(const bd_node *node, const nd_array *x)
 {
-    int permutation[ND_MAX_RANK] = {0};
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        permutation[axis] = source_axis(node, x->shape.rank, axis);
-    return nd_borrow_permuted(x, permutation);
+    bd_move move = bd_move_of(node, &x->shape);
+    nd_array split = nd_borrow_as(x, &move.shape);
+    return nd_borrow_permuted(&split, move.order);
 }
 
-static bool transpose_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
+static bool move_keeps_order(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED)
 {
-    nd_array view = transposed(node, in);
+    nd_array view = moved(node, in);
     return nd_is_dense(&view, ND_C);
 }
 
-static bd_status transpose_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+static bd_status move_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    nd_array view = transposed(node, in);
-    return nd_copy(&view, &out[0], ctx);
+    nd_array view = moved(node, in), dense = nd_borrow_as(out, &view.shape);
+    return nd_copy(&view, &dense, ctx);
 }
 
 static bd_status expand_infer(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, bd_error *err)
@@ -113,28 +114,25 @@ static bd_status blocks_infer(const bd_node *node, const nd_array *in, nd_array 
     return BD_OK;
 }
 
-static bd_status blocks_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+bd_move bd_move_of(const bd_node *node, const nd_shape *input)
 {
+    if (node->op->prepare == transpose_prepare) {
+        bd_move move = {*input};
+        for (int axis = 0; axis < input->rank; axis++)
+            move.order[axis] = source_axis(node, input->rank, axis);
+        return move;
+    }
     const blocks *state = node->state;
-    bool to_depth = node->op->variant == TO_DEPTH;
-    const nd_array *deep = to_depth ? &out[0] : &in[0];
-    const nd_array *wide = to_depth ? &in[0] : &out[0];
-    int64_t side = state->side;
-    const int64_t *dims = deep->shape.dims;
-
-    /* Both are seen as [image, channel, row, row in block, column, column in block]. */
-    nd_array wide_view =
-        nd_borrow_as(wide, ND_SHAPE(dims[0], dims[1] / state->area, dims[2], side, dims[3], side));
-    nd_array deep_view = wide_view;
-    int64_t plane = dims[2] * dims[3];
-    int64_t block_stride = state->channel_leads ? plane : plane * wide->shape.dims[1];
-    deep_view.data = deep->data;
-    deep_view.strides[1] = state->channel_leads ? plane * state->area : plane;
-    deep_view.strides[2] = dims[3];
-    deep_view.strides[3] = block_stride * side;
-    deep_view.strides[4] = 1;
-    deep_view.strides[5] = block_stride;
-    return to_depth ? nd_copy(&wide_view, &deep_view, ctx) : nd_copy(&deep_view, &wide_view, ctx);
+    const int64_t *dims = input->dims, side = state->side;
+    if (node->op->variant == TO_DEPTH) {
+        nd_shape wide = {6, {dims[0], dims[1], dims[2] / side, side, dims[3] / side, side}};
+        return state->channel_leads ? (bd_move){wide, {0, 1, 3, 5, 2, 4}}
+                                    : (bd_move){wide, {0, 3, 5, 1, 2, 4}};
+    }
+    if (state->channel_leads)
+        return (bd_move){{6, {dims[0], dims[1] / state->area, side, side, dims[2], dims[3]}},
+                         {0, 1, 4, 2, 5, 3}};
+    return (bd_move){{6, {dims[0], side, side, dims[1] / state->area, dims[2], dims[3]}}, {0, 3, 4, 1, 5, 2}};
 }
 
 /* The state is the batch axis. */
@@ -180,7 +178,7 @@ static bd_status reverse_run(const bd_node *node, const nd_array *in, nd_array *
     .name = (onnx_name), .inputs = {1, 1}, .dtypes = ND_ANY_TYPE, .attributes = "blocksize:i! mode:s",       \
     .flags = BD_OP_KEEPS_RANK, .variant = (direction), .state_size = sizeof(blocks),                         \
     .prepare = blocks_prepare, .infer = blocks_infer, .stacking = bd_stack_examples,                         \
-    .device = BD_DEVICE_LANES, .run = blocks_run
+    .device = BD_DEVICE_LANES, .run = move_run
 
 static const bd_operator operators[] = {
     {.name = "Transpose",
@@ -192,9 +190,9 @@ static const bd_operator operators[] = {
      .prepare = transpose_prepare,
      .infer = transpose_infer,
      .stacking = transpose_stacking,
-     .keeps_order = transpose_keeps_order,
+     .keeps_order = move_keeps_order,
      .device = BD_DEVICE_LANES,
-     .run = transpose_run},
+     .run = move_run},
     {.name = "Expand",
      .since_opset = 8,
      .inputs = {2, 2},

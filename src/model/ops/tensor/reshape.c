@@ -48,6 +48,30 @@ static bd_status reshape_infer(const bd_node *node, const nd_array *in, nd_array
     return BD_OK;
 }
 
+/* ReshapedShape gives the shape of a Reshape's result from that of its input. */
+static bd_status reshaped_prepare(bd_node *node, bd_error *err)
+{
+    BD_TRY(reshape_prepare(node, err));
+    set_known_rank(node, 1);
+    return BD_OK;
+}
+
+static bd_status reshaped_infer(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
+                                bd_error *err BD_UNUSED)
+{
+    out[0].shape = *ND_SHAPE(nd_count(&in[1]));
+    return BD_OK;
+}
+
+static bd_status reshaped_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
+{
+    nd_array operands[] = {{0}, in[1]}, result = {0};
+    BD_TRY(read_shape(&in[0], &operands[0].shape, ctx->err));
+    BD_TRY(reshape_infer(node, operands, &result, ctx->err));
+    nd_array extents = nd_borrow(result.shape.dims, ND_I64, &out->shape);
+    return nd_copy(&extents, out, ctx);
+}
+
 static bd_status flatten_prepare(bd_node *node, bd_error *err BD_UNUSED)
 {
     keep_axis(node, 1);
@@ -111,6 +135,15 @@ static bd_status unsqueeze_infer(const bd_node *node, const nd_array *in, nd_arr
 static const bd_operator operators[] = {
     {RESHAPING("Reshape"), .inputs = {2, 2}, .attributes = "allowzero:i", .shape_inputs = BD_INPUT(1),
      .state_size = sizeof(bool), .prepare = reshape_prepare, .infer = reshape_infer},
+    {.name = "ReshapedShape",
+     .domain = BD_INTERNAL_DOMAIN,
+     .inputs = {2, 2},
+     .dtypes = ND_TYPE(ND_I64),
+     .attributes = "allowzero:i",
+     .state_size = sizeof(bool),
+     .prepare = reshaped_prepare,
+     .infer = reshaped_infer,
+     .run = reshaped_run},
     {RESHAPING("Flatten"), .inputs = {1, 1}, .attributes = "axis:i", .state_size = sizeof(int64_t),
      .prepare = flatten_prepare, .infer = flatten_infer},
     {RESHAPING("Squeeze"), .inputs = {1, 2}, .attributes = "axes:I", .shape_inputs = BD_INPUT(1),

@@ -52,6 +52,8 @@ static bd_status resize_prepare(bd_node *node, bd_error *err)
         state->transform = ND_COORDINATES_ASYMMETRIC;
         state->rounding = ND_NEAREST_BY_SCALE;
     }
+    if (bd_attr_int(node, "to_float", 0))
+        node->outputs[0]->dtype = ND_F32;
     BD_TRY(bd_expect_dtype(node, ROI, ND_FLOATS, err));
     BD_TRY(bd_expect_dtype(node, SCALES, ND_FLOATS, err));
     return state->mode == ND_RESIZE_NEAREST ? BD_OK : bd_expect_dtype(node, 0, ND_NUMBERS, err);
@@ -219,9 +221,10 @@ static bd_status resize_integers(const nd_resize_geometry *g, const nd_array *x,
     bool are_bytes = nd_dtype_size(x->dtype) == 1;
     ND_AUTO wide = {0};
     ND_AUTO resized = {0};
-    BD_TRY(nd_converted(x, are_bytes ? ND_F32 : ND_F64, &wide, ctx));
-    BD_TRY(nd_empty(wide.dtype, &out->shape, ND_C, &resized, ctx));
-    BD_TRY(nd_resize(g, &wide, &resized, ctx));
+    BD_TRY(nd_empty(are_bytes ? ND_F32 : ND_F64, &out->shape, ND_C, &resized, ctx));
+    if (x->dtype != ND_U8)
+        BD_TRY(nd_converted(x, resized.dtype, &wide, ctx));
+    BD_TRY(nd_resize(g, x->dtype == ND_U8 ? x : &wide, &resized, ctx));
     if (g->method->antialias)
         BD_TRY(nd_unary(ND_ROUND, &resized, &resized, ctx));
     if (are_bytes) {
@@ -235,7 +238,7 @@ static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *o
 {
     nd_resize_geometry g;
     BD_TRY(measure(node, in, &out[0], &g, ctx->err));
-    if (g.method->mode != ND_RESIZE_NEAREST && !(ND_TYPE(in[0].dtype) & ND_FLOATS))
+    if (g.method->mode != ND_RESIZE_NEAREST && !(ND_TYPE(out[0].dtype) & ND_FLOATS))
         return resize_integers(&g, &in[0], &out[0], ctx);
     return nd_resize(&g, &in[0], &out[0], ctx);
 }
@@ -246,13 +249,20 @@ static bd_status resize_run(const bd_node *node, const nd_array *in, nd_array *o
     .shape_inputs = ~BD_INPUT(0), .state_size = sizeof(resize_state), .prepare = resize_prepare,             \
     .infer = resize_infer, .stacking = resize_stacking, .keeps_order = resize_keeps_order, .run = resize_run
 
+#define RESIZE_ATTRIBUTES                                                                                    \
+    "mode:s coordinate_transformation_mode:s nearest_mode:s cubic_coeff_a:f exclude_outside:i "              \
+    "extrapolation_value:f antialias:i axes:I keep_aspect_ratio_policy:s"
+
 static const bd_operator operators[] = {
     {RESIZING("Upsample", 7), .inputs = {1, 1}, .attributes = "mode:s scales:F!"},
     {RESIZING("Upsample", 9), .inputs = {2, 2}, .attributes = "mode:s"},
     {RESIZING("Resize", 10), .inputs = {2, 2}, .attributes = "mode:s"},
-    {RESIZING("Resize", 11), .inputs = {1, 4},
-     .attributes = "mode:s coordinate_transformation_mode:s nearest_mode:s cubic_coeff_a:f exclude_outside:i "
-                   "extrapolation_value:f antialias:i axes:I keep_aspect_ratio_policy:s"},
+    {RESIZING("Resize", 11), .inputs = {1, 4}, .attributes = RESIZE_ATTRIBUTES},
+    /* The same for the passes, with axes at any opset, and from bytes to floats. */
+    {RESIZING("Resize", 9), .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 2},
+     .attributes = "mode:s scales:F axes:I to_float:i"},
+    {RESIZING("Resize", 11), .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 4},
+     .attributes = RESIZE_ATTRIBUTES " to_float:i"},
 };
 
 BD_OPERATOR_FAMILY(bd_resize_family, operators);

@@ -1,0 +1,166 @@
+/* Resizes a picture of bytes before it is converted and scaled, since that mostly makes it far smaller. */
+#include <math.h>
+#include <string.h>
+
+#include "core/array/view.h"
+#include "model/ops/common.h"
+#include "model/passes/layouts.h"
+
+enum {
+    SCALES = 2,
+    SIZES,
+    MAX_PASSED = 6, /* steps that a Resize moves ahead of */
+};
+
+static const float largest_constant = 1e6F; /* six of which cannot take a byte past float32's range */
+
+static bool is_list_of(const bd_value *value, int64_t number)
+{
+    return value && value->is_constant && nd_count(&value->constant) == 1 &&
+           (ND_TYPE(value->dtype) & BD_INDEX_TYPES) && bd_int_at(&value->constant, 0) == number;
+}
+
+/* PyTorch's sizes begin with the first two extents of the image itself. Gives the others, or NULL. */
+static bd_value *spatial_sizes(const bd_node *resize)
+{
+    const bd_node *concat = bd_producer(bd_input(resize, SIZES), "Concat");
+    const bd_node *slice = bd_producer(bd_input(concat, 0), "Slice");
+    const bd_node *shape = bd_producer(bd_input(slice, 0), "Shape");
+    bool is_own = shape && shape->inputs[0] == resize->inputs[0] && shape->attribute_count == 0 &&
+                  concat->input_count == 2 && is_list_of(bd_input(slice, 1), 0) &&
+                  is_list_of(bd_input(slice, 2), 2) &&
+                  (!bd_input(slice, 4) || is_list_of(slice->inputs[4], 1));
+    return is_own ? concat->inputs[1] : NULL;
+}
+
+static bool is_plain(const bd_node *resize)
+{
+    return strcmp(bd_attr_string(resize, "coordinate_transformation_mode", ""), "tf_crop_and_resize") != 0 &&
+           strcmp(bd_attr_string(resize, "keep_aspect_ratio_policy", "stretch"), "stretch") == 0;
+}
+
+/* Leaves the images and the channels out of a Resize's lists, where it plainly keeps them. */
+bd_status bd_name_resized_axes(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    if (!bd_is(node, "Resize") || node->op->since_opset < 11 || bd_attr(node, "axes") || !is_plain(node) ||
+        node->inputs[0]->rank < 3)
+        return BD_OK;
+    int rank = node->inputs[0]->rank;
+    const nd_array *scales = bd_node_constant(node, SCALES);
+    bd_value *inputs[] = {node->inputs[0], NULL, bd_input(node, SCALES), spatial_sizes(node)};
+    if (!inputs[SIZES]) {
+        if (!scales || scales->dtype != ND_F32 || !nd_shape_equal(&scales->shape, ND_SHAPE(rank)) ||
+            bd_input(node, SIZES) || ((const float *)scales->data)[0] != 1 ||
+            ((const float *)scales->data)[1] != 1)
+            return BD_OK;
+        nd_array spatial = nd_borrow((float *)scales->data + 2, ND_F32, ND_SHAPE(rank - 2));
+        BD_TRY(bd_graph_add_constant(graph, node->name, &spatial, &inputs[SCALES], err));
+    }
+    int64_t axes[] = {2, 3, 4, 5, 6, 7};
+    bd_attribute room[BD_MAX_LISTED_ATTRIBUTES];
+    bd_node_spec spec = {.inputs = inputs, .input_count = BD_COUNT(inputs), BD_ATTRIBUTES_OF(node)};
+    bd_spec_set(&spec, BD_ATTR_INTS("axes", axes, rank - 2), room);
+    bd_node *twin;
+    BD_TRY(bd_insert_twin(graph, node, &spec, &twin, err));
+    bd_replace(graph, node, bd_result(twin));
+    return BD_OK;
+}
+
+static bool is_moderate(const nd_array *constant, bool divides)
+{
+    const float *values = constant->data;
+    for (int64_t i = 0; i < nd_count(constant); i++)
+        if (!(fabsf(divides ? 1 / values[i] : values[i]) <= largest_constant))
+            return false;
+    return true;
+}
+
+/* Whether it gives the same after a Resize of those axes as before it. The weights of a Resize add up to 1,
+ * so a scale or a shift does. *keeps_shape is true if it does so for any input. */
+static bool commutes(const bd_node *node, nd_axes resized, int rank, bool *keeps_shape)
+{
+    const nd_array *other = node ? bd_node_constant(node, 1) : NULL;
+    int axis;
+    bd_error ignored;
+    *keeps_shape = false;
+    if (!other || node->inputs[0]->rank != rank)
+        return false;
+    if (bd_is(node, "Gather"))
+        return other->shape.rank == 1 &&
+               bd_axis(bd_attr_int(node, "axis", 0), rank, &axis, &ignored) == BD_OK &&
+               !(resized & ND_AXIS(axis));
+    if (!(bd_is(node, "Add") || bd_is(node, "Sub") || bd_is(node, "Mul") || bd_is(node, "Div")) ||
+        other->dtype != ND_F32)
+        return false;
+    for (axis = 0; axis < other->shape.rank; axis++)
+        if (other->shape.dims[axis] != 1 && (resized & ND_AXIS(axis + rank - other->shape.rank)))
+            return false;
+    *keeps_shape = nd_count(other) == 1;
+    return is_moderate(other, bd_is(node, "Div"));
+}
+
+/* But for those of its shape. */
+static bool has_one_reader(const bd_value *value)
+{
+    size_t count = 0;
+    for (const bd_use *use = value->readers; use; use = use->next)
+        count += !bd_is(use->node, "Shape");
+    return count == 1;
+}
+
+static void move_shapes(bd_value *from, bd_value *to)
+{
+    for (const bd_use *use = from->readers, *next; use; use = next) {
+        next = use->next;
+        if (bd_is(use->node, "Shape"))
+            bd_node_set_input(use->node, 0, to);
+    }
+}
+
+bd_status bd_shrink_first(bd_graph *graph, bd_node *node, bd_error *err)
+{
+    if (!bd_is_resize(node) || !is_plain(node) || node->inputs[0]->dtype != ND_F32 ||
+        node->inputs[0]->rank < 0)
+        return BD_OK;
+    int rank = node->inputs[0]->rank;
+    bd_ints axes;
+    bd_error ignored;
+    bool is_listed = bd_read_axes(bd_attr_array(node, "axes"), rank, &axes, &ignored) == BD_OK && axes.count;
+    nd_axes resized = is_listed ? bd_axes_mask(&axes) : ND_ALL_AXES;
+    bd_node *passed[MAX_PASSED], *step = node->inputs[0]->producer;
+    size_t count = 0;
+    bool keeps_shape, is_shape_read = false;
+    for (; count < MAX_PASSED && commutes(step, resized, rank, &keeps_shape);
+         step = step->inputs[0]->producer) {
+        is_shape_read |= bd_result(step)->uses > 1;
+        if (!has_one_reader(bd_result(step)) || (is_shape_read && !keeps_shape))
+            return BD_OK;
+        passed[count++] = step;
+    }
+    if (!bd_is(step, "Cast") || step->inputs[0]->dtype != ND_U8 || bd_result(step)->dtype != ND_F32 ||
+        bd_attr_int(step, "to", 0) != 1 || !has_one_reader(bd_result(step)))
+        return BD_OK;
+
+    bd_value *bytes = step->inputs[0];
+    bd_node_spec spec = bd_spec_of(node);
+    bd_attribute room[BD_MAX_LISTED_ATTRIBUTES];
+    bd_node *twin;
+    move_shapes(bd_result(step), bytes);
+    bd_node_set_input(node, 0, bytes);
+    spec.op = bd_named_operator(".Resize", BD_MAX(node->op->since_opset, 9));
+    bd_spec_set(&spec, BD_ATTR_INT("to_float", 1), room);
+    BD_TRY(bd_insert_twin(graph, node, &spec, &twin, err));
+    while (count > 0) {
+        step = passed[--count];
+        move_shapes(bd_result(step), bytes);
+        spec = (bd_node_spec){step->op,
+                              step->name,
+                              step->opset,
+                              BD_INPUTS(bd_result(twin), step->inputs[1]),
+                              BD_ATTRIBUTES_OF(step),
+                              .output_count = 1};
+        BD_TRY(bd_graph_add_node(graph, node, &spec, &twin, err));
+    }
+    bd_replace(graph, node, bd_result(twin));
+    return BD_OK;
+}
