@@ -42,6 +42,9 @@ bool bd_config_needs_restart(const bd_config *running, const bd_config *fresh, c
         if (bd_keys[key].needs_restart && bd_config_differs(running, fresh, key))
             snprintf(keys + used, size - used, "%s%s", used ? ", " : "", bd_keys[key].name);
     }
+    size_t used = strlen(keys);
+    if (bd_config_allows_tf32(running) != bd_config_allows_tf32(fresh))
+        snprintf(keys + used, size - used, "%sprecision on a GPU", used ? ", " : "");
     return *keys;
 }
 

@@ -235,9 +235,11 @@ bool bd_config_gives(const bd_config *config, const char *model, bd_key key)
     return config->settings[key].line != BD_FROM_DEFAULT || (own && own[key].line != BD_FROM_DEFAULT);
 }
 
-nd_precision bd_config_precision(const bd_config *config)
+nd_precision bd_config_precision(const bd_config *config, const char *model)
 {
-    switch ((bd_config_precision_choice)bd_config_number(config, BD_KEY_PRECISION)) {
+    switch ((bd_config_precision_choice)bd_config_model_number(config, model, BD_KEY_PRECISION)) {
+    case BD_CONFIG_PRECISION_INT16:
+        return ND_PRECISION_INT16;
     case BD_CONFIG_PRECISION_BF16:
         return ND_PRECISION_BF16;
     case BD_CONFIG_PRECISION_FP32:
@@ -245,6 +247,12 @@ nd_precision bd_config_precision(const bd_config *config)
         break;
     }
     return ND_PRECISION_FP32;
+}
+
+bool bd_config_allows_tf32(const bd_config *config)
+{
+    uint64_t precision = bd_config_number(config, BD_KEY_PRECISION);
+    return precision == BD_CONFIG_PRECISION_TF32 || precision == BD_CONFIG_PRECISION_BF16;
 }
 
 bd_batch_policy bd_config_policy(const bd_config *config, const char *model)

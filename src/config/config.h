@@ -79,6 +79,7 @@ typedef enum bd_config_precision_choice {
     BD_CONFIG_PRECISION_FP32,
     BD_CONFIG_PRECISION_TF32,
     BD_CONFIG_PRECISION_BF16,
+    BD_CONFIG_PRECISION_INT16,
 } bd_config_precision_choice;
 
 /* Of pooling. */
@@ -166,8 +167,11 @@ uint64_t bd_config_model_number(const bd_config *config, const char *model, bd_k
 /* The path or name that the model's own section gives the key, or NULL. It lasts as long as the config. */
 const char *bd_config_model_text(const bd_config *config, const char *model, bd_key key);
 
-/* What `precision` comes to on a CPU. */
-nd_precision bd_config_precision(const bd_config *config);
+/* What `precision` comes to for a model on a CPU. */
+nd_precision bd_config_precision(const bd_config *config, const char *model);
+
+/* Whether [engine]'s `precision` lets GPUs use TF32. They read it only at the start. */
+bool bd_config_allows_tf32(const bd_config *config);
 
 /* Whether a file or a flag gives the key a value, for all models or for this one. */
 bool bd_config_gives(const bd_config *config, const char *model, bd_key key);

@@ -16,7 +16,7 @@ static const char *const modes[] = {"batched", "sequential", "inplace"};
 /* In the order of their values in config.h. */
 static const char *const controls[] = {"all", "explicit"};
 static const char *const log_formats[] = {"none", "text", "json"};
-static const char *const precisions[] = {"fp32", "tf32", "bf16"};
+static const char *const precisions[] = {"fp32", "tf32", "bf16", "int16"};
 static const char *const poolings[] = {"auto", "mean", "cls", "max", "last", "splade"};
 
 const char *const bd_section_names[BD_SECTION_COUNT] = {"server", "batching", "engine", "model"};
@@ -58,7 +58,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_QUEUE_LIMIT] = {BATCHING("queue_limit", COUNT), "1024", .least = 1, .most = INT32_MAX},
     [BD_KEY_TIMEOUT] = {BATCHING("timeout", DURATION), "none", "none"},
     [BD_KEY_DEVICE] = {ENGINE("device", DEVICE), "cpu", .is_per_model = true},
-    [BD_KEY_PRECISION] = {ENGINE("precision", CHOICE), "fp32", CHOICES(precisions), .needs_restart = true},
+    [BD_KEY_PRECISION] = {ENGINE("precision", CHOICE), "fp32", CHOICES(precisions), .is_per_model = true},
     [BD_KEY_ISA] = {ENGINE("isa", ISA), "auto", "auto", .needs_restart = true},
     [BD_KEY_ALLOCATION] = {ENGINE("allocation", CHOICE), "cache_all", CHOICES(nd_allocation_names)},
     [BD_KEY_PROFILER] = {ENGINE("profiler", CHOICE), "disabled", CHOICES(nd_profiler_mode_names)},

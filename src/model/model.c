@@ -110,6 +110,11 @@ void bd_model_trade_places(bd_model *model, bd_model *copy)
     *copy = (bd_model){was.name, copy->allowance, copy->import, copy->signature, was.graph, was.plan};
 }
 
+nd_precision bd_model_precision(const bd_model *model)
+{
+    return model->graph->target.precision;
+}
+
 nd_device *bd_model_device(const bd_model *model)
 {
     return model->plan->device;

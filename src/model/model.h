@@ -41,6 +41,9 @@ BD_MUST_USE bd_status bd_model_copy_to(const bd_model *model, const char *path, 
 /* Each then runs where the other did, and keeps its signature. Neither may be in use. */
 void bd_model_trade_places(bd_model *model, bd_model *copy);
 
+/* As it was loaded with. */
+nd_precision bd_model_precision(const bd_model *model);
+
 /* NULL for the CPU. */
 nd_device *bd_model_device(const bd_model *model);
 

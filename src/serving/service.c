@@ -12,12 +12,8 @@ static bd_status start_engine(const bd_config *config, bd_error *err)
     uint64_t isa = bd_config_number(config, BD_KEY_ISA), threads = bd_config_number(config, BD_KEY_THREADS);
     BD_TRY(nd_isa_cap(isa ? nd_isa_name((nd_isa)(isa - 1)) : "auto", err));
     nd_allocator_set_model((nd_allocation)bd_config_number(config, BD_KEY_ALLOCATION));
-    uint64_t precision = bd_config_number(config, BD_KEY_PRECISION);
-    if (precision == BD_CONFIG_PRECISION_BF16 && !nd_isa_has_bf16())
-        bd_log(BD_LOG_WARNING, "precision = bf16 needs the avx512 kernels on a CPU with AVX-512 BF16; "
-                               "this CPU's products stay float32");
     nd_device_configure(&(nd_device_options){
-        .allows_tf32 = precision == BD_CONFIG_PRECISION_TF32 || precision == BD_CONFIG_PRECISION_BF16,
+        .allows_tf32 = bd_config_allows_tf32(config),
         .debug = bd_config_number(config, BD_KEY_DEBUG),
         .verbose = bd_config_number(config, BD_KEY_VERBOSE),
     });

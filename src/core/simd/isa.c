@@ -90,6 +90,32 @@ bool nd_isa_has_bf16(void)
 #endif
 }
 
+bool nd_isa_has_fused_pairs(void)
+{
+#if defined(__x86_64__)
+    enum {
+        FEATURES_LEAF = 7,
+        AVX_VNNI = 1 << 4,
+    };
+    unsigned eax, ebx, ecx, edx;
+    if (nd_isa_current() == ND_ISA_AVX2)
+        return __get_cpuid_count(FEATURES_LEAF, 1, &eax, &ebx, &ecx, &edx) && (eax & AVX_VNNI);
+#endif
+    return nd_isa_has_vnni();
+}
+
+bool nd_isa_has_fast_pairs(void)
+{
+#if defined(__x86_64__)
+    /* The addition needs a unit beside two multipliers. AVX-512 has only two units in all, and these CPUs
+     * have one multiplier of integers. */
+    if (nd_isa_current() == ND_ISA_AVX2)
+        return !__builtin_cpu_is("haswell") && !__builtin_cpu_is("broadwell") &&
+               !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
+#endif
+    return nd_isa_has_vnni();
+}
+
 bd_status nd_isa_cap(const char *name, bd_error *err)
 {
     for (nd_isa isa = 0; isa < ND_ISA_COUNT; isa++) {

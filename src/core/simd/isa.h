@@ -30,6 +30,13 @@ bool nd_isa_has_vnni(void);
 /* Likewise for its BF16 instructions. */
 bool nd_isa_has_bf16(void);
 
+/* Whether the current one adds the products of two pairs of int16_t in one instruction: AVX-512 VNNI, or
+ * AVX-VNNI. Too slow to ask for each product. */
+bool nd_isa_has_fused_pairs(void);
+
+/* Whether its products of int16_t, fused or not, outrun those of floats. As slow. */
+bool nd_isa_has_fast_pairs(void);
+
 /* Makes `isa` current if it is available, and says whether it did; tests take each in turn. Call it
  * before any work starts. Weights that are already packed keep the kernels they were packed for. */
 bool nd_isa_use(nd_isa isa);

@@ -388,7 +388,7 @@ static bd_status evaluate_clone(bd_graph *graph, const bd_node *node, nd_array *
         node->attributes, node->input_count, node->output_count, node->attribute_count};
     BD_TRY(build_node(graph, clone, &spec, err));
     if (clone->op->pack)
-        BD_TRY(clone->op->pack(clone, &(bd_model_target){graph->target.precision}, err));
+        BD_TRY(clone->op->pack(clone, &(bd_model_target){ND_PRECISION_FP32}, err));
     for (size_t i = 0; i < clone->input_count; i++)
         if (clone->inputs[i])
             in[i] = clone->inputs[i]->constant;

@@ -25,7 +25,6 @@ typedef struct job {
 struct bd_loader {
     bd_loader_options options;
     size_t auto_request_bytes; /* what max_memory = auto came to before any model had loaded */
-    nd_precision precision;    /* as at the start: a reload does not change it */
     pthread_t thread;
     bool has_thread;
 
@@ -91,7 +90,6 @@ static void use_config(bd_loader *loader, bd_config *config)
     options->config = config;
     size_t bytes = bd_config_number(config, BD_KEY_MAX_MEMORY);
     options->request_bytes = BD_MIN(bytes ? bytes : loader->auto_request_bytes, MOST_REQUEST_BYTES);
-    options->precision = loader->precision;
 }
 
 static void plan_poll(bd_loader *loader)
@@ -199,7 +197,6 @@ bd_status bd_loader_new(const bd_loader_options *options, const bd_config *confi
     *loader = (bd_loader){
         .options = *options,
         .auto_request_bytes = bd_memory_for_work(),
-        .precision = bd_config_precision(config),
         .models = {options->publisher, {.scheduler = options->scheduler}, {note_ended_download, loader}},
         .due_ns = {[BD_ROUND_RETRY] = BD_NEVER, [BD_ROUND_POLL] = BD_NEVER},
         .lock = PTHREAD_MUTEX_INITIALIZER,

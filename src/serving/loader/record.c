@@ -89,6 +89,7 @@ static bd_status load_versions(bd_record *record, const bd_update *update, const
     options.manifest = manifest;
     options.previous = serving->count ? serving->items[0] : NULL;
     options.is_at_start = update->cause == BD_UPDATE_AT_START;
+    options.precision = bd_config_precision(options.config, manifest->name);
     options.warns = true;
     for (size_t i = 0; i < out->count; i++) {
         const bd_version_file *file = options.file = &manifest->versions.items[i];

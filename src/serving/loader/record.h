@@ -32,7 +32,7 @@ typedef enum bd_update_cause {
 typedef struct bd_update {
     const bd_source *source;
     const char *override;    /* NULL, or what stands in for config.pbtxt */
-    bd_load_options options; /* with only the config, the scheduler, request_bytes and precision set */
+    bd_load_options options; /* with only the config, the scheduler and request_bytes set */
     bd_update_cause cause;
 } bd_update;
 

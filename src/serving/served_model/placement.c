@@ -166,7 +166,7 @@ static bd_status run_on_cpu(gpu_check *check, const bd_served_model *served, con
                            "a GPU is checked with a warm-up, and config.pbtxt has no model_warmup that runs");
 }
 
-static double tolerance_for(nd_dtype dtype, const double *values, int64_t count)
+static double tolerance_for(nd_dtype dtype, const double *values, int64_t count, bool is_rounded)
 {
     bool is_narrow = dtype == ND_F16 || dtype == ND_BF16;
     if (!is_narrow && !(ND_TYPE(dtype) & ND_FLOATS))
@@ -175,10 +175,10 @@ static double tolerance_for(nd_dtype dtype, const double *values, int64_t count)
     for (int64_t i = 0; i < count; i++)
         largest = isfinite(values[i]) ? fmax(largest, fabs(values[i])) : largest;
     return SMALLEST_DIFFERENCE +
-           largest * (is_narrow || nd_device_allows_tf32() ? COARSE_TOLERANCE : TOLERANCE);
+           largest * (is_narrow || is_rounded ? COARSE_TOLERANCE : TOLERANCE);
 }
 
-static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, bd_error *err)
+static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, bool is_rounded, bd_error *err)
 {
     ND_AUTO cpu = nd_stack_member(expected, m);
     ND_AUTO gpu = nd_stack_member(found, m);
@@ -190,7 +190,7 @@ static bd_status compare_member(const nd_stack *expected, const nd_stack *found,
     BD_TRY(nd_converted(&cpu, ND_F64, &wide_cpu, ND_HOST(err)));
     BD_TRY(nd_converted(&gpu, ND_F64, &wide_gpu, ND_HOST(err)));
     const double *a = wide_cpu.data, *b = wide_gpu.data;
-    double tolerance = tolerance_for(cpu.dtype, a, nd_count(&cpu));
+    double tolerance = tolerance_for(cpu.dtype, a, nd_count(&cpu), is_rounded);
     for (int64_t i = 0, count = nd_count(&cpu); i < count; i++)
         if (a[i] != b[i] && !(fabs(a[i] - b[i]) <= tolerance) && !(isnan(a[i]) && isnan(b[i])))
             return bd_fail(err, BD_INTERNAL, "element %" PRId64 " is %.9g, not %.9g", i, b[i], a[i]);
@@ -201,9 +201,10 @@ static bd_status compare(const gpu_check *check, bd_model *on_device, bd_error *
 {
     STACKS_AUTO found = {0};
     BD_TRY(run(check, on_device, &found, err));
+    bool is_rounded = nd_device_allows_tf32() || bd_model_precision(on_device) != ND_PRECISION_FP32;
     for (size_t i = 0; i < found.count; i++)
         for (size_t m = 0; m < check->count; m++)
-            if (compare_member(&check->expected.items[i], &found.items[i], m, err) != BD_OK)
+            if (compare_member(&check->expected.items[i], &found.items[i], m, is_rounded, err) != BD_OK)
                 return bd_error_prefix(err, "%s disagrees with the CPU on the warm-up's output \"%s\"",
                                        nd_device_name(bd_model_device(on_device)),
                                        check->signature->outputs[i].name);

@@ -103,6 +103,26 @@ static bd_head choose_head(const bd_version *version, const bd_load_options *opt
                                 : BD_CONFIG_POOLING_AUTO);
 }
 
+static void mention_idle_precision(const char *model, const bd_load_options *options)
+{
+    if (!nd_precision_is_available(options->precision))
+        bd_log(BD_LOG_WARNING, "precision = %s, so the products of model \"%s\" stay float32 on this CPU",
+               options->precision == ND_PRECISION_BF16
+                   ? "bf16 needs the avx512 kernels on a CPU with AVX-512 BF16"
+                   : "int16 needs the avx512 kernels with VNNI, or the avx2 kernels from Skylake or Zen 3 on",
+               model);
+    const bd_config *config = options->config;
+    if (!config)
+        return;
+    uint64_t own = bd_config_model_number(config, model, BD_KEY_PRECISION);
+    bool allows_tf32 = bd_config_allows_tf32(config);
+    if (allows_tf32 ? own == BD_CONFIG_PRECISION_FP32 &&
+                          bd_config_model_number(config, model, BD_KEY_DEVICE) != BD_CONFIG_DEVICE_CPU
+                    : own == BD_CONFIG_PRECISION_TF32)
+        bd_log(BD_LOG_WARNING, "model \"%s\": a GPU follows the precision of [engine], not the model's own",
+               model);
+}
+
 static bd_status load(bd_version *version, const bd_load_options *options, bd_error *err)
 {
     if (bd_version_infer(version))
@@ -121,6 +141,8 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
         .precision = options->precision,
         .import = {choose_head(version, options), config->n_input ? bd_config_lists_input : NULL, config}};
     BD_TRY(bd_model_load(options->file->path, &limits, &served->model, err));
+    if (options->warns)
+        mention_idle_precision(version->name, options);
     BD_TRY(bd_contract_make(contract, options->manifest, bd_model_signature(served->model), options->warns,
                             err));
     served->servable.config = contract->config;

@@ -90,7 +90,7 @@ static bd_status pack_matrices(const nd_array *weights, int64_t groups, const nd
             format->pack(&matrix, (nd_band){tap * channels, channels, 0, columns}, &source);
         }
     }
-    return BD_OK;
+    return groups == 1 ? nd_matrix_narrow(&(*out)->matrix, options, err) : BD_OK;
 }
 
 /* The weights of one of conv->taps, as those of a window of one. */

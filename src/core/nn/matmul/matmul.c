@@ -77,6 +77,29 @@ static bd_status multiply_prepared_blocks(const void *context, int64_t begin, in
     return BD_OK;
 }
 
+static bd_status multiply_rounded_blocks(const void *context, int64_t begin, int64_t end, void *scratch,
+                                         BD_UNUSED bd_error *err)
+{
+    const split_job *job = context;
+    const nd_float_job *p = job->product;
+    const float *rows[ND_BLOCK_ROWS];
+    nd_block block = {p->matrix, .rows = rows, .runs = p->runs, .rounded = scratch};
+    for (int64_t index = begin; index < end; index++) {
+        int64_t first_row = nd_blocks_place(&job->blocks, index, &block);
+        if (index == begin || block.first_column == 0) {
+            find_rows(p, first_row, block.row_count, rows);
+            block.output = nd_output_at(&p->output, first_row, 0);
+            p->matrix.format->round_rows(&block);
+        }
+        block.output = nd_output_at(&p->output, first_row, block.first_column);
+        block.prefetch =
+            nd_blocks_next(&job->blocks, &block, block.output.addend ? block.output.addend : block.output.data,
+                           p->output.stride * (int64_t)sizeof(float));
+        p->matrix.format->multiply(&block);
+    }
+    return BD_OK;
+}
+
 static bool should_sweep_back(const nd_float_job *product, const nd_blocks *blocks)
 {
     if (!product->sweeps_back || blocks->count > 1 || blocks->rows > SWEEP_ROWS)
@@ -102,6 +125,10 @@ bd_status nd_float_job_run(const nd_float_job *product, bd_error *err)
         return BD_OK;
     split_job job = {product, nd_blocks_for(&product->matrix, 1 + product->more_groups, rows)};
     const nd_format *format = product->matrix.format;
+    if (format->round_rows)
+        return nd_parallel_with_scratch(job.blocks.count, job.blocks.block_work,
+                                        format->rounded_bytes(&product->matrix, job.blocks.block_rows),
+                                        multiply_rounded_blocks, &job, err);
     if (format->prepare_row) {
         size_t bytes = (size_t)(job.blocks.block_rows * format->row_words(&product->matrix)) * sizeof(float);
         return nd_parallel_with_scratch(job.blocks.count, job.blocks.block_work, bytes,

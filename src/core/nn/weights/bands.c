@@ -5,14 +5,12 @@
 #include "core/nn/weights/packed.h"
 
 enum {
-    BAND_COUNT = 12,
     /* Either way of cutting keeps about 8 KiB for each index of the axis that is not cut: pages that are half
      * read, or huge pages that are half written. From this length on that is little beside a line. */
     LONG_AXIS = 8192,
 };
 
-/* Gives back the whole pages among the first `bytes`. */
-static void discard(void *start, size_t bytes)
+void nd_discard_pages(void *start, size_t bytes)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)start % page;
     if (bytes >= skipped + page)
@@ -24,11 +22,11 @@ static void discard_before(const nd_array *weights, int line_axis, int axis, int
 {
     size_t size = nd_dtype_size(weights->dtype), line_bytes = (size_t)weights->strides[line_axis] * size;
     if (axis == line_axis) {
-        discard(weights->data, (size_t)end * line_bytes);
+        nd_discard_pages(weights->data, (size_t)end * line_bytes);
         return;
     }
     for (int64_t line = 0; line < weights->shape.dims[line_axis]; line++)
-        discard((char *)weights->data + (size_t)line * line_bytes, (size_t)end * size);
+        nd_discard_pages((char *)weights->data + (size_t)line * line_bytes, (size_t)end * size);
 }
 
 static void pack_band(const nd_matrix *matrix, const nd_array *weights, int64_t taps, nd_band band)
@@ -60,7 +58,7 @@ void nd_pack_in_bands(const nd_matrix *matrix, const nd_array *weights, int64_t 
     int64_t pass_rows = nd_pass_depth(matrix->depth) * matrix->format->terms;
     int64_t step = dims[axis];
     if (consumes)
-        step = nd_padded(bd_ceil_div(step, BAND_COUNT),
+        step = nd_padded(bd_ceil_div(step, ND_BAND_COUNT),
                          axis == 0 ? (int)pass_rows : matrix->format->panel_width);
 
     for (int64_t done = 0; done < dims[axis]; done += step) {

@@ -23,6 +23,7 @@ typedef struct nd_matrix {
     void *data;
     int64_t depth, columns; /* in elements */
     const nd_format *format;
+    bool checks_rows; /* whether 16 bits can hold them, at some cost */
 } nd_matrix;
 
 /* Each pass is summed apart and added to the ones before, so this must depend on nothing else. */
@@ -92,6 +93,7 @@ typedef struct nd_block {
     nd_runs runs;
     nd_output output;     /* of the first row and first_column */
     nd_prefetch prefetch; /* fetched meanwhile, in place of the weights */
+    void *rounded;        /* what `round_rows` makes of the rows, if the format has that */
 } nd_block;
 
 /* What makes integer sums real, beside the weights' scales. */
@@ -128,6 +130,7 @@ struct nd_format {
     int terms;       /* weights in one element */
     int element_bytes;
     int column_bytes; /* more for each column, after the elements */
+    int row_bytes;    /* and then for each row */
 
     /* Whether it takes weights [K, N] on this CPU, and is faster there than the formats listed after it.
      * Float weights may come as a shape without data. */
@@ -140,6 +143,15 @@ struct nd_format {
     int64_t (*row_words)(const nd_matrix *matrix);
     void (*multiply)(const nd_block *block);
 
+    /* These are only for 16-bit fixed point, which is made from packed float32 and has none of the above
+     * but `multiply`. */
+    bool (*gains)(const nd_matrix *floats);
+    /* False, with the floats intact, if it cannot hold them. */
+    bool (*convert)(const nd_matrix *floats, const nd_matrix *matrix, nd_source_use use);
+    size_t (*rounded_bytes)(const nd_matrix *matrix, int64_t rows);
+    /* Fills block->rounded, for blocks of the same rows. The output is that of column 0. */
+    void (*round_rows)(const nd_block *block);
+
     /* The rest are only for integer weights, whose `multiply` gives int32_t. */
     nd_dtype row_dtype; /* of a prepared row: ND_U8, or ND_I16 */
     /* The sum of a prepared row's integers, each less the zero point. */
@@ -149,6 +161,8 @@ struct nd_format {
 
 ND_ISA_TABLE(nd_format, nd_format_f32)
 ND_ISA_TABLE(nd_format, nd_format_bf16)
+ND_ISA_TABLE(nd_format, nd_format_int16)
+ND_ISA_TABLE(nd_format, nd_format_int16_fused)
 ND_ISA_TABLE(nd_format, nd_format_i8x2)
 ND_ISA_TABLE(nd_format, nd_format_i8x4)
 ND_ISA_TABLE(nd_format, nd_format_i8x4_vnni)
@@ -157,7 +171,8 @@ static inline size_t nd_matrix_bytes(const nd_matrix *matrix)
 {
     const nd_format *format = matrix->format;
     return (size_t)((matrix->depth * format->element_bytes + format->column_bytes) *
-                    nd_padded(matrix->columns, format->panel_width));
+                        nd_padded(matrix->columns, format->panel_width) +
+                    nd_padded(matrix->depth, format->panel_width) * format->row_bytes);
 }
 
 /* The one at `index`, of matrices that lie one after another. */

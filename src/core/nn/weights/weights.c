@@ -10,6 +10,13 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
+bool nd_precision_is_available(nd_precision precision)
+{
+    if (precision == ND_PRECISION_INT16)
+        return nd_isa_has_fast_pairs();
+    return precision == ND_PRECISION_FP32 || nd_isa_has_bf16();
+}
+
 const nd_format *nd_format_for(const nd_array *weights, nd_precision precision)
 {
     const nd_format *const fastest_first[] = {nd_format_i8x4_vnni(), nd_format_i8x4(), nd_format_i8x2(),
@@ -52,6 +59,27 @@ bd_status nd_packed_alloc(const nd_format *format, int64_t depth, int64_t column
     return BD_OK;
 }
 
+bd_status nd_matrix_narrow(nd_matrix *matrix, const nd_pack_options *options, bd_error *err)
+{
+    if (options->precision != ND_PRECISION_INT16 || matrix->format != nd_format_f32() ||
+        !nd_isa_has_fast_pairs())
+        return BD_OK;
+    nd_matrix narrow = {NULL, matrix->depth, matrix->columns,
+                        nd_isa_has_fused_pairs() ? nd_format_int16_fused() : nd_format_int16(),
+                        .checks_rows = !options->is_hidden};
+    if (!narrow.format->gains(&narrow))
+        return BD_OK;
+    BD_AUTO_FREE void *unused = narrow.data = nd_weights_alloc(nd_matrix_bytes(&narrow));
+    if (!narrow.data)
+        return bd_no_memory(err);
+    nd_source_use use = nd_matrix_bytes(matrix) > ND_LEAST_CONSUMED_BYTES ? ND_CONSUME : ND_PRESERVE;
+    if (narrow.format->convert(matrix, &narrow, use)) {
+        unused = matrix->data;
+        *matrix = narrow;
+    }
+    return BD_OK;
+}
+
 static bd_status check_per_column(const char *name, const nd_array *a, nd_dtype dtype, int64_t columns,
                                   bd_error *err)
 {
@@ -89,6 +117,7 @@ bd_status nd_packed_new(const nd_array *weights, const nd_pack_options *options,
         if (packed->matrix.format->finish)
             fill_columns(packed, weights->dtype, options->zero_points, options->scales);
         nd_pack_in_bands(&packed->matrix, weights, 1, options->use);
+        BD_TRY(nd_matrix_narrow(&packed->matrix, options, err));
     } else {
         BD_TRY(nd_device_pack_matrix(weights, &packed->offloaded, &(nd_context){err, options->stream}));
     }

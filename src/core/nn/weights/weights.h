@@ -9,7 +9,11 @@
 typedef enum nd_precision {
     ND_PRECISION_FP32,
     ND_PRECISION_BF16, /* both operands may be rounded to bfloat16; the sums stay float32 */
+    ND_PRECISION_INT16, /* or to 16-bit fixed point, with a scale for every 128 terms of a sum */
 } nd_precision;
+
+/* Whether any product takes that precision with this CPU's current kernels. */
+bool nd_precision_is_available(nd_precision precision);
 
 typedef enum nd_source_use {
     ND_PRESERVE,
@@ -36,6 +40,9 @@ typedef struct nd_pack_options {
      * weights' type. */
     const nd_array *zero_points, *scales;
     nd_stream *stream; /* float weights go to its device; NULL for the host */
+    /* The rows will come from other layers. Otherwise they may be anyone's features, with any offsets, and
+     * ND_PRECISION_INT16 checks each. */
+    bool is_hidden;
 } nd_pack_options;
 
 typedef struct nd_packed nd_packed;

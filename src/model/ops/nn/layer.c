@@ -1,6 +1,8 @@
 /* What layers share, and FusedLayer: a layer with the bias, residual and activation that follow it. */
 #include "model/ops/nn/layer.h"
 
+#include <string.h>
+
 #include "core/nn/conv/volume.h"
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
@@ -9,6 +11,10 @@
 #include "model/ops/common.h"
 #include "model/ops/nn/conv.h"
 #include "model/ops/nn/stages.h"
+
+enum {
+    FEATURE_SEARCH_NODES = 256
+};
 
 bd_status bd_layer_prepare_rows(bd_node *node, bd_layer_apply *apply)
 {
@@ -141,6 +147,25 @@ static bd_status pack_weights(const bd_node *node, const nd_pack_options *option
     return BD_OK;
 }
 
+/* Whether floats that a request brings reach the value past no layer and no norm. Looks at `*nodes` at most.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool holds_features(const bd_value *value, int *nodes)
+{
+    if (!value || value->is_constant || !(ND_TYPE(value->dtype) & ND_FLOATS))
+        return false;
+    const bd_node *node = value->producer;
+    if (!node || strcmp(node->op->name, "Cast") == 0)
+        return true;
+    bool normalizes = strstr(node->op->name, "Normalization") && !strstr(node->op->name, "Batch");
+    if (--*nodes < 0 || normalizes || bd_layer_within(node, &(bd_tail){0}))
+        return false;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (holds_features(node->inputs[i], nodes))
+            return true;
+    return false;
+}
+
 bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     bd_layer *layer = node->state;
@@ -148,6 +173,7 @@ bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *
         return BD_OK;
     nd_pack_options options = {target->precision, ND_PRESERVE, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
                                bd_node_constant(node, BD_LAYER_SCALES), target->stream};
+    options.is_hidden = !holds_features(node->inputs[BD_LAYER_INPUT], &(int){FEATURE_SEARCH_NODES});
     BD_TRY(choose_use(node, &options.use, err));
     if (!layer->pack_matrix)
         BD_TRY(reserve_to_pack(node, options.use, err));

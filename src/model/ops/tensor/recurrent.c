@@ -184,7 +184,7 @@ static bd_status pack_direction(const bd_node *node, const nd_array *in, int dir
         BD_TRY(nd_slice(&borrowed, direction, &own[i], err));
     }
     nd_precision precision = ((const recurrent *)node->state)->precision;
-    nd_pack_options options[2] = {{precision, use}, {precision, use}};
+    nd_pack_options options[2] = {{precision, use}, {precision, use, .is_hidden = true}};
     for (size_t i = 0; has_bytes(node) && i < 2; i++) {
         options[i].scales = &own[4 + 2 * i];
         options[i].zero_points = &own[5 + 2 * i];

@@ -1,0 +1,296 @@
+/* Weights and rows in 16-bit fixed point: see int16_kernel.h. One span of a strip stays in the first-level
+ * cache while all of a block's rows pass it, a tile at a time. */
+#include "core/nn/weights/int16_kernel.h"
+
+#if VEC_HAS_FAST_PAIRS
+
+enum {
+    CACHE_LINE = 64,
+    LINE_FLOATS = CACHE_LINE / sizeof(float),
+    STEPS = 4, /* of the inner loop, unrolled */
+    /* With fewer, rounding each row costs more than its products save. */
+    MIN_DEPTH = 32,
+    MIN_COLUMNS = 48,
+    MIN_CHECKED_COLUMNS = 4 * PANEL_WIDTH,
+};
+
+/* Memory that is fetched bit by bit. */
+typedef struct lookahead {
+    uintptr_t at, step;
+} lookahead;
+
+/* One span of a strip, for all the rows of a block. */
+typedef struct pass {
+    const float *words, *scales; /* the rows' */
+    const float *weights;
+    int64_t steps, width;
+    float *sums; /* [row, STRIP], in the units of the columns' scales */
+    bool is_first;
+    const nd_output *output; /* if the span is the last, and the tiles are to be finished */
+    const float *column_scales;
+    int64_t columns;
+    lookahead ahead;
+} pass;
+
+/* The constants that a tile's code is made for. */
+typedef struct tiling {
+    int rows, vectors;
+    bool is_fused;
+} tiling;
+
+typedef ivec tile_sums[ND_TILE_ROWS][STRIP_VECTORS];
+
+VEC_INLINE void add_products(tiling t, tile_sums sums, const float *words, const float *weights)
+{
+    ivec right[STRIP_VECTORS];
+    UNROLLED
+    for (int64_t v = 0; v < t.vectors; v++)
+        right[v] = (ivec)vec_load(weights + v * VEC_LANES);
+    UNROLLED
+    for (int64_t r = 0; r < t.rows; r++) {
+        ivec left = (ivec)vec_broadcast(words + r * SPAN_WORDS);
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            sums[r][v] = ivec_add_pair_products(sums[r][v], left, right[v], t.is_fused);
+    }
+}
+
+VEC_INLINE void multiply_tile(tiling t, pass *p, int64_t row)
+{
+    static const float zeros[ND_TILE_ROWS * STRIP];
+    tile_sums sums;
+    UNROLLED
+    for (int i = 0; i < t.rows * t.vectors; i++)
+        sums[i / t.vectors][i % t.vectors] = ivec_set(0);
+    const float *words = p->words + row * SPAN_WORDS, *end = words + p->steps, *weights = p->weights;
+    lookahead ahead = p->ahead;
+    int64_t width = p->width;
+    do {
+        __builtin_prefetch((const void *)ahead.at, 0, 2); // NOLINT(performance-no-int-to-ptr)
+        add_products(t, sums, words, weights);
+        ahead.at += ahead.step;
+        weights += width;
+    } while (++words < end);
+    p->ahead.at = ahead.at;
+    float *to = p->sums + row * STRIP;
+    const float *from = p->is_first ? zeros : to, *scales = p->scales + row;
+    UNROLLED
+    for (int64_t r = 0; r < t.rows; r++) {
+        vec scale = vec_set(scales[r]);
+        UNROLLED
+        for (int64_t v = 0, at = r * STRIP; v < t.vectors; v++, at += VEC_LANES)
+            vec_store(to + at, vec_fma(vec_from_ints(sums[r][v]), scale, vec_load(from + at)));
+    }
+}
+
+typedef void tile_fn(pass *p, int64_t row);
+
+/* Those wider than a strip stay empty, and so do those of AVX-512 without VNNI, which gains nothing. */
+#define EACH_WIDTH(X, fused, rows) X(fused, rows, 1) X(fused, rows, 2) X(fused, rows, 3) X(fused, rows, 4)
+#define EACH_HEIGHT(X, fused)                                                                                \
+    EACH_WIDTH(X, fused, 1)                                                                                  \
+    EACH_WIDTH(X, fused, 2)                                                                                  \
+    EACH_WIDTH(X, fused, 3) EACH_WIDTH(X, fused, 4) EACH_WIDTH(X, fused, 5) EACH_WIDTH(X, fused, 6)
+#define EACH_TILE(X) EACH_HEIGHT(X, 0) EACH_HEIGHT(X, 1)
+#define DEFINE_TILE(fused, rows, vectors)                                                                    \
+    static void tile_##fused##_##rows##x##vectors(pass *p, int64_t row)                                      \
+    {                                                                                                        \
+        if ((vectors) <= STRIP_VECTORS && ((fused) || VEC_LANES < 16))                                       \
+            multiply_tile((tiling){rows, vectors, fused}, p, row);                                           \
+    }
+#define NAME_TILE(fused, rows, vectors) [fused][(rows)-1][(vectors)-1] = tile_##fused##_##rows##x##vectors,
+
+EACH_TILE(DEFINE_TILE)
+static tile_fn *const tiles[2][ND_TILE_ROWS][4] = {EACH_TILE(NAME_TILE)};
+
+/* Of the activation, it only clips. */
+VEC_INLINE void finish_columns(const pass *p, int64_t row, int64_t rows, int64_t column, int vectors,
+                               int64_t left)
+{
+    const nd_output output = nd_output_at(p->output, row, column);
+    limits clip = limits_of(&output.activation);
+    bool clips = clip.low != -INFINITY || clip.high != INFINITY;
+    vec scales[STRIP_VECTORS], biases[STRIP_VECTORS];
+    UNROLLED
+    for (int64_t v = 0; v < vectors; v++) {
+        scales[v] = vec_load(p->column_scales + column + v * VEC_LANES);
+        biases[v] = load_bias(&output, v * VEC_LANES, left);
+    }
+    const float *sums = p->sums + row * STRIP + column;
+    for (int64_t r = 0; r < rows; r++, sums += STRIP) {
+        UNROLLED
+        for (int64_t v = 0, at = 0; v < vectors; v++, at += VEC_LANES) {
+            vec y = vec_fma(vec_load(sums + at), scales[v], biases[v]);
+            if (output.addend)
+                y += vec_load_up_to(output.addend + r * output.addend_stride + at, left);
+            vec_store_up_to(output.data + r * output.stride + at, left,
+                            clips ? vec_clamp(y, vec_set(clip.low), vec_set(clip.high)) : y);
+        }
+    }
+}
+
+static __attribute__((noinline)) void finish_rows(const pass *p, int64_t row, int64_t rows)
+{
+    if (p->columns == STRIP) {
+        finish_columns(p, row, rows, 0, STRIP_VECTORS, VEC_LANES);
+        return;
+    }
+    for (int64_t column = 0; column < p->columns; column += VEC_LANES)
+        finish_columns(p, row, rows, column, 1, p->columns - column);
+}
+
+VEC_INLINE void fetch_rows(const float *data, int64_t stride, int64_t rows)
+{
+    for (; rows > 0; rows--, data += stride) {
+        UNROLLED
+        for (int column = 0; column < STRIP; column += LINE_FLOATS)
+            __builtin_prefetch(data + column);
+    }
+}
+
+/* In tiles of nearly equal height, as a very low one cannot keep the multipliers busy. */
+static void multiply_pass(pass *p, int64_t rows, bool is_fused)
+{
+    int64_t count = bd_ceil_div(rows, ND_TILE_ROWS), low = rows / count, taller = rows % count;
+    int64_t vectors = bd_ceil_div(p->columns, VEC_LANES);
+    const nd_output *output = p->output;
+    for (int64_t row = 0, height; row < rows; row += height) {
+        height = low + (taller-- > 0);
+        if (output) {
+            fetch_rows(output->data + row * output->stride, output->stride, height);
+            if (output->addend)
+                fetch_rows(output->addend + row * output->addend_stride, output->addend_stride, height);
+        }
+        tiles[is_fused][height - 1][vectors - 1](p, row);
+        if (output)
+            finish_rows(p, row, height);
+    }
+}
+
+/* Leaves the sums of `columns` columns in p->sums, and finishes them if there is an output. */
+static void multiply_strip(const nd_block *block, pass *p, int64_t column, const nd_output *output)
+{
+    int16_weights w = int16_weights_of(&block->matrix);
+    int16_rows rows = int16_rows_of(block);
+    int64_t count = block->row_count;
+    p->words = rows.words;
+    p->scales = rows.scales;
+    p->weights = w.rounded + column * w.words;
+    p->width = strip_width(&block->matrix, column);
+    p->column_scales = w.column_scales + column;
+    for (int64_t done = 0; done < w.words; done += p->steps) {
+        p->steps = BD_MIN(w.words - done, SPAN_WORDS);
+        p->is_first = done == 0;
+        p->output = done + p->steps == w.words ? output : NULL;
+        const float *next = p->weights + p->steps * p->width;
+        if (block->prefetch.bytes == 0)
+            p->ahead.at = (uintptr_t)next;
+        multiply_pass(p, count, block->matrix.format == &KERNEL(nd_format_int16_fused));
+        p->words += count * SPAN_WORDS;
+        p->scales += count;
+        p->weights = next;
+    }
+}
+
+/* The sums of a row that stays floats need no scales. */
+static void multiply_strip_with_floats(const nd_block *block, pass *p, int64_t column, const nd_output *output)
+{
+    multiply_strip(block, p, column, NULL);
+    KERNEL(nd_int16_add_float_rows)(block, column, p->sums);
+    vec ones[STRIP_VECTORS];
+    for (int v = 0; v < STRIP_VECTORS; v++)
+        ones[v] = vec_set(1);
+    const int16_rows rows = int16_rows_of(block);
+    const float *column_scales = p->column_scales;
+    p->output = output;
+    for (int64_t row = 0; row < block->row_count; row++) {
+        p->column_scales = rows.scales[row] == 0 ? (const float *)ones : column_scales;
+        finish_rows(p, row, 1);
+    }
+}
+
+static lookahead plan_lookahead(const nd_block *block)
+{
+    int64_t tile_count = bd_ceil_div(block->row_count, ND_TILE_ROWS);
+    int64_t step = bd_ceil_div(STRIP * sizeof(float), tile_count);
+    if (block->prefetch.bytes > 0) {
+        int64_t strips = bd_ceil_div(block->end_column - block->first_column, STRIP);
+        step = block->prefetch.bytes / (tile_count * strips * (block->matrix.depth / 2)) + 1;
+    }
+    return (lookahead){block->prefetch.start, (uintptr_t)BD_MIN(step, CACHE_LINE)};
+}
+
+static void multiply(const nd_block *block)
+{
+    vec sums[ND_BLOCK_ROWS * STRIP_VECTORS];
+    pass p = {.sums = (float *)sums, .ahead = plan_lookahead(block)};
+    bool has_floats = int16_rows_of(block).floats->count > 0;
+    for (int64_t column = block->first_column; column < block->end_column; column += STRIP) {
+        nd_output output = nd_output_at(&block->output, 0, column - block->first_column);
+        p.columns = BD_MIN(block->end_column - column, STRIP);
+        (has_floats ? multiply_strip_with_floats : multiply_strip)(block, &p, column, &output);
+    }
+    if (needs_second_pass(&block->output.activation))
+        KERNEL(nd_activate)(&block->output, 0, block->row_count, block->end_column - block->first_column);
+}
+
+/* Rounding costs a sum about 1e-4 of the size that it would have if its terms were unrelated. A sum below this
+ * share of that size has lost digits: its large terms cancel each other or the bias, or have no weight. */
+#define LEAST_SHARE 0.15F
+
+/* Tries the first panel. A row stays floats if most of its sums there have lost digits. */
+static __attribute__((noinline)) void check_rows(const nd_block *block)
+{
+    vec sums[ND_BLOCK_ROWS][STRIP_VECTORS];
+    pass p = {.sums = (float *)sums, .columns = PANEL_WIDTH, .ahead = plan_lookahead(block)};
+    multiply_strip(block, &p, 0, NULL);
+    const float *scales = int16_rows_of(block).scales;
+    for (int64_t row = 0; row < block->row_count; row++) {
+        float squares = 0;
+        for (int64_t span = 0; span * SPAN < block->matrix.depth; span++)
+            squares += scales[span * block->row_count + row] * scales[span * block->row_count + row];
+        float least = sqrtf(squares / (float)BD_MIN(block->matrix.depth, SPAN)) *
+                      (LEAST_SHARE * ROW_LENGTH * COLUMN_LENGTH);
+        ivec lost = ivec_set(0);
+        for (int64_t v = 0; v < PANEL_WIDTH / VEC_LANES; v++) {
+            vec scale = vec_load(p.column_scales + v * VEC_LANES);
+            vec bias = load_bias(&block->output, v * VEC_LANES, VEC_LANES);
+            lost -= vec_abs(vec_fma(sums[row][v], scale, bias)) < scale * least;
+        }
+        if (vec_reduce_sum(vec_from_ints(lost)) > VEC_LANES)
+            KERNEL(nd_int16_keep_floats)(block, row);
+    }
+}
+
+static void round_rows(const nd_block *block)
+{
+    KERNEL(nd_int16_round_rows)(block);
+    if (block->matrix.checks_rows)
+        check_rows(block);
+}
+
+static size_t rounded_bytes(const nd_matrix *matrix, int64_t rows)
+{
+    int64_t spans = bd_ceil_div(matrix->depth, SPAN) * rows;
+    return (size_t)(spans * SPAN_WORDS + nd_padded(spans, 2)) * sizeof(float) + sizeof(struct float_rows);
+}
+
+static bool gains(const nd_matrix *floats)
+{
+    return floats->depth >= MIN_DEPTH && floats->depth <= INT32_MAX &&
+           floats->columns >= (floats->checks_rows ? MIN_CHECKED_COLUMNS : MIN_COLUMNS);
+}
+
+/* A column has its scale and, if the depth is odd, half a word of each kind more. */
+#define INT16_FORMAT                                                                                         \
+    .panel_width = PANEL_WIDTH, .terms = 1, .element_bytes = 4, .column_bytes = 8, .row_bytes = 4,           \
+    .multiply = multiply, .gains = gains, .convert = KERNEL(nd_int16_convert),                               \
+    .rounded_bytes = rounded_bytes, .round_rows = round_rows
+
+const nd_format KERNEL(nd_format_int16) = {INT16_FORMAT};
+const nd_format KERNEL(nd_format_int16_fused) = {INT16_FORMAT};
+
+#else
+const nd_format KERNEL(nd_format_int16) = {0};
+const nd_format KERNEL(nd_format_int16_fused) = {0};
+#endif
