@@ -25,7 +25,7 @@ VEC_INLINE vec vec_from_pairs(ivec pairs, int which)
 
 /* ivec_dot_pairs for a long unrolled loop, in which the compiler would move the sums to the stack. `fused`
  * takes one instruction, and needs nd_isa_has_fused_pairs. */
-VEC_INLINE ivec ivec_add_pair_products(ivec sum, ivec a, ivec b, bool fused)
+VEC_INLINE vec vec_add_pair_products(vec sum, vec a, vec b, bool fused)
 {
 #if defined(__AVX512F__)
     if (fused) {
@@ -33,7 +33,7 @@ VEC_INLINE ivec ivec_add_pair_products(ivec sum, ivec a, ivec b, bool fused)
         return sum;
     }
 #elif defined(__AVX2__)
-    ivec products;
+    vec products;
     if (fused)
         __asm__ volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     else
@@ -43,5 +43,5 @@ VEC_INLINE ivec ivec_add_pair_products(ivec sum, ivec a, ivec b, bool fused)
     return sum;
 #endif
     (void)fused;
-    return ivec_dot_pairs(a, b, sum);
+    return (vec)ivec_dot_pairs((ivec)a, (ivec)b, (ivec)sum);
 }

@@ -174,11 +174,11 @@ static double tolerance_for(nd_dtype dtype, const double *values, int64_t count,
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = isfinite(values[i]) ? fmax(largest, fabs(values[i])) : largest;
-    return SMALLEST_DIFFERENCE +
-           largest * (is_narrow || is_rounded ? COARSE_TOLERANCE : TOLERANCE);
+    return SMALLEST_DIFFERENCE + largest * (is_narrow || is_rounded ? COARSE_TOLERANCE : TOLERANCE);
 }
 
-static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, bool is_rounded, bd_error *err)
+static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, bool is_rounded,
+                                bd_error *err)
 {
     ND_AUTO cpu = nd_stack_member(expected, m);
     ND_AUTO gpu = nd_stack_member(found, m);

@@ -4,7 +4,7 @@ foreach isa, flags : isas
 endforeach
 
 kernel_tests = {}
-foreach name : ['blockwise', 'images', 'product', 'quantized', 'simd', 'transformer']
+foreach name : ['blockwise', 'images', 'int16', 'product', 'quantized', 'simd', 'transformer']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
@@ -46,7 +46,7 @@ if 'avx512' in isas and get_option('b_sanitize') == 'none'
       dependencies: [core_dep, support_dep],
     )
     test(name + ' on emulated AVX-512', emulated, args: 'avx512', suite: 'kernels', timeout: 300)
-    if name in ['images', 'product', 'quantized']
+    if name in ['images', 'int16', 'product', 'quantized']
       test(name + ' on emulated AMX', emulated, args: 'amx', env: {'EMULATE_AMX': '1'}, suite: 'kernels', timeout: 300)
     endif
   endforeach

@@ -92,9 +92,9 @@ static bd_status multiply_rounded_blocks(const void *context, int64_t begin, int
             p->matrix.format->round_rows(&block);
         }
         block.output = nd_output_at(&p->output, first_row, block.first_column);
-        block.prefetch =
-            nd_blocks_next(&job->blocks, &block, block.output.addend ? block.output.addend : block.output.data,
-                           p->output.stride * (int64_t)sizeof(float));
+        block.prefetch = nd_blocks_next(&job->blocks, &block,
+                                        block.output.addend ? block.output.addend : block.output.data,
+                                        p->output.stride * (int64_t)sizeof(float));
         p->matrix.format->multiply(&block);
     }
     return BD_OK;

@@ -8,9 +8,10 @@ enum {
     CACHE_LINE = 64,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
     STEPS = 4, /* of the inner loop, unrolled */
+    STEPS_PER_FETCH = VEC_LANES < 16 ? 4 : 1,
     /* With fewer, rounding each row costs more than its products save. */
-    MIN_DEPTH = 32,
-    MIN_COLUMNS = 48,
+    MIN_DEPTH = 64,
+    MIN_COLUMNS = 64,
     MIN_CHECKED_COLUMNS = 4 * PANEL_WIDTH,
 };
 
@@ -18,6 +19,12 @@ enum {
 typedef struct lookahead {
     uintptr_t at, step;
 } lookahead;
+
+VEC_INLINE void fetch_ahead(lookahead *ahead, uintptr_t steps)
+{
+    __builtin_prefetch((const void *)ahead->at, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    ahead->at += steps * ahead->step;
+}
 
 /* One span of a strip, for all the rows of a block. */
 typedef struct pass {
@@ -38,70 +45,80 @@ typedef struct tiling {
     bool is_fused;
 } tiling;
 
-typedef ivec tile_sums[ND_TILE_ROWS][STRIP_VECTORS];
+/* They hold integers. As ivec, GCC would copy them from register to register in every step. */
+typedef vec tile_sums[ND_TILE_ROWS][STRIP_VECTORS];
 
 VEC_INLINE void add_products(tiling t, tile_sums sums, const float *words, const float *weights)
 {
-    ivec right[STRIP_VECTORS];
+    vec right[STRIP_VECTORS];
     UNROLLED
     for (int64_t v = 0; v < t.vectors; v++)
-        right[v] = (ivec)vec_load(weights + v * VEC_LANES);
+        right[v] = vec_pinned(vec_load(weights + v * VEC_LANES));
     UNROLLED
     for (int64_t r = 0; r < t.rows; r++) {
-        ivec left = (ivec)vec_broadcast(words + r * SPAN_WORDS);
+        vec left = vec_broadcast(words + r * SPAN_WORDS);
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
-            sums[r][v] = ivec_add_pair_products(sums[r][v], left, right[v], t.is_fused);
+            sums[r][v] = vec_add_pair_products(sums[r][v], left, right[v], t.is_fused);
     }
 }
 
+static vec zeros[ND_TILE_ROWS * STRIP_VECTORS]; /* not const, which would take room in the file */
+
 VEC_INLINE void multiply_tile(tiling t, pass *p, int64_t row)
 {
-    static const float zeros[ND_TILE_ROWS * STRIP];
     tile_sums sums;
     UNROLLED
     for (int i = 0; i < t.rows * t.vectors; i++)
-        sums[i / t.vectors][i % t.vectors] = ivec_set(0);
+        sums[i / t.vectors][i % t.vectors] = vec_set(0);
     const float *words = p->words + row * SPAN_WORDS, *end = words + p->steps, *weights = p->weights;
     lookahead ahead = p->ahead;
-    int64_t width = p->width;
-    do {
-        __builtin_prefetch((const void *)ahead.at, 0, 2); // NOLINT(performance-no-int-to-ptr)
+    int64_t width = t.vectors == STRIP_VECTORS ? STRIP : p->width;
+    for (; t.rows == ND_TILE_ROWS && t.vectors == STRIP_VECTORS && end - words >= STEPS; words += STEPS) {
+        UNROLLED
+        for (int step = 0; step < STEPS; step++, weights += width) {
+            if (step % STEPS_PER_FETCH == 0)
+                fetch_ahead(&ahead, STEPS_PER_FETCH);
+            add_products(t, sums, words + step, weights);
+        }
+    }
+    for (; words < end; words++, weights += width) {
+        fetch_ahead(&ahead, 1);
         add_products(t, sums, words, weights);
-        ahead.at += ahead.step;
-        weights += width;
-    } while (++words < end);
+    }
     p->ahead.at = ahead.at;
     float *to = p->sums + row * STRIP;
-    const float *from = p->is_first ? zeros : to, *scales = p->scales + row;
+    const float *from = p->is_first ? (const float *)zeros : to, *scales = p->scales + row;
     UNROLLED
     for (int64_t r = 0; r < t.rows; r++) {
         vec scale = vec_set(scales[r]);
         UNROLLED
         for (int64_t v = 0, at = r * STRIP; v < t.vectors; v++, at += VEC_LANES)
-            vec_store(to + at, vec_fma(vec_from_ints(sums[r][v]), scale, vec_load(from + at)));
+            vec_store(to + at,
+                      vec_fma(vec_from_ints((ivec)vec_pinned(sums[r][v])), scale, vec_load(from + at)));
     }
 }
 
 typedef void tile_fn(pass *p, int64_t row);
 
-/* Those wider than a strip stay empty, and so do those of AVX-512 without VNNI, which gains nothing. */
-#define EACH_WIDTH(X, fused, rows) X(fused, rows, 1) X(fused, rows, 2) X(fused, rows, 3) X(fused, rows, 4)
-#define EACH_HEIGHT(X, fused)                                                                                \
-    EACH_WIDTH(X, fused, 1)                                                                                  \
-    EACH_WIDTH(X, fused, 2)                                                                                  \
-    EACH_WIDTH(X, fused, 3) EACH_WIDTH(X, fused, 4) EACH_WIDTH(X, fused, 5) EACH_WIDTH(X, fused, 6)
-#define EACH_TILE(X) EACH_HEIGHT(X, 0) EACH_HEIGHT(X, 1)
+/* Only the last strip can be narrow, so it gets fewer heights. AVX-512 gains nothing without VNNI. */
+#define EACH_HEIGHT(X, fused, vectors) X(fused, 1, vectors) X(fused, 2, vectors) X(fused, 6, vectors)
+#if VEC_LANES == 16
+#define EACH_TILE(X)                                                                                         \
+    EACH_HEIGHT(X, 1, 1) EACH_HEIGHT(X, 1, 2) EACH_HEIGHT(X, 1, 3) EACH_HEIGHT(X, 1, 4) X(1, 4, 4)
+#else
+#define EACH_SHAPE(X, fused) EACH_HEIGHT(X, fused, 1) EACH_HEIGHT(X, fused, 2) X(fused, 4, 2)
+#define EACH_TILE(X) EACH_SHAPE(X, 0) EACH_SHAPE(X, 1)
+#endif
 #define DEFINE_TILE(fused, rows, vectors)                                                                    \
     static void tile_##fused##_##rows##x##vectors(pass *p, int64_t row)                                      \
     {                                                                                                        \
-        if ((vectors) <= STRIP_VECTORS && ((fused) || VEC_LANES < 16))                                       \
-            multiply_tile((tiling){rows, vectors, fused}, p, row);                                           \
+        multiply_tile((tiling){rows, vectors, fused}, p, row);                                               \
     }
-#define NAME_TILE(fused, rows, vectors) [fused][(rows)-1][(vectors)-1] = tile_##fused##_##rows##x##vectors,
+#define NAME_TILE(fused, rows, vectors) [fused][(vectors)-1][rows] = tile_##fused##_##rows##x##vectors,
 
 EACH_TILE(DEFINE_TILE)
-static tile_fn *const tiles[2][ND_TILE_ROWS][4] = {EACH_TILE(NAME_TILE)};
+static tile_fn *const tiles[2][STRIP_VECTORS][ND_TILE_ROWS + 1] = {EACH_TILE(NAME_TILE)};
 
 /* Of the activation, it only clips. */
 VEC_INLINE void finish_columns(const pass *p, int64_t row, int64_t rows, int64_t column, int vectors,
@@ -148,27 +165,27 @@ VEC_INLINE void fetch_rows(const float *data, int64_t stride, int64_t rows)
     }
 }
 
-/* In tiles of nearly equal height, as a very low one cannot keep the multipliers busy. */
 static void multiply_pass(pass *p, int64_t rows, bool is_fused)
 {
-    int64_t count = bd_ceil_div(rows, ND_TILE_ROWS), low = rows / count, taller = rows % count;
-    int64_t vectors = bd_ceil_div(p->columns, VEC_LANES);
+    tile_fn *const *by_height = tiles[is_fused][(p->columns - 1) / VEC_LANES];
     const nd_output *output = p->output;
     for (int64_t row = 0, height; row < rows; row += height) {
-        height = low + (taller-- > 0);
+        for (height = BD_MIN(rows - row, ND_TILE_ROWS); !by_height[height];)
+            height--;
         if (output) {
             fetch_rows(output->data + row * output->stride, output->stride, height);
             if (output->addend)
                 fetch_rows(output->addend + row * output->addend_stride, output->addend_stride, height);
         }
-        tiles[is_fused][height - 1][vectors - 1](p, row);
+        by_height[height](p, row);
         if (output)
             finish_rows(p, row, height);
     }
 }
 
 /* Leaves the sums of `columns` columns in p->sums, and finishes them if there is an output. */
-static void multiply_strip(const nd_block *block, pass *p, int64_t column, const nd_output *output)
+static __attribute__((noinline)) void multiply_strip(const nd_block *block, pass *p, int64_t column,
+                                                     const nd_output *output)
 {
     int16_weights w = int16_weights_of(&block->matrix);
     int16_rows rows = int16_rows_of(block);
@@ -193,7 +210,8 @@ static void multiply_strip(const nd_block *block, pass *p, int64_t column, const
 }
 
 /* The sums of a row that stays floats need no scales. */
-static void multiply_strip_with_floats(const nd_block *block, pass *p, int64_t column, const nd_output *output)
+static void multiply_strip_with_floats(const nd_block *block, pass *p, int64_t column,
+                                       const nd_output *output)
 {
     multiply_strip(block, p, column, NULL);
     KERNEL(nd_int16_add_float_rows)(block, column, p->sums);
@@ -217,7 +235,7 @@ static lookahead plan_lookahead(const nd_block *block)
         int64_t strips = bd_ceil_div(block->end_column - block->first_column, STRIP);
         step = block->prefetch.bytes / (tile_count * strips * (block->matrix.depth / 2)) + 1;
     }
-    return (lookahead){block->prefetch.start, (uintptr_t)BD_MIN(step, CACHE_LINE)};
+    return (lookahead){block->prefetch.start, (uintptr_t)BD_MIN(step, CACHE_LINE / STEPS_PER_FETCH)};
 }
 
 static void multiply(const nd_block *block)
@@ -234,8 +252,9 @@ static void multiply(const nd_block *block)
         KERNEL(nd_activate)(&block->output, 0, block->row_count, block->end_column - block->first_column);
 }
 
-/* Rounding costs a sum about 1e-4 of the size that it would have if its terms were unrelated. A sum below this
- * share of that size has lost digits: its large terms cancel each other or the bias, or have no weight. */
+/* Rounding costs a sum about 1e-4 of the size that it would have if its terms were unrelated. A sum below
+ * this share of that size has lost digits: its large terms cancel each other or the bias, or have no weight.
+ */
 #define LEAST_SHARE 0.15F
 
 /* Tries the first panel. A row stays floats if most of its sums there have lost digits. */

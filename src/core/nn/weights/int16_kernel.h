@@ -57,7 +57,7 @@ typedef struct int16_rows {
     struct float_rows {
         int64_t count;
         uint8_t indices[ND_BLOCK_ROWS];
-    } *floats;
+    } * floats;
 } int16_rows;
 
 static inline int16_rows int16_rows_of(const nd_block *block)

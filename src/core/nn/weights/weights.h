@@ -8,7 +8,7 @@
 /* How exact products of float32 weights must be. Where no format gives less, they stay float32. */
 typedef enum nd_precision {
     ND_PRECISION_FP32,
-    ND_PRECISION_BF16, /* both operands may be rounded to bfloat16; the sums stay float32 */
+    ND_PRECISION_BF16,  /* both operands may be rounded to bfloat16; the sums stay float32 */
     ND_PRECISION_INT16, /* or to 16-bit fixed point, with a scale for every 128 terms of a sum */
 } nd_precision;
 
