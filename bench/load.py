@@ -7,9 +7,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bench.measure import LOAD_CORE, SERVER_CORE, on_cores
 from bench.workloads import Workload
-from tools.harness import BATCHD, Server, encode_request
+from tools.harness import BATCHD, Server, Tensors
+from tools.harness.tensors import datatype_of
+
+
+def python_json(inputs: Tensors) -> str:
+    """A request as Python clients write it: a float32 gets a double's 17 digits, and a comma a space."""
+    arrays = {name: np.asarray(value) for name, value in inputs.items()}
+    entries = [
+        {"name": name, "datatype": datatype_of(array), "shape": array.shape, "data": array.ravel().tolist()}
+        for name, array in arrays.items()
+    ]
+    return json.dumps({"inputs": entries})
 
 
 class LoadedServer(Server):
@@ -29,7 +42,7 @@ class LoadedServer(Server):
     @cached_property
     def request_file(self) -> Path:
         path = self.folder / "requests.json"
-        path.write_bytes(b"\n".join(encode_request(x, binary=False)[0] for x in self.workload.requests))
+        path.write_text("\n".join(map(python_json, self.workload.requests)))
         return path
 
     def load(self, *flags: object) -> Any:

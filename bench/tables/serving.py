@@ -138,8 +138,8 @@ _TRITON = "Triton 2.51's Python backend"
 _LARGE = {workloads.cnn: BATCH_SIZES, workloads.resnet: BATCH_SIZES, workloads.encoder: BATCH_SIZES[:5]}
 
 _HEADLINE = [
-    Row("mlp, binary", _SAME, partial(in_process, workloads.mlp, [1]), 1.5),
-    Row("mlp, JSON", _SAME, partial(in_process, workloads.mlp, [1], binary=False), 1.0),
+    Row("mlp, binary", _SAME, partial(in_process, workloads.mlp, [1]), 2),
+    Row("mlp, JSON", _SAME, partial(in_process, workloads.mlp, [1], binary=False), 1.25),
     Row(
         "mlp, JSON",
         "FastAPI with onnxruntime",

@@ -2,6 +2,7 @@ base_deps = [cc.find_library('m'), dependency('threads'), dependency('libutf8pro
 base_lib = static_library(
   'base',
   files('float_text.cpp', 'line_writer.c', 'log.c', 'program.c', 'resources.c', 'status.c', 'text.c'),
+  files('json/floats.c', 'json/number.c'), # here, so that their tests run for Arm too
   include_directories: src_include,
   dependencies: base_deps,
   override_options: strict,
@@ -13,7 +14,7 @@ if not get_option('engine_only')
   json_deps = [base_dep, dependency('libcjson', include_type: 'system')]
   json_lib = static_library(
     'json',
-    files('json/floats.c', 'json/number.c', 'json/reader.c', 'json/tree.c'),
+    files('json/reader.c', 'json/tree.c'),
     dependencies: json_deps,
     override_options: strict,
   )

@@ -127,7 +127,7 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
     BD_AUTO_BYTES request = {0};
     size_t json_size;
     BD_TRY(bd_served_model_sample(served, BD_SAMPLE_EXTENT, &sample, err));
-    BD_TRY(bd_rest_write_request(signature, sample.inputs, false, &request, &json_size, err));
+    BD_TRY(bd_rest_write_request(signature, sample.inputs, BD_DATA_JSON, &request, &json_size, err));
     if (!only_request) {
         BD_TRY(bd_served_model_admit(served, &sample, err));
         BD_TRY(print_plan(served->model, &sample, err));

@@ -1,3 +1,3 @@
-foreach name : ['base', 'resources']
+foreach name : ['base', 'floats', 'resources']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [base_dep, support_dep]), suite: 'base')
 endforeach

@@ -60,7 +60,8 @@ static void check_round_trip(const bd_infer *infer, bool is_binary)
     BD_AUTO_INFER again = {0};
     size_t json_size;
     bd_error err;
-    if (bd_rest_write_request(infer->signature, infer->inputs, is_binary, &body, &json_size, &err) != BD_OK) {
+    if (bd_rest_write_request(infer->signature, infer->inputs, is_binary ? BD_DATA_BINARY : BD_DATA_JSON,
+                              &body, &json_size, &err) != BD_OK) {
         require(!is_binary && strstr(err.message, "not UTF-8"), "%s", err.message);
         return;
     }

@@ -130,7 +130,9 @@ static void made_up_requests_read_back_in_both_forms(BD_UNUSED void **state)
         bd_error err;
         assert_ok(bd_infer_init(&sample, &signature, NULL, &err), err);
         assert_ok(bd_sample_fill(&sample, 5, &err), err);
-        assert_ok(bd_rest_write_request(&signature, sample.inputs, is_binary, &body, &json_size, &err), err);
+        assert_ok(bd_rest_write_request(&signature, sample.inputs, is_binary ? BD_DATA_BINARY : BD_DATA_JSON,
+                                        &body, &json_size, &err),
+                  err);
 
         assert_ok(read_request(body.data, body.size, json_size, &infer, &err), err);
 
@@ -138,56 +140,6 @@ static void made_up_requests_read_back_in_both_forms(BD_UNUSED void **state)
         assert_memory_equal(infer.inputs[3].data, sample.inputs[3].data, 2);
         assert_true(nd_shape_equal(&infer.inputs[2].shape, ND_SHAPE(1, 5)));
         assert_int_equal(infer.wanted[3].is_binary, is_binary);
-    }
-}
-
-/* Returns whether the fast reader took it. */
-static bool assert_reads_as_strtof_does(const char *number)
-{
-    char text[192];
-    size_t size = (size_t)snprintf(text, sizeof text, "%s,%64s", number, "0");
-    float want = strtof(number, NULL), got = 0;
-    bd_error err;
-    bd_json json = bd_json_open(text, size, &err);
-    bool is_fast = bd_json_f32_run(&json, &got, 1);
-    if (!is_fast)
-        assert_true(bd_json_f32(&json, &got) && bd_json_next(&json, ']'));
-    if (got != want || signbit(got) != signbit(want) || json.at != text + strlen(number) + 1)
-        fail_msg("%s reads as %a, expected %a", number, got, want);
-    return is_fast;
-}
-
-static void floats_round_to_the_nearest_even_beside_a_tie(BD_UNUSED void **state)
-{
-    uint64_t seed = 2;
-    int fast_count = 0;
-    for (int round = 0; round < 200000; round++) {
-        float low = ldexpf(random_float(&seed, -2, 2), (int)random_int(&seed, -40, 40));
-        double value = round % 2 ? low : ((double)low + nextafterf(low, INFINITY)) / 2;
-        char number[64];
-        snprintf(number, sizeof number, round % 3 ? "%.*f" : "%.*g", (int)random_int(&seed, 0, 30), value);
-        fast_count += assert_reads_as_strtof_does(number);
-    }
-    assert_true(fast_count > 30000);
-    assert_true(assert_reads_as_strtof_does("-0.0"));
-    assert_reads_as_strtof_does("1e-45");
-    assert_reads_as_strtof_does("0.00000000000000000001");
-}
-
-static void the_fast_reader_leaves_what_is_not_a_json_number(BD_UNUSED void **state)
-{
-    static const char *const wrong[] = {"",   "-",     "01",   "-01.5", ".5",     "1.",
-                                        "+1", "1.2.3", "1.5x", "--1",   "1.\xb5", "\v1"};
-    for (size_t i = 0; i < BD_COUNT(wrong); i++) {
-        char text[128];
-        size_t size = (size_t)snprintf(text, sizeof text, "1.5,\r\n 2,%s,%64s", wrong[i], "0");
-        float values[3];
-        bd_error err;
-        bd_json json = bd_json_open(text, size, &err);
-
-        assert_int_equal(bd_json_f32_run(&json, values, 3), 2);
-
-        assert_true(values[0] == 1.5F && values[1] == 2 && json.at == text + strlen("1.5,\r\n 2,"));
     }
 }
 
@@ -263,8 +215,6 @@ int main(void)
         cmocka_unit_test(each_failed_allocation_is_reported),
         cmocka_unit_test(decoded_tensors_count_against_the_budget),
         cmocka_unit_test(made_up_requests_read_back_in_both_forms),
-        cmocka_unit_test(floats_round_to_the_nearest_even_beside_a_tie),
-        cmocka_unit_test(the_fast_reader_leaves_what_is_not_a_json_number),
         cmocka_unit_test(strings_are_written_as_valid_json_whatever_they_hold),
         cmocka_unit_test(a_mistake_in_a_json_config_is_given_its_line_and_column),
         cmocka_unit_test(a_document_in_protobuf_has_what_its_schema_has_and_only_utf8),

@@ -1,6 +1,6 @@
 /* The numbers of reader.h, one at a time. */
 #include "base/float_text.h"
-#include "base/json/reader.h"
+#include "base/json/floats.h"
 #include "base/util.h"
 
 enum {
@@ -72,22 +72,37 @@ bool bd_json_skip_number(bd_json *json)
     return true;
 }
 
+/* The general parser takes more than JSON allows, but only in these places, so the digits are read once. */
+static bool begins_as_json(const char *at, const char *end)
+{
+    at += at < end && *at == '-';
+    if (!is_digit(at, end) || (*at == '0' && is_digit(at + 1, end)))
+        return false;
+    while (is_digit(at, end))
+        at++;
+    return at == end || *at != '.' || is_digit(at + 1, end);
+}
+
+/* `end` is where the general parser stopped, which is before an 'e' that has no digits. */
+static bool move_past(bd_json *json, const char *end)
+{
+    if (!end || (end < json->end && (*end | 0x20) == 'e'))
+        return false;
+    json->at += end - json->at;
+    return true;
+}
+
 bool bd_json_f32(bd_json *json, float *out)
 {
-    decimal number;
-    if (!scan(json, &number) || !bd_parse_f32(json->at, number.end, out))
-        return false;
-    json->at = number.end;
-    return true;
+    bd_json_peek(json);
+    return bd_json_plain_f32(json, out) ||
+           (begins_as_json(json->at, json->end) && move_past(json, bd_parse_f32(json->at, json->end, out)));
 }
 
 bool bd_json_f64(bd_json *json, double *out)
 {
-    decimal number;
-    if (!scan(json, &number) || !bd_parse_f64(json->at, number.end, out))
-        return false;
-    json->at = number.end;
-    return true;
+    bd_json_peek(json);
+    return begins_as_json(json->at, json->end) && move_past(json, bd_parse_f64(json->at, json->end, out));
 }
 
 /* Any spelling of a whole number, digit by digit: those behind the point must be zeros. */

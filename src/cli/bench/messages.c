@@ -180,7 +180,9 @@ bd_status bd_messages_add_sample(bd_messages *messages, const bd_bytes *metadata
     if (bd_sample_fill(&infer, extent, err) != BD_OK)
         return bd_fail(err, BD_TOO_LARGE,
                        "cannot make up a request under 1 GiB; lower --extent or use --request");
-    BD_TRY(bd_rest_write_request(&signature, infer.inputs, messages->is_binary, &body, &json_size, err));
+    BD_TRY(bd_rest_write_request(&signature, infer.inputs,
+                                 messages->is_binary ? BD_DATA_BINARY : BD_DATA_PYTHON, &body, &json_size,
+                                 err));
     json_size = BD_MIN(json_size, body.size);
     return add_message(messages, (nd_string){body.data, json_size},
                        (nd_string){body.data + json_size, body.size - json_size}, messages->is_binary, err);

@@ -16,9 +16,16 @@ BD_MUST_USE bd_status bd_rest_read_request(bd_infer *infer, const bd_bytes *body
 BD_MUST_USE bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const char *version,
                                           bd_bytes *out, size_t *json_size, bd_error *err);
 
+typedef enum bd_data_form {
+    BD_DATA_JSON,
+    BD_DATA_BINARY,
+    BD_DATA_PYTHON, /* JSON, with the digits and spaces of Python's */
+} bd_data_form;
+
 /* The client's side: a request for every output, with one dense array for each input. */
 BD_MUST_USE bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *inputs,
-                                            bool is_binary, bd_bytes *out, size_t *json_size, bd_error *err);
+                                            bd_data_form form, bd_bytes *out, size_t *json_size,
+                                            bd_error *err);
 
 /* Fills a slot of `infer` from the value at the cursor: a list, flat or nested, or a lone element. */
 void bd_rest_read_data(bd_infer *infer, nd_array *slot, bd_json *json);

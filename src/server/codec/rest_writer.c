@@ -3,7 +3,7 @@
 #include "serving/infer/tensor_binary.h"
 
 /* False if it has strings that JSON cannot hold. */
-static bool write_tensor(bd_bytes *out, const char *name, const nd_array *array, bool is_binary)
+static bool write_tensor(bd_bytes *out, const char *name, const nd_array *array, bd_data_form form)
 {
     bool is_text = true;
     bd_bytes_text(out, "{\"name\":");
@@ -15,13 +15,13 @@ static bool write_tensor(bd_bytes *out, const char *name, const nd_array *array,
         bd_bytes_text(out, axis ? "," : "");
         bd_bytes_signed(out, array->shape.dims[axis]);
     }
-    if (is_binary) {
+    if (form == BD_DATA_BINARY) {
         bd_bytes_text(out, "],\"parameters\":{\"binary_data_size\":");
         bd_bytes_unsigned(out, bd_binary_size(array));
         bd_bytes_text(out, "}");
     } else {
         bd_bytes_text(out, "],\"data\":");
-        is_text = bd_json_write_data(out, array);
+        is_text = bd_json_write_list(out, array, form == BD_DATA_PYTHON);
     }
     bd_bytes_text(out, "}");
     return is_text;
@@ -46,7 +46,8 @@ bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const ch
         const char *name = infer->signature->outputs[wanted.index].name;
         if (i)
             bd_bytes_text(out, ",");
-        if (!write_tensor(out, name, &infer->outputs[wanted.index], wanted.is_binary))
+        if (!write_tensor(out, name, &infer->outputs[wanted.index],
+                          wanted.is_binary ? BD_DATA_BINARY : BD_DATA_JSON))
             return bd_fail(
                 err, BD_INVALID,
                 "output \"%s\" is not UTF-8, so JSON cannot hold it; ask for it with \"binary_data\"", name);
@@ -64,14 +65,15 @@ bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const ch
     return out->has_failed ? bd_no_memory(err) : BD_OK;
 }
 
-bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *inputs, bool is_binary,
+bd_status bd_rest_write_request(const bd_signature *signature, const nd_array *inputs, bd_data_form form,
                                 bd_bytes *out, size_t *json_size, bd_error *err)
 {
+    bool is_binary = form == BD_DATA_BINARY;
     bd_bytes_text(out, "{\"inputs\":[");
     for (size_t i = 0; i < bd_listed_inputs(signature); i++) {
         if (i)
             bd_bytes_text(out, ",");
-        if (!write_tensor(out, signature->inputs[i].name, &inputs[i], is_binary))
+        if (!write_tensor(out, signature->inputs[i].name, &inputs[i], form))
             return bd_fail(err, BD_INVALID, "input \"%s\" is not UTF-8, so JSON cannot hold it",
                            signature->inputs[i].name);
     }

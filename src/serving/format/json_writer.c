@@ -93,10 +93,10 @@ static void write_integer(bd_bytes *out, const void *element, nd_dtype dtype)
         bd_bytes_unsigned(out, bits);
 }
 
-static bool write_element(bd_bytes *out, const void *element, nd_dtype dtype)
+static bool write_element(bd_bytes *out, const void *element, nd_dtype dtype, bool as_python)
 {
     if (dtype == ND_F32)
-        write_float(out, *(const float *)element, true);
+        write_float(out, *(const float *)element, !as_python);
     else if (dtype == ND_F64)
         write_float(out, *(const double *)element, false);
     else if (dtype == ND_BOOL)
@@ -108,21 +108,21 @@ static bool write_element(bd_bytes *out, const void *element, nd_dtype dtype)
     return true;
 }
 
-static void write_halves(bd_bytes *out, const nd_array *halves)
+static void write_halves(bd_bytes *out, const nd_array *halves, bool as_python)
 {
     ND_AUTO wide = {0};
     bd_error err;
     if (nd_empty(ND_F32, &halves->shape, ND_C, &wide, ND_HOST(&err)) == BD_OK &&
         bd_cast_quietly(halves, &wide, &err) == BD_OK)
-        bd_json_write_data(out, &wide);
+        bd_json_write_list(out, &wide, as_python);
     else
         out->has_failed = true;
 }
 
-bool bd_json_write_data(bd_bytes *out, const nd_array *array)
+bool bd_json_write_list(bd_bytes *out, const nd_array *array, bool as_python)
 {
     if (bd_is_half(array->dtype)) {
-        write_halves(out, array);
+        write_halves(out, array, as_python);
         return true;
     }
     bool is_text = true;
@@ -131,7 +131,9 @@ bool bd_json_write_data(bd_bytes *out, const nd_array *array)
     for (size_t i = 0; i < count; i++) {
         if (i)
             bd_bytes_text(out, ",");
-        is_text &= write_element(out, (const char *)array->data + i * size, array->dtype);
+        if (i && as_python)
+            bd_bytes_text(out, " ");
+        is_text &= write_element(out, (const char *)array->data + i * size, array->dtype, as_python);
     }
     bd_bytes_text(out, "]");
     return is_text;

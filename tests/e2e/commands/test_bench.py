@@ -107,6 +107,18 @@ def test_it_shows_progress_and_then_a_table(serve):
         assert text in result.stdout
 
 
+def test_a_generated_request_has_its_floats_as_python_writes_them(other, monkeypatch):
+    metadata = json.dumps({"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 8]}]}).encode()
+    monkeypatch.setattr(
+        Handler, "do_GET", lambda self: self.reply(404 if "stats" in self.path else 200, metadata)
+    )
+
+    bench(other.address, "--count", 1, "--warmup", 0)
+
+    body = other.received[0][2]
+    assert json.dumps(np.float32(json.loads(body)["inputs"][0]["data"]).tolist()).encode() in body
+
+
 def test_requests_from_files_go_in_turn_as_they_stand(other, tmp_path):
     bodies = [request(rows)[1] for rows in (1, 2, 3, 4)]
     (tmp_path / "lines").write_bytes(b"\xef\xbb\xbf" + b"\r\n".join(bodies[:2]))
