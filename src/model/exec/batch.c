@@ -2,6 +2,7 @@
 #include "model/exec/batch.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* Whether the slot's buffer holds all that the members' results need. */
@@ -60,6 +61,24 @@ static inline __attribute__((always_inline)) void unify_sized(const nd_member *m
     }
 }
 
+/* In vectors, as most results have none. */
+static bool may_have_nan(const nd_member *member)
+{
+    typedef float floats __attribute__((vector_size(16), aligned(1), may_alias));
+    const float *x = member->data, *end = x + nd_shape_count(&member->shape);
+    floats even = {0}, odd = {0};
+    for (; end - x >= 16; x += 16) {
+        const floats *four = (const floats *)x;
+        even += four[0] + four[1];
+        odd += four[2] + four[3];
+    }
+    even += odd;
+    float sum = (even[0] + even[1]) + (even[2] + even[3]);
+    for (; x < end; x++)
+        sum += *x;
+    return isnan(sum);
+}
+
 bool bd_is_computed(const bd_value *value)
 {
     while (value->producer && (value->producer->op->flags & BD_OP_RESHAPES))
@@ -73,7 +92,7 @@ void bd_unify_nans(const bd_value *value, const nd_stack *stack)
     if (!bd_is_computed(value))
         return;
     for (const nd_member *member = stack->members; member < stack->members + stack->count; member++) {
-        if (stack->dtype == ND_F32)
+        if (stack->dtype == ND_F32 && may_have_nan(member))
             unify_sized(member, 4, 0x7f800000);
         else if (stack->dtype == ND_F64)
             unify_sized(member, 8, 0x7ff0000000000000);

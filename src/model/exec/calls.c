@@ -19,32 +19,58 @@ static bool has_rows(const bd_node *node, const bd_stacking *stacking, size_t in
            (index >= node->input_count || bd_input_in(stacking->row_inputs, index));
 }
 
-/* An operand's shape with `rows` in place of its leading axes. */
-static nd_shape stacked_shape(const nd_shape *shape, int out_rank, const bd_stacking *stacking, int64_t rows)
+/* How many axes of extent 1 a row input gets in front, beside an output of that rank. */
+static int padding_of(const nd_shape *shape, int out_rank, const bd_stacking *stacking)
 {
-    nd_shape stacked = {.rank = stacking->broadcasts ? BD_MAX(shape->rank, out_rank) : shape->rank};
-    for (int axis = 0; axis < stacked.rank; axis++) {
-        int source = axis - (stacked.rank - shape->rank);
-        stacked.dims[axis] = axis < stacking->leading || source < 0 ? 1 : shape->dims[source];
-    }
-    stacked.dims[0] = rows;
-    return stacked;
+    return stacking->broadcasts ? BD_MAX(out_rank - shape->rank, 0) : 0;
 }
 
-static bool same_elements(const nd_array *a, const nd_array *b)
+/* Puts `rows` in place of an operand's leading axes. */
+static void stack_operand(nd_array *operand, int out_rank, const bd_stacking *stacking, int64_t rows)
 {
-    size_t bytes = nd_array_bytes(a);
-    return nd_shape_equal(&a->shape, &b->shape) &&
-           (bytes == 0 || a->data == b->data ||
-            (bytes <= MAX_COMPARED_BYTES && !nd_is_on_device(a->data) && !nd_is_on_device(b->data) &&
-             memcmp(a->data, b->data, bytes) == 0));
+    nd_shape *shape = &operand->shape;
+    int padding = padding_of(shape, out_rank, stacking);
+    int64_t stride = 1;
+    shape->rank += padding;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        int64_t extent = axis < stacking->leading || axis < padding ? 1 : shape->dims[axis - padding];
+        shape->dims[axis] = axis == 0 ? rows : extent;
+        operand->strides[axis] = stride;
+        stride *= extent;
+    }
+    operand->buffer = NULL;
+}
+
+static bool same_rows(const nd_shape *a, const nd_shape *b, int out_rank, const bd_stacking *stacking)
+{
+    bool is_same = a->rank == b->rank;
+    for (int axis = BD_MAX(stacking->leading - padding_of(a, out_rank, stacking), 0); axis < a->rank; axis++)
+        is_same = is_same && a->dims[axis] == b->dims[axis];
+    return is_same;
+}
+
+static bool same_elements(const bd_cell *a, const bd_cell *b)
+{
+    return nd_shape_equal(a->shape, b->shape) &&
+           (a->bytes == 0 || a->data == b->data ||
+            (a->bytes <= MAX_COMPARED_BYTES && !nd_is_on_device(a->data) && !nd_is_on_device(b->data) &&
+             memcmp(a->data, b->data, a->bytes) == 0));
+}
+
+/* Whether any of the inputs that are not rows may differ between members. */
+static bool has_parameters(const bd_node *node, const bd_stacking *stacking)
+{
+    for (size_t i = 0; i < node->input_count; i++)
+        if (bd_slotted_operand(node, i) && !has_rows(node, stacking, i))
+            return true;
+    return false;
 }
 
 static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, size_t b)
 {
     const bd_resolved *left = run->members[a].resolved, *right = run->members[b].resolved;
     const bd_stacking *stacking = &left->stacking;
-    int rank = bd_run_cell(run, a, node->outputs[0])->shape->rank;
+    const bd_cell *outputs = bd_run_cells(run, node->outputs[0]);
     if (stacking->leading != right->stacking.leading || stacking->row_inputs != right->stacking.row_inputs ||
         stacking->broadcasts != right->stacking.broadcasts)
         return false;
@@ -54,13 +80,10 @@ static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, siz
         bool rows = has_rows(node, stacking, i);
         if (!value || (rows && left == right))
             continue;
-        nd_array x = bd_run_operand(run, a, value), y = bd_run_operand(run, b, value);
-        if (rows) {
-            x.shape = stacked_shape(&x.shape, rank, stacking, 1);
-            y.shape =
-                stacked_shape(&y.shape, bd_run_cell(run, b, node->outputs[0])->shape->rank, stacking, 1);
-        }
-        if (rows ? !nd_shape_equal(&x.shape, &y.shape) : !same_elements(&x, &y))
+        size_t slot = bd_slot_of(run->plan, value);
+        bd_cell x = bd_run_part(run, a, slot), y = bd_run_part(run, b, slot);
+        int out_rank = i < node->input_count ? outputs[a].shape->rank : 0;
+        if (rows ? !same_rows(x.shape, y.shape, out_rank, stacking) : !same_elements(&x, &y))
             return false;
     }
     return true;
@@ -70,14 +93,22 @@ static bool can_share_call(const bd_run *run, const bd_node *node, size_t a, siz
 static size_t form_groups(bd_run *run, const bd_node *node, bool may_stack)
 {
     size_t count = 0;
+    const bd_resolved *settled = NULL; /* a member that has this joins the last group, whatever its data */
     for (size_t m = 0; m < run->count; m++) {
         bd_run_member *member = &run->members[m];
         if (!member->resolved || member->resolved->out_bytes == 0)
             continue;
         member->next = SIZE_MAX;
         size_t g = may_stack && member->resolved->stacking.leading > 0 ? count : 0;
-        while (g > 0 && !can_share_call(run, node, run->groups[g - 1].last, m))
-            g--;
+        if (member->resolved != settled) {
+            while (g > 0 && !can_share_call(run, node, run->groups[g - 1].last, m))
+                g--;
+            bool is_shared = m + 1 < run->count && member[1].resolved == member->resolved;
+            settled =
+                is_shared && (g == 0 || g == count) && !has_parameters(node, &member->resolved->stacking)
+                    ? member->resolved
+                    : NULL;
+        }
         if (g == 0) {
             run->groups[count++] = (bd_call_group){m, m, 1};
             continue;
@@ -97,13 +128,12 @@ static bool can_take_over(const bd_run *run, const bd_node *node, size_t group_c
     if (!buffer || !nd_buffer_is_unique(buffer))
         return false;
     const char *expected = nd_buffer_data(buffer);
+    const bd_cell *cells = bd_run_cells(run, input), *outputs = bd_run_cells(run, node->outputs[0]);
     for (size_t g = 0; g < group_count; g++) {
         FOR_MEMBERS (m, run, &run->groups[g]) {
-            const bd_cell *cell = bd_run_cell(run, m, input);
-            if (cell->data != expected ||
-                !nd_shape_equal(cell->shape, bd_run_cell(run, m, node->outputs[0])->shape))
+            if (cells[m].data != expected || !nd_shape_equal(cells[m].shape, outputs[m].shape))
                 return false;
-            expected += bd_cell_bytes(cell, input->dtype);
+            expected += cells[m].bytes;
         }
     }
     return true;
@@ -130,9 +160,9 @@ static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count,
     }
 
     size_t bytes = 0;
+    const bd_cell *cells = bd_run_cells(run, value);
     for (size_t m = 0; m < run->count; m++)
-        if (run->members[m].resolved)
-            bytes += bd_cell_bytes(bd_run_cell(run, m, value), value->dtype);
+        bytes += cells[m].bytes;
     /* A result outlives the run, and should not keep a larger buffer from the next one. */
     if (run->plan->slots[bd_slot_of(run->plan, value)].is_output)
         return nd_buffer_place(bytes, room, ctx);
@@ -147,14 +177,14 @@ static bd_status place_output(bd_run *run, const bd_step *step, size_t group_cou
     BD_TRY(find_room(run, step, group_count, output, room, ctx));
 
     char *place = nd_buffer_data(*room);
+    bd_cell *cells = bd_run_cells(run, value);
     for (size_t m = 0; m < run->count; m++)
-        if (run->members[m].resolved && run->members[m].resolved->out_bytes == 0)
-            bd_run_cell(run, m, value)->data = place;
+        if (cells[m].shape) /* and stays there if it is in no group, as its outputs are empty */
+            cells[m].data = place;
     for (size_t g = 0; g < group_count; g++) {
         FOR_MEMBERS (m, run, &run->groups[g]) {
-            bd_cell *cell = bd_run_cell(run, m, value);
-            cell->data = place;
-            place += bd_cell_bytes(cell, value->dtype);
+            cells[m].data = place;
+            place += cells[m].bytes;
         }
     }
     return BD_OK;
@@ -164,12 +194,12 @@ static bool is_contiguous(const bd_run *run, const bd_call_group *group, const b
 {
     if (value->is_constant)
         return false;
-    const char *expected = bd_run_cell(run, group->first, value)->data;
+    const bd_cell *cells = bd_run_cells(run, value);
+    const char *expected = cells[group->first].data;
     FOR_MEMBERS (m, run, group) {
-        const bd_cell *cell = bd_run_cell(run, m, value);
-        if (!cell->shape || cell->own || cell->data != expected)
+        if (!cells[m].shape || cells[m].own || cells[m].data != expected)
             return false;
-        expected += bd_cell_bytes(cell, value->dtype);
+        expected += cells[m].bytes;
     }
     return true;
 }
@@ -218,8 +248,9 @@ static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_call_gr
 {
     const bd_stacking *stacking = &run->members[group->first].resolved->stacking;
     int64_t rows = 0;
+    const bd_cell *outputs = bd_run_cells(run, node->outputs[0]);
     FOR_MEMBERS (m, run, group)
-        rows += nd_shape_span(bd_run_cell(run, m, node->outputs[0])->shape, 0, stacking->leading);
+        rows += nd_shape_span(outputs[m].shape, 0, stacking->leading);
 
     nd_array *operands = run->operands;
     bd_run_operands(run, group->first, node, bd_operand_count(node), operands);
@@ -228,17 +259,15 @@ static bd_status call_stacked(bd_run *run, const bd_node *node, const bd_call_gr
     for (size_t i = 0; i < bd_operand_count(node); i++) {
         if (!has_rows(node, stacking, i))
             continue;
-        nd_shape shape =
-            stacked_shape(&operands[i].shape, i < node->input_count ? out_rank : 0, stacking, rows);
-        operands[i] = nd_borrow(operands[i].data, operands[i].dtype, &shape);
-        if (status == BD_OK)
+        stack_operand(&operands[i], i < node->input_count ? out_rank : 0, stacking, rows);
+        if (status == BD_OK && i < node->input_count)
             status = join_members(run, group, bd_operand(node, i), &operands[i], ctx);
     }
 
     if (status == BD_OK)
         status = node->op->run(node, operands, operands + node->input_count, ctx);
     for (size_t i = 0; i < node->input_count; i++)
-        if (has_rows(node, stacking, i))
+        if (has_rows(node, stacking, i) && operands[i].buffer)
             bd_arena_give(&run->arena, operands[i].buffer);
     return status;
 }
@@ -294,7 +323,7 @@ static void place_and_call_alone(bd_run *run, const bd_step *step, size_t m)
         if (!node->outputs[i])
             continue;
         bd_cell *cell = bd_run_cell(run, m, node->outputs[i]);
-        err->status = nd_buffer_new(bd_cell_bytes(cell, node->outputs[i]->dtype), &cell->own, err);
+        err->status = nd_buffer_new(cell->bytes, &cell->own, err);
         cell->data = cell->own ? nd_buffer_data(cell->own) : NULL;
     }
     if (err->status != BD_OK)

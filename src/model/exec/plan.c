@@ -122,6 +122,20 @@ static bd_status assign_slots(bd_plan *plan, bd_error *err)
     return BD_OK;
 }
 
+static void list_freed_slots(bd_plan *plan)
+{
+    plan->first_kept = SIZE_MAX;
+    for (size_t s = 0; s < plan->step_count; s++)
+        plan->steps[s].first_freed = SIZE_MAX;
+    for (size_t i = plan->slot_count; i-- > 0;) {
+        bd_slot *slot = &plan->slots[i];
+        size_t *first =
+            slot->last_step == SIZE_MAX ? &plan->first_kept : &plan->steps[slot->last_step].first_freed;
+        slot->next_freed = *first;
+        *first = i;
+    }
+}
+
 /* In y = f(x) + x the second x may be overwritten, but the first may not, so neither is. */
 static bool may_overwrite(const bd_plan *plan, size_t step, size_t input)
 {
@@ -178,6 +192,7 @@ static bd_status plan_graph(bd_graph *graph, const char *model_name, size_t cach
         for (size_t i = 0; i < BD_MIN(plan->steps[s].node->input_count, 31); i++)
             if (may_overwrite(plan, s, i))
                 plan->steps[s].in_place |= BD_INPUT(i);
+    list_freed_slots(plan);
     *out = BD_TAKE(plan);
     return BD_OK;
 }

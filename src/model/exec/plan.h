@@ -13,6 +13,7 @@ typedef struct bd_slot {
     size_t last_step;   /* freed after this step; SIZE_MAX keeps it to the end of the run */
     size_t last_viewed; /* the same for its buffer, which reshapes of it keep alive */
     bool is_output;
+    size_t next_freed; /* the next slot with the same last_step; SIZE_MAX ends the list */
 } bd_slot;
 
 typedef enum bd_step_place {
@@ -28,6 +29,7 @@ typedef struct bd_step {
     bool has_text;     /* an operand holds strings */
     uint32_t draw;     /* its number among the plan's random steps, from 1; 0 for any other */
     bd_step_place place;
+    size_t first_freed; /* heads the list of the slots whose last step it is */
 } bd_step;
 
 struct bd_plan {
@@ -36,6 +38,7 @@ struct bd_plan {
     bd_step *steps;
     bd_slot *slots;
     size_t step_count, slot_count;
+    size_t first_kept;     /* heads the list of the slots that last to the end */
     size_t *slot_of;       /* by value id */
     size_t max_operands;   /* the most inputs and outputs that one step has */
     uint32_t random_steps; /* those that are a BD_OP_RANDOM, or hold one at any depth */

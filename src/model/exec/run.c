@@ -11,7 +11,8 @@
 bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, nd_context *ctx)
 {
     size_t operand_count = BD_MAX(plan->max_operands, plan->graph->input_count);
-    size_t cleared = plan->slot_count * (count * sizeof(bd_cell) + sizeof(nd_buffer *));
+    size_t cleared = plan->slot_count * (count * sizeof(bd_cell) + sizeof(nd_buffer *)) +
+                     bd_step_words(plan) * sizeof(uint64_t);
     size_t bytes =
         cleared + count * (sizeof(bd_run_member) + sizeof(bd_call_group)) + operand_count * sizeof(nd_array);
 
@@ -21,36 +22,38 @@ bd_status bd_run_init(bd_run *run, bd_plan *plan, size_t count, nd_context *ctx)
     BD_TRY(nd_buffer_new(bytes, &run->tables, ctx->err));
     run->cells = memset(nd_buffer_data(run->tables), 0, cleared);
     run->buffers = (nd_buffer **)(run->cells + plan->slot_count * count);
-    run->members = (bd_run_member *)(run->buffers + plan->slot_count);
+    run->busy_steps = (uint64_t *)(run->buffers + plan->slot_count);
+    run->members = (bd_run_member *)(run->busy_steps + bd_step_words(plan));
     run->groups = (bd_call_group *)(run->members + count);
     run->operands = (nd_array *)(run->groups + count);
     return BD_OK;
 }
 
-static inline void free_cell(bd_run *run, size_t slot, size_t m)
+static inline void free_cell(bd_run *run, bd_cell *cell, size_t m)
 {
-    bd_cell *cell = &run->cells[slot * run->count + m];
-    if (!cell->shape)
-        return;
-    size_t bytes = bd_cell_bytes(cell, run->plan->slots[slot].value->dtype);
-    run->members[m].held_bytes -= bytes;
-    run->held_bytes -= bytes;
-    nd_buffer_release(cell->own);
+    run->members[m].held_bytes -= cell->bytes;
+    run->held_bytes -= cell->bytes;
+    if (cell->own)
+        nd_buffer_release(cell->own);
     *cell = (bd_cell){0};
 }
 
-static void free_slot(bd_run *run, size_t slot)
+/* Those of the list that begins with `slot`. */
+static void free_slots(bd_run *run, size_t slot)
 {
-    for (size_t m = 0; m < run->count; m++)
-        free_cell(run, slot, m);
-    bd_arena_give(&run->arena, BD_TAKE(run->buffers[slot]));
+    for (; slot != SIZE_MAX; slot = run->plan->slots[slot].next_freed) {
+        bd_cell *cells = &run->cells[slot * run->count];
+        for (size_t m = 0; m < run->count; m++)
+            if (cells[m].shape)
+                free_cell(run, &cells[m], m);
+        if (run->buffers[slot])
+            bd_arena_give(&run->arena, BD_TAKE(run->buffers[slot]));
+    }
 }
 
 void bd_run_release(bd_run *run)
 {
-    for (size_t slot = 0; slot < run->plan->slot_count; slot++)
-        if (run->plan->slots[slot].last_step == SIZE_MAX)
-            free_slot(run, slot);
+    free_slots(run, run->plan->first_kept);
     for (size_t m = 0; m < run->count; m++)
         if (run->members[m].holds_shapes)
             bd_shapes_unref(run->members[m].shapes);
@@ -82,6 +85,8 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
     } else {
         BD_TRY(bd_shape_cache_get(plan, inputs, &member->shapes, err));
         member->holds_shapes = true;
+        for (size_t i = 0; i < bd_step_words(plan); i++)
+            run->busy_steps[i] |= member->shapes->busy_steps[i];
     }
     const bd_cost *cost = &member->shapes->cost;
     BD_TRY(bd_check_allowance(&member->allowance, cost->value_bytes, cost->work, err));
@@ -91,7 +96,8 @@ static bd_status admit(bd_run *run, size_t m, const nd_array *inputs, bd_error *
 
     for (size_t i = 0; i < plan->graph->input_count; i++)
         run->cells[i * run->count + m] =
-            (bd_cell){&member->shapes->slots[i].shape, inputs[i].data, nd_buffer_retain(inputs[i].buffer)};
+            (bd_cell){&member->shapes->slots[i].shape, nd_array_bytes(&inputs[i]), inputs[i].data,
+                      nd_buffer_retain(inputs[i].buffer)};
     return BD_OK;
 }
 
@@ -105,44 +111,69 @@ void bd_run_admit(bd_run *run, size_t member, const nd_array *inputs, const nd_a
     error->status = admit(run, member, inputs, error);
 }
 
+/* Field by field, as nd_borrow would first clear the whole array, which takes longer than all the rest. */
+static inline void find_operand(const bd_run *run, size_t member, const bd_value *value, nd_array *out)
+{
+    static const nd_array none;
+    if (!value || value->is_constant) {
+        *out = *(value ? &value->constant : &none);
+        return;
+    }
+    size_t slot = bd_slot_of(run->plan, value);
+    bd_cell part = bd_run_part(run, member, slot);
+    out->data = part.data;
+    out->buffer = part.own ? part.own : run->buffers[slot];
+    out->dtype = value->dtype;
+    out->order = ND_C;
+    out->is_tad = false;
+    out->shape = *part.shape;
+    memset(out->strides, 0, sizeof out->strides);
+    int64_t stride = 1;
+    for (int axis = part.shape->rank - 1; axis >= 0; axis--) {
+        out->strides[axis] = stride;
+        stride *= part.shape->dims[axis];
+    }
+}
+
 nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value)
 {
-    if (!value || value->is_constant)
-        return value ? value->constant : (nd_array){0};
-    size_t slot = bd_slot_of(run->plan, value);
-    const bd_cell *cell = &run->cells[slot * run->count + member];
-    const bd_fact *fact = &run->members[member].shapes->slots[slot];
-    bd_cell part = cell->shape ? *cell : (bd_cell){&fact->shape, fact->data, fact->buffer};
-    nd_array array = nd_borrow(part.data, value->dtype, part.shape);
-    array.buffer = part.own ? part.own : run->buffers[slot];
-    return array;
+    nd_array operand;
+    find_operand(run, member, value, &operand);
+    return operand;
 }
 
 void bd_run_operands(const bd_run *run, size_t member, const bd_node *node, size_t count, nd_array *operands)
 {
     for (size_t i = 0; i < count; i++)
-        operands[i] = bd_run_operand(run, member, bd_operand(node, i));
+        find_operand(run, member, bd_operand(node, i), &operands[i]);
+}
+
+static inline void open_cell(bd_run *run, size_t m, bd_cell *cell, const nd_shape *shape, size_t bytes)
+{
+    cell->shape = shape;
+    cell->bytes = bytes;
+    run->members[m].held_bytes += bytes;
+    run->held_bytes += bytes;
 }
 
 /* Gives a member's output cells their shapes: those of `found` if it ran or was inferred just now. */
 static void open_outputs(bd_run *run, size_t m, const bd_node *node, const nd_array *found)
 {
-    bd_run_member *member = &run->members[m];
     for (size_t i = 0; i < node->output_count; i++) {
         if (!node->outputs[i])
             continue;
         size_t slot = bd_slot_of(run->plan, node->outputs[i]), index = slot * run->count + m;
         bd_cell *cell = &run->cells[index];
+        const nd_shape *shape = &run->members[m].shapes->slots[slot].shape;
         if (found) {
-            nd_shape *shape = (nd_shape *)nd_buffer_data(run->dynamic_shapes) + index;
-            *shape = found[i].shape;
-            *cell = (bd_cell){shape, found[i].data, found[i].buffer};
-        } else {
-            cell->shape = &member->shapes->slots[slot].shape;
+            nd_shape *kept = (nd_shape *)nd_buffer_data(run->dynamic_shapes) + index;
+            *kept = found[i].shape;
+            shape = kept;
+            cell->data = found[i].data;
+            cell->own = found[i].buffer;
         }
-        size_t bytes = bd_cell_bytes(cell, node->outputs[i]->dtype);
-        member->held_bytes += bytes;
-        run->held_bytes += bytes;
+        open_cell(run, m, cell, shape,
+                  (size_t)nd_shape_count(shape) * nd_dtype_size(node->outputs[i]->dtype));
     }
 }
 
@@ -173,20 +204,20 @@ static bd_status compute_member(bd_run *run, size_t m, const bd_node *node, nd_a
     return status;
 }
 
-static inline bd_status take_part(bd_run *run, size_t m, const bd_node *node, const bd_resolved *resolved,
-                                  const nd_array *found)
+/* For a member whose output cells are open. */
+static inline bd_status take_part(bd_run_member *member, const bd_resolved *resolved)
 {
-    bd_run_member *member = &run->members[m];
-    open_outputs(run, m, node, found);
     member->work += resolved->work;
-    BD_TRY(bd_check_allowance(&member->allowance, member->held_bytes, member->work, member->error));
+    if (member->held_bytes > member->allowance.bytes || member->work > member->allowance.work)
+        return bd_check_allowance(&member->allowance, member->held_bytes, member->work, member->error);
     member->resolved = resolved;
     return BD_OK;
 }
 
 bd_status bd_run_accept_results(bd_run *run, size_t member, const bd_node *node, const nd_array *results)
 {
-    return take_part(run, member, node, &run->members[member].resolved_now, results);
+    open_outputs(run, member, node, results);
+    return take_part(&run->members[member], &run->members[member].resolved_now);
 }
 
 /* Works out the member's part in a step. A `compute` operator has then run already, unless the member waits
@@ -216,7 +247,23 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
                    : bd_node_resolve(node, run->operands, found, &member->resolved_now, member->error));
         BD_TRY(bd_check_allowance(&member->allowance, resolved->out_bytes, 0, member->error));
     }
-    return take_part(run, m, node, resolved, found);
+    open_outputs(run, m, node, found);
+    return take_part(member, resolved);
+}
+
+/* The same, for a step with one output, in `slot`, that is not random. Its shapes mostly tell all. */
+static inline bd_status enter_simple_step(bd_run *run, size_t m, size_t index, size_t slot)
+{
+    bd_run_member *member = &run->members[m];
+    const bd_step_fact *fact = &member->shapes->steps[index];
+    if (fact->kind == BD_STEP_CACHED)
+        return BD_OK;
+    if (fact->kind == BD_STEP_DYNAMIC ||
+        (member->is_cancelled && atomic_load_explicit(member->is_cancelled, memory_order_relaxed)))
+        return enter_member(run, m, index);
+    open_cell(run, m, &run->cells[slot * run->count + m], &member->shapes->slots[slot].shape,
+              fact->resolved.out_bytes);
+    return take_part(member, &fact->resolved);
 }
 
 void bd_run_reject(bd_run *run, const bd_step *step, size_t m)
@@ -224,21 +271,24 @@ void bd_run_reject(bd_run *run, const bd_step *step, size_t m)
     bd_step_failed(step, run->members[m].error);
     for (size_t i = 0; i < step->node->output_count; i++)
         if (step->node->outputs[i])
-            free_cell(run, bd_slot_of(run->plan, step->node->outputs[i]), m);
+            free_cell(run, bd_run_cell(run, m, step->node->outputs[i]), m);
 }
 
 static void share_input(bd_run *run, const bd_node *node)
 {
     const bd_value *input = node->inputs[0];
-    nd_buffer *shared = input->is_constant ? NULL : run->buffers[bd_slot_of(run->plan, input)];
+    size_t slot = input->is_constant ? 0 : bd_slot_of(run->plan, input);
+    nd_buffer *shared = input->is_constant ? NULL : run->buffers[slot];
     run->buffers[bd_slot_of(run->plan, node->outputs[0])] = nd_buffer_retain(shared);
+    bd_cell *cells = bd_run_cells(run, node->outputs[0]);
     for (size_t m = 0; m < run->count; m++) {
         if (!run->members[m].resolved)
             continue;
-        nd_array source = bd_run_operand(run, m, input);
-        bd_cell *cell = bd_run_cell(run, m, node->outputs[0]);
-        cell->data = source.data;
-        cell->own = source.buffer == shared ? NULL : nd_buffer_retain(source.buffer);
+        bd_cell source = input->is_constant ? (bd_cell){.data = input->constant.data, input->constant.buffer}
+                                            : bd_run_part(run, m, slot);
+        cells[m].data = source.data;
+        if (source.own && source.own != shared)
+            cells[m].own = nd_buffer_retain(source.own);
     }
 }
 
@@ -285,6 +335,8 @@ typedef struct step_totals {
 static step_totals run_step(bd_run *run, size_t index)
 {
     const bd_step *step = &run->plan->steps[index];
+    bool is_simple = step->node->output_count == 1 && step->node->outputs[0] && !step->draw;
+    size_t slot = is_simple ? bd_slot_of(run->plan, step->node->outputs[0]) : 0;
     step_totals totals = {0};
     uint64_t waiting = 0, views = 0;
     for (size_t m = 0; m < run->count; m++) {
@@ -292,7 +344,8 @@ static step_totals run_step(bd_run *run, size_t index)
         member->resolved = NULL;
         if (!bd_run_is_alive(run, m))
             continue;
-        member->error->status = enter_member(run, m, index);
+        member->error->status =
+            is_simple ? enter_simple_step(run, m, index, slot) : enter_member(run, m, index);
         if (!bd_run_is_alive(run, m)) {
             bd_run_reject(run, step, m);
         } else if (member->resolved) {
@@ -329,20 +382,30 @@ static void run_profiled_step(bd_run *run, size_t index)
     nd_site_leave(&site, run->step_stream, totals.flops, totals.members, totals.calls);
 }
 
+/* The first from `index` on that matters to any member, or the number of steps. */
+static size_t next_busy_step(const bd_run *run, size_t index)
+{
+    for (; index < run->plan->step_count; index = (index | 63) + 1) {
+        uint64_t later = run->busy_steps[index / 64] >> index % 64;
+        if (later)
+            return index + (size_t)__builtin_ctzll(later);
+    }
+    return run->plan->step_count;
+}
+
 void bd_run_steps(bd_run *run)
 {
     const bd_plan *plan = run->plan;
-    for (size_t s = 0; s < plan->step_count; s++) {
+    if (nd_profiler_is_on()) /* which scans cached values too */
+        memset(run->busy_steps, 0xff, bd_step_words(plan) * sizeof(uint64_t));
+    for (size_t s = next_busy_step(run, 0); s < plan->step_count; s = next_busy_step(run, s + 1)) {
         const bd_step *step = &plan->steps[s];
+        nd_yield();
         run->step_stream = step->place == BD_ON_HOST ? NULL : run->stream;
         if (nd_profiler_is_on() && !(step->node->op->flags & BD_OP_RESHAPES))
             run_profiled_step(run, s);
         else
             run_step(run, s);
-        for (size_t i = 0; i < bd_operand_count(step->node); i++) {
-            const bd_value *value = bd_slotted_operand(step->node, i);
-            if (value && plan->slots[bd_slot_of(plan, value)].last_step == s)
-                free_slot(run, bd_slot_of(plan, value));
-        }
+        free_slots(run, step->first_freed);
     }
 }

@@ -7,6 +7,7 @@
 /* One member's part of one slot, unless its shapes hold the elements already. */
 typedef struct bd_cell {
     const nd_shape *shape; /* NULL until it is computed, and once it is freed */
+    size_t bytes;
     void *data;
     nd_buffer *own; /* a reference, if it does not lie in the slot's buffer */
 } bd_cell;
@@ -39,8 +40,9 @@ typedef struct bd_run {
     nd_stream *step_stream; /* the same, but NULL while the current step is the host's */
     size_t count;
     bd_run_member *members;
-    bd_cell *cells;      /* [slot][member] */
-    nd_buffer **buffers; /* [slot]: the stack of that value */
+    bd_cell *cells;       /* [slot][member] */
+    nd_buffer **buffers;  /* [slot]: the stack of that value */
+    uint64_t *busy_steps; /* those of any member */
     bd_call_group *groups;
     nd_array *operands;        /* room for one call */
     nd_buffer *tables;         /* holds all the above */
@@ -84,14 +86,27 @@ static inline nd_context bd_run_context(const bd_run *run, size_t m)
     return (nd_context){member->error, run->step_stream, &member->allowance, member->is_cancelled};
 }
 
-static inline bd_cell *bd_run_cell(const bd_run *run, size_t member, const bd_value *value)
+/* One for each member. */
+static inline bd_cell *bd_run_cells(const bd_run *run, const bd_value *value)
 {
-    return &run->cells[bd_slot_of(run->plan, value) * run->count + member];
+    return &run->cells[bd_slot_of(run->plan, value) * run->count];
 }
 
-static inline size_t bd_cell_bytes(const bd_cell *cell, nd_dtype dtype)
+static inline bd_cell *bd_run_cell(const bd_run *run, size_t member, const bd_value *value)
 {
-    return (size_t)nd_shape_count(cell->shape) * nd_dtype_size(dtype);
+    return bd_run_cells(run, value) + member;
+}
+
+/* A member's part of a value that has a slot, from its cell or else from its shapes. The buffer is borrowed,
+ * and NULL if it is the slot's. */
+static inline bd_cell bd_run_part(const bd_run *run, size_t member, size_t slot)
+{
+    const bd_cell *cell = &run->cells[slot * run->count + member];
+    if (cell->shape)
+        return *cell;
+    const bd_fact *fact = &run->members[member].shapes->slots[slot];
+    size_t bytes = (size_t)nd_shape_count(&fact->shape) * nd_dtype_size(run->plan->slots[slot].value->dtype);
+    return (bd_cell){&fact->shape, bytes, fact->data, fact->buffer};
 }
 
 /* Places the outputs of the members that take part in the step, whose cells have their shapes, and

@@ -192,11 +192,23 @@ static bd_status add_up_cost(bd_shapes *shapes, bd_error *err)
     return BD_OK;
 }
 
+/* A cached step still matters if it is the last to look at a value that is not. */
+static void mark_busy_steps(bd_shapes *shapes)
+{
+    const bd_plan *plan = shapes->plan;
+    for (size_t s = 0; s < plan->step_count; s++) {
+        bool is_busy = shapes->steps[s].kind != BD_STEP_CACHED;
+        for (size_t slot = plan->steps[s].first_freed; slot != SIZE_MAX; slot = plan->slots[slot].next_freed)
+            is_busy |= !shapes->slots[slot].has_data;
+        shapes->busy_steps[s / 64] |= (uint64_t)is_busy << s % 64;
+    }
+}
+
 static bd_status infer_steps(bd_shapes *shapes, const nd_array *inputs, bool reads_data, bd_error *err)
 {
     const bd_plan *plan = shapes->plan;
     BD_AUTO_FREE nd_array *operands = calloc(plan->max_operands + 1, sizeof *operands);
-    if (!operands || !shapes->slots || !shapes->steps)
+    if (!operands || !shapes->slots || !shapes->steps || !shapes->busy_steps)
         return bd_no_memory(err);
 
     for (size_t slot = 0; slot < plan->slot_count; slot++)
@@ -209,6 +221,7 @@ static bd_status infer_steps(bd_shapes *shapes, const nd_array *inputs, bool rea
     for (size_t s = 0; s < plan->step_count; s++)
         if (infer_step(shapes, s, operands, err) != BD_OK)
             return bd_step_failed(&plan->steps[s], err);
+    mark_busy_steps(shapes);
     return add_up_cost(shapes, err);
 }
 
@@ -219,7 +232,9 @@ bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bool read
         .plan = plan,
         .slots = calloc(plan->slot_count + 1, sizeof(bd_fact)),
         .steps = calloc(plan->step_count + 1, sizeof(bd_step_fact)),
-        .bytes = plan->slot_count * sizeof(bd_fact) + plan->step_count * sizeof(bd_step_fact),
+        .busy_steps = calloc(bd_step_words(plan), sizeof(uint64_t)),
+        .bytes = bd_step_words(plan) * sizeof(uint64_t) + plan->slot_count * sizeof(bd_fact) +
+                 plan->step_count * sizeof(bd_step_fact),
     };
     bd_status status = infer_steps(out, inputs, reads_data, err);
     if (status != BD_OK)
@@ -233,4 +248,5 @@ void bd_shapes_release(bd_shapes *shapes)
         nd_buffer_release(shapes->slots[slot].buffer);
     free(shapes->slots);
     free(shapes->steps);
+    free(shapes->busy_steps);
 }

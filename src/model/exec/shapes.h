@@ -24,10 +24,16 @@ typedef struct bd_shapes {
     const bd_plan *plan;
     bd_fact *slots;
     bd_step_fact *steps;
+    uint64_t *busy_steps; /* a bit for each step that a run cannot pass over */
     bd_cost cost;
     bool has_dynamic_step;
     size_t bytes; /* that it holds */
 } bd_shapes;
+
+static inline size_t bd_step_words(const bd_plan *plan)
+{
+    return plan->step_count / 64 + 1;
+}
 
 /* Looks only at the shapes of `inputs`, unless it `reads_data`: the elements of those that have any then
  * count as known. On BD_OK the caller releases *out. */
