@@ -24,6 +24,7 @@ struct bd_model {
 /* Makes a model of the graph that it was given. */
 static bd_status plan_model(bd_model *model, bd_error *err)
 {
+    BD_TRY(bd_fix_extents(model->graph, &model->signature, err));
     BD_TRY(bd_graph_optimize(model->graph, err));
     BD_TRY(bd_plan_new(model->graph, model->name, &model->plan, err));
     model->signature.is_random = model->plan->random_steps > 0;

@@ -9,6 +9,8 @@ load_sources += files(
   'channels_last.c',
   'composites.c',
   'epilogue.c',
+  'fixed_extents.c',
+  'fold_pads.c',
   'fold_scales.c',
   'fourier.c',
   'group_norm.c',
