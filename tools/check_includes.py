@@ -25,7 +25,7 @@ MAY_USE = {
 ORDER = {
     "base": ". json",
     "core": "simd memory threads array device profiler ops nn ml",
-    "core/nn": "common weights quantize matmul pool conv norm attention rnn resize signal vision",
+    "core/nn": "common weights quantize bytes matmul pool conv norm attention rnn resize signal vision",
     "model": "graph ops passes import exec .",
     "model/import": "common hub onnx .",
     "model/ops": ". control ml tensor nn quantized vision",

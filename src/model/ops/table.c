@@ -13,7 +13,7 @@
     X(fused_layer) X(gated_activation) X(layout) X(normalization) X(pool) X(positions) X(product)            \
     X(self_attention) X(group_norm) X(rearrange)                                                             \
     /* quantized */ X(byte_layer) X(dynamic_dense) X(expanded) X(integer) X(linear_quantization)             \
-    X(static_layer)                                                                                          \
+    X(static_layer) X(byte_step)                                                                             \
     /* vision */ X(box) X(fold) X(warp)                                                                      \
     /* onnxruntime's */ X(blockwise_dense) X(blockwise_gather) X(composite) X(group_attention)               \
     /* control */ X(flow) X(importer) X(optional) X(sequence)                                                \

@@ -1,13 +1,12 @@
 /* Turns a product or a convolution of two dequantised operands, the second constant, into a layer that
  * multiplies the integers. It reads the dequantised input, from which it gets the same integers back. */
 #include "core/nn/conv/conv.h"
-#include "model/ops/nn/layer.h"
+#include "core/nn/quantize/quantize.h"
 #include "model/ops/nn/window.h"
-#include "model/ops/quantized/quantized.h"
-#include "model/passes/rewrite.h"
+#include "model/passes/bytes.h"
 
 typedef struct integer_layer {
-    bd_value *inputs[BD_LAYER_INPUT_COUNT];
+    bd_value *inputs[BD_DEPTHWISE_LIMITS + 1];
     nd_quantization grid;
     const nd_shape *weights;
     int64_t channels;
@@ -48,7 +47,7 @@ static bd_status insert_layer(bd_graph *graph, bd_node *node, const char *op, in
 {
     BD_TRY(bd_add_grid(graph, node->name, layer->grid, &layer->inputs[BD_LAYER_INPUT_GRID], err));
     spec.inputs = layer->inputs;
-    spec.input_count = BD_COUNT(layer->inputs);
+    spec.input_count = layer->inputs[BD_DEPTHWISE_LIMITS] ? BD_COUNT(layer->inputs) : BD_LAYER_INPUT_COUNT;
     return bd_insert(graph, node, op, &spec, result, err);
 }
 
@@ -79,16 +78,38 @@ static bd_status convert_product(bd_graph *graph, bd_node *node, bd_error *err)
 }
 
 /* A node that makes no sense is left for the float layer to refuse. */
-static bool conv_pays(const bd_node *node, const nd_shape *weights)
+static bool read_window(const bd_node *node, const nd_shape *weights, nd_window *flat, int64_t *groups)
 {
     bd_window window;
     bd_error ignored;
-    if (weights->rank > 4 || bd_attr_int(node, "group", 1) != 1 ||
-        bd_window_read(node, weights, &window, &ignored) != BD_OK)
+    if (weights->rank > 4 || bd_window_read(node, weights, &window, &ignored) != BD_OK ||
+        bd_conv_groups(node, weights, groups, &ignored) != BD_OK)
         return false;
-    nd_window flat;
-    bd_window_as_2d(&window.sliding, &flat, &(nd_pads){0});
-    return nd_conv_int8_pays(ND_SHAPE(weights->dims[0], weights->dims[1], flat.size[0], flat.size[1]), &flat);
+    bd_window_as_2d(&window.sliding, flat, &(nd_pads){0});
+    return true;
+}
+
+static bool is_symmetric(const integer_layer *layer)
+{
+    const bd_value *given = layer->inputs[BD_LAYER_ZERO_POINTS];
+    int32_t middle = layer->inputs[BD_LAYER_WEIGHTS]->dtype == ND_U8 ? -INT8_MIN : 0;
+    for (int64_t i = 0; i < (given ? nd_count(&given->constant) : 1); i++)
+        if (nd_zero_point_at(given ? &given->constant : NULL, i) != middle)
+            return false;
+    return true;
+}
+
+/* Steps *image over a depthwise convolution from bytes to bytes. */
+static bd_status insert_depthwise(bd_graph *graph, bd_node *node, integer_layer *layer, nd_activation tail,
+                                  bd_value **image, bd_error *err)
+{
+    nd_array limits = nd_borrow((float[]){tail.alpha, tail.beta}, ND_F32, ND_SHAPE(2));
+    BD_TRY(bd_graph_add_constant(graph, node->name, &limits, &layer->inputs[BD_DEPTHWISE_LIMITS], err));
+    BD_TRY(bd_add_grid(graph, node->name, tail.after, &layer->inputs[BD_LAYER_OUTPUT_GRID], err));
+    BD_TRY(bd_to_bytes(graph, node, layer->grid, &layer->inputs[BD_LAYER_INPUT], err));
+    BD_TRY(insert_layer(graph, node, ".ByteDepthwise", layer, (bd_node_spec){BD_ATTRIBUTES_OF(node)}, image,
+                        err));
+    return bd_from_bytes(graph, node, tail.after, image, err);
 }
 
 /* The transposes around it are left for channels_last.c to cancel. */
@@ -96,17 +117,32 @@ static bd_status convert_conv(bd_graph *graph, bd_node *node, bd_error *err)
 {
     bd_value *bias = bd_input(node, 2);
     integer_layer layer = {.inputs[BD_LAYER_BIAS] = bias};
-    if (!find_operands(node, 0, &layer) || !conv_pays(node, layer.weights) ||
+    nd_window window;
+    int64_t groups;
+    if (!find_operands(node, 0, &layer) || !read_window(node, layer.weights, &window, &groups) ||
         !bd_suits_as_bias(bias, layer.channels))
+        return BD_OK;
+    bd_node *reader = bd_value_only_reader(bd_result(node));
+    nd_activation tail = bd_clip_of(reader);
+    bd_node *last = tail.kind == ND_ACT_CLIP ? reader : node;
+    tail.after = bd_grid_of_readers(bd_result(last));
+    nd_shape filters = *ND_SHAPE(layer.channels, layer.weights->dims[1], window.size[0], window.size[1]);
+    bool is_depthwise = groups == layer.channels && filters.dims[1] == 1 && nd_rounds(tail.after) &&
+                        nd_byte_filters_pay(groups, &window);
+    if (!is_depthwise &&
+        (!nd_conv_int8_pays(&filters, &window, groups) || (groups > 1 && !is_symmetric(&layer))))
         return BD_OK;
     bd_value *image = node->inputs[0];
     bd_node_spec transpose = {
         .inputs = &image, .input_count = 1, BD_ATTRIBUTES(BD_ATTR_INT("rank", layer.weights->rank))};
     BD_TRY(bd_insert(graph, node, ".ChannelsLast", &transpose, &layer.inputs[BD_LAYER_INPUT], err));
-    BD_TRY(insert_layer(graph, node, ".QuantizedConv", &layer, (bd_node_spec){BD_ATTRIBUTES_OF(node)}, &image,
-                        err));
+    if (is_depthwise)
+        BD_TRY(insert_depthwise(graph, node, &layer, tail, &image, err));
+    else
+        BD_TRY(insert_layer(graph, node, ".QuantizedConv", &layer, (bd_node_spec){BD_ATTRIBUTES_OF(node)},
+                            &image, err));
     BD_TRY(bd_insert(graph, node, ".ChannelsFirst", &transpose, &image, err));
-    bd_replace(graph, node, image);
+    bd_replace(graph, is_depthwise ? last : node, image);
     return BD_OK;
 }
 

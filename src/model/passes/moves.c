@@ -1,7 +1,6 @@
 /* Makes one step of transposes that have only reshapes between them, and clears reshapes from between a layer
  * and what it could take in. */
-#include "model/ops/nn/layer.h"
-#include "model/passes/rewrite.h"
+#include "model/passes/bytes.h"
 
 enum {
     MAX_CHAIN = 10 /* nodes, each of which may add an input */
@@ -69,7 +68,9 @@ bd_status bd_fuse_moves(bd_graph *graph, bd_node *node, bd_error *err)
         next = reader_of_elements(bd_result(next), bd_is(next, "Reshape") || bd_permutation_of(next).rank);
     }
     match.count = length;
-    if (length < 2)
+    /* A rounded value may yet become bytes, so its moves wait for the second round. */
+    if (length < 2 || nd_rounds(bd_grid_of_readers(bd_result(node))) ||
+        nd_rounds(bd_grid_of_value(node->inputs[0])))
         return BD_OK;
     bd_value *inputs[MAX_CHAIN] = {node->inputs[0]};
     size_t count = 1;

@@ -13,6 +13,7 @@ static const struct pass {
     {bd_keep_narrow_weights},
     {bd_multiply_integers},
     {bd_find_rounding},
+    {bd_make_table},
     {bd_find_fourier},
     {bd_fold_pad},
     {bd_lower},
@@ -34,6 +35,7 @@ static const struct pass {
     {bd_fuse_epilogue},
     {bd_chain_convolutions},
     {bd_pass_bytes},
+    {bd_fuse_moves},
 };
 
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */

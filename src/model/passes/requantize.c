@@ -1,20 +1,6 @@
 /* A QuantizeLinear and the DequantizeLinear that undoes it only round. They become one Requantize, which
  * goes altogether where the value is rounded alike again, and else can join the layer before it. */
-#include "model/ops/nn/layer.h"
-#include "model/ops/quantized/quantized.h"
-#include "model/passes/rewrite.h"
-
-enum {
-    MAX_MOVES = 8 /* that a value is followed through */
-};
-
-/* Whether it only picks among the elements of its first input, so that rounding may come before or after. */
-static bool moves_elements(const bd_node *node)
-{
-    return node && bd_has_one_result(node) &&
-           ((node->op->flags & BD_OP_RESHAPES) || bd_is(node, "MaxPool") ||
-            bd_is(node, ".ChannelsLastMaxPool") || bd_permutation_of(node).rank > 0);
-}
+#include "model/passes/bytes.h"
 
 static bd_status join_dequantizers(bd_graph *graph, bd_node *quantize, bd_error *err)
 {
@@ -68,31 +54,10 @@ bd_status bd_find_rounding(bd_graph *graph, bd_node *node, bd_error *err)
     if (bd_is(node, "QuantizeLinear"))
         return join_dequantizers(graph, node, err);
     const bd_node *quantize = bd_producer(bd_input(node, 0), "QuantizeLinear");
-    bool is_movable = nd_rounds(bd_fixed_grid(quantize)) && moves_elements(node) && node->input_count <= 2;
+    bool is_movable = nd_rounds(bd_fixed_grid(quantize)) && bd_moves_elements(node) &&
+                      node->output_count == 1 && node->input_count <= 2 && !bd_is(node, "Concat") &&
+                      !bd_is(node, "Pad");
     return is_movable ? quantize_later(graph, node, quantize, err) : BD_OK;
-}
-
-/* How a node rounds its first input, if at all. */
-static nd_quantization input_grid(const bd_node *node)
-{
-    if (bd_is(node, ".Requantize"))
-        return bd_grid_of(node->inputs[1]);
-    return bd_grid_of(node && bd_as_layer(node) ? bd_input(node, BD_LAYER_INPUT_GRID) : NULL);
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion) */
-static bool is_rounded_again(const bd_value *value, nd_quantization grid, int moves)
-{
-    for (const bd_use *use = value->readers; use; use = use->next) {
-        const bd_node *node = use->node;
-        if (!node || use->index != 0)
-            return false;
-        if (!(node->op->flags & BD_OP_READS_SHAPE) && !bd_grids_are_alike(grid, input_grid(node)) &&
-            !(moves < MAX_MOVES && moves_elements(node) &&
-              is_rounded_again(bd_result(node), grid, moves + 1)))
-            return false;
-    }
-    return true;
 }
 
 bd_status bd_drop_rounding(bd_graph *graph, bd_node *node, bd_error *err BD_UNUSED)
@@ -100,10 +65,10 @@ bd_status bd_drop_rounding(bd_graph *graph, bd_node *node, bd_error *err BD_UNUS
     if (!bd_is(node, ".Requantize"))
         return BD_OK;
     bd_value *x = node->inputs[0];
-    if (is_rounded_again(bd_result(node), input_grid(node), 0)) {
+    if (bd_grids_are_alike(bd_grid_of_readers(bd_result(node)), bd_grid_of(node->inputs[1]))) {
         bd_replace(graph, node, x);
     } else if (x->uses == 1 && x->producer && bd_as_layer(x->producer) &&
-               nd_rounds(input_grid(x->producer)) && !x->producer->inputs[BD_LAYER_OUTPUT_GRID]) {
+               bd_input(x->producer, BD_LAYER_INPUT_GRID) && !x->producer->inputs[BD_LAYER_OUTPUT_GRID]) {
         bd_node_set_input(x->producer, BD_LAYER_OUTPUT_GRID, node->inputs[1]);
         bd_replace(graph, node, x);
     }

@@ -331,6 +331,37 @@ static void convolutions_are_exact_for_any_window(BD_UNUSED void **state)
     check_convolution((convolution){*ND_SHAPE(3, 14, 14, 3), *ND_SHAPE(3, 14, 14, 20), window, {{1, 1}}});
 }
 
+/* The same weights, with zeros between the groups, make one group. */
+static void groups_read_only_their_own_channels(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 60; round++) {
+        int64_t groups = 4 * between(1, 3), own = between(1, 9),
+                columns = between(0, 1) ? 8 << between(0, 2) : between(1, 24);
+        convolution c = random_convolution(groups * own, groups * columns);
+        const int64_t *size = c.window.size, filter = own * size[0] * size[1];
+        GUARDED x = noise(between(0, 1) ? ND_U8 : ND_F32, &c.x);
+        GUARDED w = noise(ND_I8, ND_SHAPE(groups * columns, own, size[0], size[1]));
+        GUARDED whole = blank(ND_I8, ND_SHAPE(groups * columns, groups * own, size[0], size[1]));
+        memset(whole.data, 0, bytes_of(&whole));
+        for (int64_t column = 0; column < groups * columns; column++)
+            memcpy((int8_t *)whole.data + (column * groups + column / columns) * filter,
+                   (int8_t *)w.data + column * filter, (size_t)filter);
+        GUARDED out = blank(between(0, 1) ? ND_U8 : ND_F32, &c.out);
+        GUARDED expected = blank(out.dtype, &c.out);
+        BD_AUTO(nd_conv) grouped = NULL;
+        BD_AUTO(nd_conv) dense = NULL;
+        assert_ok(nd_conv_new(&w, &c.window, groups, &packing, &grouped, &err), err);
+        assert_ok(nd_conv_new(&whole, &c.window, 1, &packing, &dense, &err), err);
+        nd_int8_layer layer = {{0x1p-7F, 120}};
+        nd_epilogue epilogue = {.activation.after = {4, 128}};
+
+        assert_ok_on_workers(nd_conv_run_int8(grouped, &x, &c.pads, &layer, &epilogue, &out, ND_HOST(&err)));
+
+        assert_ok(nd_conv_run_int8(dense, &x, &c.pads, &layer, &epilogue, &expected, ND_HOST(&err)), err);
+        assert_same_bits(&out, &expected);
+    }
+}
+
 static void a_product_that_could_overflow_is_left_to_floats(BD_UNUSED void **state)
 {
     assert_int_equal(nd_matmul_int8_pays(33025, 64), nd_isa_current() >= ND_ISA_AVX2);
@@ -347,6 +378,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(the_largest_products_do_not_saturate),
         cmocka_unit_test(convolutions_are_exact_for_any_window),
         cmocka_unit_test(bytes_in_and_out_stand_for_the_same_reals),
+        cmocka_unit_test(groups_read_only_their_own_channels),
         cmocka_unit_test(a_product_that_could_overflow_is_left_to_floats),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);

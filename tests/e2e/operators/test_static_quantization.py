@@ -8,83 +8,19 @@ import re
 import numpy as np
 import pytest
 
-from tools.harness import (
-    Case,
-    InferError,
-    Oracle,
-    Suite,
-    assert_close,
-    assert_same_bits,
-    model_from_text,
-    normal,
-    run_batchd,
-)
+from tests.e2e.support.quantized_graphs import CONSTANTS, IMAGES, MATRICES, STEPS, graph, integers, steps_of
+from tools.harness import InferError, Oracle, Suite, assert_close, assert_same_bits, model_from_text, normal
 from tools.harness.gpu import GpuServer
-
-RANDOM = np.random.default_rng(0)
-
-
-def integers(*shape, dtype=np.int8):
-    return RANDOM.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-
-
-CONSTANTS = {
-    "s": np.float32(2**-5),
-    "t": np.float32(2**-4),
-    "ws": np.float32(2**-10),
-    "negative": np.float32(-(2**-5)),
-    "each": (2.0 ** RANDOM.integers(-12, -9, 64)).astype(np.float32),
-    "u": np.uint8(132),
-    "i": np.int8(-6),
-    "zeros": integers(64) // 8,
-    "none": np.zeros(64, np.int8),
-    "w": integers(64, 64),
-    "wu": integers(64, 64, dtype=np.uint8),
-    "w7": integers(64, 64) // 2,
-    "narrow": integers(64, 4),
-    "b": integers(64) / np.float32(64),
-    "bi": integers(64).astype(np.int32) * 100,
-    "k": integers(64, 64, 3, 2),
-    "k1": integers(64, 64, 1, 1),
-    "k7": integers(64, 64, 2, 2) // 2,  # onnxruntime's QLinear operators can saturate with more bits
-    "k3": integers(64, 64, 3, 3),
-    "ku": integers(64, 64, 2, 2, dtype=np.uint8),
-    "stem": integers(64, 3, 7, 7),
-    "line": integers(64, 64, 3),
-    "filters": integers(64, 1, 3, 3),
-    "halves": integers(64, 32, 2, 2),
-    "flat": np.array([0, -1, 64]),
-    "first": np.array(0),
-    "middle": np.array([1]),
-}
-ROWS = [(2, 3, 64), (1, 3, 64), (1, 8, 64)]
-MATRICES = [(3, 64), (1, 64)]
-IMAGES = [(2, 64, 5, 6), (1, 64, 5, 6), (1, 64, 4, 9)]
-STEPS = {}
-
-
-def graph(name, body, steps, shapes=ROWS, outputs="y"):
-    """`v = Round(x, s, u)` stands for a QuantizeLinear and its DequantizeLinear. `a` is x, rounded."""
-    body = re.sub(
-        r"(\w+) = Round\((\w+), (.*?)\)",
-        r"\1_bytes = QuantizeLinear(\2, \3) \1 = DequantizeLinear(\1_bytes, \3)",
-        f"a = Round(x, s, u) {body}",
-    )
-    extents = ["?", *(str(a[0]) if len(set(a)) == 1 else "?" for a in list(zip(*shapes, strict=True))[1:])]
-    model = model_from_text(
-        f"(float[{','.join(extents)}] x) => ({outputs}) {{ {body} }}",
-        {name: value for name, value in CONSTANTS.items() if re.search(rf"\b{name}\b", body)},
-        opset=21,
-    )
-    STEPS[name] = steps.split()
-    return Case(name, model, [{"x": normal(*shape, seed=i) * (1 + i)} for i, shape in enumerate(shapes)])
 
 
 def product(name, weights, steps="QuantizedDense"):
     return graph(name, f"m = DequantizeLinear{weights} y = MatMul(a, m)", steps)
 
 
-def conv(name, weights, attributes, steps="ChannelsLast QuantizedConv ChannelsFirst", shapes=IMAGES):
+FIRST_CONV = "ToBytes ChannelsLast FromBytes+QuantizedConv+ToBytes"
+
+
+def conv(name, weights, attributes, steps=f"{FIRST_CONV} ChannelsFirst FromBytes", shapes=IMAGES):
     body = f"m = DequantizeLinear<axis=0>({weights}) c = Conv<{attributes}>(a, m, b) y = Round(c, t, i)"
     return graph(name, body, steps, shapes)
 
@@ -99,7 +35,7 @@ PRODUCTS = [
     product("unsigned", "(wu, ws, u)"),
     product("seven_bits", "(w7, each)"),
     product("by_row", "<axis=0>(w, each)", "Requantize MatMul"),
-    product("few_columns", "(narrow, ws)", "Requantize MatMul"),
+    product("few_columns", "(narrow, ws)"),
     graph("only_weights", f"{W} y = MatMul(x, m)", "MatMul"),
     graph("transposed_weights", f"{W} n = Transpose(m) y = MatMul(a, n)", "Requantize MatMul"),
     graph("weights_as_output", f"{W} y = MatMul(a, m)", "QuantizedDense", outputs="y, m"),
@@ -112,7 +48,7 @@ PRODUCTS = [
     graph(
         "other_scale_back",
         f"{W} q = QuantizeLinear(x, s, u) v = DequantizeLinear(q, t, u) y = MatMul(v, m)",
-        "QuantizeLinear DequantizeLinear QuantizedDense",
+        "QuantizeLinear FromBytes+QuantizedDense",
     ),
     graph(
         "gemm",
@@ -134,12 +70,12 @@ PRODUCTS = [
     graph(
         "rounded_twice",
         f"{W} p = MatMul(a, m) r = Round(p, t, i) v = Round(r, s, u) y = MatMul(v, m)",
-        "QuantizedDense QuantizedDense",
+        "QuantizedDense+ToBytes ByteTable FromBytes+QuantizedDense",
     ),
     graph(
         "bytes_read_as_output_too",
         f"{W} p = MatMul(a, m) r = Round(p, t, i) y = MatMul(r, m)",
-        "QuantizedDense QuantizedDense",
+        "QuantizedDense+ToBytes FromBytes FromBytes+QuantizedDense",
         outputs="y, r",
     ),
     graph(
@@ -180,7 +116,7 @@ PRODUCTS = [
         "operator_form",
         """q = QuantizeLinear(x, s, u) p = QLinearMatMul(q, s, u, w7, each, none, t, u)
            r = Reshape(p, flat) y = QLinearMatMul(r, t, u, w7, each, none, t, u)""",
-        "QuantizedDense QuantizedDense QuantizeLinear",
+        f"{TWO_LAYERS}+ToBytes",
     ),
 ]
 CONVOLUTIONS = [
@@ -191,13 +127,13 @@ CONVOLUTIONS = [
     conv("stem", "stem, ws", "pads=[3,3,3,3], strides=[2,2]", shapes=[(2, 3, 9, 11), (1, 3, 9, 11)]),
     conv("one_axis", "line, ws", "pads=[1,1]", shapes=[(2, 64, 7), (1, 64, 3)]),
     conv("dilated_stem", "stem, ws", "pads=[3,3,3,3], dilations=[1,2]", FLOAT_CONV, [(2, 3, 9, 11)]),
-    conv("grouped", "halves, ws", "group=2", FLOAT_CONV),
+    conv("grouped", "halves, ws", "group=2"),
     graph(
         "residual_block",
         f"""{K} c = Conv(a, m, b) r = Round(c, t, u) d = Conv(r, m) e = Round(d, t, i)
             f = Add(e, a) g = Relu(f) y = Round(g, s, u)""",
-        "Requantize ChannelsLast QuantizedConv+ToBytes FromBytes+QuantizedConv+Add+Relu+Requantize "
-        "ChannelsFirst",
+        "Requantize ChannelsLast QuantizedConv+ToBytes FromBytes+QuantizedConv+Add+Relu+Requantize+ToBytes "
+        "ChannelsFirst FromBytes",
         IMAGES,
     ),
     graph(
@@ -205,7 +141,7 @@ CONVOLUTIONS = [
         f"""{K} n = DequantizeLinear(k7, ws) c = Conv(a, m, b) r = Round(c, t, u)
             d = Conv<pads=[1,0,0,1]>(r, n) e = Round(d, t, i) f = Add(e, r) g = Relu(f) h = Round(g, s, u)
             y = Conv<strides=[2,2]>(h, m)""",
-        "ChannelsLast QuantizedConv+ToBytes FromBytes+FromBytes+QuantizedConv+Add+Relu+ToBytes "
+        f"{FIRST_CONV} FromBytes+FromBytes+QuantizedConv+Add+Relu+ToBytes "
         "FromBytes+QuantizedConv ChannelsFirst",
         IMAGES,
     ),
@@ -213,13 +149,13 @@ CONVOLUTIONS = [
         "depthwise_between",
         f"""{K} n = DequantizeLinear(filters, ws) c = Conv(a, m) r = Round(c, t, u)
             d = Conv<group=64>(r, n) e = Round(d, s, i) f = LeakyRelu<alpha=0.25>(e) y = Round(f, t, u)""",
-        "ChannelsLast QuantizedConv Conv+Requantize+LeakyRelu+Requantize ChannelsFirst",
+        f"{FIRST_CONV} ByteDepthwise ByteTable ChannelsFirst FromBytes",
         IMAGES,
     ),
     graph(
         "clip_after_rounding",
         "n = DequantizeLinear(filters, ws) d = Conv<group=64>(a, n) e = Round(d, t, i) y = Clip(e, ws, s)",
-        "Requantize ChannelsLast Conv+Requantize Clip ChannelsFirst",
+        "ToBytes ChannelsLast ByteDepthwise FromBytes Clip ChannelsFirst",
         IMAGES,
     ),
     graph(
@@ -227,14 +163,14 @@ CONVOLUTIONS = [
         """q = QuantizeLinear(x, s, u) c = QLinearConv(q, s, u, k7, each, none, t, u, bi)
            p = MaxPool<kernel_shape=[2,2]>(c) d = QLinearConv(p, t, u, k7, each, none, t, u)
            y = DequantizeLinear(d, t, u)""",
-        "ChannelsLast QuantizedConv+ToBytes MaxPool FromBytes+QuantizedConv ChannelsFirst",
+        f"{FIRST_CONV} MaxPool FromBytes+QuantizedConv+ToBytes ChannelsFirst FromBytes",
         IMAGES,
     ),
     graph(
         "pool_read_as_output_too",
         f"{K} c = Conv(a, m) r = Round(c, t, u) p = MaxPool<kernel_shape=[2,2]>(r) v = Round(p, t, u) "
         "y = Conv(v, m)",
-        "ChannelsLast QuantizedConv MaxPool ChannelsFirst QuantizedConv ChannelsFirst",
+        f"{FIRST_CONV} MaxPool ChannelsFirst FromBytes FromBytes+QuantizedConv ChannelsFirst",
         IMAGES,
         outputs="y, p",
     ),
@@ -272,17 +208,9 @@ def has_integer_layers(suite):
         pytest.skip("floats are faster on this instruction set")
 
 
-def inspect(case, folder):
-    path = folder / "model.onnx"
-    path.write_bytes(case.model.SerializeToString())
-    return run_batchd("inspect", path).stdout
-
-
 @pytest.mark.usefixtures("has_integer_layers")
 def test_the_plan_has_the_expected_steps(case, tmp_path):
-    listing = inspect(case, tmp_path)
-
-    assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == STEPS[case.name]
+    assert steps_of(case, tmp_path) == STEPS[case.name]
 
 
 @pytest.mark.parametrize("settings", [{"engine.profiler": "any_panic"}, {"engine.isa": "baseline"}], ids=str)
@@ -304,8 +232,14 @@ def random_network(seed):
         "MaxPool<kernel_shape=[2,2], pads=[0,1,1,0]>({0})",
         "Add({0}, {1})",
         "Relu({0})",
+        "Sub({0}, {1})",
+        "Mul({0}, {1})",
+        "Mul(planes, {0})",
+        "LeakyRelu<alpha=0.25>({0})",
+        "Conv<group=8, pads=[1,1,1,1]>({0}, grouped)",
     ]
     body = f"{K} square = DequantizeLinear(k7, ws) depthwise = DequantizeLinear(filters, ws)"
+    body += " grouped = DequantizeLinear(eighths, ws)"
     values, unread = ["a"], set()
     for n in range(8):
         operands = random.choice(values, 2)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/nn/common/kernel.h"
+#include "core/simd/bytes.h"
 
 /* The steps that a byte can stand for. */
 typedef struct grid {
@@ -32,19 +33,21 @@ VEC_INLINE ivec vec_quantize(vec x, nd_quantization q, int32_t lowest)
     return (ivec)step - ((ivec)vec_set(VEC_ROUNDER) - q.zero_point);
 }
 
-VEC_INLINE ivec load_bytes_up_to(const uint8_t *p, int64_t left)
+/* The bytes that results can become: those of a grid, between a clip's limits. */
+typedef struct byte_range {
+    vec high; /* in steps */
+    bvec low;
+    int32_t zero_point;
+} byte_range;
+
+VEC_INLINE byte_range byte_range_of(nd_quantization q, limits clip)
 {
-    if (__builtin_expect(left >= VEC_LANES, 1))
-        return ivec_load_bytes(p);
-    uint8_t some[VEC_LANES] = {0};
-    memcpy(some, p, (size_t)left);
-    return ivec_load_bytes(some);
+    grid g = grid_of(q.scale, q.zero_point);
+    return (byte_range){nearest_step(clip.high / g.scale, g) - VEC_ROUNDER,
+                        bvec_set(vec_quantize(vec_set(clip.low), q, 0)[0]), q.zero_point};
 }
 
-VEC_INLINE void store_bytes_up_to(uint8_t *p, int64_t left, ivec x)
+VEC_INLINE bvec nearest_bytes(const vec steps[VEC_QUARTERS], const byte_range *range)
 {
-    uint8_t some[VEC_LANES];
-    ivec_store_bytes(left >= VEC_LANES ? p : some, x);
-    if (left < VEC_LANES)
-        memcpy(p, some, (size_t)left);
+    return bvec_max(bvec_from_floats(steps, range->high, range->zero_point), range->low);
 }

@@ -13,14 +13,15 @@ enum {
 
 typedef struct nd_conv nd_conv;
 
-/* Whether integer weights of this shape, in one group, can be packed and then beat floats on the
+/* Whether integer weights of this shape can be packed and then beat floats on the
  * current instruction set. */
-bool nd_conv_int8_pays(const nd_shape *weights, const nd_window *window);
+bool nd_conv_int8_pays(const nd_shape *weights, const nd_window *window, int64_t groups);
 
 /* Copies weights [out channels, in channels / groups, height, width], as ONNX has them, with which
- * window->size must agree. Floats may have any strides, unless they are consumed. Bytes are dense and in one
- * group, and if the window is dilated along the width they need a multiple of 4 input channels. On BD_OK the
- * caller owns *out. */
+ * window->size must agree. Floats may have any strides, unless they are consumed. Bytes are dense. If the
+ * window is dilated along the width, or there are groups, they need a multiple of 4 input channels; and
+ * groups need weights that are signed with zero points of 0, or unsigned with 128. On BD_OK the caller owns
+ * *out. */
 BD_MUST_USE bd_status nd_conv_new(const nd_array *weights, const nd_window *window, int64_t groups,
                                   const nd_pack_options *options, nd_conv **out, bd_error *err);
 

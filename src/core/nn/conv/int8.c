@@ -16,17 +16,28 @@ enum {
     MANY_FILTERS = 512 * 512,
 };
 
-static bool has_whole_runs(const nd_shape *weights, const nd_window *window)
+static bool has_whole_runs(const nd_shape *weights, const nd_window *window, int64_t groups)
 {
-    return window->dilation[1] == 1 || weights->dims[1] % WORD_BYTES == 0;
+    return (window->dilation[1] == 1 && groups == 1) || weights->dims[1] * groups % WORD_BYTES == 0;
 }
 
-bool nd_conv_int8_pays(const nd_shape *weights, const nd_window *window)
+/* The fewest groups that fill whole panels and whole words. */
+static int64_t bundle_of(const nd_shape *weights, int64_t groups)
+{
+    int64_t bundle = 1, columns = weights->dims[0] / groups;
+    while (nd_packed_columns(bundle * columns) != bundle * columns || bundle * weights->dims[1] % WORD_BYTES)
+        bundle *= 2;
+    return BD_MIN(bundle, groups);
+}
+
+bool nd_conv_int8_pays(const nd_shape *weights, const nd_window *window, int64_t groups)
 {
     const int64_t *dims = weights->dims;
-    if (!has_whole_runs(weights, window) || !nd_matmul_int8_pays(dims[1] * dims[2] * dims[3], dims[0]))
+    int64_t bundle = bundle_of(weights, groups);
+    if (!has_whole_runs(weights, window, groups) || bundle > (nd_isa_has_vnni() ? 8 : 2) ||
+        !nd_matmul_int8_pays(bundle * dims[1] * dims[2] * dims[3], dims[0]))
         return false;
-    return nd_isa_has_vnni() || !nd_winograd_suits_weights(weights, window) ||
+    return nd_isa_has_vnni() || groups > 1 || !nd_winograd_suits_weights(weights, window) ||
            dims[0] * dims[1] >= MANY_FILTERS;
 }
 
@@ -38,17 +49,18 @@ static int64_t padded_run(const nd_conv *conv)
 /* Fills a matrix [rows, out channels]. */
 static void arrange_weights(const nd_conv *conv, const nd_array *weights, const nd_array *matrix)
 {
-    int64_t taps = conv->window.size[0] * conv->window.size[1];
-    int64_t columns = matrix->shape.dims[1];
+    int64_t taps = conv->window.size[0] * conv->window.size[1], channels = weights->shape.dims[1];
+    int64_t columns = matrix->shape.dims[1], group_columns = columns / conv->groups;
     memset(matrix->data, weights->dtype == ND_U8 ? 0x80 : 0, nd_array_bytes(matrix)); /* packed as 0 */
-    for (int64_t channel = 0; channel < conv->channels; channel++) {
+    for (int64_t input = 0; input < conv->channels; input++) {
+        int64_t first = input / channels * group_columns;
         for (int64_t tap = 0; tap < taps; tap++) {
-            int64_t index = tap * conv->channels + channel;
+            int64_t index = tap * conv->bundle * channels + input % (conv->bundle * channels);
             int64_t row = index / conv->run_length * padded_run(conv) + index % conv->run_length;
-            const uint8_t *from = (const uint8_t *)weights->data + channel * taps + tap;
+            const uint8_t *from = (const uint8_t *)weights->data + input % channels * taps + tap;
             uint8_t *to = (uint8_t *)matrix->data + row * columns;
-            for (int64_t column = 0; column < columns; column++)
-                to[column] = from[column * conv->channels * taps];
+            for (int64_t column = first; column < first + group_columns; column++)
+                to[column] = from[column * channels * taps];
         }
     }
 }
@@ -57,19 +69,23 @@ bd_status nd_conv_pack_int8(nd_conv *conv, const nd_array *weights, const nd_pac
                             bd_error *err)
 {
     BD_TRY(nd_check_dense("the weights", weights, ND_BYTE_TYPES, nd_count(weights), err));
-    if (!has_whole_runs(&weights->shape, &conv->window))
+    if (!has_whole_runs(&weights->shape, &conv->window, conv->groups))
         return bd_fail(err, BD_INVALID, "weights %s do not suit the window",
                        nd_shape_text(&weights->shape).text);
     const int64_t *dims = weights->shape.dims;
-    conv->runs_across = conv->window.dilation[1] == 1 ? 1 : dims[3];
-    conv->run_length = dims[1] * dims[3] / conv->runs_across;
+    conv->bundle = bundle_of(&weights->shape, conv->groups);
+    conv->runs_across = conv->window.dilation[1] == 1 && conv->bundle == conv->groups ? 1 : dims[3];
+    conv->run_length = conv->bundle * dims[1] * dims[3] / conv->runs_across;
     ND_AUTO matrix = {0};
     BD_TRY(nd_empty(weights->dtype, ND_SHAPE(dims[2] * conv->runs_across * padded_run(conv), dims[0]), ND_C,
                     &matrix, ND_HOST(err)));
     arrange_weights(conv, weights, &matrix);
     nd_pack_options own = *options;
     own.use = ND_CONSUME;
-    return nd_packed_new(&matrix, &own, &conv->packed, err);
+    BD_TRY(nd_packed_new(&matrix, &own, &conv->packed, err));
+    if (conv->groups > 1 && conv->packed->has_zero_points)
+        return bd_fail(err, BD_INVALID, "integer weights in groups must be symmetric");
+    return BD_OK;
 }
 
 /* Padded images of the integers that the product takes. */
@@ -156,7 +172,7 @@ static bool is_ready(const images *m)
         if (m->scan->pads.before[axis] > 0 || nd_covered(m->scan, axis) > m->scan->size[axis])
             return false;
     return m->x->dtype == ND_U8 && m->conv->packed->matrix.format->row_dtype == ND_U8 &&
-           m->conv->channels % WORD_BYTES == 0;
+           m->conv->channels % WORD_BYTES == 0 && m->conv->groups % m->conv->bundle == 0;
 }
 
 static bd_status make_images(images *m, nd_context *ctx)
@@ -167,11 +183,12 @@ static bd_status make_images(images *m, nd_context *ctx)
                              ND_SHAPE(scan->images, scan->size[0], scan->size[1] * scan->channels));
         return BD_OK;
     }
-    /* A line has room for the whole vector that ends it. */
+    /* A line has room for the whole vector that ends it, and for the groups that the last bundle lacks. */
     const nd_format *format = m->conv->packed->matrix.format;
     int width = format->panel_width;
+    int64_t lacking = m->conv->groups % m->conv->bundle ? m->conv->run_length : 0;
     int64_t height = nd_covered(scan, 0),
-            line = nd_padded(nd_covered(scan, 1) * scan->channels + width, width);
+            line = nd_padded(nd_covered(scan, 1) * scan->channels + width + lacking, width);
     BD_TRY(nd_empty(format->row_dtype, ND_SHAPE(scan->images, height, line), ND_C, &m->lines, ctx));
     nd_parallel_for(scan->images * height, line / 2, quantize_lines, m);
     return BD_OK;
@@ -184,6 +201,10 @@ static bd_status convolve_windows(nd_int8_job *job, images *m, nd_context *ctx)
     const int64_t *dilation = scan->window.dilation;
     int64_t in_word = job->weights->matrix.format->terms;
     job->source = m;
+    if (m->conv->bundle < m->conv->groups) {
+        job->group_columns = m->conv->out_channels / m->conv->groups * m->conv->bundle;
+        job->group_step = m->conv->run_length / in_word;
+    }
     job->runs =
         (nd_runs){padded_run(m->conv) / in_word,
                   m->conv->runs_across,
@@ -200,7 +221,7 @@ static bool is_pointwise(const nd_conv *conv, const nd_scan *scan)
         if (scan->window.size[axis] != 1 || scan->window.stride[axis] != 1 || scan->pads.before[axis] != 0 ||
             scan->out_size[axis] != scan->size[axis])
             return false;
-    return conv->packed->depth == conv->channels;
+    return conv->bundle == conv->groups && conv->packed->depth == conv->channels;
 }
 
 double nd_conv_int8_scratch(const nd_conv *conv, const nd_array *x, const nd_pads *pads, const nd_array *out)

@@ -171,7 +171,7 @@ static bd_status check_weights(const nd_array *weights, const nd_window *window,
 static bd_status new_conv(const nd_array *weights, const nd_window *window, int64_t groups,
                           bool is_transposed, const nd_pack_options *options, nd_conv **out, bd_error *err)
 {
-    unsigned dtypes = ND_TYPE(ND_F32) | (groups == 1 && !is_transposed ? ND_BYTE_TYPES : 0);
+    unsigned dtypes = ND_TYPE(ND_F32) | (is_transposed ? 0 : ND_BYTE_TYPES);
     BD_TRY(check_weights(weights, window, groups, dtypes, err));
     BD_AUTO(nd_conv) conv = malloc(sizeof *conv);
     if (!conv)

@@ -25,7 +25,8 @@ struct nd_conv {
     nd_packed **taps;
     int64_t tap_count;
     nd_matrix winograd;              /* no data if there is no such copy */
-    int64_t run_length, runs_across; /* only for integer weights */
+    int64_t run_length, runs_across; /* this and the next only for integer weights */
+    int64_t bundle;                  /* groups that are multiplied as one, with zeros between them */
 };
 
 /* The products in one sum. */

@@ -7,17 +7,21 @@
 #include "core/profiler/record.h"
 
 enum {
-    CHUNK_COLUMNS = 256, /* of integer sums at a time, which stay in the cache until they are finished */
-    /* With fewer, finishing each sum or quantising each input costs more than the integers save. */
-    MIN_DEPTH = 64,
-    MIN_COLUMNS = 16,
+    CHUNK_SUMS = 6 << 10, /* at a time, which stay in the first-level cache until they are finished */
+    LEAST_COLUMNS = 64,
+    MOST_COLUMNS = 256,
+    LIGHT_ROWS = CHUNK_SUMS / LEAST_COLUMNS, /* of a block, where more would not save reading the weights */
 };
 
 /* Only x86's wide instruction sets multiply integers faster than floats. */
+bool nd_int8_pays(void)
+{
+    return nd_isa_current() >= ND_ISA_AVX2;
+}
+
 bool nd_matmul_int8_pays(int64_t depth, int64_t columns)
 {
-    return nd_isa_current() >= ND_ISA_AVX2 && depth >= MIN_DEPTH && columns >= MIN_COLUMNS &&
-           depth <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
+    return nd_int8_pays() && depth > 0 && columns > 0 && depth <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
 }
 
 static void finish_rows(const nd_int8_job *job, const nd_block *block, const nd_int8_rows *rows)
@@ -79,6 +83,11 @@ static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end
         for (int64_t last = block.end_column; block.first_column < last;
              block.first_column = block.end_column) {
             block.end_column = BD_MIN(block.first_column + split->chunk_columns, last);
+            if (job->group_columns) {
+                int64_t group = block.first_column / job->group_columns;
+                block.end_column = BD_MIN(block.end_column, (group + 1) * job->group_columns);
+                block.offset = group * job->group_step;
+            }
             block.matrix.format->multiply(&block);
             finish_rows(job, &block, &rows);
             block.prefetch.start += (uintptr_t)block.prefetch.bytes;
@@ -90,8 +99,16 @@ static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end
 bd_status nd_int8_job_run(const nd_int8_job *job, int64_t rows, bd_error *err)
 {
     const nd_packed *w = job->weights;
-    split_job split = {job, nd_blocks_for(&w->matrix, 1, rows),
-                       BD_MIN(CHUNK_COLUMNS, nd_padded(w->matrix.columns, w->matrix.format->panel_width))};
+    split_job split = {job, nd_blocks_for(&w->matrix, 1, rows)};
+    nd_blocks *b = &split.blocks;
+    if (b->has_light_weights && b->block_rows > LIGHT_ROWS) {
+        b->block_work = b->block_work * LIGHT_ROWS / b->block_rows;
+        b->block_rows = LIGHT_ROWS;
+        b->count = b->across * bd_ceil_div(rows, LIGHT_ROWS);
+    }
+    int64_t most = BD_MAX(CHUNK_SUMS / b->block_rows / LEAST_COLUMNS, 1) * LEAST_COLUMNS;
+    split.chunk_columns =
+        BD_MIN(BD_MIN(most, MOST_COLUMNS), nd_padded(w->matrix.columns, w->matrix.format->panel_width));
     size_t row_bytes = (size_t)(split.chunk_columns + job->row_words) * sizeof(int32_t);
     return nd_parallel_with_scratch(split.blocks.count, split.blocks.block_work,
                                     (size_t)split.blocks.block_rows * row_bytes, multiply_blocks, &split,

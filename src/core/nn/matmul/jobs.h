@@ -57,6 +57,9 @@ typedef struct nd_int8_job {
     const void *source; /* for find_rows */
     int64_t row_words;
     nd_runs runs;
+    /* After each `group_columns`, which are whole panels, the rows start `group_step` further on. 0 for none.
+     */
+    int64_t group_columns, group_step;
     nd_rescaling rescaling;
     bool keeps_integers;
     nd_output output;

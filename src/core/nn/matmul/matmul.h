@@ -8,8 +8,10 @@
 BD_MUST_USE bd_status nd_matmul_packed(const nd_packed *weights, const nd_array *x,
                                        const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx);
 
-/* Whether, on the current instruction set, integer weights [depth, columns] beat floats and cannot overflow.
- */
+/* Whether the current instruction set multiplies integers faster than floats. */
+bool nd_int8_pays(void);
+
+/* Whether it does, and integer weights [depth, columns] cannot overflow a sum. */
 bool nd_matmul_int8_pays(int64_t depth, int64_t columns);
 
 /* Multiplies x [..., K] by integer weights, each less its zero points, with sums that never saturate.

@@ -12,7 +12,7 @@
 #include "core/threads/workers.h"
 
 enum {
-    ROUNDED_AT_ONCE = 1024
+    PIECE = 1024 /* elements that a thread takes at a time */
 };
 
 void nd_widen_range(const float *x, int64_t count, float range[2])
@@ -39,46 +39,51 @@ bd_status nd_quantization_choose(const nd_array *x, nd_quantization *out, bd_err
     return BD_OK;
 }
 
-static bd_status quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, bd_error *err)
+typedef struct conversion {
+    const nd_array *x, *out;
+    nd_quantization quantization;
+} conversion;
+
+static void convert_pieces(void *context, int64_t begin, int64_t end)
 {
-    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
-    BD_TRY(nd_check_dense("the output", out, ND_BYTE_TYPES, nd_count(x), err));
-    nd_quantize_current()->quantize(x->data, nd_count(x), quantization, out->dtype, out->data);
+    const conversion *c = context;
+    const nd_quantize_kernels *kernels = nd_quantize_current();
+    int64_t first = begin * PIECE, count = BD_MIN(end * PIECE, nd_count(c->x)) - first;
+    const void *x = (const char *)c->x->data + (size_t)first * nd_dtype_size(c->x->dtype);
+    void *out = (char *)c->out->data + (size_t)first * nd_dtype_size(c->out->dtype);
+    if (c->x->dtype != ND_F32)
+        kernels->dequantize(x, count, c->quantization, c->x->dtype, out);
+    else if (c->out->dtype != ND_F32)
+        kernels->quantize(x, count, c->quantization, c->out->dtype, out);
+    else
+        kernels->round(x, count, c->quantization, out);
+}
+
+static bd_status convert(conversion c, unsigned from, unsigned to, bd_error *err)
+{
+    BD_TRY(nd_check_dense("the input", c.x, from, nd_count(c.x), err));
+    BD_TRY(nd_check_dense("the output", c.out, to, nd_count(c.x), err));
+    if (nd_count(c.x) > 0)
+        nd_parallel_for(bd_ceil_div(nd_count(c.x), PIECE), PIECE / 2, convert_pieces, &c);
     return BD_OK;
 }
 
 bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(quantize(x, quantization, out, ctx->err), ctx, "nn", "quantize", .in = {x},
-                       .out = out);
+    return ND_PROFILED(convert((conversion){x, out, quantization}, ND_TYPE(ND_F32), ND_BYTE_TYPES, ctx->err),
+                       ctx, "nn", "quantize", .in = {x}, .out = out);
 }
 
-typedef struct rounding_job {
-    const nd_array *x, *out;
-    nd_quantization rounding;
-} rounding_job;
-
-static void round_pieces(void *context, int64_t begin, int64_t end)
+bd_status nd_dequantize(const nd_array *x, nd_quantization quantization, const nd_array *out, nd_context *ctx)
 {
-    const rounding_job *job = context;
-    int64_t first = begin * ROUNDED_AT_ONCE;
-    nd_quantize_current()->round(nd_floats_of(job->x) + first,
-                                 BD_MIN(end * ROUNDED_AT_ONCE, nd_count(job->x)) - first, job->rounding,
-                                 nd_floats_of(job->out) + first);
-}
-
-static bd_status round_to(const nd_array *x, nd_quantization rounding, const nd_array *out, bd_error *err)
-{
-    BD_TRY(nd_check_floats("the input", x, nd_count(x), err));
-    BD_TRY(nd_check_floats("the output", out, nd_count(x), err));
-    nd_parallel_for(bd_ceil_div(nd_count(x), ROUNDED_AT_ONCE), ROUNDED_AT_ONCE / 2, round_pieces,
-                    &(rounding_job){x, out, rounding});
-    return BD_OK;
+    return ND_PROFILED(convert((conversion){x, out, quantization}, ND_BYTE_TYPES, ND_TYPE(ND_F32), ctx->err),
+                       ctx, "nn", "dequantize", .in = {x}, .out = out);
 }
 
 bd_status nd_round_to(const nd_array *x, nd_quantization rounding, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(round_to(x, rounding, out, ctx->err), ctx, "nn", "round", .in = {x}, .out = out);
+    return ND_PROFILED(convert((conversion){x, out, rounding}, ND_TYPE(ND_F32), ND_TYPE(ND_F32), ctx->err),
+                       ctx, "nn", "round", .in = {x}, .out = out);
 }
 
 static int64_t block_of(const void *grid, int axis BD_UNUSED, int64_t index)

@@ -16,6 +16,10 @@ BD_MUST_USE bd_status nd_quantization_choose(const nd_array *x, nd_quantization 
 BD_MUST_USE bd_status nd_quantize(const nd_array *x, nd_quantization quantization, const nd_array *out,
                                   nd_context *ctx);
 
+/* out = (x - zero_point) * scale, for x of ND_U8 or ND_I8. */
+BD_MUST_USE bd_status nd_dequantize(const nd_array *x, nd_quantization quantization, const nd_array *out,
+                                    nd_context *ctx);
+
 /* out = x, quantised to ND_U8 and made real again. It may be x itself. */
 BD_MUST_USE bd_status nd_round_to(const nd_array *x, nd_quantization rounding, const nd_array *out,
                                   nd_context *ctx);

@@ -24,10 +24,19 @@ static void range(const float *x, int64_t count, float *least, float *greatest)
 
 static void quantize(const float *x, int64_t count, nd_quantization quantization, nd_dtype dtype, void *out)
 {
-    int32_t lowest = dtype == ND_I8 ? INT8_MIN : 0;
-    for (int64_t i = 0; i < count; i += VEC_LANES)
-        store_bytes_up_to((uint8_t *)out + i, count - i,
-                          vec_quantize(vec_load_up_to(x + i, count - i), quantization, lowest));
+    int32_t shift = dtype == ND_I8 ? 0x80 : 0, zero_point = quantization.zero_point + shift;
+    vec high = vec_set((float)(UINT8_MAX - zero_point));
+    float end[VEC_BYTES] = {0};
+    for (int64_t i = 0; i < count; i += VEC_BYTES) {
+        const float *from =
+            count - i < VEC_BYTES ? memcpy(end, x + i, (size_t)(count - i) * sizeof *x) : x + i;
+        vec steps[VEC_QUARTERS];
+        UNROLLED
+        for (int64_t v = 0; v < VEC_QUARTERS; v++)
+            steps[v] = vec_load(from + v * VEC_LANES) / quantization.scale;
+        bvec_store_up_to((uint8_t *)out + i, count - i,
+                         bvec_from_floats(steps, high, zero_point) ^ (uint8_t)shift);
+    }
 }
 
 /* Flipping the top bit adds 128 to a signed byte. */
@@ -35,8 +44,8 @@ static void dequantize(const void *x, int64_t count, nd_quantization quantizatio
 {
     int32_t shift = dtype == ND_I8 ? 0x80 : 0;
     for (int64_t i = 0; i < count; i += VEC_LANES) {
-        ivec steps =
-            (load_bytes_up_to((const uint8_t *)x + i, count - i) ^ shift) - (quantization.zero_point + shift);
+        ivec steps = (ivec_load_bytes_up_to((const uint8_t *)x + i, count - i) ^ shift) -
+                     (quantization.zero_point + shift);
         vec_store_up_to(out + i, count - i, vec_from_ints(steps) * quantization.scale);
     }
 }

@@ -4,7 +4,6 @@
 
 enum {
     ROWS_AHEAD = 2,
-    STRIP = VEC_REGISTERS / 8, /* vectors whose terms stay in registers while the rows go by */
 };
 
 /* What is the same for all of a row. */
@@ -38,9 +37,10 @@ VEC_INLINE void finish_vector(const nd_sums *s, const nd_output *out, row_terms 
     if (row.rounds)
         real = nearest_real(real * row.steps_in_one, row.rounding);
     if (s->bytes.addend)
-        real += vec_from_ints(load_bytes_up_to(s->bytes.addend + row.index * out->addend_stride + i, left) -
-                              s->bytes.addend_grid.zero_point) *
-                s->bytes.addend_grid.scale;
+        real +=
+            vec_from_ints(ivec_load_bytes_up_to(s->bytes.addend + row.index * out->addend_stride + i, left) -
+                          s->bytes.addend_grid.zero_point) *
+            s->bytes.addend_grid.scale;
     store_sums(out, row.clip, row.index, i, left, real + load_bias(out, i, left));
 }
 
@@ -69,52 +69,47 @@ static void finish_as_words(const nd_sums *sums, const nd_output *output)
 
 /* The way to bytes is reckoned in steps: those of the layer's rounding, and then those of the output. */
 typedef struct byte_terms {
-    grid rounding, output;
-    float steps_in_one;
+    grid rounding;
+    byte_range output;
+    float steps_in_one, output_steps_in_one;
     vec ratio, addend_steps; /* the output's steps in one of the rounding, and in one of the addend */
-    ivec addend_zero, to_byte;
+    float addend_zero;       /* in the output's steps */
 } byte_terms;
 
 typedef struct column_terms {
-    uvec offset, zero_point;
+    uvec offset;
     vec factor, bias, later_bias;
 } column_terms;
 
 /* The constants that a loop's code is made for. */
 typedef struct way {
-    int vectors;
-    bool is_plain;   /* no zero points in the weights, and nothing between the two roundings but a clip */
-    bool adds_bytes; /* and has no other addend, and no zero points in the weights */
+    int vectors;     /* side by side; further rows make them up to four */
+    bool is_plain;   /* nothing between the two roundings but a clip */
+    bool adds_bytes; /* and has no other addend */
 } way;
 
 static byte_terms byte_terms_of(const nd_sums *s, const nd_output *out)
 {
-    nd_quantization last = out->activation.after, addend = s->bytes.addend_grid;
+    nd_quantization last = out->activation.after;
+    nd_quantization addend = s->bytes.addend ? s->bytes.addend_grid : (nd_quantization){1};
     nd_quantization first = nd_rounds(s->rescaling.rounding) ? s->rescaling.rounding : last;
-    limits clip = limits_of(&out->activation);
-    byte_terms t = {grid_of(first.scale, first.zero_point),
-                    grid_of(last.scale, last.zero_point),
-                    1 / first.scale,
-                    vec_set(first.scale / last.scale),
-                    vec_set((s->bytes.addend ? addend.scale : 1) / last.scale),
-                    ivec_set(addend.zero_point),
-                    ivec_set(last.zero_point)};
-    grid whole = t.output;
-    t.output.low = vec_clamp(vec_set(clip.low / last.scale), whole.low, whole.high);
-    t.output.high = vec_clamp(vec_set(clip.high / last.scale), whole.low, whole.high);
-    return t;
+    return (byte_terms){grid_of(first.scale, first.zero_point),
+                        byte_range_of(last, limits_of(&out->activation)),
+                        1 / first.scale,
+                        1 / last.scale,
+                        vec_set(first.scale / last.scale),
+                        vec_set(addend.scale / last.scale),
+                        addend.scale / last.scale * (float)addend.zero_point};
 }
 
 VEC_INLINE column_terms column_terms_of(const nd_sums *s, const nd_output *out, const byte_terms *t,
-                                        int64_t i)
+                                        int64_t i, int64_t left)
 {
     nd_quantization input = s->rescaling.rows[0];
-    int64_t left = s->columns - i;
     vec bias = s->rescaling.bias ? vec_load_up_to(s->rescaling.bias + i, left) : vec_set(0);
-    return (column_terms){(uvec)vec_load((const float *)s->column_totals + i) * (uint32_t)input.zero_point,
-                          s->zero_points ? (uvec)vec_load((const float *)s->zero_points + i) : (uvec){0},
+    return (column_terms){(uvec)vec_load((const float *)s->column_totals + i) * (uint32_t)-input.zero_point,
                           vec_load(s->scales + i) * input.scale * t->steps_in_one, bias * t->steps_in_one,
-                          load_bias(out, i, left) / t->output.scale};
+                          load_bias(out, i, left) * t->output_steps_in_one - t->addend_zero};
 }
 
 VEC_INLINE void finish_strip(way w, const nd_sums *sums, const nd_output *output, const byte_terms *terms,
@@ -123,31 +118,47 @@ VEC_INLINE void finish_strip(way w, const nd_sums *sums, const nd_output *output
     const nd_sums s = *sums; /* copies that the stores cannot alias */
     const nd_output out = *output;
     const byte_terms t = *terms;
-    column_terms columns[STRIP];
+    const int height = VEC_QUARTERS / w.vectors;
+    column_terms columns[VEC_QUARTERS];
     UNROLLED
     for (int64_t v = 0; v < w.vectors; v++)
-        columns[v] = column_terms_of(&s, &out, &t, column + v * VEC_LANES);
+        columns[v] = column_terms_of(&s, &out, &t, column + v * VEC_LANES, left);
     bool is_any = !w.is_plain && !w.adds_bytes;
-    for (int64_t row = 0; row < s.rows; row++) {
+    for (int64_t first = 0; first < s.rows; first += height) {
+        vec results[VEC_QUARTERS];
         UNROLLED
-        for (int64_t v = 0; v < w.vectors; v++) {
-            const column_terms *c = &columns[v];
-            int64_t i = column + v * VEC_LANES, at = row * out.stride + i;
-            uvec exact = (uvec)vec_load_up_to((const float *)s.sums + row * s.stride + i, left) - c->offset;
-            if (is_any && s.zero_points)
-                exact -= c->zero_point * (uint32_t)s.row_totals[row];
+        for (int64_t v = 0; v < VEC_QUARTERS; v++) {
+            const column_terms *c = &columns[v % w.vectors];
+            int64_t row = BD_MIN(first + v / w.vectors, s.rows - 1);
+            int64_t i = column + v % w.vectors * VEC_LANES, at = row * out.stride + i;
+            uvec exact = (uvec)vec_load((const float *)s.sums + row * s.stride + i) + c->offset;
             vec steps = vec_fma(vec_from_ints((ivec)exact), c->factor, c->bias);
             if (w.adds_bytes || (is_any && nd_rounds(s.rescaling.rounding)))
                 steps = nearest_step(steps, t.rounding) - VEC_ROUNDER;
             if (!w.is_plain)
                 steps = vec_fma(steps, t.ratio, c->later_bias);
             if (w.adds_bytes || (is_any && s.bytes.addend))
-                steps = vec_fma(vec_from_ints(load_bytes_up_to(s.bytes.addend + at, left) - t.addend_zero),
+                steps = vec_fma(vec_from_ints(ivec_load_bytes_up_to(s.bytes.addend + at, left)),
                                 t.addend_steps, steps);
             if (is_any && out.addend)
                 steps = vec_fma(vec_load_up_to(out.addend + at, left), t.addend_steps, steps);
-            store_bytes_up_to(s.bytes.data + at, left, (ivec)nearest_step(steps, t.output) + t.to_byte);
+            results[v] = steps;
         }
+        bvec bytes = nearest_bytes(results, &t.output);
+        UNROLLED
+        for (int r = 0; r < height; r++)
+            bvec_store_part(s.bytes.data + BD_MIN(first + r, s.rows - 1) * out.stride + column,
+                            w.vectors > 1 ? VEC_BYTES : left, bytes, r, height);
+    }
+}
+
+static void remove_zero_points(const nd_sums *s)
+{
+    for (int64_t i = 0; i < s->columns; i += VEC_LANES) {
+        uvec zero_points = (uvec)vec_load((const float *)s->zero_points + i);
+        float *sums = (float *)s->sums + i;
+        for (int64_t row = 0, rows = s->rows, stride = s->stride; row < rows; row++, sums += stride)
+            vec_store(sums, (vec)((uvec)vec_load(sums) - zero_points * (uint32_t)s->row_totals[row]));
     }
 }
 
@@ -157,14 +168,18 @@ static void finish_as_bytes(const nd_sums *s, const nd_output *out)
     nd_quantization first = s->rescaling.rounding, last = out->activation.after;
     bool rounds_once =
         !nd_rounds(first) || (first.scale == last.scale && first.zero_point == last.zero_point);
-    bool is_plain = !s->zero_points && rounds_once && !out->bias && !out->addend && !s->bytes.addend;
-    bool adds_bytes = !s->zero_points && nd_rounds(first) && s->bytes.addend;
-    const int64_t width = (int64_t)STRIP * VEC_LANES;
+    /* Only the wide kernels are given integer layers by a model. */
+    bool is_plain = VEC_LANES > 4 && rounds_once && !out->bias && !out->addend && !s->bytes.addend;
+    bool adds_bytes = VEC_LANES > 4 && nd_rounds(first) && s->bytes.addend;
+    if (s->zero_points)
+        remove_zero_points(s);
     int64_t i = 0;
-    for (; is_plain && s->columns - i >= width; i += width)
-        finish_strip((way){STRIP, .is_plain = true}, s, out, &t, i, VEC_LANES);
-    for (; adds_bytes && s->columns - i >= width; i += width)
-        finish_strip((way){STRIP, .adds_bytes = true}, s, out, &t, i, VEC_LANES);
+    for (; is_plain && s->columns - i >= VEC_BYTES; i += VEC_BYTES)
+        finish_strip((way){VEC_QUARTERS, .is_plain = true}, s, out, &t, i, VEC_LANES);
+    for (; is_plain && i < s->columns; i += VEC_LANES)
+        finish_strip((way){1, .is_plain = true}, s, out, &t, i, s->columns - i);
+    for (; adds_bytes && s->columns - i >= VEC_BYTES; i += VEC_BYTES)
+        finish_strip((way){VEC_QUARTERS, .adds_bytes = true}, s, out, &t, i, VEC_LANES);
     for (; i < s->columns; i += VEC_LANES)
         finish_strip((way){1}, s, out, &t, i, s->columns - i);
 }

@@ -34,7 +34,7 @@ VEC_INLINE void make_vector(const void *x, nd_dtype dtype, int64_t i, int64_t le
     /* Flipping the top bit adds 128 to a signed byte. */
     ivec values = dtype == ND_F32
                       ? vec_quantize(vec_load_up_to((const float *)x + i, left), q, 0)
-                      : load_bytes_up_to((const uint8_t *)x + i, left) ^ (dtype == ND_I8 ? 0x80 : 0);
+                      : ivec_load_bytes_up_to((const uint8_t *)x + i, left) ^ (dtype == ND_I8 ? 0x80 : 0);
     short_vec halves = __builtin_convertvector(values, short_vec);
     if (TERMS == 2)
         memcpy((int16_t *)out + i, &halves, sizeof halves);

@@ -86,7 +86,7 @@ static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_erro
     int64_t columns = groups == channels && dims[1] == 1 ? channels : channels / groups;
     size_t bytes = nd_array_bytes(weights) / (size_t)columns * (size_t)nd_packed_columns(columns);
     if (weights->shape.rank > 2 && weights->dtype != ND_F32)
-        return bd_load_reserve(2 * bytes, err);
+        return bd_load_reserve(2 * bytes * (size_t)BD_MIN(groups, 4), err);
     int rank = weights->shape.rank;
     if (groups == 1 && rank >= 4 && dims[rank - 2] == 3 && dims[rank - 1] == 3 && !layer->is_transposed)
         return bd_load_reserve(2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS, err);

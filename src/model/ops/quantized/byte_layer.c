@@ -16,15 +16,9 @@ static bd_status run_to_bytes(const bd_node *node, const nd_array *in, nd_array 
     return nd_quantize(&in[0], bd_grid_of(node->inputs[1]), &out[0], ctx);
 }
 
-static bd_status run_from_bytes(const bd_node *node, const nd_array *in, nd_array *out,
-                                nd_context *ctx BD_UNUSED)
+static bd_status run_from_bytes(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
-    nd_quantization grid = bd_grid_of(node->inputs[1]);
-    const uint8_t *bytes = in[0].data;
-    float *reals = out[0].data;
-    for (int64_t i = 0, count = nd_count(&in[0]); i < count; i++)
-        reals[i] = (float)(bytes[i] - grid.zero_point) * grid.scale;
-    return BD_OK;
+    return nd_dequantize(&in[0], bd_grid_of(node->inputs[1]), &out[0], ctx);
 }
 
 static bd_status prepare_layer(bd_node *node, bd_error *err BD_UNUSED)
@@ -76,16 +70,8 @@ static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *ou
     .prepare = prepare_conversion, .infer = bd_infer_same, BD_MAPPING_FIELDS
 
 static const bd_operator operators[] = {
-    {.name = "ToBytes",
-     CONVERSION_FIELDS,
-     .dtypes = ND_TYPE(ND_F32),
-
-     .run = run_to_bytes},
-    {.name = "FromBytes",
-     CONVERSION_FIELDS,
-     .dtypes = ND_TYPE(ND_U8),
-
-     .run = run_from_bytes},
+    {.name = "ToBytes", CONVERSION_FIELDS, .dtypes = ND_TYPE(ND_F32), .run = run_to_bytes},
+    {.name = "FromBytes", CONVERSION_FIELDS, .dtypes = ND_TYPE(ND_U8), .run = run_from_bytes},
     {.name = "ByteLayer",
      .domain = BD_INTERNAL_DOMAIN,
      .inputs = {1, 2},

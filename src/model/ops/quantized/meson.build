@@ -2,6 +2,7 @@ model_sources += files(
   'blockwise_dense.c',
   'blockwise_gather.c',
   'byte_layer.c',
+  'byte_steps.c',
   'composites.c',
   'dynamic_dense.c',
   'expanded.c',
