@@ -6,6 +6,7 @@ array_tests = {
   'arrays': [],
   'dispatch': [],
   'elementwise': ['threaded'],
+  'formula': ['threaded'],
   'functions': [],
   'profiler': ['threaded'],
   'reduce': ['threaded'],

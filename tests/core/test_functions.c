@@ -143,6 +143,25 @@ static void powers_are_within_an_ulp_and_exact_where_they_can_be(BD_UNUSED void 
     }
 }
 
+static void remainders_are_exact(BD_UNUSED void **state)
+{
+    ONLY_ON_CPU();
+    nd_array *x = samples(6), *y = samples(7), *out = blank(ND_F32, &x->shape);
+    float *dividends = x->data, *divisors = y->data, *got = out->data;
+    for (size_t i = 0, count = BD_COUNT(edges); i < COUNT; i++) {
+        if (i < count * count) {
+            dividends[i] = edges[i / count];
+            divisors[i] = edges[i % count];
+        } else if (i % 3 == 0) { /* next to a multiple */
+            dividends[i] = divisors[i] * (float)(i * i);
+        }
+    }
+    OK(nd_binary(ND_FMOD, x, y, out, &ctx));
+    for (int i = 0; i < COUNT; i++)
+        if (!is_within(got[i], fmodf(dividends[i], divisors[i]), 0, 0))
+            fail_msg("%.9g over %.9g leaves %.9g", dividends[i], divisors[i], got[i]);
+}
+
 static nd_array *cast(const nd_array *x, nd_dtype dtype)
 {
     nd_array *out = blank(dtype, &x->shape);
@@ -193,6 +212,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(functions_are_within_a_few_ulps_over_the_whole_range),
         TEST(powers_are_within_an_ulp_and_exact_where_they_can_be),
+        TEST(remainders_are_exact),
         TEST(floats_are_cast_as_doubles_are),
         TEST(every_half_widens_exactly),
     };

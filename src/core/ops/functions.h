@@ -62,7 +62,7 @@
 
 #define ND_LIBRARY_BINARY_FUNCTIONS(X)                                                                       \
     X(MOD, mod, scalar_mod(x, y))                                                                            \
-    X(FMOD, fmod, fmod(x, y))
+    X(FMOD, fmod, scalar_fmod(x, y))
 
 /* Floats to bool. */
 #define ND_FLOAT_TESTS(X)                                                                                    \

@@ -213,6 +213,14 @@ static void apply_to_tile(const nd_tile *tile)
 
 void nd_loop_apply(nd_loop *loop, const nd_instruction *instruction)
 {
+    for (int axis = 0; axis < loop->outer_rank; axis++) {
+        nd_loop_axis rows = loop->plane.rows;
+        if (loop->plane.inner.extent * rows.extent < ND_SMALL_PLANE &&
+            loop->outer[axis].extent > rows.extent) {
+            loop->plane.rows = loop->outer[axis];
+            loop->outer[axis] = rows;
+        }
+    }
     application job = {{instruction, 1, loop->operand_count}, loop->element_sizes};
     loop->plane.context = &job;
     nd_loop_run(loop, apply_to_tile);

@@ -82,9 +82,19 @@ ND_REAL_INLINE nd_real scalar_mish(nd_real x)
     return x * tanh(scalar_relu(x) + log1p(exp(-fabs(x))));
 }
 
+/* As fmod, which takes a bit at a time. If both are float32's numbers, a modest quotient leaves an exact
+ * rest. */
+ND_INLINE double scalar_fmod(double x, double y)
+{
+    double quotient = x / y;
+    if (fabs(quotient) < 0x1p26 && fabs(y) <= FLT_MAX && (float)x == x && (float)y == y)
+        return copysign(x - (double)(int32_t)quotient * y, x);
+    return fmod(x, y);
+}
+
 ND_REAL_INLINE nd_real scalar_mod(nd_real x, nd_real y)
 {
-    nd_real rest = fmod(x, y);
+    nd_real rest = scalar_fmod(x, y);
     if (rest == 0)
         return copysign(scalar_set(0), y);
     return (rest < 0) != (y < 0) ? rest + y : rest;

@@ -64,6 +64,8 @@ static void transfer(const nd_place *place, block part, char *buffer, bool is_in
         nd_place dense = {buffer, 1, length, place->size};
         if (is_inward && place->size == sizeof(float) && (place->step == 0 || place->step == 1))
             nd_elementwise_kernels()->pack(&apart, rows, length, (float *)buffer);
+        else if (!is_inward && place->size == sizeof(float) && place->step == 1)
+            nd_elementwise_kernels()->unpack((const float *)buffer, rows, length, &apart);
         else
             moves[place->size](is_inward ? &dense : &apart, is_inward ? &apart : &dense, rows, length);
         buffer += rows * length * place->size;

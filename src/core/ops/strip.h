@@ -10,6 +10,7 @@ enum {
     ND_STRIP_INPUTS = 3,
     ND_MAX_PLACES = 32,
     ND_MAX_TEMPORARIES = 16,
+    ND_SMALL_PLANE = 256, /* below this many elements, a plane should take a longer axis for its rows */
 };
 
 /* A kernel may read and write up to the next multiple of ND_GRAIN elements. `out` may be an input. */

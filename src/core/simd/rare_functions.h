@@ -138,6 +138,10 @@ VEC_INLINE vec vec_positive_pow(vec x, vec y)
 
 __attribute__((noinline, unused)) static vec vec_any_pow(vec x, vec y)
 {
+    ivec is_root = (y == 0.5F) & (x > 0.0F), is_simple = is_root | (y == -1.0F);
+    vec simple = vec_any(is_simple) ? vec_select(is_root, vec_sqrt(x), 1.0F / x) : x;
+    if (!vec_any(~is_simple))
+        return simple;
     vec size = vec_abs(x), half = y * 0.5F;
     ivec is_whole = vec_round(y) == y, is_odd = is_whole & (vec_round(half) != half);
     vec power = vec_select(x == 0.0F, vec_zero_where(y > 0.0F, vec_set(INFINITY)), vec_positive_pow(size, y));
@@ -149,7 +153,7 @@ __attribute__((noinline, unused)) static vec vec_any_pow(vec x, vec y)
         for (int lane = 0; lane < VEC_LANES; lane++)
             if (!is_usual[lane])
                 power[lane] = powf(x[lane], y[lane]);
-    return power;
+    return vec_select(is_simple, simple, power);
 }
 
 /* Models square and cube. The choice is each lane's own, so it does not depend on broadcasting. */

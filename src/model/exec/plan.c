@@ -31,12 +31,14 @@ static void write_label(FILE *text, const bd_node *node)
     if (stages)
         DL_COUNT(stages->nodes, stage, parts);
 
-    if (parts == 0 || parts > MAX_LABEL_PARTS) {
+    /* The stages of a formula are unrelated to each other, so no one name would say what they are. */
+    bool is_formula = stages && node->op->elementwise == BD_BROADCASTS_ALL;
+    if (parts == 0 || (parts > MAX_LABEL_PARTS && !is_formula)) {
         fputs(node->op->name, text);
     } else if (stages) {
         for (stage = stages->nodes; stage; stage = stage->next) {
             write_label(text, stage);
-            fputs(stage->next ? "+" : "", text);
+            fputs(!stage->next ? "" : is_formula ? "|" : "+", text);
         }
     } else {
         for (size_t i = 0; i < parts; i++)

@@ -74,6 +74,8 @@ typedef enum bd_elementwise {
     BD_BROADCASTS_ALL,      /* all broadcast together */
 } bd_elementwise;
 
+typedef struct nd_formula nd_formula; /* in core/ops/formula.h */
+
 /* The first `min` may not be left out. */
 typedef struct bd_arity {
     int min, max;
@@ -131,6 +133,10 @@ struct bd_operator {
     /* Optional: bytes that `run` is certain to hold at once beside its operands, on the CPU. A batch reserves
      * them. The meter catches what is left out, but too much would refuse a request that fits. */
     bd_cost_fn *scratch;
+
+    /* Optional, for the passes: adds the terms that give `run`'s bits to an empty formula over the node's
+     * inputs, or none if it cannot. */
+    void (*formula)(const bd_node *node, nd_formula *formula);
 
     /* Fills the outputs, which the caller has allocated, and takes its scratch from the context. Not called
      * if they are all empty. An error that depends on the data, such as a bad index, is BD_INVALID. */

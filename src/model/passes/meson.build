@@ -14,6 +14,7 @@ load_sources += files(
   'fixed_extents.c',
   'fold_pads.c',
   'fold_scales.c',
+  'formulas.c',
   'fourier.c',
   'group_norm.c',
   'integer_layers.c',

@@ -70,5 +70,5 @@ bd_status bd_graph_optimize(bd_graph *graph, bd_error *err)
     }
     for (size_t i = 0; i < BD_COUNT(passes); i++)
         BD_TRY(run_pass(graph, &passes[i], err));
-    return BD_OK;
+    return bd_join_formulas(graph, err);
 }

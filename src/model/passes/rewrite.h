@@ -83,5 +83,8 @@ bd_rule bd_fuse_group_norm, bd_fuse_moves, bd_skip_reshapes, bd_name_resized_axe
 /* This one comes before the passes over the node's subgraph. */
 bd_rule bd_find_loop_constants;
 
+/* formulas.c. It looks at the whole graph, and comes after the rules. */
+BD_MUST_USE bd_status bd_join_formulas(bd_graph *graph, bd_error *err);
+
 /* repeats.c. It looks at the whole graph, and comes before the rules. */
 BD_MUST_USE bd_status bd_share_repeats(bd_graph *graph, bd_error *err);

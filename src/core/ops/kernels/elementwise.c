@@ -106,6 +106,14 @@ static void pack(const nd_place *from, int64_t rows, int64_t length, float *to)
     }
 }
 
+static void unpack(const float *from, int64_t rows, int64_t length, const nd_place *to)
+{
+    float *out = (float *)to->data;
+    for (int64_t row = 0, pitch = to->pitch; row < rows; row++, from += length)
+        for (int64_t i = 0; i < length; i += VEC_LANES)
+            vec_store_up_to(out + row * pitch + i, length - i, vec_load(from + i));
+}
+
 /* clang-format off */
 #define LIST(op, name, expression) [ND_##op] = map_##name,
 const nd_elementwise_table KERNEL(nd_elementwise_kernels) = {
@@ -119,5 +127,6 @@ const nd_elementwise_table KERNEL(nd_elementwise_kernels) = {
     .clip = map_clip,
     .where = map_where,
     .pack = pack,
+    .unpack = unpack,
 };
 /* clang-format on */

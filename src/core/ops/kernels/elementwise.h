@@ -14,6 +14,7 @@ typedef struct nd_elementwise_table {
     nd_strip_kernel *where; /* of any elements of four bytes */
     /* Lays rows of such elements, with a step of 0 or 1, back to back. It may write a vector more. */
     void (*pack)(const nd_place *from, int64_t rows, int64_t length, float *to);
+    void (*unpack)(const float *from, int64_t rows, int64_t length, const nd_place *to); /* of step 1 */
 } nd_elementwise_table;
 
 ND_ISA_TABLE(nd_elementwise_table, nd_elementwise_kernels)

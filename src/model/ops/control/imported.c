@@ -1,6 +1,7 @@
 /* Operators that exist for the importer. It rewrites the first three, whose entries serve to check and
  * to list them, and it puts Convert next to each FP16 or BF16 input and output of a model. */
 #include "core/ops/copy.h"
+#include "core/ops/formula.h"
 #include "model/ops/common.h"
 
 static bd_status convert_prepare(bd_node *node, bd_error *err BD_UNUSED)
@@ -13,6 +14,11 @@ static bd_status convert_run(const bd_node *node BD_UNUSED, const nd_array *in, 
                              nd_context *ctx)
 {
     return nd_cast(in, out, ctx);
+}
+
+static void convert_formula(const bd_node *node, nd_formula *formula)
+{
+    nd_formula_add(formula, (nd_term){ND_TERM_CAST, node->outputs[0]->dtype, {0}});
 }
 
 static const bd_operator operators[] = {
@@ -35,6 +41,7 @@ static const bd_operator operators[] = {
      .infer = bd_infer_same,
      BD_MAPPING_FIELDS,
      .device = BD_DEVICE_LANES,
+     .formula = convert_formula,
      .run = convert_run},
 };
 BD_OPERATOR_FAMILY(bd_importer_family, operators);

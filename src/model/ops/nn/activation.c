@@ -1,5 +1,5 @@
 /* Activations that stand for several nodes: onnxruntime's, and those that the passes recognise. */
-#include "core/ops/elementwise.h"
+#include "core/ops/formula.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
 
@@ -12,6 +12,15 @@ static bd_status prepare_activation(bd_node *node, bd_error *err)
 static bd_status activate(const bd_node *node, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
     return nd_unary_with((nd_unary_op)node->op->variant, *(const float *)node->state, 0, x, out, ctx);
+}
+
+static void activation_formula(const bd_node *node, nd_formula *formula)
+{
+    nd_term term = {
+        ND_TERM_UNARY, node->outputs[0]->dtype, {0}, node->op->variant, *(const float *)node->state};
+    if (bd_node_input(node, 1))
+        term.in[0] = nd_formula_add(formula, (nd_term){ND_TERM_BINARY, term.dtype, {0, 1}, ND_ADD});
+    nd_formula_add(formula, term);
 }
 
 static bd_status infer_biased(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
@@ -42,7 +51,8 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
 }
 
 #define SHARED_FIELDS                                                                                        \
-    .dtypes = ND_FLOATS, .state_size = sizeof(float), .device = BD_DEVICE_LANES, .prepare = prepare_activation
+    .dtypes = ND_FLOATS, .state_size = sizeof(float), .device = BD_DEVICE_LANES,                             \
+    .prepare = prepare_activation, .formula = activation_formula
 #define MICROSOFT_FIELDS                                                                                     \
     SHARED_FIELDS, .domain = BD_MICROSOFT_DOMAIN, .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0),        \
                    .infer = infer_biased, BD_BROADCASTING_FIELDS(TO_INPUT), .run = run_biased

@@ -5,6 +5,7 @@ model_sources += files(
   'bert_cache.c',
   'bert_normalization.c',
   'conv.c',
+  'formula.c',
   'fused_attention.c',
   'group_attention.c',
   'group_norm.c',

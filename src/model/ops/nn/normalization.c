@@ -1,5 +1,6 @@
 /* Batch, instance, group, layer and RMS normalisation. */
 #include "core/nn/norm/norm.h"
+#include "core/ops/formula.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
 #include "model/ops/nn/statistics.h"
@@ -91,6 +92,13 @@ static bd_status infer_scale_shift(const bd_node *node, const nd_array *in, nd_a
 {
     BD_TRY(nd_check_broadcast(&in[1], "the scale", &in[0].shape, err));
     return bd_infer_same(node, in, out, err);
+}
+
+static void scale_shift_formula(const bd_node *node, nd_formula *formula)
+{
+    nd_dtype dtype = node->outputs[0]->dtype;
+    int scaled = nd_formula_add(formula, (nd_term){ND_TERM_BINARY, dtype, {0, 1}, ND_MUL});
+    nd_formula_add(formula, (nd_term){ND_TERM_BINARY, dtype, {scaled, 2}, ND_ADD});
 }
 
 static bd_status run_scale_shift(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out,
@@ -244,6 +252,7 @@ static const bd_operator operators[] = {
      .infer = infer_scale_shift,
      BD_BROADCASTING_FIELDS(TO_INPUT),
      .device = BD_DEVICE_LANES,
+     .formula = scale_shift_formula,
      .run = run_scale_shift},
 };
 BD_OPERATOR_FAMILY(bd_normalization_family, operators);

@@ -1,7 +1,7 @@
 /* Arithmetic, comparisons and logic on inputs that broadcast together. */
 #include <string.h>
 
-#include "core/ops/elementwise.h"
+#include "core/ops/formula.h"
 #include "model/ops/tensor/tensor.h"
 
 static bd_status binary_prepare(bd_node *node, bd_error *err)
@@ -37,6 +37,21 @@ static bd_status binary_run(const bd_node *node, const nd_array *in, nd_array *o
     return BD_OK;
 }
 
+static void binary_formula(const bd_node *node, nd_formula *formula)
+{
+    int op = (int)*(const nd_binary_op *)node->state;
+    nd_dtype dtype = node->inputs[0]->dtype;
+    for (int i = 1, left = 0; i < (int)node->input_count; i++) {
+        int right = i;
+        if (node->inputs[i]->dtype != dtype) { /* an exponent */
+            if (!(ND_TYPE(dtype) & ND_FLOATS))
+                return;
+            right = nd_formula_add(formula, (nd_term){ND_TERM_CAST, dtype, {i}});
+        }
+        left = nd_formula_add(formula, (nd_term){ND_TERM_BINARY, node->outputs[0]->dtype, {left, right}, op});
+    }
+}
+
 static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     BD_TRY(binary_run(node, in, out, ctx));
@@ -48,12 +63,14 @@ static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out
     .state_size = sizeof(nd_binary_op), .device = BD_DEVICE_LANES, .infer = bd_infer_broadcast,              \
     BD_BROADCASTING_FIELDS(ALL)
 
+#define FOLD_FIELDS .formula = binary_formula, .run = binary_run
+
 #define BINARY(...)                                                                                          \
     BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .in_place = BD_INPUT(0) | BD_INPUT(1),                      \
-                               .prepare = binary_prepare, .run = binary_run
+                               .prepare = binary_prepare, FOLD_FIELDS
 
 #define COMPARISON(...)                                                                                      \
-    BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .prepare = comparison_prepare, .run = binary_run
+    BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .prepare = comparison_prepare, FOLD_FIELDS
 
 /* Never in place: a later input may be the first one again. */
 #define VARIADIC(...) BROADCASTING(__VA_ARGS__), .inputs = {1, BD_VARIADIC}, .prepare = binary_prepare
@@ -94,7 +111,7 @@ static bd_status division_prepare(bd_node *node, bd_error *err)
 #define DIVISION(...)                                                                                        \
     BROADCASTING(__VA_ARGS__), .inputs = {2, 2}, .in_place = BD_INPUT(0) | BD_INPUT(1),                      \
                                .note = "refuses to divide an integer by 0", .prepare = division_prepare,     \
-                               .run = binary_run
+                               FOLD_FIELDS
 
 static const bd_operator operators[] = {
     {BINARY("Add", 1, ND_ADD, ND_NUMBERS)},
@@ -116,9 +133,9 @@ static const bd_operator operators[] = {
     {COMPARISON("LessOrEqual", 12, ND_LESS_EQUAL, ND_NUMBERS)},
     {COMPARISON("Greater", 1, ND_GREATER, ND_NUMBERS)},
     {COMPARISON("GreaterOrEqual", 12, ND_GREATER_EQUAL, ND_NUMBERS)},
-    {VARIADIC("Sum", 1, ND_ADD, ND_NUMBERS), .run = binary_run},
-    {VARIADIC("Min", 1, ND_MIN, ND_NUMBERS), .run = binary_run},
-    {VARIADIC("Max", 1, ND_MAX, ND_NUMBERS), .run = binary_run},
+    {VARIADIC("Sum", 1, ND_ADD, ND_NUMBERS), FOLD_FIELDS},
+    {VARIADIC("Min", 1, ND_MIN, ND_NUMBERS), FOLD_FIELDS},
+    {VARIADIC("Max", 1, ND_MAX, ND_NUMBERS), FOLD_FIELDS},
     {VARIADIC("Mean", 1, ND_ADD, ND_FLOATS), .run = mean_run},
 };
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/float_text.h"
+#include "core/ops/formula.h"
 #include "model/graph/types.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -115,6 +116,20 @@ static bd_status cast_run(const bd_node *node, const nd_array *in, nd_array *out
     return nd_cast(&rounded, &out[0], ctx);
 }
 
+static void cast_formula(const bd_node *node, nd_formula *formula)
+{
+    nd_dtype target = *(const nd_dtype *)node->state;
+    if (target == ND_STRING)
+        return;
+    int value = 0;
+    /* Float32 has vectors, and holds every integer that a half does not turn into an infinity. */
+    if (target == ND_F16 && !(ND_TYPE(node->inputs[0]->dtype) & ND_FLOATS))
+        value = nd_formula_add(formula, (nd_term){ND_TERM_CAST, ND_F32, {value}});
+    value = nd_formula_add(formula, (nd_term){ND_TERM_CAST, target, {value}});
+    if (target != node->outputs[0]->dtype)
+        nd_formula_add(formula, (nd_term){ND_TERM_CAST, node->outputs[0]->dtype, {value}});
+}
+
 /* `saturate` and `round_mode` matter only to 8-bit floats, which bd_onnx_dtype refuses. */
 static const bd_operator operators[] = {
     {.name = "Cast",
@@ -128,6 +143,7 @@ static const bd_operator operators[] = {
      .infer = bd_infer_same,
      BD_MAPPING_FIELDS,
      .device = BD_DEVICE_LANES,
+     .formula = cast_formula,
      .run = cast_run},
 };
 

@@ -2,7 +2,7 @@
 #include <float.h>
 #include <string.h>
 
-#include "core/ops/elementwise.h"
+#include "core/ops/formula.h"
 #include "model/ops/tensor/tensor.h"
 
 /* The bounds of floats that no input gives. Before opset 11 they are attributes. The defaults are the lowest
@@ -46,6 +46,20 @@ static bd_status clip_run(const bd_node *node, const nd_array *in, nd_array *out
     return nd_clip(&in[0], given[0], given[1], &out[0], ctx);
 }
 
+static void clip_formula(const bd_node *node, nd_formula *formula)
+{
+    const fixed_bounds *fixed = node->state;
+    nd_term clip = {ND_TERM_CLIP, node->outputs[0]->dtype, {0, 1, 2}};
+    for (size_t i = 1; i <= 2; i++)
+        if (bd_node_input(node, i) ? node->inputs[i]->rank != 0 : clip.dtype != ND_F32)
+            return;
+    for (size_t i = 1; i <= 2; i++)
+        if (!bd_node_input(node, i))
+            clip.in[i] =
+                nd_formula_add(formula, (nd_term){ND_TERM_NUMBER, ND_F32, .alpha = fixed->narrow[i - 1]});
+    nd_formula_add(formula, clip);
+}
+
 static bd_status where_prepare(bd_node *node, bd_error *err)
 {
     node->outputs[0]->dtype = node->inputs[1]->dtype;
@@ -56,6 +70,11 @@ static bd_status where_prepare(bd_node *node, bd_error *err)
 static bd_status where_run(const bd_node *node BD_UNUSED, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     return nd_where(&in[0], &in[1], &in[2], &out[0], ctx);
+}
+
+static void where_formula(const bd_node *node, nd_formula *formula)
+{
+    nd_formula_add(formula, (nd_term){ND_TERM_WHERE, node->outputs[0]->dtype, {0, 1, 2}});
 }
 
 static bd_status trilu_prepare(bd_node *node, bd_error *err)
@@ -98,7 +117,7 @@ static bd_status trilu_run(const bd_node *node, const nd_array *in, nd_array *ou
 #define CLIP                                                                                                 \
     .name = "Clip", .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0), .state_size = sizeof(fixed_bounds),  \
     .prepare = clip_prepare, .infer = clip_infer, BD_MAPPING_FIELDS, .device = BD_DEVICE_LANES,              \
-    .run = clip_run
+    .formula = clip_formula, .run = clip_run
 #define TRILU                                                                                                \
     .name = "Trilu", .inputs = {1, 2}, .dtypes = ND_NUMBERS | ND_TYPE(ND_BOOL), .attributes = "upper:i",     \
     .flags = BD_OP_KEEPS_RANK, .in_place = BD_INPUT(0), .state_size = sizeof(bool),                          \
@@ -116,6 +135,7 @@ static const bd_operator operators[] = {
      .infer = bd_infer_broadcast,
      BD_BROADCASTING_FIELDS(ALL),
      .device = BD_DEVICE_LANES,
+     .formula = where_formula,
      .run = where_run},
     {TRILU, .since_opset = 14},
     {TRILU, .domain = BD_MICROSOFT_DOMAIN},

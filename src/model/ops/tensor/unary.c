@@ -1,5 +1,5 @@
 /* Functions of one element, activations among them, and the gates made of those. */
-#include "core/ops/elementwise.h"
+#include "core/ops/formula.h"
 #include "model/ops/tensor/tensor.h"
 
 typedef struct unary {
@@ -51,6 +51,18 @@ static bd_status unary_run(const bd_node *node, const nd_array *in, nd_array *ou
     return nd_unary_with(state->op, state->alpha, state->beta, &in[0], &out[0], ctx);
 }
 
+static void unary_formula(const bd_node *node, nd_formula *formula)
+{
+    const unary *state = node->state;
+    nd_dtype dtype = node->outputs[0]->dtype;
+    if (state->op == ND_SHRINK && (ND_TYPE(dtype) & ND_INTEGERS))
+        return;
+    int result = nd_formula_add(
+        formula, (nd_term){ND_TERM_UNARY, dtype, {0}, (int)state->op, state->alpha, state->beta});
+    if (node->input_count == 2) /* a gate */
+        nd_formula_add(formula, (nd_term){ND_TERM_BINARY, dtype, {result, 1}, ND_MUL});
+}
+
 static bd_status gate_infer(const bd_node *node, const nd_array *in, nd_array *out, bd_error *err)
 {
     BD_TRY(bd_expect_shape(&in[1], "B", &in[0].shape, err));
@@ -66,7 +78,7 @@ static bd_status gate_run(const bd_node *node, const nd_array *in, nd_array *out
 #define FUNCTION(onnx_name, since, op, types, attribute_list)                                                \
     .name = (onnx_name), .since_opset = (since), .dtypes = (types), .attributes = (attribute_list),          \
     .flags = BD_OP_KEEPS_RANK, .variant = (op), .state_size = sizeof(unary), .device = BD_DEVICE_LANES,      \
-    .prepare = unary_prepare
+    .prepare = unary_prepare, .formula = unary_formula
 
 #define UNARY(...)                                                                                           \
     {                                                                                                        \
