@@ -31,7 +31,7 @@ def chain(count, step):
 PLANS = [
     ("snake", "a = Mul(x, g) s = Sin(a) p = Pow(s, two) q = Div(p, g) y = Add(x, q)", "Mul|Sin|Pow|Div|Add"),
     ("small_part", "a = Abs(g) r = Sqrt(a) d = Div(x, r) y = Add(d, column)", "Abs|Sqrt|Div|Add"),
-    ("choice", "c = Less(m, row) n = Not(c) e = Exp(x) y = Where(n, e, half)", "Less|Exp|Not|Where"),
+    ("choice", "c = Less(m, row) n = Not(c) e = Exp(x) y = Where(n, e, half)", "Less|Not|Exp|Where"),
     ("types", "i = Cast<to=7>(x) j = Mul(i, two) f = Cast<to=1>(j) y = Max(f, g, m)", "Cast|Mul|Cast|Max"),
     ("one_bound", "c = Clip(x, half) y = Sub(c, m)", "Clip|Sub"),
     ("gate", "s = Sigmoid(x) w = Mul(x, s) y = Add(w, m)", "Sigmoid+Mul|Add"),

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from support.plans import computed_steps
 from tools.harness import Case, InferError, Suite, assert_same_bits, model_from_text, normal, run_batchd
 
 STEPS = {}
@@ -261,7 +262,7 @@ def test_the_plan_has_the_expected_steps(case, tmp_path):
 
     listing = run_batchd("inspect", path).stdout
 
-    steps = " ".join(re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE))
+    steps = " ".join(computed_steps(listing))
     assert re.fullmatch(STEPS[case.name], steps)
 
 

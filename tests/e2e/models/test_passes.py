@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.cases.passes import CASES, CONSTANTS, STEPS, f32, rows
+from support.plans import computed_steps
 from tools.harness import InferError, Suite, assert_same_bits, model_from_text, normal, run_batchd
 
 
@@ -19,7 +20,7 @@ def test_the_plan_has_the_expected_steps(case, tmp_path):
 
     listing = run_batchd("inspect", path).stdout
 
-    assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == STEPS[case.name]
+    assert computed_steps(listing) == STEPS[case.name]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """A mask that a graph builds by comparing positions becomes the attention's window, and changes no answer."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -10,6 +8,7 @@ from support.cases.attention_windows import (
     CASES,  # noqa: F401 (conftest.py reads it)
     FUSED,
 )
+from support.plans import computed_steps
 from tools.harness import Oracle, assert_close, assert_same_bits, run_batchd
 
 
@@ -27,7 +26,7 @@ def test_only_a_window_leaves_no_step_that_builds_the_mask(case, tmp_path):
 
     listing = run_batchd("inspect", path).stdout
 
-    steps = set(re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE))
+    steps = set(computed_steps(listing))
     assert any(step.endswith(("Attention", "Softmax")) for step in steps)
     assert steps.isdisjoint({"And", "Or", "WindowMask"}) == FUSED[case.name]
 

@@ -137,7 +137,7 @@ ACTIVATIONS = [
     rows("gelu_halved_gate", f"{ERF} p = Mul(half, gate) y = Mul(x, p)", "Gelu"),
     rows("gelu_halved_input", f"{ERF} p = Div(x, two) y = Mul(p, gate)", "Gelu"),
     rows("gelu_not_halved", f"{ERF} p = Mul(x, gate) y = Mul(p, three)", "Div Erf Add Mul Mul"),
-    rows("gelu_of_another", f"{ERF} n = Neg(x) p = Mul(n, gate) y = Mul(p, half)", "Div Erf Add Neg Mul Mul"),
+    rows("gelu_of_another", f"{ERF} n = Neg(x) p = Mul(n, gate) y = Mul(p, half)", "Neg Div Erf Add Mul Mul"),
     rows(
         "gelu_shows_its_erf",
         f"{ERF} p = Mul(x, gate) y = Mul(p, half)",
@@ -152,7 +152,7 @@ ACTIVATIONS = [
     ),
     rows("tanh_gelu_power", f"cube = Pow(x, three) {TANH}", "TanhGelu"),
     rows("tanh_gelu_products", f"square = Mul(x, x) cube = Mul(x, square) {TANH}", "TanhGelu"),
-    rows("tanh_gelu_square", f"cube = Pow(x, two) {TANH}", "Pow Mul Add Mul Tanh Add Mul Mul"),
+    rows("tanh_gelu_square", f"cube = Pow(x, two) {TANH}", "Mul Pow Mul Add Mul Tanh Add Mul"),
     rows("swish", "p = MatMul(x, w) s = Sigmoid(p) y = Mul(p, s)", "MatMul+Sigmoid+Mul"),
     rows("quick_gelu", "a = Mul(x, three) s = Sigmoid(a) y = Mul(x, s)", "Mul+Sigmoid+Mul"),
     rows("swish_of_a_scale", "a = Mul(x, three) s = Sigmoid(a) y = Mul(a, s)", "Mul Sigmoid+Mul"),
@@ -352,7 +352,7 @@ ATTENTIONS = [
     attention(
         "mild_fill",
         EAGER.replace("s = Add(m, d)", FILL.replace("VALUE", "one")),
-        "Transpose Transpose Transpose MatMul Div Less Where Softmax MatMul Transpose",
+        "Transpose Transpose Transpose MatMul Less Div Where Softmax MatMul Transpose",
     ),
     attention("softmax_over_queries", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention"),
     attention("older_softmax", EAGER.replace("Softmax", "Softmax<axis=2>"), "Attention", opset=11),
