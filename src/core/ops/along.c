@@ -1,17 +1,24 @@
-/* The ops of reduce.h that keep the shape, and work on dense rows. */
+/* The ops of reduce.h that keep the shape, and work on dense rows or columns. */
 #include <math.h>
 
+#include "base/util.h"
 #include "core/array/layout.h"
-#include "core/ops/kernels/reduce.h"
+#include "core/ops/kernels/rows.h"
 #include "core/ops/move.h"
 #include "core/profiler/record.h"
 #include "core/threads/workers.h"
+
+enum {
+    PANEL = 256, /* columns in one item of work */
+};
 
 typedef struct rows {
     nd_dtype dtype;
     const void *x;
     void *out; /* may be x */
     int64_t length;
+    int64_t
+        inner; /* the extent after the axis if that stays where it is, and the lines are columns; else 1 */
     nd_job_kind kind;
     int op; /* as in a job of that kind */
 } rows;
@@ -38,17 +45,54 @@ static bd_status for_rows(const char *name, nd_range_fn *work, rows *job, const 
                                    .operands = {target, copy.buffer ? copy : source}},
                          ctx);
     }
-    bool is_direct = x->dtype == job->dtype && nd_is_dense(&source, ND_C) && nd_is_dense(&target, ND_C) &&
-                     !nd_clobbers(out, x);
+    job->length = x->shape.dims[axis];
+    const nd_array *from = job->inner > 1 ? x : &source, *to = job->inner > 1 ? out : &target;
+    bool is_direct =
+        x->dtype == job->dtype && nd_is_dense(from, ND_C) && nd_is_dense(to, ND_C) && !nd_clobbers(out, x);
     if (!is_direct)
-        BD_TRY(nd_scratch_copy(&source, job->dtype, &copy, ctx));
+        BD_TRY(nd_scratch_copy(from, job->dtype, &copy, ctx));
     job->x = is_direct ? x->data : copy.data;
     job->out = is_direct ? out->data : copy.data;
-    job->length = source.shape.dims[source.shape.rank - 1];
-    nd_parallel_for(nd_count(x) / job->length, 2 * job->length + 32, work, job);
+    nd_parallel_for(nd_count(x) / job->length / job->inner * bd_ceil_div(job->inner, PANEL),
+                    2 * job->length * BD_MIN(job->inner, PANEL) + 32, work, job);
     if (!is_direct)
-        nd_move(&copy, &target, ctx->stream);
+        nd_move(&copy, to, ctx->stream);
     return BD_OK;
+}
+
+/* Where an item's columns begin, and how many they are. */
+static int64_t find_panel(const rows *job, int64_t item, int64_t *width)
+{
+    int64_t panels = bd_ceil_div(job->inner, PANEL), column = item % panels * PANEL;
+    *width = BD_MIN(job->inner - column, PANEL);
+    return item / panels * job->length * job->inner + column;
+}
+
+static void softmax_panels(void *context, int64_t begin, int64_t end)
+{
+    const rows *job = context;
+    for (int64_t item = begin, width; item < end; item++) {
+        int64_t at = find_panel(job, item, &width);
+        nd_rows_kernels()->softmax_columns((nd_softmax_op)job->op, (const float *)job->x + at,
+                                           (float *)job->out + at, job->length, width, job->inner);
+    }
+}
+
+static void softmax_short_rows(void *context, int64_t begin, int64_t end)
+{
+    const rows *job = context;
+    const int64_t length = job->length;
+    float columns[ND_SHORT_ROW * ND_TURNED_ROWS];
+    for (; begin < end; begin += ND_TURNED_ROWS) {
+        int64_t count = BD_MIN(end - begin, ND_TURNED_ROWS);
+        nd_rows_kernels()->turn_rows((const float *)job->x + begin * length, count, length, columns);
+        nd_rows_kernels()->softmax_columns((nd_softmax_op)job->op, columns, columns, length, count,
+                                           ND_TURNED_ROWS);
+        float *out = (float *)job->out + begin * length;
+        for (int64_t i = 0; i < length; i++)
+            for (int64_t row = 0; row < count; row++)
+                out[row * length + i] = columns[i * ND_TURNED_ROWS + row];
+    }
 }
 
 static void softmax_of_doubles(nd_softmax_op op, const double *x, double *out, int64_t length)
@@ -74,8 +118,8 @@ static void softmax_rows(void *context, int64_t begin, int64_t end)
     const rows *job = context;
     int64_t length = job->length, at = begin * length;
     if (job->dtype == ND_F32)
-        nd_reduce_kernels()->softmax((nd_softmax_op)job->op, (const float *)job->x + at,
-                                     (float *)job->out + at, end - begin, length);
+        nd_rows_kernels()->softmax((nd_softmax_op)job->op, (const float *)job->x + at, (float *)job->out + at,
+                                   end - begin, length);
     else
         for (; at < end * length; at += length)
             softmax_of_doubles((nd_softmax_op)job->op, (const double *)job->x + at, (double *)job->out + at,
@@ -88,26 +132,42 @@ bd_status nd_softmax_along(nd_softmax_op op, const nd_array *x, int axis, const 
     static const char *const names[] = {"softmax", "log_softmax", "softmax_derivative"};
     BD_TRY(nd_check_dtype(names[op], x, ND_FLOATS, ctx->err));
     BD_TRY(nd_axis_resolve(&axis, x->shape.rank, ctx->err));
-    rows job = {x->dtype, .kind = ND_JOB_SOFTMAX, .op = (int)op};
-    return ND_PROFILED(for_rows(names[op], softmax_rows, &job, x, axis, out, ctx), ctx, "softmax", names[op],
+    int64_t length = x->shape.dims[axis], inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
+    bool takes_columns = x->dtype == ND_F32 && inner >= 8 && length <= ND_SOFTMAX_COLUMN;
+    rows job = {x->dtype, .inner = takes_columns ? inner : 1, .kind = ND_JOB_SOFTMAX, .op = (int)op};
+    nd_range_fn *work = takes_columns                                  ? softmax_panels
+                        : x->dtype == ND_F32 && length <= ND_SHORT_ROW ? softmax_short_rows
+                                                                       : softmax_rows;
+    return ND_PROFILED(for_rows(names[op], work, &job, x, axis, out, ctx), ctx, "softmax", names[op],
                        .in = {x}, .out = out, .axes = ND_AXIS(axis));
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define DEFINE_SCAN(name, type, start, next)                                                                 \
     static void name(void *context, int64_t begin, int64_t end)                                              \
     {                                                                                                        \
-        const rows *job = context;                                                                           \
-        for (int64_t row = begin; row < end; row++) {                                                        \
-            type total = (start);                                                                            \
-            for (int64_t i = 0; i < job->length; i++) {                                                      \
-                int64_t at = row * job->length + (job->op & ND_CUMSUM_REVERSE ? job->length - 1 - i : i);    \
-                type before = total, element = ((const type *)job->x)[at];                                   \
-                total = (next);                                                                              \
-                ((type *)job->out)[at] =                                                                     \
-                    job->op & ND_CUMSUM_EXCLUSIVE ? before : total; /* NOLINT(bugprone-macro-parentheses) */ \
+        const rows job = *(const rows *)context;                                                             \
+        const bool is_exclusive = job.op & ND_CUMSUM_EXCLUSIVE, is_reversed = job.op & ND_CUMSUM_REVERSE;    \
+        const int64_t pitch = is_reversed ? -job.inner : job.inner;                                          \
+        for (int64_t item = begin, width; item < end; item++) {                                              \
+            int64_t at = find_panel(&job, item, &width) + (is_reversed ? (job.length - 1) * job.inner : 0);  \
+            type totals[PANEL], first = (start); /* apart, so that a row's stays in a register */            \
+            for (int64_t column = 1; column < width; column++)                                               \
+                totals[column] = (start);                                                                    \
+            for (int64_t i = 0; i < job.length; i++, at += pitch) {                                          \
+                type total = first, element = ((const type *)job.x)[at];                                     \
+                first = (next);                                                                              \
+                ((type *)job.out)[at] = is_exclusive ? total : first;                                        \
+                for (int64_t column = 1; column < width; column++) {                                         \
+                    total = totals[column];                                                                  \
+                    element = ((const type *)job.x)[at + column];                                            \
+                    totals[column] = (next);                                                                 \
+                    ((type *)job.out)[at + column] = is_exclusive ? total : totals[column];                  \
+                }                                                                                            \
             }                                                                                                \
         }                                                                                                    \
     }
+// NOLINTEND(bugprone-macro-parentheses)
 DEFINE_SCAN(cumsum_doubles, double, 0, total + element)
 DEFINE_SCAN(cumsum_integers, uint64_t, 0, total + element)
 DEFINE_SCAN(cumprod_doubles, double, 1, (total * element))
@@ -119,7 +179,8 @@ static bd_status scan(const char *name, nd_range_fn *of_doubles, nd_range_fn *of
     BD_TRY(nd_check_dtype(name, x, ND_NUMBERS, ctx->err));
     BD_TRY(nd_axis_resolve(&axis, x->shape.rank, ctx->err));
     bool is_float = ND_TYPE(x->dtype) & ND_FLOATS;
-    rows job = {is_float ? ND_F64 : ND_I64, .kind = ND_JOB_CUMSUM,
+    int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
+    rows job = {is_float ? ND_F64 : ND_I64, .inner = inner >= 4 ? inner : 1, .kind = ND_JOB_CUMSUM,
                 .op = (exclusive ? ND_CUMSUM_EXCLUSIVE : 0) | (reverse ? ND_CUMSUM_REVERSE : 0)};
     return ND_PROFILED(for_rows(name, is_float ? of_doubles : of_integers, &job, x, axis, out, ctx), ctx,
                        "scan", name, .in = {x}, .out = out, .axes = ND_AXIS(axis));

@@ -7,32 +7,13 @@
 #include "core/ops/copy.h"
 #include "core/ops/device.h"
 #include "core/ops/index.h"
+#include "core/ops/move.h"
+#include "core/ops/picks.h"
 #include "core/profiler/record.h"
 
 enum {
-    NO_PICK = -1
+    PICKS_AT_ONCE = 512
 };
-
-/* Inlined for each common size, so that an element moves in one instruction and not through a call. */
-static inline __attribute__((always_inline)) void move_sized(char *to, const char *from, const int64_t *picks,
-                                                             int64_t count, size_t size)
-{
-    for (int64_t i = 0; i < count; i++)
-        if (picks[i] != NO_PICK)
-            memcpy(to + i * size, from + picks[i] * size, size);
-}
-
-static void move_picked(char *to, const char *from, const int64_t *picks, int64_t count, size_t size)
-{
-    if (size == 1)
-        move_sized(to, from, picks, count, 1);
-    else if (size == 4)
-        move_sized(to, from, picks, count, 4);
-    else if (size == 8)
-        move_sized(to, from, picks, count, 8);
-    else
-        move_sized(to, from, picks, count, size);
-}
 
 /* The bytes under one index of the axes before `axis`. */
 static size_t block_size(const nd_array *a, int axis)
@@ -82,9 +63,17 @@ static bd_status take(const nd_array *x, int axis, const nd_array *indices, cons
     }
     size_t size = block_size(x, axis + 1);
     int64_t outer = nd_count(out) ? nd_shape_span(&x->shape, 0, axis) : 0;
+    if (count == 1 && outer > 1) { /* a slice, which is one strided copy */
+        const nd_shape *shape = ND_SHAPE(outer, nd_count(out) / outer);
+        nd_array slice = nd_borrow((char *)x->data + *(int64_t *)picks.data * size, x->dtype, shape);
+        nd_array rows = nd_borrow(out->data, x->dtype, shape);
+        slice.strides[0] *= x->shape.dims[axis];
+        nd_move(&slice, &rows, NULL);
+        return BD_OK;
+    }
     for (int64_t i = 0; i < outer; i++)
-        move_picked((char *)out->data + i * count * size, (char *)x->data + i * x->shape.dims[axis] * size,
-                    picks.data, count, size);
+        nd_take_picks((char *)out->data + i * count * size, (char *)x->data + i * x->shape.dims[axis] * size,
+                      picks.data, count, size);
     return BD_OK;
 }
 
@@ -94,40 +83,78 @@ bd_status nd_take(const nd_array *x, int axis, const nd_array *indices, const nd
                        .out = out);
 }
 
-/* One element of x for each index. The caller releases *picks, on failure too. */
-static bd_status pick_along(const nd_array *x, int axis, const nd_array *indices, nd_array *picks,
-                            nd_context *ctx)
+/* What happens at the places in x that indices choose. `other` has an element for each index. */
+typedef struct exchange {
+    const nd_array *x, *other;
+    bool writes_x;
+    const nd_binary_op *combine;
+} exchange;
+
+/* For the blocks of `length` elements that follow element `done` of the other array. */
+static void exchange_picks(const exchange *job, int64_t offset, int64_t done, const int64_t *picks,
+                           int64_t count, int64_t length)
 {
-    int64_t count = nd_count(indices);
-    BD_TRY(nd_empty(ND_I64, ND_SHAPE(count), ND_C, picks, ctx));
-    nd_array walk = nd_borrow(NULL, x->dtype, &x->shape);
-    int64_t axis_stride = walk.strides[axis];
+    size_t size = nd_dtype_size(job->x->dtype);
+    char *x = (char *)job->x->data + offset * size, *other = (char *)job->other->data + done * size;
+    if (job->writes_x)
+        nd_put_picks(x, other, picks, count, job->x->dtype, length, job->combine);
+    else
+        nd_take_picks(other, x, picks, count, length * size);
+}
+
+/* Exporters spell a choice of whole rows as indices that repeat along the last axis. */
+static bool repeats_one_index(const nd_array *indices, int64_t first, int64_t width)
+{
+    size_t size = nd_dtype_size(indices->dtype);
+    const char *row = (const char *)indices->data + first * size;
+    return width >= 8 && memcmp(row, row + size, (size_t)(width - 1) * size) == 0;
+}
+
+/* One element of x for each index. */
+static bd_status exchange_along(const exchange *job, int axis, const nd_array *given, nd_context *ctx)
+{
+    const nd_array indices = *given; /* which no store can alias */
+    nd_array walk = nd_borrow(NULL, job->x->dtype, &job->x->shape);
+    const int last = walk.shape.rank - 1;
+    const int64_t axis_stride = walk.strides[axis], extent = walk.shape.dims[axis];
     walk.strides[axis] = 0;
-    int last = x->shape.rank - 1;
-    int64_t extent = x->shape.dims[axis];
-    int64_t width = indices->shape.dims[last];
-    int64_t step = walk.strides[last];
-    int64_t *restrict found = picks->data;
-    int64_t place[ND_MAX_RANK] = {0};
-    int64_t offset = 0;
-    for (int64_t first = 0; first < count; first += width) {
-        for (int64_t i = 0; i < width; i++) {
-            int64_t index = index_at(indices, first + i);
+    const int64_t width = indices.shape.dims[last], step = walk.strides[last];
+    int64_t place[ND_MAX_RANK] = {0}, offset = 0, picks[PICKS_AT_ONCE], waiting = 0, done = 0;
+    for (int64_t first = 0, count = nd_count(&indices); first < count; first += width) {
+        bool is_block = axis != last && waiting == 0 && repeats_one_index(&indices, first, width);
+        if (is_block) {
+            int64_t index = index_at(&indices, first);
             BD_TRY(resolve(&index, axis, extent, ctx->err));
-            found[first + i] = offset + i * step + index * axis_stride;
+            exchange_picks(job, offset + index * axis_stride, done, &(int64_t){0}, 1, width);
+            done += width;
+        }
+        for (int64_t i = 0; i < width && !is_block;) {
+            for (int64_t end = BD_MIN(width, i + PICKS_AT_ONCE - waiting); i < end; i++) {
+                int64_t index = index_at(&indices, first + i);
+                BD_TRY(resolve(&index, axis, extent, ctx->err));
+                picks[waiting++] = offset + i * step + index * axis_stride;
+            }
+            if (waiting == PICKS_AT_ONCE) {
+                exchange_picks(job, 0, done, picks, waiting, 1);
+                done += waiting;
+                waiting = 0;
+                BD_TRY(nd_check_cancelled(ctx));
+            }
         }
         for (int next = last - 1; next >= 0; next--) {
             offset += walk.strides[next];
-            if (++place[next] < indices->shape.dims[next])
+            if (++place[next] < indices.shape.dims[next])
                 break;
             offset -= place[next] * walk.strides[next];
             place[next] = 0;
         }
     }
+    exchange_picks(job, 0, done, picks, waiting, 1);
     return BD_OK;
 }
 
-/* One block of x for each run along the last axis of the indices. The caller releases *picks likewise. */
+/* One block of x for each run along the last axis of the indices. The caller releases *picks, on failure too.
+ */
 static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices, nd_array *picks,
                          nd_context *ctx)
 {
@@ -148,87 +175,51 @@ static bd_status pick_at(const nd_array *x, int shared, const nd_array *indices,
     return BD_OK;
 }
 
-typedef bd_status picker(const nd_array *x, int axis, const nd_array *indices, nd_array *picks,
-                         nd_context *ctx);
-
-static bd_status take_picked(picker *pick, const nd_array *x, int axis, const nd_array *indices,
-                             const nd_array *out, nd_context *ctx)
+static bd_status exchange_at(const exchange *job, int shared, const nd_array *indices, nd_context *ctx)
 {
-    if (nd_count(out) == 0)
-        return BD_OK;
-    if (ctx->stream)
-        return nd_device_take(pick == pick_at ? ND_JOB_TAKE_AT : ND_JOB_TAKE_ALONG, x, axis, indices, out,
-                              ctx);
     ND_AUTO picks = {0};
-    BD_TRY(pick(x, axis, indices, &picks, ctx));
-    move_picked(out->data, x->data, picks.data, nd_count(&picks), block_size(out, 0) / nd_count(&picks));
+    BD_TRY(pick_at(job->x, shared, indices, &picks, ctx));
+    exchange_picks(job, 0, 0, picks.data, nd_count(&picks), nd_count(job->other) / nd_count(&picks));
     return BD_OK;
+}
+
+static bd_status run_exchange(nd_job_kind kind, const exchange *job, int axis, const nd_array *indices,
+                              nd_context *ctx)
+{
+    if (nd_count(job->other) == 0)
+        return BD_OK;
+    if (ctx->stream && !job->writes_x)
+        return nd_device_take(kind, job->x, axis, indices, job->other, ctx);
+    return (kind == ND_JOB_TAKE_AT ? exchange_at : exchange_along)(job, axis, indices, ctx);
 }
 
 bd_status nd_take_along(const nd_array *x, int axis, const nd_array *indices, const nd_array *out,
                         nd_context *ctx)
 {
-    return ND_PROFILED(take_picked(pick_along, x, axis, indices, out, ctx), ctx, "index", "take_along",
-                       .in = {x, indices}, .out = out);
+    return ND_PROFILED(run_exchange(ND_JOB_TAKE_ALONG, &(exchange){x, out}, axis, indices, ctx), ctx, "index",
+                       "take_along", .in = {x, indices}, .out = out);
 }
 
 bd_status nd_take_at(const nd_array *x, int shared, const nd_array *indices, const nd_array *out,
                      nd_context *ctx)
 {
-    return ND_PROFILED(take_picked(pick_at, x, shared, indices, out, ctx), ctx, "index", "take_at",
-                       .in = {x, indices}, .out = out);
-}
-
-static inline __attribute__((always_inline)) void put_sized(char *to, const char *from, const int64_t *picks,
-                                                            int64_t count, size_t size)
-{
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + picks[i] * size, from + i * size, size);
-}
-
-static bd_status put_picked(picker *pick, const nd_array *target, int axis, const nd_array *indices,
-                            const nd_array *updates, const nd_binary_op *combine, nd_context *ctx)
-{
-    if (nd_count(updates) == 0)
-        return BD_OK;
-    ND_AUTO picks = {0};
-    BD_TRY(pick(target, axis, indices, &picks, ctx));
-    const int64_t *at = picks.data;
-    int64_t count = nd_count(&picks);
-    int64_t block = nd_count(updates) / count;
-    size_t size = block * nd_dtype_size(target->dtype);
-    if (!combine) {
-        if (size == 4)
-            put_sized(target->data, updates->data, at, count, 4);
-        else if (size == 8)
-            put_sized(target->data, updates->data, at, count, 8);
-        else
-            put_sized(target->data, updates->data, at, count, size);
-        return BD_OK;
-    }
-    /* Blocks that land side by side go in one call. */
-    for (int64_t first = 0, end = 1; first < count; first = end++) {
-        while (end < count && at[end] == at[end - 1] + 1)
-            end++;
-        const nd_shape *run = ND_SHAPE((end - first) * block);
-        nd_array to = nd_borrow((char *)target->data + at[first] * size, target->dtype, run);
-        nd_array from = nd_borrow((char *)updates->data + first * size, target->dtype, run);
-        BD_TRY(nd_binary(*combine, &to, &from, &to, ctx));
-    }
-    return BD_OK;
+    return ND_PROFILED(run_exchange(ND_JOB_TAKE_AT, &(exchange){x, out}, shared, indices, ctx), ctx, "index",
+                       "take_at", .in = {x, indices}, .out = out);
 }
 
 bd_status nd_put_along(const nd_array *target, int axis, const nd_array *indices, const nd_array *updates,
                        const nd_binary_op *combine, nd_context *ctx)
 {
-    return ND_PROFILED(put_picked(pick_along, target, axis, indices, updates, combine, ctx), ctx, "index",
-                       "put_along", .in = {updates, indices}, .out = target);
+    exchange job = {target, updates, true, combine};
+    return ND_PROFILED(run_exchange(ND_JOB_TAKE_ALONG, &job, axis, indices, ctx), ctx, "index", "put_along",
+                       .in = {updates, indices}, .out = target);
 }
 
 bd_status nd_put_at(const nd_array *target, const nd_array *indices, const nd_array *updates,
                     const nd_binary_op *combine, nd_context *ctx)
 {
-    return ND_PROFILED(put_picked(pick_at, target, 0, indices, updates, combine, ctx), ctx, "index", "put_at",
+    exchange job = {target, updates, true, combine};
+    return ND_PROFILED(run_exchange(ND_JOB_TAKE_AT, &job, 0, indices, ctx), ctx, "index", "put_at",
                        .in = {updates, indices}, .out = target);
 }
 
@@ -279,14 +270,14 @@ typedef struct remap_pass {
 static int64_t mapped_pick(const nd_array *x, const nd_mapping *mapping, int axis, int64_t index)
 {
     int64_t source = mapping->axes & ND_AXIS(axis) ? mapping->source(mapping->context, axis, index) : index;
-    return source >= 0 && source < x->shape.dims[axis] ? source : NO_PICK;
+    return source >= 0 && source < x->shape.dims[axis] ? source : ND_NO_PICK;
 }
 
 static bool has_gaps(const nd_array *x, const nd_mapping *mapping, const nd_array *out)
 {
     for (int axis = 0; axis < out->shape.rank; axis++)
         for (int64_t i = 0; (mapping->axes & ND_AXIS(axis)) && i < out->shape.dims[axis]; i++)
-            if (mapped_pick(x, mapping, axis, i) == NO_PICK)
+            if (mapped_pick(x, mapping, axis, i) == ND_NO_PICK)
                 return true;
     return false;
 }
@@ -295,13 +286,13 @@ static void remap_from(const remap_pass *pass, int axis, char *to, const char *f
 {
     size_t to_size = block_size(pass->out, axis + 1);
     if (axis == pass->last) {
-        move_picked(to + pass->first * to_size, from, pass->picks, pass->count, to_size);
+        nd_take_picks(to + pass->first * to_size, from, pass->picks, pass->count, to_size);
         return;
     }
     size_t from_size = block_size(pass->x, axis + 1);
     for (int64_t i = 0; i < pass->out->shape.dims[axis]; i++) {
         int64_t pick = mapped_pick(pass->x, pass->mapping, axis, i);
-        if (pick != NO_PICK)
+        if (pick != ND_NO_PICK)
             remap_from(pass, axis + 1, to + i * to_size, from + pick * from_size);
     }
 }
@@ -317,7 +308,7 @@ static bd_status list_picks(const nd_array *x, const nd_mapping *mapping, int ax
     for (int64_t i = 0; i < count; i++) {
         int64_t pick = mapped_pick(x, mapping, axis, i);
         ((int64_t *)picks->data)[i] = BD_MAX(pick, 0);
-        ((bool *)gaps->data)[i] = pick == NO_PICK;
+        ((bool *)gaps->data)[i] = pick == ND_NO_PICK;
     }
     return BD_OK;
 }

@@ -24,7 +24,8 @@ BD_MUST_USE bd_status nd_take_at(const nd_array *x, int shared, const nd_array *
 bd_status nd_fault_describe(const nd_fault *fault, bd_error *err);
 
 /* The inverses of the last two. Updates apply in order: each replaces what `target` holds, or joins
- * it through *combine if that is not NULL. A bad index is found before anything is written. */
+ * it through *combine if that is not NULL: ND_ADD, ND_MUL, ND_MAX or ND_MIN, of numbers. After a bad index,
+ * some may have been applied. */
 BD_MUST_USE bd_status nd_put_along(const nd_array *target, int axis, const nd_array *indices,
                                    const nd_array *updates, const nd_binary_op *combine, nd_context *ctx);
 BD_MUST_USE bd_status nd_put_at(const nd_array *target, const nd_array *indices, const nd_array *updates,

@@ -1,7 +1,7 @@
 #include "core/ops/lines.h"
 
-#include <string.h>
-
+#include "base/util.h"
+#include "core/ops/order.h"
 #include "core/ops/scalar.h"
 
 /* The elements at first, first + step, and so on. */
@@ -45,41 +45,86 @@ static uint64_t total_of_integers(nd_fold fold, const nd_lines *lines, line alon
     return total;
 }
 
-/* Whether the element at `a` is more extreme than the one at `b`. NaN beats every number. */
-static bool beats(const nd_lines *lines, int64_t a, int64_t b, bool seeks_max)
+/* The greater key is the more extreme element. NaN beats every number. */
+static inline uint64_t key_of(const nd_lines *lines, int64_t at, bool seeks_max)
 {
-    int64_t low = seeks_max ? b : a, high = seeks_max ? a : b;
-    if (lines->dtype != ND_F64) {
-        const uint64_t *x = lines->x;
-        return integer_less(x[low], x[high], lines->dtype == ND_I64);
-    }
-    const double *x = lines->x;
-    return x[low] < x[high] || (isnan(x[a]) && !isnan(x[b]));
+    uint64_t key = nd_sort_key(&(nd_array){.data = (void *)lines->x, .dtype = lines->dtype}, at);
+    return seeks_max || (lines->dtype == ND_F64 && key == UINT64_MAX) ? key : ~key;
 }
 
-static int64_t position_of_extreme(nd_fold fold, const nd_lines *lines, line along)
+static int64_t position_of_extreme(nd_fold fold, nd_lines lines, line along)
 {
-    bool seeks_max = fold == ND_FOLD_MAX || fold == ND_FOLD_ARGMAX || fold == ND_FOLD_ARGMAX_LAST;
+    bool seeks_max = fold == ND_FOLD_ARGMAX || fold == ND_FOLD_ARGMAX_LAST;
     bool takes_ties = fold == ND_FOLD_ARGMAX_LAST || fold == ND_FOLD_ARGMIN_LAST;
     int64_t best = 0;
+    uint64_t best_key = key_of(&lines, along.first, seeks_max);
     for (int64_t i = 1; i < along.length; i++) {
-        int64_t at = along.first + i * along.step, best_at = along.first + best * along.step;
-        if (takes_ties ? !beats(lines, best_at, at, seeks_max) : beats(lines, at, best_at, seeks_max))
+        uint64_t key = key_of(&lines, along.first + i * along.step, seeks_max);
+        if (key > best_key || (takes_ties && key == best_key)) {
             best = i;
+            best_key = key;
+        }
     }
     return best;
 }
 
+/* The commonest folds, which follow memory. A row keeps four partial results, which do not wait for each
+ * other.
+ */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define DEFINE_PLAIN_FOLD(name, type, start, joined)                                                         \
+    static inline type join_##name(type a, type b)                                                           \
+    {                                                                                                        \
+        return (joined);                                                                                     \
+    }                                                                                                        \
+    static void fold_##name(const nd_lines *lines, void *results)                                            \
+    {                                                                                                        \
+        const int64_t length = lines->length, inner = lines->inner;                                          \
+        const type *x = lines->x;                                                                            \
+        for (type *out = results, *end = out + lines->outer * inner; out < end; out += inner) {              \
+            type a = (start), b = a, c = a, d = a;                                                           \
+            int64_t left = length;                                                                           \
+            for (; inner == 1 && left >= 4; left -= 4, x += 4) {                                             \
+                a = join_##name(a, x[0]);                                                                    \
+                b = join_##name(b, x[1]);                                                                    \
+                c = join_##name(c, x[2]);                                                                    \
+                d = join_##name(d, x[3]);                                                                    \
+            }                                                                                                \
+            a = join_##name(join_##name(a, b), join_##name(c, d));                                           \
+            for (int64_t i = 0; i < inner; i++)                                                              \
+                out[i] = a;                                                                                  \
+            for (; left > 0; left--, x += inner)                                                             \
+                for (int64_t i = 0; i < inner; i++)                                                          \
+                    out[i] = join_##name(out[i], x[i]);                                                      \
+        }                                                                                                    \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+DEFINE_PLAIN_FOLD(sum_F64, double, 0, a + b)
+DEFINE_PLAIN_FOLD(max_F64, double, -INFINITY, isnan(b) ? b : b > a ? b : a)
+DEFINE_PLAIN_FOLD(min_F64, double, INFINITY, isnan(b) ? b : b < a ? b : a)
+DEFINE_PLAIN_FOLD(sum_U64, uint64_t, 0, a + b)
+DEFINE_PLAIN_FOLD(max_U64, uint64_t, 0, BD_MAX(a, b))
+DEFINE_PLAIN_FOLD(min_U64, uint64_t, UINT64_MAX, BD_MIN(a, b))
+DEFINE_PLAIN_FOLD(max_I64, int64_t, INT64_MIN, BD_MAX(a, b))
+DEFINE_PLAIN_FOLD(min_I64, int64_t, INT64_MAX, BD_MIN(a, b))
+
+static void (*const plain_folds[][ND_DTYPE_COUNT])(const nd_lines *lines, void *results) = {
+    {[ND_F64] = fold_sum_F64, [ND_U64] = fold_sum_U64, [ND_I64] = fold_sum_U64},
+    {[ND_F64] = fold_max_F64, [ND_U64] = fold_max_U64, [ND_I64] = fold_max_I64},
+    {[ND_F64] = fold_min_F64, [ND_U64] = fold_min_U64, [ND_I64] = fold_min_I64},
+};
+
 void nd_fold_wide(nd_fold fold, const nd_lines *lines, void *results)
 {
+    if (fold == ND_SUM_VALUE || fold == ND_FOLD_MAX || fold == ND_FOLD_MIN) {
+        plain_folds[fold == ND_SUM_VALUE ? 0 : fold == ND_FOLD_MAX ? 1 : 2][lines->dtype](lines, results);
+        return;
+    }
     for (int64_t i = 0; i < lines->outer * lines->inner; i++) {
         line along = {i / lines->inner * lines->length * lines->inner + i % lines->inner, lines->inner,
                       lines->length};
-        if (fold == ND_FOLD_MAX || fold == ND_FOLD_MIN) {
-            int64_t at = along.first + position_of_extreme(fold, lines, along) * along.step;
-            memcpy((uint64_t *)results + i, (const uint64_t *)lines->x + at, sizeof(uint64_t));
-        } else if (fold >= ND_FOLD_ARGMAX && fold <= ND_FOLD_ARGMIN_LAST) {
-            ((int64_t *)results)[i] = position_of_extreme(fold, lines, along);
+        if (fold >= ND_FOLD_ARGMAX && fold <= ND_FOLD_ARGMIN_LAST) {
+            ((int64_t *)results)[i] = position_of_extreme(fold, *lines, along);
         } else if (lines->dtype == ND_F64) {
             ((double *)results)[i] =
                 total_of_doubles(fold, lines, along, lines->centers ? lines->centers[i] : 0);

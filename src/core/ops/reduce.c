@@ -6,6 +6,7 @@
 
 #include "base/util.h"
 #include "core/ops/kernels/reduce.h"
+#include "core/ops/kernels/rows.h"
 #include "core/ops/move.h"
 #include "core/profiler/record.h"
 #include "core/threads/workers.h"
@@ -149,6 +150,22 @@ typedef struct folding {
     uint64_t *results;
 } folding;
 
+/* A short row would leave most of a vector empty, so it becomes a column, even if it is the only one. */
+static void fold_short_rows(nd_fold fold, const nd_lines *lines, uint64_t *results)
+{
+    float columns[ND_SHORT_ROW * ND_TURNED_ROWS];
+    for (int64_t row = 0; row < lines->outer; row += ND_TURNED_ROWS) {
+        int64_t rows = BD_MIN(lines->outer - row, ND_TURNED_ROWS);
+        uint64_t pair[2];
+        nd_rows_kernels()->turn_rows((const float *)lines->x + row * lines->length, rows, lines->length,
+                                     columns);
+        nd_lines turned = {ND_F32, columns, NULL, 1, lines->length, BD_MAX(rows, 2), {0, ND_TURNED_ROWS, 1}};
+        nd_reduce_kernels()->folds[fold](&turned, rows == 1 ? pair : results + row);
+        if (rows == 1)
+            results[row] = pair[0];
+    }
+}
+
 static void fold_range(void *context, int64_t first, int64_t end)
 {
     const folding *job = context;
@@ -159,7 +176,9 @@ static void fold_range(void *context, int64_t first, int64_t end)
     part.x = (const char *)part.x + bytes_before;
     part.y = part.y ? (const char *)part.y + bytes_before : NULL;
     part.centers = part.centers ? part.centers + results_before : NULL;
-    if (part.dtype == ND_F32)
+    if (part.dtype == ND_F32 && part.inner == 1 && part.length <= ND_SHORT_ROW && !part.y && !part.centers)
+        fold_short_rows(job->fold, &part, job->results + results_before);
+    else if (part.dtype == ND_F32)
         nd_reduce_kernels()->folds[job->fold](&part, job->results + results_before);
     else
         nd_fold_wide(job->fold, &part, job->results + results_before);

@@ -2,9 +2,7 @@
 
 #include <math.h>
 
-#include "core/array/view.h"
-#include "core/ops/copy.h"
-#include "core/ops/move.h"
+#include "core/ops/create.h"
 #include "core/profiler/record.h"
 
 typedef struct matrix {
@@ -28,6 +26,17 @@ static double choose_pivot(const matrix *m, int64_t column)
     return best == top ? 1 : -1;
 }
 
+static void subtract(double *row, const double *top, double factor, int64_t count)
+{
+    typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (; i + 2 <= count; i += 2)
+        *(pair *)(row + i) -= factor * *(const pair *)(top + i);
+    if (i < count)
+        row[i] -= factor * top[i];
+}
+
 /* Clears what lies below the diagonal. If there are further columns it goes on to make the identity. */
 static bd_status eliminate(const matrix *m, double *determinant, nd_context *ctx)
 {
@@ -44,34 +53,42 @@ static bd_status eliminate(const matrix *m, double *determinant, nd_context *ctx
             top[i] /= pivot;
         for (int64_t row = solves ? 0 : column; row < m->rows; row++) {
             double *other = m->at + row * m->width, factor = other[column];
-            for (int64_t i = column + 1; other != top && i < m->width; i++)
-                other[i] -= factor * top[i];
+            if (other != top)
+                subtract(other + column + 1, top + column + 1, factor, m->width - column - 1);
         }
     }
     return BD_OK;
 }
 
+static void set_element(const nd_array *a, int64_t at, double value)
+{
+    if (a->dtype == ND_F32)
+        ((float *)a->data)[at] = (float)value;
+    else
+        ((double *)a->data)[at] = value;
+}
+
 static bd_status reduce_matrices(const nd_array *x, bool inverts, const nd_array *out, nd_context *ctx)
 {
     int64_t side = x->shape.dims[x->shape.rank - 1], count = nd_shape_span(&x->shape, 0, x->shape.rank - 2);
-    nd_array matrices = nd_borrow_as(x, ND_SHAPE(count, side, side));
-    nd_array results = nd_borrow_as(out, inverts ? &matrices.shape : ND_SHAPE(count));
     ND_AUTO work = {0};
-    BD_TRY(nd_empty(ND_F64, ND_SHAPE(1, side, inverts ? 2 * side : side), ND_C, &work, ctx));
-    matrix m = {work.data, side, work.shape.dims[2]};
-    nd_array left = nd_borrow_range(&work, 2, 0, side, 1);
-    for (int64_t index = 0; index < count; index++) {
-        nd_array given = nd_borrow_range(&matrices, 0, index, 1, 1);
-        nd_move(&given, &left, NULL);
-        for (int64_t row = 0; row < side; row++)
+    BD_TRY(nd_empty(ND_F64, ND_SHAPE(side, inverts ? 2 * side : side), ND_C, &work, ctx));
+    matrix m = {work.data, side, work.shape.dims[1]};
+    for (int64_t index = 0, read = 0, written = 0; index < count; index++) {
+        for (int64_t row = 0; row < side; row++) {
+            for (int64_t i = 0; i < side; i++, read++)
+                m.at[row * m.width + i] =
+                    x->dtype == ND_F32 ? ((const float *)x->data)[read] : ((const double *)x->data)[read];
             for (int64_t i = side; i < m.width; i++)
                 m.at[row * m.width + i] = i - side == row;
+        }
         double determinant;
         BD_TRY(eliminate(&m, &determinant, ctx));
-        nd_array found =
-            inverts ? nd_borrow_range(&work, 2, side, side, 1) : nd_borrow(&determinant, ND_F64, ND_SHAPE(1));
-        nd_array result = nd_borrow_range(&results, 0, index, 1, 1);
-        nd_move(&found, &result, NULL);
+        if (!inverts)
+            set_element(out, written++, determinant);
+        for (int64_t row = 0; row < side; row++)
+            for (int64_t i = side; i < m.width; i++)
+                set_element(out, written++, m.at[row * m.width + i]);
     }
     return BD_OK;
 }

@@ -133,9 +133,14 @@ static void add_floats(const nd_array *image, const nd_array *column, int axis, 
         return;
     }
     int64_t width = image->shape.dims[axis + 1], stride = image->strides[axis + 1];
-    for (int64_t row = 0; row < count; row++)
-        for (int64_t i = 0; i < width; i++)
-            to[row * step + i * stride] += from[row * column->strides[axis] + i];
+    typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+    for (int64_t row = 0, pitch = column->strides[axis]; row < count; row++) {
+        int64_t i = 0;
+        for (; stride == 1 && i + 4 <= width; i += 4)
+            *(quad *)(to + row * step + i) += *(const quad *)(from + row * pitch + i);
+        for (; i < width; i++)
+            to[row * step + i * stride] += from[row * pitch + i];
+    }
 }
 
 static bd_status fold_channels(const nd_array *columns, const nd_sliding *sliding, const nd_array *out,

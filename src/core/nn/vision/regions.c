@@ -121,11 +121,45 @@ static int64_t merge_taps(nd_axis_tap *taps, int64_t count)
     return merged;
 }
 
+enum {
+    MAX_CHANNELS = 8, /* whose maxima are taken together */
+};
+
+/* take_max for some channels of float32. */
+static void take_maxima(const nd_image *image, int64_t first, nd_axis_tap *const *taps, const int64_t *counts,
+                        bool has_zero, float *out, int64_t out_step)
+{
+    typedef float quad __attribute__((vector_size(16)));
+    typedef int32_t mask __attribute__((vector_size(16)));
+    const int64_t step = image->channel_step;
+    quad best[MAX_CHANNELS / 4];
+    for (int part = 0; part < MAX_CHANNELS / 4; part++)
+        best[part] = (has_zero ? 0 : -INFINITY) - (quad){0};
+    for (const nd_axis_tap *row = taps[0]; row < taps[0] + counts[0]; row++)
+        for (const nd_axis_tap *tap = taps[1]; tap < taps[1] + counts[1]; tap++) {
+            const float *x = (const float *)image->data + first * step + row->index * image->steps[0] +
+                             tap->index * image->steps[1];
+            float weight = (float)(row->weight * tap->weight);
+#pragma GCC unroll 2
+            for (int64_t part = 0; part < MAX_CHANNELS / 4; part++) {
+                const float *at = x + 4 * part * step;
+                quad value = weight * (quad){at[0], at[step], at[2 * step], at[3 * step]};
+                mask wins = (value > best[part]) | (value != value); // NOLINT(misc-redundant-expression)
+                best[part] = (quad)((wins & (mask)value) | (~wins & (mask)best[part]));
+            }
+        }
+    for (int channel = 0; channel < MAX_CHANNELS; channel++)
+        out[channel * out_step] = best[channel / 4][channel % 4];
+}
+
 /* As ONNX defines it: the largest of the weighted pixels, and not of the values between them. */
 static void take_max(const nd_image *image, nd_axis_tap *const *taps, const int64_t *counts, bool has_zero,
                      void *out, int64_t out_step)
 {
-    for (int64_t channel = 0; channel < image->channels; channel++) {
+    int64_t channel = 0;
+    for (; image->dtype == ND_F32 && channel + MAX_CHANNELS <= image->channels; channel += MAX_CHANNELS)
+        take_maxima(image, channel, taps, counts, has_zero, (float *)out + channel * out_step, out_step);
+    for (; channel < image->channels; channel++) {
         double best = has_zero ? 0 : -INFINITY;
         for (const nd_axis_tap *row = taps[0]; row < taps[0] + counts[0]; row++) {
             int64_t line = channel * image->channel_step + row->index * image->steps[0];

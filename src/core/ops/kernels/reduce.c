@@ -3,8 +3,8 @@
 #include "core/ops/kernels/reduce.h"
 
 #include "base/util.h"
-#include "core/ops/kernels/softmax.h"
 #include "core/ops/kernels/spaced.h"
+#include "core/simd/functions.h"
 
 #define HALF (LANES / 2)
 
@@ -108,36 +108,57 @@ VEC_INLINE bool next_panel(const nd_lines *lines, panel *p)
     return true;
 }
 
-/* Whether the next ROWS_AT_ONCE rows of a vector of columns are all there, each side by side. */
-VEC_INLINE bool is_whole_block(const panel *p, int64_t top, int64_t column)
+VEC_INLINE void add_lanes(wide_pair *sum, term_function *term, vec x, vec y, wide_pair center)
 {
-    return p->step == 1 && p->width - column >= LANES && p->length - top >= ROWS_AT_ONCE;
+    add_terms(sum, term, x, y, LANES, center); /* a lane past the end is a result that nobody takes */
 }
 
-VEC_INLINE void sum_columns(term_function *term, const panel *p, const double *given_centers, double *results)
+/* A vector of doubles, of which `left` remain. */
+VEC_INLINE wide_pair load_doubles(const double *from, int64_t left)
 {
-    wide_pair sums[PANEL_VECTORS], centers[PANEL_VECTORS];
-    int64_t vectors = bd_ceil_div(p->width, LANES);
-    memset(sums, 0, (size_t)vectors * sizeof(wide_pair));
-    memset(centers, 0, (size_t)vectors * sizeof(wide_pair));
-    if (given_centers)
-        memcpy(centers, given_centers + p->first_result, (size_t)p->width * sizeof(double));
-    for (int64_t top = 0; top < p->length; top += ROWS_AT_ONCE)
-        for (int64_t v = 0; v < vectors; v++) {
-            wide_pair sum = sums[v];
-            int64_t at = top * p->pitch + v * LANES * p->step, left = p->width - v * LANES;
-            if (is_whole_block(p, top, v * LANES)) {
-#pragma GCC unroll 8
-                for (int row = 0; row < ROWS_AT_ONCE; row++, at += p->pitch)
-                    add_terms(&sum, term, vec_load(p->x + at), vec_load(p->y + at), LANES, centers[v]);
+    const float *halves = (const float *)from;
+    vec low = vec_load_up_to(halves, 2 * left);
+    return (wide_pair){
+        {(wide)low, (wide)(left > HALF ? vec_load_up_to(halves + LANES, 2 * left - LANES) : low)}};
+}
+
+VEC_INLINE void store_doubles(double *to, int64_t left, wide_pair x)
+{
+    vec_store_up_to((float *)to, 2 * left, (vec)x.halves[0]);
+    if (left > HALF)
+        vec_store_up_to((float *)to + LANES, 2 * left - LANES, (vec)x.halves[1]);
+}
+
+VEC_INLINE void sum_columns(term_function *term, bool reads_y, const panel *given, const double *centers,
+                            double *results)
+{
+    const panel p = *given;
+    wide_pair sums[PANEL_VECTORS];
+    /* A narrow panel is one stream whichever way it is walked. */
+    const int64_t height = p.pitch == p.width && p.width <= LANES ? p.length : ROWS_AT_ONCE;
+    for (int64_t top = 0; top < p.length; top += height)
+        for (int64_t v = 0, left = p.width, rows = BD_MIN(height, p.length - top); left > 0;
+             v++, left -= LANES) {
+            int64_t at = top * p.pitch + v * LANES * p.step, result = p.first_result + v * LANES;
+            wide_pair sum = {0}, center = {0};
+            if (top > 0)
+                sum = sums[v];
+            if (centers)
+                center = load_doubles(centers + result, left);
+            if (p.step == 1 && left >= LANES && !VEC_IS_BASELINE) {
+#pragma GCC unroll 2
+                for (int64_t row = 0; row < rows; row++, at += p.pitch)
+                    add_lanes(&sum, term, vec_load(p.x + at), vec_load(p.y + at), center);
             } else {
-                for (int64_t row = top; row < BD_MIN(top + ROWS_AT_ONCE, p->length); row++, at += p->pitch)
-                    add_terms(&sum, term, load_spaced(p->x + at, p->step, left),
-                              load_spaced(p->y + at, p->step, left), LANES, centers[v]);
+                for (int64_t row = 0; row < rows; row++, at += p.pitch)
+                    add_lanes(&sum, term, load_spaced(p.x + at, p.step, left),
+                              reads_y ? vec_load_up_to(p.y + at, left) : vec_set(0), center);
             }
-            sums[v] = sum;
+            if (top + rows < p.length)
+                sums[v] = sum;
+            else
+                store_doubles(results + result, left, sum);
         }
-    memcpy(results + p->first_result, sums, (size_t)p->width * sizeof(double));
 }
 
 /* Sums one whole vector of columns that memory runs down, in sum_columns's order. This waits on memory
@@ -168,12 +189,13 @@ VEC_INLINE void sum_lines(nd_fold fold, term_function *term, bool reads_y, const
                           double *results)
 {
     const float *x = lines->x, *y = reads_y ? lines->y : x;
+    const bool has_center = fold >= ND_SUM_OFFSET && fold <= ND_SUM_EXP_OFFSET;
     if (lines->inner > 1)
         for (panel p = {0}; next_panel(lines, &p);) {
             if (fold == ND_SUM_VALUE && p.width == LANES && p.step != 1)
                 sum_down_columns(&p, results);
             else
-                sum_columns(term, &p, lines->centers, results);
+                sum_columns(term, reads_y, &p, has_center ? lines->centers : NULL, results);
         }
     else
         for (int64_t row = 0, at = 0; row < lines->outer; row++, at += lines->length)
@@ -320,12 +342,13 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
         for (int64_t v = 0; v < vectors; v++) {
             leaders best = all[v];
             const float *x = p->x + top * p->pitch + v * LANES * p->step;
-            if (is_whole_block(p, top, v * LANES)) {
-#pragma GCC unroll 8
-                for (int i = 0; i < ROWS_AT_ONCE; i++)
+            int64_t rows = BD_MIN(ROWS_AT_ONCE, p->length - top);
+            if (p->step == 1 && p->width - v * LANES >= LANES && !VEC_IS_BASELINE) {
+#pragma GCC unroll 2
+                for (int64_t i = 0; i < rows; i++)
                     challenge(&best, vec_load(x + i * p->pitch), top + i, negates, wants_position);
             } else {
-                for (int i = 0; i < BD_MIN(ROWS_AT_ONCE, p->length - top); i++)
+                for (int64_t i = 0; i < rows; i++)
                     challenge(&best, load_spaced(x + i * p->pitch, p->step, p->width - v * LANES), top + i,
                               negates, wants_position);
             }
@@ -338,10 +361,8 @@ VEC_INLINE void column_extremes(const panel *p, bool negates, bool wants_positio
         if (wants_position)
             for (int64_t lane = 0; lane < count; lane++)
                 ((int64_t *)results)[at + lane] = all[v].rows[lane];
-        else if (count == LANES)
-            memcpy((double *)results + at, &values, sizeof values);
         else
-            memcpy((double *)results + at, &values, (size_t)count * sizeof(double));
+            store_doubles((double *)results + at, count, values);
     }
 }
 
@@ -373,36 +394,6 @@ DEFINE_EXTREMES(fold_min, true, false)
 DEFINE_EXTREMES(fold_argmax, false, true)
 DEFINE_EXTREMES(fold_argmin, true, true)
 
-/* The maximum's own term, 1, is kept out of the sum, where it would swallow the digits of a result near 0. */
-VEC_INLINE void log_softmax_row(const float *x, float *out, int64_t length)
-{
-    float maximum = greatest(lane_maxima(x, length, false));
-    vec others = vec_set(0), ties = vec_set(0);
-    for (int64_t i = 0; i < length; i += LANES) {
-        vec offset = load_signed(x + i, length - i, false) - maximum;
-        others += vec_zero_where(offset == 0.0F, vec_exp(offset));
-        ties += vec_zero_where(offset != 0.0F, vec_set(1));
-    }
-    /* In double, since log1pf rounds differently from one glibc to the next. */
-    float log_sum = (float)log1p((double)(vec_reduce_sum(others) + (vec_reduce_sum(ties) - 1)));
-    for (int64_t i = 0; i < length; i += LANES)
-        vec_store_up_to(out + i, length - i, (vec_load_up_to(x + i, length - i) - maximum) - log_sum);
-}
-
-static void softmax(nd_softmax_op op, const float *x, float *out, int64_t rows, int64_t length)
-{
-    for (int64_t row = 0; row < rows; row++, x += length, out += length) {
-        if (op == ND_LOG_SOFTMAX)
-            log_softmax_row(x, out, length);
-        else
-            softmax_row(x, out, length);
-        for (int64_t i = 0; op == ND_SOFTMAX_DERIVATIVE && i < length; i += LANES) {
-            vec s = vec_load_up_to(out + i, length - i);
-            vec_store_up_to(out + i, length - i, s * (1.0F - s));
-        }
-    }
-}
-
 #define LIST_SUM(name, reads_y, expression) [ND_SUM_##name] = sum_##name,
 const nd_reduce_table KERNEL(nd_reduce_kernels) = {
     .folds = {[ND_FOLD_MAX] = fold_max,
@@ -410,5 +401,4 @@ const nd_reduce_table KERNEL(nd_reduce_kernels) = {
               [ND_FOLD_ARGMAX] = fold_argmax,
               [ND_FOLD_ARGMIN] = fold_argmin,
               ND_TERMS(LIST_SUM)},
-    .softmax = softmax,
 };

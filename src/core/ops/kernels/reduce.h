@@ -1,4 +1,4 @@
-/* src/core/ops/kernels/reduce.h: the vector kernels of reductions and softmax on float32. */
+/* src/core/ops/kernels/reduce.h: the vector kernels of reductions on float32. */
 #pragma once
 
 #include "core/ops/lines.h"
@@ -10,8 +10,6 @@ typedef void nd_fold_kernel(const nd_lines *lines, void *results);
 
 typedef struct nd_reduce_table {
     nd_fold_kernel *folds[ND_FOLD_COUNT]; /* NULL where there is none */
-    /* Dense rows. out may be x. */
-    void (*softmax)(nd_softmax_op op, const float *x, float *out, int64_t rows, int64_t length);
 } nd_reduce_table;
 
 ND_ISA_TABLE(nd_reduce_table, nd_reduce_kernels)
