@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from support.plans import computed_steps
 from tools.harness import Case, model_from_text, normal, run_batchd
 
 RANDOM = np.random.default_rng(0)
@@ -80,6 +81,4 @@ def graph(name, body, steps, shapes=ROWS, outputs="y"):
 def steps_of(case, folder):
     path = folder / "model.onnx"
     path.write_bytes(case.model.SerializeToString())
-    return re.findall(
-        r"^ +(?:stacked|per member|dynamic) +(\S+)", run_batchd("inspect", path).stdout, re.MULTILINE
-    )
+    return computed_steps(run_batchd("inspect", path).stdout)
