@@ -27,7 +27,7 @@ isa_sources += files(
   'conv/depthwise_kernel.c', 'conv/taps_kernel.c', 'conv/winograd_kernel.c',
   'norm/norm_kernel.c',
   'attention/product_kernel.c', 'attention/scores_kernel.c',
-  'rnn/lstm_kernel.c',
+  'rnn/cells_kernel.c',
   'rnn/state_kernel.c',
   'resize/resize_kernel.c',
   'vision/vision_kernel.c',

@@ -14,9 +14,24 @@ enum {
     ND_LSTM_GATES,
 };
 
+/* A GRU's. */
+enum {
+    ND_UPDATE_GATE,
+    ND_RESET_GATE,
+    ND_CANDIDATE_GATE,
+    ND_GRU_GATES,
+};
+
 typedef struct nd_cell_kernels {
     /* Updates the states [rows, size] of the usual LSTM from the inputs of its gates [rows, 4 * size]. */
     void (*update_lstm)(const float *gates, int64_t rows, int64_t size, float *memory, float *hidden);
+    /* For the usual GRU. Adds `sums` [rows, 2 * size] to the first two of `gates` [rows, 3 * size] and
+     * activates them. `reset`, unless it is NULL, gets the hidden states times the reset gate. */
+    void (*open_gru_gates)(float *gates, const float *sums, int64_t rows, int64_t size, const float *hidden,
+                           float *reset);
+    /* Then updates the hidden states from the candidate's `sums` [rows, size]. */
+    void (*update_gru)(const float *gates, const float *sums, int64_t rows, int64_t size, bool resets_late,
+                       float *hidden);
 } nd_cell_kernels;
 
 ND_ISA_TABLE(nd_cell_kernels, nd_cell_current)

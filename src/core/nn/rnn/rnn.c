@@ -11,6 +11,7 @@
 #include "core/ops/copy.h"
 
 enum {
+    STATE_ROWS = 5, /* for each sequence: its two states, and spare room */
     WINDOW_ROWS =
         512 /* inputs projected in one call: enough to amortise the weights, few enough to bound memory */
 };
@@ -76,8 +77,12 @@ typedef struct cell_step {
     const nd_cell_weights *weights;
     nd_array gates;               /* [sequences, gates * hidden], holding the projected input */
     nd_array hidden, memory;      /* [sequences, hidden] */
-    float *spare;                 /* room for twice that */
+    float *spare;                 /* room for three times that */
     const nd_quantization *grids; /* of each hidden state, if the weights are bytes */
+    bool is_usual;                /* its functions are ONNX's defaults, which have kernels of their own */
+    /* Made once for many steps, since a small cell takes less time than making them would. */
+    nd_epilogue adds_gates, adds_bias, adds_nothing;
+    nd_array sums, candidate, reset; /* of a GRU, in the spare room. The first two begin at one place */
 } cell_step;
 
 /* `count` gates' worth of the last axis. */
@@ -123,34 +128,55 @@ static bd_status multiply(const nd_packed *weights, const nd_array *x, const nd_
 
 static bd_status add_hidden_product(const cell_step *s, nd_context *ctx)
 {
-    return multiply(s->weights->hidden, &s->hidden, s->grids, &(nd_epilogue){.residual = &s->gates},
-                    &s->gates, ctx);
+    return multiply(s->weights->hidden, &s->hidden, s->grids, &s->adds_gates, &s->gates, ctx);
 }
 
 static bd_status step_rnn(const cell_step *s, nd_context *ctx)
 {
+    if (s->is_usual) {
+        nd_array before = s->hidden;
+        before.data = memcpy(s->spare, s->hidden.data, nd_array_bytes(&s->hidden));
+        return nd_matmul_packed(s->weights->hidden, &before, &s->adds_gates, &s->hidden, ctx);
+    }
     BD_TRY(add_hidden_product(s, ctx));
     BD_TRY(activate_gate(s, 0, &s->gates, ctx));
     return nd_copy(&s->gates, &s->hidden, ctx);
 }
 
+static bd_status multiply_candidate(const cell_step *s, nd_context *ctx)
+{
+    return nd_matmul_packed(s->weights->candidate, s->options->resets_late ? &s->hidden : &s->reset,
+                            &s->adds_bias, &s->candidate, ctx);
+}
+
+static bd_status finish_usual_gru(const cell_step *s, nd_context *ctx)
+{
+    const nd_cell_kernels *kernels = nd_cell_current();
+    const int64_t *dims = s->hidden.shape.dims;
+    bool resets_late = s->options->resets_late;
+    kernels->open_gru_gates(s->gates.data, s->sums.data, dims[0], dims[1], s->hidden.data,
+                            resets_late ? NULL : s->reset.data);
+    BD_TRY(multiply_candidate(s, ctx));
+    kernels->update_gru(s->gates.data, s->candidate.data, dims[0], dims[1], resets_late, s->hidden.data);
+    return BD_OK;
+}
+
 static bd_status step_gru(const cell_step *s, nd_context *ctx)
 {
-    nd_array both = gates_of(s, &s->gates, 0, 2);
-    nd_array sums = spare(s, 0, 2);
-    BD_TRY(nd_matmul_packed(s->weights->hidden, &s->hidden, &(nd_epilogue){0}, &sums, ctx));
-    BD_TRY(nd_binary(ND_ADD, &both, &sums, &both, ctx));
+    BD_TRY(nd_matmul_packed(s->weights->hidden, &s->hidden, &s->adds_nothing, &s->sums, ctx));
+    if (s->is_usual)
+        return finish_usual_gru(s, ctx);
+    nd_array both = gates_of(s, &s->gates, ND_UPDATE_GATE, 2);
+    BD_TRY(nd_binary(ND_ADD, &both, &s->sums, &both, ctx));
     BD_TRY(activate_gate(s, 0, &both, ctx));
 
-    nd_array update = gates_of(s, &s->gates, 0, 1);
-    nd_array reset = gates_of(s, &s->gates, 1, 1);
-    nd_array projected = gates_of(s, &s->gates, 2, 1);
-    nd_array candidate = spare(s, 0, 1);
-    nd_array source = s->options->resets_late ? s->hidden : spare(s, 1, 1);
+    nd_array update = gates_of(s, &s->gates, ND_UPDATE_GATE, 1);
+    nd_array reset = gates_of(s, &s->gates, ND_RESET_GATE, 1);
+    nd_array projected = gates_of(s, &s->gates, ND_CANDIDATE_GATE, 1);
+    nd_array candidate = s->candidate;
     if (!s->options->resets_late)
-        BD_TRY(nd_binary(ND_MUL, &s->hidden, &reset, &source, ctx));
-    BD_TRY(nd_matmul_packed(s->weights->candidate, &source,
-                            &(nd_epilogue){.bias = &s->weights->candidate_bias}, &candidate, ctx));
+        BD_TRY(nd_binary(ND_MUL, &s->hidden, &reset, &s->reset, ctx));
+    BD_TRY(multiply_candidate(s, ctx));
     if (s->options->resets_late)
         BD_TRY(nd_binary(ND_MUL, &candidate, &reset, &candidate, ctx));
     BD_TRY(nd_binary(ND_ADD, &candidate, &projected, &candidate, ctx));
@@ -172,20 +198,10 @@ static bd_status activate_with_peephole(const cell_step *s, int index, nd_contex
     return activate_gate(s, 0, &gate, ctx);
 }
 
-static bool is_usual_lstm(const cell_step *s)
-{
-    const nd_cell_options *options = s->options;
-    bool is_usual = !s->weights->peepholes.data && !options->couples_gates && !(options->clip > 0);
-    for (int i = 0; i < 3; i++)
-        is_usual &=
-            options->activations[i].op == (i ? ND_TANH : ND_SIGMOID) && !options->activations[i].is_scaled;
-    return is_usual;
-}
-
 static bd_status step_lstm(const cell_step *s, nd_context *ctx)
 {
     BD_TRY(add_hidden_product(s, ctx));
-    if (is_usual_lstm(s)) {
+    if (s->is_usual) {
         const int64_t *dims = s->hidden.shape.dims;
         nd_cell_current()->update_lstm(s->gates.data, dims[0], dims[1], s->memory.data, s->hidden.data);
         return BD_OK;
@@ -262,6 +278,37 @@ static void choose_grids(const recurrence *r, int64_t time, int64_t count)
         r->grids[i] = nd_quantization_of_range(r->spare + 2 * r->sequences[i].group);
 }
 
+static bool is_usual(const nd_cell_options *options, const nd_cell_weights *weights)
+{
+    nd_cell_kind kind = options->kind;
+    bool is_usual = !weights->peepholes.data && !options->couples_gates && !(options->clip > 0);
+    for (int i = 0; i < BD_MAX((int)kind - 1, 1); i++)
+        is_usual &= options->activations[i].op == (i || kind == ND_CELL_RNN ? ND_TANH : ND_SIGMOID) &&
+                    !options->activations[i].is_scaled;
+    return is_usual;
+}
+
+/* All but where its gates lie. */
+static void set_up_step(const recurrence *r, int64_t count, cell_step *s)
+{
+    int64_t size = r->weights->hidden_size;
+    *s = (cell_step){r->options,
+                     r->weights,
+                     nd_borrow(NULL, ND_F32, ND_SHAPE(count, r->options->kind * size)),
+                     nd_borrow(r->states[0], ND_F32, ND_SHAPE(count, size)),
+                     nd_borrow(r->states[1], ND_F32, ND_SHAPE(count, size)),
+                     r->spare,
+                     r->grids,
+                     is_usual(r->options, r->weights),
+                     {.residual = &s->gates},
+                     {.bias = &r->weights->candidate_bias}};
+    if (s->is_usual && r->options->kind == ND_CELL_RNN)
+        s->adds_gates.activation.kind = ND_ACT_TANH;
+    s->sums = spare(s, 0, 2);
+    s->candidate = spare(s, 0, 1);
+    s->reset = spare(s, 2, 1);
+}
+
 static bd_status run_window(const recurrence *r, int64_t first, int64_t end, nd_context *ctx)
 {
     BD_TRY(nd_check_cancelled(ctx));
@@ -269,15 +316,12 @@ static bd_status run_window(const recurrence *r, int64_t first, int64_t end, nd_
     nd_cell_kind kind = r->options->kind;
     int64_t size = r->weights->hidden_size;
     float *gates = r->gates;
+    cell_step step;
     for (int64_t time = first; time < end; time++) {
         int64_t count = running_at(r, time);
-        cell_step step = {r->options,
-                          r->weights,
-                          nd_borrow(gates, ND_F32, ND_SHAPE(count, kind * size)),
-                          nd_borrow(r->states[0], ND_F32, ND_SHAPE(count, size)),
-                          nd_borrow(r->states[1], ND_F32, ND_SHAPE(count, size)),
-                          r->spare,
-                          r->grids};
+        if (time == first || count != step.hidden.shape.dims[0])
+            set_up_step(r, count, &step);
+        step.gates.data = gates;
         if (r->grids)
             choose_grids(r, time, count);
         BD_TRY((kind == ND_CELL_LSTM ? step_lstm : kind == ND_CELL_GRU ? step_gru : step_rnn)(&step, ctx));
@@ -301,7 +345,8 @@ double nd_rnn_scratch(nd_cell_kind kind, int64_t input_size, int64_t hidden_size
                       int64_t length)
 {
     double window = (double)BD_MIN(bd_ceil_div(WINDOW_ROWS, count), length), hidden = (double)hidden_size;
-    return (window * ((double)input_size + kind * hidden) + 4 * hidden) * (double)count * sizeof(float);
+    return (window * ((double)input_size + kind * hidden) + STATE_ROWS * hidden) * (double)count *
+           sizeof(float);
 }
 
 bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights, nd_sequence *sequences,
@@ -317,7 +362,7 @@ bd_status nd_rnn(const nd_cell_options *options, const nd_cell_weights *weights,
     ND_AUTO states = {0};
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, weights->input_size), ND_C, &inputs, ctx));
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(window, count, options->kind, size), ND_C, &gates, ctx));
-    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(4, count, size), ND_C, &states, ctx));
+    BD_TRY(nd_zeros(ND_F32, ND_SHAPE(STATE_ROWS, count, size), ND_C, &states, ctx));
     ND_AUTO grids = {0};
     if (weights->is_quantized)
         BD_TRY(nd_empty(ND_U8, ND_SHAPE(window, count, sizeof(nd_quantization)), ND_C, &grids, ctx));

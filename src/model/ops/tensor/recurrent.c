@@ -5,6 +5,7 @@
 #include "core/memory/meter.h"
 #include "core/nn/quantize/quantize.h"
 #include "core/nn/rnn/rnn.h"
+#include "core/threads/workers.h"
 #include "model/graph/edit.h"
 #include "model/graph/load_memory.h"
 #include "model/ops/tensor/tensor.h"
@@ -35,7 +36,8 @@ enum {
     BIDIRECTIONAL
 };
 enum {
-    MAX_SEQUENCES = 128 /* that run side by side */
+    MAX_SEQUENCES = 128, /* that run side by side */
+    FLOPS_PER_CYCLE = 32,
 };
 
 static const size_t weight_inputs[] = {W, R, B, P, W_SCALE, W_ZERO_POINT, R_SCALE, R_ZERO_POINT};
@@ -367,6 +369,48 @@ static bd_status run_with_own_weights(const bd_node *node, const bd_member_call 
     return status;
 }
 
+typedef struct both_directions {
+    const bd_node *node;
+    const bd_member_call *calls;
+    size_t count;
+    const atomic_bool *is_cancelled;
+    atomic_bool has_failed;
+} both_directions;
+
+static void run_directions(void *context, int64_t begin, int64_t end)
+{
+    both_directions *job = context;
+    const recurrent *state = job->node->state;
+    bd_error ignored;
+    for (int direction = (int)begin; direction < end; direction++)
+        if (run_direction(job->node, job->calls, job->count, direction, &state->weights[direction],
+                          &(nd_context){&ignored, .is_cancelled = job->is_cancelled}) != BD_OK)
+            job->has_failed = true;
+}
+
+/* Where one time step is too short for more than two threads, each direction can still have its own, whose
+ * cache then keeps its weights. False unless that was done, and went well. */
+static bool run_side_by_side(const bd_node *node, const bd_member_call *calls, size_t count,
+                             const nd_context *ctx)
+{
+    const recurrent *state = node->state;
+    if (!state->is_packed || state->direction_count < 2)
+        return false;
+    double flops = 0, rows = 0, hidden = (double)state->weights[0].hidden_size;
+    for (size_t i = 0; i < count; i++) {
+        flops += recurrent_flops(node, calls[i].in, NULL);
+        rows += (double)calls[i].in[X].shape.dims[!state->batch_leads];
+    }
+    /* Fetching the weights costs about as much as three more rows. */
+    double step_cycles = (rows + 3) * 2 * node->op->variant * hidden * hidden / FLOPS_PER_CYCLE;
+    int64_t cycles = (int64_t)BD_MIN(flops / FLOPS_PER_CYCLE, 0x1p60);
+    if (nd_parallel_width(cycles) < 2 || nd_parallel_width((int64_t)BD_MIN(step_cycles, 0x1p60)) > 2)
+        return false;
+    both_directions job = {node, calls, count, ctx->is_cancelled};
+    nd_parallel_for(2, cycles / 2, run_directions, &job);
+    return !job.has_failed;
+}
+
 static bd_status recurrent_run_ragged(const bd_node *node, const bd_member_call *calls, size_t count,
                                       nd_context *ctx)
 {
@@ -374,8 +418,10 @@ static bd_status recurrent_run_ragged(const bd_node *node, const bd_member_call 
     /* What lies past a sequence's end is 0, and so is the final state of an empty one. */
     for (size_t i = 0; i < count; i++)
         for (size_t output = 0; output < node->output_count; output++)
-            if (node->outputs[output])
+            if (node->outputs[output] && (bd_node_input(node, LENGTHS) || nd_count(&calls[i].in[X]) == 0))
                 BD_TRY(nd_fill(&calls[i].out[output], 0, ctx));
+    if (run_side_by_side(node, calls, count, ctx))
+        return BD_OK;
     for (int direction = 0; direction < state->direction_count; direction++) {
         if (state->is_packed)
             BD_TRY(run_direction(node, calls, count, direction, &state->weights[direction], ctx));
