@@ -4,7 +4,7 @@ test(
   suite: 'batching',
 )
 
-foreach name : ['fanout', 'memory', 'queue', 'scheduler']
+foreach name : ['fanout', 'memory', 'queue', 'scheduler', 'turns', 'yielding']
   test(
     name,
     executable('test_' + name, 'test_' + name + '.c', 'rig.c', dependencies: [batching_dep, support_dep]),

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/lock.h"
 #include "core/memory/allocator.h"
 #include "core/memory/meter.h"
 #include "core/threads/workers.h"
@@ -18,8 +19,14 @@ static void record_start(const nd_stack *input, const toy *model)
     }
     rig.started++;
     pthread_cond_broadcast(&rig.changed);
-    while (model->is_shut)
+    while (model->is_shut && !model->yields)
         pthread_cond_wait(&rig.changed, &rig.lock);
+    while (model->is_shut && input->members[0].shape.dims[0] == YIELDING_ROWS) {
+        bd_wait_until(&rig.changed, &rig.lock, bd_now_ns() + 100 * BD_NS_PER_US);
+        pthread_mutex_unlock(&rig.lock);
+        nd_yield();
+        pthread_mutex_lock(&rig.lock);
+    }
     pthread_mutex_unlock(&rig.lock);
 }
 

@@ -12,6 +12,8 @@
 
 enum {
     MODELS = 3,
+    MOST_MODELS = 64,
+    YIELDING_ROWS = 16,
     CALLS = 256,
 };
 
@@ -19,8 +21,9 @@ enum {
 typedef struct toy {
     bd_queue *queue;
     float version;
-    uint64_t member_ns;   /* how long each member takes */
-    bool is_shut;         /* its batches start, and do not end */
+    uint64_t member_ns; /* how long each member takes */
+    bool is_shut;       /* its batches start, and do not end */
+    bool yields;        /* then only those that begin with YIELDING_ROWS, which pass yield points meanwhile */
     size_t scratch_bytes; /* that each member takes, unannounced, until its batch ends */
 } toy;
 
@@ -40,7 +43,7 @@ typedef struct call {
 typedef struct test_rig {
     bd_budget budget;
     bd_scheduler *scheduler;
-    toy models[MODELS];
+    toy models[MOST_MODELS];
     call calls[CALLS];
     size_t model_count, call_count;
     bd_error err;

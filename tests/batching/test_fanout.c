@@ -184,6 +184,30 @@ static void unloading_ends_a_fanout(BD_UNUSED void **state)
     assert_int_equal(finish_fanout(&fanout), BD_UNAVAILABLE);
 }
 
+static void a_fanout_of_the_heaviest_caller_gives_up_its_place(BD_UNUSED void **state)
+{
+    toy *model = new_model((bd_batch_policy){.max_batch_size = 2, .queue_limit = 3});
+    test_fanout oldest, started, unstarted;
+    occupy_worker(model);
+    start_fanout(&oldest, model, 3);
+    start_fanout(&started, model, 3);
+    assert_ok(open_fanout(&unstarted, model, 3), rig.err);
+    call *light[] = {new_call(model, 1), new_call(model, 1)};
+
+    for (size_t i = 0; i < BD_COUNT(light); i++) {
+        light[i]->request.sender.connection = i + 1;
+        submit(light[i]);
+    }
+
+    assert_fails(finish_fanout(&started), started.fanout.error, BD_OVERLOADED, "the most requests");
+    bd_fanout_start(&unstarted.fanout);
+    assert_int_equal(finish_fanout(&unstarted), BD_OVERLOADED);
+    assert_int_equal(stats_of(model).failures[BD_FAILURE_REJECTED], 2);
+    open_model(model);
+    assert_int_equal(finish_fanout(&oldest), BD_OK);
+    assert_answered(light[1]);
+}
+
 static void a_fanout_keeps_every_worker_busy(BD_UNUSED void **state)
 {
     toy *model = new_model(pairs);
@@ -208,6 +232,7 @@ int main(void)
         TEST(members_that_outgrow_their_batch_run_again),
         TEST(the_first_failure_ends_a_fanout),
         TEST(unloading_ends_a_fanout),
+        TEST(a_fanout_of_the_heaviest_caller_gives_up_its_place),
         THREADED_TEST(a_fanout_keeps_every_worker_busy),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
