@@ -307,8 +307,9 @@ BD_DEFINE_AUTO(server)
 static void size_libuv_threads(size_t loop_count)
 {
     char count[24];
-    snprintf(count, sizeof count, "%zu", loop_count);
-    if (loop_count > LIBUV_THREADS)
+    size_t threads = loop_count * bd_calls_large_places(loop_count) + 1;
+    snprintf(count, sizeof count, "%zu", threads);
+    if (threads > LIBUV_THREADS)
         setenv("UV_THREADPOOL_SIZE", count, false);
 }
 

@@ -268,6 +268,7 @@ static void cover(void *context, int64_t begin, int64_t end)
     probe *self = context;
     self->covered += begin == self->covered ? end - begin : 0;
     self->ranges++;
+    nanosleep(&(struct timespec){.tv_nsec = (end - begin) * 20000}, NULL); /* far more than was said */
     self->lost_meter |= !nd_meter_current();
 }
 
@@ -278,7 +279,7 @@ static void run_long_loop(nd_task *task)
     nd_meter_start(&meter, 0, NULL, NULL);
     nd_yielder_set(&self->yielder);
     nd_workers_submit(&self->waiting);
-    nd_parallel_for(1001, 100000, cover, self);
+    nd_parallel_for(1001, 10000, cover, self);
     nd_yielder_set(NULL);
     nd_meter_stop(&meter);
 }
@@ -292,7 +293,7 @@ static void a_long_loop_on_one_worker_yields_between_its_ranges(BD_UNUSED void *
     nd_workers_stop();
 
     assert_int_equal(self.covered, 1001);
-    assert_in_range(self.ranges, 20, 100);
+    assert_in_range(self.ranges, 20, 1001);
     assert_int_equal(self.yields, self.ranges);
     assert_false(self.had_meter || self.lost_meter);
 }

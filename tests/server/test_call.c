@@ -1,3 +1,4 @@
+#include "base/lock.h"
 #include "server/loop/loop.h"
 #include "serving/infer/sample.h"
 #include "serving/loader/kinds.h"
@@ -87,10 +88,57 @@ a_replaced_version_answers_the_calls_that_it_accepted_and_is_freed_off_the_loop(
     bd_loop_close(&loop);
 }
 
+static pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+
+static bd_status wait_if_large(bd_call *call, BD_UNUSED bd_error *err)
+{
+    if (call->memory.bytes > 1 << 20) {
+        BD_LOCK(&gate);
+    }
+    return BD_OK;
+}
+
+static void await_step(test_call *started, bd_calls *calls)
+{
+    for (bd_calls_settle(calls); !started->finish_count; bd_calls_settle(calls))
+        uv_run(calls->uv, UV_RUN_ONCE);
+    bd_call_release(&started->call);
+}
+
+static void large_steps_leave_a_thread_for_a_small_one_and_can_be_cancelled(BD_UNUSED void **state)
+{
+    static bd_loop loop;
+    static bd_account connection;
+    bd_service service = {.budget = BD_BUDGET(SIZE_MAX)};
+    test_call calls[9] = {0}, *small = &calls[8], *leaving = &calls[5];
+    bd_error err;
+    assert_ok(bd_loop_init(&loop, &service, &err), err);
+    pthread_mutex_lock(&gate);
+    for (test_call *c = calls; c <= small; c++) {
+        bd_call_init(&c->call, &loop.calls, NULL, &connection, NULL);
+        bd_reservation_set(&c->call.memory, c == small ? 1000 : 2 << 20);
+        bd_call_step(&c->call, wait_if_large, true, finish);
+    }
+
+    await_step(small, &loop.calls);
+    bd_call_cancel(&leaving->call);
+    await_step(leaving, &loop.calls);
+
+    pthread_mutex_unlock(&gate);
+    for (test_call *c = calls; c <= small; c++) {
+        await_step(c, &loop.calls);
+        assert_int_equal(c->finish_count, 1);
+        assert_int_equal(c->call.request.error.status, c == leaving ? BD_CANCELLED : BD_OK);
+    }
+    assert_true(bd_calls_are_idle(&loop.calls));
+    bd_loop_close(&loop);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_replaced_version_answers_the_calls_that_it_accepted_and_is_freed_off_the_loop),
+        cmocka_unit_test(large_steps_leave_a_thread_for_a_small_one_and_can_be_cancelled),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

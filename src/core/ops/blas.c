@@ -20,6 +20,9 @@ enum {
      * buffer, and a thin product's whole depth onto the heap. In calls of this size each is about 1 MiB. */
     ROWS_AT_ONCE = 512,
     DEPTH_AT_ONCE = 16384,
+    /* A call cannot yield, so it is about this large. Much smaller ones would spend their time on copying. */
+    SIDE_AT_ONCE = 512,
+    PRODUCTS_AT_ONCE = 1 << 27,
 };
 
 /* OpenBLAS exports these, but has no header for them. A buffer that is freed stays mapped for the next
@@ -50,7 +53,7 @@ static void set_up_blas(void)
     openblas_set_num_threads(1); /* its own threads would share one lock, and split sums by their number */
     size_t mappable = bd_memory_mappable();
     blas_buffer_count = mappable == SIZE_MAX ? MAX_BLAS_CALLERS : claim_blas_buffers(mappable);
-    sem_init(&blas_places, 0, (unsigned)BD_MAX(blas_buffer_count, 1)); /* integers need no buffer */
+    sem_init(&blas_places, 0, (unsigned)blas_buffer_count);
 }
 
 void nd_blas_set_up(void)
@@ -141,6 +144,7 @@ static void multiply_integers(const product *p, const uint64_t *a, const uint64_
     const int64_t *b_steps = &p->b->array.strides[p->out->shape.rank - 2];
     uint64_t alpha = wrapped(p->alpha), beta = wrapped(p->beta);
     for (int64_t i = 0; i < p->m; i++, out += p->out_pitch) {
+        nd_yield();
         for (int64_t j = 0; j < p->n; j++)
             out[j] = beta ? beta * out[j] : 0;
         for (int64_t k = 0; k < p->k; k++) {
@@ -158,45 +162,77 @@ static void *element_at(const matrices *m, void *matrix, int64_t row, int64_t co
     return (char *)matrix + offset * (int64_t)nd_dtype_size(m->array.dtype);
 }
 
-/* Up to ROWS_AT_ONCE rows from `row` on, summed over up to DEPTH_AT_ONCE from `start` on. */
-static void multiply_part(const product *p, int64_t index, int64_t row, int64_t start)
+/* What one call of OpenBLAS takes: m rows and n columns, summed over k. */
+typedef struct part {
+    int64_t row, column, start;
+    int m, n, k;
+} part;
+
+static void multiply_part(const product *p, int64_t index, part at)
 {
     CBLAS_TRANSPOSE a_op = p->a->is_transposed ? CblasTrans : CblasNoTrans;
     CBLAS_TRANSPOSE b_op = p->b->is_transposed ? CblasTrans : CblasNoTrans;
     int a_pitch = (int)p->a->pitch, b_pitch = (int)p->b->pitch;
-    int m = (int)BD_MIN(p->m - row, ROWS_AT_ONCE), k = (int)BD_MIN(p->k - start, DEPTH_AT_ONCE);
-    double beta = start == 0 ? p->beta : 1;
-    void *a = element_at(p->a, matrix_at(&p->a->array, index), row, start);
-    void *b = element_at(p->b, matrix_at(&p->b->array, index), start, 0);
+    int m = (int)BD_MIN(p->m - at.row, at.m), n = (int)BD_MIN(p->n - at.column, at.n),
+        k = (int)BD_MIN(p->k - at.start, at.k);
+    double beta = at.start == 0 ? p->beta : 1;
+    void *a = element_at(p->a, matrix_at(&p->a->array, index), at.row, at.start);
+    void *b = element_at(p->b, matrix_at(&p->b->array, index), at.start, at.column);
     void *out = matrix_at(p->out, index);
+    int64_t corner = at.row * p->out_pitch + at.column;
     if (p->out->dtype == ND_F32)
-        cblas_sgemm(CblasRowMajor, a_op, b_op, m, p->n, k, (float)p->alpha, a, a_pitch, b, b_pitch,
-                    (float)beta, (float *)out + row * p->out_pitch, p->out_pitch);
+        cblas_sgemm(CblasRowMajor, a_op, b_op, m, n, k, (float)p->alpha, a, a_pitch, b, b_pitch, (float)beta,
+                    (float *)out + corner, p->out_pitch);
     else
-        cblas_dgemm(CblasRowMajor, a_op, b_op, m, p->n, k, p->alpha, a, a_pitch, b, b_pitch, beta,
-                    (double *)out + row * p->out_pitch, p->out_pitch);
+        cblas_dgemm(CblasRowMajor, a_op, b_op, m, n, k, p->alpha, a, a_pitch, b, b_pitch, beta,
+                    (double *)out + corner, p->out_pitch);
 }
 
-static void multiply_floats(const product *p, int64_t index)
+/* The sizes follow from the shapes alone, so that the sums keep their order. */
+static part first_part(const product *p)
 {
-    for (int64_t row = 0; row < p->m; row += ROWS_AT_ONCE)
-        for (int64_t start = 0; start < BD_MAX(p->k, 1); start += DEPTH_AT_ONCE)
-            multiply_part(p, index, row, start);
+    int m = BD_MIN(p->m, ROWS_AT_ONCE), weighed_rows = BD_MAX(m, 16); /* few rows wait for memory */
+    int k = BD_MIN(PRODUCTS_AT_ONCE / weighed_rows / BD_MIN(p->n, SIDE_AT_ONCE), DEPTH_AT_ONCE);
+    k = BD_MAX(BD_MIN(k, p->k), 1);
+    int sides = BD_MAX(PRODUCTS_AT_ONCE / weighed_rows / k / SIDE_AT_ONCE, 1);
+    return (part){.m = m, .n = sides * SIDE_AT_ONCE, .k = k};
+}
+
+static void take_blas_place(void)
+{
+    while (sem_wait(&blas_places) != 0) /* a signal came */
+        ;
+}
+
+static void multiply_floats(const product *p, int64_t index, part at)
+{
+    for (at.row = 0; at.row < p->m; at.row += at.m) {
+        for (at.column = 0; at.column < p->n; at.column += at.n) {
+            for (at.start = 0; at.start < BD_MAX(p->k, 1); at.start += at.k) {
+                if (at.row || at.column || at.start) {
+                    sem_post(&blas_places); /* whatever runs meanwhile may need it */
+                    nd_yield();
+                    take_blas_place();
+                }
+                multiply_part(p, index, at);
+            }
+        }
+    }
 }
 
 static void multiply_range(void *context, int64_t begin, int64_t end)
 {
     const product *p = context;
-    nd_blas_set_up();
-    while (sem_wait(&blas_places) != 0) /* a signal came */
-        ;
-    for (int64_t i = begin; i < end; i++) {
-        if (p->out->dtype == ND_I64)
+    if (p->out->dtype == ND_I64) {
+        for (int64_t i = begin; i < end; i++)
             multiply_integers(p, matrix_at(&p->a->array, i), matrix_at(&p->b->array, i),
                               matrix_at(p->out, i));
-        else
-            multiply_floats(p, i);
+        return;
     }
+    part first = first_part(p);
+    take_blas_place();
+    for (int64_t i = begin; i < end; i++)
+        multiply_floats(p, i, first);
     sem_post(&blas_places);
 }
 

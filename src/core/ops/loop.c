@@ -172,6 +172,7 @@ static void run_tiles(void *context, int64_t begin, int64_t end)
 
 void nd_loop_run(const nd_loop *loop, nd_kernel *kernel)
 {
+    nd_yield();
     int64_t length = loop->plane.inner.extent, rows = loop->plane.rows.extent;
     if (loop->outer_rank == 0 && length * rows <= CROSSING_TILE_ELEMENTS) {
         kernel(&loop->plane);

@@ -5,6 +5,7 @@
 
 enum {
     BLOCK = 16, /* floats that are passed over at once */
+    PER_YIELD = 4096,
 };
 
 typedef struct candidate {
@@ -61,6 +62,8 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
         heap[i] = (candidate){0, INT64_MAX};
     uint64_t flip = largest ? 0 : UINT64_MAX;
     for (int64_t i = 0, length = row->shape.dims[0]; i < length; i++) {
+        if (i % PER_YIELD == 0)
+            nd_yield();
         if (i % BLOCK == 0 && i >= count && i + BLOCK <= length &&
             is_hopeless(row, i, heap[0].position, largest)) {
             i += BLOCK - 1;
@@ -71,6 +74,8 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
             replace_worst(heap, count, (candidate){key, i});
     }
     while (count-- > 0) {
+        if (count % PER_YIELD == 0)
+            nd_yield();
         positions[count * stride] = heap[0].position;
         replace_worst(heap, count, heap[count]);
     }

@@ -18,8 +18,12 @@ enum {
     /* The steps of a batch follow each other faster than a thread wakes, so a worker that has
      * helped with one spins this long for the next before it sleeps. */
     SPIN_NS = 200000,
-    RANGE_WORK = 3000000, /* cycles in one range, so that its thread soon sees to waiting work */
-    POLL_NS = 500000,     /* between the yield points of a thread that waits for its helpers */
+    /* A range is short, so that its thread soon sees to waiting work. */
+    SHARED_RANGE_WORK = 2000000,
+    FIRST_RANGE_WORK = 400000,
+    RANGE_NS = 1000000,
+    MOST_GROWTH = 8,  /* from one range to the next */
+    POLL_NS = 500000, /* between the yield points of a thread that waits for its helpers */
     STACK_BYTES = 8 << 20,
     YIELDING_STACK_BYTES = 1 << 20, /* work that is deeper than this has nothing run on top of it */
 };
@@ -259,16 +263,22 @@ static void close_loop(loop *l)
     pthread_mutex_unlock(&pool.lock);
 }
 
-static int64_t most_items(int64_t item_work)
+static int64_t items_for(int64_t work, int64_t item_work)
 {
-    return BD_MAX(RANGE_WORK / BD_MAX(item_work, 1), 1);
+    return BD_MAX(work / BD_MAX(item_work, 1), 1);
 }
 
+/* The clock sizes the ranges, since a page fault or a cache miss can make an item far dearer than was said.
+ */
 static void run_alone(int64_t count, int64_t item_work, nd_range_fn *fn, void *context)
 {
-    int64_t grain = current_yielder ? most_items(item_work) : count, begin = 0;
-    for (; count - begin > grain; begin += grain) {
+    int64_t grain = current_yielder ? items_for(FIRST_RANGE_WORK, item_work) : count, begin = 0;
+    while (count - begin > grain) {
+        uint64_t start_ns = bd_now_ns();
         fn(context, begin, begin + grain);
+        begin += grain;
+        uint64_t took_ns = BD_MAX(bd_now_ns() - start_ns, RANGE_NS / MOST_GROWTH);
+        grain = BD_MAX((int64_t)((double)grain * RANGE_NS / (double)took_ns), 1);
         nd_yield();
     }
     fn(context, begin, count);
@@ -286,7 +296,8 @@ void nd_parallel_for(int64_t count, int64_t item_work, nd_range_fn *fn, void *co
     loop l = {fn,
               context,
               count,
-              .grain = BD_MIN(bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD), most_items(item_work)),
+              .grain = BD_MIN(bd_ceil_div(count, (int64_t)width * RANGES_PER_THREAD),
+                              items_for(SHARED_RANGE_WORK, item_work)),
               .meter = nd_meter_current(),
               .vacancies = (int)BD_MIN(width, count) - 1};
     open_loop(&l);

@@ -74,6 +74,7 @@ bd_status bd_loop_group_new(bd_service *service, size_t count, bd_loop_group **o
         if (bd_loop_init(&added->loop, service, err) != BD_OK)
             return group->count ? bd_error_prefix(err, "loops = %zu", count) : err->status;
         added->group = group;
+        added->loop.calls.large_places = bd_calls_large_places(count);
         if (group->count)
             bd_connections_append(&added[-1].loop.connections, &added->loop.connections);
     }

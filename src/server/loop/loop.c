@@ -24,6 +24,7 @@ bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
     loop->service = service;
+    loop->calls.large_places = bd_calls_large_places(1);
     loop->calls.uv = &loop->uv;
     loop->calls.wake = &loop->wake;
     bd_connections_init(&loop->connections, &loop->wake);

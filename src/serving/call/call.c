@@ -1,11 +1,13 @@
 #include "serving/call/call.h"
 
 #include <inttypes.h>
+#include <utlist.h>
 
 enum {
     BODY_SLACK = 64,                  /* lets a protocol move the start of a body, to align what lies in it */
     CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */
     MOST_OWED = 32,
+    LARGE_BYTES = 128 << 10, /* a call that holds more can take milliseconds to read, tokenize or write */
 };
 
 /* The loops that this thread has yet to wake. A loop that was woken for a batch's first call would send the
@@ -156,10 +158,31 @@ static void run_step(uv_work_t *work)
     bd_calls_wake();
 }
 
+static void end_step(uv_work_t *work, int result);
+
+static void queue_step(bd_call *call)
+{
+    call->uv_work.data = call;
+    call->calls->work_count++;
+    call->calls->large_places -= call->is_large;
+    uv_queue_work(call->calls->uv, &call->uv_work, run_step, end_step);
+}
+
+static bd_call *stop_waiting(bd_call *call)
+{
+    DL_DELETE(call->calls->large_waiting, call);
+    call->prev = NULL;
+    return call;
+}
+
 static void end_step(uv_work_t *work, int result)
 {
     bd_call *call = BD_TAKE(work->data);
-    call->calls->work_count--;
+    bd_calls *calls = call->calls;
+    calls->work_count--;
+    calls->large_places += call->is_large;
+    if (call->is_large && calls->large_waiting)
+        queue_step(stop_waiting(calls->large_waiting));
     if (result == UV_ECANCELED)
         bd_error_set(&call->request.error, BD_CANCELLED, BD_CLIENT_LEFT);
     BD_TAKE(call->then)(call);
@@ -175,9 +198,11 @@ void bd_call_step(bd_call *call, bd_call_work *work, bool is_heavy, void (*then)
     }
     call->work = work;
     call->then = then;
-    call->uv_work.data = call;
-    call->calls->work_count++;
-    uv_queue_work(call->calls->uv, &call->uv_work, run_step, end_step);
+    call->is_large = call->memory.bytes > LARGE_BYTES;
+    if (call->is_large && call->calls->large_places == 0)
+        DL_APPEND(call->calls->large_waiting, call);
+    else
+        queue_step(call);
 }
 
 void bd_call_resume(bd_call *call, void (*then)(bd_call *call))
@@ -214,6 +239,10 @@ void bd_call_cancel(bd_call *call)
         call->servable->kind->cancel(call);
     if (call->uv_work.data)
         uv_cancel((uv_req_t *)&call->uv_work);
+    if (call->prev) {
+        bd_error_set(&call->request.error, BD_CANCELLED, BD_CLIENT_LEFT);
+        bd_call_resume(stop_waiting(call), call->then);
+    }
 }
 
 void bd_call_clear(bd_call *call)

@@ -22,7 +22,17 @@ typedef struct bd_calls {
     atomic_size_t count;         /* of the calls that have begun and not finished */
     size_t work_count;           /* of the jobs that libuv's threads have for them */
     _Atomic(bd_call *) returned; /* by any thread, to be resumed or finished; newest first */
+
+    /* Steps of large calls leave one of libuv's threads for the small ones. */
+    size_t large_places;    /* how many more may start */
+    bd_call *large_waiting; /* oldest first */
 } bd_calls;
+
+/* The large_places of each of so many loops. */
+static inline size_t bd_calls_large_places(size_t loop_count)
+{
+    return loop_count < 3 ? 4 - loop_count : 1;
+}
 
 typedef struct bd_codec {
     /* For an infer call: from call->body to call->infer, and from there to call->reply. On any thread. */
@@ -57,6 +67,8 @@ struct bd_call {
     bd_call_work *work;
     void (*then)(bd_call *call);
     uv_work_t uv_work; /* its data is NULL unless libuv's threads have it */
+    bool is_large;     /* its step has one of large_places */
+    bd_call *prev;     /* NULL unless it waits for one */
     bd_call *next;
 };
 

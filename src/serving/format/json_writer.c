@@ -5,7 +5,12 @@
 
 #include "base/float_text.h"
 #include "core/ops/create.h"
+#include "core/threads/yield.h"
 #include "serving/format/halves.h"
+
+enum {
+    ELEMENTS_PER_YIELD = 4096,
+};
 
 /* A run of bytes that stand for themselves, and the character that ends it. */
 typedef struct text_run {
@@ -129,6 +134,8 @@ bool bd_json_write_list(bd_bytes *out, const nd_array *array, bool as_python)
     size_t count = (size_t)nd_count(array), size = nd_dtype_size(array->dtype);
     bd_bytes_text(out, "[");
     for (size_t i = 0; i < count; i++) {
+        if (i % ELEMENTS_PER_YIELD == 0)
+            nd_yield();
         if (i)
             bd_bytes_text(out, ",");
         if (i && as_python)

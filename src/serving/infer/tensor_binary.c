@@ -1,5 +1,8 @@
 #include "serving/infer/tensor_binary.h"
 
+#include "base/util.h"
+#include "core/threads/yield.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors go to and from the wire as they are");
 
 /* Returns how many whole strings start `bytes`, storing them if `out` is not NULL; *rest is left over. */
@@ -68,7 +71,11 @@ size_t bd_binary_size(const nd_array *array)
 void bd_binary_write(bd_bytes *out, const nd_array *array)
 {
     if (array->dtype != ND_STRING) {
-        bd_bytes_add(out, array->data, bd_binary_size(array));
+        size_t size = bd_binary_size(array), piece = 1 << 20;
+        for (size_t done = 0; done < size && bd_bytes_room(out, size - done); done += piece) {
+            bd_bytes_add(out, (const char *)array->data + done, BD_MIN(piece, size - done));
+            nd_yield();
+        }
         return;
     }
     const nd_string *strings = array->data;

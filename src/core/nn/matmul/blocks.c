@@ -1,5 +1,6 @@
 #include "core/nn/matmul/jobs.h"
 #include "core/threads/workers.h"
+#include "core/threads/yield.h"
 
 enum {
     BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
@@ -8,6 +9,7 @@ enum {
     MIN_ROWS = 4 * ND_TILE_ROWS,     /* that make it worth reading the weights */
     GROUPED_ROWS = 8 * ND_TILE_ROWS, /* narrow groups share cache lines, which should outlast a block */
     PRODUCTS_PER_CYCLE = 16,
+    PRODUCTS_PER_YIELD = 64 << 20,
 };
 
 /* The size of nearly equal parts of at most `most`, as a multiple of `unit`. */
@@ -63,4 +65,25 @@ nd_prefetch nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const
     if (addend && (uintptr_t)addend_bytes > last - first)
         return (nd_prefetch){(uintptr_t)addend + (uintptr_t)addend_bytes, addend_bytes};
     return (nd_prefetch){last, (int64_t)(last - first)};
+}
+
+void nd_block_multiply(const nd_block *block)
+{
+    const nd_format *format = block->matrix.format;
+    /* Weights that come from memory cost a dozen rows or so. */
+    int64_t column_products = (block->row_count + 12) * block->matrix.depth;
+    int64_t columns = block->end_column - block->first_column, unit = 4 * (int64_t)format->panel_width;
+    if (column_products * columns <= PRODUCTS_PER_YIELD) {
+        format->multiply(block);
+        return;
+    }
+    int64_t width = even_part(columns, BD_MAX(PRODUCTS_PER_YIELD / column_products, unit), unit);
+    nd_block part = *block;
+    for (int64_t done = 0; done < columns; done += width) {
+        part.first_column = block->first_column + done;
+        part.end_column = BD_MIN(part.first_column + width, block->end_column);
+        part.output = nd_output_at(&block->output, 0, done);
+        format->multiply(&part);
+        nd_yield();
+    }
 }

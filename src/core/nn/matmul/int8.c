@@ -90,6 +90,7 @@ static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end
             }
             block.matrix.format->multiply(&block);
             finish_rows(job, &block, &rows);
+            nd_yield();
             block.prefetch.start += (uintptr_t)block.prefetch.bytes;
         }
     }

@@ -25,6 +25,9 @@ int64_t nd_blocks_place(const nd_blocks *blocks, int64_t index, nd_block *block)
 nd_prefetch nd_blocks_next(const nd_blocks *blocks, const nd_block *block, const void *addend,
                            int64_t addend_row_bytes);
 
+/* Has the block's format multiply it: a large one a few columns at a time, with yield points between. */
+void nd_block_multiply(const nd_block *block);
+
 /* A float product whose rows start on a grid: the positions of a window in some images. */
 typedef struct nd_float_job {
     nd_matrix matrix; /* with more groups, of a format that reads rows as they are */

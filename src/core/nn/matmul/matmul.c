@@ -47,7 +47,7 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end)
             block.prefetch = nd_blocks_next(&job->blocks, &block,
                                             block.output.addend ? block.output.addend : block.output.data,
                                             p->output.stride * (int64_t)sizeof(float));
-            p->matrix.format->multiply(&block);
+            nd_block_multiply(&block);
         }
     }
 }
@@ -72,7 +72,7 @@ static bd_status multiply_prepared_blocks(const void *context, int64_t begin, in
             }
         }
         block.output = nd_output_at(&p->output, first_row, block.first_column);
-        p->matrix.format->multiply(&block);
+        nd_block_multiply(&block);
     }
     return BD_OK;
 }
@@ -95,7 +95,7 @@ static bd_status multiply_rounded_blocks(const void *context, int64_t begin, int
         block.prefetch = nd_blocks_next(&job->blocks, &block,
                                         block.output.addend ? block.output.addend : block.output.data,
                                         p->output.stride * (int64_t)sizeof(float));
-        p->matrix.format->multiply(&block);
+        nd_block_multiply(&block);
     }
     return BD_OK;
 }
