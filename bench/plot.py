@@ -110,3 +110,52 @@ def ratio_chart(bars: Sequence[tuple[str, float, float | None]]) -> str:
         if target:
             lines.append(_line([(x_of(target), y - 10), (x_of(target), y + 10)], "black", 2))
     return _svg(right + 60, bottom + 28, lines)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """A light caller's latencies, before, while and after heavy work runs."""
+
+    samples: Sequence[tuple[float, float]]  # when it was sent, in seconds, and its milliseconds
+    busy: tuple[float, float]  # the heavy work's start and end
+    batch_ms: float  # the mean of its batches
+
+
+def _timeline_panel(title: str, timeline: Timeline) -> Iterator[str]:
+    latencies = [milliseconds for _, milliseconds in timeline.samples]
+    low = min(math.floor(math.log10(min(latencies))), 0)
+    high = max(math.ceil(math.log10(max(*latencies, timeline.batch_ms))), 3)
+    seconds = timeline.samples[-1][0]
+
+    def x_of(second: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * second / seconds
+
+    def y_of(milliseconds: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * (math.log10(milliseconds) - low) / (high - low)
+
+    start, end = map(x_of, timeline.busy)
+    size = f'width="{end - start:.0f}" height="{_BOTTOM - _TOP}"'
+    yield f'<rect x="{start:.0f}" y="{_TOP}" {size} fill="#fbeee4"/>'
+    yield _text((_LEFT + _RIGHT) / 2, 20, title)
+    yield _text((_LEFT + _RIGHT) / 2, _BOTTOM + 36, "seconds; a dot is one light request")
+    step = _round_step(seconds)
+    for second in (step * index for index in range(math.floor(seconds / step) + 1)):
+        yield _text(x_of(second), _BOTTOM + 17, f"{second:g}")
+    for milliseconds in (10.0**power for power in range(low, high + 1)):
+        yield _line([(_LEFT, y_of(milliseconds)), (_RIGHT, y_of(milliseconds))], "#ddd")
+        yield _text(_LEFT - 6, y_of(milliseconds) + 4, f"{milliseconds:g} ms", "end")
+    batch = y_of(timeline.batch_ms)
+    yield _text((start + end) / 2, _TOP + 16, "every worker is busy")
+    yield _line([(start, batch), (end, batch)], _COLOURS[1], 2, _DASHES["p99"])
+    yield _text((start + end) / 2, batch + 16, f"one heavy batch, {timeline.batch_ms:.0f} ms")
+    dots = "".join(
+        f"M{x_of(second):.1f} {y_of(milliseconds):.1f}h0" for second, milliseconds in timeline.samples
+    )
+    yield f'<path d="{dots}" stroke="{_COLOURS[0]}" stroke-width="3" stroke-linecap="round"/>'
+
+
+def timeline_plot(panels: Mapping[str, Timeline]) -> str:
+    lines = []
+    for index, (title, timeline) in enumerate(panels.items()):
+        lines += [f'<g transform="translate({index * _WIDTH})">', *_timeline_panel(title, timeline), "</g>"]
+    return _svg(_WIDTH * len(panels), _BOTTOM + 48, lines)
