@@ -1,6 +1,5 @@
 #include "base/text.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -60,11 +59,16 @@ bool bd_is_listed(const char *name, const char *const *names)
     return *names;
 }
 
+static bool is_blank(char character)
+{
+    return character == ' ' || character == '\t';
+}
+
 nd_string bd_string_trim(nd_string value)
 {
-    while (value.size && isblank((unsigned char)value.bytes[value.size - 1]))
+    while (value.size && is_blank(value.bytes[value.size - 1]))
         value.size--;
-    for (; value.size && isblank((unsigned char)*value.bytes); value.size--)
+    for (; value.size && is_blank(*value.bytes); value.size--)
         value.bytes++;
     return value;
 }

@@ -132,15 +132,28 @@ static size_t read_character(bd_json *json, char out[4])
     return length;
 }
 
+/* Past the ASCII that stands for itself. It looks at eight bytes at a time, of which only the lowest that is
+ * marked is sure to be right. */
+static char *skip_plain(char *at, const char *end)
+{
+    const uint64_t ones = UINT64_MAX / 0xff;
+    for (uint64_t word; end - at >= (ptrdiff_t)sizeof word; at += sizeof word) {
+        memcpy(&word, at, sizeof word);
+        uint64_t marks =
+            word | (word - ' ' * ones) | ((word ^ '"' * ones) - ones) | ((word ^ '\\' * ones) - ones);
+        if (marks & 0x80 * ones)
+            return at + __builtin_ctzll(marks & 0x80 * ones) / 8;
+    }
+    return at;
+}
+
 static nd_string read_string(bd_json *json, const char *what, bool unescape)
 {
     if (bd_json_peek(json) != '"') {
         bd_json_expected(json, what);
         return (nd_string){"", 0};
     }
-    char *first = json->at + 1, *out = first;
-    while (out < json->end && (signed char)*out >= ' ' && *out != '"' && *out != '\\')
-        out++;
+    char *first = json->at + 1, *out = skip_plain(first, json->end);
     for (json->at = out; json->at < json->end && *json->at != '"';) {
         char character[4];
         size_t length = read_character(json, character);

@@ -139,6 +139,7 @@ static const char *reason_phrase(int code)
 bool bd_exchange_write_head(bd_exchange *exchange, bool is_last)
 {
     bd_bytes *head = &exchange->head;
+    *head = BD_BYTES_IN(exchange->head_room);
     if (exchange->code == 200)
         bd_bytes_text(head, "HTTP/1.1 200 OK");
     else

@@ -34,6 +34,7 @@ typedef struct bd_exchange {
     struct bd_exchange *prev, *next;
     bd_bytes head;
     nd_buffer *memory;
+    char head_room[160]; /* which most heads fit */
 } bd_exchange;
 
 /* NULL if there is no memory. `codec` is for an infer call. */

@@ -1,6 +1,5 @@
 #include "server/http/parser.h"
 
-#include <ctype.h>
 #include <llhttp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -22,6 +21,7 @@ struct bd_http_parser {
     uint64_t data_left; /* of a body or a chunk, whose bytes are not lines */
     char last;          /* the byte before the next, where that is part of a line */
     bool is_in_message, is_past_head, has_stopped;
+    char text_room[160]; /* which most requests need no more than */
 };
 
 static int stop(bd_http_parser *parser)
@@ -46,6 +46,7 @@ static int begin_message(llhttp_t *llhttp)
     bd_http_parser *parser = llhttp->data;
     parser->head = (bd_http_head){.json_size = BD_ALL_JSON};
     parser->head_size = parser->name_size = 0;
+    parser->text = BD_BYTES_IN(parser->text_room);
     parser->is_in_message = true;
     parser->is_past_head = false;
     return parser->handler->begin(parser->context) ? 0 : stop(parser);
@@ -262,7 +263,7 @@ void bd_http_parser_free(bd_http_parser *parser)
  * follow `last`. */
 static const char *line_fault(char last, char next)
 {
-    if (last == '\n' && isblank((unsigned char)next))
+    if (last == '\n' && (next == ' ' || next == '\t'))
         return "a line starts with a space or a tab";
     if ((last == '\r') != (next == '\n'))
         return "a line must end with CR and LF";

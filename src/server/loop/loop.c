@@ -23,6 +23,7 @@ bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
         bd_loop_close(loop);
     if (result < 0)
         return bd_fail(err, BD_INTERNAL, "cannot set up the event loop: %s", uv_strerror(result));
+    uv_tcp_init(&loop->uv, &loop->first_stream);
     loop->service = service;
     loop->calls.large_places = bd_calls_large_places(1);
     loop->calls.uv = &loop->uv;

@@ -14,6 +14,7 @@ typedef struct bd_loop {
     bd_service *service;
     uv_loop_t uv;
     uv_async_t wake;
+    uv_tcp_t first_stream; /* never used. libuv opens a spare descriptor with it, and not with a client */
     bd_access *access;
     bd_connections connections; /* the caller sets its protocols, whose context is the loop */
 } bd_loop;

@@ -221,7 +221,7 @@ static void write_socket(bd_connection *connection, uv_buf_t *parts, unsigned co
     for (unsigned i = 0; i < count; i++)
         connection->written_size += parts[i].len;
     watch_sending(connection);
-    int result = uv_try_write(&connection->socket.stream, parts, count);
+    int result = bd_socket_send(&connection->socket, parts, count);
     if (result < 0 && result != UV_EAGAIN) {
         bd_connection_close(connection);
         return;

@@ -1,8 +1,11 @@
 #include "server/net/socket.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "base/util.h"
 
@@ -19,6 +22,17 @@ void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owne
     else
         uv_tcp_init(loop, &socket->tcp);
     socket->handle.data = owner;
+}
+
+int bd_socket_send(const bd_socket *socket, uv_buf_t *parts, unsigned count)
+{
+    int descriptor;
+    if (uv_fileno(&socket->handle, &descriptor) != 0)
+        return UV_EBADF;
+    /* libuv promises that the two types are alike. */
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = BD_MIN(count, IOV_MAX)};
+    ssize_t size = TEMP_FAILURE_RETRY(sendmsg(descriptor, &message, MSG_NOSIGNAL));
+    return size >= 0 ? (int)size : errno == ENOBUFS ? UV_EAGAIN : -errno;
 }
 
 /* 0 for a socket that is closed. */

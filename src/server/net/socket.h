@@ -13,6 +13,9 @@ typedef union bd_socket {
 
 void bd_socket_init(bd_socket *socket, uv_loop_t *loop, bool is_unix, void *owner);
 
+/* As uv_try_write, but past the kernel's layer of files. libuv must have nothing queued for it. */
+int bd_socket_send(const bd_socket *socket, uv_buf_t *parts, unsigned count);
+
 /* The bytes that have arrived and are still in the kernel. */
 size_t bd_socket_unread_size(const bd_socket *socket);
 

@@ -19,6 +19,8 @@ static bool make_room(bd_bytes *bytes, size_t needed)
     if (!bytes->buffer) {
         if (nd_buffer_new(size, &bytes->buffer, &ignored) != BD_OK)
             return false;
+        if (bytes->size) /* in its first room */
+            memcpy(nd_buffer_data(bytes->buffer), bytes->data, bytes->size);
     } else {
         size_t offset = (size_t)(bytes->data - (char *)nd_buffer_data(bytes->buffer));
         size_t capacity = nd_buffer_capacity(bytes->buffer);

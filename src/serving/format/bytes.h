@@ -13,6 +13,9 @@ typedef struct bd_bytes {
     bool has_failed;
 } bd_bytes;
 
+/* An empty one that borrows an array, and takes memory only once it has outgrown that. */
+#define BD_BYTES_IN(array) ((bd_bytes){.data = (array), .capacity = sizeof(array)})
+
 /* The slow half of bd_bytes_room. */
 char *bd_bytes_grow(bd_bytes *bytes, size_t more);
 
