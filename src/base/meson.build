@@ -2,7 +2,7 @@ base_deps = [cc.find_library('m'), dependency('threads'), dependency('libutf8pro
 base_lib = static_library(
   'base',
   files('float_text.cpp', 'line_writer.c', 'log.c', 'program.c', 'resources.c', 'status.c', 'text.c'),
-  files('json/floats.c', 'json/number.c'), # here, so that their tests run for Arm too
+  files('json/floats.c', 'json/floats_avx2.c', 'json/number.c'), # here, so that their tests run for Arm too
   include_directories: src_include,
   dependencies: base_deps,
   override_options: strict,

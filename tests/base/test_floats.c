@@ -134,6 +134,55 @@ static void only_json_numbers_are_read(BD_UNUSED void **state)
     assert_true(number_count > 5000);
 }
 
+/* Mostly of the form that is read several at a time, and often beside a tie. */
+static size_t write_list(uint64_t *seed, char *text, size_t count)
+{
+    static const char *const commas[] = {", ", ",", ",\n", " , "};
+    int64_t rarity = random_int(seed, 20, 400), most_places = random_int(seed, 1, 36);
+    size_t size = 0, comma = (size_t)random_int(seed, 0, 1);
+    for (size_t i = 0; i < count; i++) {
+        int scale = (int)(random_int(seed, 0, rarity) ? random_int(seed, -6, 2) : random_int(seed, -60, 9));
+        float low = ldexpf(random_float(seed, -2, 2), scale);
+        double value = random_int(seed, 0, rarity) ? low : ((double)low + nextafterf(low, INFINITY)) / 2;
+        size += (size_t)sprintf(text + size, random_int(seed, 0, rarity) ? "%.*f%s" : "%.*g%s",
+                                (int)random_int(seed, 1, most_places), value,
+                                commas[random_int(seed, 0, rarity) ? comma : (size_t)random_int(seed, 0, 3)]);
+    }
+    return size;
+}
+
+static void a_long_list_is_read_as_strtof_does_up_to_its_first_fault(BD_UNUSED void **state)
+{
+    enum {
+        COUNT = 200
+    };
+    static const char faults[] = "01-.,e x/:\xb5";
+    static char whole[COUNT * 64];
+    uint64_t seed = 5;
+    size_t fast_count = 0;
+    for (int round = 0; round < 3000; round++) {
+        size_t size = write_list(&seed, whole, COUNT), most = (size_t)random_int(&seed, COUNT / 2, COUNT);
+        whole[random_int(&seed, 0, (int64_t)size - 1)] = faults[random_int(&seed, 0, sizeof faults - 2)];
+        BD_AUTO_FREE char *text = memcpy(malloc(size), whole, size);
+        BD_AUTO_FREE float *values = malloc(most * sizeof *values);
+        bd_json fast = reader_of(text, size), exact = fast;
+        for (size_t count = 0; count < most; count++) {
+            size_t end = count + bd_json_f32_run(&fast, values + count, most - count);
+            for (; count < end; count++, fast_count++) {
+                const char *number = whole + (exact.at - text);
+                assert_true(bd_json_skip_number(&exact) && *exact.at++ == ',');
+                assert_same(number, values[count], strtof(number, NULL));
+            }
+            assert_int_equal(bd_json_peek(&fast), bd_json_peek(&exact));
+            assert_ptr_equal(fast.at, exact.at);
+            if (!bd_json_skip_number(&exact) || bd_json_peek(&exact) != ',')
+                break;
+            fast.at = ++exact.at;
+        }
+    }
+    assert_true(fast_count > 200000);
+}
+
 /* Each text ends where its memory does, for the sanitizer to watch. */
 static void a_list_that_is_cut_short_is_not_read_past_its_end(BD_UNUSED void **state)
 {
@@ -158,6 +207,7 @@ int main(void)
         cmocka_unit_test(floats_as_python_prints_them_take_the_fast_way),
         cmocka_unit_test(the_ends_of_the_range_read_as_strtof_does),
         cmocka_unit_test(only_json_numbers_are_read),
+        cmocka_unit_test(a_long_list_is_read_as_strtof_does_up_to_its_first_fault),
         cmocka_unit_test(a_list_that_is_cut_short_is_not_read_past_its_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

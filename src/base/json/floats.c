@@ -6,6 +6,8 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/util.h"
+
 #if defined(__SSE2__)
 #include <emmintrin.h>
 #elif defined(__aarch64__)
@@ -14,15 +16,14 @@
 
 enum {
     WHOLE_DIGITS = 9,
-    PLACES = 16,
-    WINDOW = 2 * PLACES,
+    PLACES = BD_FLOAT_PLACES,
+    WINDOW = BD_FLOAT_WINDOW,
     MOST_EXPONENT = 39,
     LEAST_SHORT_RUN = 8, /* after so many numbers below 10, the next are likely to be so too */
     LONGEST_NUMBER = 2 + WHOLE_DIGITS + WINDOW + sizeof "e-39,", /* what one look may read */
 };
 
-/* A mask for the values of the first n digits starts at &keep[WINDOW - n]. */
-static const int8_t keep[WINDOW + PLACES] = {[0 ... WINDOW - 1] = 0xf};
+const int8_t bd_digit_masks[WINDOW + PLACES] = {[0 ... WINDOW - 1] = 0xf};
 
 /* find_commas and find_others have a bit for each comma, or each byte that is no digit in at[0..WINDOW).
  * read_places gives the first PLACES of `count` digits as an integer, with zeros for those that are missing.
@@ -52,7 +53,7 @@ static inline uint64_t find_others(const char *at)
 
 static inline int64_t read_places(const char *at, size_t count)
 {
-    __m128i digits = load(at) & load(keep + WINDOW - count), weights = _mm_set1_epi16(10 << 8 | 1);
+    __m128i digits = load(at) & load(bd_digit_masks + WINDOW - count), weights = _mm_set1_epi16(10 << 8 | 1);
     __asm__("" : "+x"(weights)); /* or GCC makes five instructions of the product */
     __m128i twos = _mm_srli_epi16(_mm_mullo_epi16(digits, weights), 8);
     __m128i fours = _mm_madd_epi16(twos, _mm_set1_epi32(1 << 16 | 100));
@@ -86,7 +87,7 @@ static inline uint64_t find_others(const char *at)
 
 static inline int64_t read_places(const char *at, size_t count)
 {
-    uint16x8_t twos = (uint16x8_t)(load(at) & load(keep + WINDOW - count)) * (10 << 8 | 1) >> 8;
+    uint16x8_t twos = (uint16x8_t)(load(at) & load(bd_digit_masks + WINDOW - count)) * (10 << 8 | 1) >> 8;
     uint64x2_t fours = (uint64x2_t)((uint32x4_t)twos * (100 << 16 | 1) >> 16);
     uint64x2_t eights = vmlal_n_u32(fours >> 32, vmovn_u64(fours), 10000);
     return (int64_t)(eights[0] * 100000000 + eights[1]);
@@ -110,7 +111,7 @@ static inline int64_t read_places(const char *at, size_t count)
 {
     int64_t places = 0;
     for (size_t i = 0; i < PLACES; i++)
-        places = places * 10 + (at[i] & keep[WINDOW - count + i]);
+        places = places * 10 + (at[i] & bd_digit_masks[WINDOW - count + i]);
     return places;
 }
 #endif
@@ -154,11 +155,10 @@ static inline const char *apply_exponent(const char *at, double *value)
  * same float as the text does, unless it lies that near the middle of two floats. */
 static inline bool round_to_float(double value, float *out)
 {
-    const uint64_t middle = 1U << 28, margin = 1U << 17; /* a float drops the last 29 bits of a double */
     uint64_t bits;
     memcpy(&bits, &value, sizeof bits);
     *out = (float)value;
-    return ((bits + margin - middle) & (2 * middle - 1)) > 2 * margin;
+    return ((bits + BD_TIE_MARGIN - BD_TIE) & (2 * BD_TIE - 1)) > UINT64_C(2) * BD_TIE_MARGIN;
 }
 
 /* Both return where they stopped, or NULL. That is the number's end only if no digit stands there. */
@@ -254,7 +254,11 @@ size_t bd_json_f32_run(bd_json *json, float *out, size_t most)
         at += size + 1;
         if (short_count == LEAST_SHORT_RUN) {
             float *next = out + count;
-            at = read_short_run(at + (*at == ' '), last, &next, out + most);
+            at = read_short_run(at + (*at == ' '), last, &next, out + BD_MIN(most, count + LEAST_SHORT_RUN));
+            if ((size_t)(next - out) == count + LEAST_SHORT_RUN) {
+                next += bd_json_wide_run(&at, last, next, most - count - LEAST_SHORT_RUN);
+                at = read_short_run(at, last, &next, out + most);
+            }
             count = (size_t)(next - out);
             short_count = 0;
         }
