@@ -8,7 +8,7 @@ core_sources += files(
   'pool/general.c', 'pool/pool.c',
   'conv/chain.c', 'conv/conv.c', 'conv/general.c', 'conv/int8.c',
   'conv/pack.c', 'conv/taps.c', 'conv/unfold.c', 'conv/volume.c', 'conv/winograd.c',
-  'norm/groups.c', 'norm/norm.c',
+  'norm/groups.c', 'norm/norm.c', 'norm/parts.c',
   'attention/attention.c', 'attention/fused.c', 'attention/general.c', 'attention/key_window.c',
   'attention/masks.c', 'attention/relative.c', 'attention/rotary.c',
   'rnn/linear_attention.c', 'rnn/rnn.c',

@@ -5,6 +5,7 @@
 #include "core/ops/cast.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/move.h"
+#include "core/ops/permute.h"
 #include "core/profiler/record.h"
 
 static bd_status convert(const nd_array *x, const nd_array *out, nd_context *ctx)
@@ -13,6 +14,8 @@ static bd_status convert(const nd_array *x, const nd_array *out, nd_context *ctx
     if (!kernel && x->dtype != out->dtype)
         return bd_fail(ctx->err, BD_INVALID, "%s cannot be cast to %s", nd_dtype_name(x->dtype),
                        nd_dtype_name(out->dtype));
+    if (!kernel && !ctx->stream && nd_try_permute(x, out))
+        return BD_OK;
     return nd_map(kernel, &(nd_function){ND_JOB_CAST}, (const nd_array *[]){out, x}, 2, ctx);
 }
 

@@ -10,6 +10,7 @@
 #include "core/ops/move.h"
 #include "core/ops/picks.h"
 #include "core/profiler/record.h"
+#include "core/threads/yield.h"
 
 enum {
     PICKS_AT_ONCE = 512
@@ -258,13 +259,21 @@ bd_status nd_one_hot(const nd_array *indices, int axis, const nd_array *values, 
                        .out = out);
 }
 
+enum {
+    STRETCH = 1024,
+    SHORTEST_RUN_BYTES = 32, /* on average, that are worth a call */
+};
+
 /* One pass of a remap, which covers a stretch of the last mapped axis, so that memory stays bounded. */
 typedef struct remap_pass {
     const nd_array *x, *out;
     const nd_mapping *mapping;
     int last;
     int64_t first, count;
-    int64_t picks[1024];
+    bool has_long_runs;
+    bool zeroes_gaps; /* or else they are filled already */
+    int64_t picks[STRETCH];
+    uint16_t runs[STRETCH]; /* how many picks, from this one on, follow one another or are gaps */
 } remap_pass;
 
 static int64_t mapped_pick(const nd_array *x, const nd_mapping *mapping, int axis, int64_t index)
@@ -282,19 +291,54 @@ static bool has_gaps(const nd_array *x, const nd_mapping *mapping, const nd_arra
     return false;
 }
 
+/* Picks that follow one another move together, and gaps are filled with zeros. */
+static void move_runs(const remap_pass *pass, char *to, const char *from, size_t size)
+{
+    for (int64_t i = 0; i < pass->count; i += pass->runs[i]) {
+        if (pass->picks[i] != ND_NO_PICK)
+            memcpy(to + i * size, from + pass->picks[i] * size, pass->runs[i] * size);
+        else if (pass->zeroes_gaps)
+            memset(to + i * size, 0, pass->runs[i] * size);
+    }
+}
+
 static void remap_from(const remap_pass *pass, int axis, char *to, const char *from)
 {
     size_t to_size = block_size(pass->out, axis + 1);
     if (axis == pass->last) {
-        nd_take_picks(to + pass->first * to_size, from, pass->picks, pass->count, to_size);
+        if (pass->has_long_runs)
+            move_runs(pass, to + pass->first * to_size, from, to_size);
+        else
+            nd_take_picks(to + pass->first * to_size, from, pass->picks, pass->count, to_size);
         return;
     }
     size_t from_size = block_size(pass->x, axis + 1);
-    for (int64_t i = 0; i < pass->out->shape.dims[axis]; i++) {
-        int64_t pick = mapped_pick(pass->x, pass->mapping, axis, i);
-        if (pick != ND_NO_PICK)
-            remap_from(pass, axis + 1, to + i * to_size, from + pick * from_size);
+    bool is_only_pass = pass->count == pass->out->shape.dims[pass->last];
+    for (int64_t i = 0, pick = ND_NO_PICK; i < pass->out->shape.dims[axis]; i++, to += to_size) {
+        int64_t before = pick;
+        pick = mapped_pick(pass->x, pass->mapping, axis, i);
+        nd_yield();
+        if (pick != ND_NO_PICK && pick == before && is_only_pass)
+            memcpy(to, to - to_size, to_size);
+        else if (pick != ND_NO_PICK)
+            remap_from(pass, axis + 1, to, from + pick * from_size);
+        else if (pass->zeroes_gaps)
+            memset(to, 0, to_size);
     }
+}
+
+/* Lists the picks of the pass's stretch, and their runs. */
+static void list_stretch(remap_pass *pass)
+{
+    int64_t run_count = 0, next = 0;
+    for (int64_t i = pass->count - 1; i >= 0; i--) {
+        int64_t pick = pass->picks[i] = mapped_pick(pass->x, pass->mapping, pass->last, pass->first + i);
+        bool goes_on = i < pass->count - 1 && next == (pick == ND_NO_PICK ? ND_NO_PICK : pick + 1);
+        pass->runs[i] = goes_on ? pass->runs[i + 1] + 1 : 1;
+        run_count += !goes_on;
+        next = pick;
+    }
+    pass->has_long_runs = run_count * SHORTEST_RUN_BYTES <= pass->count * (int64_t)block_size(pass->out, pass->last + 1);
 }
 
 /* A device cannot ask the mapping, so the host lists the picks along one axis, and which of them are gaps. */
@@ -343,13 +387,15 @@ static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_ar
         return nd_copy(x, out, ctx);
     if (ctx->stream)
         return remap_on_device(x, mapping, mapping->axes, out, ctx);
-    if (has_gaps(x, mapping, out))
-        BD_TRY(fill_with(mapping->fill, out, ctx));
     remap_pass pass = {x, out, mapping, .last = 31 - __builtin_clz(mapping->axes)};
-    for (int64_t extent = out->shape.dims[pass.last]; pass.first < extent; pass.first += pass.count) {
-        pass.count = BD_MIN(extent - pass.first, (int64_t)BD_COUNT(pass.picks));
-        for (int64_t i = 0; i < pass.count; i++)
-            pass.picks[i] = mapped_pick(x, mapping, pass.last, pass.first + i);
+    int64_t extent = out->shape.dims[pass.last];
+    for (; pass.first < extent; pass.first += pass.count) {
+        pass.count = BD_MIN(extent - pass.first, STRETCH);
+        list_stretch(&pass);
+        pass.zeroes_gaps = pass.count == extent && pass.has_long_runs && x->dtype != ND_STRING &&
+                           (!mapping->fill || memcmp(mapping->fill, &(uint64_t){0}, nd_dtype_size(x->dtype)) == 0);
+        if (pass.first == 0 && !pass.zeroes_gaps && has_gaps(x, mapping, out))
+            BD_TRY(fill_with(mapping->fill, out, ctx));
         remap_from(&pass, 0, out->data, x->data);
     }
     return BD_OK;

@@ -123,6 +123,19 @@ static inline void repeat(char *out, size_t bytes, const char *element, size_t s
     memcpy(out + bytes - sizeof pattern, pattern, sizeof pattern);
 }
 
+/* For `bytes` >= 16. A few pixels' channels are copied sooner than a call is made. */
+static inline void copy_row(char *out, const char *x, size_t bytes)
+{
+    if (bytes > 4 * sizeof(quad)) {
+        memcpy(out, x, bytes);
+        return;
+    }
+    size_t last = bytes - sizeof(quad);
+#pragma GCC unroll 4
+    for (size_t at = 0; at < 4 * sizeof(quad); at += sizeof(quad))
+        *(quad *)(out + BD_MIN(at, last)) = *(const quad *)(x + BD_MIN(at, last));
+}
+
 static inline __attribute__((always_inline)) bool try_whole_rows(const nd_tile *tile, int64_t size)
 {
     int64_t step = tile->inner.steps[1];
@@ -135,7 +148,7 @@ static inline __attribute__((always_inline)) bool try_whole_rows(const nd_tile *
         if (step == 0)
             repeat(out, bytes, x, (size_t)size);
         else if (out != x)
-            memcpy(out, x, bytes);
+            copy_row(out, x, bytes);
     }
     return true;
 }

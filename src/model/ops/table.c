@@ -11,7 +11,7 @@
     /* nn */ X(loss) X(stateful) X(statistics)                                                               \
     X(attention) X(bert_attention) X(bert_normalization) X(conv) X(fused_attention)                 \
     X(fused_layer) X(gated_activation) X(layout) X(normalization) X(pool) X(positions) X(product)            \
-    X(self_attention) X(group_norm) X(rearrange) X(formula)                                                  \
+    X(self_attention) X(group_norm) X(rearrange) X(formula) X(join)                                          \
     /* quantized */ X(byte_layer) X(dynamic_dense) X(expanded) X(integer) X(linear_quantization)             \
     X(static_layer) X(byte_step)                                                                             \
     /* vision */ X(box) X(fold) X(warp)                                                                      \

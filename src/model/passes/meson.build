@@ -18,6 +18,7 @@ load_sources += files(
   'fourier.c',
   'group_norm.c',
   'integer_layers.c',
+  'joins.c',
   'layouts.c',
   'loop_constants.c',
   'lower.c',

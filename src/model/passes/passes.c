@@ -19,6 +19,7 @@ static const struct pass {
     {bd_lower},
     {bd_find_rank},
     {bd_name_resized_axes},
+    {bd_shrink_first},
     {bd_keep_channels_last},
     {bd_simplify},
     {bd_shrink_first},
@@ -36,6 +37,7 @@ static const struct pass {
     {bd_chain_convolutions},
     {bd_pass_bytes},
     {bd_fuse_moves},
+    {bd_join_in_place},
 };
 
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */

@@ -169,7 +169,7 @@ typedef struct move {
     bd_graph *graph, *stages;
     const bd_match *match;
     size_t count;
-    bd_value *outer[2 * BD_MAX_MATCH], *inner[2 * BD_MAX_MATCH];
+    bd_value *outer[BD_MAX_STAGE_OPERANDS + BD_MAX_MATCH], *inner[BD_MAX_STAGE_OPERANDS + BD_MAX_MATCH];
 } move;
 
 static bd_value *twin_of(const move *m, const bd_value *value)

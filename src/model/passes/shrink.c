@@ -1,4 +1,5 @@
-/* Resizes a picture of bytes before it is converted and scaled, since that mostly makes it far smaller. */
+/* Crops and resizes a picture of bytes before it is converted and scaled, since that mostly makes it far
+ * smaller. */
 #include <math.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "model/passes/layouts.h"
 
 enum {
+    ONNX_FLOAT = 1,
     SCALES = 2,
     SIZES,
     MAX_PASSED = 6, /* steps that a Resize moves ahead of */
@@ -117,8 +119,31 @@ static void move_shapes(bd_value *from, bd_value *to)
     }
 }
 
+static bool widens_bytes(const bd_node *node)
+{
+    return bd_is(node, "Cast") && node->inputs[0]->dtype == ND_U8 &&
+           bd_attr_int(node, "to", 0) == ONNX_FLOAT && has_one_reader(bd_result(node));
+}
+
+static bd_status crop_first(bd_graph *graph, bd_node *slice, bd_error *err)
+{
+    bd_node *cast = slice->inputs[0]->producer, *twin;
+    bd_value *bytes = cast->inputs[0], *floats;
+    move_shapes(bd_result(cast), bytes);
+    bd_node_set_input(slice, 0, bytes);
+    bd_node_spec spec = bd_spec_of(slice);
+    BD_TRY(bd_insert_twin(graph, slice, &spec, &twin, err));
+    spec = (bd_node_spec){
+        .name = cast->name, BD_INPUTS(bd_result(twin)), BD_ATTRIBUTES(BD_ATTR_INT("to", ONNX_FLOAT))};
+    BD_TRY(bd_insert(graph, slice, "Cast", &spec, &floats, err));
+    bd_replace(graph, slice, floats);
+    return BD_OK;
+}
+
 bd_status bd_shrink_first(bd_graph *graph, bd_node *node, bd_error *err)
 {
+    if (bd_is(node, "Slice") && widens_bytes(node->inputs[0]->producer))
+        return crop_first(graph, node, err);
     if (!bd_is_resize(node) || !is_plain(node) || node->inputs[0]->dtype != ND_F32 ||
         node->inputs[0]->rank < 0)
         return BD_OK;
@@ -137,8 +162,7 @@ bd_status bd_shrink_first(bd_graph *graph, bd_node *node, bd_error *err)
             return BD_OK;
         passed[count++] = step;
     }
-    if (!bd_is(step, "Cast") || step->inputs[0]->dtype != ND_U8 || bd_result(step)->dtype != ND_F32 ||
-        bd_attr_int(step, "to", 0) != 1 || !has_one_reader(bd_result(step)))
+    if (!widens_bytes(step))
         return BD_OK;
 
     bd_value *bytes = step->inputs[0];

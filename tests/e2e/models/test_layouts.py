@@ -99,6 +99,7 @@ def picture(name, body, steps, mode="linear", size=(9, 21), outputs="y"):
         "full": np.float32(255),
         "mean": normal(3, 1, 1),
         "ramp": normal(40),
+        "ten": ints(10),
         "bgr": ints(2, 1, 0),
     }
     text = f"""(uint8[N,H,40,3] x) => ({outputs}) {{ t = Transpose<perm=[0,3,1,2]>(x) f = Cast<to=1>(t)
@@ -245,9 +246,12 @@ CASES = [
     ),
     picture("picture_nearest", "p = Identity(f)", "Resize ChannelsFirst", "nearest", (31, 80)),
     picture(
-        "picture_scaled", "g = Gather<axis=1>(f, bgr) d = Div(g, full) p = Sub(d, mean)", r"Resize Gather .*"
+        "picture_scaled",
+        "g = Gather<axis=1>(f, bgr) d = Div(g, full) p = Sub(d, mean)",
+        "Resize ChannelsFirst Gather .*",
     ),
     picture("picture_shaded", "p = Mul(f, ramp)", r"Cast\S* (Mul )?Resize ChannelsFirst"),
+    picture("picture_cropped", "p = Slice(f, two, ten, two)", "Slice Resize ChannelsFirst"),
     picture("picture_kept", "p = Identity(f) z = Neg(f)", "Cast .*", outputs="y, z"),
 ]
 

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 
+#include "base/util.h"
+#include "core/array/layout.h"
+#include "core/array/view.h"
 #include "core/nn/common/checks.h"
 
 enum {
@@ -26,6 +29,16 @@ bd_status nd_check_window(const nd_window *window, bd_error *err)
     return check_range("a dilated window size", extent, 1, err);
 }
 
+/* How far apart an image's pixels lie, if they are dense and evenly spaced; else 0. */
+static int64_t pixel_pitch(const nd_array *image)
+{
+    int64_t channels = image->shape.dims[3];
+    nd_array firsts = nd_borrow_range(image, 3, 0, 1, 1);
+    firsts.order = ND_C;
+    int64_t pitch = nd_count(&firsts) > 1 ? nd_ews(&firsts) : channels;
+    return pitch >= channels && (image->strides[3] == 1 || channels == 1) ? pitch : 0;
+}
+
 bd_status nd_scan_from(const nd_array *x, const nd_window *window, const nd_pads *pads,
                        const nd_epilogue *epilogue, const nd_array *out, nd_scan *scan, bd_error *err)
 {
@@ -43,7 +56,11 @@ bd_status nd_scan_from(const nd_array *x, const nd_window *window, const nd_pads
     int64_t travel[2] = {to[1] * window->stride[0], to[2] * window->stride[1]};
     BD_TRY(check_range("an output size times its stride", travel, 0, err));
     *scan = (nd_scan){x->data, from[0], {from[1], from[2]}, from[3], {to[1], to[2]}, to[3], *window, *pads};
-    return nd_output_from(out, epilogue, &scan->output, err);
+    int64_t pitch = pixel_pitch(out);
+    nd_array dense = nd_borrow_as(out, &out->shape);
+    BD_TRY(nd_output_from(pitch ? &dense : out, epilogue, &scan->output, err));
+    scan->output.stride = BD_MAX(pitch, to[3]);
+    return BD_OK;
 }
 
 bd_status nd_check_channels(const nd_scan *scan, int64_t channels, int64_t out_channels, bd_error *err)

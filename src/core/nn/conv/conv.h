@@ -38,7 +38,8 @@ BD_DEFINE_AUTO(nd_conv)
 size_t nd_conv_winograd_bytes(const nd_conv *conv);
 
 /* out [images, out height, out width, out channels] = epilogue(the convolution of
- * x [images, height, width, in channels]). They must not overlap. */
+ * x [images, height, width, in channels]). They must not overlap. On the CPU, out may be
+ * some of the channels of a dense array. */
 BD_MUST_USE bd_status nd_conv_run(const nd_conv *conv, const nd_array *x, const nd_pads *pads,
                                   const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx);
 

@@ -88,7 +88,7 @@ static void scale_blocks(void *context, int64_t begin, int64_t end)
         nd_output output = {j->out + block_start(j, block), j->channels, factors + 2 * j->channels,
                             .activation = j->norm->activation};
         nd_norm_current()->scale(&(nd_scaled_rows){j->x + block_start(j, block), block_pixels(j, block),
-                                                   j->channels, factors, factors + j->channels},
+                                                   j->channels, j->channels, factors, factors + j->channels},
                                  &output);
     }
 }

@@ -16,10 +16,10 @@ typedef struct nd_norm_row {
     float *out;
 } nd_norm_row;
 
-/* Dense rows that become (x - mean) * scale, with a mean and a scale for each column. */
+/* Rows that become (x - mean) * scale, with a mean and a scale for each column. */
 typedef struct nd_scaled_rows {
     const float *x;
-    int64_t rows, columns;
+    int64_t rows, columns, stride;
     const float *mean, *scale; /* either may be NULL */
 } nd_scaled_rows;
 

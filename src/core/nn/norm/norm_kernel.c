@@ -79,7 +79,7 @@ static void measure(const float *x, int64_t rows, int64_t columns, float *moment
 VEC_INLINE void store_scaled(const nd_scaled_rows *r, const nd_output *output, limits clip, int64_t row,
                              int64_t c, int64_t left)
 {
-    vec x = vec_load_up_to(r->x + row * r->columns + c, left);
+    vec x = vec_load_up_to(r->x + row * r->stride + c, left);
     if (r->mean)
         x -= vec_load_up_to(r->mean + c, left);
     if (r->scale)

@@ -29,6 +29,7 @@ bd_status nd_pool_scan(const nd_array *x, const nd_window *window, const nd_pads
                        nd_scan *scan, bd_error *err)
 {
     BD_TRY(nd_scan_from(x, window, pads, &(nd_epilogue){0}, out, scan, err));
+    BD_TRY(nd_check_floats("the output", out, nd_count(out), err));
     if (scan->channels != scan->out_channels)
         return bd_fail(err, BD_INVALID, "pooling cannot turn %" PRId64 " channels into %" PRId64,
                        scan->channels, scan->out_channels);

@@ -46,6 +46,31 @@ VEC_INLINE void blend_items(const nd_resampling r, const void *x, bool are_bytes
     }
 }
 
+typedef float quad __attribute__((vector_size(4 * sizeof(float)), aligned(1), may_alias));
+
+/* The same for the pixels of a picture, of which a whole vector would hold many. */
+static void blend_pixels(const nd_resampling r, const float *x, int64_t begin, int64_t end, float *out)
+{
+    const float *weights = r.weights;
+    for (int64_t i = begin; i < end; i++, out += r.inner) {
+        quad sum = {0};
+        for (int64_t tap = i; tap < r.taps * r.count; tap += r.count) {
+            const float *pixel = x + r.sources[tap] * r.inner;
+            if (weights[tap] == 0)
+                continue;
+            if (__builtin_expect(r.sources[tap] < r.extent - 1, 1))
+                sum += *(const quad *)pixel * weights[tap];
+            else
+                sum += (quad){pixel[0], pixel[1], r.inner > 2 ? pixel[2] : 0, r.inner > 3 ? pixel[3] : 0} *
+                       weights[tap];
+        }
+        if (i < end - 1)
+            *(quad *)out = sum;
+        else
+            memcpy(out, &(quad){sum[0], sum[1], sum[2], sum[3]}, (size_t)r.inner * sizeof(float));
+    }
+}
+
 /* For items of one element: a vector of items at a time. Where a line is enlarged their sources lie close. */
 static void blend_elements(const nd_resampling r, const float *x, int64_t begin, int64_t end, float *out)
 {
@@ -75,8 +100,10 @@ static void resample(const nd_resampling *how, const void *x, int64_t begin, int
 {
     if (how->reads_bytes)
         blend_items(*how, x, true, begin, end, out);
-    else if (how->inner > 1)
+    else if (how->inner > 4)
         blend_items(*how, x, false, begin, end, out);
+    else if (how->inner > 1)
+        blend_pixels(*how, x, begin, end, out);
     else
         blend_elements(*how, x, begin, end, out);
 }

@@ -9,6 +9,7 @@ model_sources += files(
   'fused_attention.c',
   'group_attention.c',
   'group_norm.c',
+  'join.c',
   'layer.c',
   'layout.c',
   'loss.c',

@@ -5,10 +5,6 @@
 #include "core/ops/copy.h"
 #include "core/profiler/record.h"
 
-enum {
-    MAX_OPERANDS = 12 /* of a fused node or of one of its stages */
-};
-
 static const size_t stage_bytes = (size_t)2 << 30;
 
 static void list_operands(const bd_node *node, const nd_array *in, nd_array *operands)
@@ -25,12 +21,11 @@ typedef struct stages_cost {
 /* `values` has an entry for each value of the stages' graph. */
 static bd_status infer_stage(const bd_node *stage, nd_array *values, stages_cost *cost, bd_error *err)
 {
-    nd_array in[MAX_OPERANDS] = {0};
+    nd_array in[BD_MAX_STAGE_OPERANDS];
     size_t held = 0; /* by the largest input that is certain to have its own buffer */
     for (size_t i = 0; i < stage->input_count; i++) {
         const bd_value *input = stage->inputs[i];
-        if (input)
-            in[i] = input->is_constant ? input->constant : values[input->id];
+        in[i] = !input ? (nd_array){0} : input->is_constant ? input->constant : values[input->id];
         if (input && input->producer && !(input->producer->op->flags & BD_OP_RESHAPES) &&
             !stage->op->in_place)
             held = BD_MAX(held, nd_array_bytes(&in[i]));
@@ -56,7 +51,7 @@ static bd_status walk(const bd_node *node, const nd_array *in, nd_shape *shape, 
     BD_AUTO_FREE nd_array *values = calloc(stages->value_count, sizeof *values);
     if (!values)
         return bd_no_memory(err);
-    nd_array operands[MAX_OPERANDS];
+    nd_array operands[BD_MAX_STAGE_OPERANDS];
     list_operands(node, in, operands);
     for (size_t i = 0; i < stages->input_count; i++)
         values[stages->inputs[i]->id] = operands[i];
@@ -93,7 +88,7 @@ bd_status bd_stages_run(const bd_node *node, const nd_array *in, nd_array *out, 
 {
     if (fits && !nd_profiler_panics())
         return BD_OK;
-    nd_array operands[MAX_OPERANDS];
+    nd_array operands[BD_MAX_STAGE_OPERANDS];
     list_operands(node, in, operands);
     nd_allowance allowance = {.bytes = stage_bytes, .steps = UINT32_MAX, .work = DBL_MAX};
     nd_array result;

@@ -10,6 +10,10 @@
 
 #define BD_STAGES "stages"
 
+enum {
+    BD_MAX_STAGE_OPERANDS = 34 /* of a fused node or of one of its stages */
+};
+
 bd_infer_fn bd_stages_infer;
 bd_cost_fn bd_stages_flops;
 

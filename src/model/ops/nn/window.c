@@ -208,7 +208,5 @@ nd_array bd_image_as_2d(const nd_array *channels_last)
     const int64_t *dims = channels_last->shape.dims;
     if (channels_last->shape.rank == 5)
         return nd_borrow_as(channels_last, ND_SHAPE(dims[0], dims[1] * dims[2], dims[3], dims[4]));
-    return channels_last->shape.rank == 4
-               ? *channels_last
-               : nd_borrow_as(channels_last, ND_SHAPE(dims[0], 1, dims[1], dims[2]));
+    return channels_last->shape.rank == 4 ? *channels_last : nd_borrow_unsqueezed(channels_last, 1);
 }
