@@ -338,7 +338,8 @@ static void list_stretch(remap_pass *pass)
         run_count += !goes_on;
         next = pick;
     }
-    pass->has_long_runs = run_count * SHORTEST_RUN_BYTES <= pass->count * (int64_t)block_size(pass->out, pass->last + 1);
+    pass->has_long_runs =
+        run_count * SHORTEST_RUN_BYTES <= pass->count * (int64_t)block_size(pass->out, pass->last + 1);
 }
 
 /* A device cannot ask the mapping, so the host lists the picks along one axis, and which of them are gaps. */
@@ -392,8 +393,9 @@ static bd_status remap(const nd_array *x, const nd_mapping *mapping, const nd_ar
     for (; pass.first < extent; pass.first += pass.count) {
         pass.count = BD_MIN(extent - pass.first, STRETCH);
         list_stretch(&pass);
-        pass.zeroes_gaps = pass.count == extent && pass.has_long_runs && x->dtype != ND_STRING &&
-                           (!mapping->fill || memcmp(mapping->fill, &(uint64_t){0}, nd_dtype_size(x->dtype)) == 0);
+        pass.zeroes_gaps =
+            pass.count == extent && pass.has_long_runs && x->dtype != ND_STRING &&
+            (!mapping->fill || memcmp(mapping->fill, &(uint64_t){0}, nd_dtype_size(x->dtype)) == 0);
         if (pass.first == 0 && !pass.zeroes_gaps && has_gaps(x, mapping, out))
             BD_TRY(fill_with(mapping->fill, out, ctx));
         remap_from(&pass, 0, out->data, x->data);

@@ -4,7 +4,7 @@ foreach isa, flags : isas
 endforeach
 
 kernel_tests = {}
-foreach name : ['blockwise', 'bytes', 'images', 'int16', 'product', 'quantized', 'simd', 'transformer']
+foreach name : ['blockwise', 'bytes', 'images', 'int16', 'layouts', 'product', 'quantized', 'simd', 'transformer']
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
