@@ -210,6 +210,28 @@ static void winograd_matches_a_double_reference(BD_UNUSED void **state)
     check_conv(square_layer(1, 7, 530, 9, 1, 3, 1));
 }
 
+/* A layer of 3 by 3 on about 7 by 7 pixels for each step of the dilation. */
+static layer dilated_layer(int64_t groups, int64_t channels, int64_t gap)
+{
+    return (layer){1,
+                   {between(7 * gap, 8 * gap), BD_MAX(between(7 * gap, 9 * gap), 15)},
+                   groups * channels,
+                   groups * (groups > 1 ? 25 : 9),
+                   groups,
+                   {{3, 3}, {1, 1}, {gap, gap}},
+                   {{between(gap, 3 * gap), gap}, {gap, between(gap, 3 * gap)}}};
+}
+
+static void winograd_takes_dilations_and_groups(BD_UNUSED void **state)
+{
+    for (int64_t gap = 2; gap <= 4; gap++)
+        assert_true(check_conv(dilated_layer(1, between(8, 19), gap)) > 0);
+    assert_true(check_conv(dilated_layer(3, 27, 1)) > 0);
+    assert_true(check_conv(dilated_layer(2, 24, 2)) > 0);
+    for (int64_t side = 1; side <= 4; side++) /* too small for it, and so by taps */
+        check_conv(square_layer(2, side, 130, 9, 1, 3, 1));
+}
+
 static const float outliers[] = {NAN, INFINITY, -INFINITY, 1e9F, -9999, -1e34F};
 
 /* Gives one channel or all, of one pixel or of a rectangle, the value. */
@@ -278,6 +300,9 @@ static void an_outlier_reaches_only_the_windows_that_hold_it(BD_UNUSED void **st
                                  : random_layer(channels, channels, channels),
                        value, 1);
     }
+    for (size_t i = 0; i < BD_COUNT(outliers); i++)
+        check_outliers(dilated_layer(i % 3 == 0 ? 2 : 1, i % 3 == 1 ? 64 : 24, i % 3 == 0 ? 1 : 2),
+                       outliers[i], 1);
 }
 
 /* Padded, one image would take 160 TB. */
@@ -519,6 +544,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(narrow_groups_and_multipliers_match_a_double_reference),
         cmocka_unit_test(wide_and_dilated_depthwise_windows_match_a_double_reference),
         cmocka_unit_test(single_taps_and_lines_of_taps_match_a_double_reference),
+        cmocka_unit_test(winograd_takes_dilations_and_groups),
         cmocka_unit_test(winograd_matches_a_double_reference),
         cmocka_unit_test(an_outlier_reaches_only_the_windows_that_hold_it),
         cmocka_unit_test(a_widely_dilated_window_needs_no_padded_copy),

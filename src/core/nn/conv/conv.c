@@ -157,8 +157,8 @@ bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *e
 {
     if (scan->images * scan->out_size[0] * scan->out_size[1] == 0)
         return BD_OK;
-    if (conv->winograd.data && nd_winograd_suits_images(scan))
-        return nd_winograd_run(&conv->winograd, &conv->packed->matrix, scan, err);
+    if (conv->winograd.data && nd_winograd_suits_images(scan, conv->groups))
+        return nd_winograd_run(conv, scan, err);
     if (conv->taps || conv->is_transposed)
         return nd_convolve_by_taps(conv, scan, err);
     if (conv->method == ND_DEPTHWISE) {

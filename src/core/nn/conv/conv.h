@@ -34,6 +34,9 @@ BD_MUST_USE bd_status nd_conv_new_transposed(const nd_array *weights, const nd_w
 void nd_conv_free(nd_conv *conv);
 BD_DEFINE_AUTO(nd_conv)
 
+/* Whether float weights of this shape may get a Winograd copy. */
+bool nd_winograd_suits_groups(const nd_shape *weights, const nd_window *window, int64_t groups);
+
 /* Of the weights' Winograd copy; 0 if there is none. */
 size_t nd_conv_winograd_bytes(const nd_conv *conv);
 

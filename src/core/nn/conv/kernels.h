@@ -5,18 +5,17 @@
 #include "core/nn/conv/conv.h"
 #include "core/simd/isa.h"
 
-/* The first output of one of Winograd's tiles. */
-typedef struct nd_tile_corner {
-    int64_t image, y, x;
-} nd_tile_corner;
-
-static inline nd_tile_corner nd_tile_corner_of(const nd_scan *scan, int64_t tile)
-{
-    int64_t down = bd_ceil_div(scan->out_size[0], ND_WINOGRAD_TILE);
-    int64_t across = bd_ceil_div(scan->out_size[1], ND_WINOGRAD_TILE);
-    return (nd_tile_corner){tile / across / down, tile / across % down * ND_WINOGRAD_TILE,
-                            tile % across * ND_WINOGRAD_TILE};
-}
+/* One of Winograd's tiles, in one group. Its pixels are a dilation apart, and are counted from its first. */
+typedef struct nd_tile {
+    const float *x;
+    int64_t origin,
+        step[2]; /* in x: of the first pixel, which may be padding, and to the next down and across */
+    int64_t begin[2], end[2]; /* of the pixels that are in the image */
+    int64_t channels, out_channels;
+    int64_t position, outputs[2]; /* of its first output among the scan's, and how many it has */
+    nd_output output;             /* of the first, with strides that step across */
+    int64_t line_rows;            /* of those strides, that step down */
+} nd_tile;
 
 /* One of a transformed tile's points for each channel, then the same `stride` further on for the next. */
 typedef struct nd_points {
@@ -33,10 +32,10 @@ typedef struct nd_direct_outputs {
 typedef struct nd_winograd_kernels {
     /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
     void (*weights)(const float *taps, int64_t size, float *points);
-    /* Tiles are counted through all images. `direct_sums` is NULL, or has for each of a tile's outputs NULL
+    /* `direct_sums` is NULL, or has for each of a tile's outputs NULL
      * or the sums that replace those of the points. */
-    nd_direct_outputs (*input)(const nd_scan *scan, int64_t tile, nd_points points);
-    void (*output)(const nd_scan *scan, int64_t tile, nd_points points, const float *const *direct_sums);
+    nd_direct_outputs (*input)(const nd_tile *tile, nd_points points);
+    void (*output)(const nd_tile *tile, nd_points points, const float *const *direct_sums);
 } nd_winograd_kernels;
 
 typedef struct nd_depthwise_kernels {

@@ -26,7 +26,7 @@ static bool suits_lines(const nd_conv *conv, int64_t lanes)
     return w->stride[1] == 1 && outputs <= BD_MAX(lanes / 2, 3) && by_lines < conv->channels * taps;
 }
 
-static nd_conv_method choose_method(const nd_conv *conv, const nd_shape *weights)
+static nd_conv_method choose_method(const nd_conv *conv, const nd_shape *weights, nd_precision precision)
 {
     const nd_window *w = &conv->window;
     int64_t lanes = nd_packed_columns(1) / 2;
@@ -37,6 +37,10 @@ static nd_conv_method choose_method(const nd_conv *conv, const nd_shape *weights
         return ND_DEPTHWISE;
     if (suits_lines(conv, lanes) && !nd_winograd_suits_weights(weights, w))
         return ND_BY_LINES;
+    /* Winograd's method leaves only tiny images, in which most windows reach into the padding. */
+    if (nd_winograd_suits_groups(weights, w, conv->groups) && inputs >= 2 * MIN_TAP_CHANNELS &&
+        precision == ND_PRECISION_FP32)
+        return ND_BY_TAPS;
     bool is_dilated = (w->size[0] > 1 && w->dilation[0] > 1) || (w->size[1] > 1 && w->dilation[1] > 1);
     return conv->is_transposed || (is_dilated && inputs >= MIN_TAP_CHANNELS) ? ND_BY_TAPS : ND_BY_WINDOWS;
 }
@@ -138,19 +142,20 @@ static bd_status pack_floats(nd_conv *conv, const nd_array *weights, const nd_pa
         return nd_device_pack_conv(weights, &conv->window, conv->groups, &conv->packed->offloaded,
                                    &(nd_context){err, options->stream});
     }
-    conv->method = choose_method(conv, &weights->shape);
+    conv->method = choose_method(conv, &weights->shape, options->precision);
     if (conv->method == ND_DEPTHWISE)
         return pack_depthwise(conv, weights, err);
-    bool suits_winograd = conv->groups == 1 && !conv->is_transposed &&
-                          nd_winograd_suits_weights(&weights->shape, &conv->window);
+    bool suits_winograd =
+        !conv->is_transposed && nd_winograd_suits_groups(&weights->shape, &conv->window, conv->groups);
     nd_pack_options own = *options;
     if (suits_winograd || conv->method != ND_BY_WINDOWS)
         own.use = ND_PRESERVE;
-    if (conv->method != ND_BY_WINDOWS)
-        return pack_taps(conv, weights, &own, err);
-    BD_TRY(pack_matrices(weights, conv->groups, &own, &conv->packed, err));
-    bool beats_winograd = conv->packed->matrix.format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
-    return suits_winograd && !beats_winograd ? nd_winograd_pack(weights, &conv->winograd, err) : BD_OK;
+    BD_TRY(conv->method == ND_BY_WINDOWS ? pack_matrices(weights, conv->groups, &own, &conv->packed, err)
+                                         : pack_taps(conv, weights, &own, err));
+    const nd_format *format = (conv->taps ? conv->taps[0] : conv->packed)->matrix.format;
+    bool beats_winograd = format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
+    return suits_winograd && !beats_winograd ? nd_winograd_pack(weights, conv->groups, &conv->winograd, err)
+                                             : BD_OK;
 }
 
 static bd_status check_weights(const nd_array *weights, const nd_window *window, int64_t groups,
@@ -211,5 +216,6 @@ void nd_conv_free(nd_conv *conv)
 
 size_t nd_conv_winograd_bytes(const nd_conv *conv)
 {
-    return conv->winograd.data ? ND_WINOGRAD_POINTS * nd_matrix_bytes(&conv->winograd) : 0;
+    return conv->winograd.data ? (size_t)conv->groups * ND_WINOGRAD_POINTS * nd_matrix_bytes(&conv->winograd)
+                               : 0;
 }

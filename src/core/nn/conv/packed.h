@@ -72,11 +72,11 @@ BD_MUST_USE bd_status nd_multiply_unfolded(const nd_matrix *first, const nd_scan
 bool nd_winograd_suits_weights(const nd_shape *weights, const nd_window *window);
 
 /* Whether the copy is faster on images of this size, however many there are. */
-bool nd_winograd_suits_images(const nd_scan *scan);
+bool nd_winograd_suits_images(const nd_scan *scan, int64_t groups);
 
-/* Makes ND_WINOGRAD_POINTS matrices, one after another. On BD_OK the caller frees first->data. */
-BD_MUST_USE bd_status nd_winograd_pack(const nd_array *weights, nd_matrix *first, bd_error *err);
+/* Makes ND_WINOGRAD_POINTS matrices for each group, one after another. On BD_OK the caller frees first->data.
+ */
+BD_MUST_USE bd_status nd_winograd_pack(const nd_array *weights, int64_t groups, nd_matrix *first,
+                                       bd_error *err);
 
-/* `direct` is the same weights as a direct convolution packs them. */
-BD_MUST_USE bd_status nd_winograd_run(const nd_matrix *first, const nd_matrix *direct, const nd_scan *scan,
-                                      bd_error *err);
+BD_MUST_USE bd_status nd_winograd_run(const nd_conv *conv, const nd_scan *scan, bd_error *err);

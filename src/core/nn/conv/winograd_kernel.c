@@ -84,28 +84,31 @@ VEC_INLINE void fetch(const float *base, int64_t index)
                        2); // NOLINT(performance-no-int-to-ptr)
 }
 
-/* Up to `left` channels of the tile whose first input is `at`. With `whole`, none of it is padding.
- * Returns the largest magnitude among the corner points. */
-VEC_INLINE vec input_channels(const nd_scan *scan, nd_tile_corner at, bool whole, int64_t channel,
-                              int64_t left, nd_points points)
+VEC_INLINE bool is_inside(const nd_tile *tile, int axis, int64_t index)
 {
-    int64_t height = scan->size[0];
-    int64_t width = scan->size[1];
-    int64_t channels = scan->channels;
+    return index >= tile->begin[axis] && index < tile->end[axis];
+}
+
+/* Up to `left` channels of a tile. With `whole`, none of it is padding. Returns the largest magnitude among
+ * the corner points. */
+VEC_INLINE vec input_channels(const nd_tile *tile, bool whole, int64_t channel, int64_t left,
+                              nd_points points)
+{
+    const int64_t across = tile->step[1];
+    const unsigned columns = (1U << tile->end[1]) - (1U << tile->begin[1]);
     vec line[SIDE];
     vec half[SIDE * SIDE];
     for (int64_t y = 0; y < SIDE; y++) {
-        int64_t start = ((at.image * height + at.y + y) * width + at.x) * channels + channel;
-        uint64_t inside = (uint64_t)(at.y + y) < (uint64_t)height ? (uint64_t)width : 0;
+        int64_t start = tile->origin + y * tile->step[0] + channel;
+        unsigned inside = is_inside(tile, 0, y) ? columns : 0;
         UNROLLED
         for (int64_t x = 0; x < SIDE; x++)
-            line[x] = whole || (uint64_t)(at.x + x) < inside
-                          ? vec_load_up_to(scan->x + (start + x * channels), left)
-                          : vec_set(0);
+            line[x] =
+                whole || inside >> x & 1 ? vec_load_up_to(tile->x + (start + x * across), left) : vec_set(0);
         if (y >= SIDE - OUTPUTS) { /* the tiles above have read the other lines */
             UNROLLED
             for (int64_t x = SIDE - OUTPUTS; x < SIDE; x++)
-                fetch(scan->x, start + (x + PIXELS_AHEAD) * channels);
+                fetch(tile->x, start + (x + PIXELS_AHEAD) * across);
         }
         transform_inputs(line, half + y, SIDE);
     }
@@ -121,9 +124,9 @@ VEC_INLINE vec input_channels(const nd_scan *scan, nd_tile_corner at, bool whole
     return corners;
 }
 
-VEC_INLINE const float *pixel_at(const nd_scan *scan, int64_t image, int64_t y, int64_t x)
+VEC_INLINE const float *pixel_at(const nd_tile *tile, int64_t y, int64_t x)
 {
-    return scan->x + ((image * scan->size[0] + y) * scan->size[1] + x) * scan->channels;
+    return tile->x + (tile->origin + y * tile->step[0] + x * tile->step[1]);
 }
 
 /* Whether any channel has at least this magnitude. */
@@ -136,56 +139,50 @@ VEC_INLINE bool reaches(const float *pixel, int64_t channels, float size)
 }
 
 /* Whether each of a tile's windows holds some of the image. */
-VEC_INLINE bool windows_meet_image(const nd_scan *scan, nd_tile_corner at)
+VEC_INLINE bool windows_meet_image(const nd_tile *tile, int axis)
 {
-    return at.y > -TAPS && at.x > -TAPS &&
-           BD_MIN(at.y + OUTPUTS, scan->out_size[0] - scan->pads.before[0]) <= scan->size[0] &&
-           BD_MIN(at.x + OUTPUTS, scan->out_size[1] - scan->pads.before[1]) <= scan->size[1];
+    return tile->begin[axis] < BD_MIN(tile->end[axis], TAPS) && tile->outputs[axis] <= tile->end[axis];
 }
 
 /* The quick test of winograd_range.h, for such a tile. A window that holds a central pixel past the image's
  * end also holds the image's last. */
-VEC_INLINE bool is_plainly_in_range(const nd_scan *scan, nd_tile_corner at, vec corners)
+VEC_INLINE bool is_plainly_in_range(const nd_tile *tile, vec corners)
 {
     if (vec_any(~(corners < ND_WINOGRAD_MAX_SIZE * ND_WINOGRAD_LEAST_FACTOR)))
         return false;
     float least = vec_reduce_numbers_max(corners) * (1 / ND_WINOGRAD_LEAST_FACTOR / ND_WINOGRAD_MAX_RATIO);
-    int64_t y = BD_MIN(at.y + 2, scan->size[0] - 1), x = BD_MIN(at.x + 2, scan->size[1] - 1);
-    int64_t channels = scan->channels;
-    int64_t down = y + 1 < scan->size[0] ? scan->size[1] * channels : 0,
-            right = x + 1 < scan->size[1] ? channels : 0;
-    const float *centre = pixel_at(scan, at.image, y, x);
+    int64_t channels = tile->channels;
+    int64_t down = tile->end[0] > 3 ? tile->step[0] : 0, right = tile->end[1] > 3 ? tile->step[1] : 0;
+    const float *centre = pixel_at(tile, BD_MIN(2, tile->end[0] - 1), BD_MIN(2, tile->end[1] - 1));
     return reaches(centre, channels, least) && reaches(centre + right, channels, least) &&
            reaches(centre + down, channels, least) && reaches(centre + down + right, channels, least);
 }
 
 /* Infinite for a NaN, and 0 in the padding. */
-VEC_INLINE float pixel_size(const nd_scan *scan, int64_t image, int64_t y, int64_t x)
+VEC_INLINE float pixel_size(const nd_tile *tile, int64_t y, int64_t x)
 {
-    if (y < 0 || y >= scan->size[0] || x < 0 || x >= scan->size[1])
+    if (!is_inside(tile, 0, y) || !is_inside(tile, 1, x))
         return 0;
-    const float *pixel = pixel_at(scan, image, y, x);
+    const float *pixel = pixel_at(tile, y, x);
     vec sizes = vec_set(0);
-    for (int64_t channel = 0; channel < scan->channels; channel += VEC_LANES)
-        sizes = vec_max_nan(sizes, vec_abs(vec_load_up_to(pixel + channel, scan->channels - channel)));
+    for (int64_t channel = 0; channel < tile->channels; channel += VEC_LANES)
+        sizes = vec_max_nan(sizes, vec_abs(vec_load_up_to(pixel + channel, tile->channels - channel)));
     return vec_reduce_numbers_max(vec_select(vec_is_nan(sizes), vec_set(INFINITY), sizes));
 }
 
-static __attribute__((noinline)) nd_direct_outputs find_direct_outputs(const nd_scan *scan, nd_tile_corner at)
+static __attribute__((noinline)) nd_direct_outputs find_direct_outputs(const nd_tile *tile)
 {
     float sizes[SIDE][SIDE];
     float largest = 0;
     for (int y = 0; y < SIDE; y++) {
         for (int x = 0; x < SIDE; x++) {
-            sizes[y][x] = pixel_size(scan, at.image, at.y + y, at.x + x);
+            sizes[y][x] = pixel_size(tile, y, x);
             largest = BD_MAX(largest, sizes[y][x]);
         }
     }
-    int64_t rows = BD_MIN(scan->out_size[0] - scan->pads.before[0] - at.y, OUTPUTS);
-    int64_t columns = BD_MIN(scan->out_size[1] - scan->pads.before[1] - at.x, OUTPUTS);
     nd_direct_outputs found = {0};
-    for (int y = 0; y < rows; y++) {
-        for (int x = 0; x < columns; x++) {
+    for (int y = 0; y < tile->outputs[0]; y++) {
+        for (int x = 0; x < tile->outputs[1]; x++) {
             float own = 0;
             UNROLLED
             for (int tap = 0; tap < TAPS * TAPS; tap++)
@@ -199,22 +196,20 @@ static __attribute__((noinline)) nd_direct_outputs find_direct_outputs(const nd_
     return found;
 }
 
-static nd_direct_outputs winograd_input(const nd_scan *scan, int64_t tile, nd_points points)
+static nd_direct_outputs winograd_input(const nd_tile *shared, nd_points points)
 {
-    nd_tile_corner at = nd_tile_corner_of(scan, tile);
-    at.y -= scan->pads.before[0];
-    at.x -= scan->pads.before[1];
-    bool whole = at.y >= 0 && at.x >= 0 && at.y + SIDE <= scan->size[0] && at.x + SIDE <= scan->size[1];
+    const nd_tile own_tile = *shared, *tile = &own_tile; /* a copy that the stores cannot alias */
+    bool whole = tile->end[0] - tile->begin[0] == SIDE && tile->end[1] - tile->begin[1] == SIDE;
     vec corners = vec_set(0);
-    for (int64_t channel = 0; channel < scan->channels; channel += VEC_LANES) {
-        int64_t left = scan->channels - channel;
-        vec own = whole && left >= VEC_LANES ? input_channels(scan, at, true, channel, VEC_LANES, points)
-                                             : input_channels(scan, at, false, channel, left, points);
+    for (int64_t channel = 0; channel < tile->channels; channel += VEC_LANES) {
+        int64_t left = tile->channels - channel;
+        vec own = whole && left >= VEC_LANES ? input_channels(tile, true, channel, VEC_LANES, points)
+                                             : input_channels(tile, false, channel, left, points);
         corners = vec_max_nan(corners, own);
     }
-    if ((whole || windows_meet_image(scan, at)) && is_plainly_in_range(scan, at, corners))
+    if (windows_meet_image(tile, 0) && windows_meet_image(tile, 1) && is_plainly_in_range(tile, corners))
         return (nd_direct_outputs){0};
-    return find_direct_outputs(scan, at);
+    return find_direct_outputs(shared);
 }
 
 /* Up to `left` channels of the `rows` by `columns` outputs of a tile, in an image `width` wide. */
@@ -248,23 +243,18 @@ VEC_INLINE void output_channels(const nd_output *output, int64_t width, int64_t 
     }
 }
 
-static void winograd_output(const nd_scan *scan, int64_t tile, nd_points points,
-                            const float *const *direct_sums)
+static void winograd_output(const nd_tile *tile, nd_points points, const float *const *direct_sums)
 {
-    nd_tile_corner at = nd_tile_corner_of(scan, tile);
-    int64_t width = scan->out_size[1];
-    int64_t rows = BD_MIN(scan->out_size[0] - at.y, OUTPUTS);
-    int64_t columns = BD_MIN(width - at.x, OUTPUTS);
-    int64_t first = (at.image * scan->out_size[0] + at.y) * width + at.x;
-    const nd_output output = nd_output_at(&scan->output, first, 0);
+    const int64_t width = tile->line_rows, rows = tile->outputs[0], columns = tile->outputs[1];
+    const nd_output output = tile->output;
     int64_t channel = 0;
-    for (; !direct_sums && scan->out_channels - channel >= VEC_LANES; channel += VEC_LANES)
+    for (; !direct_sums && tile->out_channels - channel >= VEC_LANES; channel += VEC_LANES)
         output_channels(&output, width, rows, columns, channel, VEC_LANES, points, NULL);
-    for (; channel < scan->out_channels; channel += VEC_LANES)
-        output_channels(&output, width, rows, columns, channel, scan->out_channels - channel, points,
+    for (; channel < tile->out_channels; channel += VEC_LANES)
+        output_channels(&output, width, rows, columns, channel, tile->out_channels - channel, points,
                         direct_sums);
     for (int64_t y = 0; y < rows && needs_second_pass(&output.activation); y++)
-        KERNEL(nd_activate)(&scan->output, first + y * width, columns, scan->out_channels);
+        KERNEL(nd_activate)(&tile->output, y * width, columns, tile->out_channels);
 }
 
 const nd_winograd_kernels KERNEL(nd_winograd_current) = {winograd_weights, winograd_input, winograd_output};

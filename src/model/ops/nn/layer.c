@@ -88,10 +88,14 @@ static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_erro
     if (weights->shape.rank > 2 && weights->dtype != ND_F32)
         return bd_load_reserve(2 * bytes * (size_t)BD_MIN(groups, 4), err);
     int rank = weights->shape.rank;
-    if (groups == 1 && rank >= 4 && dims[rank - 2] == 3 && dims[rank - 1] == 3 && !layer->is_transposed)
+    if (rank == 2)
+        return bd_load_reserve_to_pack(bytes, use, err);
+    const bd_window *own = &((const bd_conv_layer *)node->state)->window;
+    nd_window window;
+    bd_window_as_2d(&own->sliding, &window, &(nd_pads){0});
+    if (!layer->is_transposed && nd_winograd_suits_groups(&weights->shape, &window, groups))
         return bd_load_reserve(2 * bytes + bytes / 9 * ND_WINOGRAD_POINTS, err);
-    bool in_bands = rank == 2 || (groups == 1 && rank < 5 && !layer->is_transposed &&
-                                  !bd_window_is_dilated(&((const bd_conv_layer *)node->state)->window));
+    bool in_bands = groups == 1 && rank < 5 && !layer->is_transposed && !bd_window_is_dilated(own);
     return bd_load_reserve_to_pack(bytes, in_bands ? use : ND_PRESERVE, err);
 }
 
