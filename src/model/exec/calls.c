@@ -162,7 +162,7 @@ static bd_status find_room(bd_run *run, const bd_step *step, size_t group_count,
     size_t bytes = 0;
     const bd_cell *cells = bd_run_cells(run, value);
     for (size_t m = 0; m < run->count; m++)
-        bytes += cells[m].bytes;
+        bytes += run->members[m].resolved ? cells[m].bytes : 0;
     /* A result outlives the run, and should not keep a larger buffer from the next one. */
     if (run->plan->slots[bd_slot_of(run->plan, value)].is_output)
         return nd_buffer_place(bytes, room, ctx);
@@ -179,7 +179,7 @@ static bd_status place_output(bd_run *run, const bd_step *step, size_t group_cou
     char *place = nd_buffer_data(*room);
     bd_cell *cells = bd_run_cells(run, value);
     for (size_t m = 0; m < run->count; m++)
-        if (cells[m].shape) /* and stays there if it is in no group, as its outputs are empty */
+        if (run->members[m].resolved) /* and stays there if it is in no group, as its outputs are empty */
             cells[m].data = place;
     for (size_t g = 0; g < group_count; g++) {
         FOR_MEMBERS (m, run, &run->groups[g]) {

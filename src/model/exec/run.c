@@ -133,6 +133,8 @@ static inline void find_operand(const bd_run *run, size_t member, const bd_value
         out->strides[axis] = stride;
         stride *= part.shape->dims[axis];
     }
+    if (part.strides)
+        memcpy(out->strides, part.strides, sizeof out->strides);
 }
 
 nd_array bd_run_operand(const bd_run *run, size_t member, const bd_value *value)
@@ -220,6 +222,26 @@ bd_status bd_run_accept_results(bd_run *run, size_t member, const bd_node *node,
     return take_part(&run->members[member], &run->members[member].resolved_now);
 }
 
+/* Does a step whose results are strided views. Other members may need copies, so these are in no stack, and
+ * the member takes no further part. */
+static bd_status make_views(bd_run *run, size_t m, const bd_node *node)
+{
+    bd_run_member *member = &run->members[m];
+    size_t slot = bd_slot_of(run->plan, node->inputs[0]);
+    bd_cell source = bd_run_part(run, m, slot);
+    open_outputs(run, m, node, NULL);
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i])
+            continue;
+        const bd_layout *layout = member->shapes->slots[bd_slot_of(run->plan, node->outputs[i])].layout;
+        bd_cell *cell = bd_run_cell(run, m, node->outputs[i]);
+        cell->data = (char *)source.data + layout->offset * (int64_t)nd_dtype_size(node->inputs[0]->dtype);
+        cell->strides = layout->strides;
+        cell->own = nd_buffer_retain(source.own ? source.own : run->buffers[slot]);
+    }
+    return bd_check_allowance(&member->allowance, member->held_bytes, member->work, member->error);
+}
+
 /* Works out the member's part in a step. A `compute` operator has then run already, unless the member waits
  * for a branch. */
 static bd_status enter_member(bd_run *run, size_t m, size_t index)
@@ -232,6 +254,8 @@ static bd_status enter_member(bd_run *run, size_t m, size_t index)
     if (fact->kind == BD_STEP_CACHED)
         return BD_OK;
     BD_TRY(nd_check_cancelled(&(nd_context){member->error, .is_cancelled = member->is_cancelled}));
+    if (fact->is_strided)
+        return make_views(run, m, node);
     if (run->plan->steps[index].draw)
         member->allowance.random.place = nd_random_fork(member->random_place, run->plan->steps[index].draw);
 
@@ -258,7 +282,7 @@ static inline bd_status enter_simple_step(bd_run *run, size_t m, size_t index, s
     const bd_step_fact *fact = &member->shapes->steps[index];
     if (fact->kind == BD_STEP_CACHED)
         return BD_OK;
-    if (fact->kind == BD_STEP_DYNAMIC ||
+    if (fact->kind == BD_STEP_DYNAMIC || fact->is_strided ||
         (member->is_cancelled && atomic_load_explicit(member->is_cancelled, memory_order_relaxed)))
         return enter_member(run, m, index);
     open_cell(run, m, &run->cells[slot * run->count + m], &member->shapes->slots[slot].shape,

@@ -9,7 +9,8 @@ typedef struct bd_cell {
     const nd_shape *shape; /* NULL until it is computed, and once it is freed */
     size_t bytes;
     void *data;
-    nd_buffer *own; /* a reference, if it does not lie in the slot's buffer */
+    nd_buffer *own;         /* a reference, if it does not lie in the slot's buffer */
+    const int64_t *strides; /* NULL if it is dense */
 } bd_cell;
 
 typedef struct bd_run_member {

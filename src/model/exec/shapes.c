@@ -1,5 +1,7 @@
 #include "model/exec/shapes.h"
 
+#include "model/exec/strided.h"
+
 enum {
     /* Larger values are computed by each run: they would crowd the cache, and a first look-up,
      * which may be on the event loop, would take long. */
@@ -221,6 +223,7 @@ static bd_status infer_steps(bd_shapes *shapes, const nd_array *inputs, bool rea
     for (size_t s = 0; s < plan->step_count; s++)
         if (infer_step(shapes, s, operands, err) != BD_OK)
             return bd_step_failed(&plan->steps[s], err);
+    BD_TRY(bd_find_strided_views(shapes, operands, err));
     mark_busy_steps(shapes);
     return add_up_cost(shapes, err);
 }
@@ -244,8 +247,10 @@ bd_status bd_shapes_infer(const bd_plan *plan, const nd_array *inputs, bool read
 
 void bd_shapes_release(bd_shapes *shapes)
 {
-    for (size_t slot = 0; shapes->slots && slot < shapes->plan->slot_count; slot++)
+    for (size_t slot = 0; shapes->slots && slot < shapes->plan->slot_count; slot++) {
         nd_buffer_release(shapes->slots[slot].buffer);
+        free(shapes->slots[slot].layout);
+    }
     free(shapes->slots);
     free(shapes->steps);
     free(shapes->busy_steps);

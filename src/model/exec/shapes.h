@@ -11,6 +11,7 @@ typedef struct bd_fact {
     void *data;
     nd_buffer *buffer;
     bool has_data;
+    bd_layout *layout; /* within its step's first input, if it is a strided view; else NULL */
 } bd_fact;
 
 typedef struct bd_step_fact {
@@ -18,6 +19,7 @@ typedef struct bd_step_fact {
     bd_resolved resolved; /* of a dynamic step, only what its branch tells */
     size_t branch_bytes;  /* the peak of that branch */
     bool is_estimated;    /* the step is dynamic, but its branches tell all that it takes */
+    bool is_strided;      /* its results have a `layout` */
 } bd_step_fact;
 
 typedef struct bd_shapes {

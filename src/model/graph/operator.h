@@ -33,6 +33,12 @@ typedef struct bd_stacking {
     bool broadcasts;     /* row inputs of lower rank than output 0 first get leading 1s */
 } bd_stacking;
 
+/* Where a view's elements lie, counted in elements from the first of the array that it views. */
+typedef struct bd_layout {
+    int64_t offset;
+    int64_t strides[ND_MAX_RANK];
+} bd_layout;
+
 /* One member of a ragged call. */
 typedef struct bd_member_call {
     const nd_array *in;
@@ -127,6 +133,13 @@ struct bd_operator {
     /* Optional, after `infer`: whether the one output would be input 0's elements in their order. The CPU
      * may then make it a view, and not call `run`. It is asked only if their counts are equal. */
     bool (*keeps_order)(const bd_node *node, const nd_array *in, const nd_array *out);
+    /* Optional, after `infer`: an output, which is not empty, as a view of input 0, which may have any
+     * positive strides. False if it is none. If all its readers take strides, the CPU then makes no copy. */
+    bool (*view)(const bd_node *node, const nd_array *in, const nd_array *out, size_t output,
+                 bd_layout *layout);
+    /* Optional, without `stacking`: inputs that `run` takes with any strides, and whether it likes these. */
+    uint32_t strided_inputs;
+    bool (*takes_strides)(const bd_node *node, const nd_array *in, const nd_array *out);
     /* Optional: floating-point operations, from shapes alone. Without it the operands' bytes are
      * counted, and those of constants too. */
     bd_cost_fn *flops;

@@ -1,6 +1,7 @@
 /* Recognises attention: two products around a softmax, or ONNX's operator, with the transposes, scales
  * and masks that exporters put around them. The fused node checks the shapes when it runs. */
 #include <math.h>
+#include <string.h>
 
 #include "core/nn/attention/attention.h"
 #include "model/ops/common.h"
@@ -13,7 +14,8 @@ typedef struct attention {
     bd_value *inputs[BD_ATTENTION_INPUT_COUNT];
     bd_permutation orders[3];
     int64_t divisors, axis, window[2];
-    int factors, masks;
+    int factors, masks, reshapes;
+    int64_t mask_reshapes[ND_ATTENTION_MASKS];
     bd_node *masked; /* the node that reads the first mask, and as which input */
     size_t mask_index;
     bool swaps_keys;
@@ -30,7 +32,9 @@ static bd_node *private_producer(const bd_value *value)
 /* A constant number, or what looks like one worked out from a shape. */
 static bool is_factor(const bd_value *value)
 {
-    return !isnan(bd_number(value)) || bd_producer(value, "Sqrt");
+    const bd_node *power = bd_producer(value, "Pow");
+    return !isnan(bd_number(value)) || bd_producer(value, "Sqrt") ||
+           (bd_number(bd_input(power, 1)) == -0.5F && bd_producer(bd_input(power, 0), "Cast"));
 }
 
 /* Steps back over a multiplication by a factor, if there is one. */
@@ -81,16 +85,36 @@ static void take_operand(attention *a, int which, bd_value *value)
     a->inputs[which] = value;
 }
 
+/* The inputs from `first` on are met in the reverse of their order, and there are *count so far. */
+static void put_first(bd_value **first, int *count, bd_value *value)
+{
+    for (int later = (*count)++; later > 0; later--)
+        first[later] = first[later - 1];
+    *first = value;
+}
+
+static bd_value *take_reshapes(attention *a, bd_value *scores)
+{
+    while (bd_is(private_producer(scores), "Reshape") && a->reshapes < BD_ATTENTION_MAX_RESHAPES) {
+        const bd_node *reshape = bd_take(&a->match, scores->producer);
+        put_first(&a->inputs[BD_ATTENTION_SCORE_SHAPES], &a->reshapes, reshape->inputs[1]);
+        for (int i = 0; i < a->masks; i++)
+            a->mask_reshapes[i]++;
+        scores = reshape->inputs[0];
+    }
+    return scores;
+}
+
 /* Walks from the softmax's input back to the product of queries and keys. */
 static bool take_scores(attention *a, bd_value *scores) /* NOLINT(misc-no-recursion) */
 {
+    scores = take_reshapes(a, scores);
     bd_node *sum = private_producer(scores);
     for (size_t i = 0; bd_is(sum, "Add") && a->masks < ND_ATTENTION_MASKS && i < 2; i++) {
         attention tried = *a;
-        /* The masks are met in the reverse of the order in which they are added. */
-        for (int later = tried.masks++; later > 0; later--)
-            tried.inputs[BD_ATTENTION_MASKS + later] = tried.inputs[BD_ATTENTION_MASKS + later - 1];
-        tried.inputs[BD_ATTENTION_MASKS] = bd_take(&tried.match, sum)->inputs[1 - i];
+        put_first(&tried.inputs[BD_ATTENTION_MASKS], &tried.masks, bd_take(&tried.match, sum)->inputs[1 - i]);
+        memmove(tried.mask_reshapes + 1, a->mask_reshapes, sizeof a->mask_reshapes - sizeof(int64_t));
+        tried.mask_reshapes[0] = 0;
         tried.masked = sum;
         tried.mask_index = 1 - i;
         if (take_scores(&tried, sum->inputs[i])) {
@@ -168,7 +192,8 @@ static bd_node *take_operator(attention *a, bd_node *node)
 static bd_status take_window_mask(bd_graph *graph, attention *a, bd_error *err)
 {
     bd_value *mask = bd_input(a->masked, a->mask_index);
-    if (!mask || a->masks > 1 || a->inputs[BD_ATTENTION_HIDDEN] || a->window[0] >= 0 || a->window[1] >= 0)
+    if (!mask || a->masks > 1 || a->reshapes || a->inputs[BD_ATTENTION_HIDDEN] || a->window[0] >= 0 ||
+        a->window[1] >= 0)
         return BD_OK;
     for (int which = BD_ATTENTION_Q; which < BD_ATTENTION_MASKS; which++)
         if (a->inputs[which] == mask) /* which is about to be replaced */
@@ -222,6 +247,7 @@ bd_status bd_fuse_attention(bd_graph *graph, bd_node *node, bd_error *err)
         BD_ATTR_INT("zeroed", a.zeroed),
         BD_ATTR_FLOAT("scale", a.scale),
         BD_ATTR_FLOAT("fill", a.fill),
+        BD_ATTR_INTS("mask_reshapes", a.mask_reshapes, ND_ATTENTION_MASKS),
         BD_ATTR_INTS("window", a.window, 2),
     };
     bd_node_spec spec = {.inputs = a.inputs,

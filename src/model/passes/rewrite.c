@@ -11,7 +11,7 @@
 
 enum {
     OPSET = 13,
-    MAX_ATTRIBUTES = 12,
+    MAX_ATTRIBUTES = 14,
 };
 
 static bd_status add_node(bd_graph *graph, bd_node *at, const bd_node_spec *spec, bd_node **out,

@@ -9,6 +9,7 @@
  *   zeroed                  an nd_zeroed_rows
  *   scale                   one more factor; 0 stands for 1 / sqrt(depth)
  *   fill                    what the hidden scores become
+ *   mask_reshapes           for each mask, how many of the scores' Reshapes come before it
  *   window                  how many keys a query sees before and after its own; -1 for all
  *
  * The internal operator WindowMask is one of its stages. It takes a float mask, the queries' positions, which
@@ -20,6 +21,7 @@
 
 enum {
     BD_ATTENTION_MAX_FACTORS = 3,
+    BD_ATTENTION_MAX_RESHAPES = 4,
 };
 
 /* The inputs of Attention. */
@@ -38,5 +40,9 @@ enum {
     /* torch.export transposes the keys between two Reshapes, and these are their shapes. */
     BD_ATTENTION_FLAT_KEYS,
     BD_ATTENTION_SWAPPED_KEYS,
-    BD_ATTENTION_INPUT_COUNT,
+    /* The shapes of Reshapes between the product and the softmax, in order. They cut the scores' first axis
+     * into groups to add a mask, and join it again: Swin's windows into images, or BART's heads into
+     * examples. */
+    BD_ATTENTION_SCORE_SHAPES,
+    BD_ATTENTION_INPUT_COUNT = BD_ATTENTION_SCORE_SHAPES + BD_ATTENTION_MAX_RESHAPES,
 };

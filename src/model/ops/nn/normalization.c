@@ -1,5 +1,6 @@
 /* Batch, instance, group, layer and RMS normalisation. */
 #include "core/nn/norm/norm.h"
+#include "core/ops/copy.h"
 #include "core/ops/formula.h"
 #include "model/ops/nn/shapes.h"
 #include "model/ops/nn/stages.h"
@@ -169,12 +170,24 @@ static void stack_layer(const bd_node *node, const nd_array *in, const nd_array 
         stacking->leading = in[0].shape.rank - norm.axes;
 }
 
+/* Only the kernel is sure to finish once it has begun to overwrite its input. */
+static bd_status normalize(const nd_array *x, const nd_norm *norm, const nd_array *out, nd_context *ctx)
+{
+    if (out->data != x->data ||
+        (x->dtype == ND_F32 && !norm->mean && !norm->inverse_deviation && has_row_parameters(norm, x)))
+        return nd_layer_norm(x, norm, out, ctx);
+    ND_AUTO result = {0};
+    BD_TRY(nd_empty(out->dtype, &out->shape, ND_C, &result, ctx));
+    BD_TRY(nd_layer_norm(x, norm, &result, ctx));
+    return nd_copy(&result, out, ctx);
+}
+
 static bd_status run_layer(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     nd_norm norm = describe(node, in);
     norm.mean = bd_optional_output(node, out, 1);
     norm.inverse_deviation = bd_optional_output(node, out, 2);
-    return nd_layer_norm(&in[0], &norm, &out[0], ctx);
+    return normalize(&in[0], &norm, &out[0], ctx);
 }
 
 static double fused_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
@@ -187,7 +200,7 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
     nd_norm norm = describe(node, in);
     bool fits = nd_shape_equal(&in[0].shape, &out[0].shape);
     BD_TRY(bd_stages_run(node, in, out, fits, ctx));
-    return fits ? nd_layer_norm(&in[0], &norm, &out[0], ctx) : BD_OK;
+    return fits ? normalize(&in[0], &norm, &out[0], ctx) : BD_OK;
 }
 
 #define NORM_FIELDS .dtypes = ND_FLOATS, .flags = BD_OP_KEEPS_RANK, .state_size = sizeof(norm_state)
@@ -198,11 +211,12 @@ static bd_status run_fused(const bd_node *node, const nd_array *in, nd_array *ou
     NORM_FIELDS, .attributes = "axis:i epsilon:f stash_type:i",                                              \
                  .note = "statistics are kept in the input's precision, whatever stash_type says",           \
                  .prepare = prepare_norm, .infer = infer_layer, .stacking = stack_layer,                     \
-                 .device = BD_DEVICE_STACKS, .run = run_layer
+                 .device = BD_DEVICE_STACKS, .in_place = BD_INPUT(0), .run = run_layer
 #define FUSED_FIELDS                                                                                         \
     NORM_FIELDS, .domain = BD_INTERNAL_DOMAIN, .inputs = {1, 3}, .attributes = "axis:i epsilon:f stages:g!", \
                  .prepare = prepare_norm, .infer = bd_stages_infer, .stacking = stack_layer,                 \
-                 .device = BD_DEVICE_STACKS, .scratch = fused_scratch, .run = run_fused
+                 .device = BD_DEVICE_STACKS, .scratch = fused_scratch, .in_place = BD_INPUT(0),              \
+                 .run = run_fused
 
 static const bd_operator operators[] = {
     {.name = "BatchNormalization",

@@ -39,6 +39,14 @@ static void transpose_stacking(const bd_node *node, const nd_array *in, const nd
         stacking->leading++;
 }
 
+static bool transpose_view(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED,
+                           size_t output BD_UNUSED, bd_layout *layout)
+{
+    for (int axis = 0; axis < in->shape.rank; axis++)
+        layout->strides[axis] = in->strides[source_axis(node, in->shape.rank, axis)];
+    return true;
+}
+
 static nd_array moved(const bd_node *node, const nd_array *x)
 {
     bd_move move = bd_move_of(node, &x->shape);
@@ -189,6 +197,7 @@ static const bd_operator operators[] = {
      .state_size = sizeof(bd_ints),
      .prepare = transpose_prepare,
      .infer = transpose_infer,
+     .view = transpose_view,
      .stacking = transpose_stacking,
      .keeps_order = move_keeps_order,
      .device = BD_DEVICE_LANES,

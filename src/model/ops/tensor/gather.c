@@ -54,6 +54,22 @@ static void gather_stacking(const bd_node *node, const nd_array *in, const nd_ar
         *stacking = (bd_stacking){.leading = in[1].shape.rank, .row_inputs = BD_INPUT(1)};
 }
 
+/* For one index that is known ahead. */
+static bool gather_view(const bd_node *node, const nd_array *in, const nd_array *out, size_t output BD_UNUSED,
+                        bd_layout *layout)
+{
+    if (in[1].shape.rank > 0 || !in[1].data)
+        return false;
+    int picked = axis_in(node, in);
+    int64_t index = bd_int_at(&in[1], 0), extent = in->shape.dims[picked];
+    if (index < -extent || index >= extent)
+        return false;
+    layout->offset = (index < 0 ? index + extent : index) * in->strides[picked];
+    for (int axis = 0; axis < out->shape.rank; axis++)
+        layout->strides[axis] = in->strides[axis + (axis >= picked)];
+    return true;
+}
+
 static bd_status gather_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     return nd_take(&in[0], axis_in(node, &in[0]), &in[1], &out[0], ctx);
@@ -154,7 +170,8 @@ static bd_status scatter_run(const bd_node *node, const nd_array *in, nd_array *
 
 static const bd_operator operators[] = {
     {INDEXING("Gather", 1, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_PICKS, .prepare = gather_prepare,
-     .infer = gather_infer, .stacking = gather_stacking, .device = BD_DEVICE_INDEXES, .run = gather_run},
+     .infer = gather_infer, .stacking = gather_stacking, .view = gather_view, .device = BD_DEVICE_INDEXES,
+     .run = gather_run},
     {INDEXING("GatherElements", 11, "axis:i"), .inputs = {2, 2}, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS,
      .prepare = indexing_prepare, .infer = elements_infer, .stacking = elements_stacking,
      .device = BD_DEVICE_INDEXES, .run = elements_run},

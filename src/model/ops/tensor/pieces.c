@@ -1,6 +1,12 @@
 /* Operators that join tensors, or cut pieces out of one. */
+#include <string.h>
+
 #include "core/ops/join.h"
 #include "model/ops/tensor/tensor.h"
+
+enum {
+    MAX_VIEWED_PIECES = 64 /* as each is found by counting those before it */
+};
 
 static bd_status concat_prepare(bd_node *node, bd_error *err)
 {
@@ -83,6 +89,21 @@ static bd_status split_infer(const bd_node *node, const nd_array *in, nd_array *
         return bd_fail(err, BD_INVALID, "split must hold lengths that add up to %" PRId64 ", axis %d of %s",
                        extent, axis, nd_shape_text(&in[0].shape).text);
     return BD_OK;
+}
+
+static bool split_view(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED, size_t output,
+                       bd_layout *layout)
+{
+    int axis = axis_in(node, &in[0]);
+    const nd_array *lengths = bd_input_or_attr(node, in, 1, "split");
+    int64_t extent = in[0].shape.dims[axis], start = 0;
+    if (node->output_count > MAX_VIEWED_PIECES)
+        return false;
+    for (size_t i = 0; i < output; i++)
+        start += piece_length(node, lengths, i, extent, extent - start);
+    layout->offset = start * in->strides[axis];
+    memcpy(layout->strides, in->strides, sizeof in->strides);
+    return true;
 }
 
 static bd_status split_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
@@ -187,6 +208,23 @@ static bool slice_keeps_order(const bd_node *node, const nd_array *in, const nd_
     return whole_axes.leading == in[0].shape.rank;
 }
 
+static bool slice_view(const bd_node *node, const nd_array *in, const nd_array *out BD_UNUSED,
+                       size_t output BD_UNUSED, bd_layout *layout)
+{
+    ranges slice;
+    bd_error unused;
+    if (read_ranges(node, in, &slice, &unused) != BD_OK)
+        return false;
+    memcpy(layout->strides, in->strides, sizeof in->strides);
+    for (int i = 0; i < slice.axes.count; i++) {
+        if (slice.steps.at[i] != 1)
+            return false;
+        layout->offset +=
+            first_index(&slice, i, in->shape.dims[slice.axes.at[i]]) * in->strides[slice.axes.at[i]];
+    }
+    return true;
+}
+
 static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
 {
     ranges slice;
@@ -203,8 +241,8 @@ static bd_status slice_run(const bd_node *node, const nd_array *in, nd_array *ou
 
 #define SLICE                                                                                                \
     .dtypes = ND_ANY_TYPE, .flags = BD_OP_KEEPS_RANK | BD_OP_PICKS, .infer = slice_infer,                    \
-    .stacking = slice_stacking, .keeps_order = slice_keeps_order, .device = BD_DEVICE_LANES,                 \
-    .run = slice_run
+    .stacking = slice_stacking, .view = slice_view, .keeps_order = slice_keeps_order,                        \
+    .device = BD_DEVICE_LANES, .run = slice_run
 
 static const bd_operator operators[] = {
     {.name = "Concat",
@@ -229,6 +267,7 @@ static const bd_operator operators[] = {
      .state_size = sizeof(int64_t),
      .prepare = split_prepare,
      .infer = split_infer,
+     .view = split_view,
      .stacking = stack_before_axis,
      .device = BD_DEVICE_LANES,
      .run = split_run},
