@@ -9,6 +9,8 @@ _WIDTH, _HEIGHT = 440, 340
 _LEFT, _RIGHT, _TOP, _BOTTOM = 72, 410, 34, 264
 _COLOURS = ("#0072b2", "#d55e00")
 _DASHES = {"p50": "none", "p99": "5 4"}
+_ENGINE_COLOURS = ("#555555", "#0072b2", "#d55e00", "#009e73", "#aa4499")
+_LEAST_ERROR = 1e-7
 
 
 @dataclass(frozen=True)
@@ -159,3 +161,55 @@ def timeline_plot(panels: Mapping[str, Timeline]) -> str:
     for index, (title, timeline) in enumerate(panels.items()):
         lines += [f'<g transform="translate({index * _WIDTH})">', *_timeline_panel(title, timeline), "</g>"]
     return _svg(_WIDTH * len(panels), _BOTTOM + 48, lines)
+
+
+@dataclass(frozen=True)
+class Mark:
+    engine: str
+    model: str
+    error: float
+    speed: float
+    low: float  # the speed's quartiles
+    high: float
+
+
+def speed_error_plot(marks: Sequence[Mark], baseline: str) -> str:
+    """A colour for each engine and a number for each model."""
+    left, right, top, bottom = 60, 640, 34, 400
+    logs = [math.log10(max(mark.error, _LEAST_ERROR)) for mark in marks]
+    low, high = math.floor(min(logs)), math.ceil(max(logs))
+    steps = math.ceil(2 * max(mark.high for mark in marks))
+    colours = dict(zip(dict.fromkeys(mark.engine for mark in marks), _ENGINE_COLOURS, strict=False))
+    models = list(dict.fromkeys(mark.model for mark in marks))
+
+    def x_of(log: float) -> float:
+        return left + (right - left) * (log - low) / (high - low)
+
+    def y_of(speed: float) -> float:
+        return bottom - (bottom - top) * speed / (steps / 2)
+
+    def dot(x: float, y: float, engine: str) -> str:
+        return f'<circle cx="{x:.0f}" cy="{y:.0f}" r="7" fill="{colours[engine]}" stroke="white"/>'
+
+    lines = [
+        _text((left + right) / 2, 20, f"Speed on one core, as a multiple of {baseline}"),
+        _text((left + right) / 2, bottom + 38, "error: the largest difference over the largest value"),
+    ]
+    for power in range(low, high + 1):
+        lines.append(_line([(x_of(power), top), (x_of(power), bottom)], "#ddd"))
+        lines.append(_text(x_of(power), bottom + 17, f"1e{power}" if power else "1"))
+    for speed in (step / 2 for step in range(steps + 1)):
+        lines.append(_line([(left, y_of(speed)), (right, y_of(speed))], "#888" if speed == 1 else "#ddd"))
+        lines.append(_text(left - 8, y_of(speed) + 4, f"{speed:g}x", "end"))
+    for mark, log in zip(marks, logs, strict=True):
+        x, y = x_of(log), y_of(mark.speed)
+        number = _text(x, y + 4, str(models.index(mark.model) + 1))
+        lines.append(_line([(x, y_of(mark.low)), (x, y_of(mark.high))], colours[mark.engine], 2))
+        lines += [dot(x, y, mark.engine), f'<g fill="white" font-size="10">{number}</g>']
+    for index, engine in enumerate(colours):
+        y = top + 10 + 22 * index
+        lines += [dot(right + 28, y, engine), _text(right + 42, y + 4, engine, "start")]
+    for index, model in enumerate(models, 1):
+        y = top + 14 + 22 * len(colours) + 20 * index
+        lines += [_text(right + 28, y, str(index)), _text(right + 42, y, model.replace("`", ""), "start")]
+    return _svg(right + 270, bottom + 52, lines)

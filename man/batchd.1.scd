@@ -145,6 +145,10 @@ server. Otherwise it reads a running server's profiler.
 *--count* _N_
 	Batches to measure, after one that warms up (5).
 
+*--precisions*
+	Load the _MODEL_ in each precision that this CPU has, and show the speed of each
+	and its error against fp32 instead.
+
 *--top* _N_
 	The most rows to show in a table (20).
 

@@ -122,4 +122,5 @@ def main() -> None:
         print(json.dumps([seconds, results], default=lambda array: array.tolist()), flush=True)
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -82,7 +82,7 @@ static bd_status fetch(const char *address, bd_error *err)
     return bd_hf_copy_accept(&copy, &pulled, err);
 }
 
-bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
+bd_status bd_cli_load(const char *path, nd_precision precision, bd_version **out, bd_error *err)
 {
     if (bd_hf_is_address(path))
         BD_TRY(fetch(path, err));
@@ -93,8 +93,10 @@ bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err)
     BD_AUTO_MANIFEST manifest = {0};
     BD_TRY(bd_manifest_read(&manifest, catalog.sources, NULL, err));
     BD_AUTO(bd_version) version = NULL;
-    BD_TRY(bd_version_load(&(bd_load_options){&manifest, manifest.versions.items, .warns = true}, &version,
-                           err));
+    /* Any other precision is loaded beside the default, which has given the warnings. */
+    bd_load_options options = {&manifest, manifest.versions.items, .precision = precision,
+                               .warns = precision == ND_PRECISION_FP32};
+    BD_TRY(bd_version_load(&options, &version, err));
     if (!bd_version_model(version))
         return bd_fail(err, BD_UNSUPPORTED, "%s: this command takes only a plain model", path);
     *out = BD_TAKE(version);
@@ -141,4 +143,23 @@ bd_status bd_cli_read_request(const char *path, const bd_served_model *served, b
         bd_rest_read_request(infer, &body, BD_ALL_JSON, err) != BD_OK)
         return bd_cli_name_file(path, err);
     return BD_OK;
+}
+
+/* Nobody wants the answers, so the batch is never torn. */
+bd_status bd_cli_run_copies(const bd_served_model *served, const bd_infer *infer, size_t copies,
+                            bd_error *err)
+{
+    BD_AUTO_FREE bd_request *requests = calloc(copies, sizeof *requests);
+    if (!requests)
+        return bd_no_memory(err);
+    bd_batch batch = {.runner = &served->runner};
+    for (size_t i = 0; i < copies; i++) {
+        BD_TRY(bd_request_prepare(&requests[i], served->model, infer, err));
+        bd_batch_add(&batch, &requests[i]);
+    }
+    if (bd_batch_stack(&batch) == BD_OK)
+        bd_batch_run(&batch);
+    bd_batch_notify(&batch);
+    *err = requests[0].error;
+    return err->status;
 }

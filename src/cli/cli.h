@@ -52,7 +52,7 @@ int bd_cli_exit(bd_status status, const bd_error *err);
 /* Loads the one model that MODEL names, after downloading it if need be. On BD_OK the caller owns *out, and
  * bd_version_model finds it there.
  */
-BD_MUST_USE bd_status bd_cli_load(const char *path, bd_version **out, bd_error *err);
+BD_MUST_USE bd_status bd_cli_load(const char *path, nd_precision precision, bd_version **out, bd_error *err);
 
 /* Appends a file, or standard input for "-". The second puts its name before an error, and returns the
  * status. */
@@ -62,3 +62,16 @@ bd_status bd_cli_name_file(const char *path, bd_error *err);
 /* Reads a JSON infer request from such a file. The caller releases *infer whatever happens. */
 BD_MUST_USE bd_status bd_cli_read_request(const char *path, const bd_served_model *served, bd_infer *infer,
                                           bd_error *err);
+
+/* Runs copies of an admitted request as one batch, and drops the answers. */
+BD_MUST_USE bd_status bd_cli_run_copies(const bd_served_model *served, const bd_infer *infer, size_t copies,
+                                        bd_error *err);
+
+/* `count` batches of a request, without a server. */
+typedef struct bd_offline_run {
+    const char *model, *request; /* the request may be NULL, to make one up */
+    uint64_t batch, count;
+} bd_offline_run;
+
+/* Prints a table. */
+BD_MUST_USE bd_status bd_cli_compare_precisions(const bd_offline_run *run, bd_error *err);

@@ -109,7 +109,7 @@ static bd_status print_plan(bd_model *model, const bd_infer *sample, bd_error *e
 static bd_status inspect(const char *path, bool only_request, bd_error *err)
 {
     BD_AUTO(bd_version) version = NULL;
-    BD_TRY(bd_cli_load(path, &version, err));
+    BD_TRY(bd_cli_load(path, ND_PRECISION_FP32, &version, err));
     const bd_served_model *served = bd_version_model(version);
     const bd_signature *signature = &served->contract.signature;
     if (!only_request) {

@@ -2,7 +2,7 @@ subdir('bench')
 
 cli_lib = static_library(
   'cli',
-  files('cli.c', 'inspect.c', 'main.c', 'profile.c', 'pull.c', 'run.c', 'serve.c', 'startup.c', 'top/scrape.c', 'top/top.c') + bench_sources,
+  files('cli.c', 'inspect.c', 'main.c', 'precisions.c', 'profile.c', 'pull.c', 'run.c', 'serve.c', 'startup.c', 'top/scrape.c', 'top/top.c') + bench_sources,
   c_args: version_args,
   dependencies: [server_dep, llhttp_dep],
   override_options: strict,

@@ -10,7 +10,7 @@
 
 static const char help[] =
     "Usage: batchd profile [--address ADDR] [--top N]\n"
-    "       batchd profile MODEL [REQUEST.json] [--batch N] [--count N] [--top N]\n\n"
+    "       batchd profile MODEL [REQUEST.json] [--batch N] [--count N] [--top N] [--precisions]\n\n"
     "Shows where the time goes: by node and op, with GFLOP/s, stacking and layout penalties.\n"
     "The first form reads a running server's profiler, which engine.profiler or POST /v2/profile\n"
     "turns on. The second runs a model without a server, on a made-up request unless one is given;\n"
@@ -19,12 +19,15 @@ static const char help[] =
     "      --address ADDR  the server, as [https://]HOST:PORT or unix:PATH (127.0.0.1:8000)\n"
     "      --batch N       copies of the request in a batch (4)\n"
     "      --count N       batches to measure, after one that warms up (5)\n"
+    "      --precisions    show each precision's speed and error instead\n"
     "      --top N         the most rows to show in a table (20)\n"
     "  -h, --help          show this help\n" BD_CLIENT_HELP;
 
 typedef struct options {
-    const char *address, *model, *request;
-    uint64_t batch, count, top;
+    bd_offline_run run;
+    const char *address;
+    uint64_t top;
+    bool compares;
 } options;
 
 static bd_status ask_server(const char *address, nd_profile *profile, bd_error *err)
@@ -34,39 +37,20 @@ static bd_status ask_server(const char *address, nd_profile *profile, bd_error *
     return bd_profile_read(&body, profile, err) == BD_OK ? BD_OK : bd_error_prefix(err, "%s", address);
 }
 
-/* Nobody wants the answers, so the batch is never torn. */
-static bd_status run_copies(const bd_served_model *served, const bd_infer *infer, size_t copies,
-                            bd_error *err)
-{
-    BD_AUTO_FREE bd_request *requests = calloc(copies, sizeof *requests);
-    if (!requests)
-        return bd_no_memory(err);
-    bd_batch batch = {.runner = &served->runner};
-    for (size_t i = 0; i < copies; i++) {
-        BD_TRY(bd_request_prepare(&requests[i], served->model, infer, err));
-        bd_batch_add(&batch, &requests[i]);
-    }
-    if (bd_batch_stack(&batch) == BD_OK)
-        bd_batch_run(&batch);
-    bd_batch_notify(&batch);
-    *err = requests[0].error;
-    return err->status;
-}
-
-static bd_status measure_model(const options *given, nd_profile *profile, bd_error *err)
+static bd_status measure_model(const bd_offline_run *given, nd_profile *profile, bd_error *err)
 {
     BD_AUTO(bd_version) version = NULL;
     BD_AUTO_INFER infer = {0};
-    BD_TRY(bd_cli_load(given->model, &version, err));
+    BD_TRY(bd_cli_load(given->model, ND_PRECISION_FP32, &version, err));
     const bd_served_model *served = bd_version_model(version);
     BD_TRY(given->request ? bd_cli_read_request(given->request, served, &infer, err)
                           : bd_served_model_sample(served, BD_SAMPLE_EXTENT, &infer, err));
     BD_TRY(bd_served_model_admit(served, &infer, err));
     BD_TRY(nd_workers_start(nd_workers_default_count(), err));
-    bd_status status = run_copies(served, &infer, given->batch, err);
+    bd_status status = bd_cli_run_copies(served, &infer, given->batch, err);
     nd_profiler_set_mode(ND_PROFILER_ALL);
     for (uint64_t i = 0; i < given->count && status == BD_OK; i++)
-        status = run_copies(served, &infer, given->batch, err);
+        status = bd_cli_run_copies(served, &infer, given->batch, err);
     nd_workers_stop();
     return status == BD_OK ? nd_profile_take(profile, err) : status;
 }
@@ -74,8 +58,8 @@ static bd_status measure_model(const options *given, nd_profile *profile, bd_err
 static bd_status show(const options *given, bd_error *err)
 {
     ND_AUTO_PROFILE profile = {0};
-    BD_TRY(given->model ? measure_model(given, &profile, err)
-                        : ask_server(given->address ? given->address : "127.0.0.1:8000", &profile, err));
+    BD_TRY(given->run.model ? measure_model(&given->run, &profile, err)
+                            : ask_server(given->address ? given->address : "127.0.0.1:8000", &profile, err));
     nd_profile_print(&profile, given->top, stdout);
     if (profile.mode == ND_PROFILER_DISABLED)
         puts("\nTo turn the profiler on, set engine.profiler = all, or POST {\"mode\": \"all\"} to "
@@ -86,24 +70,24 @@ static bd_status show(const options *given, bd_error *err)
 int bd_cli_profile(int argc, char **argv)
 {
     options given = {.top = 20};
-    const bd_flag flags[] = {{{.name = "address"}, .text = &given.address},
-                             {BD_COUNT_FLAG("batch", 4096), &given.batch},
-                             {BD_COUNT_FLAG("count", 1000000), &given.count},
-                             {BD_COUNT_FLAG("top", 1000000), &given.top},
-                             {{0}}};
+    const bd_flag flags[] = {
+        {{.name = "address"}, .text = &given.address},       {BD_COUNT_FLAG("batch", 4096), &given.run.batch},
+        {BD_COUNT_FLAG("count", 1000000), &given.run.count}, {BD_COUNT_FLAG("top", 1000000), &given.top},
+        {{.name = "precisions"}, .is_on = &given.compares},  {{0}}};
     int code = bd_cli_read_flags(argc, argv, flags, help);
     if (code != BD_GO_ON)
         return code;
-    given.model = optind < argc ? argv[optind++] : NULL;
-    given.request = optind < argc ? argv[optind++] : NULL;
+    given.run.model = optind < argc ? argv[optind++] : NULL;
+    given.run.request = optind < argc ? argv[optind++] : NULL;
     if (optind < argc)
         return bd_cli_misuse(argv[0], "expected at most a MODEL and a REQUEST.json");
-    if (given.model && given.address)
+    if (given.run.model && given.address)
         return bd_cli_misuse(argv[0], "expected a MODEL or --address, but got both");
-    if ((given.batch || given.count) && !given.model)
-        return bd_cli_misuse(argv[0], "--batch and --count need a MODEL");
-    given.batch = given.batch ? given.batch : 4;
-    given.count = given.count ? given.count : 5;
+    if ((given.run.batch || given.run.count || given.compares) && !given.run.model)
+        return bd_cli_misuse(argv[0], "--batch, --count and --precisions need a MODEL");
+    given.run.batch = given.run.batch ? given.run.batch : 4;
+    given.run.count = given.run.count ? given.run.count : 5;
     bd_error err;
-    return bd_cli_exit(show(&given, &err), &err);
+    return bd_cli_exit(given.compares ? bd_cli_compare_precisions(&given.run, &err) : show(&given, &err),
+                       &err);
 }

@@ -18,7 +18,7 @@ static bd_status run(const char *model_path, const char *request_path, bd_error 
 {
     BD_AUTO(bd_version) version = NULL;
     BD_AUTO_INFER infer = {0};
-    BD_TRY(bd_cli_load(model_path, &version, err));
+    BD_TRY(bd_cli_load(model_path, ND_PRECISION_FP32, &version, err));
     const bd_served_model *served = bd_version_model(version);
     BD_TRY(bd_cli_read_request(request_path, served, &infer, err));
     BD_TRY(nd_workers_start(nd_workers_default_count(), err));

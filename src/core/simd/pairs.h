@@ -23,6 +23,19 @@ VEC_INLINE vec vec_from_pairs(ivec pairs, int which)
     return vec_from_ints((ivec)((uvec)pairs << (which ? 0 : 16)) >> 16);
 }
 
+#if VEC_HAS_FAST_PAIRS
+/* The sums of lanes 0 and 1, 2 and 3 and so on: a's, then b's. */
+VEC_INLINE vec vec_add_neighbours(vec a, vec b)
+{
+#if VEC_LANES == 16
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30) +
+           __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+#else
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8);
+#endif
+}
+#endif
+
 /* ivec_dot_pairs for a long unrolled loop, in which the compiler would move the sums to the stack. `fused`
  * takes one instruction, and needs nd_isa_has_fused_pairs. */
 VEC_INLINE vec vec_add_pair_products(vec sum, vec a, vec b, bool fused)

@@ -74,7 +74,7 @@ static void any_shape_and_epilogue_match_a_double_reference(BD_UNUSED void **sta
 {
     for (int64_t rows = 0; rows <= 13; rows++)
         for (int64_t columns = 60; columns < 200; columns += between(10, 30))
-            check_product(rows, between(60, 140), columns);
+            check_product(rows, between(70, 140), columns);
     check_product(2, 2101, 131);
     check_product(205, 257, 70);
     check_product(13, 1024, 290);

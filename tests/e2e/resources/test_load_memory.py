@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from support.large_forests import FEATURES, Forest, length_prefixed
 from support.wire import wait_until
-from tools.harness import model_from_text
+from tools.harness import assert_close, model_from_text
 
 pytestmark = [pytest.mark.heavy, pytest.mark.slow]
 
@@ -195,6 +195,18 @@ def test_loading_peaks_near_what_the_model_then_holds(serve, tmp_path, name):
     x = integers(1, len(matrix), seed=99)
     expected = sum(x[:, i : i + 512] @ matrix[i : i + 512] for i in range(0, len(matrix), 512))
     np.testing.assert_array_equal(server.infer("m", {"x": x})["y"], expected * np.prod(factor))
+
+
+@pytest.mark.parametrize("name", ["raw_data", "tall", "wide", "one_convolution"])
+def test_it_peaks_no_higher_under_int16(serve, tmp_path, name):
+    model, matrix, *_ = MODELS[name]()
+    onnx.save(model, tmp_path / "m.onnx")
+
+    server = serve(tmp_path / "m.onnx", {"engine.precision": "int16"})
+
+    assert_peak_is_small(server)
+    x = integers(1, len(matrix), seed=99)
+    assert_close(server.infer("m", {"x": x}), {"y": x @ matrix}, 1e-3)
 
 
 ROWS = np.random.default_rng(1).random((200, FEATURES), "f4")

@@ -153,11 +153,25 @@ bd_status nd_conv_scan(const nd_conv *conv, const nd_array *x, const nd_pads *pa
     return nd_check_channels(scan, conv->channels, conv->out_channels, err);
 }
 
+/* Winograd's products stay float32, as its transforms would magnify their rounding. On a small image they
+ * wait for weights that are eight times as large as 16-bit ones. */
+static bool rounding_beats_winograd(const nd_conv *conv, const nd_scan *scan)
+{
+    enum {
+        MOST_OUTPUTS = 100,
+        LEAST_FILTERS = 128 * 128,
+    };
+    return conv->packed && conv->packed->matrix.format->round_rows &&
+           scan->out_size[0] * scan->out_size[1] <= MOST_OUTPUTS &&
+           conv->channels * conv->out_channels >= LEAST_FILTERS;
+}
+
 bd_status nd_conv_run_scan(const nd_conv *conv, const nd_scan *scan, bd_error *err)
 {
     if (scan->images * scan->out_size[0] * scan->out_size[1] == 0)
         return BD_OK;
-    if (conv->winograd.data && nd_winograd_suits_images(scan, conv->groups))
+    if (conv->winograd.data && nd_winograd_suits_images(scan, conv->groups) &&
+        !rounding_beats_winograd(conv, scan))
         return nd_winograd_run(conv, scan, err);
     if (conv->taps || conv->is_transposed)
         return nd_convolve_by_taps(conv, scan, err);

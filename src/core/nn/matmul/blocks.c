@@ -3,8 +3,9 @@
 #include "core/threads/yield.h"
 
 enum {
-    BLOCK_BYTES = 192 << 10, /* of a block's rows in one pass; they stay in the second-level cache */
-    LIGHT_BYTES = 256 << 10, /* of weights that stay there beside them */
+    BLOCK_BYTES = 192 << 10,   /* of a block's rows in one pass; they stay in the second-level cache */
+    ROUNDED_BYTES = 400 << 10, /* or of whole rows, rounded to 16 bits */
+    LIGHT_BYTES = 256 << 10,   /* of weights that stay there beside them */
     BLOCKS_PER_THREAD = 4,
     MIN_ROWS = 4 * ND_TILE_ROWS,     /* that make it worth reading the weights */
     GROUPED_ROWS = 8 * ND_TILE_ROWS, /* narrow groups share cache lines, which should outlast a block */
@@ -33,6 +34,8 @@ nd_blocks nd_blocks_for(const nd_matrix *matrix, int64_t groups, int64_t rows)
 
     int64_t wanted = width == 1 ? 1 : width * BLOCKS_PER_THREAD;
     int64_t most = BLOCK_BYTES / (int64_t)sizeof(float) / BD_MAX(nd_pass_depth(matrix->depth), 1);
+    if (matrix->format->round_rows)
+        most = BD_MAX(ROUNDED_BYTES / (int64_t)sizeof(int16_t) / matrix->depth, MIN_ROWS);
     most = BD_MIN(most, groups > 1 && matrix->columns <= panel_width ? GROUPED_ROWS : ND_BLOCK_ROWS);
     /* Threads that share rows each read all the weights, and the other way round: cut the larger. */
     if (rows > b.columns)

@@ -5,12 +5,10 @@
 #if VEC_HAS_FAST_PAIRS
 
 enum {
-    CACHE_LINE = 64,
-    LINE_FLOATS = CACHE_LINE / sizeof(float),
     STEPS = 4, /* of the inner loop, unrolled */
     STEPS_PER_FETCH = VEC_LANES < 16 ? 4 : 1,
-    /* With fewer, rounding each row costs more than its products save. */
-    MIN_DEPTH = 64,
+    /* With fewer, rounding each row and finishing each sum cost most of what the products save. */
+    MIN_DEPTH = 72,
     MIN_COLUMNS = 64,
     MIN_CHECKED_COLUMNS = 4 * PANEL_WIDTH,
 };
@@ -26,6 +24,15 @@ VEC_INLINE void fetch_ahead(lookahead *ahead, uintptr_t steps)
     ahead->at += steps * ahead->step;
 }
 
+/* A strip's part of one row, from rows that are `step` apart. */
+VEC_INLINE void fetch_row(lookahead *rows)
+{
+    UNROLLED
+    for (uintptr_t at = 0; at < STRIP * sizeof(float); at += CACHE_LINE)
+        __builtin_prefetch((const void *)(rows->at + at)); // NOLINT(performance-no-int-to-ptr)
+    rows->at += rows->step;
+}
+
 /* One span of a strip, for all the rows of a block. */
 typedef struct pass {
     const float *words, *scales; /* the rows' */
@@ -37,6 +44,9 @@ typedef struct pass {
     const float *column_scales;
     int64_t columns;
     lookahead ahead;
+    /* What the next tiles will need from the cache, as of row 0. All at once it would hold up the products.
+     */
+    lookahead rows_ahead[2];
 } pass;
 
 /* The constants that a tile's code is made for. */
@@ -73,12 +83,17 @@ VEC_INLINE void multiply_tile(tiling t, pass *p, int64_t row)
         sums[i / t.vectors][i % t.vectors] = vec_set(0);
     const float *words = p->words + row * SPAN_WORDS, *end = words + p->steps, *weights = p->weights;
     lookahead ahead = p->ahead;
+    lookahead rows_ahead[2] = {p->rows_ahead[0], p->rows_ahead[1]};
+    rows_ahead[0].at += (uintptr_t)row * rows_ahead[0].step;
+    rows_ahead[1].at += (uintptr_t)row * rows_ahead[1].step;
     int64_t width = t.vectors == STRIP_VECTORS ? STRIP : p->width;
     for (; t.rows == ND_TILE_ROWS && t.vectors == STRIP_VECTORS && end - words >= STEPS; words += STEPS) {
         UNROLLED
         for (int step = 0; step < STEPS; step++, weights += width) {
             if (step % STEPS_PER_FETCH == 0)
                 fetch_ahead(&ahead, STEPS_PER_FETCH);
+            if (step % 2)
+                fetch_row(&rows_ahead[step / 2]);
             add_products(t, sums, words + step, weights);
         }
     }
@@ -148,21 +163,13 @@ VEC_INLINE void finish_columns(const pass *p, int64_t row, int64_t rows, int64_t
 
 static __attribute__((noinline)) void finish_rows(const pass *p, int64_t row, int64_t rows)
 {
-    if (p->columns == STRIP) {
+    if (p->columns == STRIP)
         finish_columns(p, row, rows, 0, STRIP_VECTORS, VEC_LANES);
-        return;
-    }
-    for (int64_t column = 0; column < p->columns; column += VEC_LANES)
-        finish_columns(p, row, rows, column, 1, p->columns - column);
-}
-
-VEC_INLINE void fetch_rows(const float *data, int64_t stride, int64_t rows)
-{
-    for (; rows > 0; rows--, data += stride) {
-        UNROLLED
-        for (int column = 0; column < STRIP; column += LINE_FLOATS)
-            __builtin_prefetch(data + column);
-    }
+    else
+        for (int64_t column = 0; column < p->columns; column += VEC_LANES)
+            finish_columns(p, row, rows, column, 1, p->columns - column);
+    if (needs_second_pass(&p->output->activation))
+        KERNEL(nd_activate)(p->output, row, rows, p->columns);
 }
 
 static void multiply_pass(pass *p, int64_t rows, bool is_fused)
@@ -172,15 +179,15 @@ static void multiply_pass(pass *p, int64_t rows, bool is_fused)
     for (int64_t row = 0, height; row < rows; row += height) {
         for (height = BD_MIN(rows - row, ND_TILE_ROWS); !by_height[height];)
             height--;
-        if (output) {
-            fetch_rows(output->data + row * output->stride, output->stride, height);
-            if (output->addend)
-                fetch_rows(output->addend + row * output->addend_stride, output->addend_stride, height);
-        }
         by_height[height](p, row);
         if (output)
             finish_rows(p, row, height);
     }
+}
+
+static lookahead rows_of(const float *data, int64_t stride)
+{
+    return (lookahead){(uintptr_t)data, (uintptr_t)stride * sizeof(float)};
 }
 
 /* Leaves the sums of `columns` columns in p->sums, and finishes them if there is an output. */
@@ -199,6 +206,9 @@ static __attribute__((noinline)) void multiply_strip(const nd_block *block, pass
         p->steps = BD_MIN(w.words - done, SPAN_WORDS);
         p->is_first = done == 0;
         p->output = done + p->steps == w.words ? output : NULL;
+        p->rows_ahead[0] = p->output ? rows_of(output->data, output->stride) : rows_of(p->sums, STRIP);
+        p->rows_ahead[1] = p->output && output->addend ? rows_of(output->addend, output->addend_stride)
+                                                       : rows_of(p->words, SPAN_WORDS);
         const float *next = p->weights + p->steps * p->width;
         if (block->prefetch.bytes == 0)
             p->ahead.at = (uintptr_t)next;
@@ -248,8 +258,6 @@ static void multiply(const nd_block *block)
         p.columns = BD_MIN(block->end_column - column, STRIP);
         (has_floats ? multiply_strip_with_floats : multiply_strip)(block, &p, column, &output);
     }
-    if (needs_second_pass(&block->output.activation))
-        KERNEL(nd_activate)(&block->output, 0, block->row_count, block->end_column - block->first_column);
 }
 
 /* Rounding costs a sum about 1e-4 of the size that it would have if its terms were unrelated. A sum below

@@ -23,6 +23,8 @@ enum {
     REMAINDER_STEPS = 1 << 15, /* in one step of a rounded weight */
     STRIP_VECTORS = VEC_REGISTERS / 8,
     STRIP = STRIP_VECTORS * VEC_LANES, /* columns */
+    CACHE_LINE = 64,
+    LINE_FLOATS = CACHE_LINE / sizeof(float),
 };
 
 /* Starts a sum of squares, so that those that underflow cannot make a length too short. */

@@ -4,7 +4,7 @@
 #if VEC_HAS_FAST_PAIRS
 
 enum {
-    HALF_VECTORS = SPAN_WORDS / VEC_LANES
+    HALF_VECTORS = SPAN_WORDS / VEC_LANES,
 };
 
 /* A row whose squares come to less is too near LEAST_SQUARES. */
@@ -42,31 +42,78 @@ VEC_INLINE const float *find_span(const nd_block *block, int64_t row, int64_t fi
     return gather_span(&block->runs, start, first, length, room);
 }
 
-/* Returns the sum of the squares. */
-VEC_INLINE float round_span(const float *x, const float *sizes, int64_t length, float *words, float *scale)
+/* One span of a row times the sizes, as the two terms of each vector of words. */
+typedef vec weighed_span[HALF_VECTORS][2];
+
+/* Returns the squares, still to be added up. */
+VEC_INLINE vec weigh_span(const float *x, const float *sizes, int64_t length, weighed_span out)
 {
     int64_t half = (length + 1) / 2;
-    vec low[HALF_VECTORS], high[HALF_VECTORS];
     vec squares[2] = {vec_set(LEAST_SQUARES), vec_set(LEAST_SQUARES)};
     UNROLLED
     for (int64_t v = 0; v < HALF_VECTORS; v++) {
-        int64_t i = v * VEC_LANES, j = half + i;
-        low[v] = high[v] = vec_set(0);
-        if (i < half) {
-            low[v] = vec_load_up_to(x + i, half - i) * vec_load_up_to(sizes + i, half - i);
-            high[v] = vec_load_up_to(x + j, length - j) * vec_load_up_to(sizes + j, length - j);
-            squares[0] = vec_fma(low[v], low[v], squares[0]);
-            squares[1] = vec_fma(high[v], high[v], squares[1]);
+        if (v * VEC_LANES >= half)
+            break;
+        UNROLLED
+        for (int64_t term = 0; term < 2; term++) {
+            int64_t at = term * half + v * VEC_LANES, left = (term ? length : half) - at;
+            vec weighed = out[v][term] = vec_load_up_to(x + at, left) * vec_load_up_to(sizes + at, left);
+            squares[term] = vec_fma(weighed, weighed, squares[term]);
         }
     }
-    float sum = vec_reduce_sum(squares[0] + squares[1]), size = sqrtf(sum);
-    *scale = size * (1.0F / ROW_LENGTH);
-    vec factor = vec_set(ROW_LENGTH / size);
+    return squares[0] + squares[1];
+}
+
+/* Lane i is the sum of vector i, each in the same order. Overwrites the vectors. */
+VEC_INLINE vec sum_each(vec vectors[VEC_LANES])
+{
     UNROLLED
-    for (int64_t v = 0; v < HALF_VECTORS; v++)
-        if (v * VEC_LANES < half)
-            vec_store(words + v * VEC_LANES, (vec)vec_to_pairs(low[v], high[v], factor));
-    return sum;
+    for (int count = VEC_LANES / 2; count > 0; count /= 2) {
+        UNROLLED
+        for (int64_t i = 0; i < count; i++)
+            vectors[i] = vec_add_neighbours(vectors[2 * i], vectors[2 * i + 1]);
+    }
+    return vectors[0];
+}
+
+/* The span at `first` of up to a vector of rows. Returns the sum of each one's squares. */
+VEC_INLINE vec round_spans(const nd_block *block, int64_t row, int64_t first, int64_t length)
+{
+    const float *sizes = int16_weights_of(&block->matrix).row_sizes + first;
+    int64_t count = BD_MIN(block->row_count - row, VEC_LANES), depth = block->matrix.depth;
+    weighed_span weighed[VEC_LANES];
+    vec squares[VEC_LANES];
+    span_room room;
+    for (int64_t i = 0; i < count; i++) {
+        const float *x = find_span(block, row + i, first, length, room);
+        const float *next = first + length < depth
+                                ? x + SPAN
+                                : block->rows[BD_MIN(row + i + VEC_LANES, block->row_count - 1)];
+        UNROLLED
+        for (int64_t at = 0; at < SPAN; at += LINE_FLOATS)
+            if (at < length)
+                __builtin_prefetch(next + at);
+        squares[i] = weigh_span(x, sizes, length, weighed[i]);
+    }
+    for (int64_t i = count; i < VEC_LANES; i++)
+        squares[i] = vec_set(1);
+
+    vec sums = sum_each(squares), lengths = vec_sqrt(sums);
+    float factors[VEC_LANES];
+    vec_store(factors, (float)ROW_LENGTH / lengths);
+    int16_rows rows = int16_rows_of(block);
+    int64_t at = first / SPAN * block->row_count + row;
+    vec_store_up_to(rows.scales + at, count, lengths * (1.0F / ROW_LENGTH));
+    float *words = rows.words + at * SPAN_WORDS;
+    for (int64_t i = 0; i < count; i++, words += SPAN_WORDS) {
+        vec factor = vec_set(factors[i]);
+        UNROLLED
+        for (int64_t v = 0; v < HALF_VECTORS; v++)
+            if (v * 2 * VEC_LANES < length)
+                vec_store(words + v * VEC_LANES,
+                          (vec)vec_to_pairs(weighed[i][v][0], weighed[i][v][1], factor));
+    }
+    return sums;
 }
 
 static bool is_all_zeros(const nd_block *block, int64_t row)
@@ -94,22 +141,19 @@ void KERNEL(nd_int16_keep_floats)(const nd_block *block, int64_t row)
 
 void KERNEL(nd_int16_round_rows)(const nd_block *block)
 {
-    const float *sizes = int16_weights_of(&block->matrix).row_sizes;
-    int16_rows rows = int16_rows_of(block);
-    int64_t depth = block->matrix.depth, count = block->row_count;
-    span_room room;
-    rows.floats->count = 0;
-    for (int64_t row = 0; row < count; row++) {
-        float squares = 0;
-        int64_t first = 0, at = row;
-        for (; depth - first >= SPAN; first += SPAN, at += count)
-            squares += round_span(find_span(block, row, first, SPAN, room), sizes + first, SPAN,
-                                  rows.words + at * SPAN_WORDS, rows.scales + at);
+    int64_t depth = block->matrix.depth;
+    int16_rows_of(block).floats->count = 0;
+    for (int64_t row = 0; row < block->row_count; row += VEC_LANES) {
+        vec squares = vec_set(0);
+        int64_t first = 0;
+        for (; depth - first >= SPAN; first += SPAN)
+            squares += round_spans(block, row, first, SPAN);
         if (first < depth)
-            squares += round_span(find_span(block, row, first, depth - first, room), sizes + first,
-                                  depth - first, rows.words + at * SPAN_WORDS, rows.scales + at);
-        if (!(squares >= LEAST_ROW_SQUARES && squares < INFINITY))
-            KERNEL(nd_int16_keep_floats)(block, row);
+            squares += round_spans(block, row, first, depth - first);
+        ivec is_odd = ~((squares >= LEAST_ROW_SQUARES) & (squares < INFINITY));
+        for (int i = 0; i < VEC_LANES && vec_any(is_odd); i++)
+            if (is_odd[i])
+                KERNEL(nd_int16_keep_floats)(block, row + i);
     }
 }
 

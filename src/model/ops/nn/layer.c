@@ -77,7 +77,7 @@ static bd_status choose_use(const bd_node *node, nd_source_use *out, bd_error *e
 
 /* Channels are padded to whole panels. A convolution of bytes is rearranged first, and one of floats may be
  * kept in Winograd form too, which is made from one more copy. */
-static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_error *err)
+static bd_status reserve_to_pack(const bd_node *node, const nd_pack_options *options, bd_error *err)
 {
     const bd_layer *layer = node->state;
     const nd_array *weights = &node->inputs[BD_LAYER_WEIGHTS]->constant;
@@ -88,6 +88,10 @@ static bd_status reserve_to_pack(const bd_node *node, nd_source_use use, bd_erro
     if (weights->shape.rank > 2 && weights->dtype != ND_F32)
         return bd_load_reserve(2 * bytes * (size_t)BD_MIN(groups, 4), err);
     int rank = weights->shape.rank;
+    nd_source_use use = options->use;
+    /* 16-bit weights are made from packed floats, which are consumed in turn. */
+    if (options->precision == ND_PRECISION_INT16 && weights->dtype == ND_F32)
+        bytes += BD_MIN(bytes, ND_LEAST_CONSUMED_BYTES);
     if (rank == 2)
         return bd_load_reserve_to_pack(bytes, use, err);
     const bd_window *own = &((const bd_conv_layer *)node->state)->window;
@@ -180,7 +184,7 @@ bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *
     options.is_hidden = !holds_features(node->inputs[BD_LAYER_INPUT], &(int){FEATURE_SEARCH_NODES});
     BD_TRY(choose_use(node, &options.use, err));
     if (!layer->pack_matrix)
-        BD_TRY(reserve_to_pack(node, options.use, err));
+        BD_TRY(reserve_to_pack(node, &options, err));
     BD_TRY(pack_weights(node, &options, err));
     for (bd_use *use = node->inputs[BD_LAYER_WEIGHTS]->readers, *next; use; use = next) {
         bd_node *other = use->node;
