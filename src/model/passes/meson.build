@@ -10,6 +10,7 @@ load_sources += files(
   'channel_axes.c',
   'channels_last.c',
   'composites.c',
+  'copies.c',
   'epilogue.c',
   'fixed_extents.c',
   'fold_pads.c',

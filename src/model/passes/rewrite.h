@@ -77,9 +77,9 @@ bd_rule bd_expand_composite, bd_keep_narrow_weights, bd_simplify, bd_find_rank, 
     bd_find_fourier, bd_fold_pad, bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization,
     bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue, bd_chain_convolutions, bd_make_table, bd_pass_bytes;
 
-/* group_norm.c, joins.c, moves.c and shrink.c. */
-bd_rule bd_fuse_group_norm, bd_join_in_place, bd_fuse_moves, bd_skip_reshapes, bd_name_resized_axes,
-    bd_shrink_first;
+/* copies.c, group_norm.c, joins.c, moves.c and shrink.c. */
+bd_rule bd_skip_copies, bd_fuse_group_norm, bd_join_in_place, bd_fuse_moves, bd_skip_reshapes,
+    bd_name_resized_axes, bd_shrink_first;
 
 /* This one comes before the passes over the node's subgraph. */
 bd_rule bd_find_loop_constants;

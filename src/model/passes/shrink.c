@@ -68,6 +68,17 @@ bd_status bd_name_resized_axes(bd_graph *graph, bd_node *node, bd_error *err)
     return BD_OK;
 }
 
+/* Those that it may change. */
+static nd_axes resized_axes(const bd_node *resize)
+{
+    bd_ints axes;
+    bd_error ignored;
+    int rank = resize->inputs[0]->rank;
+    bool is_listed =
+        rank > 0 && bd_read_axes(bd_attr_array(resize, "axes"), rank, &axes, &ignored) == BD_OK && axes.count;
+    return is_listed ? bd_axes_mask(&axes) : ND_ALL_AXES;
+}
+
 static bool is_moderate(const nd_array *constant, bool divides)
 {
     const float *values = constant->data;
@@ -75,6 +86,17 @@ static bool is_moderate(const nd_array *constant, bool divides)
         if (!(fabsf(divides ? 1 / values[i] : values[i]) <= largest_constant))
             return false;
     return true;
+}
+
+static bool slices_other_axes(const bd_node *slice, nd_axes resized, int rank)
+{
+    bd_ints axes;
+    bd_error ignored;
+    for (size_t i = 1; i < slice->input_count; i++)
+        if (slice->inputs[i] && !slice->inputs[i]->is_constant)
+            return false;
+    return bd_input(slice, 3) && bd_read_axes(bd_node_constant(slice, 3), rank, &axes, &ignored) == BD_OK &&
+           !(bd_axes_mask(&axes) & resized);
 }
 
 /* Whether it gives the same after a Resize of those axes as before it. The weights of a Resize add up to 1,
@@ -87,6 +109,8 @@ static bool commutes(const bd_node *node, nd_axes resized, int rank, bool *keeps
     *keeps_shape = false;
     if (!other || node->inputs[0]->rank != rank)
         return false;
+    if (bd_is(node, "Slice"))
+        return slices_other_axes(node, resized, rank);
     if (bd_is(node, "Gather"))
         return other->shape.rank == 1 &&
                bd_axis(bd_attr_int(node, "axis", 0), rank, &axis, &ignored) == BD_OK &&
@@ -125,6 +149,13 @@ static bool widens_bytes(const bd_node *node)
            bd_attr_int(node, "to", 0) == ONNX_FLOAT && has_one_reader(bd_result(node));
 }
 
+/* Whether a Slice only picks channels, which is best left until the picture is small. */
+static bool keeps_pixels(const bd_node *slice)
+{
+    const bd_node *resize = bd_value_only_reader(bd_result(slice));
+    return bd_is_resize(resize) && commutes(slice, resized_axes(resize), slice->inputs[0]->rank, &(bool){0});
+}
+
 static bd_status crop_first(bd_graph *graph, bd_node *slice, bd_error *err)
 {
     bd_node *cast = slice->inputs[0]->producer, *twin;
@@ -142,16 +173,13 @@ static bd_status crop_first(bd_graph *graph, bd_node *slice, bd_error *err)
 
 bd_status bd_shrink_first(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    if (bd_is(node, "Slice") && widens_bytes(node->inputs[0]->producer))
+    if (bd_is(node, "Slice") && widens_bytes(node->inputs[0]->producer) && !keeps_pixels(node))
         return crop_first(graph, node, err);
     if (!bd_is_resize(node) || !is_plain(node) || node->inputs[0]->dtype != ND_F32 ||
         node->inputs[0]->rank < 0)
         return BD_OK;
     int rank = node->inputs[0]->rank;
-    bd_ints axes;
-    bd_error ignored;
-    bool is_listed = bd_read_axes(bd_attr_array(node, "axes"), rank, &axes, &ignored) == BD_OK && axes.count;
-    nd_axes resized = is_listed ? bd_axes_mask(&axes) : ND_ALL_AXES;
+    nd_axes resized = resized_axes(node);
     bd_node *passed[MAX_PASSED], *step = node->inputs[0]->producer;
     size_t count = 0;
     bool keeps_shape, is_shape_read = false;
@@ -177,12 +205,12 @@ bd_status bd_shrink_first(bd_graph *graph, bd_node *node, bd_error *err)
     while (count > 0) {
         step = passed[--count];
         move_shapes(bd_result(step), bytes);
-        spec = (bd_node_spec){step->op,
-                              step->name,
-                              step->opset,
-                              BD_INPUTS(bd_result(twin), step->inputs[1]),
-                              BD_ATTRIBUTES_OF(step),
-                              .output_count = 1};
+        bd_node_set_input(step, 0, bd_result(twin));
+        spec = bd_spec_of(step);
+        spec.op = step->op;
+        spec.name = step->name;
+        spec.opset = step->opset;
+        spec.output_count = 1;
         BD_TRY(bd_graph_add_node(graph, node, &spec, &twin, err));
     }
     bd_replace(graph, node, bd_result(twin));

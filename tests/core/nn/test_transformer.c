@@ -25,8 +25,8 @@ static void check_norm_row(const nd_norm *norm, const nd_array *x, const nd_arra
 
 static void norms_match_a_double_reference_also_in_place(BD_UNUSED void **state)
 {
-    for (int64_t length = 1; length < 200; length++) {
-        GUARDED x = noise(ND_F32, ND_SHAPE(3, 1, length));
+    for (int64_t length = 1; length < 330; length++) {
+        GUARDED x = noise(ND_F32, ND_SHAPE(6, 1, length));
         GUARDED scale = noise(ND_F32, ND_SHAPE(length));
         GUARDED bias = noise(ND_F32, ND_SHAPE(length));
         GUARDED out = blank(ND_F32, &x.shape);
@@ -35,9 +35,11 @@ static void norms_match_a_double_reference_also_in_place(BD_UNUSED void **state)
 
         assert_ok(nd_layer_norm(&x, &norm, &out, ND_HOST(&err)), err);
 
-        for (int64_t row = 0; row < 3; row++)
+        for (int64_t row = 0; row < 6; row++)
             check_norm_row(&norm, &x, &out, row);
-        assert_ok(nd_layer_norm(&x, &norm, &x, ND_HOST(&err)), err);
+        nd_array first = part_of(&x, 0, 1), rest = part_of(&x, 1, 5);
+        assert_ok(nd_layer_norm(&first, &norm, &first, ND_HOST(&err)), err);
+        assert_ok(nd_layer_norm(&rest, &norm, &rest, ND_HOST(&err)), err);
         assert_same_bits(&x, &out);
     }
 }

@@ -100,6 +100,9 @@ def picture(name, body, steps, mode="linear", size=(9, 21), outputs="y"):
         "mean": normal(3, 1, 1),
         "ramp": normal(40),
         "ten": ints(10),
+        "one": ints(1),
+        "back": ints(-1),
+        "past": ints(-END),
         "bgr": ints(2, 1, 0),
     }
     text = f"""(uint8[N,H,40,3] x) => ({outputs}) {{ t = Transpose<perm=[0,3,1,2]>(x) f = Cast<to=1>(t)
@@ -231,6 +234,26 @@ CASES = [
     ),
     *(
         planned(
+            f"two_slices_{axis}",
+            "(float[N,H,9] x) => (y) { a = Slice(x, one, end, last, two) y = Slice(a, last, one, axis, last) }",
+            {"one": ints(1), "two": ints(2), "last": ints(-1), "end": ints(END), "axis": ints(axis)},
+            [{"x": normal(2, 5, 9)}, {"x": normal(1, 3, 9)}],
+            steps,
+        )
+        for axis, steps in [(1, "Slice"), (2, "Slice Slice")]
+    ),
+    *(
+        planned(
+            f"expanded_for_{other}",
+            f"(float[N,1] x, float[N,5] z) => (y) {{ s = Shape(z) e = Expand(x, s) y = Div({other}, e) }}",
+            {},
+            [{"x": normal(rows, 1), "z": normal(rows, 5)} for rows in (1, 2)],
+            steps,
+        )
+        for other, steps in [("z", "Div"), ("x", "Expand Div")]
+    ),
+    *(
+        planned(
             f"flattened_norm_{axis}",
             f"""(float[N,1,12] x) => (y) {{ p = MatMul(x, w) f = Flatten<axis={axis}>(p)
                 n = BatchNormalization(f, g, b, b, spread) s = Shape(p) y = Reshape(n, s) }}""",
@@ -252,6 +275,7 @@ CASES = [
     ),
     picture("picture_shaded", "p = Mul(f, ramp)", r"Cast\S* (Mul )?Resize ChannelsFirst"),
     picture("picture_cropped", "p = Slice(f, two, ten, two)", "Slice Resize ChannelsFirst"),
+    picture("picture_flipped", "p = Slice(f, back, past, one, back)", "Resize Slice ChannelsFirst"),
     picture("picture_kept", "p = Identity(f) z = Neg(f)", "Cast .*", outputs="y, z"),
 ]
 

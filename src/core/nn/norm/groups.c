@@ -121,8 +121,8 @@ static bd_status run_kernels(const nd_array *x, const nd_group_norm *norm, const
 }
 
 /* For a device, and for groups that cut through channels. */
-static bd_status run_on_planes(const nd_array *x, const nd_group_norm *norm, const nd_array *out,
-                               nd_context *ctx)
+__attribute__((cold, noinline)) static bd_status run_on_planes(const nd_array *x, const nd_group_norm *norm,
+                                                               const nd_array *out, nd_context *ctx)
 {
     job j = job_for(x);
     int64_t images = x->shape.dims[0], size = j.pixels * j.channels, scales = nd_count(norm->scale);

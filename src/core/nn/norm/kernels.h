@@ -24,7 +24,8 @@ typedef struct nd_scaled_rows {
 } nd_scaled_rows;
 
 typedef struct nd_norm_kernels {
-    void (*normalize)(const nd_norm_row *row);
+    /* `count` rows that follow one another. */
+    void (*normalize)(const nd_norm_row *first, int64_t count);
     /* Gives each column's mean, and then each one's sum of squares about that. */
     void (*measure)(const float *x, int64_t rows, int64_t columns, float *moments);
     /* The output has a bias if there is a scale, and no addend. It may be x. */

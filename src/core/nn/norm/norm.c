@@ -70,14 +70,10 @@ static bd_status standardize(const nd_array *x, const nd_norm *norm, const nd_ar
 
 static void normalize_rows(void *context, int64_t begin, int64_t end)
 {
-    const nd_norm_row *first = context;
-    const nd_norm_kernels *kernels = nd_norm_current();
-    nd_norm_row row = *first;
-    for (int64_t at = begin * row.length; at < end * row.length; at += row.length) {
-        row.x = first->x + at;
-        row.out = first->out + at;
-        kernels->normalize(&row);
-    }
+    nd_norm_row first = *(const nd_norm_row *)context;
+    first.x += begin * first.length;
+    first.out += begin * first.length;
+    nd_norm_current()->normalize(&first, end - begin);
 }
 
 static bd_status run_on_device(const nd_array *x, int64_t length, const nd_norm *norm, const nd_array *out,

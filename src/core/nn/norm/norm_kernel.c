@@ -1,8 +1,10 @@
 #include "core/nn/common/kernel.h"
 #include "core/nn/norm/kernels.h"
+#include "core/simd/quads.h"
 
 enum {
-    CHAINS = 4 /* independent sums, so that no addition waits for the one before */
+    CHAINS = 4, /* independent sums, so that no addition waits for the one before */
+    LONGEST_SHORT_ROW = 256,
 };
 
 /* The mean of x - centre, or of its square. */
@@ -31,11 +33,8 @@ VEC_INLINE void store_normal(const nd_norm_row *r, float mean, float factor, int
     vec_store_up_to(r->out + i, left, vec_fma((vec_load_up_to(r->x + i, left) - mean) * factor, scale, bias));
 }
 
-static void normalize(const nd_norm_row *row)
+static void store_row(const nd_norm_row r, float mean, float factor)
 {
-    const nd_norm_row r = *row; /* a copy that the stores cannot alias */
-    float mean = r.rms ? 0 : mean_of(r.x, r.length, 0, false);
-    float factor = 1 / sqrtf(mean_of(r.x, r.length, mean, true) + r.epsilon);
     int64_t i = 0;
     for (; r.scale && r.bias && r.length - i >= PANEL_WIDTH; i += PANEL_WIDTH) {
         __builtin_prefetch(r.x + r.length + i); /* the next row */
@@ -45,6 +44,59 @@ static void normalize(const nd_norm_row *row)
     }
     for (; i < r.length; i += VEC_LANES)
         store_normal(&r, mean, factor, i, r.length - i);
+}
+
+/* As mean_of for four rows, whose results are the first four lanes. */
+VEC_INLINE vec means_of(const float *const rows[CHAINS], int64_t length, vec centres, bool squared)
+{
+    vec sums[CHAINS] = {0};
+    for (int64_t i = 0; i < length; i += VEC_LANES) {
+        ivec past = ~vec_first_lanes((size_t)(length - i));
+        UNROLLED
+        for (int row = 0; row < CHAINS; row++) {
+            vec x = vec_load_up_to(rows[row] + i, length - i), d = vec_zero_where(past, x - centres[row]);
+            sums[row] = squared ? vec_fma(d, d, sums[row]) : sums[row] + x;
+        }
+    }
+    return vec_reduce_four_sums(sums) / (float)length;
+}
+
+/* A short row by itself would mostly wait for its sums, its root and its divisions. */
+static void normalize_short(const nd_norm_row r, int64_t count)
+{
+    for (int64_t first = 0; first < count; first += CHAINS) {
+        const float *rows[CHAINS];
+        UNROLLED
+        for (int row = 0; row < CHAINS; row++)
+            rows[row] = r.x + BD_MIN(first + row, count - 1) * r.length;
+        vec means = r.rms ? vec_set(0) : means_of(rows, r.length, vec_set(0), false);
+        vec factors = 1 / vec_sqrt(means_of(rows, r.length, means, true) + r.epsilon);
+        for (int64_t i = 0; i < r.length; i += VEC_LANES) {
+            int64_t left = r.length - i;
+            vec scale = r.scale ? vec_load_up_to(r.scale + i, left) : vec_set(1), results[CHAINS];
+            vec bias = r.bias ? vec_load_up_to(r.bias + i, left) : vec_set(0);
+            UNROLLED
+            for (int row = 0; row < CHAINS; row++)
+                results[row] =
+                    vec_fma((vec_load_up_to(rows[row] + i, left) - means[row]) * factors[row], scale, bias);
+            UNROLLED
+            for (int row = 0; row < CHAINS; row++)
+                vec_store_up_to(r.out + (rows[row] - r.x) + i, left, results[row]);
+        }
+    }
+}
+
+static void normalize(const nd_norm_row *first, int64_t count)
+{
+    nd_norm_row r = *first; /* a copy that the stores cannot alias */
+    if (r.length <= LONGEST_SHORT_ROW) {
+        normalize_short(r, count);
+        return;
+    }
+    for (; count > 0; count--, r.x += r.length, r.out += r.length) {
+        float mean = r.rms ? 0 : mean_of(r.x, r.length, 0, false);
+        store_row(r, mean, 1 / sqrtf(mean_of(r.x, r.length, mean, true) + r.epsilon));
+    }
 }
 
 /* The sum down some columns of x - centre, or of its square. */
