@@ -7,7 +7,7 @@
 static void check_norm_row(const nd_norm *norm, const nd_array *x, const nd_array *out, int64_t row)
 {
     int64_t length = x->strides[0];
-    double values[200];
+    double values[330];
     double mean = 0;
     double variance = 0;
     for (int64_t i = 0, at = row * length; i < length; i++, at++) {
