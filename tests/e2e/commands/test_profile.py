@@ -126,7 +126,12 @@ def test_the_command_shows_a_running_servers_figures(serve):
     assert re.search(r" 7  transform / log$", dashboard, re.MULTILINE)
 
 
-def test_the_command_profiles_a_model_on_a_made_up_request(model_file):
+def test_the_command_profiles_a_model_on_a_made_up_request(model_file, tmp_path):
+    model = onnx.load(model_file)
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3  # one row would need no transposing
+    model_file = tmp_path / "m.onnx"
+    onnx.save(model, model_file)
+
     dashboard = run_batchd("profile", model_file, "--batch", 6, "--count", 2).stdout
 
     assert re.search(r" 2 +\d+\.\d  yes +MatMul", line_of(dashboard, "m: product"))

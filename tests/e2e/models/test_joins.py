@@ -112,7 +112,8 @@ def test_a_panic_mode_changes_no_bit(suite):
 
 
 def test_parts_that_disagree_are_refused(serve):
-    text = "(float[1,2,H,4] x, float[1,2,G,4] z) => (y) { a = Conv(x, w) b = Conv(z, w) y = Concat<axis=1>(a, b) }"
+    text = """(float[1,2,H,4] x, float[1,2,G,4] z) => (y) {
+        a = Conv(x, w) b = Conv(z, w) y = Concat<axis=1>(a, b) }"""
     server = serve({"m": model_from_text(text, {"w": normal(3, 2, 1, 1)})})
 
     with pytest.raises(InferError, match=r"400: .*cannot join"):

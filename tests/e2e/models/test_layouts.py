@@ -235,7 +235,8 @@ CASES = [
     *(
         planned(
             f"two_slices_{axis}",
-            "(float[N,H,9] x) => (y) { a = Slice(x, one, end, last, two) y = Slice(a, last, one, axis, last) }",
+            """(float[N,H,9] x) => (y) {
+                a = Slice(x, one, end, last, two) y = Slice(a, last, one, axis, last) }""",
             {"one": ints(1), "two": ints(2), "last": ints(-1), "end": ints(END), "axis": ints(axis)},
             [{"x": normal(2, 5, 9)}, {"x": normal(1, 3, 9)}],
             steps,

@@ -1,6 +1,7 @@
 #include "core/nn/common/kernel.h"
 #include "core/nn/resize/kernels.h"
 #include "core/simd/lookup.h"
+#include "core/simd/quads.h"
 
 enum {
     LOOKED_UP = 16 /* elements that vec_look_up reaches */
@@ -45,8 +46,6 @@ VEC_INLINE void blend_items(const nd_resampling r, const void *x, bool are_bytes
         }
     }
 }
-
-typedef float quad __attribute__((vector_size(4 * sizeof(float)), aligned(1), may_alias));
 
 /* The same for the pixels of a picture, of which a whole vector would hold many. */
 static void blend_pixels(const nd_resampling r, const float *x, int64_t begin, int64_t end, float *out)

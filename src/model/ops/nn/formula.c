@@ -36,6 +36,7 @@ static const bd_operator operators[] = {
      .infer = bd_stages_infer,
      BD_BROADCASTING_FIELDS(ALL),
      .scratch = formula_scratch,
+     .device = BD_DEVICE_UNFUSED,
      .run = formula_run},
 };
 BD_OPERATOR_FAMILY(bd_formula_family, operators);

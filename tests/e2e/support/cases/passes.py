@@ -218,6 +218,17 @@ LAYOUTS = [
         "p = Conv(x, k2) m = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(p) y = Sub(m, p)",
         "Conv MaxPool Sub",
     ),
+    images(
+        "instance_norm",
+        "p = Conv(x, k1) n = InstanceNormalization(p, g, b) y = Relu(n)",
+        "Conv InstanceNormalization+Relu",
+    ),
+    images(
+        "padded_and_sliced",
+        'p = Conv(x, k1) e = Pad<mode="edge">(p, margins) s = Slice(e, second, last, last) y = Conv(s, k2)',
+        "Conv Pad Slice Conv",
+        constants={"margins": np.array([0, 0, 1, 0, 0, 0, 0, 2])},
+    ),
     images("chain_leaves_winograd", f"p = {CONV}(x, k) y = {DEPTHWISE}(p, filters)", "Conv Conv"),
     images(
         "chain_residual_broadcasts",
