@@ -1,5 +1,6 @@
 """Fixtures of the black-box tests. tools/harness has the server, the client and the comparisons."""
 
+import os
 import subprocess
 from contextlib import ExitStack
 
@@ -7,6 +8,9 @@ import pytest
 
 from support import SUPPORT
 from tools.harness import Server, Suite, hub
+
+# Many tests count on the order of different connections' requests, which only one loop keeps.
+os.environ.setdefault("BATCHD_LOOPS", "1")
 
 
 def pytest_generate_tests(metafunc):
@@ -21,6 +25,14 @@ def suite(request):
     """One server for all of the module's CASES."""
     with Suite(request.module.CASES) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def one_loop():
+    """For a module that needs it even in a run with more."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BATCHD_LOOPS", "1")
+        yield
 
 
 @pytest.fixture

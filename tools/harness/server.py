@@ -18,9 +18,6 @@ from tools.harness.tensors import Array, Tensors
 ROOT = Path(__file__).resolve().parents[2]
 BATCHD = Path(os.environ.get("BATCHD", ROOT / "build/batchd")).absolute()
 
-# For the servers whose tests do not choose.
-_LOOPS: dict[str, object] = {"server.loops": count} if (count := os.environ.get("BATCHD_LOOPS")) else {}
-
 Model = onnx.ModelProto | Path
 
 
@@ -79,7 +76,9 @@ class Server:
         if isinstance(models, Mapping):
             models = write_repository(self.folder / "models", models)
         command = [*prefix, BATCHD, "serve", *([models] if models else []), "--listen", self.address]
-        for key, value in (_LOOPS | dict(settings or {})).items():
+        if "BATCHD_LOOPS" in os.environ:
+            settings = {"server.loops": os.environ["BATCHD_LOOPS"], **(settings or {})}
+        for key, value in (settings or {}).items():
             command += ["--set", f"{key}={str(value).lower() if isinstance(value, bool) else value}"]
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(

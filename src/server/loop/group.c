@@ -46,6 +46,7 @@ struct bd_loop_group {
     pthread_mutex_t lock; /* for the orders */
     orders orders;
     _Atomic uint64_t question;
+    uint64_t phase_question; /* that came with the last change of phase */
     atomic_bool is_sweep_due;
     size_t count;
     member members[];
@@ -143,7 +144,7 @@ static void enter_phase(bd_loop_group *group, phase next)
     pthread_mutex_lock(&group->lock);
     group->orders.phase = next;
     pthread_mutex_unlock(&group->lock);
-    bd_loop_group_ask(group);
+    group->phase_question = bd_loop_group_ask(group);
 }
 
 void bd_loop_group_drain(bd_loop_group *group)
@@ -165,7 +166,7 @@ static void end_other_turn(uv_prepare_t *handle)
     bool is_asked = question != self->answer;
     if (is_asked)
         follow_orders(self);
-    bd_loop_end_turn(&self->loop);
+    bd_loop_end_turn(&self->loop, false);
     bd_sweeper_watch(&self->sweeper);
     if (is_asked)
         answer(self, question);
@@ -178,7 +179,9 @@ static void end_first_turn(uv_prepare_t *handle)
 {
     member *self = handle->loop->data;
     const bd_loop_group *group = self->group;
-    group->options.after_turn(group->options.context, bd_loop_end_turn(&self->loop));
+    /* Few requests are left to come, and every loop knows that its replies are the last. */
+    bool ends_delays = self->phase != SERVING && bd_loop_group_has_answered(group, group->phase_question);
+    group->options.after_turn(group->options.context, bd_loop_end_turn(&self->loop, ends_delays));
     bd_sweeper_watch(&self->sweeper);
     if (bd_loop_is_drained(&self->loop) && bd_loop_group_has_answered(group, STOPPED))
         uv_stop(&self->loop.uv);

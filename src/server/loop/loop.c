@@ -57,13 +57,12 @@ void bd_loop_settle(bd_loop *loop)
     } while (bd_connections_flush(&loop->connections));
 }
 
-bool bd_loop_end_turn(bd_loop *loop)
+bool bd_loop_end_turn(bd_loop *loop, bool ends_delays)
 {
     /* In this order, a new client sees every model that was there when it connected. */
     bd_connections_adopt(&loop->connections);
     bool has_new_models = bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
-    /* Few requests are left to come, so a batch need not wait for more. */
-    if (loop->connections.is_draining)
+    if (ends_delays)
         bd_repository_each_queue(loop->calls.repository, bd_queue_end_delay);
     bd_loop_settle(loop);
     return has_new_models;

@@ -26,9 +26,9 @@ BD_MUST_USE bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error 
 void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *access,
                        size_t connection_limit);
 
-/* Takes on new clients and models, and settles. Call it before the loop sleeps. Whether the models are new.
- */
-bool bd_loop_end_turn(bd_loop *loop);
+/* Takes on new clients and models, and settles. Call it before the loop sleeps. Whether the models are
+ * new. With `ends_delays`, no batch waits for more requests from now on. */
+bool bd_loop_end_turn(bd_loop *loop, bool ends_delays);
 
 /* Whether its connections have been drained, and no call is left. */
 bool bd_loop_is_drained(const bd_loop *loop);

@@ -36,7 +36,8 @@ def entries(server, count):
 @pytest.fixture(params=["text", "json"])
 def server(request):
     pairs = {key.replace("batching", "model.negate"): value for key, value in IN_PAIRS.items()}
-    with Guarded(settings={"server.access_log": request.param} | pairs) as running:
+    in_order = {"server.access_log": request.param, "server.loops": 1}
+    with Guarded(settings=in_order | pairs) as running:
         running.is_json = request.param == "json"
         running.client.get("/start")
         yield running

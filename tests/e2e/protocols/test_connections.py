@@ -43,6 +43,12 @@ def holdings(server):
     return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir())), *map(int, gauges)
 
 
+def open_connections(server):
+    return sum(
+        map(int, re.findall(rb"^batchd_connections\S+ (\d+)", server.client.get("/metrics").body, re.M))
+    )
+
+
 def ask_for_much(protocol):
     """More than the sockets' buffers hold."""
     if protocol == "http":
@@ -79,6 +85,7 @@ def test_clients_that_leave_at_any_stage_or_never_read_leak_nothing(identity, pr
     """The sanitizers' run also finds what the gauges do not count."""
     small, much, hello = SMALL[protocol], ask_for_much(protocol), client_hello()
     with Guarded(identity, settings={"server.client_timeout": "1s", "server.access_log": "json"}) as server:
+        wait_until(lambda: open_connections(server) == 1)
         before = holdings(server)
         for is_reset in False, True:
             for size in [*range(0, len(small), 9), len(small)]:
@@ -163,7 +170,7 @@ def answered(clients):
 
 @pytest.mark.parametrize("identity", ["tls"], indirect=True)
 def test_handshakes_past_the_limit_wait_for_a_slot(identity):
-    settings = {"server.max_connections": 80, "server.client_timeout": "1h"}
+    settings = {"server.loops": 1, "server.max_connections": 80, "server.client_timeout": "1h"}
     with Guarded(identity, settings=settings) as server, ExitStack() as stack:
         clients = begin_handshakes(server, 35, stack)
         clients.pop().close()  # one may leave the line
@@ -180,7 +187,7 @@ def test_handshakes_past_the_limit_wait_for_a_slot(identity):
 @pytest.mark.parametrize("identity", ["tls"], indirect=True)
 def test_stalled_handshakes_give_way_to_clients_that_wait(identity):
     """They lose their slots after 1 s, and not when client_timeout has passed."""
-    settings = {"server.max_connections": 64, "server.client_timeout": "20s"}
+    settings = {"server.loops": 1, "server.max_connections": 64, "server.client_timeout": "20s"}
     with Guarded(identity, settings=settings) as server, ExitStack() as stack:
         clients = begin_handshakes(server, 8, stack)
         wait_until(lambda: len(answered(clients)) == 8)

@@ -13,7 +13,7 @@ import pytest
 
 from tools.harness import InferError, Server, model_from_text
 
-pytestmark = pytest.mark.threaded
+pytestmark = [pytest.mark.threaded, pytest.mark.usefixtures("one_loop")]
 
 WIDTH, DEPTH = 256, 32
 SLOW = model_from_text(

@@ -16,7 +16,7 @@ from tools.harness import encode_request, model_from_text, normal
 from tools.harness.grpc import infer_request
 from tools.harness.text import write_folder
 
-pytestmark = pytest.mark.threaded
+pytestmark = [pytest.mark.threaded, pytest.mark.usefixtures("one_loop")]
 
 
 def spread(mebibytes):

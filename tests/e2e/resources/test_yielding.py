@@ -16,7 +16,7 @@ from tools.harness import InferError, Oracle, assert_close, encode_request, norm
 from tools.harness.grpc import infer_request
 from tools.harness.text import embed, write_folder
 
-pytestmark = pytest.mark.threaded
+pytestmark = [pytest.mark.threaded, pytest.mark.usefixtures("one_loop")]
 
 HELD = {"batching.max_delay": "100s", "batching.max_batch_size": 99}
 TEXT = "word " * 400

@@ -12,7 +12,7 @@ from support.text_models import encoder, files, reference, slow_encoder
 from tools.harness import InferError
 from tools.harness.text import embed, quotations, write_folder
 
-pytestmark = pytest.mark.threaded
+pytestmark = [pytest.mark.threaded, pytest.mark.usefixtures("one_loop")]
 
 LONG = "word " * 100
 HELD = {"batching.max_batch_size": 4, "batching.max_delay": "3600s"}
