@@ -376,6 +376,42 @@ static void only_a_value_that_dies_is_overwritten(void **state)
     release(&one);
 }
 
+static bd_status one_number(BD_UNUSED const bd_node *node, BD_UNUSED const nd_array *in, nd_array *out,
+                            BD_UNUSED bd_error *err)
+{
+    out[0].shape = *ND_SCALAR;
+    return BD_OK;
+}
+
+static bd_status count_elements(BD_UNUSED const bd_node *node, const nd_array *in, nd_array *out,
+                                BD_UNUSED nd_context *ctx)
+{
+    *(float *)out[0].data = (float)nd_count(in);
+    return BD_OK;
+}
+
+static void a_value_whose_last_reader_is_cached_is_freed_there(void **state)
+{
+    static const bd_operator size_op = {.name = "Size",
+                                        .inputs = {1, 1},
+                                        .dtypes = ND_TYPE(ND_F32),
+                                        .flags = BD_OP_READS_SHAPE,
+                                        .infer = one_number,
+                                        .run = count_elements};
+    fixture *f = *state;
+    plan(f, apply(f, &shift_op, f->x, apply(f, &size_op, apply(f, &sum_op, f->x, NULL), NULL)));
+    f->allowance.bytes = sizeof(float[2][3]); /* one value at a time */
+    batch b = {0};
+    add(&b, 2, 3, 1, 0);
+    add(&b, 1, 3, 1, 0);
+
+    run(f, &b);
+
+    assert_true(has_rows(&b, 0, 7, 0));
+    assert_true(has_rows(&b, 1, 4, 0));
+    release(&b);
+}
+
 static void a_long_chain_reuses_two_buffers(void **state)
 {
     fixture *f = *state;
@@ -507,6 +543,7 @@ int main(void)
         TEST(the_peak_adds_scratch_to_buffers_and_the_allowance_limits_values_alone),
         TEST(only_a_call_for_one_member_sees_its_cancellation),
         TEST(only_a_value_that_dies_is_overwritten),
+        TEST(a_value_whose_last_reader_is_cached_is_freed_there),
         TEST(a_long_chain_reuses_two_buffers),
         TEST(shapes_are_inferred_once_until_the_cache_overflows),
         TEST(a_failed_allocation_gives_an_error_or_the_right_answer),

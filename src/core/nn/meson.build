@@ -10,7 +10,7 @@ core_sources += files(
   'conv/pack.c', 'conv/taps.c', 'conv/unfold.c', 'conv/volume.c', 'conv/winograd.c',
   'norm/groups.c', 'norm/norm.c', 'norm/parts.c',
   'attention/attention.c', 'attention/fused.c', 'attention/general.c', 'attention/key_window.c',
-  'attention/masks.c', 'attention/relative.c', 'attention/rotary.c',
+  'attention/masks.c', 'attention/operands.c', 'attention/relative.c', 'attention/rotary.c',
   'rnn/linear_attention.c', 'rnn/rnn.c',
   'resize/resize.c',
   'signal/fft.c', 'signal/filters.c', 'signal/fourier.c',

@@ -276,8 +276,11 @@ typedef struct remap_pass {
     uint16_t runs[STRETCH]; /* how many picks, from this one on, follow one another or are gaps */
 } remap_pass;
 
-static int64_t mapped_pick(const nd_array *x, const nd_mapping *mapping, int axis, int64_t index)
+static inline int64_t mapped_pick(const nd_array *x, const nd_mapping *mapping, int axis, int64_t index)
 {
+    int64_t shifted = mapping->shifts ? index - mapping->shifts[axis] : -1;
+    if (shifted >= 0 && shifted < x->shape.dims[axis])
+        return shifted;
     int64_t source = mapping->axes & ND_AXIS(axis) ? mapping->source(mapping->context, axis, index) : index;
     return source >= 0 && source < x->shape.dims[axis] ? source : ND_NO_PICK;
 }

@@ -43,6 +43,8 @@ typedef struct nd_mapping {
     int64_t (*source)(const void *context, int axis, int64_t index);
     const void *context;
     const void *fill; /* the element for sources outside the input; NULL for zero or the empty string */
+    /* NULL, or one for each axis: an index less this is its own source, if that lies within the input. */
+    const int64_t *shifts;
 } nd_mapping;
 
 BD_MUST_USE bd_status nd_remap(const nd_array *x, const nd_mapping *mapping, const nd_array *out,

@@ -149,7 +149,7 @@ static void check_attention(int64_t batch, int64_t queries, int64_t keys, int64_
 {
     int64_t shared_heads = between(1, 2);
     int64_t heads = shared_heads * between(1, 2);
-    int64_t value_depth = between(1, 36);
+    int64_t value_depth = between(0, 7) ? between(1, 36) : 16 * between(1, 5);
     bool keys_transposed = between(0, 1);
     nd_shape shapes[3];
     for (size_t i = 0; i < BD_COUNT(shapes); i++)
@@ -198,6 +198,7 @@ static void attention_matches_a_double_reference(BD_UNUSED void **state)
                         none);
     check_attention(1, 101, 21, 4, none);
     check_attention(1, 3, 555, 8, none);
+    check_attention(1, 14, 113, 100, none);
 }
 
 static nd_key_window any_window(int64_t size)
@@ -249,6 +250,34 @@ static void a_member_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
     assert_same_bits(&together, &alone);
 }
 
+static void threads_that_share_one_head_change_no_bit(BD_UNUSED void **state)
+{
+    GUARDED x = noise(ND_F32, ND_SHAPE(1, 1, 301, 8));
+    GUARDED shared = blank(ND_F32, &x.shape);
+    GUARDED alone = blank(ND_F32, &x.shape);
+    nd_attention_member m = {x, x, x, alone, .window = nd_key_window_around(200, 70, 0)};
+    nd_attention_options options = {0.2F};
+    assert_ok(nd_attention(&m, 1, &options, ND_HOST(&err)), err);
+    m.out = shared;
+
+    assert_ok_on_workers(nd_attention(&m, 1, &options, ND_HOST(&err)));
+
+    assert_same_bits(&shared, &alone);
+}
+
+static void scores_far_below_the_greatest_weigh_nothing(BD_UNUSED void **state)
+{
+    float ones[] = {1}, gaps[] = {0, -80, -88, -1e4F, -INFINITY}, values[] = {0, 1e30F, 1e38F, 1e38F, 1e38F};
+    GUARDED out = blank(ND_F32, ND_SHAPE(1, 1, 1, 1));
+    nd_attention_member m = {nd_borrow(ones, ND_F32, &out.shape),
+                             nd_borrow(gaps, ND_F32, ND_SHAPE(1, 1, 5, 1)),
+                             nd_borrow(values, ND_F32, ND_SHAPE(1, 1, 5, 1)), out};
+
+    assert_ok(nd_attention(&m, 1, &(nd_attention_options){1}, ND_HOST(&err)), err);
+
+    assert_close(floats(&out)[0] / (exp(-80) * 1e30), 1, 2e-5);
+}
+
 static void shapes_that_do_not_fit_are_refused(BD_UNUSED void **state)
 {
     GUARDED x = noise(ND_F32, ND_SHAPE(1, 2, 3, 4));
@@ -272,6 +301,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_window_hides_keys_and_values_even_if_they_are_not_finite),
         cmocka_unit_test(the_mean_of_keys_seen_is_that_of_counting_them),
         cmocka_unit_test(a_member_has_the_same_bits_in_any_batch_and_on_any_threads),
+        cmocka_unit_test(threads_that_share_one_head_change_no_bit),
+        cmocka_unit_test(scores_far_below_the_greatest_weigh_nothing),
         cmocka_unit_test(shapes_that_do_not_fit_are_refused),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);

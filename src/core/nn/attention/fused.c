@@ -4,19 +4,18 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/array/layout.h"
-#include "core/device/device.h"
+#include "core/array/context.h"
 #include "core/nn/attention/kernels.h"
 #include "core/nn/attention/product.h"
 #include "core/nn/attention/relative.h"
-#include "core/nn/common/checks.h"
 #include "core/nn/common/output.h"
 #include "core/nn/common/scratch.h"
 #include "core/threads/yield.h"
 
 enum {
     BLOCK_QUERIES = 48,
-    SOFTMAX_CYCLES = 1, /* for one score */
+    SLICE_QUERIES = 2 * BLOCK_QUERIES, /* that make it worth packing the keys again */
+    SOFTMAX_CYCLES = 1,                /* for one score */
     LINE_FLOATS = 16,
     CACHED_FLOATS = 32 * 1024,      /* a call with no more results finds its operands in the cache */
     MAX_FETCHED_FLOATS = 32 * 1024, /* of the keys of a head that is fetched during the one before */
@@ -29,6 +28,7 @@ typedef struct job {
     const nd_attention_member *members;
     const nd_attention_options *options;
     int64_t most_heads; /* of any member, in all its batch */
+    int64_t slices;     /* of each head's queries, so that few heads still occupy many threads */
     bool looks_ahead;
 } job;
 
@@ -330,8 +330,6 @@ static void attend_block(const job *j, head *h, int64_t first, int64_t count)
     for (int64_t row = 0; row < count && j->options->averages_masked_rows; row++)
         if (is_closed[row])
             give_mean_of_values(h, first + row);
-    for (size_t i = 0; i < BD_COUNT(h->ahead); i++)
-        h->ahead[i].start += (uintptr_t)(count * h->ahead[i].stride);
 }
 
 /* A head's rows lie too far apart for the processor to foresee them, and a batch's have left its cache. */
@@ -347,31 +345,43 @@ static void look_ahead(const nd_attention_member *m, const head_index *at, nd_ro
     }
 }
 
-/* The heads from `begin` to `end`, counted through all the member's batch. */
+/* Takes the blocks that begin in the head's slices from `begin` to `end`. Slices never change a block. */
+static void attend_slices(const job *j, head *h, int64_t queries, int64_t begin, int64_t end)
+{
+    for (int64_t first = 0, count; first < queries; first += count) {
+        int64_t left = queries - first; /* the last two blocks share what would leave one very low */
+        bool shares = left > BLOCK_QUERIES && left < BLOCK_QUERIES * 3 / 2;
+        count = shares ? BLOCK_QUERIES / 2 : BD_MIN(left, BLOCK_QUERIES);
+        if (first * j->slices >= begin * queries && first * j->slices < end * queries) {
+            attend_block(j, h, first, count);
+            nd_yield();
+        }
+        for (size_t i = 0; i < BD_COUNT(h->ahead); i++)
+            h->ahead[i].start += (uintptr_t)(count * h->ahead[i].stride);
+    }
+}
+
+/* The slices from `begin` to `end`, counted through the member's batch and on into the next members. */
 static void attend_member(const job *j, const nd_attention_member *m, int64_t begin, int64_t end,
                           float *scratch)
 {
     const int64_t *dims = m->q.shape.dims;
     head h;
     lay_out(m, j->products, scratch, &h);
-    head_index at = {begin / dims[1], begin % dims[1], dims[1]};
-    int64_t own_end = BD_MIN(end, dims[0] * dims[1]);
-    for (int64_t index = begin; index < own_end; index++) {
+    int64_t index = begin / j->slices, own_end = BD_MIN(bd_ceil_div(end, j->slices), dims[0] * dims[1]);
+    head_index at = {index / dims[1], index % dims[1], dims[1]};
+    for (; index < own_end; index++) {
         set_up_head(j, m, &at, &h);
         if (++at.head == at.heads)
             at = (head_index){at.example + 1, 0, at.heads};
         if (j->looks_ahead && index + 1 < own_end)
             look_ahead(m, &at, h.ahead);
-        else if (j->looks_ahead && end > j->most_heads && nd_count(&m[1].out) > 0)
+        else if (j->looks_ahead && end > j->most_heads * j->slices && nd_count(&m[1].out) > 0)
             look_ahead(m + 1, &(head_index){.heads = m[1].q.shape.dims[1]}, h.ahead);
-        for (int64_t first = 0, count; first < dims[2]; first += count) {
-            int64_t left = dims[2] - first; /* the last two blocks share what would leave one very low */
-            count = left > BLOCK_QUERIES && left < BLOCK_QUERIES * 3 / 2 ? BLOCK_QUERIES / 2
-                                                                         : BD_MIN(left, BLOCK_QUERIES);
-            attend_block(j, &h, first, count);
-            nd_yield();
-        }
-        memset(h.ahead, 0, sizeof h.ahead);
+        else
+            memset(h.ahead, 0, sizeof h.ahead);
+        attend_slices(j, &h, dims[2], BD_MAX(begin - index * j->slices, 0),
+                      BD_MIN(end - index * j->slices, j->slices));
     }
 }
 
@@ -379,115 +389,42 @@ static bd_status attend_heads(const void *context, int64_t begin, int64_t end, v
                               BD_UNUSED bd_error *err)
 {
     const job *j = context;
-    for (int64_t i = begin / j->most_heads; i * j->most_heads < end; i++)
+    int64_t each = j->most_heads * j->slices;
+    for (int64_t i = begin / each; i * each < end; i++)
         if (nd_count(&j->members[i].out) > 0)
-            attend_member(j, &j->members[i], BD_MAX(begin - i * j->most_heads, 0), end - i * j->most_heads,
-                          scratch);
+            attend_member(j, &j->members[i], BD_MAX(begin - i * each, 0), end - i * each, scratch);
     return BD_OK;
-}
-
-static bool heads_suit(const nd_array *q, const nd_array *shared)
-{
-    const int64_t *dims = shared->shape.dims;
-    return dims[0] == q->shape.dims[0] && (dims[1] ? q->shape.dims[1] % dims[1] : q->shape.dims[1]) == 0;
-}
-
-static bool last_axis_is_dense(const nd_array *a)
-{
-    return a->strides[3] == 1 || a->shape.dims[3] <= 1;
-}
-
-static bd_status check_mask(const nd_array *mask, nd_dtype dtype, const nd_shape *scores, bd_error *err)
-{
-    if (!mask->data)
-        return BD_OK;
-    BD_TRY(nd_check_broadcast(mask, "the mask", scores, err));
-    return nd_check_view("the mask", mask, ND_TYPE(dtype), mask->shape.rank, err);
-}
-
-static bd_status check_member(const nd_attention_member *m, bd_error *err)
-{
-    BD_TRY(nd_check_view("the queries", &m->q, ND_TYPE(ND_F32), 4, err));
-    BD_TRY(nd_check_view("the keys", &m->k, ND_TYPE(ND_F32), 4, err));
-    BD_TRY(nd_check_view("the values", &m->v, ND_TYPE(ND_F32), 4, err));
-    BD_TRY(nd_check_view("the output", &m->out, ND_TYPE(ND_F32), 4, err));
-    const int64_t *q = m->q.shape.dims;
-    const int64_t *v = m->v.shape.dims;
-    if (!heads_suit(&m->q, &m->k) || !heads_suit(&m->q, &m->v) || m->k.shape.dims[3] != q[3] ||
-        m->k.shape.dims[2] != v[2] || !nd_shape_equal(&m->out.shape, ND_SHAPE(q[0], q[1], q[2], v[3])))
-        return bd_fail(err, BD_INVALID, "queries %s, keys %s and values %s cannot give %s",
-                       nd_shape_text(&m->q.shape).text, nd_shape_text(&m->k.shape).text,
-                       nd_shape_text(&m->v.shape).text, nd_shape_text(&m->out.shape).text);
-    if (!last_axis_is_dense(&m->q) || !last_axis_is_dense(&m->out))
-        return bd_fail(err, BD_INVALID, "the last axis of the queries and of the output must be dense");
-    nd_shape scores = *ND_SHAPE(q[0], q[1], q[2], v[2]);
-    for (int i = 0; i < ND_ATTENTION_MASKS; i++)
-        BD_TRY(check_mask(&m->masks[i], ND_F32, &scores, err));
-    BD_TRY(check_mask(&m->hidden, ND_BOOL, &scores, err));
-    return nd_check_dense("the list of key counts", m->key_counts.data ? &m->key_counts : NULL,
-                          ND_TYPE(ND_I64), q[0], err);
-}
-
-static nd_array spread_mask(const nd_array *mask, const nd_attention_member *m)
-{
-    nd_shape scores = nd_attention_scores_shape(m);
-    return mask->data ? nd_spread(mask, &scores) : (nd_array){0};
-}
-
-static bd_status submit_attention(const nd_attention_member *m, const nd_attention_options *options,
-                                  nd_context *ctx)
-{
-    if (m->relative)
-        return bd_fail(ctx->err, BD_UNSUPPORTED, "attention with relative positions has no GPU form");
-    nd_job attention = {ND_JOB_ATTENTION,
-                        (int)options->zeroed,
-                        options->scale,
-                        options->fill,
-                        .attention = {m->window, options->softcap, options->averages_masked_rows},
-                        .operands = {m->out, m->q, m->k, m->v, spread_mask(&m->masks[0], m),
-                                     spread_mask(&m->masks[1], m), spread_mask(&m->hidden, m),
-                                     m->key_counts}};
-    return nd_submit(&attention, ctx);
-}
-
-static bd_status run_on_device(const nd_attention_member *members, size_t count,
-                               const nd_attention_options *options, nd_context *ctx)
-{
-    bd_status status = BD_OK;
-    nd_lanes lanes = nd_lanes_open(ctx->stream);
-    for (size_t i = 0; i < count && status == BD_OK; i++) {
-        nd_lanes_next(&lanes);
-        status = submit_attention(&members[i], options, ctx);
-    }
-    nd_lanes_close(&lanes);
-    return status;
 }
 
 bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
                              const nd_attention_options *options, nd_context *ctx)
 {
     job j = {nd_head_current(), nd_score_current(), members, options};
-    int64_t most_floats = 0, results = 0;
+    int64_t most_floats = 0, most_queries = 0, results = 0;
     double work = 0;
     for (const nd_attention_member *m = members; m < members + count; m++) {
-        BD_TRY(check_member(m, ctx->err));
+        BD_TRY(nd_attention_check_fused(m, ctx->err));
         if (nd_count(&m->out) == 0)
             continue;
         head h;
         int64_t floats = lay_out(m, j.products, NULL, &h);
         int64_t heads = nd_shape_span(&m->q.shape, 0, 2);
         most_floats = BD_MAX(most_floats, floats);
+        most_queries = BD_MAX(most_queries, m->q.shape.dims[2]);
         results += nd_count(&m->out);
         j.most_heads = BD_MAX(j.most_heads, heads);
         work += (double)(heads * m->q.shape.dims[2]) * (double)h.score_stride *
                 ((double)(h.depth + h.value_depth) / 16 + SOFTMAX_CYCLES);
     }
     if (ctx->stream)
-        return run_on_device(members, count, options, ctx);
+        return nd_attention_submit(members, count, options, ctx);
     j.looks_ahead = results > CACHED_FLOATS;
     int64_t items = (int64_t)count * j.most_heads;
     if (items == 0)
         return BD_OK;
+    int width = nd_parallel_width((int64_t)fmin(work, 0x1p60));
+    j.slices = BD_MIN(bd_ceil_div(2 * (int64_t)width - 1, items), bd_ceil_div(most_queries, SLICE_QUERIES));
+    items *= j.slices;
     return nd_parallel_with_scratch(items, (int64_t)fmin(work / (double)items, INT32_MAX),
                                     (size_t)most_floats * sizeof(float), attend_heads, &j, ctx->err);
 }

@@ -29,5 +29,10 @@ ND_ISA_TABLE(nd_score_kernels, nd_score_current)
 BD_MUST_USE bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
                                          const nd_attention_options *options, nd_context *ctx);
 
+/* Its checks, and its form for a device. In operands.c. */
+BD_MUST_USE bd_status nd_attention_check_fused(const nd_attention_member *m, bd_error *err);
+BD_MUST_USE bd_status nd_attention_submit(const nd_attention_member *members, size_t count,
+                                          const nd_attention_options *options, nd_context *ctx);
+
 BD_MUST_USE bd_status nd_attention_general(const nd_attention_member *member,
                                            const nd_attention_options *options, nd_context *ctx);

@@ -161,7 +161,7 @@ static bd_status pad_run(const bd_node *node, const nd_array *in, nd_array *out,
     const padding *state = node->state;
     margins pads;
     BD_TRY(read_margins(node, in, &pads, ctx->err));
-    nd_mapping mapping = {changed_axes(&pads), padded_source, &pads};
+    nd_mapping mapping = {changed_axes(&pads), padded_source, &pads, .shifts = pads.before};
     float narrow_value = (float)state->value;
     if (bd_node_input(node, 2) && nd_count(&in[2]) > 0)
         mapping.fill = in[2].data;
