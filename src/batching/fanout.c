@@ -4,6 +4,8 @@
 #include "base/util.h"
 #include "batching/state.h"
 
+static const double LONG_QUEUE = 8; /* batches for each worker */
+
 bd_status bd_fanout_open(bd_fanout *fanout, bd_queue *queue, uint64_t now_ns, bd_error *err)
 {
     BD_LOCK(&queue->scheduler->lock);
@@ -53,20 +55,27 @@ static void fail(bd_fanout *fanout, const bd_error *err)
     bd_batch_notify(&ended);
 }
 
-/* A queue's fan-outs share a batch for each worker among them, and each has at least one member out. */
+/* The fan-outs of a priority share a batch for each worker, by caller, and each has at least one member out.
+ * Many priorities could so fill memory with members, so in a long queue all fan-outs share those batches. */
 static bool wants_more(bd_fanout *fanout)
 {
     bd_queue *queue = fanout->queue;
     BD_LOCK(&queue->scheduler->lock);
-    double batches = bd_queue_fullness(queue, &fanout->cost, queue->policy.timeout_ns);
-    return fanout->error.status == BD_OK &&
-           (fanout->cost.count == 0 || batches * (double)queue->feeding_fanouts < nd_workers_count());
+    double workers = nd_workers_count(),
+           batches = bd_queue_fullness(queue, &fanout->cost, queue->policy.timeout_ns);
+    bool is_long =
+        bd_queue_fullness(queue, &queue->waiting.cost, queue->policy.timeout_ns) > LONG_QUEUE * workers;
+    double parts = bd_ticket_feeding_parts(&fanout->ticket);
+    if (is_long)
+        parts = BD_MAX(parts, (double)queue->feeding_fanouts);
+    return fanout->error.status == BD_OK && (fanout->cost.count == 0 || batches * parts < workers);
 }
 
-static void count_feeding(bd_queue *queue, int change)
+static void set_feeding(bd_fanout *fanout, bool is_feeding)
 {
-    BD_LOCK(&queue->scheduler->lock);
-    queue->feeding_fanouts += change;
+    BD_LOCK(&fanout->queue->scheduler->lock);
+    fanout->queue->feeding_fanouts += is_feeding ? 1 : -1;
+    bd_ticket_set_feeding(&fanout->ticket, is_feeding);
 }
 
 static void member_ended(bd_request *member);
@@ -98,7 +107,7 @@ static void advance(bd_fanout *fanout)
             if (submit_next(fanout, &err) != BD_OK)
                 fail(fanout, &err);
         if (fanout->awaited == 0) {
-            count_feeding(fanout->queue, -1);
+            set_feeding(fanout, false);
             fanout->done(fanout);
             return;
         }
@@ -118,7 +127,7 @@ static void member_ended(bd_request *member)
 
 void bd_fanout_start(bd_fanout *fanout)
 {
-    count_feeding(fanout->queue, 1);
+    set_feeding(fanout, true);
     fanout->awaited = 1; /* this call */
     advance(fanout);
 }

@@ -9,6 +9,8 @@ void bd_flows_init(bd_flows *flows, bd_flow_table *table)
 {
     flows->table = table;
     flows->no_priority = (bd_flow){&flows->root, .references = 1, .turn.key.rank = BD_NO_PRIORITY_RANK};
+    flows->shared =
+        (bd_flow){&flows->no_priority, .references = 1, .turn.key = {BD_NO_PRIORITY_RANK, -INFINITY}};
     flows->root.references = 1;
 }
 
@@ -88,6 +90,14 @@ bd_status bd_ticket_open(bd_flows *flows, bd_ticket *ticket, bd_sender sender, u
     return BD_OK;
 }
 
+void bd_ticket_open_shared(bd_flows *flows, bd_ticket *ticket)
+{
+    ticket->caller = ref(&flows->shared);
+    ticket->flow = ref(&flows->shared);
+    ticket->unended = 1;
+    flows->shared.unended++;
+}
+
 double bd_flow_load(const bd_flow *flow)
 {
     return flow->work / (double)flow->count * (double)flow->unended;
@@ -126,6 +136,21 @@ void bd_ticket_end_member(bd_flows *flows, bd_ticket *ticket, double work)
     file_by_load(flows, flow);
 }
 
+void bd_ticket_set_feeding(bd_ticket *ticket, bool is_feeding)
+{
+    for (bd_flow *flow = ticket->flow; flow; flow = flow->parent)
+        if (is_feeding ? flow->feeding++ > 0 : --flow->feeding > 0)
+            break;
+}
+
+double bd_ticket_feeding_parts(const bd_ticket *ticket)
+{
+    double parts = 1;
+    for (const bd_flow *flow = ticket->flow; flow->parent; flow = flow->parent)
+        parts *= (double)flow->feeding;
+    return parts;
+}
+
 void bd_ticket_set_place(bd_flows *flows, bd_ticket *ticket, bool has_place)
 {
     bd_flow *caller = ticket->caller;
@@ -141,7 +166,7 @@ void bd_ticket_set_place(bd_flows *flows, bd_ticket *ticket, bool has_place)
         caller->place_count--;
         flows->place_count--;
     }
-    if (caller->place_count > 1)
+    if (caller->place_count > 1 && caller != &flows->shared)
         bd_heap_set(&flows->by_places, &caller->by_places, (bd_heap_key){UINT64_MAX - caller->place_count});
     else
         bd_heap_remove(&flows->by_places, &caller->by_places);
@@ -161,7 +186,7 @@ static void start_waiting(bd_flows *flows, bd_flow *leaf, bool keeps_turn)
     for (bd_flow *flow = leaf; flow->parent && !bd_heap_has(&flow->parent->waiting, &flow->turn);
          flow = flow->parent) {
         bd_heap_key key = flow->turn.key;
-        if (!keeps_turn)
+        if (!keeps_turn && flow != &flows->shared)
             key = (bd_heap_key){key.rank, fmax(key.value, flow->parent->clock), ++flows->last_order};
         bd_heap_set(&flow->parent->waiting, &flow->turn, key);
     }

@@ -17,6 +17,7 @@ struct bd_flow {
         turn; /* in its parent, while any of its requests waits. Its value is the work that it has had */
     bd_heap waiting; /* its children */
     double clock;    /* the work that each of those would have had, if it were shared exactly */
+    size_t feeding;  /* of a leaf, its fan-outs that make members; otherwise its children that have any */
 
     /* Of a leaf. */
     bd_request *requests;
@@ -42,6 +43,9 @@ typedef struct bd_flow_table {
 typedef struct bd_flows {
     bd_flow_table *table;
     bd_flow root, no_priority;
+    /* A leaf that goes first among those with no priority, for requests too few and small to be worth telling
+     * their callers apart. Its places are never taken from it. */
+    bd_flow shared;
     bd_heap by_load;   /* the leaves that wait: by priority, then lightest first */
     bd_heap by_places; /* the callers that hold several: most first */
     size_t place_count;
@@ -65,11 +69,17 @@ double bd_flow_load(const bd_flow *flow);
 /* Opens a ticket that is all zeros for `count` members, with no place. On BD_OK, close it. */
 BD_MUST_USE bd_status bd_ticket_open(bd_flows *flows, bd_ticket *ticket, bd_sender sender, uint64_t priority,
                                      size_t count, bd_error *err);
+void bd_ticket_open_shared(bd_flows *flows, bd_ticket *ticket); /* for one member */
 void bd_ticket_close(bd_flows *flows, bd_ticket *ticket);
 
 /* A member counts in its flow's load between these. */
 void bd_ticket_begin_member(bd_ticket *ticket, double work);
 void bd_ticket_end_member(bd_flows *flows, bd_ticket *ticket, double work);
+
+/* For a fan-out, while it makes members. `parts` is how many of its share would fill its priority, if callers
+ * shared that equally, and then their connections and their fan-outs. */
+void bd_ticket_set_feeding(bd_ticket *ticket, bool is_feeding);
+double bd_ticket_feeding_parts(const bd_ticket *ticket);
 
 /* Whether it counts against queue_limit. */
 void bd_ticket_set_place(bd_flows *flows, bd_ticket *ticket, bool has_place);

@@ -4,6 +4,10 @@
 #include "base/util.h"
 #include "batching/state.h"
 
+enum {
+    SHARED_PARTS = 8, /* the shared flow has at most this part of queue_limit */
+};
+
 bd_status bd_queue_new(bd_scheduler *scheduler, const bd_runner *runner, const bd_batch_policy *policy,
                        bd_queue **out, bd_error *err)
 {
@@ -132,6 +136,18 @@ bd_status bd_queue_take_place(bd_queue *queue, bd_ticket *ticket, bd_sender send
     return BD_OK;
 }
 
+/* While all that a queue holds would make one short batch, its order cannot matter. A flow for each caller
+ * would cost the smallest models a few percent of their speed. */
+static bool may_share_flow(const bd_queue *queue, const bd_request *request)
+{
+    const bd_flows *flows = &queue->waiting.flows;
+    return !request->priority && request->is_complete && queue->speed.ns_per_work > 0 &&
+           flows->place_count == flows->shared.place_count &&
+           flows->place_count < queue->policy.queue_limit / SHARED_PARTS &&
+           bd_speed_estimate_work_ns(&queue->speed, flows->shared.work + bd_request_work(request)) <
+               BD_LONG_BATCH_NS;
+}
+
 static bd_status admit(bd_queue *queue, bd_request *request, bd_error *err)
 {
     bd_queue_entry *entry = &request->entry;
@@ -139,10 +155,14 @@ static bd_status admit(bd_queue *queue, bd_request *request, bd_error *err)
     BD_TRY(check_room(request, err));
     entry->own_ticket.request = request;
     entry->ticket = request->fanout ? &request->fanout->ticket : &entry->own_ticket;
-    if (request->fanout)
+    if (request->fanout) {
         bd_batch_cost_add(&request->fanout->cost, request);
-    else
+    } else if (may_share_flow(queue, request)) {
+        bd_ticket_open_shared(&queue->waiting.flows, entry->ticket);
+        bd_ticket_set_place(&queue->waiting.flows, entry->ticket, true);
+    } else {
         BD_TRY(bd_queue_take_place(queue, entry->ticket, request->sender, request->priority, 1, err));
+    }
     bd_request_limit_reply(request, request->peak_bytes);
     bd_ticket_begin_member(entry->ticket, bd_request_work(request));
     return BD_OK;

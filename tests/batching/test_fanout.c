@@ -33,13 +33,18 @@ static void done(bd_fanout *fanout)
     whole->done(whole);
 }
 
-static bd_status open_fanout(test_fanout *self, toy *model, size_t count)
+static bd_status open_as(test_fanout *self, toy *model, size_t count, bd_sender sender, uint64_t priority)
 {
-    *self = (test_fanout){{count, make, take, done}, .members = &rig.calls[rig.call_count]};
+    *self = (test_fanout){{count, make, take, done, sender, priority}, .members = &rig.calls[rig.call_count]};
     for (size_t i = 0; i < count; i++)
         new_call(model, 1);
     self->whole = new_call(model, 1);
     return bd_fanout_open(&self->fanout, model->queue, bd_now_ns(), &rig.err);
+}
+
+static bd_status open_fanout(test_fanout *self, toy *model, size_t count)
+{
+    return open_as(self, model, count, (bd_sender){0}, 0);
 }
 
 static void start_fanout(test_fanout *self, toy *model, size_t count)
@@ -84,6 +89,38 @@ static void fanouts_share_the_batches_evenly(BD_UNUSED void **state)
     assert_int_equal(finish_fanout(&first), BD_OK);
     assert_int_equal(finish_fanout(&second), BD_OK);
     assert_history("[0][1 2][7 3][8 4][9 5]");
+}
+
+/* Six fan-outs of one key are under way when one of eight members comes. */
+static void assert_share_of_newcomer(uint64_t key, uint64_t priority, size_t batches)
+{
+    toy *model = new_model((bd_batch_policy){.max_batch_size = 4});
+    test_fanout fanouts[7], *newcomer = &fanouts[6];
+    occupy_worker(model);
+    for (test_fanout *f = fanouts; f <= newcomer; f++) {
+        bd_sender sender = {f == newcomer ? key : 100, (uint64_t)(f - fanouts)};
+        assert_ok(open_as(f, model, 8, sender, f == newcomer ? priority : 0), rig.err);
+        bd_fanout_start(&f->fanout);
+    }
+
+    open_model(model);
+
+    for (test_fanout *f = fanouts; f <= newcomer; f++)
+        assert_int_equal(finish_fanout(f), BD_OK);
+    size_t started = 0;
+    for (const char *at = rig.history, *last = strstr(at, "62"); at < last; at++)
+        started += *at == '[';
+    assert_int_equal(started - 1, batches);
+}
+
+static void a_key_gets_half_of_each_batch_however_many_fanouts_another_has(BD_UNUSED void **state)
+{
+    assert_share_of_newcomer(200, 0, 4);
+}
+
+static void an_urgent_fanout_gets_whole_batches(BD_UNUSED void **state)
+{
+    assert_share_of_newcomer(100, 1, 2);
 }
 
 static void a_fanout_has_one_place_and_counts_as_one_request(BD_UNUSED void **state)
@@ -226,6 +263,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_newcomer_waits_behind_one_batch_of_a_fanout),
         TEST(fanouts_share_the_batches_evenly),
+        TEST(a_key_gets_half_of_each_batch_however_many_fanouts_another_has),
+        TEST(an_urgent_fanout_gets_whole_batches),
         TEST(a_fanout_has_one_place_and_counts_as_one_request),
         TEST(a_cancelled_fanout_runs_nothing_more),
         TEST(cancelling_stops_a_fanout_whose_last_member_runs),

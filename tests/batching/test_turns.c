@@ -139,6 +139,26 @@ static void a_full_queue_refuses_the_newest_request_of_its_heaviest_caller(BD_UN
     assert_history("[0][1][2][3][5][7]");
 }
 
+static void turns_begin_once_a_quick_models_queue_is_more_than_a_few(BD_UNUSED void **state)
+{
+    toy *model = new_model((bd_batch_policy){.mode = BD_MODE_SEQUENTIAL, .queue_limit = 24});
+    call *timing = new_call(model, 1);
+    timing->request.work = 1e18;
+    assert_answered(submit(timing));
+    toy *other = new_model(sequential);
+    occupy_worker(other);
+    for (int i = 0; i < 7; i++) {
+        call *c = from(model, 0, i < 6 ? 1 : 2);
+        c->request.is_complete = true;
+        submit(c);
+    }
+
+    open_model(other);
+
+    assert_all_answered();
+    assert_history("[0][1][2][3][4][5][8][6][7]");
+}
+
 static void each_of_many_models_keeps_its_deadline_and_gets_its_turn(BD_UNUSED void **state)
 {
     occupy_worker(new_model(sequential));
@@ -193,6 +213,7 @@ int main(void)
         TEST(a_stream_of_newcomers_does_not_starve_a_backlog),
         TEST(a_light_caller_is_not_batched_into_a_long_run_of_a_heavy_one),
         TEST(a_full_queue_refuses_the_newest_request_of_its_heaviest_caller),
+        TEST(turns_begin_once_a_quick_models_queue_is_more_than_a_few),
         TEST(each_of_many_models_keeps_its_deadline_and_gets_its_turn),
         cmocka_unit_test(a_heap_yields_its_least_key_after_any_changes),
     };

@@ -90,6 +90,11 @@ class Desk:
         wait_until(lambda: cpu_seconds(self.server) >= before + 0.04)
         return client
 
+    def rows_that_cannot_interrupt(self, model):
+        """For a copy of SLOW. One request shows the server its speed."""
+        self.server.infer(model, rows(self.long_rows // 16 + 1))
+        return 4 * self.long_rows
+
     def outcomes(self, model):
         stats = self.server.client.stats(model)["inference_stats"]
         return stats["success"]["count"], stats["fail"]["count"]
@@ -109,18 +114,19 @@ def desk(serve, long_rows):
     ids=["of-the-request", "of-the-queue"],
 )
 def test_a_deadline_is_kept_while_a_long_batch_runs(desk, settings, parameters):
-    desk = desk(settings, quick=SLOW)  # too long to interrupt the other
+    desk = desk(settings, quick=SLOW)
+    too_long = desk.rows_that_cannot_interrupt("quick")
     running = desk.occupy_worker()
     sent = time.monotonic()
 
     with pytest.raises(InferError, match="503: .*Request timeout expired"):
-        desk.send("quick", desk.long_rows, **parameters).receive().outputs()
+        desk.send("quick", too_long, **parameters).receive().outputs()
 
     assert time.monotonic() - sent >= 0.05
     assert is_pending(running)
     assert running.receive().status == 200
-    assert desk.outcomes("quick") == (0, 1)
-    assert desk.server.client.stats("quick")["execution_count"] == 0
+    assert desk.outcomes("quick") == (1, 1)
+    assert desk.server.client.stats("quick")["execution_count"] == 1
 
 
 def test_a_timeout_counts_time_in_the_queue_and_not_time_running(desk):
@@ -144,17 +150,18 @@ def test_higher_priority_overtakes(desk):
 
 def test_work_for_a_client_that_left_is_dropped_and_frees_its_place(desk):
     desk = desk({"batching.queue_limit": 3}, quick=SLOW)
+    too_long = desk.rows_that_cannot_interrupt("quick")
+    answered = desk.server.client.stats("quick")["inference_count"]
     running = desk.occupy_worker()
-    for client in [desk.send("quick", desk.long_rows) for _ in range(3)]:
+    for client in [desk.send("quick", too_long) for _ in range(3)]:
         client.close()
-    wait_until(lambda: desk.outcomes("quick") != (0, 0))
-    desk.catch_up()
+    wait_until(lambda: desk.outcomes("quick") == (1, 3))
     staying = desk.send("quick", 5)
     running.close()
 
     assert staying.receive().status == 200
-    assert desk.outcomes("quick") == (1, 3)
-    assert desk.server.client.stats("quick")["inference_count"] == 5
+    assert desk.outcomes("quick") == (2, 3)
+    assert desk.server.client.stats("quick")["inference_count"] == answered + 5
 
 
 def test_a_slow_models_backlog_does_not_starve_another_with_one_worker(desk):
