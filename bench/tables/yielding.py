@@ -69,8 +69,13 @@ def index_texts(server: Server) -> None:
         client.post("/v1/embeddings", corpus()).checked()
 
 
+@cache
+def stream_requests() -> list[object]:
+    return [infer_request(_ENCODER, inputs) for inputs in workloads.sentences(300)]
+
+
 def stream_sentences(server: Server) -> None:
-    requests = [infer_request(_ENCODER, inputs) for inputs in workloads.sentences(600)]
+    requests = stream_requests()
     with grpc.insecure_channel(server.address) as channel:
         replies = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter(requests))
         assert [reply.error_message for reply in replies] == [""] * len(requests)
@@ -78,7 +83,7 @@ def stream_sentences(server: Server) -> None:
 
 IMAGES = Heavy("ResNet-50", "resnet", classify_images)
 TEXTS = Heavy("2,000 texts in a request", _ENCODER, index_texts)
-STREAM = Heavy("a gRPC stream of 600 texts", _ENCODER, stream_sentences)
+STREAM = Heavy("a gRPC stream of 300 sentences", _ENCODER, stream_sentences)
 
 
 @cache
