@@ -20,6 +20,7 @@ isa_sources += files(
   'common/activate_kernel.c',
   'weights/amx_kernel.c', 'weights/format_bf16.c', 'weights/format_blockwise.c', 'weights/format_f32.c',
   'weights/format_i8x2.c', 'weights/format_i8x4.c', 'weights/format_i8x4_vnni.c', 'weights/int8_finish_kernel.c',
+  'weights/patches_kernel.c',
   'weights/format_int16.c', 'weights/int16_pack_kernel.c', 'weights/int16_rows_kernel.c',
   'quantize/quantize_kernel.c',
   'bytes/elementwise_kernel.c', 'bytes/filters_kernel.c',

@@ -128,6 +128,21 @@ VEC_INLINE bvec bvec_from_floats(const vec x[VEC_QUARTERS], vec high, int32_t ze
 #endif
 }
 
+/* ivec_dot_quads for a long unrolled loop. With 16 registers there is none to spare for its constant. */
+VEC_INLINE vec vec_add_quad_products(vec sum, vec a, vec b)
+{
+#if defined(__AVX2__) && VEC_LANES == 8
+    static const ivec ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
+    vec products;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(sum), "=&x"(products)
+                     : "x"(a), "x"(b), "m"(ones));
+    return sum;
+#else
+    return vec_pinned((vec)ivec_dot_quads((ivec)a, (ivec)b, (ivec)sum));
+#endif
+}
+
 /* table[x] in each lane, from a table of 256. */
 VEC_INLINE bvec bvec_look_up(const uint8_t *table, bvec x)
 {

@@ -97,10 +97,13 @@ static int64_t exact_sum(const nd_array *row, nd_quantization q, const nd_array 
     return sum;
 }
 
+/* Half of the time a few stay large, as in trained weights, which then need patches. */
 static void keep_seven_bits(const nd_array *w)
 {
+    bool has_outliers = between(0, 1);
     for (int64_t i = 0; i < nd_count(w); i++)
-        ((uint8_t *)w->data)[i] = (uint8_t)(between(-64, 64) + (w->dtype == ND_U8 ? 128 : 0));
+        if (!has_outliers || between(0, 40))
+            ((uint8_t *)w->data)[i] = (uint8_t)(between(-64, 64) + (w->dtype == ND_U8 ? 128 : 0));
 }
 
 static void check_product(int64_t rows, int64_t depth, int64_t columns, bool seven_bits)

@@ -48,6 +48,7 @@ VEC_INLINE void copy_inputs(int terms, const nd_byte_filters *f, const nd_scan *
         int64_t y = tile->origin[0] + line, last = y >= 0 && y < scan->size[0] ? end : 0;
         int64_t start = (y * scan->size[1] + tile->origin[1]) * channels + channel;
         const uint8_t *image = tile->image;
+        uintptr_t ahead = (uintptr_t)image + (uintptr_t)(start + width * channels); /* in the next tile */
         for (int64_t phase = 1; phase <= BD_MIN(gap, width); phase++) {
             uvec word = {0};
             int64_t x = width - phase;
@@ -55,6 +56,8 @@ VEC_INLINE void copy_inputs(int terms, const nd_byte_filters *f, const nd_scan *
                 vec_store(copy + x * VEC_LANES, (vec)(word = word << bits | padding));
 #pragma GCC unroll 2
             for (; x >= begin; x -= gap) {
+                __builtin_prefetch((const void *)(ahead + (uintptr_t)(x * channels)), 0,
+                                   2); // NOLINT(performance-no-int-to-ptr)
                 word = word << bits | (uvec)ivec_load_bytes_up_to(image + (start + x * channels), left);
                 vec_store(copy + x * VEC_LANES, (vec)word);
             }

@@ -157,11 +157,14 @@ static void find_windows(const nd_int8_job *job, nd_int8_rows *rows)
     for (int64_t i = 0, x = rows->first % scan->out_size[1]; i < rows->count; out_line++, x = 0) {
         int64_t line = out_line / scan->out_size[0] * m->lines.shape.dims[1] +
                        out_line % scan->out_size[0] * scan->window.stride[0];
-        for (; x < scan->out_size[1] && i < rows->count; x++, i++) {
-            int64_t index = x * scan->window.stride[1] * scan->channels;
-            rows->starts[i] = (const void *)integer_at(m, line, index);
-            rows->totals[i] = job->weights->has_zero_points ? window_total(m, line, index) : 0;
-        }
+        int64_t step = scan->window.stride[1] * scan->channels,
+                count = BD_MIN(scan->out_size[1] - x, rows->count - i);
+        const char *start = integer_at(m, line, x * step);
+        for (int64_t j = 0, bytes = step * (int64_t)nd_dtype_size(m->lines.dtype); j < count; j++)
+            rows->starts[i + j] = (const void *)(start + j * bytes);
+        for (int64_t j = 0; j < count && job->weights->has_zero_points; j++)
+            rows->totals[i + j] = window_total(m, line, (x + j) * step);
+        i += count;
     }
 }
 

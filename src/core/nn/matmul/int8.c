@@ -4,6 +4,7 @@
 #include "core/nn/common/checks.h"
 #include "core/nn/common/scratch.h"
 #include "core/nn/matmul/jobs.h"
+#include "core/nn/weights/patches.h"
 #include "core/profiler/record.h"
 
 enum {
@@ -89,6 +90,8 @@ static bd_status multiply_blocks(const void *context, int64_t begin, int64_t end
                 block.offset = group * job->group_step;
             }
             block.matrix.format->multiply(&block);
+            if (job->weights->patching)
+                job->weights->patching->apply(job->weights->patches, &block);
             finish_rows(job, &block, &rows);
             nd_yield();
             block.prefetch.start += (uintptr_t)block.prefetch.bytes;
@@ -127,6 +130,12 @@ static void prepare_rows(const nd_int8_job *job, nd_int8_rows *rows)
     const nd_packed *w = job->weights;
     const nd_array *x = job->source;
     size_t row_bytes = (size_t)w->depth * nd_dtype_size(x->dtype);
+    if (job->row_words == 0 && !w->has_zero_points) {
+        const char *start = (const char *)x->data + (size_t)rows->first * row_bytes;
+        for (int64_t i = 0, count = rows->count; i < count; i++, start += row_bytes)
+            rows->starts[i] = (const void *)start;
+        return;
+    }
     for (int64_t i = 0, row = rows->first; i < rows->count; i++, row++) {
         const void *integers = (const char *)x->data + (size_t)row * row_bytes;
         nd_quantization quantization = job->rescaling.rows[row * job->rescaling.row_step];

@@ -1,6 +1,7 @@
 /* Pools down the window's rows, whole lines at a time, and then along the line that this leaves. */
 #include "core/nn/common/kernel.h"
 #include "core/nn/pool/kernels.h"
+#include "core/simd/bytes.h"
 
 VEC_INLINE vec combine(bool max, vec a, vec b)
 {
@@ -106,38 +107,27 @@ static void pool(const nd_scan *scan, int64_t line, nd_pool_kind kind, float *sc
         pool_line(scan, line, kind, false, scratch);
 }
 
-typedef uint8_t packed_bytes __attribute__((vector_size(sizeof(vec))));
-
-/* `count` channels of one output, from the first of them in its image. */
-VEC_INLINE void pool_bytes(const nd_scan *scan, const nd_reach reach[2], const uint8_t *x, size_t count,
-                           uint8_t *out)
+/* Whole vectors are read wherever the image has room for them, and only the store is short. */
+static void max_pool_bytes(const nd_scan *given, int64_t line, const uint8_t *x, uint8_t *out)
 {
-    const int64_t *dilation = scan->window.dilation;
-    packed_bytes greatest = {0};
-    for (int64_t row = reach[0].begin; row < reach[0].end; row++) {
-        int64_t first = (reach[0].origin + row * dilation[0]) * scan->size[1] + reach[1].origin;
-        for (int64_t column = reach[1].begin; column < reach[1].end; column++) {
-            packed_bytes next = {0};
-            memcpy(&next, x + (first + column * dilation[1]) * scan->channels, count);
-            greatest ^= (greatest ^ next) & (packed_bytes)(next > greatest);
+    const nd_scan scan = *given; /* a copy that the stores cannot alias */
+    const int64_t channels = scan.channels, size = scan.size[0] * scan.size[1] * channels;
+    const int64_t across = scan.window.dilation[1] * channels,
+                  down = scan.window.dilation[0] * scan.size[1] * channels;
+    nd_reach rows = nd_reach_within(&scan, 0, line % scan.out_size[0], 0, scan.size[0]);
+    x += line / scan.out_size[0] * size;
+    out += line * scan.out_size[1] * channels;
+    for (int64_t position = 0; position < scan.out_size[1]; position++, out += channels) {
+        nd_reach columns = nd_reach_within(&scan, 1, position, 0, scan.size[1]);
+        int64_t corner = (rows.origin * scan.size[1] + columns.origin) * channels + columns.begin * across;
+        for (int64_t c = 0; c < channels; c += VEC_BYTES) {
+            bvec greatest = {0};
+            for (int64_t row = rows.begin; row < rows.end; row++)
+                for (int64_t at = corner + row * down + c, i = columns.begin; i < columns.end;
+                     i++, at += across)
+                    greatest = bvec_max(greatest, bvec_load_up_to(x + at, size - at));
+            bvec_store_up_to(out + c, channels - c, greatest);
         }
-    }
-    memcpy(out, &greatest, count);
-}
-
-static void max_pool_bytes(const nd_scan *scan, int64_t line, const uint8_t *x, uint8_t *out)
-{
-    const int64_t channels = scan->channels, whole = sizeof(packed_bytes);
-    nd_reach reach[2] = {nd_reach_within(scan, 0, line % scan->out_size[0], 0, scan->size[0])};
-    x += line / scan->out_size[0] * scan->size[0] * scan->size[1] * channels;
-    out += line * scan->out_size[1] * channels;
-    for (int64_t position = 0; position < scan->out_size[1]; position++, out += channels) {
-        reach[1] = nd_reach_within(scan, 1, position, 0, scan->size[1]);
-        int64_t c = 0;
-        for (; channels - c >= whole; c += whole)
-            pool_bytes(scan, reach, x + c, (size_t)whole, out + c);
-        if (c < channels)
-            pool_bytes(scan, reach, x + c, (size_t)(channels - c), out + c);
     }
 }
 

@@ -1,5 +1,5 @@
 /* Any bytes on any CPU: two in an element, multiplied in 16 bits. */
-#include <stdbool.h>
+#include "core/simd/pairs.h"
 
 enum {
     TERMS = 2,
@@ -8,8 +8,7 @@ enum {
 };
 
 #define LOAD_ELEMENTS(p) ((vec)ivec_load_byte_pairs(p))
-#define ADD_PRODUCT(sum, row, elements)                                                                      \
-    vec_pinned((vec)ivec_dot_pairs((ivec)(row), (ivec)(elements), (ivec)(sum)))
+#define ADD_PRODUCT(sum, row, elements) vec_pinned(vec_add_pair_products(sum, row, elements, false))
 #include "core/nn/weights/int8_kernel.h"
 
 static bool suits(const nd_array *weights, BD_UNUSED nd_precision precision)

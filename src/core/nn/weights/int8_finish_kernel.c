@@ -56,7 +56,7 @@ static void finish_as_words(const nd_sums *sums, const nd_output *output)
     for (; row.index < s.rows; row.index++) {
         row.quantization = s.rescaling.rows[row.index * s.rescaling.row_step];
         row.quantization.zero_point += s.rescaling.shift;
-        row.total = s.row_totals[row.index];
+        row.total = s.zero_points ? s.row_totals[row.index] : 0;
         int64_t i = 0;
         for (; s.columns - i >= VEC_LANES; i += VEC_LANES)
             finish_vector(&s, &out, row, i, VEC_LANES);

@@ -66,12 +66,9 @@ static int32_t row_total(const void *row, int64_t count, int32_t zero_point)
     const uint8_t *bytes = row;
     int64_t size = TERMS == 2 ? 2 * count : count;
     ivec totals = {0};
-    int64_t i = 0;
-    for (; size - i >= (int64_t)sizeof(vec); i += sizeof(vec))
-        totals = ivec_dot_quads((ivec)vec_load((const void *)(bytes + i)), ivec_set(0x01010101), totals);
+    for (int64_t i = 0; i < size; i += VEC_BYTES)
+        totals = ivec_dot_quads((ivec)bvec_load_up_to(bytes + i, size - i), ivec_set(0x01010101), totals);
     uint32_t total = (uint32_t)count * (uint32_t)-zero_point;
-    for (; i < size; i++)
-        total += bytes[i];
     for (int lane = 0; lane < VEC_LANES; lane++)
         total += (uint32_t)totals[lane];
     return (int32_t)total;

@@ -12,6 +12,8 @@ struct nd_packed {
     bool has_zero_points;        /* other than 0 */
     atomic_bool sweeps_back;     /* a hint that changes no result, so even a const one may write it */
     nd_device_weights offloaded; /* in place of the matrix's data */
+    const struct nd_patch_kernels *patching; /* NULL unless it has patches */
+    void *patches;
 };
 
 /* The fastest for weights [K, N] of float32, ND_U8 or ND_I8. */

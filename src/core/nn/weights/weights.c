@@ -5,6 +5,7 @@
 
 #include "core/nn/common/checks.h"
 #include "core/nn/weights/packed.h"
+#include "core/nn/weights/patches.h"
 
 enum {
     HUGE_PAGE = 2 << 20
@@ -103,6 +104,21 @@ static void fill_columns(nd_packed *packed, nd_dtype dtype, const nd_array *zero
     }
 }
 
+static bd_status extract_patches(nd_packed *packed, bd_error *err)
+{
+    const nd_patch_kernels *kernels = nd_patches_current();
+    size_t bytes =
+        packed->matrix.format == nd_format_i8x4() && kernels->measure ? kernels->measure(&packed->matrix) : 0;
+    if (bytes == 0)
+        return BD_OK;
+    packed->patches = nd_weights_alloc(bytes);
+    if (!packed->patches)
+        return bd_no_memory(err);
+    kernels->extract(&packed->matrix, packed->patches);
+    packed->patching = kernels;
+    return BD_OK;
+}
+
 bd_status nd_packed_new(const nd_array *weights, const nd_pack_options *options, nd_packed **out,
                         bd_error *err)
 {
@@ -117,6 +133,7 @@ bd_status nd_packed_new(const nd_array *weights, const nd_pack_options *options,
         if (packed->matrix.format->finish)
             fill_columns(packed, weights->dtype, options->zero_points, options->scales);
         nd_pack_in_bands(&packed->matrix, weights, 1, options->use);
+        BD_TRY(extract_patches(packed, err));
         BD_TRY(nd_matrix_narrow(&packed->matrix, options, err));
     } else {
         BD_TRY(nd_device_pack_matrix(weights, &packed->offloaded, &(nd_context){err, options->stream}));
@@ -131,5 +148,6 @@ void nd_packed_free(nd_packed *packed)
         return;
     nd_device_weights_release(&packed->offloaded);
     free(packed->matrix.data);
+    free(packed->patches);
     free(packed);
 }
