@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "core/array/layout.h"
 #include "core/ops/cast.h"
+#include "core/ops/move_bytes.h"
 #include "core/ops/types.h"
 
 /* Four 32-bit elements, which every CPU that we build for can shuffle. */
@@ -157,7 +158,8 @@ static inline __attribute__((always_inline)) bool try_whole_rows(const nd_tile *
     ND_KERNEL(copy_each_##size, ND_AT(type, 0) = ND_AT(type, 1))                                             \
     static void copy_##size(const nd_tile *tile)                                                             \
     {                                                                                                        \
-        if (!try_whole_rows(tile, size) && !((size) == 4 && try_transpose(tile)))                            \
+        if (!try_whole_rows(tile, size) && !((size) == 4 && try_transpose(tile)) &&                          \
+            !((size) == 1 && nd_try_transpose_bytes(tile)))                                                  \
             copy_each_##size(tile);                                                                          \
     }
 ND_EACH_SIZE(DEFINE_COPY)

@@ -23,7 +23,7 @@ bool bd_moves_elements(const bd_node *node)
     for (size_t i = 0; i < BD_COUNT(movers); i++)
         if (bd_is(node, movers[i]))
             return true;
-    if (bd_is(node, "Resize") || bd_is(node, "Upsample"))
+    if (bd_is(node, "Resize") || bd_is(node, ".Resize") || bd_is(node, "Upsample"))
         return has_mode(node, "mode", "nearest", "nearest") &&
                !has_mode(node, "coordinate_transformation_mode", "tf_crop_and_resize", "");
     if (bd_is(node, "Pad"))

@@ -3,6 +3,7 @@
 
 #include "core/nn/bytes/bytes.h"
 #include "core/nn/quantize/quantize.h"
+#include "core/ops/copy.h"
 #include "support.h"
 
 static uint8_t *bytes(const nd_array *a)
@@ -126,6 +127,22 @@ static void a_mean_counts_every_pixel(BD_UNUSED void **state)
     }
 }
 
+static void a_transpose_moves_every_byte(BD_UNUSED void **state)
+{
+    for (int round = 0; round < 200; round++) {
+        int64_t rows = between(1, round % 2 ? 5 : 40), columns = between(1, round % 10 ? 40 : 3000);
+        GUARDED x = noise(ND_U8, ND_SHAPE(2, rows, columns));
+        GUARDED out = blank(ND_U8, ND_SHAPE(2, columns, rows));
+        nd_array view = swapped(x, 1, 2);
+
+        assert_ok(nd_copy(&view, &out, ND_HOST(&err)), err);
+
+        for (int64_t i = 0, size = rows * columns; i < 2 * size; i++)
+            assert_int_equal(bytes(&out)[i],
+                             bytes(&x)[i / size * size + i % rows * columns + i % size / rows]);
+    }
+}
+
 static double filtered(const nd_filter_source *s, const nd_array *x, const nd_pads *pads, const nd_shape *out,
                        int64_t index)
 {
@@ -197,6 +214,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(arithmetic_rounds_once_however_an_operand_repeats),
         cmocka_unit_test(arithmetic_refuses_operands_that_repeat_in_more_ways),
         cmocka_unit_test(a_mean_counts_every_pixel),
+        cmocka_unit_test(a_transpose_moves_every_byte),
         cmocka_unit_test(filters_are_exact_for_any_window),
     };
     return RUN_ON_EACH_ISA(tests, argc, argv);
