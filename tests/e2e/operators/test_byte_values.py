@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.e2e.support.quantized_graphs import IMAGES, STEPS, graph, steps_of
+from support.quantized_graphs import IMAGES, STEPS, graph, steps_of
 from tools.harness import Oracle, Suite, assert_close, assert_same_bits
 
 LAYER = "FromBytes+QuantizedConv+ToBytes"
@@ -79,7 +79,7 @@ CASES = [
     depthwise(
         "strided_filters", "filters, each, zeros", "pads=[0,1,1,2], strides=[2,2]", "Clip(e, negative, three)"
     ),
-    depthwise("unsigned_filters", "wide, ws, u", 'auto_pad="SAME_LOWER"'),
+    depthwise("unsigned_wide_filters", "wide, ws, u", 'auto_pad="SAME_LOWER"'),
     depthwise("dilated_filters", "filters, ws", "pads=[2,3,2,3], dilations=[2,3]"),
     between(
         "groups",
@@ -92,7 +92,7 @@ CASES = [
         "FromBytes Conv+Requantize",
     ),
     graph(
-        "one_axis",
+        "long_filters",
         "n = DequantizeLinear(long, ws) c = Conv<group=64, pads=[5,5]>(a, n) y = Round(c, t, u)",
         "ToBytes ByteDepthwise FromBytes",
         [(2, 64, 300), (1, 64, 3)],

@@ -8,7 +8,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.e2e.support.quantized_graphs import CONSTANTS, IMAGES, MATRICES, STEPS, graph, integers, steps_of
+from support.quantized_graphs import CONSTANTS, IMAGES, MATRICES, STEPS, graph, integers, steps_of
 from tools.harness import InferError, Oracle, Suite, assert_close, assert_same_bits, model_from_text, normal
 from tools.harness.gpu import GpuServer
 
