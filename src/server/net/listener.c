@@ -76,10 +76,11 @@ static bd_status add_listener(bd_listener **list, uv_loop_t *loop, int fd, bool 
     struct sockaddr_storage bound = {0};
     socklen_t size = sizeof bound;
     bd_listener *listener = calloc(1, sizeof *listener);
-    int result = !listener || getsockname(fd, (struct sockaddr *)&bound, &size) != 0
+    int result = !listener ? -ENOMEM
+                 : getsockname(fd, (struct sockaddr *)&bound, &size) != 0
                      ? -errno
                      : uv_poll_init(loop, &listener->poll, fd);
-    if (result < 0) {
+    if (result != 0) {
         free(listener);
         close(fd);
         return bd_fail(err, BD_INTERNAL, "%s", strerror(-result));
