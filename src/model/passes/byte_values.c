@@ -199,7 +199,7 @@ bd_status bd_pass_bytes(bd_graph *graph, bd_node *node, bd_error *err)
         return convert_rounding(graph, node, bd_fixed_grid(node), err);
     if (bd_is(node, "Add") || bd_is(node, "Sub") || bd_is(node, "Mul") || bd_is(node, ".ScaleShift"))
         return convert_arithmetic(graph, node, err);
-    if (bd_moves_elements(node))
+    if (bd_moves_elements(node) && (node->op->dtypes & ND_TYPE(ND_U8)))
         return convert_move(graph, node, err);
     if (is_bytes(x) && bd_is(node, ".ChannelsLastGlobalAveragePool"))
         return convert_mean(graph, node, err);

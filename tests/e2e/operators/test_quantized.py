@@ -93,7 +93,9 @@ CASES = [
     graph("linear_mul", f"{Q} y = com.microsoft.QLinearMul(q, s, u, q, s, u, out_s)", ROWS),
     graph("linear_sigmoid", f"{Q} y = com.microsoft.QLinearSigmoid(q, s, u, s, u)", ROWS),
     graph(
-        "linear_softmax", f"{Q} y = com.microsoft.QLinearSoftmax<opset=13, axis=1>(q, s, u, step, nil)", ROWS
+        "linear_softmax",
+        f"{Q} y = com.microsoft.QLinearSoftmax<opset=13, axis=1>(q, out_s, u, step, nil)",
+        ROWS,
     ),
     graph(
         "linear_flat_softmax",

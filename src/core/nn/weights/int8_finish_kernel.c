@@ -83,9 +83,9 @@ typedef struct column_terms {
 
 /* The constants that a loop's code is made for. */
 typedef struct way {
-    int vectors;     /* side by side; further rows make them up to four */
-    bool is_plain;   /* nothing between the two roundings but a clip */
-    bool adds_bytes; /* and has no other addend */
+    int vectors;       /* side by side; further rows make them up to four */
+    bool is_plain;     /* nothing between the two roundings but a clip */
+    bool rounds_twice; /* and adds no array of floats in between */
 } way;
 
 static byte_terms byte_terms_of(const nd_sums *s, const nd_output *out)
@@ -123,7 +123,7 @@ VEC_INLINE void finish_strip(way w, const nd_sums *sums, const nd_output *output
     UNROLLED
     for (int64_t v = 0; v < w.vectors; v++)
         columns[v] = column_terms_of(&s, &out, &t, column + v * VEC_LANES, left);
-    bool is_any = !w.is_plain && !w.adds_bytes;
+    bool is_any = !w.is_plain && !w.rounds_twice;
     for (int64_t first = 0; first < s.rows; first += height) {
         vec results[VEC_QUARTERS];
         UNROLLED
@@ -133,11 +133,11 @@ VEC_INLINE void finish_strip(way w, const nd_sums *sums, const nd_output *output
             int64_t i = column + v % w.vectors * VEC_LANES, at = row * out.stride + i;
             uvec exact = (uvec)vec_load((const float *)s.sums + row * s.stride + i) + c->offset;
             vec steps = vec_fma(vec_from_ints((ivec)exact), c->factor, c->bias);
-            if (w.adds_bytes || (is_any && nd_rounds(s.rescaling.rounding)))
+            if (w.rounds_twice || (is_any && nd_rounds(s.rescaling.rounding)))
                 steps = nearest_step(steps, t.rounding) - VEC_ROUNDER;
             if (!w.is_plain)
                 steps = vec_fma(steps, t.ratio, c->later_bias);
-            if (w.adds_bytes || (is_any && s.bytes.addend))
+            if (!w.is_plain && s.bytes.addend)
                 steps = vec_fma(vec_from_ints(ivec_load_bytes_up_to(s.bytes.addend + at, left)),
                                 t.addend_steps, steps);
             if (is_any && out.addend)
@@ -170,7 +170,7 @@ static void finish_as_bytes(const nd_sums *s, const nd_output *out)
         !nd_rounds(first) || (first.scale == last.scale && first.zero_point == last.zero_point);
     /* Only the wide kernels are given integer layers by a model. */
     bool is_plain = VEC_LANES > 4 && rounds_once && !out->bias && !out->addend && !s->bytes.addend;
-    bool adds_bytes = VEC_LANES > 4 && nd_rounds(first) && s->bytes.addend;
+    bool rounds_twice = VEC_LANES > 4 && nd_rounds(first) && !out->addend;
     if (s->zero_points)
         remove_zero_points(s);
     int64_t i = 0;
@@ -178,8 +178,8 @@ static void finish_as_bytes(const nd_sums *s, const nd_output *out)
         finish_strip((way){VEC_QUARTERS, .is_plain = true}, s, out, &t, i, VEC_LANES);
     for (; is_plain && i < s->columns; i += VEC_LANES)
         finish_strip((way){1, .is_plain = true}, s, out, &t, i, s->columns - i);
-    for (; adds_bytes && s->columns - i >= VEC_BYTES; i += VEC_BYTES)
-        finish_strip((way){VEC_QUARTERS, .adds_bytes = true}, s, out, &t, i, VEC_LANES);
+    for (; rounds_twice && s->columns - i >= VEC_BYTES; i += VEC_BYTES)
+        finish_strip((way){VEC_QUARTERS, .rounds_twice = true}, s, out, &t, i, VEC_LANES);
     for (; i < s->columns; i += VEC_LANES)
         finish_strip((way){1}, s, out, &t, i, s->columns - i);
 }
