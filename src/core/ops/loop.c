@@ -8,6 +8,7 @@
 enum {
     SHORTEST_VECTOR_ROW = 8,
     TILE_ELEMENTS = 16384,
+    UNCUT_ELEMENTS = 131072, /* of a plane that one thread takes, and would gain nothing by tiling */
     CROSSING_TILE_ROWS = 32,
     CROSSING_TILE_ELEMENTS = 4096,
 };
@@ -224,7 +225,12 @@ void nd_loop_apply(nd_loop *loop, const nd_instruction *instruction)
     }
     application job = {{instruction, 1, loop->operand_count}, loop->element_sizes};
     loop->plane.context = &job;
-    nd_loop_run(loop, apply_to_tile);
+    int64_t count = loop->plane.inner.extent * loop->plane.rows.extent;
+    if (loop->outer_rank == 0 && count <= UNCUT_ELEMENTS && !rows_cross(&loop->plane) &&
+        nd_parallel_width(count / 2) == 1)
+        apply_to_tile(&loop->plane);
+    else
+        nd_loop_run(loop, apply_to_tile);
     loop->plane.context = NULL;
 }
 

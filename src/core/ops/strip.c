@@ -51,6 +51,23 @@ static char *address_of(const nd_place *place, int64_t row, int64_t column)
     }
 ND_EACH_SIZE(DEFINE_MOVE)
 
+/* Floats that have a cache line each wait on memory alone. So that it never rests, the way in asks for half
+ * of the next block's lines, and the way out for the others. */
+static inline __attribute__((always_inline)) void move_spread(const nd_place *place, nd_bits4 *buffer,
+                                                              bool is_inward)
+{
+    nd_bits4 *apart = (nd_bits4 *)place->data;
+    const int64_t step = place->step;
+    uintptr_t ahead = (uintptr_t)apart +
+                      (uintptr_t)(step * (is_inward ? SPREAD_BLOCK : SPREAD_BLOCK * 3 / 2)) * sizeof *apart;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < SPREAD_BLOCK; i += 2, ahead += (uintptr_t)step * sizeof *apart) {
+        __builtin_prefetch((const void *)ahead); // NOLINT(performance-no-int-to-ptr)
+        for (int64_t at = i; at < i + 2; at++)
+            *(is_inward ? &buffer[at] : &apart[at * step]) = is_inward ? apart[at * step] : buffer[at];
+    }
+}
+
 /* Copies a block into a dense buffer, which has a line to spare, or back. */
 static void transfer(const nd_place *place, block part, char *buffer, bool is_inward)
 {
@@ -62,10 +79,15 @@ static void transfer(const nd_place *place, block part, char *buffer, bool is_in
         int64_t rows = length == part.length ? part.count / length : 1;
         nd_place apart = {address_of(place, part.row, part.column), place->step, place->pitch, place->size};
         nd_place dense = {buffer, 1, length, place->size};
+        bool is_spread = place->size == sizeof(float) && rows == 1 && length == SPREAD_BLOCK;
         if (is_inward && place->size == sizeof(float) && (place->step == 0 || place->step == 1))
             nd_elementwise_kernels()->pack(&apart, rows, length, (float *)buffer);
         else if (!is_inward && place->size == sizeof(float) && place->step == 1)
             nd_elementwise_kernels()->unpack((const float *)buffer, rows, length, &apart);
+        else if (is_spread && is_inward)
+            move_spread(&apart, (nd_bits4 *)buffer, true);
+        else if (is_spread)
+            move_spread(&apart, (nd_bits4 *)buffer, false);
         else
             moves[place->size](is_inward ? &dense : &apart, is_inward ? &apart : &dense, rows, length);
         buffer += rows * length * place->size;
