@@ -136,7 +136,7 @@ static void powers_are_within_an_ulp_and_exact_where_they_can_be(BD_UNUSED void 
     for (int isa = 0; next_isa(&isa);) {
         OK(nd_binary(ND_POW, x, y, out, &ctx));
         for (int i = 0; i < COUNT; i++) {
-            double exact = pow(bases[i], exponents[i]);
+            double exact = pow((double)bases[i], (double)exponents[i]);
             if (!is_within(got[i], exact, exponents[i] == 3 ? 1.5 : (float)exact == exact ? 0 : 0.6, 0))
                 fail_msg("%.9g to the %.9g gives %.9g, expected %.9g", bases[i], exponents[i], got[i], exact);
         }
@@ -173,7 +173,8 @@ static void check_same_numbers(const nd_array *a, const nd_array *b)
 {
     const double *left = cast(a, ND_F64)->data, *right = cast(b, ND_F64)->data;
     for (int64_t i = 0; i < nd_count(a); i++)
-        if (isnan(left[i]) ? !isnan(right[i]) : memcmp(&left[i], &right[i], sizeof(double)) != 0)
+        if (isnan(left[i]) ? !isnan(right[i])
+                           : left[i] != right[i] || !signbit(left[i]) != !signbit(right[i]))
             fail_msg("%s at %d: %.17g, expected %.17g", nd_dtype_name(a->dtype), (int)i, left[i], right[i]);
 }
 

@@ -111,6 +111,27 @@ static bool repeats_one_index(const nd_array *indices, int64_t first, int64_t wi
     return width >= 8 && memcmp(row, row + size, (size_t)(width - 1) * size) == 0;
 }
 
+/* Index i of a run chooses the element at start + i * step + index * stride, among `extent`. */
+typedef struct course {
+    int64_t start, step, stride, extent;
+} course;
+
+/* Returns how many picks it made before the first bad index. Apart, so that its loop has the registers. */
+__attribute__((noinline)) static int64_t list_along(const nd_array *indices, int64_t first, int64_t count,
+                                                    course along, int64_t *restrict picks)
+{
+    for (int64_t i = 0; i < count; i++, along.start += along.step) {
+        int64_t index = index_at(indices, first + i);
+        if (__builtin_expect((uint64_t)index >= (uint64_t)along.extent, false)) {
+            if (index >= 0 || index < -along.extent)
+                return i;
+            index += along.extent;
+        }
+        picks[i] = along.start + index * along.stride;
+    }
+    return count;
+}
+
 /* One element of x for each index. */
 static bd_status exchange_along(const exchange *job, int axis, const nd_array *given, nd_context *ctx)
 {
@@ -130,11 +151,14 @@ static bd_status exchange_along(const exchange *job, int axis, const nd_array *g
             done += width;
         }
         for (int64_t i = 0; i < width && !is_block;) {
-            for (int64_t end = BD_MIN(width, i + PICKS_AT_ONCE - waiting); i < end; i++) {
-                int64_t index = index_at(&indices, first + i);
-                BD_TRY(resolve(&index, axis, extent, ctx->err));
-                picks[waiting++] = offset + i * step + index * axis_stride;
-            }
+            int64_t run = BD_MIN(width - i, PICKS_AT_ONCE - waiting);
+            int64_t good =
+                list_along(&indices, first + i, run, (course){offset + i * step, step, axis_stride, extent},
+                           picks + waiting);
+            if (good < run)
+                return resolve(&(int64_t){index_at(&indices, first + i + good)}, axis, extent, ctx->err);
+            i += run;
+            waiting += run;
             if (waiting == PICKS_AT_ONCE) {
                 exchange_picks(job, 0, done, picks, waiting, 1);
                 done += waiting;

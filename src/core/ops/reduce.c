@@ -347,6 +347,30 @@ bd_status nd_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_a
                        .out = out, .axes = axes);
 }
 
+static bd_status variance_about(const nd_array *x, const nd_array *means, nd_axes axes, const nd_array *out,
+                                nd_context *ctx)
+{
+    BD_TRY(nd_check_dtype("variance", x, ND_FLOATS, ctx->err));
+    BD_TRY(check_output("variance", x, axes, means, ctx->err));
+    BD_TRY(check_output("variance", x, axes, out, ctx->err));
+    REDUCTION_AUTO r = {0};
+    BD_TRY(begin(x, NULL, axes, x->dtype, READ_AGAIN, &r, ctx));
+    nd_array centers = nd_borrow((double *)r.results + r.count, ND_F64, &means->shape);
+    nd_move(means, &centers, NULL);
+    r.lines.centers = centers.data;
+    fold_into(r.results, ND_SUM_SQUARED_OFFSET, &r.lines);
+    finish_floats(ND_REDUCE_MEAN, &r);
+    finish(&r, ND_F64, out);
+    return BD_OK;
+}
+
+bd_status nd_variance_about(const nd_array *x, const nd_array *means, nd_axes axes, const nd_array *out,
+                            nd_context *ctx)
+{
+    return ND_PROFILED(variance_about(x, means, axes, out, ctx), ctx, "reduce", "variance", .in = {x, means},
+                       .out = out, .axes = axes);
+}
+
 static const char *const arg_names[] = {"argmax", "argmin", "argmax_last", "argmin_last"};
 
 static bd_status arg_reduce(nd_arg_op op, const nd_array *x, nd_axes axes, const nd_array *out,

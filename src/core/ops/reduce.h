@@ -28,6 +28,10 @@ typedef enum nd_reduce_op {
 BD_MUST_USE bd_status nd_reduce(nd_reduce_op op, const nd_array *x, nd_axes axes, const nd_array *out,
                                 nd_context *ctx);
 
+/* The mean of (x - means)^2, for floats. `means` has x's type and keeps the axes. Only on the host. */
+BD_MUST_USE bd_status nd_variance_about(const nd_array *x, const nd_array *means, nd_axes axes,
+                                        const nd_array *out, nd_context *ctx);
+
 /* Ties go to the lowest position, or with _LAST to the highest. NaN beats every number. */
 typedef enum nd_arg_op {
     ND_ARGMAX,

@@ -2,6 +2,7 @@
  * calls than long ones. */
 #include "core/ops/strip.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/util.h"
@@ -190,6 +191,7 @@ void nd_program_run(const nd_program *program, const nd_place *places, int64_t r
     _Alignas(LINE) char room[ROOM];
     char *unused = room;
     operand operands[ND_MAX_PLACES + ND_MAX_TEMPORARIES];
+    assert(program->place_count > 0);
     int64_t total = rows * length, longest = longest_block(program, places);
     bool has_rows = false, needs_room = program->temporary_count > 0;
     for (int i = 0; i < program->place_count; i++) {

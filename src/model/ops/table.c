@@ -8,7 +8,7 @@
     X(recurrent) X(reduce) X(reshape) X(resize) X(same_length) X(search) X(select) X(softmax) X(unary)       \
     X(bit_cast) X(cache) X(experimental) X(matrices) X(unique)                                               \
     X(random) X(signal)                                                                                      \
-    /* nn */ X(loss) X(stateful) X(statistics)                                                               \
+    /* nn */ X(loss) X(stateful) X(statistics) X(variance)                                                   \
     X(attention) X(bert_attention) X(bert_normalization) X(conv) X(fused_attention)                 \
     X(fused_layer) X(gated_activation) X(layout) X(normalization) X(pool) X(positions) X(product)            \
     X(self_attention) X(group_norm) X(rearrange) X(formula) X(join)                                          \

@@ -35,4 +35,5 @@ load_sources += files(
   'rewrite.c',
   'shrink.c',
   'simplify.c',
+  'variance.c',
 )

@@ -13,6 +13,14 @@ static bool changes_nothing(const bd_node *node)
     return bd_is(node, "Dropout") && bd_has_one_result(node) && !bd_input(node, 2);
 }
 
+/* A model in 16 bits takes its softmax in float32 and casts the weights back. Like its other inner values
+ * they are left unrounded, so that the attention can be fused. */
+static bool narrows_attention_weights(const bd_node *node)
+{
+    return bd_is(node, "Cast") && node->inputs[0]->dtype == ND_F32 && bd_result(node)->dtype == ND_F32 &&
+           bd_producer(node->inputs[0], "Softmax") && bd_reader(bd_result(node), "MatMul");
+}
+
 /* Exporters name optional results that nothing reads, and those would rule out the tuned kernels. */
 static void drop_unread_results(bd_node *node)
 {
@@ -63,7 +71,7 @@ bd_status bd_simplify(bd_graph *graph, bd_node *node, bd_error *err)
     if (bd_is(node, "Where"))
         skip_expansion(node);
     drop_unread_results(node);
-    if (changes_nothing(node))
+    if (changes_nothing(node) || narrows_attention_weights(node))
         bd_replace(graph, node, node->inputs[0]);
     return BD_OK;
 }

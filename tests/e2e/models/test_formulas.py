@@ -5,13 +5,24 @@ import re
 import numpy as np
 import pytest
 
-from tools.harness import Case, InferError, assert_same_bits, model_from_text, normal, run_batchd
+from tools.harness import (
+    Case,
+    InferError,
+    Oracle,
+    assert_close,
+    assert_same_bits,
+    model_from_text,
+    normal,
+    run_batchd,
+)
 
 CONSTANTS = {
     "row": normal(7),
     "column": normal(3, 1, 1),
     "half": np.array(0.5, np.float32),
     "two": np.array(2),
+    "rows": np.array([2]),
+    "mixed": np.array([1, -1]),
     "variance": normal(3) ** 2,
     **{f"k{i}": normal(7, seed=i) for i in range(14)},
 }
@@ -34,7 +45,6 @@ PLANS = [
     ("choice", "c = Less(m, row) n = Not(c) e = Exp(x) y = Where(n, e, half)", "Less|Not|Exp|Where"),
     ("types", "i = Cast<to=7>(x) j = Mul(i, two) f = Cast<to=1>(j) y = Max(f, g, m)", "Cast|Mul|Cast|Max"),
     ("one_bound", "c = Clip(x, half) y = Sub(c, m)", "Clip|Sub"),
-    ("gate", "s = Sigmoid(x) w = Mul(x, s) y = Add(w, m)", "Sigmoid+Mul|Add"),
     (
         "statistics",
         "n = BatchNormalization(x, variance, variance, variance, variance) y = Relu(n)",
@@ -46,6 +56,33 @@ PLANS = [
     ("from_shapes", "s = Shape(x) c = ConstantOfShape(s) a = Cos(c) e = Exp(a) y = Mul(x, e)", "Mul"),
     ("many_terms", chain(18, "Sin({0})"), "Sin|Sin " + "|".join(["Sin"] * 16)),
     ("many_inputs", chain(14, "Add({0}, k{1})"), "Add|Add|Add " + "|".join(["Add"] * 11)),
+]
+
+
+def spread(axes="rows", mean="c = ReduceMean(x, AXES)", square="Mul(d, d)", keeps=1):
+    body = f"{mean} d = Sub(x, c) q = {square} v = ReduceMean<keepdims={keeps}>(q, AXES)"
+    return body.replace("AXES", axes)
+
+
+# Fused steps, which need not have the bits of their stages.
+ROUNDED_OTHERWISE = [
+    ("gate", "s = Sigmoid(x) w = Mul(x, s) y = Add(w, m)", "Sigmoid+Mul|Add"),
+    (
+        "adaptive_norm",
+        f"{spread()} e = Add(v, half) r = Sqrt(e) n = Div(d, r) y = Mul(n, g)",
+        "ReduceMean Sub+Mul+ReduceMean Sub|Add|Sqrt|Div|Mul",
+    ),
+    ("pooled", f"{spread('mixed', keeps=0)} y = Neg(v)", "ReduceMean Sub+Mul+ReduceMean Neg"),
+    (
+        "about_another_mean",
+        f"{spread(mean='c = ReduceMean(x, mixed)')} e = Abs(d) y = Min(v, e)",
+        "ReduceMean Sub Mul ReduceMean Abs|Min",
+    ),
+    (
+        "third_moment",
+        f"{spread('mixed', square='Mul(d, x)')} y = Neg(v)",
+        "ReduceMean Sub|Mul ReduceMean Neg",
+    ),
 ]
 
 
@@ -67,7 +104,6 @@ def case_of(name, body, outputs="y"):
 
 
 BODIES = {name: body for name, body, _ in PLANS} | {f"random{seed}": random_body(seed) for seed in range(12)}
-del BODIES["gate"]  # whose parts round otherwise when apart
 JOINED = [case_of(name, body) for name, body in BODIES.items()]
 APART = [
     case_of(f"{name}_apart", body, ", ".join(re.findall(r"(\w+) = ", body))) for name, body in BODIES.items()
@@ -75,12 +111,14 @@ APART = [
 CASES = [
     *JOINED,
     *APART,
-    *(case_of(name, body) for name, body, _ in PLANS if name not in BODIES),
+    *(case_of(name, body) for name, body, _ in ROUNDED_OTHERWISE),
     case_of("halves", "h = Cast<to=10>(x) f = Cast<to=1>(h) y = Sub(f, x)"),
 ]
 
 
-@pytest.mark.parametrize("joined", CASES[: len(JOINED)] + CASES[-2:-1], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "joined", CASES[: len(JOINED)] + CASES[2 * len(JOINED) : -1], ids=lambda case: case.name
+)
 def test_the_answers_are_onnxruntimes_alone_and_together(suite, joined):
     suite.check(joined)
 
@@ -102,7 +140,7 @@ def test_shapes_that_do_not_broadcast_name_their_node(suite):
         suite.infer("choice", REQUESTS[0] | {"m": normal(2, 1, 4, 7)})
 
 
-@pytest.mark.parametrize(("name", "body", "steps"), PLANS, ids=[plan[0] for plan in PLANS])
+@pytest.mark.parametrize(("name", "body", "steps"), PLANS + ROUNDED_OTHERWISE)
 def test_the_plan_has_the_expected_steps(name, body, steps, tmp_path):
     path = tmp_path / "model.onnx"
     path.write_bytes(case_of(name, body).model.SerializeToString())
@@ -110,3 +148,16 @@ def test_the_plan_has_the_expected_steps(name, body, steps, tmp_path):
     listing = run_batchd("inspect", path).stdout
 
     assert re.findall(r"^ +(?:stacked|per member|dynamic) +(\S+)", listing, re.MULTILINE) == steps.split()
+
+
+def test_a_cast_of_its_weights_to_halves_leaves_an_attention_fused(serve, tmp_path):
+    body = "s = MatMul(q, k) f = Cast<to=1>(s) a = Softmax(f) h = Cast<to=10>(a) y = MatMul(h, v)"
+    inputs = "float16[N,2,5,4] q, float16[N,2,4,6] k, float16[N,2,6,4] v"
+    model = model_from_text(f"({inputs}) => (float16[N,2,5,4] y) {{ {body} }}")
+    shapes = {"q": (1, 2, 5, 4), "k": (1, 2, 4, 6), "v": (1, 2, 6, 4)}
+    request = {name: normal(*shape).astype(np.float16) for name, shape in shapes.items()}
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+
+    assert "MatMul+Softmax+MatMul" in run_batchd("inspect", path).stdout
+    assert_close(serve({"m": model}).infer("m", request), Oracle(model)(request), 2e-3)

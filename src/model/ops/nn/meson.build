@@ -22,5 +22,6 @@ model_sources += files(
   'stages.c',
   'stateful.c',
   'statistics.c',
+  'variance.c',
   'window.c',
 )

@@ -174,7 +174,7 @@ NORMS = [
         "layer_norm_scaled_by_row", "float[N,8,8] x", norm(tail="y = Mul(n, column)"), "LayerNormalization"
     ),
     graph("layer_norm_widened", "float[N,1,8] x", norm(tail="y = Mul(n, column)"), "LayerNormalization"),
-    rows("norm_of_columns", norm("second"), "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add"),
+    rows("norm_of_columns", norm("second"), "ReduceMean Sub+Pow+ReduceMean Sub Add Sqrt Div Mul Add"),
     rows("rms_norm", norm(centre="d = Neg(x)"), "Neg RMSNormalization"),
     rows(
         "centred_otherwise",
