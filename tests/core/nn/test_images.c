@@ -496,7 +496,7 @@ static void pooling_matches_a_double_reference(BD_UNUSED void **state)
     for (int round = 0; round < 150; round++) {
         nd_pool_kind kind = (nd_pool_kind)(round % 3);
         bool global = round % 5 == 0;
-        int64_t channels = between(1, 40);
+        int64_t channels = round % 4 ? between(1, 40) : 1;
         layer l = random_layer(channels, channels, 1);
         if (global)
             l = (layer){

@@ -77,6 +77,23 @@ def pool(op, seed):
     return Case(f"{op}_{seed}", model, requests)
 
 
+def planar_pool(op, axes):
+    """No convolution comes before it, so its channels stay first."""
+    random = Random(f"{op}{axes}")
+    size = [random.randint(2, 5) for _ in range(axes)]
+    node = helper.make_node(
+        op,
+        ["x"],
+        ["y"],
+        kernel_shape=size,
+        strides=[random.randint(1, taps) for taps in size],
+        pads=[random.randrange(taps) for taps in size * 2],
+        ceil_mode=axes % 2,
+    )
+    requests = requests_for(random, 3, size)
+    return Case(f"planar_{op}_{axes}d", model_from_nodes([node], requests[0], {}), requests)
+
+
 def residual_volume():
     nodes = [
         helper.make_node("Conv", ["x", "w"], ["p"], pads=[1] * 6),
@@ -94,6 +111,7 @@ CONVOLUTIONS = [
 CASES = [
     *CONVOLUTIONS,
     *(pool(op, seed) for op in ("MaxPool", "AveragePool") for seed in range(4)),
+    *(planar_pool(op, axes) for op in ("MaxPool", "AveragePool") for axes in (1, 2, 3)),
     pool("GlobalAveragePool", 0),
     residual_volume(),
 ]

@@ -12,9 +12,9 @@ typedef struct nd_tile {
         step[2]; /* in x: of the first pixel, which may be padding, and to the next down and across */
     int64_t begin[2], end[2]; /* of the pixels that are in the image */
     int64_t channels, out_channels;
-    int64_t position, outputs[2]; /* of its first output among the scan's, and how many it has */
-    nd_output output;             /* of the first, with strides that step across */
-    int64_t line_rows;            /* of those strides, that step down */
+    int64_t outputs[2]; /* that are in the image */
+    nd_output output;   /* of the first, with strides that step across */
+    int64_t line_rows;  /* of those strides, that step down */
 } nd_tile;
 
 /* One of a transformed tile's points for each channel, then the same `stride` further on for the next. */

@@ -94,7 +94,8 @@ typedef struct job {
 typedef struct tile_block {
     const job *job;
     int64_t group, first_tile, count;
-    float *inputs, *products;  /* [point, tile, channel] */
+    float *inputs, *products; /* [point, tile, channel] */
+    nd_tile *tiles;
     nd_direct_outputs *direct; /* by tile */
 } tile_block;
 
@@ -104,46 +105,50 @@ static int64_t pixels_within(int64_t distance, int64_t step, int64_t most)
     return distance <= 0 ? 0 : distance > (most - 1) * step ? most : bd_ceil_div(distance, step);
 }
 
-static nd_tile tile_of(const tile_block *b, int64_t index)
+/* `places` counts the image's tiles down and across. */
+static void place_tile(const tile_block *b, int64_t image, const int64_t places[2], nd_tile *tile)
 {
-    const job *j = b->job;
-    const nd_scan *scan = j->scan;
-    const int64_t *gap = scan->window.dilation;
-    int64_t line = (b->first_tile + index) / j->along[1], image = line / j->along[0];
-    int64_t places[] = {line % j->along[0], (b->first_tile + index) % j->along[1]}, pixel = image;
-    nd_tile tile;
-    tile.position = image;
+    const nd_scan *scan = b->job->scan;
+    int64_t gap = scan->window.dilation[0], pixel = image, position = image;
+#pragma GCC unroll 2
     for (int axis = 0; axis < 2; axis++) {
-        int64_t phase = gap[axis] == 1 ? 0 : places[axis] % gap[axis];
+        int64_t phase = gap == 1 ? 0 : places[axis] % gap;
         int64_t first = (places[axis] - phase) * ND_WINOGRAD_TILE + phase,
                 input = first - scan->pads.before[axis];
-        tile.begin[axis] = pixels_within(-input, gap[axis], ND_WINOGRAD_TILE + 2);
-        tile.end[axis] = pixels_within(scan->size[axis] - input, gap[axis], ND_WINOGRAD_TILE + 2);
-        tile.outputs[axis] = pixels_within(scan->out_size[axis] - first, gap[axis], ND_WINOGRAD_TILE);
-        tile.position = tile.position * scan->out_size[axis] + first;
+        tile->begin[axis] = pixels_within(-input, gap, ND_WINOGRAD_TILE + 2);
+        tile->end[axis] = pixels_within(scan->size[axis] - input, gap, ND_WINOGRAD_TILE + 2);
+        tile->outputs[axis] = pixels_within(scan->out_size[axis] - first, gap, ND_WINOGRAD_TILE);
+        position = position * scan->out_size[axis] + first;
         pixel = pixel * scan->size[axis] + input;
     }
-    tile.x = scan->x;
-    tile.channels = j->first->depth;
-    tile.out_channels = j->first->columns;
-    tile.origin = pixel * scan->channels + b->group * tile.channels;
-    tile.step[0] = gap[0] * scan->size[1] * scan->channels;
-    tile.step[1] = gap[1] * scan->channels;
-    tile.output = nd_output_at(&scan->output, tile.position, b->group * tile.out_channels);
-    tile.output.stride *= gap[1];
-    tile.output.addend_stride *= gap[1];
-    tile.line_rows = scan->out_size[1];
-    return tile;
+    tile->x = scan->x;
+    tile->channels = b->job->first->depth;
+    tile->out_channels = b->job->first->columns;
+    tile->origin = pixel * scan->channels + b->group * tile->channels;
+    tile->step[0] = gap * scan->size[1] * scan->channels;
+    tile->step[1] = gap * scan->channels;
+    tile->output = nd_output_at(&scan->output, position, b->group * tile->out_channels);
+    tile->output.stride *= gap;
+    tile->output.addend_stride *= gap;
+    tile->line_rows = scan->out_size[1];
+}
+
+static void place_tiles(const tile_block *b)
+{
+    const int64_t *along = b->job->along;
+    for (int64_t i = 0, line = b->first_tile / along[1], x = b->first_tile % along[1]; i < b->count;
+         line++, x = 0)
+        for (int64_t image = line / along[0], y = line % along[0]; x < along[1] && i < b->count; x++)
+            place_tile(b, image, (const int64_t[]){y, x}, &b->tiles[i++]);
 }
 
 static void transform_inputs(void *context, int64_t begin, int64_t end)
 {
     const tile_block *b = context;
     const job *j = b->job;
-    for (int64_t i = begin; i < end; i++) {
-        nd_tile tile = tile_of(b, i);
-        b->direct[i] = j->kernels->input(&tile, (nd_points){b->inputs + i * tile.channels, j->input_stride});
-    }
+    for (int64_t i = begin; i < end; i++)
+        b->direct[i] =
+            j->kernels->input(&b->tiles[i], (nd_points){b->inputs + i * j->first->depth, j->input_stride});
 }
 
 static void multiply_points(void *context, int64_t begin, int64_t end)
@@ -166,9 +171,8 @@ static void multiply_points(void *context, int64_t begin, int64_t end)
 static void finish_tile(const tile_block *b, int64_t index, const float *const *direct_sums)
 {
     const job *j = b->job;
-    nd_tile tile = tile_of(b, index);
-    j->kernels->output(&tile, (nd_points){b->products + index * tile.out_channels, j->product_stride},
-                       direct_sums);
+    j->kernels->output(&b->tiles[index],
+                       (nd_points){b->products + index * j->first->columns, j->product_stride}, direct_sums);
 }
 
 static void transform_products(void *context, int64_t begin, int64_t end)
@@ -227,14 +231,13 @@ static bd_status finish_with_direct_sums(const void *context, int64_t begin, int
         nd_direct_outputs direct = b->direct[tile];
         if (!direct.all)
             continue;
-        nd_tile at = tile_of(b, tile);
         const float *direct_sums[TILE_OUTPUTS] = {0};
         int64_t count = 0;
         for (int i = 0; i < TILE_OUTPUTS; i++) {
             if (direct.empty >> i & 1) {
                 direct_sums[i] = zeros;
             } else if (direct.all >> i & 1) {
-                copy_window(&at, i / ND_WINOGRAD_TILE, i % ND_WINOGRAD_TILE,
+                copy_window(&b->tiles[tile], i / ND_WINOGRAD_TILE, i % ND_WINOGRAD_TILE,
                             windows + count * nd_conv_depth(j->conv));
                 direct_sums[i] = sums.data + count++ * sums.stride;
             }
@@ -272,10 +275,12 @@ static bd_status convolve_blocks(const void *context, int64_t begin, int64_t end
     nd_direct_outputs direct[ND_BLOCK_ROWS];
     tile_block b = {j, .inputs = scratch, .products = (float *)scratch + ND_WINOGRAD_POINTS * j->input_stride,
                     .direct = direct};
+    b.tiles = (nd_tile *)(b.products + ND_WINOGRAD_POINTS * j->product_stride);
     for (int64_t index = begin; index < end; index++) {
         b.group = index % j->conv->groups;
         b.first_tile = index / j->conv->groups * j->block_tiles;
         b.count = BD_MIN(j->block_tiles, j->tiles - b.first_tile);
+        place_tiles(&b);
         nd_parallel_for(b.count, j->first->depth * TRANSFORM_CYCLES, transform_inputs, &b);
         nd_parallel_for(ND_WINOGRAD_POINTS, point_work(j, b.count), multiply_points, &b);
         BD_TRY(finish_block(&b, err));
@@ -310,9 +315,12 @@ bd_status nd_winograd_run(const nd_conv *conv, const nd_scan *scan, bd_error *er
     int64_t width = nd_parallel_width(groups * ND_WINOGRAD_POINTS * point_work(&j, j.tiles));
     bool enough = blocks * groups >= width;
     j.block_tiles = bd_ceil_div(j.tiles, enough && groups == 1 ? bd_ceil_div(blocks, width) * width : blocks);
+    if (width == 1 && blocks > 4) /* whole blocks fill the product's tiles */
+        j.block_tiles = most_tiles(first);
     j.input_stride = point_stride(j.block_tiles * first->depth);
     j.product_stride = point_stride(j.block_tiles * first->columns);
-    size_t bytes = (size_t)(ND_WINOGRAD_POINTS * (j.input_stride + j.product_stride)) * sizeof(float);
+    size_t bytes = (size_t)(ND_WINOGRAD_POINTS * (j.input_stride + j.product_stride)) * sizeof(float) +
+                   (size_t)j.block_tiles * sizeof(nd_tile);
     int64_t work = enough ? ND_WINOGRAD_POINTS * point_work(&j, j.block_tiles) : 0;
     return nd_parallel_with_scratch(bd_ceil_div(j.tiles, j.block_tiles) * groups, work, bytes,
                                     convolve_blocks, &j, err);

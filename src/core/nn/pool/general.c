@@ -1,11 +1,49 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "core/array/layout.h"
 #include "core/nn/pool/pool.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/loop.h"
 #include "core/profiler/record.h"
+
+enum {
+    MAX_PLANAR = 1 << 29 /* elements, so that no side is too long for the tuned kernels */
+};
+
+/* Whether the tuned kernels take it, with each channel as an image of its own. */
+static bool suits_planes(const nd_array *x, const nd_sliding *sliding, const nd_array *out,
+                         const nd_context *ctx)
+{
+    bool suits = x->dtype == ND_F32 && !ctx->stream && sliding->axes == x->shape.rank - 2 &&
+                 nd_count(x) > 0 && nd_count(x) < MAX_PLANAR && nd_is_dense(x, ND_C) &&
+                 nd_is_dense(out, ND_C);
+    for (int axis = 0; axis < sliding->axes; axis++)
+        suits &= sliding->dilation[axis] == 1;
+    return suits;
+}
+
+static nd_array as_planes(const nd_array *a)
+{
+    int rank = BD_MAX(a->shape.rank, 4);
+    nd_shape shape = {rank, {nd_shape_span(&a->shape, 0, 2), 1, 1, 1, 1}};
+    for (int axis = 2; axis < a->shape.rank; axis++)
+        shape.dims[axis + rank - 1 - a->shape.rank] = a->shape.dims[axis];
+    return nd_borrow_as(a, &shape);
+}
+
+static bd_status pool_planes(nd_pool_kind kind, const nd_array *x, const nd_sliding *sliding,
+                             const nd_array *out, nd_context *ctx)
+{
+    nd_array planes = as_planes(x), results = as_planes(out);
+    if (sliding->axes == 3)
+        return nd_pool3d(kind, &planes, sliding, &results, ctx);
+    nd_window window;
+    nd_pads pads;
+    nd_sliding_part(sliding, 0, sliding->axes, &window, &pads);
+    return nd_pool2d(kind, &planes, &window, &pads, &results, ctx);
+}
 
 /* Combines each element of out with everything in its window. x may have any strides. */
 static bd_status accumulate(nd_binary_op op, const nd_array *x, const nd_sliding *sliding,
@@ -97,6 +135,8 @@ static bd_status max_pool(const nd_array *x, const nd_sliding *sliding, const nd
 bd_status nd_max_pool(const nd_array *x, const nd_sliding *sliding, const nd_array *out,
                       const nd_array *indices, nd_order order, nd_context *ctx)
 {
+    if (!indices && suits_planes(x, sliding, out, ctx))
+        return pool_planes(ND_POOL_MAX, x, sliding, out, ctx);
     return ND_PROFILED(max_pool(x, sliding, out, indices, order, ctx), ctx, "layers", "max_pool", .in = {x},
                        .out = out);
 }
@@ -126,6 +166,8 @@ static bd_status average_pool(const nd_array *x, const nd_sliding *sliding, bool
 bd_status nd_average_pool(const nd_array *x, const nd_sliding *sliding, bool counts_padding,
                           const nd_array *out, nd_context *ctx)
 {
+    if (suits_planes(x, sliding, out, ctx))
+        return pool_planes(counts_padding ? ND_POOL_AVERAGE_PADDED : ND_POOL_AVERAGE, x, sliding, out, ctx);
     return ND_PROFILED(average_pool(x, sliding, counts_padding, out, ctx), ctx, "layers", "average_pool",
                        .in = {x}, .out = out);
 }

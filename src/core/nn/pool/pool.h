@@ -1,5 +1,6 @@
 /* src/core/nn/pool/pool.h: pooling. The layout decides which form runs: the tuned kernels take channels-last
- * images, and the general form channels-first ones. */
+ * images, and the general form channels-first ones. That hands float32 to them too, as images of one
+ * channel. */
 #pragma once
 
 #include "core/device/parameters.h"

@@ -2,6 +2,7 @@
 #include "core/nn/common/kernel.h"
 #include "core/nn/pool/kernels.h"
 #include "core/simd/bytes.h"
+#include "core/simd/lookup.h"
 
 VEC_INLINE vec combine(bool max, vec a, vec b)
 {
@@ -60,8 +61,24 @@ VEC_INLINE vec pool_window(const float *in, int64_t left, bool max, int64_t taps
     return max ? result : result / s.divisor;
 }
 
+/* A plane, with a stride: pools at every input, and keeps the lanes that are outputs. */
+VEC_INLINE void pool_strided_plane(stretch s, bool max, int64_t taps)
+{
+    const int64_t most = (VEC_LANES - 1) / s.pixel_step + 1;
+    const ivec kept = ivec_iota() * (int32_t)s.pixel_step & (VEC_LANES - 1);
+    for (; s.pixels > 0; s.pixels -= most, s.in += most * s.pixel_step, s.out += most) {
+        int64_t count = BD_MIN(most, s.pixels);
+        vec pooled = pool_window(s.in, (count - 1) * s.pixel_step + 1, max, taps, s);
+        vec_store_first(s.out, (size_t)count, vec_permute(pooled, kept));
+    }
+}
+
 VEC_INLINE void pool_stretch(stretch s, bool max, int64_t taps)
 {
+    if (s.pixel_step == s.channels) { /* the pixels are one run */
+        s.channels *= s.pixels;
+        s.pixels = 1;
+    }
     int64_t whole = s.channels / VEC_LANES * VEC_LANES;
     int64_t left = s.channels - whole;
     for (; s.pixels > 0; s.pixels--, s.in += s.pixel_step, s.out += s.channels) {
@@ -90,7 +107,9 @@ VEC_INLINE void pool_line(const nd_scan *scan, int64_t line, nd_pool_kind kind, 
         s.in = taps > 0 ? pooled + columns.origin * s.channels + columns.begin * s.tap_step : scratch;
         s.out = scan->output.data + (line * scan->out_size[1] + x) * s.channels;
         s.divisor = (float)BD_MAX(count, 1);
-        if (taps == 2)
+        if (s.channels == 1 && s.pixels > 1 && s.pixel_step > 1 && s.pixel_step < VEC_LANES)
+            pool_strided_plane(s, max, taps);
+        else if (taps == 2)
             pool_stretch(s, max, 2);
         else if (taps == 3)
             pool_stretch(s, max, 3);

@@ -198,6 +198,20 @@ typedef void tiles_fn(strip *s, int64_t row, int64_t end_row);
 EACH_TILE(DEFINE_TILE)
 static tiles_fn *const tiles[ND_TILE_ROWS + 1][MAX_VECTORS + 1] = {EACH_TILE(NAME_TILE)};
 
+/* The last 33 to 48 columns of floats would otherwise end in a narrow tile, at half the speed. */
+VEC_INLINE bool takes_three_vectors(int64_t height, int64_t columns)
+{
+    return VEC_LANES == 16 && is_narrow(1) && height == ND_TILE_ROWS && bd_ceil_div(columns, VEC_LANES) == 3;
+}
+
+static __attribute__((noinline)) void multiply_three_vectors(strip *s, int64_t tall_rows, int64_t rows)
+{
+    if (!takes_three_vectors(ND_TILE_ROWS, (int64_t)3 * VEC_LANES)) /* never called for this format */
+        return;
+    multiply_tiles((tiling){ND_TILE_ROWS, 3}, s, 0, tall_rows);
+    multiply_tiles((tiling){ND_TILE_ROWS - 1, 3}, s, tall_rows, rows);
+}
+
 static int64_t *list_offsets(const strip *s, int64_t *list)
 {
     for (const run *piece = s->runs; piece < s->runs_end; piece++)
@@ -230,6 +244,8 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
     for (int64_t column = 0; column < columns; column += s->columns) {
         while (vectors * height > MAX_SUMS || (vectors - 1) * VEC_LANES >= columns - column)
             vectors /= 2;
+        if (takes_three_vectors(height, columns - column))
+            vectors = 3;
         int64_t strip_bytes = (vectors + 1) / 2 * s->panel_bytes;
         uint32_t round_bytes = (uint32_t)(STEPS * vectors * VEC_LANES * ELEMENT_BYTES);
         s->columns = BD_MIN(vectors * VEC_LANES, columns - column);
@@ -243,6 +259,8 @@ VEC_INLINE void multiply_pass(const nd_block *block, strip *s, const nd_output *
         }
         if (is_narrow(vectors)) {
             multiply_narrow(s, block->row_count);
+        } else if (vectors == 3) {
+            multiply_three_vectors(s, tall_rows, block->row_count);
         } else {
             tiles[height][vectors](s, 0, tall_rows);
             if (tall_rows < block->row_count)
