@@ -163,7 +163,7 @@ static bool masks_fit(const bd_node *node, const nd_array *in, nd_attention_memb
         if (!node->inputs[i])
             continue;
         const int64_t *d = scores.dims;
-        if (!is_grouped(node, in, &scores, i))
+        if (groups == 0 || !is_grouped(node, in, &scores, i))
             fits =
                 nd_broadcasts_to(&in[i].shape, &scores) && (!groups || in[i].shape.rank <= in[0].shape.rank);
         else if (in[0].shape.rank == 4)
