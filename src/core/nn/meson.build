@@ -26,6 +26,7 @@ isa_sources += files(
   'bytes/elementwise_kernel.c', 'bytes/filters_kernel.c',
   'pool/pool_kernel.c',
   'conv/depthwise_kernel.c', 'conv/taps_kernel.c', 'conv/winograd_kernel.c',
+  'conv/winograd_weights_kernel.c',
   'norm/norm_kernel.c',
   'attention/product_kernel.c', 'attention/scores_kernel.c',
   'rnn/cells_kernel.c',

@@ -322,17 +322,19 @@ static void a_widely_dilated_window_needs_no_padded_copy(BD_UNUSED void **state)
 
 static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)
 {
-    const layer layers[] = {square_layer(5, 7, 70, 72, 1, 3, 1),
-                            square_layer(7, 22, 24, 40, 1, 3, 1),
-                            square_layer(3, 33, 5, 40, 1, 5, 2),
-                            square_layer(3, 21, 43, 43, 43, 5, 1),
-                            square_layer(3, 9, 20, 20, 5, 3, 1),
-                            square_layer(9, 11, 40, 3, 1, 5, 1),
-                            /* by taps, in one pass and in two */
-                            {9, {6, 5}, 70, 40, 1, {{3, 3}, {1, 1}, {2, 4}}, {{2, 4}, {2, 4}}},
-                            {3, {4, 3}, 520, 9, 1, {{3, 1}, {1, 1}, {2, 1}}, {{2, 0}, {2, 0}}},
-                            /* padded alone, and unfolded together */
-                            {9, {5, 5}, 63, 40, 1, {{3, 3}, {1, 1}, {20, 20}}, {{20, 20}, {20, 20}}}};
+    const layer layers[] = {
+        square_layer(5, 7, 70, 72, 1, 3, 1),
+        square_layer(7, 22, 24, 40, 1, 3, 1),
+        square_layer(3, 33, 5, 40, 1, 5, 2),
+        square_layer(3, 21, 43, 43, 43, 5, 1),
+        square_layer(2, 7, 140, 119, 1, 3, 1), /* alone, it transforms the weights on the fly */
+        square_layer(3, 9, 20, 20, 5, 3, 1),
+        square_layer(9, 11, 40, 3, 1, 5, 1),
+        /* by taps, in one pass and in two */
+        {9, {6, 5}, 70, 40, 1, {{3, 3}, {1, 1}, {2, 4}}, {{2, 4}, {2, 4}}},
+        {3, {4, 3}, 520, 9, 1, {{3, 1}, {1, 1}, {2, 1}}, {{2, 0}, {2, 0}}},
+        /* padded alone, and unfolded together */
+        {9, {5, 5}, 63, 40, 1, {{3, 3}, {1, 1}, {20, 20}}, {{20, 20}, {20, 20}}}};
     for (const layer *l = layers; l < layers + BD_COUNT(layers); l++) {
         nd_shape shapes[] = {input_shape(l), weights_shape(l), output_shape(l, false)};
         GUARDED x = noise(ND_F32, &shapes[0]);

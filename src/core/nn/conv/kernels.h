@@ -3,6 +3,7 @@
 
 #include "core/nn/common/scan.h"
 #include "core/nn/conv/conv.h"
+#include "core/nn/weights/format.h"
 #include "core/simd/isa.h"
 
 /* One of Winograd's tiles, in one group. Its pixels are a dilation apart, and are counted from its first. */
@@ -29,9 +30,27 @@ typedef struct nd_direct_outputs {
     uint16_t empty; /* those of them whose windows hold only zeros */
 } nd_direct_outputs;
 
-typedef struct nd_winograd_kernels {
+enum {
+    ND_FEW_TILES = 4,                         /* of an image of up to 8 by 8 */
+    ND_FEW_TILES_STRIDE = ND_PASS_DEPTH + 16, /* from one's inputs to the next's */
+};
+
+/* The products of all points of ND_FEW_TILES tiles. */
+typedef struct nd_few_tiles {
+    const float *taps[9];   /* a packed matrix for each place in the window */
+    int64_t depth, columns; /* of those; one pass */
+    const float *inputs;    /* [point, tile, channel] */
+    nd_points products;     /* of the first tile, which the others follow */
+} nd_few_tiles;
+
+typedef struct nd_winograd_weights_kernels {
     /* Turns 9 packed matrices of `size` elements, one for each place in the window, into 36. */
-    void (*weights)(const float *taps, int64_t size, float *points);
+    void (*transform)(const float *taps, int64_t size, float *points);
+    /* Gives a panel of the columns the bits that products with those 36 would. It may be NULL. */
+    void (*multiply)(const nd_few_tiles *tiles, int64_t panel);
+} nd_winograd_weights_kernels;
+
+typedef struct nd_winograd_kernels {
     /* `direct_sums` is NULL, or has for each of a tile's outputs NULL
      * or the sums that replace those of the points. */
     nd_direct_outputs (*input)(const nd_tile *tile, nd_points points);
@@ -61,5 +80,6 @@ typedef struct nd_tap_kernels {
 } nd_tap_kernels;
 
 ND_ISA_TABLE(nd_winograd_kernels, nd_winograd_current)
+ND_ISA_TABLE(nd_winograd_weights_kernels, nd_winograd_weights_current)
 ND_ISA_TABLE(nd_depthwise_kernels, nd_depthwise_current)
 ND_ISA_TABLE(nd_tap_kernels, nd_tap_current)

@@ -16,9 +16,10 @@ enum {
     MAX_DILATION =
         4, /* few images have tiles for a wider one, which would not repay the copy of the weights */
     MIN_OUTPUTS = 36, /* in an image; with fewer, reading the larger weights costs more than is saved */
-    MIN_GROUP_OUTPUTS = 100, /* likewise for the short products of groups */
-    TRANSFORM_CYCLES = 12,   /* for one channel of one tile */
-    LINE_FLOATS = 16,        /* in a cache line */
+    MIN_GROUP_OUTPUTS = 100,     /* likewise for the short products of groups */
+    MIN_FAR_FILTERS = 128 * 128, /* whose copy does not fit in the second-level cache */
+    TRANSFORM_CYCLES = 12,       /* for one channel of one tile */
+    LINE_FLOATS = 16,            /* in a cache line */
     TILE_OUTPUTS = ND_WINOGRAD_TILE * ND_WINOGRAD_TILE,
 };
 
@@ -75,8 +76,8 @@ bd_status nd_winograd_pack(const nd_array *weights, int64_t groups, nd_matrix *f
             matrix.format->pack(&matrix, (nd_band){0, matrix.depth, 0, matrix.columns},
                                 &(nd_source){start, strides[1], strides[0], ND_F32, 1});
         }
-        nd_winograd_current()->weights(tap_data, (int64_t)(bytes / sizeof(float)),
-                                       nd_matrix_at(first, group * ND_WINOGRAD_POINTS).data);
+        nd_winograd_weights_current()->transform(tap_data, (int64_t)(bytes / sizeof(float)),
+                                                 nd_matrix_at(first, group * ND_WINOGRAD_POINTS).data);
     }
     return BD_OK;
 }
@@ -89,6 +90,8 @@ typedef struct job {
     int64_t along[2];                     /* the tiles of an image */
     int64_t tiles, block_tiles;           /* of one group */
     int64_t input_stride, product_stride; /* from one point to the next */
+    int64_t tile_stride;                  /* of the inputs */
+    bool has_few_tiles;
 } job;
 
 typedef struct tile_block {
@@ -148,7 +151,7 @@ static void transform_inputs(void *context, int64_t begin, int64_t end)
     const job *j = b->job;
     for (int64_t i = begin; i < end; i++)
         b->direct[i] =
-            j->kernels->input(&b->tiles[i], (nd_points){b->inputs + i * j->first->depth, j->input_stride});
+            j->kernels->input(&b->tiles[i], (nd_points){b->inputs + i * j->tile_stride, j->input_stride});
 }
 
 static void multiply_points(void *context, int64_t begin, int64_t end)
@@ -166,6 +169,28 @@ static void multiply_points(void *context, int64_t begin, int64_t end)
         block.output.data = b->products + point * j->product_stride;
         block.matrix.format->multiply(&block);
     }
+}
+
+/* Whether the products should transform the weights themselves. */
+static bool has_few_tiles(const job *j)
+{
+    const nd_conv *conv = j->conv;
+    return j->tiles == ND_FEW_TILES && conv->method == ND_BY_TAPS && conv->groups == 1 &&
+           j->first->depth <= ND_PASS_DEPTH && j->first->depth * j->first->columns >= MIN_FAR_FILTERS &&
+           j->first->format == nd_format_f32() && conv->taps[0]->matrix.format == nd_format_f32() &&
+           nd_winograd_weights_current()->multiply;
+}
+
+static void multiply_panels(void *context, int64_t begin, int64_t end)
+{
+    const tile_block *b = context;
+    const job *j = b->job;
+    nd_few_tiles tiles = {
+        {0}, j->first->depth, j->first->columns, b->inputs, {b->products, j->product_stride}};
+    for (int64_t tap = 0; tap < j->conv->tap_count; tap++)
+        tiles.taps[tap] = j->conv->taps[tap]->matrix.data;
+    for (int64_t panel = begin; panel < end; panel++)
+        nd_winograd_weights_current()->multiply(&tiles, panel);
 }
 
 static void finish_tile(const tile_block *b, int64_t index, const float *const *direct_sums)
@@ -282,7 +307,12 @@ static bd_status convolve_blocks(const void *context, int64_t begin, int64_t end
         b.count = BD_MIN(j->block_tiles, j->tiles - b.first_tile);
         place_tiles(&b);
         nd_parallel_for(b.count, j->first->depth * TRANSFORM_CYCLES, transform_inputs, &b);
-        nd_parallel_for(ND_WINOGRAD_POINTS, point_work(j, b.count), multiply_points, &b);
+        int64_t panels = bd_ceil_div(j->first->columns, j->first->format->panel_width);
+        if (j->has_few_tiles)
+            nd_parallel_for(panels, ND_WINOGRAD_POINTS * point_work(j, b.count) / panels, multiply_panels,
+                            &b);
+        else
+            nd_parallel_for(ND_WINOGRAD_POINTS, point_work(j, b.count), multiply_points, &b);
         BD_TRY(finish_block(&b, err));
     }
     return BD_OK;
@@ -317,7 +347,9 @@ bd_status nd_winograd_run(const nd_conv *conv, const nd_scan *scan, bd_error *er
     j.block_tiles = bd_ceil_div(j.tiles, enough && groups == 1 ? bd_ceil_div(blocks, width) * width : blocks);
     if (width == 1 && blocks > 4) /* whole blocks fill the product's tiles */
         j.block_tiles = most_tiles(first);
-    j.input_stride = point_stride(j.block_tiles * first->depth);
+    j.has_few_tiles = j.block_tiles == j.tiles && has_few_tiles(&j);
+    j.tile_stride = j.has_few_tiles ? ND_FEW_TILES_STRIDE : first->depth;
+    j.input_stride = j.has_few_tiles ? j.tiles * j.tile_stride : point_stride(j.block_tiles * first->depth);
     j.product_stride = point_stride(j.block_tiles * first->columns);
     size_t bytes = (size_t)(ND_WINOGRAD_POINTS * (j.input_stride + j.product_stride)) * sizeof(float) +
                    (size_t)j.block_tiles * sizeof(nd_tile);

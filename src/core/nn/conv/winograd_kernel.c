@@ -1,37 +1,13 @@
-/* The transforms of Winograd's F(4x4, 3x3), which evaluates polynomials at 0, A, -A, B, -B and
- * infinity. These A and B round several times less than the usual 1 and 2, at the same cost. */
-#include "core/nn/common/kernel.h"
-#include "core/nn/conv/kernels.h"
+/* The transforms of Winograd's method for a tile's inputs and outputs. */
+#include "core/nn/conv/winograd_kernel.h"
+
 #include "core/nn/conv/winograd_range.h"
 
-#define A 0.625F
-#define B 1.5F
-
 enum {
-    TAPS = 3,
-    OUTPUTS = ND_WINOGRAD_TILE,
-    SIDE = OUTPUTS + TAPS - 1,
-    PIXELS_AHEAD = 2 * OUTPUTS,
+    PIXELS_AHEAD = 2 * OUTPUTS
 };
 
-VEC_INLINE vec scaled_add(float factor, vec x, vec y)
-{
-    return vec_fma(vec_set(factor), x, y);
-}
-
-/* Each of the three transforms works along one axis, and writes its results `step` apart. */
-
-VEC_INLINE void transform_taps(const vec *g, vec *out, int64_t step)
-{
-    const float at_a = (float)(1 / (2.0 * A * A * (A * A - B * B)));
-    const float at_b = (float)(1 / (2.0 * B * B * (B * B - A * A)));
-    out[0] = g[0] / (A * A * B * B);
-    out[step] = scaled_add(A, g[1], scaled_add(A * A, g[2], g[0])) * at_a;
-    out[2 * step] = scaled_add(-A, g[1], scaled_add(A * A, g[2], g[0])) * at_a;
-    out[3 * step] = scaled_add(B, g[1], scaled_add(B * B, g[2], g[0])) * at_b;
-    out[4 * step] = scaled_add(-B, g[1], scaled_add(B * B, g[2], g[0])) * at_b;
-    out[5 * step] = g[2];
-}
+/* Each transform works along one axis, and writes its results `step` apart. */
 
 VEC_INLINE void transform_inputs(const vec *d, vec *out, int64_t step)
 {
@@ -57,24 +33,6 @@ VEC_INLINE void transform_products(const vec *m, vec *out, int64_t step)
     out[step] = scaled_add(A, odd_a, odd_b * B);
     out[2 * step] = scaled_add(A * A, even_a, even_b * (B * B));
     out[3 * step] = scaled_add(A * A * A, odd_a, scaled_add(B * B * B, odd_b, m[5]));
-}
-
-static void winograd_weights(const float *taps, int64_t size, float *points)
-{
-    for (int64_t i = 0; i < size; i += VEC_LANES) {
-        vec line[SIDE];
-        vec half[SIDE * TAPS];
-        for (int64_t x = 0; x < TAPS; x++) {
-            for (int64_t y = 0; y < TAPS; y++)
-                line[y] = vec_load(taps + (y * TAPS + x) * size + i);
-            transform_taps(line, half + x, TAPS);
-        }
-        for (int64_t y = 0; y < SIDE; y++) {
-            transform_taps(half + y * TAPS, line, 1);
-            for (int64_t x = 0; x < SIDE; x++)
-                vec_store(points + (y * SIDE + x) * size + i, line[x]);
-        }
-    }
 }
 
 /* A tile lies in pieces too short for the CPU to foresee. The address may be outside the image. */
@@ -257,4 +215,4 @@ static void winograd_output(const nd_tile *tile, nd_points points, const float *
         KERNEL(nd_activate)(&tile->output, y * width, columns, tile->out_channels);
 }
 
-const nd_winograd_kernels KERNEL(nd_winograd_current) = {winograd_weights, winograd_input, winograd_output};
+const nd_winograd_kernels KERNEL(nd_winograd_current) = {winograd_input, winograd_output};
