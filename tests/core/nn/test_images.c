@@ -327,7 +327,7 @@ static void an_image_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED
         square_layer(7, 22, 24, 40, 1, 3, 1),
         square_layer(3, 33, 5, 40, 1, 5, 2),
         square_layer(3, 21, 43, 43, 43, 5, 1),
-        square_layer(2, 7, 140, 119, 1, 3, 1), /* alone, it transforms the weights on the fly */
+        square_layer(2, 7, 140, 247, 1, 3, 1), /* alone, it transforms the weights on the fly */
         square_layer(3, 9, 20, 20, 5, 3, 1),
         square_layer(9, 11, 40, 3, 1, 5, 1),
         /* by taps, in one pass and in two */

@@ -17,7 +17,7 @@ enum {
         4, /* few images have tiles for a wider one, which would not repay the copy of the weights */
     MIN_OUTPUTS = 36, /* in an image; with fewer, reading the larger weights costs more than is saved */
     MIN_GROUP_OUTPUTS = 100,     /* likewise for the short products of groups */
-    MIN_FAR_FILTERS = 128 * 128, /* whose copy does not fit in the second-level cache */
+    MIN_FAR_FILTERS = 128 * 256, /* whose copy is unlikely to be in any cache */
     TRANSFORM_CYCLES = 12,       /* for one channel of one tile */
     LINE_FLOATS = 16,            /* in a cache line */
     TILE_OUTPUTS = ND_WINOGRAD_TILE * ND_WINOGRAD_TILE,

@@ -5,8 +5,8 @@
 
 enum {
     TILES = ND_FEW_TILES,
-    PIECE = 128,                /* input channels at a time, whose taps stay at hand for all the points */
-    LINE_FLOATS = 16,          /* in a cache line */
+    PIECE = 64,       /* input channels at a time, whose taps stay at hand for all the points */
+    LINE_FLOATS = 16, /* in a cache line */
 };
 
 /* One of the six results of transforming three taps. */
