@@ -11,6 +11,7 @@ enum {
     BLOCK = 512, /* elements, at most */
     FEWEST_ELEMENTS = 2048,
     SHORTEST_RUN = 4, /* that the loops of move.c take in vectors */
+    SHORTEST_BYTE_RUN = 16,
 };
 
 typedef struct job {
@@ -40,11 +41,14 @@ static nd_array merged(const nd_array *x)
     return view;
 }
 
-/* Rows, plain transposes, and three planes to pixels or back. */
+/* Rows, plain transposes, and three planes to pixels or back. Of bytes: rows, and transposes so long that they
+ * need tiles. */
 static bool suits_loops(const nd_array *x)
 {
     int last = x->shape.rank - 1;
     int64_t run = x->shape.dims[last], step = x->strides[last];
+    if (nd_dtype_size(x->dtype) == 1)
+        return run >= SHORTEST_BYTE_RUN && (step < SHORTEST_BYTE_RUN ? step == 0 || step == 1 : run > BLOCK);
     if (run >= SHORTEST_RUN && (step == 0 || step == 1))
         return true;
     for (int axis = 0; axis < last; axis++) {

@@ -28,7 +28,7 @@ bd_status bd_convert_group_norm(bd_graph *graph, bd_node *node, bd_error *err)
     bool is_by_channel = is_instance || node->op->since_opset >= 21;
     bd_node *grouping = is_instance ? bd_producer(node->inputs[0], "Reshape") : NULL;
     bd_node *back = bd_reader(bd_result(node), "Reshape");
-    bool is_regrouped = groups_of(grouping) == groups && back && back->inputs[0] == bd_result(node) &&
+    bool is_regrouped = grouping && groups_of(grouping) == groups && back && back->inputs[0] == bd_result(node) &&
                         !bd_attr_int(back, "allowzero", 0) && bd_source_rank(grouping->inputs[0]);
     bd_value *x = is_regrouped ? grouping->inputs[0] : node->inputs[0];
     int rank = bd_source_rank(x);
@@ -75,6 +75,7 @@ static bd_status add_folded(bd_graph *graph, const bd_value *from, const bd_valu
     ND_AUTO folded = {0};
     BD_TRY(nd_empty(ND_F32, ND_SHAPE(count), ND_C, &folded, ND_HOST(err)));
     const bd_value *parts[] = {from, gain, shift};
+    const char *name = from->name;
     for (int64_t i = 0; i < count; i++) {
         float at[] = {0, 1, 0};
         for (size_t p = 0; p < BD_COUNT(parts); p++)
@@ -82,7 +83,7 @@ static bd_status add_folded(bd_graph *graph, const bd_value *from, const bd_valu
                 at[p] = ((const float *)parts[p]->constant.data)[i / (count / nd_count(&parts[p]->constant))];
         ((float *)folded.data)[i] = at[0] * at[1] + at[2];
     }
-    return bd_graph_add_constant(graph, from->name, &folded, out, err);
+    return bd_graph_add_constant(graph, name, &folded, out, err);
 }
 
 bd_status bd_fuse_group_norm(bd_graph *graph, bd_node *node, bd_error *err)

@@ -14,7 +14,7 @@ static bool can_write_apart(const bd_node *node)
     if (bd_is(node, ".ConvChain"))
         node = bd_attr(node, BD_STAGES)->graph->outputs[0]->producer;
     const bd_node *layer = node ? bd_layer_within(node, &(bd_tail){0}) : NULL;
-    return (bd_is(layer, ".ChannelsLastConv") || bd_is(layer, ".ChannelsLastConvTranspose")) &&
+    return layer && (bd_is(layer, ".ChannelsLastConv") || bd_is(layer, ".ChannelsLastConvTranspose")) &&
            bd_as_layer(layer)->weights.rank <= 4;
 }
 
