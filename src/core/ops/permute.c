@@ -41,8 +41,8 @@ static nd_array merged(const nd_array *x)
     return view;
 }
 
-/* Rows, plain transposes, and three planes to pixels or back. Of bytes: rows, and transposes so long that they
- * need tiles. */
+/* Rows, plain transposes, and three planes to pixels or back. Of bytes: rows, and transposes so long that
+ * they need tiles. */
 static bool suits_loops(const nd_array *x)
 {
     int last = x->shape.rank - 1;

@@ -28,8 +28,9 @@ bd_status bd_convert_group_norm(bd_graph *graph, bd_node *node, bd_error *err)
     bool is_by_channel = is_instance || node->op->since_opset >= 21;
     bd_node *grouping = is_instance ? bd_producer(node->inputs[0], "Reshape") : NULL;
     bd_node *back = bd_reader(bd_result(node), "Reshape");
-    bool is_regrouped = grouping && groups_of(grouping) == groups && back && back->inputs[0] == bd_result(node) &&
-                        !bd_attr_int(back, "allowzero", 0) && bd_source_rank(grouping->inputs[0]);
+    bool is_regrouped = grouping && groups_of(grouping) == groups && back &&
+                        back->inputs[0] == bd_result(node) && !bd_attr_int(back, "allowzero", 0) &&
+                        bd_source_rank(grouping->inputs[0]);
     bd_value *x = is_regrouped ? grouping->inputs[0] : node->inputs[0];
     int rank = bd_source_rank(x);
     if (!rank || groups < 1 || count % groups || (!is_by_channel && count != groups))

@@ -111,6 +111,12 @@ void bd_spec_set(bd_node_spec *spec, bd_attribute attribute, bd_attribute room[B
     spec->attribute_count = count;
 }
 
+bool bd_is_plain_resize(const bd_node *resize)
+{
+    return strcmp(bd_attr_string(resize, "coordinate_transformation_mode", ""), "tf_crop_and_resize") != 0 &&
+           strcmp(bd_attr_string(resize, "keep_aspect_ratio_policy", "stretch"), "stretch") == 0;
+}
+
 static bool wants_last(const bd_node *node)
 {
     if (bd_is(node, "Conv") || bd_is(node, "ConvTranspose"))

@@ -45,6 +45,9 @@ static inline bool bd_is_resize(const bd_node *node)
     return bd_is(node, "Resize") || bd_is(node, "Upsample") || bd_is(node, ".Resize");
 }
 
+/* Whether a Resize neither crops nor keeps an aspect ratio. */
+bool bd_is_plain_resize(const bd_node *resize);
+
 /* The form of a Resize or an Upsample that takes `axes` at any opset. */
 static inline const bd_operator *bd_resize_with_axes(const bd_node *node)
 {

@@ -1,7 +1,6 @@
 /* Crops and resizes a picture of bytes before it is converted and scaled, since that mostly makes it far
  * smaller. */
 #include <math.h>
-#include <string.h>
 
 #include "core/array/view.h"
 #include "model/ops/common.h"
@@ -35,17 +34,11 @@ static bd_value *spatial_sizes(const bd_node *resize)
     return is_own ? concat->inputs[1] : NULL;
 }
 
-static bool is_plain(const bd_node *resize)
-{
-    return strcmp(bd_attr_string(resize, "coordinate_transformation_mode", ""), "tf_crop_and_resize") != 0 &&
-           strcmp(bd_attr_string(resize, "keep_aspect_ratio_policy", "stretch"), "stretch") == 0;
-}
-
 /* Leaves the images and the channels out of a Resize's lists, where it plainly keeps them. */
 bd_status bd_name_resized_axes(bd_graph *graph, bd_node *node, bd_error *err)
 {
-    if (!bd_is(node, "Resize") || node->op->since_opset < 11 || bd_attr(node, "axes") || !is_plain(node) ||
-        node->inputs[0]->rank < 3)
+    if (!bd_is(node, "Resize") || node->op->since_opset < 11 || bd_attr(node, "axes") ||
+        !bd_is_plain_resize(node) || node->inputs[0]->rank < 3)
         return BD_OK;
     int rank = node->inputs[0]->rank;
     const nd_array *scales = bd_node_constant(node, SCALES);
@@ -175,7 +168,7 @@ bd_status bd_shrink_first(bd_graph *graph, bd_node *node, bd_error *err)
 {
     if (bd_is(node, "Slice") && widens_bytes(node->inputs[0]->producer) && !keeps_pixels(node))
         return crop_first(graph, node, err);
-    if (!bd_is_resize(node) || !is_plain(node) || node->inputs[0]->dtype != ND_F32 ||
+    if (!bd_is_resize(node) || !bd_is_plain_resize(node) || node->inputs[0]->dtype != ND_F32 ||
         node->inputs[0]->rank < 0)
         return BD_OK;
     int rank = node->inputs[0]->rank;

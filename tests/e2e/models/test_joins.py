@@ -1,4 +1,4 @@
-"""Convolutions write straight into the Concat of their channels, whichever kernel they run on."""
+"""Convolutions and resizes write straight into the Concat of their channels, whichever kernel they run on."""
 
 import random
 import re
@@ -62,6 +62,23 @@ def joined(name, kinds, tail="", axes=2, axis=1, concats=0):
     return Case(name, model, [{"x": normal(n, 3, *[size] * axes, seed=n)} for n, size in sizes])
 
 
+def resized(name, mode, size, concats=0):
+    """Three parts are brought to the size of a fourth, as in a segmentation head."""
+    body = "p = Conv(x, w) big = Conv(z, w) s = Shape(big) size = Slice(s, two, four)"
+    for i, source in enumerate(["p", "big", "p"]):
+        body += f""" n{i} = Mul({source}, k{i}) s{i} = Shape(n{i}) own{i} = Slice(s{i}, zero, two)
+            sizes{i} = Concat<axis=0>(own{i}, size) r{i} = Resize<mode="{mode}">(n{i}, , , sizes{i})"""
+    text = f"""(float[N,3,H,W] x, float[N,3,G,V] z) => (y) {{
+        {body} c = Concat<axis=1>(r0, r1, r2, big) y = Conv(c, v) }}"""
+    constants = {"w": normal(size, 3, 1, 1), "v": normal(2, 4 * size, 1, 1)}
+    constants |= {f"k{i}": np.float32(i + 2) for i in range(3)}
+    constants |= {"zero": np.array([0]), "two": np.array([2]), "four": np.array([4])}
+    extents = [(1, (4, 5), (8, 15)), (2, (4, 5), (8, 15)), (1, (9, 12), (3, 4)), (2, (4, 5), (4, 15))]
+    CONCATS[name] = concats
+    requests = [{"x": normal(n, 3, *a), "z": normal(n, 3, *b, seed=1)} for n, a, b in extents]
+    return Case(name, model_from_text(text, constants), requests)
+
+
 WRITERS = [
     "point",
     "window",
@@ -80,6 +97,8 @@ CASES = [
         for i, kind in enumerate(WRITERS)
         for axes in (1, 2)
     ),
+    *(resized(f"resized_{width}", "linear", width) for width in (1, 3, 20)),
+    resized("resized_nearest", "nearest", 5, concats=1),
     joined("more_writers_than_are_taken", WRITERS + WRITERS),
     joined("dense_block", ["kept"] * 30, "norm_swish"),
     joined("volumes_scaled", ["point", "window"], "norm", axes=3),

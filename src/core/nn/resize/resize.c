@@ -1,6 +1,7 @@
 #include "core/nn/resize/resize.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/util.h"
 #include "core/nn/common/scratch.h"
@@ -184,31 +185,46 @@ static void resample_doubles(const nd_resampling *r, const double *x, int64_t be
 typedef struct resize_pass {
     const nd_array *x, *out;
     int axis;
+    int64_t out_inner;           /* the elements of an item of the output */
+    int64_t pitch;               /* from one of its pixels to the next */
     int64_t first;               /* the index that the tables begin with */
     nd_resampling along, within; /* `within` has no taps for one axis */
 } resize_pass;
+
+/* Makes one item, by way of the scratch: a line for the second axis, and one for pixels that lie apart. */
+static void resample_item(const resize_pass *p, const void *from, int64_t i, float *scratch, int64_t pixel)
+{
+    const nd_resize_kernels *kernels = nd_resize_current();
+    int last = p->out->shape.rank - 1;
+    int64_t channels = p->out->shape.dims[last];
+    float *out = (float *)p->out->data + pixel * p->pitch;
+    float *made = p->pitch == channels ? out : scratch + (p->within.taps ? p->along.inner : 0);
+    kernels->resample(&p->along, from, i, i + 1, p->within.taps ? scratch : made);
+    if (p->within.taps)
+        kernels->resample(&p->within, scratch, 0, p->within.count, made);
+    for (int64_t at = 0; made != out && at < p->out_inner; at += channels, out += p->pitch)
+        memcpy(out, made + at, (size_t)channels * sizeof(float));
+}
 
 static bd_status resample_items(const void *context, int64_t begin, int64_t end, void *scratch,
                                 bd_error *err BD_UNUSED)
 {
     const resize_pass *p = context;
     const nd_resampling *along = &p->along;
-    const nd_resize_kernels *kernels = nd_resize_current();
-    int64_t out_inner = nd_shape_span(&p->out->shape, p->axis + 1, p->out->shape.rank);
+    int64_t channels = p->out->shape.dims[p->out->shape.rank - 1];
     for (int64_t line = begin / along->count, i = begin % along->count; begin < end; line++, i = 0) {
         int64_t stop = BD_MIN(along->count, i + end - begin);
-        int64_t to = (line * p->out->shape.dims[p->axis] + p->first + i) * out_inner;
+        int64_t to = (line * p->out->shape.dims[p->axis] + p->first + i) * p->out_inner;
         const void *from =
             (const char *)p->x->data + line * along->extent * along->inner * nd_dtype_size(p->x->dtype);
         begin += stop - i;
         if (p->x->dtype == ND_F64)
             resample_doubles(along, from, i, stop, (double *)p->out->data + to);
-        else if (!p->within.taps)
-            kernels->resample(along, from, i, stop, (float *)p->out->data + to);
-        for (; p->within.taps && i < stop; i++, to += out_inner) {
-            kernels->resample(along, from, i, i + 1, scratch);
-            kernels->resample(&p->within, scratch, 0, p->within.count, (float *)p->out->data + to);
-        }
+        else if (!p->within.taps && p->pitch == channels)
+            nd_resize_current()->resample(along, from, i, stop, (float *)p->out->data + to);
+        else
+            for (; i < stop; i++, to += p->out_inner)
+                resample_item(p, from, i, scratch, to / channels);
     }
     return BD_OK;
 }
@@ -216,7 +232,12 @@ static bd_status resample_items(const void *context, int64_t begin, int64_t end,
 static bd_status interpolate(const nd_resize_geometry *g, const nd_array *x, int axis, bool takes_next,
                              const nd_array *out, nd_context *ctx)
 {
-    resize_pass pass = {x, out, axis};
+    int last = out->shape.rank - 1;
+    int64_t channels = out->shape.dims[last];
+    resize_pass pass = {x, out, axis, nd_shape_span(&out->shape, axis + 1, last + 1),
+                        last ? out->strides[last - 1] : channels};
+    int64_t scratch = (takes_next ? nd_shape_span(&x->shape, axis + 1, last + 1) : 0) +
+                      (pass.pitch != channels ? pass.out_inner : 0);
     ND_AUTO next_tables = {0};
     if (takes_next)
         BD_TRY(tabulate(g, x, axis + 1, 0, g->spans[axis + 1].to, &next_tables, &pass.within, ctx));
@@ -227,9 +248,9 @@ static bd_status interpolate(const nd_resize_geometry *g, const nd_array *x, int
         BD_TRY(nd_check_cancelled(ctx));
         BD_TRY(tabulate(g, x, axis, pass.first, BD_MIN(step, g->spans[axis].to - pass.first), &tables,
                         &pass.along, ctx));
-        BD_TRY(nd_parallel_with_scratch(
-            nd_shape_span(&x->shape, 0, axis) * pass.along.count, 1 + pass.along.inner * pass.along.taps / 8,
-            takes_next ? (size_t)pass.along.inner * sizeof(float) : 0, resample_items, &pass, ctx->err));
+        BD_TRY(nd_parallel_with_scratch(nd_shape_span(&x->shape, 0, axis) * pass.along.count,
+                                        1 + pass.along.inner * pass.along.taps / 8,
+                                        (size_t)scratch * sizeof(float), resample_items, &pass, ctx->err));
     }
     return BD_OK;
 }
@@ -286,7 +307,8 @@ bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_arr
             left &= ~ND_AXIS(done);
         }
         ND_AUTO source = partial;
-        partial = nd_borrow(out->data, out->dtype, &shape);
+        partial = *out;
+        partial.buffer = NULL;
         if (left || crops)
             BD_TRY(nd_empty(out->dtype, &shape, ND_C, &partial, ctx));
         BD_TRY(ND_PROFILED(interpolate(g, &source, axis, takes_next, &partial, ctx), ctx, "index", "resample",

@@ -59,6 +59,7 @@ typedef struct nd_resize_geometry {
 } nd_resize_geometry;
 
 /* Any numbers or bools for ND_RESIZE_NEAREST, and otherwise floats. out has x's type, or is float32 for
- * an x of ND_U8. */
+ * an x of ND_U8. If float32 is interpolated without cropping, and the last axis stays, out may be a range of
+ * the last axis of a dense array. */
 BD_MUST_USE bd_status nd_resize(const nd_resize_geometry *g, const nd_array *x, const nd_array *out,
                                 nd_context *ctx);

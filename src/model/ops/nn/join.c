@@ -1,8 +1,12 @@
-/* Join: a Concat of channels, whose convolutions write straight into the result, with the scale, shift and
- * activation that follow it. Its stages are those convolutions, the Concat, and the rest. */
+/* Join: a Concat of channels, whose convolutions and resizes write straight into the result, with the scale,
+ * shift and activation that follow it. Its stages are those writers, the Concat, and the rest. */
+#include "model/ops/nn/join.h"
+
 #include "core/array/view.h"
 #include "core/nn/norm/parts.h"
 #include "model/ops/nn/stages.h"
+
+#define SETTINGS (BD_INPUT(1 + BD_JOIN_SETTINGS) - BD_INPUT(1))
 
 typedef struct join_state {
     nd_activation activation;
@@ -23,6 +27,7 @@ static bd_status prepare_join(bd_node *node, bd_error *err BD_UNUSED)
 /* What a call comes to. A part that a stage is to write has no data. */
 typedef struct join {
     const bd_graph *stages;
+    const bd_node *node;
     const nd_array *in;
     const bd_node *concat;
     nd_parts parts;
@@ -31,8 +36,8 @@ typedef struct join {
 
 static nd_array operand_of(const join *j, const bd_value *value)
 {
-    for (size_t i = 0; i < j->stages->input_count; i++)
-        if (j->stages->inputs[i] == value)
+    for (size_t i = 0, given = 0; i < j->node->input_count; i++)
+        if (j->node->inputs[i] && j->stages->inputs[given++] == value)
             return j->in[i];
     return value ? value->constant : (nd_array){0};
 }
@@ -52,6 +57,7 @@ static bool describe(const bd_node *node, const nd_array *in, const nd_array *ou
 {
     const join_state *state = node->state;
     j->stages = bd_attr(node, BD_STAGES)->graph;
+    j->node = node;
     j->in = in;
     j->concat = j->stages->nodes;
     for (int64_t i = 0; i < state->concat; i++)
@@ -94,7 +100,7 @@ static double ask_writers(const join *j, const nd_array *out, bd_stacking *stack
         if (writer->op->scratch)
             scratch = BD_MAX(scratch, writer->op->scratch(writer, inputs, &j->arrays[i]));
     }
-    *stacking = (bd_stacking){leading, BD_ALL_INPUTS};
+    *stacking = (bd_stacking){leading, ~SETTINGS};
     return scratch;
 }
 
@@ -136,7 +142,8 @@ static bd_status run_join(const bd_node *node, const nd_array *in, nd_array *out
 static const bd_operator operators[] = {
     {.name = "Join",
      .domain = BD_INTERNAL_DOMAIN,
-     .inputs = {1, BD_MAX_STAGE_OPERANDS},
+     .inputs = {1, BD_MAX_STAGE_OPERANDS + BD_JOIN_SETTINGS},
+     .shape_inputs = SETTINGS,
      .dtypes = ND_TYPE(ND_F32),
      .attributes = "writers:i scales:i activation:i alpha:f beta:f stages:g!",
      .state_size = sizeof(join_state),
