@@ -50,7 +50,7 @@ static char *address_of(const nd_place *place, int64_t row, int64_t column)
                     source[i * x.step];                                                                      \
         }                                                                                                    \
     }
-ND_EACH_SIZE(DEFINE_MOVE)
+ND_EACH_SIZE(DEFINE_MOVE) // NOLINT(clang-analyzer-core.uninitialized.Assign): a kernel filled the buffer
 
 /* Floats that have a cache line each wait on memory alone. So that it never rests, the way in asks for half
  * of the next block's lines, and the way out for the others. */
@@ -77,7 +77,7 @@ static void transfer(const nd_place *place, block part, char *buffer, bool is_in
                                  int64_t) = {ND_EACH_SIZE(LIST_MOVE)};
     while (part.count > 0) {
         int64_t length = BD_MIN(part.length - part.column, part.count);
-        int64_t rows = length == part.length ? part.count / length : 1;
+        int64_t rows = length == part.length && part.count > length ? part.count / length : 1;
         nd_place apart = {address_of(place, part.row, part.column), place->step, place->pitch, place->size};
         nd_place dense = {buffer, 1, length, place->size};
         bool is_spread = place->size == sizeof(float) && rows == 1 && length == SPREAD_BLOCK;
@@ -144,7 +144,11 @@ static void bring(operand *o, const nd_place *place, const block *part, bool is_
     } else if (!is_output) {
         if (!is_whole)
             memset(o->buffer, 0, (size_t)(ND_GRAIN * place->size));
-        transfer(place, *part, o->buffer, true);
+        if (o->access == DENSE)
+            memcpy(o->buffer, address_of(place, part->row, part->column),
+                   (size_t)(part->count * place->size));
+        else
+            transfer(place, *part, o->buffer, true);
     }
 }
 
@@ -162,7 +166,12 @@ static void run_block(const nd_program *program, const nd_place *places, operand
                                  next->alpha,
                                  next->beta});
     }
-    if (operands[0].data == operands[0].buffer)
+    if (operands[0].data != operands[0].buffer)
+        return;
+    if (operands[0].access == DENSE)
+        memcpy(address_of(&places[0], part->row, part->column), operands[0].buffer,
+               (size_t)(part->count * places[0].size));
+    else
         transfer(&places[0], *part, operands[0].buffer, false);
 }
 

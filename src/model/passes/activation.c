@@ -1,4 +1,5 @@
-/* Recognises GELU, swish and hard swish, which exporters spell out. Each is x * gate(x) * a constant. */
+/* Recognises GELU, Mish, swish and hard swish, which exporters spell out. Each is x * gate(x) * a constant.
+ */
 #include <math.h>
 
 #include "model/passes/rewrite.h"
@@ -73,6 +74,8 @@ static void take_gate(gated *g, bd_node *node)
         /* The second is the square root of 2 in float16. */
         bd_value *x = unscale(match, input, M_SQRT1_2) ?: unscale(match, input, 1 / 1.4140625);
         *g = (gated){match, x, plus_one(match, node), ".Gelu", 0.5};
+    } else if (activation.kind == ND_ACT_TANH && bd_producer(input, "Softplus")) {
+        *g = (gated){match, bd_take(match, input->producer)->inputs[0], bd_result(node), ".Mish", 1};
     } else if (activation.kind == ND_ACT_TANH) {
         *g = (gated){match, take_tanh_argument(match, input), NULL, ".TanhGelu", 0.5};
         g->gate = plus_one(match, node);

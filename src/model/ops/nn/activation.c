@@ -67,6 +67,7 @@ static const bd_operator operators[] = {
     {.name = "QuickGelu", MICROSOFT_FIELDS, .inputs = {1, 1}, .attributes = "alpha:f", .variant = ND_SWISH},
     {.name = "Gelu", FUSED_FIELDS, .variant = ND_GELU},
     {.name = "TanhGelu", FUSED_FIELDS, .variant = ND_GELU_TANH},
+    {.name = "Mish", FUSED_FIELDS, .variant = ND_MISH},
     {.name = "Swish", FUSED_FIELDS, .variant = ND_SWISH},
     {.name = "HardSwish", FUSED_FIELDS, .variant = ND_HARD_SWISH},
 };

@@ -154,6 +154,8 @@ ACTIVATIONS = [
     rows("tanh_gelu_products", f"square = Mul(x, x) cube = Mul(x, square) {TANH}", "TanhGelu"),
     rows("tanh_gelu_square", f"cube = Pow(x, two) {TANH}", "Mul Pow Mul Add Mul Tanh Add Mul"),
     rows("swish", "p = MatMul(x, w) s = Sigmoid(p) y = Mul(p, s)", "MatMul+Sigmoid+Mul"),
+    rows("mish", "s = Softplus(x) t = Tanh(s) y = Mul(x, t)", "Softplus+Tanh+Mul"),
+    rows("mish_of_another", "n = Neg(x) s = Softplus(n) t = Tanh(s) y = Mul(x, t)", "Neg Softplus Tanh Mul"),
     rows("quick_gelu", "a = Mul(x, three) s = Sigmoid(a) y = Mul(x, s)", "Mul+Sigmoid+Mul"),
     rows("swish_of_a_scale", "a = Mul(x, three) s = Sigmoid(a) y = Mul(a, s)", "Mul Sigmoid+Mul"),
     rows("hard_swish", "s = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, s)", "HardSigmoid+Mul"),
