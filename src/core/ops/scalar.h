@@ -109,6 +109,8 @@ ND_INLINE uint64_t integer_divide(uint64_t x, uint64_t y, bool is_signed)
 {
     if (y == 0)
         return 0;
+    if ((x | y) <= UINT32_MAX) /* several times as fast on many CPUs */
+        return (uint32_t)x / (uint32_t)y;
     if (!is_signed)
         return x / y;
     return y == UINT64_MAX ? -x : (uint64_t)((int64_t)x / (int64_t)y); /* INT64_MIN / -1 would trap */

@@ -5,6 +5,7 @@
 
 enum {
     BLOCK = 16, /* floats that are passed over at once */
+    FEWEST_SORTED = 48,
     PER_YIELD = 4096,
 };
 
@@ -81,6 +82,39 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
     }
 }
 
+/* As rank_row, for much of a row: a stable sort, by one byte of the keys after another. `room` holds two
+ * rows. */
+static void sort_row(const nd_array *row, bool largest, candidate *room, int64_t count, int64_t *positions,
+                     int64_t stride)
+{
+    const int64_t length = row->shape.dims[0];
+    /* A float32 leaves the low bits of its key with nothing to tell apart. */
+    const uint64_t telling = row->dtype == ND_F32 ? UINT64_MAX << 29 : UINT64_MAX;
+    candidate *from = room, *to = room + length;
+    uint64_t varying = 0;
+    for (int64_t i = 0; i < length; i++) {
+        from[i] = (candidate){(nd_sort_key(row, i) ^ (largest ? UINT64_MAX : 0)) & telling, i};
+        varying |= from[i].key ^ from[0].key;
+    }
+    while (varying) {
+        int shift = __builtin_ctzll(varying);
+        varying &= ~(UINT64_C(255) << shift);
+        int64_t starts[257] = {0};
+        for (int64_t i = 0; i < length; i++)
+            starts[(from[i].key >> shift & 255) + 1]++;
+        for (int digit = 1; digit < 256; digit++)
+            starts[digit] += starts[digit - 1];
+        for (int64_t i = 0; i < length; i++)
+            to[starts[from[i].key >> shift & 255]++] = from[i];
+        candidate *sorted = to;
+        to = from;
+        from = sorted;
+        nd_yield();
+    }
+    for (int64_t i = 0; i < count; i++)
+        positions[i * stride] = from[i].position;
+}
+
 static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *values,
                      const nd_array *positions, nd_context *ctx)
 {
@@ -92,7 +126,8 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     ND_AUTO wide = {0};
     ND_AUTO heap = {0};
     BD_TRY(nd_empty(nd_widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
-    BD_TRY(nd_empty(ND_U8, ND_SHAPE(count, sizeof(candidate)), ND_C, &heap, ctx));
+    bool sorts = count >= FEWEST_SORTED && count >= extent / 12;
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE(sorts ? 2 * extent : count, sizeof(candidate)), ND_C, &heap, ctx));
     nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
     row.strides[0] = inner;
     for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
@@ -100,8 +135,10 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
         bool is_ready = (ND_TYPE(x->dtype) & ND_FLOATS) && inner == 1;
         if (!is_ready)
             BD_TRY(nd_cast(&row, &wide, ctx));
-        rank_row(is_ready ? &row : &wide, largest, heap.data, count,
-                 (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
+        BD_TRY(nd_check_cancelled(ctx));
+        (sorts ? sort_row : rank_row)(is_ready ? &row : &wide, largest, heap.data, count,
+                                      (int64_t *)positions->data + i / inner * count * inner + i % inner,
+                                      inner);
     }
     return nd_take_along(x, axis, positions, values, ctx);
 }

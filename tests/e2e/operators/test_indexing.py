@@ -65,7 +65,22 @@ def along(name, text):
     return Case(name, model, [{"x": normal(*shape)} for shape in shapes])
 
 
+def top(kind, largest, count):
+    text = f"y, i = TopK<axis=1, largest={largest}>(x, k)"
+    model = model_from_text(f"({kind}[N,A,B] x) => (y, i) {{ {text} }}", {"k": np.array([count])})
+    spread = [
+        normal(2, 100, 1) * 1e4,
+        normal(1, 500, 3) * 100,
+        np.round(normal(1, 300, 1)),
+        np.zeros((1, 100, 1)),
+    ]
+    return Case(
+        f"top_{kind}_{largest}_{count}", model, [{"x": x.astype(DTYPES[TYPES[kind]])} for x in spread]
+    )
+
+
 CASES = [
+    *(top(*choice) for choice in itertools.product(["float", "double", "int64"], [0, 1], [47, 100])),
     *(
         scatter(kind, reduction, axis)
         for kind, reduction, axis in itertools.product(TYPES, ["none", "add", "mul", "max", "min"], [1, 2])

@@ -1,6 +1,4 @@
 /* Arithmetic, comparisons and logic on inputs that broadcast together. */
-#include <string.h>
-
 #include "core/ops/formula.h"
 #include "model/ops/tensor/tensor.h"
 
@@ -78,8 +76,12 @@ static bd_status mean_run(const bd_node *node, const nd_array *in, nd_array *out
 static bool has_zero(const nd_array *integers)
 {
     size_t size = nd_dtype_size(integers->dtype);
+    const void *x = integers->data;
     for (int64_t i = 0, count = nd_count(integers); i < count; i++)
-        if (memcmp((const char *)integers->data + i * size, &(uint64_t){0}, size) == 0)
+        if (size == 8   ? ((const uint64_t *)x)[i] == 0
+            : size == 4 ? ((const uint32_t *)x)[i] == 0
+            : size == 2 ? ((const uint16_t *)x)[i] == 0
+                        : ((const uint8_t *)x)[i] == 0)
             return true;
     return false;
 }
