@@ -126,7 +126,7 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     ND_AUTO wide = {0};
     ND_AUTO heap = {0};
     BD_TRY(nd_empty(nd_widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
-    bool sorts = count >= FEWEST_SORTED && count >= extent / 12;
+    bool sorts = count >= FEWEST_SORTED && count >= extent / 8;
     BD_TRY(nd_empty(ND_U8, ND_SHAPE(sorts ? 2 * extent : count, sizeof(candidate)), ND_C, &heap, ctx));
     nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
     row.strides[0] = inner;
