@@ -173,11 +173,11 @@ VEC_INLINE bvec bvec_look_up(const uint8_t *table, bvec x)
                   _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(row + 8)), flipped);
     }
 #pragma GCC unroll 3
-    for (int bit = 1; bit <= 3; bit++) {
+    for (int bit = 1, half = 4; bit <= 3; bit++, half /= 2) {
         __m256i is_set = _mm256_slli_epi16((__m256i)x, bit);
 #pragma GCC unroll 4
-        for (int i = 0; i < 8 >> bit; i++)
-            rows[i] = _mm256_blendv_epi8(rows[i], rows[i + (8 >> bit)], is_set);
+        for (int i = 0; i < half; i++)
+            rows[i] = _mm256_blendv_epi8(rows[i], rows[i + half], is_set);
     }
     return (bvec)rows[0];
 #elif defined(SIMD_NEON)

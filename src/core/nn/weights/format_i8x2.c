@@ -7,6 +7,7 @@ enum {
     GIVES_FLOATS = false,
 };
 
+#define MOST_STEPS (VEC_LANES == 16 ? 1 : 2)
 #define LOAD_ELEMENTS(p) ((vec)ivec_load_byte_pairs(p))
 #define ADD_PRODUCT(sum, row, elements) vec_pinned(vec_add_pair_products(sum, row, elements, false))
 #include "core/nn/weights/int8_kernel.h"

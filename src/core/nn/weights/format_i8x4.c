@@ -8,6 +8,7 @@ enum {
     GIVES_FLOATS = false,
 };
 
+#define MOST_STEPS (VEC_LANES == 16 ? 1 : 2)
 #define LOAD_ELEMENTS(p) vec_load(p)
 #define ADD_PRODUCT vec_add_quad_products
 #include "core/nn/weights/int8_kernel.h"

@@ -9,13 +9,17 @@
 
 #include "core/nn/weights/passes_kernel.h"
 
+#ifndef MOST_STEPS
+#define MOST_STEPS 4
+#endif
+
 enum {
     MAX_SUMS = VEC_REGISTERS * 3 / 4,
     MAX_VECTORS = 8, /* across a tile */
     TALL_ROWS = 10,  /* of a narrow tile, whose few sums would otherwise wait for each other */
-    /* Of the inner loop, unrolled. A baseline product takes several instructions, so there it gains only
+    /* Of the inner loop, unrolled. Where a product takes several instructions it gains little but
      * size. */
-    STEPS = VEC_IS_BASELINE ? 1 : 4,
+    STEPS = VEC_IS_BASELINE ? 1 : MOST_STEPS,
     CACHE_LINE = 64,
     MAX_AHEAD = VEC_LANES < 16 ? CACHE_LINE : 2 * CACHE_LINE, /* bytes fetched in those steps */
     LONG_PANEL = sizeof(float[48][PANEL_WIDTH]), /* takes long enough to fetch a tile's output meanwhile */
