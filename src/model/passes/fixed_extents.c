@@ -75,8 +75,9 @@ static nd_array answer_of(const bd_node *node, known *values)
 {
     const nd_array *index =
         bd_is(node, "Gather") && bd_attr_int(node, "axis", 0) == 0 ? bd_node_constant(node, 1) : NULL;
-    const bd_node *question = index ? node->inputs[0]->producer : node;
-    nd_shape *shape = bd_is(question, "Shape") ? &values[question->inputs[0]->id].shape : NULL;
+    const bd_node *question = index ? bd_producer(bd_input(node, 0), "Shape") : node;
+    const bd_value *image = bd_is(question, "Shape") ? bd_input(question, 0) : NULL;
+    nd_shape *shape = image ? &values[image->id].shape : NULL;
     if (!shape || shape->rank == 0 || (index && nd_count(index) != 1))
         return (nd_array){0};
     int64_t start, count = bd_shape_range(question, shape->rank, &start);

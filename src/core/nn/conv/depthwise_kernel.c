@@ -49,6 +49,13 @@ VEC_INLINE int64_t next_offset(int64_t offset, int64_t step)
     return offset;
 }
 
+/* Likewise it would add the parts of an address anew for each pixel. */
+VEC_INLINE float *settled(const float *address)
+{
+    __asm__ volatile("" : "+r"(address));
+    return (float *)address;
+}
+
 /* Adds `width` taps, for pixels that are `stride` inputs apart. Each input is loaded once for all its
  * outputs. */
 VEC_INLINE void add_taps(vec *sums, const window_line *line, int width, int stride, access how)
@@ -120,39 +127,36 @@ VEC_INLINE int64_t pick_channels(const nd_scan *scan, int64_t out_channel, windo
     return first;
 }
 
-VEC_INLINE void store_pixels(const column *t, const vec *sums, int64_t row, int64_t c, int64_t left)
+/* For a tile that is not whole, or has an addend. */
+static __attribute__((noinline)) void store_some(const column *t, const vec *sums, int64_t row, int64_t c,
+                                                 int64_t left)
 {
-    const limits clip = limits_of(&t->output.activation);
-    float *out = t->output.data + c;
-    int64_t at = row * t->output.stride, step = t->gap * t->output.stride;
-    if (left >= VEC_LANES && t->pixels == PIXELS && !t->output.addend) {
-        UNROLLED
-        for (int pixel = 0; pixel < PIXELS; pixel++, at = next_offset(at, step))
-            vec_store(out + at, vec_clamp(sums[pixel], vec_set(clip.low), vec_set(clip.high)));
-        return;
-    }
-    vec kept[PIXELS];
-    UNROLLED
-    for (int pixel = 0; pixel < PIXELS; pixel++)
-        kept[pixel] = vec_pinned(sums[pixel]);
-#pragma GCC unroll 1
+    const nd_output output = t->output;
+    const limits clip = limits_of(&output.activation);
     for (int64_t pixel = 0; pixel < t->pixels; pixel++)
-        store_sums(&t->output, clip, row + pixel * t->gap, c, left, kept[pixel]);
+        store_sums(&output, clip, row + pixel * t->gap, c, left, sums[pixel]);
 }
 
 /* The output channels [first, end). A width of 0 stands for any window, anywhere. */
-VEC_INLINE void convolve_column(const column *shared, int64_t first, int64_t end, int width, int stride)
+VEC_INLINE void convolve_column(const column *shared, int64_t first, int64_t end, int width, int stride,
+                                bool grouped)
 {
     const column t = *shared; /* a copy that the stores cannot alias */
     const nd_window *window = &t.scan->window;
     const int64_t channels = t.scan->channels, extent = t.scan->size[1] * channels;
     const int64_t line_step = window->dilation[0] * extent, row_weights = window->size[1] * t.weight_stride;
-    const int64_t rounds = width > 3 ? 1 : t.rounds, round_weights = window->size[0] * row_weights;
+    const int64_t rounds = grouped ? t.rounds : 1, round_weights = window->size[0] * row_weights;
     const int32_t within = (int32_t)rounds - 1;
     const ivec next_lane = (ivec_iota() & ~within) | ((ivec_iota() + 1) & within);
     window_line line = {NULL,  NULL, t.weight_stride, t.origin * channels, window->dilation[1] * channels,
                         extent};
+    const limits clip = limits_of(&t.output.activation);
+    const vec low = vec_set(clip.low), high = vec_set(clip.high);
+    const int64_t last_whole = t.pixels == PIXELS && !t.output.addend ? end - VEC_LANES : -1;
+    const int64_t out_step = t.gap * t.output.stride;
     for (int64_t y = t.first_line; y < t.end_line; y++) {
+        int64_t position = y * t.scan->out_size[1];
+        float *outputs = t.output.data + position * t.output.stride;
         nd_reach rows = nd_reach_within(t.scan, 0, y, 0, t.scan->size[0]);
         for (int64_t c = first; c < end; c += VEC_LANES) {
             int64_t top = rows.origin * extent + (width ? c : pick_channels(t.scan, c, &line));
@@ -163,7 +167,7 @@ VEC_INLINE void convolve_column(const column *shared, int64_t first, int64_t end
                 for (int pixel = 0; rounds > 1 && pixel < PIXELS; pixel++)
                     sums[pixel] = vec_permute(sums[pixel], next_lane);
                 for (int64_t row = rows.begin; row < rows.end; row++) {
-                    line.x = t.image + (top + row * line_step);
+                    line.x = settled(t.image + (top + row * line_step));
                     line.weights = t.weights + round * round_weights + row * row_weights + c;
                     if (width)
                         add_taps(sums, &line, width, stride, COMMON);
@@ -171,33 +175,50 @@ VEC_INLINE void convolve_column(const column *shared, int64_t first, int64_t end
                         add_any(sums, line, window->size[1], t.gap * window->stride[1] * channels, t.picks);
                 }
             }
-            store_pixels(&t, sums, y * t.scan->out_size[1], c, end - c);
+            if (__builtin_expect(c <= last_whole, 1)) {
+                float *out = settled(outputs + c);
+                int64_t at = 0, step = next_offset(0, out_step);
+                UNROLLED
+                for (int pixel = 0; pixel < PIXELS; pixel++, at = next_offset(at, step))
+                    vec_store(out + at, vec_clamp(sums[pixel], low, high));
+            } else {
+                store_some(shared,
+                           (const vec[]){sums[0], sums[1], sums[2], sums[3], sums[4], sums[5], sums[6]},
+                           position, c, end - c);
+            }
         }
     }
 }
 
 typedef void column_fn(const column *t, int64_t first, int64_t end);
 
-#define DEFINE_COLUMN(width, stride)                                                                         \
-    static void column_##width##_by_##stride(const column *t, int64_t first, int64_t end)                    \
+#define DEFINE_COLUMN(width, stride, grouped)                                                                \
+    static void column_##width##_by_##stride##_##grouped(const column *t, int64_t first, int64_t end)        \
     {                                                                                                        \
-        convolve_column(t, first, end, width, stride);                                                       \
+        convolve_column(t, first, end, width, stride, grouped);                                              \
     }
-#define NAME_COLUMN(width, stride) [width][stride] = column_##width##_by_##stride,
-#define EACH_COLUMN(X) X(0, 0) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define NAME_COLUMN(width, stride, grouped)                                                                  \
+    [width][stride][grouped] = column_##width##_by_##stride##_##grouped,
+#define EACH_BASIC_COLUMN(X) X(0, 0, 1) X(3, 1, 0) X(3, 2, 0) X(5, 1, 0) X(7, 1, 0)
+#if VEC_IS_BASELINE
+#define EACH_COLUMN(X) EACH_BASIC_COLUMN(X)
+#else
+#define EACH_COLUMN(X) EACH_BASIC_COLUMN(X) X(5, 2, 0) X(7, 2, 0) X(3, 1, 1) X(3, 2, 1)
+#endif
 
 EACH_COLUMN(DEFINE_COLUMN)
-static column_fn *const columns[WIDEST + 1][3] = {EACH_COLUMN(NAME_COLUMN)};
+static column_fn *const columns[WIDEST + 1][3][2] = {EACH_COLUMN(NAME_COLUMN)};
+static column_fn *const any_column = column_0_by_0_1;
 
 static column_fn *code_for(const column *t)
 {
     const nd_window *window = &t->scan->window;
     int64_t width = window->size[1], stride = window->stride[1], dilation = window->dilation[1];
     int64_t first_centre = t->origin + width / 2 * dilation;
-    bool is_common = !t->picks && dilation == t->gap && width <= (t->rounds > 1 ? 3 : WIDEST) &&
-                     stride <= 2 && first_centre >= 0 &&
+    bool is_common = !t->picks && dilation == t->gap && width <= WIDEST && stride <= 2 && first_centre >= 0 &&
                      first_centre + (PIXELS - 1) * t->gap * stride < t->scan->size[1];
-    return is_common && columns[width][stride] ? columns[width][stride] : columns[0][0];
+    column_fn *code = is_common ? columns[width][stride][t->rounds > 1] : NULL;
+    return code ? code : any_column;
 }
 
 /* A short last vector is loaded whole, with some of the next pixel in lanes that are not stored. Returns the
@@ -231,7 +252,7 @@ static void convolve_channels(column t)
     t.first_line = unsafe;
     t.end_line = end_line;
     t.picks = true;
-    columns[0][0](&t, whole, channels);
+    any_column(&t, whole, channels);
 }
 
 static void depthwise(const nd_scan *scan, int64_t line, int64_t count, const float *weights, int64_t rounds)

@@ -21,7 +21,7 @@ static bool suits_lines(const nd_conv *conv, int64_t lanes)
     if (conv->is_transposed)
         return w->dilation[1] == 1 && (outputs < 2 * lanes || (outputs < 4 * lanes && outputs % lanes != 0));
     /* In products of vectors, for a line of one window. */
-    int64_t gathering = 20 + 3 * taps * bd_ceil_div(outputs, 4);
+    int64_t gathering = 30 + 3 * taps * bd_ceil_div(outputs, 4);
     int64_t by_lines = conv->channels * bd_ceil_div(taps * outputs, lanes) + gathering;
     return w->stride[1] == 1 && outputs <= BD_MAX(lanes / 2, 3) && by_lines < conv->channels * taps;
 }
@@ -152,7 +152,7 @@ static bd_status pack_floats(nd_conv *conv, const nd_array *weights, const nd_pa
         own.use = ND_PRESERVE;
     BD_TRY(conv->method == ND_BY_WINDOWS ? pack_matrices(weights, conv->groups, &own, &conv->packed, err)
                                          : pack_taps(conv, weights, &own, err));
-    const nd_format *format = (conv->taps ? conv->taps[0] : conv->packed)->matrix.format;
+    const nd_format *format = (conv->method == ND_BY_WINDOWS ? conv->packed : conv->taps[0])->matrix.format;
     bool beats_winograd = format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
     return suits_winograd && !beats_winograd ? nd_winograd_pack(weights, conv->groups, &conv->winograd, err)
                                              : BD_OK;

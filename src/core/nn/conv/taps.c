@@ -254,7 +254,8 @@ static int64_t cut_blocks(job *j, int64_t wanted)
         j->count[axis] = bd_ceil_div(extents[axis], j->size[axis]);
         int64_t shared =
             j->conv->method == ND_BY_LINES && axis == 2 ? (window->size[1] - 1) * window->dilation[1] : 0;
-        rows *= bd_ceil_div(j->size[axis] + shared, phases[axis]);
+        int64_t inputs = axis == 0 ? scan->images : scan->size[axis - 1];
+        rows *= BD_MIN(bd_ceil_div(j->size[axis] + shared, phases[axis]), BD_MAX(inputs, 1));
     }
     return rows;
 }
