@@ -24,14 +24,22 @@ VEC_INLINE vec vec_from_pairs(ivec pairs, int which)
 }
 
 #if VEC_HAS_FAST_PAIRS
-/* The sums of lanes 0 and 1, 2 and 3 and so on: a's, then b's. */
-VEC_INLINE vec vec_add_neighbours(vec a, vec b)
+/* Lanes 0, 2, 4 and so on: a's, then b's. */
+VEC_INLINE vec vec_even_lanes(vec a, vec b)
 {
 #if VEC_LANES == 16
-    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30) +
-           __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+    return __builtin_shufflevector(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
 #else
-    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8);
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+#endif
+}
+
+VEC_INLINE vec vec_odd_lanes(vec a, vec b)
+{
+#if VEC_LANES == 16
+    return __builtin_shufflevector(a, b, 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31);
+#else
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0xdd), 0xd8);
 #endif
 }
 #endif

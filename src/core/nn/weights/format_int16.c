@@ -1,11 +1,10 @@
-/* Weights and rows in 16-bit fixed point: see int16_kernel.h. One span of a strip stays in the first-level
+/* Weights and rows in 16-bit fixed point: see int16_kernel.h. One pass of a strip stays in the first-level
  * cache while all of a block's rows pass it, a tile at a time. */
 #include "core/nn/weights/int16_kernel.h"
 
 #if VEC_HAS_FAST_PAIRS
 
 enum {
-    STEPS = 4, /* of the inner loop, unrolled */
     STEPS_PER_FETCH = VEC_LANES < 16 ? 4 : 1,
     /* With fewer, rounding each row and finishing each sum cost most of what the products save. */
     MIN_DEPTH = 72,
@@ -33,20 +32,23 @@ VEC_INLINE void fetch_row(lookahead *rows)
     rows->at += rows->step;
 }
 
-/* One span of a strip, for all the rows of a block. */
+typedef struct lookaheads {
+    lookahead far; /* the next weights, or the block's `prefetch` */
+    lookahead
+        rows[2]; /* what the next tiles read and write. Fetched at once, it would hold up the products */
+} lookaheads;
+
+/* PASS_WORDS of a strip, for all the rows of a block. */
 typedef struct pass {
     const float *words, *scales; /* the rows' */
     const float *weights;
-    int64_t steps, width;
+    int64_t rows, steps, width;
     float *sums; /* [row, STRIP], in the units of the columns' scales */
     bool is_first;
-    const nd_output *output; /* if the span is the last, and the tiles are to be finished */
+    const nd_output *output; /* if the pass is the last, and the tiles are to be finished */
     const float *column_scales;
     int64_t columns;
-    lookahead ahead;
-    /* What the next tiles will need from the cache, as of row 0. All at once it would hold up the products.
-     */
-    lookahead rows_ahead[2];
+    lookaheads ahead;
 } pass;
 
 /* The constants that a tile's code is made for. */
@@ -66,7 +68,7 @@ VEC_INLINE void add_products(tiling t, tile_sums sums, const float *words, const
         right[v] = vec_pinned(vec_load(weights + v * VEC_LANES));
     UNROLLED
     for (int64_t r = 0; r < t.rows; r++) {
-        vec left = vec_broadcast(words + r * SPAN_WORDS);
+        vec left = vec_broadcast(words + r * PASS_WORDS);
         UNROLLED
         for (int v = 0; v < t.vectors; v++)
             sums[r][v] = vec_add_pair_products(sums[r][v], left, right[v], t.is_fused);
@@ -75,55 +77,60 @@ VEC_INLINE void add_products(tiling t, tile_sums sums, const float *words, const
 
 static vec zeros[ND_TILE_ROWS * STRIP_VECTORS]; /* not const, which would take room in the file */
 
-VEC_INLINE void multiply_tile(tiling t, pass *p, int64_t row)
+VEC_INLINE void sum_span(tiling t, tile_sums sums, const float *words, int64_t steps, const float *weights,
+                         int64_t width, lookaheads *ahead)
 {
-    tile_sums sums;
     UNROLLED
     for (int i = 0; i < t.rows * t.vectors; i++)
         sums[i / t.vectors][i % t.vectors] = vec_set(0);
-    const float *words = p->words + row * SPAN_WORDS, *end = words + p->steps, *weights = p->weights;
-    lookahead ahead = p->ahead;
-    lookahead rows_ahead[2] = {p->rows_ahead[0], p->rows_ahead[1]};
-    rows_ahead[0].at += (uintptr_t)row * rows_ahead[0].step;
-    rows_ahead[1].at += (uintptr_t)row * rows_ahead[1].step;
-    int64_t width = t.vectors == STRIP_VECTORS ? STRIP : p->width;
-    for (; t.rows == ND_TILE_ROWS && t.vectors == STRIP_VECTORS && end - words >= STEPS; words += STEPS) {
+    const float *end = words + steps;
+    bool is_largest = t.rows == ND_TILE_ROWS && t.vectors == STRIP_VECTORS;
+    do {
         UNROLLED
-        for (int step = 0; step < STEPS; step++, weights += width) {
+        for (int step = 0; step < (is_largest ? STEPS : 1); step++, words++, weights += width) {
             if (step % STEPS_PER_FETCH == 0)
-                fetch_ahead(&ahead, STEPS_PER_FETCH);
+                fetch_ahead(&ahead->far, is_largest ? STEPS_PER_FETCH : 1);
             if (step % 2)
-                fetch_row(&rows_ahead[step / 2]);
-            add_products(t, sums, words + step, weights);
+                fetch_row(&ahead->rows[step / 2]);
+            add_products(t, sums, words, weights);
+        }
+    } while (words != end);
+}
+
+VEC_INLINE void multiply_tile(tiling t, pass *p, int64_t row)
+{
+    lookaheads ahead = p->ahead;
+    ahead.rows[0].at += (uintptr_t)row * ahead.rows[0].step;
+    ahead.rows[1].at += (uintptr_t)row * ahead.rows[1].step;
+    int64_t width = t.vectors == STRIP_VECTORS ? STRIP : p->width;
+    float *to = p->sums + row * STRIP;
+    const float *from = p->is_first ? (const float *)zeros : to;
+    const float *words = p->words + row * PASS_WORDS, *scales = p->scales + row;
+    for (int64_t done = 0; done < p->steps; done += SPAN_WORDS, scales += p->rows, from = to) {
+        tile_sums sums;
+        sum_span(t, sums, words + done, BD_MIN(p->steps - done, SPAN_WORDS), p->weights + done * width, width,
+                 &ahead);
+        UNROLLED
+        for (int64_t r = 0; r < t.rows; r++) {
+            vec scale = vec_set(scales[r]);
+            UNROLLED
+            for (int64_t v = 0, at = r * STRIP; v < t.vectors; v++, at += VEC_LANES)
+                vec_store(to + at,
+                          vec_fma(vec_from_ints((ivec)vec_pinned(sums[r][v])), scale, vec_load(from + at)));
         }
     }
-    for (; words < end; words++, weights += width) {
-        fetch_ahead(&ahead, 1);
-        add_products(t, sums, words, weights);
-    }
-    p->ahead.at = ahead.at;
-    float *to = p->sums + row * STRIP;
-    const float *from = p->is_first ? (const float *)zeros : to, *scales = p->scales + row;
-    UNROLLED
-    for (int64_t r = 0; r < t.rows; r++) {
-        vec scale = vec_set(scales[r]);
-        UNROLLED
-        for (int64_t v = 0, at = r * STRIP; v < t.vectors; v++, at += VEC_LANES)
-            vec_store(to + at,
-                      vec_fma(vec_from_ints((ivec)vec_pinned(sums[r][v])), scale, vec_load(from + at)));
-    }
+    p->ahead.far.at = ahead.far.at;
 }
 
 typedef void tile_fn(pass *p, int64_t row);
 
 /* Only the last strip can be narrow, so it gets fewer heights. AVX-512 gains nothing without VNNI. */
-#define EACH_HEIGHT(X, fused, vectors) X(fused, 1, vectors) X(fused, 2, vectors) X(fused, 6, vectors)
+#define NARROW(X, fused, vectors) X(fused, 1, vectors) X(fused, 6, vectors)
+#define WIDE(X, fused, vectors) NARROW(X, fused, vectors) X(fused, 2, vectors) X(fused, 4, vectors)
 #if VEC_LANES == 16
-#define EACH_TILE(X)                                                                                         \
-    EACH_HEIGHT(X, 1, 1) EACH_HEIGHT(X, 1, 2) EACH_HEIGHT(X, 1, 3) EACH_HEIGHT(X, 1, 4) X(1, 4, 4)
+#define EACH_TILE(X) NARROW(X, 1, 1) NARROW(X, 1, 2) NARROW(X, 1, 3) WIDE(X, 1, 4)
 #else
-#define EACH_SHAPE(X, fused) EACH_HEIGHT(X, fused, 1) EACH_HEIGHT(X, fused, 2) X(fused, 4, 2)
-#define EACH_TILE(X) EACH_SHAPE(X, 0) EACH_SHAPE(X, 1)
+#define EACH_TILE(X) NARROW(X, 0, 1) WIDE(X, 0, 2) NARROW(X, 1, 1) WIDE(X, 1, 2)
 #endif
 #define DEFINE_TILE(fused, rows, vectors)                                                                    \
     static void tile_##fused##_##rows##x##vectors(pass *p, int64_t row)                                      \
@@ -172,12 +179,12 @@ static __attribute__((noinline)) void finish_rows(const pass *p, int64_t row, in
         KERNEL(nd_activate)(p->output, row, rows, p->columns);
 }
 
-static void multiply_pass(pass *p, int64_t rows, bool is_fused)
+static void multiply_pass(pass *p, bool is_fused)
 {
     tile_fn *const *by_height = tiles[is_fused][(p->columns - 1) / VEC_LANES];
     const nd_output *output = p->output;
-    for (int64_t row = 0, height; row < rows; row += height) {
-        for (height = BD_MIN(rows - row, ND_TILE_ROWS); !by_height[height];)
+    for (int64_t row = 0, height; row < p->rows; row += height) {
+        for (height = BD_MIN(p->rows - row, ND_TILE_ROWS); !by_height[height];)
             height--;
         by_height[height](p, row);
         if (output)
@@ -197,24 +204,25 @@ static __attribute__((noinline)) void multiply_strip(const nd_block *block, pass
     int16_weights w = int16_weights_of(&block->matrix);
     int16_rows rows = int16_rows_of(block);
     int64_t count = block->row_count;
+    p->rows = count;
     p->words = rows.words;
     p->scales = rows.scales;
     p->weights = w.rounded + column * w.words;
     p->width = strip_width(&block->matrix, column);
     p->column_scales = w.column_scales + column;
     for (int64_t done = 0; done < w.words; done += p->steps) {
-        p->steps = BD_MIN(w.words - done, SPAN_WORDS);
+        p->steps = BD_MIN(w.words - done, PASS_WORDS);
         p->is_first = done == 0;
         p->output = done + p->steps == w.words ? output : NULL;
-        p->rows_ahead[0] = p->output ? rows_of(output->data, output->stride) : rows_of(p->sums, STRIP);
-        p->rows_ahead[1] = p->output && output->addend ? rows_of(output->addend, output->addend_stride)
-                                                       : rows_of(p->words, SPAN_WORDS);
+        p->ahead.rows[0] = p->output ? rows_of(output->data, output->stride) : rows_of(p->sums, STRIP);
+        p->ahead.rows[1] = p->output && output->addend ? rows_of(output->addend, output->addend_stride)
+                                                       : rows_of(p->words, PASS_WORDS);
         const float *next = p->weights + p->steps * p->width;
         if (block->prefetch.bytes == 0)
-            p->ahead.at = (uintptr_t)next;
-        multiply_pass(p, count, block->matrix.format == &KERNEL(nd_format_int16_fused));
-        p->words += count * SPAN_WORDS;
-        p->scales += count;
+            p->ahead.far.at = (uintptr_t)next;
+        multiply_pass(p, block->matrix.format == &KERNEL(nd_format_int16_fused));
+        p->words += count * PASS_WORDS;
+        p->scales += count * PASS_SPANS;
         p->weights = next;
     }
 }
@@ -251,7 +259,7 @@ static lookahead plan_lookahead(const nd_block *block)
 static void multiply(const nd_block *block)
 {
     vec sums[ND_BLOCK_ROWS * STRIP_VECTORS];
-    pass p = {.sums = (float *)sums, .ahead = plan_lookahead(block)};
+    pass p = {.sums = (float *)sums, .ahead.far = plan_lookahead(block)};
     bool has_floats = int16_rows_of(block).floats->count > 0;
     for (int64_t column = block->first_column; column < block->end_column; column += STRIP) {
         nd_output output = nd_output_at(&block->output, 0, column - block->first_column);
@@ -269,15 +277,15 @@ static void multiply(const nd_block *block)
 static __attribute__((noinline)) void check_rows(const nd_block *block)
 {
     vec sums[ND_BLOCK_ROWS][STRIP_VECTORS];
-    pass p = {.sums = (float *)sums, .columns = PANEL_WIDTH, .ahead = plan_lookahead(block)};
+    pass p = {.sums = (float *)sums, .columns = PANEL_WIDTH, .ahead.far = plan_lookahead(block)};
     multiply_strip(block, &p, 0, NULL);
     const float *scales = int16_rows_of(block).scales;
     for (int64_t row = 0; row < block->row_count; row++) {
         float squares = 0;
         for (int64_t span = 0; span * SPAN < block->matrix.depth; span++)
             squares += scales[span * block->row_count + row] * scales[span * block->row_count + row];
-        float least = sqrtf(squares / (float)BD_MIN(block->matrix.depth, SPAN)) *
-                      (LEAST_SHARE * ROW_LENGTH * COLUMN_LENGTH);
+        float least =
+            sqrtf(squares / (float)BD_MIN(block->matrix.depth, SPAN)) * (LEAST_SHARE * LENGTH * LENGTH);
         ivec lost = ivec_set(0);
         for (int64_t v = 0; v < PANEL_WIDTH / VEC_LANES; v++) {
             vec scale = vec_load(p.column_scales + v * VEC_LANES);
@@ -298,8 +306,8 @@ static void round_rows(const nd_block *block)
 
 static size_t rounded_bytes(const nd_matrix *matrix, int64_t rows)
 {
-    int64_t spans = bd_ceil_div(matrix->depth, SPAN) * rows;
-    return (size_t)(spans * SPAN_WORDS + nd_padded(spans, 2)) * sizeof(float) + sizeof(struct float_rows);
+    int64_t passes = pass_count(matrix) * rows;
+    return (size_t)(passes * (PASS_WORDS + PASS_SPANS)) * sizeof(float) + sizeof(struct float_rows);
 }
 
 static bool gains(const nd_matrix *floats)
@@ -308,9 +316,9 @@ static bool gains(const nd_matrix *floats)
            floats->columns >= (floats->checks_rows ? MIN_CHECKED_COLUMNS : MIN_COLUMNS);
 }
 
-/* A column has its scale and, if the depth is odd, half a word of each kind more. */
+/* A column has its scale, and the zeros that fill its last words. */
 #define INT16_FORMAT                                                                                         \
-    .panel_width = PANEL_WIDTH, .terms = 1, .element_bytes = 4, .column_bytes = 8, .row_bytes = 4,           \
+    .panel_width = PANEL_WIDTH, .terms = 1, .element_bytes = 4, .column_bytes = 8 * STEPS, .row_bytes = 4,   \
     .multiply = multiply, .gains = gains, .convert = KERNEL(nd_int16_convert),                               \
     .rounded_bytes = rounded_bytes, .round_rows = round_rows
 

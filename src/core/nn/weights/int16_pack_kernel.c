@@ -25,10 +25,10 @@ static bool measure_rows(const nd_matrix *floats, float *sizes)
     return true;
 }
 
-/* Copies a vector of columns of the span at `first`, each row divided by its size, and then a row of zeros.
+/* Copies a vector of columns of the span at `first`, each row divided by its size, and then zeros.
  * Returns the length of the span. */
 static int64_t read_span(const nd_matrix *floats, const float *sizes, int64_t first, int64_t column,
-                         vec span[SPAN + 1])
+                         vec span[SPAN])
 {
     int64_t length = BD_MIN(floats->depth - first, SPAN);
     for (int64_t i = 0; i < length;) {
@@ -38,7 +38,7 @@ static int64_t read_span(const nd_matrix *floats, const float *sizes, int64_t fi
         for (int64_t end = BD_MIN(i + at.rows_left, length); i < end; i++, from += PANEL_WIDTH)
             span[i] = vec_load(from) * (1 / BD_MAX(sizes[first + i], LEAST_SIZE));
     }
-    span[length] = vec_set(0);
+    memset(span + length, 0, (size_t)(SPAN - length) * sizeof(vec));
     return length;
 }
 
@@ -50,7 +50,7 @@ static void fit_span(const vec *span, int64_t length, float *scales)
         squares = vec_fma(span[i], span[i], squares);
         largest = vec_max(largest, vec_abs(span[i]));
     }
-    vec needed = vec_max(vec_sqrt(squares) / (float)COLUMN_LENGTH, largest / (float)INT16_MAX);
+    vec needed = vec_max(vec_sqrt(squares) / (float)LENGTH, largest / (float)INT16_MAX);
     vec_store(scales, vec_max(vec_load(scales), needed));
 }
 
@@ -66,7 +66,7 @@ static void round_span(const vec *span, int64_t length, const float *scales, con
                        int64_t at, int64_t width)
 {
     vec factor = 1.0F / vec_load(scales);
-    for (int64_t i = 0, half = (length + 1) / 2; i < half; i++, at += width) {
+    for (int64_t i = 0, half = words_for(length); i < half; i++, at += width) {
         ivec pairs = vec_to_pairs(span[i], span[half + i], factor);
         vec_store(w->rounded + at, (vec)pairs);
         vec_store(w->remainders + at,
@@ -88,7 +88,7 @@ static void discard_columns(const nd_matrix *floats, int64_t end)
 
 static void convert_strip(const nd_matrix *floats, const int16_weights *w, int64_t column)
 {
-    vec span[SPAN + 1];
+    vec span[SPAN];
     int64_t width = strip_width(floats, column);
     for (int64_t i = 0; i < width; i += VEC_LANES) {
         float *scales = w->column_scales + column + i;

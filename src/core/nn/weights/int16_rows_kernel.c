@@ -48,7 +48,7 @@ typedef vec weighed_span[HALF_VECTORS][2];
 /* Returns the squares, still to be added up. */
 VEC_INLINE vec weigh_span(const float *x, const float *sizes, int64_t length, weighed_span out)
 {
-    int64_t half = (length + 1) / 2;
+    int64_t half = words_for(length);
     vec squares[2] = {vec_set(LEAST_SQUARES), vec_set(LEAST_SQUARES)};
     UNROLLED
     for (int64_t v = 0; v < HALF_VECTORS; v++) {
@@ -56,7 +56,8 @@ VEC_INLINE vec weigh_span(const float *x, const float *sizes, int64_t length, we
             break;
         UNROLLED
         for (int64_t term = 0; term < 2; term++) {
-            int64_t at = term * half + v * VEC_LANES, left = (term ? length : half) - at;
+            int64_t at = term * half + v * VEC_LANES,
+                    left = BD_MAX((term ? length : BD_MIN(half, length)) - at, 0);
             vec weighed = out[v][term] = vec_load_up_to(x + at, left) * vec_load_up_to(sizes + at, left);
             squares[term] = vec_fma(weighed, weighed, squares[term]);
         }
@@ -64,16 +65,25 @@ VEC_INLINE vec weigh_span(const float *x, const float *sizes, int64_t length, we
     return squares[0] + squares[1];
 }
 
-/* Lane i is the sum of vector i, each in the same order. Overwrites the vectors. */
-VEC_INLINE vec sum_each(vec vectors[VEC_LANES])
+/* Lane i of vectors[0] becomes the sum of vector i, each in the same order. Returns each one's largest lane
+ * likewise. */
+static __attribute__((noinline)) vec reduce_each(vec vectors[VEC_LANES])
 {
+    vec sums[VEC_LANES], largest[VEC_LANES];
+    UNROLLED
+    for (int i = 0; i < VEC_LANES; i++)
+        sums[i] = largest[i] = vectors[i];
     UNROLLED
     for (int count = VEC_LANES / 2; count > 0; count /= 2) {
         UNROLLED
-        for (int64_t i = 0; i < count; i++)
-            vectors[i] = vec_add_neighbours(vectors[2 * i], vectors[2 * i + 1]);
+        for (int64_t i = 0; i < count; i++) {
+            vec a = sums[2 * i], b = sums[2 * i + 1], c = largest[2 * i], d = largest[2 * i + 1];
+            sums[i] = vec_even_lanes(a, b) + vec_odd_lanes(a, b);
+            largest[i] = vec_max(vec_even_lanes(c, d), vec_odd_lanes(c, d));
+        }
     }
-    return vectors[0];
+    vectors[0] = sums[0];
+    return largest[0];
 }
 
 /* The span at `first` of up to a vector of rows. Returns the sum of each one's squares. */
@@ -98,14 +108,18 @@ VEC_INLINE vec round_spans(const nd_block *block, int64_t row, int64_t first, in
     for (int64_t i = count; i < VEC_LANES; i++)
         squares[i] = vec_set(1);
 
-    vec sums = sum_each(squares), lengths = vec_sqrt(sums);
+    /* No term's square is more than that of its lane. */
+    vec largest = reduce_each(squares), sums = squares[0];
+    const float peak = (float)LENGTH / (INT16_MAX - 1);
+    vec lengths = vec_sqrt(vec_max(sums, largest * (peak * peak)));
     float factors[VEC_LANES];
-    vec_store(factors, (float)ROW_LENGTH / lengths);
+    vec_store(factors, (float)LENGTH / lengths);
     int16_rows rows = int16_rows_of(block);
-    int64_t at = first / SPAN * block->row_count + row;
-    vec_store_up_to(rows.scales + at, count, lengths * (1.0F / ROW_LENGTH));
-    float *words = rows.words + at * SPAN_WORDS;
-    for (int64_t i = 0; i < count; i++, words += SPAN_WORDS) {
+    int64_t span = first / SPAN;
+    vec_store_up_to(rows.scales + span * block->row_count + row, count, lengths * (1.0F / LENGTH));
+    float *words = rows.words + (span / PASS_SPANS * block->row_count + row) * PASS_WORDS +
+                   span % PASS_SPANS * SPAN_WORDS;
+    for (int64_t i = 0; i < count; i++, words += PASS_WORDS) {
         vec factor = vec_set(factors[i]);
         UNROLLED
         for (int64_t v = 0; v < HALF_VECTORS; v++)
@@ -162,7 +176,7 @@ static void widen_span(const nd_matrix *matrix, int64_t column, int64_t first, i
                        vec weights[SPAN][STRIP_VECTORS])
 {
     int16_weights w = int16_weights_of(matrix);
-    int64_t width = strip_width(matrix, column), half = (length + 1) / 2;
+    int64_t width = strip_width(matrix, column), half = words_for(length);
     for (int64_t i = 0; i < length; i++) {
         bool is_second = i >= half;
         int64_t at = column * w.words + (first / 2 + i - is_second * half) * width;

@@ -9,7 +9,7 @@
 typedef enum nd_precision {
     ND_PRECISION_FP32,
     ND_PRECISION_BF16,  /* both operands may be rounded to bfloat16; the sums stay float32 */
-    ND_PRECISION_INT16, /* or to 16-bit fixed point, with a scale for every 128 terms of a sum */
+    ND_PRECISION_INT16, /* or to 16-bit fixed point, with a scale for every 64 terms of a sum */
 } nd_precision;
 
 /* Whether any product takes that precision with this CPU's current kernels. */
