@@ -73,10 +73,10 @@ static void check_product(int64_t rows, int64_t depth, int64_t columns)
 static void any_shape_and_epilogue_match_a_double_reference(BD_UNUSED void **state)
 {
     for (int64_t rows = 0; rows <= 13; rows++)
-        for (int64_t columns = 60; columns < 200; columns += between(10, 30))
-            check_product(rows, between(70, 140), columns);
-    check_product(2, 2101, 131);
-    check_product(205, 257, 70);
+        for (int64_t columns = 100; columns < 330; columns += between(30, 70))
+            check_product(rows, between(110, 200), columns);
+    check_product(2, 2101, 181);
+    check_product(205, 257, 90);
     check_product(13, 1024, 290);
 }
 
@@ -96,10 +96,10 @@ static void rows_are_rounded_only_where_that_gains(BD_UNUSED void **state)
 /* A row that is parallel to a column has the largest sum that there can be. */
 static void the_largest_sums_do_not_overflow(BD_UNUSED void **state)
 {
-    GUARDED w = noise(ND_F32, ND_SHAPE(256, 64));
-    GUARDED x = blank(ND_F32, ND_SHAPE(64, 256));
+    GUARDED w = noise(ND_F32, ND_SHAPE(256, 96));
+    GUARDED x = blank(ND_F32, ND_SHAPE(96, 256));
     for (int64_t i = 0; i < nd_count(&w); i++)
-        floats(&x)[i % 64 * 256 + i / 64] = floats(&w)[i] = copysignf(1, floats(&w)[i]);
+        floats(&x)[i % 96 * 256 + i / 96] = floats(&w)[i] = copysignf(1, floats(&w)[i]);
 
     check_each_row(&x, &w, NULL, true);
 }
@@ -125,8 +125,8 @@ static void odd_rows_get_right_answers_and_leave_their_neighbours_alone(BD_UNUSE
 {
     for (int is_hidden = 0; is_hidden < 2; is_hidden++) {
         GUARDED x = noise(ND_F32, ND_SHAPE(48, 171));
-        GUARDED w = noise(ND_F32, ND_SHAPE(171, 150));
-        GUARDED before = blank(ND_F32, ND_SHAPE(48, 150));
+        GUARDED w = noise(ND_F32, ND_SHAPE(171, 230));
+        GUARDED before = blank(ND_F32, ND_SHAPE(48, 230));
         GUARDED after = blank(ND_F32, &before.shape);
         for (int64_t i = 0; i < nd_count(&w); i += between(1, 40))
             floats(&w)[i] *= between(0, 1) ? 0 : 1e-12F; /* an infinity tells these apart */
@@ -147,7 +147,7 @@ static void odd_weights_get_right_answers(BD_UNUSED void **state)
 {
     GUARDED x = noise(ND_F32, ND_SHAPE(3, 130));
     for (size_t i = 0; i < BD_COUNT(ODD_VALUES) + BD_COUNT(ODD_SCALES); i++) {
-        GUARDED w = noise(ND_F32, ND_SHAPE(130, 70));
+        GUARDED w = noise(ND_F32, ND_SHAPE(130, 110));
         if (i < BD_COUNT(ODD_VALUES))
             floats(&w)[between(0, nd_count(&w) - 1)] = ODD_VALUES[i];
         for (int64_t k = 0; i >= BD_COUNT(ODD_VALUES) && k < nd_count(&w); k++)
@@ -161,13 +161,13 @@ static void odd_weights_get_right_answers(BD_UNUSED void **state)
  */
 static double check_unscaled_features(float offset, bool is_hidden)
 {
-    GUARDED x = noise(ND_F32, ND_SHAPE(20, 100));
-    GUARDED w = noise(ND_F32, ND_SHAPE(100, 256));
+    GUARDED x = noise(ND_F32, ND_SHAPE(20, 140));
+    GUARDED w = noise(ND_F32, ND_SHAPE(140, 256));
     GUARDED bias = noise(ND_F32, ND_SHAPE(256));
-    for (int64_t k = 0; k < 100; k++) {
+    for (int64_t k = 0; k < 140; k++) {
         float unit = powf(10, random_float(&seed, -6, 6)), mean = k % 20 ? 0 : offset;
         for (int64_t row = 0; row < 20; row++)
-            floats(&x)[row * 100 + k] = (floats(&x)[row * 100 + k] + mean) * unit;
+            floats(&x)[row * 140 + k] = (floats(&x)[row * 140 + k] + mean) * unit;
         for (int64_t column = 0; column < 256; column++) {
             floats(&bias)[column] -= floats(&w)[k * 256 + column] * mean;
             floats(&w)[k * 256 + column] /= unit;
@@ -178,8 +178,9 @@ static double check_unscaled_features(float offset, bool is_hidden)
 
 static void features_of_unlike_scales_all_count(BD_UNUSED void **state)
 {
-    check_unscaled_features(0, true);
-    check_unscaled_features(0, false);
+    for (int is_hidden = 0; is_hidden < 2; is_hidden++)
+        assert_int_equal(check_unscaled_features(0, is_hidden) > 1e-5,
+                         nd_precision_is_available(ND_PRECISION_INT16));
 }
 
 static void features_far_from_zero_keep_their_digits(BD_UNUSED void **state)
@@ -205,7 +206,7 @@ static void a_small_feature_that_has_outputs_to_itself_is_not_lost(BD_UNUSED voi
 
 static void a_row_has_the_same_bits_in_any_batch_and_on_any_threads(BD_UNUSED void **state)
 {
-    const int64_t sizes[][3] = {{41, 300, 400}, {230, 130, 135}};
+    const int64_t sizes[][3] = {{41, 300, 400}, {200, 130, 263}};
     for (size_t i = 0; i < 2 * BD_COUNT(sizes); i++) {
         const int64_t *size = sizes[i / 2];
         GUARDED x = noise(ND_F32, ND_SHAPE(size[0], size[1]));
@@ -244,7 +245,7 @@ static void convolutions_match_float32_and_keep_a_nan_in_its_windows(BD_UNUSED v
 {
     for (int round = 0; round < 16; round++) {
         nd_window window = {.size = {3, 3}, .stride = {1, 1}, .dilation = {1, 1}};
-        int64_t size[2], channels = between(20, 150), filters = between(64, 140);
+        int64_t size[2], channels = between(20, 150), filters = between(100, 160);
         for (int axis = 0; axis < 2; axis++) {
             if (round % 4) {
                 window.size[axis] = between(1, 3);

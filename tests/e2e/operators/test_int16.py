@@ -48,26 +48,26 @@ def needs_int16(server):
 
 def convolution(name, node, shape, sizes):
     axes = ",".join("DHW"[-len(sizes[0]) :])
-    model = model_from_text(f"(float[N,72,{axes}] x) => (y) {{ y = {node}(x, w) }}", {"w": weights(*shape)})
-    requests = [{"x": normal(1, 72, *size, seed=seed)} for seed, size in enumerate(sizes)]
+    model = model_from_text(f"(float[N,136,{axes}] x) => (y) {{ y = {node}(x, w) }}", {"w": weights(*shape)})
+    requests = [{"x": normal(1, 136, *size, seed=seed)} for seed, size in enumerate(sizes)]
     return Case(name, model, requests, BOUND)
 
 
 def cases():
     images = [(9, 7), (9, 7), (20, 13)]
     lstm = model_from_text(
-        "(float[3,N,80] x) => (y) { y = LSTM<hidden_size=64>(x, w, r) }",
-        {"w": weights(256, 80)[None], "r": weights(256, 64)[None]},
+        "(float[3,N,136] x) => (y) { y = LSTM<hidden_size=64>(x, w, r) }",
+        {"w": weights(256, 136)[None], "r": weights(256, 64)[None]},
     )
     return [
         Case("mlp", MLP, [{"x": normal(rows, 200, seed=rows)} for rows in (1, 7, 300)], BOUND),
-        Case("lstm", lstm, [{"x": normal(3, 2, 80, seed=seed)} for seed in range(2)], BOUND),
-        convolution("pointwise", "Conv", (136, 72, 1, 1), images),
-        convolution("plain", "Conv<pads=[1,1,1,1]>", (136, 72, 3, 3), images),
-        convolution("strided", "Conv<pads=[1,1,1,1], strides=[2,2]>", (136, 72, 3, 3), images),
-        convolution("dilated", "Conv<pads=[4,4,4,4], dilations=[4,4]>", (136, 72, 3, 3), images),
-        convolution("transposed", "ConvTranspose<strides=[2,2]>", (72, 136, 3, 3), images),
-        convolution("volume", "Conv", (136, 72, 2, 2, 2), [(3, 4, 5), (3, 4, 5)]),
+        Case("lstm", lstm, [{"x": normal(3, 2, 136, seed=seed)} for seed in range(2)], BOUND),
+        convolution("pointwise", "Conv", (264, 136, 1, 1), images),
+        convolution("plain", "Conv<pads=[1,1,1,1]>", (264, 136, 3, 3), images),
+        convolution("strided", "Conv<pads=[1,1,1,1], strides=[2,2]>", (264, 136, 3, 3), images),
+        convolution("dilated", "Conv<pads=[4,4,4,4], dilations=[4,4]>", (264, 136, 3, 3), images),
+        convolution("transposed", "ConvTranspose<strides=[2,2]>", (136, 264, 3, 3), images),
+        convolution("volume", "Conv", (264, 136, 2, 2, 2), [(3, 4, 5), (3, 4, 5)]),
     ]
 
 
@@ -78,7 +78,7 @@ def test_layers_stay_within_the_bound_with_the_same_bits_alone_or_together(isa):
         for case in cases():
             suite.check(case)
             error = assert_close(suite.alone(case)[0], Oracle(case.model)(case.requests[0]), BOUND)
-            assert error > 1e-5 or case.name == "plain", f"{case.name} stayed float32"
+            assert error > 1e-5, f"{case.name} stayed float32"
 
 
 def test_features_in_their_own_units_get_right_answers():

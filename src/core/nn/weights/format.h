@@ -145,7 +145,7 @@ struct nd_format {
 
     /* These are only for 16-bit fixed point, which is made from packed float32 and has none of the above
      * but `multiply`. */
-    bool (*gains)(const nd_matrix *floats);
+    bool (*gains)(const nd_matrix *matrix);
     /* False, with the floats intact, if it cannot hold them. */
     bool (*convert)(const nd_matrix *floats, const nd_matrix *matrix, nd_source_use use);
     size_t (*rounded_bytes)(const nd_matrix *matrix, int64_t rows);

@@ -6,10 +6,8 @@
 
 enum {
     STEPS_PER_FETCH = VEC_LANES < 16 ? 4 : 1,
-    /* With fewer, rounding each row and finishing each sum cost most of what the products save. */
+    /* Shorter sums gain little. They tend to be an image's first, whose errors later layers magnify most. */
     MIN_DEPTH = 72,
-    MIN_COLUMNS = 64,
-    MIN_CHECKED_COLUMNS = 4 * PANEL_WIDTH,
 };
 
 /* Memory that is fetched bit by bit. */
@@ -81,15 +79,18 @@ VEC_INLINE void sum_span(tiling t, tile_sums sums, const float *words, int64_t s
                          int64_t width, lookaheads *ahead)
 {
     UNROLLED
-    for (int i = 0; i < t.rows * t.vectors; i++)
-        sums[i / t.vectors][i % t.vectors] = vec_set(0);
+    for (int r = 0; r < t.rows; r++) {
+        UNROLLED
+        for (int v = 0; v < t.vectors; v++)
+            sums[r][v] = vec_set(0);
+    }
     const float *end = words + steps;
-    bool is_largest = t.rows == ND_TILE_ROWS && t.vectors == STRIP_VECTORS;
+    int unrolled = t.rows == ND_TILE_ROWS && t.vectors == STRIP_VECTORS ? STEPS : 1;
     do {
         UNROLLED
-        for (int step = 0; step < (is_largest ? STEPS : 1); step++, words++, weights += width) {
+        for (int step = 0; step < unrolled; step++, words++, weights += width) {
             if (step % STEPS_PER_FETCH == 0)
-                fetch_ahead(&ahead->far, is_largest ? STEPS_PER_FETCH : 1);
+                fetch_ahead(&ahead->far, BD_MIN(unrolled, STEPS_PER_FETCH));
             if (step % 2)
                 fetch_row(&ahead->rows[step / 2]);
             add_products(t, sums, words, weights);
@@ -310,10 +311,14 @@ static size_t rounded_bytes(const nd_matrix *matrix, int64_t rows)
     return (size_t)(passes * (PASS_WORDS + PASS_SPANS)) * sizeof(float) + sizeof(struct float_rows);
 }
 
-static bool gains(const nd_matrix *floats)
+/* Rounding a row costs what the products of some columns save, and so does checking it. Finishing a sum costs
+ * what some of its terms save. */
+static bool gains(const nd_matrix *matrix)
 {
-    return floats->depth >= MIN_DEPTH && floats->depth <= INT32_MAX &&
-           floats->columns >= (floats->checks_rows ? MIN_CHECKED_COLUMNS : MIN_COLUMNS);
+    bool is_fused = matrix->format == &KERNEL(nd_format_int16_fused);
+    double columns = (is_fused ? 48 : 64) + (matrix->checks_rows ? 96 : 0), terms = is_fused ? 32 : 48;
+    return matrix->depth >= MIN_DEPTH && matrix->depth <= INT32_MAX &&
+           columns / (double)matrix->columns + terms / (double)matrix->depth <= 1;
 }
 
 /* A column has its scale, and the zeros that fill its last words. */
