@@ -191,6 +191,7 @@ static const bd_operator operators[] = {
      .attributes = BD_CONV_ATTRIBUTES " output_padding:I output_shape:I",
      .state_size = sizeof(bd_conv_layer),
      .prepare = prepare_transposed,
+     .device = BD_DEVICE_UNFUSED,
      .infer = bd_conv_layer_infer,
      .stacking = bd_stack_examples},
     {.name = "ConvChain",
