@@ -29,7 +29,7 @@ from tools.harness.text import minilm_folder, quotations
 COLUMNS = ["Light request", "Beside", "Idle p99", "Busy p50", "Busy p99", "Added", "Given away", "Lost"]
 
 _ENCODER = "all-MiniLM-L6-v2"
-_PERIOD_SECONDS, _IDLE_SECONDS = 0.025, 1.5
+_PERIOD_SECONDS, _IDLE_SECONDS = 0.025, 1.25
 _MOST_ADDED_MS, _MOST_LOST_PERCENT = 10, 3
 _timelines: dict[str, Timeline] = {}
 
@@ -158,7 +158,7 @@ def beside(light: Callable[[Client], None], heavy: Heavy, panel: str | None = No
         mean_batch_ms = batch_ms(server, heavy.model)
         ask()
         idle, busy, given, lost = [], [], [], []
-        for _ in range(1 if effort.is_quick else 5):
+        for _ in range(1 if effort.is_quick else 3):
             before, yielded = probe_idle(ask), yielded_seconds(server, heavy.model)
             running = pool.submit(span_of, job)
             during = probe(ask, running.done)

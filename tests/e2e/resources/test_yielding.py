@@ -16,7 +16,7 @@ from tools.harness import InferError, Oracle, assert_close, encode_request, norm
 from tools.harness.grpc import infer_request
 from tools.harness.text import embed, write_folder
 
-pytestmark = [pytest.mark.threaded, pytest.mark.usefixtures("one_loop")]
+pytestmark = pytest.mark.usefixtures("one_loop")
 
 HELD = {"batching.max_delay": "100s", "batching.max_batch_size": 99}
 TEXT = "word " * 400
@@ -55,6 +55,7 @@ def test_a_long_step_pauses_many_times_and_keeps_its_bits(serve, name):
     assert_close(answer, Oracle(model)(inputs), 1e-3)
 
 
+@pytest.mark.threaded
 def test_workers_that_share_a_step_keep_its_bits_and_the_profile_apart(serve):
     model, inputs = LONG_STEPS["wide_layer"]()
     server = serve(
@@ -119,6 +120,7 @@ def test_every_text_api_reads_a_priority(serve, tmp_path, route, body):
         assert b"a whole number that is not negative for" in reply.body
 
 
+@pytest.mark.threaded
 @pytest.mark.parametrize("rows", [1, 100_000], ids=["small", "decoded off the loop"])
 def test_a_stream_that_fills_the_queue_gives_a_place_to_another_connection(serve, rows):
     server = serve({"m": NEGATE}, HELD | {"batching.queue_limit": 6, "batching.max_batch_size": 10**6})
@@ -137,6 +139,7 @@ def test_a_stream_that_fills_the_queue_gives_a_place_to_another_connection(serve
     assert "this caller has the most requests" in errors[5]
 
 
+@pytest.mark.threaded
 @pytest.mark.parametrize("has_keys", [True, False])
 def test_the_connections_of_a_key_are_one_caller_if_the_server_has_keys(serve, tmp_path, has_keys):
     (tmp_path / "keys").write_text("first\nsecond\n")
