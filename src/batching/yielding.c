@@ -1,6 +1,7 @@
 /* Has a long batch pause at its yield points, while its worker runs batches that are much shorter or more
  * urgent. Those run on top of it and never wait, so it resumes as soon as they end. */
 #include <math.h>
+#include <sched.h>
 
 #include "base/util.h"
 #include "batching/state.h"
@@ -98,8 +99,10 @@ static void yield(nd_yielder *yielder, uint64_t now_ns)
 {
     bd_dispatch *dispatch = (bd_dispatch *)((char *)yielder - offsetof(bd_dispatch, yielding.yielder));
     nd_profiler_pause pause = nd_profiler_suspend();
+    /* With every core busy, the loop that was woken to send the replies would wait for the kernel's next
+     * tick. */
     while (may_pause(dispatch, now_ns) && run_interruption(dispatch, &now_ns))
-        continue;
+        sched_yield();
     nd_profiler_resume(&pause);
     yielder->next_ns = now_ns + LOOK_NS;
 }
