@@ -1,6 +1,8 @@
 /* Steps between the values of a statically quantised model that are held as bytes. */
 #include "model/ops/quantized/byte_steps.h"
 
+#include <assert.h>
+
 #include "model/graph/load_memory.h"
 #include "model/ops/common.h"
 #include "model/ops/nn/conv.h"
@@ -41,6 +43,7 @@ static bool describe(const bd_node *node, const nd_array *in, const nd_array *ou
     a->factor.array = bd_optional(node, in, 1);
     a->addend.array = bd_optional(node, in, 2);
     nd_reals *other = a->factor.array ? &a->factor : &a->addend, own = a->x;
+    assert(other->array);
     if (other->array->dtype == ND_U8 && a->sign > 0 && !nd_shape_equal(&in[0].shape, &out->shape)) {
         a->x = *other;
         *other = own;
