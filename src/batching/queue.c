@@ -323,6 +323,12 @@ void bd_queue_stats(bd_queue *queue, bd_stats *out)
     out->waiting = queue->waiting.flows.place_count;
 }
 
+void bd_queue_set_stats(bd_queue *queue, const bd_stats *stats)
+{
+    BD_LOCK(&queue->scheduler->lock);
+    queue->stats = *stats;
+}
+
 void bd_queue_free(bd_queue *queue)
 {
     if (!queue)

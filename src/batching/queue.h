@@ -59,6 +59,9 @@ void bd_queue_count_refusal(bd_queue *queue, bd_status status);
 
 void bd_queue_stats(bd_queue *queue, bd_stats *out);
 
+/* Has one that has taken no request count on from another's figures, whose gauges are 0. */
+void bd_queue_set_stats(bd_queue *queue, const bd_stats *stats);
+
 /* Aborts, then waits until the runner is no longer in use. Once every accepted request has ended it
  * does not wait, and may be called from the last observer. Accepts NULL. */
 void bd_queue_free(bd_queue *queue);

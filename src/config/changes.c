@@ -31,7 +31,9 @@ bool bd_config_has_same_models(const bd_config *a, const bd_config *b)
             differ(&a->models[i].settings[BD_KEY_PATH], &b->models[i].settings[BD_KEY_PATH]))
             return false;
     return !bd_config_differs(a, b, BD_KEY_MODELS) && !bd_config_differs(a, b, BD_KEY_MODEL_CONTROL) &&
-           !bd_config_differs(a, b, BD_KEY_STARTUP_MODEL);
+           !bd_config_differs(a, b, BD_KEY_STARTUP_MODEL) &&
+           !bd_config_differs(a, b, BD_KEY_MAX_MODEL_MEMORY) &&
+           !bd_config_differs(a, b, BD_KEY_MODEL_IDLE_TIMEOUT);
 }
 
 bool bd_config_needs_restart(const bd_config *running, const bd_config *fresh, char *keys, size_t size)

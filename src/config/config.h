@@ -26,6 +26,8 @@ typedef enum bd_key {
     BD_KEY_ALLOW_CONTROL,
     BD_KEY_MODEL_CONTROL,
     BD_KEY_STARTUP_MODEL,
+    BD_KEY_MAX_MODEL_MEMORY,
+    BD_KEY_MODEL_IDLE_TIMEOUT,
     BD_KEY_POLL_INTERVAL,
     BD_KEY_API_KEY_FILE,
     BD_KEY_TLS_CERTIFICATE,
@@ -58,6 +60,7 @@ typedef enum bd_key {
 enum {
     BD_CONTROL_ALL,
     BD_CONTROL_EXPLICIT,
+    BD_CONTROL_ON_DEMAND,
 };
 
 /* Of access_log. */

@@ -14,7 +14,7 @@ static const char *const levels[] = {"error", "warning", "info", "debug"};
 static const char *const modes[] = {"batched", "sequential", "inplace"};
 
 /* In the order of their values in config.h. */
-static const char *const controls[] = {"all", "explicit"};
+static const char *const controls[] = {"all", "explicit", "on_demand"};
 static const char *const log_formats[] = {"none", "text", "json"};
 static const char *const precisions[] = {"fp32", "tf32", "bf16", "int16"};
 static const char *const poolings[] = {"auto", "mean", "cls", "max", "last", "splade"};
@@ -44,6 +44,8 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_ALLOW_CONTROL] = {SERVER("allow_control", SWITCH), "false"},
     [BD_KEY_MODEL_CONTROL] = {SERVER("model_control", CHOICE), "all", CHOICES(controls)},
     [BD_KEY_STARTUP_MODEL] = {SERVER("startup_model", NAME), .is_repeatable = true},
+    [BD_KEY_MAX_MODEL_MEMORY] = {SERVER("max_model_memory", SIZE), "auto", "auto", 1},
+    [BD_KEY_MODEL_IDLE_TIMEOUT] = {SERVER("model_idle_timeout", DURATION), "none", "none"},
     [BD_KEY_POLL_INTERVAL] = {SERVER("poll_interval", DURATION), "none", "none"},
     [BD_KEY_API_KEY_FILE] = {SERVER("api_key_file", PATH)},
     [BD_KEY_TLS_CERTIFICATE] = {SERVER("tls_certificate", PATH)},

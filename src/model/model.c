@@ -63,7 +63,8 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
     bd_status status = ND_UNPROFILED(build(model, path, options->precision, device, err));
     /* The file, its parse tree and the weights before packing are several times what stays. */
-    nd_allocator_trim();
+    if (status != BD_OK || bd_model_stored_bytes(model) >= BD_BYTES_WORTH_TRIMMING)
+        nd_allocator_trim();
     if (status == BD_OK)
         *out = BD_TAKE(model);
     else

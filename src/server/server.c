@@ -328,7 +328,7 @@ bd_status bd_server_check(const bd_config *config, size_t *model_count, bd_error
     BD_AUTO(server) s = NULL;
     BD_TRY(new_server(config, 1, &s, err));
     BD_TRY(start_service(s, config, err));
-    BD_TRY(bd_loader_await_downloads(s->service.loader, err));
-    *model_count = bd_repository_count(s->service.publisher.latest).serving;
+    BD_TRY(bd_loader_load_rest(s->service.loader, err));
+    *model_count = bd_models_usable(&((const bd_repository *)s->service.publisher.latest)->counts);
     return bd_service_check_models(&s->service, config, err);
 }

@@ -48,15 +48,15 @@ static void tell(bd_supervisor *supervisor, const char *news, const char *status
 
 void bd_supervisor_serving(bd_supervisor *supervisor, bool says_ready)
 {
-    bd_model_counts counts = bd_repository_count(supervisor->loop->calls.repository);
+    bd_model_counts counts = supervisor->loop->calls.repository->counts;
+    size_t usable = bd_models_usable(&counts) + counts.loading, down = counts.states[BD_MODEL_FAILED];
     char failures[64] = "", downloads[64] = "", status[sizeof supervisor->status];
-    if (counts.down)
-        snprintf(failures, sizeof failures, "; %zu failed to load", counts.down);
+    if (down)
+        snprintf(failures, sizeof failures, "; %zu failed to load", down);
     if (counts.fetching)
         snprintf(downloads, sizeof downloads, "; downloading %zu", counts.fetching);
-    snprintf(status, sizeof status, "serving %zu model%s%s%s%s%s", counts.serving,
-             counts.serving == 1 ? "" : "s", downloads, failures, *supervisor->note ? "; " : "",
-             supervisor->note);
+    snprintf(status, sizeof status, "serving %zu model%s%s%s%s%s", usable, usable == 1 ? "" : "s", downloads,
+             failures, *supervisor->note ? "; " : "", supervisor->note);
     if (supervisor->loop->service->is_stopping)
         return;
     bool was_owed = supervisor->owes_ready;

@@ -37,11 +37,13 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, bd_serv
 {
     *service = (bd_service){.budget = BD_BUDGET(0),
                             .publisher = {hooks, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER},
+                            .demands = BD_DEMANDS,
                             .scanner.lock = PTHREAD_MUTEX_INITIALIZER};
     bd_scheduler_options scheduling = {.budget = &service->budget, .after_observers = wake_callers};
     BD_TRY(start_engine(config, err));
     BD_TRY(bd_scheduler_new(&scheduling, &service->scheduler, err));
-    bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget};
+    bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget,
+                                 &service->demands};
     BD_TRY(bd_loader_new(&loading, config, &service->loader, err));
 
     /* Only now, so that the weights are left out of the budget and loading is left out of the profile. */
@@ -59,13 +61,14 @@ bd_status bd_service_check_models(const bd_service *service, const bd_config *co
 {
     BD_AUTO_CATALOG catalog = {.is_quiet = true};
     BD_TRY(bd_catalog_scan(&catalog, config, err));
-    bd_model_counts counts = bd_repository_count(service->publisher.latest);
-    size_t skipped = counts.skipped + catalog.skipped_count, all = counts.serving + counts.down + skipped;
-    if (counts.down && skipped)
-        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load, and %zu would be skipped",
-                       counts.down, all, skipped);
-    if (counts.down)
-        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", counts.down, all);
+    bd_model_counts counts = ((const bd_repository *)service->publisher.latest)->counts;
+    size_t down = counts.states[BD_MODEL_FAILED];
+    size_t skipped = counts.skipped + catalog.skipped_count, all = bd_models_usable(&counts) + down + skipped;
+    if (down && skipped)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load, and %zu would be skipped", down,
+                       all, skipped);
+    if (down)
+        return bd_fail(err, BD_INVALID, "%zu of %zu models failed to load", down, all);
     if (skipped)
         return bd_fail(err, BD_INVALID, "%zu of %zu models would be skipped", skipped, all);
     if (catalog.empty_repository)
@@ -94,7 +97,7 @@ bool bd_service_is_busy(bd_service *service)
 void bd_service_stop(bd_service *service)
 {
     bd_loader_free(BD_TAKE(service->loader));
-    bd_repository_free(atomic_exchange(&service->publisher.latest, NULL));
+    bd_publisher_release(&service->publisher);
     bd_scheduler_free(BD_TAKE(service->scheduler));
     nd_workers_stop();
     nd_allocator_share(NULL);

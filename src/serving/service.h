@@ -9,6 +9,7 @@ typedef struct bd_service {
     bd_budget budget;
     bd_scheduler *scheduler;
     bd_publisher publisher;
+    bd_demands demands;
     bd_loader *loader;
     bd_directory_scanner scanner;
     atomic_bool is_stopping;

@@ -5,7 +5,7 @@
 #include "base/util.h"
 
 typedef struct sample {
-    const char *metric, *model, *version, *bound;
+    const char *metric, *model, *version, *bound, *state;
     double value;
 } sample;
 
@@ -38,6 +38,8 @@ static sample read_sample(char *line)
             s.version = value;
         else if (strcmp(label, "le") == 0)
             s.bound = value;
+        else if (strcmp(label, "state") == 0)
+            s.state = value;
     }
     if (*at)
         *at++ = '\0';
@@ -45,11 +47,11 @@ static sample read_sample(char *line)
     return s;
 }
 
-bd_model_metrics *bd_scrape_find(const bd_scrape *scrape, const char *name)
+bd_model_metrics *bd_scrape_find(const bd_scrape *scrape, const char *name, size_t likely)
 {
-    for (size_t i = 0; i < scrape->count; i++)
-        if (strcmp(scrape->readings[i].name, name) == 0)
-            return &scrape->readings[i];
+    for (size_t i = likely; i < likely + scrape->count; i++)
+        if (strcmp(scrape->readings[i % scrape->count].name, name) == 0)
+            return &scrape->readings[i % scrape->count];
     return NULL;
 }
 
@@ -59,7 +61,7 @@ static bd_model_metrics *reading_of(bd_scrape *scrape, const sample *s)
     char *name;
     if (asprintf(&name, "%s/%s", s->model, s->version) < 0)
         return NULL;
-    bd_model_metrics *found = bd_scrape_find(scrape, name);
+    bd_model_metrics *found = bd_scrape_find(scrape, name, scrape->last_read);
     bd_model_metrics *grown = found ? NULL : reallocarray(scrape->readings, scrape->count + 1, sizeof *grown);
     if (!grown) {
         free(name);
@@ -92,6 +94,33 @@ static void add_sample(bd_model_metrics *reading, const sample *s)
     }
 }
 
+static void add_server_sample(bd_scrape *scrape, const sample *s)
+{
+    const struct {
+        const char *metric;
+        double *field;
+    } fields[] = {
+        {"process_resident_memory_bytes", &scrape->resident_bytes},
+        {"batchd_model_memory_bytes", &scrape->model_bytes},
+        {"batchd_model_memory_limit_bytes", &scrape->model_byte_limit},
+        {"batchd_model_evictions_total", &scrape->evictions},
+        {"batchd_load_waiting_requests", &scrape->load_waiting},
+    };
+    for (size_t i = 0; i < BD_COUNT(fields); i++)
+        if (strcmp(s->metric, fields[i].metric) == 0)
+            *fields[i].field = s->value;
+    if (strcmp(s->metric, "batchd_ready") == 0)
+        scrape->is_ready = s->value != 0;
+    if (!s->state || s->value == 0)
+        return;
+    if (strcmp(s->metric, "batchd_models") == 0)
+        bd_bytes_format(&scrape->states, "%s%.0f %s", scrape->states.size ? ", " : "", s->value, s->state);
+    if (s->model && (strcmp(s->state, "loading") == 0 || strcmp(s->state, "failed") == 0)) {
+        bd_bytes_add(&scrape->notable, s->model, strlen(s->model) + 1);
+        bd_bytes_add(&scrape->notable, s->state, strlen(s->state) + 1);
+    }
+}
+
 bd_status bd_scrape_read(bd_bytes *page, bd_scrape *out, bd_error *err)
 {
     *out = (bd_scrape){0};
@@ -100,18 +129,18 @@ bd_status bd_scrape_read(bd_bytes *page, bd_scrape *out, bd_error *err)
         return bd_no_memory(err);
     for (char *rest = page->data, *line; (line = strsep(&rest, "\n"));) {
         sample s = read_sample(line);
-        if (strcmp(s.metric, "process_resident_memory_bytes") == 0)
-            out->resident_bytes = s.value;
-        if (strcmp(s.metric, "batchd_ready") == 0)
-            out->is_ready = s.value != 0;
-        if (!s.model || !s.version)
+        if (!s.model || !s.version) {
+            add_server_sample(out, &s);
             continue;
+        }
         bd_model_metrics *reading = reading_of(out, &s);
         if (!reading)
             return bd_no_memory(err);
         add_sample(reading, &s);
+        out->last_read = (size_t)(reading - out->readings);
     }
-    return BD_OK;
+    bd_bytes_add(&out->states, "", 1);
+    return out->states.has_failed || out->notable.has_failed ? bd_no_memory(err) : BD_OK;
 }
 
 void bd_scrape_release(bd_scrape *scrape)
@@ -119,5 +148,7 @@ void bd_scrape_release(bd_scrape *scrape)
     for (size_t i = 0; i < scrape->count; i++)
         free(scrape->readings[i].name);
     free(scrape->readings);
+    bd_bytes_release(&scrape->states);
+    bd_bytes_release(&scrape->notable);
     *scrape = (bd_scrape){0};
 }

@@ -22,15 +22,18 @@ typedef struct bd_model_metrics {
 /* All zeros is empty. */
 typedef struct bd_scrape {
     bd_model_metrics *readings;
-    size_t count;
-    double resident_bytes;
+    size_t count, last_read;
+    bd_bytes states;  /* "3 loaded, 1 failed", of the states that any model has */
+    bd_bytes notable; /* NAME and STATE, each with its zero, of the models that are loading or have failed */
+    double resident_bytes, model_bytes, model_byte_limit, evictions, load_waiting;
     bool is_ready;
 } bd_scrape;
 
 /* Overwrites the page. The caller releases *out whatever happens. */
 BD_MUST_USE bd_status bd_scrape_read(bd_bytes *page, bd_scrape *out, bd_error *err);
 
-/* NULL if there is none of that name. */
-bd_model_metrics *bd_scrape_find(const bd_scrape *scrape, const char *name);
+/* NULL if there is none of that name. It looks from `likely` on, as a server lists its models in one order.
+ */
+bd_model_metrics *bd_scrape_find(const bd_scrape *scrape, const char *name, size_t likely);
 
 void bd_scrape_release(bd_scrape *scrape);

@@ -9,6 +9,10 @@
 #include "cli/cli.h"
 #include "cli/top/scrape.h"
 
+enum {
+    FIGURES_WIDTH = 45 + 2 * (BD_HISTORY + 1) /* of the columns before a model's name */
+};
+
 static const char help[] =
     "Usage: batchd top [--address ADDR] [--interval TIME] [--count N]\n\n"
     "Shows each model's requests a second, mean batch size, queue, latency and errors over the last\n"
@@ -65,7 +69,12 @@ static void print_model(bd_model_metrics *now, const bd_model_metrics *before, d
     static const bd_model_metrics nothing;
     if (!before || now->answered < before->answered || now->failed < before->failed)
         before = &nothing;
-    double rate = (now->answered - before->answered) / seconds, tail = quantile(now, before, 0.99);
+    double rate = (now->answered - before->answered) / seconds;
+    bd_model_metrics same = *now;
+    if (before != &nothing &&
+        !before->bucket_count) /* it had been evicted, and only its answers were shown */
+        before = &same;
+    double tail = quantile(now, before, 0.99);
     extend(now->rates, before->rates, rate);
     extend(now->tails, before->tails, tail);
 
@@ -81,17 +90,43 @@ static void print_model(bd_model_metrics *now, const bd_model_metrics *before, d
     printf("  %s\n", bd_printable(now->name, name, sizeof name));
 }
 
+static void print_states(const bd_scrape *now, const bd_scrape *before)
+{
+    char states[256];
+    if (*now->states.data)
+        printf("; models: %s", bd_printable(now->states.data, states, sizeof states));
+    if (now->model_byte_limit > 0)
+        printf("\non demand: %.1f of %.1f MiB, %.0f evicted since the last update, %.0f requests waiting for "
+               "a load",
+               now->model_bytes / 0x1p20, now->model_byte_limit / 0x1p20,
+               fmax(now->evictions - before->evictions, 0), now->load_waiting);
+    fputs("\n\n", stdout);
+}
+
+static void print_notable(const bd_bytes *notable)
+{
+    for (size_t at = 0; at < notable->size;) {
+        const char *model = notable->data + at, *state = strchr(model, '\0') + 1;
+        char name[256];
+        printf(" %-*s  %s\n", FIGURES_WIDTH, state, bd_printable(model, name, sizeof name));
+        at += strlen(model) + strlen(state) + 2;
+    }
+}
+
 static void print_frame(const char *address, bd_scrape *now, const bd_scrape *before, double seconds)
 {
     char place[256];
     if (isatty(STDOUT_FILENO))
         fputs("\033[H\033[J", stdout);
-    printf("%s: %s, %.0f MiB resident\n\n", bd_printable(address, place, sizeof place),
+    printf("%s: %s, %.0f MiB resident", bd_printable(address, place, sizeof place),
            now->is_ready ? "ready" : "not ready", now->resident_bytes / 0x1p20);
+    print_states(now, before);
     printf(" %7s %*s %6s %5s %8s %8s %*s %6s  %s\n", "REQ/S", BD_HISTORY, "", "BATCH", "QUEUE", "P50 MS",
            "P99 MS", BD_HISTORY, "", "ERRORS", "MODEL");
     for (size_t i = 0; i < now->count; i++)
-        print_model(&now->readings[i], bd_scrape_find(before, now->readings[i].name), seconds);
+        if (now->readings[i].bucket_count) /* or else it has been evicted */
+            print_model(&now->readings[i], bd_scrape_find(before, now->readings[i].name, i), seconds);
+    print_notable(&now->notable);
     putchar('\n');
 }
 

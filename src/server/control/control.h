@@ -12,11 +12,22 @@ typedef struct bd_control_request {
     bd_bytes *reply;
     const ProtobufCMessageDescriptor *schema; /* of the reply for gRPC; NULL for JSON */
     bool is_keyless;                          /* it lacks a key, and was let in only to check health */
+
+    /* A handler that needs a model to be loaded sets *awaited, writes nothing, and fails. */
+    const bd_entry **awaited;
+    const bd_error *failure; /* NULL, or why that load did not come about */
 } bd_control_request;
 
 /* Runs on the event loop, and writes `reply`. The two that tell readiness write it even as they fail with
  * BD_UNAVAILABLE; the others write nothing if they fail. */
 typedef bd_status bd_control_handler(const bd_control_request *request, bd_error *err);
+
+/* deferred.c. Before a handler looks for a model: fails if `entry`, which may be NULL, has yet to load. */
+BD_MUST_USE bd_status bd_control_need(const bd_control_request *request, const bd_entry *entry,
+                                      bd_error *err);
+
+/* Begins a call that loads *request->awaited, and then runs the handler again, with that model's own name. */
+void bd_call_describe(bd_call *call, bd_control_handler *handler, const bd_control_request *request);
 
 /* metadata.c */
 bd_control_handler bd_get_live, bd_get_ready, bd_get_server;

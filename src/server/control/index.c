@@ -10,18 +10,27 @@ typedef struct job {
     bd_catalog on_disk;
 } job;
 
-/* A model that was never asked to load has no state. */
-static void add_state(const bd_document *list, const char *name, const bd_version *version,
-                      const char *reason, bool is_fetching)
+/* NULL for a model that was never asked to load. */
+static const char *state_of(const bd_entry *entry)
+{
+    bd_model_state state = bd_entry_state(entry);
+    return state == BD_MODEL_LOADED      ? "READY"
+           : state == BD_MODEL_LOADING   ? "LOADING"
+           : state == BD_MODEL_ON_DEMAND ? "ON_DEMAND"
+           : entry->reason               ? "UNAVAILABLE"
+                                         : NULL;
+}
+
+static void add_item(const bd_document *list, const bd_entry *entry, const bd_version *version)
 {
     bd_document item = bd_document_object(list, NULL);
-    bd_document_text(&item, "name", name);
+    bd_document_text(&item, "name", entry->name);
     if (version)
         bd_document_text(&item, "version", version->number);
-    if (version || reason || is_fetching)
-        bd_document_text(&item, "state", version ? "READY" : is_fetching ? "LOADING" : "UNAVAILABLE");
-    if (reason)
-        bd_document_text(&item, "reason", reason);
+    if (state_of(entry))
+        bd_document_text(&item, "state", state_of(entry));
+    if (entry->reason)
+        bd_document_text(&item, "reason", entry->reason);
     bd_document_close(&item);
 }
 
@@ -42,13 +51,13 @@ static void answer(bd_call *call)
     for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
          entry++) {
         for (size_t i = entry->versions.count; i-- > 0;)
-            add_state(&root, entry->name, entry->versions.items[i], entry->reason, false);
-        if (!entry->versions.count && !self->only_ready)
-            add_state(&root, entry->name, NULL, entry->reason, entry->is_fetching);
+            add_item(&root, entry, entry->versions.items[i]);
+        if (!entry->versions.count && (!self->only_ready || (bd_entry_is_awaited(entry) && !entry->reason)))
+            add_item(&root, entry, NULL);
     }
     for (size_t i = 0; i < self->on_disk.count; i++)
         if (!bd_repository_entry(repository, bd_string(self->on_disk.sources[i].name)))
-            add_state(&root, self->on_disk.sources[i].name, NULL, NULL, false);
+            add_item(&root, &(bd_entry){self->on_disk.sources[i].name}, NULL);
     call->request.error.status = bd_document_finish(&root, &call->request.error);
     bd_catalog_release(&self->on_disk);
     bd_config_unref(self->config);

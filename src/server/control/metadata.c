@@ -7,7 +7,9 @@ static bd_document begin_reply(const bd_control_request *request)
 
 static bd_status find_version(const bd_control_request *request, bd_version **out, bd_error *err)
 {
-    return bd_repository_find(request->loop->calls.repository, request->model, request->version, out, err);
+    const bd_repository *repository = request->loop->calls.repository;
+    BD_TRY(bd_control_need(request, bd_repository_resolve(repository, request->model), err));
+    return bd_repository_find(repository, request->model, request->version, out, err);
 }
 
 bd_status bd_get_live(const bd_control_request *request, bd_error *err)
@@ -38,11 +40,19 @@ bd_status bd_get_ready(const bd_control_request *request, bd_error *err)
     return write_readiness(&root, status, err);
 }
 
+/* A request would be answered, so it is ready. Only a load tells its versions, or whether a failure is over.
+ */
+static bool is_ready_on_demand(const bd_control_request *request)
+{
+    const bd_entry *entry = bd_repository_awaited(request->loop->calls.repository, request->model);
+    return entry && !entry->reason && !request->version.size && !request->failure;
+}
+
 bd_status bd_get_model_ready(const bd_control_request *request, bd_error *err)
 {
     bd_version *version;
-    bd_status status = find_version(request, &version, err);
-    if (status == BD_NOT_FOUND)
+    bd_status status = is_ready_on_demand(request) ? BD_OK : find_version(request, &version, err);
+    if (status == BD_NOT_FOUND || *request->awaited)
         return status;
     if (status == BD_OK && request->loop->service->is_stopping)
         status = bd_loop_check_ready(request->loop, err);

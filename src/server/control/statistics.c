@@ -1,3 +1,6 @@
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "server/control/control.h"
 #include "server/metrics/metrics.h"
 
@@ -16,34 +19,32 @@ static void add_compute(const bd_document *parent, const bd_compute_stats *compu
     add_duration(parent, "compute_output", compute->output);
 }
 
-static void add_model(const bd_document *list, const bd_version *version)
+static void add_model(const bd_document *list, const char *name, const char *number, const bd_stats *stats)
 {
-    bd_stats stats;
-    bd_queue_stats(bd_version_infer(version)->queue, &stats);
     bd_document model = bd_document_object(list, NULL);
-    bd_document_text(&model, "name", version->name);
-    bd_document_text(&model, "version", version->number);
-    bd_document_unsigned(&model, "last_inference", stats.last_inference_ms);
-    bd_document_unsigned(&model, "inference_count", stats.inference_count);
-    bd_document_unsigned(&model, "execution_count", stats.execution_count);
+    bd_document_text(&model, "name", name);
+    bd_document_text(&model, "version", number);
+    bd_document_unsigned(&model, "last_inference", stats->last_inference_ms);
+    bd_document_unsigned(&model, "inference_count", stats->inference_count);
+    bd_document_unsigned(&model, "execution_count", stats->execution_count);
 
     bd_document requests = bd_document_object(&model, "inference_stats");
-    add_duration(&requests, "success", stats.success);
-    add_duration(&requests, "fail", stats.fail);
-    add_duration(&requests, "queue", stats.queue);
-    add_compute(&requests, &stats.compute);
+    add_duration(&requests, "success", stats->success);
+    add_duration(&requests, "fail", stats->fail);
+    add_duration(&requests, "queue", stats->queue);
+    add_compute(&requests, &stats->compute);
     /* There is no response cache, but perf_analyzer reads these unchecked. */
     add_duration(&requests, "cache_hit", (bd_duration){0});
     add_duration(&requests, "cache_miss", (bd_duration){0});
     bd_document_close(&requests);
 
     bd_document batches = bd_document_list(&model, "batch_stats");
-    for (size_t size_class = 0; size_class < BD_COUNT(stats.batches); size_class++) {
-        if (stats.batches[size_class].infer.count == 0)
+    for (size_t size_class = 0; size_class < BD_COUNT(stats->batches); size_class++) {
+        if (stats->batches[size_class].infer.count == 0)
             continue;
         bd_document batch = bd_document_object(&batches, NULL);
         bd_document_unsigned(&batch, "batch_size", bd_stats_batch_size(size_class));
-        add_compute(&batch, &stats.batches[size_class]);
+        add_compute(&batch, &stats->batches[size_class]);
         bd_document_close(&batch);
     }
     bd_document_close(&batches);
@@ -54,23 +55,41 @@ static void add_model(const bd_document *list, const bd_version *version)
     bd_document_close(&model);
 }
 
+/* `number` is empty for all of its versions. */
+static void add_entry(const bd_document *list, const bd_entry *entry, nd_string number)
+{
+    bd_tally tally;
+    for (size_t i = entry->versions.count; i-- > 0;) {
+        const bd_version *version = entry->versions.items[i];
+        if (number.size && !bd_string_is(number, version->number))
+            continue;
+        bd_queue_stats(bd_version_infer(version)->queue, &tally.stats);
+        add_model(list, entry->name, version->number, &tally.stats);
+    }
+    for (size_t cursor = 0; bd_tallies_next(entry->tallies, &cursor, &tally);) {
+        char text[BD_NUMBER_SIZE + 1];
+        snprintf(text, sizeof text, "%" PRIu64, tally.version);
+        add_model(list, entry->name, text, &tally.stats);
+    }
+}
+
+/* One that was evicted keeps its figures, so asking for them by name need not load it. */
 bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
 {
     const bd_repository *repository = request->loop->calls.repository;
-    bd_version *named = NULL;
-    if (request->model.size)
-        BD_TRY(bd_repository_find(repository, request->model, request->version, &named, err));
+    const bd_entry *named = request->model.size ? bd_repository_resolve(repository, request->model) : NULL;
+    if (request->model.size && !(named && named->tallies && !request->version.size)) {
+        BD_TRY(bd_control_need(request, named, err));
+        BD_TRY(bd_repository_find(repository, request->model, request->version, &(bd_version *){NULL}, err));
+    }
 
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);
     bd_document list = bd_document_list(&root, "model_stats");
-    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
-         entry++) {
-        if (named && strcmp(entry->name, named->name) != 0)
-            continue;
-        for (size_t i = entry->versions.count; i-- > 0;)
-            if (!named || !request->version.size || entry->versions.items[i] == named)
-                add_model(&list, entry->versions.items[i]);
-    }
+    if (named)
+        add_entry(&list, named, request->version);
+    for (size_t i = 0; !named && i < repository->count; i++)
+        if (repository->entries[i].versions.count)
+            add_entry(&list, &repository->entries[i], (nd_string){0});
     bd_document_close(&list);
     return bd_document_finish(&root, err);
 }

@@ -35,6 +35,11 @@ static bd_status decode(bd_call *call, bd_error *err)
     return status;
 }
 
+static uint64_t find_timeout(bd_call *call)
+{
+    return bd_grpc_find_timeout((Inference__InferRequest *)((bd_grpc_exchange *)call)->request.root);
+}
+
 static bd_status encode(bd_call *call, bd_error *err)
 {
     bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
@@ -97,7 +102,7 @@ static void finish(bd_call *call)
 bd_grpc_exchange *bd_grpc_exchange_new(bd_loop *loop, bd_account *account, const bd_grpc_method *method,
                                        void (*answered)(void *owner), void *owner)
 {
-    static const bd_codec codec = {decode, encode, finish};
+    static const bd_codec codec = {decode, encode, finish, find_timeout};
     nd_buffer *memory;
     bd_error err;
     if (nd_buffer_new(sizeof(bd_grpc_exchange), &memory, &err) != BD_OK)

@@ -18,24 +18,43 @@ static nd_string note_model(bd_grpc_exchange *exchange, nd_string model)
     return model;
 }
 
+/* Not being ready is an answer here, even for a model that does not exist. */
+static bd_status tell_readiness(bd_control_handler *handler, const bd_control_request *request, bd_error *err)
+{
+    bd_status status = handler(request, err);
+    if (status != BD_UNAVAILABLE && status != BD_NOT_FOUND)
+        return status;
+    request->reply->size = BD_MIN(request->reply->size, BD_GRPC_PREFIX_SIZE); /* proto3 leaves false out */
+    return BD_OK;
+}
+
+static bd_status get_ready(const bd_control_request *request, bd_error *err)
+{
+    return tell_readiness(bd_get_ready, request, err);
+}
+
+static bd_status get_model_ready(const bd_control_request *request, bd_error *err)
+{
+    return tell_readiness(bd_get_model_ready, request, err);
+}
+
 static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
 {
     const row *found = (const row *)exchange->method;
     const ProtobufCMessage *message = exchange->request.root;
     bd_control_request request = {.loop = bd_loop_of(&exchange->call),
                                   .reply = bd_grpc_exchange_begin_reply(exchange),
-                                  .schema = found->response};
+                                  .schema = found->response,
+                                  .awaited = &(const bd_entry *){NULL}};
     if (message->descriptor == &inference__model_name__descriptor) {
         request.model = note_model(exchange, bd_field_text(((const Inference__ModelName *)message)->name));
         request.version = bd_field_text(((const Inference__ModelName *)message)->version);
     }
 
-    /* Not being ready is an answer here, even for a model that does not exist. */
     bd_status status = found->handler(&request, err);
-    if (found->response != &inference__ready__descriptor ||
-        (status != BD_UNAVAILABLE && status != BD_NOT_FOUND))
+    if (!*request.awaited)
         return status;
-    request.reply->size = BD_MIN(request.reply->size, BD_GRPC_PREFIX_SIZE); /* proto3 leaves false out */
+    bd_call_describe(bd_grpc_exchange_await(exchange), found->handler, &request);
     return BD_OK;
 }
 
@@ -107,9 +126,9 @@ static const row rows[] = {
     {{PATH("ModelInfer"), MESSAGE(infer_request), infer}},
     {{PATH("ModelStreamInfer"), MESSAGE(infer_request), infer, .is_streamed = true}},
     {{PATH("ServerLive"), MESSAGE(empty), describe}, bd_get_live, MESSAGE(live)},
-    {{PATH("ServerReady"), MESSAGE(empty), describe}, bd_get_ready, MESSAGE(ready)},
+    {{PATH("ServerReady"), MESSAGE(empty), describe}, get_ready, MESSAGE(ready)},
     {{PATH("ServerMetadata"), MESSAGE(empty), describe}, bd_get_server, MESSAGE(server_metadata)},
-    {{PATH("ModelReady"), MESSAGE(model_name), describe}, bd_get_model_ready, MESSAGE(ready)},
+    {{PATH("ModelReady"), MESSAGE(model_name), describe}, get_model_ready, MESSAGE(ready)},
     {{PATH("ModelMetadata"), MESSAGE(model_name), describe}, bd_get_model, MESSAGE(model_metadata)},
     {{PATH("ModelConfig"), MESSAGE(model_name), describe}, bd_get_model_config, MESSAGE(config_response)},
     {{PATH("ModelStatistics"), MESSAGE(model_name), describe}, bd_get_stats, MESSAGE(statistics)},

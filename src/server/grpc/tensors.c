@@ -56,6 +56,16 @@ static bd_status read_request_parameter(bd_infer *infer, const Inference__Parame
     return BD_OK;
 }
 
+uint64_t bd_grpc_find_timeout(const Inference__InferRequest *request)
+{
+    uint64_t timeout_us;
+    for (size_t i = 0; i < request->n_parameters; i++)
+        if (bd_string_is(bd_field_text(request->parameters[i]->key), "timeout") &&
+            read_count(request->parameters[i], &timeout_us, &(bd_error){0}) == BD_OK)
+            return bd_ns_from_us(timeout_us);
+    return 0;
+}
+
 static bd_status refuse_shared_memory(Inference__Parameter *const *parameters, size_t count, bd_error *err)
 {
     for (size_t i = 0; i < count; i++)

@@ -15,3 +15,6 @@ void bd_grpc_write_reply(const bd_infer *infer, const char *model, const char *v
 
 /* Appends a ModelStreamInferResponse. */
 void bd_grpc_write_failure(const char *message, nd_string id, bd_bytes *out);
+
+/* The request's timeout in nanoseconds, or 0. */
+uint64_t bd_grpc_find_timeout(const Inference__InferRequest *request);

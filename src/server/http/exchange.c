@@ -37,6 +37,12 @@ bd_status bd_exchange_decode(bd_call *call, bd_error *err)
     return bd_rest_read_request(&call->infer, &body, exchange->json_size, err);
 }
 
+uint64_t bd_exchange_find_timeout(bd_call *call)
+{
+    const bd_exchange *exchange = (bd_exchange *)call;
+    return exchange->encoding ? 0 : bd_rest_find_timeout(&call->body, exchange->json_size);
+}
+
 /* Libraries accept compression by default, and raw floats or short text gain nothing. */
 static bool is_worth_compressing(const bd_exchange *exchange)
 {
@@ -104,7 +110,7 @@ void bd_exchange_conclude(bd_exchange *exchange)
     /* As in Text Embeddings Inference, for a body that was understood and does not suit its model. */
     if (outcome->status == BD_INVALID && call->version && exchange->error_shape == BD_ERROR_TEI)
         exchange->code = 422;
-    if (outcome->status != BD_OK)
+    if (outcome->status != BD_OK && !(exchange->keeps_reply && call->reply.size))
         bd_exchange_fail(exchange, exchange->code, outcome->message);
 }
 

@@ -27,6 +27,7 @@ typedef struct bd_exchange {
     bool is_pending, is_head, is_version_1_0, owes_continue;
     bool is_keyless; /* as in bd_control_request */
     bool has_route;
+    bool keeps_reply; /* that its handler writes as it fails */
     bd_error_shape error_shape;
     bd_access_entry entry;
 
@@ -41,9 +42,10 @@ typedef struct bd_exchange {
 bd_exchange *bd_exchange_new(bd_loop *loop, const bd_codec *codec, bd_account *account);
 void bd_exchange_free(bd_exchange *exchange);
 
-/* The halves of that codec that do not depend on the connection. */
+/* The parts of that codec that do not depend on the connection. */
 bd_status bd_exchange_decode(bd_call *call, bd_error *err);
 bd_status bd_exchange_encode(bd_call *call, bd_error *err);
+uint64_t bd_exchange_find_timeout(bd_call *call);
 
 /* Makes the reply an error, in the shape that the client expects. */
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message);

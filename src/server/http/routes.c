@@ -61,7 +61,7 @@ static const route routes[] = {
     {"POST", {"api", "embeddings"}, .api = &bd_ollama_prompt_api, BD_TASK_EMBED},
     {"POST", {"api", "show"}, bd_post_ollama_show},
     {"GET", {"api", "tags"}, bd_get_ollama_models},
-    {"GET", {"api", "ps"}, bd_get_ollama_models},
+    {"GET", {"api", "ps"}, bd_get_ollama_loaded},
     {"GET", {"api", "version"}, bd_get_ollama_version},
 
     {"POST", {PREFIX, "embed"}, .api = &bd_tei_api, BD_TASK_EMBED},
@@ -207,7 +207,10 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
     bd_access_entry_note(&exchange->entry, &exchange->entry.model, request->model);
     bd_error err;
     bd_status status = follow(found, exchange, head, request, &err);
-    exchange->is_pending = status == BD_OK && !found->handler;
+    exchange->keeps_reply = *request->awaited;
+    if (*request->awaited)
+        bd_call_describe(call, found->handler, request);
+    exchange->is_pending = *request->awaited || (status == BD_OK && !found->handler);
     if (exchange->is_pending)
         return;
     bd_call_drop_body(call);
@@ -299,5 +302,6 @@ void bd_route(bd_exchange *exchange, const bd_http_head *head)
                                  .version = given.version,
                                  .body = {call->body.data, call->body.size},
                                  .reply = &call->reply,
-                                 .is_keyless = exchange->is_keyless});
+                                 .is_keyless = exchange->is_keyless,
+                                 .awaited = &(const bd_entry *){NULL}});
 }

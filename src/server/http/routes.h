@@ -18,4 +18,4 @@ void bd_route_expect_model(bd_exchange *exchange, const bd_http_head *head);
 
 /* text_routes.c: what each API says of the model that is named, or of the only one, or of all. */
 bd_control_handler bd_get_text_models, bd_get_tei_info, bd_get_tei_health;
-bd_control_handler bd_get_ollama_models, bd_get_ollama_version, bd_post_ollama_show;
+bd_control_handler bd_get_ollama_models, bd_get_ollama_loaded, bd_get_ollama_version, bd_post_ollama_show;

@@ -30,6 +30,7 @@ bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
     loop->calls.wake = &loop->wake;
     bd_connections_init(&loop->connections, &loop->wake);
     loop->calls.budget = &service->budget;
+    loop->calls.demands = &service->demands;
     loop->uv.data = loop->connections.context = loop;
     return BD_OK;
 }
@@ -85,6 +86,8 @@ bd_status bd_loop_check_ready(const bd_loop *loop, bd_error *err)
     if (loop->service->is_stopping)
         return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
     bool is_strict = bd_config_number(loop->calls.config, BD_KEY_STRICT_READINESS);
+    if (!repository->counts.starting && !repository->counts.down_since_start)
+        return BD_OK;
     for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
          entry++) {
         if (entry->is_starting && entry->is_fetching)

@@ -1,5 +1,6 @@
 #include "server/metrics/metrics.h"
 
+#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/float_text.h"
@@ -14,6 +15,7 @@ typedef struct model_stats {
 
 typedef struct page {
     bd_bytes *out;
+    const bd_repository *repository;
     model_stats *models;
     size_t model_count;
 } page;
@@ -118,6 +120,13 @@ static void write_label_value(bd_bytes *out, const char *text)
     }
 }
 
+/* Up to the end of the label. */
+static void write_model_label(bd_bytes *out, const char *name, const bd_entry *entry)
+{
+    WRITE(out, name, "{model=\"");
+    write_label_value(out, entry->name);
+}
+
 /* Up to the value. `label` is a further one, or NULL. */
 static void write_series(bd_bytes *out, const char *name, const char *suffix, const model_stats *model,
                          const char *label, const char *value)
@@ -208,17 +217,36 @@ static void write_texts(const page *p)
     }
 }
 
-/* For every model that is known, so that one which has never served shows too. */
-static void write_load_failures(const bd_repository *repository, bd_bytes *out)
+/* Each model that is known shows, even one that has never served. But thousands may be on demand, so those
+ * are only counted until they have a state of their own. */
+static void write_states(const bd_repository *repository, bd_bytes *out)
 {
     static const family failed = {"batchd_model_load_failed", "gauge",
                                   "1 if the model's last load failed, even if an older version serves."};
+    static const family state = {"batchd_model_state", "gauge", "1, for the state of a model."};
+    static const family counts = {"batchd_models", "gauge", "Models in each state."};
+    static const char *const names[BD_MODEL_STATE_COUNT] = {"loaded", "loading", "on_demand",
+                                                            "failed", "skipped", "unloaded"};
+    const bd_entry *end = repository->entries + repository->count;
     write_family(out, &failed);
-    for (size_t i = 0; i < repository->count; i++) {
-        WRITE(out, failed.name, "{model=\"");
-        write_label_value(out, repository->entries[i].name);
+    for (const bd_entry *entry = repository->entries; entry < end; entry++) {
+        if (bd_entry_state(entry) == BD_MODEL_ON_DEMAND)
+            continue;
+        write_model_label(out, failed.name, entry);
         bd_bytes_text(out, "\"} ");
-        write_count(out, repository->entries[i].has_failed);
+        write_count(out, entry->has_failed);
+    }
+    write_family(out, &state);
+    for (const bd_entry *entry = repository->entries; entry < end; entry++) {
+        if (bd_entry_state(entry) == BD_MODEL_ON_DEMAND)
+            continue;
+        write_model_label(out, state.name, entry);
+        WRITE(out, "\",state=\"", names[bd_entry_state(entry)], "\"} 1\n");
+    }
+    write_family(out, &counts);
+    for (size_t i = 0; i < BD_MODEL_STATE_COUNT; i++) {
+        WRITE(out, counts.name, "{state=\"", names[i], "\"} ");
+        write_count(out, repository->counts.states[i]);
     }
 }
 
@@ -251,6 +279,20 @@ static void write_yielded(const page *p)
     }
 }
 
+/* Of an evicted model only this count stays, as thousands may have served once. */
+static void write_evicted(const page *p, const char *name)
+{
+    bd_tally tally;
+    for (size_t i = 0; i < p->repository->count; i++) {
+        const bd_entry *entry = &p->repository->entries[i];
+        for (size_t cursor = 0; bd_tallies_next(entry->tallies, &cursor, &tally);) {
+            write_model_label(p->out, name, entry);
+            bd_bytes_format(p->out, "\",version=\"%" PRIu64 "\"} ", tally.version);
+            write_count(p->out, tally.stats.success.count);
+        }
+    }
+}
+
 static void write_models(const page *p)
 {
     for (size_t i = 0; i < BD_COUNT(per_model); i++) {
@@ -259,6 +301,8 @@ static void write_models(const page *p)
             write_series(p->out, per_model[i].family.name, "", &p->models[m], NULL, NULL);
             write_count(p->out, *stat_at(&p->models[m], per_model[i].offset) / per_model[i].divisor);
         }
+        if (per_model[i].offset == STAT(success.count))
+            write_evicted(p, per_model[i].family.name);
     }
     write_failures(p);
     write_placements(p);
@@ -287,6 +331,7 @@ static void write_process(const bd_loop *loop, bd_bytes *out)
     nd_allocator_stats allocator = nd_allocator_read_stats();
     size_t resident = 0;
     uv_resident_set_memory(&resident);
+    bd_loader_figures models = bd_loader_read_figures(loop->service->loader);
     bd_error ignored;
     const struct {
         family family;
@@ -302,6 +347,15 @@ static void write_process(const bd_loop *loop, bd_bytes *out)
          loop->calls.budget->usage.used},
         {{"batchd_work_memory_limit_bytes", "gauge", "The value of max_memory."},
          loop->calls.budget->usage.limit},
+        {{"batchd_model_memory_bytes", "gauge", "What the loaded models count as."}, models.bytes},
+        {{"batchd_model_memory_limit_bytes", "gauge", "The value of max_model_memory; 0 unless on demand."},
+         models.byte_limit},
+        {{"batchd_model_loads_total", "counter", "Models that were loaded."}, models.load_count},
+        {{"batchd_model_evictions_total", "counter", "Models that were evicted."}, models.eviction_count},
+        {{"batchd_load_waiting_requests", "gauge", "Requests waiting for a model to load."},
+         loop->service->demands.waiting},
+        {{"batchd_load_wait_failures_total", "counter", "Requests that asked for a load and got no model."},
+         loop->service->demands.failures},
         {{"batchd_allocator_live_bytes", "gauge", "Memory of arrays and buffers."}, allocator.live_bytes},
         {{"batchd_allocator_cached_bytes", "gauge", "Memory kept for reuse."}, allocator.cached_bytes},
         {{"batchd_allocator_hits_total", "counter", "Allocations met from the cache."}, allocator.hits},
@@ -328,7 +382,7 @@ bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err)
     BD_AUTO_FREE model_stats *models = calloc(count + 1, sizeof *models);
     if (!models)
         return bd_no_memory(err);
-    page p = {.out = out, .models = models};
+    page p = {.out = out, .repository = repository, .models = models};
     for (size_t i = 0; i < repository->count; i++) {
         for (size_t j = 0; j < repository->entries[i].versions.count; j++) {
             const bd_version *version = repository->entries[i].versions.items[j];
@@ -338,7 +392,7 @@ bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err)
     }
 
     write_models(&p);
-    write_load_failures(repository, out);
+    write_states(repository, out);
     write_process(loop, out);
     write_connections(loop, out);
     write_devices(out);

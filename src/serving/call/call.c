@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "serving/call/waiting.h"
+
 enum {
     BODY_SLACK = 64,                  /* lets a protocol move the start of a body, to align what lies in it */
     CALL_BYTES = 2 * sizeof(bd_call), /* with what a protocol keeps beside it */
@@ -125,17 +127,29 @@ void bd_call_submit(bd_call *call, bd_task task)
         call->servable->kind->submit(call);
 }
 
+static void find_model(bd_call *call, nd_string model, nd_string version)
+{
+    const bd_repository *repository = call->calls->repository;
+    bd_error *err = &call->request.error;
+    const bd_entry *awaited;
+    if (err->status != BD_OK) {
+        bd_call_end(call);
+    } else if (bd_repository_find(repository, model, version, &call->version, err) == BD_OK) {
+        bd_version_ref(call->version);
+        bd_call_submit(call, BD_TASK_INFER);
+    } else if ((awaited = bd_repository_awaited(repository, model))) {
+        bd_call_await_infer(call, awaited, version, find_model);
+    } else {
+        bd_call_end(call);
+    }
+}
+
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy)
 {
     bd_call_begin(call);
     call->is_heavy = is_heavy;
-    if (bd_repository_find(call->calls->repository, model, version, &call->version, &call->request.error) !=
-        BD_OK) {
-        bd_call_end(call);
-        return;
-    }
-    bd_version_ref(call->version);
-    bd_call_submit(call, BD_TASK_INFER);
+    call->request.error.status = BD_OK;
+    find_model(call, model, version);
 }
 
 bd_status bd_call_decode(bd_call *call, bd_error *err)
@@ -237,6 +251,8 @@ void bd_call_cancel(bd_call *call)
     call->is_cancelled = true;
     if (call->servable)
         call->servable->kind->cancel(call);
+    if (call->waiter)
+        bd_waiter_cancel(call->waiter);
     if (call->uv_work.data)
         uv_cancel((uv_req_t *)&call->uv_work);
     if (call->prev) {
@@ -275,10 +291,12 @@ static void end_free(uv_work_t *work, BD_UNUSED int result)
     free(work);
 }
 
-/* The last call of a version that has been replaced leaves freeing it to another thread. */
-static void drop_version(bd_calls *calls, bd_version *version)
+void bd_calls_drop_version(bd_calls *calls, bd_version *version)
 {
-    if (!version || bd_version_unref_unless_last(version))
+    if (!version)
+        return;
+    atomic_store_explicit(&version->used_ns, bd_now_ns(), memory_order_relaxed);
+    if (bd_version_unref_unless_last(version))
         return;
     last_reference *last = malloc(sizeof *last);
     if (!last) {
@@ -311,7 +329,7 @@ static bool settle_returned(bd_calls *calls)
         calls->count--;
         bd_version *version = call->version;
         call->codec->finish(call);
-        drop_version(calls, version);
+        bd_calls_drop_version(calls, version);
     }
     return has_resumed;
 }

@@ -10,11 +10,14 @@
 
 #define BD_CLIENT_LEFT "the client closed the connection"
 
+typedef struct bd_demands bd_demands;
+
 /* What the calls of one event loop share. The loop replaces `config` and `repository` between its turns. */
 typedef struct bd_calls {
     uv_loop_t *uv;
     uv_async_t *wake; /* has the loop call bd_calls_settle */
     bd_budget *budget;
+    bd_demands *demands;
     bd_config *config;
     bd_repository *repository;
     atomic_size_t max_request_size; /* for other threads, which may not read `config` */
@@ -42,6 +45,9 @@ typedef struct bd_codec {
     /* On the loop, once, and only from inside bd_calls_settle. It may release the call, whose version lasts
      * only until it returns. */
     void (*finish)(bd_call *call);
+
+    /* May be NULL. The timeout that an infer call asks for, or 0, before it is decoded. On any thread. */
+    uint64_t (*find_timeout)(bd_call *call);
 } bd_codec;
 
 typedef bd_status bd_call_work(bd_call *call, bd_error *err);
@@ -51,8 +57,9 @@ struct bd_call {
     bd_calls *calls;
     const bd_codec *codec;
     bd_bytes body, reply;
-    bd_version *version;   /* a reference, once the model is known */
-    bd_servable *servable; /* once it is submitted */
+    bd_version *version;      /* a reference, once the model is known */
+    bd_servable *servable;    /* once it is submitted */
+    struct bd_waiter *waiter; /* while it waits for its model to load */
     bd_infer infer;
     bd_request request; /* its error is the call's outcome, and its context is the servable's */
 
@@ -78,6 +85,10 @@ void bd_calls_settle(bd_calls *calls);
 /* For any thread. Wakes the loops to which it has returned calls since the last time, once for all of them.
  */
 void bd_calls_wake(void);
+
+/* Gives up a reference, and notes the use. If it is the last, another thread frees the model. Accepts NULL.
+ */
+void bd_calls_drop_version(bd_calls *calls, bd_version *version);
 
 static inline bool bd_calls_are_idle(const bd_calls *calls)
 {
@@ -117,7 +128,8 @@ void bd_call_hold_reply(bd_call *call);
 /* Gives the body's memory back. Also from a step. */
 void bd_call_drop_body(bd_call *call);
 
-/* Begins an infer call. A body that `is_heavy` to decode goes to another thread. */
+/* Begins an infer call, which first waits for a model that loads on demand. A body that `is_heavy` to decode
+ * goes to another thread. */
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy);
 
 /* The client has left: the call finishes with BD_CANCELLED, unless it is nearly done. */

@@ -17,13 +17,6 @@ static bool has_entry(const char *folder, const char *name)
     return bd_files_stat(folder, name, NULL, NULL) == 0;
 }
 
-/* Returns errno, with ENOENT if the folder holds no model. A config may name any file, or another backend. */
-static int find_model(const char *folder)
-{
-    BD_AUTO_VERSION_FILES files = {0};
-    return has_entry(folder, BD_CONFIG_FILE) ? 0 : bd_files_find_model(folder, &files);
-}
-
 /* Copies `path`, and the other facts from `found`. */
 static bd_status add_source(bd_catalog *catalog, nd_string name, const char *path, bd_source found,
                             bd_error *err)
@@ -88,7 +81,7 @@ static nd_string folder_name(const char *folder, const char *name)
 static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string name, bool is_named,
                             bd_error *err)
 {
-    int error = find_model(folder);
+    int error = bd_files_check_model(folder);
     if (error != ENOENT) {
         BD_TRY(add_source(catalog, name, folder,
                           (bd_source){.error = error, .is_named = is_named, .is_folder = true}, err));
@@ -99,6 +92,7 @@ static bd_status add_folder(bd_catalog *catalog, const char *folder, nd_string n
     if (is_named)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, lack);
     catalog->skipped_count++;
+    bd_catalog_watch_empty(&catalog->watch, folder);
     if (!catalog->is_quiet)
         bd_log(BD_LOG_WARNING, "%s: skipped, as %s", folder, lack);
     return BD_OK;
@@ -121,6 +115,7 @@ static bd_status add_repository_entry(bd_catalog *catalog, const char *repositor
 
 static bd_status add_repository(bd_catalog *catalog, const char *folder, bd_error *err)
 {
+    bd_catalog_watch_repository(&catalog->watch, folder);
     DIR *entries = opendir(folder);
     if (!entries)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", folder, strerror(errno));
@@ -161,7 +156,7 @@ static bool is_one_model(const char *folder)
         if (entry->d_name[0] == '.' || strspn(entry->d_name, "0123456789") == strlen(entry->d_name) ||
             bd_files_stat(folder, entry->d_name, path, NULL) != 0)
             continue;
-        has_other = find_model(path) == 0 || stem(entry->d_name).size < strlen(entry->d_name);
+        has_other = bd_files_check_model(path) == 0 || stem(entry->d_name).size < strlen(entry->d_name);
     }
     if (entries)
         closedir(entries);
@@ -220,6 +215,20 @@ bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name
     if (catalog->count == count)
         catalog->empty_repository = path;
     return BD_OK;
+}
+
+bd_status bd_catalog_add_again(bd_catalog *catalog, const char *path, const char *name, bool is_named,
+                               bd_error *err)
+{
+    if (is_named && bd_hf_is_address(path))
+        return add_address(catalog, path, name, err);
+    struct stat status = {0};
+    bd_source found = {.error = stat(path, &status) == 0 ? 0 : errno, .is_named = is_named};
+    found.is_folder = S_ISDIR(status.st_mode);
+    if (found.is_folder && bd_files_check_model(path) != ENOENT)
+        return add_folder(catalog, path, bd_string(name), is_named, err);
+    catalog->skipped_count += found.is_folder || found.error == ENOENT;
+    return add_source(catalog, bd_string(name), path, found, err);
 }
 
 static int compare_names(const void *a, const void *b)
@@ -347,6 +356,7 @@ bd_status bd_catalog_scan(bd_catalog *catalog, const bd_config *config, bd_error
     }
     for (size_t i = 0; i < config->model_count; i++)
         BD_TRY(check_section(catalog, &config->models[i], err));
+    catalog->watch.is_complete = true;
     return BD_OK;
 }
 
@@ -355,5 +365,6 @@ void bd_catalog_release(bd_catalog *catalog)
     for (size_t i = 0; i < catalog->count; i++)
         release_source(&catalog->sources[i]);
     free(catalog->sources);
+    bd_catalog_watch_release(&catalog->watch);
     *catalog = (bd_catalog){0};
 }

@@ -3,6 +3,7 @@
 
 #include "config/config.h"
 #include "fetch/copy.h"
+#include "serving/catalog/watch.h"
 
 typedef struct bd_source {
     char *name, *path;
@@ -26,6 +27,7 @@ typedef struct bd_catalog {
     size_t count;
     size_t skipped_count;         /* of folders in a repository that hold no model */
     const char *empty_repository; /* the path of one with no model, borrowed; or NULL */
+    bd_catalog_watch watch;
     bool has_repository;
     bool is_quiet; /* set it to keep a repeated scan from repeating its warnings */
 } bd_catalog;
@@ -33,6 +35,11 @@ typedef struct bd_catalog {
 /* Adds a MODEL: a file, one model's folder, a repository, or an hf:// address, for which it only looks into
  * the cache. `name` renames a lone model, or is NULL. */
 BD_MUST_USE bd_status bd_catalog_add(bd_catalog *catalog, const char *path, const char *name, bd_error *err);
+
+/* Adds one source, for a model that a scan once found at `path`, as it is now. If it is no longer there it
+ * also counts as skipped, and loading it says why. */
+BD_MUST_USE bd_status bd_catalog_add_again(bd_catalog *catalog, const char *path, const char *name,
+                                           bool is_named, bd_error *err);
 
 /* Adds `models` and each [model NAME] with a path, and sorts by name. Two models of one name fail, unless
  * both are named after hub ids that differ: each then becomes ORG--NAME. */

@@ -12,6 +12,7 @@ typedef struct bd_data_names {
     uint64_t model_stamp; /* of the file that they were read from; 0 if it could not be */
     char *locations;      /* an argz vector */
     size_t size;
+    uint64_t bytes; /* of those files and the model's own */
 } bd_data_names;
 
 /* A file that cannot be read names nothing, and loading it says why. */
@@ -31,14 +32,24 @@ static bd_status find_names(bd_data_watch *known, const char *path, bd_data_name
     return status == BD_NO_MEMORY ? bd_no_memory(err) : BD_OK;
 }
 
-static uint64_t stamp_data(const char *path, const bd_data_names *names)
+static uint64_t file_size(const char *path)
 {
+    struct stat status;
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+static uint64_t stamp_data(const char *path, bd_data_names *names)
+{
+    names->bytes = file_size(path);
     uint64_t stamp = 0;
     char resolved[PATH_MAX];
     bd_error ignored;
-    for (const char *location = NULL; (location = argz_next(names->locations, names->size, location));)
-        if (bd_locate_data(path, location, resolved, &ignored) == BD_OK)
-            stamp += bd_files_stamp_path(resolved);
+    for (const char *location = NULL; (location = argz_next(names->locations, names->size, location));) {
+        if (bd_locate_data(path, location, resolved, &ignored) != BD_OK)
+            continue;
+        stamp += bd_files_stamp_path(resolved);
+        names->bytes += file_size(resolved);
+    }
     if (bd_is_safetensors(path)) {
         bd_hub_config_path(path, resolved);
         stamp += bd_files_stamp_path(resolved);
@@ -62,6 +73,14 @@ bd_status bd_data_watch_stamp(bd_data_watch *watch, bd_version_files *versions, 
         *sum += stamp;
     }
     return BD_OK;
+}
+
+uint64_t bd_data_watch_bytes(const bd_data_watch *watch)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < watch->count; i++)
+        bytes += watch->items[i].bytes;
+    return bytes;
 }
 
 void bd_data_watch_release(bd_data_watch *watch)

@@ -14,4 +14,7 @@ typedef struct bd_data_watch {
 BD_MUST_USE bd_status bd_data_watch_stamp(bd_data_watch *watch, bd_version_files *versions, uint64_t *sum,
                                           bd_error *err);
 
+/* The size of those versions' model files and external data, as they were when it stamped them. */
+uint64_t bd_data_watch_bytes(const bd_data_watch *watch);
+
 void bd_data_watch_release(bd_data_watch *watch);

@@ -104,6 +104,12 @@ int bd_files_find_model(const char *folder, bd_version_files *out)
                          out);
 }
 
+int bd_files_check_model(const char *folder)
+{
+    BD_AUTO_VERSION_FILES files = {0};
+    return bd_files_stat(folder, BD_CONFIG_FILE, NULL, NULL) == 0 ? 0 : bd_files_find_model(folder, &files);
+}
+
 static bool has_pickle(const char *folder)
 {
     BD_AUTO_VERSION_FILES files = {0};

@@ -44,6 +44,9 @@ int bd_files_find_versions(const char *folder, const char *filename, bd_version_
  * model.safetensors, the index of its shards, and 0_Transformer/model.safetensors. */
 int bd_files_find_model(const char *folder, bd_version_files *out);
 
+/* Returns errno, with ENOENT if the folder holds no model. A config may name any file, or another backend. */
+int bd_files_check_model(const char *folder);
+
 /* Why that found none, and what to do, as a sentence about "it". */
 const char *bd_files_describe_lack(const char *folder);
 

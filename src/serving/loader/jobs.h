@@ -1,23 +1,9 @@
 /* src/serving/loader/jobs.h: what each of the loader's jobs does to the models. A job reads files for as long
- * as that takes, and publishes each change before it logs it. For the loader's thread. */
+ * as that takes, and publishes each change before it logs it. For the loader's own thread, which
+ * does not hold the set's lock. */
 #pragma once
 
-#include "serving/loader/record.h"
-
-/* The caller sets the first three fields, and zeroes the rest. */
-typedef struct bd_model_set {
-    bd_publisher *publisher;
-    bd_load_options options;        /* as in a bd_update */
-    bd_download_hook download_hook; /* asks for a BD_ROUND_FETCH */
-
-    bd_record *records; /* sorted by name */
-    size_t count;
-    bd_config *selection;               /* the config that is_wanted last followed */
-    _Atomic(uint64_t) scan_error_stamp; /* of the message that was logged, or 0; any thread may read it */
-    atomic_bool is_stopped;             /* any thread may set it, to end a round early */
-    atomic_bool has_failed_start;       /* any thread may read it, and then start_error */
-    bd_error start_error;
-} bd_model_set;
+#include "serving/loader/model_set.h"
 
 typedef enum bd_round {
     BD_ROUND_REFRESH, /* every model; those that fail or have not settled are then watched */
@@ -33,10 +19,13 @@ BD_MUST_USE bd_status bd_job_start(bd_model_set *set, bd_error *err);
 /* Whether one of those downloads has yet to serve, and none has failed. */
 bool bd_job_is_starting(const bd_model_set *set);
 
+/* Before any thread has started: loads each model that is on demand, or begins to download it. */
+BD_MUST_USE bd_status bd_job_try_each(bd_model_set *set, bd_error *err);
+
 /* What has not settled, and so needs a second look. */
 typedef struct bd_round_outcome {
     bool awaits_files, awaits_deletion;
-    bool has_loaded_download;
+    bool has_loaded, has_loaded_download;
 } bd_round_outcome;
 
 /* Brings models in line with their files. */
@@ -50,5 +39,3 @@ void bd_job_unload(bd_model_set *set, const char *name);
 
 /* BD_NOT_FOUND, for a name that is in no repository. */
 bd_status bd_job_fail_unknown(nd_string name, bd_error *err);
-
-void bd_model_set_release(bd_model_set *set);

@@ -25,6 +25,18 @@ bd_status bd_version_load(const bd_load_options *options, bd_version **out, bd_e
     return BD_OK;
 }
 
+bool bd_kinds_suggest_text(const bd_source *source)
+{
+    if (source->copy && source->copy->state == BD_COPY_MISSING)
+        return true;
+    if (!source->is_folder)
+        return false;
+    char folder[PATH_MAX];
+    BD_AUTO_MANIFEST manifest = {.folder = source->path};
+    bool is_found = bd_files_find_model(source->path, &manifest.versions) == 0;
+    return bd_text_settings_find(&manifest, is_found ? manifest.versions.items[0].number : "1", folder);
+}
+
 uint64_t bd_kinds_stamp(const char *folder)
 {
     uint64_t stamp = 0;

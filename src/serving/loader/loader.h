@@ -1,8 +1,9 @@
 /* src/serving/loader/loader.h: loads, replaces and unloads models, one job at a time, on a thread of its own.
+ * Others load the models that requests wait for.
  * These functions are safe from any thread, and only new, await and free wait for anything. */
 #pragma once
 
-#include "serving/call/call.h"
+#include "serving/call/waiting.h"
 
 typedef struct bd_loader bd_loader;
 
@@ -11,6 +12,7 @@ typedef struct bd_loader_options {
     bd_publisher *publisher; /* whose loops are also woken after each job */
     bd_scheduler *scheduler;
     bd_budget *budget; /* sized again after each refresh */
+    bd_demands *demands;
 } bd_loader_options;
 
 /* Loads the models that are wanted from the start, on this thread. One that fails is logged and noted in
@@ -19,8 +21,8 @@ typedef struct bd_loader_options {
 BD_MUST_USE bd_status bd_loader_new(const bd_loader_options *options, const bd_config *config,
                                     bd_loader **out, bd_error *err);
 
-/* In place of bd_loader_start: waits for the start's downloads, and loads them on this thread. */
-BD_MUST_USE bd_status bd_loader_await_downloads(bd_loader *loader, bd_error *err);
+/* In place of bd_loader_start: loads, on this thread, the models that are on demand or being downloaded. */
+BD_MUST_USE bd_status bd_loader_load_rest(bd_loader *loader, bd_error *err);
 
 /* Fails once one of the start's downloads has, or its load. */
 BD_MUST_USE bd_status bd_loader_check_start(const bd_loader *loader, bd_error *err);
@@ -40,7 +42,8 @@ bool bd_loader_is_refreshing(bd_loader *loader);
 void bd_loader_load(bd_loader *loader, bd_call *call, nd_string name, nd_string config);
 void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name);
 
-/* Ends every call, and any later one, with BD_UNAVAILABLE, and starts no more jobs. */
+/* Ends every load or unload call, and any later one, with BD_UNAVAILABLE, and starts no more jobs. Requests
+ * that already wait for a model still get it. */
 void bd_loader_stop(bd_loader *loader);
 
 /* Whether it is in a job, which cannot be interrupted, or has a download, which may be slow to end. */
@@ -48,6 +51,13 @@ bool bd_loader_is_busy(bd_loader *loader);
 
 /* Whether its last look for models failed, so that none of them was updated. */
 bool bd_loader_has_failed_scan(const bd_loader *loader);
+
+typedef struct bd_loader_figures {
+    uint64_t bytes, byte_limit; /* as max_model_memory counts them; a limit of 0 is none */
+    uint64_t load_count, eviction_count;
+} bd_loader_figures;
+
+bd_loader_figures bd_loader_read_figures(const bd_loader *loader);
 
 /* It must not be in a job. Accepts NULL. */
 void bd_loader_free(bd_loader *loader);

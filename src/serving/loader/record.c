@@ -7,13 +7,23 @@ enum {
     MOST_DOWNLOADS = 4
 };
 
+/* Few records ever have an outcome, and one takes a kilobyte. */
+static void note_pull(bd_record *record, const bd_error *outcome)
+{
+    record->pulled = record->pulled ? record->pulled : malloc(sizeof *outcome);
+    if (record->pulled)
+        *record->pulled = *outcome;
+    record->has_pulled = true;
+}
+
 bool bd_record_fetch(bd_record *record, const bd_source *source, bd_download_hook hook)
 {
+    bd_error err;
     if (!source->copy || !bd_hf_copy_needs_pull(source->copy))
         bd_record_cancel_download(record); /* another process may have finished it */
-    else if (!record->has_pulled && !record->download && bd_download_count() < MOST_DOWNLOADS)
-        record->has_pulled =
-            bd_download_start(source->copy, hook, &record->download, &record->pulled) != BD_OK;
+    else if (!record->has_pulled && !record->download && bd_download_count() < MOST_DOWNLOADS &&
+             bd_download_start(source->copy, hook, &record->download, &err) != BD_OK)
+        note_pull(record, &err);
     return source->copy && bd_hf_copy_needs_pull(source->copy) && !record->has_pulled;
 }
 
@@ -22,8 +32,7 @@ void bd_record_collect_download(bd_record *record)
     const bd_error *outcome = record->download ? bd_download_outcome(record->download) : NULL;
     if (!outcome)
         return;
-    record->pulled = *outcome;
-    record->has_pulled = true;
+    note_pull(record, outcome);
     bd_download_free(BD_TAKE(record->download));
 }
 
@@ -35,7 +44,7 @@ void bd_record_cancel_download(bd_record *record)
 
 static bd_status accept_copy(const bd_record *record, const bd_hf_copy *copy, bd_error *err)
 {
-    return copy ? bd_hf_copy_accept(copy, record->has_pulled ? &record->pulled : NULL, err) : BD_OK;
+    return copy ? bd_hf_copy_accept(copy, record->has_pulled ? record->pulled : NULL, err) : BD_OK;
 }
 
 bool bd_record_see(bd_record *record, uint64_t stamp)
@@ -55,8 +64,8 @@ static bd_version *find_unchanged(const bd_versions *versions, const bd_version_
 }
 
 /* To a version, a change of its settings is like a change of its files. */
-static bd_status read_manifest(bd_record *record, const bd_update *update, bd_manifest *manifest,
-                               bd_error *err)
+bd_status bd_record_read_manifest(bd_record *record, const bd_update *update, bd_manifest *manifest,
+                                  bd_error *err)
 {
     const bd_hf_copy *copy = update->source->copy;
     if (copy && copy->state == BD_COPY_MISSING) {
@@ -76,8 +85,8 @@ static bd_status read_manifest(bd_record *record, const bd_update *update, bd_ma
     return BD_OK;
 }
 
-static bd_status load_versions(bd_record *record, const bd_update *update, const bd_manifest *manifest,
-                               bd_versions *out, bd_error *err)
+bd_status bd_record_load(bd_record *record, const bd_update *update, const bd_manifest *manifest,
+                         bd_versions *out, bd_error *err)
 {
     BD_TRY(accept_copy(record, update->source->copy, err));
     out->items = calloc(manifest->versions.count, sizeof(bd_version *));
@@ -105,39 +114,10 @@ static bd_status load_versions(bd_record *record, const bd_update *update, const
     if (options.is_at_start)
         return BD_OK;
     BD_AUTO_MANIFEST again = {0};
-    if (read_manifest(record, update, &again, err) != BD_OK || again.stamp != manifest->stamp)
+    if (bd_record_read_manifest(record, update, &again, err) != BD_OK || again.stamp != manifest->stamp)
         return bd_fail(err, BD_UNAVAILABLE, "%s: its files changed while they were being read",
                        update->source->path);
     return BD_OK;
-}
-
-bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, bd_error *err)
-{
-    BD_AUTO_MANIFEST manifest = {0};
-    bd_status status = read_manifest(record, update, &manifest, err);
-    bool has_settled = bd_record_see(record, manifest.stamp);
-    if (update->cause == BD_UPDATE_IF_CHANGED && manifest.stamp == record->tried_stamp)
-        return BD_UPDATE_UNCHANGED;
-    if (update->cause == BD_UPDATE_IF_CHANGED && !has_settled)
-        return BD_UPDATE_UNSETTLED;
-
-    bd_entry *entry = &record->entry;
-    bd_versions versions = {0};
-    bool has_loaded = status == BD_OK && load_versions(record, update, &manifest, &versions, err) == BD_OK;
-    if (has_loaded)
-        bd_record_serve(record, versions);
-    else
-        bd_versions_release(&versions);
-    record->tried_stamp = manifest.stamp;
-    free(entry->reason);
-    entry->reason = has_loaded ? NULL : strdup(err->message);
-    entry->is_wanted |= has_loaded;
-    entry->is_foreign = manifest.is_foreign;
-    bool has_failed = !has_loaded && !entry->is_foreign;
-    entry->has_failed = has_failed || (entry->is_foreign && entry->versions.count);
-    entry->is_down_since_start =
-        has_failed && (entry->is_down_since_start || update->cause == BD_UPDATE_AT_START);
-    return has_loaded ? BD_UPDATE_LOADED : BD_UPDATE_FAILED;
 }
 
 void bd_record_serve(bd_record *record, bd_versions fresh)
@@ -156,14 +136,17 @@ void bd_record_serve(bd_record *record, bd_versions fresh)
         free(record->entry.hub_id);
         record->entry.hub_id = fresh.items[0]->hub_id ? strdup(fresh.items[0]->hub_id) : NULL;
         record->entry.is_from_hub = bd_hf_is_address(record->path);
+        record->entry.takes_text = fresh.items[0]->servables[BD_TASK_TOKENIZE];
     }
 }
 
-void bd_record_release(bd_record *record)
+void bd_record_free(bd_record *record)
 {
     bd_download_free(record->download);
     bd_entry_release(&record->entry);
     free(record->path);
     free(record->override);
     bd_data_watch_release(&record->data_watch);
+    free(record->pulled);
+    free(record);
 }

@@ -1,7 +1,8 @@
 /* src/serving/loader/record.h: what the loader knows of one model, and how it brings that in line with the
- * model's files. For the loader's thread. */
+ * model's files. serving/loader/model_set.h says how threads share it. */
 #pragma once
 
+#include "batching/heap.h"
 #include "serving/catalog/data_watch.h"
 #include "serving/loader/download.h"
 #include "serving/repository/repository.h"
@@ -20,13 +21,22 @@ typedef struct bd_record {
     bd_data_watch data_watch;
     bd_download *download; /* NULL unless one is under way */
     bool has_pulled;       /* so the hub is not asked again before a SIGHUP or a load call */
-    bd_error pulled;       /* how that ended */
+    bd_error *pulled;      /* how that ended, or NULL */
+    bool is_named;         /* as its source is */
+    bool is_claimed;
+    uint64_t pause_s, paused_until_ns; /* after a failure, in which requests do not have it tried again */
+
+    uint64_t bytes;                          /* that it counts as against max_model_memory */
+    uint64_t measured_bytes, measured_stamp; /* at its last load, and of those files */
+    bd_heap_node place;                      /* among the evictable */
+    struct bd_record *next;                  /* in a list that lasts only while the lock is held */
 } bd_record;
 
 typedef enum bd_update_cause {
     BD_UPDATE_AT_START,
     BD_UPDATE_BY_CALL,
     BD_UPDATE_IF_CHANGED,
+    BD_UPDATE_ON_DEMAND,
 } bd_update_cause;
 
 typedef struct bd_update {
@@ -36,17 +46,12 @@ typedef struct bd_update {
     bd_update_cause cause;
 } bd_update;
 
-typedef enum bd_update_outcome {
-    BD_UPDATE_UNCHANGED,
-    BD_UPDATE_UNSETTLED,
-    BD_UPDATE_FETCHING,
-    BD_UPDATE_LOADED,
-    BD_UPDATE_FAILED, /* or it is foreign */
-} bd_update_outcome;
-
-/* Loads the versions whose files or settings have changed, and swaps all of them at once or leaves them all.
- * *err says why it is foreign or has failed. */
-bd_update_outcome bd_record_update(bd_record *record, const bd_update *update, bd_error *err);
+/* These two read files, so they are for a claimed record, without the lock. The caller releases *manifest and
+ * *out whatever happens. `load` shares the versions whose files and settings have not changed. */
+BD_MUST_USE bd_status bd_record_read_manifest(bd_record *record, const bd_update *update,
+                                              bd_manifest *manifest, bd_error *err);
+BD_MUST_USE bd_status bd_record_load(bd_record *record, const bd_update *update, const bd_manifest *manifest,
+                                     bd_versions *out, bd_error *err);
 
 /* Whether a model of the hub must wait for a download, which this starts as soon as few others run. */
 bool bd_record_fetch(bd_record *record, const bd_source *source, bd_download_hook hook);
@@ -62,4 +67,4 @@ bool bd_record_see(bd_record *record, uint64_t stamp);
 /* Takes over `fresh`. Versions that it leaves out answer the calls that they have without delay. */
 void bd_record_serve(bd_record *record, bd_versions fresh);
 
-void bd_record_release(bd_record *record);
+void bd_record_free(bd_record *record);

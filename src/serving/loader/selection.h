@@ -11,7 +11,15 @@ static inline bool bd_selection_is_explicit(const bd_config *config)
     return bd_config_number(config, BD_KEY_MODEL_CONTROL) == BD_CONTROL_EXPLICIT;
 }
 
-/* Whether a repository's model of this name is loaded with no request for it. */
+static inline bool bd_selection_is_on_demand(const bd_config *config)
+{
+    return bd_config_number(config, BD_KEY_MODEL_CONTROL) == BD_CONTROL_ON_DEMAND;
+}
+
+/* Whether the model of this name waits for a request before it loads. */
+bool bd_selection_defers(const bd_config *config, const char *name);
+
+/* Whether a repository's model of this name serves with no load call for it. */
 bool bd_selection_includes(const bd_config *config, const char *name);
 
 /* Whether the key `models` covers the path at which a model was found, even if it is gone. */

@@ -14,48 +14,136 @@ void bd_entry_release(bd_entry *entry)
     free(entry->name);
     free(entry->hub_id);
     free(entry->reason);
+    bd_tallies_unref(entry->tallies);
 }
 
-bool bd_repository_append(bd_repository *repository, const bd_entry *entry)
+bd_model_state bd_entry_state(const bd_entry *entry)
 {
-    bd_entry *copy = &repository->entries[repository->count++];
+    if (entry->versions.count)
+        return BD_MODEL_LOADED;
+    if (entry->is_fetching || entry->is_loading)
+        return BD_MODEL_LOADING;
+    if (entry->is_foreign)
+        return BD_MODEL_SKIPPED;
+    if (entry->is_wanted && entry->reason)
+        return BD_MODEL_FAILED;
+    return bd_entry_is_awaited(entry) ? BD_MODEL_ON_DEMAND : BD_MODEL_UNLOADED;
+}
+
+bd_status bd_entry_refuse(const bd_entry *entry, bd_error *err)
+{
+    bd_model_state state = bd_entry_state(entry);
+    if (entry->is_fetching)
+        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" is being downloaded; try again later", entry->name);
+    if (state == BD_MODEL_FAILED)
+        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load: %s", entry->name, entry->reason);
+    if (state == BD_MODEL_LOADING || state == BD_MODEL_ON_DEMAND)
+        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" has yet to load", entry->name);
+    return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not served: %s", entry->name,
+                   entry->reason ? entry->reason : "it has not been loaded");
+}
+
+/* `change` is 1, or SIZE_MAX to take it out. */
+static void count_entry(bd_model_counts *counts, const bd_entry *entry, size_t change)
+{
+    counts->states[bd_entry_state(entry)] += change;
+    counts->skipped += change * entry->is_foreign;
+    counts->fetching += change * entry->is_fetching;
+    counts->loading += change * entry->is_loading;
+    counts->starting += change * entry->is_starting;
+    counts->down_since_start += change * entry->is_down_since_start;
+    counts->with_hub_id += change * (entry->hub_id != NULL);
+    counts->texts_on_demand += change * bd_entry_is_text_on_demand(entry);
+}
+
+static bool fill(bd_repository *repository, bd_entry *copy, const bd_entry *entry)
+{
     *copy = *entry;
     copy->name = strdup(entry->name);
     copy->hub_id = entry->hub_id ? strdup(entry->hub_id) : NULL;
     copy->reason = entry->reason ? strdup(entry->reason) : NULL;
-    copy->versions = (bd_versions){calloc(entry->versions.count + 1, sizeof(bd_version *))};
-    for (size_t i = 0; copy->versions.items && i < entry->versions.count; i++)
+    copy->tallies = bd_tallies_ref(entry->tallies);
+    size_t count = entry->versions.count;
+    copy->versions = (bd_versions){count ? calloc(count, sizeof(bd_version *)) : NULL};
+    for (size_t i = 0; copy->versions.items && i < count; i++) {
         copy->versions.items[copy->versions.count++] = bd_version_ref(entry->versions.items[i]);
-    return copy->name && copy->versions.items && (copy->reason || !entry->reason) &&
+        entry->versions.items[i]->listings++;
+    }
+    count_entry(&repository->counts, copy, 1);
+    return copy->name && copy->versions.count == count && (copy->reason || !entry->reason) &&
            (copy->hub_id || !entry->hub_id);
+}
+
+static void empty(bd_repository *repository, bd_entry *copy)
+{
+    count_entry(&repository->counts, copy, SIZE_MAX);
+    for (size_t i = 0; i < copy->versions.count; i++)
+        copy->versions.items[i]->listings--;
+    bd_entry_release(copy);
+}
+
+bd_repository *bd_repository_new(size_t capacity)
+{
+    size_t slot_count = 2;
+    while (slot_count < 2 * capacity)
+        slot_count *= 2;
+    bd_repository *repository =
+        calloc(1, sizeof *repository + capacity * sizeof(bd_entry) + slot_count * sizeof(uint32_t));
+    if (repository) {
+        repository->slots = (uint32_t *)(repository->entries + capacity);
+        repository->slot_mask = slot_count - 1;
+    }
+    return repository;
+}
+
+/* The one that holds the name, or else the empty one where it belongs. */
+static uint32_t *find_slot(const bd_repository *repository, nd_string name)
+{
+    for (size_t place = bd_string_stamp(name);; place++) {
+        uint32_t *slot = &repository->slots[place & repository->slot_mask];
+        if (!*slot || bd_string_is(name, repository->entries[*slot - 1].name))
+            return slot;
+    }
+}
+
+bool bd_repository_append(bd_repository *repository, const bd_entry *entry)
+{
+    *find_slot(repository, bd_string(entry->name)) = (uint32_t)repository->count + 1;
+    return fill(repository, &repository->entries[repository->count++], entry);
+}
+
+bool bd_repository_update(bd_repository *repository, const bd_entry *entry)
+{
+    uint32_t slot = *find_slot(repository, bd_string(entry->name));
+    if (!slot)
+        return true;
+    empty(repository, &repository->entries[slot - 1]);
+    return fill(repository, &repository->entries[slot - 1], entry);
 }
 
 void bd_repository_free(bd_repository *repository)
 {
     for (size_t i = 0; repository && i < repository->count; i++)
-        bd_entry_release(&repository->entries[i]);
+        empty(repository, &repository->entries[i]);
     free(repository);
 }
 
 const bd_entry *bd_repository_entry(const bd_repository *repository, nd_string name)
 {
-    size_t low = 0, high = repository->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (strncmp(repository->entries[middle].name, name.bytes, name.size) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    bool is_there = low < repository->count && bd_string_is(name, repository->entries[low].name);
-    return is_there ? &repository->entries[low] : NULL;
+    uint32_t slot = *find_slot(repository, name);
+    return slot ? &repository->entries[slot - 1] : NULL;
 }
 
 const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string name)
 {
     const bd_entry *found = bd_repository_entry(repository, name);
-    if (found || !name.size || !memchr(name.bytes, '/', name.size))
+    const char *slash = found || !name.size ? NULL : memrchr(name.bytes, '/', name.size);
+    if (!slash || !repository->counts.with_hub_id)
         return found;
+    const bd_entry *likely =
+        bd_repository_entry(repository, (nd_string){slash + 1, (size_t)(name.bytes + name.size - slash - 1)});
+    if (likely && likely->hub_id && bd_string_is(name, likely->hub_id))
+        return likely;
     size_t count = 0;
     for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
          entry++) {
@@ -67,12 +155,6 @@ const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string
         count++;
     }
     return count == 1 ? found : NULL;
-}
-
-/* Whether it should serve, and has failed to. */
-static bool is_down(const bd_entry *entry)
-{
-    return entry->is_wanted && !entry->is_foreign && !entry->versions.count && entry->reason;
 }
 
 /* Users often guess a model's name wrongly, hence the hint. */
@@ -101,25 +183,13 @@ bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd
         return bd_fail(err, BD_NOT_FOUND,
                        "Request for unknown model: \"%s\" version %s is not found; version %s is served",
                        entry->name, bd_quote(number).text, entry->versions.items[0]->number);
-    if (entry->is_fetching)
-        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" is being downloaded; try again later", entry->name);
-    if (is_down(entry))
-        return bd_fail(err, BD_UNAVAILABLE, "model \"%s\" failed to load: %s", entry->name, entry->reason);
-    return bd_fail(err, BD_NOT_FOUND, "Request for unknown model: \"%s\" is not served: %s", entry->name,
-                   entry->reason ? entry->reason : "it has not been loaded");
+    return bd_entry_refuse(entry, err);
 }
 
-bd_model_counts bd_repository_count(const bd_repository *repository)
+const bd_entry *bd_repository_awaited(const bd_repository *repository, nd_string name)
 {
-    bd_model_counts counts = {0};
-    for (size_t i = 0; i < repository->count; i++) {
-        counts.serving += repository->entries[i].versions.count > 0;
-        counts.down += is_down(&repository->entries[i]);
-        counts.fetching += repository->entries[i].is_fetching;
-        counts.starting += repository->entries[i].is_starting;
-        counts.skipped += repository->entries[i].is_foreign;
-    }
-    return counts;
+    const bd_entry *entry = bd_repository_resolve(repository, name);
+    return entry && bd_entry_is_awaited(entry) ? entry : NULL;
 }
 
 void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_queue *queue))
@@ -144,29 +214,4 @@ bd_status bd_repository_check_live(const bd_repository *repository, bd_error *er
         }
     }
     return BD_OK;
-}
-
-void bd_publisher_replace(bd_publisher *publisher, bd_repository *fresh)
-{
-    pthread_mutex_lock(&publisher->lock);
-    bd_repository *old = atomic_exchange(&publisher->latest, fresh);
-    while (old && old->readers) {
-        publisher->hooks.wake(publisher->hooks.context);
-        pthread_cond_wait(&publisher->has_no_readers, &publisher->lock);
-    }
-    pthread_mutex_unlock(&publisher->lock);
-    bd_repository_free(old);
-}
-
-bool bd_publisher_follow(bd_publisher *publisher, bd_repository **held)
-{
-    if (*held == atomic_load_explicit(&publisher->latest, memory_order_relaxed))
-        return false;
-    pthread_mutex_lock(&publisher->lock);
-    if (*held && --(*held)->readers == 0)
-        pthread_cond_signal(&publisher->has_no_readers);
-    *held = publisher->latest;
-    (*held)->readers++;
-    pthread_mutex_unlock(&publisher->lock);
-    return true;
 }

@@ -1,9 +1,11 @@
 /* src/serving/repository/repository.h: which versions serve each name. A bd_repository is a snapshot that
- * never changes, so loops read it without a lock. The loader publishes another for each change. */
+ * never changes while a loop holds it, so loops read it without a lock.
+ * The loader publishes another for each change. */
 #pragma once
 
 #include <pthread.h>
 
+#include "serving/repository/tallies.h"
 #include "serving/servable/servable.h"
 
 /* Holds a reference to each. All zeros is empty. */
@@ -19,6 +21,7 @@ typedef struct bd_entry {
     char *hub_id;             /* ORG/NAME, or NULL if that is not known */
     bd_versions versions;     /* those that serve */
     char *reason;             /* why the last load failed, or why it does not serve; else NULL */
+    bd_tallies *tallies;      /* while it is evicted */
     bool is_from_hub;         /* given as hf://, and not as a folder */
     bool is_wanted;           /* false once unloaded, and before it is asked for under explicit control */
     bool is_foreign;          /* skipped, as not a model for batchd */
@@ -26,19 +29,67 @@ typedef struct bd_entry {
     bool is_down_since_start; /* only this makes the server unready, so a reload never does */
     bool is_fetching;         /* it is being downloaded, or waits its turn for that */
     bool is_starting;         /* its first download goes on while the server answers */
+    bool is_on_demand;        /* it loads when a request asks for it, and may be evicted */
+    bool is_loading;          /* for such a request */
+    bool takes_text; /* of a model on demand: as when it was last loaded, or else as its files suggest */
 } bd_entry;
+
+/* Whether a request for it waits until it has loaded, or has failed to again. */
+static inline bool bd_entry_is_awaited(const bd_entry *entry)
+{
+    return entry->is_on_demand && entry->is_wanted && !entry->versions.count;
+}
+
+static inline bool bd_entry_is_text_on_demand(const bd_entry *entry)
+{
+    return entry->is_on_demand && entry->is_wanted && entry->takes_text && !entry->is_foreign;
+}
+
+/* For one with no versions, says why: BD_NOT_FOUND, or BD_UNAVAILABLE if it should serve. */
+bd_status bd_entry_refuse(const bd_entry *entry, bd_error *err);
+
+typedef enum bd_model_state {
+    BD_MODEL_LOADED,
+    BD_MODEL_LOADING, /* or being downloaded */
+    BD_MODEL_ON_DEMAND,
+    BD_MODEL_FAILED,
+    BD_MODEL_SKIPPED,
+    BD_MODEL_UNLOADED,
+    BD_MODEL_STATE_COUNT,
+} bd_model_state;
+
+bd_model_state bd_entry_state(const bd_entry *entry);
 
 void bd_entry_release(bd_entry *entry);
 
+typedef struct bd_model_counts {
+    size_t states[BD_MODEL_STATE_COUNT];
+    size_t skipped, fetching, loading, starting, down_since_start, with_hub_id;
+    size_t texts_on_demand; /* loaded or not */
+} bd_model_counts;
+
+/* Those that serve, or will when they are asked to. */
+static inline size_t bd_models_usable(const bd_model_counts *counts)
+{
+    return counts->states[BD_MODEL_LOADED] + counts->states[BD_MODEL_ON_DEMAND];
+}
+
 typedef struct bd_repository {
     size_t readers; /* the loops that hold it, under the publisher's lock */
+    bd_model_counts counts;
+    uint32_t *slots; /* a hash table of names: an entry's place plus 1, or 0 */
+    size_t slot_mask;
     size_t count;
     bd_entry entries[]; /* sorted by name */
 } bd_repository;
 
-/* Copies an entry to the end of one that has room for it and is not yet published. False if there is no
- * memory. */
+/* An empty one with room for `capacity`. NULL if there is no memory. */
+bd_repository *bd_repository_new(size_t capacity);
+
+/* For one that no loop holds. They copy an entry: to the end, or over the one of its name if there is one.
+ * False if there is no memory, and then the repository is only good for freeing. */
 bool bd_repository_append(bd_repository *repository, const bd_entry *entry);
+bool bd_repository_update(bd_repository *repository, const bd_entry *entry);
 
 /* Accepts NULL. */
 void bd_repository_free(bd_repository *repository);
@@ -59,15 +110,12 @@ static inline nd_string bd_repository_name(const bd_repository *repository, nd_s
 }
 
 /* Lends the version that serves a client's `name`; `number` is empty for the highest. BD_NOT_FOUND, or
- * BD_UNAVAILABLE for a model that failed to load or is being downloaded. */
+ * BD_UNAVAILABLE for a model that failed to load or has yet to. */
 BD_MUST_USE bd_status bd_repository_find(const bd_repository *repository, nd_string name, nd_string number,
                                          bd_version **out, bd_error *err);
 
-typedef struct bd_model_counts {
-    size_t serving, down, skipped, fetching, starting;
-} bd_model_counts;
-
-bd_model_counts bd_repository_count(const bd_repository *repository);
+/* That name's entry if bd_entry_is_awaited, or else NULL. */
+const bd_entry *bd_repository_awaited(const bd_repository *repository, nd_string name);
 
 void bd_repository_each_queue(const bd_repository *repository, void (*visit)(bd_queue *queue));
 
@@ -80,17 +128,26 @@ typedef struct bd_server_hooks {
     void *context;
 } bd_server_hooks;
 
-/* Owns the latest snapshot. Begins with its first three fields. Safe from any thread. */
+/* Owns the latest snapshot. Begins with its first three fields. Any thread may follow it, and one at a time
+ * may change it. */
 typedef struct bd_publisher {
     bd_server_hooks hooks;
     pthread_mutex_t lock;
     pthread_cond_t has_no_readers;
     _Atomic(bd_repository *) latest;
+    bd_repository *spare; /* NULL, or a copy of that which no loop holds */
 } bd_publisher;
 
 /* Takes over `fresh`, waits until every loop has moved on to it, and frees the one before. So what happens
  * next cannot be seen before the change, and no loop frees a snapshot. */
 void bd_publisher_replace(bd_publisher *publisher, bd_repository *fresh);
 
+/* The same for a change of one entry, in a time that does not depend on how many there are. False, with
+ * nothing changed, if there is no memory. */
+bool bd_publisher_update(bd_publisher *publisher, const bd_entry *entry);
+
 /* Moves a loop's *held, which starts as NULL, on to the latest. Whether that is another. */
 bool bd_publisher_follow(bd_publisher *publisher, bd_repository **held);
+
+/* Once its loops have stopped. */
+void bd_publisher_release(bd_publisher *publisher);

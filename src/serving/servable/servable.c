@@ -1,5 +1,7 @@
 #include "serving/servable/servable.h"
 
+#include "model/model.h"
+
 /* Whether a servable serves this task, and none before it. */
 static bool is_first_task(const bd_version *version, bd_task task)
 {
@@ -9,15 +11,25 @@ static bool is_first_task(const bd_version *version, bd_task task)
     return version->servables[task];
 }
 
+uint64_t bd_version_bytes(const bd_version *version)
+{
+    uint64_t bytes = 0;
+    for (bd_task task = 0; task < BD_TASK_COUNT; task++)
+        bytes += is_first_task(version, task) ? version->servables[task]->resident_bytes : 0;
+    return bytes;
+}
+
 void bd_version_unref(bd_version *version)
 {
     if (!version || atomic_fetch_sub(&version->references, 1) > 1)
         return;
+    uint64_t bytes = bd_version_bytes(version); /* 0 if it never served */
     for (bd_task task = BD_TASK_COUNT; task-- > 0;)
         if (is_first_task(version, task))
             version->servables[task]->kind->free(version->servables[task]);
     free(version);
-    nd_allocator_trim(); /* or the cache would keep the weights */
+    if (!bytes || bytes >= BD_BYTES_WORTH_TRIMMING)
+        nd_allocator_trim(); /* or the cache would keep the weights */
 }
 
 bool bd_version_unref_unless_last(bd_version *version)

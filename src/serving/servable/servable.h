@@ -25,9 +25,12 @@ typedef enum bd_task {
     BD_TASK_COUNT,
 } bd_task;
 
-/* Every call holds a reference, so a version that has been replaced is freed after its last call. */
+/* Every call holds a reference, so a version that has been replaced is freed after its last call. A reference
+ * also keeps it from being evicted. */
 typedef struct bd_version {
     atomic_size_t references;
+    _Atomic uint64_t used_ns; /* when its last call finished */
+    size_t listings;          /* of the references, those of snapshots; under the loader's lock */
     bd_servable *servables[BD_TASK_COUNT]; /* NULL for a task that it does not serve; one may serve several */
     bd_error task_refusal;                 /* why not, if its files ask for that task */
     uint64_t stamp;                        /* of those files */
@@ -86,6 +89,9 @@ static inline bd_version *bd_version_ref(bd_version *version)
     atomic_fetch_add_explicit(&version->references, 1, memory_order_relaxed);
     return version;
 }
+
+/* The sum of its servables' resident_bytes. */
+uint64_t bd_version_bytes(const bd_version *version);
 
 /* The last reference frees the model, which takes too long for a loop. Accepts NULL. */
 void bd_version_unref(bd_version *version);

@@ -2,6 +2,7 @@
 #include "serving/tasks/text_call.h"
 
 #include "batching/fanout.h"
+#include "serving/call/waiting.h"
 #include "serving/tasks/task.h"
 #include "serving/tasks/text_member.h"
 
@@ -234,7 +235,7 @@ static bd_status read_request(bd_call *call, bd_error *err)
     return self->api->read(&self->request, &call->body, err);
 }
 
-static void find_model(bd_call *call)
+static void find_model(bd_call *call, BD_UNUSED nd_string awaited_model, BD_UNUSED nd_string version)
 {
     job *self = call->request.context;
     bd_error *err = &call->request.error;
@@ -246,8 +247,15 @@ static void find_model(bd_call *call)
         bd_version_ref(call->version);
     if (err->status == BD_OK)
         bd_call_submit(call, self->request.task);
+    else if (self->request.awaited)
+        bd_call_await(call, BD_TAKE(self->request.awaited), (nd_string){0}, find_model);
     else
         end(call);
+}
+
+static void after_reading(bd_call *call)
+{
+    find_model(call, (nd_string){0}, (nd_string){0});
 }
 
 void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api, nd_string model)
@@ -267,5 +275,5 @@ void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api, nd_string
     };
     if (model.size)
         self->request.model = (nd_string){memcpy(self + 1, model.bytes, model.size), model.size};
-    bd_call_step(call, read_request, call->body.size > LIGHT_TO_READ, find_model);
+    bd_call_step(call, read_request, call->body.size > LIGHT_TO_READ, after_reading);
 }

@@ -35,6 +35,7 @@ typedef struct bd_text_request {
     uint64_t priority;                                          /* as a bd_request's */
     uint64_t style;                                             /* the API's own, for its writer */
     char *body;
+    const struct bd_entry *awaited; /* from a `find` that fails as its model has yet to load */
 
     /* Settled against the model. */
     bd_readout readout;

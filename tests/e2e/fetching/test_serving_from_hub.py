@@ -214,3 +214,17 @@ def test_two_publishers_of_one_name_both_get_theirs_before_it(hub, serve):
 def test_two_revisions_need_names_of_their_own(hub):
     assert "give it a [model NAME] section" in refusal("check", ADDRESS, f"{ADDRESS}@v2")
     assert not hub.requests
+
+
+@pytest.mark.threaded
+def test_on_demand_the_first_request_waits_for_the_download(hub, serve):
+    hub.publish(ID, plain(1))
+    server = serve(ADDRESS, {"server.model_control": "on_demand"}, arguments=["hf://acme/absent"])
+    assert (states(server), FILE in hub.sent) == ({"absent": "ON_DEMAND", "tiny": "ON_DEMAND"}, False)
+
+    assert added_by(server.client, ID) == ("1", 1)
+
+    for _ in range(3):
+        assert b"failed to load" in server.client.post("/v2/models/absent/infer", REQUEST).body
+    assert server.log.count('error: model "absent"') < 3
+    assert server.client.get("/v2/health/ready").status == 200

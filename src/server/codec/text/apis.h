@@ -14,7 +14,8 @@ extern const bd_text_api bd_cohere_v1_api, bd_cohere_v2_api;
 
 /* ollama.c: /api/embed, and /api/embeddings for one text. */
 extern const bd_text_api bd_ollama_api, bd_ollama_prompt_api;
-void bd_ollama_write_models(const bd_repository *repository, bd_bytes *out);
+const bd_entry *bd_ollama_awaited(const bd_repository *repository, nd_string name); /* as bd_text_awaited */
+void bd_ollama_write_models(const bd_repository *repository, bool only_loaded, bd_bytes *out);
 BD_MUST_USE bd_status bd_ollama_show(const bd_repository *repository, nd_string name, bd_bytes *out,
                                      bd_error *err);
 

@@ -89,6 +89,32 @@ static bd_status refuse_route(const bd_repository *repository, unsigned tasks, b
                    bd_task_model_noun((bd_task)__builtin_ctz(tasks)));
 }
 
+/* Which route a model serves is known only while it is loaded, and an answer must not depend on that. So a
+ * request need name no model only while one takes text at all. Gives how many do, and the last. */
+static size_t count_texts(const bd_repository *repository, const bd_entry **last)
+{
+    size_t count = 0;
+    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
+         entry++) {
+        if (bd_entry_text(entry) || bd_entry_is_text_on_demand(entry)) {
+            *last = entry;
+            count++;
+        }
+    }
+    return count;
+}
+
+const bd_entry *bd_text_awaited(const bd_repository *repository, nd_string name)
+{
+    if (name.size)
+        return bd_text_settle_name(repository, &name, &(bd_error){0}) == BD_OK
+                   ? bd_repository_awaited(repository, name)
+                   : NULL;
+    const bd_entry *only = NULL;
+    bool is_alone = repository->counts.texts_on_demand == 1 && count_texts(repository, &only) == 1;
+    return is_alone && bd_entry_is_awaited(only) ? only : NULL;
+}
+
 bd_status bd_text_find(const bd_repository *repository, nd_string name, unsigned tasks,
                        const char *if_several, bd_version **out, bd_error *err)
 {
@@ -98,6 +124,12 @@ bd_status bd_text_find(const bd_repository *repository, nd_string name, unsigned
         if (repository->entries[i].is_starting)
             return bd_fail(err, BD_UNAVAILABLE, "the request names no model, and \"%s\" is not ready yet",
                            repository->entries[i].name);
+    const bd_entry *last = NULL;
+    size_t text_count = repository->counts.texts_on_demand ? count_texts(repository, &last) : 0;
+    if (text_count > 1)
+        return bd_fail(err, BD_INVALID, "%zu models take text, %s", text_count, if_several);
+    if (last && bd_entry_is_awaited(last))
+        return bd_entry_refuse(last, err);
     bd_version *found = NULL;
     size_t count = count_fitting(repository, tasks, true, &found);
     count = count ? count : count_fitting(repository, tasks, false, &found);
@@ -112,6 +144,7 @@ bd_status bd_text_find(const bd_repository *repository, nd_string name, unsigned
 bd_status bd_text_find_for(const bd_repository *repository, bd_text_request *request, bd_version **out,
                            bd_error *err)
 {
+    request->awaited = bd_text_awaited(repository, request->model);
     return bd_text_find(repository, request->model, 1U << request->task, "and \"model\" is missing", out,
                         err);
 }

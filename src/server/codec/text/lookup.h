@@ -15,6 +15,9 @@ static inline bd_version *bd_entry_text(const bd_entry *entry)
  * the publisher off a name that is not found, or fails if the shorter name is another's hf:// model. */
 BD_MUST_USE bd_status bd_text_settle_name(const bd_repository *repository, nd_string *name, bd_error *err);
 
+/* The entry that must load before bd_text_find can answer for this name, which may be empty; or NULL. */
+const bd_entry *bd_text_awaited(const bd_repository *repository, nd_string name);
+
 /* Lends a version that serves one of `tasks`, a bit for each: the one that is named, or else the only one.
  * `if_several` ends the error by saying how to name one. A model of another kind is lent even as this fails.
  */

@@ -134,38 +134,44 @@ static void write_facts(const bd_text_model *model, bd_bytes *out)
     bd_bytes_text(out, "}");
 }
 
+/* For a model that is not loaded, zeros stand in for what only a load tells. */
 static void write_listed(const bd_version *version, const char *name, bd_bytes *out)
 {
+    static const bd_text_model unknown;
     BD_AUTO_BYTES tagged = {0};
     bd_bytes_format(&tagged, "%s" TAG, name);
     out->has_failed |= tagged.has_failed;
     bd_write_string(out, "{\"name\":", bd_view(&tagged));
     bd_write_string(out, ",\"model\":", bd_view(&tagged));
-    bd_write_count(out, ",\"size\":", bd_version_infer(version)->resident_bytes);
-    bd_bytes_format(out, ",\"digest\":\"%016" PRIx64 "\",", version->stamp);
-    write_facts(bd_version_text(version), out);
+    bd_write_count(out, ",\"size\":", version ? bd_version_infer(version)->resident_bytes : 0);
+    bd_bytes_format(out, ",\"digest\":\"%016" PRIx64 "\",", version ? version->stamp : 0);
+    write_facts(version ? bd_version_text(version) : &unknown, out);
     bd_bytes_text(out, "}");
 }
 
 /* Clients check a name against the list, so a hub id is listed too, as Ollama lists a model's copy. */
-void bd_ollama_write_models(const bd_repository *repository, bd_bytes *out)
+void bd_ollama_write_models(const bd_repository *repository, bool only_loaded, bd_bytes *out)
 {
     bd_bytes_text(out, "{\"models\":[");
     for (size_t i = 0, listed = 0; i < repository->count; i++) {
         const bd_entry *entry = &repository->entries[i];
         const bd_version *version = bd_entry_text(entry);
-        if (!version || !version->servables[BD_TASK_EMBED])
+        if (version ? !version->servables[BD_TASK_EMBED] : only_loaded || !bd_entry_is_text_on_demand(entry))
             continue;
         bd_write_comma(out, listed++);
-        write_listed(version, version->name, out);
-        const char *id = version->hub_id;
-        if (id && strcmp(id, version->name) != 0 &&
-            bd_repository_resolve(repository, bd_string(id)) == entry) {
+        write_listed(version, entry->name, out);
+        const char *id = entry->hub_id;
+        if (id && strcmp(id, entry->name) != 0 && bd_repository_resolve(repository, bd_string(id)) == entry) {
             bd_bytes_text(out, ",");
             write_listed(version, id, out);
         }
     }
     bd_bytes_text(out, "]}");
+}
+
+const bd_entry *bd_ollama_awaited(const bd_repository *repository, nd_string name)
+{
+    return bd_text_awaited(repository, plain_name(repository, name));
 }
 
 bd_status bd_ollama_show(const bd_repository *repository, nd_string name, bd_bytes *out, bd_error *err)

@@ -112,15 +112,20 @@ static bd_status write_reply(const bd_text_request *request, const bd_text_answe
 
 const bd_text_api bd_v1_api = {read_body, bd_text_find_for, bd_text_reply_size, write_reply};
 
+static void write_identity(const char *name, int64_t created, const char *hub_id, bd_bytes *out)
+{
+    bd_write_string(out, "{\"id\":", bd_string(name));
+    bd_bytes_text(out, ",\"object\":\"model\",\"created\":");
+    bd_bytes_signed(out, created);
+    bd_bytes_text(out, ",\"owned_by\":\"batchd\"");
+    if (hub_id)
+        bd_write_string(out, ",\"hub_id\":", bd_string(hub_id));
+}
+
 void bd_v1_write_model(const bd_version *version, bd_bytes *out)
 {
     const bd_text_model *model = bd_version_text(version);
-    bd_write_string(out, "{\"id\":", bd_string(version->name));
-    bd_bytes_text(out, ",\"object\":\"model\",\"created\":");
-    bd_bytes_signed(out, model->created);
-    bd_bytes_text(out, ",\"owned_by\":\"batchd\"");
-    if (version->hub_id)
-        bd_write_string(out, ",\"hub_id\":", bd_string(version->hub_id));
+    write_identity(version->name, model->created, version->hub_id, out);
     bd_bytes_text(out, ",");
     bd_text_model_write_facts(model, out);
     bd_bytes_text(out, "}");
@@ -130,10 +135,15 @@ void bd_v1_write_models(const bd_repository *repository, bd_bytes *out)
 {
     bd_bytes_text(out, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0, listed = 0; i < repository->count; i++) {
-        const bd_version *version = bd_entry_text(&repository->entries[i]);
+        const bd_entry *entry = &repository->entries[i];
+        const bd_version *version = bd_entry_text(entry);
         if (version) {
             bd_write_comma(out, listed++);
             bd_v1_write_model(version, out);
+        } else if (bd_entry_is_text_on_demand(entry)) { /* the rest is known once it has loaded */
+            bd_write_comma(out, listed++);
+            write_identity(entry->name, 0, entry->hub_id, out);
+            bd_bytes_text(out, "}");
         }
     }
     bd_bytes_text(out, "]}");

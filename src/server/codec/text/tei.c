@@ -240,6 +240,7 @@ static bd_status find(const bd_repository *repository, bd_text_request *request,
     unsigned tasks = request->task == BD_TASK_CLASSIFY ? PREDICTING : 1U << request->task;
     if (request->task == BD_TASK_INFER)
         tasks = request->style & BD_TEI_LISTS ? PREDICTING : PREDICTING | BD_TASK(EMBED) | BD_TASK(SPARSE);
+    request->awaited = bd_text_awaited(repository, request->model);
     BD_TRY(bd_text_find(repository, request->model, tasks, BD_TEI_IF_SEVERAL, out, err));
     request->task = bd_task_among(*out, tasks);
     return settle(request, err);
