@@ -152,8 +152,9 @@ static bd_status pack_floats(nd_conv *conv, const nd_array *weights, const nd_pa
         own.use = ND_PRESERVE;
     BD_TRY(conv->method == ND_BY_WINDOWS ? pack_matrices(weights, conv->groups, &own, &conv->packed, err)
                                          : pack_taps(conv, weights, &own, err));
-    const nd_format *format = (conv->method == ND_BY_WINDOWS ? conv->packed : conv->taps[0])->matrix.format;
-    bool beats_winograd = format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
+    const nd_packed *direct = conv->tap_count > 0 ? conv->taps[0] : conv->packed;
+    bool beats_winograd =
+        direct && direct->matrix.format == nd_format_bf16() && nd_isa_current() == ND_ISA_AMX;
     return suits_winograd && !beats_winograd ? nd_winograd_pack(weights, conv->groups, &conv->winograd, err)
                                              : BD_OK;
 }

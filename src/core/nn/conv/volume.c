@@ -105,8 +105,9 @@ static bd_status convolve_slices(const job *j, int64_t first, int64_t count, bd_
 }
 
 static bd_status convolve(const nd_conv3d *conv, const nd_array *x, const int64_t *before,
-                          const nd_epilogue *epilogue, const nd_array *out, bd_error *err)
+                          const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
 {
+    bd_error *err = ctx->err;
     BD_TRY(nd_check_volumes(x, out, err));
     const int64_t *from = x->shape.dims, *to = out->shape.dims;
     if (nd_count(out) == 0)
@@ -122,6 +123,7 @@ static bd_status convolve(const nd_conv3d *conv, const nd_array *x, const int64_
     for (int64_t first = 0, count; first < j.scan.images; first += count) {
         for (count = 1; count < most && first + count < j.scan.images && follows(&j, first + count);)
             count++;
+        BD_TRY(nd_check_cancelled(ctx));
         BD_TRY(convolve_slices(&j, first, count, err));
     }
     return BD_OK;
@@ -130,6 +132,6 @@ static bd_status convolve(const nd_conv3d *conv, const nd_array *x, const int64_
 bd_status nd_conv3d_run(const nd_conv3d *conv, const nd_array *x, const int64_t *before,
                         const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx)
 {
-    return ND_PROFILED(convolve(conv, x, before, epilogue, out, ctx->err), ctx, "nn", "conv", .in = {x},
+    return ND_PROFILED(convolve(conv, x, before, epilogue, out, ctx), ctx, "nn", "conv", .in = {x},
                        .out = out);
 }
