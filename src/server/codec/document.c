@@ -92,6 +92,15 @@ void bd_document_signed(const bd_document *parent, const char *key, int64_t valu
         bd_bytes_signed(parent->out, value);
 }
 
+void bd_document_float(const bd_document *parent, const char *key, float value)
+{
+    const ProtobufCFieldDescriptor *field = begin_value(parent, key);
+    if (field)
+        bd_wire_float(parent->out, field->id, value);
+    else if (!parent->is_protobuf)
+        bd_bytes_format(parent->out, "%.9g", (double)value);
+}
+
 void bd_document_data(const bd_document *parent, const char *key, const nd_array *array)
 {
     begin_value(parent, key);

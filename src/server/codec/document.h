@@ -29,6 +29,7 @@ void bd_document_string(const bd_document *parent, const char *key, nd_string st
 void bd_document_bool(const bd_document *parent, const char *key, bool value);
 void bd_document_unsigned(const bd_document *parent, const char *key, uint64_t value);
 void bd_document_signed(const bd_document *parent, const char *key, int64_t value);
+void bd_document_float(const bd_document *parent, const char *key, float value);          /* a finite one */
 void bd_document_data(const bd_document *parent, const char *key, const nd_array *array); /* JSON only */
 
 static inline void bd_document_text(const bd_document *parent, const char *key, const char *text)

@@ -19,6 +19,8 @@ static void write_value(const bd_document *parent, const char *key, const Protob
                          protobuf_c_enum_descriptor_get_value(field->descriptor, *(const int *)value)->name);
     } else if (field->type == PROTOBUF_C_TYPE_BOOL) {
         bd_document_bool(parent, key, *(const protobuf_c_boolean *)value);
+    } else if (field->type == PROTOBUF_C_TYPE_FLOAT) {
+        bd_document_float(parent, key, *(const float *)value);
     } else if (field->type == PROTOBUF_C_TYPE_INT64) {
         bd_document_signed(parent, key, *(const int64_t *)value);
     } else {

@@ -21,6 +21,12 @@ void bd_wire_number(bd_bytes *out, uint32_t field_number, uint64_t value)
     add_varint(out, value);
 }
 
+void bd_wire_float(bd_bytes *out, uint32_t field_number, float value)
+{
+    add_varint(out, field_number << 3 | PROTOBUF_C_WIRE_TYPE_32BIT);
+    bd_bytes_add(out, &value, sizeof value);
+}
+
 void bd_wire_message(bd_bytes *out, const ProtobufCMessage *message)
 {
     char *room = bd_bytes_room(out, protobuf_c_message_get_packed_size(message));

@@ -13,6 +13,7 @@ size_t bd_wire_open(bd_bytes *out, uint32_t field_number);
 void bd_wire_close(bd_bytes *out, size_t opened);
 
 void bd_wire_number(bd_bytes *out, uint32_t field_number, uint64_t value);
+void bd_wire_float(bd_bytes *out, uint32_t field_number, float value);
 
 /* Each byte that is not UTF-8 becomes U+FFFD, since a client could not decode it. */
 void bd_wire_text(bd_bytes *out, uint32_t field_number, nd_string text);

@@ -1,6 +1,6 @@
 /* src/serving/format/tree.h: a protobuf message that is read from protobuf's text format or from
- * JSON. The schema is proto3, without floats or bytes, its int32 fields are sizes,
- * and its maps lead from strings or uint64 to messages. */
+ * JSON. The schema is proto3, without doubles or bytes, its int32 fields are sizes,
+ * and its maps lead from strings or uint64 to messages or strings. */
 #pragma once
 
 #include <protobuf-c/protobuf-c.h>

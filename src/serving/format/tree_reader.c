@@ -1,6 +1,7 @@
 /* Fills a message from protobuf's text format, or from JSON through base's reader. */
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -180,6 +181,16 @@ static bd_status store_integer(reader *r, field_info *field, void *value)
     return BD_OK;
 }
 
+/* The text format allows an f behind the digits. */
+static bd_status store_float(reader *r, field_info *field, float *value)
+{
+    char *end;
+    *value = strtof(r->token.data, &end);
+    if (end == r->token.data || end[is_one_of(*end, "fF")] || !isfinite(*value))
+        return fail(r, "%s: expected a finite number, but got \"%.100s\"", field->name, r->token.data);
+    return BD_OK;
+}
+
 static bd_status store_bool(reader *r, field_info *field, protobuf_c_boolean *value)
 {
     static const char *const words[] = {"false", "true", "f", "t", "0", "1"};
@@ -213,6 +224,8 @@ static bd_status store_token(reader *r, field_info *field, void *value)
         return store_bool(r, field, value);
     if (field->type == PROTOBUF_C_TYPE_ENUM)
         return store_enum(r, field, value);
+    if (field->type == PROTOBUF_C_TYPE_FLOAT)
+        return store_float(r, field, value);
     if (field->type != PROTOBUF_C_TYPE_STRING)
         return store_integer(r, field, value);
     if (!r->is_quoted)
