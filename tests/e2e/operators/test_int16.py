@@ -59,7 +59,14 @@ def cases():
         "(float[3,N,136] x) => (y) { y = LSTM<hidden_size=64>(x, w, r) }",
         {"w": weights(256, 136)[None], "r": weights(256, 64)[None]},
     )
+    joined = model_from_text(
+        """(float[N,136,H,W] x) => (y) {
+            a = Conv(x, w0)  s = Sigmoid(a)  b = Conv(x, w1)  c = Concat<axis=1>(s, b)  y = Conv(c, w2)
+        }""",
+        {"w0": weights(264, 136, 1, 1), "w1": weights(270, 136, 1, 1), "w2": weights(96, 534, 1, 1)},
+    )
     return [
+        Case("joined", joined, [{"x": normal(1, 136, *size)} for size in images], BOUND),
         Case("mlp", MLP, [{"x": normal(rows, 200, seed=rows)} for rows in (1, 7, 300)], BOUND),
         Case("lstm", lstm, [{"x": normal(3, 2, 136, seed=seed)} for seed in range(2)], BOUND),
         convolution("pointwise", "Conv", (264, 136, 1, 1), images),

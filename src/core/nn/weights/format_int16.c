@@ -147,20 +147,20 @@ static tile_fn *const tiles[2][STRIP_VECTORS][ND_TILE_ROWS + 1] = {EACH_TILE(NAM
 VEC_INLINE void finish_columns(const pass *p, int64_t row, int64_t rows, int64_t column, int vectors,
                                int64_t left)
 {
-    const nd_output output = nd_output_at(p->output, row, column);
+    const nd_output output = *p->output;
     limits clip = limits_of(&output.activation);
     bool clips = clip.low != -INFINITY || clip.high != INFINITY;
     vec scales[STRIP_VECTORS], biases[STRIP_VECTORS];
     UNROLLED
     for (int64_t v = 0; v < vectors; v++) {
         scales[v] = vec_load(p->column_scales + column + v * VEC_LANES);
-        biases[v] = load_bias(&output, v * VEC_LANES, left);
+        biases[v] = load_bias(&output, column + v * VEC_LANES, left);
     }
-    const float *sums = p->sums + row * STRIP + column;
-    for (int64_t r = 0; r < rows; r++, sums += STRIP) {
+    const float *sums = p->sums;
+    for (int64_t r = row; r < row + rows; r++) {
         UNROLLED
-        for (int64_t v = 0, at = 0; v < vectors; v++, at += VEC_LANES) {
-            vec y = vec_fma(vec_load(sums + at), scales[v], biases[v]);
+        for (int64_t v = 0, at = column; v < vectors; v++, at += VEC_LANES) {
+            vec y = vec_fma(vec_load(sums + r * STRIP + at), scales[v], biases[v]);
             if (output.addend)
                 y += vec_load_up_to(output.addend + r * output.addend_stride + at, left);
             vec_store_up_to(output.data + r * output.stride + at, left,
@@ -234,14 +234,12 @@ static void multiply_strip_with_floats(const nd_block *block, pass *p, int64_t c
 {
     multiply_strip(block, p, column, NULL);
     KERNEL(nd_int16_add_float_rows)(block, column, p->sums);
-    vec ones[STRIP_VECTORS];
-    for (int v = 0; v < STRIP_VECTORS; v++)
-        ones[v] = vec_set(1);
+    static const float ones[STRIP] = {[0 ... STRIP - 1] = 1};
     const int16_rows rows = int16_rows_of(block);
     const float *column_scales = p->column_scales;
     p->output = output;
     for (int64_t row = 0; row < block->row_count; row++) {
-        p->column_scales = rows.scales[row] == 0 ? (const float *)ones : column_scales;
+        p->column_scales = rows.scales[row] == 0 ? ones : column_scales;
         finish_rows(p, row, 1);
     }
 }
@@ -282,11 +280,12 @@ static __attribute__((noinline)) void check_rows(const nd_block *block)
     multiply_strip(block, &p, 0, NULL);
     const float *scales = int16_rows_of(block).scales;
     for (int64_t row = 0; row < block->row_count; row++) {
-        float squares = 0;
-        for (int64_t span = 0; span * SPAN < block->matrix.depth; span++)
-            squares += scales[span * block->row_count + row] * scales[span * block->row_count + row];
-        float least =
-            sqrtf(squares / (float)BD_MIN(block->matrix.depth, SPAN)) * (LEAST_SHARE * LENGTH * LENGTH);
+        double squares = 0;
+        for (int64_t span = 0; span * SPAN < block->matrix.depth; span++) {
+            double scale = scales[span * block->row_count + row];
+            squares += scale * scale;
+        }
+        float least = (float)sqrt(squares / SPAN) * (LEAST_SHARE * LENGTH * LENGTH);
         ivec lost = ivec_set(0);
         for (int64_t v = 0; v < PANEL_WIDTH / VEC_LANES; v++) {
             vec scale = vec_load(p.column_scales + v * VEC_LANES);

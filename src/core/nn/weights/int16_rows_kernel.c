@@ -197,7 +197,7 @@ void KERNEL(nd_int16_add_float_rows)(const nd_block *block, int64_t column, floa
 {
     const struct float_rows *floats = int16_rows_of(block).floats;
     vec weights[SPAN][STRIP_VECTORS];
-    span_room room;
+    span_room room = {0};
     for (int64_t first = 0; first < block->matrix.depth; first += SPAN) {
         int64_t length = BD_MIN(block->matrix.depth - first, SPAN);
         widen_span(&block->matrix, column, first, length, weights);
