@@ -41,6 +41,7 @@ typedef enum bd_key {
     BD_KEY_MAX_DELAY,
     BD_KEY_QUEUE_LIMIT,
     BD_KEY_TIMEOUT,
+    BD_KEY_MAX_SEQUENCES,
     BD_KEY_DEVICE,
     BD_KEY_PRECISION,
     BD_KEY_ISA,

@@ -59,6 +59,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_MAX_DELAY] = {BATCHING("max_delay", DURATION), "0"},
     [BD_KEY_QUEUE_LIMIT] = {BATCHING("queue_limit", COUNT), "1024", .least = 1, .most = INT32_MAX},
     [BD_KEY_TIMEOUT] = {BATCHING("timeout", DURATION), "none", "none"},
+    [BD_KEY_MAX_SEQUENCES] = {BATCHING("max_sequences", COUNT), "auto", "auto", 1, INT32_MAX},
     [BD_KEY_DEVICE] = {ENGINE("device", DEVICE), "cpu", .is_per_model = true},
     [BD_KEY_PRECISION] = {ENGINE("precision", CHOICE), "fp32", CHOICES(precisions), .is_per_model = true},
     [BD_KEY_ISA] = {ENGINE("isa", ISA), "auto", "auto", .needs_restart = true},

@@ -19,6 +19,7 @@ schema_dep = declare_dependency(
 
 serving_sources = files(
   'call/call.c',
+  'call/line.c',
   'call/waiting.c',
   'catalog/catalog.c',
   'catalog/data_watch.c',

@@ -3,7 +3,7 @@ server_sources += files(
   'document.c',
   'profile.c',
   'rest_reader.c',
-  'rest_timeout.c',
+  'rest_parameters.c',
   'rest_writer.c',
   'tensor_json.c',
   'text/cohere.c',

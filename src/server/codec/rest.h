@@ -15,6 +15,12 @@ BD_MUST_USE bd_status bd_rest_read_request(bd_infer *infer, const bd_bytes *body
 /* The request's timeout in nanoseconds, or 0 if it has none that is plain to see. It changes nothing. */
 uint64_t bd_rest_find_timeout(const bd_bytes *body, size_t json_size);
 
+/* Likewise its sequence's id and `sequence_start`. *tag starts as all zeros. */
+void bd_rest_find_sequence(const bd_bytes *body, size_t json_size, bd_sequence_tag *tag);
+
+/* Reads the value at the cursor. */
+void bd_rest_read_sequence_id(bd_json *json, bd_sequence_tag *tag);
+
 /* Writes the wanted outputs to the empty `out`, and sets *json_size as the reader takes it. */
 BD_MUST_USE bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const char *version,
                                           bd_bytes *out, size_t *json_size, bd_error *err);

@@ -263,10 +263,12 @@ static void read_request_parameters(reader *r)
         PRIORITY,
         TIMEOUT,
         SEED,
-        SEQUENCE_ID
+        SEQUENCE_ID,
+        SEQUENCE_START,
+        SEQUENCE_END
     };
-    static const char *const keys[] = {"binary_data_output", "priority", "timeout", "seed",
-                                       "sequence_id",        NULL};
+    static const char *const keys[] = {"binary_data_output", "priority",       "timeout",      "seed",
+                                       "sequence_id",        "sequence_start", "sequence_end", NULL};
     bd_json *json = &r->json;
     unsigned seen = 0;
     bd_json_enter(json, '{', "an object for \"parameters\"");
@@ -285,8 +287,11 @@ static void read_request_parameters(reader *r)
             r->infer->random.has_seed = true;
             r->infer->random.seed = read_count(json, "a whole number that is not negative for \"seed\"");
         } else if (key == SEQUENCE_ID) {
-            if (!bd_json_take(json, "0") && !bd_json_take(json, "\"\""))
-                bd_json_fail(json, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
+            bd_rest_read_sequence_id(json, &r->infer->sequence);
+        } else if (key == SEQUENCE_START) {
+            r->infer->sequence.is_start = bd_json_bool(json, "true or false for \"sequence_start\"");
+        } else if (key == SEQUENCE_END) {
+            r->infer->sequence.is_end = bd_json_bool(json, "true or false for \"sequence_end\"");
         } else if (bd_has_prefix(json->key, "triton_")) {
             bd_json_fail(json, BD_INVALID, "the parameter \"%s\" is reserved", bd_quote(json->key).text);
         } else {

@@ -40,6 +40,12 @@ static uint64_t find_timeout(bd_call *call)
     return bd_grpc_find_timeout((Inference__InferRequest *)((bd_grpc_exchange *)call)->request.root);
 }
 
+static bd_status find_sequence(bd_call *call, bd_error *err)
+{
+    return bd_grpc_find_sequence((Inference__InferRequest *)((bd_grpc_exchange *)call)->request.root,
+                                 &call->infer.sequence, err);
+}
+
 static bd_status encode(bd_call *call, bd_error *err)
 {
     bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
@@ -66,6 +72,7 @@ static void free_exchange(bd_grpc_exchange *exchange)
 
 static void answer(bd_grpc_exchange *exchange, bd_status status)
 {
+    bd_call_leave_line(&exchange->call);
     bd_error *outcome = &exchange->call.request.error;
     bd_bytes *reply = &exchange->call.reply;
     if (status == BD_OK && !exchange->call.version) /* an infer call has framed its own */
@@ -102,7 +109,7 @@ static void finish(bd_call *call)
 bd_grpc_exchange *bd_grpc_exchange_new(bd_loop *loop, bd_account *account, const bd_grpc_method *method,
                                        void (*answered)(void *owner), void *owner)
 {
-    static const bd_codec codec = {decode, encode, finish, find_timeout};
+    static const bd_codec codec = {decode, encode, finish, find_timeout, find_sequence};
     nd_buffer *memory;
     bd_error err;
     if (nd_buffer_new(sizeof(bd_grpc_exchange), &memory, &err) != BD_OK)
@@ -179,5 +186,7 @@ void bd_grpc_exchange_start(bd_grpc_exchange *exchange)
 {
     bool is_heavy = exchange->encoding != BD_IDENTITY || exchange->call.body.size > BD_GRPC_LIGHT_SIZE;
     exchange->stage = BD_GRPC_UNPACKING;
+    if (exchange->method->is_streamed)
+        bd_call_join_line(&exchange->call);
     bd_call_step(&exchange->call, unpack, is_heavy, run_method);
 }

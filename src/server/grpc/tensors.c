@@ -27,11 +27,32 @@ static bd_status read_count(const Inference__Parameter *parameter, uint64_t *out
     return BD_OK;
 }
 
-static bool names_a_sequence(const Inference__Value *value)
+/* Ignores any other parameter. NVIDIA's C++ client sends the ids from 2^63 on as negative numbers. */
+static bd_status read_sequence(bd_sequence_tag *tag, const Inference__Parameter *parameter, bd_error *err)
 {
+    nd_string key = bd_field_text(parameter->key);
+    const Inference__Value *value = parameter->value;
     if (!value || value->kind_case == INFERENCE__VALUE__KIND__NOT_SET)
-        return false;
-    return value->kind_case == INFERENCE__VALUE__KIND_TEXT ? value->text.len > 0 : value->count > 0;
+        return BD_OK;
+    bool *flag = bd_string_is(key, "sequence_start") ? &tag->is_start
+                 : bd_string_is(key, "sequence_end") ? &tag->is_end
+                                                     : NULL;
+    if (flag && value->kind_case != INFERENCE__VALUE__KIND_FLAG)
+        return bd_fail(err, BD_INVALID, "expected true or false for \"%s\"", bd_quote(key).text);
+    if (flag)
+        *flag = value->flag;
+    if (!bd_string_is(key, "sequence_id"))
+        return BD_OK;
+    if (value->kind_case == INFERENCE__VALUE__KIND_TEXT) {
+        bd_sequence_tag_set_text(tag, bd_field_text(value->text));
+        return BD_OK;
+    }
+    if (value->kind_case != INFERENCE__VALUE__KIND_COUNT &&
+        value->kind_case != INFERENCE__VALUE__KIND_INTEGER)
+        return bd_fail(err, BD_INVALID, "expected a string or a whole number for \"sequence_id\"");
+    tag->number = value->count;
+    tag->text_size = 0;
+    return BD_OK;
 }
 
 static bd_status read_request_parameter(bd_infer *infer, const Inference__Parameter *parameter, bd_error *err)
@@ -48,11 +69,17 @@ static bd_status read_request_parameter(bd_infer *infer, const Inference__Parame
         BD_TRY(read_count(parameter, &timeout_us, err));
         infer->timeout_ns = bd_ns_from_us(timeout_us);
     }
-    if (bd_string_is(key, "sequence_id") && names_a_sequence(parameter->value))
-        return bd_fail(err, BD_UNSUPPORTED, "sequences are not supported; leave out \"sequence_id\"");
+    BD_TRY(read_sequence(&infer->sequence, parameter, err));
     /* Triton's clients add this one themselves. It means nothing when a request has one reply. */
     if (bd_has_prefix(key, "triton_") && !bd_string_is(key, "triton_enable_empty_final_response"))
         return bd_fail(err, BD_INVALID, "the parameter \"%s\" is reserved", bd_quote(key).text);
+    return BD_OK;
+}
+
+bd_status bd_grpc_find_sequence(const Inference__InferRequest *request, bd_sequence_tag *tag, bd_error *err)
+{
+    for (size_t i = 0; i < request->n_parameters; i++)
+        BD_TRY(read_sequence(tag, request->parameters[i], err));
     return BD_OK;
 }
 

@@ -18,3 +18,7 @@ void bd_grpc_write_failure(const char *message, nd_string id, bd_bytes *out);
 
 /* The request's timeout in nanoseconds, or 0. */
 uint64_t bd_grpc_find_timeout(const Inference__InferRequest *request);
+
+/* *tag starts as all zeros. */
+BD_MUST_USE bd_status bd_grpc_find_sequence(const Inference__InferRequest *request, bd_sequence_tag *tag,
+                                            bd_error *err);

@@ -43,6 +43,20 @@ uint64_t bd_exchange_find_timeout(bd_call *call)
     return exchange->encoding ? 0 : bd_rest_find_timeout(&call->body, exchange->json_size);
 }
 
+bd_status bd_exchange_find_sequence(bd_call *call, bd_error *err)
+{
+    bd_exchange *exchange = (bd_exchange *)call;
+    if (exchange->encoding) {
+        exchange->encoding = BD_IDENTITY;
+        BD_AUTO_BYTES compressed = call->body;
+        call->body = (bd_bytes){0};
+        BD_TRY(
+            bd_inflate(&call->memory, bd_view(&compressed), call->calls->max_request_size, &call->body, err));
+    }
+    bd_rest_find_sequence(&call->body, exchange->json_size, &call->infer.sequence);
+    return BD_OK;
+}
+
 /* Libraries accept compression by default, and raw floats or short text gain nothing. */
 static bool is_worth_compressing(const bd_exchange *exchange)
 {

@@ -46,6 +46,7 @@ void bd_exchange_free(bd_exchange *exchange);
 bd_status bd_exchange_decode(bd_call *call, bd_error *err);
 bd_status bd_exchange_encode(bd_call *call, bd_error *err);
 uint64_t bd_exchange_find_timeout(bd_call *call);
+bd_status bd_exchange_find_sequence(bd_call *call, bd_error *err);
 
 /* Makes the reply an error, in the shape that the client expects. */
 void bd_exchange_fail(bd_exchange *exchange, int code, const char *message);

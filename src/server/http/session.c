@@ -66,7 +66,7 @@ static void finish_call(bd_call *call)
 static bool begin_request(void *context)
 {
     static const bd_codec codec = {bd_exchange_decode, bd_exchange_encode, finish_call,
-                                   bd_exchange_find_timeout};
+                                   bd_exchange_find_timeout, bd_exchange_find_sequence};
     bd_http_session *session = context;
     bd_exchange *exchange = bd_exchange_new(session->loop, &codec, &session->account);
     if (!exchange) {

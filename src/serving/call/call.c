@@ -119,6 +119,8 @@ void bd_call_begin(bd_call *call)
 void bd_call_submit(bd_call *call, bd_task task)
 {
     call->servable = call->version->servables[task];
+    if (!call->servable->keeps_order)
+        bd_call_leave_line(call);
     bd_reservation_join(&call->memory, bd_queue_account(call->servable->queue));
     if (task == BD_TASK_INFER &&
         bd_reservation_grow(&call->memory, CALL_BYTES, &call->request.error) != BD_OK)
@@ -127,7 +129,7 @@ void bd_call_submit(bd_call *call, bd_task task)
         call->servable->kind->submit(call);
 }
 
-static void find_model(bd_call *call, nd_string model, nd_string version)
+void bd_call_find_model(bd_call *call, nd_string model, nd_string version)
 {
     const bd_repository *repository = call->calls->repository;
     bd_error *err = &call->request.error;
@@ -138,7 +140,7 @@ static void find_model(bd_call *call, nd_string model, nd_string version)
         bd_version_ref(call->version);
         bd_call_submit(call, BD_TASK_INFER);
     } else if ((awaited = bd_repository_awaited(repository, model))) {
-        bd_call_await_infer(call, awaited, version, find_model);
+        bd_call_await_infer(call, awaited, version, bd_call_find_model);
     } else {
         bd_call_end(call);
     }
@@ -149,7 +151,9 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
     bd_call_begin(call);
     call->is_heavy = is_heavy;
     call->request.error.status = BD_OK;
-    find_model(call, model, version);
+    bd_call_join_line(call);
+    if (!call->calls->divert || !call->calls->divert(call, model, version))
+        bd_call_find_model(call, model, version);
 }
 
 bd_status bd_call_decode(bd_call *call, bd_error *err)
@@ -270,6 +274,7 @@ void bd_call_clear(bd_call *call)
 
 void bd_call_release(bd_call *call)
 {
+    bd_call_leave_line(call);
     bd_bytes_release(&call->body);
     bd_bytes_release(&call->reply);
     bd_reservation_release(&call->memory);
@@ -325,6 +330,7 @@ static bool settle_returned(bd_calls *calls)
             has_resumed = true;
             continue;
         }
+        bd_call_leave_line(call);
         call->servable = NULL;
         calls->count--;
         bd_version *version = call->version;

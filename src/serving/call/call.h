@@ -29,6 +29,13 @@ typedef struct bd_calls {
     /* Steps of large calls leave one of libuv's threads for the small ones. */
     size_t large_places;    /* how many more may start */
     bd_call *large_waiting; /* oldest first */
+
+    bd_call *line;       /* the calls that are on their way to a model, oldest first */
+    size_t parked_count; /* of those, the ones that wait for their turn */
+
+    /* Takes over an infer call that may belong on a version which the repository would not choose. */
+    bool (*divert)(bd_call *call, nd_string model, nd_string version);
+    struct bd_sequences *sequences;
 } bd_calls;
 
 /* The large_places of each of so many loops. */
@@ -48,6 +55,9 @@ typedef struct bd_codec {
 
     /* May be NULL. The timeout that an infer call asks for, or 0, before it is decoded. On any thread. */
     uint64_t (*find_timeout)(bd_call *call);
+
+    /* May be NULL. Likewise sets the id and `is_start` of call->infer.sequence. */
+    bd_status (*find_sequence)(bd_call *call, bd_error *err);
 } bd_codec;
 
 typedef bd_status bd_call_work(bd_call *call, bd_error *err);
@@ -77,6 +87,16 @@ struct bd_call {
     bool is_large;     /* its step has one of large_places */
     bd_call *prev;     /* NULL unless it waits for one */
     bd_call *next;
+
+    struct {
+        bd_call *prev, *next;        /* `prev` is NULL unless it is in the line */
+        void (*then)(bd_call *call); /* while it waits for its turn */
+    } in_line;
+    struct {
+        struct bd_sequence *sequence; /* until it ends */
+        bd_call *prev, *next;
+        char version[BD_NUMBER_SIZE]; /* that it asked for, while it is diverted */
+    } in_sequence;
 };
 
 /* Runs what has been resumed, and finishes the calls that have ended. A loop calls it before it sleeps. */
@@ -131,6 +151,18 @@ void bd_call_drop_body(bd_call *call);
 /* Begins an infer call, which first waits for a model that loads on demand. A body that `is_heavy` to decode
  * goes to another thread. */
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy);
+
+/* The rest of that, for `divert`: gives it to the version that the repository chooses. */
+void bd_call_find_model(bd_call *call, nd_string model, nd_string version);
+
+/* The line keeps the order of a connection's or a stream's calls, which other threads may finish decoding in
+ * any order. bd_call_infer joins it, unless the protocol has done so earlier. A call leaves it when it
+ * finishes, or is submitted to a servable that does not `keep_order`. Both may be repeated. */
+void bd_call_join_line(bd_call *call);
+void bd_call_leave_line(bd_call *call);
+
+/* Runs `then`, now or once the earlier calls of its connection or stream have left the line. */
+void bd_call_take_turn(bd_call *call, void (*then)(bd_call *call));
 
 /* The client has left: the call finishes with BD_CANCELLED, unless it is nearly done. */
 void bd_call_cancel(bd_call *call);

@@ -13,6 +13,26 @@ typedef struct bd_wanted_output {
     uint64_t class_count; /* if not 0, the output is replaced by that many of its best classes */
 } bd_wanted_output;
 
+enum {
+    BD_LONGEST_SEQUENCE_ID = 128 /* as in Triton */
+};
+
+/* What a request says of its sequence. All zeros names none. It may be copied. */
+typedef struct bd_sequence_tag {
+    uint64_t number;  /* the id, or 0 */
+    size_t text_size; /* of an id that is a string; more than `text` holds if that is too long */
+    char text[BD_LONGEST_SEQUENCE_ID];
+    bool is_start, is_end;
+} bd_sequence_tag;
+
+static inline void bd_sequence_tag_set_text(bd_sequence_tag *tag, nd_string id)
+{
+    tag->number = 0;
+    tag->text_size = id.size;
+    if (id.size && id.size <= sizeof tag->text)
+        memcpy(tag->text, id.bytes, id.size);
+}
+
 /* All zeros is accepted by bd_infer_release. It does not point into the bytes that it was read from,
  * unless it holds a reference to their buffer. */
 typedef struct bd_infer {
@@ -23,6 +43,7 @@ typedef struct bd_infer {
     bd_bytes id;
     uint64_t priority, timeout_ns; /* 0 if not given */
     nd_random_source random;       /* with the parameter `seed` */
+    bd_sequence_tag sequence;      /* only a stateful model reads it */
     bool is_bare;                  /* every input was given a leading 1 */
 
     bd_reservation *memory; /* grows by its inputs; the caller gives that back */

@@ -77,6 +77,7 @@ struct bd_servable {
     bd_queue *queue;               /* has its statistics and its share of max_memory; may be another's */
     const bd_model_config *config; /* as clients are shown it */
     const nd_device *device;       /* NULL for the CPU */
+    bool keeps_order;              /* its calls stay in their loop's line until it takes them out */
 };
 
 static inline const bd_servable *bd_version_infer(const bd_version *version)

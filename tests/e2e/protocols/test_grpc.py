@@ -169,9 +169,9 @@ MISTAKES = {
         Code.INVALID_ARGUMENT,
         infer_request("echo", {"x": X}, parameters={"timeout": {"int64_param": -1}}),
     ),
-    "sequences": (
-        Code.UNIMPLEMENTED,
-        infer_request("echo", {"x": X}, parameters={"sequence_id": {"int64_param": 1}}),
+    '"sequence_id"': (
+        Code.INVALID_ARGUMENT,
+        infer_request("echo", {"x": X}, parameters={"sequence_id": {"bool_param": True}}),
     ),
     "shared memory": (Code.UNIMPLEMENTED, changed(lambda r: r.inputs[0].parameters["shared_memory_region"])),
 }

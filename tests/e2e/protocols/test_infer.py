@@ -109,7 +109,7 @@ ORDINARY = {
     "no outputs listed": pair(outputs=[]),
     "escaped key": pair().replace(b'"name"', rb'"n\u0061me"'),
     "lower case type": pair().replace(b"FP32", b"fp32"),
-    "schedule": pair(parameters={"priority": 2**64 - 1, "timeout": 2**64 - 1, "sequence_id": 0}),
+    "schedule": pair(parameters={"priority": 2**64 - 1, "timeout": 2**64 - 1, "sequence_id": 7}),
 }
 
 
@@ -256,7 +256,7 @@ BAD = {
     "timeout": ("negate", pair(parameters={"timeout": -1}), None, "400: .*microseconds"),
     "priority": ("negate", pair(parameters={"priority": "high"}), None, '400: .*"priority"'),
     "reserved": ("negate", pair(parameters={"triton_x": 1}), None, "400: .*reserved"),
-    "sequence": ("negate", pair(parameters={"sequence_id": 7}), None, "501: sequences"),
+    "sequence": ("negate", pair(parameters={"sequence_id": -7}), None, '400: .*"sequence_id"'),
     "shared memory": (
         "FP32",
         one(None, [1], parameters={"shared_memory_region": "r"}),
