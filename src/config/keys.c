@@ -42,6 +42,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_SHUTDOWN_DELAY] = {SERVER("shutdown_delay", DURATION), "0"},
     [BD_KEY_SHUTDOWN_TIMEOUT] = {SERVER("shutdown_timeout", DURATION), "30s"},
     [BD_KEY_ALLOW_CONTROL] = {SERVER("allow_control", SWITCH), "false"},
+    [BD_KEY_ALLOW_SHARED_MEMORY] = {SERVER("allow_shared_memory", SWITCH), "false", .needs_restart = true},
     [BD_KEY_MODEL_CONTROL] = {SERVER("model_control", CHOICE), "all", CHOICES(controls)},
     [BD_KEY_STARTUP_MODEL] = {SERVER("startup_model", NAME), .is_repeatable = true},
     [BD_KEY_MAX_MODEL_MEMORY] = {SERVER("max_model_memory", SIZE), "auto", "auto", 1},

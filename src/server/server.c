@@ -131,7 +131,7 @@ static void take_signal(uv_signal_t *handle, int number)
 }
 
 /* Out of descriptors, new clients would wait without a word, so the limit stays below that. */
-static size_t connection_limit(const bd_config *config, bool has_tls, size_t loop_count)
+static size_t connection_limit(const bd_config *config, bool has_tls, size_t loop_count, size_t regions)
 {
     size_t asked = bd_config_number(config, BD_KEY_MAX_CONNECTIONS);
     size_t fitting = bd_memory_measure().unused / MEMORY_DIVISOR / (has_tls ? TLS_BYTES : PLAIN_BYTES);
@@ -141,7 +141,8 @@ static size_t connection_limit(const bd_config *config, bool has_tls, size_t loo
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
         files.rlim_cur = files.rlim_max;
     size_t spare = SPARE_DESCRIPTORS + (loop_count - 1) * BD_LOOP_DESCRIPTORS;
-    size_t possible = files.rlim_cur - BD_MIN(spare, files.rlim_cur * 3 / 4);
+    size_t left = files.rlim_cur - BD_MIN(regions, files.rlim_cur / 2);
+    size_t possible = left - BD_MIN(spare, left * 3 / 4);
     if (asked > possible)
         bd_log(BD_LOG_WARNING, "max_connections is lowered to %zu by the limit on open files", possible);
     return BD_MIN(wanted, possible);
@@ -176,7 +177,8 @@ static void do_nothing(BD_UNUSED uv_work_t *work)
 static void configure(void *context, const bd_config *config, const bd_access *access)
 {
     server *s = context;
-    size_t limit = connection_limit(config, access->tls != NULL, s->loop->connections.loop_count);
+    size_t limit = connection_limit(config, access->tls != NULL, s->loop->connections.loop_count,
+                                    bd_regions_limit(s->service.regions));
     bd_log(BD_LOG_DEBUG, "max_connections is %zu", limit);
     bd_loop_group_configure(s->group, config, access, limit);
     grow_descriptor_table(&s->loop->uv, limit);
@@ -219,6 +221,7 @@ static void stop_starting(BD_UNUSED int number)
 static bd_status start(server *s, const bd_config *config, bd_error *err)
 {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* a client chooses where in its shared memory an output is written */
     BD_TRY(watch_signal(s, &s->hangup, SIGHUP, err));
     BD_TRY(open_listeners(s, config, err));
     listeners_at_start = s->listeners;

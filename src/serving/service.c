@@ -41,6 +41,8 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, bd_serv
                             .scanner.lock = PTHREAD_MUTEX_INITIALIZER};
     bd_scheduler_options scheduling = {.budget = &service->budget, .after_observers = wake_callers};
     BD_TRY(start_engine(config, err));
+    if (bd_config_number(config, BD_KEY_ALLOW_SHARED_MEMORY))
+        BD_TRY(bd_regions_new(&service->regions, err));
     BD_TRY(bd_scheduler_new(&scheduling, &service->scheduler, err));
     bd_loader_options loading = {&service->publisher, service->scheduler, &service->budget,
                                  &service->demands};
@@ -99,6 +101,7 @@ void bd_service_stop(bd_service *service)
     bd_loader_free(BD_TAKE(service->loader));
     bd_publisher_release(&service->publisher);
     bd_scheduler_free(BD_TAKE(service->scheduler));
+    bd_regions_free(BD_TAKE(service->regions));
     nd_workers_stop();
     nd_allocator_share(NULL);
 }

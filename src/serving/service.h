@@ -4,6 +4,7 @@
 
 #include "serving/catalog/directory_scan.h"
 #include "serving/loader/loader.h"
+#include "serving/regions/regions.h"
 
 typedef struct bd_service {
     bd_budget budget;
@@ -11,6 +12,7 @@ typedef struct bd_service {
     bd_publisher publisher;
     bd_demands demands;
     bd_loader *loader;
+    bd_regions *regions; /* NULL unless shared memory is allowed */
     bd_directory_scanner scanner;
     atomic_bool is_stopping;
     atomic_bool has_refused_config; /* at the last reload */

@@ -4,6 +4,7 @@ server_sources += files(
   'profile.c',
   'rest_reader.c',
   'rest_parameters.c',
+  'rest_shared.c',
   'rest_writer.c',
   'tensor_json.c',
   'text/cohere.c',

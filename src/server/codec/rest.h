@@ -29,6 +29,7 @@ typedef enum bd_data_form {
     BD_DATA_JSON,
     BD_DATA_BINARY,
     BD_DATA_PYTHON, /* JSON, with the digits and spaces of Python's */
+    BD_DATA_SHARED, /* for an output that lies in shared memory: no data */
 } bd_data_form;
 
 /* The client's side: a request for every output, with one dense array for each input. */

@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "server/codec/rest.h"
+#include "server/codec/rest_shared.h"
 #include "serving/infer/tensor_binary.h"
 
 enum {
@@ -69,16 +70,8 @@ static nd_shape read_shape(bd_json *json)
     return shape;
 }
 
-/* For a parameter of an input or an output that has no meaning of its own here. */
-static void skip_tensor_parameter(bd_json *json)
-{
-    if (bd_has_prefix(json->key, "shared_memory_"))
-        bd_json_fail(json, BD_UNSUPPORTED, "shared memory is not supported; send tensors in the body");
-    bd_json_skip(json);
-}
-
 /* Whether the parameters at the cursor give a binary size. */
-static bool read_binary_size(bd_json *json, size_t *size)
+static bool read_input_parameters(bd_json *json, size_t *size, bd_shared_place *place)
 {
     static const char *const keys[] = {"binary_data_size", NULL};
     unsigned seen = 0;
@@ -87,7 +80,7 @@ static bool read_binary_size(bd_json *json, size_t *size)
         if (bd_json_key(json, keys, &seen) == 0)
             *size = read_count(json, "a number of bytes for \"binary_data_size\"");
         else
-            skip_tensor_parameter(json);
+            bd_rest_read_shared_parameter(json, place);
     }
     return seen;
 }
@@ -136,13 +129,19 @@ static void finish_input(reader *r, const entry *input, nd_array *slot)
 
     char *resume = json->at;
     size_t binary_size = 0;
-    bool is_binary =
-        input->parameters && seek(json, input->parameters) && read_binary_size(json, &binary_size);
-    if (is_binary == has_data)
+    bd_shared_place place = {0};
+    bool is_binary = input->parameters && seek(json, input->parameters) &&
+                     read_input_parameters(json, &binary_size, &place);
+    if (place.is_given && (is_binary || has_data))
+        bd_json_fail(json, BD_INVALID, "expected either \"%s\" or shared memory, but got both",
+                     has_data ? "data" : "binary_data_size");
+    else if (!place.is_given && is_binary == has_data)
         bd_json_fail(json, BD_INVALID,
                      "expected either \"data\" or the parameter \"binary_data_size\", but got %s",
                      has_data ? "both" : "neither");
-    if (slot && is_binary) {
+    if (slot && place.is_given) {
+        BD_JSON_TRY(json, bd_shared_read(r->infer, slot, &place, json->err));
+    } else if (slot && is_binary) {
         BD_JSON_TRY(json, claim_binary(r, slot, binary_size));
     } else if (slot && input->data) {
         seek(json, input->data);
@@ -194,7 +193,8 @@ static void read_input(reader *r, size_t index)
     name_entry_in_error(json, "input", &input, index);
 }
 
-static bool read_output_parameters(bd_json *json, bool is_binary, uint64_t *class_count)
+static bool read_output_parameters(bd_json *json, bool is_binary, uint64_t *class_count,
+                                   bd_shared_place *place)
 {
     enum {
         BINARY_DATA,
@@ -208,10 +208,12 @@ static bool read_output_parameters(bd_json *json, bool is_binary, uint64_t *clas
         if (key == BINARY_DATA)
             is_binary = bd_json_bool(json, "true or false for \"binary_data\"");
         else if (key != CLASSIFICATION)
-            skip_tensor_parameter(json);
+            bd_rest_read_shared_parameter(json, place);
         else
             *class_count = read_count(json, "a number of classes for \"classification\"");
     }
+    if (place->is_given && is_binary && seen & 1U << BINARY_DATA)
+        bd_json_fail(json, BD_INVALID, "expected either \"binary_data\" or shared memory, but got both");
     return is_binary;
 }
 
@@ -240,12 +242,15 @@ static void read_output(reader *r, size_t index)
 
     bool is_binary = r->wants_binary;
     uint64_t class_count = 0;
+    bd_shared_place place = {0};
     if (output.parameters) {
         char *resume = seek(json, output.parameters);
-        is_binary = read_output_parameters(json, is_binary, &class_count);
+        is_binary = read_output_parameters(json, is_binary, &class_count, &place);
         seek(json, resume);
     }
     BD_JSON_TRY(json, bd_infer_add_output(r->infer, output.name, is_binary, class_count, json->err));
+    if (place.is_given)
+        BD_JSON_TRY(json, bd_shared_redirect(r->infer, &place, json->err));
     name_entry_in_error(json, "output", &output, index);
 }
 

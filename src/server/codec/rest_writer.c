@@ -19,6 +19,8 @@ static bool write_tensor(bd_bytes *out, const char *name, const nd_array *array,
         bd_bytes_text(out, "],\"parameters\":{\"binary_data_size\":");
         bd_bytes_unsigned(out, bd_binary_size(array));
         bd_bytes_text(out, "}");
+    } else if (form == BD_DATA_SHARED) {
+        bd_bytes_text(out, "]");
     } else {
         bd_bytes_text(out, "],\"data\":");
         is_text = bd_json_write_list(out, array, form == BD_DATA_PYTHON);
@@ -47,7 +49,9 @@ bd_status bd_rest_write_reply(const bd_infer *infer, const char *model, const ch
         if (i)
             bd_bytes_text(out, ",");
         if (!write_tensor(out, name, &infer->outputs[wanted.index],
-                          wanted.is_binary ? BD_DATA_BINARY : BD_DATA_JSON))
+                          wanted.shared.region ? BD_DATA_SHARED
+                          : wanted.is_binary   ? BD_DATA_BINARY
+                                               : BD_DATA_JSON))
             return bd_fail(
                 err, BD_INVALID,
                 "output \"%s\" is not UTF-8, so JSON cannot hold it; ask for it with \"binary_data\"", name);

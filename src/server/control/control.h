@@ -8,6 +8,7 @@
 typedef struct bd_control_request {
     bd_loop *loop;
     nd_string model, version; /* empty if the call names none */
+    nd_string region;         /* likewise */
     nd_string body;           /* JSON, or empty */
     bd_bytes *reply;
     const ProtobufCMessageDescriptor *schema; /* of the reply for gRPC; NULL for JSON */

@@ -1,1 +1,1 @@
-server_sources += files('deferred.c', 'index.c', 'metadata.c', 'profiling.c', 'statistics.c')
+server_sources += files('deferred.c', 'index.c', 'metadata.c', 'profiling.c', 'regions.c', 'statistics.c')

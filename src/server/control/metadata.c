@@ -78,6 +78,8 @@ bd_status bd_get_server(const bd_control_request *request, bd_error *err)
     bd_document list = bd_document_list(&root, "extensions");
     for (size_t i = 0; i < BD_COUNT(extensions); i++)
         bd_document_text(&list, NULL, extensions[i]);
+    if (request->loop->calls.regions)
+        bd_document_text(&list, NULL, "system_shared_memory");
     bd_document_close(&list);
     return bd_document_finish(&root, err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "server/grpc/tensors.h"
+#include "serving/infer/tensor_shared.h"
 
 enum {
     LEAST_COMPRESSED = 1024
@@ -49,6 +50,7 @@ static bd_status find_sequence(bd_call *call, bd_error *err)
 static bd_status encode(bd_call *call, bd_error *err)
 {
     bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
+    BD_TRY(bd_shared_deliver(&call->infer, err));
     bd_bytes *reply = bd_grpc_exchange_begin_reply(exchange);
     bd_grpc_write_reply(&call->infer, call->version->name, call->version->number,
                         exchange->method->is_streamed, reply);

@@ -3,7 +3,8 @@
 #include <inference.pb-c.h>
 
 #include "server/codec/wire.h"
-#include "server/control/control.h"
+#include "server/control/regions.h"
+#include "server/grpc/tensors.h"
 
 /* A method that is the HTTP API's handler, writing a `response` in place of JSON. */
 typedef struct row {
@@ -75,7 +76,8 @@ static bd_status infer(bd_grpc_exchange *exchange, bd_error *err)
         bd_bytes_add(&exchange->id, request->id.data, request->id.len);
     }
     bd_call_infer(bd_grpc_exchange_await(exchange), note_model(exchange, bd_field_text(request->model_name)),
-                  bd_field_text(request->model_version), exchange->request_size > BD_GRPC_LIGHT_SIZE);
+                  bd_field_text(request->model_version),
+                  exchange->request_size > BD_GRPC_LIGHT_SIZE || bd_grpc_shares_much(request));
     return BD_OK;
 }
 
@@ -119,6 +121,43 @@ static bd_status unload(bd_grpc_exchange *exchange, bd_error *err)
     return BD_OK;
 }
 
+static bd_status act_on_named(bd_grpc_exchange *exchange, bd_region_action action)
+{
+    bd_region_info info = {bd_field_text(((const Inference__RegionName *)exchange->request.root)->name)};
+    bd_grpc_exchange_begin_reply(exchange);
+    bd_call_regions(bd_grpc_exchange_await(exchange), action, &info, &inference__region_status__descriptor);
+    return BD_OK;
+}
+
+static bd_status list_regions(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+{
+    return act_on_named(exchange, BD_REGIONS_LIST);
+}
+
+static bd_status unregister_regions(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+{
+    return act_on_named(exchange, BD_REGIONS_UNREGISTER);
+}
+
+static bd_status register_region(bd_grpc_exchange *exchange, BD_UNUSED bd_error *err)
+{
+    const Inference__Region *given = (const Inference__Region *)exchange->request.root;
+    bd_region_info info = {bd_field_text(given->name), bd_field_text(given->key), given->offset,
+                           given->byte_size};
+    bd_call_regions(bd_grpc_exchange_await(exchange), BD_REGIONS_REGISTER, &info, NULL);
+    return BD_OK;
+}
+
+static bd_status unregister_cuda_regions(bd_grpc_exchange *exchange, bd_error *err)
+{
+    return bd_cuda_regions_unregister(bd_loop_of(&exchange->call), err);
+}
+
+static bd_status refuse_cuda_regions(BD_UNUSED bd_grpc_exchange *exchange, bd_error *err)
+{
+    return bd_cuda_regions_refuse(err);
+}
+
 #define PATH(name) "/inference.GRPCInferenceService/" name
 #define MESSAGE(name) (&inference__##name##__descriptor)
 
@@ -135,6 +174,12 @@ static const row rows[] = {
     {{PATH("RepositoryIndex"), MESSAGE(index_request), list_models}},
     {{PATH("RepositoryModelLoad"), MESSAGE(control_request), load}},
     {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},
+    {{PATH("SystemSharedMemoryStatus"), MESSAGE(region_name), list_regions}},
+    {{PATH("SystemSharedMemoryRegister"), MESSAGE(region), register_region}},
+    {{PATH("SystemSharedMemoryUnregister"), MESSAGE(region_name), unregister_regions}},
+    {{PATH("CudaSharedMemoryStatus"), MESSAGE(empty), refuse_cuda_regions}},
+    {{PATH("CudaSharedMemoryRegister"), MESSAGE(empty), refuse_cuda_regions}},
+    {{PATH("CudaSharedMemoryUnregister"), MESSAGE(empty), unregister_cuda_regions}},
     {{"/grpc.health.v1.Health/Check", MESSAGE(health_request), check_health}},
 };
 

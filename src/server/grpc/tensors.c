@@ -6,6 +6,7 @@
 #include "server/codec/wire.h"
 #include "server/grpc/message.h"
 #include "serving/infer/tensor_binary.h"
+#include "serving/infer/tensor_shared.h"
 
 /* The fields that are written by number, because their content is not in a struct. */
 enum {
@@ -93,13 +94,55 @@ uint64_t bd_grpc_find_timeout(const Inference__InferRequest *request)
     return 0;
 }
 
-static bd_status refuse_shared_memory(Inference__Parameter *const *parameters, size_t count, bd_error *err)
+static bd_status read_place(Inference__Parameter *const *parameters, size_t count, bd_shared_place *place,
+                            bd_error *err)
 {
-    for (size_t i = 0; i < count; i++)
-        if (bd_has_prefix(bd_field_text(parameters[i]->key), "shared_memory_"))
-            return bd_fail(err, BD_UNSUPPORTED,
-                           "shared memory is not supported; send tensors in the message");
+    *place = (bd_shared_place){0};
+    for (size_t i = 0; i < count; i++) {
+        nd_string key = bd_field_text(parameters[i]->key);
+        const Inference__Value *value = parameters[i]->value;
+        if (!bd_has_prefix(key, BD_SHARED_PREFIX))
+            continue;
+        place->is_given = true;
+        if (bd_string_is(key, BD_SHARED_OFFSET)) {
+            BD_TRY(read_count(parameters[i], &place->offset, err));
+        } else if (bd_string_is(key, BD_SHARED_SIZE)) {
+            BD_TRY(read_count(parameters[i], &place->size, err));
+            place->has_size = true;
+        } else if (!bd_string_is(key, BD_SHARED_REGION)) {
+            return bd_shared_refuse_key(key, err);
+        } else if (value && value->kind_case == INFERENCE__VALUE__KIND_TEXT) {
+            place->region = bd_field_text(value->text);
+        } else {
+            return bd_fail(err, BD_INVALID, "expected a string for \"" BD_SHARED_REGION "\"");
+        }
+    }
     return BD_OK;
+}
+
+/* What is wrong with the parameters is reported when the tensor is read. */
+static bd_shared_place peek_place(Inference__Parameter *const *parameters, size_t count)
+{
+    bd_shared_place place;
+    bd_error ignored;
+    read_place(parameters, count, &place, &ignored);
+    return place;
+}
+
+static uint64_t shared_size(Inference__Parameter *const *parameters, size_t count)
+{
+    uint64_t size = peek_place(parameters, count).size;
+    return BD_MIN(size, UINT32_MAX); /* so that a sum cannot overflow */
+}
+
+bool bd_grpc_shares_much(const Inference__InferRequest *request)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < request->n_inputs; i++)
+        total += shared_size(request->inputs[i]->parameters, request->inputs[i]->n_parameters);
+    for (size_t i = 0; i < request->n_outputs; i++)
+        total += shared_size(request->outputs[i]->parameters, request->outputs[i]->n_parameters);
+    return total > BD_SHARED_LIGHT_SIZE;
 }
 
 typedef struct typed_list {
@@ -184,8 +227,8 @@ static bd_status read_typed(bd_infer *infer, nd_array *slot, const Inference__Co
     return BD_OK;
 }
 
-/* `raw` is NULL if the request has typed contents. */
-static bd_status read_input(bd_infer *infer, const Inference__Tensor *input, const ProtobufCBinaryData *raw,
+/* *raw is NULL if the request has typed contents. It moves on, unless the input lies in shared memory. */
+static bd_status read_input(bd_infer *infer, const Inference__Tensor *input, const ProtobufCBinaryData **raw,
                             bd_error *err)
 {
     static const Inference__Contents none = INFERENCE__CONTENTS__INIT;
@@ -202,38 +245,50 @@ static bd_status read_input(bd_infer *infer, const Inference__Tensor *input, con
     nd_array *slot;
     BD_TRY(bd_infer_add_input(infer, bd_field_text(input->name), bd_field_text(input->datatype), &shape,
                               &slot, err));
-    if (!raw)
+    bd_shared_place place;
+    BD_TRY(read_place(input->parameters, input->n_parameters, &place, err));
+    if (place.is_given && count_values(contents))
+        return bd_fail(err, BD_INVALID, "expected either contents or shared memory, but got both");
+    if (place.is_given)
+        return bd_shared_read(infer, slot, &place, err);
+    if (!*raw)
         return read_typed(infer, slot, contents, err);
     if (count_values(contents))
         return bd_fail(err, BD_INVALID, "expected either contents or raw_input_contents, but got both");
-    return bd_binary_read(infer, slot, bd_field_text(*raw), bd_message_owner(raw->data, raw->len), err);
+    const ProtobufCBinaryData *own = (*raw)++;
+    return bd_binary_read(infer, slot, bd_field_text(*own), bd_message_owner(own->data, own->len), err);
 }
 
 static bd_status read_output(bd_infer *infer, const Inference__WantedOutput *output, bd_error *err)
 {
     uint64_t classes = 0;
-    BD_TRY(refuse_shared_memory(output->parameters, output->n_parameters, err));
+    bd_shared_place place;
+    BD_TRY(read_place(output->parameters, output->n_parameters, &place, err));
     for (size_t i = 0; i < output->n_parameters; i++)
         if (bd_string_is(bd_field_text(output->parameters[i]->key), "classification"))
             BD_TRY(read_count(output->parameters[i], &classes, err));
-    return bd_infer_add_output(infer, bd_field_text(output->name), true, classes, err);
+    BD_TRY(bd_infer_add_output(infer, bd_field_text(output->name), true, classes, err));
+    return place.is_given ? bd_shared_redirect(infer, &place, err) : BD_OK;
 }
 
 bd_status bd_grpc_read_request(bd_infer *infer, const Inference__InferRequest *request, bd_error *err)
 {
-    size_t raw_count = request->n_raw_input_contents;
+    size_t raw_count = request->n_raw_input_contents, unshared = 0;
     BD_TRY(bd_infer_set_id(infer, bd_field_text(request->id), err));
     for (size_t i = 0; i < request->n_parameters; i++)
         BD_TRY(read_request_parameter(infer, request->parameters[i], err));
     for (size_t i = 0; i < request->n_inputs; i++)
-        BD_TRY(refuse_shared_memory(request->inputs[i]->parameters, request->inputs[i]->n_parameters, err));
-    if (raw_count && raw_count != request->n_inputs)
-        return bd_fail(err, BD_INVALID, "expected %zu raw_input_contents, one for each input, but got %zu",
-                       request->n_inputs, raw_count);
+        unshared += !peek_place(request->inputs[i]->parameters, request->inputs[i]->n_parameters).is_given;
+    if (unshared < request->n_inputs)
+        BD_TRY(bd_regions_check_allowed(infer->regions.all, err));
+    if (raw_count && raw_count != unshared)
+        return bd_fail(err, BD_INVALID, "expected %zu raw_input_contents, one for each input%s, but got %zu",
+                       unshared, unshared < request->n_inputs ? " outside shared memory" : "", raw_count);
 
+    const ProtobufCBinaryData *raw = raw_count ? request->raw_input_contents : NULL;
     for (size_t i = 0; i < request->n_inputs; i++) {
         const Inference__Tensor *input = request->inputs[i];
-        if (read_input(infer, input, raw_count ? &request->raw_input_contents[i] : NULL, err) != BD_OK)
+        if (read_input(infer, input, &raw, err) != BD_OK)
             return bd_error_prefix(err, "input \"%s\"", bd_quote(bd_field_text(input->name)).text);
     }
     for (size_t i = 0; i < request->n_outputs; i++) {
@@ -262,7 +317,7 @@ static void write_head(nd_string id, const char *model, const char *version, boo
     bd_wire_message(out, &head.base);
 }
 
-static void write_output(const char *name, const nd_array *array, bd_bytes *out)
+static void write_output(const char *name, const nd_array *array, bool is_shared, bd_bytes *out)
 {
     Inference__Tensor tensor = INFERENCE__TENSOR__INIT, *outputs = &tensor;
     tensor.name = bd_text_field(bd_string(name));
@@ -275,7 +330,8 @@ static void write_output(const char *name, const nd_array *array, bd_bytes *out)
     bd_wire_message(out, &piece.base);
 
     size_t opened = bd_wire_open(out, RAW_OUTPUT_CONTENTS);
-    bd_binary_write(out, array);
+    if (!is_shared)
+        bd_binary_write(out, array);
     bd_wire_close(out, opened);
 }
 
@@ -286,7 +342,8 @@ void bd_grpc_write_reply(const bd_infer *infer, const char *model, const char *v
     write_head(bd_view(&infer->id), model, version, is_streamed, out);
     for (size_t i = 0; i < infer->wanted_count; i++) {
         size_t index = infer->wanted[i].index;
-        write_output(infer->signature->outputs[index].name, &infer->outputs[index], out);
+        write_output(infer->signature->outputs[index].name, &infer->outputs[index],
+                     infer->wanted[i].shared.region, out);
     }
     if (is_streamed)
         bd_wire_close(out, opened);

@@ -22,3 +22,5 @@ uint64_t bd_grpc_find_timeout(const Inference__InferRequest *request);
 /* *tag starts as all zeros. */
 BD_MUST_USE bd_status bd_grpc_find_sequence(const Inference__InferRequest *request, bd_sequence_tag *tag,
                                             bd_error *err);
+/* Whether it asks for more copying to and from shared memory than a loop should do. */
+bool bd_grpc_shares_much(const Inference__InferRequest *request);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "serving/format/json_writer.h"
+#include "serving/infer/tensor_shared.h"
 
 enum {
     LONG_TEXT = 4096
@@ -67,6 +68,7 @@ static bool is_worth_compressing(const bd_exchange *exchange)
 bd_status bd_exchange_encode(bd_call *call, bd_error *err)
 {
     bd_exchange *exchange = (bd_exchange *)call;
+    BD_TRY(bd_shared_deliver(&call->infer, err));
     BD_TRY(bd_rest_write_reply(&call->infer, call->version->name, call->version->number, &call->reply,
                                &exchange->json_size, err));
     if (!exchange->accepted || !is_worth_compressing(exchange))

@@ -2,7 +2,8 @@
 
 #include <ctype.h>
 
-const char BD_PATH_MODEL[] = "{model}", BD_PATH_PREFIX[] = "{prefix}", BD_PATH_REST[] = "{rest}";
+const char BD_PATH_MODEL[] = "{model}", BD_PATH_PREFIX[] = "{prefix}", BD_PATH_REGION[] = "{region}",
+           BD_PATH_REST[] = "{rest}";
 
 /* In place. A stray '%' stands for itself. */
 static nd_string percent_decode(char *text, size_t size)
@@ -72,7 +73,7 @@ static const nd_string *take_name(bd_path *path, const nd_string *segment, const
 
 bool bd_path_matches(bd_path *path, const char *const *pattern)
 {
-    path->model = path->version = (nd_string){0};
+    path->model = path->version = path->region = (nd_string){0};
     const nd_string *segment = path->segments, *end = segment + path->count;
     for (; *pattern && *pattern != BD_PATH_REST; pattern++) {
         if (*pattern == BD_PATH_PREFIX) {
@@ -84,6 +85,8 @@ bool bd_path_matches(bd_path *path, const char *const *pattern)
                 path->version = segment[1];
                 segment += 2;
             }
+        } else if (*pattern == BD_PATH_REGION && segment < end) {
+            path->region = *segment++;
         } else if (segment == end || !bd_string_is(*segment++, *pattern)) {
             return false;
         }

@@ -11,6 +11,7 @@ enum {
 /* A pattern is a NULL-ended list of words and of these. */
 extern const char BD_PATH_MODEL[];  /* a name, with or without /versions/N */
 extern const char BD_PATH_PREFIX[]; /* /models and a name, or nothing */
+extern const char BD_PATH_REGION[]; /* any one segment */
 extern const char BD_PATH_REST[];   /* anything */
 
 typedef struct bd_path {
@@ -20,7 +21,7 @@ typedef struct bd_path {
     bool prefers_hub_ids;            /* for a second try */
 
     /* Of the last match. Empty if it has none. */
-    nd_string model, version;
+    nd_string model, version, region;
     char hub_id[256];
 } bd_path;
 

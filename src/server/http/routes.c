@@ -1,7 +1,9 @@
 #include "server/http/routes.h"
 
 #include "server/codec/document.h"
+#include "server/codec/rest_shared.h"
 #include "server/codec/text/apis.h"
+#include "server/control/regions.h"
 #include "server/http/path.h"
 #include "server/metrics/metrics.h"
 
@@ -14,6 +16,8 @@ enum {
 typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
 
 static call_starter start_infer, start_index, start_load, start_unload;
+static call_starter list_regions, register_region, unregister_regions;
+static bd_control_handler unregister_cuda_regions;
 
 typedef struct route {
     const char *method; /* NULL for any */
@@ -29,6 +33,7 @@ typedef struct route {
 
 #define MODEL BD_PATH_MODEL
 #define PREFIX BD_PATH_PREFIX
+#define REGION BD_PATH_REGION
 #define REST BD_PATH_REST
 
 /* The first that matches wins. */
@@ -76,8 +81,15 @@ static const route routes[] = {
     {"GET", {PREFIX, "health"}, bd_get_tei_health},
     {"GET", {PREFIX}, bd_get_tei_health},
 
-    {NULL, {"v2", "systemsharedmemory", REST}, NULL, "shared memory"},
-    {NULL, {"v2", "cudasharedmemory", REST}, NULL, "shared memory"},
+    {"GET", {"v2", "systemsharedmemory", "status"}, .start = list_regions},
+    {"GET", {"v2", "systemsharedmemory", "region", REGION, "status"}, .start = list_regions},
+    {"POST", {"v2", "systemsharedmemory", "region", REGION, "register"}, .start = register_region},
+    {"POST", {"v2", "systemsharedmemory", "region", REGION, "unregister"}, .start = unregister_regions},
+    {"POST", {"v2", "systemsharedmemory", "unregister"}, .start = unregister_regions},
+    {"POST", {"v2", "cudasharedmemory", "unregister"}, unregister_cuda_regions},
+    {"POST", {"v2", "cudasharedmemory", "region", REGION, "unregister"}, unregister_cuda_regions},
+
+    {NULL, {"v2", "cudasharedmemory", REST}, NULL, "CUDA shared memory"},
     {NULL, {"v2", "trace", REST}, NULL, "tracing"},
     {NULL, {"v2", "models", MODEL, "trace", REST}, NULL, "tracing"},
     {NULL, {"v2", "logging"}, NULL, "changing the log by request"},
@@ -116,8 +128,37 @@ static bd_status start_infer(bd_exchange *exchange, const bd_control_request *re
     bd_call *call = &exchange->call;
     size_t json_size = BD_MIN(exchange->json_size, call->body.size);
     bd_call_infer(call, request->model, request->version,
-                  json_size > LIGHT_JSON || call->body.size > LIGHT_BODY || exchange->encoding);
+                  json_size > LIGHT_JSON || call->body.size > LIGHT_BODY || exchange->encoding ||
+                      (call->calls->regions && bd_rest_shares_much((nd_string){call->body.data, json_size})));
     return BD_OK;
+}
+
+static bd_status list_regions(bd_exchange *exchange, const bd_control_request *request,
+                              BD_UNUSED bd_error *err)
+{
+    bd_call_regions(&exchange->call, BD_REGIONS_LIST, &(bd_region_info){request->region}, NULL);
+    return BD_OK;
+}
+
+static bd_status register_region(bd_exchange *exchange, const bd_control_request *request, bd_error *err)
+{
+    bd_region_info info = {request->region};
+    BD_TRY(bd_regions_check_allowed(exchange->call.calls->regions, err));
+    BD_TRY(bd_rest_read_region(request->body, &info, err));
+    bd_call_regions(&exchange->call, BD_REGIONS_REGISTER, &info, NULL);
+    return BD_OK;
+}
+
+static bd_status unregister_regions(bd_exchange *exchange, const bd_control_request *request,
+                                    BD_UNUSED bd_error *err)
+{
+    bd_call_regions(&exchange->call, BD_REGIONS_UNREGISTER, &(bd_region_info){request->region}, NULL);
+    return BD_OK;
+}
+
+static bd_status unregister_cuda_regions(const bd_control_request *request, bd_error *err)
+{
+    return bd_cuda_regions_unregister(request->loop, err);
 }
 
 static bd_status start_index(bd_exchange *exchange, const bd_control_request *request, bd_error *err)
@@ -300,6 +341,7 @@ void bd_route(bd_exchange *exchange, const bd_http_head *head)
            &(bd_control_request){.loop = bd_loop_of(call),
                                  .model = given.model,
                                  .version = given.version,
+                                 .region = given.region,
                                  .body = {call->body.data, call->body.size},
                                  .reply = &call->reply,
                                  .is_keyless = exchange->is_keyless,

@@ -41,8 +41,10 @@ void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *
     BD_AUTO(bd_config) old = loop->calls.config;
     BD_AUTO(bd_access) old_access = loop->access;
     loop->access = bd_access_ref(access);
-    if (!old)
+    if (!old) {
         bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);
+        loop->calls.regions = loop->service->regions;
+    }
     loop->calls.config = bd_config_ref(config);
     loop->calls.max_request_size = bd_config_number(config, BD_KEY_MAX_REQUEST_SIZE);
     loop->connections.options = (bd_connection_options){

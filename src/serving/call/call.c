@@ -159,6 +159,7 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
 bd_status bd_call_decode(bd_call *call, bd_error *err)
 {
     BD_TRY(bd_infer_init(&call->infer, call->servable->signature, &call->memory, err));
+    call->infer.regions = bd_call_region_scope(call);
     bd_status status = call->codec->decode(call, err);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
     return status;

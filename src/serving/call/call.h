@@ -18,6 +18,7 @@ typedef struct bd_calls {
     uv_async_t *wake; /* has the loop call bd_calls_settle */
     bd_budget *budget;
     bd_demands *demands;
+    bd_regions *regions; /* NULL unless shared memory is allowed */
     bd_config *config;
     bd_repository *repository;
     atomic_size_t max_request_size; /* for other threads, which may not read `config` */
@@ -141,6 +142,11 @@ static inline size_t bd_call_body_room(const bd_call *call)
 
 /* Makes room for a part of the request that the protocol keeps. Never fails for a small one. */
 BD_MUST_USE bd_status bd_call_keep(bd_call *call, size_t bytes, bd_error *err);
+
+static inline bd_region_scope bd_call_region_scope(const bd_call *call)
+{
+    return (bd_region_scope){call->calls->regions, call->request.sender.key};
+}
 
 /* Has the call hold only its reply, for as long as the client leaves that unread. */
 void bd_call_hold_reply(bd_call *call);

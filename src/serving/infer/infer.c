@@ -29,6 +29,8 @@ void bd_infer_release(bd_infer *infer)
     for (size_t i = 0; infer->table && i < infer->signature->input_count + infer->signature->output_count;
          i++)
         nd_buffer_release(infer->inputs[i].buffer);
+    for (size_t i = 0; infer->table && i < infer->wanted_count; i++)
+        bd_region_unref(infer->wanted[i].shared.region);
     nd_buffer_release(BD_TAKE(infer->table));
     bd_bytes_release(&infer->id);
 }
@@ -119,7 +121,7 @@ size_t bd_infer_guess_reply(const bd_infer *infer, size_t output_bytes)
 {
     bool has_text = false;
     for (size_t i = 0; i < infer->wanted_count; i++) {
-        if (infer->wanted[i].class_count)
+        if (infer->wanted[i].class_count || infer->wanted[i].shared.region)
             return 0;
         has_text |= !infer->wanted[i].is_binary;
     }

@@ -6,11 +6,16 @@
 #include "core/array/context.h"
 #include "model/graph/signature.h"
 #include "serving/format/bytes.h"
+#include "serving/regions/regions.h"
 
 typedef struct bd_wanted_output {
     size_t index; /* in the signature */
     bool is_binary;
     uint64_t class_count; /* if not 0, the output is replaced by that many of its best classes */
+    struct {
+        bd_region *region; /* a reference; NULL if the output goes in the reply */
+        uint64_t offset, size;
+    } shared;
 } bd_wanted_output;
 
 enum {
@@ -46,7 +51,8 @@ typedef struct bd_infer {
     bd_sequence_tag sequence;      /* only a stateful model reads it */
     bool is_bare;                  /* every input was given a leading 1 */
 
-    bd_reservation *memory; /* grows by its inputs; the caller gives that back */
+    bd_reservation *memory;  /* grows by its inputs; the caller gives that back */
+    bd_region_scope regions; /* that its tensors may lie in */
     nd_buffer *table;
 } bd_infer;
 
