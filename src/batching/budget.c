@@ -254,6 +254,13 @@ void bd_reservation_shrink(bd_reservation *reservation, size_t less)
     resize(reservation, reservation->bytes - less);
 }
 
+void bd_reservation_keep_outputs(bd_reservation *reservation, size_t bytes)
+{
+    BD_LOCK(&reservation->budget->lock);
+    resize(reservation, reservation->bytes - reservation->reply_bytes + bytes);
+    reservation->reply_bytes = 0;
+}
+
 void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes)
 {
     BD_LOCK(&reservation->budget->lock);

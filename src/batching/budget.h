@@ -67,6 +67,9 @@ void bd_reservation_set(bd_reservation *reservation, size_t bytes);
 void bd_reservation_charge(bd_reservation *reservation, size_t more);
 void bd_reservation_shrink(bd_reservation *reservation, size_t less);
 
+/* For a request whose outputs are kept in place of a reply: they take over from its reply_bytes. */
+void bd_reservation_keep_outputs(bd_reservation *reservation, size_t bytes);
+
 /* Sets it to `bytes`, which from now on count for its connection only: a reply that a client leaves unread
  * is not the model's doing. */
 void bd_reservation_leave_model(bd_reservation *reservation, size_t bytes);

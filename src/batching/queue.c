@@ -61,8 +61,9 @@ static bd_queue_entry entry_for(const bd_queue *queue, const bd_request *request
 static bd_status check_room(const bd_request *request, bd_error *err)
 {
     bd_status status = bd_budget_check_run(request->memory, request->peak_bytes, err);
-    /* A fan-out that has begun to run is not thrown away for what has arrived since. */
-    return status == BD_OVERLOADED && request->fanout && request->fanout->made > 1 ? BD_OK : status;
+    /* Work that has begun to run is not thrown away for what has arrived since. */
+    bool has_begun = request->is_continuation || (request->fanout && request->fanout->made > 1);
+    return status == BD_OVERLOADED && has_begun ? BD_OK : status;
 }
 
 static void start_waiting(bd_queue *queue, bd_request *request)

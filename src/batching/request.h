@@ -58,6 +58,8 @@ struct bd_request {
     size_t reply_bytes;   /* a guess at what write_reply will hold */
     bool is_complete;     /* false if the data may make it take more than those say */
 
+    bool is_continuation; /* of work that has begun, so it waits for memory where another is refused */
+
     /* What its caller holds for it, the inputs included. The members of a fan-out share one. */
     bd_reservation *memory;
 

@@ -82,7 +82,7 @@ static bd_status fetch(const char *address, bd_error *err)
     return bd_hf_copy_accept(&copy, &pulled, err);
 }
 
-bd_status bd_cli_load(const char *path, nd_precision precision, bd_version **out, bd_error *err)
+bd_status bd_cli_load_any(const char *path, nd_precision precision, bd_version **out, bd_error *err)
 {
     if (bd_hf_is_address(path))
         BD_TRY(fetch(path, err));
@@ -92,13 +92,19 @@ bd_status bd_cli_load(const char *path, nd_precision precision, bd_version **out
         return bd_fail(err, BD_INVALID, "%s: expected one model, but it holds %zu", path, catalog.count);
     BD_AUTO_MANIFEST manifest = {0};
     BD_TRY(bd_manifest_read(&manifest, catalog.sources, NULL, err));
-    BD_AUTO(bd_version) version = NULL;
     /* Any other precision is loaded beside the default, which has given the warnings. */
     bd_load_options options = {&manifest, manifest.versions.items, .precision = precision,
                                .warns = precision == ND_PRECISION_FP32};
-    BD_TRY(bd_version_load(&options, &version, err));
+    return bd_version_load(&options, out, err);
+}
+
+bd_status bd_cli_load(const char *path, nd_precision precision, bd_version **out, bd_error *err)
+{
+    BD_AUTO(bd_version) version = NULL;
+    BD_TRY(bd_cli_load_any(path, precision, &version, err));
     if (!bd_version_model(version))
-        return bd_fail(err, BD_UNSUPPORTED, "%s: this command takes only a plain model", path);
+        return bd_fail(err, BD_UNSUPPORTED,
+                       "%s: this command takes only a plain model; serve it, and send requests", path);
     *out = BD_TAKE(version);
     return BD_OK;
 }

@@ -54,6 +54,10 @@ int bd_cli_exit(bd_status status, const bd_error *err);
  */
 BD_MUST_USE bd_status bd_cli_load(const char *path, nd_precision precision, bd_version **out, bd_error *err);
 
+/* The same for a model of any kind. An ensemble comes without its members. */
+BD_MUST_USE bd_status bd_cli_load_any(const char *path, nd_precision precision, bd_version **out,
+                                      bd_error *err);
+
 /* Appends a file, or standard input for "-". The second puts its name before an error, and returns the
  * status. */
 BD_MUST_USE bd_status bd_cli_read_file(const char *path, bd_bytes *out, bd_error *err);

@@ -4,7 +4,9 @@
 #include "base/text.h"
 #include "cli/cli.h"
 #include "server/codec/rest.h"
+#include "serving/ensemble/ensemble.h"
 #include "serving/format/json_writer.h"
+#include "serving/infer/sample.h"
 #include "serving/served_model/warmup.h"
 
 enum {
@@ -106,12 +108,47 @@ static bd_status print_plan(bd_model *model, const bd_infer *sample, bd_error *e
     return BD_OK;
 }
 
+static void print_links(const bd_pipeline *pipeline, const char *verb, const bd_link *links, size_t count)
+{
+    for (const bd_link *link = links; link < links + count; link++) {
+        printf("       %-6s ", verb);
+        print_text(pipeline->tensors[link->tensor].name, 0);
+        printf(" as ");
+        print_text(link->port, 0);
+        putchar('\n');
+    }
+}
+
+static void print_pipeline(const bd_pipeline *pipeline)
+{
+    printf("\nSteps of the ensemble, each after those that it waits for:\n");
+    for (size_t i = 0; i < pipeline->step_count; i++) {
+        const bd_pipeline_step *step = &pipeline->steps[pipeline->order[i]];
+        printf("%4zu. ", pipeline->order[i] + 1);
+        print_text(step->config->model_name, 0);
+        if (step->config->model_version > 0)
+            printf(", version %s", step->version);
+        putchar('\n');
+        print_links(pipeline, "reads", step->inputs, step->input_count);
+        print_links(pipeline, "writes", step->outputs, step->output_count);
+    }
+    printf("'batchd check REPOSITORY' tells whether those models fit.\n");
+}
+
+static bd_status make_sample(const bd_version *version, bd_infer *sample, bd_error *err)
+{
+    if (bd_version_model(version))
+        return bd_served_model_sample(bd_version_model(version), BD_SAMPLE_EXTENT, sample, err);
+    BD_TRY(bd_infer_init(sample, bd_version_infer(version)->signature, NULL, err));
+    return bd_sample_fill(sample, BD_SAMPLE_EXTENT, err);
+}
+
 static bd_status inspect(const char *path, bool only_request, bd_error *err)
 {
     BD_AUTO(bd_version) version = NULL;
-    BD_TRY(bd_cli_load(path, ND_PRECISION_FP32, &version, err));
+    BD_TRY(bd_cli_load_any(path, ND_PRECISION_FP32, &version, err));
     const bd_served_model *served = bd_version_model(version);
-    const bd_signature *signature = &served->contract.signature;
+    const bd_signature *signature = bd_version_infer(version)->signature;
     if (!only_request) {
         printf("Model ");
         print_text(version->name, 0);
@@ -126,13 +163,16 @@ static bd_status inspect(const char *path, bool only_request, bd_error *err)
     BD_AUTO_INFER sample = {0};
     BD_AUTO_BYTES request = {0};
     size_t json_size;
-    BD_TRY(bd_served_model_sample(served, BD_SAMPLE_EXTENT, &sample, err));
+    BD_TRY(make_sample(version, &sample, err));
     BD_TRY(bd_rest_write_request(signature, sample.inputs, BD_DATA_JSON, &request, &json_size, err));
-    if (!only_request) {
+    if (!only_request && served) {
         BD_TRY(bd_served_model_admit(served, &sample, err));
         BD_TRY(print_plan(served->model, &sample, err));
-        printf("\nA request to try:\n");
     }
+    if (!only_request && bd_version_ensemble(version))
+        print_pipeline(&bd_version_ensemble(version)->pipeline);
+    if (!only_request)
+        printf("\nA request to try:\n");
     if (only_request || request.size <= LONGEST_SHOWN_REQUEST)
         fwrite(request.data, 1, request.size, stdout);
     else

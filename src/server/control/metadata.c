@@ -114,7 +114,7 @@ bd_status bd_get_model(const bd_control_request *request, bd_error *err)
 
     bd_document root = begin_reply(request);
     bd_document_text(&root, "name", version->name);
-    bd_document_text(&root, "platform", BD_PLATFORM);
+    bd_document_text(&root, "platform", bd_version_infer(version)->config->platform);
     bd_document numbers = bd_document_list(&root, "versions");
     for (size_t i = all->count; i-- > 0;)
         if (!request->version.size || all->items[i] == version)

@@ -116,8 +116,12 @@ static bd_status unload(bd_grpc_exchange *exchange, bd_error *err)
     bd_loop *loop = bd_loop_of(&exchange->call);
     nd_string model = note_model(exchange, bd_field_text(request->model_name));
     BD_TRY(bd_loop_check_control(loop, err));
+    bool with_members = false;
+    for (size_t i = 0; i < request->n_parameters; i++)
+        if (bd_string_is(bd_field_text(request->parameters[i]->key), "unload_dependents"))
+            with_members = request->parameters[i]->value && request->parameters[i]->value->flag;
     bd_loader_unload(loop->service->loader, bd_grpc_exchange_await(exchange),
-                     bd_repository_name(loop->calls.repository, model));
+                     bd_repository_name(loop->calls.repository, model), with_members);
     return BD_OK;
 }
 

@@ -209,12 +209,17 @@ static bd_status start_load(bd_exchange *exchange, const bd_control_request *req
     return BD_OK;
 }
 
-/* Its one parameter is about ensembles, which are never loaded. */
-static bd_status start_unload(bd_exchange *exchange, const bd_control_request *request,
-                              BD_UNUSED bd_error *err)
+static bd_status start_unload(bd_exchange *exchange, const bd_control_request *request, bd_error *err)
 {
+    BD_AUTO(cJSON) message = NULL;
+    BD_TRY(bd_document_read(request->body, &message, err));
+    const cJSON *with_members = cJSON_GetObjectItemCaseSensitive(
+        cJSON_GetObjectItemCaseSensitive(message, "parameters"), "unload_dependents");
+    if (with_members && !cJSON_IsBool(with_members))
+        return bd_fail(err, BD_INVALID, "expected true or false for \"unload_dependents\"");
     bd_loader_unload(request->loop->service->loader, &exchange->call,
-                     bd_repository_name(request->loop->calls.repository, request->model));
+                     bd_repository_name(request->loop->calls.repository, request->model),
+                     cJSON_IsTrue(with_members));
     return BD_OK;
 }
 

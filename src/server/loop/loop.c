@@ -51,13 +51,15 @@ void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *
         connection_limit, bd_config_milliseconds(config, BD_KEY_CLIENT_TIMEOUT), access};
 }
 
-/* A flush may let pipelined requests in, and those may be answered at once. */
+/* A flush may let pipelined requests in, and those may be answered at once, as may an ensemble's next steps.
+ */
 void bd_loop_settle(bd_loop *loop)
 {
+    bool has_more;
     do {
         bd_scheduler_flush(loop->service->scheduler);
-        bd_calls_settle(&loop->calls);
-    } while (bd_connections_flush(&loop->connections));
+        has_more = bd_calls_settle(&loop->calls);
+    } while (bd_connections_flush(&loop->connections) || has_more);
 }
 
 bool bd_loop_end_turn(bd_loop *loop, bool ends_delays)

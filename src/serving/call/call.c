@@ -55,6 +55,16 @@ void bd_call_init(bd_call *call, bd_calls *calls, const bd_codec *codec, bd_acco
     bd_reservation_join(&call->memory, connection);
 }
 
+void bd_call_init_step(bd_call *call, bd_call *parent, const bd_codec *codec)
+{
+    call->calls = parent->calls;
+    call->codec = codec;
+    call->parent = parent;
+    call->memory.budget = parent->memory.budget;
+    call->memory.sequence = call; /* it waits in no other call's line */
+    call->request.sender = parent->request.sender;
+}
+
 void bd_call_expect_model(bd_call *call, nd_string model, nd_string version)
 {
     bd_version *found;
@@ -121,8 +131,9 @@ void bd_call_submit(bd_call *call, bd_task task)
     call->servable = call->version->servables[task];
     if (!call->servable->keeps_order)
         bd_call_leave_line(call);
-    bd_reservation_join(&call->memory, bd_queue_account(call->servable->queue));
-    if (task == BD_TASK_INFER &&
+    if (!call->parent)
+        bd_reservation_join(&call->memory, bd_queue_account(call->servable->queue));
+    if (task == BD_TASK_INFER && !call->parent &&
         bd_reservation_grow(&call->memory, CALL_BYTES, &call->request.error) != BD_OK)
         bd_call_refuse(call);
     else
@@ -167,7 +178,8 @@ bd_status bd_call_decode(bd_call *call, bd_error *err)
 
 void bd_call_hold_inputs(bd_call *call)
 {
-    bd_reservation_set(&call->memory, CALL_BYTES + call->kept_bytes + bd_infer_footprint(&call->infer));
+    if (!call->parent) /* a step's are its ensemble's */
+        bd_reservation_set(&call->memory, CALL_BYTES + call->kept_bytes + bd_infer_footprint(&call->infer));
 }
 
 static void run_step(uv_work_t *work)
@@ -238,7 +250,8 @@ void bd_call_end(bd_call *call)
 {
     bd_bytes_release(&call->body);
     bd_infer_release(&call->infer);
-    bd_call_hold_reply(call);
+    if (!call->parent)
+        bd_call_hold_reply(call);
     bd_call_resume(call, NULL);
 }
 
@@ -314,7 +327,7 @@ void bd_calls_drop_version(bd_calls *calls, bd_version *version)
     uv_queue_work(calls->uv, &last->work, free_version, end_free);
 }
 
-/* False if no call was resumed. */
+/* False if no call was resumed, by itself or by one of its steps. */
 static bool settle_returned(bd_calls *calls)
 {
     bool has_resumed = false;
@@ -332,6 +345,7 @@ static bool settle_returned(bd_calls *calls)
             continue;
         }
         bd_call_leave_line(call);
+        has_resumed |= call->parent != NULL;
         call->servable = NULL;
         calls->count--;
         bd_version *version = call->version;
@@ -341,10 +355,12 @@ static bool settle_returned(bd_calls *calls)
     return has_resumed;
 }
 
-void bd_calls_settle(bd_calls *calls)
+bool bd_calls_settle(bd_calls *calls)
 {
     wake_others(calls);
+    bool has_resumed = false;
     while (settle_returned(calls))
-        continue;
+        has_resumed = true;
     wake_others(calls);
+    return has_resumed;
 }

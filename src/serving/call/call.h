@@ -37,6 +37,7 @@ typedef struct bd_calls {
     /* Takes over an infer call that may belong on a version which the repository would not choose. */
     bool (*divert)(bd_call *call, nd_string model, nd_string version);
     struct bd_sequences *sequences;
+    struct bd_ensemble_run *sequence_runs; /* the calls of ensembles that name a sequence, oldest first */
 } bd_calls;
 
 /* The large_places of each of so many loops. */
@@ -67,6 +68,7 @@ typedef bd_status bd_call_work(bd_call *call, bd_error *err);
 struct bd_call {
     bd_calls *calls;
     const bd_codec *codec;
+    bd_call *parent; /* of a step of an ensemble, which has no body, reply or connection; else NULL */
     bd_bytes body, reply;
     bd_version *version;      /* a reference, once the model is known */
     bd_servable *servable;    /* once it is submitted */
@@ -100,8 +102,9 @@ struct bd_call {
     } in_sequence;
 };
 
-/* Runs what has been resumed, and finishes the calls that have ended. A loop calls it before it sleeps. */
-void bd_calls_settle(bd_calls *calls);
+/* Runs what has been resumed, and finishes the calls that have ended. A loop calls it before it sleeps.
+ * Whether that may have submitted requests, for which the scheduler needs another flush. */
+bool bd_calls_settle(bd_calls *calls);
 
 /* For any thread. Wakes the loops to which it has returned calls since the last time, once for all of them.
  */
@@ -178,6 +181,17 @@ void bd_call_clear(bd_call *call);
 void bd_call_release(bd_call *call);
 
 /* For whatever carries out a call. */
+
+/* For a call that is all zeros, and ends before its parent does. */
+void bd_call_init_step(bd_call *call, bd_call *parent, const bd_codec *codec);
+
+/* For its request: a step runs in the memory of the client's call. */
+static inline bd_reservation *bd_call_memory(bd_call *call)
+{
+    while (call->parent)
+        call = call->parent;
+    return &call->memory;
+}
 
 /* From here on the call is borrowed until its codec's `finish`, and must reach bd_call_end. */
 void bd_call_begin(bd_call *call);

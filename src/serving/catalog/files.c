@@ -34,8 +34,8 @@ int bd_files_add_version(bd_version_files *files, const char *number, const char
     return file->path ? 0 : ENOMEM;
 }
 
-/* `filename` may be a folder that holds model.onnx and its weights. A file that cannot be reached is
- * listed too, so that loading it reports why. */
+/* `filename` may be a folder that holds model.onnx and its weights, or empty for the version's own. A file
+ * that cannot be reached is listed too, so that loading it reports why. */
 static int add_if_there(bd_version_files *files, const char *number, const char *folder, const char *inner,
                         const char *filename)
 {
@@ -43,6 +43,8 @@ static int add_if_there(bd_version_files *files, const char *number, const char 
     struct stat status = {0};
     snprintf(parent, sizeof parent, "%s%s%s", folder, *inner ? "/" : "", inner);
     int error = bd_files_stat(parent, filename, path, &status);
+    if (!*filename)
+        return error == ENOENT ? 0 : bd_files_add_version(files, number, parent);
     if (S_ISDIR(status.st_mode))
         error = bd_files_stat(memcpy(parent, path, sizeof path), BD_MODEL_FILE, path, &status);
     return error == ENOENT ? 0 : bd_files_add_version(files, number, path);
@@ -94,6 +96,11 @@ int bd_files_find_versions(const char *folder, const char *filename, bd_version_
     if (error == ENOENT)
         error = add_if_there(out, "1", folder, "onnx", filename);
     return error || out->count ? error : ENOENT;
+}
+
+int bd_files_find_version_folders(const char *folder, bd_version_files *out)
+{
+    return find_versions(folder, BD_NAMES(""), out);
 }
 
 int bd_files_find_model(const char *folder, bd_version_files *out)

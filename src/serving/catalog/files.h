@@ -40,6 +40,9 @@ static inline bool bd_files_may_exist(const char *folder, const char *name)
 /* Lists each VERSION/FILENAME, or else FILENAME as version 1. Returns errno, with ENOENT for none. */
 int bd_files_find_versions(const char *folder, const char *filename, bd_version_files *out);
 
+/* The same for a model with no file: each VERSION, or else the folder itself as version 1. */
+int bd_files_find_version_folders(const char *folder, bd_version_files *out);
+
 /* The same for the usual names. A version's file is the first that it has of model.onnx, onnx/model.onnx,
  * model.safetensors, the index of its shards, and 0_Transformer/model.safetensors. */
 int bd_files_find_model(const char *folder, bd_version_files *out);

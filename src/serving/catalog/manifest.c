@@ -30,10 +30,15 @@ static bd_status read_config(bd_manifest *manifest, const bd_source *source, con
     return bd_tree_read(&manifest->config, &inference__model_config__descriptor, text, origin, err);
 }
 
+bool bd_config_is_ensemble(const bd_model_config *config)
+{
+    return config->ensemble_scheduling || strcasecmp(config->platform, BD_ENSEMBLE_PLATFORM) == 0;
+}
+
 static bd_status check_kind(const bd_model_config *config, bd_error *err)
 {
-    if (config->ensemble_scheduling)
-        return bd_fail(err, BD_UNSUPPORTED, "it is an ensemble, and batchd runs single ONNX models");
+    if (bd_config_is_ensemble(config))
+        return BD_OK;
     if (*config->backend && strcasecmp(config->backend, BD_BACKEND) != 0)
         return bd_fail(err, BD_UNSUPPORTED, "its backend is \"%s\", and batchd runs ONNX models",
                        config->backend);
@@ -109,11 +114,12 @@ static bd_status find_versions(bd_manifest *manifest, const bd_source *source, c
 {
     const char *filename = config->default_model_filename;
     /* What other programs have added to a snapshot does not change what hf:// serves. */
-    int error = source->copy && !*filename
-                    ? bd_files_add_version(&manifest->versions, "1", source->copy->weights)
-                : !source->is_folder ? bd_files_add_version(&manifest->versions, "1", source->path)
-                : *filename          ? bd_files_find_versions(source->path, filename, &manifest->versions)
-                                     : bd_files_find_model(source->path, &manifest->versions);
+    int error =
+        bd_config_is_ensemble(config) ? bd_files_find_version_folders(source->path, &manifest->versions)
+        : source->copy && !*filename  ? bd_files_add_version(&manifest->versions, "1", source->copy->weights)
+        : !source->is_folder          ? bd_files_add_version(&manifest->versions, "1", source->path)
+        : *filename                   ? bd_files_find_versions(source->path, filename, &manifest->versions)
+                                      : bd_files_find_model(source->path, &manifest->versions);
     if (error && error != ENOENT)
         return bd_fail(err, BD_NOT_FOUND, "%s: %s", source->path, strerror(error));
     /* Beside a model.py or the like, safetensors are the weights of that. */

@@ -10,8 +10,11 @@
 /* What Triton calls an ONNX model, and so what its clients look for. */
 #define BD_PLATFORM "onnxruntime_onnx"
 #define BD_BACKEND "onnxruntime"
+#define BD_ENSEMBLE_PLATFORM "ensemble"
 
 typedef Inference__ModelConfig bd_model_config;
+
+bool bd_config_is_ensemble(const bd_model_config *config);
 
 /* All zeros is accepted by bd_manifest_release. */
 typedef struct bd_manifest {

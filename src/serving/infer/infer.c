@@ -99,6 +99,14 @@ bd_status bd_infer_set_id(bd_infer *infer, nd_string id, bd_error *err)
     return infer->id.has_failed ? bd_no_memory(err) : BD_OK;
 }
 
+void bd_infer_inherit(bd_infer *step, const bd_infer *whole)
+{
+    step->sequence = whole->sequence;
+    step->priority = whole->priority;
+    if (step->signature->is_random)
+        step->random = whole->random;
+}
+
 /* Inputs that are used where they lie in a body share its buffer. */
 static bool is_first_in_buffer(const nd_array *inputs, size_t index)
 {

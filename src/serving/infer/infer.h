@@ -75,6 +75,9 @@ BD_MUST_USE bd_status bd_reserve(bd_reservation *memory, size_t bytes, bd_error 
 /* Copies it. */
 BD_MUST_USE bd_status bd_infer_set_id(bd_infer *infer, nd_string id, bd_error *err);
 
+/* Gives a step of an ensemble the parameters of the whole request, but for its timeout. */
+void bd_infer_inherit(bd_infer *step, const bd_infer *whole);
+
 /* The memory that its inputs and its id keep resident. */
 size_t bd_infer_footprint(const bd_infer *infer);
 

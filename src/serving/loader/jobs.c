@@ -5,6 +5,7 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "serving/loader/ensembles.h"
 #include "serving/loader/eviction.h"
 #include "serving/loader/kinds.h"
 #include "serving/loader/selection.h"
@@ -35,13 +36,16 @@ static void select_source(bd_model_set *set, bd_record *record, const bd_source 
     bd_entry *entry = &record->entry;
     bool was_included = set->selection && bd_selection_includes(set->selection, source->name);
     bool is_included = bd_selection_includes(set->options.config, source->name);
+    record->is_implied &= !is_included;
     if (source->is_named) {
         entry->is_wanted |= !entry->reason;
     } else if (is_included && !was_included && !entry->is_wanted) {
         free(BD_TAKE(entry->reason)); /* or it would count as failed until it has loaded */
         entry->is_wanted = true;
     } else if (was_included && !is_included && entry->is_wanted) {
-        bd_model_unload(set, record);
+        record->is_implied = bd_ensembles_need(set, record);
+        if (!record->is_implied)
+            bd_model_unload(set, record);
     }
     select_demand(set, record, source);
 }
@@ -128,7 +132,8 @@ bd_status bd_job_start(bd_model_set *set, bd_error *err)
     BD_TRY(enter_sources(set, &catalog, err));
     for (const bd_source *source = catalog.sources; source < catalog.sources + catalog.count; source++) {
         bd_record *record = bd_model_set_find(set, source->name);
-        if (!record->entry.is_wanted || record->entry.is_on_demand)
+        bool was_tried = record->entry.versions.count || (record->entry.reason && !source->is_named);
+        if (!record->entry.is_wanted || record->entry.is_on_demand || was_tried) /* as an ensemble's member */
             continue;
         const bd_server_hooks *hooks = &set->publisher->hooks;
         if (hooks->loading)
@@ -166,6 +171,7 @@ static bd_status load(bd_model_set *set, bd_record *record, const bd_source *sou
     bd_update_outcome outcome = update(set, record, source, *override, BD_UPDATE_BY_CALL, err);
     if (outcome == BD_UPDATE_FAILED || outcome == BD_UPDATE_CROWDED)
         return bd_error_prefix(err, "failed to load \"%s\"", name);
+    record->is_implied = false;
     free(record->override);
     record->override = BD_TAKE(*override);
     if (outcome == BD_UPDATE_FETCHING)
@@ -189,10 +195,11 @@ bd_status bd_job_load(bd_model_set *set, const char *name, char **override, bd_e
     bd_model_set_claim(set, record);
     bd_status status = load(set, record, source, override, err);
     bd_model_set_unclaim(set, record);
+    bd_ensembles_review(set);
     return status;
 }
 
-void bd_job_unload(bd_model_set *set, const char *name)
+void bd_job_unload(bd_model_set *set, const char *name, bool with_members)
 {
     BD_AUTO_CATALOG catalog = {0};
     BD_LOCK(&set->lock);
@@ -204,7 +211,11 @@ void bd_job_unload(bd_model_set *set, const char *name)
     bd_model_set_claim(set, record);
     if ((record->entry.is_wanted || record->entry.has_failed) && !set->is_stopped)
         bd_model_unload(set, record);
+    record->is_unloaded_by_call = !record->entry.is_wanted;
     bd_model_set_unclaim(set, record);
+    bd_ensembles_review(set);
+    if (with_members && !set->is_stopped)
+        bd_ensembles_unload_members(set, record);
 }
 
 static bool is_due(const bd_record *record, bd_round round)
@@ -304,6 +315,7 @@ bd_round_outcome bd_job_round(bd_model_set *set, bd_round round)
     if (round != BD_ROUND_REFRESH && !needs_scan(set)) {
         for (size_t i = 0; i < set->count && !set->is_stopped; i++)
             update_if_due(set, set->records[i], NULL, round, &result);
+        bd_ensembles_review(set);
         return result;
     }
     if (!scan_and_log(set, &catalog, round == BD_ROUND_REFRESH, &err))
@@ -314,5 +326,6 @@ bd_round_outcome bd_job_round(bd_model_set *set, bd_round round)
     for (size_t i = 0; i < catalog.count && !set->is_stopped; i++)
         update_if_due(set, bd_model_set_find(set, catalog.sources[i].name), &catalog.sources[i], round,
                       &result);
+    bd_ensembles_review(set);
     return result;
 }

@@ -35,7 +35,7 @@ bd_round_outcome bd_job_round(bd_model_set *set, bd_round round);
 BD_MUST_USE bd_status bd_job_load(bd_model_set *set, const char *name, char **override, bd_error *err);
 
 /* As in Triton, any name will do. */
-void bd_job_unload(bd_model_set *set, const char *name);
+void bd_job_unload(bd_model_set *set, const char *name, bool with_members);
 
 /* BD_NOT_FOUND, for a name that is in no repository. */
 bd_status bd_job_fail_unknown(nd_string name, bd_error *err);

@@ -19,10 +19,16 @@ enum {
 
 static const bd_error STOPPED = {BD_UNAVAILABLE, "the server is shutting down"};
 
+typedef enum job_kind {
+    LOAD,
+    UNLOAD,
+    UNLOAD_WITH_MEMBERS,
+} job_kind;
+
 /* A round if it has no name; otherwise a call's load or unload. */
 typedef struct job {
     char *name, *override;
-    bool unloads;
+    job_kind kind;
     bd_call *call;           /* NULL once it has ended */
     struct job *prev, *next; /* `prev` is NULL unless it waits */
 } job;
@@ -192,8 +198,8 @@ static void run_call(bd_loader *loader, job *current)
 {
     pthread_mutex_unlock(&loader->lock);
     bd_error outcome = {0};
-    if (current->unloads)
-        bd_job_unload(&loader->models, current->name);
+    if (current->kind != LOAD)
+        bd_job_unload(&loader->models, current->name, current->kind == UNLOAD_WITH_MEMBERS);
     else
         outcome.status = bd_job_load(&loader->models, current->name, &current->override, &outcome);
     bd_demands_nudge(loader->options.demands);
@@ -297,7 +303,7 @@ bool bd_loader_is_refreshing(bd_loader *loader)
     return loader->is_refreshing;
 }
 
-static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_string config, bool unloads,
+static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_string config, job_kind kind,
                           bd_error *err)
 {
     if (name.size == 0 || memchr(name.bytes, 0, name.size))
@@ -308,7 +314,7 @@ static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_s
     if (!fresh)
         return bd_no_memory(err);
     *fresh = (job){strndup(name.bytes, name.size), config.size ? strndup(config.bytes, config.size) : NULL,
-                   unloads, call};
+                   kind, call};
     if (!fresh->name || (config.size && !fresh->override))
         return bd_no_memory(err);
     BD_LOCK(&loader->lock);
@@ -322,14 +328,15 @@ static bd_status add_call(bd_loader *loader, bd_call *call, nd_string name, nd_s
 void bd_loader_load(bd_loader *loader, bd_call *call, nd_string name, nd_string config)
 {
     bd_call_begin(call);
-    if (add_call(loader, call, name, config, false, &call->request.error) != BD_OK)
+    if (add_call(loader, call, name, config, LOAD, &call->request.error) != BD_OK)
         bd_call_end(call);
 }
 
-void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name)
+void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name, bool with_members)
 {
     bd_call_begin(call);
-    if (add_call(loader, call, name, (nd_string){0}, true, &call->request.error) != BD_OK)
+    if (add_call(loader, call, name, (nd_string){0}, with_members ? UNLOAD_WITH_MEMBERS : UNLOAD,
+                 &call->request.error) != BD_OK)
         bd_call_end(call);
 }
 

@@ -38,9 +38,10 @@ void bd_loader_refresh(bd_loader *loader, const bd_config *config);
 bool bd_loader_is_refreshing(bd_loader *loader);
 
 /* Begin calls, on their loop, that load a model again or stop serving it. They end with no reply. `config` is
- * empty, or JSON to use in place of config.pbtxt. The strings are copied. */
+ * empty, or JSON to use in place of config.pbtxt. The strings are copied. `with_members` also unloads the
+ * models that were loaded only for an ensemble. */
 void bd_loader_load(bd_loader *loader, bd_call *call, nd_string name, nd_string config);
-void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name);
+void bd_loader_unload(bd_loader *loader, bd_call *call, nd_string name, bool with_members);
 
 /* Ends every load or unload call, and any later one, with BD_UNAVAILABLE, and starts no more jobs. Requests
  * that already wait for a model still get it. */

@@ -20,6 +20,7 @@ typedef struct bd_model_set {
     bd_config *selection;   /* the config that is_wanted last followed */
     bd_catalog_watch watch; /* of the last scan; the loader's own thread's */
     bd_heap evictable;      /* the records that are loaded on demand, by their last known use */
+    uint64_t walk_count;    /* of the searches through ensembles' members */
 
     /* Any thread may read these. */
     _Atomic uint64_t bytes, byte_limit; /* of the models that are loaded or loading; a limit of 0 is none */

@@ -146,6 +146,7 @@ void bd_record_free(bd_record *record)
     bd_entry_release(&record->entry);
     free(record->path);
     free(record->override);
+    free(record->members);
     bd_data_watch_release(&record->data_watch);
     free(record->pulled);
     free(record);

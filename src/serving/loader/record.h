@@ -26,6 +26,14 @@ typedef struct bd_record {
     bool is_claimed;
     uint64_t pause_s, paused_until_ns; /* after a failure, in which requests do not have it tried again */
 
+    char *members; /* an argz vector of the models that its config names, if it is an ensemble */
+    size_t members_size;
+    uint64_t members_stamp;   /* of what those served at the last look */
+    bool is_implied;          /* it is wanted only as a member of an ensemble */
+    bool is_unloaded_by_call; /* so only a load call brings it back as one */
+    uint64_t walk;            /* the last search through members that has reached it, and how far down */
+    int walk_depth;
+
     uint64_t bytes;                          /* that it counts as against max_model_memory */
     uint64_t measured_bytes, measured_stamp; /* at its last load, and of those files */
     bd_heap_node place;                      /* among the evictable */

@@ -1,6 +1,7 @@
 #include "serving/loader/update.h"
 
 #include "base/log.h"
+#include "serving/loader/ensembles.h"
 #include "serving/loader/eviction.h"
 
 /* Before a request may have the same files tried again. It doubles with each failure. */
@@ -39,6 +40,8 @@ static bd_status load(bd_model_set *set, bd_record *record, const bd_update *upd
     pthread_mutex_unlock(&set->lock);
     bd_status status = bd_record_load(record, update, manifest, out, err);
     pthread_mutex_lock(&set->lock);
+    if (status == BD_OK)
+        status = bd_ensembles_check(set, out, err);
     if (status == BD_OK) {
         record->measured_stamp = manifest->stamp;
         record->measured_bytes = bd_eviction_measure(out);
@@ -63,6 +66,7 @@ static void note_outcome(bd_record *record, const bd_manifest *manifest, bd_upda
     free(entry->reason);
     entry->reason = failure ? strdup(failure->message) : NULL;
     entry->is_wanted |= !failure;
+    record->is_unloaded_by_call &= !entry->is_wanted;
     entry->is_foreign = manifest->is_foreign;
     bool has_failed = failure && !entry->is_foreign;
     entry->has_failed = has_failed || (entry->is_foreign && entry->versions.count);
@@ -83,6 +87,14 @@ static bd_update_outcome attempt(bd_model_set *set, bd_record *record, const bd_
     if (update->cause == BD_UPDATE_IF_CHANGED && !has_settled)
         return BD_UPDATE_UNSETTLED;
 
+    __attribute__((cleanup(bd_versions_release))) bd_versions members = {0};
+    if (status == BD_OK) {
+        bd_update_outcome outcome =
+            bd_ensembles_load_members(set, record, &manifest, update->cause, &members, err);
+        if (outcome == BD_UPDATE_UNSETTLED)
+            return outcome;
+        status = outcome == BD_UPDATE_LOADED ? BD_OK : err->status;
+    }
     bd_versions versions = {0};
     if (status == BD_OK)
         status = load(set, record, update, &manifest, &versions, err);
@@ -157,6 +169,7 @@ void bd_model_unload(bd_model_set *set, bd_record *record)
     free(entry->reason);
     entry->reason = strdup("unloaded");
     entry->is_wanted = entry->has_failed = entry->is_down_since_start = record->is_watched = false;
+    record->is_implied = false;
     record->tried_stamp = 0;
     bd_model_set_publish(set, record);
     bd_log(BD_LOG_INFO, "model \"%s\": unloaded", entry->name);

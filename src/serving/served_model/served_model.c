@@ -206,7 +206,7 @@ static bd_status count_decoding(bd_served_model *served, bd_sender sender, bd_er
 
 static void submit(bd_call *call)
 {
-    call->request.memory = &call->memory;
+    call->request.memory = bd_call_memory(call);
     call->request.write_reply = encode;
     call->request.done = end;
     call->request.context = call;

@@ -188,7 +188,6 @@ parameters { key: "a" value: { string_value: "}" } } dynamic_batching { preserve
 default_queue_policy { timeout_action: DELAY } }""",
         "m/1/model.onnx": adder(1),
         "python/config.pbtxt": 'backend: "python"',
-        "chain/config.pbtxt": 'platform: "ensemble" ensemble_scheduling { step [{ model_name: "m" }] }',
         "state/config.pbtxt": "sequence_batching { oldest {} }",
         "plan/config.pbtxt": "max_batch_size: 4",
         "plan/1/model.plan": "",
@@ -205,11 +204,10 @@ default_queue_policy { timeout_action: DELAY } }""",
     assert reasons == {
         "m": "",
         "python": 'its backend is "python"',
-        "chain": "it is an ensemble",
         "state": "it uses sequence_batching",
         "plan": "it holds model.plan",
     }
-    assert "4 of 5 models would be skipped" in run_batchd("check", tmp_path).stderr
+    assert "3 of 4 models would be skipped" in run_batchd("check", tmp_path).stderr
 
 
 WARMUP = 'model_warmup { name: "w" inputs { key: "x" value { data_type: TYPE_FP32 dims: [1, 3] %s } } }'
