@@ -1,12 +1,12 @@
 """A repository of 10,000 models that load on demand, against one with a single model."""
 
 import json
-import os
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from bench.measure import LOAD_CORE, SERVER_CORE, Result, Row, alternate, effort, on_cores
@@ -19,21 +19,20 @@ SETTINGS = {"server.model_control": "on_demand", "server.log_level": "warning"}
 TARGET_READY_MS, TARGET_POLL_PERCENT = 2000, 1
 
 
-@contextmanager
-def repository(count: int) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="batchd-") as folder:
-        content = MODEL.SerializeToString()
-        for number in range(count):
-            path = Path(folder, f"m{number}", "1", "model.onnx")
-            path.parent.mkdir(parents=True)
-            path.write_bytes(content)
-        yield Path(folder)
+@cache
+def repository(count: int) -> tempfile.TemporaryDirectory[str]:
+    folder, content = tempfile.TemporaryDirectory(prefix="batchd-"), MODEL.SerializeToString()
+    for number in range(count):
+        path = Path(folder.name, f"m{number}", "1", "model.onnx")
+        path.parent.mkdir(parents=True)
+        path.write_bytes(content)
+    return folder
 
 
 @contextmanager
 def serving(count: int, loaded: int, **settings: str) -> Iterator[Server]:
     own = SETTINGS | {f"server.{key}": value for key, value in settings.items()}
-    with repository(count) as folder, Server(folder, own, prefix=on_cores(SERVER_CORE)) as server:
+    with Server(Path(repository(count).name), own, prefix=on_cores(SERVER_CORE)) as server:
         for number in range(loaded):
             server.infer(f"m{number}", INPUT)
         yield server
@@ -45,13 +44,12 @@ def cpu_seconds(server: Server) -> float:
 
 
 def time_until_ready() -> Result:
+    repository(MODELS)
     times = []
-    with repository(MODELS) as folder:
-        os.sync()
-        for _ in range(5):
-            start = time.perf_counter()
-            with Server(folder, SETTINGS, prefix=on_cores(SERVER_CORE)):
-                times.append((time.perf_counter() - start) * 1000)
+    for _ in range(5):
+        start = time.perf_counter()
+        with serving(MODELS, 0):
+            times.append((time.perf_counter() - start) * 1000)
     median = sorted(times)[len(times) // 2]
     return Result(median, TARGET_READY_MS, median / TARGET_READY_MS, "ms")
 
@@ -80,8 +78,8 @@ def load_cost() -> Result:
         return (cpu_seconds(server) - before) / count * 1e6
 
     with (
-        serving(MODELS, 20, max_model_memory="700KiB") as many,
-        serving(20, 20, max_model_memory="700KiB") as few,
+        serving(MODELS, 20, max_model_memory="750KiB") as many,
+        serving(20, 20, max_model_memory="750KiB") as few,
     ):
         return alternate(lambda: microseconds(many), lambda: microseconds(few), "µs of CPU")
 

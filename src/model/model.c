@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/memory/allocator.h"
+#include "core/nn/weights/counted.h"
 #include "core/profiler/record.h"
 #include "model/exec/batch.h"
 #include "model/exec/placement.h"
@@ -12,6 +13,10 @@
 
 static const nd_allowance DEFAULT_ALLOWANCE = {.bytes = (size_t)2 << 30, .steps = 10000000, .work = 1e14};
 
+enum {
+    BYTES_PER_VALUE = 1024 /* with its node and its step */
+};
+
 struct bd_model {
     char *name;
     nd_allowance allowance;
@@ -19,6 +24,7 @@ struct bd_model {
     bd_signature signature;
     bd_graph *graph;
     bd_plan *plan;
+    size_t packed_bytes;
 };
 
 /* Makes a model of the graph that it was given. */
@@ -61,7 +67,9 @@ static bd_status load(const char *path, const bd_model_options *options, nd_devi
     model->allowance.work = options->request_work > 0 ? options->request_work : DEFAULT_ALLOWANCE.work;
 
     /* Loading is no invocation, and an infinity among the weights is no reason to panic. */
+    size_t packed_before = nd_weights_counted();
     bd_status status = ND_UNPROFILED(build(model, path, options->precision, device, err));
+    model->packed_bytes = nd_weights_counted() - packed_before;
     /* The file, its parse tree and the weights before packing are several times what stays. */
     if (status != BD_OK || bd_model_stored_bytes(model) >= BD_BYTES_WORTH_TRIMMING)
         nd_allocator_trim();
@@ -136,6 +144,13 @@ void bd_model_free(bd_model *model)
 uint64_t bd_model_stored_bytes(const bd_model *model)
 {
     return model->graph->stored_bytes;
+}
+
+uint64_t bd_model_resident_bytes(const bd_model *model)
+{
+    const bd_graph *graph = model->graph;
+    uint64_t weights = model->packed_bytes + bd_constant_bytes(graph->values, graph->value_count);
+    return BD_MAX(weights, graph->stored_bytes) + graph->value_count * BYTES_PER_VALUE;
 }
 
 double bd_model_row_work(const bd_model *model)

@@ -52,6 +52,9 @@ const bd_signature *bd_model_signature(const bd_model *model);
 /* The size of its files, which is about that of its weights. */
 uint64_t bd_model_stored_bytes(const bd_model *model);
 
+/* An estimate of what it holds, and no less than that. Weights may have been widened or transformed. */
+uint64_t bd_model_resident_bytes(const bd_model *model);
+
 /* Giving memory back empties the cache that requests use and walks the heap, so a smaller model leaves it. */
 #define BD_BYTES_WORTH_TRIMMING (256 << 10)
 

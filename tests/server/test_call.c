@@ -73,8 +73,9 @@ a_replaced_version_answers_the_calls_that_it_accepted_and_is_freed_off_the_loop(
     bd_loader_free(BD_TAKE(service.loader)); /* with its reference to the first version */
 
     bd_version **serving = loop.calls.repository->entries->versions.items;
-    bd_version_unref(*serving);
-    *serving = second;
+    bd_version_unlist(*serving);
+    *serving = bd_version_list(second);
+    bd_version_unref(second);
     start(&after, &loop);
 
     assert_int_equal(before.call.version->references, 1);

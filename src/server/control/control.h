@@ -36,7 +36,6 @@ bd_control_handler bd_get_model, bd_get_model_ready, bd_get_model_config;
 
 /* statistics.c: of the model that is named, or of all. */
 bd_control_handler bd_get_stats;
-bd_control_handler bd_get_metrics; /* always of all, and not JSON */
 
 /* profiling.c */
 bd_control_handler bd_get_profile, bd_post_profile;

@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "server/control/control.h"
-#include "server/metrics/metrics.h"
 
 static void add_duration(const bd_document *parent, const char *key, bd_duration duration)
 {
@@ -92,9 +91,4 @@ bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
             add_entry(&list, &repository->entries[i], (nd_string){0});
     bd_document_close(&list);
     return bd_document_finish(&root, err);
-}
-
-bd_status bd_get_metrics(const bd_control_request *request, bd_error *err)
-{
-    return bd_metrics_write(request->loop, request->reply, err);
 }

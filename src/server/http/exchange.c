@@ -113,6 +113,7 @@ void bd_exchange_fail(bd_exchange *exchange, int code, const char *message)
     write_error(exchange, code, message);
     exchange->json_size = BD_ALL_JSON;
     exchange->encoding = BD_IDENTITY;
+    exchange->content_type = NULL;
     exchange->code = code;
 }
 

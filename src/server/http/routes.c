@@ -15,7 +15,7 @@ enum {
 
 typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
 
-static call_starter start_infer, start_index, start_load, start_unload;
+static call_starter start_infer, start_index, start_metrics, start_load, start_unload;
 static call_starter list_regions, register_region, unregister_regions;
 static bd_control_handler unregister_cuda_regions;
 
@@ -25,9 +25,8 @@ typedef struct route {
     bd_control_handler *handler;
     const char *missing; /* if nothing answers it: the feature that is not supported */
     bool changes_state;
-    const char *content_type; /* of a 200, unless it is JSON */
-    call_starter *start;      /* of a call that ends later */
-    const bd_text_api *api;   /* of such a call for text */
+    call_starter *start;    /* of a call that ends later */
+    const bd_text_api *api; /* of such a call for text */
     bd_task task;
 } route;
 
@@ -51,7 +50,7 @@ static const route routes[] = {
     {"GET", {"v2", "models", MODEL, "stats"}, bd_get_stats},
     {"GET", {"v1", "models"}, bd_get_text_models},
     {"GET", {"v1", "models", MODEL}, bd_get_text_models},
-    {"GET", {"metrics"}, bd_get_metrics, .content_type = BD_METRICS_CONTENT_TYPE},
+    {"GET", {"metrics"}, .start = start_metrics},
     {"GET", {"v2", "profile"}, bd_get_profile},
     {"POST", {"v2", "profile"}, bd_post_profile, .changes_state = true},
     {"POST", {"v2", "repository", "index"}, .start = start_index},
@@ -172,6 +171,13 @@ static bd_status start_index(bd_exchange *exchange, const bd_control_request *re
     return BD_OK;
 }
 
+static bd_status start_metrics(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
+                               bd_error *err)
+{
+    exchange->content_type = BD_METRICS_CONTENT_TYPE;
+    return bd_call_metrics(&exchange->call, err);
+}
+
 static bd_status refuse_upload(bd_error *err)
 {
     return bd_fail(err, BD_UNSUPPORTED,
@@ -262,7 +268,6 @@ static void answer(bd_exchange *exchange, const bd_http_head *head, const route 
     bd_call_drop_body(call);
     bd_call_hold_reply(call);
     exchange->code = bd_status_http(status);
-    exchange->content_type = status == BD_OK ? found->content_type : NULL;
     if (status != BD_OK && call->reply.size == 0)
         bd_exchange_fail(exchange, exchange->code, err.message);
 }

@@ -1,11 +1,14 @@
 #include "server/metrics/metrics.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/float_text.h"
 #include "base/line_writer.h"
 #include "serving/tasks/text_model.h"
+
+enum {
+    LIGHT_VERSIONS = 16 /* whose series the loop writes by itself, in a few hundred microseconds */
+};
 
 /* One version's figures, read at one moment so that its series agree with each other. */
 typedef struct model_stats {
@@ -15,9 +18,10 @@ typedef struct model_stats {
 
 typedef struct page {
     bd_bytes *out;
-    const bd_repository *repository;
     model_stats *models;
     size_t model_count;
+    bd_version **versions;  /* a listing of each */
+    bd_bytes evicted, rest; /* the parts that the loop has written */
 } page;
 
 typedef struct family {
@@ -279,20 +283,6 @@ static void write_yielded(const page *p)
     }
 }
 
-/* Of an evicted model only this count stays, as thousands may have served once. */
-static void write_evicted(const page *p, const char *name)
-{
-    bd_tally tally;
-    for (size_t i = 0; i < p->repository->count; i++) {
-        const bd_entry *entry = &p->repository->entries[i];
-        for (size_t cursor = 0; bd_tallies_next(entry->tallies, &cursor, &tally);) {
-            write_model_label(p->out, name, entry);
-            bd_bytes_format(p->out, "\",version=\"%" PRIu64 "\"} ", tally.version);
-            write_count(p->out, tally.stats.success.count);
-        }
-    }
-}
-
 static void write_models(const page *p)
 {
     for (size_t i = 0; i < BD_COUNT(per_model); i++) {
@@ -302,7 +292,7 @@ static void write_models(const page *p)
             write_count(p->out, *stat_at(&p->models[m], per_model[i].offset) / per_model[i].divisor);
         }
         if (per_model[i].offset == STAT(success.count))
-            write_evicted(p, per_model[i].family.name);
+            bd_bytes_add(p->out, p->evicted.data, p->evicted.size);
     }
     write_failures(p);
     write_placements(p);
@@ -373,31 +363,70 @@ static void write_process(const bd_loop *loop, bd_bytes *out)
     }
 }
 
-bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err)
+/* Of an evicted model only this count stays, as thousands may have served once. */
+static void write_evicted(const bd_entry *entry, bd_bytes *out)
 {
-    const bd_repository *repository = loop->calls.repository;
+    bd_tally tally;
+    for (size_t cursor = 0; bd_tallies_next(entry->tallies, &cursor, &tally);) {
+        write_model_label(out, per_model[0].family.name, entry);
+        bd_bytes_text(out, "\",version=\"");
+        bd_bytes_unsigned(out, tally.version);
+        bd_bytes_text(out, "\"} ");
+        write_count(out, tally.stats.success.count);
+    }
+}
+
+static bd_status write_page(bd_call *call, bd_error *err)
+{
+    page *p = call->request.context;
+    BD_AUTO_FREE model_stats *models = p->models = malloc((p->model_count + 1) * sizeof *models);
+    for (size_t i = 0; models && i < p->model_count; i++) {
+        models[i].version = p->versions[i];
+        bd_queue_stats(bd_version_infer(p->versions[i])->queue, &models[i].stats);
+    }
+    if (models)
+        write_models(p);
+    bd_bytes_add(p->out, p->rest.data, p->rest.size);
+    for (size_t i = 0; i < p->model_count; i++) /* if this is on the loop, its snapshot has them still */
+        bd_version_unlist(p->versions[i]);
+    bool has_failed = !models || p->out->has_failed || p->evicted.has_failed || p->rest.has_failed;
+    return has_failed ? bd_no_memory(err) : BD_OK;
+}
+
+static void end_page(bd_call *call)
+{
+    page *p = call->request.context;
+    bd_bytes_release(&p->evicted);
+    bd_bytes_release(&p->rest);
+    free(p->versions);
+    free(p);
+    bd_call_end(call);
+}
+
+bd_status bd_call_metrics(bd_call *call, bd_error *err)
+{
+    const bd_repository *repository = call->calls->repository;
     size_t count = 0;
     for (size_t i = 0; i < repository->count; i++)
         count += repository->entries[i].versions.count;
-    BD_AUTO_FREE model_stats *models = calloc(count + 1, sizeof *models);
-    if (!models)
+    BD_AUTO_FREE bd_version **versions = calloc(count + 1, sizeof(bd_version *));
+    page *p = call->request.context = versions ? malloc(sizeof *p) : NULL;
+    if (!p)
         return bd_no_memory(err);
-    page p = {.out = out, .repository = repository, .models = models};
-    for (size_t i = 0; i < repository->count; i++) {
-        for (size_t j = 0; j < repository->entries[i].versions.count; j++) {
-            const bd_version *version = repository->entries[i].versions.items[j];
-            models[p.model_count].version = version;
-            bd_queue_stats(bd_version_infer(version)->queue, &models[p.model_count++].stats);
-        }
+    *p = (page){.out = &call->reply, .versions = BD_TAKE(versions)};
+    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
+         entry++) {
+        for (size_t i = 0; i < entry->versions.count; i++)
+            p->versions[p->model_count++] = bd_version_list(entry->versions.items[i]);
+        write_evicted(entry, &p->evicted);
     }
+    write_states(repository, &p->rest);
+    write_process(bd_loop_of(call), &p->rest);
+    write_connections(bd_loop_of(call), &p->rest);
+    write_devices(&p->rest);
 
-    write_models(&p);
-    write_states(repository, out);
-    write_process(loop, out);
-    write_connections(loop, out);
-    write_devices(out);
-    if (!out->has_failed)
-        return BD_OK;
-    bd_bytes_release(out);
-    return bd_no_memory(err);
+    bd_call_begin(call);
+    call->ignores_cancel = true; /* the step must run, to give the versions back */
+    bd_call_step(call, write_page, count > LIGHT_VERSIONS, end_page);
+    return BD_OK;
 }

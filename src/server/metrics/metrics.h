@@ -6,4 +6,5 @@
 
 #define BD_METRICS_CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-BD_MUST_USE bd_status bd_metrics_write(const bd_loop *loop, bd_bytes *out, bd_error *err);
+/* On BD_OK it has begun a call that writes the page, off the loop if many models are loaded. */
+BD_MUST_USE bd_status bd_call_metrics(bd_call *call, bd_error *err);

@@ -144,17 +144,17 @@ void bd_call_find_model(bd_call *call, nd_string model, nd_string version)
 {
     const bd_repository *repository = call->calls->repository;
     bd_error *err = &call->request.error;
-    const bd_entry *awaited;
-    if (err->status != BD_OK) {
-        bd_call_end(call);
-    } else if (bd_repository_find(repository, model, version, &call->version, err) == BD_OK) {
+    bool looks = err->status == BD_OK; /* otherwise its wait has failed */
+    if (looks && bd_repository_find(repository, model, version, &call->version, err) == BD_OK) {
         bd_version_ref(call->version);
         bd_call_submit(call, BD_TASK_INFER);
-    } else if ((awaited = bd_repository_awaited(repository, model))) {
-        bd_call_await_infer(call, awaited, version, bd_call_find_model);
-    } else {
-        bd_call_end(call);
+        return;
     }
+    const bd_entry *awaited = looks ? bd_repository_awaited(repository, model) : NULL;
+    if (awaited)
+        bd_call_await_infer(call, awaited, version, bd_call_find_model);
+    else
+        bd_call_end(call);
 }
 
 void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_heavy)

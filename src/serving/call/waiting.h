@@ -41,7 +41,7 @@ void bd_call_await(bd_call *call, const bd_entry *entry, nd_string version, bd_c
 void bd_call_await_infer(bd_call *call, const bd_entry *entry, nd_string version, bd_call_retry *retry);
 
 /* For bd_call_cancel. */
-void bd_waiter_cancel(struct bd_waiter *waiter);
+void bd_waiter_cancel(struct bd_waiter *self);
 
 /* For the threads that load. */
 

@@ -27,7 +27,7 @@ uint64_t bd_eviction_measure(const bd_versions *versions)
 static bool is_in_use(const bd_versions *versions)
 {
     for (size_t i = 0; i < versions->count; i++)
-        if (versions->items[i]->references > versions->items[i]->listings + 1)
+        if (bd_version_is_shared(versions->items[i]))
             return true;
     return false;
 }

@@ -122,6 +122,7 @@ bd_update_outcome bd_model_update(bd_model_set *set, bd_record *record, const bd
         cause = BD_UPDATE_BY_CALL;
     bd_update update = {source, override, set->options, cause};
     BD_AUTO(bd_config) config = bd_config_ref(set->options.config); /* a reload may replace it meanwhile */
+    update.options.config = config;
     bd_update_outcome outcome = attempt(set, record, &update, err);
     bool has_news = was_fetching || entry->is_loading;
     entry->is_fetching = entry->is_loading = false;

@@ -65,10 +65,8 @@ static bool fill(bd_repository *repository, bd_entry *copy, const bd_entry *entr
     copy->tallies = bd_tallies_ref(entry->tallies);
     size_t count = entry->versions.count;
     copy->versions = (bd_versions){count ? calloc(count, sizeof(bd_version *)) : NULL};
-    for (size_t i = 0; copy->versions.items && i < count; i++) {
-        copy->versions.items[copy->versions.count++] = bd_version_ref(entry->versions.items[i]);
-        entry->versions.items[i]->listings++;
-    }
+    for (size_t i = 0; copy->versions.items && i < count; i++)
+        copy->versions.items[copy->versions.count++] = bd_version_list(entry->versions.items[i]);
     count_entry(&repository->counts, copy, 1);
     return copy->name && copy->versions.count == count && (copy->reason || !entry->reason) &&
            (copy->hub_id || !entry->hub_id);
@@ -77,8 +75,8 @@ static bool fill(bd_repository *repository, bd_entry *copy, const bd_entry *entr
 static void empty(bd_repository *repository, bd_entry *copy)
 {
     count_entry(&repository->counts, copy, SIZE_MAX);
-    for (size_t i = 0; i < copy->versions.count; i++)
-        copy->versions.items[i]->listings--;
+    while (copy->versions.count)
+        bd_version_unlist(copy->versions.items[--copy->versions.count]);
     bd_entry_release(copy);
 }
 
@@ -136,10 +134,13 @@ const bd_entry *bd_repository_entry(const bd_repository *repository, nd_string n
 
 const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string name)
 {
+    bool may_be_id = name.size && repository->counts.with_hub_id;
     const bd_entry *found = bd_repository_entry(repository, name);
-    const char *slash = found || !name.size ? NULL : memrchr(name.bytes, '/', name.size);
-    if (!slash || !repository->counts.with_hub_id)
+    if (found || !may_be_id)
         return found;
+    const char *slash = memrchr(name.bytes, '/', name.size);
+    if (!slash)
+        return NULL;
     const bd_entry *likely =
         bd_repository_entry(repository, (nd_string){slash + 1, (size_t)(name.bytes + name.size - slash - 1)});
     if (likely && likely->hub_id && bd_string_is(name, likely->hub_id))

@@ -8,7 +8,7 @@
 #include "serving/repository/tallies.h"
 #include "serving/servable/servable.h"
 
-/* Holds a reference to each. All zeros is empty. */
+/* Holds a reference to each, or in a snapshot a listing. All zeros is empty. */
 typedef struct bd_versions {
     bd_version **items; /* the highest first */
     size_t count;

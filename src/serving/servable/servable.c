@@ -19,9 +19,9 @@ uint64_t bd_version_bytes(const bd_version *version)
     return bytes;
 }
 
-void bd_version_unref(bd_version *version)
+static void drop(bd_version *version, uint64_t amount)
 {
-    if (!version || atomic_fetch_sub(&version->references, 1) > 1)
+    if (!version || atomic_fetch_sub(&version->references, amount) > amount)
         return;
     uint64_t bytes = bd_version_bytes(version); /* 0 if it never served */
     for (bd_task task = BD_TASK_COUNT; task-- > 0;)
@@ -32,9 +32,19 @@ void bd_version_unref(bd_version *version)
         nd_allocator_trim(); /* or the cache would keep the weights */
 }
 
+void bd_version_unref(bd_version *version)
+{
+    drop(version, 1);
+}
+
+void bd_version_unlist(bd_version *version)
+{
+    drop(version, BD_LISTING);
+}
+
 bool bd_version_unref_unless_last(bd_version *version)
 {
-    size_t count = version->references;
+    uint64_t count = version->references;
     while (count > 1 && !atomic_compare_exchange_weak(&version->references, &count, count - 1))
         continue;
     return count > 1;

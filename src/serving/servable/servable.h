@@ -28,9 +28,8 @@ typedef enum bd_task {
 /* Every call holds a reference, so a version that has been replaced is freed after its last call. A reference
  * also keeps it from being evicted. */
 typedef struct bd_version {
-    atomic_size_t references;
-    _Atomic uint64_t used_ns; /* when its last call finished */
-    size_t listings;          /* of the references, those of snapshots; under the loader's lock */
+    _Atomic uint64_t references;           /* plus BD_LISTING for each listing */
+    _Atomic uint64_t used_ns;              /* when its last call finished */
     bd_servable *servables[BD_TASK_COUNT]; /* NULL for a task that it does not serve; one may serve several */
     bd_error task_refusal;                 /* why not, if its files ask for that task */
     uint64_t stamp;                        /* of those files */
@@ -100,3 +99,22 @@ BD_DEFINE_AUTO_UNREF(bd_version)
 
 /* False, with the reference still held, if it is the last. */
 bool bd_version_unref_unless_last(bd_version *version);
+
+/* A listing is a reference that does not keep it from being evicted, as for a snapshot or a page of metrics.
+ * Both kinds share one word, so that a reader sees them at one moment. */
+#define BD_LISTING (UINT64_C(1) << 32)
+
+static inline bd_version *bd_version_list(bd_version *version)
+{
+    atomic_fetch_add_explicit(&version->references, BD_LISTING, memory_order_relaxed);
+    return version;
+}
+
+/* As bd_version_unref. */
+void bd_version_unlist(bd_version *version);
+
+/* For the holder of a reference: whether there is another. */
+static inline bool bd_version_is_shared(const bd_version *version)
+{
+    return version->references % BD_LISTING > 1;
+}

@@ -78,7 +78,8 @@ static bd_status start_serving(bd_served_model *served, const bd_load_options *o
     BD_TRY(bd_queueing_make(&served->queueing, &served->contract, options->config, options->warns, err));
     BD_TRY(bd_served_model_place(served, options, err));
     servable->device = bd_model_device(served->model);
-    policy->weight_bytes = servable->resident_bytes = bd_model_stored_bytes(served->model);
+    policy->weight_bytes = bd_model_stored_bytes(served->model);
+    servable->resident_bytes = bd_model_resident_bytes(served->model);
     policy->row_work = bd_model_row_work(served->model);
     served->runner.gathers = policy->is_offloaded = servable->device;
     BD_TRY(bd_queue_new(options->scheduler, &served->runner, policy, &servable->queue, err));

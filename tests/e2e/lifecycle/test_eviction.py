@@ -3,12 +3,14 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 from support.on_demand import ON_DEMAND, ballasted, figure, loaded, room_for, states
 from support.reloading import Reloading, traffic
-from support.repositories import REQUEST, added_by, lay_out
+from support.repositories import REQUEST, added_by, adder, lay_out
 from support.wire import post, queued, wait_until
+from tools.harness import model_from_text, normal
 
 pytestmark = pytest.mark.threaded
 
@@ -128,3 +130,29 @@ def test_eviction_under_traffic_fails_no_request(serve, models):
 
     assert answers == {("1", 7)}
     assert [server.client.stats(name)["inference_count"] for name in "abcd"] == [10] * 4
+
+
+def test_a_model_counts_as_its_weights_in_memory_and_not_as_its_file(serve, tmp_path):
+    halves = model_from_text(
+        "(float[N,512] x) => (float[N,1024] y) { w = Cast<to=1>(halves)\ny = MatMul(x, w) }",
+        {"halves": normal(512, 1024).astype(np.float16)},
+    )
+    server = serve(lay_out(tmp_path, {"m.onnx": halves}), room_for(1))
+
+    assert b"it takes 2." in server.client.get("/v2/models/m").body
+    assert figure(server, "batchd_model_memory_bytes") == 0
+
+
+def test_a_page_of_many_models_has_the_loaded_and_the_evicted(serve, tmp_path):
+    """With this many, another thread writes it."""
+    names = [f"m{number}" for number in range(40)]
+    limit = {"server.max_model_memory": "2MiB"}
+    server = serve(lay_out(tmp_path, {f"{name}.onnx": adder(1) for name in names}), ON_DEMAND | limit)
+
+    for name in names:
+        added_by(server.client, name)
+        page = server.client.get("/metrics").body.decode()
+
+    assert set(re.findall(r'nv_inference_request_success{model="(\w+)",version="1"} 1\n', page)) == set(names)
+    assert 20 < page.count("batchd_model_device{") == len(loaded(server)) < 40
+    assert loaded(server) == set(names[-len(loaded(server)) :])

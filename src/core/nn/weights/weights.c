@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "core/nn/common/checks.h"
+#include "core/nn/weights/counted.h"
 #include "core/nn/weights/packed.h"
 #include "core/nn/weights/patches.h"
 
@@ -33,6 +34,13 @@ int64_t nd_packed_columns(int64_t columns)
     return nd_padded(columns, nd_format_f32()->panel_width);
 }
 
+static _Thread_local size_t counted_bytes;
+
+size_t nd_weights_counted(void)
+{
+    return counted_bytes;
+}
+
 /* Every batch streams through all the weights, so huge pages save a TLB miss for each 4 KiB. */
 void *nd_weights_alloc(size_t bytes)
 {
@@ -41,6 +49,7 @@ void *nd_weights_alloc(size_t bytes)
         return NULL;
     if (bytes >= HUGE_PAGE)
         madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+    counted_bytes += bytes;
     return memory;
 }
 
@@ -76,7 +85,10 @@ bd_status nd_matrix_narrow(nd_matrix *matrix, const nd_pack_options *options, bd
     nd_source_use use = nd_matrix_bytes(matrix) > ND_LEAST_CONSUMED_BYTES ? ND_CONSUME : ND_PRESERVE;
     if (narrow.format->convert(matrix, &narrow, use)) {
         unused = matrix->data;
+        counted_bytes -= nd_matrix_bytes(matrix);
         *matrix = narrow;
+    } else {
+        counted_bytes -= nd_matrix_bytes(&narrow);
     }
     return BD_OK;
 }
