@@ -30,7 +30,8 @@ ORDER = {
     "model/import": "common hub onnx .",
     "model/ops": ". control ml tensor nn quantized vision",
     "text": ". normalizers pre_tokenizers models post_processors",
-    "serving": "format regions infer catalog text_settings servable repository call served_model ensemble tasks loader .",
+    "serving": "format regions infer catalog text_settings "
+    "servable repository call served_model ensemble tasks loader .",
     "server": "codec net loop metrics control http grpc .",
 }
 
