@@ -3,12 +3,18 @@
  * Aims at: src/serving/format/json_writer.c src/server/codec/rest_* src/server/codec/tensor_json.c
  * Aims at: src/serving/infer/tensor_binary.c src/serving/infer/infer.c
  * Aims at: src/serving/infer/top_classes.c src/server/codec/compression.c src/base/json
- * Aims at: src/server/grpc/message.c src/server/grpc/tensors.c */
+ * Aims at: src/server/grpc/message.c src/server/grpc/tensors.c
+ * Aims at: src/serving/infer/tensor_shared.c */
+#include <fcntl.h>
 #include <glob.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "fuzz.h"
 #include "server/codec/compression.h"
 #include "server/codec/rest.h"
+#include "server/codec/rest_shared.h"
 #include "server/grpc/message.h"
 #include "server/grpc/tensors.h"
 #include "serving/infer/tensor_binary.h"
@@ -22,10 +28,51 @@ enum {
     FORMAT_COUNT,
     HEAD_SIZE = 2,
     MEMORY = 1 << 20,
+    MARGIN = 8, /* of the object, on each side of its region */
+    OBJECT_SIZE = 4096,
 };
 
 static bd_version *versions[32];
 static size_t version_count;
+
+static bd_region_scope regions;
+static int object;
+
+/* The one region, "r". No input registers another, since its key could name any object of this machine. */
+static void register_region(void)
+{
+    char key[64];
+    bd_error err;
+    snprintf(key, sizeof key, "/batchd-fuzz-%d", getpid());
+    object = shm_open(key, O_RDWR | O_CREAT | O_EXCL, 0600);
+    require(object >= 0 && ftruncate(object, OBJECT_SIZE) == 0, "%s", key);
+    require_ok(bd_regions_new(&regions.all, &err), err);
+    bd_region_info info = {bd_string("r"), bd_string(key), MARGIN, OBJECT_SIZE - 2 * MARGIN};
+    require_ok(bd_region_register(regions, &info, &err), err);
+    shm_unlink(key);
+}
+
+/* Nothing may be written outside it. Leaves it all zeros for the next input. */
+static void check_region(void)
+{
+    static const char zeros[OBJECT_SIZE];
+    char found[OBJECT_SIZE + 1];
+    require(pread(object, found, sizeof found, 0) == OBJECT_SIZE, "the object has changed its size");
+    require(!memcmp(found, zeros, MARGIN) && !memcmp(found + OBJECT_SIZE - MARGIN, zeros, MARGIN),
+            "a write has left the region");
+    require(pwrite(object, zeros, sizeof zeros, 0) == OBJECT_SIZE, "the object cannot be cleared");
+}
+
+static void read_registration(nd_string text)
+{
+    BD_AUTO_BYTES body = {0};
+    bd_error err;
+    bd_bytes_add(&body, text.bytes, text.size);
+    bd_rest_shares_much(bd_view(&body));
+    require(fuzz_equal(text, fuzz_view(&body)), "a look at the sizes has changed the body");
+    if (bd_rest_read_region(bd_view(&body), &(bd_region_info){0}, &err) != BD_OK)
+        fuzz_check_refusal(&err);
+}
 
 int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
 {
@@ -41,6 +88,7 @@ int LLVMFuzzerInitialize(BD_UNUSED int *argc, BD_UNUSED char ***argv)
         require_ok(bd_version_load(&options, &versions[version_count], &err), err);
     }
     globfree(&found);
+    register_region();
     return 0;
 }
 
@@ -92,8 +140,10 @@ static bd_status read_rest(bd_infer *infer, nd_string text, bd_error *err)
 
 static bd_status read_request(bd_infer *infer, int format, nd_string body, bd_error *err)
 {
-    if (format == REST)
+    if (format == REST) {
+        read_registration(body);
         return read_rest(infer, body, err);
+    }
     if (format == COMPRESSED_REST) {
         BD_AUTO_BYTES inflated = {0};
         BD_TRY(bd_inflate(infer->memory, body, MEMORY / 8, &inflated, err));
@@ -117,7 +167,10 @@ static void check_grpc_reply(const bd_infer *infer)
     require(reply && reply->n_outputs == infer->wanted_count, "%zu bytes", wire.size);
     require(fuzz_equal(bd_field_text(reply->id), fuzz_view(&infer->id)), "the id has changed");
     for (size_t i = 0; i < infer->wanted_count; i++)
-        require(reply->raw_output_contents[i].len == bd_binary_size(&infer->outputs[infer->wanted[i].index]),
+        require(reply->raw_output_contents[i].len ==
+                    (infer->wanted[i].shared.region
+                         ? 0
+                         : bd_binary_size(&infer->outputs[infer->wanted[i].index])),
                 "output %zu", i);
     inference__infer_response__free_unpacked(reply, NULL);
 }
@@ -129,6 +182,7 @@ static bd_status answer(const bd_served_model *served, bd_infer *infer, int form
     check_round_trip(infer, true);
     check_round_trip(infer, false);
     BD_TRY(bd_served_model_run(served, infer, err));
+    BD_TRY(bd_shared_deliver(infer, err));
     check_grpc_reply(infer);
 
     BD_AUTO_BYTES reply = {0};
@@ -157,8 +211,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     BD_AUTO_INFER infer = {0};
     bd_error err;
     require_ok(bd_infer_init(&infer, &served->contract.signature, &memory, &err), err);
+    infer.regions = regions;
     if (answer(served, &infer, data[0] % FORMAT_COUNT, body, &err) != BD_OK)
         fuzz_check_refusal(&err);
+    check_region();
     require(budget.usage.used == (size_t)memory.bytes, "%zu against %zu", (size_t)budget.usage.used,
             (size_t)memory.bytes);
     return 0;

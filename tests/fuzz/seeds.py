@@ -42,6 +42,7 @@ from support.wire import echo
 from tools.harness import DTYPES, ROOT, Case, encode_request, model_from_text, normal
 from tools.harness.checkpoints import checkpoints
 from tools.harness.grpc import framed, infer_request
+from tools.harness.shared_memory import as_grpc, shared_input, shared_output
 from tools.harness.tensors import HEADER_LENGTH, datatype_of, to_binary
 
 LARGEST_MODEL = 24 << 10
@@ -131,8 +132,19 @@ def grpc_requests(name, inputs):
     yield request.SerializeToString()
 
 
+def shared_requests(number, inputs):
+    """For the target's region "r", which holds zeros."""
+    zeros = {key: np.full_like(x, b"" if x.dtype == object else 0) for key, x in inputs.items()}
+    tensors = [shared_input(key, x, "r", 3) for key, x in zeros.items()]
+    body = {"inputs": tensors, "outputs": [shared_output("y", "r", 2040, 2040)]}
+    yield bytes([REST, number]) + json.dumps(body).encode()
+    yield bytes([GRPC, number]) + as_grpc("", body).SerializeToString()
+
+
 def request_seeds():
+    yield bytes([REST, 0]) + b'{"key": "/frames", "offset": 8, "byte_size": 4096}'
     for number, (name, (_, inputs)) in enumerate(MODELS.items()):
+        yield from shared_requests(number, inputs)
         for turn, (body, headers) in enumerate(rest_requests(inputs)):
             size = int(headers.get(HEADER_LENGTH, 0))
             parted = body[:size] + b"\0" + body[size:] if headers else body

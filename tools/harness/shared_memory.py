@@ -5,6 +5,8 @@ import uuid
 from pathlib import Path
 from typing import Any, Self
 
+from tritonclient.grpc import service_pb2
+
 from tools.harness.client import Client, Reply
 from tools.harness.tensors import Array, datatype_of, to_binary
 
@@ -53,3 +55,16 @@ def shared_input(name: str, array: Array, region: str, offset: int = 0) -> dict[
 
 def shared_output(name: str, region: str, size: int, offset: int = 0) -> dict[str, Any]:
     return {"name": name, "parameters": place(region, size, offset)}
+
+
+def as_grpc(model: str, body: dict[str, Any]) -> Any:
+    """The ModelInferRequest for a body whose tensors all lie in regions."""
+    request = service_pb2.ModelInferRequest(model_name=model)
+    for side, tensors in body.items():
+        for fields in tensors:
+            tensor = getattr(request, side).add(**{k: v for k, v in fields.items() if k != "parameters"})
+            for key, value in fields["parameters"].items():
+                setattr(
+                    tensor.parameters[key], "string_param" if isinstance(value, str) else "int64_param", value
+                )
+    return request

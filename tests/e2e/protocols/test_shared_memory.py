@@ -17,7 +17,15 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from support.secure import bearer
 from support.wire import echo, wait_until
 from tools.harness import InferError, Server, model_from_text, normal
-from tools.harness.shared_memory import ALLOWED, ROUTE, SharedObject, place, shared_input, shared_output
+from tools.harness.shared_memory import (
+    ALLOWED,
+    ROUTE,
+    SharedObject,
+    as_grpc,
+    place,
+    shared_input,
+    shared_output,
+)
 from tools.harness.tensors import to_binary
 
 pytestmark = pytest.mark.threaded
@@ -188,6 +196,31 @@ def test_a_copy_counts_against_max_memory(server, memory, datatype):
     tensor = {"name": "x", "datatype": datatype, "shape": [20 << 20], "parameters": place("huge", 80 << 20)}
     with pytest.raises(InferError, match="413: .*max_memory"):
         infer(server.client, "negate" if datatype == "FP32" else "words", tensor).checked()
+
+
+@pytest.mark.parametrize("form", ["json", "escaped json", "grpc"])
+def test_a_large_copy_stays_off_the_event_loop(serve, form):
+    server, size = serve(MODELS, ALLOWED | {"server.loops": 1}), 2 << 20
+
+    def bytes_moved(task=""):
+        """By the process, or by one thread. The loop's is the first."""
+        fields = Path(f"/proc/{server.process.pid}/{task}/io").read_text().split()
+        return np.array([int(fields[fields.index(key) + 1]) for key in ["rchar:", "wchar:"]])
+
+    tensor = shared_input("x", np.zeros(size // 4, np.float32), "r")
+    body = {"inputs": [tensor], "outputs": [shared_output("y", "r", size)]}
+    loop = f"task/{server.process.pid}"
+    with SharedObject(size) as memory:
+        memory.register(server.client, "r").checked()
+        before, loop_before = bytes_moved(), bytes_moved(loop)
+        if form == "grpc":
+            with grpc.insecure_channel(server.address) as channel:
+                service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(as_grpc("negate", body))
+        else:
+            text = json.dumps(body).replace("byte", "byte" if form == "json" else "\\u0062yte")
+            server.client.post("/v2/models/negate/infer", text.encode()).checked()
+    assert (bytes_moved() - before >= size).all()
+    assert (bytes_moved(loop) - loop_before < size // 8).all()
 
 
 def while_queued(server, change):
