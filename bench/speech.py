@@ -1,5 +1,6 @@
 """Published speech models, their requests, and how their answers are judged."""
 
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.harness import Oracle, Tensors, assert_close, hub, normal
+from tools.harness import ROOT, Oracle, Tensors, assert_close, hub, normal, write_repository
 from tools.harness.server import Model
 from tools.harness.tensors import Array
 
@@ -29,6 +30,13 @@ def silero() -> Path:
         command = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", str(folder)]
         subprocess.run([*command, SILERO], check=True, stdout=2)
     return folder / "silero_vad/data/silero_vad.onnx"
+
+
+def silero_repository(folder: Path) -> Path:
+    """`vad` keeps its state as examples/streaming has it, and `held` leaves that to its clients."""
+    write_repository(folder, {"vad": silero(), "held": silero()})
+    shutil.copy(ROOT / "examples/streaming/models/vad/config.pbtxt", folder / "vad")
+    return folder
 
 
 def piper_requests() -> list[Tensors]:

@@ -31,7 +31,7 @@ ORDER = {
     "model/ops": ". control ml tensor nn quantized vision",
     "text": ". normalizers pre_tokenizers models post_processors",
     "serving": "format regions infer catalog text_settings "
-    "servable repository call served_model ensemble tasks loader .",
+    "servable repository call served_model sequences ensemble tasks loader .",
     "server": "codec net loop metrics control http grpc .",
 }
 

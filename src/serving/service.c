@@ -38,6 +38,7 @@ bd_status bd_service_start(bd_service *service, const bd_config *config, bd_serv
     *service = (bd_service){.budget = BD_BUDGET(0),
                             .publisher = {hooks, PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER},
                             .demands = BD_DEMANDS,
+                            .sequences = BD_SEQUENCES(&service->budget),
                             .scanner.lock = PTHREAD_MUTEX_INITIALIZER};
     bd_scheduler_options scheduling = {.budget = &service->budget, .after_observers = wake_callers};
     BD_TRY(start_engine(config, err));
@@ -98,6 +99,7 @@ bool bd_service_is_busy(bd_service *service)
 
 void bd_service_stop(bd_service *service)
 {
+    bd_sequences_stop(&service->sequences);
     bd_loader_free(BD_TAKE(service->loader));
     bd_publisher_release(&service->publisher);
     bd_scheduler_free(BD_TAKE(service->scheduler));

@@ -5,12 +5,14 @@
 #include "serving/catalog/directory_scan.h"
 #include "serving/loader/loader.h"
 #include "serving/regions/regions.h"
+#include "serving/sequences/stateful_model.h"
 
 typedef struct bd_service {
     bd_budget budget;
     bd_scheduler *scheduler;
     bd_publisher publisher;
     bd_demands demands;
+    bd_sequences sequences;
     bd_loader *loader;
     bd_regions *regions; /* NULL unless shared memory is allowed */
     bd_directory_scanner scanner;

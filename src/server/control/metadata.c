@@ -71,6 +71,7 @@ bd_status bd_get_server(const bd_control_request *request, bd_error *err)
                                              "model_repository(unload_dependents)",
                                              "parameters",
                                              "schedule_policy",
+                                             "sequence",
                                              "statistics"};
     bd_document root = begin_reply(request);
     bd_document_text(&root, "name", "batchd");

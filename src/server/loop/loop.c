@@ -31,6 +31,8 @@ bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
     bd_connections_init(&loop->connections, &loop->wake);
     loop->calls.budget = &service->budget;
     loop->calls.demands = &service->demands;
+    loop->calls.sequences = &service->sequences;
+    loop->calls.divert = bd_sequences_divert;
     loop->uv.data = loop->connections.context = loop;
     return BD_OK;
 }

@@ -221,6 +221,19 @@ static void write_texts(const page *p)
     }
 }
 
+static void write_sequences(const page *p)
+{
+    static const family sequences = {"batchd_sequences", "gauge", "Open sequences of a stateful model."};
+    write_family(p->out, &sequences);
+    for (size_t m = 0; m < p->model_count; m++) {
+        const bd_sequence_table *table = bd_version_sequences(p->models[m].version);
+        if (!table)
+            continue;
+        write_series(p->out, sequences.name, "", &p->models[m], NULL, NULL);
+        write_count(p->out, table->open_count);
+    }
+}
+
 /* Each model that is known shows, even one that has never served. But thousands may be on demand, so those
  * are only counted until they have a state of their own. */
 static void write_states(const bd_repository *repository, bd_bytes *out)
@@ -297,6 +310,7 @@ static void write_models(const page *p)
     write_failures(p);
     write_placements(p);
     write_texts(p);
+    write_sequences(p);
     write_yielded(p);
     for (size_t i = 0; i < BD_COUNT(histograms); i++) {
         write_family(p->out, &histograms[i].family);
@@ -337,6 +351,8 @@ static void write_process(const bd_loop *loop, bd_bytes *out)
          loop->calls.budget->usage.used},
         {{"batchd_work_memory_limit_bytes", "gauge", "The value of max_memory."},
          loop->calls.budget->usage.limit},
+        {{"batchd_sequence_state_bytes", "gauge", "The part of work's memory that sequences hold."},
+         loop->service->sequences.memory.bytes},
         {{"batchd_model_memory_bytes", "gauge", "What the loaded models count as."}, models.bytes},
         {{"batchd_model_memory_limit_bytes", "gauge", "The value of max_model_memory; 0 unless on demand."},
          models.byte_limit},

@@ -96,7 +96,7 @@ struct bd_call {
         void (*then)(bd_call *call); /* while it waits for its turn */
     } in_line;
     struct {
-        struct bd_sequence *sequence; /* until it ends */
+        struct bd_live_sequence *sequence; /* until it ends */
         bd_call *prev, *next;
         char version[BD_NUMBER_SIZE]; /* that it asked for, while it is diverted */
     } in_sequence;

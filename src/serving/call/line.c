@@ -4,7 +4,7 @@
 
 void bd_call_join_line(bd_call *call)
 {
-    if (!call->in_line.prev)
+    if (!call->in_line.prev && call->memory.sequence)
         DL_APPEND2(call->calls->line, call, in_line.prev, in_line.next);
 }
 

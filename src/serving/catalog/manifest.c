@@ -45,9 +45,6 @@ static bd_status check_kind(const bd_model_config *config, bd_error *err)
     if (*config->platform && strcasecmp(config->platform, BD_PLATFORM) != 0)
         return bd_fail(err, BD_UNSUPPORTED, "its platform is \"%s\", and batchd runs ONNX models",
                        config->platform);
-    if (config->sequence_batching)
-        return bd_fail(err, BD_UNSUPPORTED,
-                       "it uses sequence_batching, and batchd keeps no state between requests");
     if (config->n_batch_input)
         return bd_fail(err, BD_UNSUPPORTED,
                        "it uses batch_input, and batchd gives a model only a request's inputs");
@@ -91,6 +88,12 @@ static bd_status check_file_names(const bd_source *source, const bd_tree *tree, 
             if (input && input->source_case == INFERENCE__WARMUP_INPUT__SOURCE_INPUT_DATA_FILE)
                 BD_TRY(check_file_name(tree, input->input_data_file, source->is_folder, err));
         }
+    }
+    for (size_t i = 0; config->sequence_batching && i < config->sequence_batching->n_state; i++) {
+        const Inference__SequenceState *state = config->sequence_batching->state[i];
+        for (size_t j = 0; j < state->n_initial_state; j++)
+            if (state->initial_state[j]->source_case == INFERENCE__INITIAL_STATE__SOURCE_DATA_FILE)
+                BD_TRY(check_file_name(tree, state->initial_state[j]->data_file, source->is_folder, err));
     }
     return BD_OK;
 }
@@ -193,6 +196,8 @@ static void stamp_versions(bd_manifest *manifest, const bd_source *source, uint6
             shared += bd_files_stamp(manifest->folder, config->output[i]->label_filename);
     if (config->n_model_warmup)
         shared += bd_files_stamp(manifest->folder, "warmup");
+    if (config->sequence_batching && source->is_folder)
+        shared += bd_files_stamp(manifest->folder, "initial_state");
     for (size_t i = 0; i < manifest->versions.count; i++) {
         bd_version_file *file = &manifest->versions.items[i];
         file->stamp = shared + bd_string_stamp(bd_string(file->path));

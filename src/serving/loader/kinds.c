@@ -1,11 +1,13 @@
 #include "serving/loader/kinds.h"
 
 #include "serving/ensemble/ensemble.h"
+#include "serving/sequences/stateful_model.h"
 #include "serving/tasks/text_model.h"
 
 /* Each comes after those that it builds on. The first to add a servable for tensors has claimed the files, so
  * a kind that is not a plain ONNX model goes before bd_model_kind. */
-static const bd_servable_kind *const kinds[] = {&bd_ensemble_kind, &bd_model_kind, &bd_text_kind};
+static const bd_servable_kind *const kinds[] = {&bd_ensemble_kind, &bd_stateful_kind, &bd_model_kind,
+                                                &bd_text_kind};
 
 bd_status bd_version_load(const bd_load_options *options, bd_version **out, bd_error *err)
 {

@@ -188,7 +188,7 @@ parameters { key: "a" value: { string_value: "}" } } dynamic_batching { preserve
 default_queue_policy { timeout_action: DELAY } }""",
         "m/1/model.onnx": adder(1),
         "python/config.pbtxt": 'backend: "python"',
-        "state/config.pbtxt": "sequence_batching { oldest {} }",
+        "ragged/config.pbtxt": "batch_input { kind: BATCH_ELEMENT_COUNT }",
         "plan/config.pbtxt": "max_batch_size: 4",
         "plan/1/model.plan": "",
     }
@@ -204,7 +204,7 @@ default_queue_policy { timeout_action: DELAY } }""",
     assert reasons == {
         "m": "",
         "python": 'its backend is "python"',
-        "state": "it uses sequence_batching",
+        "ragged": "it uses batch_input",
         "plan": "it holds model.plan",
     }
     assert "3 of 4 models would be skipped" in run_batchd("check", tmp_path).stderr
