@@ -39,3 +39,16 @@ BD_MUST_USE bd_status bd_rest_write_request(const bd_signature *signature, const
 
 /* Fills a slot of `infer` from the value at the cursor: a list, flat or nested, or a lone element. */
 void bd_rest_read_data(bd_infer *infer, nd_array *slot, bd_json *json);
+
+/* Reads a whole number that is not negative, or fails and returns 0. */
+static inline uint64_t bd_rest_read_count(bd_json *json, const char *what)
+{
+    char *start = json->at;
+    bool is_negative;
+    uint64_t value;
+    if (bd_json_integer(json, &is_negative, &value) && !is_negative)
+        return value;
+    json->at = start;
+    bd_json_expected(json, what);
+    return 0;
+}

@@ -42,24 +42,12 @@ static char *seek(bd_json *json, char *place)
     return before;
 }
 
-static uint64_t read_count(bd_json *json, const char *what)
-{
-    char *start = json->at;
-    bool is_negative;
-    uint64_t value;
-    if (bd_json_integer(json, &is_negative, &value) && !is_negative)
-        return value;
-    json->at = start;
-    bd_json_expected(json, what);
-    return 0;
-}
-
 static nd_shape read_shape(bd_json *json)
 {
     nd_shape shape = {0};
     bd_json_enter(json, '[', "a list for \"shape\"");
     while (bd_json_next(json, ']')) {
-        uint64_t extent = read_count(json, "a whole number that is not negative in \"shape\"");
+        uint64_t extent = bd_rest_read_count(json, "a whole number that is not negative in \"shape\"");
         if (extent > INT64_MAX)
             bd_json_fail(json, BD_INVALID, "an extent of \"shape\" is too large: expected less than 2^63");
         else if (shape.rank == ND_MAX_RANK)
@@ -78,7 +66,7 @@ static bool read_input_parameters(bd_json *json, size_t *size, bd_shared_place *
     bd_json_enter(json, '{', "an object for \"parameters\"");
     while (bd_json_next(json, '}')) {
         if (bd_json_key(json, keys, &seen) == 0)
-            *size = read_count(json, "a number of bytes for \"binary_data_size\"");
+            *size = bd_rest_read_count(json, "a number of bytes for \"binary_data_size\"");
         else
             bd_rest_read_shared_parameter(json, place);
     }
@@ -210,7 +198,7 @@ static bool read_output_parameters(bd_json *json, bool is_binary, uint64_t *clas
         else if (key != CLASSIFICATION)
             bd_rest_read_shared_parameter(json, place);
         else
-            *class_count = read_count(json, "a number of classes for \"classification\"");
+            *class_count = bd_rest_read_count(json, "a number of classes for \"classification\"");
     }
     if (place->is_given && is_binary && seen & 1U << BINARY_DATA)
         bd_json_fail(json, BD_INVALID, "expected either \"binary_data\" or shared memory, but got both");
@@ -284,13 +272,15 @@ static void read_request_parameters(reader *r)
         if (key == BINARY_OUTPUT) {
             r->wants_binary = bd_json_bool(json, "true or false for \"binary_data_output\"");
         } else if (key == PRIORITY) {
-            r->infer->priority = read_count(json, "a whole number that is not negative for \"priority\"");
+            r->infer->priority =
+                bd_rest_read_count(json, "a whole number that is not negative for \"priority\"");
         } else if (key == TIMEOUT) {
-            uint64_t timeout_us = read_count(json, "a whole number of microseconds for \"timeout\"");
+            uint64_t timeout_us = bd_rest_read_count(json, "a whole number of microseconds for \"timeout\"");
             r->infer->timeout_ns = bd_ns_from_us(timeout_us);
         } else if (key == SEED && r->infer->signature->is_random) {
             r->infer->random.has_seed = true;
-            r->infer->random.seed = read_count(json, "a whole number that is not negative for \"seed\"");
+            r->infer->random.seed =
+                bd_rest_read_count(json, "a whole number that is not negative for \"seed\"");
         } else if (key == SEQUENCE_ID) {
             bd_rest_read_sequence_id(json, &r->infer->sequence);
         } else if (key == SEQUENCE_START) {

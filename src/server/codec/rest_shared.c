@@ -1,20 +1,10 @@
 #include "server/codec/rest_shared.h"
 
+#include "server/codec/rest.h"
+
 enum {
     LONGEST_REGISTRATION = 64 << 10
 };
-
-static uint64_t read_size(bd_json *json, const char *what)
-{
-    char *start = json->at;
-    bool is_negative;
-    uint64_t value;
-    if (bd_json_integer(json, &is_negative, &value) && !is_negative)
-        return value;
-    json->at = start;
-    bd_json_expected(json, what);
-    return 0;
-}
 
 void bd_rest_read_shared_parameter(bd_json *json, bd_shared_place *place)
 {
@@ -28,9 +18,9 @@ void bd_rest_read_shared_parameter(bd_json *json, bd_shared_place *place)
     if (bd_string_is(json->key, BD_SHARED_REGION)) {
         place->region = bd_json_string(json, "a string for \"" BD_SHARED_REGION "\"");
     } else if (bd_string_is(json->key, BD_SHARED_OFFSET)) {
-        place->offset = read_size(json, "a number of bytes for \"" BD_SHARED_OFFSET "\"");
+        place->offset = bd_rest_read_count(json, "a number of bytes for \"" BD_SHARED_OFFSET "\"");
     } else if (bd_string_is(json->key, BD_SHARED_SIZE)) {
-        place->size = read_size(json, "a number of bytes for \"" BD_SHARED_SIZE "\"");
+        place->size = bd_rest_read_count(json, "a number of bytes for \"" BD_SHARED_SIZE "\"");
         place->has_size = true;
     } else {
         BD_JSON_TRY(json, bd_shared_refuse_key(json->key, json->err));
@@ -80,11 +70,11 @@ bd_status bd_rest_read_region(nd_string body, bd_region_info *info, bd_error *er
         if (key == KEY)
             info->key = bd_json_string(&json, "a string for \"key\"");
         else if (key == BYTE_SIZE)
-            info->size = read_size(&json, "a number of bytes for \"byte_size\"");
+            info->size = bd_rest_read_count(&json, "a number of bytes for \"byte_size\"");
         else if (key != OFFSET)
             bd_json_skip(&json);
         else if (!bd_json_take(&json, "null"))
-            info->offset = read_size(&json, "a number of bytes for \"offset\"");
+            info->offset = bd_rest_read_count(&json, "a number of bytes for \"offset\"");
     }
     BD_TRY(bd_json_close(&json));
     if (!(seen & 1U << KEY) || !(seen & 1U << BYTE_SIZE))

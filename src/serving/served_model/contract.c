@@ -372,6 +372,8 @@ static void drop_empty_optionals(bd_infer *infer)
         size_t index = infer->wanted[i].index;
         if (!infer->signature->outputs[index].is_optional || !bd_has_no_element(&infer->outputs[index]))
             infer->wanted[kept++] = infer->wanted[i];
+        else
+            bd_region_unref(infer->wanted[i].shared.region);
     }
     infer->wanted_count = kept;
 }

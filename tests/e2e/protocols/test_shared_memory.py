@@ -14,6 +14,8 @@ import pytest
 from onnx import TensorProto
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from support.ensembles import chain
+from support.repositories import lay_out
 from support.secure import bearer
 from support.wire import echo, wait_until
 from tools.harness import InferError, Server, model_from_text, normal
@@ -221,6 +223,33 @@ def test_a_large_copy_stays_off_the_event_loop(serve, form):
             server.client.post("/v2/models/negate/infer", text.encode()).checked()
     assert (bytes_moved() - before >= size).all()
     assert (bytes_moved(loop) - loop_before < size // 8).all()
+
+
+def test_an_optional_output_that_holds_nothing_lets_go_of_its_region(serve):
+    text = "(float[N] x, optional(float[N]) z) => (optional(float[N]) w, y) { y = Neg(x) w = Identity(z) }"
+    server = serve({"m": model_from_text(text)}, ALLOWED)
+    with SharedObject(32) as memory:
+        memory.write(X.tobytes())
+        memory.register(server.client, "r").checked()
+        outputs = shared_output("w", "r", 16), shared_output("y", "r", 16, 16)
+        reply = infer(server.client, "m", shared_input("x", X, "r"), *outputs).checked()
+        assert [output["name"] for output in reply.json()["outputs"]] == ["y"]
+        assert memory.read(32) == X.tobytes() + (-X).tobytes()
+    server.client.post(f"{ROUTE}/unregister").checked()
+    assert open_objects(server) == 0
+
+
+def test_an_ensemble_takes_and_gives_shared_tensors(serve, tmp_path):
+    model, x = model_from_text("(float[N,3] x) => (float[N,3] y) { y = Add(x, x) }"), normal(2, 3)
+    files = {"twice/1/model.onnx": model, "chain/config.pbtxt": chain("twice", "twice")}
+    server = serve(lay_out(tmp_path, files), ALLOWED)
+    with SharedObject(x.nbytes) as memory:
+        memory.write(x.tobytes())
+        memory.register(server.client, "r").checked()
+        infer(server.client, "chain", shared_input("x", x, "r"), shared_output("y", "r", x.nbytes)).checked()
+        assert memory.read(x.nbytes) == (4 * x).tobytes()
+    server.client.post(f"{ROUTE}/unregister").checked()
+    assert open_objects(server) == 0
 
 
 def while_queued(server, change):
