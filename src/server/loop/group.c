@@ -192,6 +192,7 @@ static void *run_other(void *context)
     member *self = context;
     pthread_setname_np(pthread_self(), "batchd-loop");
     uv_run(&self->loop.uv, UV_RUN_DEFAULT);
+    bd_publisher_leave(&self->loop.service->publisher, &self->loop.calls.repository);
     answer(self, STOPPED);
     return NULL;
 }

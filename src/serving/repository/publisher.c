@@ -43,13 +43,25 @@ bool bd_publisher_update(bd_publisher *publisher, const bd_entry *entry)
     return true;
 }
 
+static void drop_reader(bd_publisher *publisher, bd_repository *held)
+{
+    if (held && --held->readers == 0)
+        pthread_cond_signal(&publisher->has_no_readers);
+}
+
+void bd_publisher_leave(bd_publisher *publisher, bd_repository **held)
+{
+    pthread_mutex_lock(&publisher->lock);
+    drop_reader(publisher, BD_TAKE(*held));
+    pthread_mutex_unlock(&publisher->lock);
+}
+
 bool bd_publisher_follow(bd_publisher *publisher, bd_repository **held)
 {
     if (*held == atomic_load_explicit(&publisher->latest, memory_order_relaxed))
         return false;
     pthread_mutex_lock(&publisher->lock);
-    if (*held && --(*held)->readers == 0)
-        pthread_cond_signal(&publisher->has_no_readers);
+    drop_reader(publisher, *held);
     *held = publisher->latest;
     (*held)->readers++;
     pthread_mutex_unlock(&publisher->lock);

@@ -149,5 +149,8 @@ bool bd_publisher_update(bd_publisher *publisher, const bd_entry *entry);
 /* Moves a loop's *held, which starts as NULL, on to the latest. Whether that is another. */
 bool bd_publisher_follow(bd_publisher *publisher, bd_repository **held);
 
+/* For a loop that stops while the others may still wait for a model. */
+void bd_publisher_leave(bd_publisher *publisher, bd_repository **held);
+
 /* Once its loops have stopped. */
 void bd_publisher_release(bd_publisher *publisher);

@@ -176,8 +176,8 @@ def test_the_configured_timeout_limits_the_wait(stalling):
     assert figure(server, "batchd_load_wait_failures_total") == 1
 
 
-def test_a_shutdown_answers_those_that_wait(stalling):
-    server = stalling()
+def test_a_shutdown_answers_those_that_wait_though_idle_loops_have_stopped(stalling):
+    server = stalling({"server.loops": 3})
     with queued(server, ask("slow")) as wire:
         wait_until(lambda: waiting(server) == 1)
 
