@@ -24,7 +24,8 @@ def chain(length: int) -> str:
     )
     return (
         f'platform: "ensemble" max_batch_size: 8 input {{ name: "t0" data_type: TYPE_FP32 dims: 16 }} '
-        f'output {{ name: "t{length}" data_type: TYPE_FP32 dims: 16 }} ensemble_scheduling {{ step [{steps}] }}'
+        f'output {{ name: "t{length}" data_type: TYPE_FP32 dims: 16 }} '
+        f"ensemble_scheduling {{ step [{steps}] }}"
     )
 
 
@@ -73,8 +74,8 @@ def step_cost(connections: int, mode: str = "batched") -> Result:
 
 def summary(_: Sequence[Result]) -> str:
     return (
-        f"A chain of {CHAINS['long']} steps against one of {CHAINS['short']}, on one core, less the time that "
-        "the member's statistics count as computing. Lower ratios are better."
+        f"A chain of {CHAINS['long']} steps against one of {CHAINS['short']}, on one core, less the time "
+        "that the member's statistics count as computing. Lower ratios are better."
     )
 
 

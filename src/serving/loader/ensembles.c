@@ -8,7 +8,7 @@
 #include "serving/loader/eviction.h"
 
 #define EACH_MEMBER(name, record)                                                                            \
-    for (const char *name = NULL; ((name) = argz_next((record)->members, (record)->members_size, name));)
+    for (const char *(name) = NULL; ((name) = argz_next((record)->members, (record)->members_size, name));)
 
 /* Changes with what its members serve. */
 static uint64_t stamp_members(const bd_model_set *set, const bd_record *record)
