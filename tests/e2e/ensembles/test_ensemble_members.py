@@ -1,0 +1,97 @@
+"""Ensembles with a stateful member, and with tensors in shared memory."""
+
+import shutil
+import subprocess
+import uuid
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import shared_memory
+
+from support import sequences
+from support.ensembles import chain, port, successes
+from support.repositories import X, adder, lay_out
+from tools.harness import InferError, model_from_text
+from tools.harness.shared_memory import ALLOWED
+
+pytestmark = pytest.mark.threaded
+
+ENDS = {"inputs": [port("x", "-1", "INT64")], "outputs": [port("y", "1", "INT64")]}
+
+
+@pytest.fixture
+def folding(tmp_path):
+    files = {
+        "abs.onnx": model_from_text("(int64[N,M] x) => (int64[N,M] y) { y = Abs(x) }"),
+        "inner/config.pbtxt": chain("abs", "m", **ENDS),
+        "e/config.pbtxt": chain("abs", "inner", **ENDS),
+    }
+    return lay_out(tmp_path, files | sequences.files())
+
+
+def test_a_streams_sequences_reach_a_stateful_member_in_order(serve, folding):
+    """A large request takes longer through the steps before, so the next could pass it."""
+    server = serve(folding, tcp=True)
+    values = {"a": range(1, 21), 7: range(101, 121)}
+    with triton.InferenceServerClient(server.address) as client:
+        stream = sequences.Stream(client)
+        for i in range(20):
+            for name, own in values.items():
+                stream.send(name, own[i], i == 0, i == 19, size=1 if i % 2 else 100_000, model="e")
+        answers = {stream.answer() for _ in range(40)}
+        client.stop_stream()
+
+    assert answers == {answer for own in values.values() for answer in sequences.folded(own)}
+    with pytest.raises(InferError, match=r'400: .*step 2 \(model "m"\)'):
+        sequences.step(server.client, 7, 1, model="e")
+
+
+def test_a_sequence_stays_on_its_members_version(serve, folding):
+    server = serve(folding, {"server.allow_control": True})
+    sequences.step(server.client, 1, 5, start=True, model="e")
+
+    lay_out(folding, {"m/2/model.onnx": sequences.folding(factor=2)})
+    server.client.post("/v2/repository/models/m/load").checked()
+
+    sequences.step(server.client, 2, 5, start=True, model="e")
+    assert [sequences.step(server.client, name, 1, model="e") for name in (1, 2)] == [5 * 31 + 1, 5 * 2 + 1]
+
+
+@pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
+def test_perf_analyzer_sends_sequences_for_a_stateful_member(serve, folding):
+    server = serve(folding, {"model.m.max_delay": "10ms"}, tcp=True)
+    command = ["perf_analyzer", "-u", server.address, "-m", "inner", "-i", "grpc", "--streaming"]
+    command += [
+        "--shape",
+        "x:1",
+        "--input-data",
+        "zero",
+        "--concurrency-range",
+        "4",
+        "--request-count",
+        "200",
+    ]
+
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert successes(server, "m") >= 200
+
+
+def test_an_ensemble_reads_and_writes_shared_memory(serve, tmp_path):
+    files = {"one.onnx": adder(1), "e/config.pbtxt": chain("one", "one")}
+    server = serve(lay_out(tmp_path, files), ALLOWED, tcp=True)
+    key = f"/batchd-test-{uuid.uuid4().hex}"
+    region = shared_memory.create_shared_memory_region("r", key, 2 * X.nbytes)
+    try:
+        shared_memory.set_shared_memory_region(region, [X])
+        x, y = triton.InferInput("x", X.shape, "FP32"), triton.InferRequestedOutput("y")
+        x.set_shared_memory("r", X.nbytes)
+        y.set_shared_memory("r", X.nbytes, X.nbytes)
+        with triton.InferenceServerClient(server.address) as client:
+            client.register_system_shared_memory("r", key, 2 * X.nbytes)
+            client.infer("e", [x], outputs=[y])
+        assert shared_memory.get_contents_as_numpy(region, np.float32, [6]).tolist() == [1, 4, 2, 3, 6, 4]
+    finally:
+        shared_memory.destroy_shared_memory_region(region)
