@@ -21,7 +21,7 @@ from tools.harness import Oracle, Tensors
 
 _MOST_ERROR = {"fp32": 1e-4, "int16": 1e-3}
 _MOST_FLOAT16_ERROR = 1e-2
-# One minus the cosine. onnxruntime's answer for gpt2_int8 moves by 9e-5 if its scales change in their last bit.
+# One minus the cosine. onnxruntime's gpt2_int8 moves by 9e-5 if its scales change in their last bit.
 _MOST_INT8_DISTANCE = 2e-4
 _RIVAL = "onnxruntime"
 _TURN_SECONDS = 0.08
@@ -84,8 +84,8 @@ def measure(name: str) -> list[str]:
 
 def summary(_: Sequence[object]) -> str:
     return " ".join(
-        f"In {precision} the geometric mean of {len(ratios)} is {ratio(statistics.geometric_mean(ratios.values()))}, "
-        f"and the lowest {min(ratios.values()):.2f}x."
+        f"In {precision} the geometric mean of {len(ratios)} is "
+        f"{ratio(statistics.geometric_mean(ratios.values()))}, and the lowest {min(ratios.values()):.2f}x."
         for precision, ratios in _ratios.items()
         if ratios
     )

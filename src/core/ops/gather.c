@@ -13,7 +13,8 @@
 #include "core/threads/yield.h"
 
 enum {
-    PICKS_AT_ONCE = 512
+    PICKS_AT_ONCE = 512,
+    LONGEST_ROW = 1 << 18, /* between two checks for cancellation */
 };
 
 /* The bytes under one index of the axes before `axis`. */
@@ -132,6 +133,19 @@ __attribute__((noinline)) static int64_t list_along(const nd_array *indices, int
     return count;
 }
 
+/* The usual case in one pass: 4-byte elements of a row, by ND_I64 indices from 0 up. False if one is not. */
+static bool take_from_row(const char *row, int64_t extent, const int64_t *indices, int64_t count, char *out)
+{
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = indices[i];
+        if ((uint64_t)index >= (uint64_t)extent)
+            return false;
+        memcpy(out + 4 * i, row + 4 * index, 4);
+    }
+    return true;
+}
+
 /* One element of x for each index. */
 static bd_status exchange_along(const exchange *job, int axis, const nd_array *given, nd_context *ctx)
 {
@@ -142,15 +156,24 @@ static bd_status exchange_along(const exchange *job, int axis, const nd_array *g
     walk.strides[axis] = 0;
     const int64_t width = indices.shape.dims[last], step = walk.strides[last];
     int64_t place[ND_MAX_RANK] = {0}, offset = 0, picks[PICKS_AT_ONCE], waiting = 0, done = 0;
+    bool is_usual = axis == last && !job->writes_x && indices.dtype == ND_I64 && width <= LONGEST_ROW &&
+                    nd_dtype_size(job->x->dtype) == 4;
     for (int64_t first = 0, count = nd_count(&indices); first < count; first += width) {
         bool is_block = axis != last && waiting == 0 && repeats_one_index(&indices, first, width);
-        if (is_block) {
+        is_usual = is_usual &&
+                   take_from_row((char *)job->x->data + 4 * offset, extent, (int64_t *)indices.data + first,
+                                 width, (char *)job->other->data + 4 * first);
+        if (is_usual) {
+            done += width;
+            if (done % PICKS_AT_ONCE < width)
+                BD_TRY(nd_check_cancelled(ctx));
+        } else if (is_block) {
             int64_t index = index_at(&indices, first);
             BD_TRY(resolve(&index, axis, extent, ctx->err));
             exchange_picks(job, offset + index * axis_stride, done, &(int64_t){0}, 1, width);
             done += width;
         }
-        for (int64_t i = 0; i < width && !is_block;) {
+        for (int64_t i = 0; i < width && !is_block && !is_usual;) {
             int64_t run = BD_MIN(width - i, PICKS_AT_ONCE - waiting);
             int64_t good =
                 list_along(&indices, first + i, run, (course){offset + i * step, step, axis_stride, extent},

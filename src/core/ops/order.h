@@ -28,3 +28,12 @@ static inline uint64_t nd_sort_key(const nd_array *wide, int64_t at)
     memcpy(&bits, &value, sizeof bits);
     return bits ^ (-(bits >> 63) | sign); /* no branch on the sign, which would be mispredicted */
 }
+
+/* The same order, in 32 bits. */
+static inline uint32_t nd_float_sort_key(float value)
+{
+    value += 0.0F;
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits ^ (-(bits >> 31) | UINT32_C(1) << 31)) | -(uint32_t)(isnan(value) != 0);
+}

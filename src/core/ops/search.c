@@ -1,3 +1,4 @@
+#include "base/util.h"
 #include "core/ops/copy.h"
 #include "core/ops/index.h"
 #include "core/ops/order.h"
@@ -5,6 +6,7 @@
 
 enum {
     BLOCK = 16, /* floats that are passed over at once */
+    MOST_INSERTED = 24,
     FEWEST_SORTED = 48,
     PER_YIELD = 4096,
 };
@@ -82,6 +84,37 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
     }
 }
 
+/* As rank_row, for a few of a row of float32. A key and its position share a word, so a candidate finds its
+ * place in the sorted list with no branch to mispredict. */
+static void insert_row(const nd_array *row, bool largest, candidate *room BD_UNUSED, int64_t count,
+                       int64_t *positions, int64_t stride)
+{
+    uint64_t best[1 + MOST_INSERTED] = {UINT64_MAX};
+    const float *x = row->data;
+    const uint32_t flip = largest ? 0 : UINT32_MAX;
+    for (int64_t first = 0, length = row->shape.dims[0]; first < length; first += BLOCK) {
+        if (first % PER_YIELD == PER_YIELD - BLOCK)
+            nd_yield();
+        int64_t end = BD_MIN(first + BLOCK, length);
+        if (first >= count && end - first == BLOCK &&
+            is_hopeless(row, first, ~(uint32_t)best[count], largest))
+            continue;
+        uint64_t hopefuls[BLOCK];
+        int found = 0;
+        for (int64_t i = first; i < end; i++) {
+            hopefuls[found] = (uint64_t)(nd_float_sort_key(x[i]) ^ flip) << 32 | ~(uint32_t)i;
+            found += hopefuls[found] > best[count];
+        }
+        for (int i = 0; i < found; i++)
+            for (int64_t at = count; at > 0; at--) {
+                uint64_t lesser = BD_MIN(best[at - 1], hopefuls[i]);
+                best[at] = BD_MAX(best[at], lesser);
+            }
+    }
+    for (int64_t i = 0; i < count; i++)
+        positions[i * stride] = ~(uint32_t)best[1 + i];
+}
+
 /* As rank_row, for much of a row: a stable sort, by one byte of the keys after another. `room` holds two
  * rows. */
 static void sort_row(const nd_array *row, bool largest, candidate *room, int64_t count, int64_t *positions,
@@ -125,20 +158,21 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
     ND_AUTO wide = {0};
     ND_AUTO heap = {0};
-    BD_TRY(nd_empty(nd_widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
+    bool inserts = x->dtype == ND_F32 && count <= MOST_INSERTED && extent < INT32_MAX;
+    BD_TRY(nd_empty(inserts ? ND_F32 : nd_widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
     bool sorts = count >= FEWEST_SORTED && count >= extent / 8;
     BD_TRY(nd_empty(ND_U8, ND_SHAPE(sorts ? 2 * extent : count, sizeof(candidate)), ND_C, &heap, ctx));
     nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
     row.strides[0] = inner;
+    __typeof__(rank_row) *find_best = inserts ? insert_row : sorts ? sort_row : rank_row;
     for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
         row.data = (char *)x->data + (i / inner * extent * inner + i % inner) * nd_dtype_size(x->dtype);
         bool is_ready = (ND_TYPE(x->dtype) & ND_FLOATS) && inner == 1;
         if (!is_ready)
             BD_TRY(nd_cast(&row, &wide, ctx));
         BD_TRY(nd_check_cancelled(ctx));
-        (sorts ? sort_row : rank_row)(is_ready ? &row : &wide, largest, heap.data, count,
-                                      (int64_t *)positions->data + i / inner * count * inner + i % inner,
-                                      inner);
+        find_best(is_ready ? &row : &wide, largest, heap.data, count,
+                  (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
     }
     return nd_take_along(x, axis, positions, values, ctx);
 }

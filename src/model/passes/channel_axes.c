@@ -80,7 +80,8 @@ static bd_status convert_pad(bd_graph *graph, bd_node *node, int rank, bd_error 
     return bd_convert(graph, node, &spec, 1, rank, err);
 }
 
-/* What is left of an image without its channels, or with nothing else, has no layout. */
+/* What is left of an image without its channels, or with nothing else, has no layout. With some of its
+ * spatial axes it is an image of a lower rank. */
 static bd_status convert_reduction(bd_graph *graph, bd_node *node, int rank, bd_error *err)
 {
     size_t input = bd_input(node, 1) ? 1 : 0;
@@ -90,13 +91,20 @@ static bd_status convert_reduction(bd_graph *graph, bd_node *node, int rank, bd_
     if (bd_attr_int(node, "keepdims", 1))
         return convert_listed(graph, node, input, 0, err);
     uint32_t reduced = bd_axes_mask(&twin.axes), channels = 1U << (rank - 1);
-    if (!(reduced & channels) && (reduced | 1) != channels - 1)
+    bool is_image = !(reduced & channels) && (reduced | 1) != channels - 1;
+    if (is_image && (reduced & 1 || !reduced))
         return BD_OK;
     bd_node *made;
     BD_TRY(give_axes(graph, node, input, &twin, err));
     twin.inputs[0] = bd_image_source(node->inputs[0]);
     BD_TRY(bd_insert_twin(graph, node, &twin.spec, &made, err));
-    bd_replace(graph, node, bd_result(made));
+    bd_value *result = bd_result(made);
+    if (is_image) {
+        result->rank = rank - __builtin_popcount(reduced);
+        bd_node_spec spec = {BD_INPUTS(result), BD_ATTRIBUTES(BD_ATTR_INT("rank", result->rank))};
+        BD_TRY(bd_insert(graph, node, ".ChannelsFirst", &spec, &result, err));
+    }
+    bd_replace(graph, node, result);
     return BD_OK;
 }
 

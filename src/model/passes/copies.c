@@ -55,7 +55,7 @@ static void skip_expansion(bd_node *node)
     for (size_t i = 0; i < 2; i++) {
         const bd_node *expand = bd_producer(node->inputs[i], "Expand"),
                       *shape = bd_producer(bd_input(expand, 1), "Shape");
-        if (shape && shape->attribute_count == 0 && shape->inputs[0] == node->inputs[1 - i])
+        if (bd_is_whole_shape(shape) && shape->inputs[0] == node->inputs[1 - i])
             bd_node_set_input(node, i, expand->inputs[0]);
     }
 }

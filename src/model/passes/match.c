@@ -50,6 +50,11 @@ bd_node *bd_reader(const bd_value *value, const char *op)
     return bd_is(reader, op) ? reader : NULL;
 }
 
+bool bd_is_whole_shape(const bd_node *node)
+{
+    return bd_is(node, "Shape") && bd_attr_int(node, "start", 0) == 0 && !bd_attr(node, "end");
+}
+
 bd_value *bd_other_input(const bd_node *node, const bd_value *value)
 {
     if (!node || node->input_count != 2)

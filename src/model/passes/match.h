@@ -26,6 +26,9 @@ bool bd_has_one_result(const bd_node *node);
 bd_node *bd_producer(const bd_value *value, const char *op);
 bd_node *bd_reader(const bd_value *value, const char *op);
 
+/* Whether it is a Shape of all the axes. PyTorch's newer exporter spells out start = 0. */
+bool bd_is_whole_shape(const bd_node *node);
+
 /* The input of a node with two that is not `value`; NULL if `value` is neither. */
 bd_value *bd_other_input(const bd_node *node, const bd_value *value);
 

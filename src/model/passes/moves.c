@@ -17,17 +17,12 @@ static bool reshapes(const bd_node *node)
            !node->inputs[0]->is_sequence;
 }
 
-static bool is_whole_shape(const bd_node *node)
-{
-    return bd_is(node, "Shape") && node->attribute_count == 0;
-}
-
 /* The node that has the value as its first input, if nothing else needs more of it than its shape. */
 static bd_node *reader_of_elements(const bd_value *value, bool allows_shapes)
 {
     bd_node *found = NULL;
     for (const bd_use *use = value->readers; use; use = use->next) {
-        if (allows_shapes && is_whole_shape(use->node))
+        if (allows_shapes && bd_is_whole_shape(use->node))
             continue;
         if (found || !use->node || use->index != 0)
             return NULL;
@@ -42,13 +37,13 @@ static bd_status bypass_shapes(bd_graph *graph, bd_node *node, bd_error *err)
     for (const bd_use *use = bd_result(node)->readers, *next; use; use = next) {
         bd_node *shape = use->node;
         next = use->next;
-        if (is_whole_shape(shape) && bd_is(node, "Reshape")) {
+        if (bd_is_whole_shape(shape) && bd_is(node, "Reshape")) {
             bd_value *extents;
             BD_TRY(
                 bd_insert(graph, shape, "Shape", &(bd_node_spec){BD_INPUTS(node->inputs[0])}, &extents, err));
             bd_node_spec spec = {BD_INPUTS(extents, node->inputs[1]), BD_ATTRIBUTES_OF(node)};
             BD_TRY(bd_replace_with(graph, shape, ".ReshapedShape", &spec, err));
-        } else if (is_whole_shape(shape)) {
+        } else if (bd_is_whole_shape(shape)) {
             BD_TRY(bd_simplify(graph, shape, err));
         }
     }
@@ -90,7 +85,7 @@ static bd_status skip_flatten(bd_graph *graph, bd_node *back, bd_error *err)
     const bd_node *norm = bd_producer(back->inputs[0], ".ScaleShift"), *shape = back->inputs[1]->producer;
     const bd_node *flatten = bd_producer(bd_input(norm, 0), "Flatten");
     bd_value *x = bd_input(flatten, 0);
-    if (!x || x->rank < 1 || !is_whole_shape(shape) || shape->inputs[0] != x || norm->inputs[1]->rank != 1)
+    if (!x || x->rank < 1 || !bd_is_whole_shape(shape) || shape->inputs[0] != x || norm->inputs[1]->rank != 1)
         return BD_OK;
     int64_t axis = bd_attr_int(flatten, "axis", 1);
     if (axis != -1 && axis != x->rank - 1)

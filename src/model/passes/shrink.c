@@ -27,7 +27,7 @@ static bd_value *spatial_sizes(const bd_node *resize)
     const bd_node *concat = bd_producer(bd_input(resize, SIZES), "Concat");
     const bd_node *slice = bd_producer(bd_input(concat, 0), "Slice");
     const bd_node *shape = bd_producer(bd_input(slice, 0), "Shape");
-    bool is_own = shape && shape->inputs[0] == resize->inputs[0] && shape->attribute_count == 0 &&
+    bool is_own = bd_is_whole_shape(shape) && shape->inputs[0] == resize->inputs[0] &&
                   concat->input_count == 2 && is_list_of(bd_input(slice, 1), 0) &&
                   is_list_of(bd_input(slice, 2), 2) &&
                   (!bd_input(slice, 4) || is_list_of(slice->inputs[4], 1));

@@ -60,7 +60,7 @@ static void skip_expansion(bd_node *where)
 {
     const bd_node *expand = bd_producer(where->inputs[0], "Expand");
     const bd_node *shape = bd_producer(bd_input(expand, 1), "Shape");
-    if (shape && shape->inputs[0] == where->inputs[2] && shape->attribute_count == 0)
+    if (bd_is_whole_shape(shape) && shape->inputs[0] == where->inputs[2])
         bd_node_set_input(where, 0, expand->inputs[0]);
 }
 

@@ -109,6 +109,38 @@ static void shapes_that_do_not_fit_are_refused(BD_UNUSED void **state)
                  BD_INVALID, "the bias");
 }
 
+static void check_computed_product(int64_t rows, int64_t depth, int64_t columns)
+{
+    bool transposed = between(0, 1);
+    int64_t lefts = between(1, 2);
+    GUARDED stored = noise(ND_F32, transposed ? ND_SHAPE(2, columns, depth) : ND_SHAPE(2, depth, columns));
+    nd_array b = transposed ? swapped(stored, 1, 2) : stored;
+    GUARDED a = noise(ND_F32, ND_SHAPE(lefts, rows, depth));
+    GUARDED out = blank(ND_F32, ND_SHAPE(2, rows, columns));
+    GUARDED shared = blank(ND_F32, &out.shape);
+
+    assert_ok(nd_matmul_computed(&a, &b, &out, ND_HOST(&err)), err);
+    assert_ok_on_workers(nd_matmul_computed(&a, &b, &shared, ND_HOST(&err)));
+
+    assert_same_bits(&shared, &out);
+    for (int64_t i = 0; i < nd_count(&out); i += between(1, 7)) {
+        const float *row = floats(&a) + i / columns % (lefts * rows) * depth;
+        const float *column = floats(&b) + i / columns / rows * b.strides[0] + i % columns * b.strides[2];
+        double sum = 0;
+        for (int64_t k = 0; k < depth; k++)
+            sum += (double)row[k] * column[k * b.strides[1]];
+        assert_true(fabs(floats(&out)[i] - sum) < 1e-4);
+    }
+}
+
+static void computed_operands_match_a_double_reference_on_any_threads(BD_UNUSED void **state)
+{
+    for (int i = 0; i < 20; i++)
+        check_computed_product(between(4, 20), between(1, 40), between(8, 140));
+    check_computed_product(301, 9, 131);
+    check_computed_product(5, 801, 70);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -117,6 +149,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(a_row_has_the_same_bits_in_any_batch_and_on_any_threads),
         cmocka_unit_test(nan_survives_every_activation_and_stays_in_its_row),
         cmocka_unit_test(shapes_that_do_not_fit_are_refused),
+        cmocka_unit_test(computed_operands_match_a_double_reference_on_any_threads),
         BF16_TEST(nan_survives_every_activation_and_stays_in_its_row),
         BF16_TEST(deeper_rows_of_any_length_match_a_double_reference),
         BF16_TEST(several_passes_and_blocks_match_a_double_reference),

@@ -113,7 +113,7 @@ def picture(name, body, steps, mode="linear", size=(9, 21), outputs="y"):
     return planned(name, text, constants, requests, steps)
 
 
-def grouped(name, groups, channels, tail, steps, axes=2, back="s"):
+def grouped(name, groups, channels, tail, steps, axes=2, back="s", extents="Shape"):
     constants = {
         "shape": ints(0, groups, -1),
         "fixed": ints(-1, channels, 8),
@@ -124,7 +124,8 @@ def grouped(name, groups, channels, tail, steps, axes=2, back="s"):
         "many": normal(5, 1, 1),
     }
     body = (
-        f"r = Reshape(p, shape) n = InstanceNormalization(r, g, b) s = Shape(p) u = Reshape(n, {back}) {tail}"
+        f"r = Reshape(p, shape) n = InstanceNormalization(r, g, b) s = {extents}(p) "
+        f"u = Reshape(n, {back}) {tail}"
     )
     sizes = (8, 8, 8) if back == "fixed" else (6, 4, 14)
     after = 5 if "many" in tail else channels
@@ -187,6 +188,9 @@ CASES = [
         "torch_groups", 5, 35, f"{AFFINE} e = Sigmoid(a) q = Mul(a, e)", r"Conv InstanceNormalization\S+ Conv"
     ),
     grouped("one_group", 1, 20, f"{AFFINE} q = Relu(a)", r"Conv InstanceNormalization\S+ Conv", axes=1),
+    grouped(
+        "from_zero", 2, 6, "q = Relu(u)", r"Conv InstanceNormalization\S+ Conv", extents="Shape<start=0>"
+    ),
     grouped("cut_channels", 2, 3, "q = Relu(u)", r"Conv InstanceNormalization\S+ Conv"),
     grouped("widened", 1, 1, "q = Mul(u, many)", r"Conv InstanceNormalization\S+ Conv"),
     grouped(
@@ -221,9 +225,13 @@ CASES = [
             "(float[N,3,H,W] x) => (y) { p = Conv(x, w) y = ReduceMin<keepdims=0>(p, axes) }",
             {"w": normal(6, 3, 1, 1), "axes": ints(*axes)},
             [{"x": normal(2, 3, 4, 5)}, {"x": normal(1, 3, 4, 5, seed=1)}],
-            f"ChannelsLast Conv {steps}ReduceMin",
+            f"ChannelsLast Conv {steps}",
         )
-        for axes, steps in [((1,), ""), ((1, 3), ""), ((2, 3), ""), ((0, 2, 3), ""), ((2,), "ChannelsFirst ")]
+        for axes, steps in [
+            *((axes, "ReduceMin") for axes in [(1,), (1, 3), (2, 3), (0, 2, 3)]),
+            *((axes, "ReduceMin ChannelsFirst") for axes in [(2,), (-1,)]),
+            ((0, 2), "ChannelsFirst ReduceMin"),
+        ]
     ),
     planned(
         "enlarged_last",

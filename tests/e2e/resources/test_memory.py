@@ -123,8 +123,8 @@ PRODUCT = model_from_text("(float[M,K] a, float[K,N] b) => (y) { y = MatMul(a, b
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns", "limit"), [(8000, 448, 700, 60), (1, 900_000, 1, 8)])
-def test_what_openblas_takes_stays_small(watch, rows, depth, columns, limit):
-    """It copies the rows of a tall operand, and the depth of a thin one, and keeps the memory."""
+def test_what_a_product_takes_beside_its_operands_stays_small(watch, rows, depth, columns, limit):
+    """OpenBLAS copies the depth of a thin operand and keeps the memory. A tall one goes a block at a time."""
     watched = watch(PRODUCT, {"a": normal(200, 200), "b": normal(200, 200)}, limit)
     a, b = normal(rows, depth), normal(depth, columns, seed=1)
 
@@ -236,7 +236,7 @@ def test_replies_whose_size_only_the_data_tells_all_arrive(watch):
 
 
 def test_a_wide_product_of_two_inputs_stays_within_the_limit(watch):
-    """OpenBLAS packs the operands into buffers of its own."""
+    """The right operand is packed a block at a time."""
     model = model_from_text(
         f"(int64[2] left, int64[2] right) => (y) {{ a = {ONES}(left)  b = {ONES}(right)  y = MatMul(a, b) }}"
     )

@@ -1,4 +1,4 @@
-"""Models of many kinds with seeded random weights, for `./dev bench broad`. Each lies in the cache with a request."""
+"""Models of many kinds with seeded random weights, for `./dev bench broad`."""
 
 import subprocess
 from pathlib import Path

@@ -6,10 +6,10 @@
 
 #include "core/array/context.h"
 #include "core/nn/attention/kernels.h"
-#include "core/nn/attention/product.h"
 #include "core/nn/attention/relative.h"
 #include "core/nn/common/output.h"
 #include "core/nn/common/scratch.h"
+#include "core/nn/matmul/panels.h"
 #include "core/threads/yield.h"
 
 enum {
@@ -23,7 +23,7 @@ enum {
 };
 
 typedef struct job {
-    const nd_head_kernels *products;
+    const nd_panel_kernels *products;
     const nd_score_kernels *score_kernels;
     const nd_attention_member *members;
     const nd_attention_options *options;
@@ -118,7 +118,8 @@ static nd_key_range keys_of(const head *h, int64_t query, int64_t count)
 }
 
 /* Lays a member's heads out in the scratch, if there is any, and returns how many floats one takes. */
-static int64_t lay_out(const nd_attention_member *m, const nd_head_kernels *products, float *scratch, head *h)
+static int64_t lay_out(const nd_attention_member *m, const nd_panel_kernels *products, float *scratch,
+                       head *h)
 {
     int64_t keys = m->k.shape.dims[2];
     /* A block's keys start with a whole vector. An odd number of lines spreads the rows over the cache. */
@@ -194,19 +195,19 @@ static void score_keys(const job *j, const head *h, const block *b)
     bool is_capped = j->options->softcap > 0;
     float scale = is_capped ? j->options->scale / j->options->softcap : j->options->scale;
     int added = h->masks[0].column_stride == 1 && !is_capped; /* masks that the product adds itself */
-    nd_head_product product = {.rows = b->count,
-                               .depth = h->depth,
-                               .first_column = b->keys.begin,
-                               .end_column = b->keys.end,
-                               .left = element_of(&h->q, b->first, 0),
-                               .left_stride = h->q.row_stride,
-                               .right = h->keys,
-                               .factors = &scale,
-                               .addend = added ? element_of(&h->masks[0], b->first, b->keys.begin) : NULL,
-                               .addend_stride = h->masks[0].row_stride,
-                               .out = h->scores,
-                               .out_stride = h->score_stride,
-                               .ahead = j->looks_ahead ? h->ahead : NULL};
+    nd_panel_product product = {.rows = b->count,
+                                .depth = h->depth,
+                                .first_column = b->keys.begin,
+                                .end_column = b->keys.end,
+                                .left = element_of(&h->q, b->first, 0),
+                                .left_stride = h->q.row_stride,
+                                .right = h->keys,
+                                .factors = &scale,
+                                .addend = added ? element_of(&h->masks[0], b->first, b->keys.begin) : NULL,
+                                .addend_stride = h->masks[0].row_stride,
+                                .out = h->scores,
+                                .out_stride = h->score_stride,
+                                .ahead = j->looks_ahead ? h->ahead : NULL};
     j->products->multiply(&product);
     if (h->relative.member)
         nd_relative_add(&h->relative, b->first, &product);
@@ -269,17 +270,17 @@ static void weigh_keys(const job *j, const head *h, const block *b, float factor
 static void sum_values(const job *j, const head *h, const block *b, const float *weights,
                        const float *factors)
 {
-    nd_head_product product = {.rows = b->count,
-                               .depth = b->keys.end - b->keys.begin,
-                               .end_column = h->value_depth,
-                               .left = weights,
-                               .left_stride = h->score_stride,
-                               .right = h->values,
-                               .factors = factors,
-                               .factor_stride = 1,
-                               .out = output_row(h, b->first),
-                               .out_stride = h->out.row_stride,
-                               .ahead = j->looks_ahead ? h->ahead + 2 : NULL};
+    nd_panel_product product = {.rows = b->count,
+                                .depth = b->keys.end - b->keys.begin,
+                                .end_column = h->value_depth,
+                                .left = weights,
+                                .left_stride = h->score_stride,
+                                .right = h->values,
+                                .factors = factors,
+                                .factor_stride = 1,
+                                .out = output_row(h, b->first),
+                                .out_stride = h->out.row_stride,
+                                .ahead = j->looks_ahead ? h->ahead + 2 : NULL};
     product.right.data += b->keys.begin * h->values.row_stride;
     j->products->multiply(&product);
 }
@@ -399,7 +400,7 @@ static bd_status attend_heads(const void *context, int64_t begin, int64_t end, v
 bd_status nd_attention_fused(const nd_attention_member *members, size_t count,
                              const nd_attention_options *options, nd_context *ctx)
 {
-    job j = {nd_head_current(), nd_score_current(), members, options};
+    job j = {nd_panel_current(), nd_score_current(), members, options};
     int64_t most_floats = 0, most_queries = 0, results = 0;
     double work = 0;
     for (const nd_attention_member *m = members; m < members + count; m++) {

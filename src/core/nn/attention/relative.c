@@ -25,7 +25,7 @@ int64_t nd_relative_lay_out(const nd_attention_member *member, int64_t block_que
     int64_t queries = query_count(terms), keys = all_keys(terms);
     terms->first_row = row_at(member->relative, 1 - keys);
     terms->row_count = row_at(member->relative, queries - 1) - terms->first_row + 1;
-    int64_t by_query_at = nd_panels_floats(nd_head_current(), member->q.shape.dims[3], terms->row_count);
+    int64_t by_query_at = nd_panels_floats(nd_panel_current(), member->q.shape.dims[3], terms->row_count);
     int64_t by_key_at = by_query_at + BD_MIN(queries, block_queries) * terms->row_count;
     int64_t rows_at = by_key_at + terms->row_count * keys;
     if (scratch) {
@@ -52,36 +52,36 @@ void nd_relative_set_up(nd_relative_terms *terms, int64_t head, const nd_panels 
     for (int64_t i = 0; i < last_query + all_keys(terms); i++)
         terms->rows[i] = row_at(relative, last_query - i) - (int32_t)terms->first_row;
 
-    const nd_head_kernels *products = nd_head_current();
+    const nd_panel_kernels *products = nd_panel_current();
     int64_t depth = terms->member->q.shape.dims[3], width = terms->member->q.shape.dims[1] * depth;
     if (relative->keys)
         terms->keys = products->pack(&(nd_strided){row_of(terms, relative->keys, head, 0), 1, width}, depth,
                                      terms->row_count, terms->key_room);
     if (relative->queries)
-        products->multiply(&(nd_head_product){.rows = terms->row_count,
-                                              .depth = depth,
-                                              .end_column = key_count,
-                                              .left = row_of(terms, relative->queries, head, 0),
-                                              .left_stride = width,
-                                              .right = *keys,
-                                              .factors = &scale,
-                                              .out = terms->by_key,
-                                              .out_stride = all_keys(terms)});
+        products->multiply(&(nd_panel_product){.rows = terms->row_count,
+                                               .depth = depth,
+                                               .end_column = key_count,
+                                               .left = row_of(terms, relative->queries, head, 0),
+                                               .left_stride = width,
+                                               .right = *keys,
+                                               .factors = &scale,
+                                               .out = terms->by_key,
+                                               .out_stride = all_keys(terms)});
 }
 
-void nd_relative_add(const nd_relative_terms *terms, int64_t first_query, const nd_head_product *scores)
+void nd_relative_add(const nd_relative_terms *terms, int64_t first_query, const nd_panel_product *scores)
 {
     const nd_relative_positions *relative = terms->member->relative;
     if (relative->keys)
-        nd_head_current()->multiply(&(nd_head_product){.rows = scores->rows,
-                                                       .depth = scores->depth,
-                                                       .end_column = terms->row_count,
-                                                       .left = scores->left,
-                                                       .left_stride = scores->left_stride,
-                                                       .right = terms->keys,
-                                                       .factors = scores->factors,
-                                                       .out = terms->by_query,
-                                                       .out_stride = terms->row_count});
+        nd_panel_current()->multiply(&(nd_panel_product){.rows = scores->rows,
+                                                         .depth = scores->depth,
+                                                         .end_column = terms->row_count,
+                                                         .left = scores->left,
+                                                         .left_stride = scores->left_stride,
+                                                         .right = terms->keys,
+                                                         .factors = scores->factors,
+                                                         .out = terms->by_query,
+                                                         .out_stride = terms->row_count});
     int64_t keys = all_keys(terms), first = scores->first_column, count = scores->end_column - first;
     for (int64_t i = 0; i < scores->rows; i++) {
         float *restrict out = scores->out + i * scores->out_stride;

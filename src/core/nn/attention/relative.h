@@ -6,7 +6,7 @@
 #pragma once
 
 #include "core/nn/attention/attention.h"
-#include "core/nn/attention/product.h"
+#include "core/nn/matmul/panels.h"
 
 typedef struct nd_relative_terms {
     const nd_attention_member *member;
@@ -27,4 +27,4 @@ void nd_relative_set_up(nd_relative_terms *terms, int64_t head, const nd_panels 
                         float scale);
 
 /* Adds the terms to the scores of a product of some queries, from `first_query` on, and the head's keys. */
-void nd_relative_add(const nd_relative_terms *terms, int64_t first_query, const nd_head_product *scores);
+void nd_relative_add(const nd_relative_terms *terms, int64_t first_query, const nd_panel_product *scores);

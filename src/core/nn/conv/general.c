@@ -3,8 +3,9 @@
 #include <math.h>
 
 #include "base/util.h"
-#include "core/nn/conv/conv.h"
-#include "core/ops/blas.h"
+#include "core/array/layout.h"
+#include "core/nn/conv/packed.h"
+#include "core/nn/matmul/matmul.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/profiler/record.h"
@@ -48,12 +49,12 @@ static bd_status convolve_slab(const nd_general_conv *c, const slab *s, nd_conte
     positions.strides[0] = width * positions.strides[1];
     if (c->is_transposed) {
         weights = nd_borrow_swapped(&weights, 1, 2);
-        BD_TRY(nd_matmul(&weights, &positions, &columns, ctx));
+        BD_TRY(nd_matmul_computed(&weights, &positions, &columns, ctx));
         return move_taps(s, true, ctx);
     }
     BD_TRY(nd_fill(&s->columns, 0, ctx));
     BD_TRY(move_taps(s, false, ctx));
-    return nd_matmul(&weights, &columns, &positions, ctx);
+    return nd_matmul_computed(&weights, &columns, &positions, ctx);
 }
 
 /* Of the columns for one index of the positions' `axis`. */
@@ -88,7 +89,7 @@ double nd_conv_general_scratch(const nd_general_conv *c, const nd_array *x, cons
         return 0;
     int cut;
     nd_shape shape = c->is_transposed ? columns_shape(c, out, x, &cut) : columns_shape(c, x, out, &cut);
-    return row_elements(&shape, cut) * (double)shape.dims[cut];
+    return fmax(row_elements(&shape, cut) * (double)shape.dims[cut], nd_conv_repacking_scratch(c, x, out));
 }
 
 static bd_status convolve_images(const nd_general_conv *c, const nd_array *images, const nd_array *positions,
@@ -118,12 +119,37 @@ static bd_status convolve_images(const nd_general_conv *c, const nd_array *image
     return BD_OK;
 }
 
+static bool is_pointwise(const nd_general_conv *c, const nd_array *x, const nd_array *out)
+{
+    bool is_plain = !c->is_transposed && nd_is_dense(x, ND_C) && nd_is_dense(out, ND_C);
+    for (int axis = 0; axis < c->sliding.axes; axis++)
+        is_plain &= c->sliding.size[axis] == 1 && c->sliding.stride[axis] == 1 && !c->sliding.before[axis] &&
+                    x->shape.dims[axis + 2] == out->shape.dims[axis + 2];
+    return is_plain;
+}
+
+/* The images are their own columns. */
+static bd_status convolve_pointwise(const nd_general_conv *c, const nd_array *x, const nd_array *out,
+                                    nd_context *ctx)
+{
+    int64_t images = x->shape.dims[0], pixels = nd_shape_span(&x->shape, 2, x->shape.rank);
+    int64_t depth = x->shape.dims[1] / c->groups, width = out->shape.dims[1] / c->groups;
+    nd_array weights = nd_borrow_as(c->weights, ND_SHAPE(c->groups, width, depth));
+    nd_array columns = nd_borrow_as(x, ND_SHAPE(images, c->groups, depth, pixels));
+    nd_array positions = nd_borrow_as(out, ND_SHAPE(images, c->groups, width, pixels));
+    return nd_matmul_computed(&weights, &columns, &positions, ctx);
+}
+
 static bd_status convolve(const nd_general_conv *c, const nd_array *x, const nd_array *out, nd_context *ctx)
 {
     bool is_empty = nd_count(x) == 0 || nd_count(out) == 0;
+    if (!is_empty && !ctx->stream && nd_conv_repacking_scratch(c, x, out) > 0)
+        return nd_conv_repacking(c, x, out, ctx);
     if (c->is_transposed || is_empty)
         BD_TRY(nd_fill(out, 0, ctx));
-    if (!is_empty)
+    if (!is_empty && is_pointwise(c, x, out))
+        BD_TRY(convolve_pointwise(c, x, out, ctx));
+    else if (!is_empty)
         BD_TRY(c->is_transposed ? convolve_images(c, out, x, ctx) : convolve_images(c, x, out, ctx));
     if (!c->bias)
         return BD_OK;

@@ -80,3 +80,11 @@ BD_MUST_USE bd_status nd_winograd_pack(const nd_array *weights, int64_t groups, 
                                        bd_error *err);
 
 BD_MUST_USE bd_status nd_winograd_run(const nd_conv *conv, const nd_scan *scan, bd_error *err);
+
+/* computed.c. The floats that nd_conv_repacking takes for arrays that are not empty; 0 if it would not gain.
+ */
+double nd_conv_repacking_scratch(const nd_general_conv *c, const nd_array *x, const nd_array *out);
+
+/* As nd_conv_general, on the CPU. */
+BD_MUST_USE bd_status nd_conv_repacking(const nd_general_conv *c, const nd_array *x, const nd_array *out,
+                                        nd_context *ctx);

@@ -1,7 +1,7 @@
 #include "core/nn/matmul/einsum.h"
 
 #include "base/util.h"
-#include "core/ops/blas.h"
+#include "core/nn/matmul/matmul.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/reduce.h"
@@ -65,7 +65,8 @@ static bd_status multiply(const nd_contraction *c, const nd_array *in, size_t in
 
     nd_release(held);
     BD_TRY(new_matrices(c, left.dtype, (uint64_t[]){batch, rows, columns}, axes, held, ctx));
-    BD_TRY(inner ? nd_matmul(&left, &right, held, ctx) : nd_binary(ND_MUL, &left, &right, held, ctx));
+    BD_TRY(inner ? nd_matmul_computed(&left, &right, held, ctx)
+                 : nd_binary(ND_MUL, &left, &right, held, ctx));
     nd_shape shape = nd_contraction_shape(c, axes);
     nd_buffer *buffer = held->buffer;
     *held = nd_borrow(held->data, held->dtype, &shape);

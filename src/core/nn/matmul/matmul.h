@@ -8,6 +8,10 @@
 BD_MUST_USE bd_status nd_matmul_packed(const nd_packed *weights, const nd_array *x,
                                        const nd_epilogue *epilogue, const nd_array *out, nd_context *ctx);
 
+/* As nd_matmul, and faster for most float32 matrices on the CPU. out must overlap neither a, b nor itself. */
+BD_MUST_USE bd_status nd_matmul_computed(const nd_array *a, const nd_array *b, const nd_array *out,
+                                         nd_context *ctx);
+
 /* Whether the current instruction set multiplies integers faster than floats. */
 bool nd_int8_pays(void);
 

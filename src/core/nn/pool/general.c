@@ -9,7 +9,10 @@
 #include "core/profiler/record.h"
 
 enum {
-    MAX_PLANAR = 1 << 29 /* elements, so that no side is too long for the tuned kernels */
+    MAX_PLANAR = 1 << 29, /* elements, so that no side is too long for the tuned kernels */
+    SHORT_LINE = 48,      /* pixels, up to which a line costs less than starting it does */
+    SMALL_PLANE = 64 * SHORT_LINE,
+    PLANES_AT_ONCE = 32,
 };
 
 /* Whether the tuned kernels take it, with each channel as an image of its own. */
@@ -33,6 +36,34 @@ static nd_array as_planes(const nd_array *a)
     return nd_borrow_as(a, &shape);
 }
 
+/* Makes a few small planes at a time the channels of one image. Each result has the same bits as without. */
+static bd_status pool_as_channels(nd_pool_kind kind, const nd_array *planes, const nd_window *window,
+                                  const nd_pads *pads, const nd_array *results, nd_context *ctx)
+{
+    int64_t total = planes->shape.dims[0];
+    ND_AUTO room = {0};
+    BD_TRY(nd_empty(ND_F32, ND_SHAPE((nd_count(planes) + nd_count(results)) / total, PLANES_AT_ONCE), ND_C,
+                    &room, ctx));
+    nd_array all_in = nd_borrow_swapped(planes, 0, 3), all_out = nd_borrow_swapped(results, 0, 3);
+    for (int64_t first = 0; first < total; first += PLANES_AT_ONCE) {
+        int64_t count = BD_MIN(total - first, PLANES_AT_ONCE);
+        nd_array from = nd_borrow_range(&all_in, 3, first, count, 1);
+        nd_array to = nd_borrow_range(&all_out, 3, first, count, 1);
+        nd_array image = nd_borrow(room.data, ND_F32, &from.shape);
+        nd_array pooled = nd_borrow((float *)room.data + nd_count(&image), ND_F32, &to.shape);
+        BD_TRY(nd_copy(&from, &image, ctx));
+        BD_TRY(nd_pool2d(kind, &image, window, pads, &pooled, ctx));
+        BD_TRY(nd_copy(&pooled, &to, ctx));
+    }
+    return BD_OK;
+}
+
+static bool is_small(const nd_array *planes)
+{
+    const int64_t *dims = planes->shape.dims;
+    return dims[2] <= SHORT_LINE && dims[1] * dims[2] <= SMALL_PLANE;
+}
+
 static bd_status pool_planes(nd_pool_kind kind, const nd_array *x, const nd_sliding *sliding,
                              const nd_array *out, nd_context *ctx)
 {
@@ -42,6 +73,8 @@ static bd_status pool_planes(nd_pool_kind kind, const nd_array *x, const nd_slid
     nd_window window;
     nd_pads pads;
     nd_sliding_part(sliding, 0, sliding->axes, &window, &pads);
+    if (x->shape.dims[1] >= PLANES_AT_ONCE / 2 && is_small(&planes) && is_small(&results))
+        return pool_as_channels(kind, &planes, &window, &pads, &results, ctx);
     return nd_pool2d(kind, &planes, &window, &pads, &results, ctx);
 }
 

@@ -1,8 +1,8 @@
 /* Between images and "columns": for each channel and tap of a window, what it reads at each position. */
 #include "core/nn/common/scratch.h"
+#include "core/nn/matmul/matmul.h"
 #include "core/nn/vision/blend.h"
 #include "core/nn/vision/vision.h"
-#include "core/ops/blas.h"
 #include "core/ops/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/profiler/record.h"
@@ -100,7 +100,7 @@ static bd_status multiply_slabs(const nd_deformable_conv *c, const nd_array *x, 
                                             nd_blend_bytes(corners), sample_taps, &s, ctx->err));
             nd_array part = nd_borrow_range(&results, 0, s.image * c->groups, c->groups, 1);
             part = nd_borrow_range(&part, 2, s.first, count, 1);
-            BD_TRY(nd_matmul(&weights, &s.columns, &part, ctx));
+            BD_TRY(nd_matmul_computed(&weights, &s.columns, &part, ctx));
         }
     }
     return BD_OK;

@@ -75,7 +75,7 @@ static bd_status run_matmul(const bd_node *node, const nd_array *in, nd_array *o
     const product_state *state = node->state;
     nd_array a = operand(node, in, 0);
     nd_array b = operand(node, in, 1);
-    BD_TRY(nd_matmul(&a, &b, &out[0], ctx));
+    BD_TRY(nd_matmul_computed(&a, &b, &out[0], ctx));
     return state->alpha == 1 ? BD_OK : nd_scalar(ND_MUL, &out[0], state->alpha, &out[0], ctx);
 }
 

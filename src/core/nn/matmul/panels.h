@@ -1,6 +1,6 @@
-/* src/core/nn/attention/product.h: the products within one head, for each ISA. Unlike those with weights,
- * they are so small that setting one up must cost next to nothing, and their right side is used only once.
- * Private to this folder. */
+/* src/core/nn/matmul/panels.h: products of two computed operands, as in an attention head, for each ISA.
+ * Unlike those with weights, they may be so small that setting one up must cost next to nothing, and their
+ * right side is used only once. Private to core/nn. */
 #pragma once
 
 #include <stdint.h>
@@ -26,7 +26,7 @@ typedef struct nd_rows_ahead {
 } nd_rows_ahead;
 
 /* out = factors * (left right) + addend. An element's bits do not depend on the other rows or columns. */
-typedef struct nd_head_product {
+typedef struct nd_panel_product {
     int64_t rows, depth;
     int64_t first_column, end_column; /* of `right`; the first is a multiple of `lanes` */
     const float *left;
@@ -39,20 +39,20 @@ typedef struct nd_head_product {
     float *out;
     int64_t out_stride;
     const nd_rows_ahead *ahead; /* NULL, or two: as many of their rows as it has are fetched meanwhile */
-} nd_head_product;
+} nd_panel_product;
 
-typedef struct nd_head_kernels {
+typedef struct nd_panel_kernels {
     int64_t lanes, panel_width;
     /* `to` has room for the rows times the columns, padded to whole vectors and then to whole panels if they
      * take more than one. */
     nd_panels (*pack)(const nd_strided *from, int64_t rows, int64_t columns, float *to);
-    void (*multiply)(const nd_head_product *product);
-} nd_head_kernels;
+    void (*multiply)(const nd_panel_product *product);
+} nd_panel_kernels;
 
-ND_ISA_TABLE(nd_head_kernels, nd_head_current)
+ND_ISA_TABLE(nd_panel_kernels, nd_panel_current)
 
 /* The floats that `pack` writes to. */
-static inline int64_t nd_panels_floats(const nd_head_kernels *kernels, int64_t rows, int64_t columns)
+static inline int64_t nd_panels_floats(const nd_panel_kernels *kernels, int64_t rows, int64_t columns)
 {
     int64_t unit = columns > kernels->panel_width ? kernels->panel_width : kernels->lanes;
     return rows * ((columns + unit - 1) & -unit);

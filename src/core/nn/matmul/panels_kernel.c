@@ -1,5 +1,5 @@
-#include "core/nn/attention/product.h"
 #include "core/nn/common/kernel.h"
+#include "core/nn/matmul/panels.h"
 #include "core/simd/quads.h"
 
 enum {
@@ -67,7 +67,7 @@ static nd_panels pack(const nd_strided *from, int64_t rows, int64_t columns, flo
 
 /* One pass over some columns of one panel. */
 typedef struct strip {
-    const nd_head_product *product;
+    const nd_panel_product *product;
     const float *left, *right, *addend;
     float *out;
     int64_t addend_stride, depth;
@@ -90,7 +90,7 @@ typedef vec tile_sums[NARROW_ROWS][MAX_VECTORS];
 /* It repeats the last of `count` rows as often as it needs. */
 VEC_INLINE void sum_tile(int height, int vectors, const strip *s, int64_t row, int64_t count, tile_sums sums)
 {
-    const nd_head_product *p = s->product;
+    const nd_panel_product *p = s->product;
     const float *left[NARROW_ROWS];
     UNROLLED
     for (int r = 0; r < height; r++) {
@@ -119,7 +119,7 @@ VEC_INLINE void sum_tile(int height, int vectors, const strip *s, int64_t row, i
 VEC_INLINE void store_tile(int height, int vectors, const strip *s, int64_t row, int64_t count,
                            tile_sums sums)
 {
-    const nd_head_product *p = s->product;
+    const nd_panel_product *p = s->product;
     int64_t factor_stride = p->factor_stride, addend_stride = s->addend_stride, out_stride = p->out_stride;
     int64_t last_lanes = s->last_lanes;
     const float *factor = p->factors + row * factor_stride, *addend = s->addend + row * addend_stride;
@@ -170,7 +170,7 @@ DEFINE_TILES(low_tiles_4, LOW, 4)
 static tiles_fn *const high_tiles[] = {[2] = high_tiles_2, high_tiles_3, high_tiles_4};
 static tiles_fn *const low_tiles[] = {[2] = low_tiles_2, low_tiles_3, low_tiles_4};
 
-static void multiply(const nd_head_product *p)
+static void multiply(const nd_panel_product *p)
 {
     static const float zeros[WIDTH] __attribute__((aligned(sizeof(vec))));
     int64_t spare = (p->rows + 1) / 2 % (HIGH / 2); /* pairs of rows that high tiles would leave over */
@@ -205,4 +205,4 @@ static void multiply(const nd_head_product *p)
     }
 }
 
-const nd_head_kernels KERNEL(nd_head_current) = {VEC_LANES, WIDTH, pack, multiply};
+const nd_panel_kernels KERNEL(nd_panel_current) = {VEC_LANES, WIDTH, pack, multiply};
