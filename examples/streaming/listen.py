@@ -21,8 +21,8 @@ def read_pieces(path: str) -> NDArray[np.float32]:
     with wave.open(path) as file:
         if (file.getnchannels(), file.getsampwidth(), file.getframerate()) != (1, 2, RATE):
             raise SystemExit(f"{path}: expected one channel of 16 bits at {RATE} Hz")
-        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2").astype(np.float32) / 32768
-    padded = np.pad(samples, (OVERLAP, PIECE - len(samples) % PIECE))
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
+    padded = np.pad(samples, (OVERLAP, PIECE - len(samples) % PIECE)).astype(np.float32)
     return np.lib.stride_tricks.sliding_window_view(padded, OVERLAP + PIECE)[::PIECE]
 
 
@@ -55,12 +55,12 @@ def main() -> None:
     parser.add_argument("--address", default="127.0.0.1:8001")
     options = parser.parse_args()
 
-    start = 0.0
+    start = 0
     probabilities = speech_probabilities(options.address, read_pieces(options.recording))
     for is_speech, run in itertools.groupby(probability > 0.5 for probability in probabilities):
-        end = start + len(list(run)) * PIECE / RATE
+        end = start + len(list(run)) * PIECE
         if is_speech:
-            print(f"speech from {start:.2f} s to {end:.2f} s")
+            print(f"speech from {start / RATE:.2f} s to {end / RATE:.2f} s")
         start = end
 
 

@@ -29,7 +29,8 @@ output { name: "y" data_type: TYPE_INT64 dims: [1] }"""
 
 def state(initial="", dims="[1]", dtype="INT64", names=("before", "after")):
     initial = initial and f"initial_state {{ {initial} }}"
-    return f'state {{ input_name: "{names[0]}" output_name: "{names[1]}" data_type: TYPE_{dtype} dims: {dims} {initial} }}'
+    ends = f'input_name: "{names[0]}" output_name: "{names[1]}"'
+    return f"state {{ {ends} data_type: TYPE_{dtype} dims: {dims} {initial} }}"
 
 
 def control(name, kind, values):
@@ -62,6 +63,19 @@ def test_a_state_that_is_listed_as_an_output_is_shown_too(serve, tmp_path):
 
     assert outputs["after"].tolist() == [[[folded([3, 4])[-1]]]]
     assert step(server.client, 1, 5) == folded([3, 4, 5])[-1]
+
+
+def test_a_warm_up_sample_gives_the_state_too(tmp_path):
+    def check(*names):
+        inputs = (
+            f'inputs {{ key: "{n}" value {{ data_type: TYPE_INT64 dims: [1] zero_data: true }} }}'
+            for n in names
+        )
+        outside = f'{LISTS} model_warmup {{ name: "w" batch_size: 1 {" ".join(inputs)} }}'
+        return run_batchd("check", lay_out(tmp_path, files(text=config(outside=outside))))
+
+    assert check("x", "before").returncode == 0
+    assert 'input "before" is missing' in check("x").stderr
 
 
 def echoing(**types):
@@ -220,7 +234,8 @@ def decoder():
     weights = {name: np.array(value) for name, value in ints.items()}
     weights |= {"words": normal(WORDS, WIDTH), "places": normal(64, WIDTH), "out": normal(WIDTH, WORDS)}
     weights |= {"gain": np.ones(WIDTH, np.float32), "low": np.float32(-1e4), "two": np.array(2)}
-    body = """past_shape = Shape(past_k0) old = Gather(past_shape, two) ids_shape = Shape(ids) new = Gather(ids_shape, one)
+    body = """past_shape = Shape(past_k0) old = Gather(past_shape, two)
+        ids_shape = Shape(ids) new = Gather(ids_shape, one)
         all = Add(old, new) rows = Range(old, all, one) columns = Range(zero, all, one)
         column = Unsqueeze(rows, ax1) visible = LessOrEqual(columns, column)
         meaning = Gather(words, ids) place = Gather(places, rows) h0 = Add(meaning, place)"""
@@ -239,8 +254,9 @@ def decoder():
         ", ".join(f"float[N,{HEADS},{axis},{WIDTH // HEADS}] {side}_{name}" for name in PASTS)
         for side, axis in (("past", "P"), ("present", "Q"))
     )
+    body += f"\nlogits = MatMul(h{LAYERS}, out)"
     return model_from_text(
-        f"(int64[N,T] ids, {past}) => (float[N,T,{WORDS}] logits, {present}) {{ {body}\nlogits = MatMul(h{LAYERS}, out) }}",
+        f"(int64[N,T] ids, {past}) => (float[N,T,{WORDS}] logits, {present}) {{ {body} }}",
         weights,
     )
 

@@ -13,6 +13,9 @@ import pytest
 import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
+from support.repositories import lay_out
+from support.sequences import answer, files, flags, folded, request, stream_to
+from support.wire import Wire, inference_count
 from tools.harness import ROOT, Client, InferError, Server, model_from_text
 
 DOUBLE = model_from_text("(float[N] x) => (float[N] y) { y = Add(x, x) }")
@@ -40,8 +43,9 @@ def grpc_caller(address):
 
 
 class Cluster(ExitStack):
-    def __init__(self):
+    def __init__(self, models):
         super().__init__()
+        self.models = models
         # Bound and not listening, each keeps its port from other programs while its instance is down.
         self.addresses = [self.reserve_address(), self.reserve_address()]
         self.instances = [None, None]
@@ -55,7 +59,7 @@ class Cluster(ExitStack):
 
     def start_instance(self, index, delay):
         listen = ["--listen", self.addresses[index]]
-        self.instances[index] = Server(MODELS, {"server.shutdown_delay": delay}, arguments=listen)
+        self.instances[index] = Server(self.models, {"server.shutdown_delay": delay}, arguments=listen)
         self.callback(self.instances[index].process.kill)
 
     def start_haproxy(self):
@@ -102,8 +106,8 @@ class Cluster(ExitStack):
 
 
 @contextmanager
-def running_cluster(delay):
-    with Cluster() as cluster:
+def running_cluster(delay, models=MODELS):
+    with Cluster(models) as cluster:
         cluster.start_instance(0, delay)
         cluster.start_instance(1, delay)
         cluster.start_haproxy()
@@ -131,3 +135,39 @@ def test_every_client_notices_when_both_instances_stop():
         failures = [load.exception(PATIENCE_SECONDS) for load in cluster.loads]
 
     assert {type(failure) for failure in failures} == {InferError, InferenceServerException}
+
+
+def step_over_http(cluster, sequence, value, start, *headers):
+    with Wire(cluster, request(sequence, value, start, False, *headers)) as wire:
+        return answer(wire)
+
+
+@pytest.mark.heavy
+def test_each_sequence_stays_on_its_instance(tmp_path):
+    def over_http(sequence, value, start):
+        return step_over_http(cluster, sequence, value, start, f"Sequence-Id: {sequence}")
+
+    def over_grpc(sequence, value, start):
+        x = triton.InferInput("x", [1, 1], "INT64").set_data_from_numpy(np.array([[value]]))
+        result = client.infer("m", [x], headers={"sequence-id": str(sequence)}, **flags(sequence, start))
+        return result.as_numpy("y").item()
+
+    sequences = [*range(1, 11), *(f"room, {number}" for number in range(11))]
+    with (
+        running_cluster("0", lay_out(tmp_path, files())) as cluster,
+        triton.InferenceServerClient(cluster.address) as client,
+    ):
+        for value, expected in enumerate(folded(range(6))):
+            for place, sequence in enumerate(sequences):
+                send = over_grpc if (place + value) % 3 == 0 else over_http
+                assert send(sequence, value, value == 0) == expected
+        assert all(inference_count(instance, "success", "m") for instance in cluster.instances)
+
+        with stream_to(cluster.address) as stream:
+            for value in range(20):
+                stream.send("streamed", value, start=value == 0)
+            assert [stream.answer() for _ in range(20)] == folded(range(20))
+
+        with pytest.raises(InferError, match="400: .*START flag"):
+            for value in range(20):
+                step_over_http(cluster, "without the header", value, value == 0)

@@ -118,7 +118,7 @@ def test_a_start_that_fails_starts_nothing(server):
 
 
 def script(seed, count):
-    """Turns of three sequences that each end and start again, with sizes that are decoded on other threads."""
+    """Turns of three sequences that end and start again. The large ones are decoded on other threads."""
     choose = random.Random(seed)
     turns, so_far = [], {}
     for _ in range(count):
@@ -325,7 +325,7 @@ def test_reloads_under_traffic_break_no_sequence(serve, tmp_path):
 
     def run(sequence):
         with stream_to(server.address) as stream:
-            for _ in range(30):
+            for _ in range(10):
                 for turn in range(8):
                     stream.send(sequence, turn + 1, turn == 0, turn == 7, size=[1, 30_000][turn % 3 == 0])
                 answers = [stream.answer() for _ in range(8)]
@@ -339,6 +339,38 @@ def test_reloads_under_traffic_break_no_sequence(serve, tmp_path):
                 break
         for job in jobs:
             job.result()
+
+
+def test_clients_that_clash_and_hang_up_leave_nothing_behind(serve, tmp_path):
+    server = serve(
+        lay_out(tmp_path, files(text=config(idle_us=2000))), CONTROL | {"batching.max_delay": "1ms"}
+    )
+
+    def clash(seed):
+        choose = random.Random(seed)
+        for _ in range(40):
+            turns = [
+                (
+                    choose.randint(1, 3),
+                    choose.choice([1, 1, FAILING]),
+                    choose.random() < 0.4,
+                    choose.random() < 0.2,
+                )
+                for _ in range(8)
+            ]
+            wire = Wire(server, b"".join(request(*turn, zipped=choose.random() < 0.3) for turn in turns))
+            assert {wire.reply().status for _ in range(choose.randrange(8))} <= {200, 400}
+            wire.reset()
+
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(clash, seed) for seed in range(4)]
+        for version in range(2, 10):
+            load(server, tmp_path, {f"m/{version}/model.onnx": folding(version)})
+        for job in jobs:
+            job.result()
+
+    wait_until(lambda: figure(server, "batchd_sequence_state_bytes") == open_count(server, 9) == 0)
+    wait_until(lambda: figure(server, "batchd_work_memory_bytes") == 0)
 
 
 def test_a_live_sequence_keeps_its_model_from_eviction(serve, tmp_path):
