@@ -1,10 +1,12 @@
 /* config.pbtxt and its JSON form: read, written, and checked against a model. Nothing that it names is
  * opened.
  * Aims at: src/serving/format/tree* src/server/codec/tree_writer.c
- * Aims at: src/serving/served_model/contract.c src/serving/served_model/queueing.c */
+ * Aims at: src/serving/served_model/contract.c src/serving/served_model/queueing.c
+ * Aims at: src/serving/ensemble/pipeline.c */
 #include "fuzz.h"
 #include "model/model.h"
 #include "server/codec/document.h"
+#include "serving/ensemble/pipeline.h"
 #include "serving/served_model/queueing.h"
 
 static bd_model *model;
@@ -57,6 +59,10 @@ static bd_status check(nd_string text, bd_contract *contract, bd_error *err)
     BD_AUTO_MANIFEST manifest = {.name = "configured", .has_config = text.size > 0};
     BD_TRY(bd_tree_read(&manifest.config, &inference__model_config__descriptor, text, "config.pbtxt", err));
     check_round_trip(&manifest.config);
+    if (bd_config_is_ensemble(manifest.config.root)) {
+        __attribute__((cleanup(bd_pipeline_release))) bd_pipeline pipeline = {0};
+        return bd_pipeline_make(&pipeline, &manifest, err);
+    }
     if (names_labels(manifest.config.root))
         return BD_OK;
     bd_queueing queueing;

@@ -67,6 +67,10 @@ MORE_CONFIG = [
            default_timeout_microseconds: 9 allow_timeout_override: true } } }""",
     """model_warmup { name: "w" batch_size: 2 count: 1 inputs { key: "x" value { data_type: TYPE_FP32
        dims: [2, 2] zero_data: true } } } parameters { key: "k" value { string_value: "v" } }""",
+    """ensemble_scheduling { step [
+       { model_name: "a" model_version: -1
+         input_map { key: "i" value: "t" } output_map { key: "o" value: "y" } },
+       { model_name: "b" input_map { key: "i" value: "x" } output_map { key: "o" value: "t" } }] }""",
 ]
 CONTENTS = {
     "BOOL": "bool", "INT8": "int", "INT16": "int", "INT32": "int", "INT64": "int64", "UINT8": "uint",

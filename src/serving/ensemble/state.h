@@ -23,6 +23,7 @@ typedef struct bd_run_step {
     const bd_pipeline_step *plan;
     bd_version *member; /* a reference; NULL if it is not needed, or is loaded on demand */
     size_t lacking;     /* of its inputs */
+    size_t freed_bytes; /* of the inputs that it is the last to read */
     uint64_t timeout_ns;
     bool is_needed, is_running;
 } bd_run_step;

@@ -1,4 +1,5 @@
 /* Hands tensors to an ensemble's steps, from them, and to the reply. */
+#include "core/memory/meter.h"
 #include "core/ops/create.h"
 #include "model/graph/graph.h"
 #include "serving/ensemble/members.h"
@@ -35,10 +36,12 @@ static bd_status give_input(bd_call *call, const char *name, const bd_run_tensor
 
 bd_status bd_step_give_inputs(bd_call *call, bd_error *err)
 {
-    const bd_run_step *step = (bd_run_step *)call;
+    bd_run_step *step = (bd_run_step *)call;
     const bd_pipeline_step *plan = step->plan;
     const bd_run_tensor *tensors = step->run->tensors;
     bd_infer *infer = &call->infer;
+    for (const bd_link *link = plan->inputs; link < plan->inputs + plan->input_count; link++)
+        step->freed_bytes += tensors[link->tensor].uses == 1 ? tensors[link->tensor].bytes : 0;
     for (const bd_link *link = plan->inputs; link < plan->inputs + plan->input_count; link++)
         if (tensors[link->tensor].array.buffer &&
             give_input(call, link->port, &tensors[link->tensor], err) != BD_OK)
@@ -60,7 +63,7 @@ static bd_status take_output(bd_reservation *memory, const nd_array *output, bd_
     const nd_usage *usage = &memory->budget->usage;
     size_t shared = nd_buffer_footprint(output->buffer);
     bool is_wasteful =
-        shared / 2 > nd_array_bytes(output) && usage->used + shared > usage->limit / PLENTY_PARTS;
+        shared / 3 * 2 > nd_array_bytes(output) && usage->used + shared > usage->limit / PLENTY_PARTS;
     if (is_wasteful || !output->buffer || output->dtype == ND_STRING)
         BD_TRY(nd_dup(output, ND_C, &tensor->array, ND_HOST(err)));
     else
@@ -78,12 +81,29 @@ static const nd_array *find_output(const bd_infer *infer, const char *name)
     return NULL;
 }
 
-/* The batch still holds their memory, so charging it to the request cannot fail. */
+/* A step that makes its request hold more needs room as a reply does, or else waits and runs again. So early
+ * steps cannot fill the memory that later ones need. A nested ensemble's outputs have their room already. */
+static bd_status make_room(const bd_run_step *step, bd_error *err)
+{
+    const bd_infer *infer = &step->call.infer;
+    nd_meter *meter = nd_meter_current();
+    size_t bytes = 0;
+    for (size_t i = 0; i < infer->wanted_count; i++)
+        bytes += nd_array_bytes(&infer->outputs[infer->wanted[i].index]);
+    if (!meter || bytes <= step->freed_bytes || step->call.servable->kind == &bd_ensemble_kind)
+        return BD_OK;
+    if (!nd_meter_add(meter, bytes - step->freed_bytes))
+        return bd_no_memory(err);
+    nd_meter_subtract(meter, bytes - step->freed_bytes); /* the grant stays */
+    return BD_OK;
+}
+
 bd_status bd_step_take_outputs(bd_call *call, bd_error *err)
 {
     const bd_run_step *step = (bd_run_step *)call;
     const bd_pipeline_step *plan = step->plan;
     bd_reservation *memory = bd_call_memory(call);
+    BD_TRY(make_room(step, err));
     bd_status status = BD_OK;
     size_t bytes = 0;
     for (size_t i = 0; i < plan->output_count && status == BD_OK; i++) {

@@ -15,7 +15,7 @@ from support.ensembles import chain, ensemble, port, step, successes
 from support.long_runs import metric
 from support.on_demand import figure
 from support.repositories import REQUEST, X, adder, lay_out
-from support.wire import ZEROS, data_of, post, queued, wait_until
+from support.wire import ZEROS, Wire, ask_zeros, data_of, post, queued, wait_until
 from tools.harness import InferError, Server, model_from_text, normal
 
 pytestmark = pytest.mark.threaded
@@ -241,6 +241,13 @@ def tight(serve, tmp_path):
             outputs=[port("y", "1")],
             max_batch_size=0,
         ),
+        "wide/config.pbtxt": ensemble(
+            step("zeros", {"size": "size"}, "z"),
+            step("exp", "z", "y"),
+            inputs=[port("size", "1", "INT64")],
+            outputs=[port("y", "-1")],
+            max_batch_size=0,
+        ),
     }
     return serve(lay_out(tmp_path, files), {"server.max_memory": "16MiB"})
 
@@ -266,6 +273,14 @@ def test_requests_that_fill_the_memory_between_steps_do_not_deadlock(tight):
     assert 1 << 19 in answers
     assert [a for a in answers if a != 1 << 19 and ("is busy" not in a or "unread replies" in a)] == []
     wait_until(lambda: figure(tight, "batchd_work_memory_bytes") < 64 << 10)
+
+
+def test_early_steps_leave_the_later_ones_room(tight):
+    """Only a run tells the size of the first step's output."""
+    request = ask_zeros(1 << 18).replace(b"models/zeros", b"models/wide")
+
+    with Wire(tight, request * 40) as wire:
+        assert [wire.reply().status for _ in range(40)] == [200] * 40
 
 
 @pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
