@@ -14,6 +14,7 @@ import pytest
 from onnx import TensorProto
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from support import sequences
 from support.ensembles import chain
 from support.repositories import lay_out
 from support.secure import bearer
@@ -248,6 +249,25 @@ def test_an_ensemble_takes_and_gives_shared_tensors(serve, tmp_path):
         memory.register(server.client, "r").checked()
         infer(server.client, "chain", shared_input("x", x, "r"), shared_output("y", "r", x.nbytes)).checked()
         assert memory.read(x.nbytes) == (4 * x).tobytes()
+    server.client.post(f"{ROUTE}/unregister").checked()
+    assert open_objects(server) == 0
+
+
+def test_an_output_that_cannot_be_written_leaves_a_sequence_as_it_was(serve, tmp_path):
+    server = serve(lay_out(tmp_path, sequences.files()), ALLOWED)
+    sequences.step(server.client, 1, 5, start=True)
+    with SharedObject(16) as memory:
+        x = np.array([[7]])
+        memory.write(x.tobytes())
+        memory.register(server.client, "r").checked()
+        body = {"inputs": [shared_input("x", x, "r")], "outputs": [shared_output("y", "r", 8, 8)]}
+        for size, code in [(8, 400), (16, 200)]:
+            memory.resize(size)
+            assert (
+                server.client.post("/v2/models/m/infer", body | {"parameters": {"sequence_id": 1}}).status
+                == code
+            )
+        assert int.from_bytes(memory.read(8, 8), "little") == sequences.folded([5, 7])[-1]
     server.client.post(f"{ROUTE}/unregister").checked()
     assert open_objects(server) == 0
 
