@@ -1,6 +1,7 @@
 """With model_control = on_demand: what starts a load, and what happens to the requests that wait for it."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,7 @@ def stalling(serve, stall_library, tmp_path):
     def start(settings=None):
         models = lay_out(tmp_path / "models", {"slow.onnx": ballasted(1, 2048), "quick.onnx": adder(2)})
         prefix = ["env", f"LD_PRELOAD={stall_library}", f"STALL={tmp_path}"]
+        prefix.append(f"ASAN_OPTIONS={os.environ.get('ASAN_OPTIONS', '')}:verify_asan_link_order=0")
         server = serve(models, ON_DEMAND | (settings or {}), prefix=prefix, tcp=True)
         (tmp_path / "pread64").touch()
         server.release = (tmp_path / "pread64").unlink
