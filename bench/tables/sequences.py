@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,14 +25,17 @@ def pieces(turn: int) -> list[Tensors]:
 
 
 def start_and_check(server: Server) -> None:
-    """Each answer has the bits that the same model gives a client that holds the state."""
+    """Each answer has the bits that a client gets alone if it holds the state."""
     states = np.zeros((STREAMS, 2, 1, 128), np.float32)
-    for turn in range(3):
-        for stream, piece in enumerate(pieces(turn)):
-            kept = server.infer("vad", piece, sequence_id=stream + 1, sequence_start=turn == 0)
-            held = server.infer("held", {**piece, "sr": np.array(16000), "state": states[stream]})
-            states[stream] = held.pop("stateN")
-            assert_same_bits(kept, held)
+    with ExitStack() as stack:
+        clients = [stack.enter_context(server.connect()) for _ in range(STREAMS)]
+        for turn in range(3):
+            for stream, piece in enumerate(pieces(turn)):
+                clients[stream].send_infer("vad", piece, sequence_id=stream + 1, sequence_start=turn == 0)
+            for stream, piece in enumerate(pieces(turn)):
+                held = server.infer("held", {**piece, "sr": np.array(16000), "state": states[stream]})
+                states[stream] = held.pop("stateN")
+                assert_same_bits(clients[stream].receive().outputs(), held)
 
 
 def cpu_seconds(server: Server) -> float:

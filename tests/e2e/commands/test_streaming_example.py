@@ -9,17 +9,11 @@ import pytest
 
 from bench import speech
 from bench.tables.sequences import start_and_check
-from tools.harness import ROOT, Oracle, Server
+from tools.harness import ROOT, Oracle
 
 pytestmark = pytest.mark.heavy
 
 RATE = 16000
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Server(speech.silero_repository(tmp_path_factory.mktemp("models")), tcp=True) as started:
-        yield started
 
 
 def babble(seconds):
@@ -37,7 +31,8 @@ def babble(seconds):
     return sound * (0.6 - 0.4 * np.cos(2 * np.pi * 5 * time)) / np.abs(sound).max() / 2
 
 
-def test_the_example_finds_the_speech_that_onnxruntime_finds(server, tmp_path):
+def test_the_example_finds_the_speech_that_onnxruntime_finds(serve, tmp_path):
+    server = serve(speech.silero_repository(tmp_path / "models"), tcp=True)
     assert speech.SILERO in (ROOT / "examples/streaming/README.md").read_text()
     samples = (np.concatenate([np.zeros(RATE), babble(2), np.zeros(RATE)]) * 32767).astype("<i2")
     with wave.open(str(tmp_path / "voice.wav"), "wb") as file:
@@ -58,5 +53,13 @@ def test_the_example_finds_the_speech_that_onnxruntime_finds(server, tmp_path):
     assert printed.splitlines() == [f"speech from {start:.2f} s to {end:.2f} s" for start, end in spans]
 
 
-def test_500_streams_get_the_bits_that_client_held_state_gives(server):
+def test_500_streams_get_the_bits_that_client_held_state_gives(serve, tmp_path):
+    repository = speech.silero_repository(tmp_path)
+    config = repository / "vad/config.pbtxt"
+    in_hundreds = "oldest { preferred_batch_size: [100] max_queue_delay_microseconds: 100000000 }"
+    config.write_text(config.read_text().replace("  state {", in_hundreds + " state {"))
+    server = serve(repository)
+
     start_and_check(server)
+
+    assert server.client.stats("vad")["execution_count"] == 15
