@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from bench import check_published, speech
+from bench import check_images, check_published, speech
 from bench.load import LoadedServer
 from bench.measure import SERVER_CORE, pinned
 from bench.report import Table, figure, ratio
@@ -173,8 +173,12 @@ def check_exports(names: Sequence[str]) -> Table:
 
 
 def main() -> None:
-    groups = {"exports": list(MODELS), "published": list(check_published.MODELS)}
-    known = [*groups["exports"], *groups["published"]]
+    groups = {
+        "exports": list(MODELS),
+        "published": list(check_published.MODELS),
+        "images": list(check_images.MODELS),
+    }
+    known = [name for group in groups.values() for name in group]
     parser = argparse.ArgumentParser(prog="./dev check-models", description=__doc__)
     parser.add_argument(
         "names", nargs="*", metavar="NAME", help=", ".join([*groups, *known]) + "; or recipes, alone"
@@ -187,9 +191,10 @@ def main() -> None:
         parser.error("--write takes whole tables")
 
     names = [name for word in options.names or groups for name in groups.get(word, [word])]
-    exports, published = ([name for name in names if name in group] for group in groups.values())
+    exports, published, classifiers = ([name for name in names if name in group] for group in groups.values())
     results = [check_exports(exports)] if exports else []
     results += check_published.check(published) if published else []
+    results += [check_images.check(classifiers)] if classifiers else []
     for table in results if options.write else []:
         table.write_to_docs()
     if any(TOO_FAR in line for table in results for line in table.lines):

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 _ENGINE = {"base", "core"}
-_BELOW_SERVING = _ENGINE | {"model", "batching", "text", "fetch", "config"}
+_BELOW_SERVING = _ENGINE | {"image", "model", "batching", "text", "fetch", "config"}
 MAY_USE = {
     "base": set(),
     "core": {"base"},
     "gpu": _ENGINE,
-    "model": _ENGINE,
+    "image": _ENGINE,
+    "model": _ENGINE | {"image"},
     "batching": _ENGINE,
     "text": _ENGINE,
     "fetch": _ENGINE | {"model"},
@@ -31,7 +32,7 @@ ORDER = {
     "model/ops": ". control ml tensor nn quantized vision",
     "text": ". normalizers pre_tokenizers models post_processors",
     "serving": "format regions infer catalog text_settings "
-    "servable repository call served_model sequences ensemble tasks loader .",
+    "servable repository call served_model sequences ensemble tasks images loader .",
     "server": "codec net loop metrics control http grpc .",
 }
 

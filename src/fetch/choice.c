@@ -233,6 +233,15 @@ static bd_status take_tokenizer(walk *w)
     return BD_OK;
 }
 
+/* Only an ONNX model takes images, and none that has a tokenizer. */
+static bd_status take_image_processor(walk *w)
+{
+    if (bd_is_safetensors(w->choice->weights))
+        return BD_OK;
+    BD_TRY(look_for_first(w, BD_NAMES("tokenizer_config.json"), VITAL));
+    return w->is_found ? BD_OK : take(w, "", "preprocessor_config.json", MINOR);
+}
+
 static bd_status take_settings(walk *w)
 {
     importance how = w->modules ? VITAL : MINOR;
@@ -299,6 +308,7 @@ bd_status bd_choose_files(const bd_file_source *source, bd_choice *out, bd_error
     BD_TRY(read_config(&w, &folder));
     BD_TRY(choose_weights(&w, folder));
     BD_TRY(take_tokenizer(&w));
+    BD_TRY(take_image_processor(&w));
     BD_TRY(take_settings(&w));
     return take_weights(&w);
 }

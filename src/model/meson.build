@@ -1,7 +1,7 @@
 # The folders add to these.
 model_sources = files('model.c', 'ops/common.c', 'ops/table.c')
 load_sources = files('import/import.c')
-model_deps = [core_dep, json_dep, regex_dep]
+model_deps = [core_dep, image_dep, json_dep, regex_dep]
 
 subdir('graph')
 subdir('exec')

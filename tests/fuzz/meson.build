@@ -6,7 +6,7 @@ fuzz_dep = declare_dependency(
 )
 fuzz_lib = static_library('fuzz', files('conversation.c', 'fuzz.c', 'model.c', 'protobuf.c'), dependencies: fuzz_dep)
 
-foreach name : ['fetch', 'grpc', 'http', 'ini', 'onnx', 'pbtxt', 'request', 'safetensors', 'tokenizer']
+foreach name : ['fetch', 'grpc', 'http', 'image', 'ini', 'onnx', 'pbtxt', 'request', 'safetensors', 'tokenizer']
   executable(
     'fuzz_' + name,
     link_whole: static_library('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: fuzz_dep),

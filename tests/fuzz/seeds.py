@@ -3,6 +3,7 @@
 Usage: python tests/fuzz/seeds.py FOLDER TARGET [SOURCE]...
 """
 
+import base64
 import importlib
 import json
 import re
@@ -20,6 +21,7 @@ from tritonclient.grpc import model_config_pb2, service_pb2
 
 from support import SUPPORT
 from support.fetching import embedder
+from support.image_files import good_files, unsupported_files
 from support.mixture import AUTHORIZED, TEXT_FILES, embedding, ranking
 from support.pipelines import (
     CONTINUATION,
@@ -373,6 +375,17 @@ def fetch_seeds():
     files = embedder()
     documents = [files["modules.json"], files["config.json"], {"weight_map": {"w": "a/1.safetensors"}}]
     return ["\0".join([head, *map(json.dumps, documents)]) for head in heads]
+
+
+def image_seeds():
+    """Files, some of them behind a processor's settings and a '#', and one in JSON."""
+    files = [file for file in [*good_files().values(), *unsupported_files().values()] if len(file) < 20_000]
+    cases = json.loads((SUPPORT / "image_processors.json").read_text()).values()
+    encoded = {"inputs": base64.b64encode(files[0]).decode(), "parameters": {"top_k": 2}}
+    configured = [
+        json.dumps(case["settings"]).encode() + b"#" + file for case, file in zip(cases, files, strict=False)
+    ]
+    return [*files, *configured, json.dumps(encoded)]
 
 
 def dictionary(sources):

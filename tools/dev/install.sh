@@ -37,7 +37,7 @@ need_llhttp() {
 need_build_packages() {
     need_packages gcc g++ meson ninja-build pkgconf libuv1-dev libcjson-dev zlib1g-dev libinih-dev libopenblas-dev \
         libprotobuf-c-dev protobuf-c-compiler libxxhash-dev uthash-dev libnghttp2-dev libssl-dev \
-        libpcre2-dev libsystemd-dev libcurl4-openssl-dev libutf8proc-dev scdoc "$@"
+        libpcre2-dev libsystemd-dev libcurl4-openssl-dev libutf8proc-dev libjpeg-dev libspng-dev libwebp-dev scdoc "$@"
     need_llhttp
 }
 

@@ -14,10 +14,11 @@ import torch
 import torchvision
 import transformers
 import xgboost
+from huggingface_hub import hf_hub_download
 
 from tools.export import EXPORTS
 from tools.export.detectors import export_detector
-from tools.export.exporters import export_booster, export_image_model, export_text_model
+from tools.export.exporters import export_booster, export_image_model, export_text_model, export_torch
 from tools.harness.hub import HUB_CACHE
 
 
@@ -35,6 +36,15 @@ def mobilenet_v3(path: Path) -> None:
 def dinov2(path: Path) -> None:
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small", cache_dir=HUB_CACHE)
     export_image_model(model, 224, path, dynamo=True, outputs=["last_hidden_state", "pooler_output"])
+
+
+def image_classifier(name: str, path: Path) -> None:
+    """In optimum's layout, with the two settings files as they are published."""
+    model = transformers.AutoModelForImageClassification.from_pretrained(name, cache_dir=HUB_CACHE)
+    example = (torch.randn(2, 3, 224, 224), {0: "batch_size"})
+    export_torch(model, {"pixel_values": example}, path, dynamo=False, outputs=["logits"])
+    for file in ("config.json", "preprocessor_config.json"):
+        shutil.copyfile(hf_hub_download(name, file, cache_dir=HUB_CACHE), path.with_name(file))
 
 
 def detector(name: str, path: Path, **options: int) -> None:
@@ -75,6 +85,8 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "all_mpnet": partial(text, "", "sentence-transformers/all-mpnet-base-v2", dynamo=True),
     "modernbert_embed": partial(text, "", "nomic-ai/modernbert-embed-base", dynamo=True),
     "resnet50": partial(pretrained_timm, "resnet50.a1_in1k", dynamo=False),
+    "hub_resnet50": partial(image_classifier, "microsoft/resnet-50"),
+    "hub_vit": partial(image_classifier, "google/vit-base-patch16-224"),
     "dinov2_small": dinov2,
     "mobilenet_v3": mobilenet_v3,
     "faster_rcnn": partial(detector, "fasterrcnn_resnet50_fpn", box_detections_per_img=20),

@@ -38,6 +38,6 @@ nd_meter *nd_meter_current(void);
 /* Makes `meter`, which may be NULL, this thread's, and returns the one that was. */
 nd_meter *nd_meter_swap(nd_meter *meter);
 
-/* For the allocator. The first is false if the bytes are refused. */
+/* For the allocator, and for what a library allocates. The first is false if the bytes are refused. */
 bool nd_meter_add(nd_meter *meter, size_t bytes);
 void nd_meter_subtract(nd_meter *meter, size_t bytes);

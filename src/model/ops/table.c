@@ -14,7 +14,7 @@
     X(self_attention) X(group_norm) X(rearrange) X(formula) X(join)                                          \
     /* quantized */ X(byte_layer) X(dynamic_dense) X(expanded) X(integer) X(linear_quantization)             \
     X(static_layer) X(byte_step)                                                                             \
-    /* vision */ X(box) X(fold) X(warp)                                                                      \
+    /* vision */ X(box) X(fold) X(image) X(warp)                                                             \
     /* onnxruntime's */ X(blockwise_dense) X(blockwise_gather) X(composite) X(group_attention)               \
     /* control */ X(flow) X(importer) X(optional) X(sequence)                                                \
     /* ml */ X(category) X(feature) X(linear_model) X(neighbor) X(string) X(text) X(tree) X(vectorizer)

@@ -1,6 +1,8 @@
 server_sources += files(
   'compression.c',
   'document.c',
+  'images/body.c',
+  'images/choice.c',
   'profile.c',
   'rest_reader.c',
   'rest_parameters.c',

@@ -124,8 +124,10 @@ void bd_exchange_conclude(bd_exchange *exchange)
     if (call->version)
         bd_access_entry_note(&exchange->entry, &exchange->entry.model, bd_string(call->version->name));
     exchange->code = bd_status_http(outcome->status);
-    /* As in Text Embeddings Inference, for a body that was understood and does not suit its model. */
-    if (outcome->status == BD_INVALID && call->version && exchange->error_shape == BD_ERROR_TEI)
+    /* As in Text Embeddings Inference, for a body that was understood and does not suit its model. A bad
+     * image was not understood. */
+    if (outcome->status == BD_INVALID && call->version && exchange->error_shape == BD_ERROR_TEI &&
+        !call->version->servables[BD_TASK_IMAGE])
         exchange->code = 422;
     if (outcome->status != BD_OK && !(exchange->keeps_reply && call->reply.size))
         bd_exchange_fail(exchange, exchange->code, outcome->message);

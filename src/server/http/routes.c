@@ -1,6 +1,7 @@
 #include "server/http/routes.h"
 
 #include "server/codec/document.h"
+#include "server/codec/images/images.h"
 #include "server/codec/rest_shared.h"
 #include "server/codec/text/apis.h"
 #include "server/control/regions.h"
@@ -28,6 +29,7 @@ typedef struct route {
     call_starter *start;    /* of a call that ends later */
     const bd_text_api *api; /* of such a call for text */
     bd_task task;
+    bool takes_images; /* in place of text */
 } route;
 
 #define MODEL BD_PATH_MODEL
@@ -73,9 +75,9 @@ static const route routes[] = {
     {"POST", {PREFIX, "embed_sparse"}, .api = &bd_tei_api, BD_TASK_SPARSE},
     {"POST", {PREFIX, "similarity"}, .api = &bd_tei_similarity_api, BD_TASK_EMBED},
     {"POST", {PREFIX, "rerank"}, .api = &bd_tei_api, BD_TASK_RERANK},
-    {"POST", {PREFIX, "predict"}, .api = &bd_tei_api, BD_TASK_CLASSIFY},
+    {"POST", {PREFIX, "predict"}, .api = &bd_tei_api, BD_TASK_CLASSIFY, .takes_images = true},
     {"POST", {PREFIX, "tokenize"}, .api = &bd_tei_api, BD_TASK_TOKENIZE},
-    {"POST", {PREFIX}, .api = &bd_tei_api, BD_TASK_INFER},
+    {"POST", {PREFIX}, .api = &bd_tei_api, BD_TASK_INFER, .takes_images = true},
     {"GET", {PREFIX, "info"}, bd_get_tei_info},
     {"GET", {PREFIX, "health"}, bd_get_tei_health},
     {"GET", {PREFIX}, bd_get_tei_health},
@@ -245,7 +247,12 @@ static bd_status follow(const route *found, bd_exchange *exchange, const bd_http
     }
     if (!found->api)
         return found->start ? found->start(exchange, request, err) : found->handler(request, err);
-    bd_call_text(&exchange->call, found->task, found->api, request->model);
+    bd_image_request image;
+    if (found->takes_images &&
+        bd_images_claim(request->loop->calls.repository, request->model, request->body, &image))
+        bd_call_image(&exchange->call, &bd_images_api, &image);
+    else
+        bd_call_text(&exchange->call, found->task, found->api, request->model);
     return BD_OK;
 }
 

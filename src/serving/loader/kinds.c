@@ -1,13 +1,14 @@
 #include "serving/loader/kinds.h"
 
 #include "serving/ensemble/ensemble.h"
+#include "serving/images/image_model.h"
 #include "serving/sequences/stateful_model.h"
 #include "serving/tasks/text_model.h"
 
 /* Each comes after those that it builds on. The first to add a servable for tensors has claimed the files, so
  * a kind that is not a plain ONNX model goes before bd_model_kind. */
 static const bd_servable_kind *const kinds[] = {&bd_ensemble_kind, &bd_stateful_kind, &bd_model_kind,
-                                                &bd_text_kind};
+                                                &bd_text_kind, &bd_image_kind};
 
 bd_status bd_version_load(const bd_load_options *options, bd_version **out, bd_error *err)
 {
@@ -40,8 +41,10 @@ bool bd_kinds_suggest_text(const bd_source *source)
     return bd_text_settings_find(&manifest, is_found ? manifest.versions.items[0].number : "1", folder);
 }
 
-uint64_t bd_kinds_stamp(const char *folder)
+uint64_t bd_kinds_stamp(const char *folder, bool has_versions)
 {
+    if (!has_versions) /* its own stamp covers all but what may lie beside it */
+        return bd_image_kind.stamp(folder);
     uint64_t stamp = 0;
     for (size_t i = 0; i < BD_COUNT(kinds); i++)
         stamp += kinds[i]->stamp ? kinds[i]->stamp(folder) : 0;

@@ -11,4 +11,4 @@ BD_MUST_USE bd_status bd_version_load(const bd_load_options *options, bd_version
 bool bd_kinds_suggest_text(const bd_source *source);
 
 /* The sum of their `stamp`s. */
-uint64_t bd_kinds_stamp(const char *folder);
+uint64_t bd_kinds_stamp(const char *folder, bool has_versions);

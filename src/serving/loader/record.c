@@ -77,8 +77,7 @@ bd_status bd_record_read_manifest(bd_record *record, const bd_update *update, bd
     BD_TRY(bd_data_watch_stamp(&record->data_watch, &manifest->versions, &data, err));
     uint64_t shared =
         bd_config_model_stamp(update->options.config, manifest->name) + update->options.request_bytes;
-    if (manifest->versions.are_numbered)
-        shared += bd_kinds_stamp(manifest->folder);
+    shared += bd_kinds_stamp(manifest->folder, manifest->versions.are_numbered);
     manifest->stamp += data + shared;
     for (size_t i = 0; i < manifest->versions.count; i++)
         manifest->versions.items[i].stamp += shared;

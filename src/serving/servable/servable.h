@@ -22,6 +22,7 @@ typedef enum bd_task {
     BD_TASK_TOKEN_VECTORS,
     BD_TASK_SPARSE,
     BD_TASK_TOKENIZE, /* which every version that takes text serves */
+    BD_TASK_IMAGE,    /* an image file to labels */
     BD_TASK_COUNT,
 } bd_task;
 
@@ -32,6 +33,7 @@ typedef struct bd_version {
     _Atomic uint64_t used_ns;              /* when its last call finished */
     bd_servable *servables[BD_TASK_COUNT]; /* NULL for a task that it does not serve; one may serve several */
     bd_error task_refusal;                 /* why not, if its files ask for that task */
+    bd_error image_refusal;                /* the same for BD_TASK_IMAGE */
     uint64_t stamp;                        /* of those files */
     const char *hub_id;                    /* ORG/NAME, or NULL if that is not known */
     char number[BD_NUMBER_SIZE];

@@ -29,9 +29,9 @@ static int compare_scores(const void *first, const void *second)
                                 : (a->index > b->index) - (a->index < b->index);
 }
 
-/* From logits, the largest first. */
-static void score(bd_score_function function, bd_label_score *labels, size_t count)
+void bd_rank_labels(bd_score_function function, bd_label_score *labels, size_t count)
 {
+    qsort(labels, count, sizeof *labels, compare_scores);
     double largest = labels[0].score, sum = 0;
     for (size_t i = 0; i < count && function == BD_SCORE_SOFTMAX; i++)
         sum += exp(labels[i].score - largest);
@@ -51,8 +51,7 @@ static bd_status read_labels(const bd_reading *reading, void *slot, bd_error *er
     BD_TRY(bd_reading_allocate(reading, labels->count * sizeof *result->labels, result, err));
     for (uint32_t i = 0; i < labels->count; i++)
         result->labels[i] = (bd_label_score){labels->names[i], i, ((float *)logits.data)[i]};
-    qsort(result->labels, labels->count, sizeof *result->labels, compare_scores);
-    score(reading->request->readout.score_function, result->labels, labels->count);
+    bd_rank_labels(reading->request->readout.score_function, result->labels, labels->count);
     result->count = kept_count(reading->request, reading->model);
     for (size_t i = 0; i < result->count; i++)
         result->string_bytes += bd_json_string_size(result->labels[i].label);

@@ -38,3 +38,6 @@ extern const bd_text_task bd_embed_task, bd_rerank_task, bd_classify_task, bd_en
 
 /* For any task but BD_TASK_INFER. */
 const bd_text_task *bd_text_task_of(bd_task task);
+
+/* Sorts at least one label by its logit, the largest first, and makes scores of those. */
+void bd_rank_labels(bd_score_function function, bd_label_score *labels, size_t count);

@@ -107,4 +107,26 @@ static void resample(const nd_resampling *how, const void *x, int64_t begin, int
         blend_elements(*how, x, begin, end, out);
 }
 
-const nd_resize_kernels KERNEL(nd_resize_current) = {resample};
+enum {
+    HALF_A_BYTE = 1 << (ND_BYTE_WEIGHT_BITS - 1)
+};
+
+static void weigh_bytes(const uint8_t *rows, int64_t size, const int32_t *weights, int64_t taps, uint8_t *out)
+{
+    for (int64_t i = 0; i < size && size < VEC_LANES; i++) {
+        int32_t sum = HALF_A_BYTE;
+        for (int64_t t = 0; t < taps; t++)
+            sum += rows[t * size + i] * weights[t];
+        out[i] = (uint8_t)BD_MIN(BD_MAX(sum >> ND_BYTE_WEIGHT_BITS, 0), UINT8_MAX);
+    }
+    for (int64_t next = 0; next < size && size >= VEC_LANES; next += VEC_LANES) {
+        int64_t i = BD_MIN(next, size - VEC_LANES); /* the last vector goes back over what is done */
+        ivec sum = ivec_set(HALF_A_BYTE);
+        for (int64_t t = 0; t < taps; t++)
+            sum += ivec_load_bytes(rows + t * size + i) * weights[t];
+        sum = (sum >> ND_BYTE_WEIGHT_BITS) & (sum > 0);
+        ivec_store_bytes(out + i, sum | (sum > UINT8_MAX));
+    }
+}
+
+const nd_resize_kernels KERNEL(nd_resize_current) = {resample, weigh_bytes};

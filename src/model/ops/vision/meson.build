@@ -1,1 +1,1 @@
-model_sources += files('boxes.c', 'fold.c', 'warps.c')
+model_sources += files('boxes.c', 'fold.c', 'images.c', 'warps.c')
