@@ -8,6 +8,12 @@ enum {
     ND_NO_PICK = -1
 };
 
+/* The bytes under one index of the axes before `axis`. */
+static inline size_t nd_block_bytes(const nd_array *a, int axis)
+{
+    return (size_t)nd_shape_span(&a->shape, axis, a->shape.rank) * nd_dtype_size(a->dtype);
+}
+
 /* Blocks of `size` bytes. One with ND_NO_PICK stays as it is. */
 void nd_take_picks(char *to, const char *from, const int64_t *picks, int64_t count, size_t size);
 
