@@ -20,8 +20,10 @@ enum {
 
 static const double MOST_WORK = 5e10;
 
-/* Of an output's largest magnitude. TF32 and the 16-bit types round to about 3 digits. */
-static const double TOLERANCE = 1e-3, COARSE_TOLERANCE = 3e-2, SMALLEST_DIFFERENCE = 1e-5;
+/* Of an output's largest magnitude. TF32 and the 16-bit floats round to about 3 digits, and under int16 the
+ * CPU's own answer may be off by TOLERANCE or a little more. */
+static const double TOLERANCE = 1e-3, INT16_TOLERANCE = 3e-3, COARSE_TOLERANCE = 3e-2,
+                    SMALLEST_DIFFERENCE = 1e-5;
 
 typedef struct stack_list {
     nd_stack *items;
@@ -166,7 +168,16 @@ static bd_status run_on_cpu(gpu_check *check, const bd_served_model *served, con
                            "a GPU is checked with a warm-up, and config.pbtxt has no model_warmup that runs");
 }
 
-static double tolerance_for(nd_dtype dtype, const double *values, int64_t count, bool is_rounded)
+static double tolerance_of_products(nd_precision precision)
+{
+    if (nd_device_allows_tf32())
+        return COARSE_TOLERANCE;
+    if (precision == ND_PRECISION_FP32 || !nd_precision_is_available(precision))
+        return TOLERANCE;
+    return precision == ND_PRECISION_INT16 ? INT16_TOLERANCE : COARSE_TOLERANCE;
+}
+
+static double tolerance_for(nd_dtype dtype, const double *values, int64_t count, double share)
 {
     bool is_narrow = dtype == ND_F16 || dtype == ND_BF16;
     if (!is_narrow && !(ND_TYPE(dtype) & ND_FLOATS))
@@ -174,10 +185,10 @@ static double tolerance_for(nd_dtype dtype, const double *values, int64_t count,
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = isfinite(values[i]) ? fmax(largest, fabs(values[i])) : largest;
-    return SMALLEST_DIFFERENCE + largest * (is_narrow || is_rounded ? COARSE_TOLERANCE : TOLERANCE);
+    return SMALLEST_DIFFERENCE + largest * (is_narrow ? COARSE_TOLERANCE : share);
 }
 
-static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, bool is_rounded,
+static bd_status compare_member(const nd_stack *expected, const nd_stack *found, size_t m, double share,
                                 bd_error *err)
 {
     ND_AUTO cpu = nd_stack_member(expected, m);
@@ -190,7 +201,7 @@ static bd_status compare_member(const nd_stack *expected, const nd_stack *found,
     BD_TRY(nd_converted(&cpu, ND_F64, &wide_cpu, ND_HOST(err)));
     BD_TRY(nd_converted(&gpu, ND_F64, &wide_gpu, ND_HOST(err)));
     const double *a = wide_cpu.data, *b = wide_gpu.data;
-    double tolerance = tolerance_for(cpu.dtype, a, nd_count(&cpu), is_rounded);
+    double tolerance = tolerance_for(cpu.dtype, a, nd_count(&cpu), share);
     for (int64_t i = 0, count = nd_count(&cpu); i < count; i++)
         if (a[i] != b[i] && !(fabs(a[i] - b[i]) <= tolerance) && !(isnan(a[i]) && isnan(b[i])))
             return bd_fail(err, BD_INTERNAL, "element %" PRId64 " is %.9g, not %.9g", i, b[i], a[i]);
@@ -201,10 +212,10 @@ static bd_status compare(const gpu_check *check, bd_model *on_device, bd_error *
 {
     STACKS_AUTO found = {0};
     BD_TRY(run(check, on_device, &found, err));
-    bool is_rounded = nd_device_allows_tf32() || bd_model_precision(on_device) != ND_PRECISION_FP32;
+    double share = tolerance_of_products(bd_model_precision(on_device));
     for (size_t i = 0; i < found.count; i++)
         for (size_t m = 0; m < check->count; m++)
-            if (compare_member(&check->expected.items[i], &found.items[i], m, is_rounded, err) != BD_OK)
+            if (compare_member(&check->expected.items[i], &found.items[i], m, share, err) != BD_OK)
                 return bd_error_prefix(err, "%s disagrees with the CPU on the warm-up's output \"%s\"",
                                        nd_device_name(bd_model_device(on_device)),
                                        check->signature->outputs[i].name);

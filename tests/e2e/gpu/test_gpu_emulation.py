@@ -247,6 +247,21 @@ def test_the_configs_warm_up_is_what_is_compared(check, tmp_path):
     assert "disagrees with the CPU" in check(tmp_path, emulation="wrong=1")[1]
 
 
+@pytest.mark.parametrize(("precision", "is_taken"), [("fp32", False), ("int16", False), ("tf32", True)])
+def test_only_coarse_floats_excuse_an_error_of_a_hundredth(monkeypatch, tmp_path, precision, is_taken):
+    text = "(float[N,16] x) => (y) { z = Sub(x, x)  e = Exp(z)  m = MatMul(e, w)  y = Add(m, b) }"
+    model = model_from_text(text, {"w": np.full((16, 4), 1 / 16, "f4"), "b": np.full(4, 49, "f4")})
+    path = tmp_path / "model.onnx"
+    path.write_bytes(model.SerializeToString())
+    monkeypatch.setenv("BATCHD_CUDA_MODULE", str(EMULATION))
+    monkeypatch.setenv("BATCHD_EMULATION", "wrong=1")
+
+    result = run_batchd("check", path, "--set=engine.device=cuda", f"--set=engine.precision={precision}")
+
+    assert result.returncode == (not is_taken), result.stderr
+    assert is_taken or "is 50.5, not 50" in result.stderr
+
+
 def test_out_of_memory_the_cache_is_emptied_before_a_batch_is_split():
     small, large = mlp_requests(1, rows=40), mlp_requests(1, rows=64)
     with GpuServer({"mlp": MLP}) as server:
