@@ -105,6 +105,20 @@ def test_features_in_their_own_units_get_right_answers():
         suite.check(case)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_features_are_checked_by_a_layer_that_shares_its_weights_with_a_hidden_one(order):
+    shared = weights(256, 256)
+    layers = ["n = LayerNormalization(x, ones)  h = MatMul(n, w)", "y = MatMul(x, w)"][::order]
+    model = model_from_text(
+        f"(float[N,256] x) => (h, y) {{ {' '.join(layers)} }}",
+        {"w": shared - shared.mean(0), "ones": np.ones(256, "f4")},
+    )
+    case = Case("tied", model, [{"x": normal(3, 256) + 100}], BOUND)
+
+    with Suite([case], INT16) as suite:
+        suite.check(case)
+
+
 @pytest.mark.parametrize(("process", "own"), [("fp32", "int16"), ("int16", "fp32")])
 def test_a_models_own_precision_wins(process, own):
     settings = {"engine.precision": process, "model.own.precision": own}

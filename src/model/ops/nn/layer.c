@@ -174,6 +174,19 @@ static bool holds_features(const bd_value *value, int *nodes)
     return false;
 }
 
+/* Layers that share their packed weights all check their rows if one of them must. */
+static bd_status find_if_hidden(const bd_node *node, bool *is_hidden, bd_error *err)
+{
+    *is_hidden = true;
+    for (const bd_use *use = node->inputs[BD_LAYER_WEIGHTS]->readers; use && *is_hidden; use = use->next) {
+        bool alike;
+        BD_TRY(packs_alike(node, use->node, &alike, err));
+        *is_hidden =
+            !alike || !holds_features(use->node->inputs[BD_LAYER_INPUT], &(int){FEATURE_SEARCH_NODES});
+    }
+    return BD_OK;
+}
+
 bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *err)
 {
     bd_layer *layer = node->state;
@@ -181,7 +194,8 @@ bd_status bd_layer_pack(bd_node *node, const bd_model_target *target, bd_error *
         return BD_OK;
     nd_pack_options options = {target->precision, ND_PRESERVE, bd_node_constant(node, BD_LAYER_ZERO_POINTS),
                                bd_node_constant(node, BD_LAYER_SCALES), target->stream};
-    options.is_hidden = !holds_features(node->inputs[BD_LAYER_INPUT], &(int){FEATURE_SEARCH_NODES});
+    if (target->precision == ND_PRECISION_INT16)
+        BD_TRY(find_if_hidden(node, &options.is_hidden, err));
     BD_TRY(choose_use(node, &options.use, err));
     if (!layer->pack_matrix)
         BD_TRY(reserve_to_pack(node, &options, err));
