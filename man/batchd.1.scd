@@ -167,6 +167,9 @@ server. Otherwise it reads a running server's profiler.
 *BATCHD_API_KEY*
 	The key that *bench*, *top* and *profile* send.
 
+*OTEL_SERVICE_NAME*
+	The name of the service in the traces that go to *otlp_endpoint*; batchd by default.
+
 *SSL_CERT_FILE*, *SSL_CERT_DIR*
 	The authorities that they trust, for an address of https://HOST:PORT, and that
 	downloads trust.

@@ -31,9 +31,9 @@ ORDER = {
     "model/import": "common hub onnx .",
     "model/ops": ". control ml tensor nn quantized vision",
     "text": ". normalizers pre_tokenizers models post_processors",
-    "serving": "format regions infer catalog text_settings "
+    "serving": "format regions infer cache catalog text_settings "
     "servable repository call served_model sequences ensemble tasks images loader .",
-    "server": "codec net loop metrics control http grpc .",
+    "server": "codec trace net loop metrics control http grpc .",
 }
 
 

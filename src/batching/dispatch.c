@@ -159,7 +159,9 @@ static void count(bd_dispatch *dispatch, const bd_batch_times *times, bool is_wh
     bd_queue *queue = dispatch->queue;
     uint64_t executions = queue->stats.execution_count;
     bd_stats_count_batch(&queue->stats, &dispatch->batch, times);
+    bd_run_summary run = {times->start_ns, times->torn_ns, bd_batch_paused_ns(times), dispatch->batch.count};
     for (bd_request *member = dispatch->batch.members; member; member = member->entry.next) {
+        member->entry.last_run = run;
         if (member->fanout)
             bd_fanout_count_run(member->fanout, member, times);
         bd_queue_forget(queue, member);

@@ -17,6 +17,16 @@ bd_status bd_fanout_open(bd_fanout *fanout, bd_queue *queue, uint64_t now_ns, bd
     return BD_OK;
 }
 
+void bd_fanout_reduce(bd_fanout *fanout, size_t count)
+{
+    bd_flows *flows = &fanout->queue->waiting.flows;
+    BD_LOCK(&fanout->queue->scheduler->lock);
+    bd_ticket_forgo(flows, &fanout->ticket, fanout->count - count);
+    fanout->unstarted = fanout->count = count;
+    if (count == 0)
+        bd_ticket_set_place(flows, &fanout->ticket, false);
+}
+
 void bd_fanout_displace(bd_fanout *fanout, const bd_error *err)
 {
     if (fanout->error.status != BD_OK)
@@ -155,7 +165,9 @@ void bd_fanout_close(bd_fanout *fanout, bd_status status)
     bd_queue *queue = fanout->queue;
     BD_LOCK(&queue->scheduler->lock);
     bd_ticket_close(&queue->waiting.flows, &fanout->ticket);
-    if (status == BD_OK || fanout->has_failed_running)
+    if (status == BD_OK && fanout->count == 0)
+        bd_stats_count_cached(&queue->stats, fanout->arrival_ns);
+    else if (status == BD_OK || fanout->has_failed_running)
         bd_stats_count_run(&queue->stats, status, fanout->arrival_ns, &fanout->times);
     else
         bd_stats_count_drop(&queue->stats, status, bd_now_ns() - fanout->arrival_ns);

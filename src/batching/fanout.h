@@ -43,6 +43,9 @@ struct bd_fanout {
 /* Takes a place in the queue, or fails as bd_queue_submit would. On BD_OK, close it whatever happens. */
 BD_MUST_USE bd_status bd_fanout_open(bd_fanout *fanout, bd_queue *queue, uint64_t now_ns, bd_error *err);
 
+/* Lowers the count of an open one before it starts, even to 0, as the response cache has the rest. */
+void bd_fanout_reduce(bd_fanout *fanout, size_t count);
+
 /* `done` may run inside this call. Follow it with bd_scheduler_flush. A member's timeout counts from when
  * it joins the queue. */
 void bd_fanout_start(bd_fanout *fanout);

@@ -112,11 +112,17 @@ static void file_by_load(bd_flows *flows, bd_flow *flow)
         bd_heap_remove(&flows->by_load, &flow->by_load);
 }
 
+void bd_ticket_forgo(bd_flows *flows, bd_ticket *ticket, size_t count)
+{
+    ticket->unended -= count;
+    ticket->flow->unended -= count;
+    file_by_load(flows, ticket->flow);
+}
+
 void bd_ticket_close(bd_flows *flows, bd_ticket *ticket)
 {
     bd_ticket_set_place(flows, ticket, false);
-    ticket->flow->unended -= ticket->unended;
-    file_by_load(flows, ticket->flow);
+    bd_ticket_forgo(flows, ticket, ticket->unended);
     unref(flows, BD_TAKE(ticket->flow));
     unref(flows, BD_TAKE(ticket->caller));
 }

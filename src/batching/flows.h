@@ -72,6 +72,9 @@ BD_MUST_USE bd_status bd_ticket_open(bd_flows *flows, bd_ticket *ticket, bd_send
 void bd_ticket_open_shared(bd_flows *flows, bd_ticket *ticket); /* for one member */
 void bd_ticket_close(bd_flows *flows, bd_ticket *ticket);
 
+/* It will not make that many of its members. */
+void bd_ticket_forgo(bd_flows *flows, bd_ticket *ticket, size_t count);
+
 /* A member counts in its flow's load between these. */
 void bd_ticket_begin_member(bd_ticket *ticket, double work);
 void bd_ticket_end_member(bd_flows *flows, bd_ticket *ticket, double work);

@@ -317,6 +317,20 @@ void bd_queue_count_refusal(bd_queue *queue, bd_status status)
     bd_stats_count_drop(&queue->stats, status, 0);
 }
 
+void bd_queue_count_hit(bd_queue *queue, uint64_t arrival_ns, uint64_t lookup_ns)
+{
+    BD_LOCK(&queue->scheduler->lock);
+    bd_stats_count_cached(&queue->stats, arrival_ns);
+    bd_duration_add(&queue->stats.cache_hit, (bd_duration){1, lookup_ns});
+}
+
+void bd_queue_count_lookups(bd_queue *queue, bd_duration hits, bd_duration misses)
+{
+    BD_LOCK(&queue->scheduler->lock);
+    bd_duration_add(&queue->stats.cache_hit, hits);
+    bd_duration_add(&queue->stats.cache_miss, misses);
+}
+
 void bd_queue_stats(bd_queue *queue, bd_stats *out)
 {
     BD_LOCK(&queue->scheduler->lock);

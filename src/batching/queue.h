@@ -57,6 +57,10 @@ void bd_queue_abort(bd_queue *queue);
 /* Counts a request for this queue that failed before it could be submitted. */
 void bd_queue_count_refusal(bd_queue *queue, bd_status status);
 
+/* For the response cache: a request that it has answered, and other uses of it. */
+void bd_queue_count_hit(bd_queue *queue, uint64_t arrival_ns, uint64_t lookup_ns);
+void bd_queue_count_lookups(bd_queue *queue, bd_duration hits, bd_duration misses);
+
 void bd_queue_stats(bd_queue *queue, bd_stats *out);
 
 /* Has one that has taken no request count on from another's figures, whose gauges are 0. */

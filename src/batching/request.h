@@ -24,6 +24,12 @@ typedef struct bd_ticket {
     size_t unended;                /* of its members */
 } bd_ticket;
 
+/* The batch that a request was last in. All zeros if it has not run. */
+typedef struct bd_run_summary {
+    uint64_t start_ns, end_ns, paused_ns;
+    size_t members;
+} bd_run_summary;
+
 /* The queue's own state for a request that it has borrowed. */
 typedef struct bd_queue_entry {
     bd_request *prev, *next; /* in its queue or its batch */
@@ -31,6 +37,7 @@ typedef struct bd_queue_entry {
     bd_heap_node due; /* among those that wait with a deadline */
     bd_ticket own_ticket, *ticket;
     uint64_t arrival_ns, deadline_ns;
+    bd_run_summary last_run; /* which `done` may read */
     size_t input_bytes;
     int64_t rows;
     bool is_waiting;

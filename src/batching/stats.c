@@ -54,6 +54,14 @@ static uint64_t epoch_ms(void)
     return ((uint64_t)now.tv_sec * BD_NS_PER_S + (uint64_t)now.tv_nsec) / BD_NS_PER_MS;
 }
 
+static void count_success(bd_stats *stats, uint64_t whole_ns, uint64_t waited_ns)
+{
+    add(&stats->success, whole_ns);
+    add(&stats->queue, waited_ns);
+    observe(stats->latency_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, whole_ns);
+    observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, waited_ns);
+}
+
 void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, const bd_batch_times *times)
 {
     arrival_ns = BD_MIN(arrival_ns, times->start_ns);
@@ -62,12 +70,15 @@ void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, 
         stats->failures[status == BD_CANCELLED ? BD_FAILURE_CANCELLED : BD_FAILURE_BACKEND]++;
         return;
     }
-    uint64_t waited_ns = times->start_ns - arrival_ns + bd_batch_paused_ns(times);
-    add(&stats->success, times->torn_ns - arrival_ns);
-    add(&stats->queue, waited_ns);
+    count_success(stats, times->torn_ns - arrival_ns,
+                  times->start_ns - arrival_ns + bd_batch_paused_ns(times));
     add_compute(&stats->compute, times);
-    observe(stats->latency_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, times->torn_ns - arrival_ns);
-    observe(stats->queue_buckets, bd_time_bounds_ns, BD_TIME_BOUNDS, waited_ns);
+}
+
+void bd_stats_count_cached(bd_stats *stats, uint64_t arrival_ns)
+{
+    count_success(stats, bd_now_ns() - arrival_ns, 0);
+    stats->last_inference_ms = epoch_ms();
 }
 
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times)

@@ -7,6 +7,12 @@ typedef struct bd_duration {
     uint64_t count, ns;
 } bd_duration;
 
+static inline void bd_duration_add(bd_duration *sum, bd_duration more)
+{
+    sum->count += more.count;
+    sum->ns += more.ns;
+}
+
 /* The time spent stacking, running and tearing. */
 typedef struct bd_compute_stats {
     bd_duration input, infer, output;
@@ -46,6 +52,10 @@ typedef struct bd_stats {
     bd_compute_stats compute;
     uint64_t failures[BD_FAILURE_COUNT];
 
+    /* These count requests that bring tensors, and single texts. A request that the response cache answers
+     * whole also counts in `success`, and in `queue` with no wait. */
+    bd_duration cache_hit, cache_miss;
+
     bd_duration yields;                              /* the pauses that batches made for other batches */
     bd_compute_stats batches[BD_BATCH_SIZE_CLASSES]; /* these count batches; most classes stay at 0 */
 
@@ -70,6 +80,9 @@ static inline uint64_t bd_batch_paused_ns(const bd_batch_times *times)
 
 /* Counts a request that ran. */
 void bd_stats_count_run(bd_stats *stats, bd_status status, uint64_t arrival_ns, const bd_batch_times *times);
+
+/* Counts one that the response cache has answered. */
+void bd_stats_count_cached(bd_stats *stats, uint64_t arrival_ns);
 
 /* Counts a batch that has been torn, and the requests in it that are not members of a fan-out. */
 void bd_stats_count_batch(bd_stats *stats, const bd_batch *batch, const bd_batch_times *times);

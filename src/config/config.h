@@ -37,6 +37,7 @@ typedef enum bd_key {
     BD_KEY_SOCKET_MODE,
     BD_KEY_SOCKET_GROUP,
     BD_KEY_MAX_TEXTS,
+    BD_KEY_OTLP_ENDPOINT,
     BD_KEY_MODE,
     BD_KEY_MAX_BATCH_SIZE,
     BD_KEY_MAX_DELAY,
@@ -55,6 +56,7 @@ typedef enum bd_key {
     BD_KEY_NORMALIZE,
     BD_KEY_MAX_LENGTH,
     BD_KEY_PROMPT_NAME,
+    BD_KEY_RESPONSE_CACHE,
     BD_KEY_COUNT,
 } bd_key;
 

@@ -55,6 +55,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_SOCKET_MODE] = {SERVER("socket_mode", PERMISSIONS), "auto", "auto", .needs_restart = true},
     [BD_KEY_SOCKET_GROUP] = {SERVER("socket_group", NAME), .needs_restart = true},
     [BD_KEY_MAX_TEXTS] = {SERVER("max_texts", COUNT), "2048", .least = 1, .most = INT32_MAX},
+    [BD_KEY_OTLP_ENDPOINT] = {SERVER("otlp_endpoint", URL), .needs_restart = true},
     [BD_KEY_MODE] = {BATCHING("mode", CHOICE), "batched", CHOICES(modes)},
     [BD_KEY_MAX_BATCH_SIZE] = {BATCHING("max_batch_size", COUNT), "auto", "auto", 1, INT32_MAX},
     [BD_KEY_MAX_DELAY] = {BATCHING("max_delay", DURATION), "0"},
@@ -73,6 +74,7 @@ const bd_key_info bd_keys[BD_KEY_COUNT] = {
     [BD_KEY_NORMALIZE] = {MODEL("normalize", SWITCH), "true"},
     [BD_KEY_MAX_LENGTH] = {MODEL("max_length", COUNT), "auto", "auto", 1, INT32_MAX},
     [BD_KEY_PROMPT_NAME] = {MODEL("prompt_name", NAME)},
+    [BD_KEY_RESPONSE_CACHE] = {MODEL("response_cache", SIZE), "0"},
 };
 
 /* Levenshtein's, over the first LONGEST_NAME characters of `typed`. */

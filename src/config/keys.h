@@ -23,11 +23,12 @@ typedef enum bd_value_kind {
     BD_VALUE_ADDRESS,
     BD_VALUE_PATH,
     BD_VALUE_NAME,
+    BD_VALUE_URL,
 } bd_value_kind;
 
 static inline bool bd_value_is_text(bd_value_kind kind)
 {
-    return kind == BD_VALUE_ADDRESS || kind == BD_VALUE_PATH || kind == BD_VALUE_NAME;
+    return kind == BD_VALUE_ADDRESS || kind == BD_VALUE_PATH || kind == BD_VALUE_NAME || kind == BD_VALUE_URL;
 }
 
 typedef struct bd_key_info {

@@ -119,6 +119,15 @@ static bd_status parse_isa(const char *text, uint64_t *out, bd_error *err)
     return parse_choice(names, BD_COUNT(names), text, out, err);
 }
 
+/* The message leaves it out, as it may hold a password. */
+static bd_status check_url(const char *text, bd_error *err)
+{
+    size_t scheme = strncasecmp(text, "http://", 7) == 0 ? 7 : strncasecmp(text, "https://", 8) == 0 ? 8 : 0;
+    if (scheme && !strchr("/:", text[scheme]) && !strpbrk(text, " \t?#"))
+        return BD_OK;
+    return bd_fail(err, BD_INVALID, "expected a URL with no query, such as http://localhost:4318");
+}
+
 bd_status bd_value_parse(const bd_key_info *key, const char *text, uint64_t *out, bd_error *err)
 {
     *out = 0;
@@ -139,6 +148,8 @@ bd_status bd_value_parse(const bd_key_info *key, const char *text, uint64_t *out
         return bd_address_parse(text, &(bd_address){0}, err);
     case BD_VALUE_PATH:
         return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a path");
+    case BD_VALUE_URL:
+        return check_url(text, err);
     case BD_VALUE_NAME:
         return *text ? BD_OK : bd_fail(err, BD_INVALID, "expected a name");
     default:

@@ -12,7 +12,8 @@ static bd_status load(bd_libcurl *curl, bd_error *err)
     BD_LIBCURL_FUNCTIONS(FIND)
 #undef FIND
     if (!is_whole)
-        return bd_fail(err, BD_UNSUPPORTED, "downloads need libcurl, so install libcurl4: %s", dlerror());
+        return bd_fail(err, BD_UNSUPPORTED, "downloads and traces need libcurl, so install libcurl4: %s",
+                       dlerror());
     CURLcode code = curl->global_init(CURL_GLOBAL_DEFAULT);
     if (code != CURLE_OK)
         return bd_fail(err, BD_INTERNAL, "cannot start libcurl: %s", curl->easy_strerror(code));

@@ -1,4 +1,4 @@
-/* src/fetch/libcurl.h: libcurl, loaded at the first download. It brings some twenty further libraries, which
+/* src/fetch/libcurl.h: libcurl, loaded when first needed. It brings some twenty further libraries, which
  * would otherwise slow every start and stay in every server's memory. Safe from any thread. */
 #pragma once
 
@@ -7,7 +7,8 @@
 #include "base/status.h"
 
 #define BD_LIBCURL_FUNCTIONS(X)                                                                              \
-    X(global_init) X(easy_init) X(easy_setopt) X(easy_perform) X(easy_strerror) X(easy_cleanup)
+    X(global_init)                                                                                           \
+    X(easy_init) X(easy_setopt) X(easy_perform) X(easy_getinfo) X(easy_strerror) X(easy_cleanup)
 
 typedef struct bd_libcurl {
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared */

@@ -20,6 +20,7 @@ subdir('grpc')
 subdir('http')
 subdir('metrics')
 subdir('net')
+subdir('trace')
 
 server_lib = static_library(
   'server',

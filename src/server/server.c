@@ -12,6 +12,7 @@
 #include "server/http/session.h"
 #include "server/net/listener.h"
 #include "server/reload.h"
+#include "server/trace/tracer.h"
 
 enum {
     MOST_EARLY_DESCRIPTORS = 65536,
@@ -255,6 +256,7 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     uv_queue_work(&s->loop->uv, &s->first_work, do_nothing, NULL);
     uv_timer_init(&s->loop->uv, &s->shutdown_timer);
     s->shutdown_timer.data = s;
+    BD_TRY(bd_tracer_start(config, &s->service.tracer, err));
     bd_loop_group_options options = {&bd_http_protocol, &bd_grpc_protocol, after_turn, s};
     BD_TRY(bd_loop_group_start(s->group, &options, err));
     BD_TRY(bd_listeners_accept(s->listeners, &s->loop->connections, err));
@@ -267,8 +269,10 @@ static bd_status serve(server *s, const bd_config *config, bd_error *err)
     bd_loop_group_run(s->group);
     mask_signals(SIG_BLOCK);
     bd_loop_group_join(s->group);
-    if (bd_service_is_busy(&s->service) || s->reload.is_reading)
-        exit_early(s); /* a load cannot be interrupted, and nobody waits for it any more */
+    /* A post or a load cannot be interrupted, and nobody waits for it any more. */
+    if (!bd_tracer_stop(BD_TAKE(s->service.tracer)) || bd_service_is_busy(&s->service) ||
+        s->reload.is_reading)
+        exit_early(s);
     *err = s->failure;
     return err->status;
 }
@@ -298,6 +302,7 @@ static void server_free(server *s)
         return;
     bd_listeners_close(&s->listeners);
     bd_loop_group_join(s->group);
+    bd_tracer_stop(s->service.tracer); /* which has had no call */
     bd_service_stop(&s->service);
     bd_loop_group_free(s->group);
     bd_access_unref(s->first_access);

@@ -18,6 +18,7 @@ schema_dep = declare_dependency(
 )
 
 serving_sources = files(
+  'cache/cache.c',
   'call/call.c',
   'call/line.c',
   'call/waiting.c',
@@ -58,6 +59,7 @@ serving_sources = files(
   'loader/record.c',
   'loader/selection.c',
   'loader/update.c',
+  'served_model/caching.c',
   'served_model/contract.c',
   'served_model/placement.c',
   'served_model/queueing.c',
@@ -82,6 +84,7 @@ serving_sources = files(
   'tasks/rerank.c',
   'tasks/sparse.c',
   'tasks/task.c',
+  'tasks/text_cache.c',
   'tasks/text_call.c',
   'tasks/text_description.c',
   'tasks/text_member.c',

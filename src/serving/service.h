@@ -16,6 +16,7 @@ typedef struct bd_service {
     bd_loader *loader;
     bd_regions *regions; /* NULL unless shared memory is allowed */
     bd_directory_scanner scanner;
+    struct bd_tracer *tracer; /* the server's, or NULL */
     atomic_bool is_stopping;
     atomic_bool has_refused_config; /* at the last reload */
 } bd_service;

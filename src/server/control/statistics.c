@@ -32,9 +32,8 @@ static void add_model(const bd_document *list, const char *name, const char *num
     add_duration(&requests, "fail", stats->fail);
     add_duration(&requests, "queue", stats->queue);
     add_compute(&requests, &stats->compute);
-    /* There is no response cache, but perf_analyzer reads these unchecked. */
-    add_duration(&requests, "cache_hit", (bd_duration){0});
-    add_duration(&requests, "cache_miss", (bd_duration){0});
+    add_duration(&requests, "cache_hit", stats->cache_hit);
+    add_duration(&requests, "cache_miss", stats->cache_miss);
     bd_document_close(&requests);
 
     bd_document batches = bd_document_list(&model, "batch_stats");

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "server/grpc/tensors.h"
+#include "server/trace/tracer.h"
 #include "serving/infer/tensor_shared.h"
 
 enum {
@@ -97,6 +98,7 @@ static void finish(bd_call *call)
 {
     bd_grpc_exchange *exchange = (bd_grpc_exchange *)call;
     const bd_error *outcome = &call->request.error;
+    bd_tracer_end(call, 0);
     if (!exchange->answered) {
         free_exchange(exchange);
         return;

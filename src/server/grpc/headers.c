@@ -73,6 +73,8 @@ bd_status bd_grpc_read_header(bd_grpc_head *head, nd_string name, nd_string valu
         return read_encoding(head, value, err);
     if (bd_string_is(name, "grpc-accept-encoding"))
         read_accepted(head, value);
+    else if (bd_string_is(name, "traceparent"))
+        bd_trace_parent_read(&head->trace_parent, value);
     else if (bd_string_is(name, ":method"))
         head->is_post = bd_string_is(value, "POST");
     else if (bd_string_is(name, "content-type"))

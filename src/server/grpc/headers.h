@@ -4,6 +4,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "server/grpc/exchange.h"
+#include "server/trace/parent.h"
 
 enum {
     BD_GRPC_MAX_HEAD = 32 << 10, /* names and values, as in HTTP/1.1 */
@@ -16,6 +17,7 @@ typedef struct bd_grpc_head {
     bd_encoding encoding;
     unsigned accepted;   /* a bit for each bd_encoding in grpc-accept-encoding; 0 without that header */
     uint64_t timeout_ms; /* rounded up; 0 for none */
+    bd_trace_parent trace_parent;
     size_t size;
     bool is_post, is_grpc;
 } bd_grpc_head;

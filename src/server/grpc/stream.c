@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "server/grpc/methods.h"
+#include "server/trace/tracer.h"
 
 enum {
     MOST_UNANSWERED = 1024,    /* on a connection; a stream with none may always have one */
@@ -242,6 +243,7 @@ static void begin_message(bd_grpc_stream *stream)
         return;
     }
     stream->receiving->entry = &stream->entry;
+    bd_tracer_begin(channel->loop->service->tracer, &stream->receiving->call, &stream->head.trace_parent);
     stream->receiving->call.request.sender.key =
         bd_connection_key_id(channel->connection, &stream->credential);
     DL_APPEND(stream->exchanges, stream->receiving);

@@ -168,6 +168,8 @@ static int end_header(llhttp_t *llhttp)
         return keep_authorization(parser, value);
     if (bd_string_is_word(name, "content-encoding"))
         return read_encoding(parser, value);
+    if (bd_string_is_word(name, "traceparent"))
+        bd_trace_parent_read(&parser->head.trace_parent, value);
     if (bd_string_is_word(name, "accept-encoding"))
         read_accepted(&parser->head, value);
     if (bd_string_is_word(name, "transfer-encoding") && !bd_string_is_word(value, "chunked"))

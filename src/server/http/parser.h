@@ -3,6 +3,7 @@
 
 #include "server/codec/compression.h"
 #include "server/codec/rest.h"
+#include "server/trace/parent.h"
 
 enum {
     BD_HTTP_MAX_HEAD = 32 << 10 /* the target, and the names and values of headers and trailers */
@@ -16,6 +17,7 @@ typedef struct bd_http_head {
     uint64_t content_length; /* 0 if chunked */
     size_t json_size;        /* Inference-Header-Content-Length, or BD_ALL_JSON */
     nd_string authorization;
+    bd_trace_parent trace_parent;
     bd_encoding encoding;   /* of the body */
     bd_encoding accepted;   /* for the reply */
     bool requires_encoding; /* it accepts no other compression, so it is not just a library's default */

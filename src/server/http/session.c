@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "server/http/routes.h"
+#include "server/trace/tracer.h"
 
 enum {
     MOST_PIPELINED = 128,
@@ -56,10 +57,12 @@ static void finish_call(bd_call *call)
     bd_exchange *exchange = (bd_exchange *)call;
     exchange->is_pending = false;
     if (!exchange->session) {
+        bd_tracer_end(call, bd_status_http(BD_CANCELLED));
         bd_exchange_free(exchange);
         return;
     }
     bd_exchange_conclude(exchange);
+    bd_tracer_end(call, exchange->code);
     bd_connection_wake(exchange->session->connection);
 }
 
@@ -128,6 +131,7 @@ static bool take_head(void *context, const bd_http_head *head)
     bd_exchange *exchange = session->receiving;
     exchange->is_version_1_0 = head->is_version_1_0;
     exchange->json_size = head->json_size;
+    bd_tracer_begin(session->loop->service->tracer, &exchange->call, &head->trace_parent);
     session->is_chunked = head->is_chunked;
     session->body_left = head->content_length;
     session->progress = 0;

@@ -4,6 +4,7 @@
 
 #include "base/float_text.h"
 #include "base/line_writer.h"
+#include "server/trace/tracer.h"
 #include "serving/tasks/text_model.h"
 
 enum {
@@ -201,6 +202,32 @@ static void write_placements(const page *p)
     }
 }
 
+/* For the versions that have a response cache. */
+static void write_caches(const page *p)
+{
+    static const family families[] = {
+        {"nv_cache_num_hits_per_model", "counter", "Requests, or texts, that the response cache answered."},
+        {"nv_cache_num_misses_per_model", "counter", "Those that it lacked, and the model answered."},
+        {"nv_cache_hit_duration_per_model", "counter", "Microseconds of looking up the hits."},
+        {"nv_cache_miss_duration_per_model", "counter", "Microseconds of looking up and adding the misses."},
+        {"batchd_response_cache_bytes", "gauge", "Memory that the response cache holds."},
+        {"batchd_response_cache_limit_bytes", "gauge", "The most that it may hold."},
+    };
+    for (size_t i = 0; i < BD_COUNT(families); i++) {
+        write_family(p->out, &families[i]);
+        for (size_t m = 0; m < p->model_count; m++) {
+            const bd_cache *cache = bd_version_infer(p->models[m].version)->cache;
+            if (!cache)
+                continue;
+            bd_duration hit = p->models[m].stats.cache_hit, miss = p->models[m].stats.cache_miss;
+            write_series(p->out, families[i].name, "", &p->models[m], NULL, NULL);
+            write_count(p->out,
+                        (uint64_t[]){hit.count, miss.count, hit.ns / BD_NS_PER_US, miss.ns / BD_NS_PER_US,
+                                     bd_cache_bytes(cache), bd_cache_limit(cache)}[i]);
+        }
+    }
+}
+
 /* For the versions that take text. */
 static void write_texts(const page *p)
 {
@@ -311,6 +338,7 @@ static void write_models(const page *p)
     write_placements(p);
     write_texts(p);
     write_sequences(p);
+    write_caches(p);
     write_yielded(p);
     for (size_t i = 0; i < BD_COUNT(histograms); i++) {
         write_family(p->out, &histograms[i].family);
@@ -336,6 +364,7 @@ static void write_process(const bd_loop *loop, bd_bytes *out)
     size_t resident = 0;
     uv_resident_set_memory(&resident);
     bd_loader_figures models = bd_loader_read_figures(loop->service->loader);
+    bd_span_counts spans = bd_tracer_counts(loop->service->tracer);
     bd_error ignored;
     const struct {
         family family;
@@ -370,6 +399,8 @@ static void write_process(const bd_loop *loop, bd_bytes *out)
          bd_line_writer_lost_lines(STDERR_FILENO)},
         {{"batchd_access_log_lost_lines_total", "counter", "Lines that did not reach the access log."},
          bd_line_writer_lost_lines(STDOUT_FILENO)},
+        {{"batchd_spans_sent_total", "counter", "Spans that otlp_endpoint has taken."}, spans.sent},
+        {{"batchd_spans_dropped_total", "counter", "Spans that did not reach it."}, spans.dropped},
         {{"process_resident_memory_bytes", "gauge", "Resident memory."}, resident},
     };
     for (size_t i = 0; i < BD_COUNT(figures); i++) {

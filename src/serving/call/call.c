@@ -126,8 +126,19 @@ void bd_call_begin(bd_call *call)
     call->arrival_ns = bd_now_ns();
 }
 
+void bd_call_mark_run(bd_call *call, bd_run_summary run)
+{
+    bd_call_trace *trace = &call->trace;
+    trace->marks[BD_MARK_DEQUEUED] = trace->marks[BD_MARK_RUNNING] = run.start_ns;
+    trace->marks[BD_MARK_RAN] = run.end_ns;
+    trace->paused_ns = run.paused_ns;
+    trace->batch_members = run.members;
+}
+
 void bd_call_submit(bd_call *call, bd_task task)
 {
+    if (!call->trace.marks[BD_MARK_DECODING])
+        bd_call_mark(call, BD_MARK_DECODING);
     call->servable = call->version->servables[task];
     if (!call->servable->keeps_order)
         bd_call_leave_line(call);
@@ -161,6 +172,7 @@ void bd_call_infer(bd_call *call, nd_string model, nd_string version, bool is_he
 {
     bd_call_begin(call);
     call->is_heavy = is_heavy;
+    call->trace.operation = "infer";
     call->request.error.status = BD_OK;
     bd_call_join_line(call);
     if (!call->calls->divert || !call->calls->divert(call, model, version))
@@ -173,6 +185,7 @@ bd_status bd_call_decode(bd_call *call, bd_error *err)
     call->infer.regions = bd_call_region_scope(call);
     bd_status status = call->codec->decode(call, err);
     bd_bytes_release(&call->body); /* giving a large one back to the system takes time too */
+    bd_call_mark(call, BD_MARK_DECODED);
     return status;
 }
 

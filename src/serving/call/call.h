@@ -5,6 +5,7 @@
 
 #include <uv.h>
 
+#include "serving/call/trace.h"
 #include "serving/infer/infer.h"
 #include "serving/repository/repository.h"
 
@@ -64,6 +65,17 @@ typedef struct bd_codec {
 
 typedef bd_status bd_call_work(bd_call *call, bd_error *err);
 
+/* What the response cache had for a call that brings tensors. */
+typedef struct bd_lookup {
+    enum {
+        BD_LOOKUP_NONE,
+        BD_LOOKUP_HEAVY, /* it is too large to be looked up, or answered, on the loop */
+        BD_LOOKUP_MISS,
+        BD_LOOKUP_HIT,
+    } outcome;
+    uint64_t hash, ns;
+} bd_lookup;
+
 /* The protocol owns its memory. */
 struct bd_call {
     bd_calls *calls;
@@ -83,6 +95,8 @@ struct bd_call {
     bool is_heavy; /* to decode */
     bool ignores_cancel;
     bool is_queued, is_cancelled;
+    bd_lookup lookup;
+    bd_call_trace trace;
 
     bd_call_work *work;
     void (*then)(bd_call *call);
@@ -195,6 +209,16 @@ static inline bd_reservation *bd_call_memory(bd_call *call)
 
 /* From here on the call is borrowed until its codec's `finish`, and must reach bd_call_end. */
 void bd_call_begin(bd_call *call);
+
+/* Notes the time for its spans, if it is traced. Also from a step or an observer. */
+static inline void bd_call_mark(bd_call *call, bd_mark mark)
+{
+    if (call->trace.tracer)
+        call->trace.marks[mark] = bd_now_ns();
+}
+
+/* The same for its batch, once it has left the queue. */
+void bd_call_mark_run(bd_call *call, bd_run_summary run);
 
 /* Hands it to the servable that call->version has for the task, and counts it in that one's share. */
 void bd_call_submit(bd_call *call, bd_task task);

@@ -161,6 +161,7 @@ static bool prepare(bd_call *call, const bd_entry *entry, nd_string version, bd_
             (nd_string){memcpy(self->name + name_size, version.bytes, version.size), version.size};
     uv_timer_init(call->calls->uv, &self->timer);
     call->waiter = self;
+    call->trace.marks[BD_MARK_DECODING] = 0; /* it begins once the model is there */
     return true;
 }
 

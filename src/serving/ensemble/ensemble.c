@@ -1,6 +1,7 @@
 #include "serving/ensemble/ensemble.h"
 
 #include "serving/ensemble/run.h"
+#include "serving/served_model/caching.h"
 
 /* The steps have done the work, and only the reply is left to write. */
 static void run_nothing(BD_UNUSED void *context, BD_UNUSED const nd_stack *inputs, size_t count,
@@ -29,6 +30,7 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     ensemble->servable.config = contract->config;
     if (!options->scheduler)
         return BD_OK;
+    BD_TRY(bd_servable_open_cache(&ensemble->servable, options, err)); /* which only warns */
     ensemble->servable.resident_bytes = sizeof *ensemble;
     bd_batch_policy given = bd_config_policy(options->config, version->name);
     ensemble->timeout_ns = given.timeout_ns;

@@ -10,7 +10,8 @@ enum {
 size_t bd_memory_for_work(void)
 {
     bd_memory_info memory = bd_memory_measure();
-    return BD_MAX(memory.unused, memory.limit / 16) / 2;
+    size_t promised = bd_caches_unfilled_bytes(), unused = memory.unused - BD_MIN(memory.unused, promised);
+    return BD_MAX(unused, memory.limit / 16) / 2;
 }
 
 void bd_memory_size_budget(bd_budget *budget, const bd_config *config)

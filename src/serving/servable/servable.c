@@ -13,7 +13,7 @@ static bool is_first_task(const bd_version *version, bd_task task)
 
 uint64_t bd_version_bytes(const bd_version *version)
 {
-    uint64_t bytes = 0;
+    uint64_t bytes = bd_version_infer(version) ? bd_cache_limit(bd_version_infer(version)->cache) : 0;
     for (bd_task task = 0; task < BD_TASK_COUNT; task++)
         bytes += is_first_task(version, task) ? version->servables[task]->resident_bytes : 0;
     return bytes;

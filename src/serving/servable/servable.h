@@ -7,6 +7,7 @@
 #include "core/device/device.h"
 #include "core/nn/weights/weights.h"
 #include "model/graph/signature.h"
+#include "serving/cache/cache.h"
 #include "serving/catalog/manifest.h"
 
 typedef struct bd_call bd_call;
@@ -79,6 +80,7 @@ struct bd_servable {
     const bd_model_config *config; /* as clients are shown it */
     const nd_device *device;       /* NULL for the CPU */
     bool keeps_order;              /* its calls stay in their loop's line until it takes them out */
+    bd_cache *cache;               /* of its answers; NULL unless its kind opens one. May be another's */
 };
 
 static inline const bd_servable *bd_version_infer(const bd_version *version)

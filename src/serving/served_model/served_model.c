@@ -1,7 +1,7 @@
 #include "serving/served_model/served_model.h"
 
 #include "base/log.h"
-#include "serving/call/call.h"
+#include "serving/served_model/caching.h"
 #include "serving/served_model/placement.h"
 #include "serving/served_model/warmup.h"
 #include "serving/text_settings/settings.h"
@@ -83,6 +83,7 @@ static bd_status start_serving(bd_served_model *served, const bd_load_options *o
     policy->row_work = bd_model_row_work(served->model);
     served->runner.gathers = policy->is_offloaded = servable->device;
     BD_TRY(bd_queue_new(options->scheduler, &served->runner, policy, &servable->queue, err));
+    BD_TRY(bd_servable_open_cache(servable, options, err));
     BD_TRY(bd_warm_up(served, options->manifest->folder, options->request_bytes, err));
     /* At the start, being ready sooner is worth more than a quick first request. */
     BD_AUTO_INFER infer = {0};
@@ -154,20 +155,30 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     return options->scheduler ? start_serving(served, options, err) : BD_OK;
 }
 
-/* The thread that ran a call encodes its reply, so a large one never costs the loop anything. */
-static bd_status encode(bd_request *request, bd_error *err)
+static bd_status encode(bd_call *call, bd_error *err)
 {
-    bd_call *call = request->context;
+    bd_call_mark(call, BD_MARK_ENCODING);
     bd_status status = bd_contract_present(&((bd_served_model *)call->servable)->contract, &call->infer, err);
     if (status == BD_OK)
         status = call->codec->encode(call, err);
     if (status != BD_OK)
         bd_bytes_release(&call->reply);
+    bd_call_mark(call, BD_MARK_ENCODED);
     return status;
+}
+
+/* The thread that ran a call encodes its reply, so a large one never costs the loop anything. */
+static bd_status write_reply(bd_request *request, bd_error *err)
+{
+    bd_call *call = request->context;
+    if (call->lookup.outcome == BD_LOOKUP_MISS)
+        bd_call_keep_outputs(call);
+    return encode(call, err);
 }
 
 static void end(bd_request *request)
 {
+    bd_call_mark_run(request->context, request->entry.last_run);
     bd_call_end(request->context);
 }
 
@@ -178,22 +189,46 @@ static bd_status decode(bd_call *call, bd_error *err)
     BD_TRY(bd_served_model_admit(served, &call->infer, err));
     BD_TRY(bd_request_prepare(&call->request, served->model, &call->infer, err));
     bd_call_hold_inputs(call);
+    if (served->servable.cache &&
+        !call->parent) /* a step's outputs would outlast the entry that lends them */
+        bd_call_look_up(call, encode, !call->is_heavy);
+    return BD_OK;
+}
+
+static bd_status look_up_heavy(bd_call *call, BD_UNUSED bd_error *err)
+{
+    bd_call_look_up(call, encode, false);
     return BD_OK;
 }
 
 static void enqueue(bd_call *call)
 {
     bd_request *request = &call->request;
-    if (call->is_heavy)
-        ((bd_served_model *)call->servable)->decoding--;
+    if (call->lookup.outcome == BD_LOOKUP_HIT) {
+        bd_call_end(call);
+        return;
+    }
     if (call->is_cancelled)
         bd_error_set(&request->error, BD_CANCELLED, BD_CLIENT_LEFT);
-    if (request->error.status != BD_OK)
+    if (request->error.status != BD_OK) {
         bd_call_refuse(call);
-    else if (bd_queue_submit(call->servable->queue, request, call->arrival_ns, &request->error) == BD_OK)
+        return;
+    }
+    bd_call_mark(call, BD_MARK_QUEUED);
+    if (bd_queue_submit(call->servable->queue, request, call->arrival_ns, &request->error) == BD_OK)
         call->is_queued = true;
     else
         bd_call_end(call);
+}
+
+static void after_decoding(bd_call *call)
+{
+    if (call->is_heavy)
+        ((bd_served_model *)call->servable)->decoding--;
+    if (call->lookup.outcome == BD_LOOKUP_HEAVY)
+        bd_call_step(call, look_up_heavy, true, enqueue);
+    else
+        enqueue(call);
 }
 
 /* A call that is decoded on another thread counts against queue_limit meanwhile. */
@@ -208,14 +243,14 @@ static bd_status count_decoding(bd_served_model *served, bd_sender sender, bd_er
 static void submit(bd_call *call)
 {
     call->request.memory = bd_call_memory(call);
-    call->request.write_reply = encode;
+    call->request.write_reply = write_reply;
     call->request.done = end;
     call->request.context = call;
     if (call->is_heavy && count_decoding((bd_served_model *)call->servable, call->request.sender,
                                          &call->request.error) != BD_OK)
         bd_call_refuse(call);
     else
-        bd_call_step(call, decode, call->is_heavy, enqueue);
+        bd_call_step(call, decode, call->is_heavy, after_decoding);
 }
 
 static void cancel(bd_call *call)
@@ -228,6 +263,7 @@ static void free_model(bd_servable *servable)
 {
     bd_served_model *served = (bd_served_model *)servable;
     bd_queue_free(servable->queue);
+    bd_cache_free(servable->cache);
     bd_contract_release(&served->contract);
     bd_model_free(served->model);
     free(served);

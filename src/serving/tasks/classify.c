@@ -45,12 +45,11 @@ void bd_rank_labels(bd_score_function function, bd_label_score *labels, size_t c
 static bd_status read_labels(const bd_reading *reading, void *slot, bd_error *err)
 {
     const bd_labels *labels = &reading->model->labels;
-    ND_AUTO logits = {0};
-    BD_TRY(bd_reading_vector(reading, &logits, err));
+    const float *logits = reading->features->data;
     bd_text_result *result = slot;
     BD_TRY(bd_reading_allocate(reading, labels->count * sizeof *result->labels, result, err));
     for (uint32_t i = 0; i < labels->count; i++)
-        result->labels[i] = (bd_label_score){labels->names[i], i, ((float *)logits.data)[i]};
+        result->labels[i] = (bd_label_score){labels->names[i], i, logits[i]};
     bd_rank_labels(reading->request->readout.score_function, result->labels, labels->count);
     result->count = kept_count(reading->request, reading->model);
     for (size_t i = 0; i < result->count; i++)

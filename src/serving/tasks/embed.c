@@ -9,11 +9,9 @@ static bd_status plan_vectors(bd_text_request *request, const bd_text_model *mod
     return BD_OK;
 }
 
-static bd_status read_vector(const bd_reading *reading, void *slot, bd_error *err)
+static bd_status read_vector(const bd_reading *reading, void *slot, BD_UNUSED bd_error *err)
 {
-    ND_AUTO vector = {0};
-    BD_TRY(bd_reading_vector(reading, &vector, err));
-    bd_readout_write(&reading->request->readout, vector.data, reading->model->dimensions, slot);
+    bd_readout_write(&reading->request->readout, reading->features->data, reading->model->dimensions, slot);
     return BD_OK;
 }
 

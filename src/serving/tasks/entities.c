@@ -155,21 +155,20 @@ static bd_status read_entities(const bd_reading *reading, void *slot, bd_error *
 {
     const bd_text_request *request = reading->request;
     const bd_text_model *model = reading->model;
-    ND_AUTO logits = {0};
-    BD_TRY(bd_reading_tokens(reading, &logits, err));
+    const float *logits = reading->features->data;
     bd_sequence sequence = bd_text_request_sequence(request, model, reading->index);
     __attribute__((cleanup(release))) finder self = {
         reading,
         bd_text_at(request, reading->index)->source,
         sequence.ids[0],
         (const bd_token_place *)request->places.data + (sequence.ids[0] - (const int32_t *)request->ids.data),
-        (const float *)logits.data + bd_sequence_start(model->tokenizer, &sequence, 0) * model->labels.count,
+        logits + bd_sequence_start(model->tokenizer, &sequence, 0) * model->labels.count,
     };
     BD_TRY(find_entities(&self, sequence.counts[0], err));
     return keep_entities(&self, slot, err);
 }
 
 const bd_text_task bd_entities_task = {
-    "entities",           "a token classifier", "finds entities in",   .runs_model = true,
-    .needs_places = true, .has_results = true,  .read = read_entities,
+    "entities",           "a token classifier", "finds entities in", .runs_model = true,
+    .reads_tokens = true, .needs_places = true, .has_results = true, .read = read_entities,
 };

@@ -35,14 +35,14 @@ static bd_status check_finite(const nd_array *array, bd_error *err)
                    "their precision");
 }
 
-static bd_status pool(const bd_reading *reading, nd_array *out, bd_error *err)
+static bd_status pool(const bd_reading *reading, const nd_array *output, nd_array *out, bd_error *err)
 {
     const bd_modules *modules = &reading->model->modules;
     size_t first = reading->request->readout.skipped_tokens;
-    if (first >= (size_t)reading->output->shape.dims[0])
+    if (first >= (size_t)output->shape.dims[0])
         return bd_fail(err, BD_INVALID,
                        "it adds no token to its prompt, and the model pools only those after that");
-    ND_AUTO tokens = nd_retain(reading->output);
+    ND_AUTO tokens = nd_retain(output);
     BD_TRY(bd_text_layers_run((bd_text_layers){modules->token_layers.items, modules->layers_before_pooling},
                               &tokens, err));
     size_t count = (size_t)tokens.shape.dims[0], width = (size_t)tokens.shape.dims[1];
@@ -56,19 +56,19 @@ static bd_status pool(const bd_reading *reading, nd_array *out, bd_error *err)
     return BD_OK;
 }
 
-bd_status bd_reading_vector(const bd_reading *reading, nd_array *out, bd_error *err)
+bd_status bd_reading_vector(const bd_reading *reading, const nd_array *output, nd_array *out, bd_error *err)
 {
     if (reading->model->has_tokens)
-        BD_TRY(pool(reading, out, err));
+        BD_TRY(pool(reading, output, out, err));
     else
-        *out = nd_retain(reading->output);
+        *out = nd_retain(output);
     BD_TRY(bd_text_layers_run(reading->model->modules.layers, out, err));
     return check_finite(out, err);
 }
 
-bd_status bd_reading_tokens(const bd_reading *reading, nd_array *out, bd_error *err)
+bd_status bd_reading_tokens(const bd_reading *reading, const nd_array *output, nd_array *out, bd_error *err)
 {
-    *out = nd_retain(reading->output);
+    *out = nd_retain(output);
     BD_TRY(bd_text_layers_run(reading->model->modules.token_layers, out, err));
     return check_finite(out, err);
 }

@@ -8,9 +8,9 @@
 typedef struct bd_reading {
     const bd_text_request *request;
     const bd_text_model *model;
-    size_t index;           /* of the text */
-    const nd_array *output; /* float32 [rows, model->width]; NULL if the task runs no model */
-    bd_reservation *memory; /* for its result; NULL if the task's plan has reserved that */
+    size_t index;             /* of the text */
+    const nd_array *features; /* from one of the two functions below; NULL if the task runs no model */
+    bd_reservation *memory;   /* for its result; NULL if the task's plan has reserved that */
 } bd_reading;
 
 /* The most that the two functions below take for a text of `length` tokens. */
@@ -21,11 +21,13 @@ typedef struct bd_reading_cost {
 
 bd_reading_cost bd_reading_estimate(const bd_text_model *model, size_t length);
 
-/* The output after the model's modules: [1, model->dimensions] for the text, or a row for each token. Both
- * fail unless it is finite. Its elements must not be written to. The caller releases *out whatever happens.
- */
-BD_MUST_USE bd_status bd_reading_vector(const bd_reading *reading, nd_array *out, bd_error *err);
-BD_MUST_USE bd_status bd_reading_tokens(const bd_reading *reading, nd_array *out, bd_error *err);
+/* A text's features are the model's float32 [rows, model->width] after its modules: [1, model->dimensions]
+ * for the text, or a row for each token. Both fail unless they are finite. They must not be written to. The
+ * caller releases *out whatever happens. */
+BD_MUST_USE bd_status bd_reading_vector(const bd_reading *reading, const nd_array *output, nd_array *out,
+                                        bd_error *err);
+BD_MUST_USE bd_status bd_reading_tokens(const bd_reading *reading, const nd_array *output, nd_array *out,
+                                        bd_error *err);
 
 /* Settles request->readout for vectors of `width` elements, from the request's `dimensions` and `normalizes`.
  */

@@ -10,11 +10,9 @@ static bd_status plan_ranking(bd_text_request *request, const bd_text_model *mod
     return bd_readout_settle(request, model->dimensions, err);
 }
 
-static bd_status read_rank(const bd_reading *reading, void *slot, bd_error *err)
+static bd_status read_rank(const bd_reading *reading, void *slot, BD_UNUSED bd_error *err)
 {
-    ND_AUTO output = {0};
-    BD_TRY(bd_reading_vector(reading, &output, err));
-    float logit = *(float *)output.data;
+    float logit = *(float *)reading->features->data;
     bool is_scaled = reading->request->readout.scaling == BD_SCALE_UNIT;
     *(bd_text_rank *)slot =
         (bd_text_rank){reading->index, logit, is_scaled ? (float)(1 / (1 + exp(-(double)logit))) : logit};

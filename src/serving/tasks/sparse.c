@@ -35,11 +35,10 @@ static void keep_heaviest(bd_text_result *result, size_t most)
 static bd_status read_values(const bd_reading *reading, void *slot, bd_error *err)
 {
     const bd_readout *readout = &reading->request->readout;
-    ND_AUTO vector = {0}, scaled = {0};
-    BD_TRY(bd_reading_vector(reading, &vector, err));
+    ND_AUTO scaled = {0};
     BD_TRY(nd_empty(ND_F32, ND_SHAPE((int64_t)readout->dimensions), ND_C, &scaled, ND_HOST(err)));
     float *values = scaled.data;
-    bd_readout_write(readout, vector.data, reading->model->dimensions, values);
+    bd_readout_write(readout, reading->features->data, reading->model->dimensions, values);
     size_t count = 0;
     for (size_t i = 0; i < readout->dimensions; i++)
         count += values[i] != 0;

@@ -18,6 +18,7 @@ typedef struct bd_text_task {
     bool runs_model;
     bool has_query; /* each text is the second of a pair */
     bool takes_pairs, takes_ids;
+    bool reads_tokens; /* its features are a row for each token, and not one for the text */
     bool needs_places; /* of the tokens in their texts */
     bool has_results;  /* its slots are bd_text_result, which begin as all zeros */
 

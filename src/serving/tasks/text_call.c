@@ -4,6 +4,7 @@
 #include "batching/fanout.h"
 #include "serving/call/waiting.h"
 #include "serving/tasks/task.h"
+#include "serving/tasks/text_cache.h"
 #include "serving/tasks/text_member.h"
 
 /* What the loop takes on by itself, in at most a few hundred microseconds. */
@@ -24,6 +25,9 @@ typedef struct job {
     bd_answer_plan plan;
     nd_buffer *slots;   /* of the answer, one for each text */
     size_t reply_bytes; /* that are reserved */
+    bd_bytes missed;    /* with a response cache: the index of the text that each member stands for */
+    bd_duration hits;
+    _Atomic uint64_t miss_count, miss_ns;
     atomic_bool is_half_done;
     nd_buffer *memory;
 } job;
@@ -53,6 +57,11 @@ static void end(bd_call *call)
     bool is_counted = self->fanout.queue;
     if (is_counted)
         bd_fanout_close(&self->fanout, status);
+    if (self->hits.count || self->miss_count)
+        bd_queue_count_lookups(self->fanout.queue, self->hits,
+                               (bd_duration){self->miss_count, self->miss_ns});
+    call->trace.text_count = self->request.count;
+    call->trace.cache_hits = self->hits.count;
     if (status == BD_OK) {
         bd_text_model *model = (bd_text_model *)call->servable;
         model->token_count += self->request.token_count;
@@ -60,6 +69,7 @@ static void end(bd_call *call)
     } else {
         bd_bytes_release(&call->reply);
     }
+    bd_bytes_release(&self->missed);
     release_answer(self);
     bd_text_request_release(&self->request);
     nd_buffer_release(self->memory);
@@ -69,12 +79,14 @@ static void end(bd_call *call)
 static bd_status write_reply(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
+    bd_call_mark(call, BD_MARK_ENCODING);
     bd_text_answer answer = {call->version->name, {nd_buffer_data(self->slots)}, call->arrival_ns};
     if (task_of(self)->finish)
         task_of(self)->finish(&self->request, answer.slots);
     bd_status status = self->api->write(&self->request, &answer, &call->reply, err);
     release_answer(self); /* giving large ones back to the system takes time too */
     bd_bytes_release(&call->body);
+    bd_call_mark(call, BD_MARK_ENCODED);
     return status;
 }
 
@@ -105,6 +117,8 @@ static void reply(bd_call *call)
 {
     job *self = call->request.context;
     bd_error *err = &call->request.error;
+    const bd_batch_times *times = &self->fanout.times;
+    bd_call_mark_run(call, (bd_run_summary){times->start_ns, times->torn_ns, bd_batch_paused_ns(times)});
     if (self->fanout.error.status != BD_OK)
         *err = self->fanout.error;
     if (err->status == BD_OK && task_of(self)->has_results)
@@ -115,20 +129,61 @@ static void reply(bd_call *call)
         bd_call_step(call, write_reply, self->reply_bytes > LIGHT_TO_WRITE, end);
 }
 
-/* `output` is NULL for a task that runs no model. */
-static bd_status read_text(const job *self, size_t index, const nd_array *output, bd_error *err)
+static bd_status name_text(const job *self, size_t index, bd_error *err)
 {
-    bd_reading reading = {&self->request, model_of(self), index, output,
+    return bd_error_prefix(err, "%s[%zu]", self->request.texts_field, index);
+}
+
+/* `features` is NULL for a task that runs no model. */
+static bd_status read_text(const job *self, size_t index, const nd_array *features, bd_error *err)
+{
+    bd_reading reading = {&self->request, model_of(self), index, features,
                           self->plan.result_bytes ? NULL : &self->call->memory};
     char *slot = (char *)nd_buffer_data(self->slots) + index * self->plan.slot_size;
-    if (task_of(self)->read(&reading, slot, err) != BD_OK)
-        return bd_error_prefix(err, "%s[%zu]", self->request.texts_field, index);
-    return BD_OK;
+    return task_of(self)->read(&reading, slot, err) == BD_OK ? BD_OK : name_text(self, index, err);
+}
+
+static bd_status read_output(job *self, size_t index, const nd_array *output, bd_error *err)
+{
+    bd_reading reading = {&self->request, model_of(self), index};
+    ND_AUTO features = {0};
+    if ((task_of(self)->reads_tokens ? bd_reading_tokens : bd_reading_vector)(&reading, output, &features,
+                                                                              err) != BD_OK)
+        return name_text(self, index, err);
+    if (reading.model->servable.cache) {
+        uint64_t start_ns = bd_now_ns();
+        bd_text_cache_add(reading.model, &self->request, index, &features);
+        self->miss_count++;
+        self->miss_ns += bd_now_ns() - start_ns;
+    }
+    return read_text(self, index, &features, err);
+}
+
+/* Reads the texts that the response cache has, and leaves the others to the fan-out. */
+static bd_status read_cached(job *self, bd_error *err)
+{
+    size_t count = self->request.count;
+    BD_TRY(bd_reserve(&self->call->memory, count * sizeof(size_t), err));
+    for (size_t i = 0; i < count && !self->fanout.has_failed; i++) {
+        uint64_t start_ns = bd_now_ns();
+        BD_AUTO(bd_cache_entry) entry = bd_text_cache_find(model_of(self), &self->request, i);
+        if (entry) {
+            bd_duration_add(&self->hits, (bd_duration){1, bd_now_ns() - start_ns});
+            BD_TRY(read_text(self, i, bd_cache_entry_answer(entry), err));
+        } else {
+            self->miss_ns += bd_now_ns() - start_ns;
+            bd_bytes_add(&self->missed, &i, sizeof i);
+        }
+    }
+    bd_fanout_reduce(&self->fanout, self->missed.size / sizeof(size_t));
+    return self->missed.has_failed ? bd_no_memory(err) : BD_OK;
 }
 
 static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, bd_error *err)
 {
     const job *self = (job *)fanout;
+    if (self->missed.size)
+        index = ((const size_t *)self->missed.data)[index];
     bd_sequence sequence = bd_text_request_sequence(&self->request, model_of(self), index);
     bd_text_member *member;
     BD_TRY(bd_text_member_new(model_of(self), &sequence, fanout->priority, &member, err));
@@ -148,13 +203,13 @@ static bd_status make_member(bd_fanout *fanout, size_t index, bd_request **out, 
 
 static bd_status take_member(bd_fanout *fanout, bd_request *request, bd_error *err)
 {
-    const job *self = (job *)fanout;
+    job *self = (job *)fanout;
     BD_AUTO(bd_text_member) member = (bd_text_member *)request;
     ND_AUTO output = {0};
     bd_status status = BD_OK;
     if (request->error.status == BD_OK && !fanout->has_failed) {
         status = bd_text_member_output(member, model_of(self), &output, err);
-        status = status == BD_OK ? read_text(self, member->index, &output, err) : status;
+        status = status == BD_OK ? read_output(self, member->index, &output, err) : status;
     }
     bd_reservation_shrink(request->memory, member->charged_bytes);
     return status;
@@ -199,9 +254,22 @@ static bd_status start(bd_call *call, bd_error *err)
         memset(nd_buffer_data(self->slots), 0, slot_bytes);
     for (size_t i = 0; i < request->count && !task->runs_model; i++)
         BD_TRY(read_text(self, i, NULL, err));
-    if (self->fanout.queue)
-        bd_fanout_start(&self->fanout);
+    if (self->fanout.queue && call->servable->cache)
+        BD_TRY(read_cached(self, err));
+    bd_call_mark(call, BD_MARK_DECODED);
+    if (!self->fanout.queue)
+        return BD_OK;
+    if (self->fanout.count)
+        bd_call_mark(call, BD_MARK_QUEUED);
+    bd_fanout_start(&self->fanout);
     return BD_OK;
+}
+
+static bool is_heavy_to_start(const job *self)
+{
+    size_t size = self->call->body.size;
+    return size > LIGHT_TO_TOKENIZE || self->request.count > LIGHT_TEXTS ||
+           (self->call->servable->cache && bd_reading_estimate(model_of(self), size).work > LIGHT_READOUT);
 }
 
 void bd_text_call_submit(bd_call *call)
@@ -219,7 +287,7 @@ void bd_text_call_submit(bd_call *call)
         bd_fanout_open(&self->fanout, call->servable->queue, call->arrival_ns, &call->request.error) != BD_OK)
         end(call);
     else
-        bd_call_step(call, start, call->body.size > LIGHT_TO_TOKENIZE || count > LIGHT_TEXTS, after_start);
+        bd_call_step(call, start, is_heavy_to_start(self), after_start);
 }
 
 void bd_text_call_cancel(bd_call *call)
@@ -261,6 +329,8 @@ static void after_reading(bd_call *call)
 void bd_call_text(bd_call *call, bd_task task, const bd_text_api *api, nd_string model)
 {
     bd_call_begin(call);
+    call->trace.operation = bd_task_name(task);
+    bd_call_mark(call, BD_MARK_DECODING);
     nd_buffer *memory;
     if (nd_buffer_new(sizeof(job) + model.size, &memory, &call->request.error) != BD_OK) {
         bd_call_end(call);

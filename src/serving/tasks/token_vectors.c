@@ -15,13 +15,12 @@ static bd_status plan_vectors(bd_text_request *request, const bd_text_model *mod
 static bd_status read_vectors(const bd_reading *reading, void *slot, bd_error *err)
 {
     const bd_readout *readout = &reading->request->readout;
-    ND_AUTO tokens = {0};
-    BD_TRY(bd_reading_tokens(reading, &tokens, err));
-    size_t count = (size_t)tokens.shape.dims[0], width = (size_t)tokens.shape.dims[1];
+    const nd_array *tokens = reading->features;
+    size_t count = (size_t)tokens->shape.dims[0], width = (size_t)tokens->shape.dims[1];
     bd_text_result *result = slot;
     BD_TRY(bd_reading_allocate(reading, count * readout->dimensions * sizeof(float), result, err));
     for (size_t i = 0; i < count; i++)
-        bd_readout_write(readout, (float *)tokens.data + i * width, width,
+        bd_readout_write(readout, (float *)tokens->data + i * width, width,
                          result->vectors + i * readout->dimensions);
     result->count = count;
     return BD_OK;
@@ -30,6 +29,6 @@ static bd_status read_vectors(const bd_reading *reading, void *slot, bd_error *e
 const bd_text_task bd_token_vectors_task = {
     "token_vectors",      "an embedding model that gives its tokens' vectors",
     .runs_model = true,   .takes_ids = true,
-    .has_results = true,  .plan = plan_vectors,
-    .read = read_vectors,
+    .reads_tokens = true, .has_results = true,
+    .plan = plan_vectors, .read = read_vectors,
 };

@@ -81,7 +81,7 @@ def test_promtool_objects_to_nothing_but_tritons_names(serve):
 
     result = promtool("check", "metrics", stdin=page(server))
 
-    assert [line for line in result.stderr.splitlines() if not line.startswith("nv_inference_")] == []
+    assert [line for line in result.stderr.splitlines() if not line.startswith("nv_")] == []
     assert "nv_inference_count counter metrics should have" in result.stderr
     assert value(samples(server), "nv_inference_count", model=ODD_NAME) == 0
 
@@ -91,7 +91,7 @@ def test_the_dashboard_the_alerts_and_the_manual_name_the_metrics_that_exist(ser
     families = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
 
     def named(path):
-        return set(re.findall(r"\b(?:nv_inference|batchd|process)_\w+", (ROOT / path).read_text()))
+        return set(re.findall(r"\b(?:nv_inference|nv_cache|batchd|process)_\w+", (ROOT / path).read_text()))
 
     assert named("docs/monitoring.md") == families
     used = named("deploy/alerts.yml") | named("deploy/grafana-dashboard.json")
