@@ -272,6 +272,17 @@ def test_an_output_that_cannot_be_written_leaves_a_sequence_as_it_was(serve, tmp
     assert open_objects(server) == 0
 
 
+def test_the_response_cache_goes_by_the_bytes_in_a_region(serve):
+    server = serve({"m": NEGATE}, ALLOWED | {"model.m.response_cache": "1MiB"})
+    with SharedObject(16) as memory:
+        memory.register(server.client, "r").checked()
+        for x in [X, 2 * X, X]:
+            memory.write(x.tobytes())
+            infer(server.client, "m", shared_input("x", x, "r"), shared_output("y", "r", 16)).checked()
+            assert memory.read(16) == (-x).tobytes()
+    assert server.client.stats("m")["inference_stats"]["cache_hit"]["count"] == 1
+
+
 def while_queued(server, change):
     """The reply to a request from r[0:16] to r[16:32] that waits during change(). Its neighbour must pass."""
     with server.connect() as client:
