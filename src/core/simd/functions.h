@@ -121,10 +121,12 @@ VEC_INLINE vec vec_gelu(vec x)
     return vec_relu(x) - (vec)((a < 6.0F) & (ivec)(a * vec_normal_tail(a)));
 }
 
-/* x * sigmoid(gate), for a gate that goes to -infinity with x. */
+/* x * sigmoid(gate), for a gate that goes to -infinity with x. The divisor overflows to make that 0. */
 VEC_INLINE vec vec_gated(vec x, vec gate)
 {
-    return vec_max(vec_set(-FLT_MAX), x) * vec_sigmoid(gate);
+    vec rounded;
+    vec fraction = vec_exp2_split(vec_clamp(gate * (float)-M_LOG2E, vec_set(-64), vec_set(128)), &rounded);
+    return vec_max(vec_set(-FLT_MAX), x) / (vec_scale(fraction, rounded) + 1.0F);
 }
 
 VEC_INLINE vec vec_gelu_tanh(vec x)

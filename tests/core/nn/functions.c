@@ -2,6 +2,11 @@
 
 #include "core/simd/functions.h"
 
+VEC_INLINE vec vec_swish(vec x)
+{
+    return vec_gated(x, x);
+}
+
 #define DEFINE(name)                                                                                         \
     static float lane_##name(float x, int lane)                                                              \
     {                                                                                                        \

@@ -4,7 +4,7 @@
 #include "core/simd/isa.h"
 
 #define EACH_FUNCTION(X)                                                                                     \
-    X(exp) X(log) X(tanh) X(sigmoid) X(erf) X(gelu) X(gelu_tanh) X(round) X(floor) X(ceil)
+    X(exp) X(log) X(tanh) X(sigmoid) X(erf) X(gelu) X(gelu_tanh) X(swish) X(round) X(floor) X(ceil)
 
 /* The function of x, computed in the given lane of a vector. */
 typedef float lane_fn(float x, int lane);

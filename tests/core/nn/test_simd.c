@@ -13,6 +13,11 @@ static double gelu(double x)
     return x == -INFINITY ? 0 : activated((nd_activation){ND_ACT_GELU}, x);
 }
 
+static double swish(double x)
+{
+    return x == -INFINITY ? 0 : activated((nd_activation){ND_ACT_SWISH, 1}, x);
+}
+
 static double gelu_tanh(double x)
 {
     return x == -INFINITY ? 0 : activated((nd_activation){ND_ACT_GELU_TANH}, x);
@@ -57,6 +62,7 @@ static void both_gelus_are_within_three_ulps_or_nearly_zero(BD_UNUSED void **sta
 {
     check_function(functions()->gelu, gelu, 3, 2e-7);
     check_function(functions()->gelu_tanh, gelu_tanh, 3, 2e-7);
+    check_function(functions()->swish, swish, 3, 2e-7);
 }
 
 static void rounding_is_exact(BD_UNUSED void **state)
