@@ -3,6 +3,7 @@ load_sources += files(
   'attention.c',
   'attention_window.c',
   'blockwise.c',
+  'branches.c',
   'byte_tables.c',
   'byte_values.c',
   'bytes.c',

@@ -20,10 +20,10 @@ static const struct pass {
     {bd_fuse_normalization}, {bd_fuse_attention},
     {bd_drop_rounding},      {bd_fuse_moves},
     {bd_skip_reshapes},      {bd_fuse_group_norm},
-    {bd_fold_scales},        {bd_fuse_epilogue},
-    {bd_fuse_variance},      {bd_chain_convolutions},
-    {bd_pass_bytes},         {bd_fuse_moves},
-    {bd_join_in_place},
+    {bd_fold_scales},        {bd_merge_branches},
+    {bd_fuse_epilogue},      {bd_fuse_variance},
+    {bd_chain_convolutions}, {bd_pass_bytes},
+    {bd_fuse_moves},         {bd_join_in_place},
 };
 
 /* A rule may free any node, but values last, so the nodes still to come are found through their results. */

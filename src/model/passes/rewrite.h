@@ -76,7 +76,7 @@ bd_rule bd_expand_composite, bd_keep_narrow_weights, bd_simplify, bd_find_rank, 
     bd_drop_idle_check, bd_expand_quantized, bd_multiply_integers, bd_find_rounding, bd_drop_rounding,
     bd_find_fourier, bd_fold_pad, bd_lower, bd_keep_channels_last, bd_fuse_activation, bd_fuse_normalization,
     bd_fuse_attention, bd_fold_scales, bd_fuse_epilogue, bd_fuse_variance, bd_chain_convolutions,
-    bd_make_table, bd_pass_bytes;
+    bd_merge_branches, bd_make_table, bd_pass_bytes;
 
 /* copies.c, group_norm.c, joins.c, moves.c and shrink.c. */
 bd_rule bd_skip_copies, bd_fuse_group_norm, bd_join_in_place, bd_fuse_moves, bd_skip_reshapes,
