@@ -18,12 +18,15 @@ from support.mixture import (
     embedding,
     grpc_response,
     inference,
+    preload_allocator,
     ranking,
     refusals,
     sentence,
 )
 from support.pipelines import GrpcPipeline
-from tools.harness import normal
+from support.repositories import lay_out
+from support.sequences import files, folded, step
+from tools.harness import InferError, normal
 
 # A buffer is refused only if its retry fails too. A longer spell also fails the report of the failure.
 SPELLS = [1, 2, 20]
@@ -167,3 +170,34 @@ def test_tables_that_grow_with_the_clients_survive_a_failure(tmp_path):
             failures += server.panel.failures == 0
         server.panel.failures = 0
         assert failures
+
+
+@pytest.mark.parametrize("is_start", [True, False], ids=["start", "middle"])
+def test_a_sequence_stays_as_it_was_after_each_failure(serve, tmp_path, is_start):
+    panel, prefix = preload_allocator(tmp_path)
+    server = serve(lay_out(tmp_path / "models", files()), {"engine.allocation": "direct"}, prefix=prefix)
+    refusal_count = 0
+    for successes in count():
+        sequence, values = successes + 1, [] if is_start else [3]
+        if values:
+            step(server.client, sequence, 3, start=True)
+        panel.successes, panel.failures = successes, 2
+        try:
+            step(server.client, sequence, 4, start=is_start)
+            values.append(4)
+        except InferError as error:
+            assert error.status == 503
+            refusal_count += 1
+        except ConnectionError:
+            server.client.close()
+            values = None  # it may have run
+        has_failed, panel.failures = panel.failures < 2, 0
+
+        if values:
+            assert step(server.client, sequence, 5, end=True) == folded([*values, 5])[-1]
+        elif values is not None:
+            with pytest.raises(InferError, match="400: .*START flag"):
+                step(server.client, sequence, 5)
+        if not has_failed:
+            break
+    assert refusal_count > 5
