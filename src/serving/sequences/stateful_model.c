@@ -113,6 +113,7 @@ static bd_status write_reply(bd_request *request, bd_error *err)
     bd_live_sequence *sequence = call->in_sequence.sequence;
     size_t count = model->ports.state_count, bytes = 0;
     nd_array *fresh = sequence->states + count;
+    bd_call_mark(call, BD_MARK_ENCODING);
     bd_status status =
         call->infer.sequence.is_end ? BD_OK : copy_states(&model->ports, &call->infer, fresh, &bytes, err);
     if (status == BD_OK)
@@ -129,6 +130,7 @@ static bd_status write_reply(bd_request *request, bd_error *err)
             sequence->states[i] = fresh[i];
         fresh[i] = (nd_array){0};
     }
+    bd_call_mark(call, BD_MARK_ENCODED);
     return status;
 }
 
@@ -137,6 +139,7 @@ static void take_turn(bd_call *call);
 static void end_turn(bd_request *request)
 {
     bd_call *call = request->context, *next = bd_sequence_leave(call);
+    bd_call_mark_run(call, request->entry.last_run);
     bd_call_end(call);
     if (next)
         bd_call_resume(next, take_turn);
@@ -208,6 +211,7 @@ static bd_status decode(bd_call *call, bd_error *err)
     BD_TRY(check_request(model, &call->infer, err));
     BD_TRY(bd_sequence_ports_widen(&model->ports, &model->plain->contract.signature, &call->infer, err));
     bd_call_hold_inputs(call);
+    bd_call_mark(call, BD_MARK_DECODED);
     return BD_OK;
 }
 
@@ -218,9 +222,12 @@ static void join(bd_call *call)
     if (call->is_cancelled)
         bd_error_set(err, BD_CANCELLED, BD_CLIENT_LEFT);
     bd_call_leave_line(call);
-    if (err->status != BD_OK || bd_sequence_join(&model_of(call)->table, call, &is_first, err) != BD_OK)
+    if (err->status != BD_OK || bd_sequence_join(&model_of(call)->table, call, &is_first, err) != BD_OK) {
         bd_call_refuse(call);
-    else if (is_first)
+        return;
+    }
+    bd_call_mark(call, BD_MARK_QUEUED);
+    if (is_first)
         take_turn(call);
 }
 

@@ -177,6 +177,17 @@ def test_a_stream_goes_on_after_a_failure(server):
         assert stream.answer() == folded([2, 4])[-1]
 
 
+def test_it_is_never_cached(serve, tmp_path):
+    text = config(outside="max_batch_size: 8 response_cache { enable: true }")
+    server = serve(lay_out(tmp_path, files(text=text)))
+
+    for sequence in (1, 2):
+        assert [step(server.client, sequence, 3, start=turn == 0) for turn in range(3)] == folded([3] * 3)
+
+    assert server.client.stats("m")["execution_count"] == 6
+    assert "response_cache is ignored" in server.log
+
+
 def together(server, *requests):
     with ExitStack() as stack:
         return [answer(wire) for wire in [stack.enter_context(Wire(server, each)) for each in requests]]

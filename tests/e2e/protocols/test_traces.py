@@ -11,8 +11,9 @@ import pytest
 import tritonclient.grpc as triton
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from support import SUPPORT
+from support import SUPPORT, sequences
 from support.collector import Collector, attributes
+from support.repositories import lay_out
 from support.wire import NEGATE, Wire, pair, post, tensor, wait_until
 from tools.harness import run_batchd
 
@@ -267,3 +268,18 @@ def test_an_absent_collector_fails_no_request(serve):
 
     assert server.log.count("spans are being dropped") == 1
     assert "hunter2" not in server.log
+
+
+def test_a_request_of_a_sequence_has_the_same_stages(collector, traced, tmp_path):
+    server = traced(lay_out(tmp_path, sequences.files()))
+    requests = (
+        sequences.request(1, 3, number == 1, False, f"traceparent: {header(number)['traceparent']}")
+        for number in (1, 2)
+    )
+
+    with Wire(server, b"".join(requests)) as wire:
+        assert [sequences.answer(wire), sequences.answer(wire)] == sequences.folded([3, 3])
+
+    wait_until(lambda: spans_counted(server, "sent") == 10)
+    for number in (1, 2):
+        check_tree(collector.traces()[trace_id(number)], "infer m", STAGES)
