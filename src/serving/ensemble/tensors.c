@@ -56,7 +56,7 @@ bd_status bd_step_give_inputs(bd_call *call, bd_error *err)
 }
 
 /* An output keeps the buffer of its whole batch, and counts as that. If memory is short, it leaves the batch.
- * Strings are copied, as they may point into the member or its inputs. */
+ * What a cache only lends is copied, and so are strings, which may point into the member or its inputs. */
 static bd_status take_output(bd_reservation *memory, const nd_array *output, bd_run_tensor *tensor,
                              bd_error *err)
 {

@@ -189,8 +189,7 @@ static bd_status decode(bd_call *call, bd_error *err)
     BD_TRY(bd_served_model_admit(served, &call->infer, err));
     BD_TRY(bd_request_prepare(&call->request, served->model, &call->infer, err));
     bd_call_hold_inputs(call);
-    if (served->servable.cache &&
-        !call->parent) /* a step's outputs would outlast the entry that lends them */
+    if (served->servable.cache)
         bd_call_look_up(call, encode, !call->is_heavy);
     return BD_OK;
 }

@@ -1,4 +1,4 @@
-"""Ensembles with a stateful member, and with tensors in shared memory."""
+"""Ensembles with a stateful or cached member, and with tensors in shared memory."""
 
 import shutil
 import subprocess
@@ -77,6 +77,18 @@ def test_perf_analyzer_sends_sequences_for_a_stateful_member(serve, folding):
 
     assert result.returncode == 0, result.stdout + result.stderr
     assert successes(server, "m") >= 200
+
+
+@pytest.mark.parametrize("rows", [1, 20_000])
+def test_a_members_response_cache_answers_its_steps(serve, tmp_path, rows):
+    files = {"one.onnx": adder(1), "e/config.pbtxt": chain("one", "one")}
+    server = serve(lay_out(tmp_path, files), {"model.one.response_cache": "64MiB"})
+    x = np.tile(X, (rows, 1))
+
+    answers = [server.infer("e", {"x": x})["y"].tolist() for _ in range(3)]
+
+    assert answers == [(x + 2).tolist()] * 3
+    assert server.client.stats("one")["execution_count"] == 2
 
 
 def test_an_ensemble_reads_and_writes_shared_memory(serve, tmp_path):

@@ -148,7 +148,7 @@ def test_sequences_and_ensembles_always_run(serve, tmp_path):
 
     assert answers == sequences.folded([5, 5, 5])
     assert [added_by(server.client, "both") for _ in range(2)] == [("1", 2)] * 2
-    assert [lookups(server, name) for name in ("m", "add", "both")] == [(0, 0)] * 3
+    assert [lookups(server, name) for name in ("m", "both")] == [(0, 0)] * 2
     assert server.log.count("response_cache is ignored") == 2
 
 
