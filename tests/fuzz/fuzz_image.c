@@ -20,7 +20,8 @@ static bd_status read_processor(nd_string text, bd_image_processor *out, bd_erro
     bd_json json = bd_json_open(copy, strlen(copy), err);
     BD_AUTO(cJSON) settings = bd_json_tree(&json);
     BD_TRY(bd_json_close(&json));
-    return bd_image_processor_read(cJSON_IsObject(settings) ? settings : NULL, out, err);
+    const cJSON *object = cJSON_IsObject(settings) ? settings : NULL;
+    return bd_image_processor_read(object, object, out, err);
 }
 
 static bd_status classify(nd_string settings, nd_string body, bd_error *err)

@@ -1,5 +1,5 @@
-/* The steps of an image call: find the model, look the file over, decode it, queue it, and write the labels.
- */
+/* The steps of an image call: find the model, look the file over, decode it in one queue, run the model in
+ * its own, and write the labels. */
 #include "serving/images/image_call.h"
 
 #include <math.h>
@@ -11,6 +11,8 @@
 
 enum {
     LIGHT_TO_READ = 32 << 10, /* bytes, which the loop looks over by itself */
+    PIXEL_WORK = 200,         /* of decoding one, in floating-point operations of the same time */
+    BYTE_WORK = 500,          /* and of a byte of the file */
     LABEL_BYTES = 64,         /* a guess at one in the reply */
 };
 
@@ -20,8 +22,9 @@ typedef struct job {
     bd_image_request request;
     bd_image_file file;
     bd_image_plan plan;
-    atomic_bool is_cancelled;
-    bool is_counted; /* in the model's `decoding` */
+    nd_array values;     /* that decoding fills */
+    bd_request decoding; /* its context is the call, once it has been submitted */
+    nd_array handle;     /* the one input of that: this job's bytes */
     char model[];
 } job;
 
@@ -30,18 +33,16 @@ static bd_image_model *model_of(const bd_call *call)
     return (bd_image_model *)call->servable;
 }
 
-static void stop_counting(bd_call *call)
+static void free_job(bd_request *request)
 {
-    job *self = call->request.context;
-    if (self->is_counted)
-        model_of(call)->decoding--;
-    self->is_counted = false;
+    job *self = BD_TAKE(request->context);
+    nd_release(&self->values);
+    free(self);
 }
 
 static void refuse(bd_call *call)
 {
-    stop_counting(call);
-    free(BD_TAKE(call->request.context));
+    free_job(&call->request);
     bd_call_refuse(call);
 }
 
@@ -52,7 +53,8 @@ static bd_call *call_of(bd_request *request)
 
 static void end(bd_request *request)
 {
-    free(BD_TAKE(request->context));
+    free_job(request);
+    bd_call_mark_run(call_of(request), request->entry.last_run);
     bd_call_end(call_of(request));
 }
 
@@ -63,6 +65,7 @@ static bd_status write_labels(bd_request *request, bd_error *err)
     const bd_image_model *model = model_of(call);
     const nd_array *output = &call->infer.outputs[model->output];
     size_t count = model->labels.count;
+    bd_call_mark(call, BD_MARK_ENCODING);
     if ((size_t)nd_count(output) != count)
         return bd_fail(err, BD_INTERNAL, "the model gave the shape %s, but it has %zu labels",
                        nd_shape_text(&output->shape).text, count);
@@ -80,6 +83,7 @@ static bd_status write_labels(bd_request *request, bd_error *err)
     bd_status status = self->api->write(labels, BD_MIN(count, self->request.top_k), &call->reply, err);
     if (status != BD_OK)
         bd_bytes_release(&call->reply);
+    bd_call_mark(call, BD_MARK_ENCODED);
     return status;
 }
 
@@ -93,41 +97,93 @@ static bool has_failed(bd_call *call)
 static void enqueue(bd_call *call)
 {
     bd_request *request = &call->request;
-    stop_counting(call);
-    if (has_failed(call))
+    if (has_failed(call)) {
         refuse(call);
-    else if (bd_queue_submit(call->servable->queue, request, call->arrival_ns, &request->error) == BD_OK)
+        return;
+    }
+    bd_call_mark(call, BD_MARK_QUEUED);
+    if (bd_queue_submit(call->servable->queue, request, call->arrival_ns, &request->error) == BD_OK) {
         call->is_queued = true;
-    else
-        end(request);
+    } else {
+        free_job(request);
+        bd_call_end(call);
+    }
 }
 
-static bd_status decode(bd_call *call, bd_error *err)
+static bd_status prepare_run(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
     const bd_image_model *model = model_of(call);
-    nd_context ctx = {.err = err, .is_cancelled = &self->is_cancelled};
-    ND_AUTO values = {0};
-    BD_TRY(nd_empty(ND_F32, &self->plan.shape, ND_C, &values, &ctx));
-    BD_TRY(bd_image_processor_run(&model->processor, &self->file, &self->plan, values.data, &ctx));
+    bd_request *request = &call->request;
     bd_call_drop_body(call);
-    BD_TRY(bd_image_model_prepare(model, &values, &call->infer, &call->request, err));
+    request->write_reply = write_labels;
+    BD_TRY(bd_image_model_prepare(model, &self->values, &call->infer, request, err));
+    nd_release(&self->values);
     size_t count = model->labels.count;
-    call->request.reply_bytes =
+    request->reply_bytes =
         count * (sizeof(bd_label_score) + sizeof(float)) + BD_MIN(count, self->request.top_k) * LABEL_BYTES;
+    request->memory = &call->memory;
+    request->is_continuation = true;
+    request->done = end;
     bd_call_hold_inputs(call);
+    bd_call_mark(call, BD_MARK_DECODED);
+    return BD_OK;
+}
+
+static void after_decoding(bd_request *decoding)
+{
+    bd_call *call = decoding->context;
+    bd_error *err = &call->request.error;
+    if (decoding->error.status == BD_OK)
+        err->status = prepare_run(call, err);
+    else
+        *err = decoding->error;
+    bd_call_resume(call, enqueue);
+}
+
+static void decode(void *model, const nd_stack *handles, size_t count, const nd_caller *callers,
+                   BD_UNUSED nd_stack *outputs, bd_error *const *errors)
+{
+    for (size_t i = 0; i < count; i++) {
+        const job *self = handles->members[i].data;
+        nd_context ctx = {.err = errors[i], .is_cancelled = callers[i].is_cancelled};
+        errors[i]->status = bd_image_processor_run(&((bd_image_model *)model)->processor, &self->file,
+                                                   &self->plan, self->values.data, &ctx);
+    }
+}
+
+bd_runner bd_image_call_decoder(bd_servable *model)
+{
+    return (bd_runner){decode, model, .input_count = 1, .gathers = true};
+}
+
+static bd_status start_decoding(bd_call *call, bd_error *err)
+{
+    job *self = call->request.context;
+    const bd_image_file *file = &self->file;
+    self->handle = nd_borrow(self, ND_U8, ND_SHAPE(1, sizeof *self));
+    self->decoding = (bd_request){
+        .inputs = &self->handle,
+        .work = (double)(file->width * file->height) * PIXEL_WORK + (double)file->size * BYTE_WORK,
+        .peak_bytes = bd_image_resample_bytes(file, &self->plan.resize),
+        .is_complete = true,
+        .memory = &call->memory,
+        .sender = call->request.sender,
+        .priority = bd_queueing_priority(&model_of(call)->served->queueing, 0),
+        .done = after_decoding,
+        .context = call,
+    };
+    if (bd_queue_submit(model_of(call)->decoding, &self->decoding, call->arrival_ns, err) != BD_OK)
+        return bd_error_prefix(err, "an image of %d by %d pixels", (int)file->width, (int)file->height);
     return BD_OK;
 }
 
 static void after_looking(bd_call *call)
 {
-    if (has_failed(call))
+    if (has_failed(call) || start_decoding(call, &call->request.error) != BD_OK)
         refuse(call);
-    else
-        bd_call_step(call, decode, true, enqueue);
 }
 
-/* Reserves all that decoding will take, so that an image that cannot be held is refused at once. */
 static bd_status look_over(bd_call *call, bd_error *err)
 {
     job *self = call->request.context;
@@ -143,33 +199,24 @@ static bd_status look_over(bd_call *call, bd_error *err)
     BD_TRY(nd_shape_bytes(&self->plan.shape, ND_F32, &floats, err));
     if (dtype != ND_F32)
         BD_TRY(nd_shape_bytes(&self->plan.shape, dtype, &converted, err));
-    if (bd_reserve(&call->memory, floats + converted + bd_image_resample_bytes(file, &self->plan.resize),
-                   err) != BD_OK)
-        return bd_error_prefix(err, "an image of %d by %d pixels", (int)file->width, (int)file->height);
-    return BD_OK;
+    BD_TRY(bd_reserve(&call->memory, sizeof *self + floats + converted, err));
+    return nd_empty(ND_F32, &self->plan.shape, ND_C, &self->values, ND_HOST(err));
 }
 
-/* Until it is queued, a call counts against queue_limit all the same. */
 void bd_image_call_submit(bd_call *call)
 {
-    bd_request *request = &call->request;
-    request->memory = &call->memory;
-    request->write_reply = write_labels;
-    request->done = end;
-    ((job *)request->context)->is_counted = true;
-    size_t coming = model_of(call)->decoding++;
-    if (bd_queue_check_place(call->servable->queue, request->sender, coming, &request->error) != BD_OK)
-        refuse(call);
-    else
-        bd_call_step(call, look_over, call->body.size > LIGHT_TO_READ, after_looking);
+    bd_call_step(call, look_over, call->body.size > LIGHT_TO_READ, after_looking);
 }
 
 void bd_image_call_cancel(bd_call *call)
 {
-    if (call->is_queued)
+    if (call->is_queued) {
         bd_queue_cancel(call->servable->queue, &call->request);
-    else if (call->request.context)
-        ((job *)call->request.context)->is_cancelled = true;
+        return;
+    }
+    job *self = call->request.context;
+    if (self && self->decoding.context)
+        bd_queue_cancel(model_of(call)->decoding, &self->decoding);
 }
 
 static void find_model(bd_call *call, BD_UNUSED nd_string awaited_model, BD_UNUSED nd_string version)
@@ -192,6 +239,7 @@ static void find_model(bd_call *call, BD_UNUSED nd_string awaited_model, BD_UNUS
 void bd_call_image(bd_call *call, const bd_image_api *api, const bd_image_request *request)
 {
     bd_call_begin(call);
+    call->trace.operation = "classify_image";
     job *self = call->request.context = malloc(sizeof *self + request->model.size);
     call->request.error.status = self ? BD_OK : bd_no_memory(&call->request.error);
     if (!self) {

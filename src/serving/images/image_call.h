@@ -29,3 +29,6 @@ void bd_call_image(bd_call *call, const bd_image_api *api, const bd_image_reques
 /* For bd_image_kind. */
 void bd_image_call_submit(bd_call *call);
 void bd_image_call_cancel(bd_call *call);
+
+/* For the queue in which the workers decode that model's images. */
+bd_runner bd_image_call_decoder(bd_servable *model);

@@ -90,14 +90,16 @@ static bd_status prepare(bd_image_model *model, const char *folder, bd_error *er
     BD_TRY(bd_architecture_read(config, &architecture, err));
     BD_TRY(bind_output(model, &architecture, err));
     BD_TRY(bd_settings_read(folder, BD_PROCESSOR_SETTINGS, cJSON_Object, &settings, err));
-    if (bd_image_processor_read(settings, &model->processor, err) != BD_OK)
+    if (bd_image_processor_read(settings, config, &model->processor, err) != BD_OK)
         return bd_error_prefix(err, BD_PROCESSOR_SETTINGS);
     return check_input(model, err);
 }
 
 static void free_model(bd_servable *servable)
 {
-    bd_labels_release(&((bd_image_model *)servable)->labels);
+    bd_image_model *model = (bd_image_model *)servable;
+    bd_queue_free(model->decoding);
+    bd_labels_release(&model->labels);
     free(servable);
 }
 
@@ -152,6 +154,11 @@ static bd_status load(bd_version *version, const bd_load_options *options, bd_er
     model->servable.resident_bytes =
         sizeof *model + model->labels.text.size + model->labels.count * sizeof *model->labels.names;
     version->servables[BD_TASK_IMAGE] = &model->servable;
+    const bd_batch_policy *own = &served->queueing.policy;
+    bd_batch_policy policy = {BD_MODE_SEQUENTIAL, .queue_limit = own->queue_limit,
+                              .timeout_ns = own->timeout_ns};
+    bd_runner decoder = bd_image_call_decoder(&model->servable);
+    BD_TRY(bd_queue_new(options->scheduler, &decoder, &policy, &model->decoding, err));
     bd_log(BD_LOG_INFO, "model \"%s\" classifies images, with %zu labels", version->name,
            model->labels.count);
     return BD_OK;

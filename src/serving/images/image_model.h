@@ -13,7 +13,7 @@ typedef struct bd_image_model {
     size_t output; /* that has the logits */
     bd_labels labels;
     bd_score_function score_function;
-    atomic_size_t decoding; /* calls that are on their way to the queue */
+    bd_queue *decoding; /* where its images wait for a worker to decode them, one at a time */
 } bd_image_model;
 
 /* Builds on a plain model whose folder has a preprocessor_config.json. What it cannot follow goes into the

@@ -24,8 +24,9 @@ typedef struct bd_image_processor {
     float values[BD_RGB][256]; /* of each byte of red, green and blue */
 } bd_image_processor;
 
-/* Refuses by name the classes and settings that it does not follow. */
-BD_MUST_USE bd_status bd_image_processor_read(const cJSON *settings, bd_image_processor *out, bd_error *err);
+/* Refuses by name the classes and settings that it does not follow. `config` is the model's, or NULL. */
+BD_MUST_USE bd_status bd_image_processor_read(const cJSON *settings, const cJSON *config,
+                                              bd_image_processor *out, bd_error *err);
 
 /* Where one picture's pixels go. */
 typedef struct bd_image_plan {

@@ -37,6 +37,7 @@ static const statistics halves = {{0.5, 0.5, 0.5}, {0.5, 0.5, 0.5}},
 
 typedef struct processor_class {
     const char *name;
+    const char *families; /* the model types that get it if no class is named */
     const statistics *statistics;
     bd_filter filter;
     int size, crop_size;
@@ -45,29 +46,43 @@ typedef struct processor_class {
 } processor_class;
 
 static const processor_class classes[] = {
-    {"Beit", &halves, BD_FILTER_BICUBIC, 224, 224, SQUARE},
-    {"Bit", &clip, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS},
-    {"CLIP", &clip, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS},
-    {"ConvNext", &halves, BD_FILTER_BICUBIC, 384, 0, BY_EDGE, CONVNEXT},
-    {"DeiT", &halves, BD_FILTER_BICUBIC, 256, 224, SQUARE | CROPS},
-    {"EfficientNet", &halves, BD_FILTER_BICUBIC, 346, 289, SQUARE, EFFICIENTNET},
-    {"Levit", &imagenet, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS, LEVIT},
-    {"MobileNetV1", &halves, BD_FILTER_BILINEAR, 256, 224, BY_EDGE | CROPS},
-    {"MobileNetV2", &halves, BD_FILTER_BILINEAR, 256, 224, BY_EDGE | CROPS},
-    {"MobileViT", &halves, BD_FILTER_BICUBIC, 224, 256, BY_EDGE | CROPS, MOBILEVIT},
-    {"PoolFormer", &imagenet, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS, POOLFORMER},
-    {"Pvt", &imagenet, BD_FILTER_BICUBIC, 224, 0, SQUARE},
-    {"Segformer", &imagenet, BD_FILTER_BILINEAR, 512, 0, SQUARE | NEVER_CROPS},
-    {"Siglip", &halves, BD_FILTER_BICUBIC, 224, 0, 0},
-    {"ViT", &halves, BD_FILTER_BILINEAR, 224, 0, SQUARE},
+    {"Beit", "beit data2vec-vision", &halves, BD_FILTER_BICUBIC, 224, 224, SQUARE},
+    {"Bit", "bit dinov2 focalnet hiera", &clip, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS},
+    {"CLIP", "clip metaclip_2", &clip, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS},
+    {"ConvNext", "convnext convnextv2 cvt regnet resnet", &halves, BD_FILTER_BICUBIC, 384, 0, BY_EDGE,
+     CONVNEXT},
+    {"DeiT", "deit", &halves, BD_FILTER_BICUBIC, 256, 224, SQUARE | CROPS},
+    {"EfficientNet", "efficientnet", &halves, BD_FILTER_BICUBIC, 346, 289, SQUARE, EFFICIENTNET},
+    {"Levit", "levit", &imagenet, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS, LEVIT},
+    {"MobileNetV1", "mobilenet_v1", &halves, BD_FILTER_BILINEAR, 256, 224, BY_EDGE | CROPS},
+    {"MobileNetV2", "mobilenet_v2", &halves, BD_FILTER_BILINEAR, 256, 224, BY_EDGE | CROPS},
+    {"MobileViT", "mobilevit mobilevitv2", &halves, BD_FILTER_BICUBIC, 224, 256, BY_EDGE | CROPS, MOBILEVIT},
+    {"PoolFormer", "poolformer", &imagenet, BD_FILTER_BICUBIC, 224, 224, BY_EDGE | CROPS, POOLFORMER},
+    {"Pvt", "pvt pvt_v2", &imagenet, BD_FILTER_BICUBIC, 224, 0, SQUARE},
+    {"Segformer", "segformer", &imagenet, BD_FILTER_BILINEAR, 512, 0, SQUARE | NEVER_CROPS},
+    {"Siglip", "siglip", &halves, BD_FILTER_BICUBIC, 224, 0, 0},
+    {"ViT", "dinat ijepa swiftformer swin swinv2 vit vit_msn", &halves, BD_FILTER_BILINEAR, 224, 0, SQUARE},
 };
 
-static bd_status find_class(const cJSON *settings, const processor_class **out, bd_error *err)
+static bd_status find_class_of_family(const char *family, const processor_class **out, bd_error *err)
+{
+    for (*out = classes; *out < classes + BD_COUNT(classes); ++*out)
+        for (nd_string rest = bd_string((*out)->families); rest.size;)
+            if (bd_string_is(bd_string_cut(&rest, ' '), family))
+                return BD_OK;
+    return bd_fail(err, BD_UNSUPPORTED,
+                   "it has no image_processor_type, and batchd knows none for the model_type \"%s\"; add one",
+                   bd_quote(bd_string(family)).text);
+}
+
+static bd_status find_class(const cJSON *settings, const cJSON *config, const processor_class **out,
+                            bd_error *err)
 {
     const cJSON *type = bd_json_member(settings, "image_processor_type");
     type = type ? type : bd_json_member(settings, "feature_extractor_type");
+    type = type ? type : bd_json_member(config, "image_processor_type");
     if (!cJSON_IsString(type))
-        return bd_fail(err, BD_UNSUPPORTED, "it names no class; add its image_processor_type");
+        return find_class_of_family(bd_json_text(config, "model_type"), out, err);
     for (*out = classes; *out < classes + BD_COUNT(classes); ++*out) {
         size_t size = strlen((*out)->name);
         if (strncmp(type->valuestring, (*out)->name, size) == 0 &&
@@ -271,11 +286,12 @@ static bd_status read_values(const cJSON *settings, const processor_class *class
     return BD_OK;
 }
 
-bd_status bd_image_processor_read(const cJSON *settings, bd_image_processor *out, bd_error *err)
+bd_status bd_image_processor_read(const cJSON *settings, const cJSON *config, bd_image_processor *out,
+                                  bd_error *err)
 {
     const processor_class *class;
     *out = (bd_image_processor){0};
-    BD_TRY(find_class(settings, &class, err));
+    BD_TRY(find_class(settings, config, &class, err));
     BD_TRY(refuse_unfollowed(settings, err));
     BD_TRY(read_resizing(settings, class, out, err));
     BD_TRY(read_crop(settings, class, out, err));

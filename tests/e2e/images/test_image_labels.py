@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -251,11 +252,14 @@ def test_only_what_decoding_holds_at_once_counts_against_the_memory(serve, tmp_p
 
 @pytest.mark.threaded
 def test_others_are_answered_while_a_huge_image_is_decoded_and_that_ends_with_its_client(serve, tmp_path):
-    server = serve(classifier(tmp_path / "pets").parent)
+    server = serve(
+        classifier(tmp_path / "pets").parent, prefix=["taskset", "-c", min(os.sched_getaffinity(0))]
+    )
+    predict(server)
 
     with server.connect() as leaving:
         leaving.request("POST", "/predict", blank_png(16320, 12240))
-        assert len(predict(server)) == 5
+        assert [len(predict(server)) for _ in range(3)] == [5] * 3
 
     wait_until(lambda: inference_count(server, "fail", "pets") == 1)
-    assert inference_count(server, "success", "pets") == 1
+    assert inference_count(server, "success", "pets") == 4

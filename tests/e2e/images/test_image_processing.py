@@ -24,6 +24,7 @@ from tools.harness.images import (
 
 STORED = json.loads((SUPPORT / "image_processors.json").read_text())
 WIDTH, HEIGHT = 13, 37
+FAMILIES = {"vit": "ViT", "swinv2": "ViT", "resnet": "ConvNext", "dinov2": "Bit"}
 FILTERS = list(map(Image.Resampling, range(6)))
 
 
@@ -51,6 +52,8 @@ def folder(tmp_path_factory):
         write_classifier(folder / resample.name, flattener(), settings, 3 * HEIGHT * WIDTH)
     cropping = {"size": {"shortest_edge": 45}, "do_center_crop": True, "crop_size": [HEIGHT, WIDTH]}
     write_classifier(folder / "cropping", flattener(), PLAIN | cropping, 3 * HEIGHT * WIDTH)
+    for family in FAMILIES:
+        write_classifier(folder / f"family_{family}", sampler(), {}, SAMPLES + 2, model_type=family)
     for name, case in STORED.items():
         write_classifier(folder / f"stored_{name}", sampler(), case["settings"], SAMPLES + 2)
     return folder
@@ -106,6 +109,14 @@ def test_settings_are_followed_as_transformers_does(server, name):
 
         assert given[:2].tolist() == expected[:2]
         np.testing.assert_allclose(given[2:], expected[2:], atol=np.ptp(expected[2:]) / 80)
+
+
+def test_settings_that_name_no_class_get_that_of_the_models_family(server):
+    file = good_files()["png"]
+    for family, name in FAMILIES.items():
+        np.testing.assert_array_equal(
+            logits(server, f"family_{family}", file), logits(server, f"stored_{name}", file)
+        )
 
 
 @pytest.mark.parametrize(
