@@ -89,7 +89,7 @@ static void rank_row(const nd_array *row, bool largest, candidate *heap, int64_t
 static void insert_row(const nd_array *row, bool largest, candidate *room BD_UNUSED, int64_t count,
                        int64_t *positions, int64_t stride)
 {
-    uint64_t best[1 + MOST_INSERTED] = {UINT64_MAX};
+    uint64_t best[1 + MOST_INSERTED] = {UINT64_MAX}, hopefuls[BLOCK] = {0};
     const float *x = row->data;
     const uint32_t flip = largest ? 0 : UINT32_MAX;
     for (int64_t first = 0, length = row->shape.dims[0]; first < length; first += BLOCK) {
@@ -99,7 +99,6 @@ static void insert_row(const nd_array *row, bool largest, candidate *room BD_UNU
         if (first >= count && end - first == BLOCK &&
             is_hopeless(row, first, ~(uint32_t)best[count], largest))
             continue;
-        uint64_t hopefuls[BLOCK];
         int found = 0;
         for (int64_t i = first; i < end; i++) {
             hopefuls[found] = (uint64_t)(nd_float_sort_key(x[i]) ^ flip) << 32 | ~(uint32_t)i;
