@@ -31,43 +31,45 @@ static char *traces_url(const char *endpoint)
     return asprintf(&url, "%.*s%s", (int)size, endpoint, is_whole ? "" : path) < 0 ? NULL : url;
 }
 
-#define SET(option, value) (self->curl->easy_setopt(self->handle, CURLOPT_##option, (value)) == CURLE_OK)
+#define SET(option, value)                                                                                   \
+    (collector->curl->easy_setopt(collector->handle, CURLOPT_##option, (value)) == CURLE_OK)
 
 bd_status bd_collector_new(const char *endpoint, bd_collector **out, bd_error *err)
 {
     BD_AUTO_FREE char *url = traces_url(endpoint);
-    BD_AUTO(bd_collector) self = calloc(1, sizeof *self);
-    if (!url || !self)
+    BD_AUTO(bd_collector) collector = calloc(1, sizeof *collector);
+    if (!url || !collector)
         return bd_no_memory(err);
-    BD_TRY(bd_libcurl_load(&self->curl, err));
-    self->handle = self->curl->easy_init();
-    self->headers[0] = (struct curl_slist){"Content-Type: application/x-protobuf", &self->headers[1]};
-    self->headers[1] = (struct curl_slist){"Expect:"};
-    if (!self->handle || !SET(URL, url) || !SET(PROTOCOLS_STR, "http,https") || !SET(NOSIGNAL, 1L) ||
+    BD_TRY(bd_libcurl_load(&collector->curl, err));
+    collector->handle = collector->curl->easy_init();
+    collector->headers[0] =
+        (struct curl_slist){"Content-Type: application/x-protobuf", &collector->headers[1]};
+    collector->headers[1] = (struct curl_slist){"Expect:"};
+    if (!collector->handle || !SET(URL, url) || !SET(PROTOCOLS_STR, "http,https") || !SET(NOSIGNAL, 1L) ||
         !SET(TIMEOUT, (long)TIMEOUT_S) || !SET(USERAGENT, "batchd/" BD_VERSION) ||
-        !SET(HTTPHEADER, self->headers) || !SET(WRITEFUNCTION, discard))
+        !SET(HTTPHEADER, collector->headers) || !SET(WRITEFUNCTION, discard))
         return bd_fail(err, BD_INTERNAL, "cannot set up libcurl, of which batchd needs version 7.85");
-    *out = BD_TAKE(self);
+    *out = BD_TAKE(collector);
     return BD_OK;
 }
 
-void bd_collector_free(bd_collector *self)
+void bd_collector_free(bd_collector *collector)
 {
-    if (self && self->handle)
-        self->curl->easy_cleanup(self->handle);
-    free(self);
+    if (collector && collector->handle)
+        collector->curl->easy_cleanup(collector->handle);
+    free(collector);
 }
 
 /* No message holds the URL, which may hold a password. */
-bd_status bd_collector_post(bd_collector *self, nd_string body, bd_error *err)
+bd_status bd_collector_post(bd_collector *collector, nd_string body, bd_error *err)
 {
     if (!SET(POSTFIELDSIZE_LARGE, (curl_off_t)body.size) || !SET(POSTFIELDS, body.bytes))
         return bd_no_memory(err);
     long code = 0;
-    CURLcode result = self->curl->easy_perform(self->handle);
+    CURLcode result = collector->curl->easy_perform(collector->handle);
     if (result != CURLE_OK)
-        return bd_fail(err, BD_UNAVAILABLE, "%s", self->curl->easy_strerror(result));
-    self->curl->easy_getinfo(self->handle, CURLINFO_RESPONSE_CODE, &code);
+        return bd_fail(err, BD_UNAVAILABLE, "%s", collector->curl->easy_strerror(result));
+    collector->curl->easy_getinfo(collector->handle, CURLINFO_RESPONSE_CODE, &code);
     if (code / 100 == 2)
         return BD_OK;
     bool may_pass = code == 429 || (code >= 502 && code <= 504);
