@@ -112,7 +112,8 @@ struct bd_call {
     struct {
         struct bd_live_sequence *sequence; /* until it ends */
         bd_call *prev, *next;
-        char version[BD_NUMBER_SIZE]; /* that it asked for, while it is diverted */
+        struct bd_sequence_undo *undo; /* a step's own, or those of a client's call, newest first */
+        char version[BD_NUMBER_SIZE];  /* that it asked for, while it is diverted */
     } in_sequence;
 };
 

@@ -6,8 +6,8 @@
 static bool is_same_sequence(const bd_call *a, const bd_call *b)
 {
     const bd_sequence_tag *x = &a->infer.sequence, *y = &b->infer.sequence;
-    return a->memory.sequence == b->memory.sequence && x->number == y->number &&
-           x->text_size == y->text_size &&
+    return a->memory.sequence == b->memory.sequence && a->request.sender.key == b->request.sender.key &&
+           x->number == y->number && x->text_size == y->text_size &&
            memcmp(x->text, y->text, BD_MIN(x->text_size, sizeof x->text)) == 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "serving/ensemble/members.h"
 #include "serving/ensemble/state.h"
+#include "serving/sequences/table.h"
 
 enum {
     LIGHT_REPLY_BYTES = 64 << 10 /* of outputs that a loop may write itself */
@@ -38,6 +39,7 @@ static void end_run(bd_call *call)
         bd_bytes_release(&call->reply);
     }
     bd_fanout_close(&run->fanout, outcome->status);
+    bd_sequences_conclude(call, outcome->status != BD_OK);
     const bd_ensemble_run *successor = bd_run_leave_sequence(run);
     if (successor)
         bd_call_resume(successor->call, start_steps);
@@ -132,6 +134,18 @@ static bd_status find_sequence(bd_call *call, BD_UNUSED bd_error *err)
     return BD_OK;
 }
 
+/* A sequence stays on its own version, which may not be the one that the step holds. */
+static bool may_be_elsewhere(const bd_ensemble_run *run, const bd_run_step *step)
+{
+    bd_calls *calls = run->call->calls;
+    if (!bd_names_sequence(run->call))
+        return false;
+    bd_version *other = bd_sequences_find_other(calls->sequences, bd_string(step->member->name),
+                                                (nd_string){0}, step->member);
+    bd_calls_drop_version(calls, other);
+    return other != NULL;
+}
+
 static void start_step(bd_ensemble_run *run, bd_run_step *step)
 {
     static const bd_codec codec = {.decode = bd_step_give_inputs,
@@ -150,7 +164,7 @@ static void start_step(bd_ensemble_run *run, bd_run_step *step)
     bd_call *call = &step->call;
     bd_call_init_step(call, run->call, &codec);
     call->request.is_continuation = run->call->request.is_continuation;
-    if (step->member && !bd_names_sequence(run->call)) { /* a sequence stays on its own version */
+    if (step->member && !may_be_elsewhere(run, step)) {
         bd_call_begin(call);
         call->version = bd_version_ref(step->member);
         bd_call_submit(call, BD_TASK_INFER);
@@ -183,6 +197,7 @@ static void finish_step(bd_call *call)
         name_step(run, step, &call->request.error);
         fail(run, &call->request.error);
     }
+    bd_sequences_keep_undo(call);
     bd_call_release(call);
     if (run->fanout.has_failed) /* it has lost its place to a lighter caller */
         fail(run, &run->fanout.error);
@@ -206,6 +221,21 @@ static bd_status hold_member(const bd_ensemble_run *run, bd_run_step *step, bd_e
         return name_step(run, step, err);
     step->member = bd_version_ref(member);
     return BD_OK;
+}
+
+/* Two calls that each waited for a member, and kept the room that the other's needs, would both fail. So one
+ * that may wait, here or in a nested ensemble, holds no member that can be evicted. */
+static void let_go_before_waiting(bd_ensemble_run *run)
+{
+    bd_calls *calls = run->call->calls;
+    bd_run_step *end = run->steps + run->ensemble->pipeline.step_count;
+    bool may_wait = false;
+    for (const bd_run_step *step = run->steps; step < end; step++)
+        may_wait |= step->is_needed && (!step->member || bd_version_ensemble(step->member));
+    for (bd_run_step *step = run->steps; may_wait && step < end; step++)
+        if (step->member &&
+            bd_repository_entry(calls->repository, bd_string(step->member->name))->is_on_demand)
+            bd_calls_drop_version(calls, BD_TAKE(step->member));
 }
 
 /* Goes back from the wanted outputs. */
@@ -277,6 +307,7 @@ static bd_status new_run(bd_call *call, bd_error *err)
         (bd_fanout){1, make_reply, take_reply, return_to_loop, call->request.sender, call->infer.priority};
     take_inputs(run);
     BD_TRY(choose_steps(run, err));
+    let_go_before_waiting(run);
     return bd_fanout_open(&run->fanout, ensemble->servable.queue, call->arrival_ns, err);
 }
 

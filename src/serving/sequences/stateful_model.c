@@ -121,13 +121,11 @@ static bd_status write_reply(bd_request *request, bd_error *err)
     if (status == BD_OK)
         status = call->codec->encode(call, err);
     if (status == BD_OK)
-        status = bd_sequence_resize(call, bytes, err);
+        status = bd_sequence_advance(call, bytes, err);
     if (status != BD_OK)
         bd_bytes_release(&call->reply);
     for (size_t i = 0; i < count; i++) {
-        nd_release(status == BD_OK ? &sequence->states[i] : &fresh[i]);
-        if (status == BD_OK)
-            sequence->states[i] = fresh[i];
+        nd_release(&fresh[i]);
         fresh[i] = (nd_array){0};
     }
     bd_call_mark(call, BD_MARK_ENCODED);

@@ -13,6 +13,15 @@ enum {
     NODE_BYTES = 64, /* of tsearch, and malloc's own */
 };
 
+typedef struct bd_sequence_undo {
+    struct bd_sequence_undo *next;
+    bd_live_sequence *sequence;
+    uint64_t change_count; /* with this change */
+    bool is_start, had_begun;
+    size_t state_bytes; /* which count in the request's memory */
+    nd_array states[];
+} bd_sequence_undo;
+
 /* The static functions need the lock, unless they say otherwise. */
 
 static int compare(const void *first, const void *second)
@@ -213,7 +222,7 @@ bd_status bd_sequence_join(bd_sequence_table *table, bd_call *call, bool *is_fir
                        table->version->name, table->limit);
     if (!sequence)
         BD_TRY(add_sequence(all, table, id_of(call), &sequence, err));
-    else if (!sequence->calls)
+    else if (!sequence->calls && !sequence->undo_count)
         DL_DELETE(table->idle, sequence);
     if (tag->is_start)
         sequence->serial = ++all->last_serial;
@@ -224,7 +233,8 @@ bd_status bd_sequence_join(bd_sequence_table *table, bd_call *call, bool *is_fir
     return BD_OK;
 }
 
-bd_status bd_sequence_resize(bd_call *call, size_t bytes, bd_error *err)
+/* Takes the lock. */
+static bd_status resize(const bd_call *call, size_t bytes, bd_error *err)
 {
     bd_sequences *all = call->calls->sequences;
     bd_live_sequence *sequence = call->in_sequence.sequence;
@@ -235,6 +245,34 @@ bd_status bd_sequence_resize(bd_call *call, size_t bytes, bd_error *err)
         BD_TRY(check_room(all, sequence->state_bytes, bytes - sequence->state_bytes, err));
     all->bytes += bytes - sequence->state_bytes;
     sequence->state_bytes = bytes;
+    return BD_OK;
+}
+
+bd_status bd_sequence_advance(bd_call *call, size_t bytes, bd_error *err)
+{
+    bd_live_sequence *sequence = call->in_sequence.sequence;
+    size_t count = sequence->table->state_count, old_bytes = sequence->state_bytes;
+    BD_AUTO_FREE bd_sequence_undo *undo =
+        call->parent ? malloc(sizeof *undo + count * sizeof(nd_array)) : NULL;
+    if (call->parent && !undo)
+        return bd_no_memory(err);
+    BD_TRY(resize(call, bytes, err));
+    sequence->change_count++;
+    if (undo) {
+        *undo = (bd_sequence_undo){
+            NULL,     sequence, sequence->change_count, call->infer.sequence.is_start, sequence->has_begun,
+            old_bytes};
+        bd_reservation_charge(bd_call_memory(call), old_bytes);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (undo)
+            undo->states[i] = sequence->states[i];
+        else
+            nd_release(&sequence->states[i]);
+        sequence->states[i] = sequence->states[count + i];
+        sequence->states[count + i] = (nd_array){0};
+    }
+    call->in_sequence.undo = BD_TAKE(undo);
     return BD_OK;
 }
 
@@ -272,6 +310,18 @@ static void rest(bd_sequences *all, bd_live_sequence *sequence)
     }
 }
 
+/* Whether it is over, and is now the caller's to free. */
+static bool put_away(bd_sequences *all, bd_live_sequence *sequence)
+{
+    bool is_in_use = sequence->calls || sequence->undo_count, is_over = !is_in_use && !sequence->has_begun;
+    if (is_over)
+        remove_sequence(all, sequence);
+    else if (!is_in_use)
+        rest(all, sequence);
+    update_budget(all);
+    return is_over;
+}
+
 bd_call *bd_sequence_leave(bd_call *call)
 {
     bd_sequences *all = call->calls->sequences;
@@ -280,21 +330,65 @@ bd_call *bd_sequence_leave(bd_call *call)
     pthread_mutex_lock(&all->lock);
     if (call->request.error.status == BD_OK) {
         sequence->has_begun = !tag->is_end;
-        if (tag->is_start)
+        if (tag->is_start && !call->in_sequence.undo)
             supersede(all, sequence);
     }
+    sequence->undo_count += call->in_sequence.undo != NULL;
     take_out(call);
     bd_call *next = sequence->calls;
-    bool is_over = !next && !sequence->has_begun;
-    if (is_over)
-        remove_sequence(all, sequence);
-    else if (!next)
-        rest(all, sequence);
-    update_budget(all);
+    bool is_over = put_away(all, sequence);
     pthread_mutex_unlock(&all->lock);
     if (is_over)
         free_sequence(sequence); /* the call still holds the version */
     return next;
+}
+
+void bd_sequences_keep_undo(bd_call *step)
+{
+    bd_call *call = step;
+    while (call->parent)
+        call = call->parent;
+    bd_sequence_undo *undo = BD_TAKE(step->in_sequence.undo);
+    if (undo)
+        LL_PREPEND(call->in_sequence.undo, undo);
+}
+
+/* Takes the lock. Leaves in `undo` the states that are no longer needed, and returns as put_away does. */
+static bool conclude(bd_sequences *all, bd_sequence_undo *undo, bool has_failed)
+{
+    bd_live_sequence *sequence = undo->sequence;
+    BD_LOCK(&all->lock);
+    if (has_failed && !sequence->calls && sequence->change_count == undo->change_count) {
+        for (size_t i = 0; i < sequence->table->state_count; i++) {
+            nd_array undone = sequence->states[i];
+            sequence->states[i] = undo->states[i];
+            undo->states[i] = undone;
+        }
+        all->bytes += undo->state_bytes - sequence->state_bytes;
+        sequence->state_bytes = undo->state_bytes;
+        sequence->has_begun = undo->had_begun;
+        sequence->change_count--;
+        review_open(sequence);
+    } else if (undo->is_start) {
+        supersede(all, sequence);
+    }
+    sequence->undo_count--;
+    return put_away(all, sequence);
+}
+
+void bd_sequences_conclude(bd_call *call, bool has_failed)
+{
+    for (bd_sequence_undo *undo; (undo = call->in_sequence.undo); free(undo)) {
+        call->in_sequence.undo = undo->next;
+        const bd_sequence_table *table = undo->sequence->table;
+        bd_version *version = bd_version_ref(table->version); /* so that the loop does not free it */
+        if (conclude(call->calls->sequences, undo, has_failed))
+            free_sequence(undo->sequence);
+        for (size_t i = 0; i < table->state_count; i++)
+            nd_release(&undo->states[i]);
+        bd_reservation_shrink(&call->memory, undo->state_bytes);
+        bd_calls_drop_version(call->calls, version);
+    }
 }
 
 bool bd_sequence_withdraw(bd_call *call)

@@ -15,7 +15,7 @@ typedef struct bd_sequence_table {
     uint64_t idle_ns;
 
     void *tree;               /* for tsearch */
-    bd_live_sequence *idle;   /* those with no call, the longest idle first */
+    bd_live_sequence *idle;   /* those with no call and no undo, the longest idle first */
     atomic_size_t open_count; /* any thread may read it */
     struct bd_sequence_table *prev, *next;
 } bd_sequence_table;
@@ -33,10 +33,12 @@ struct bd_live_sequence {
     bool is_superseded; /* its id has been started again on another version */
     uint64_t serial;    /* of its last start */
     uint64_t due_ns;    /* while it is idle */
+    size_t undo_count;  /* of the steps whose ensembles may yet fail */
     bd_live_sequence *prev, *next;
 
     /* These belong to the call whose turn it is. */
     bool has_begun; /* and not ended */
+    uint64_t change_count;
     size_t state_bytes;
     nd_array states[]; /* the table's state_count, and room for as many new ones */
 };
@@ -68,12 +70,18 @@ BD_MUST_USE bd_status bd_sequence_join(bd_sequence_table *table, bd_call *call, 
 /* Fails as that does for an unknown sequence. */
 bd_status bd_sequence_fail_unknown(const bd_sequence_table *table, const bd_sequence_tag *tag, bd_error *err);
 
-/* For the call whose turn it is: counts its sequence's states as `bytes`. The states of all may take half of
- * max_memory, so that they can never keep requests from running. Fewer bytes never fail. */
-bd_status bd_sequence_resize(bd_call *call, size_t bytes, bd_error *err);
+/* For the call whose turn it is: moves its sequence's new states, of `bytes`, into the place of the old. The
+ * states of all may take half of max_memory, so that they can never keep requests from running. */
+BD_MUST_USE bd_status bd_sequence_advance(bd_call *call, size_t bytes, bd_error *err);
 
 /* Ends its turn, with the outcome in call->request.error. Returns the call whose turn it is now, or NULL. */
 bd_call *bd_sequence_leave(bd_call *call);
+
+/* A step of an ensemble keeps the states that it has replaced. On the loop, the first hands them to the
+ * client's call once the step has ended. The second drops them, or puts them back if that call `has_failed`
+ * and no other has used their sequence since. */
+void bd_sequences_keep_undo(bd_call *step);
+void bd_sequences_conclude(bd_call *call, bool has_failed);
 
 /* Takes a call out if it still waits for its turn. Whether it did. */
 bool bd_sequence_withdraw(bd_call *call);

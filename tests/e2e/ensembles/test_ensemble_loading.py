@@ -10,7 +10,7 @@ from support.ensembles import chain, ensemble, port, step, successes
 from support.on_demand import ON_DEMAND, ballasted, loaded, room_for
 from support.reloading import Reloading, traffic
 from support.repositories import REQUEST, LiveServer, added_by, adder, index, lay_out
-from support.wire import post, queued, wait_until
+from support.wire import Wire, post, queued, wait_until
 from tools.harness import InferError, model_from_text, run_batchd
 
 pytestmark = pytest.mark.threaded
@@ -145,12 +145,14 @@ def test_a_load_call_may_bring_the_steps(serve, tmp_path):
     assert (added_by(server.client, "a"), loaded(server)) == (("1", 10), {"a", "ten"})
 
 
-def test_an_ensemble_stops_with_its_member_but_ends_its_requests_and_comes_back(serve, tmp_path):
+@pytest.mark.parametrize("parameters", [{}, {"sequence_id": 1}])
+def test_an_ensemble_stops_with_its_member_but_ends_its_requests_and_comes_back(serve, tmp_path, parameters):
     pairs = {"model.one.max_delay": "100s", "model.one.max_batch_size": 2}
     files = FAMILY | {"a/config.pbtxt": chain("b")}
     server = serve(lay_out(tmp_path, files), EXPLICIT | pairs | {"server.startup_model": "a"})
+    body = json.dumps(REQUEST | {"parameters": parameters}).encode()
 
-    with queued(server, post(json.dumps(REQUEST).encode(), model="b")) as wire:
+    with queued(server, post(body, model="b")) as wire:
         control(server, "ten", "unload")
         assert loaded(server) == {"one"}
         added_by(server.client, "one")
@@ -205,6 +207,20 @@ def test_on_demand_members_load_with_the_ensemble_and_again_after_eviction(serve
 
     assert added_by(server.client, "e") == ("1", 3)
     assert successes(server, "p") == 2
+
+
+def test_ensembles_that_wait_for_a_member_do_not_keep_each_others_room(serve, tmp_path):
+    files = {f"{name}.onnx": ballasted(i) for i, name in enumerate("pqrs", 1)}
+    files |= {"e/config.pbtxt": chain("p", "q"), "f/config.pbtxt": chain("r", "s")}
+    server = serve(lay_out(tmp_path, files), room_for(2))
+    for name in "ef":
+        added_by(server.client, name)
+    for name in "efqs":
+        server.client.get(f"/v2/models/{name}").checked()
+    assert loaded(server) == {"e", "f", "q", "s"}
+
+    with Wire(server, b"".join(post(json.dumps(REQUEST).encode(), model=name) for name in "ef")) as wire:
+        assert [wire.reply().status for _ in "ef"] == [200, 200]
 
 
 def test_a_cycle_of_ensembles_that_load_at_once_is_refused(tmp_path):

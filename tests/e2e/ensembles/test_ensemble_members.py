@@ -10,7 +10,8 @@ import tritonclient.grpc as triton
 from tritonclient.utils import shared_memory
 
 from support import sequences
-from support.ensembles import chain, port, successes
+from support.ensembles import chain, ensemble, port, step, successes
+from support.on_demand import figure
 from support.repositories import X, adder, lay_out
 from tools.harness import InferError, model_from_text
 from tools.harness.shared_memory import ALLOWED
@@ -56,6 +57,55 @@ def test_a_sequence_stays_on_its_members_version(serve, folding):
 
     sequences.step(server.client, 2, 5, start=True, model="e")
     assert [sequences.step(server.client, name, 1, model="e") for name in (1, 2)] == [5 * 31 + 1, 5 * 2 + 1]
+
+
+@pytest.fixture
+def failing_late(tmp_path):
+    """Takes x through the stateful model twice, and fails in its last step if x is above 9."""
+    check = model_from_text(
+        "(int64[N,1] x, int64[N,M] index) => (int64[N,1] y) { zero = Gather(zeros, index)\ny = Add(x, zero) }",
+        {"zeros": np.zeros(10, np.int64)},
+    )
+    steps = step("twice", "x", "t"), step("check", {"x": "t", "index": "x"}, "y")
+    files = {"twice/config.pbtxt": chain("m", "m", **ENDS), "e/config.pbtxt": ensemble(*steps, **ENDS)}
+    files["once/config.pbtxt"] = ensemble(step("m", "x", "t"), steps[1], **ENDS)
+    return lay_out(tmp_path, files | sequences.files() | {"check.onnx": check})
+
+
+def fail(server, sequence, model="once", **flags):
+    with pytest.raises(InferError, match=r'400: .*step 2 \(model "check"\)'):
+        sequences.step(server.client, sequence, 10, model=model, **flags)
+
+
+@pytest.mark.parametrize("model", ["once", "e"])
+def test_a_request_that_fails_in_a_later_step_leaves_the_state_as_it_was(serve, failing_late, model):
+    server = serve(failing_late)
+    sequences.step(server.client, 1, 3, start=True, model="once")
+    held = figure(server, "batchd_sequence_state_bytes")
+
+    for flags in {}, {"start": True}:
+        fail(server, 1, model, **flags)
+    fail(server, 1, end=True)
+    fail(server, 2, model, start=True)
+
+    assert figure(server, 'batchd_sequences{model="m",version="1"}') == 1
+    assert figure(server, "batchd_sequence_state_bytes") == held
+    assert sequences.step(server.client, 1, 4, end=True, model="once") == sequences.folded([3, 4])[-1]
+    assert figure(server, "batchd_sequence_state_bytes") == 0
+
+
+def test_so_does_a_start_on_a_new_version(serve, failing_late):
+    server = serve(failing_late, {"server.allow_control": True})
+    sequences.step(server.client, 1, 3, start=True, model="once")
+    lay_out(failing_late, {"m/2/model.onnx": sequences.folding(factor=2)})
+    server.client.post("/v2/repository/models/m/load").checked()
+
+    fail(server, 1, start=True)
+    assert sequences.step(server.client, 1, 4, model="once") == sequences.folded([3, 4])[-1]
+
+    sequences.step(server.client, 1, 3, start=True, end=True, model="once")
+    with pytest.raises(InferError, match="START flag"):
+        sequences.step(server.client, 1, 4, model="once")
 
 
 @pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
