@@ -40,6 +40,7 @@ static const bd_operator operators[] = {
      .inputs = {2, 2},
      .dtypes = ND_TYPE(ND_F32),
      .attributes = "axes:I! stages:g!",
+     .device = BD_DEVICE_UNFUSED,
      .state_size = sizeof(const nd_array *),
      .prepare = variance_prepare,
      .infer = bd_stages_infer,
