@@ -1,8 +1,10 @@
 """Ensembles with a stateful or cached member, and with tensors in shared memory."""
 
+import random
 import shutil
 import subprocess
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from support import sequences
 from support.ensembles import chain, ensemble, port, step, successes
 from support.on_demand import figure
 from support.repositories import X, adder, lay_out
+from support.wire import Wire, wait_until
 from tools.harness import InferError, model_from_text
 from tools.harness.shared_memory import ALLOWED
 
@@ -61,9 +64,9 @@ def test_a_sequence_stays_on_its_members_version(serve, folding):
 
 @pytest.fixture
 def failing_late(tmp_path):
-    """Takes x through the stateful model twice, and fails in its last step if x is above 9."""
+    """The ensemble "once" takes x through m, and "e" does so twice. Both then fail if x is above 9."""
     check = model_from_text(
-        "(int64[N,1] x, int64[N,M] index) => (int64[N,1] y) { zero = Gather(zeros, index)\ny = Add(x, zero) }",
+        "(int64[N,1] x, int64[N,M] index) => (int64[N,1] y) { z = Gather(zeros, index)\ny = Add(x, z) }",
         {"zeros": np.zeros(10, np.int64)},
     )
     steps = step("twice", "x", "t"), step("check", {"x": "t", "index": "x"}, "y")
@@ -106,6 +109,40 @@ def test_so_does_a_start_on_a_new_version(serve, failing_late):
     sequences.step(server.client, 1, 3, start=True, end=True, model="once")
     with pytest.raises(InferError, match="START flag"):
         sequences.step(server.client, 1, 4, model="once")
+
+
+def test_clients_that_clash_and_hang_up_leave_nothing_behind(serve, failing_late):
+    lay_out(failing_late, {"m/config.pbtxt": sequences.config(idle_us=2000)})
+    server = serve(failing_late, {"server.allow_control": True, "batching.max_delay": "1ms"})
+
+    def clash(seed):
+        choose = random.Random(seed)
+        for _ in range(30):
+            requests = [
+                sequences.request(
+                    choose.randint(1, 3),
+                    choose.choice([1, 1, 10]),
+                    choose.random() < 0.4,
+                    choose.random() < 0.2,
+                    model=choose.choice(["m", "once", "e"]),
+                    zipped=choose.random() < 0.3,
+                )
+                for _ in range(8)
+            ]
+            wire = Wire(server, b"".join(requests))
+            assert {wire.reply().status for _ in range(choose.randrange(8))} <= {200, 400}
+            wire.reset()
+
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [pool.submit(clash, seed) for seed in range(4)]
+        for version in range(2, 10):
+            lay_out(failing_late, {f"m/{version}/model.onnx": sequences.folding(version)})
+            server.client.post("/v2/repository/models/m/load").checked()
+        for job in jobs:
+            job.result()
+
+    wait_until(lambda: figure(server, "batchd_sequence_state_bytes") == 0)
+    wait_until(lambda: figure(server, "batchd_work_memory_bytes") == 0)
 
 
 @pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
