@@ -58,14 +58,18 @@ static void file_need(bd_queue *queue)
                           memory_order_relaxed);
 }
 
-static void file_alarm(bd_queue *queue, uint64_t at_ns)
+void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns)
 {
-    bd_scheduler *scheduler = queue->scheduler;
-    file(queue, BD_BY_ALARM, at_ns != BD_NEVER, (bd_heap_key){at_ns});
     if (at_ns >= scheduler->alarm_ns)
         return;
     scheduler->alarm_ns = at_ns;
     pthread_cond_signal(&scheduler->alarm);
+}
+
+static void file_alarm(bd_queue *queue, uint64_t at_ns)
+{
+    file(queue, BD_BY_ALARM, at_ns != BD_NEVER, (bd_heap_key){at_ns});
+    bd_scheduler_set_alarm(queue->scheduler, at_ns);
 }
 
 bool bd_queue_file(bd_queue *queue, uint64_t now_ns)

@@ -56,7 +56,8 @@ static bd_status stack_inputs(bd_batch *batch, bd_error *err)
     for (bd_request *member = batch->members; member; member = member->entry.next) {
         member->error.status = BD_OK;
         batch->errors[index] = &member->error;
-        batch->callers[index] = (nd_caller){bd_request_cancellation(member), member->random};
+        batch->callers[index] =
+            (nd_caller){member->fanout ? member->fanout_failed : &member->entry.is_stopped, member->random};
         arrays[index++] = member->inputs;
     }
     for (size_t input = 0; input < runner->input_count; input++) {

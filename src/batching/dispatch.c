@@ -50,7 +50,7 @@ static void recover_from_run(bd_request *member, const nd_meter *meter, bool ran
     member->entry.next_peak_bytes =
         ran_alone && meter->wanted <= room ? next_guess(meter->wanted, room) : member->peak_bytes;
     bd_request_limit_reply(member, member->entry.next_peak_bytes);
-    member->entry.lacked_memory = true;
+    member->entry.runs_again = true;
 }
 
 /* `output_bytes` are the member's own, or 0 if it shares them with others. */
@@ -65,7 +65,23 @@ static void recover_from_reply(bd_request *member, const nd_meter *meter, size_t
     size_t beside_run = room - BD_MIN(member->peak_bytes, room);
     member->reply_bytes = BD_MIN(next_guess(meter->wanted, room - output_bytes), beside_run);
     member->entry.next_peak_bytes = member->peak_bytes;
-    member->entry.lacked_memory = true;
+    member->entry.runs_again = true;
+}
+
+static void release_outputs(const bd_dispatch *dispatch, bd_request *member)
+{
+    for (size_t i = 0; i < dispatch->batch.runner->output_count; i++)
+        nd_release(&member->outputs[i]);
+}
+
+/* Whatever its status says, a kernel may have left its work unfinished. */
+static void recover_from_stop(const bd_dispatch *dispatch, bd_request *member)
+{
+    if (member->error.status == BD_OK)
+        release_outputs(dispatch, member);
+    bd_reservation_drop_reply(member->memory);
+    member->entry.next_peak_bytes = member->peak_bytes;
+    member->entry.runs_again = true;
 }
 
 static void write_reply(const bd_dispatch *dispatch, bd_request *member)
@@ -76,8 +92,7 @@ static void write_reply(const bd_dispatch *dispatch, bd_request *member)
     nd_meter_stop(&meter);
     if (member->error.status == BD_OK)
         return;
-    for (size_t i = 0; i < dispatch->batch.runner->output_count; i++)
-        nd_release(&member->outputs[i]);
+    release_outputs(dispatch, member);
     if (member->error.status == BD_NO_MEMORY && meter.wanted)
         recover_from_reply(member, &meter, dispatch->batch.count == 1 ? dispatch->memory.bytes : 0);
 }
@@ -114,7 +129,9 @@ static bd_batch_times compute_and_reply(bd_dispatch *dispatch, bool *has_overrun
 
     for (bd_request *member = batch->members; member; member = member->entry.next) {
         nd_yield();
-        if (member->error.status == BD_NO_MEMORY && meter.wanted)
+        if (member->entry.is_stopped && !member->entry.is_cancelled)
+            recover_from_stop(dispatch, member);
+        else if (member->error.status == BD_NO_MEMORY && meter.wanted)
             recover_from_run(member, &meter, batch->count == 1);
         else if (member->error.status == BD_OK && member->write_reply && !*bd_request_cancellation(member))
             write_reply(dispatch, member);
@@ -124,16 +141,17 @@ static bd_batch_times compute_and_reply(bd_dispatch *dispatch, bool *has_overrun
     return times;
 }
 
-/* Moves the members that lacked memory back to the queue. False if the batch stopped short for any member. */
+/* Moves the members that must run again back to the queue. False if the batch stopped short for any member.
+ */
 static bool requeue(bd_dispatch *dispatch)
 {
     bool is_whole = true;
     for (bd_request *member = dispatch->batch.members, *next; member; member = next) {
         next = member->entry.next;
-        is_whole &= !member->entry.lacked_memory && member->error.status != BD_CANCELLED;
-        if (!member->entry.lacked_memory)
+        is_whole &= !member->entry.runs_again && member->error.status != BD_CANCELLED;
+        if (!member->entry.runs_again)
             continue;
-        member->entry.lacked_memory = false;
+        member->entry.runs_again = false;
         if (*bd_request_cancellation(member)) {
             bd_error_set(&member->error, BD_CANCELLED, "the client left while the request ran");
         } else if (dispatch->queue->is_closed || member->entry.reruns == MOST_RERUNS) {
@@ -189,6 +207,7 @@ void bd_dispatch_run(bd_dispatch *dispatch)
     bd_batch_times times = compute_and_reply(dispatch, &has_overrun);
     pthread_mutex_lock(&scheduler->lock);
 
+    bd_yielding_end_watch(&dispatch->yielding);
     if (has_overrun && members > 1)
         queue->most_members = members / 2;
     else if (members == queue->most_members)

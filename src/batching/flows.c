@@ -64,15 +64,10 @@ static bd_flow *descend(bd_flows *flows, bd_flow *parent, uint64_t id)
     return flow;
 }
 
-static uint64_t caller_id(bd_sender sender)
-{
-    return sender.key ? sender.key : sender.connection;
-}
-
 bd_status bd_ticket_open(bd_flows *flows, bd_ticket *ticket, bd_sender sender, uint64_t priority,
                          size_t count, bd_error *err)
 {
-    bd_flow *caller = descend(flows, ref(&flows->no_priority), caller_id(sender));
+    bd_flow *caller = descend(flows, ref(&flows->no_priority), bd_sender_caller(sender));
     if (!caller)
         return bd_no_memory(err);
     bd_flow *flow =
@@ -181,7 +176,7 @@ void bd_ticket_set_place(bd_flows *flows, bd_ticket *ticket, bool has_place)
 bd_ticket *bd_flows_place_for(const bd_flows *flows, bd_sender sender)
 {
     const bd_flow *heaviest = BD_HEAP_FIRST(&flows->by_places, bd_flow, by_places);
-    const bd_flow *own = find(flows, &flows->no_priority, caller_id(sender));
+    const bd_flow *own = find(flows, &flows->no_priority, bd_sender_caller(sender));
     return heaviest && heaviest->place_count > (own ? own->place_count : 0) + 1 ? heaviest->places->prev
                                                                                 : NULL;
 }

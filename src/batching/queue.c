@@ -226,6 +226,7 @@ void bd_queue_run_again(bd_queue *queue, bd_request *request)
     request->entry.reruns++;
     request->entry.deadline_ns = BD_NEVER; /* it has started in time */
     request->entry.blocked_by = NULL;
+    request->entry.is_stopped = false;
     if (request->fanout)
         bd_batch_cost_remove(&request->fanout->cost, request);
     request->peak_bytes = request->entry.next_peak_bytes;
@@ -279,6 +280,7 @@ void bd_queue_cancel(bd_queue *queue, bd_request *request)
     bd_batch ended = {0};
     pthread_mutex_lock(&queue->scheduler->lock);
     request->entry.is_cancelled = true;
+    request->entry.is_stopped = true;
     if (request->entry.is_waiting) {
         bd_error_set(&request->error, BD_CANCELLED, "the client left before the request ran");
         uint64_t now_ns = bd_now_ns();

@@ -15,6 +15,11 @@ typedef struct bd_sender {
     uint64_t connection;
 } bd_sender;
 
+static inline uint64_t bd_sender_caller(bd_sender sender)
+{
+    return sender.key ? sender.key : sender.connection;
+}
+
 /* What a request, or a whole fan-out, holds in its queue from when it is accepted until it has run. */
 typedef struct bd_ticket {
     bd_request *request; /* one of these two is NULL */
@@ -41,15 +46,16 @@ typedef struct bd_queue_entry {
     size_t input_bytes;
     int64_t rows;
     bool is_waiting;
-    bool is_displaced;        /* it has lost its place to a lighter caller */
-    atomic_bool is_cancelled; /* read by the run */
-    bool lacked_memory;       /* in the run that has just ended */
-    size_t next_peak_bytes;   /* the memory to wait for before the next */
-    int reruns;               /* a rerun is never batched */
-    uint64_t blocked_ns;      /* how long it has lacked memory that no running batch would free */
-    const char *blocked_by;   /* NULL, or who holds that memory, once it has been given up */
-    uint64_t blocked_at_ns;   /* when other requests' memory first kept it from starting; 0 if never */
-    bool awaits_clients;      /* blocked until clients read, so no memory is promised to it */
+    bool is_displaced; /* it has lost its place to a lighter caller */
+    atomic_bool is_cancelled;
+    atomic_bool is_stopped; /* read by the run: it is cancelled, or has kept a batch paused for too long */
+    bool runs_again;        /* the run that has just ended was stopped, or lacked memory */
+    size_t next_peak_bytes; /* the memory to wait for before the next */
+    int reruns;             /* a rerun is never batched */
+    uint64_t blocked_ns;    /* how long it has lacked memory that no running batch would free */
+    const char *blocked_by; /* NULL, or who holds that memory, once it has been given up */
+    uint64_t blocked_at_ns; /* when other requests' memory first kept it from starting; 0 if never */
+    bool awaits_clients;    /* blocked until clients read, so no memory is promised to it */
 } bd_queue_entry;
 
 /* The caller owns it, wherever it likes, and sets every field above `error`. */

@@ -93,7 +93,7 @@ static void work(nd_task *task)
     bd_dispatch dispatch;
     if (find_batch(scheduler, now_ns, &dispatch)) {
         scheduler->served_ns = BD_MAX(scheduler->served_ns, dispatch.queue->served_ns);
-        bd_dispatch_run_yielding(&dispatch, 0);
+        bd_dispatch_run_yielding(&dispatch);
     }
     scheduler->task_count--;
     pthread_cond_broadcast(&scheduler->finished);
@@ -124,7 +124,8 @@ static void *keep_time(void *argument)
     bd_scheduler *scheduler = argument;
     BD_LOCK(&scheduler->lock);
     while (bd_scheduler_expire(scheduler, BD_OWN_THREAD), !scheduler->is_stopping) {
-        scheduler->alarm_ns = first_alarm(scheduler);
+        uint64_t stop_ns = bd_scheduler_stop_overdue(scheduler);
+        scheduler->alarm_ns = BD_MIN(first_alarm(scheduler), stop_ns);
         bd_wait_until(&scheduler->alarm, &scheduler->lock, scheduler->alarm_ns);
     }
     return NULL;

@@ -47,6 +47,7 @@ struct bd_scheduler {
     pthread_cond_t alarm;
     uint64_t alarm_ns;
     bool is_stopping;
+    struct bd_yielding *watched; /* the interruptions that it stops if they run for too long */
 
     bd_flow_table flows;
 };
@@ -79,7 +80,13 @@ typedef struct bd_yielding {
     int depth; /* how many batches are paused beneath it */
     double predicted_ns, mean_load;
     uint64_t start_ns, paused_ns;
-    bool is_counted; /* its observers run, so its queue may be gone */
+    uint64_t longest_pause_ns, brief_ns; /* the second is for pauses beyond its allowance */
+    bool is_counted;                     /* its observers run, so its queue may be gone */
+
+    /* While it is watched. */
+    uint64_t stop_ns;
+    bd_request *members;
+    struct bd_yielding *prev, *next;
 } bd_yielding;
 
 /* A batch from when it is sealed until it is counted. */
@@ -182,7 +189,7 @@ extern const uint64_t BD_RETRY_NS;
  * queue, it also breaks a deadlock by refusing another. */
 void bd_queue_note_blocked(bd_queue *queue, bd_request *request, bd_fit fit, bool is_first, uint64_t now_ns);
 
-/* Puts a request that lacked memory back at the front. */
+/* Puts a request whose run was cut short back at the front. */
 void bd_queue_run_again(bd_queue *queue, bd_request *request);
 
 /* Lowers a guess at a reply that would leave a request no room for a run of `peak_bytes`. */
@@ -202,8 +209,17 @@ typedef enum bd_thread_kind {
 /* Does that and calls its observers, after which its queue may be gone. */
 void bd_scheduler_run(bd_scheduler *scheduler, bd_dispatch *dispatch, bd_thread_kind thread);
 
-/* The same on a worker, with `depth` batches paused beneath it. A long batch pauses in turn. */
-void bd_dispatch_run_yielding(bd_dispatch *dispatch, int depth);
+/* The same on a worker with no batch paused. A long batch pauses for others. */
+void bd_dispatch_run_yielding(bd_dispatch *dispatch);
+
+/* Stops the interruptions that are past their time. Returns when the next will be, or BD_NEVER. */
+uint64_t bd_scheduler_stop_overdue(bd_scheduler *scheduler);
+
+/* Before the batch's members change. Accepts one that is not watched. */
+void bd_yielding_end_watch(bd_yielding *yielding);
+
+/* Has the timer's thread wake by then. */
+void bd_scheduler_set_alarm(bd_scheduler *scheduler, uint64_t at_ns);
 
 /* Ends the requests that are past their deadline, for which it lets go of the lock, and makes ready the
  * queues whose time has come. Returns the time of its last check. */

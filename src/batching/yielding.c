@@ -2,6 +2,7 @@
  * urgent. Those run on top of it and never wait, so it resumes as soon as they end. */
 #include <math.h>
 #include <sched.h>
+#include <utlist.h>
 
 #include "base/util.h"
 #include "batching/state.h"
@@ -20,6 +21,14 @@ static const double SHORT_LENGTH = 0.25, URGENT_LENGTH = 2;
 /* A batch may pause for as long as it has run, and this part of its length more. */
 static const double HEAD_START = 0.5;
 
+/* Past that, it still pauses for this part of the time that it has run, but only for what is so much shorter
+ * than its longest pause. So a light request does not pay for the pause that a heavier one has had. */
+static const double BRIEF_SHARE = 0.5, BRIEF_LENGTH = 0.125;
+
+/* An interruption whose length depends on its data is stopped, and runs again in its turn, after so many
+ * times the length that it was allowed. */
+static const double OVERRUN = 4, LEAST_OVERRUN_NS = 100e6;
+
 static uint64_t own_ns(const bd_dispatch *dispatch, uint64_t now_ns)
 {
     return now_ns - dispatch->yielding.start_ns - dispatch->yielding.paused_ns;
@@ -31,21 +40,33 @@ static double length_ns(const bd_dispatch *dispatch, uint64_t now_ns)
     return fmax(dispatch->yielding.predicted_ns, (double)own_ns(dispatch, now_ns));
 }
 
-static bool may_pause(const bd_dispatch *dispatch, uint64_t now_ns)
+/* The longest pause that its past ones leave room for: INFINITY within its allowance, and 0 for none. */
+static double affordable_ns(const bd_dispatch *dispatch, uint64_t now_ns)
 {
-    double length = length_ns(dispatch, now_ns);
-    return length >= BD_LONG_BATCH_NS &&
-           (double)dispatch->yielding.paused_ns <= (double)own_ns(dispatch, now_ns) + HEAD_START * length;
+    const bd_yielding *yielding = &dispatch->yielding;
+    double length = length_ns(dispatch, now_ns), own = (double)own_ns(dispatch, now_ns);
+    if (length < BD_LONG_BATCH_NS)
+        return 0;
+    if ((double)yielding->paused_ns <= own + HEAD_START * length)
+        return INFINITY;
+    return (double)yielding->brief_ns <= BRIEF_SHARE * own ? BRIEF_LENGTH * (double)yielding->longest_pause_ns
+                                                           : 0;
+}
+
+static double allowed_ns(const bd_dispatch *paused, bd_queue_order reason, uint64_t now_ns)
+{
+    double multiple = reason == BD_BY_URGENCY ? URGENT_LENGTH : SHORT_LENGTH;
+    return fmin(multiple * length_ns(paused, now_ns), affordable_ns(paused, now_ns));
 }
 
 /* Within a model, a request is short only beside callers that ask for much more. Otherwise each of many equal
  * callers would interrupt the others' batch, and nothing would be batched. */
 static bd_interruption terms_for(const bd_dispatch *paused, const bd_queue *queue, bd_queue_order reason,
-                                 double length)
+                                 double most_ns)
 {
     if (reason == BD_BY_URGENCY)
-        return (bd_interruption){true, paused->rank - 1, INFINITY, URGENT_LENGTH * length};
-    bd_interruption terms = {false, BD_NO_PRIORITY_RANK, .most_ns = SHORT_LENGTH * length};
+        return (bd_interruption){true, paused->rank - 1, INFINITY, most_ns};
+    bd_interruption terms = {false, BD_NO_PRIORITY_RANK, .most_ns = most_ns};
     terms.most_load = terms.most_ns / bd_speed_estimate_ns_per_work(&queue->speed);
     if (queue == paused->queue) {
         terms.most_rank = paused->rank;
@@ -57,15 +78,15 @@ static bd_interruption terms_for(const bd_dispatch *paused, const bd_queue *queu
 static bool find_interruption(const bd_dispatch *paused, bd_queue_order reason, uint64_t now_ns,
                               bd_dispatch *found)
 {
-    double length = length_ns(paused, now_ns);
+    double most_ns = allowed_ns(paused, reason, now_ns);
     bd_queue *passed = NULL, *queue;
     bool is_found = false;
     for (int i = 0; i < MOST_QUEUES && (queue = bd_scheduler_first(paused->yielding.scheduler, reason));
          i++) {
         bd_heap_key key = queue->nodes[reason].key;
-        if (reason == BD_BY_URGENCY ? key.rank >= paused->rank : key.value > SHORT_LENGTH * length)
+        if (reason == BD_BY_URGENCY ? key.rank >= paused->rank : key.value > most_ns)
             break;
-        bd_interruption terms = terms_for(paused, queue, reason, length);
+        bd_interruption terms = terms_for(paused, queue, reason, most_ns);
         is_found = bd_queue_seal_interruption(queue, &terms, now_ns, found);
         if (is_found)
             break;
@@ -75,6 +96,37 @@ static bool find_interruption(const bd_dispatch *paused, bd_queue_order reason, 
     return is_found;
 }
 
+static void watch(bd_dispatch *dispatch, double most_ns)
+{
+    bd_yielding *yielding = &dispatch->yielding;
+    yielding->stop_ns = bd_now_ns() + (uint64_t)fmin(fmax(OVERRUN * most_ns, LEAST_OVERRUN_NS), 0x1p62);
+    yielding->members = dispatch->batch.members;
+    DL_APPEND(yielding->scheduler->watched, yielding);
+    bd_scheduler_set_alarm(yielding->scheduler, yielding->stop_ns);
+}
+
+void bd_yielding_end_watch(bd_yielding *yielding)
+{
+    if (BD_TAKE(yielding->members))
+        DL_DELETE(yielding->scheduler->watched, yielding);
+}
+
+/* The members of a fan-out are left to run, as the length of a text bounds its time. */
+uint64_t bd_scheduler_stop_overdue(bd_scheduler *scheduler)
+{
+    uint64_t now_ns = bd_now_ns(), next_ns = BD_NEVER;
+    for (const bd_yielding *yielding = scheduler->watched; yielding; yielding = yielding->next) {
+        if (yielding->stop_ns > now_ns)
+            next_ns = BD_MIN(next_ns, yielding->stop_ns);
+        else
+            for (bd_request *member = yielding->members; member; member = member->entry.next)
+                member->entry.is_stopped = !member->fanout;
+    }
+    return next_ns;
+}
+
+static void run_on(bd_dispatch *dispatch, int depth, double most_ns);
+
 /* False if nothing that waits may interrupt the batch now. */
 static bool run_interruption(bd_dispatch *paused, uint64_t *now_ns)
 {
@@ -82,12 +134,16 @@ static bool run_interruption(bd_dispatch *paused, uint64_t *now_ns)
     BD_LOCK(&yielding->scheduler->lock);
     uint64_t start_ns = bd_scheduler_expire(yielding->scheduler, BD_OWN_THREAD);
     bd_dispatch dispatch;
-    if (!find_interruption(paused, BD_BY_LENGTH, start_ns, &dispatch) &&
-        !find_interruption(paused, BD_BY_URGENCY, start_ns, &dispatch))
+    bool is_short = find_interruption(paused, BD_BY_LENGTH, start_ns, &dispatch);
+    if (!is_short && !find_interruption(paused, BD_BY_URGENCY, start_ns, &dispatch))
         return false;
-    bd_dispatch_run_yielding(&dispatch, yielding->depth + 1);
+    bool is_brief = isfinite(affordable_ns(paused, start_ns));
+    run_on(&dispatch, yielding->depth + 1,
+           allowed_ns(paused, is_short ? BD_BY_LENGTH : BD_BY_URGENCY, start_ns));
     *now_ns = bd_now_ns();
     yielding->paused_ns += *now_ns - start_ns;
+    yielding->brief_ns += is_brief ? *now_ns - start_ns : 0;
+    yielding->longest_pause_ns = BD_MAX(yielding->longest_pause_ns, *now_ns - start_ns);
     if (!yielding->is_counted) {
         paused->queue->stats.yields.count++;
         paused->queue->stats.yields.ns += *now_ns - start_ns;
@@ -101,7 +157,7 @@ static void yield(nd_yielder *yielder, uint64_t now_ns)
     nd_profiler_pause pause = nd_profiler_suspend();
     /* With every core busy, the loop that was woken to send the replies would wait for the kernel's next
      * tick. */
-    while (may_pause(dispatch, now_ns) && run_interruption(dispatch, &now_ns))
+    while (affordable_ns(dispatch, now_ns) > 0 && run_interruption(dispatch, &now_ns))
         sched_yield();
     nd_profiler_resume(&pause);
     yielder->next_ns = now_ns + LOOK_NS;
@@ -116,7 +172,8 @@ static bool is_willing(const bd_dispatch *dispatch)
     return !is_short && !dispatch->queue->policy.is_offloaded && dispatch->yielding.depth < MOST_PAUSED;
 }
 
-void bd_dispatch_run_yielding(bd_dispatch *dispatch, int depth)
+/* With `depth` batches paused beneath it, the last of which has allowed it `most_ns`. */
+static void run_on(bd_dispatch *dispatch, int depth, double most_ns)
 {
     bd_scheduler *scheduler = dispatch->queue->scheduler;
     dispatch->yielding = (bd_yielding){
@@ -126,10 +183,17 @@ void bd_dispatch_run_yielding(bd_dispatch *dispatch, int depth)
         .predicted_ns = bd_speed_estimate_predict_ns(&dispatch->queue->speed, &dispatch->cost),
         .mean_load = dispatch->total_load / (double)dispatch->batch.count,
     };
+    if (depth > 0 && dispatch->cost.incomplete_count > 0)
+        watch(dispatch, most_ns);
     if (is_willing(dispatch)) {
         dispatch->yielding.start_ns = bd_now_ns();
         nd_yielder_set(&dispatch->yielding.yielder);
     }
     bd_scheduler_run(scheduler, dispatch, BD_OWN_THREAD);
     nd_yielder_set(NULL);
+}
+
+void bd_dispatch_run_yielding(bd_dispatch *dispatch)
+{
+    run_on(dispatch, 0, INFINITY);
 }

@@ -9,7 +9,7 @@
 
 test_rig rig;
 
-static void record_start(const nd_stack *input, const toy *model)
+static void record_start(const nd_stack *input, const toy *model, const nd_caller *first)
 {
     pthread_mutex_lock(&rig.lock);
     for (size_t i = 0; i < input->count; i++) {
@@ -21,7 +21,7 @@ static void record_start(const nd_stack *input, const toy *model)
     pthread_cond_broadcast(&rig.changed);
     while (model->is_shut && !model->yields)
         pthread_cond_wait(&rig.changed, &rig.lock);
-    while (model->is_shut && input->members[0].shape.dims[0] == YIELDING_ROWS) {
+    while (model->is_shut && input->members[0].shape.dims[0] == YIELDING_ROWS && !*first->is_cancelled) {
         bd_wait_until(&rig.changed, &rig.lock, bd_now_ns() + 100 * BD_NS_PER_US);
         pthread_mutex_unlock(&rig.lock);
         nd_yield();
@@ -34,7 +34,7 @@ static void run_toy(void *context, const nd_stack *input, size_t count, const nd
                     nd_stack *output, bd_error *const *errors)
 {
     const toy *model = context;
-    record_start(input, model);
+    record_start(input, model, callers);
     if (model->member_ns)
         nanosleep(&(struct timespec){.tv_nsec = (long)(count * model->member_ns)}, NULL);
     /* Outside the meter, so that tests can count in small numbers. */

@@ -238,8 +238,42 @@ static void a_flood_of_short_batches_cannot_starve_a_long_one(BD_UNUSED void **s
     uint64_t own_ns = stats.compute.infer.ns;
     assert_all_answered();
     /* Each pause but the last began within its allowance: the time that it ran, and half its length. */
-    uint64_t allowed_ns = own_ns + BD_MAX(own_ns, 20 * BD_NS_PER_MS) / 2;
-    assert_in_range(stats.yields.count, 1, allowed_ns / flood->member_ns + 2);
+    uint64_t allowed_ns = own_ns + BD_MAX(own_ns, 20 * BD_NS_PER_MS) / 2, brief_ns = own_ns / 2;
+    assert_in_range(stats.yields.count, 1, (allowed_ns + brief_ns) / flood->member_ns + 3);
+}
+
+static void a_batch_that_has_used_up_its_allowance_still_pauses_for_a_light_request(BD_UNUSED void **state)
+{
+    toy *slow = new_model(defaults), *light = new_model(defaults);
+    slow->member_ns = 900 * BD_NS_PER_MS;
+    call *running = start_long_batch(0.1);
+    assert_answered(submit(taking(slow, 1, 0.02)));
+    call *c = taking(light, 1, 0.001);
+    c->request.timeout_ns = 500 * BD_NS_PER_MS; /* the batch needs longer to earn another pause */
+
+    assert_answered(submit(c));
+
+    finish(running);
+}
+
+static void an_interruption_that_runs_far_past_its_estimate_is_stopped_and_runs_again(BD_UNUSED void **state)
+{
+    toy *looping = new_model(defaults);
+    call *timed = taking(looping, 1, 1e-4);
+    timed->request.is_complete = false;
+    assert_answered(submit(timed));
+    looping->is_shut = looping->yields = true;
+    call *running = start_long_batch(0.2);
+    call *endless = with_reply(taking(looping, YIELDING_ROWS, 1e-9), KIB, KIB);
+    endless->request.is_complete = false;
+    start(endless);
+
+    finish(running);
+
+    assert_false(has_ended(endless));
+    finish(endless);
+    assert_int_equal(endless->request.entry.reruns, 1);
+    read_reply(endless);
 }
 
 /* The rest is for the workers' side of it. */
@@ -331,6 +365,8 @@ int main(void)
         TEST(one_that_runs_short_of_memory_in_a_pause_runs_again_afterwards),
         TEST(a_pause_counts_as_waiting_and_not_as_running),
         TEST(a_flood_of_short_batches_cannot_starve_a_long_one),
+        TEST(a_batch_that_has_used_up_its_allowance_still_pauses_for_a_light_request),
+        TEST(an_interruption_that_runs_far_past_its_estimate_is_stopped_and_runs_again),
         cmocka_unit_test(a_long_loop_on_one_worker_yields_between_its_ranges),
         cmocka_unit_test(the_profiler_does_not_charge_a_pause_to_the_site_that_made_it),
     };

@@ -68,6 +68,30 @@ def test_workers_that_share_a_step_keep_its_bits_and_the_profile_apart(serve):
     assert runs == {(name, server.client.stats(name)["execution_count"]) for name in ("heavy", "light")}
 
 
+def test_a_loop_that_outruns_its_estimate_lets_the_paused_batch_go_on(serve):
+    model, inputs = LONG_STEPS["wide_layer"]()
+    looping, turns = LONG_STEPS["loop"]()
+    server = serve({"heavy": model, "looping": looping}, {"server.threads": 1})
+    server.infer("looping", turns | {"n": np.array(1)})
+    alone = server.infer("heavy", inputs)
+
+    for _ in range(50):
+        with server.connect() as client, server.connect() as endless:
+            before = yields(server, "heavy")
+            client.send_infer("heavy", inputs)
+            wait_until(
+                lambda c=client: metric(server, "batchd_running_requests", "heavy") or not is_pending(c)
+            )
+            endless.send_infer("looping", turns | {"n": np.array(10**12)})
+
+            np.testing.assert_equal(client.receive().outputs(), alone)
+
+            assert is_pending(endless)
+            if yields(server, "heavy") > before:
+                return
+    pytest.fail("the loop never interrupted")
+
+
 def send_texts(stack, server, count, **fields):
     client = stack.enter_context(server.connect())
     client.request("POST", "/v1/embeddings", json.dumps({"input": [TEXT] * count} | fields))
