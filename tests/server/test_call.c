@@ -135,11 +135,44 @@ static void large_steps_leave_a_thread_for_a_small_one_and_can_be_cancelled(BD_U
     bd_loop_close(&loop);
 }
 
+static char step_order[16];
+
+static void note_order(bd_call *call)
+{
+    step_order[strlen(step_order)] = (char)call->request.sender.key;
+    finish(call);
+}
+
+static void callers_take_turns_at_large_steps(BD_UNUSED void **state)
+{
+    static bd_loop loop;
+    static bd_account connection;
+    static const char keys[] = "aaaaabbc";
+    bd_service service = {.budget = BD_BUDGET(SIZE_MAX)};
+    test_call calls[sizeof keys - 1] = {0};
+    bd_error err;
+    assert_ok(bd_loop_init(&loop, &service, &err), err);
+    loop.calls.large_places = 1;
+
+    for (size_t i = 0; i < BD_COUNT(calls); i++) {
+        bd_call_init(&calls[i].call, &loop.calls, NULL, &connection, NULL);
+        calls[i].call.request.sender.key = (uint64_t)keys[i];
+        bd_reservation_set(&calls[i].call.memory, 2 << 20);
+        bd_call_step(&calls[i].call, wait_if_large, true, note_order);
+    }
+
+    for (size_t i = 0; i < BD_COUNT(calls); i++)
+        await_step(&calls[i], &loop.calls);
+    assert_string_equal(step_order, "aabcabaa");
+    bd_loop_close(&loop);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_replaced_version_answers_the_calls_that_it_accepted_and_is_freed_off_the_loop),
         cmocka_unit_test(large_steps_leave_a_thread_for_a_small_one_and_can_be_cancelled),
+        cmocka_unit_test(callers_take_turns_at_large_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -219,6 +219,26 @@ static bd_call *stop_waiting(bd_call *call)
     return call;
 }
 
+static uint64_t caller_of(const bd_call *call)
+{
+    return bd_sender_caller(call->request.sender);
+}
+
+/* Callers take turns: the other waiting calls of this one's caller go behind everybody else's. */
+static bd_call *take_next_large(bd_calls *calls)
+{
+    bd_call *taken = stop_waiting(calls->large_waiting), *same = NULL;
+    for (bd_call *call = calls->large_waiting, *next; call; call = next) {
+        next = call->next;
+        if (caller_of(call) == caller_of(taken)) {
+            stop_waiting(call);
+            DL_APPEND(same, call);
+        }
+    }
+    DL_CONCAT(calls->large_waiting, same);
+    return taken;
+}
+
 static void end_step(uv_work_t *work, int result)
 {
     bd_call *call = BD_TAKE(work->data);
@@ -226,7 +246,7 @@ static void end_step(uv_work_t *work, int result)
     calls->work_count--;
     calls->large_places += call->is_large;
     if (call->is_large && calls->large_waiting)
-        queue_step(stop_waiting(calls->large_waiting));
+        queue_step(take_next_large(calls));
     if (result == UV_ECANCELED)
         bd_error_set(&call->request.error, BD_CANCELLED, BD_CLIENT_LEFT);
     BD_TAKE(call->then)(call);

@@ -30,7 +30,7 @@ typedef struct bd_calls {
 
     /* Steps of large calls leave one of libuv's threads for the small ones. */
     size_t large_places;    /* how many more may start */
-    bd_call *large_waiting; /* oldest first */
+    bd_call *large_waiting; /* in their turns */
 
     bd_call *line;       /* the calls that are on their way to a model, oldest first */
     size_t parked_count; /* of those, the ones that wait for their turn */

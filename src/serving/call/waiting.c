@@ -17,6 +17,8 @@ typedef struct bd_waiter {
     bd_version *loaded;  /* a reference, which keeps the model until the call has its own */
     bd_demand *demand;   /* NULL unless it waits there; under the lock, as are its neighbours */
     struct bd_waiter *prev, *next;
+    uint64_t caller;
+    size_t ahead; /* how many of that caller's were waiting when it joined */
     nd_string version;
     char name[];
 } waiter;
@@ -39,7 +41,7 @@ static void go_on(bd_call *call)
     uv_close((uv_handle_t *)&self->timer, free_waiter);
 }
 
-/* This and the next two need the lock. */
+/* This and the next three need the lock. */
 static void resume(bd_demands *demands, waiter *self)
 {
     bd_demand *demand = BD_TAKE(self->demand);
@@ -59,11 +61,18 @@ static void drop_if_unwanted(bd_demands *demands, bd_demand *demand)
         pthread_cond_broadcast(&demands->has_news);
 }
 
+static bd_demand *find_demand(const bd_demands *demands, const char *name)
+{
+    bd_demand *demand = demands->all;
+    while (demand && strcmp(demand->name, name) != 0)
+        demand = demand->next;
+    return demand;
+}
+
 static bd_demand *demand_for(bd_demands *demands, const char *name)
 {
-    bd_demand *demand;
-    DL_FOREACH(demands->all, demand)
-    if (strcmp(demand->name, name) == 0)
+    bd_demand *demand = find_demand(demands, name);
+    if (demand)
         return demand;
     demand = calloc(1, sizeof *demand + strlen(name) + 1);
     if (!demand)
@@ -100,23 +109,66 @@ static void expire(uv_timer_t *timer)
     leave(self, &err);
 }
 
+typedef struct census {
+    size_t count;    /* of the caller's waiters */
+    waiter *highest; /* of anybody's: the one with the most of its own caller's ahead of it */
+} census;
+
+/* Of the waiters for one model, or for all if `only` is NULL. This and the next need the lock. */
+static census take_census(const bd_demands *demands, const bd_demand *only, uint64_t caller)
+{
+    census found = {0};
+    for (const bd_demand *demand = only ? only : demands->all; demand; demand = only ? NULL : demand->next) {
+        for (waiter *each = demand->waiters; each; each = each->next) {
+            found.count += each->caller == caller;
+            if (!found.highest || each->ahead >= found.highest->ahead)
+                found.highest = each;
+        }
+    }
+    return found;
+}
+
+/* As in a full queue, a caller that has at least two more places than the newcomer's gives one up, and gets
+ * the refusal in its stead. */
+static bd_status make_place(bd_demands *demands, const bd_demand *only, uint64_t caller,
+                            const bd_error *refusal)
+{
+    census own = take_census(demands, only, caller);
+    waiter *displaced = own.highest;
+    if (!displaced || take_census(demands, only, displaced->caller).count <= own.count + 1)
+        return refusal->status;
+    bd_demand *demand = displaced->demand;
+    displaced->call->request.error = *refusal;
+    resume(demands, displaced);
+    if (!only)
+        drop_if_unwanted(demands, demand);
+    return BD_OK;
+}
+
 static bd_status join(waiter *self, size_t queue_limit, bd_error *err)
 {
     bd_demands *demands = self->call->calls->demands;
     BD_LOCK(&demands->lock);
     if (demands->is_stopped)
         return bd_fail(err, BD_UNAVAILABLE, "the server is shutting down");
-    if (demands->waiting >= MOST_WAITING)
-        return bd_fail(err, BD_OVERLOADED, "%d requests already wait for models to load; try again later",
-                       MOST_WAITING);
-    bd_demand *demand = demand_for(demands, self->name);
+    bd_demand *demand = find_demand(demands, self->name);
+    bool is_model_full = demand && demand->count >= queue_limit;
+    if (is_model_full || demands->waiting >= MOST_WAITING) {
+        if (is_model_full)
+            bd_error_set(
+                err, BD_OVERLOADED,
+                "model \"%s\" is loading, and queue_limit lets %zu requests wait for it; try again later",
+                self->name, queue_limit);
+        else
+            bd_error_set(err, BD_OVERLOADED, "%d requests already wait for models to load; try again later",
+                         MOST_WAITING);
+        BD_TRY(make_place(demands, is_model_full ? demand : NULL, self->caller, err));
+        err->status = BD_OK;
+    }
+    demand = demand_for(demands, self->name);
     if (!demand)
         return bd_no_memory(err);
-    if (demand->count >= queue_limit)
-        return bd_fail(
-            err, BD_OVERLOADED,
-            "model \"%s\" is loading, and queue_limit lets %zu requests wait for it; try again later",
-            self->name, queue_limit);
+    self->ahead = take_census(demands, NULL, self->caller).count;
     DL_APPEND(demand->waiters, self);
     self->demand = demand;
     demand->count++;
@@ -154,7 +206,8 @@ static bool prepare(bd_call *call, const bd_entry *entry, nd_string version, bd_
         retry(call, bd_string(entry->name), version);
         return false;
     }
-    *self = (waiter){.call = call, .retry = retry, .bytes = bytes};
+    *self = (waiter){
+        .call = call, .retry = retry, .bytes = bytes, .caller = bd_sender_caller(call->request.sender)};
     memcpy(self->name, entry->name, name_size);
     if (version.size)
         self->version =

@@ -150,6 +150,19 @@ def test_requests_share_a_slow_load_that_holds_up_no_other_model(stalling):
     assert ["loading", "slow"] in [line.split() for line in frame.splitlines()]
 
 
+def test_a_caller_that_fills_the_places_for_a_load_gives_one_to_another(stalling):
+    server = stalling({"batching.queue_limit": 4, "server.loops": 3})
+
+    with queued(server, ask("slow") * 4) as heavy:
+        wait_until(lambda: waiting(server) == 4)
+        with queued(server, ask("slow")) as light:
+            wait_until(lambda: figure(server, "batchd_load_wait_failures_total") == 1)
+            server.release()
+
+            assert light.reply().status == 200
+        assert [heavy.reply().status for _ in range(4)] == [200, 200, 200, 503]
+
+
 def test_a_wait_ends_with_its_deadline_or_its_client(stalling):
     server = stalling()
     inputs = [triton.InferInput("x", X.shape, "FP32").set_data_from_numpy(X)]
