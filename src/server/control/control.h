@@ -34,8 +34,9 @@ void bd_call_describe(bd_call *call, bd_control_handler *handler, const bd_contr
 bd_control_handler bd_get_live, bd_get_ready, bd_get_server;
 bd_control_handler bd_get_model, bd_get_model_ready, bd_get_model_config;
 
-/* statistics.c: of the model that is named, or of all. */
+/* statistics.c: of the model that is named. Those of all that are loaded take a call, as they may be many. */
 bd_control_handler bd_get_stats;
+void bd_call_all_stats(bd_call *call, const ProtobufCMessageDescriptor *schema);
 
 /* profiling.c */
 bd_control_handler bd_get_profile, bd_post_profile;

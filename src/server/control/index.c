@@ -2,12 +2,17 @@
  * what is on disk and not yet known. */
 #include "server/control/control.h"
 
+enum {
+    LIGHT_BYTES = 4 << 10 /* of items that the loop writes by itself, in a few hundred microseconds */
+};
+
 /* The context of the call's request. */
 typedef struct job {
     const ProtobufCMessageDescriptor *schema;
     bool only_ready;
     bd_config *config;
     bd_catalog on_disk;
+    bd_bytes items; /* four strings for each, which outlast the loop's snapshot */
 } job;
 
 /* NULL for a model that was never asked to load. */
@@ -21,17 +26,33 @@ static const char *state_of(const bd_entry *entry)
                                          : NULL;
 }
 
-static void add_item(const bd_document *list, const bd_entry *entry, const bd_version *version)
+static void note_item(job *self, const bd_entry *entry, const bd_version *version)
 {
-    bd_document item = bd_document_object(list, NULL);
-    bd_document_text(&item, "name", entry->name);
-    if (version)
-        bd_document_text(&item, "version", version->number);
-    if (state_of(entry))
-        bd_document_text(&item, "state", state_of(entry));
-    if (entry->reason)
-        bd_document_text(&item, "reason", entry->reason);
-    bd_document_close(&item);
+    const char *values[] = {entry->name, version ? version->number : NULL, state_of(entry), entry->reason};
+    for (size_t i = 0; i < BD_COUNT(values); i++)
+        bd_bytes_add(&self->items, values[i] ? values[i] : "", values[i] ? strlen(values[i]) + 1 : 1);
+}
+
+static bd_status write_items(bd_call *call, bd_error *err)
+{
+    static const char *const keys[] = {"name", "version", "state", "reason"};
+    BD_AUTO_FREE job *self = BD_TAKE(call->request.context);
+    BD_AUTO_BYTES items = self->items;
+    bd_catalog_release(&self->on_disk);
+    if (items.has_failed)
+        return bd_no_memory(err);
+    bd_document root = bd_document_list(BD_DOCUMENT(&call->reply, self->schema), "models");
+    for (size_t at = 0; at < items.size;) {
+        bd_document item = bd_document_object(&root, NULL);
+        for (size_t i = 0; i < BD_COUNT(keys); i++) {
+            nd_string value = bd_string((const char *)items.data + at);
+            if (value.size)
+                bd_document_string(&item, keys[i], value);
+            at += value.size + 1;
+        }
+        bd_document_close(&item);
+    }
+    return bd_document_finish(&root, err);
 }
 
 static bd_status scan(bd_call *call, bd_error *err)
@@ -45,23 +66,20 @@ static bd_status scan(bd_call *call, bd_error *err)
 /* If the folders could not be read, what is known already is still worth listing. */
 static void answer(bd_call *call)
 {
-    BD_AUTO_FREE job *self = call->request.context;
+    job *self = call->request.context;
     const bd_repository *repository = call->calls->repository;
-    bd_document root = bd_document_list(BD_DOCUMENT(&call->reply, self->schema), "models");
     for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
          entry++) {
         for (size_t i = entry->versions.count; i-- > 0;)
-            add_item(&root, entry, entry->versions.items[i]);
+            note_item(self, entry, entry->versions.items[i]);
         if (!entry->versions.count && (!self->only_ready || (bd_entry_is_awaited(entry) && !entry->reason)))
-            add_item(&root, entry, NULL);
+            note_item(self, entry, NULL);
     }
     for (size_t i = 0; i < self->on_disk.count; i++)
         if (!bd_repository_entry(repository, bd_string(self->on_disk.sources[i].name)))
-            add_item(&root, &(bd_entry){self->on_disk.sources[i].name}, NULL);
-    call->request.error.status = bd_document_finish(&root, &call->request.error);
-    bd_catalog_release(&self->on_disk);
+            note_item(self, &(bd_entry){self->on_disk.sources[i].name}, NULL);
     bd_config_unref(self->config);
-    bd_call_end(call);
+    bd_call_step(call, write_items, self->items.size > LIGHT_BYTES, bd_call_end);
 }
 
 void bd_call_index(bd_call *call, const ProtobufCMessageDescriptor *schema, bool only_ready)

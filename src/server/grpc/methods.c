@@ -59,6 +59,15 @@ static bd_status describe(bd_grpc_exchange *exchange, bd_error *err)
     return BD_OK;
 }
 
+static bd_status tell_stats(bd_grpc_exchange *exchange, bd_error *err)
+{
+    if (bd_field_text(((const Inference__ModelName *)exchange->request.root)->name).size)
+        return describe(exchange, err);
+    bd_grpc_exchange_begin_reply(exchange);
+    bd_call_all_stats(bd_grpc_exchange_await(exchange), ((const row *)exchange->method)->response);
+    return BD_OK;
+}
+
 /* The reply of grpc.health.v1. */
 static bd_status check_health(bd_grpc_exchange *exchange, bd_error *err)
 {
@@ -174,7 +183,7 @@ static const row rows[] = {
     {{PATH("ModelReady"), MESSAGE(model_name), describe}, get_model_ready, MESSAGE(ready)},
     {{PATH("ModelMetadata"), MESSAGE(model_name), describe}, bd_get_model, MESSAGE(model_metadata)},
     {{PATH("ModelConfig"), MESSAGE(model_name), describe}, bd_get_model_config, MESSAGE(config_response)},
-    {{PATH("ModelStatistics"), MESSAGE(model_name), describe}, bd_get_stats, MESSAGE(statistics)},
+    {{PATH("ModelStatistics"), MESSAGE(model_name), tell_stats}, bd_get_stats, MESSAGE(statistics)},
     {{PATH("RepositoryIndex"), MESSAGE(index_request), list_models}},
     {{PATH("RepositoryModelLoad"), MESSAGE(control_request), load}},
     {{PATH("RepositoryModelUnload"), MESSAGE(control_request), unload}},

@@ -16,7 +16,7 @@ enum {
 
 typedef bd_status call_starter(bd_exchange *exchange, const bd_control_request *request, bd_error *err);
 
-static call_starter start_infer, start_index, start_metrics, start_load, start_unload;
+static call_starter start_infer, start_index, start_metrics, start_all_stats, start_load, start_unload;
 static call_starter list_regions, register_region, unregister_regions;
 static bd_control_handler unregister_cuda_regions;
 
@@ -45,7 +45,7 @@ static const route routes[] = {
     {"GET", {"v2", "health", "live"}, bd_get_live},
     {"GET", {"v2", "health", "ready"}, bd_get_ready},
     {"GET", {"v2"}, bd_get_server},
-    {"GET", {"v2", "models", "stats"}, bd_get_stats},
+    {"GET", {"v2", "models", "stats"}, .start = start_all_stats},
     {"GET", {"v2", "models", MODEL}, bd_get_model},
     {"GET", {"v2", "models", MODEL, "ready"}, bd_get_model_ready},
     {"GET", {"v2", "models", MODEL, "config"}, bd_get_model_config},
@@ -170,6 +170,13 @@ static bd_status start_index(bd_exchange *exchange, const bd_control_request *re
     if (ready && !cJSON_IsBool(ready))
         return bd_fail(err, BD_INVALID, "expected true or false for \"ready\"");
     bd_call_index(&exchange->call, NULL, cJSON_IsTrue(ready));
+    return BD_OK;
+}
+
+static bd_status start_all_stats(bd_exchange *exchange, BD_UNUSED const bd_control_request *request,
+                                 BD_UNUSED bd_error *err)
+{
+    bd_call_all_stats(&exchange->call, NULL);
     return BD_OK;
 }
 

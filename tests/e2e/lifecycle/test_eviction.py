@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import tritonclient.grpc as triton
 
 from support.on_demand import ON_DEMAND, ballasted, figure, loaded, room_for, states
 from support.reloading import Reloading, traffic
@@ -156,3 +157,27 @@ def test_a_page_of_many_models_has_the_loaded_and_the_evicted(serve, tmp_path):
     assert set(re.findall(r'nv_inference_request_success{model="(\w+)",version="1"} 1\n', page)) == set(names)
     assert 20 < page.count("batchd_model_device{") == len(loaded(server)) < 40
     assert loaded(server) == set(names[-len(loaded(server)) :])
+
+
+def test_the_index_and_the_statistics_of_many_models_are_whole_over_either_protocol(serve, tmp_path):
+    """With this many, another thread writes them."""
+    names = [f"model_{number:030}" for number in range(150)]
+    server = serve(lay_out(tmp_path, {f"{name}.onnx": adder(1) for name in names}), ON_DEMAND, tcp=True)
+    for name in names[:100]:
+        added_by(server.client, name)
+
+    with triton.InferenceServerClient(server.address) as client:
+        pages = [server.client.get("/v2/models/stats").json(), client.get_inference_statistics(as_json=True)]
+        listed = {model.name: model.state for model in client.get_model_repository_index().models}
+
+    for page in pages:
+        counts = [
+            (model["name"], int(model["inference_stats"]["success"]["count"]))
+            for model in page["model_stats"]
+        ]
+        assert counts == [(name, 1) for name in names[:100]]
+    assert (
+        listed
+        == states(server)
+        == dict.fromkeys(names[:100], "READY") | dict.fromkeys(names[100:], "ON_DEMAND")
+    )
