@@ -24,11 +24,12 @@ static void drop(bd_version *version, uint64_t amount)
     if (!version || atomic_fetch_sub(&version->references, amount) > amount)
         return;
     uint64_t bytes = bd_version_bytes(version); /* 0 if it never served */
+    bool has_device = bd_version_infer(version) && bd_version_infer(version)->device;
     for (bd_task task = BD_TASK_COUNT; task-- > 0;)
         if (is_first_task(version, task))
             version->servables[task]->kind->free(version->servables[task]);
     free(version);
-    if (!bytes || bytes >= BD_BYTES_WORTH_TRIMMING)
+    if (!bytes || has_device || bytes >= BD_BYTES_WORTH_TRIMMING)
         nd_allocator_trim(); /* or the cache would keep the weights */
 }
 

@@ -373,8 +373,10 @@ def test_a_lost_device_starves_the_watchdog(tmp_path):
 
 
 def test_unloading_a_model_frees_its_device_memory():
-    with GpuServer({"resnet": MODELS["resnet_ts"]} | BERT, {"server.allow_control": True}) as server:
-        for model in ("resnet", "bert_ts"):
+    tiny = model_from_text("(float[N,8] x) => (y) { y = MatMul(x, w) }", {"w": normal(8, 8)})
+    models = {"resnet": MODELS["resnet_ts"]} | BERT | {"tiny": tiny}
+    with GpuServer(models, {"server.allow_control": True}) as server:
+        for model in models:
             server.client.post(f"/v2/repository/models/{model}/unload").checked()
 
         assert server.metric("batchd_device_live_bytes") == server.metric("batchd_device_cached_bytes") == 0
