@@ -23,6 +23,7 @@ typedef struct bd_image_file {
     int orientation;       /* EXIF's, from 1 to 8 */
     size_t scratch_bytes;  /* that decoding takes from the allocator */
     size_t library_bytes;  /* and about what the library takes beside that */
+    nd_string lossless;    /* a WebP's lossless stream, of its pixels or its alpha, from the transforms on */
 } bd_image_file;
 
 /* Embed one in what takes the pixels. */

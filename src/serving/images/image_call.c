@@ -13,6 +13,7 @@ enum {
     LIGHT_TO_READ = 32 << 10, /* bytes, which the loop looks over by itself */
     PIXEL_WORK = 200,         /* of decoding one, in floating-point operations of the same time */
     BYTE_WORK = 500,          /* and of a byte of the file */
+    VALUE_WORK = 30,          /* and of one that the model is given */
     LABEL_BYTES = 64,         /* a guess at one in the reply */
 };
 
@@ -164,7 +165,8 @@ static bd_status start_decoding(bd_call *call, bd_error *err)
     self->handle = nd_borrow(self, ND_U8, ND_SHAPE(1, sizeof *self));
     self->decoding = (bd_request){
         .inputs = &self->handle,
-        .work = (double)(file->width * file->height) * PIXEL_WORK + (double)file->size * BYTE_WORK,
+        .work = (double)(file->width * file->height) * PIXEL_WORK + (double)file->size * BYTE_WORK +
+                (double)nd_count(&self->values) * VALUE_WORK,
         .peak_bytes = bd_image_resample_bytes(file, &self->plan.resize),
         .is_complete = true,
         .memory = &call->memory,
@@ -195,6 +197,9 @@ static bd_status look_over(bd_call *call, bd_error *err)
     BD_TRY(bd_image_processor_plan(&model_of(call)->processor, is_sideways ? file->width : file->height,
                                    is_sideways ? file->height : file->width, &self->plan, err));
     nd_dtype dtype = call->servable->signature->inputs[0].dtype;
+    nd_array form = nd_borrow(NULL, dtype, &self->plan.shape);
+    if (bd_fit_shape(call->servable->signature->inputs, false, &form, err) != BD_OK)
+        return bd_error_prefix(err, "an image of %d by %d pixels", (int)file->width, (int)file->height);
     size_t floats, converted = 0;
     BD_TRY(nd_shape_bytes(&self->plan.shape, ND_F32, &floats, err));
     if (dtype != ND_F32)

@@ -263,3 +263,12 @@ def test_others_are_answered_while_a_huge_image_is_decoded_and_that_ends_with_it
 
     wait_until(lambda: inference_count(server, "fail", "pets") == 1)
     assert inference_count(server, "success", "pets") == 4
+
+
+def test_an_image_whose_shape_the_model_cannot_take_is_refused_before_it_is_resized(serve, tmp_path):
+    settings = SETTINGS | {"size": {"shortest_edge": 16}}
+    folder = write_classifier(tmp_path / "m", network(), settings, LABELS)
+    server = serve(folder.parent, {"server.max_memory": "32MiB"})
+
+    with pytest.raises(InferError, match=r"400: .*1 by 60000 pixels: .*got \[1,3,960000,16\]"):
+        predict(server, blank_png(1, 60000))

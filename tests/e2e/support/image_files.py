@@ -44,6 +44,30 @@ def with_size(jpeg, width, height):
 
 
 @cache
+def webp_of_groups(count, as_alpha=False):
+    """A blank one of 64 x 64 with that many groups of prefix codes, each of 20 bits. `count` - 1 has two
+    bytes, which are the red and the green of each block."""
+
+    def bits(value, size):
+        return f"{value:0{size}b}"[::-1]
+
+    def lone(symbol):
+        return "101" + bits(symbol, 8)
+
+    def riff(kind, data):
+        return kind + struct.pack("<I", len(data)) + data + bytes(len(data) % 2)
+
+    red, green = divmod(count - 1, 256)
+    text = "001" + bits(0, 3) + "0" + lone(green) + lone(red) + "1000" * (3 + 5 * count)
+    stream = int(text[::-1], 2).to_bytes(len(text) // 8 + 8, "little")
+    if not as_alpha:
+        return riff(b"RIFF", b"WEBP" + riff(b"VP8L", b"/" + struct.pack("<I", 63 << 14 | 63) + stream))
+    header = riff(b"VP8X", b"\x10\0\0\0" + b"?\0\0" * 2)
+    pixels = saved(picture(64, 64), "WEBP")[12:]
+    return riff(b"RIFF", b"WEBP" + header + riff(b"ALPH", b"\1" + stream) + pixels)
+
+
+@cache
 def good_files():
     rgb, rgba = picture(WIDTH, HEIGHT), picture(WIDTH, HEIGHT, 4)
     deep = np.asarray(rgba).astype(">u2") * 256 + 200
@@ -85,6 +109,9 @@ def good_files():
         "webp": saved(rgb, "WEBP"),
         "webp_alpha": saved(rgba, "WEBP"),
         "webp_lossless": saved(rgba, "WEBP", lossless=True),
+        "webp_palette": saved(rgb.quantize(4).convert("RGB"), "WEBP", lossless=True),
+        "webp_many_groups": webp_of_groups(4096),
+        "webp_many_groups_of_alpha": webp_of_groups(4096, as_alpha=True),
         "webp_xmp": saved(rgb, "WEBP", xmp=XMP),
         "webp_in_steps": saved(picture(300, 260, 4), "WEBP", 5, quality=95, method=0),
     }
@@ -116,6 +143,8 @@ def bad_files():
         "png_lacking_rows": (png(99, 99, zlib.compress(bytes(9999))), 400, "corrupt"),
         "png_too_large": (png(2**31 - 1, 2**31 - 1, b""), 413, "scale it down"),
         "png_too_wide": (blank_png(65536, 1), 413, "65535 on a side"),
+        "webp_too_many_groups": (webp_of_groups(4097), 413, "4096 groups"),
+        "webp_too_many_groups_of_alpha": (webp_of_groups(4097, as_alpha=True), 413, "4096 groups"),
         "webp_damaged": (webp[:25] + b"\xff" * (len(webp) - 25), 400, "corrupt"),
     }
 
