@@ -21,7 +21,7 @@ add_project_link_arguments(cc.get_supported_link_arguments('-Wl,-z,pack-relative
 
 # Source must compile without a warning; tests need not.
 strict = ['werror=true']
-# For code that no request runs. As an argument, it wins over a packager's CFLAGS.
+# For code in which a request spends next to no time. As an argument, it wins over a packager's CFLAGS.
 small = get_option('optimization') in ['2', 'plain'] ? ['-Os'] : []
 src_include = include_directories('src')
 version_args = ['-DBD_VERSION="@0@"'.format(meson.project_version())]

@@ -1,4 +1,4 @@
-load_sources += files(
+small_sources += files(
   'activation.c',
   'attention.c',
   'attention_window.c',

@@ -1,1 +1,1 @@
-load_sources += files('file.c', 'location.c')
+small_sources += files('file.c', 'location.c')

@@ -1,4 +1,4 @@
-load_sources += files(
+small_sources += files(
   'builder.c',
   'distances.c',
   'embeddings.c',

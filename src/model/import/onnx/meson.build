@@ -1,4 +1,4 @@
-load_sources += files(
+small_sources += files(
   'attributes.c',
   'catalog.c',
   'data_files.c',
@@ -15,7 +15,7 @@ load_sources += files(
   'wire.c',
 )
 
-load_sources += custom_target(
+small_sources += custom_target(
   'onnx_schema',
   input: 'onnx.proto',
   output: ['onnx.pb-c.c', 'onnx.pb-c.h'],

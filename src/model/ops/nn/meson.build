@@ -1,4 +1,4 @@
-model_sources += files(
+small_sources += files(
   'activation.c',
   'attention.c',
   'bert_attention.c',

@@ -1,4 +1,4 @@
-model_sources += files(
+small_sources += files(
   'blockwise_dense.c',
   'blockwise_gather.c',
   'byte_layer.c',

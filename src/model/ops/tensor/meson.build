@@ -1,4 +1,4 @@
-model_sources += files(
+small_sources += files(
   'arrange.c',
   'binary.c',
   'bit_cast.c',

@@ -1,1 +1,1 @@
-model_sources += files('boxes.c', 'fold.c', 'images.c', 'warps.c')
+small_sources += files('boxes.c', 'fold.c', 'images.c', 'warps.c')
