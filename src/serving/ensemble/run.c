@@ -85,6 +85,7 @@ static void end_if_idle(bd_ensemble_run *run)
 {
     if (run->running)
         return;
+    bd_call_mark(run->call, BD_MARK_RAN);
     run->is_replying = run->error.status == BD_OK;
     if (run->is_replying)
         bd_fanout_start(&run->fanout);
@@ -315,6 +316,7 @@ static void start_steps(bd_call *call)
 {
     bd_ensemble_run *run = call->request.context;
     const bd_pipeline *pipeline = &run->ensemble->pipeline;
+    bd_call_mark(call, BD_MARK_RUNNING);
     run->fanout.times.start_ns = run->fanout.times.stacked_ns = bd_now_ns();
     for (size_t i = 0; i < pipeline->signature.input_count; i++)
         start_readers(run, pipeline->input_tensors[i]);

@@ -160,7 +160,9 @@ bd_status bd_ensemble_write_reply(bd_request *request, bd_error *err)
 {
     const bd_ensemble_run *run = request->context;
     bd_call *call = run->call;
+    bd_call_mark(call, BD_MARK_ENCODING);
     bd_status status = write_outputs(run, err);
+    bd_call_mark(call, BD_MARK_ENCODED);
     if (status == BD_OK)
         return BD_OK;
     bd_bytes_release(&call->reply);

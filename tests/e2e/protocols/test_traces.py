@@ -13,7 +13,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from support import SUPPORT, sequences
 from support.collector import Collector, attributes
-from support.repositories import lay_out
+from support.ensembles import chain
+from support.repositories import REQUEST, adder, lay_out
 from support.wire import NEGATE, Wire, pair, post, tensor, wait_until
 from tools.harness import run_batchd
 
@@ -89,6 +90,15 @@ def test_a_request_joins_its_callers_trace_with_a_span_for_each_stage(collector,
     assert attributes(next(collector.resources()).resource)["service.name"] == "batchd"
     path, headers, _ = collector.posts[0]
     assert (path, headers["Content-Type"]) == ("/v1/traces", "application/x-protobuf")
+
+
+def test_an_ensembles_steps_are_one_span(collector, traced, tmp_path):
+    server = traced(lay_out(tmp_path, {"one.onnx": adder(1), "e/config.pbtxt": chain("one", "one")}))
+
+    ask(server, header(1), REQUEST, "e").checked()
+    server.stop()
+
+    check_tree(collector.traces()[trace_id(1)], "infer e", ["decode", "batch", "encode"])
 
 
 def test_each_message_of_grpc_is_a_request(collector, traced):
