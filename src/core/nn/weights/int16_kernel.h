@@ -17,7 +17,7 @@
 enum {
     SPAN = 64,
     SPAN_WORDS = SPAN / 2,
-    STEPS = 4,      /* words in a round of the inner loop */
+    STEPS = 4,                           /* words in a round of the inner loop */
     PASS_SPANS = VEC_LANES < 16 ? 6 : 2, /* that a tile takes at a time */
     PASS_WORDS = PASS_SPANS * SPAN_WORDS,
     LENGTH = 46300,            /* the most of either. Rounding adds up to sqrt(SPAN) / 2 */
