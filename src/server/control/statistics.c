@@ -92,7 +92,10 @@ bd_status bd_get_stats(const bd_control_request *request, bd_error *err)
     const bd_entry *named = bd_repository_resolve(repository, request->model);
     if (!named || !named->tallies || request->version.size) {
         BD_TRY(bd_control_need(request, named, err));
-        BD_TRY(bd_repository_find(repository, request->model, request->version, &(bd_version *){NULL}, err));
+        bd_status status =
+            bd_repository_find(repository, request->model, request->version, &(bd_version *){NULL}, err);
+        if (!named || status != BD_OK)
+            return status;
     }
 
     bd_document root = bd_document_object(BD_DOCUMENT(request->reply, request->schema), NULL);

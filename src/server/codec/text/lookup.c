@@ -120,8 +120,8 @@ bd_status bd_text_find(const bd_repository *repository, nd_string name, unsigned
 {
     if (name.size)
         return find_named(repository, name, tasks, out, err);
-    for (size_t i = 0; i < repository->count; i++) /* it may be the one that is meant */
-        if (repository->entries[i].is_starting)
+    for (size_t i = 0; repository->counts.starting && i < repository->count; i++)
+        if (repository->entries[i].is_starting) /* it may be the one that is meant */
             return bd_fail(err, BD_UNAVAILABLE, "the request names no model, and \"%s\" is not ready yet",
                            repository->entries[i].name);
     const bd_entry *last = NULL;
