@@ -56,6 +56,16 @@ static void count_entry(bd_model_counts *counts, const bd_entry *entry, size_t c
     counts->texts_on_demand += change * bd_entry_is_text_on_demand(entry);
 }
 
+static bool has_media(const bd_entry *entry)
+{
+    const bd_version *newest = entry->versions.count ? entry->versions.items[0] : NULL;
+    bool has = bd_entry_is_text_on_demand(entry) ||
+               (newest && (newest->task_refusal.status != BD_OK || newest->image_refusal.status != BD_OK));
+    for (bd_task task = BD_TASK_INFER + 1; newest && task < BD_TASK_COUNT; task++)
+        has |= newest->servables[task] != NULL;
+    return has;
+}
+
 static bool fill(bd_repository *repository, bd_entry *copy, const bd_entry *entry)
 {
     *copy = *entry;
@@ -68,6 +78,7 @@ static bool fill(bd_repository *repository, bd_entry *copy, const bd_entry *entr
     for (size_t i = 0; copy->versions.items && i < count; i++)
         copy->versions.items[copy->versions.count++] = bd_version_list(entry->versions.items[i]);
     count_entry(&repository->counts, copy, 1);
+    repository->has_media[copy - repository->entries] = has_media(copy);
     return copy->name && copy->versions.count == count && (copy->reason || !entry->reason) &&
            (copy->hub_id || !entry->hub_id);
 }
@@ -85,11 +96,12 @@ bd_repository *bd_repository_new(size_t capacity)
     size_t slot_count = 2;
     while (slot_count < 2 * capacity)
         slot_count *= 2;
-    bd_repository *repository =
-        calloc(1, sizeof *repository + capacity * sizeof(bd_entry) + slot_count * sizeof(uint32_t));
+    bd_repository *repository = calloc(1, sizeof *repository + capacity * (sizeof(bd_entry) + sizeof(bool)) +
+                                              slot_count * sizeof(uint32_t));
     if (repository) {
         repository->slots = (uint32_t *)(repository->entries + capacity);
         repository->slot_mask = slot_count - 1;
+        repository->has_media = (bool *)(repository->slots + slot_count);
     }
     return repository;
 }
@@ -130,6 +142,13 @@ const bd_entry *bd_repository_entry(const bd_repository *repository, nd_string n
 {
     uint32_t slot = *find_slot(repository, name);
     return slot ? &repository->entries[slot - 1] : NULL;
+}
+
+const bd_entry *bd_repository_next_with_media(const bd_repository *repository, const bd_entry *after)
+{
+    size_t start = after ? (size_t)(after - repository->entries) + 1 : 0;
+    const bool *found = memchr(repository->has_media + start, true, repository->count - start);
+    return found ? &repository->entries[found - repository->has_media] : NULL;
 }
 
 const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string name)

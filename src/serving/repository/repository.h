@@ -79,6 +79,7 @@ typedef struct bd_repository {
     bd_model_counts counts;
     uint32_t *slots; /* a hash table of names: an entry's place plus 1, or 0 */
     size_t slot_mask;
+    bool *has_media; /* for each entry, as bd_repository_next_with_media has it */
     size_t count;
     bd_entry entries[]; /* sorted by name */
 } bd_repository;
@@ -101,6 +102,10 @@ const bd_entry *bd_repository_entry(const bd_repository *repository, nd_string n
 /* The same for a client's name, which may also be a hub id, in any case as on the hub. Where several models
  * have that id, it means only one that is named after it. */
 const bd_entry *bd_repository_resolve(const bd_repository *repository, nd_string name);
+
+/* Walks the entries that take text or images, or whose files ask for that, without touching the others.
+ * `after` is NULL at first, as the result is at the end. */
+const bd_entry *bd_repository_next_with_media(const bd_repository *repository, const bd_entry *after);
 
 /* That entry's own name, or `name` if there is none. */
 static inline nd_string bd_repository_name(const bd_repository *repository, nd_string name)

@@ -25,11 +25,12 @@ static bool may_take_images(const bd_entry *entry)
 static bool claims_unnamed(const bd_repository *repository, bool is_encoded)
 {
     bool has_images = false, has_texts = false;
-    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
-         entry++) {
-        has_images |= has_image_files(newest(entry)) || (is_encoded && may_take_images(entry));
+    for (const bd_entry *entry = NULL; (entry = bd_repository_next_with_media(repository, entry));) {
+        has_images |= has_image_files(newest(entry));
         has_texts |= bd_entry_text(entry) || bd_entry_is_text_on_demand(entry);
     }
+    for (size_t i = 0; is_encoded && !has_images && i < repository->count; i++)
+        has_images = may_take_images(&repository->entries[i]);
     return has_images && (is_encoded || !has_texts);
 }
 

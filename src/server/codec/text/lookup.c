@@ -64,8 +64,8 @@ static bd_status find_named(const bd_repository *repository, nd_string name, uns
 static size_t count_fitting(const bd_repository *repository, unsigned tasks, bool is_main, bd_version **found)
 {
     size_t count = 0;
-    for (size_t i = 0; i < repository->count; i++) {
-        bd_version *version = bd_entry_text(&repository->entries[i]);
+    for (const bd_entry *entry = NULL; (entry = bd_repository_next_with_media(repository, entry));) {
+        bd_version *version = bd_entry_text(entry);
         bd_task task = version ? bd_task_among(version, tasks) : BD_TASK_INFER;
         if (task != BD_TASK_INFER && (!is_main || task == bd_version_text(version)->task)) {
             *found = version;
@@ -77,8 +77,8 @@ static size_t count_fitting(const bd_repository *repository, unsigned tasks, boo
 
 static bd_status refuse_route(const bd_repository *repository, unsigned tasks, bd_error *err)
 {
-    for (size_t i = 0; i < repository->count; i++) {
-        const bd_versions *versions = &repository->entries[i].versions;
+    for (const bd_entry *entry = NULL; (entry = bd_repository_next_with_media(repository, entry));) {
+        const bd_versions *versions = &entry->versions;
         if (versions->count && versions->items[0]->task_refusal.status != BD_OK) {
             refuse_tensor_model(versions->items[0], err);
             return bd_error_prefix(err, "no model serves this route");
@@ -94,8 +94,7 @@ static bd_status refuse_route(const bd_repository *repository, unsigned tasks, b
 static size_t count_texts(const bd_repository *repository, const bd_entry **last)
 {
     size_t count = 0;
-    for (const bd_entry *entry = repository->entries; entry < repository->entries + repository->count;
-         entry++) {
+    for (const bd_entry *entry = NULL; (entry = bd_repository_next_with_media(repository, entry));) {
         if (bd_entry_text(entry) || bd_entry_is_text_on_demand(entry)) {
             *last = entry;
             count++;

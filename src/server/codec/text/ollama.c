@@ -153,8 +153,8 @@ static void write_listed(const bd_version *version, const char *name, bd_bytes *
 void bd_ollama_write_models(const bd_repository *repository, bool only_loaded, bd_bytes *out)
 {
     bd_bytes_text(out, "{\"models\":[");
-    for (size_t i = 0, listed = 0; i < repository->count; i++) {
-        const bd_entry *entry = &repository->entries[i];
+    size_t listed = 0;
+    for (const bd_entry *entry = NULL; (entry = bd_repository_next_with_media(repository, entry));) {
         const bd_version *version = bd_entry_text(entry);
         if (version ? !version->servables[BD_TASK_EMBED] : only_loaded || !bd_entry_is_text_on_demand(entry))
             continue;

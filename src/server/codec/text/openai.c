@@ -134,8 +134,8 @@ void bd_v1_write_model(const bd_version *version, bd_bytes *out)
 void bd_v1_write_models(const bd_repository *repository, bd_bytes *out)
 {
     bd_bytes_text(out, "{\"object\":\"list\",\"data\":[");
-    for (size_t i = 0, listed = 0; i < repository->count; i++) {
-        const bd_entry *entry = &repository->entries[i];
+    size_t listed = 0;
+    for (const bd_entry *entry = NULL; (entry = bd_repository_next_with_media(repository, entry));) {
         const bd_version *version = bd_entry_text(entry);
         if (version) {
             bd_write_comma(out, listed++);
