@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from bench.report import figure, ratio
+from bench.report import figure, median_and_quartiles, ratio
 
 ROUNDS = 7
 
@@ -31,6 +31,7 @@ class Result:
     ratio: float
     unit: str
     note: str = ""
+    ratios: Sequence[float] = ()  # of each round
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Row:
             figure(result.ours),
             figure(result.theirs),
             result.unit,
-            ratio(result.ratio),
+            median_and_quartiles(result.ratios) if len(result.ratios) > 2 else ratio(result.ratio),
         ]
 
 
@@ -91,4 +92,4 @@ def alternate(
             our_figure, their_figure = ours(), theirs()
         pairs.append((our_figure, their_figure, our_figure / their_figure))
     our_median, their_median, median_ratio = map(statistics.median, zip(*pairs, strict=True))
-    return Result(our_median, their_median, median_ratio, unit, note)
+    return Result(our_median, their_median, median_ratio, unit, note, [pair[2] for pair in pairs])

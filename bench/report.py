@@ -2,6 +2,7 @@
 
 import platform
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,6 +39,11 @@ def figure(value: float) -> str:
 
 def ratio(value: float) -> str:
     return f"**{value:.2f}x**" if value >= 0.1 else f"**{value:.2g}x**"
+
+
+def median_and_quartiles(ratios: Sequence[float]) -> str:
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{ratio(median)} ({low:.2f}-{high:.2f})"
 
 
 def verdict(value: float, target: float | None) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.load import LoadedServer
 from bench.measure import ROUNDS, Row, effort
-from bench.report import figure, ratio
+from bench.report import figure, median_and_quartiles, ratio
 from bench.rival import onnx_runtime
 from bench.spread import Yardstick
 from bench.tables.precision import error_of, own_seconds, server_seconds
@@ -70,9 +70,8 @@ def measure(name: str) -> list[str]:
 
     def cell(precision: str) -> str:
         speeds = [theirs / ours for theirs, ours in zip(times[_RIVAL], times[precision], strict=True)]
-        low, median, high = statistics.quantiles(speeds, method="inclusive")
-        _ratios[precision][name] = median
-        return f"{ratio(median)} ({low:.2f}-{high:.2f})"
+        _ratios[precision][name] = statistics.median(speeds)
+        return median_and_quartiles(speeds)
 
     return [
         KINDS[name],

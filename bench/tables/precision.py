@@ -20,7 +20,7 @@ from bench.measure import LOAD_CORE, ROUNDS, SERVER_CORE, Row, effort, on_cores,
 from bench.peers import encoders
 from bench.peers.openvino import openvino
 from bench.plot import Mark, speed_error_plot
-from bench.report import cosine, figure, ratio
+from bench.report import cosine, figure, median_and_quartiles
 from bench.rival import Rival, batched, onnx_runtime
 from bench.tables import text
 from bench.workloads import Workload
@@ -116,7 +116,7 @@ def judge(title: str, contenders: Mapping[str, Contender], expected: Sequence[Te
         speeds = [theirs / ours for theirs, ours in zip(times[BASELINE], times[name], strict=True)]
         low, median, high = statistics.quantiles(speeds, method="inclusive")
         _marks.append(Mark(name, title, error, median, low, high))
-        return f"{ratio(median)} ({low:.2f}-{high:.2f})<br>{error:.0e}; {angle:.0e}"
+        return f"{median_and_quartiles(speeds)}<br>{error:.0e}; {angle:.0e}"
 
     rate = len(expected) / statistics.median(times[BASELINE])
     return [figure(rate), *(cell(name) if name in contenders else "" for name in _ENGINES)]

@@ -103,7 +103,7 @@ def lone_request(make: Make, count: int = 40) -> Result:
 
         result = alternate(partial(server.latency_ms, count), theirs, "ms")
         check_answers(server)
-    return replace(result, ratio=1 / result.ratio)
+    return replace(result, ratio=1 / result.ratio, ratios=[1 / each for each in result.ratios])
 
 
 def long_sentence() -> Workload:
