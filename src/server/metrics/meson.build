@@ -1,1 +1,1 @@
-server_sources += files('metrics.c')
+server_sources += files('exposition.c', 'metrics.c', 'versions.c')
