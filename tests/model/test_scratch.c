@@ -114,6 +114,12 @@ static void check_estimate(bd_value *output, double part)
 static void a_general_convolution_declares_its_columns(BD_UNUSED void **state)
 {
     check_estimate(
+        APPLY("Conv", PLAIN, input(ND_F64, ND_SHAPE(2, 8, 60, 50)), input(ND_F64, ND_SHAPE(4, 8, 3, 3))), 1);
+}
+
+static void a_convolution_with_computed_weights_declares_its_repacked_copies(BD_UNUSED void **state)
+{
+    check_estimate(
         APPLY("Conv", PLAIN, input(ND_F32, ND_SHAPE(2, 8, 60, 50)), input(ND_F32, ND_SHAPE(4, 8, 3, 3))), 1);
 }
 
@@ -169,7 +175,7 @@ static void einsum_declares_its_partial_products(BD_UNUSED void **state)
 
 static void top_k_declares_its_row(BD_UNUSED void **state)
 {
-    check_estimate(APPLY("TopK", PLAIN, input(ND_F32, ND_SHAPE(2, 100000)), constant(ND_I64, ND_SHAPE(1))),
+    check_estimate(APPLY("TopK", PLAIN, input(ND_I32, ND_SHAPE(2, 100000)), constant(ND_I64, ND_SHAPE(1))),
                    1);
 }
 
@@ -186,6 +192,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_general_convolution_declares_its_columns),
+        TEST(a_convolution_with_computed_weights_declares_its_repacked_copies),
         TEST(a_transposed_convolution_declares_its_columns),
         TEST(an_integer_convolution_declares_its_widened_copies),
         TEST(a_product_of_bytes_declares_its_widened_copies),

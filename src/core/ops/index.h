@@ -55,6 +55,9 @@ BD_MUST_USE bd_status nd_remap(const nd_array *x, const nd_mapping *mapping, con
 BD_MUST_USE bd_status nd_top(const nd_array *x, int axis, bool largest, const nd_array *values,
                              const nd_array *positions, nd_context *ctx);
 
+/* The bytes that it takes for ranking. */
+double nd_top_scratch(const nd_array *x, int axis, const nd_array *values);
+
 /* How many elements of a bool array are true. */
 int64_t nd_count_true(const nd_array *mask);
 

@@ -147,6 +147,34 @@ static void sort_row(const nd_array *row, bool largest, candidate *room, int64_t
         positions[i * stride] = from[i].position;
 }
 
+typedef struct top_plan {
+    __typeof__(rank_row) *find_best;
+    nd_dtype copy_dtype;
+    int64_t copy_length; /* 0 if the rows are read where they lie */
+    int64_t candidates;
+} top_plan;
+
+static top_plan plan_top(const nd_array *x, int axis, int64_t count)
+{
+    int64_t extent = x->shape.dims[axis];
+    bool is_ready = (ND_TYPE(x->dtype) & ND_FLOATS) && nd_shape_span(&x->shape, axis + 1, x->shape.rank) == 1;
+    top_plan plan = {rank_row, nd_widened(x->dtype), is_ready ? 0 : extent, count};
+    if (x->dtype == ND_F32 && count <= MOST_INSERTED && extent < INT32_MAX)
+        return (top_plan){insert_row, ND_F32, plan.copy_length, 0};
+    if (count >= FEWEST_SORTED && count >= extent / 8)
+        return (top_plan){sort_row, plan.copy_dtype, plan.copy_length, 2 * extent};
+    return plan;
+}
+
+double nd_top_scratch(const nd_array *x, int axis, const nd_array *values)
+{
+    if (nd_count(values) == 0)
+        return 0;
+    top_plan plan = plan_top(x, axis, values->shape.dims[axis]);
+    return (double)plan.copy_length * (double)nd_dtype_size(plan.copy_dtype) +
+           (double)plan.candidates * sizeof(candidate);
+}
+
 static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *values,
                      const nd_array *positions, nd_context *ctx)
 {
@@ -157,21 +185,18 @@ static bd_status top(const nd_array *x, int axis, bool largest, const nd_array *
     int64_t inner = nd_shape_span(&x->shape, axis + 1, x->shape.rank);
     ND_AUTO wide = {0};
     ND_AUTO heap = {0};
-    bool inserts = x->dtype == ND_F32 && count <= MOST_INSERTED && extent < INT32_MAX;
-    BD_TRY(nd_empty(inserts ? ND_F32 : nd_widened(x->dtype), ND_SHAPE(extent), ND_C, &wide, ctx));
-    bool sorts = count >= FEWEST_SORTED && count >= extent / 8;
-    BD_TRY(nd_empty(ND_U8, ND_SHAPE(sorts ? 2 * extent : count, sizeof(candidate)), ND_C, &heap, ctx));
-    nd_array row = nd_borrow(NULL, x->dtype, &wide.shape);
+    top_plan plan = plan_top(x, axis, count);
+    BD_TRY(nd_empty(plan.copy_dtype, ND_SHAPE(plan.copy_length), ND_C, &wide, ctx));
+    BD_TRY(nd_empty(ND_U8, ND_SHAPE(plan.candidates, sizeof(candidate)), ND_C, &heap, ctx));
+    nd_array row = nd_borrow(NULL, x->dtype, ND_SHAPE(extent));
     row.strides[0] = inner;
-    __typeof__(rank_row) *find_best = inserts ? insert_row : sorts ? sort_row : rank_row;
     for (int64_t i = 0, rows = nd_count(x) / extent; i < rows; i++) {
         row.data = (char *)x->data + (i / inner * extent * inner + i % inner) * nd_dtype_size(x->dtype);
-        bool is_ready = (ND_TYPE(x->dtype) & ND_FLOATS) && inner == 1;
-        if (!is_ready)
+        if (plan.copy_length)
             BD_TRY(nd_cast(&row, &wide, ctx));
         BD_TRY(nd_check_cancelled(ctx));
-        find_best(is_ready ? &row : &wide, largest, heap.data, count,
-                  (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
+        plan.find_best(plan.copy_length ? &wide : &row, largest, heap.data, count,
+                       (int64_t *)positions->data + i / inner * count * inner + i % inner, inner);
     }
     return nd_take_along(x, axis, positions, values, ctx);
 }

@@ -163,9 +163,11 @@ VEC_INLINE void convolve_column(const column *shared, int64_t first, int64_t end
             vec bias = load_bias(&t.output, c, end - c);
             vec sums[PIXELS] = {bias, bias, bias, bias, bias, bias, bias};
             for (int64_t round = 0; round < rounds; round++) {
-                UNROLLED
-                for (int pixel = 0; rounds > 1 && pixel < PIXELS; pixel++)
-                    sums[pixel] = vec_permute(sums[pixel], next_lane);
+                if (rounds > 1) {
+                    UNROLLED
+                    for (int pixel = 0; pixel < PIXELS; pixel++)
+                        sums[pixel] = vec_permute(sums[pixel], next_lane);
+                }
                 for (int64_t row = rows.begin; row < rows.end; row++) {
                     line.x = settled(t.image + (top + row * line_step));
                     line.weights = t.weights + round * round_weights + row * row_weights + c;

@@ -83,13 +83,25 @@ static nd_shape columns_shape(const nd_general_conv *c, const nd_array *images, 
     return shape;
 }
 
+static bool is_pointwise(const nd_general_conv *c, const nd_array *x, const nd_array *out)
+{
+    bool is_plain = !c->is_transposed;
+    for (int axis = 0; axis < c->sliding.axes; axis++)
+        is_plain &= c->sliding.size[axis] == 1 && c->sliding.stride[axis] == 1 && !c->sliding.before[axis] &&
+                    x->shape.dims[axis + 2] == out->shape.dims[axis + 2];
+    return is_plain;
+}
+
 double nd_conv_general_scratch(const nd_general_conv *c, const nd_array *x, const nd_array *out)
 {
-    if (nd_count(x) == 0 || nd_count(out) == 0)
+    if (nd_count(x) == 0 || nd_count(out) == 0 || is_pointwise(c, x, out))
         return 0;
+    double repacking = nd_conv_repacking_scratch(c, x, out);
+    if (repacking > 0)
+        return repacking;
     int cut;
     nd_shape shape = c->is_transposed ? columns_shape(c, out, x, &cut) : columns_shape(c, x, out, &cut);
-    return fmax(row_elements(&shape, cut) * (double)shape.dims[cut], nd_conv_repacking_scratch(c, x, out));
+    return row_elements(&shape, cut) * (double)shape.dims[cut];
 }
 
 static bd_status convolve_images(const nd_general_conv *c, const nd_array *images, const nd_array *positions,
@@ -119,15 +131,6 @@ static bd_status convolve_images(const nd_general_conv *c, const nd_array *image
     return BD_OK;
 }
 
-static bool is_pointwise(const nd_general_conv *c, const nd_array *x, const nd_array *out)
-{
-    bool is_plain = !c->is_transposed && nd_is_dense(x, ND_C) && nd_is_dense(out, ND_C);
-    for (int axis = 0; axis < c->sliding.axes; axis++)
-        is_plain &= c->sliding.size[axis] == 1 && c->sliding.stride[axis] == 1 && !c->sliding.before[axis] &&
-                    x->shape.dims[axis + 2] == out->shape.dims[axis + 2];
-    return is_plain;
-}
-
 /* The images are their own columns. */
 static bd_status convolve_pointwise(const nd_general_conv *c, const nd_array *x, const nd_array *out,
                                     nd_context *ctx)
@@ -147,7 +150,7 @@ static bd_status convolve(const nd_general_conv *c, const nd_array *x, const nd_
         return nd_conv_repacking(c, x, out, ctx);
     if (c->is_transposed || is_empty)
         BD_TRY(nd_fill(out, 0, ctx));
-    if (!is_empty && is_pointwise(c, x, out))
+    if (!is_empty && is_pointwise(c, x, out) && nd_is_dense(x, ND_C) && nd_is_dense(out, ND_C))
         BD_TRY(convolve_pointwise(c, x, out, ctx));
     else if (!is_empty)
         BD_TRY(c->is_transposed ? convolve_images(c, out, x, ctx) : convolve_images(c, x, out, ctx));

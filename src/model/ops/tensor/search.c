@@ -35,9 +35,7 @@ static bd_status top_infer(const bd_node *node, const nd_array *in, nd_array *ou
 /* A widened row, a heap of keys and positions, and a pick for each result. */
 static double top_scratch(const bd_node *node, const nd_array *in, const nd_array *out)
 {
-    int axis = axis_in(node, in);
-    return ((double)in->shape.dims[axis] + 2 * (double)out->shape.dims[axis] + (double)nd_count(out)) *
-           sizeof(int64_t);
+    return nd_top_scratch(in, axis_in(node, in), out);
 }
 
 static bd_status top_run(const bd_node *node, const nd_array *in, nd_array *out, nd_context *ctx)
