@@ -37,7 +37,7 @@ bd_status bd_convert_group_norm(bd_graph *graph, bd_node *node, bd_error *err)
         return BD_OK;
     /* A shape that copies extents would copy the wrong ones. */
     const bd_node *shape = is_regrouped ? bd_producer(back->inputs[1], "Shape") : NULL;
-    bool is_undone = bd_is_whole_shape(shape) && shape->inputs[0] == x;
+    bool is_undone = shape && bd_is_whole_shape(shape) && shape->inputs[0] == x;
     const nd_array *fixed = is_regrouped ? bd_node_constant(back, 1) : NULL;
     for (int64_t i = 1; fixed && i < nd_count(fixed); i++)
         fixed = bd_int_at(fixed, i) ? fixed : NULL;

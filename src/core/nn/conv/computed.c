@@ -35,7 +35,8 @@ double nd_conv_repacking_scratch(const nd_general_conv *c, const nd_array *x, co
                  (c->groups == 1 && nd_shape_span(&out->shape, 2, rank) >= FEWEST_POSITIONS);
     if (!gains || packed_floats(c, x, out) > MOST_PACKED_FLOATS)
         return 0;
-    return packed_floats(c, x, out) + (double)nd_shape_span(&x->shape, 1, rank) +
+    int64_t weights = nd_sliding_taps(&c->sliding) * (x->shape.dims[1] / c->groups) * out->shape.dims[1];
+    return (double)weights + (double)nd_shape_span(&x->shape, 1, rank) +
            (double)nd_shape_span(&out->shape, 1, rank);
 }
 
