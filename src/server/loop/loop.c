@@ -41,7 +41,7 @@ void bd_loop_configure(bd_loop *loop, const bd_config *config, const bd_access *
                        size_t connection_limit)
 {
     BD_AUTO(bd_config) old = loop->calls.config;
-    BD_AUTO(bd_access) old_access = loop->access;
+    BD_UNUSED BD_AUTO(bd_access) old_access = loop->access; /* until the options below have left it */
     loop->access = bd_access_ref(access);
     if (!old) {
         bd_publisher_follow(&loop->service->publisher, &loop->calls.repository);

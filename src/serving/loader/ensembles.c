@@ -131,7 +131,7 @@ bd_update_outcome bd_ensembles_load_members(bd_model_set *set, bd_record *record
         return BD_UPDATE_FAILED;
     if (!steps)
         return BD_UPDATE_LOADED;
-    held->items = calloc(steps->n_step, sizeof(bd_version *));
+    *held = (bd_versions){calloc(steps->n_step, sizeof(bd_version *))};
     if (!held->items) {
         err->status = bd_no_memory(err);
         return BD_UPDATE_FAILED;
