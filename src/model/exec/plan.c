@@ -22,7 +22,7 @@ static const bd_graph *stages_of(const bd_node *node)
     return stages ? stages->graph : NULL;
 }
 
-/* Writes the operators that were fused into the node, or one name if they are many. */
+/* Writes the operators that were fused into the node, or its own name if they are many. */
 static void write_label(FILE *text, const bd_node *node)
 {
     const bd_graph *stages = stages_of(node);
@@ -34,7 +34,7 @@ static void write_label(FILE *text, const bd_node *node)
     /* The stages of a formula are unrelated to each other, so no one name would say what they are. */
     bool is_formula = stages && node->op->elementwise == BD_BROADCASTS_ALL;
     if (parts == 0 || (parts > MAX_LABEL_PARTS && !is_formula)) {
-        fputs(parts > 0 && !stages ? node->origins[0].op : node->op->name, text);
+        fputs(node->op->name, text);
     } else if (stages) {
         for (stage = stages->nodes; stage; stage = stage->next) {
             write_label(text, stage);

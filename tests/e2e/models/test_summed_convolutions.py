@@ -78,4 +78,4 @@ def test_how_many_convolutions_are_left(case, tmp_path):
 
     listing = run_batchd("inspect", path).stdout
 
-    assert len(re.findall(r"^ +stacked +Conv", listing, re.MULTILINE)) == LEFT[case.name], listing
+    assert len(re.findall(r"^ +stacked +(?:ChannelsLast)?Conv", listing, re.MULTILINE)) == LEFT[case.name], listing
