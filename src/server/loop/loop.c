@@ -1,5 +1,28 @@
 #include "server/loop/loop.h"
 
+enum {
+    LEAST_READS = 16, /* that are worth a batch of their own */
+    LONGEST_GATHERING_NS = 400000,
+};
+
+static void flush(bd_loop *loop)
+{
+    bd_scheduler_flush(loop->service->scheduler);
+    if (loop->read_count)
+        loop->flush_ns = bd_now_ns();
+    loop->read_count = 0;
+}
+
+/* Cuts a long turn's requests into several batches. The first ones wait less, and their bodies have not yet
+ * pushed the weights out of the cache. Above all, an Intel core that has left its wide vector units idle for
+ * two thirds of a millisecond runs them slowly at first, which can triple a small batch's time. */
+static void flush_long_turn(void *context)
+{
+    bd_loop *loop = context;
+    if (++loop->read_count >= LEAST_READS && bd_now_ns() - loop->flush_ns >= LONGEST_GATHERING_NS)
+        flush(loop);
+}
+
 static void close_handle(uv_handle_t *handle, BD_UNUSED void *context)
 {
     if (!uv_is_closing(handle))
@@ -33,6 +56,7 @@ bd_status bd_loop_init(bd_loop *loop, bd_service *service, bd_error *err)
     loop->calls.demands = &service->demands;
     loop->calls.sequences = &service->sequences;
     loop->calls.divert = bd_sequences_divert;
+    loop->connections.after_read = flush_long_turn;
     loop->uv.data = loop->connections.context = loop;
     return BD_OK;
 }
@@ -59,7 +83,7 @@ void bd_loop_settle(bd_loop *loop)
 {
     bool has_more;
     do {
-        bd_scheduler_flush(loop->service->scheduler);
+        flush(loop);
         has_more = bd_calls_settle(&loop->calls);
     } while (bd_connections_flush(&loop->connections) || has_more);
 }

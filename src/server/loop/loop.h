@@ -16,6 +16,8 @@ typedef struct bd_loop {
     uv_async_t wake;
     uv_tcp_t first_stream; /* never used. libuv opens a spare descriptor with it, and not with a client */
     bd_access *access;
+    size_t read_count;          /* since the scheduler was last flushed */
+    uint64_t flush_ns;          /* when the last flush that followed a read ended */
     bd_connections connections; /* the caller sets its protocols, whose context is the loop */
 } bd_loop;
 

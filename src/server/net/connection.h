@@ -52,7 +52,8 @@ typedef struct bd_connections {
     const bd_protocol *protocol;
     const bd_protocol *alternative; /* takes over a connection that begins with its preface */
     void *context;
-    bd_connection_options options; /* may change at any time */
+    void (*after_read)(void *context); /* optional */
+    bd_connection_options options;     /* may change at any time */
 
     /* The loops form a list, which never changes once one runs. Its first accepts for all. */
     struct bd_connections *first, *next;

@@ -164,6 +164,8 @@ static void take_bytes(uv_stream_t *socket, ssize_t size, const uv_buf_t *buffer
         else
             take_plain(connection, buffer->base, (size_t)size);
         check_shutdown(connection);
+        if (connection->connections->after_read)
+            connection->connections->after_read(connection->connections->context);
     }
 }
 
