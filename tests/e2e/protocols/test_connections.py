@@ -99,7 +99,8 @@ def test_clients_that_leave_at_any_stage_or_never_read_leak_nothing(identity, pr
             deaf.sendall(much)
             assert take(deaf, 100_000)
             wait_until(lambda: holdings(server)[:2] == before[:2])
-        assert holdings(server)[2] < before[2] + 500  # the plans of two shapes; no buffer is as small
+        # libuv closes a socket a little before it lets its buffers go. 500 is for the plans of two shapes.
+        wait_until(lambda: holdings(server)[2] < before[2] + 500)
 
 
 def wakings(server):
