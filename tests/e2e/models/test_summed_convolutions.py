@@ -78,4 +78,5 @@ def test_how_many_convolutions_are_left(case, tmp_path):
 
     listing = run_batchd("inspect", path).stdout
 
-    assert len(re.findall(r"^ +stacked +(?:ChannelsLast)?Conv", listing, re.MULTILINE)) == LEFT[case.name], listing
+    convolutions = re.findall(r"^ +stacked +(?:ChannelsLast)?Conv", listing, re.MULTILINE)
+    assert len(convolutions) == LEFT[case.name], listing
