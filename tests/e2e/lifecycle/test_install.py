@@ -186,6 +186,7 @@ def test_completion_offers_the_keys_and_files(complete):
     assert keys("batchd check model.onnx --set=batching.max_") == {
         "batching.max_batch_size",
         "batching.max_delay",
+        "batching.max_sequences",
     }
     assert complete("batchd serve mo") == {"model.onnx"}
     assert complete("batchd serve -c my") == {"my.conf"}
