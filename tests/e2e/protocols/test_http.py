@@ -288,6 +288,7 @@ def test_a_request_in_the_queue_is_not_a_slow_client(serve):
         assert data_of(wire.reply()) == [-1, -2]
 
 
+@pytest.mark.usefixtures("one_loop")  # which sees a client leave before it accepts the next
 def test_connections_past_the_limit_get_503_until_one_leaves(serve):
     server = serve(MODELS, {"server.max_connections": 2})
     server.client.get("/v2")

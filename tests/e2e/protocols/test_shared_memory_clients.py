@@ -173,7 +173,8 @@ def test_it_is_off_by_default(serve, server, api):
 @pytest.mark.skipif(not shutil.which("perf_analyzer"), reason="./dev test installs perf_analyzer on x86-64")
 @pytest.mark.parametrize("flags", ["-i http", "-i grpc --async --streaming"])
 def test_perf_analyzer_measures_a_model(serve, flags):
-    server = serve(MODELS, ALLOWED, tcp=True)
+    # It begins to measure after it has begun to send, so the run must last long enough to be seen.
+    server = serve(MODELS, ALLOWED | {"batching.max_delay": "15ms", "batching.max_batch_size": 64}, tcp=True)
     command = ["perf_analyzer", "-u", server.address, "-m", "pair", "--shape", "a:2,3", "--shape", "b:2,3"]
     command += ["--shared-memory", "system", "--concurrency-range", "2", "--request-count", "50"]
 

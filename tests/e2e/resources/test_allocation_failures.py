@@ -22,6 +22,7 @@ from support.mixture import (
     ranking,
     refusals,
     sentence,
+    wait_until_asleep,
 )
 from support.pipelines import GrpcPipeline
 from support.repositories import lay_out
@@ -181,6 +182,7 @@ def test_a_sequence_stays_as_it_was_after_each_failure(serve, tmp_path, is_start
         sequence, values = successes + 1, [] if is_start else [3]
         if values:
             step(server.client, sequence, 3, start=True)
+        wait_until_asleep(server)
         panel.successes, panel.failures = successes, 2
         try:
             step(server.client, sequence, 4, start=is_start)

@@ -89,6 +89,12 @@ def preload_allocator(home):
     return panel, ["env", f"LD_PRELOAD={library}", f"FAILING_ALLOCATOR={home}/panel", sanitizer]
 
 
+def wait_until_asleep(server):
+    """By then its threads have started, and it has dealt with every client that left."""
+    threads = Path(f"/proc/{server.process.pid}/task")
+    wait_until(lambda: all(") S " in file.read_text() for file in [*threads.glob("*/stat")] * 2))
+
+
 class MixedServer(Server):
     """Plain on its Unix socket, and under TLS on a loopback port. Its files are in `home`."""
 
@@ -119,9 +125,7 @@ class MixedServer(Server):
         return answer.body
 
     def wait_until_asleep(self):
-        """By then it has dealt with every client that left."""
-        threads = Path(f"/proc/{self.process.pid}/task")
-        wait_until(lambda: all(") S " in file.read_text() for file in [*threads.glob("*/stat")] * 2))
+        wait_until_asleep(self)
 
     def descriptors(self):
         self.wait_until_asleep()
